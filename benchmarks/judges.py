@@ -17,7 +17,7 @@ _CATALOG = {
     "prompts": [
         {
             "name": "apology",
-            "model": "gpt-4o-mini",
+            "model": "gpt-6-luna",
             "messages": [{"role": "user", "content": "Is this an apology?\n{{text}}"}],
         }
     ],

@@ -1,8 +1,8 @@
 # An agent with tools: does it choose them well, report them truthfully, and not go in circles?
 # The judges use OPENAI_API_KEY, and together at most $5 a day.
 evaluators:
-  - {name: tool_selection, template: tool_selection, model: gpt-4o-mini}
-  - {name: tool_response_handling, template: tool_response_handling, model: gpt-4o-mini}
+  - {name: tool_selection, template: tool_selection, model: gpt-6-luna}
+  - {name: tool_response_handling, template: tool_response_handling, model: gpt-6-luna}
   - name: repeated_calls
     kind: code
     source: |

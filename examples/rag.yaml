@@ -1,8 +1,8 @@
 # A RAG app: were the right documents found, and does the answer keep to them?
 # The judges use OPENAI_API_KEY, and together at most $5 a day.
 evaluators:
-  - {name: faithfulness, template: faithfulness, model: gpt-4o-mini}
-  - {name: retrieval_relevance, template: retrieval_relevance, model: gpt-4o-mini}
+  - {name: faithfulness, template: faithfulness, model: gpt-6-luna}
+  - {name: retrieval_relevance, template: retrieval_relevance, model: gpt-6-luna}
   - name: found_documents
     kind: code
     language: typescript

@@ -1,8 +1,8 @@
 # A support chat: do people get what they came for, and what went wrong when they say not?
 # The judges use OPENAI_API_KEY, and together at most $5 a day.
 evaluators:
-  - {name: task_completion, template: task_completion, model: gpt-4o-mini}
-  - {name: answer_relevance, template: answer_relevance, model: gpt-4o-mini}
+  - {name: task_completion, template: task_completion, model: gpt-6-luna}
+  - {name: answer_relevance, template: answer_relevance, model: gpt-6-luna}
 
 attachments:
   - project: support-bot

@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[2]
 RECORDING = sorted((ROOT / "tests/corpus/openinference-openai").glob("*.pb"))
 PROJECT = "fernwick-support"
 EVALUATORS = [
-    {"name": "judge", "template": "answer_relevance", "model": "gpt-4o-mini"},
+    {"name": "judge", "template": "answer_relevance", "model": "gpt-6-luna"},
     {"name": "python", "kind": "code", "source": "def evaluate(output): return 2"},
     {
         "name": "typescript",

@@ -10,7 +10,7 @@ evaluators:
   # An LLM judge, which is billed to OPENAI_API_KEY. Uncomment it and its attachment below.
   # - name: answer_relevance
   #   template: answer_relevance
-  #   model: gpt-4o-mini
+  #   model: gpt-6-luna
 
   # Your own code, in a sandbox. Its parameters are filled from the fields of the same name.
   # - name: length

@@ -40,7 +40,7 @@ class LLM(Model):
 
     def __init__(self, provider: str | Provider = "openai", model: str = "", **parameters: Any):
         if not isinstance(model, str) or not model.strip():
-            raise ValueError("name a model, as in LLM(provider='openai', model='gpt-4o-mini')")
+            raise ValueError("name a model, as in LLM(provider='openai', model='gpt-6-luna')")
         given = {name: value for name, value in parameters.items() if value is not None}
         self.provider = provider if isinstance(provider, Provider) else _provider(provider, given)
         self.model = model.strip()

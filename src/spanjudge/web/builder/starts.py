@@ -87,7 +87,7 @@ def _usual_model(state: State, topology: Topology) -> Definition:
         return {"provider": newest["provider"], "model": newest["model"]}
     provider = next(iter(topology.providers), "openai")
     priced = topology.providers[provider].prices if topology.providers else ()
-    model = next(iter(priced), "gpt-4o-mini" if provider == "openai" else "")
+    model = next(iter(priced), "gpt-6-luna" if provider == "openai" else "")
     return {"provider": provider, "model": model}
 
 
