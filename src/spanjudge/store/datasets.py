@@ -172,6 +172,12 @@ async def bindings(tx: Transaction, dataset_id: int) -> list[dict[str, Any]]:
     return [row.definition for row in await tx.rows(query)]
 
 
+async def using_evaluator(tx: Transaction, evaluator: str) -> list[str]:
+    """The names of the datasets that it is bound to."""
+    query = select(datasets.c.name, dataset_evaluators.c.definition).join(dataset_evaluators)
+    return sorted({x.name for x in await tx.rows(query) if x.definition["evaluator"] == evaluator})
+
+
 async def bind(tx: Transaction, dataset_id: int, name: str, definition: dict[str, Any]) -> None:
     await unbind(tx, dataset_id, name)
     row = {"dataset_id": dataset_id, "name": name, "definition": definition}
