@@ -3,6 +3,12 @@
 Messages are shown to users and may be logged, so they quote no secret and no span content.
 """
 
+BLOCKED = "the provider blocked the content"
+"""The reason of a run that a content filter stopped, or that the model refused to judge.
+
+Such inputs are the likeliest to be harmful, so a rate without them reads too low.
+"""
+
 
 class EvaluationError(Exception):
     """This input can never be judged, so a retry is useless."""

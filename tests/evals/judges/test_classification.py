@@ -12,6 +12,7 @@ from spanjudge.evals import (
     SetupError,
     create_classifier,
 )
+from spanjudge.evals.errors import BLOCKED
 from tests.fake_provider import Answer, completion, error, first_label, verdict
 
 INPUT = {"output": "Paris."}
@@ -179,13 +180,15 @@ async def test_half_an_object_names_the_token_limit(make_judge, provider_server)
         Answer({"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]}),
         error(400, "The response was filtered.", code="content_filter"),
         error(403, "Your input was flagged."),
+        error(400, "Output blocked by content filtering policy", type="invalid_request_error"),
+        error(400, "The prompt triggered Azure OpenAI's content management policy."),
     ],
 )
 async def test_a_refusal_has_its_own_reason_and_is_not_repeated(judge, provider_server, answer):
     provider_server.script(answer)
     with pytest.raises(EvaluationError) as caught:
         await judge.async_evaluate(INPUT)
-    assert (caught.value.reason, len(provider_server.requests)) == ("the judge refused", 1)
+    assert (caught.value.reason, len(provider_server.requests)) == (BLOCKED, 1)
 
 
 @pytest.mark.parametrize("empty", [None, "", " \n", [], {}])

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
-from spanjudge.evals.errors import EvaluationError, FlakyError, OutageError, SetupError
+from spanjudge.evals.errors import BLOCKED, EvaluationError, FlakyError, OutageError, SetupError
 from spanjudge.evals.judges.cutting import TooLongError
 
 MAX_RETRY_AFTER = 3600.0
@@ -28,11 +28,15 @@ _NO_QUOTA = _any_of(
     *("_spend_limit_", "_usage_limit_exceeded", "credits are depleted", "monthly spending cap"),
 )
 _WRONG_KEY = _any_of("api_key_invalid", "invalid_api_key", r"api key (not valid|expired)")
-_NO_ACCESS = _any_of("failed_precondition")
+_NO_ACCESS = _any_of(
+    *("failed_precondition", "organization has been disabled", "organization must be verified")
+)
+_NO_WORKSPACE = _any_of("anthropic-workspace-id")
 _WRONG_MODEL = _any_of(
     *("model_not_found", "deploymentnotfound", "invalid model", "unknown model"),
     *("not a valid model", "not a chat model", r"model \S+ (does not exist|not found)"),
     *("does not work with the specified model", "the requested operation is unsupported"),
+    *("model_decommissioned", "modeldeprecated", r"model \S+ has been (deprecated|retired)"),
 )
 _TOO_LONG = _any_of(
     *(r"context[ _](length|window|size|limit)", r"(prompt|input) is too long", "request too large"),
@@ -44,8 +48,9 @@ _CROWDED = _any_of("context size has been exceeded")
 _CUT_SHORT = _any_of("model output limit was reached")
 _REFUSED = _any_of(
     *("content_filter", "content_policy", "responsibleaipolicy", "invalid_prompt"),
-    *("prohibited_content", "was flagged"),
+    *("prohibited_content", "was flagged", "content (filtering|management) policy"),
 )
+_OUTPUT_BLOCKED = _any_of("output blocked")
 _NO_SUCH_FORMAT = _any_of("response_format", "json_schema", "tool_choice", "tools param")
 _RETRY_DELAY = re.compile(r'"retryDelay":\s*"([\d.]+)s"')
 
@@ -62,8 +67,8 @@ class BadRequestError(FlakyError):
 
 def refusal(detail: str) -> EvaluationError:
     return EvaluationError(
-        "the model, or its content filter, refused to judge this input",
-        reason="the judge refused",
+        "the provider's content filter blocked this input, or the model refused to judge it",
+        reason=BLOCKED,
         detail=detail[:MAX_DETAIL],
     )
 
@@ -93,7 +98,12 @@ def failure_of(
     if status == 402 or (status < 500 and says(_NO_QUOTA)):
         return setup("has no quota or credit left; top it up", "the provider's quota is spent")
     if status in (400, 403, 422) and says(_REFUSED):
-        return refusal(detail)
+        blocked = refusal(detail)
+        blocked.may_be_billed = says(_OUTPUT_BLOCKED)
+        return blocked
+    if status == 400 and says(_NO_WORKSPACE):
+        problem = "needs a workspace for this key; set anthropic-workspace-id in its headers"
+        return setup(problem, "the provider needs a workspace id")
     if status in (401, 403, 407) or (status == 400 and says(_WRONG_KEY)):
         return setup("refused the key; check it and its rights", "the provider refused the key")
     if status == 400 and says(_NO_ACCESS):
