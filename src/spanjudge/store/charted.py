@@ -5,12 +5,13 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Literal
 
-from sqlalchemy import Text, bindparam, func, select
+from sqlalchemy import Boolean, Text, bindparam, func, select
 
 from spanjudge.store.annotations import Annotation, annotation_of
-from spanjudge.store.columns import to_json
+from spanjudge.store.columns import to_json, utc
 from spanjudge.store.database import Transaction
 from spanjudge.store.quick import Among, Prepared
+from spanjudge.store.rollups import DAY
 from spanjudge.store.schema.results import annotations as tables
 from spanjudge.store.series import BUILT_IN_FACETS, METADATA, Series
 from spanjudge.store.targets import TargetType
@@ -18,11 +19,18 @@ from spanjudge.store.targets import TargetType
 Order = Literal["lowest", "highest", "newest"]
 
 
+def _is_posted(column: Any) -> Any:
+    return func.coalesce(column.verdict_key, "") == ""
+
+
 def _members(kind: str, among: Among) -> Any:
     column = tables[kind].c
     return select(column.id, column.project, column.target_key, column.identifier).where(
         among(column.trace_id if kind == "span" else column.target_key),
         column.name == bindparam("named"),
+        _is_posted(column) == bindparam("is_posted", type_=Boolean),
+        column.traffic_time >= bindparam("since"),
+        column.traffic_time < bindparam("until"),
         ~column.stale,
         ~column.shadow,
     )
@@ -34,7 +42,8 @@ _MEMBERS = {kind: Prepared(partial(_members, kind)) for kind in tables}
 async def of_clusters(
     tx: Transaction,
     kind: TargetType,
-    name: str,
+    series: Series,
+    day: int,
     keys: Collection[str],
     known: Collection[tuple[str, str, str]],
 ) -> list[Annotation]:
@@ -42,7 +51,9 @@ async def of_clusters(
 
     `known` has the project, target key and identifier of those that need not be read.
     """
-    table, found = tables[kind], await _MEMBERS[kind].among(tx, keys, named=name)
+    alike = {"named": series.name, "is_posted": not series.attachment}
+    between = {"since": utc(day), "until": utc(day + DAY)}
+    table, found = tables[kind], await _MEMBERS[kind].among(tx, keys, **alike, **between)
     others = [row.id for row in found if row[1:] not in known]
     rows = await tx.rows_among(select(table), table.c.id, others) if others else []
     return [annotation_of(kind, row) for row in rows]
@@ -91,7 +102,7 @@ def _sorting(column: Any, order: Order) -> list[Any]:
 
 
 def _is_from(column: Any, series: Series) -> Any:
-    is_posted = func.coalesce(column.verdict_key, "") == ""
+    is_posted = _is_posted(column)
     return ~is_posted if series.attachment else is_posted & (column.annotator_kind == series.source)
 
 

@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, delete, func, literal, select, union_all, upda
 from spanjudge.store.columns import utc
 from spanjudge.store.database import Transaction
 from spanjudge.store.quick import Bulk, Prepared
-from spanjudge.store.schema.rollups import failures, rollups, series_days
+from spanjudge.store.schema.rollups import cluster_sums, failures, rollups, series_days
 from spanjudge.store.series import Series
 
 MINUTE, DAY = 60, 86_400
@@ -43,6 +43,19 @@ class Sums(NamedTuple):
     y: float = 0
     wy: float = 0
     yy: float = 0
+
+    @classmethod
+    def of_cluster(
+        cls, total: int, scored: int, graded: int, all_w: float, w: float, y: float, whole: float
+    ) -> "Sums":
+        """One cluster's part of a row. `whole` is the cluster's weight at all times of the day."""
+        weights = (all_w, all_w * all_w, all_w * whole)
+        return cls(total, 0, scored, graded, *weights, w, w * w, y, w * y, y * y)
+
+    @classmethod
+    def of_label(cls, total: int, y: float, all_w: float) -> "Sums":
+        """One cluster's part of a label's row."""
+        return cls(total, y=y, wy=all_w * y, yy=y * y)
 
 
 class Cell(NamedTuple):
@@ -200,5 +213,7 @@ async def delete_before(
                 column.start.between(day, day + DAY - 1),
             )
         )
+        own = cluster_sums.c.series == key, cluster_sums.c.start.between(day, day + DAY - 1)
+        await tx.execute(delete(cluster_sums).where(*own))
         await tx.execute(delete(series_days).where(days.series == key, days.day == day))
     return len(old)

@@ -37,7 +37,12 @@ class Series(NamedTuple):
 
     @property
     def key(self) -> int:
-        return int.from_bytes(hashlib.sha256(to_json(tuple(self)).encode()).digest()[:8]) >> 1
+        return hashed(*self)
+
+
+def hashed(*parts: str | int) -> int:
+    """A key that fits a signed 64-bit column."""
+    return int.from_bytes(hashlib.sha256(to_json(parts).encode()).digest()[:8]) >> 1
 
 
 def source_of(identifier: str, annotator_kind: str, metadata: Mapping[str, Any]) -> str:

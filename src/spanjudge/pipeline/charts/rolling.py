@@ -1,4 +1,4 @@
-"""How do the rollups follow a change? Each cluster leaves as it was, and comes back as it is."""
+"""Updates the rollups for a change: each cluster is subtracted as it was, and added as it is."""
 
 import zlib
 from collections import defaultdict
@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from spanjudge.pipeline.charts.large_clusters import LARGE, change_cluster, store_cluster
 from spanjudge.pipeline.charts.tallying import Member, Place, Tally
-from spanjudge.store import Transaction, charted, rollups
+from spanjudge.store import Transaction, charted, cluster_sums, rollups
 from spanjudge.store.annotating import Changes
 from spanjudge.store.annotations import IDENTIFIER_PREFIX, Annotation
 from spanjudge.store.failures import Failure
 from spanjudge.store.rollups import DAY, MINUTE, Admitted, SeriesDay
-from spanjudge.store.series import Facets, Series, facets_of
+from spanjudge.store.series import Facets, Series, facets_of, hashed
 from spanjudge.store.targets import TargetType
 
 MAX_VALUES = 20
@@ -31,6 +32,10 @@ class _Cluster(NamedTuple):
     key: str
     is_alone: bool
     """An attachment's verdict on a trace or session, which can have no other beside it."""
+
+    @property
+    def id(self) -> int:
+        return hashed(*self.day[0], self.day[1], self.kind, self.key)
 
 
 @dataclass(slots=True)
@@ -59,12 +64,8 @@ async def roll_up(
         return
 
     locked = await rollups.lock_days(tx, {x for x, _ in moves}, {x for x, adds in moves if adds})
-    await _add_neighbours(tx, clusters)
     days = {key: _Day(admitted) for key, admitted in locked.items()}
-    for cluster, members in clusters.items():
-        if day := days.get(cluster.day):
-            day.add(members.before, -1)
-            day.add(members.after, 1)
+    await _tally_clusters(tx, {x: each for x, each in clusters.items() if x.day in days}, days)
     for key, failure, sign in failures:
         if day := days.get(key):
             place = day.place(failure.traffic_time, tuple(failure.facets.items()))
@@ -74,15 +75,33 @@ async def roll_up(
     await rollups.add(tx, {cell: sums for each in cells for cell, sums in each.items()})
 
 
+async def _tally_clusters(
+    tx: Transaction, clusters: dict[_Cluster, _Members], days: dict[SeriesDay, "_Day"]
+) -> None:
+    ids = {cluster: cluster.id for cluster in clusters if not cluster.is_alone}
+    large = await cluster_sums.stored(tx, ids.values())
+    await _add_neighbours(tx, {x: clusters[x] for x, key in ids.items() if key not in large})
+    for cluster, members in clusters.items():
+        day, series = days[cluster.day], cluster.day[0]
+        before, after = (list(map(day.member, x)) for x in (members.before, members.after))
+        if ids.get(cluster) in large:
+            day.tally.add_cells(await change_cluster(tx, series.key, ids[cluster], before, after))
+            continue
+        day.tally.add(before, -1)
+        day.tally.add(after, 1)
+        if len(after) > LARGE:
+            await store_cluster(tx, series.key, ids[cluster], after)
+
+
 async def _add_neighbours(tx: Transaction, clusters: dict[_Cluster, _Members]) -> None:
     """Reads the members that did not change. Under the days' locks, none is missed."""
-    shared: dict[tuple[TargetType, str], dict[_Cluster, _Members]] = defaultdict(dict)
+    shared: dict[tuple[TargetType, SeriesDay], dict[_Cluster, _Members]] = defaultdict(dict)
     for cluster, members in clusters.items():
-        if not cluster.is_alone:
-            shared[cluster.kind, cluster.day[0].name][cluster] = members
-    for (kind, name), alike in shared.items():
+        shared[cluster.kind, cluster.day][cluster] = members
+    for (kind, (series, day)), alike in shared.items():
         known = {(x.project, x.target_key, x.identifier) for m in alike.values() for x in m.after}
-        for other in await charted.of_clusters(tx, kind, name, [x.key for x in alike], known):
+        keys = [cluster.key for cluster in alike]
+        for other in await charted.of_clusters(tx, kind, series, day, keys, known):
             if own := alike.get(_cluster_of(other)):
                 own.before.append(other)
                 own.after.append(other)
@@ -112,16 +131,12 @@ class _Day:
         self.tally = Tally()
         self._bounded: dict[Facets, Facets] = {}
 
-    def add(self, cluster: Sequence[Annotation], sign: int) -> None:
-        if cluster:
-            self.tally.add([self._member(each) for each in cluster], sign)
-
     def place(self, time: datetime, facets: Facets) -> Place:
         if facets not in self._bounded:
             self._bounded[facets] = tuple((key, self._admit(key, value)) for key, value in facets)
         return Place(_start(time, MINUTE), self._bounded[facets])
 
-    def _member(self, annotation: Annotation) -> Member:
+    def member(self, annotation: Annotation) -> Member:
         label, score = annotation.label, annotation.score
         is_drawn = annotation.identifier.startswith(IDENTIFIER_PREFIX)
         rate = annotation.metadata["sampling_rate"] if is_drawn else 1

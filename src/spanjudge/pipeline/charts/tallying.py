@@ -3,7 +3,7 @@
 A cluster is what was sampled together: all that a series says of one trace or session on one day.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
@@ -41,24 +41,33 @@ class Tally:
 
     def __init__(self) -> None:
         self._sums: dict[tuple[Share, str], list[float]] = {}
+        self._cells: dict[Cell, list[float]] = {}
 
     def add(self, members: Sequence[Member], sign: int) -> None:
+        if not members:
+            return
         by_place: dict[Place, list[Member]] = {}
         for member in members:
             by_place.setdefault(member.place, []).append(member)
         weights = {place: sum(x.weight for x in there) for place, there in by_place.items()}
+        wholes: dict[frozenset[Place], float] = {}
         for share in _shares(frozenset(by_place)):
             within = [member for place in share.within for member in by_place[place]]
-            whole = sum(weights[place] for place in share.at_any_time)
-            for label, sums in _sums_of(within, whole):
+            if share.at_any_time not in wholes:
+                wholes[share.at_any_time] = sum(weights[place] for place in share.at_any_time)
+            for label, sums in _sums_of(within, wholes[share.at_any_time]):
                 _add(self._sums, (share, label), sums, sign)
 
     def add_failure(self, place: Place, sign: int) -> None:
         for share in _shares(frozenset([place])):
             _add(self._sums, (share, ""), Sums(failed=1), sign)
 
+    def add_cells(self, cells: Mapping[Cell, Sums]) -> None:
+        for cell, sums in cells.items():
+            _add(self._cells, cell, sums, 1)
+
     def cells(self, series: int) -> dict[Cell, list[float]]:
-        cells: dict[Cell, list[float]] = {}
+        cells = dict(self._cells)
         for (share, label), sums in self._sums.items():
             for row in share.rows:
                 _add(cells, Cell(series, *row, label), sums, 1)
@@ -99,8 +108,6 @@ def _sums_of(members: Sequence[Member], whole: float) -> Iterator[tuple[str, Sum
             graded += score not in (0, 1)
             w += weight
             y += weight * score
-    counts = (len(members), 0, scored, graded)
-    yield "", Sums(*counts, all_w, all_w * all_w, all_w * whole, w, w * w, y, w * y, y * y)
+    yield "", Sums.of_cluster(len(members), scored, graded, all_w, w, y, whole)
     for label, weights in labels.items():
-        y = sum(weights)
-        yield label, Sums(len(weights), y=y, wy=all_w * y, yy=y * y)
+        yield label, Sums.of_label(len(weights), sum(weights), all_w)

@@ -48,3 +48,20 @@ failures = Table(
     Index("failures_time", "project", "attachment", "traffic_time"),
     Index("failures_trace", "trace_id"),
 )
+
+# A large cluster's own part of the rollups, so that a change need not read all its annotations.
+cluster_sums = Table(
+    "cluster_sums",
+    metadata,
+    key("cluster", BigInteger),  # A hash of the series, the day and the trace or session.
+    key("facet", AnyText),
+    key("value", AnyText),
+    key("width", Integer),
+    key("start", BigInteger),
+    key("label", AnyText),
+    required("series", BigInteger),
+    *(required(name, BigInteger) for name in ("total", "scored", "graded")),
+    *(required(name, Double) for name in ("all_w", "w", "y")),
+    Index("cluster_sums_series", "series", "start"),
+    sqlite_with_rowid=False,
+)
