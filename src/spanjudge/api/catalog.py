@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from spanjudge.api.entries import shown
 from spanjudge.api.paging import Listing
+from spanjudge.api.preconditions import Expected
 from spanjudge.catalog import Catalog, Change
 from spanjudge.catalog.models import Name, OutputSpec
 from spanjudge.evals.judges import TEMPLATES, JudgeTemplate
@@ -44,15 +45,17 @@ def catalog_routes(pipeline: Pipeline) -> APIRouter:
         return Listing(data=[_template(each) for each in TEMPLATES.values()])
 
     @router.put("/prompts/{name}/tags/{tag}")
-    async def move_tag(name: str, tag: Name, version: Annotated[int, Body(embed=True)]) -> Shown:
+    async def move_tag(
+        name: str, tag: Name, version: Annotated[int, Body(embed=True)], expected: Expected
+    ) -> Shown:
         """Evaluators that follow the tag use that version from now on."""
-        await editor.move_tag(name, tag, version)
+        await editor.move_tag(name, tag, version, expected)
         return shown(await editor.state(), Key("prompt", "", name))
 
     @router.delete("/prompts/{name}/tags/{tag}", status_code=HTTPStatus.NO_CONTENT)
-    async def delete_tag(name: str, tag: str) -> None:
+    async def delete_tag(name: str, tag: str, expected: Expected) -> None:
         """Refused while an evaluator follows it."""
-        await editor.remove(Key("tag", name, tag))
+        await editor.remove(Key("tag", name, tag), expected)
 
     return router
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from spanjudge.api.paging import Listing
 from spanjudge.api.parameters import PROJECT
+from spanjudge.api.preconditions import Expected
 from spanjudge.catalog import State, UnknownEntryError
 from spanjudge.catalog.models import AlertSpec, AttachmentSpec
 from spanjudge.pipeline import Pipeline
@@ -67,24 +68,28 @@ def _routes_of(pipeline: Pipeline, kind: Kind, model: Any, on_removal: str) -> A
         return shown(await editor.state(), key)
 
     @router.put("/{name}", name=f"put_{kind}", response_model=model)
-    async def put(key: Annotated[Key, Depends(key_of)], fields: Fields) -> Definition:
+    async def put(
+        key: Annotated[Key, Depends(key_of)], fields: Fields, expected: Expected
+    ) -> Definition:
         """Creates it or adds a version, unless the newest says the same."""
-        await editor.save(kind, _checked(key, fields))
+        await editor.save(kind, _checked(key, fields), expected)
         return await get(key)
 
     if in_project:
 
         @router.patch("/{name}", name=f"patch_{kind}", response_model=model)
-        async def patch(key: Annotated[Key, Depends(key_of)], fields: Fields) -> Definition:
+        async def patch(
+            key: Annotated[Key, Depends(key_of)], fields: Fields, expected: Expected
+        ) -> Definition:
             """Changes only the keys given, as in `{"enabled": false}`. Null restores a default."""
-            await editor.change(key, _checked(key, fields))
+            await editor.change(key, _checked(key, fields), expected)
             return await get(key)
 
     @router.delete(
         "/{name}", name=f"delete_{kind}", description=on_removal, status_code=HTTPStatus.NO_CONTENT
     )
-    async def delete(key: Annotated[Key, Depends(key_of)]) -> None:
-        await editor.remove(key)
+    async def delete(key: Annotated[Key, Depends(key_of)], expected: Expected) -> None:
+        await editor.remove(key, expected)
 
     @router.get("/{name}/versions", name=f"list_{kind}_versions")
     async def list_versions(key: Annotated[Key, Depends(key_of)]) -> Listing[Version]:

@@ -19,6 +19,7 @@ from spanjudge.config import Problem
 from spanjudge.store import Database, Transaction, pauses, traffic
 from spanjudge.store import catalog as stored
 from spanjudge.store.catalog import Key, Kind
+from spanjudge.store.preconditions import UNCONDITIONAL, Precondition
 
 
 @dataclass(frozen=True)
@@ -74,12 +75,17 @@ class Editor:
         return await self.edit(take, entries, file, dry_run=dry_run, only_edits=only_edits)
 
     async def save(
-        self, kind: Kind, fields: Mapping[str, Any], based_on: tuple[Key, int] | None = None
+        self,
+        kind: Kind,
+        fields: Mapping[str, Any],
+        expected: Precondition = UNCONDITIONAL,
+        based_on: int | None = None,
     ) -> Applied:
         """One entry. Its problems are located within it."""
 
         def take(plan: Plan) -> None:
-            if based_on and plan.before.version(based_on[0]) != based_on[1]:
+            _check_expected(plan, entries[0].key, expected)
+            if based_on and plan.before.version(entries[0].key) != based_on:
                 raise _OvertakenError
             plan.take(entries)
 
@@ -92,13 +98,15 @@ class Editor:
             problems = error.problems
         raise InvalidCatalogError(*(Problem(x.location[2:], x.message) for x in problems))
 
-    async def change(self, key: Key, fields: Mapping[str, Any]) -> None:
+    async def change(
+        self, key: Key, fields: Mapping[str, Any], expected: Precondition = UNCONDITIONAL
+    ) -> None:
         """Only the given keys of one entry. It starts over if another edit came between."""
         while True:
             state = await self.state()
             with suppress(_OvertakenError):
                 merged = {**state.require(key), **fields}
-                await self.save(key.kind, merged, based_on=(key, state.version(key)))
+                await self.save(key.kind, merged, expected, based_on=state.version(key))
                 return
 
     async def draft(self, catalog: Catalog) -> State:
@@ -108,21 +116,25 @@ class Editor:
             plan, _ = await self._plan(tx, lambda each: each.take(entries), entries)
         return plan.after
 
-    async def move_tag(self, prompt: str, tag: str, version: int) -> Applied:
+    async def move_tag(
+        self, prompt: str, tag: str, version: int, expected: Precondition = UNCONDITIONAL
+    ) -> Applied:
         def move(plan: Plan) -> None:
             plan.before.require(Key("prompt", "", prompt))
             if (prompt, version) not in plan.before.prompt_versions:
                 raise InvalidCatalogError(
                     Problem(("version",), f"the prompt has no version {version}")
                 )
-            plan.set(Key("tag", prompt, tag), {"version": version})
+            _check_expected(plan, key := Key("tag", prompt, tag), expected)
+            plan.set(key, {"version": version})
 
         return await self.edit(move)
 
-    async def remove(self, key: Key) -> Applied:
+    async def remove(self, key: Key, expected: Precondition = UNCONDITIONAL) -> Applied:
         """Refused while something uses it. Its versions, runs and annotations stay."""
 
         def remove(plan: Plan) -> None:
+            _check_expected(plan, key, expected)
             plan.before.require(key)
             if plan.before.is_built_in(key):
                 raise InvalidCatalogError(Problem((), "a built-in cannot be removed"))
@@ -181,6 +193,10 @@ class Editor:
         ]
         if problems:
             raise InvalidCatalogError(*problems)
+
+
+def _check_expected(plan: Plan, key: Key, expected: Precondition) -> None:
+    expected.check(f"the {key}", plan.before.current(key))
 
 
 async def _save(tx: Transaction, plan: Plan, file: str | None) -> None:

@@ -48,6 +48,12 @@ class State:
     def version(self, key: Key) -> int:
         return self.entries[key].version if key in self.entries else 0
 
+    def current(self, key: Key) -> int | None:
+        """What an edit names to replace it: its version, or for a tag the one that it is on."""
+        if (definition := self.definition(key)) is None:
+            return None
+        return int(definition["version"]) if key.kind == "tag" else self.version(key)
+
     def present(self, kind: Kind) -> Iterator[tuple[Entry, Definition]]:
         for key in sorted(self.entries):
             if key.kind == kind and (definition := self.entries[key].definition) is not None:

@@ -6,6 +6,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from spanjudge.store.preconditions import entity_tag
 from spanjudge.web.assets import static_url
 from spanjudge.web.formats import FILTERS
 from spanjudge.web.urls import api_url, page_url, target_url
@@ -19,7 +20,11 @@ templates = Environment(
     auto_reload=False,
 )
 templates.globals.update(
-    api_url=api_url, page_url=page_url, static_url=static_url, target_url=target_url
+    api_url=api_url,
+    entity_tag=entity_tag,
+    page_url=page_url,
+    static_url=static_url,
+    target_url=target_url,
 )
 templates.filters.update(FILTERS)
 

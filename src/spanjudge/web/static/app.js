@@ -4,19 +4,21 @@
 // sends its fields over `data-body` as JSON. A name such as `data.0.label` nests, and an empty
 // field is left out. A field with `data-json` holds JSON, and one named in the address, as `{tag}`,
 // goes there instead. Then the live parts are refreshed, or the browser goes to `data-next`.
+// A form that replaces or removes something names it with `ui.expects`, and is refused if that has changed.
 // A link with `data-swap` changes only the live parts, and so keeps the focus and the scrolling.
 
-import { announce, attempt, call } from "./api.js";
+import { announce, attempt, call, leave, parseJson, showError } from "./api.js";
+import "./clicks.js";
 import { keepRefreshing, localiseTimes, refresh } from "./live.js";
 
 function bodyOf(form) {
-  const body = JSON.parse(form.dataset.body ?? "{}");
+  const body = parseJson(form.dataset.body ?? "{}");
   for (const [name, text] of new FormData(form)) {
     if (text === "") continue;
     const path = name.split(".");
     const parent = path.slice(0, -1).reduce((within, key) => (within[key] ??= {}), body);
     const field = form.elements[name];
-    if (field.matches?.("[data-json]")) parent[path.at(-1)] = JSON.parse(text);
+    if (field.matches?.("[data-json]")) parent[path.at(-1)] = parseJson(text);
     else parent[path.at(-1)] = field.type === "number" ? Number(text) : text;
   }
   return body;
@@ -24,7 +26,7 @@ function bodyOf(form) {
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
-  const { api, method = "POST", done, next } = form.dataset;
+  const { api, method = "POST", done, next, expects } = form.dataset;
   if (!api) return;
   event.preventDefault();
   attempt(form, async () => {
@@ -34,9 +36,11 @@ document.addEventListener("submit", (event) => {
       delete body[name];
       return text;
     });
-    await call(method, address, body);
-    if (next) return location.assign(next);
-    await refresh();
+    await call(method, address, body, { expects });
+    if (next) return leave(next);
+    await refresh().catch((error) => {
+      throw new Error(`That was done, but this page is out of date: ${error.message}`);
+    });
     form.reset();
     const disclosure = form.closest("details.disclosure");
     disclosure?.removeAttribute("open");
@@ -44,6 +48,16 @@ document.addEventListener("submit", (event) => {
     if (done) announce(done);
     return form.dispatchEvent(new Event("done", { bubbles: true }));
   });
+});
+
+// What was typed stays, and the rest of the page shows what someone else has made of it.
+document.addEventListener("stale", async ({ target: form, detail: refusal }) => {
+  const read = () => [form.isConnected, form.dataset.api, form.dataset.body].join();
+  const before = read();
+  await refresh().catch(() => {});
+  if (read() === before) return;
+  showError(form, null); // It has gone, or has become another form.
+  announce(refusal);
 });
 
 document.addEventListener("click", async ({ target }) => {

@@ -3,9 +3,9 @@
 // Nodes are changed in place, so focus, selection, typing and open <details> all stay.
 // What has `data-keep` belongs to a script, and is left alone.
 
-import { announce } from "./api.js";
+import { LOGIN_ENDED, announce, request } from "./api.js";
 
-const READERS_OWN = new Set(["open", "aria-busy"]);
+const READERS_OWN = new Set(["open", "aria-busy", "aria-disabled"]);
 const CLOCK = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
 const thisYear = new Intl.DateTimeFormat(undefined, CLOCK);
 const otherYear = new Intl.DateTimeFormat(undefined, { ...CLOCK, year: "numeric" });
@@ -20,12 +20,18 @@ export function localiseTimes(root) {
 
 let latest = 0;
 
-/** Afterwards, `document` gets the event `refreshed`. */
+/** Afterwards, `document` gets the event `refreshed`. Throws an Error with the cause. */
 export async function refresh(url = location.href) {
   const turn = ++latest;
-  const response = await fetch(url, { headers: { Accept: "text/html" } });
-  if (!response.ok || response.redirected) throw new Error("This page could not be refreshed");
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const response = await request(url, { headers: { Accept: "text/html" } });
+  if (response.redirected && new URL(response.url).pathname === "/login") throw new Error(LOGIN_ENDED);
+  const text = await response.text();
+  const page = new DOMParser().parseFromString(text, "text/html");
+  if (!response.ok) {
+    const isJson = response.headers.get("Content-Type") === "application/json";
+    const cause = isJson ? JSON.parse(text).detail : page.getElementById("cause")?.textContent;
+    throw new Error(cause ?? `${response.status} ${response.statusText}`);
+  }
   if (turn !== latest) return;
   localiseTimes(page);
   for (const part of document.querySelectorAll("[data-live]")) {
@@ -40,7 +46,7 @@ export async function keepRefreshing() {
   const seconds = Math.min(...periods.filter(Boolean));
   await new Promise((resolve) => setTimeout(resolve, 1000 * (isFinite(seconds) ? seconds : 1)));
   if (isFinite(seconds) && !document.hidden) {
-    await refresh().catch(() => announce("Not updating: spanjudge does not answer. Trying again."));
+    await refresh().catch((error) => announce(`Not updating: ${error.message}`));
   }
   keepRefreshing();
 }
