@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Listing, Page, page_of
+from spanjudge.api.parameters import PROJECT
 from spanjudge.config import StrictModel
 from spanjudge.config.topology import ProjectName
 from spanjudge.evals.results import MAX_EXPLANATION, MAX_LABEL
@@ -112,7 +113,7 @@ def annotation_routes(pipeline: Pipeline) -> APIRouter:
     database = pipeline.database
     router = APIRouter(prefix="/v1", tags=["Annotations"])
 
-    @router.get("/projects/{project:path}/annotations", response_model=Page[Annotation])
+    @router.get(f"{PROJECT}/annotations", response_model=Page[Annotation])
     async def list_annotations(
         project: str,
         name: str | None = None,
@@ -139,6 +140,13 @@ def annotation_routes(pipeline: Pipeline) -> APIRouter:
                 session_id=session_id or None,
             )
         return page_of(found, limit, _cursor_of)
+
+    return router
+
+
+def feedback_routes(pipeline: Pipeline) -> APIRouter:
+    """In Arize Phoenix's shape."""
+    router = APIRouter(prefix="/v1", tags=["Annotations"])
 
     async def save(entries: list[Feedback]) -> Listing[Saved]:
         try:

@@ -5,12 +5,12 @@ from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI, Request
+from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
 from spanjudge.access import Keyring
-from spanjudge.api.annotations import annotation_routes
+from spanjudge.api.annotations import annotation_routes, feedback_routes
 from spanjudge.api.browsing import browsing_routes
 from spanjudge.api.catalog import catalog_routes
 from spanjudge.api.charts import chart_routes
@@ -21,9 +21,11 @@ from spanjudge.api.experiments import experiment_routes
 from spanjudge.api.guard import Guard
 from spanjudge.api.health import health_routes
 from spanjudge.api.operations import operation_routes
+from spanjudge.api.parameters import KeepEncodedSlashes, refuse_unknown_parameters
 from spanjudge.api.past import past_routes
 from spanjudge.api.phoenix import phoenix_routes
 from spanjudge.api.review import review_routes
+from spanjudge.api.time_zone import InViewerZone
 from spanjudge.catalog import InvalidCatalogError, UnknownEntryError
 from spanjudge.config import Problem, Role
 from spanjudge.pipeline import Pipeline
@@ -32,6 +34,7 @@ from spanjudge.pipeline.past.backfill import NotRunnableError
 from spanjudge.pipeline.past.lookup import UnknownIdError
 from spanjudge.sources.http import otlp_routes
 from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError
+from spanjudge.store.preconditions import StaleEditError
 
 # A project's name may hold slashes, so the first route that fits a path takes it.
 _ROUTES = (
@@ -44,15 +47,17 @@ _ROUTES = (
     entry_routes,
     annotation_routes,
     chart_routes,
-    phoenix_routes,
     dead_letter_routes,
     browsing_routes,
 )
+# Phoenix's client sends parameters that mean nothing here, such as `sync`.
+_PHOENIX_ROUTES = (feedback_routes, phoenix_routes)
 _REFUSALS: Mapping[type[Exception], HTTPStatus] = {
     InvalidCatalogError: HTTPStatus.UNPROCESSABLE_ENTITY,
     InvalidRequestError: HTTPStatus.UNPROCESSABLE_ENTITY,
     NotFoundError: HTTPStatus.NOT_FOUND,
     NotRunnableError: HTTPStatus.CONFLICT,
+    StaleEditError: HTTPStatus.PRECONDITION_FAILED,
     UnknownEntryError: HTTPStatus.NOT_FOUND,
     UnknownIdError: HTTPStatus.NOT_FOUND,
 }
@@ -64,6 +69,8 @@ def create_app(pipeline: Pipeline, troubles: Callable[[], list[str]] = list) -> 
     # FastAPI's own pages of documentation load scripts from a CDN.
     app = FastAPI(title="spanjudge", version=version("spanjudge"), docs_url=None, redoc_url=None)
     app.state.keyring = Keyring(database)
+    app.add_middleware(KeepEncodedSlashes)
+    app.add_middleware(InViewerZone)
     app.add_middleware(Guard, topology=topology, keyring=app.state.keyring)
     app.add_exception_handler(RequestValidationError, _invalid_request)
     app.add_exception_handler(DatabaseUnavailableError, _no_database)
@@ -75,6 +82,8 @@ def create_app(pipeline: Pipeline, troubles: Callable[[], list[str]] = list) -> 
         app.include_router(otlp_routes(pipeline.intake, topology.limits.request_bytes))
     if Role.WEB in topology.roles:
         for routes in _ROUTES:
+            app.include_router(routes(pipeline), dependencies=[Depends(refuse_unknown_parameters)])
+        for routes in _PHOENIX_ROUTES:
             app.include_router(routes(pipeline))
     return app
 

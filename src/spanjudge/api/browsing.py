@@ -9,6 +9,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from spanjudge.api.paging import DEFAULT_LIMIT, Listing
+from spanjudge.api.parameters import PROJECT
 from spanjudge.extraction.payload import plain
 from spanjudge.pipeline import Pipeline
 from spanjudge.pipeline.browsing.criteria import Criteria
@@ -43,12 +44,12 @@ def browsing_routes(pipeline: Pipeline) -> APIRouter:
         return Response(body, media_type="application/json")
 
     def add_lists(kind: Whole) -> None:
-        @router.get(f"/projects/{{project:path}}/{kind}s", name=f"search_{kind}s")
+        @router.get(f"{PROJECT}/{kind}s", name=f"search_{kind}s")
         async def search_page(project: str, asked: Annotated[PagedCriteria, Query()]) -> Results:
             """Goes through a bounded stretch of traffic, and says how far it got."""
             return await search(project, kind, asked, MAX_TEXT).page(asked.cursor, asked.limit)
 
-        @router.get(f"/projects/{{project:path}}/{kind}s.{{extension}}", name=f"export_{kind}s")
+        @router.get(f"{PROJECT}/{kind}s.{{extension}}", name=f"export_{kind}s")
         async def export(
             project: str, extension: Literal["csv", "jsonl"], asked: Annotated[Criteria, Query()]
         ) -> StreamingResponse:
@@ -61,12 +62,12 @@ def browsing_routes(pipeline: Pipeline) -> APIRouter:
     add_lists("trace")
     add_lists("session")
 
-    @router.get("/projects/{project:path}/sessions/{session_id:path}")
+    @router.get(PROJECT + "/sessions/{session_id:rest}")
     async def get_session(project: str, session_id: str) -> Response:
         """As in the list, with the whole `payload`, which is null once its spans have expired."""
         return await read(project, "session", session_id)
 
-    @router.get("/projects/{project:path}/traces/{trace_id}")
+    @router.get(PROJECT + "/traces/{trace_id}")
     async def get_trace(project: str, trace_id: str) -> Response:
         """As in the list, with the whole `payload`, which is null once its spans have expired."""
         return await read(project, "trace", trace_id)

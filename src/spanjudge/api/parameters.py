@@ -1,11 +1,84 @@
-"""The paths and parameters that several groups of routes have."""
+"""How routes read their paths and query strings.
 
-from typing import Annotated
+Proxies may turn `%2F` back into a slash, and clients resolve `.` and `..` however they are encoded.
+So a project's name or a session's id may also be written with `~2F`, `~2E` and `~7E`.
+"""
 
-from fastapi import Path, Query
+import re
+from collections import Counter
+from http import HTTPStatus
+from typing import Annotated, Any, get_args, get_origin
+from urllib.parse import quote, unquote
 
-PROJECT = "/projects/{project:path}"
+from fastapi import HTTPException, Path, Query, Request, params
+from fastapi.dependencies.utils import get_flat_params
+from starlette.convertors import Convertor, register_url_convertor
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from spanjudge.config.problems import did_you_mean
+
+PROJECT = "/projects/{project:project}"
 ATTACHMENT = PROJECT + "/attachments/{name}"
 
 RowId = Annotated[int, Path(ge=0, lt=2**63)]
 Names = Annotated[list[str] | None, Query()]
+
+
+def escape_segment(text: str) -> str:
+    """Any text as one segment of a path."""
+    escaped = text.replace("~", "~7E").replace("/", "~2F")
+    return quote(escaped.replace(".", "~2E") if text in (".", "..") else escaped, safe="")
+
+
+class _Escaped(Convertor[str]):
+    def __init__(self, regex: str) -> None:
+        self.regex = regex  # type: ignore[misc]
+
+    def convert(self, value: str) -> str:
+        return re.sub("~(2E|2F|7E)", lambda found: chr(int(found[1], 16)), value)
+
+    def to_string(self, value: str) -> str:
+        return escape_segment(value)
+
+
+register_url_convertor("text", _Escaped("[^/]+"))
+register_url_convertor("rest", _Escaped("(?s:.+)"))
+# A name may hold bare slashes, but it ends where a route that takes the rest of the path begins.
+register_url_convertor("project", _Escaped("(?s:(?!/(?:sessions|explain)/).)+"))
+
+
+class KeepEncodedSlashes:
+    """The server decodes `%2F` before routing, where it would pass for the end of a segment."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("path", "").startswith("/v1/projects/"):
+            scope = {**scope, "path": unquote(re.sub(b"%2[Ff]", b"~2F", scope["raw_path"]))}
+        await self._app(scope, receive, send)
+
+
+async def refuse_unknown_parameters(request: Request) -> None:
+    """A parameter that was ignored would make a wider answer pass for the one that was asked."""
+    if not request.scope["query_string"]:
+        return
+    known = {
+        field.alias: field.field_info.annotation
+        for field in get_flat_params(request.scope["route"].dependant)
+        if not isinstance(field.field_info, params.Path | params.Header | params.Cookie)
+    }
+    problems = []
+    for name, count in Counter(name for name, _ in request.query_params.multi_items()).items():
+        if name not in known:
+            hint = did_you_mean(name[:100], known) if known else "this route takes none"
+            problems.append(f"{name[:100]}: unknown parameter; {hint}")
+        elif count > 1 and not _takes_a_list(known[name]):
+            problems.append(f"{name}: may be given only once")
+    if problems:
+        raise HTTPException(HTTPStatus.UNPROCESSABLE_ENTITY, "\n".join(problems[:10]))
+
+
+def _takes_a_list(annotation: Any) -> bool:
+    is_list = get_origin(annotation) in (list, set, tuple)
+    return is_list or any(map(_takes_a_list, get_args(annotation)))

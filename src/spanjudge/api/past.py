@@ -7,7 +7,7 @@ from fastapi import APIRouter, Body
 from pydantic import BaseModel, Field
 
 from spanjudge.api.paging import Listing
-from spanjudge.api.parameters import ATTACHMENT, RowId
+from spanjudge.api.parameters import ATTACHMENT, PROJECT, RowId
 from spanjudge.catalog import AttachmentSpec, Catalog
 from spanjudge.catalog.models import EvaluatorSpec, PromptSpec
 from spanjudge.config import StrictModel
@@ -52,8 +52,7 @@ def past_routes(pipeline: Pipeline) -> APIRouter:
         given = options.model_dump(include=set(PreviewOptions.model_fields))
         return await preview(pipeline, attachment, **given)
 
-    @router.get("/projects/{project}/explain/{target_id:path}")
-    @router.get("/projects/{project:path}/explain/{target_id}", include_in_schema=False)
+    @router.get(PROJECT + "/explain/{target_id:rest}")
     async def explain_id(project: str, target_id: str) -> Explanation:
         """What each attachment decided about a span, a trace or a session, and why."""
         return (await explain(pipeline, target_id, project))[0]

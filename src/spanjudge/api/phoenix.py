@@ -7,7 +7,7 @@ from fastapi.responses import PlainTextResponse
 
 from spanjudge.api.annotations import SpanId
 from spanjudge.api.paging import Page
-from spanjudge.api.parameters import Names
+from spanjudge.api.parameters import PROJECT, Names
 from spanjudge.pipeline import Pipeline
 from spanjudge.store import annotations
 from spanjudge.store.annotations import Annotation, Position
@@ -24,7 +24,7 @@ def phoenix_routes(pipeline: Pipeline) -> APIRouter:
         """The client asks before it annotates a session, and refuses if it is older than this."""
         return _OLDEST_WITH_OUR_ROUTES
 
-    @router.get("/v1/projects/{project:path}/span_annotations")
+    @router.get(f"/v1{PROJECT}/span_annotations")
     async def list_span_annotations(
         project: str,
         span_ids: Annotated[list[SpanId], Query(max_length=_MOST_SPANS)],

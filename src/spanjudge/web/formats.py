@@ -3,6 +3,8 @@
 import json
 from datetime import UTC, datetime
 
+from spanjudge.pipeline.past.ranges import viewer_zone
+
 MISSING = "\N{EN DASH}"
 
 
@@ -42,6 +44,14 @@ def moment(value: datetime | float | str) -> datetime:
     return (datetime.fromisoformat(value) if isinstance(value, str) else value).astimezone(UTC)
 
 
+def wall_clock(value: datetime | float | str) -> str:
+    """A time as the viewer would type it, such as `2026-03-14 09:00`."""
+    local = moment(value).astimezone(viewer_zone.get())
+    # The hour that comes twice when clocks go back needs its offset the second time.
+    typed = local if local.fold else local.replace(tzinfo=None)
+    return typed.isoformat(" ", "auto" if local.second or local.microsecond else "minutes")
+
+
 def readable(value: object) -> str:
     """Text as it is, and anything else as indented JSON."""
     if isinstance(value, str):
@@ -50,5 +60,6 @@ def readable(value: object) -> str:
 
 
 FILTERS = {
-    each.__name__: each for each in (number, percent, usd, duration, plural, moment, readable)
+    each.__name__: each
+    for each in (number, percent, usd, duration, plural, moment, wall_clock, readable)
 }

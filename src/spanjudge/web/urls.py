@@ -1,35 +1,18 @@
-"""How does any text become one part of a page's address?
-
-Servers and proxies turn `%2F` back into a slash before routing, and browsers resolve `..` however
-it is encoded. So these are written with a tilde, which a route's `{name:text}` undoes.
-"""
+"""The addresses of pages and of API routes, with any text as one of their segments."""
 
 import re
 from urllib.parse import quote, urlencode
 
 from fastapi import Request
-from starlette.convertors import Convertor, register_url_convertor
+
+from spanjudge.api.parameters import escape_segment
 
 PROJECT = "/projects/{project:text}"
 
 
-class _Text(Convertor[str]):
-    regex = "[^/]+"
-
-    def convert(self, value: str) -> str:
-        return re.sub("~(2E|2F|7E)", lambda found: chr(int(found[1], 16)), value)
-
-    def to_string(self, value: str) -> str:
-        escaped = value.replace("~", "~7E").replace("/", "~2F")
-        return quote(escaped.replace(".", "~2E") if value in (".", "..") else escaped, safe="")
-
-
-register_url_convertor("text", _TEXT := _Text())
-
-
 def page_url(*parts: object, **query: object) -> str:
     """As in `page_url("projects", name, "traces", label="rude")`. Empty values are left out."""
-    return "/" + "/".join(_TEXT.to_string(str(part)) for part in parts) + _query(query)
+    return "/" + "/".join(escape_segment(str(part)) for part in parts) + _query(query)
 
 
 def target_url(
@@ -44,7 +27,12 @@ def target_url(
 
 def api_url(*parts: object, **query: object) -> str:
     """The same for a route under `/v1`."""
-    return "/v1/" + "/".join(quote(str(part), safe="") for part in parts) + _query(query)
+    segments = [quote(str(part), safe="") for part in parts]
+    for index, before in enumerate(parts[:-1]):
+        # Every other name is fit for a URL as it is, and its route undoes no escapes.
+        if (index, before) in ((0, "projects"), (2, "sessions"), (2, "explain")):
+            segments[index + 1] = escape_segment(str(parts[index + 1]))
+    return "/v1/" + "/".join(segments) + _query(query)
 
 
 def with_escaped_slashes(request: Request) -> str | None:

@@ -1,7 +1,8 @@
-"""Which stretch of time is meant by `24h`, or by two dates?"""
+"""Times and ranges as users write them: `24h`, a date, or a time with or without an offset."""
 
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from contextvars import ContextVar
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -9,6 +10,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from spanjudge.config import StrictModel
 from spanjudge.config.durations import parse_duration
 from spanjudge.otlp.spans import LATEST_TIME_NS
+
+viewer_zone: ContextVar[tzinfo] = ContextVar("viewer_zone", default=UTC)
+"""The time zone of the browser whose request is being answered."""
 
 
 def _parse(value: Any) -> Any:
@@ -22,12 +26,15 @@ def _parse(value: Any) -> Any:
     raise ValueError("expected how long ago, such as 6h or 7d, or a time such as 2026-03-14T09:00Z")
 
 
-def _in_utc(moment: datetime) -> datetime:
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+def _with_offset(moment: datetime) -> datetime:
+    if moment.tzinfo:
+        return moment
+    # A fixed offset, since two times in one named zone are subtracted as if clocks never changed.
+    return moment.replace(tzinfo=timezone(viewer_zone.get().utcoffset(moment) or timedelta()))
 
 
-Moment = Annotated[datetime, BeforeValidator(_parse), AfterValidator(_in_utc)]
-"""A time with no zone is in UTC."""
+Moment = Annotated[datetime, BeforeValidator(_parse), AfterValidator(_with_offset)]
+"""A time with no offset is in `viewer_zone`: UTC, unless a browser sent it."""
 
 
 class TimeRange(StrictModel):
