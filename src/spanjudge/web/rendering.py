@@ -6,6 +6,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from spanjudge.pipeline.past.ranges import viewer_zone
 from spanjudge.store.preconditions import entity_tag
 from spanjudge.web.assets import static_url
 from spanjudge.web.formats import FILTERS
@@ -25,6 +26,7 @@ templates.globals.update(
     page_url=page_url,
     static_url=static_url,
     target_url=target_url,
+    viewer_zone=viewer_zone.get,
 )
 templates.filters.update(FILTERS)
 

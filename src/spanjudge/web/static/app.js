@@ -10,6 +10,7 @@
 import { announce, attempt, call, leave, parseJson, showError } from "./api.js";
 import "./clicks.js";
 import { keepRefreshing, localiseTimes, refresh } from "./live.js";
+import "./zone.js";
 
 function bodyOf(form) {
   const body = parseJson(form.dataset.body ?? "{}");
