@@ -55,7 +55,7 @@ def test_named_columns_become_the_input_and_output_and_the_rest_metadata():
         (b'input,output\na,b\n"open,b\nc,d\n', "line 3: a quoted cell does not end"),
         (b"input,output:json\na,{\n", "line 2: the cell under 'output' is not valid JSON"),
         ("input\ndéjà\n".encode("cp1252"), "line 2: this is not UTF-8"),
-        ("input\na\n".encode("utf-16"), "save the file as UTF-8"),
+        ("input\na\n".encode("utf-16"), "set encoding to the one that the file has"),
         (b'{"input": 1}\n{"input": 2\n', "line 3, column 1: not valid JSON"),
         (b'{"input": 1}\n"text"\n', "line 2: an example must be a JSON object"),
         (b'{"input": 1, "input": 2}', "line 1: the key 'input' is there twice"),

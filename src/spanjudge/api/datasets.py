@@ -1,6 +1,7 @@
 """Routes for datasets, their examples, and the evaluators that are bound to them."""
 
 import asyncio
+from dataclasses import replace
 from http import HTTPStatus
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -15,7 +16,12 @@ from spanjudge.pipeline import Pipeline
 from spanjudge.pipeline.datasets import editing
 from spanjudge.pipeline.datasets.choosing import Choice, add_traffic
 from spanjudge.pipeline.datasets.editing import Added, dataset_named
-from spanjudge.pipeline.datasets.files import Format, read_examples, write_examples
+from spanjudge.pipeline.datasets.files import (
+    DEFAULT_ENCODING,
+    Format,
+    read_examples,
+    write_examples,
+)
 from spanjudge.pipeline.datasets.records import Columns, example_of
 from spanjudge.pipeline.errors import InvalidRequestError
 from spanjudge.pipeline.experiments import bindings
@@ -72,6 +78,7 @@ def dataset_routes(pipeline: Pipeline) -> APIRouter:
 
     @router.delete("/{name}/examples/{example_id}", status_code=HTTPStatus.NO_CONTENT)
     async def delete_example(name: str, example_id: RowId) -> None:
+        """The experiments that used it keep it, with its results."""
         await editing.remove_example(database, name, example_id)
 
     @router.post("/{name}/import")
@@ -80,11 +87,13 @@ def dataset_routes(pipeline: Pipeline) -> APIRouter:
         name: str,
         inputs: Annotated[Names, Query(alias="input")] = None,
         outputs: Annotated[Names, Query(alias="output")] = None,
+        encoding: str = DEFAULT_ENCODING,
     ) -> Added:
         """The body is a CSV or JSON Lines file. `input` and `output` name its columns."""
-        columns = Columns(inputs or (), outputs or ())
-        examples = await asyncio.to_thread(read_examples, await request.body(), columns)
-        return await editing.add_examples(database, name, examples)
+        columns, totals = Columns(inputs or (), outputs or ()), list[int]()
+        body = await request.body()
+        examples = await asyncio.to_thread(read_examples, body, columns, encoding, totals.append)
+        return replace(await editing.add_examples(database, name, examples), total_lines=totals)
 
     @router.get("/{name}/export")
     async def export_file(
@@ -109,7 +118,7 @@ def dataset_routes(pipeline: Pipeline) -> APIRouter:
             binding = BindingSpec.model_validate(fields | {"name": local_name})
         except ValidationError as error:
             raise InvalidRequestError.of(error) from None
-        await bindings.bind(pipeline, name, binding)
+        await bindings.bind(pipeline, name, binding, lambda _: None)
         return binding
 
     @router.delete("/{name}/evaluators/{local_name}", status_code=HTTPStatus.NO_CONTENT)

@@ -40,6 +40,11 @@ def experiment_routes(pipeline: Pipeline) -> APIRouter:
     async def get_experiment(experiment_id: RowId) -> Summary:
         return await read_summary(database, experiment_id)
 
+    @router.delete("/experiments/{experiment_id}", status_code=HTTPStatus.NO_CONTENT)
+    async def delete_experiment(experiment_id: RowId) -> None:
+        """With its results. One that is running must be cancelled first."""
+        await results.remove(database, experiment_id)
+
     @router.get("/experiments/{experiment_id}/results")
     async def list_results(
         experiment_id: RowId, limit: Limit = DEFAULT_LIMIT, cursor: RowCursor = None

@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, case, func, insert, select, update
+from sqlalchemy import bindparam, case, delete, func, insert, select, update
 
 from spanjudge.store.columns import utc
 from spanjudge.store.database import Transaction
@@ -87,6 +87,12 @@ async def note_wait(tx: Transaction, experiment_id: int, reason: str | None) -> 
 
 async def cancel(tx: Transaction, experiment_id: int) -> None:
     await _stop(tx, experiment_id, Stage.CANCELLED)
+
+
+async def remove(tx: Transaction, experiment_id: int) -> bool:
+    """With its trials, unless it is running."""
+    statement = delete(experiments).where(column.id == experiment_id, column.due_at.is_(None))
+    return bool(await tx.rows(statement.returning(column.id)))
 
 
 async def finish_if_done(tx: Transaction, experiment_id: int) -> None:

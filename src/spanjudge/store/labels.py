@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from spanjudge.store.database import Transaction
 from spanjudge.store.runs import Status
-from spanjudge.store.schema.datasets import experiments, trials
+from spanjudge.store.schema.datasets import examples, experiments, trials
 from spanjudge.store.schema.results import annotations, runs
 from spanjudge.store.targets import Part, Target
 
@@ -86,9 +86,8 @@ def _judged(row: Any) -> Judged:
 
 async def trial_labels(tx: Transaction, attachment_id: int) -> list[Any]:
     """From the experiments that test the attachment's judge, oldest first."""
-    own = trials.c
-    query = select(own.experiment_id, own.step, own.example_id, own.label, own.explanation)
-    query = query.join_from(trials, experiments).where(
-        experiments.c.attachment_id == attachment_id, own.label.is_not(None)
-    )
+    own, origin = trials.c, func.coalesce(examples.c.origin_id, examples.c.id)
+    query = select(own.experiment_id, own.step, origin, own.label, own.explanation)
+    query = query.join_from(trials, experiments).join(examples, examples.c.id == own.example_id)
+    query = query.where(experiments.c.attachment_id == attachment_id, own.label.is_not(None))
     return list(await tx.rows(query.order_by(own.id)))

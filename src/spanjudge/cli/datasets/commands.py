@@ -12,6 +12,14 @@ app = typer.Typer(name="dataset", help="Keep examples for experiments.", no_args
 
 _SEVERAL = "Repeat it for an object of several."
 
+Literals = Annotated[
+    Pairs, typer.Option("--literal", metavar="NAME=TEXT", help="Fixed text. May be repeated.")
+]
+JsonLiterals = Annotated[
+    Pairs,
+    typer.Option("--literal-json", metavar="NAME=JSON", help="A fixed number, list or other JSON."),
+]
+
 
 class Format(StrEnum):
     JSONL = "jsonl"
@@ -30,7 +38,7 @@ def list_datasets(as_json: AsJson = False, topology: TopologyFile = None) -> Non
 @app.command("import")
 def import_file(
     name: DatasetName,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV or JSON Lines, in UTF-8.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV or JSON Lines.")],
     inputs: Annotated[
         list[str] | None,
         typer.Option("--input", metavar="COLUMN", help=f"What holds the input. {_SEVERAL}"),
@@ -39,6 +47,9 @@ def import_file(
         list[str] | None,
         typer.Option("--output", metavar="COLUMN", help=f"What holds the output. {_SEVERAL}"),
     ] = None,
+    encoding: Annotated[
+        str, typer.Option(metavar="NAME", help="Excel also writes windows-1252 and utf-16.")
+    ] = "UTF-8",
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the examples, and save nothing.")
     ] = False,
@@ -50,7 +61,7 @@ def import_file(
     from spanjudge.pipeline.datasets.records import Columns
 
     columns = Columns(inputs or (), outputs or ())
-    running.run(work.import_file(name, file, columns, topology, dry_run=dry_run))
+    running.run(work.import_file(name, file, columns, encoding, topology, dry_run=dry_run))
 
 
 @app.command()
@@ -84,19 +95,19 @@ def add(
     sessions: Annotated[
         bool, typer.Option("--sessions", help="Search sessions, not traces.")
     ] = False,
-    limit: Annotated[int, typer.Option(metavar="N", help="How many of the newest.")] = 100,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, help="How many of the newest.")] = 100,
     topology: TopologyFile = None,
 ) -> None:
     """Add stored traffic, by its ids or by a filter."""
     from spanjudge.cli import running
     from spanjudge.cli.datasets import work
 
-    choice = {"dataset": name, "ids": ids, "project": project, "limit": limit}
+    choice = {"dataset": name, "ids": ids, "project": project}
     search = {
         "search": {"filter": condition, "since": since},
-        "target": "session" if sessions else "trace",
+        "target": "session" if sessions else None,
     }
-    running.run_on(topology, work.add, choice | search)
+    running.run_on(topology, work.add, choice | search, limit)
 
 
 @app.command()
@@ -114,21 +125,30 @@ def bind(
             "--map", metavar="PARAMETER=PATH", help="Such as actual=output. May be repeated."
         ),
     ] = None,
-    literals: Annotated[
-        Pairs,
-        typer.Option("--literal", metavar="PARAMETER=TEXT", help="A fixed value. May be repeated."),
+    literals: Literals = None,
+    json_literals: JsonLiterals = None,
+    prompt_version: Annotated[
+        int | None, typer.Option(metavar="N", help="Of a judge.  [default: the one it follows]")
     ] = None,
     output: Annotated[
         str | None, typer.Option(metavar="JSON", help="Overrides keys of its output.")
     ] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Replace the dataset's evaluator of that name.")
+    ] = False,
     topology: TopologyFile = None,
 ) -> None:
     """Have the dataset's experiments use an evaluator."""
     from spanjudge.cli import running
     from spanjudge.cli.datasets import work
 
-    names = {"name": local_name or evaluator, "evaluator": evaluator}
-    running.run_on(topology, work.bind, name, names, paths, literals, output)
+    own = {
+        "name": local_name or evaluator,
+        "evaluator": evaluator,
+        "prompt_version": prompt_version,
+    }
+    mapping = work.MappingOptions(paths, literals, json_literals)
+    running.run_on(topology, work.bind, name, own, mapping, output, replace)
 
 
 @app.command()

@@ -2,20 +2,26 @@
 
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import typer
 from pydantic import BaseModel, ValidationError
 
 from spanjudge.cli.options import Pairs
-from spanjudge.cli.terminal import console, print_json, printable, table
+from spanjudge.cli.terminal import console, print_json, printable, table, warn
 from spanjudge.config import load_topology
 from spanjudge.pipeline import Pipeline, open_pipeline
 from spanjudge.pipeline.datasets import editing
-from spanjudge.pipeline.datasets.choosing import Choice, add_traffic
-from spanjudge.pipeline.datasets.files import MAX_FILE_BYTES, read_examples, write_examples
+from spanjudge.pipeline.datasets.choosing import Choice, add_matches, add_traffic
+from spanjudge.pipeline.datasets.files import (
+    MAX_FILE_BYTES,
+    WrongEncodingError,
+    read_examples,
+    write_examples,
+)
 from spanjudge.pipeline.datasets.records import Columns
 from spanjudge.pipeline.errors import InvalidRequestError
 from spanjudge.pipeline.experiments import bindings
@@ -33,10 +39,31 @@ def checked(model: type[Model], fields: Mapping[str, Any]) -> Model:
         raise InvalidRequestError.of(error) from None
 
 
-def by_name(pairs: Pairs) -> dict[str, str]:
+class MappingOptions(NamedTuple):
+    paths: Pairs
+    literals: Pairs
+    json_literals: Pairs
+
+    def as_fields(self) -> dict[str, Any]:
+        given = _by_name(self.json_literals)
+        values = {name: _parsed(text, f"--literal-json {name}") for name, text in given.items()}
+        return {
+            "path_mapping": _by_name(self.paths),
+            "literal_mapping": _by_name(self.literals) | values,
+        }
+
+
+def _by_name(pairs: Pairs) -> dict[str, str]:
     if odd := [pair for pair in pairs or () if "=" not in pair]:
         raise InvalidRequestError(f"write {odd[0]!r} as PARAMETER=VALUE")
     return {name.strip(): value for name, value in (x.split("=", 1) for x in pairs or ())}
+
+
+def _parsed(text: str, option: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise InvalidRequestError(f"{option} is not valid JSON: {error}") from None
 
 
 async def list_datasets(pipeline: Pipeline, as_json: bool) -> None:
@@ -56,24 +83,33 @@ async def list_datasets(pipeline: Pipeline, as_json: bool) -> None:
 
 
 async def import_file(
-    name: str, file: Path, columns: Columns, topology: Path | None, *, dry_run: bool
+    name: str, file: Path, columns: Columns, encoding: str, topology: Path | None, *, dry_run: bool
 ) -> int:
-    examples = _read(file, columns)
+    totals: list[int] = []
+    examples = _read(file, columns, encoding, totals.append)
     if dry_run:
+        if totals:
+            warn(editing.describe_totals(totals), "note")
         sys.stdout.buffer.write(write_examples(examples, "jsonl"))
         return 0
     async with open_pipeline(load_topology(topology)) as pipeline:
-        print(await editing.add_examples(pipeline.database, name, examples))
+        added = await editing.add_examples(pipeline.database, name, examples)
+    print(replace(added, total_lines=totals))
     return 0
 
 
-def _read(file: Path, columns: Columns) -> list[Example]:
+def _read(
+    file: Path, columns: Columns, encoding: str, on_total: Callable[[int], object]
+) -> list[Example]:
     try:
         with file.open("rb") as opened:
             body = opened.read(MAX_FILE_BYTES + 1)
         if len(body) > MAX_FILE_BYTES:
             raise InvalidRequestError(f"a file may be {MAX_FILE_BYTES // 2**20} MiB at most")
-        return read_examples(body, columns)
+        return read_examples(body, columns, encoding, on_total)
+    except WrongEncodingError as error:
+        said = WrongEncodingError(error.line, error.encoding, "--encoding")
+        raise InvalidRequestError(f"{file}: {said}") from None
     except OSError as error:
         raise InvalidRequestError(f"{file}: {error.strerror}") from None
     except InvalidRequestError as error:
@@ -85,25 +121,40 @@ async def export(pipeline: Pipeline, name: str, file_format: str) -> None:
     sys.stdout.buffer.write(write_examples(examples, "csv" if file_format == "csv" else "jsonl"))
 
 
-async def add(pipeline: Pipeline, choice: Mapping[str, Any]) -> None:
-    print(await add_traffic(pipeline, checked(Choice, choice)))
+async def add(pipeline: Pipeline, fields: Mapping[str, Any], limit: int) -> None:
+    choice, added = checked(Choice, fields), None
+    if choice.ids:
+        print(await add_traffic(pipeline, choice))
+        return
+    try:
+        async for so_far in add_matches(pipeline, choice, limit):
+            added = so_far
+    finally:  # What was added before a failure stays.
+        if added:
+            print(added)
+    if added and added.next_cursor:
+        warn(f"it stopped at {limit:,}, and older traffic may match too; raise --limit", "note")
 
 
 async def bind(
     pipeline: Pipeline,
     dataset: str,
-    names: dict[str, str],
-    paths: Pairs,
-    literals: Pairs,
+    fields: Mapping[str, Any],
+    mapping: MappingOptions,
     output: str | None,
+    may_replace: bool,
 ) -> None:
-    try:
-        override = json.loads(output or "null")
-    except ValueError as error:
-        raise InvalidRequestError(f"--output is not valid JSON: {error}") from None
-    mapping = {"path_mapping": by_name(paths), "literal_mapping": by_name(literals)}
-    binding = checked(BindingSpec, {**names, "input_mapping": mapping, "output": override})
-    await bindings.bind(pipeline, dataset, binding)
+    more = {"input_mapping": mapping.as_fields(), "output": _parsed(output or "null", "--output")}
+    binding = checked(BindingSpec, {**fields, **more})
+
+    def check_current(current: BindingSpec | None) -> None:
+        if current not in (None, binding) and not may_replace:
+            raise InvalidRequestError(
+                f"the dataset '{dataset}' already has an evaluator named '{binding.name}'; "
+                "give this one another name with --as, or add --replace"
+            )
+
+    await bindings.bind(pipeline, dataset, binding, check_current)
     print(f"Experiments on '{dataset}' will use '{binding.name}'.")
 
 
@@ -116,8 +167,12 @@ async def remove(pipeline: Pipeline, name: str, yes: bool) -> None:
     async with pipeline.database.read() as tx:
         found = await editing.dataset_named(tx, name)
     what = printable(f"'{name}', with its {found.examples:,} examples and its experiments")
-    if not yes and not sys.stdin.isatty():
-        raise InvalidRequestError(f"add --yes to remove {what}")
-    if yes or typer.confirm(f"Remove {what}?"):
+    if confirm_removal(what, yes):
         await editing.remove_dataset(pipeline.database, name)
         print(f"Removed {what}.")
+
+
+def confirm_removal(what: str, yes: bool) -> bool:
+    if not yes and not sys.stdin.isatty():
+        raise InvalidRequestError(f"add --yes to remove {what}")
+    return yes or typer.confirm(f"Remove {what}?")

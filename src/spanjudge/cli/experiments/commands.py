@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from spanjudge.cli.datasets.commands import JsonLiterals, Literals
 from spanjudge.cli.options import AsJson, DatasetName, DryRun, Pairs, TopologyFile, Wait, Yes
 
 app = typer.Typer(
@@ -33,6 +34,8 @@ def run(
     paths: Annotated[
         Pairs, typer.Option("--map", metavar="VARIABLE=PATH", help="For the prompt.")
     ] = None,
+    literals: Literals = None,
+    json_literals: JsonLiterals = None,
     evaluators: Annotated[
         list[str] | None,
         typer.Option(
@@ -48,13 +51,16 @@ def run(
 ) -> None:
     """Start an experiment, after saying its cost. It keeps to a budget, behind live traffic."""
     from spanjudge.cli import running
+    from spanjudge.cli.datasets.work import MappingOptions
     from spanjudge.cli.experiments import work
 
-    if not prompt and (version or paths):
-        raise typer.BadParameter("--version and --map need --prompt")
+    mapping = MappingOptions(paths, literals, json_literals)
+    if not prompt and (version or any(mapping)):
+        raise typer.BadParameter("--version, --map and literals need --prompt")
     spec = {"evaluators": evaluators or None, "budget": work.budget(usd_per_day, tokens_per_day)}
     task = {"prompt": prompt, "version": version} if prompt else None
-    running.run_on(topology, work.run, dataset, spec, task, paths, work.Options(dry_run, yes, wait))
+    options = work.Options(dry_run, yes, wait)
+    running.run_on(topology, work.run, dataset, spec, task, mapping, options)
 
 
 @app.command("list")
@@ -91,6 +97,15 @@ def cancel(number: Number, topology: TopologyFile = None) -> None:
     from spanjudge.cli.experiments import work
 
     running.run_on(topology, work.cancel, number)
+
+
+@app.command()
+def remove(number: Number, yes: Yes = False, topology: TopologyFile = None) -> None:
+    """Remove an experiment that has stopped, with its results."""
+    from spanjudge.cli import running
+    from spanjudge.cli.experiments import work
+
+    running.run_on(topology, work.remove, number, yes)
 
 
 @app.command()

@@ -10,8 +10,7 @@ import typer
 from pydantic import TypeAdapter
 
 from spanjudge.catalog import BudgetSpec
-from spanjudge.cli.datasets.work import by_name, checked
-from spanjudge.cli.options import Pairs
+from spanjudge.cli.datasets.work import MappingOptions, checked, confirm_removal
 from spanjudge.cli.running import FAILED
 from spanjudge.cli.terminal import console, print_json, printable, progress_bars, table, warn
 from spanjudge.config import Role
@@ -45,10 +44,10 @@ async def run(
     dataset: str,
     spec: Mapping[str, Any],
     task: Mapping[str, Any] | None,
-    paths: Pairs,
+    mapping: MappingOptions,
     options: Options,
 ) -> int:
-    task = task and {**task, "input_mapping": {"path_mapping": by_name(paths)}}
+    task = task and {**task, "input_mapping": mapping.as_fields()}
     plan = await plan_experiment(pipeline, dataset, checked(ExperimentSpec, {**spec, "task": task}))
     return await run_plan(pipeline, plan, options)
 
@@ -130,6 +129,14 @@ async def print_results(pipeline: Pipeline, number: int) -> None:
 
 async def cancel(pipeline: Pipeline, number: int) -> None:
     _print(await results.cancel(pipeline, number))
+
+
+async def remove(pipeline: Pipeline, number: int, yes: bool) -> None:
+    summary = await read_summary(pipeline.database, number)
+    what = printable(f"experiment {number} on '{summary.dataset}', with its results")
+    if confirm_removal(what, yes):
+        await results.remove(pipeline.database, number)
+        print(f"Removed {what}.")
 
 
 async def resume(pipeline: Pipeline, number: int, own: dict[str, Any] | None, wait: bool) -> int:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from spanjudge.config import Topology
 from spanjudge.evals.json_values import TooDeepError, plain
@@ -13,13 +14,13 @@ from spanjudge.pipeline.datasets.editing import (
     add_examples,
     too_much,
 )
-from spanjudge.pipeline.past.lookup import find_id, whole_of
+from spanjudge.pipeline.past.lookup import UnknownIdError, find_id, whole_of
 from spanjudge.pipeline.targets.contents import Contents, Located, locate
 from spanjudge.pipeline.wiring import Pipeline
 from spanjudge.selection import FilterWorkError
 from spanjudge.store import Transaction
 from spanjudge.store.datasets import Example, Source
-from spanjudge.store.targets import Target
+from spanjudge.store.targets import Target, TargetType
 
 # What ready-made judges read, besides the input and the output.
 _KEPT_FIELDS = ("context", "conversation", "tool_calls", "available_tools")
@@ -28,16 +29,31 @@ Adjust = Callable[[Example, Located, Contents, Payload], Example]
 
 
 async def add_by_id(
-    pipeline: Pipeline, dataset: str, ids: Sequence[str], project: str | None = None
+    pipeline: Pipeline,
+    dataset: str,
+    ids: Sequence[str],
+    project: str | None,
+    kind: TargetType | None,
+    *,
+    must_exist: bool = True,
 ) -> Added:
-    """Spans, traces or sessions. Raises UnknownIdError."""
+    """Spans, traces or sessions. Raises UnknownIdError, or else counts the id as left out."""
+    ids, targets = list(dict.fromkeys(ids)), []
     async with pipeline.database.read() as tx:
-        targets = [await _target(tx, each, project) for each in ids]
-    return await add_targets(pipeline, dataset, targets)
+        for each in ids:
+            try:
+                targets.append(await _target(tx, each, project, kind))
+            except UnknownIdError:
+                if must_exist:
+                    raise
+    added = await add_targets(pipeline, dataset, targets)
+    return replace(added, left_out=added.left_out + len(ids) - len(targets))
 
 
-async def _target(tx: Transaction, text: str, project: str | None) -> Target:
-    found = (await find_id(tx, text, project))[0]
+async def _target(
+    tx: Transaction, text: str, project: str | None, kind: TargetType | None
+) -> Target:
+    found = min(await find_id(tx, text, project), key=lambda each: each.type != kind)
     whole = await whole_of(tx, found.row)
     return whole._replace(type="span", span_id=found.id) if found.span_id else whole
 

@@ -1,38 +1,61 @@
 """How do examples come from CSV or JSON Lines, and go back? What is written reads back the same."""
 
+import codecs
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, Literal
 
 from spanjudge.pipeline.datasets.editing import MAX_DATASET_BYTES, MAX_EXAMPLES, too_much
 from spanjudge.pipeline.datasets.records import Columns, Record, example_of, record_of
 from spanjudge.pipeline.datasets.tables import read_table, write_table
 from spanjudge.pipeline.errors import InvalidRequestError
+from spanjudge.pipeline.spreadsheets import UTF8_MARK
 from spanjudge.store.datasets import Example
 
 Format = Literal["jsonl", "csv"]
 
+DEFAULT_ENCODING = "UTF-8"
 MAX_FILE_BYTES = 4 * MAX_DATASET_BYTES
 """Room for the sources and the quoting in the export of a full dataset."""
 
 _BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]+|(?://|#).*)*+")
 _BEGINS_AS_JSON = re.compile(_BETWEEN_VALUES.pattern + r"(\[\s*)?\{")
 _FENCED = re.compile(r"```\w*(\r?\n.*\n)```", re.DOTALL)
+# Python has these codecs too. Some take quadratic time, and some give text that cannot be stored.
+_NOT_FOR_FILES = ("idna", "punycode", "raw-unicode-escape", "undefined", "unicode-escape", "utf-7")
+_EXCELS_ENCODINGS = (
+    'Excel\'s "CSV (Comma delimited)" is windows-1252 in Western languages, '
+    'and its "Unicode Text" is utf-16'
+)
 
 
-def read_examples(body: bytes, columns: Columns) -> list[Example]:
-    """A file that begins with an object is JSON; any other is CSV. Raises InvalidRequestError."""
-    try:
-        text = body.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = body.count(b"\n", 0, error.start) + 1
-        raise InvalidRequestError(
-            f"line {line}: this is not UTF-8 text; save the file as UTF-8"
-        ) from None
+class WrongEncodingError(InvalidRequestError):
+    """`option` names the encoding. The command and the API spell it differently."""
+
+    def __init__(self, line: int, encoding: str, option: str = "encoding") -> None:
+        self.line, self.encoding = line, encoding
+        super().__init__(
+            f"line {line}: this is not {encoding} text; set {option} to the one that the file has. "
+            + _EXCELS_ENCODINGS
+        )
+
+
+def read_examples(
+    body: bytes,
+    columns: Columns,
+    encoding: str = DEFAULT_ENCODING,
+    on_total: Callable[[int], object] = lambda _: None,
+) -> list[Example]:
+    """A file that begins with an object is JSON; any other is CSV. Raises InvalidRequestError.
+
+    `on_total` gets the line of each row of totals that is left out.
+    """
+    text = _decode(body, encoding).removeprefix(UTF8_MARK)
     if fenced := _FENCED.fullmatch(text.strip()):  # As pasted from a chat.
         text = fenced[1]
-    read = _read_json if _BEGINS_AS_JSON.match(text) else read_table
+    read = _read_json if _BEGINS_AS_JSON.match(text) else partial(read_table, on_total=on_total)
     examples = []
     for line, record in read(text, columns) if text.strip() else ():
         try:
@@ -44,6 +67,18 @@ def read_examples(body: bytes, columns: Columns) -> list[Example]:
     if not examples:
         raise InvalidRequestError("the file has no examples")
     return examples
+
+
+def _decode(body: bytes, encoding: str) -> str:
+    try:
+        if codecs.lookup(encoding).name not in _NOT_FOR_FILES:
+            return body.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = body[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise WrongEncodingError(line, encoding) from None
+    except (LookupError, ValueError):
+        pass
+    raise InvalidRequestError(f"no encoding is named {encoding[:40]!r}. {_EXCELS_ENCODINGS}")
 
 
 def _read_json(text: str, columns: Columns) -> Iterator[tuple[int, Record]]:

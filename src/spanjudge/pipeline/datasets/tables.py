@@ -9,9 +9,9 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from spanjudge.evals.json_values import parse_json
@@ -24,6 +24,11 @@ _DELIMITERS = ",;\t|"
 _ROWS_ABOVE_HEADINGS = 20
 _MAX_KEYS = 50
 _JSON = ":json"
+_TOTAL = re.compile(
+    r"(?:(?:grand |sub-?)?totals?|sum|summe|gesamt(?:ergebnis)?|total général|totaal|totale) ?:?",
+    re.IGNORECASE,
+)
+_FIGURE = re.compile(r"\W*+\d[\d\W]*+")
 _PLAIN_KEY = re.compile(r"[a-z_][a-z0-9_]*")
 
 csv.field_size_limit(MAX_DATASET_BYTES)  # An example's own limit has the better message.
@@ -44,8 +49,10 @@ class _Heading(NamedTuple):
         return cls(name, None, is_json)
 
 
-def read_table(text: str, columns: Columns) -> Iterator[tuple[int, Record]]:
-    """Each record with its line. Raises InvalidRequestError."""
+def read_table(
+    text: str, columns: Columns, on_total: Callable[[int], object]
+) -> Iterator[tuple[int, Record]]:
+    """Each record with its line, but for totals at the table's end. Raises InvalidRequestError."""
     delimiter, start = _find_headings(text, columns)
     rows = islice(_rows(text, delimiter), start, None)
     line, names = next(rows)
@@ -54,9 +61,22 @@ def read_table(text: str, columns: Columns) -> Iterator[tuple[int, Record]]:
     for (name, key), count in uses.items():
         if count > 1 or (key and (name, None) in uses):
             raise InvalidRequestError(f"line {line}: two columns hold {name!r}; rename one")
-    for line, cells in rows:
-        if any(cells) and cells != names:  # Files that were joined repeat their headings.
-            yield line, _record(headings, cells, line, delimiter)
+    held: dict[int, list[str]] = {}
+    for line, cells in chain(rows, [(0, names)]):
+        if cells == names:  # A table has ended. Files that were joined repeat their headings.
+            for each in held:
+                on_total(each)
+            held.clear()
+        elif any(cells):
+            held[line] = cells
+            if not _is_total(cells):
+                yield from ((n, _record(headings, row, n, delimiter)) for n, row in held.items())
+                held.clear()
+
+
+def _is_total(cells: Sequence[str]) -> bool:
+    word, *figures = filter(None, cells)
+    return bool(_TOTAL.fullmatch(word)) and all(map(_FIGURE.fullmatch, figures))
 
 
 def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -148,7 +168,9 @@ def _is_plain(value: Any) -> bool:
     """Whether it would be read back from a cell as it is."""
     if not isinstance(value, str) or not value or value != value.strip():
         return False
-    return value not in PARTS and "\r" not in value and "\0" not in value
+    if value in PARTS or _TOTAL.fullmatch(value):
+        return False
+    return "\r" not in value and "\0" not in value
 
 
 def _cell(value: Any, as_json: bool) -> str:

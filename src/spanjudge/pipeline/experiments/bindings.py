@@ -1,5 +1,7 @@
 """Which evaluators are bound to a dataset, and which versions do they stand for just now?"""
 
+from collections.abc import Callable
+
 from spanjudge.catalog import State
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models.mask import MaskSpec
@@ -12,31 +14,51 @@ from spanjudge.pipeline.wiring import Pipeline
 from spanjudge.store import Transaction, datasets, trials
 from spanjudge.store.catalog import Key
 
+CheckCurrent = Callable[[BindingSpec | None], None]
+"""Gets the binding that a write would replace, and raises if it must not."""
+
 
 async def bindings_of(tx: Transaction, dataset_id: int) -> list[BindingSpec]:
     return [BindingSpec(**each) for each in await datasets.bindings(tx, dataset_id)]
 
 
-async def bind(pipeline: Pipeline, dataset: str, binding: BindingSpec) -> None:
+async def bind(
+    pipeline: Pipeline, dataset: str, binding: BindingSpec, check_current: CheckCurrent
+) -> None:
     state = await pipeline.editor.state()
-    compile_step(evaluator_step(binding, 1, state), state, pipeline.backends)
+    compile_step(evaluator_step(binding, 1, state, {}), state, pipeline.backends)
 
     async def save(tx: Transaction) -> None:
-        found = await dataset_named(tx, dataset)
-        await datasets.bind(tx, found.id, binding.name, binding.model_dump(mode="json"))
+        dataset_id, current = await _lock(tx, dataset, binding.name)
+        check_current(current)
+        await datasets.bind(tx, dataset_id, binding.name, binding.model_dump(mode="json"))
 
     await pipeline.database.write(save)
 
 
-async def unbind(pipeline: Pipeline, dataset: str, name: str) -> None:
+async def unbind(
+    pipeline: Pipeline, dataset: str, name: str, check_current: CheckCurrent = lambda _: None
+) -> None:
     async def remove(tx: Transaction) -> None:
-        if not await datasets.unbind(tx, (await dataset_named(tx, dataset)).id, name):
+        dataset_id, current = await _lock(tx, dataset, name)
+        if current is None:
             raise NotFoundError(f"the dataset '{dataset}' has no evaluator named '{name}'")
+        check_current(current)
+        await datasets.unbind(tx, dataset_id, name)
 
     await pipeline.database.write(remove)
 
 
-def evaluator_step(binding: BindingSpec, number: int, state: State) -> StepSpec:
+async def _lock(tx: Transaction, dataset: str, name: str) -> tuple[int, BindingSpec | None]:
+    """The dataset's id, and its binding of that name."""
+    await dataset_named(tx, dataset)
+    dataset_id = await datasets.lock_or_create(tx, dataset)
+    return dataset_id, next((x for x in await bindings_of(tx, dataset_id) if x.name == name), None)
+
+
+def evaluator_step(
+    binding: BindingSpec, number: int, state: State, renamed: dict[str, str]
+) -> StepSpec:
     definition = _definition(Key("evaluator", "", binding.evaluator), state)
     prompt = definition.get("prompt")
     if binding.prompt_version and prompt is None:
@@ -46,6 +68,7 @@ def evaluator_step(binding: BindingSpec, number: int, state: State) -> StepSpec:
         number=number,
         evaluator_version=version,
         definition=definition,
+        renamed=renamed,
         prompt=prompt,
         prompt_version=prompt and _version(prompt, binding.prompt_version or followed, state),
         **binding.model_dump(exclude={"prompt_version"}),

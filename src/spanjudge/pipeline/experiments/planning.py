@@ -18,6 +18,7 @@ from spanjudge.pipeline.experiments.bindings import (
     mask_of_sources,
     task_step,
 )
+from spanjudge.pipeline.experiments.choices import renames_of_evaluator
 from spanjudge.pipeline.experiments.specs import BindingSpec, ExperimentSpec, StepSpec
 from spanjudge.pipeline.experiments.steps import Step, compile_step, fields_of
 from spanjudge.pipeline.experiments.trying import budget_of
@@ -63,7 +64,10 @@ async def plan_experiment(pipeline: Pipeline, dataset: str, spec: ExperimentSpec
     if twice := [name for name, n in Counter(x.name for x in bindings).items() if n > 1]:
         raise InvalidRequestError(f"two evaluators are named '{twice[0]}'")
     steps = [task_step(spec.task, state)] if spec.task else []
-    steps += [evaluator_step(each, number, state) for number, each in enumerate(bindings, 1)]
+    async with pipeline.database.read() as tx:
+        for number, each in enumerate(bindings, 1):
+            renamed = await renames_of_evaluator(tx, each.evaluator, each.output)
+            steps.append(evaluator_step(each, number, state, renamed))
     if not steps:
         raise InvalidRequestError("there is nothing to run; name a prompt or an evaluator")
     if not ids:
@@ -85,6 +89,8 @@ async def forecast(pipeline: Pipeline, plan: Plan) -> Forecast:
         warnings += _check_mapping(step, sample, is_all=len(spread) == len(ids))
         if not has_task and _has_no_reference(step, sample):
             warnings.append(f"{spec.name}: with no prompt, the reference is the output itself")
+        if not has_task and (unknown := _unknown_labels(step, sample)):
+            warnings.append(f"{spec.name}: it cannot agree with labels that it lacks: {unknown}")
         follows_task = has_task and spec.number != trials.TASK
         total += await asyncio.to_thread(_estimate, step, sample, len(ids), follows_task)
         if step.llm:
@@ -126,6 +132,12 @@ def _has_no_reference(step: Step, sample: Sequence[Example]) -> bool:
         all(fields_of(each)[field] is each.output for each in sample)
         for field in read & {"reference", "expected"}
     )
+
+
+def _unknown_labels(step: Step, sample: Sequence[Example]) -> str:
+    choices = {each.casefold() for each in step.choices}
+    labels = {step.spec.name_now(each.label) for each in sample if each.label and choices}
+    return ", ".join(sorted(each for each in labels if each.casefold() not in choices)[:5])
 
 
 def _estimate(step: Step, sample: Sequence[Example], count: int, follows_task: bool) -> Spend:

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from spanjudge.catalog import BudgetSpec
 from spanjudge.pipeline.datasets.editing import dataset_named
-from spanjudge.pipeline.errors import NotFoundError
+from spanjudge.pipeline.errors import InvalidRequestError, NotFoundError
 from spanjudge.pipeline.experiments.agreement import Agreement, agreement_of
 from spanjudge.pipeline.experiments.specs import StepSpec
 from spanjudge.pipeline.running.purse import OVER_BUDGET
@@ -119,7 +119,7 @@ def _step(spec: StepSpec, groups: Sequence[Group], has_task: bool) -> StepSummar
         if group.label is not None:
             labels[group.label] += group.trials
             if group.human_label is not None and not has_task:
-                pairs[group.human_label, group.label] += group.trials
+                pairs[spec.name_now(group.human_label), group.label] += group.trials
     return StepSummary(
         *(spec.name, spec.prompt, spec.prompt_version, spec.evaluator),
         *(counts, dict(reasons.most_common()), dict(labels.most_common())),
@@ -157,6 +157,18 @@ async def cancel(pipeline: Pipeline, experiment_id: int) -> Summary:
     """Calls that are under way end, and their results are kept."""
     await pipeline.database.write(lambda tx: experiments.cancel(tx, experiment_id))
     return await read_summary(pipeline.database, experiment_id)
+
+
+async def remove(database: Database, experiment_id: int) -> None:
+    """With its results, and the examples that only it still had."""
+
+    async def delete(tx: Transaction) -> None:
+        experiment = await experiment_numbered(tx, experiment_id)
+        if not await experiments.remove(tx, experiment_id):
+            raise InvalidRequestError(f"experiment {experiment_id} is running; cancel it first")
+        await datasets.delete_unused(tx, experiment.dataset_id)
+
+    await database.write(delete)
 
 
 async def resume(pipeline: Pipeline, experiment_id: int, budget: BudgetSpec | None) -> Summary:

@@ -59,3 +59,8 @@ class StepSpec(StrictModel):
     evaluator_version: int = 0
     definition: dict[str, Any] | None = None
     output: OutputSpec | None = None
+    renamed: dict[str, str] = {}
+    """From the earlier names of its choices, which examples may have as labels."""
+
+    def name_now(self, label: str) -> str:
+        return self.renamed.get(label.casefold(), label)

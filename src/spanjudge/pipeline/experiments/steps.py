@@ -1,7 +1,7 @@
 """What does one step of an experiment do with an example?"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -46,6 +46,7 @@ def fields_of(example: Example, output: str | None = None) -> dict[str, Any]:
 
 class Step(ABC):
     llm: LLM | None = None
+    choices: Sequence[str] = ()
 
     def __init__(self, spec: StepSpec, parameters: Mapping[str, Parameter]) -> None:
         self.spec = spec
@@ -100,7 +101,9 @@ class Evaluation(Step):
         state.entries[key] = replace(state.entries[key], **then)  # type: ignore[arg-type]
         if spec.prompt_version:
             state = with_prompt_version(state, key.name, spec.prompt_version)
-        self._evaluator = resolve_evaluator(key.name, spec.output, state, backends).evaluator
+        resolved = resolve_evaluator(key.name, spec.output, state, backends)
+        self._evaluator = resolved.evaluator
+        self.choices = [each.label for each in resolved.output.compiled().choices]
         if isinstance(self._evaluator, Judge) and isinstance(self._evaluator.llm, LLM):
             self.llm = self._evaluator.llm
         super().__init__(spec, self._evaluator.parameters)

@@ -8,7 +8,8 @@ from typing import Any
 
 from spanjudge.catalog import Attachment
 from spanjudge.pipeline.errors import InvalidRequestError, NotFoundError
-from spanjudge.pipeline.review.labels import choices_of, human_labels, judge_named
+from spanjudge.pipeline.experiments.choices import ChoiceHistory
+from spanjudge.pipeline.review.labels import choice_history, choices_of, human_labels, judge_named
 from spanjudge.pipeline.running.calls import Call, prepare
 from spanjudge.pipeline.running.verdicts import Draw
 from spanjudge.pipeline.targets.contents import Contents, Located, locate
@@ -32,6 +33,7 @@ class Drawn:
     parameters: dict[str, Any]
     """What the judge reads."""
     label: str
+    """By the name that its choice has now. That choice may have been removed since."""
     explanation: str | None
     prompt_version: int | None
 
@@ -42,7 +44,7 @@ class Hand:
     choices: list[str]
     labelled: int
     left: int
-    """Verdicts in the pool that have no label yet."""
+    """Verdicts in the pool that have no label among the choices yet."""
 
 
 async def draw(pipeline: Pipeline, project: str, name: str, limit: int) -> Hand:
@@ -52,8 +54,12 @@ async def draw(pipeline: Pipeline, project: str, name: str, limit: int) -> Hand:
     """
     async with pipeline.database.read() as tx:
         attachment = judge_named(await pipeline.catalog.current(tx), project, name)
-        given = await human_labels(tx, attachment)
-        done = {each.on.verdict_key(attachment.id) for each in given.values()}
+        history, choices = await choice_history(tx, attachment), choices_of(attachment)
+        done = {
+            each.on.verdict_key(attachment.id)
+            for each in (await human_labels(tx, attachment)).values()
+            if history.name_now(each.label, each.updated_at) in choices
+        }
         pool = await labels.current_runs(tx, attachment.id, POOL)
         left = [run_id for run_id, key in pool.items() if key not in done]
         order, drawn = random.sample(left, min(len(left), _MOST_TRIED)), list[Drawn]()
@@ -61,12 +67,16 @@ async def draw(pipeline: Pipeline, project: str, name: str, limit: int) -> Hand:
             ids, order = order[:_AT_ONCE], order[_AT_ONCE:]
             runs = await labels.runs_by_id(tx, attachment.id, ids)
             runs.sort(key=lambda run: ids.index(run.id))
-            drawn += await _shown(tx, pipeline, attachment, runs)
-    return Hand(drawn[:limit], choices_of(attachment), len(given), len(left))
+            drawn += await _shown(tx, pipeline, attachment, history, runs)
+    return Hand(drawn[:limit], choices, len(done), len(left))
 
 
 async def _shown(
-    tx: Transaction, pipeline: Pipeline, attachment: Attachment, runs: Sequence[Judged]
+    tx: Transaction,
+    pipeline: Pipeline,
+    attachment: Attachment,
+    history: ChoiceHistory,
+    runs: Sequence[Judged],
 ) -> list[Drawn]:
     keys = [run.target.verdict_key(attachment.id) for run in runs]
     verdicts = await annotations.current_verdicts(tx, attachment.annotates, keys)
@@ -78,7 +88,8 @@ async def _shown(
             call = prepare(attachment, located, contents, Draw(run.id, 1, run.finished_at), ())
             if verdict and isinstance(call, Call):
                 ids = (run.target.trace_id, run.target.span_id, run.target.session_id)
-                said = (run.label, verdict.annotations[0].explanation, run.prompt_version)
+                label = history.name_now(run.label, run.finished_at)
+                said = (label, verdict.annotations[0].explanation, run.prompt_version)
                 found.append(Drawn(run.id, *ids, call.arguments, *said))
         return found
 
@@ -94,6 +105,7 @@ async def save_label(pipeline: Pipeline, project: str, name: str, run_id: int, l
     async with pipeline.database.read() as tx:
         attachment = judge_named(await pipeline.catalog.current(tx), project, name)
         runs = await labels.runs_by_id(tx, attachment.id, [run_id])
+        label = (await choice_history(tx, attachment)).name_now(label)  # The page may be older.
     if not runs:
         raise NotFoundError(f"{project}/{name} has no run {run_id} that gave a label")
     assert attachment.judge

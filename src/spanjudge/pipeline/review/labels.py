@@ -1,13 +1,15 @@
 """Which targets has a person labelled, and what did each prompt version say of them?"""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import NamedTuple
 
 from spanjudge.catalog import Attachment, Snapshot
 from spanjudge.catalog.shadows import shadow_evaluator, shadow_name
 from spanjudge.pipeline.errors import InvalidRequestError
+from spanjudge.pipeline.experiments.choices import ChoiceHistory, history_of_attachment
 from spanjudge.store import Transaction, datasets, experiments, labels
 from spanjudge.store.catalog import Key
 from spanjudge.store.labels import HumanLabel, Judged
@@ -21,7 +23,9 @@ _SOURCE = re.compile(r"correction(?::([0-9a-f]{32}))?(?::([0-9a-f]{16}))?")
 
 class Said(NamedTuple):
     label: str
-    explanation: str | None = None
+    explanation: str | None
+    version: int
+    at: datetime
 
 
 @dataclass
@@ -29,11 +33,13 @@ class Case:
     """One thing that a person has labelled."""
 
     label: str
+    """By the name that its choice has now, as are the versions' labels."""
     target: Target | None = None
     """With its parts if it was judged live. None for an example from a file."""
     is_drawn: bool = False
     example_id: int | None = None
     versions: dict[int, Said] = field(default_factory=dict)
+    """Only from a judge that had the person's label among its choices."""
 
 
 def judge_named(catalog: Snapshot, project: str, name: str) -> Attachment:
@@ -56,6 +62,10 @@ def choices_of(attachment: Attachment) -> list[str]:
     return list(map(str, attachment.resolved.output.choices or ()))
 
 
+async def choice_history(tx: Transaction, attachment: Attachment) -> ChoiceHistory:
+    return await history_of_attachment(tx, attachment.spec.project, attachment.spec.name)
+
+
 async def human_labels(tx: Transaction, attachment: Attachment) -> dict[str, HumanLabel]:
     """The latest on each judged target, by its key."""
     spec, latest = attachment.spec, {}
@@ -74,14 +84,18 @@ def _source_of(label: HumanLabel, kind: TargetType) -> Target | None:
     return Target(label.on.project, kind, trace_id or label.on.trace_id, span_id)
 
 
-async def cases_of(tx: Transaction, catalog: Snapshot, attachment: Attachment) -> list[Case]:
-    """From annotations, and from its dataset. A label that is none of the choices is left out."""
+async def cases_of(
+    tx: Transaction, catalog: Snapshot, attachment: Attachment, history: ChoiceHistory
+) -> list[Case]:
+    """From annotations, and from its dataset."""
     cases: dict[object, Case] = {}
-    for example in await datasets.labelled(tx, dataset_of(attachment)):
+    said: dict[object, list[Said]] = {}
+    tested = await _tested(tx, attachment)
+    for example, origin_id in await datasets.labelled(tx, dataset_of(attachment)):
         target = example.source.target if example.source else None
-        case = Case(example.label or "", target, example_id=example.id)
-        cases[target.key if target else example.id] = case
-    await _add_experiments(tx, attachment, {x.example_id: x for x in cases.values()})
+        key = target.key if target else example.id
+        cases[key] = Case(history.name_now(example.label or ""), target, example_id=example.id)
+        said[key] = tested.get(origin_id, [])
 
     given = await human_labels(tx, attachment)
     shadow = Key("attachment", attachment.spec.project, shadow_name(attachment.spec.name))
@@ -91,23 +105,24 @@ async def cases_of(tx: Transaction, catalog: Snapshot, attachment: Attachment) -
         runs[run.target.key].append(run)
     for key, label in given.items():
         case = cases.setdefault(key, Case(label.label))
-        case.label, case.target = label.label, label.on
+        case.label = history.name_now(label.label, label.updated_at)
+        case.target = _as_labelled(label, runs[key])
         case.is_drawn = label.metadata.get("drawn") is True
-        _add_runs(case, label, runs[key], attachment.spec.evaluator)
+        said.setdefault(key, []).extend(_said_in(runs[key], case.target, attachment.spec.evaluator))
 
-    spelling = {choice.casefold(): choice for choice in choices_of(attachment)}
-    return [
-        replace(case, label=choice)
-        for case in cases.values()
-        if (choice := spelling.get(case.label.strip().casefold()))
-    ]
+    for case_key, case in cases.items():
+        case.versions = {
+            each.version: each._replace(label=history.name_now(each.label, each.at))
+            for each in said[case_key]
+            if case.label in history.offered_with(each.label, each.at)
+        }
+    return list(cases.values())
 
 
-async def _add_experiments(
-    tx: Transaction, attachment: Attachment, by_example: dict[int | None, Case]
-) -> None:
-    versions = {
-        (experiment.id, step["number"]): step["prompt_version"]
+async def _tested(tx: Transaction, attachment: Attachment) -> dict[int, list[Said]]:
+    """What the judge said in tests, oldest first, by the origin of the example."""
+    steps = {
+        (experiment.id, step["number"]): (step["prompt_version"], experiment.created_at)
         for experiment in await experiments.newest(
             tx, _EXPERIMENTS_READ, attachment_id=attachment.id
         )
@@ -115,18 +130,21 @@ async def _add_experiments(
         if (step["evaluator"], step["prompt"])
         == (attachment.spec.evaluator, attachment.resolved.prompt)
     }
-    for experiment_id, step, example_id, *said in await labels.trial_labels(tx, attachment.id):
-        if example_id in by_example and (version := versions.get((experiment_id, step))):
-            by_example[example_id].versions[version] = Said(*said)
+    said: dict[int, list[Said]] = {}
+    for experiment_id, step, origin_id, label, why in await labels.trial_labels(tx, attachment.id):
+        if (experiment_id, step) in steps:
+            said.setdefault(origin_id, []).append(Said(label, why, *steps[experiment_id, step]))
+    return said
 
 
-def _add_runs(case: Case, label: HumanLabel, runs: Sequence[Judged], evaluator: str) -> None:
-    """Only runs on the content that the person saw count, for a trace or session may grow."""
-    if not runs:
-        return
+def _as_labelled(label: HumanLabel, runs: Sequence[Judged]) -> Target:
+    """The target with the content that the person saw, for a trace or session may grow."""
     named = [run for run in runs if run.id == label.metadata.get("run_id")]
-    seen = (named or [x for x in runs if x.finished_at <= label.updated_at] or runs[:1])[-1].target
-    case.target = seen
+    seen = named or [x for x in runs if x.finished_at <= label.updated_at] or runs[:1]
+    return seen[-1].target if seen else label.on
+
+
+def _said_in(runs: Sequence[Judged], seen: Target, evaluator: str) -> Iterator[Said]:
     for run in runs:
         is_same = seen.type == "span" or run.target.revision == seen.revision
         version = run.prompt_version
@@ -135,4 +153,4 @@ def _add_runs(case: Case, label: HumanLabel, runs: Sequence[Judged], evaluator: 
             and version
             and run.evaluator in (evaluator, shadow_evaluator(evaluator, version))
         ):
-            case.versions[version] = Said(run.label)
+            yield Said(run.label, None, version, run.finished_at)

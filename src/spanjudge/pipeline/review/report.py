@@ -9,7 +9,7 @@ from spanjudge.catalog.promotion import previous_version, promote
 from spanjudge.catalog.shadows import shadow_name
 from spanjudge.pipeline.errors import InvalidRequestError
 from spanjudge.pipeline.experiments.agreement import Agreement, agreement_of, chance_of_split
-from spanjudge.pipeline.review.labels import Case, cases_of, choices_of, judge_named
+from spanjudge.pipeline.review.labels import Case, cases_of, choice_history, choices_of, judge_named
 from spanjudge.pipeline.wiring import Pipeline
 
 MAX_DISAGREEMENTS = 200
@@ -33,7 +33,7 @@ class Comparison:
 
     versions: dict[int, Agreement | None]
     lacking: int
-    """Labelled targets that some of its versions have not judged."""
+    """Labelled targets that some of its versions have not judged, and that a test can add."""
     fixed: int
     """Where the last version agrees with the person and the first does not."""
     broken: int
@@ -52,6 +52,10 @@ class Report:
     labelled: int
     drawn: int
     """Labels from the review page. The others were given on traffic that someone chose."""
+    renamed: dict[str, str]
+    """From the earlier name of a choice to the name under which its labels count."""
+    not_choices: dict[str, int]
+    """Labels that are no choice now. They count only against verdicts from when they were."""
     versions: dict[int, Agreement | None]
     """Each on all the labelled targets that it has judged."""
     comparison: Comparison
@@ -69,7 +73,8 @@ async def report(
     async with pipeline.database.read() as tx:
         catalog = await pipeline.catalog.current(tx)
         attachment = judge_named(catalog, project, name)
-        everything = await cases_of(tx, catalog, attachment)
+        history = await choice_history(tx, attachment)
+        everything = await cases_of(tx, catalog, attachment, history)
         previous = await previous_version(tx, catalog.state, attachment.spec.evaluator)
     cases = [case for case in everything if case.is_drawn or not only_drawn]
     prompt, live = attachment.resolved.prompt or "", attachment.resolved.prompt_version or 0
@@ -82,6 +87,8 @@ async def report(
         *(attachment.spec.evaluator, prompt, live, previous, shadow),
         len(everything),
         sum(case.is_drawn for case in everything),
+        history.renamed,
+        dict(Counter(x.label for x in everything if x.label not in choices).most_common()),
         {version: _agreement(cases, version, choices) for version in versions},
         _compare(cases, list(dict.fromkeys(compared or sorted([live, other]))), choices),
     )
@@ -106,7 +113,7 @@ def _compare(cases: Sequence[Case], versions: list[int], choices: Sequence[str])
     wrong = [case for case in reversed(shared) if not all(agrees(case, x) for x in versions)]
     return Comparison(
         {version: _agreement(shared, version, choices) for version in versions},
-        len(cases) - len(shared),
+        sum(x.label in choices for x in cases) - sum(x.label in choices for x in shared),
         changes[1],
         changes[-1],
         chance_of_split(changes[1], changes[-1]),

@@ -14,9 +14,10 @@ from spanjudge.pipeline.datasets.capture import add_targets
 from spanjudge.pipeline.datasets.editing import Added
 from spanjudge.pipeline.errors import InvalidRequestError
 from spanjudge.pipeline.experiments.bindings import evaluator_step
+from spanjudge.pipeline.experiments.choices import ChoiceHistory
 from spanjudge.pipeline.experiments.planning import Plan
 from spanjudge.pipeline.experiments.specs import BindingSpec
-from spanjudge.pipeline.review.labels import Case, cases_of, dataset_of, judge_named
+from spanjudge.pipeline.review.labels import Case, cases_of, choice_history, dataset_of, judge_named
 from spanjudge.pipeline.running.calls import fields_of
 from spanjudge.pipeline.targets.contents import Contents, Located
 from spanjudge.pipeline.wiring import Pipeline
@@ -29,7 +30,7 @@ async def keep_labels(
     pipeline: Pipeline, project: str, name: str, dataset: str | None = None
 ) -> Added:
     """Makes an example of each labelled verdict, with all that any version of the prompt reads."""
-    attachment, state, cases = await _read(pipeline, project, name)
+    attachment, state, _, cases = await _read(pipeline, project, name)
     if not cases:
         raise InvalidRequestError(f"nobody has labelled a verdict of {project}/{name} yet")
     labels = {case.target.key: case.label for case in cases if case.target}
@@ -67,7 +68,8 @@ def _mapping_for_all_versions(
 async def plan_test(pipeline: Pipeline, project: str, name: str, versions: Sequence[int]) -> Plan:
     """Each version gets the examples on which it has no label yet, from traffic or from a test."""
     kept = await keep_labels(pipeline, project, name)
-    attachment, state, cases = await _read(pipeline, project, name)
+    attachment, state, history, cases = await _read(pipeline, project, name)
+    cases = [case for case in cases if case.label in history.choices]
     async with pipeline.database.read() as tx:
         earlier = await experiments.newest(tx, attachment_id=attachment.id)
         ids = await datasets.example_ids(tx, kept.dataset.id)
@@ -82,7 +84,7 @@ async def plan_test(pipeline: Pipeline, project: str, name: str, versions: Seque
             mask=spec.mask,
             prompt_version=version,
         )
-        step = evaluator_step(binding, number, state)
+        step = evaluator_step(binding, number, state, history.renamed)
         lacking = {case.example_id for case in cases if version not in case.versions}
         if own := sorted(present & lacking):
             work.append((step, own))
@@ -93,8 +95,9 @@ async def plan_test(pipeline: Pipeline, project: str, name: str, versions: Seque
 
 async def _read(
     pipeline: Pipeline, project: str, name: str
-) -> tuple[Attachment, State, list[Case]]:
+) -> tuple[Attachment, State, ChoiceHistory, list[Case]]:
     async with pipeline.database.read() as tx:
         catalog = await pipeline.catalog.current(tx)
         attachment = judge_named(catalog, project, name)
-        return attachment, catalog.state, await cases_of(tx, catalog, attachment)
+        history = await choice_history(tx, attachment)
+        return attachment, catalog.state, history, await cases_of(tx, catalog, attachment, history)

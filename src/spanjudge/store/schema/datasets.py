@@ -38,7 +38,9 @@ examples = numbered(
     Column("source", JSON(none_as_null=True)),
     Column("project", AnyText),  # With `target_key`, which span, trace or session the source is.
     Column("target_key", Text),
-    required("content", JSON),  # Last, so that SQLite reads the rest without going through it.
+    required("content", JSON),  # Late, so that SQLite reads the rest without going through it.
+    Column("removed_at", UtcTime),  # From then on only its experiments have it.
+    Column("origin_id", BigInteger),  # The first example that this one refreshes and only adds to.
     UniqueConstraint("dataset_id", "project", "target_key"),
     Index("examples_dataset", "dataset_id", "id"),
 )
