@@ -7,7 +7,9 @@ from genai_prices import Usage, calc_price
 from genai_prices.data import providers
 
 from spanjudge import prices
+from spanjudge.extraction import SpanPayload
 from spanjudge.prices import cost_of, price_of
+from tests.extraction.traces import span, tokens
 
 
 def test_the_example_runs():
@@ -57,3 +59,33 @@ def test_costs_are_the_price_lists_own_in_every_tier_and_at_any_time():
             right = None if bill.model_price.input_mtok is None else float(bill.total_price)
             ours = cost_of(model, read, written, seller, cached_tokens=cached, at=at, **more)
             assert ours == right
+
+
+def test_costs_are_the_price_lists_own_for_every_service_tier():
+    listed = [
+        (seller.id, model.id, variant.when)
+        for seller in providers
+        for model in seller.models
+        for variant in model.price_variants or ()
+        if "service_tier" in variant.when and seller.find_model(model.id.lower()) is model
+    ]
+    assert len(listed) > 30
+    for seller, model, context in listed:
+        for read in (700, 900_000):
+            usage = Usage(input_tokens=read, output_tokens=50, cache_read_tokens=100)
+            bill = calc_price(usage, model, provider_id=seller, price_context=context)
+            ours = cost_of(model, read, 50, seller, cached_tokens=100, **context)
+            assert ours == float(bill.total_price), (model, context)
+
+
+@pytest.mark.parametrize(
+    "tier",
+    [
+        {"llm.invocation_parameters": '{"service_tier": "priority"}'},
+        {"gen_ai.operation.name": "chat", "openai.response.service_tier": "priority"},
+    ],
+)
+def test_a_span_of_the_priority_tier_costs_its_price(tier):
+    raw = span(1, None, "LLM", tokens(1000, 100) | {"llm.model_name": "gpt-6-luna"} | tier)
+    raw.proto.start_time_unix_nano = int(datetime(2026, 12, 1, tzinfo=UTC).timestamp() * 1e9)
+    assert SpanPayload(raw)["total_cost"] == pytest.approx(2 * cost_of("gpt-6-luna", 1000, 100))

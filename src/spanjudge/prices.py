@@ -3,7 +3,7 @@
 The list prices are those that ship in genai-prices. Nothing is fetched, and what is not listed has
 no price, which is not a price of zero.
 
->>> price_of("openai/gpt-4o") == price_of("gpt-4o-2024-08-06")
+>>> price_of("openai/gpt-6-luna") == price_of("gpt-6-luna")
 True
 >>> cost_of("our-own-model", 1000, 50) is None
 True
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _MAX_NAME_CHARACTERS = 200
 # These run a model on one's own machine, where its maker's price does not apply.
 _SELF_HOSTED = {"ollama", "ollama_chat", "vllm", "hosted_vllm", "lm_studio", "llamacpp"}
+PREMIUM_TIERS = {"priority", "fast", "ultrafast"}
 
 
 class Price(NamedTuple):
@@ -32,10 +33,12 @@ class Price(NamedTuple):
         return input_tokens * self.input + output_tokens * self.output
 
 
-def price_of(model: str, provider: str | None = None) -> Price | None:
+def price_of(
+    model: str, provider: str | None = None, service_tier: str | None = None
+) -> Price | None:
     """Today's price for a prompt of ordinary length. Some models ask more for very long ones."""
-    prompt = cost_of(model, 1000, 0, provider)
-    with_reply = cost_of(model, 1000, 1000, provider)
+    prompt = cost_of(model, 1000, 0, provider, service_tier=service_tier)
+    with_reply = cost_of(model, 1000, 1000, provider, service_tier=service_tier)
     if prompt is None or with_reply is None:
         return None
     return Price(prompt / 1000, round(with_reply - prompt, 12) / 1000)
@@ -49,19 +52,28 @@ def cost_of(
     *,
     cached_tokens: int = 0,
     cache_write_tokens: int = 0,
+    service_tier: str | None = None,
     at: datetime | None = None,
 ) -> float | None:
-    """One call, at the prices of its time. The cache's tokens are among the `input_tokens`."""
+    """One call, at the prices of its time. The cache's tokens are among the `input_tokens`.
+
+    A premium `service_tier` that is not listed has no price. Any other has the standard one.
+    """
     listing = _listing(model[:_MAX_NAME_CHARACTERS], (provider or "")[:_MAX_NAME_CHARACTERS])
     if listing is None:
         return None
-    rates = listing.rates(input_tokens, at or datetime.now(UTC))
+    rates = listing.rates(input_tokens, service_tier, at or datetime.now(UTC))
     if rates is None:
         return None
     cached = min(cached_tokens, input_tokens)
     to_cache = min(cache_write_tokens, input_tokens - cached)
     plain = rates.call + input_tokens * rates.input + output_tokens * rates.output
     return float(plain + cached * rates.cached + to_cache * rates.cache_write)
+
+
+def is_deprecated(model: str, provider: str | None = None) -> bool:
+    listing = _listing(model[:_MAX_NAME_CHARACTERS], (provider or "")[:_MAX_NAME_CHARACTERS])
+    return listing is not None and listing.is_deprecated
 
 
 class _Rates(NamedTuple):
@@ -78,16 +90,26 @@ class _Listing:
 
     def __init__(self, model: "ModelInfo") -> None:
         self._model = model
-        self._tiers: dict[int, list[int]] = {}
-        self._rates: dict[tuple[int, int], _Rates | None] = {}
+        self.is_deprecated = bool(model.deprecated)
+        self._lengths: dict[tuple[int, ...], tuple[ModelPrice, list[int]]] = {}
+        self._rates: dict[tuple[tuple[int, ...], int], _Rates | None] = {}
 
-    def rates(self, input_tokens: int, at: datetime) -> _Rates | None:
-        """The length of the prompt chooses the tier, whose rates then apply to all tokens."""
-        prices = self._model.get_prices(at)
-        if (key := id(prices)) not in self._tiers:
+    def rates(self, input_tokens: int, service_tier: str | None, at: datetime) -> _Rates | None:
+        """The length of the prompt chooses the rates, which then apply to all tokens."""
+        context = {"service_tier": service_tier} if service_tier else None
+        variants = [
+            each
+            for each in (context and self._model.price_variants) or ()
+            if each.when == context and (each.constraint is None or each.constraint.active(at))
+        ]
+        if not variants and service_tier in PREMIUM_TIERS:
+            return None
+        if (key := (id(self._model.get_prices(at)), *map(id, variants))) not in self._lengths:
+            prices = self._model.get_prices(at, context)
             tiers = (tier for each in vars(prices).values() for tier in getattr(each, "tiers", ()))
-            self._tiers[key] = [tier.start for tier in tiers]
-        start = max((start for start in self._tiers[key] if start < input_tokens), default=0)
+            self._lengths[key] = prices, [tier.start for tier in tiers]
+        prices, starts = self._lengths[key]
+        start = max((start for start in starts if start < input_tokens), default=0)
         if (key, start) not in self._rates:
             self._rates[key, start] = _rates_from(start + 1, prices)
         return self._rates[key, start]

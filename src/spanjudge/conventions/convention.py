@@ -107,6 +107,10 @@ class Convention:
         """Who served the model, which can decide its price."""
         return None
 
+    def service_tier(self) -> str | None:
+        """The provider's tier, such as `priority`, which can decide the price too."""
+        return None
+
     def cached_tokens(self) -> int | None:
         """How many of the prompt's tokens were read from the provider's cache."""
         return None

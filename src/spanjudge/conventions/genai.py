@@ -74,6 +74,12 @@ class GenAI(Convention):
     def provider(self) -> str | None:
         return self.attributes.name("gen_ai.provider.name", "gen_ai.system")
 
+    def service_tier(self) -> str | None:
+        return self.attributes.name(
+            *("openai.response.service_tier", "gen_ai.openai.response.service_tier"),
+            *("openai.request.service_tier", "gen_ai.openai.request.service_tier"),
+        )
+
     def cached_tokens(self) -> int | None:
         return self.attributes.count(
             "gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens"

@@ -202,6 +202,7 @@ class NormalSpan:
             completion or 0,
             self._ask("provider"),
             cached_tokens=self._ask("cached_tokens") or 0,
+            service_tier=self._ask("service_tier"),
             at=datetime.fromtimestamp(self.raw.start_ns // 10**9, UTC),
         )
 

@@ -82,6 +82,12 @@ class OpenInference(Convention):
     def provider(self) -> str | None:
         return self.attributes.name("llm.provider", "llm.system")
 
+    def service_tier(self) -> str | None:
+        # The parameters can hold every tool's schema, so they are parsed only if need be.
+        if "service_tier" not in str(self.attributes.get("llm.invocation_parameters")):
+            return None
+        return as_text(self._invocation_parameters().get("service_tier"))
+
     def cached_tokens(self) -> int | None:
         return self.attributes.count("llm.token_count.prompt_details.cache_read")
 

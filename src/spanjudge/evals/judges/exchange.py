@@ -68,6 +68,8 @@ class Usage(NamedTuple):
     output_tokens: int
     cached_tokens: int = 0
     cache_write_tokens: int = 0
+    service_tier: str | None = None
+    """The tier that served the call, if the provider says. It may not be the one asked for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +93,7 @@ def reply_of(body: Mapping[str, Any]) -> Reply:
     """Servers leave out any part, so every step may find nothing."""
     choice = _first(body.get("choices"))
     message = _fields(choice.get("message"))
-    usage = _usage_of(_fields(body.get("usage")))
+    usage = _usage_of(_fields(body.get("usage")), body.get("service_tier"))
     if refusal := message.get("refusal"):
         return Reply(as_text(refusal), "refusal", usage)
     arguments = _fields(_first(message.get("tool_calls")).get("function")).get("arguments")
@@ -108,13 +110,14 @@ def content_text(content: Any) -> str:
     return "" if content is None else as_text(content)
 
 
-def _usage_of(usage: Mapping[str, Any]) -> Usage | None:
+def _usage_of(usage: Mapping[str, Any], service_tier: Any) -> Usage | None:
     prompt, completion = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
     # Gemini counts its thinking, which is billed as output, only in the total.
     completion = max(completion, _count(usage, "total_tokens") - prompt)
     details = _fields(usage.get("prompt_tokens_details"))
     cache = _count(details, "cached_tokens"), _count(details, "cache_write_tokens")
-    return Usage(prompt, completion, *cache) if prompt else None
+    tier = service_tier if isinstance(service_tier, str) else None
+    return Usage(prompt, completion, *cache, tier) if prompt else None
 
 
 def _count(fields: Mapping[str, Any], key: str) -> int:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import random
 import re
 from collections.abc import AsyncIterator, Mapping
@@ -17,8 +18,8 @@ from spanjudge.evals.judges.failures import BadRequestError
 from spanjudge.evals.judges.model import Model
 from spanjudge.evals.judges.provider import Provider
 from spanjudge.evals.judges.suspects import Suspects
-from spanjudge.evals.spend import Meter
-from spanjudge.prices import Price
+from spanjudge.evals.spend import Meter, Spend
+from spanjudge.prices import PREMIUM_TIERS, Price
 
 WAITS = (0.5, 2.0, 8.0)
 """The seconds between attempts, when there is no meter and the provider names no time."""
@@ -51,13 +52,26 @@ class LLM(Model):
         self.parameters = given
         self._provider_name = self.provider.name
         self._suspects = Suspects()
+        self._asked_tier: str | None = given.get("service_tier")
+        # An account can have its own default tier, which only a reply shows.
+        self._possible_tiers = {"default", self._asked_tier}
 
     def __repr__(self) -> str:
         return f"<LLM {self.model} at {self.provider.name}>"
 
     @property
     def price(self) -> Price | None:
-        return self.provider.price_of(self.model)
+        return self.provider.price_of(self.model, self._asked_tier)
+
+    def worst_case(self, request: Request) -> Spend:
+        """At the dearest tier that may serve it, with the whole prompt written to the cache."""
+        read, written = request.most_input_tokens, request.max_output_tokens
+        cases = [
+            self.spend_of(Usage(read, written, 0, to_cache, tier))
+            for tier in tuple(self._possible_tiers)
+            for to_cache in (0, read)
+        ]
+        return max(cases, key=lambda each: math.inf if each.usd is None else each.usd)
 
     async def ask(self, request: Request, tracer: Tracer, meter: Meter | None) -> Reply:
         """With a meter, an outage is raised at once: its owner has a queue to wait in."""
@@ -139,14 +153,21 @@ class LLM(Model):
             await asyncio.sleep(wait)
 
     def _cost_of(self, usage: Usage) -> float | None:
-        return self.provider.cost_of(self.model, usage)
+        """At the tier that served it or, if that is not said or not listed, the one asked for."""
+        served = self.provider.cost_of(self.model, usage) if usage.service_tier else None
+        if served is not None:
+            return served
+        return self.provider.cost_of(self.model, usage._replace(service_tier=self._asked_tier))
 
     async def _send(
         self, request: Request, settings: Mapping[str, Any], headers: Mapping[str, str]
     ) -> Reply:
         messages = [message._asdict() for message in request.messages]
         body = {"model": self.model, "messages": messages, **settings}
-        return await self.provider.chat(body, headers)
+        reply = await self.provider.chat(body, headers)
+        if reply.usage and reply.usage.service_tier in PREMIUM_TIERS:
+            self._possible_tiers.add(reply.usage.service_tier)
+        return reply
 
 
 def _provider(kind: str, parameters: dict[str, Any]) -> Provider:
@@ -166,6 +187,8 @@ def _check(parameters: Mapping[str, Any], max_output_tokens: Any) -> None:
             raise ValueError(f"{name!r} is a setting of the provider, not a parameter of the model")
         if name in _OURS:
             raise ValueError(f"the parameter {name!r} cannot be set")
+    if not isinstance(parameters.get("service_tier", ""), str):
+        raise ValueError("service_tier must be a name, such as 'flex' or 'priority'")
     if type(max_output_tokens) is not int or max_output_tokens < 1:
         raise ValueError("max_tokens must be a whole number above zero")
     try:

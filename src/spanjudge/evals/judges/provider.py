@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import date
 from typing import Any
 
 from spanjudge import prices as list_prices
@@ -13,6 +14,7 @@ from spanjudge.evals.judges.endpoints import KINDS, ProviderKind, endpoint_of
 from spanjudge.evals.judges.exchange import Dialect, Reply, Usage, reply_of
 from spanjudge.evals.judges.failures import MAX_DETAIL, Response, failure_of
 from spanjudge.evals.judges.redaction import Redactor
+from spanjudge.evals.judges.shutdowns import date_in, describe_shutdown, listed_shutdown_date
 from spanjudge.evals.judges.slots import Slots
 from spanjudge.prices import Price
 
@@ -46,6 +48,7 @@ class Provider:
         self._connection = Connection(self._endpoint, timeout)
         self._redactor = Redactor(self._endpoint.secrets)
         self._dialects: dict[str, Dialect] = {}
+        self._shutdown_dates: dict[str, date | None] = {}
         self._seller = name if kind == "compatible" else kind
         self.name = name
         self.kind = kind
@@ -61,16 +64,34 @@ class Provider:
     def lacks_key(self) -> bool:
         return self._endpoint.lacks_key
 
-    def price_of(self, model: str) -> Price | None:
-        return self._prices.get(model) or list_prices.price_of(model, self._seller)
+    def price_of(self, model: str, service_tier: str | None = None) -> Price | None:
+        return self._prices.get(model) or list_prices.price_of(model, self._seller, service_tier)
 
     def cost_of(self, model: str, usage: Usage) -> float | None:
-        read, written, cached, to_cache = usage
+        read, written, cached, to_cache, service_tier = usage
         if own := self._prices.get(model):
             return own.cost(read, written)
         return list_prices.cost_of(
-            model, read, written, self._seller, cached_tokens=cached, cache_write_tokens=to_cache
+            model,
+            read,
+            written,
+            self._seller,
+            cached_tokens=cached,
+            cache_write_tokens=to_cache,
+            service_tier=service_tier,
         )
+
+    def shutdown_warning(self, model: str) -> str | None:
+        """Says so if the model's end is announced, by this provider or in the installed lists."""
+        announced = self._shutdown_dates.get(model)
+        # Azure keeps its own calendar, and a deployment can have any name.
+        if self.kind != "azure":
+            announced = announced or listed_shutdown_date(model)
+        if announced:
+            return describe_shutdown(model, announced)
+        if list_prices.is_deprecated(model, self._seller):
+            return f"the model {model!r} is deprecated by its provider"
+        return None
 
     def dialect_of(self, model: str) -> Dialect:
         """What last worked for this model, or else what to try first."""
@@ -94,8 +115,12 @@ class Provider:
         await self.open()
         models = (await self._request("/models", None, {})).get("data")
         listed = models if isinstance(models, list) else []
-        names = (str(each["id"]) for each in listed if isinstance(each, dict) and "id" in each)
-        return sorted(self._redactor.reply(name) for name in names)
+        self._shutdown_dates = {
+            str(each["id"]): date_in(each.get("shutdown_date"))
+            for each in listed
+            if isinstance(each, dict) and "id" in each
+        }
+        return sorted(self._redactor.reply(name) for name in self._shutdown_dates)
 
     async def chat(self, body: Mapping[str, Any], headers: Mapping[str, str]) -> Reply:
         """One request, with no slot, meter or retry. Raises EvaluationError."""
