@@ -72,7 +72,14 @@ async def _checks(pipeline: Pipeline) -> AsyncIterator[Check]:
         yield check
     in_use = {(x.resolved.provider, x.resolved.model) for x in catalog.by_id.values() if x.judge}
     for name in sorted({*pipeline.backends.providers, *(name or "" for name, _ in in_use)}):
-        yield await _provider(pipeline, name, {model or "" for own, model in in_use if own == name})
+        models = {model or "" for own, model in in_use if own == name}
+        yield await _provider(pipeline, name, models)
+        # After that check, whose list of models may bring dates that the installed one lacks.
+        for warning in filter(
+            None, map(pipeline.backends.provider(name).shutdown_warning, sorted(models))
+        ):
+            advice = "Give the prompts that use it a current model, or their judges will pause."
+            yield Check(f"provider {name}", warning, advice, is_fault=False)
     for language in _LANGUAGES:
         yield await _sandbox(pipeline, language)
 
