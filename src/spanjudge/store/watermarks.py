@@ -33,6 +33,8 @@ class Progress:
     outage_start: float = 0
     outage_end: float = 0
     lost: int = 0
+    record_time: float = 0
+    """The latest timestamp that a producer gave a stored record. It may be wrong."""
 
 
 class Watermark(NamedTuple):

@@ -5,7 +5,7 @@ Offsets are stored with the spans, so any replica can tell for every partition, 
 
 import time
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from spanjudge.sources.kafka.reader import TopicReader
@@ -15,18 +15,18 @@ from spanjudge.store.watermarks import Progress
 
 _RECHECK_SECONDS = 2
 _PROBE_GAP_SECONDS = 15
+_MOST_ENDS = 1000
 
 
 @dataclass
 class _Behind:
     """A partition with records that are not stored yet."""
 
-    goal: int
-    goal_seen_at: float
-    """Once `goal` is stored, so is all that had arrived by this time."""
     position: int
     moved_at: float
     checked_at: float
+    ends: list[tuple[int, float]] = field(default_factory=list)
+    """End offsets, and when each was seen. Once one is stored, so is all that had come by then."""
 
 
 class LagProbe:
@@ -81,14 +81,13 @@ class LagProbe:
         behind = self._behind.pop(partition, None)
         if position >= end:
             return now
-        behind = self._behind[partition] = behind or _Behind(
-            end, now, position, now, time.monotonic()
-        )
+        behind = self._behind[partition] = behind or _Behind(position, now, time.monotonic())
         if position != behind.position:
             behind.position, behind.moved_at, behind.checked_at = position, now, time.monotonic()
-        if position < behind.goal:
-            return 0
-        reached, behind.goal, behind.goal_seen_at = behind.goal_seen_at, end, now
+        reached = max((seen_at for seen, seen_at in behind.ends if seen <= position), default=0)
+        behind.ends = [*(each for each in behind.ends if each[0] > position), (end, now)]
+        if len(behind.ends) > _MOST_ENDS:
+            del behind.ends[1::2]
         return reached
 
     async def _skip_what_needs_no_reading(

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Column, Double, Index, LargeBinary, Text, UniqueConstraint
 
-from spanjudge.store.columns import AnyText
+from spanjudge.store.columns import AnyText, UtcTime
 from spanjudge.store.schema.base import numbered, required
 
 destinations = numbered(
@@ -26,4 +26,16 @@ outbox = numbered(
     required("body", LargeBinary),  # JSON.
     Index("outbox_due", "destination_id", "due_at", "id"),
     Index("outbox_subject", "destination_id", "subject", "id"),
+)
+
+withdrawals = numbered(
+    "withdrawals",
+    required("subject", LargeBinary),  # As in the outbox.
+    required("project", AnyText),
+    Column("trace_id", Text),
+    Column("session_id", AnyText),
+    required("body", LargeBinary),  # JSON: the annotation's name and ids, and nothing that it said.
+    required("created_at", UtcTime),
+    UniqueConstraint("subject"),
+    Index("withdrawals_trace", "trace_id"),
 )

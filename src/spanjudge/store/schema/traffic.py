@@ -104,6 +104,8 @@ watermarks = Table(
     required("outage_start", Double),
     required("outage_end", Double),
     required("lost", BigInteger),  # Offsets that Kafka removed before they were read.
+    # The latest timestamp that a producer gave a stored record.
+    Column("record_time", Double, nullable=False, server_default="0"),
 )
 
 dead_letters = numbered(
@@ -117,4 +119,16 @@ dead_letters = numbered(
     required("created_at", UtcTime),
     required("body", LargeBinary),
     UniqueConstraint("digest"),
+)
+
+erasures = Table(
+    "erasures",
+    metadata,
+    key("digest", LargeBinary),  # Of the kind and the id.
+    key("project_digest", LargeBinary),  # Empty if it was erased in every project.
+    required("kind", Text),
+    required("erased_at", Double),
+    Column("trace_row", BigInteger),  # A stored part of the trace, until that is removed.
+    Index("erasures_latest", "kind", "erased_at"),
+    partial_index("erasures_unfinished", "trace_row", unless_null="trace_row"),
 )

@@ -1,0 +1,58 @@
+"""When spans count as having arrived, and how far each Kafka partition has been stored.
+
+A trace is ready once the watermark has passed its last arrival by the idle time. So an arrival may
+be dated too late but never too early, and a watermark too early but never too late. A producer's
+timestamp can be wrong in both directions, so it never moves a watermark. The lag probe does that,
+from offsets alone.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from spanjudge.pipeline.receiving.batch import RECEIVERS, Arrived
+from spanjudge.store import Transaction, watermarks
+from spanjudge.store.watermarks import Progress
+
+if TYPE_CHECKING:
+    from spanjudge.pipeline.receiving.intake import Delivery, KafkaPlace
+
+_HISTORY_SECONDS = 3600
+"""Older records keep their age, so that a new judge is not billed for the topic's history."""
+
+
+async def date_arrivals(
+    tx: Transaction, deliveries: Iterable["Delivery"], source: str
+) -> tuple[dict[tuple[str, bytes], Arrived], list[Progress]]:
+    """Groups spans by trace, with when they arrived, and says how far each partition has got."""
+    stored = {} if source == RECEIVERS else await watermarks.of_partitions(tx, source)
+    progress: dict[int, Progress] = {}
+    arrived: dict[tuple[str, bytes], Arrived] = {}
+    for delivery in deliveries:
+        arrival = tx.now
+        if place := delivery.place:
+            known = progress.get(place.partition) or stored.get(place.partition)
+            arrival, progress[place.partition] = _date_record(
+                place, known or Progress(source, place.partition), tx.now
+            )
+        for key, spans in delivery.split.traces.items():
+            if earlier := arrived.get(key):
+                earlier.spans += spans
+                earlier.time = max(earlier.time, arrival)
+            else:
+                arrived[key] = Arrived(spans.copy(), arrival)
+    return arrived, list(progress.values())
+
+
+def _date_record(place: "KafkaPlace", known: Progress, now: float) -> tuple[float, Progress]:
+    """The record's arrival, and its partition's progress once it is stored."""
+    after = replace(known, next_offset=place.offset + 1, end_offset=place.offset + 1)
+    if place.time > now:
+        return now, after
+    # A record that is dated before the watermark came after it all the same.
+    arrival = max(place.time, known.time)
+    if not place.dated_by_producer:
+        return arrival, replace(after, time=arrival)
+    arrival = max(arrival, known.record_time)
+    is_history = arrival < now - _HISTORY_SECONDS
+    return arrival if is_history else now, replace(after, record_time=arrival)
