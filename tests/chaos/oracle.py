@@ -29,7 +29,7 @@ def judge_entries(rate):
         "budget": {"calls_per_day": 10**8, "usd_per_day": 10**6},
     }
     return {
-        "prompts": [{"name": "judge", "model": "gpt-4o-mini", "messages": [message]}],
+        "prompts": [{"name": "judge", "model": "gpt-6-luna", "messages": [message]}],
         "evaluators": [{"name": "judge", "kind": "llm", "prompt": "judge", "output": output}],
         "attachments": [attachment],
     }

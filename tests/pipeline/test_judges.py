@@ -180,17 +180,23 @@ async def test_a_provider_that_never_answers_holds_up_no_other_attachment(
     await asyncio.wait([runner])
 
 
-async def test_200_calls_are_in_flight_at_once(judging_app, provider_server):
+async def test_a_provider_gets_four_calls_at_first_and_then_up_to_its_maximum(
+    sqlite_app, provider_server
+):
+    app = sqlite_app
+    await add_judge(app, provider_server, providers=providers(provider_server, max_concurrency=12))
     provider_server.hold()
-    await judging_app.send(*(span(n, n) for n in range(1, 261)))
+    await app.send(*(span(n, n) for n in range(1, 61)))
 
-    judging = asyncio.create_task(judging_app.settle())
-    await until_equal(lambda: provider_server.in_flight, 200)
+    judging = asyncio.create_task(app.settle())
+    await until_equal(lambda: provider_server.in_flight, 4)
+    assert provider_server.most_in_flight == 4
+    provider_server.delay = 0.25
     provider_server.release()
     await judging
 
-    assert provider_server.most_in_flight == 200
-    assert await judging_app.funnel("tone") == {"seen": 260, "succeeded": 260}
+    assert 4 < provider_server.most_in_flight <= 12
+    assert await app.funnel("tone") == {"seen": 60, "succeeded": 60}
 
 
 async def test_a_gateway_that_sends_each_call_back_as_traffic_sets_off_no_loop(

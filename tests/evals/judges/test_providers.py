@@ -136,15 +136,17 @@ async def test_check_lists_the_models_and_spends_nothing(make_provider, provider
     assert not provider_server.requests
 
 
-async def test_200_calls_are_in_flight_at_once_and_the_rest_wait(judge, provider_server):
+async def test_four_calls_are_in_flight_at_first_and_more_once_they_are_answered(
+    judge, provider_server
+):
     provider_server.hold()
-    runs = asyncio.gather(*(judge.async_evaluate(INPUT) for _ in range(210)))
-    while provider_server.in_flight < 200:  # noqa: ASYNC110 (the server is in another thread)
+    runs = asyncio.gather(*(judge.async_evaluate(INPUT) for _ in range(40)))
+    while provider_server.in_flight < 4:  # noqa: ASYNC110 (the server is in another thread)
         await asyncio.sleep(0.02)
-    assert judge.llm.provider.slots.free == 0
+    assert judge.llm.provider.slots.in_flight == 4
     provider_server.release()
-    assert len(await runs) == 210
-    assert provider_server.most_in_flight == judge.llm.provider.slots.free == 200
+    assert len(await runs) == 40
+    assert judge.llm.provider.slots.free > 4
 
 
 async def test_calls_that_are_due_together_start_apart(make_provider):

@@ -1,4 +1,4 @@
-"""How many calls may a provider have in flight? Fewer when it struggles, more as it recovers."""
+"""The calls that a provider may have in flight: few at first, and more while latency holds."""
 
 import asyncio
 import threading
@@ -7,29 +7,101 @@ from collections import deque
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
+from statistics import fmean
 
 from spanjudge.evals.errors import OutageError
+
+FIRST_LIMIT = 4
 
 # Calls that start together also end together, and then each slot stays empty until the loop has
 # dealt with them all. So they start apart, by about the CPU time that one takes.
 _SECONDS_APART = 0.0015
+_TOLERATED_SLOWDOWN = 1.5
+_UNCHANGED = 0.85
+
+
+class ConcurrencyLimit:
+    """Changes once for each round of calls, by their mean latency.
+
+    A server that is given more calls than it can serve queues them, so its latency rises in step
+    with the limit, and it shows that before any call times out.
+    """
+
+    def __init__(self, most: int, timeout: float) -> None:
+        self.value = min(FIRST_LIMIT, most)
+        self.round = 0
+        """Only calls that started in this round say anything about the present limit."""
+        self._most = most
+        self._timeout = timeout
+        self._latencies: list[float] = []
+        self._was_reached = False
+        self._base_latency = self._last_latency = timeout
+        self._was_lowered = False
+        self._fast_growth_until = most
+
+    def note_in_flight(self, calls: int) -> None:
+        self._was_reached |= calls >= self.value
+
+    def note_answer(self, round_: int, seconds: float) -> None:
+        if round_ != self.round:
+            return
+        self._latencies.append(seconds)
+        if len(self._latencies) >= self.value * 3 / 4:
+            self._end_round(fmean(self._latencies))
+
+    def note_outage(self, round_: int) -> None:
+        """Calls that were in flight together fail together, so they halve the limit only once."""
+        if round_ == self.round:
+            self._lower(self.value / 2)
+
+    def _end_round(self, latency: float) -> None:
+        is_slow = latency > self._base_latency * _TOLERATED_SLOWDOWN + self._timeout / 100
+        self._base_latency = min(self._base_latency, latency)
+        before, self._last_latency = self._last_latency, latency
+        if is_slow and self._was_lowered and latency > before * _UNCHANGED:
+            # Fewer calls were no faster, so it was no queue: the model itself has become slower.
+            self._base_latency, self._fast_growth_until = latency, self._most
+            self._start_round(self.value)
+        elif is_slow:
+            self._lower(self.value * self._base_latency / latency)
+        elif self._was_reached or self.value < FIRST_LIMIT:
+            # The first calls found any queue empty, so only the slowest of them is typical.
+            self._start_round(self._grown(latency if self.round else max(self._latencies)))
+        else:  # A limit that was not reached says nothing of a higher one.
+            self._start_round(self.value)
+
+    def _grown(self, latency: float) -> int:
+        """Never so far that calls would time out if all the added ones had to queue."""
+        room = self._timeout / max(latency, 1e-6)
+        factor = 4 if room >= 24 else 2 if room >= 3 else 1
+        fast = min(self.value * factor, self._fast_growth_until)
+        grown = max(fast, self.value + max(self.value // 10, 1))
+        return min(grown, self._most) if grown <= self.value * room * 3 / 4 else self.value
+
+    def _lower(self, value: float) -> None:
+        if not self._was_lowered:
+            self._fast_growth_until = round(value)
+        self._start_round(max(round(value), 1), was_lowered=True)
+
+    def _start_round(self, value: int, *, was_lowered: bool = False) -> None:
+        self.value, self._was_lowered = value, was_lowered
+        self.round += 1
+        self._latencies, self._was_reached = [], False
 
 
 class Slots:
     """Shared by all threads and event loops. Callers are served in the order that they came."""
 
-    def __init__(self, most: int) -> None:
-        self._most = most
+    def __init__(self, most: int, timeout: float = 60) -> None:
         self._lock = threading.Lock()
         self._waiting: deque[Future[None]] = deque()
-        self._limit = float(most)
-        self._halvings = 0
+        self._limit = ConcurrencyLimit(most, timeout)
         self._paused_until = self._last_start = time.monotonic()
         self.in_flight = 0
 
     @property
     def limit(self) -> int:
-        return int(self._limit)
+        return self._limit.value
 
     @property
     def paused_for(self) -> float:
@@ -42,7 +114,10 @@ class Slots:
 
     @asynccontextmanager
     async def held(self) -> AsyncIterator[int]:
-        """Hold a slot for a block. It yields the ticket that `struggled` takes."""
+        """Hold a slot for a block. It yields the ticket that `struggled` takes.
+
+        A block that raises nothing counts as an answer, and its duration as the latency.
+        """
         turn: Future[None] = Future()
         with self._lock:
             self._waiting.append(turn)
@@ -52,7 +127,10 @@ class Slots:
                 await asyncio.wrap_future(turn)
             if wait := self._seconds_to_start():
                 await asyncio.sleep(wait)
-            yield self._halvings
+            ticket, began = self._limit.round, time.monotonic()
+            yield ticket
+            with self._lock:
+                self._limit.note_answer(ticket, time.monotonic() - began)
         finally:
             with self._lock:
                 if not turn.cancel():
@@ -60,16 +138,11 @@ class Slots:
                 self._admit()
 
     def succeeded(self) -> None:
-        """The limit grows by a tenth, and at least by one, with each round of calls."""
-        with self._lock:
-            self._limit = min(self._most, self._limit + max(0.1, 1 / self._limit))
+        pass
 
     def struggled(self, ticket: int, outage: OutageError) -> None:
-        """Calls that were in flight together fail together, so they halve the limit only once."""
         with self._lock:
-            if ticket == self._halvings:
-                self._halvings += 1
-                self._limit = max(1.0, self._limit / 2)
+            self._limit.note_outage(ticket)
             if outage.retry_after:
                 until = time.monotonic() + outage.retry_after
                 self._paused_until = max(self._paused_until, until)
@@ -85,4 +158,5 @@ class Slots:
             turn = self._waiting.popleft()
             if turn.set_running_or_notify_cancel():
                 self.in_flight += 1
+                self._limit.note_in_flight(self.in_flight)
                 turn.set_result(None)

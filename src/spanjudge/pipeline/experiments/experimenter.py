@@ -112,8 +112,8 @@ class Experimenter:
         pool = _pool_of(step)
         breaker, most = self._breakers[pool], _CODE_AT_ONCE
         if step.llm:
-            slots = step.llm.provider.slots
-            most = min(max(slots.limit // _PART_OF_SLOTS, 1), self._busy[pool] + slots.free)
+            slots, share = step.llm.provider.slots, step.llm.provider.max_concurrency
+            most = min(max(share // _PART_OF_SLOTS, 1), slots.limit, self._busy[pool] + slots.free)
         if breaker.is_tripped or (step.llm and experiment.waiting_for):
             most = min(most, breaker.lets_through(now))
         return max(most - self._busy[pool], 0)
