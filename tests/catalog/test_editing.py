@@ -115,7 +115,7 @@ async def test_an_export_applies_unchanged_and_keeps_a_tag_on_an_older_version(e
 
 
 async def test_every_template_attaches_with_no_mapping(sqlite_app):
-    evaluators = [{"name": name, "template": name, "model": "gpt-4o-mini"} for name in TEMPLATES]
+    evaluators = [{"name": name, "template": name, "model": "gpt-6-luna"} for name in TEMPLATES]
     attachments = [
         judged(target, name=f"{name}-{target}", evaluator=name)
         for name, template in TEMPLATES.items()

@@ -5,7 +5,7 @@ from tests.commands import invoke
 GOOD = """\
 prompts:
   - name: relevance
-    model: gpt-4o-mini
+    model: gpt-6-luna
     messages:
       - {role: user, content: "{{question}} {{output}}"}
 evaluators:
@@ -29,8 +29,8 @@ attachments:
     ("old", "new", "line", "cause"),
     [
         (
-            "model: gpt-4o-mini",
-            "model: gpt-4o-mini\n    provider: opnai",
+            "model: gpt-6-luna",
+            "model: gpt-6-luna\n    provider: opnai",
             4,
             "did you mean 'openai'",
         ),
@@ -44,7 +44,7 @@ attachments:
         ("evaluator: relevance", "evaluator: contans", 14, "did you mean 'contains'"),
         ("error_count", "error_cnt", 16, "error_count"),
         ("question: input", "output: input", 17, "nothing gives parameter 'question' a value"),
-        ("gpt-4o-mini", "our-own", 19, "price of the model 'our-own' is not known"),
+        ("gpt-6-luna", "our-own", 19, "price of the model 'our-own' is not known"),
         ("usd_per_day", "usd", 19, "unknown key"),
         ("  - name: relevance\n    kind", "  - name: regex\n    kind", 7, "is a built-in"),
     ],

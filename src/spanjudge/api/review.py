@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from spanjudge.api.annotations import Saved
 from spanjudge.api.parameters import ATTACHMENT
+from spanjudge.api.preconditions import Expected
 from spanjudge.catalog import promotion
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models import Name
@@ -33,8 +34,9 @@ class Label(StrictModel):
 
 
 class Candidate(StrictModel):
-    """What is left out stays as in the version that the judge follows."""
+    """What is left out stays as in `based_on`, by default the version that the judge follows."""
 
+    based_on: Version | None = None
     messages: Annotated[list[MessageSpec], Field(min_length=1, max_length=100)] | None = None
     model: ModelName | None = None
 
@@ -87,29 +89,34 @@ def review_routes(pipeline: Pipeline) -> APIRouter:
         return await read_summary(pipeline.database, await start(pipeline, plan))
 
     @router.post(f"{ATTACHMENT}/shadow/start")
-    async def start_shadow(project: str, name: str, version: OneVersion) -> PromptVersion:
+    async def start_shadow(
+        project: str, name: str, version: OneVersion, expected: Expected
+    ) -> PromptVersion:
         """It judges the same traffic, on a budget of the same size, and its verdicts are hidden."""
-        await promotion.start_shadow(editor, project, name, version)
+        await promotion.start_shadow(editor, project, name, version, expected)
         return PromptVersion(version=version)
 
     @router.post(f"{ATTACHMENT}/shadow/end", status_code=HTTPStatus.NO_CONTENT)
-    async def end_shadow(project: str, name: str) -> None:
-        await promotion.end_shadow(editor, project, name)
+    async def end_shadow(project: str, name: str, expected: Expected) -> None:
+        await promotion.end_shadow(editor, project, name, expected)
 
     @router.post("/evaluators/{name}/candidates")
     async def save_candidate(name: str, body: Candidate) -> PromptVersion:
         """A version of its prompt that does not go live."""
-        changes = body.model_dump(exclude_none=True)
-        return PromptVersion(version=await promotion.save_candidate(editor, name, changes))
+        changes = body.model_dump(exclude_none=True, exclude={"based_on"})
+        version = await promotion.save_candidate(editor, name, changes, body.based_on)
+        return PromptVersion(version=version)
 
     @router.post("/evaluators/{name}/promote")
-    async def promote(name: str, version: OneVersion) -> PromptVersion:
-        await promotion.promote(editor, name, version)
+    async def promote(name: str, version: OneVersion, expected: Expected) -> PromptVersion:
+        """`If-Match` names the version that is live."""
+        await promotion.promote(editor, name, version, expected)
         return await followed_by(name)
 
     @router.post("/evaluators/{name}/move_back")
-    async def move_back(name: str) -> PromptVersion:
-        await report.move_back(pipeline, name)
+    async def move_back(name: str, expected: Expected) -> PromptVersion:
+        """`If-Match` names the version that is live."""
+        await promotion.move_back(editor, pipeline.database, name, expected)
         return await followed_by(name)
 
     return router

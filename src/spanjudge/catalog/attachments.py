@@ -1,20 +1,29 @@
 """What does the pipeline need of an attachment? Its evaluator, filter and paths, compiled once."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from spanjudge.catalog.backends import Backends
 from spanjudge.catalog.budgets import default_budget
 from spanjudge.catalog.errors import InvalidCatalogError
-from spanjudge.catalog.evaluators import Resolved, resolve_evaluator
+from spanjudge.catalog.evaluators import Resolved, resolve_evaluator, variables_in
 from spanjudge.catalog.models import AttachmentSpec, BudgetSpec
+from spanjudge.catalog.models.fields import InputMappingSpec
 from spanjudge.catalog.selector import Selector, filter_of
 from spanjudge.catalog.state import State
 from spanjudge.config import Problem
-from spanjudge.evals import Evaluator, InputMapping, MappingError, PathError, compile_path
+from spanjudge.evals import (
+    Evaluator,
+    InputMapping,
+    MappingError,
+    Parameter,
+    PathError,
+    compile_path,
+)
 from spanjudge.evals.function import FunctionEvaluator
-from spanjudge.evals.judges import Judge
+from spanjudge.evals.judges import Judge, Prompt, TemplateError
 from spanjudge.evals.masking import Mask
 from spanjudge.extraction import SessionPayload, SpanPayload, TracePayload
 from spanjudge.selection import FilterError, Search, compile_search
@@ -101,9 +110,8 @@ def compile_attachment(spec: AttachmentSpec, state: State, backends: Backends) -
         raise InvalidCatalogError(*problems, *error.problems) from None
     if spec.budget and resolved.prompt is None:
         problems.append(Problem(("budget",), "only an LLM judge spends anything; remove it"))
-    paths, literals = spec.input_mapping.path_mapping, spec.input_mapping.literal_mapping
     try:
-        mapping = InputMapping(resolved.evaluator.parameters, paths, literals)
+        mapping = mapping_for(resolved, spec.input_mapping)
         doubts = mapping.check_against([*PAYLOAD_FIELDS[spec.target], *spec.extraction])
     except MappingError as error:
         problems.append(_problem_of(error))
@@ -121,6 +129,37 @@ def compile_attachment(spec: AttachmentSpec, state: State, backends: Backends) -
         searches,
         list(map(_problem_of, doubts)),
     )
+
+
+def mapping_for(resolved: Resolved, given: InputMappingSpec) -> InputMapping:
+    """A variable that only other versions of the prompt use is checked, and then left out.
+
+    So one mapping serves the live version, a candidate and a rollback. Raises MappingError.
+    """
+    parameters = resolved.evaluator.parameters
+    paths, literals = given.path_mapping, given.literal_mapping
+    if (paths.keys() | literals.keys()) - parameters.keys():
+        others = {x: Parameter(x, required=False) for x in variables_in(resolved.prompt_history)}
+        InputMapping(others | dict(parameters), paths, literals)
+    return InputMapping(
+        parameters,
+        {name: path for name, path in paths.items() if name in parameters},
+        {name: value for name, value in literals.items() if name in parameters},
+    )
+
+
+def unmapped_variables(attachment: Attachment, state: State) -> dict[int, list[str]]:
+    """By version of its prompt, the variables that nothing gives a value, so that it cannot run."""
+    spec, given = attachment.spec, attachment.spec.input_mapping
+    bound = {*PAYLOAD_FIELDS[spec.target], *spec.extraction, *given.path_mapping}
+    bound |= given.literal_mapping.keys()
+    unmapped = {}
+    for version, definition in state.history_of(attachment.resolved.prompt or "").items():
+        with suppress(TemplateError):
+            prompt = Prompt(definition["messages"], definition["template_format"])
+            if names := [x for x in prompt.variables if x not in bound | prompt.optional]:
+                unmapped[version] = names
+    return unmapped
 
 
 def _searches(spec: AttachmentSpec, problems: list[Problem]) -> dict[str, Search]:

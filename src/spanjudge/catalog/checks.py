@@ -12,6 +12,7 @@ from spanjudge.catalog.errors import InvalidCatalogError
 from spanjudge.catalog.evaluators import compile_prompt, resolve_evaluator
 from spanjudge.catalog.models import AlertSpec, AttachmentSpec, PromptSpec, Said
 from spanjudge.catalog.planning import Plan
+from spanjudge.catalog.shutdowns import shutdown_warnings
 from spanjudge.catalog.state import State
 from spanjudge.config import Problem
 from spanjudge.store.catalog import KINDS, Key
@@ -51,7 +52,7 @@ def clashes(entries: Sequence[Said], state: State) -> Iterator[Problem]:
 
 def check_plan(plan: Plan, entries: Sequence[Said], backends: Backends) -> Checks:
     """Stops at the first kind with a problem, since the later kinds would only repeat it."""
-    checks = Checks()
+    checks = Checks(list(_still_bound(plan)))
     own = {each.key: each for each in entries if each.key in plan.said}
     written = {change.kind for change, _ in plan.writes}
     for kind in KINDS:
@@ -69,8 +70,17 @@ def check_plan(plan: Plan, entries: Sequence[Said], backends: Backends) -> Check
             elif affects_others:
                 checks.problems += _newly_broken(entry.key, plan, backends)
         if checks.problems:
-            break
+            return checks
+    checks.doubts += shutdown_warnings(own.values(), plan.after, backends)
     return checks
+
+
+def _still_bound(plan: Plan) -> Iterator[Problem]:
+    for change, definition in plan.writes:
+        if change.kind == "evaluator" and definition is None:
+            for dataset in plan.datasets.get(change.name, ()):
+                cause = f"the {change.key} is bound to it; unbind it there first"
+                yield Problem((), f"dataset '{dataset}' would stop working: {cause}")
 
 
 def _newly_broken(key: Key, plan: Plan, backends: Backends) -> list[Problem]:

@@ -16,7 +16,7 @@ from spanjudge.catalog.planning import Action, Change, Plan
 from spanjudge.catalog.shadows import keep_shadows_in_step
 from spanjudge.catalog.state import State
 from spanjudge.config import Problem
-from spanjudge.store import Database, Transaction, pauses, traffic
+from spanjudge.store import Database, Transaction, datasets, pauses, traffic
 from spanjudge.store import catalog as stored
 from spanjudge.store.catalog import Key, Kind
 from spanjudge.store.preconditions import UNCONDITIONAL, Precondition
@@ -173,7 +173,8 @@ class Editor:
         entries: Sequence[Said],
         since: str | None = None,
     ) -> tuple[Plan, Applied]:
-        plan = Plan(await State.read(tx), await stored.last_applied(tx, since) if since else None)
+        applied = await stored.last_applied(tx, since) if since else None
+        plan = Plan(await State.read(tx), applied, await datasets.by_evaluator(tx))
         if taken := list(clashes(entries, plan.before)):
             raise InvalidCatalogError(*taken)
         change(plan)

@@ -1,7 +1,9 @@
 """Which evaluator does a name stand for just now, with which prompt and which output?"""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +17,7 @@ from spanjudge.config import Problem, did_you_mean
 from spanjudge.evals import Evaluator, SetupError
 from spanjudge.evals.code import CodeEvaluator, SourceError
 from spanjudge.evals.judges import JUDGE_MARKER, LLM, Judge, Prompt, TemplateError
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import Definition, Key
 
 Versions = tuple[int, int | None]
 """Of an evaluator and of its prompt."""
@@ -30,6 +32,8 @@ class Resolved:
     prompt: str | None = None
     provider: str | None = None
     model: str | None = None
+    prompt_history: Mapping[int, Definition] = field(default_factory=dict)
+    """Each version of the prompt at the time of resolving."""
 
     @property
     def prompt_version(self) -> int | None:
@@ -50,6 +54,16 @@ def versions_of(name: str, state: State) -> Versions:
         return state.version(key), None
     newest = state.version(Key("prompt", "", prompt))
     return state.version(key), state.tags_of(prompt).get(tag) if tag else newest
+
+
+def variables_in(history: Mapping[int, Definition]) -> dict[str, list[int]]:
+    """Each variable of a prompt, with the versions that use it."""
+    found: dict[str, list[int]] = {}
+    for version, definition in history.items():
+        with suppress(TemplateError):
+            for name in Prompt(definition["messages"], definition["template_format"]).variables:
+                found.setdefault(name, []).append(version)
+    return found
 
 
 def resolve_evaluator(
@@ -116,13 +130,19 @@ def _judge(
     version = PromptSpec(**state.prompt_versions[spec.prompt, versions[1]])
     output = _overridden(spec.output, override)
     prompt, llm = compile_prompt(version, backends)
-    options = spec.model_dump(include={"max_input_tokens", "max_output_tokens", "skip_if_empty"})
+    history = state.history_of(spec.prompt)
+    options = spec.model_dump(include={"max_input_tokens", "max_output_tokens"})
+    unused = set(spec.skip_if_empty) - set(prompt.variables)
+    of_others = unused and unused & variables_in(history).keys()
+    options["skip_if_empty"] = [name for name in spec.skip_if_empty if name not in of_others]
     options["marker"] = f"{JUDGE_MARKER} Reference {state.mark}."
     try:
         judge = Judge(spec.name, prompt, llm, output.compiled(), version=versions[0], **options)
     except ValueError as error:
         raise _refusal("prompt" if output.choices else "output", str(error)) from None
-    return Resolved(judge, output, versions, False, spec.prompt, version.provider, version.model)
+    return Resolved(
+        judge, output, versions, False, spec.prompt, version.provider, version.model, history
+    )
 
 
 def _code(

@@ -37,8 +37,15 @@ class Change:
 
 
 class Plan:
-    def __init__(self, before: State, applied: Mapping[Key, Definition] | None = None) -> None:
+    def __init__(
+        self,
+        before: State,
+        applied: Mapping[Key, Definition] | None = None,
+        datasets: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
         """With `applied`, which is what a file said last time, only its own edits are taken."""
+        self.datasets = datasets or {}
+        """By evaluator, the datasets that it is bound to."""
         self.before = before
         self.after = before.copy()
         self._applied = applied
@@ -49,8 +56,18 @@ class Plan:
 
     def take(self, entries: Sequence[Said]) -> None:
         newest = {each.key: each for each in entries}
+        judges = (each.definition for each in entries if each.key.kind == "evaluator")
+        followed_at_newest = {each.get("prompt") for each in judges if not each.get("tag")}
         for each in entries:
-            version = self._version_of(each) if each is not newest[each.key] else None
+            version = self._tagged_version_of(each)
+            if each is not newest[each.key]:
+                version = version or self._version_of(each)
+            elif version and each.key.name not in followed_at_newest:
+                # A candidate that was saved since is no reason to add this text again.
+                self.said[each.key] = each.definition
+                self.changes.append(Change(*each.key, Action.UNCHANGED, version))
+            else:
+                version = None
             if version is None:
                 self.set(each.key, each.definition)
                 version = self._version_of(each)
@@ -99,6 +116,17 @@ class Plan:
         self.changes.append(change)
         self.writes.append((change, definition))
 
+    def _tagged_version_of(self, said: Said) -> int | None:
+        """The version that one of its tags is on, if that says the same and the plan adds none."""
+        if not said.tags or self.after.version(said.key) != self.before.version(said.key):
+            return None
+        name = said.key.name
+        for version in filter(None, (self.after.current(Key("tag", name, x)) for x in said.tags)):
+            stored = self.after.prompt_versions[name, version]
+            if not differences_of("prompt", stored, said.definition):
+                return version
+        return None
+
     def _version_of(self, said: Said) -> int | None:
         """The newest version of a prompt that says the same."""
         same = (
@@ -127,7 +155,7 @@ class Plan:
 def differences_of(kind: Kind, old: Definition, new: Definition) -> dict[str, tuple[Any, Any]]:
     old, new = _complete(kind, old), _complete(kind, new)
     pairs = {key: (old.get(key), new.get(key)) for key in old | new}
-    return {key: pair for key, pair in pairs.items() if not _same(*pair)}
+    return {key: pair for key, pair in pairs.items() if not _same(*pair, key == "input_mapping")}
 
 
 def _complete(kind: Kind, definition: Definition) -> Definition:
@@ -135,10 +163,16 @@ def _complete(kind: Kind, definition: Definition) -> Definition:
     return SPECS[kind](definition).model_dump(mode="json") if kind in SPECS else definition
 
 
-def _same(old: Any, new: Any) -> bool:
-    """As `==`, except that true is not 1, which matters in a literal."""
+def _same(old: Any, new: Any, is_literal: bool) -> bool:
+    """As `==`, except that true is not 1. In a literal, which may be read as text, nor is 1.0."""
     if isinstance(old, dict) and isinstance(new, dict):
-        return old.keys() == new.keys() and all(_same(old[key], new[key]) for key in old)
+        return old.keys() == new.keys() and all(
+            _same(old[key], new[key], is_literal) for key in old
+        )
     if isinstance(old, list) and isinstance(new, list):
-        return len(old) == len(new) and all(map(_same, old, new))
+        return len(old) == len(new) and all(
+            _same(x, y, is_literal) for x, y in zip(old, new, strict=True)
+        )
+    if is_literal and type(old) is not type(new):
+        return False
     return bool(old == new) and isinstance(old, bool) == isinstance(new, bool)

@@ -9,12 +9,13 @@ from spanjudge.catalog.errors import InvalidCatalogError
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models import Catalog, PromptSpec
 from spanjudge.catalog.planning import Plan
-from spanjudge.catalog.shadows import cast_shadow, remove_shadow, shadow_evaluator, shadow_name
+from spanjudge.catalog.shadows import cast_shadow, remove_shadow, shadow_name, shadowed_version
 from spanjudge.catalog.state import State
 from spanjudge.config import Problem
-from spanjudge.store import Transaction
+from spanjudge.store import Database, Transaction
 from spanjudge.store import catalog as stored
 from spanjudge.store.catalog import Definition, Key
+from spanjudge.store.preconditions import UNCONDITIONAL, Precondition
 
 _FIRST_TAG = "production"
 
@@ -27,21 +28,32 @@ def with_prompt_version(state: State, evaluator: str, version: int) -> State:
     return state
 
 
-async def promote(editor: Editor, evaluator: str, version: int) -> Applied:
-    """Moves the judge's tag, and ends any shadow of that version. One with no tag gets one."""
+async def promote(
+    editor: Editor, evaluator: str, version: int, expected: Precondition = UNCONDITIONAL
+) -> Applied:
+    """Moves the judge's tag; one with no tag gets one. `expected` is the version that is live."""
 
     def change(plan: Plan) -> None:
         prompt = _judge(plan.before, evaluator, version)[1]["prompt"]
         followed = versions_of(evaluator, plan.before)[1]
+        expected.check(f"the live version of '{evaluator}'", followed)
         # The newest went live when it was saved, so it is the one before that it takes over from.
         before = _version_before(plan.before, prompt, version) if followed == version else None
         tag = _pin(plan, evaluator, before or followed)
         plan.set(Key("tag", prompt, tag), {"version": version})
-        copy = Key("evaluator", "", shadow_evaluator(evaluator, version))
-        for shadow in plan.before.users_of(copy):
-            remove_shadow(plan, shadow)
 
     return await editor.edit(change)
+
+
+async def move_back(
+    editor: Editor, database: Database, evaluator: str, expected: Precondition = UNCONDITIONAL
+) -> Applied:
+    """To the version that the judge followed before. Doing it twice undoes it."""
+    async with database.read() as tx:
+        version = await previous_version(tx, await State.read(tx), evaluator)
+    if version is None:
+        raise _refusal(f"'{evaluator}' has followed no other version of its prompt")
+    return await promote(editor, evaluator, version, expected)
 
 
 async def previous_version(tx: Transaction, state: State, evaluator: str) -> int | None:
@@ -54,24 +66,32 @@ async def previous_version(tx: Transaction, state: State, evaluator: str) -> int
     return next((each for each in versions if each != followed), None)
 
 
-async def save_candidate(editor: Editor, evaluator: str, changes: Mapping[str, Any]) -> int:
-    """A version that no judge follows yet: the judge's own with `changes`. Gives its number."""
+async def save_candidate(
+    editor: Editor, evaluator: str, changes: Mapping[str, Any], based_on: int | None = None
+) -> int:
+    """Saves `based_on`, or else the live version, with `changes`. It does not go live."""
     state = await editor.state()
-    prompt = _judge(state, evaluator)[1]["prompt"]
-    followed = state.prompt_versions[prompt, versions_of(evaluator, state)[1] or 0]
-    entries = list(Catalog(prompts=[PromptSpec(**followed | dict(changes))]).entries())
+    prompt = _judge(state, evaluator, based_on)[1]["prompt"]
+    base = state.prompt_versions[prompt, based_on or versions_of(evaluator, state)[1] or 0]
+    entries = list(Catalog(prompts=[PromptSpec(**base | dict(changes))]).entries())
 
     def change(plan: Plan) -> None:
         for user in plan.before.users_of(entries[0].key):
             _pin(plan, user.name, plan.before.version(entries[0].key))
         plan.take(entries)
 
-    return (await editor.edit(change, entries)).changes[-1].version
+    applied = await editor.edit(change, entries)
+    return next(each.version for each in applied.changes if each.key == entries[0].key)
 
 
-async def start_shadow(editor: Editor, project: str, name: str, version: int) -> Applied:
+async def start_shadow(
+    editor: Editor, project: str, name: str, version: int, expected: Precondition = UNCONDITIONAL
+) -> Applied:
+    """`expected` is the version that runs in shadow now."""
+
     def change(plan: Plan) -> None:
         live = plan.before.require(key := Key("attachment", project, name))
+        _check_shadow(plan, key, expected)
         _judge(plan.before, live["evaluator"], version)
         if version == versions_of(live["evaluator"], plan.before)[1]:
             raise _refusal(f"version {version} is the one that it follows already")
@@ -81,13 +101,20 @@ async def start_shadow(editor: Editor, project: str, name: str, version: int) ->
     return await editor.edit(change)
 
 
-async def end_shadow(editor: Editor, project: str, name: str) -> Applied:
+async def end_shadow(
+    editor: Editor, project: str, name: str, expected: Precondition = UNCONDITIONAL
+) -> Applied:
     def change(plan: Plan) -> None:
+        _check_shadow(plan, Key("attachment", project, name), expected)
         if plan.before.definition(shadow := Key("attachment", project, shadow_name(name))) is None:
             raise _refusal(f"no version of {project}/{name} runs in shadow")
         remove_shadow(plan, shadow)
 
     return await editor.edit(change)
+
+
+def _check_shadow(plan: Plan, live: Key, expected: Precondition) -> None:
+    expected.check(f"the shadow of {live.path}", shadowed_version(plan.before, live))
 
 
 def _pin(plan: Plan, evaluator: str, version: int | None) -> str:

@@ -3,6 +3,7 @@
 from spanjudge.catalog.attachments import compile_attachment
 from spanjudge.catalog.backends import Backends
 from spanjudge.catalog.errors import InvalidCatalogError
+from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models import AttachmentSpec
 from spanjudge.catalog.planning import Plan
 from spanjudge.catalog.state import State
@@ -40,7 +41,7 @@ def remove_shadow(plan: Plan, shadow: Key) -> None:
     judge, copy = _judge_of(state, shadow), Key("evaluator", "", definition["evaluator"])
     plan.remove([shadow])
     prompt, tag = judge.get("prompt", ""), judge.get("tag") or ""
-    if tag.startswith(_TAG) and not state.users_of(copy):
+    if tag.startswith(_TAG) and not state.users_of(copy) and copy.name not in plan.datasets:
         plan.remove([copy])
         if all(
             (x.get("prompt"), x.get("tag")) != (prompt, tag) for _, x in state.present(copy.kind)
@@ -65,6 +66,22 @@ def keep_shadows_in_step(plan: Plan, backends: Backends) -> None:
             if not _can_run(after, shadow, backends):
                 remove_shadow(plan, shadow)
         else:
+            remove_shadow(plan, shadow)
+    _end_shadows_of_live_versions(plan)
+
+
+def shadowed_version(state: State, live: Key) -> int | None:
+    """The version of the prompt that runs in this attachment's shadow."""
+    shadow = state.definition(live._replace(name=shadow_name(live.name)))
+    return versions_of(shadow["evaluator"], state)[1] if shadow else None
+
+
+def _end_shadows_of_live_versions(plan: Plan) -> None:
+    """However the version went live, its shadow would only pay for each verdict a second time."""
+    for entry, attachment in list(plan.after.present("attachment")):
+        shadow = entry.key._replace(name=shadow_name(entry.key.name))
+        version = None if attachment.get("shadow") else _version_on_trial(plan.after, shadow)
+        if version is not None and version == versions_of(attachment["evaluator"], plan.after)[1]:
             remove_shadow(plan, shadow)
 
 

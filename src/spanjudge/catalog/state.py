@@ -65,6 +65,11 @@ class State:
     def tags_of(self, prompt: str) -> dict[str, int]:
         return {e.key.name: d["version"] for e, d in self.present("tag") if e.key.scope == prompt}
 
+    def history_of(self, prompt: str) -> dict[int, Definition]:
+        """By version, oldest first."""
+        numbers, known = range(1, self.version(Key("prompt", "", prompt)) + 1), self.prompt_versions
+        return {each: known[prompt, each] for each in numbers if (prompt, each) in known}
+
     def users_of(self, key: Key) -> list[Key]:
         """The evaluators of a prompt, or the attachments of an evaluator."""
         users = self.present("evaluator" if key.kind == "prompt" else "attachment")

@@ -10,7 +10,7 @@ from spanjudge.pipeline import Pipeline
 from spanjudge.pipeline.experiments.agreement import Agreement
 from spanjudge.pipeline.review import testing
 from spanjudge.pipeline.review.labels import judge_named
-from spanjudge.pipeline.review.report import Report, move_back, report
+from spanjudge.pipeline.review.report import Report, report
 
 _DISAGREEMENTS_SHOWN = 20
 
@@ -52,7 +52,7 @@ async def promote(pipeline: Pipeline, attachment: str, version: int | None) -> N
     """With no version, back to the one before."""
     evaluator = (await _judge(pipeline, attachment)).spec.evaluator
     if version is None:
-        await move_back(pipeline, evaluator)
+        await promotion.move_back(pipeline.editor, pipeline.database, evaluator)
     else:
         await promotion.promote(pipeline.editor, evaluator, version)
     live = (await _judge(pipeline, attachment)).resolved

@@ -96,6 +96,8 @@ def check(draft: Draft, state: State, backends: Backends) -> Checked:
     if (prompt := specs.get("prompt")) and backends.provider(prompt.provider).lacks_key:
         advice = "give it one in the topology, or the judge will be paused"
         checked.doubts.append(Problem(("prompt", "provider"), f"it has no API key; {advice}"))
+    if prompt and (ending := backends.provider(prompt.provider).shutdown_warning(prompt.model)):
+        checked.doubts.append(Problem(("prompt", "model"), f"{ending}; choose a current one"))
     return checked
 
 
