@@ -115,6 +115,7 @@ class Harness:
 
     async def settle(self, *, judge=True):
         await self.pipeline.feedback.join_early()
+        await self.pipeline.feedback.follow_targets()
         while True:
             while await self.pipeline.readiness.step():
                 pass

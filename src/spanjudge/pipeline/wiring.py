@@ -10,7 +10,7 @@ from spanjudge.config import Role, Topology
 from spanjudge.evals import BUILT_INS, Evaluator
 from spanjudge.pipeline.alerts import watch
 from spanjudge.pipeline.alerts.watch import Watch
-from spanjudge.pipeline.annotating import feedback
+from spanjudge.pipeline.annotating import feedback, feedback_dimensions
 from spanjudge.pipeline.annotating.feedback import FeedbackDesk
 from spanjudge.pipeline.deciding import readiness
 from spanjudge.pipeline.deciding.readiness import Readiness
@@ -59,7 +59,7 @@ class Pipeline:
             database, catalog, self.backends, topology.runner, self.caller
         )
         self.backfiller = Backfiller(database, catalog, topology, self.readiness)
-        self.feedback = FeedbackDesk(database, catalog, topology.early_feedback)
+        self.feedback = FeedbackDesk(database, catalog, topology)
         self.revisitor = Revisitor(database, catalog, topology, self.readiness)
         self.watch = Watch(database, catalog)
         self.shedder = Shedder(database, catalog, topology.runner)
@@ -76,6 +76,7 @@ class Pipeline:
             yield partial(repeat, self.readiness.step, readiness.POLL_SECONDS, self.readiness.wake)
             yield partial(repeat, self.backfiller.step, backfill.POLL_SECONDS)
             yield partial(repeat, self.feedback.join_early, feedback.POLL_SECONDS)
+            yield partial(repeat, self.feedback.follow_targets, feedback_dimensions.POLL_SECONDS)
             yield partial(repeat, self.revisitor.step, triggers.POLL_SECONDS)
             yield partial(repeat, self.watch.step, watch.POLL_SECONDS)
             yield partial(repeat, self.shedder.step, shedding.INTERVAL_SECONDS)

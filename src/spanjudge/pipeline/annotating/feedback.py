@@ -4,13 +4,21 @@ If its target is not stored yet, the feedback waits in a table of its own, and t
 is looked for again at growing intervals. So intake does nothing for it.
 """
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import product
 
 from spanjudge.catalog import LiveCatalog
-from spanjudge.config.feedback import EarlyFeedbackSettings
+from spanjudge.config import Topology
+from spanjudge.pipeline.annotating.feedback_dimensions import (
+    TargetKey,
+    TargetState,
+    check_feedback,
+    key_of,
+    next_check,
+    read_targets,
+)
 from spanjudge.pipeline.annotating.placing import AmbiguousTargetError, place
 from spanjudge.pipeline.annotating.settling import settle_feedback
 from spanjudge.store import (
@@ -19,6 +27,7 @@ from spanjudge.store import (
     annotating,
     dead_letters,
     early_feedback,
+    feedback_checks,
 )
 from spanjudge.store.annotations import Annotation
 from spanjudge.store.columns import to_json
@@ -33,28 +42,32 @@ _LOOKS_PER_STEP = 100
 _LONGEST_PAUSE = 300
 
 
+States = dict[TargetKey, TargetState]
+
+
 class TooMuchEarlyFeedbackError(Exception):
     pass
 
 
 class FeedbackDesk:
-    def __init__(
-        self, database: Database, catalog: LiveCatalog, settings: EarlyFeedbackSettings
-    ) -> None:
+    def __init__(self, database: Database, catalog: LiveCatalog, topology: Topology) -> None:
         self._database = database
         self._catalog = catalog
-        self._settings = settings
+        self._topology = topology
+        self._settings = topology.early_feedback
 
     async def save(self, entries: Sequence[Feedback]) -> list[str]:
         """Saves all of it or none. The id of an entry that must wait begins with `early-`."""
         async with self._database.read() as tx:
             placed = [await place(tx, entry) for entry in entries]
-        return await self._database.write(partial(self._save, entries, placed))
+            states = await self._read_targets(tx, placed)
+        return await self._database.write(partial(self._save, entries, placed, states))
 
     async def restore(self, entry: Feedback) -> bool:
         """Posts a dead letter's entry anew, unless something newer has been said in its place."""
         async with self._database.read() as tx:
             placed = await place(tx, entry)
+            states = await self._read_targets(tx, [placed])
 
         async def unless_overtaken(tx: Transaction) -> bool:
             waiting = {each.feedback.key for each in await early_feedback.lock_about(tx, [entry])}
@@ -62,13 +75,21 @@ class FeedbackDesk:
                 return False
             if placed and await annotating.would_replace(tx, placed):
                 return False
-            await self._save([entry], [placed], tx)
+            await self._save([entry], [placed], states, tx)
             return True
 
         return await self._database.write(unless_overtaken)
 
+    async def _read_targets(self, tx: Transaction, placed: Iterable[object]) -> States:
+        found = [each for each in placed if isinstance(each, Annotation)]
+        return await read_targets(tx, self._topology, found)
+
     async def _save(
-        self, entries: Sequence[Feedback], placed: Sequence[Annotation | None], tx: Transaction
+        self,
+        entries: Sequence[Feedback],
+        placed: Sequence[Annotation | None],
+        states: States,
+        tx: Transaction,
     ) -> list[str]:
         pairs = list(zip(entries, placed, strict=True))
         # What still waits must not be joined later, over what is said now.
@@ -78,7 +99,7 @@ class FeedbackDesk:
         kept = await early_feedback.keep(tx, [entry for entry, found in pairs if not found])
         if kept:
             await self._check_room(tx)
-        saved = iter(await self._settle(tx, list(filter(None, placed))))
+        saved = iter(await self._settle(tx, list(filter(None, placed)), states))
         early = (f"early-{key}" for key in kept)
         return [next(saved if annotation else early) for annotation in placed]
 
@@ -90,24 +111,37 @@ class FeedbackDesk:
                 f"{most.max_entries:,} entries and {most.max_bytes.human_readable()}"
             )
 
-    async def _settle(self, tx: Transaction, annotations: Sequence[Annotation]) -> list[str]:
-        if not annotations:
+    async def _settle(
+        self, tx: Transaction, placed: Sequence[Annotation], states: States
+    ) -> list[str]:
+        if not placed:
             return []
-        return await settle_feedback(tx, await self._catalog.current(tx), annotations)
+        pairs = [(each, states[key_of(each)]) for each in placed]
+        annotations = [replace(each, **state.fields) for each, state in pairs]
+        ids = await settle_feedback(tx, await self._catalog.current(tx), annotations)
+        checks = (next_check(x, state, 0, tx.now) for x, (_, state) in zip(ids, pairs, strict=True))
+        await feedback_checks.schedule(tx, filter(None, checks))
+        return ids
+
+    async def follow_targets(self) -> bool:
+        """Updates feedback whose target has new spans, and says whether more may be due."""
+        return await check_feedback(self._database, self._topology)
 
     async def join_early(self) -> bool:
         """Looks for the targets of some early feedback, and says whether more may be due."""
         async with self._database.read() as tx:
             due = await early_feedback.due(tx, _LOOKS_PER_STEP)
             found = {each.id: await _look_for(tx, each.feedback) for each in due}
+            states = await self._read_targets(tx, found.values())
         if due:
-            await self._database.write(partial(self._join, due, found))
+            await self._database.write(partial(self._join, due, found, states))
         return len(due) == _LOOKS_PER_STEP
 
     async def _join(
         self,
         due: Sequence[Early],
         found: dict[int, Annotation | AmbiguousTargetError | None],
+        states: States,
         tx: Transaction,
     ) -> None:
         locked = await early_feedback.lock_about(tx, (each.feedback for each in due))
@@ -126,7 +160,7 @@ class FeedbackDesk:
         await early_feedback.postpone(tx, later)
         overtaken = {x.id for x in locked if x.posted_at < said_at.get(x.feedback.key, 0)}
         await early_feedback.remove(tx, {x.id for x in unchanged if x.id not in later} | overtaken)
-        await self._settle(tx, joined)
+        await self._settle(tx, joined, states)
         await dead_letters.replace(tx, letters)
 
 

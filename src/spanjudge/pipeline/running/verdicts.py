@@ -9,11 +9,11 @@ from spanjudge.catalog import Attachment
 from spanjudge.evals import EvaluationError, Score
 from spanjudge.evals.results import MAX_EXPLANATION
 from spanjudge.extraction import Payload
+from spanjudge.pipeline.annotating.dimensions import dimension_fields
 from spanjudge.pipeline.targets.contents import Located
 from spanjudge.store.annotations import IDENTIFIER_PREFIX, Annotation, AnnotatorKind, Verdict
-from spanjudge.store.columns import to_json, traffic_time
+from spanjudge.store.columns import traffic_time
 
-_MAX_DIMENSION = 200
 _KINDS: Mapping[str, AnnotatorKind] = {"llm": "LLM", "code": "CODE", "human": "HUMAN"}
 _SAID_BY_THE_CALL = ("details", "direction", "judge_trace_id")
 
@@ -103,8 +103,6 @@ def blank_for(
         **sources,
         **{key: value for key, value in optional.items() if value},
     }
-    dimensions = {key: _dimension(value) for key, value in payload.dimensions.items()}
-    declared = {key: _dimension(payload["metadata"].get(key)) for key in keys}
     annotation = Annotation(
         project=target.project,
         name=attachment.spec.name,
@@ -116,10 +114,7 @@ def blank_for(
         identifier=IDENTIFIER_PREFIX + ":".join([attachment.spec.name, *sources.values()]),
         metadata=metadata,
         shadow=attachment.spec.shadow,
-        model=dimensions["model"],
-        service=dimensions["service"],
-        environment=dimensions["environment"],
-        dimensions={key: value for key, value in declared.items() if value is not None},
+        **dimension_fields(payload, keys),
         run_id=draw.run_id,
         traffic_time=traffic_time(payload.start_ns, draw.queued_at),
     )
@@ -131,9 +126,3 @@ def _shortened(explanation: str | None) -> str | None:
         return explanation
     ending = f"… [cut from {len(explanation):,} characters]"
     return explanation[: MAX_EXPLANATION - len(ending)] + ending
-
-
-def _dimension(value: Any) -> str | None:
-    if value is None:
-        return None
-    return (value if isinstance(value, str) else to_json(value))[:_MAX_DIMENSION]

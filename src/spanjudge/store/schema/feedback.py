@@ -8,12 +8,13 @@ from sqlalchemy import (
     Index,
     Integer,
     LargeBinary,
+    Table,
     Text,
     UniqueConstraint,
 )
 
 from spanjudge.store.columns import AnyText
-from spanjudge.store.schema.base import numbered, required
+from spanjudge.store.schema.base import key, metadata, numbered, required
 
 early_feedback = numbered(
     "early_feedback",
@@ -39,4 +40,15 @@ revisits = numbered(
     Column("span_id", Text),
     Column("session_id", AnyText),
     required("is_feedback", Boolean),
+)
+
+# Feedback whose target may still get spans that change its model, service or metadata.
+feedback_checks = Table(
+    "feedback_checks",
+    metadata,
+    key("target_type", Text),
+    key("annotation_id", BigInteger),
+    required("revision", Integer),  # Of the trace or session, when it was last read.
+    required("due_at", Double),
+    Index("feedback_checks_due", "due_at"),
 )
