@@ -15,7 +15,9 @@ from spanjudge.otlp.split import Split, split_by_trace
 from spanjudge.pipeline.annotating.settling import uncount
 from spanjudge.pipeline.batching import Batcher
 from spanjudge.pipeline.pace import Pace
+from spanjudge.pipeline.receiving.arrivals import date_arrivals
 from spanjudge.pipeline.receiving.batch import RECEIVERS, Arrived, Batch
+from spanjudge.pipeline.receiving.erased import ErasedFilter
 from spanjudge.pipeline.receiving.keeping import unwanted_among
 from spanjudge.pipeline.receiving.overflow import Overflow
 from spanjudge.pipeline.receiving.room import Room
@@ -51,6 +53,8 @@ class KafkaPlace(NamedTuple):
     offset: int
     time: float
     """The record's timestamp."""
+    dated_by_producer: bool = False
+    """If not, the broker dated it on arrival."""
 
 
 def kafka_source(topic: str) -> str:
@@ -95,6 +99,7 @@ class Intake:
         self.room = Room(topology.limits.intake_bytes)
         self._requests = Batcher(self.store)
         self._known_projects: set[str] = set()
+        self._erased = ErasedFilter(topology)
         self._requests_begun: list[float] = []
 
     async def in_thread(self, work: Callable[[], Result]) -> Result:
@@ -128,8 +133,9 @@ class Intake:
         """
 
         async def write(tx: Transaction) -> tuple[bool, Overflow]:
-            arrived, progress = await _date_arrivals(tx, deliveries, source)
             batch = Batch(await self._catalog.current(tx), source, self._topology)
+            kept = await self._erased.without_erased(tx, batch.catalog.revision, deliveries)
+            arrived, progress = await date_arrivals(tx, kept, source)
             overflow = await self._store_traces(tx, batch, arrived)
             await self._store_sessions(tx, batch)
             await uncount(tx, batch.reopened, batch.moves)
@@ -138,7 +144,7 @@ class Intake:
                 tx,
                 [
                     x
-                    for each in deliveries
+                    for each in kept
                     for x in each.dead_letters(source, overflow.rejections(each.split))
                 ],
             )
@@ -157,8 +163,8 @@ class Intake:
     async def _store_traces(
         self, tx: Transaction, batch: Batch, arrived: Mapping[tuple[str, bytes], Arrived]
     ) -> Overflow:
-        overflow = Overflow(self._topology.limits, self._known_projects)
-        await overflow.admit(tx, {project for project, _ in arrived})
+        overflow = Overflow(self._topology, self._known_projects)
+        await overflow.admit(tx, {project for project, _ in arrived}, batch.catalog)
         unwanted = unwanted_among(
             {k: x.spans for k, x in arrived.items()}, batch.catalog, self._topology
         )
@@ -204,30 +210,3 @@ class Intake:
         await self._database.write(advance)
         self._heartbeat_due_in = self._pace.interval(HEARTBEAT_SECONDS)
         self.on_watermark()
-
-
-async def _date_arrivals(
-    tx: Transaction, deliveries: Iterable[Delivery], source: str
-) -> tuple[dict[tuple[str, bytes], Arrived], list[Progress]]:
-    """Groups spans by trace, with when they arrived, and says how far each partition has got."""
-    stored = {} if source == RECEIVERS else await watermarks.of_partitions(tx, source)
-    progress: dict[int, Progress] = {}
-    arrived: dict[tuple[str, bytes], Arrived] = {}
-    for delivery in deliveries:
-        arrival = tx.now
-        if place := delivery.place:
-            known = progress.get(place.partition) or stored.get(place.partition)
-            reached = known.time if known else 0
-            # A record dated in the future says nothing of how far the partition has got. One
-            # dated before the watermark came after it all the same.
-            if place.time <= tx.now:
-                arrival = reached = max(place.time, reached)
-            offset = place.offset + 1
-            progress[place.partition] = Progress(source, place.partition, reached, offset, offset)
-        for key, spans in delivery.split.traces.items():
-            if earlier := arrived.get(key):
-                earlier.spans += spans
-                earlier.time = max(earlier.time, arrival)
-            else:
-                arrived[key] = Arrived(spans.copy(), arrival)
-    return arrived, list(progress.values())
