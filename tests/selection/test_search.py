@@ -42,7 +42,7 @@ def test_the_work_of_a_search_is_bounded_as_a_whole(monkeypatch):
     monkeypatch.setattr("spanjudge.selection.scope.MAX_STEPS", 5000)
     trace = TracePayload([span(number, "LLM") for number in range(1, 100)])
     with pytest.raises(FilterWorkError):
-        outputs("all", "any(s.name == 'x' for s in trace.spans)").find(trace)
+        outputs("all", "any(s.name != name for s in trace.spans)").find(trace)
 
 
 def test_a_search_cannot_read_annotations():

@@ -1,7 +1,7 @@
 """What does an evaluator see of one trace?"""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, ClassVar, TypeVar
 
 from spanjudge.conventions import Document, Message, ToolCall, Usage, session_id_of
 from spanjudge.extraction import rendering
@@ -13,6 +13,8 @@ from spanjudge.extraction.tree import find_root, start_order
 from spanjudge.extraction.turn import Turn
 from spanjudge.lazy import cached_property
 from spanjudge.otlp.spans import RawSpan
+
+Value = TypeVar("Value")
 
 
 class TracePayload(Payload):
@@ -57,6 +59,16 @@ class TracePayload(Payload):
     def span_by_id(self, hex_id: str) -> SpanPayload | None:
         return self._spans_by_id.get(hex_id.lower())
 
+    def memoized(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """Computes once what every span of the trace would otherwise compute for itself."""
+        if key not in self._memo:
+            self._memo[key] = compute()
+        return self._memo[key]  # type: ignore[no-any-return]
+
+    @cached_property
+    def _memo(self) -> dict[Hashable, Any]:
+        return {}
+
     @cached_property
     def _spans_by_id(self) -> dict[str, SpanPayload]:
         return {span.span_id: span for span in self.spans}
@@ -78,17 +90,26 @@ class TracePayload(Payload):
         return documents_of(self._turn.tree)
 
     @cached_property
+    def history(self) -> list[Message]:
+        """The instructions and earlier turns that the first model call was shown."""
+        return self._turn.history()
+
+    @cached_property
     def own_messages(self) -> list[Message]:
         """This turn alone, with its tool steps and without the history before it."""
         return rendering.exchange(self.input, self._tool_calls, self.output)
 
     @cached_property
     def start_ns(self) -> int:
+        """The root's, since a child may come from a machine whose clock is off."""
+        if not self.root_inferred and self.root.start_ns:
+            return self.root.start_ns
         return min(filter(None, (span.start_ns for span in self._raw)), default=0)
 
     @cached_property
     def end_ns(self) -> int | None:
-        return max(filter(None, (span.end_ns for span in self._raw)), default=None)
+        latest = max(filter(None, (span.end_ns for span in self._raw)), default=None)
+        return latest if latest and latest >= self.start_ns else None
 
     @cached_property
     def dimensions(self) -> dict[str, str | None]:
@@ -99,11 +120,11 @@ class TracePayload(Payload):
     def usage(self) -> Usage | None:
         return self._turn.calls.usage()
 
-    @property
+    @cached_property
     def dropped_attributes(self) -> int:
         return sum(span.proto.dropped_attributes_count for span in self._raw)
 
-    @property
+    @cached_property
     def trace_id(self) -> str:
         return self._raw[0].proto.trace_id.hex()
 
@@ -127,17 +148,17 @@ class TracePayload(Payload):
             reply = call.output_messages or rendering.exchange(None, (), call.span.output)
             chat = [*call.input_messages, *reply]
         else:
-            chat = [*self._turn.history(), *self.own_messages]
+            chat = [*self.history, *self.own_messages]
         return [rendering.message_fields(message) for message in chat]
 
     @cached_property
     def transcript(self) -> str | None:
-        return rendering.transcript_of([*self._turn.history(), *self.own_messages])
+        return rendering.transcript_of([*self.history, *self.own_messages])
 
     @cached_property
     def conversation(self) -> str | None:
         turn = rendering.exchange(self.input, (), self.output)
-        return rendering.conversation_of([*self._turn.history(), *turn])
+        return rendering.conversation_of([*self.history, *turn])
 
     @cached_property
     def tool_calls(self) -> list[dict[str, Any]]:
@@ -156,7 +177,7 @@ class TracePayload(Payload):
     def context(self) -> str | None:
         return rendering.context_of(self.retrieved)
 
-    @property
+    @cached_property
     def num_spans(self) -> int:
         return len(self._raw)
 
@@ -164,7 +185,7 @@ class TracePayload(Payload):
     def error_count(self) -> int:
         return sum(span.status_code == "ERROR" for span in self.spans)
 
-    @property
+    @cached_property
     def llm_call_count(self) -> int:
         return len(self._turn.calls.all)
 
@@ -185,7 +206,7 @@ class TracePayload(Payload):
         spans = (*self.spans, self.root)
         return {key: value for span in spans for key, value in span.metadata.items()}
 
-    @property
+    @cached_property
     def root_inferred(self) -> bool:
         return self._root_choice[1]
 

@@ -6,6 +6,7 @@ Every node becomes a closure. Syntax with no case here is refused, and nothing r
 import ast
 import operator
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -14,7 +15,19 @@ from spanjudge.selection.comparisons import comparison, negation
 from spanjudge.selection.errors import NodeError
 from spanjudge.selection.loops import Loop, Sequence, comprehension
 from spanjudge.selection.scope import Scope
-from spanjudge.selection.terms import ANY, BOOLEAN, NUMBER, TEXT, Kind, Run, Shape, Term, list_of
+from spanjudge.selection.terms import (
+    ANY,
+    BOOLEAN,
+    NUMBER,
+    SPAN,
+    SUBJECT_KINDS,
+    TEXT,
+    Kind,
+    Run,
+    Shape,
+    Term,
+    list_of,
+)
 
 _LITERALS = {str: TEXT, int: NUMBER, float: NUMBER, bool: BOOLEAN}
 _ARITHMETIC: dict[type, Callable[[Any, Any], float]] = {
@@ -25,6 +38,7 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], float]] = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
 }
+_SHARED_FIELDS = {"trace", "root", "parent_span"}
 _NUMBERS_ONLY = "arithmetic takes numbers, such as latency_ms, len(...) or float(...)"
 
 
@@ -39,11 +53,21 @@ class Compiler:
         self._target = target
         self._variables: dict[str, Term] = {}
         self._slots: Iterator[int] = count()
+        self._reads: list[str] = []
+        """The field or loop variable at which each reference so far begins."""
 
     def condition(self, node: ast.expr) -> Run:
         return self._term(node).as_condition().run
 
     def _term(self, node: ast.expr) -> Term:
+        earlier_reads, outer_variables = len(self._reads), set(map(_variable, self._variables))
+        term = self._compile(node)
+        reads = set(self._reads[earlier_reads:])
+        if self._target is not SPAN or reads & outer_variables:
+            return term
+        return _shared_between_spans(term, {x for x in reads if not x.startswith(_variable(""))})
+
+    def _compile(self, node: ast.expr) -> Term:
         match node:
             case ast.Constant(value=None):
                 raise NodeError(node, "None is not a value", "test for it with 'is None'")
@@ -79,6 +103,7 @@ class Compiler:
         start, keys = references.split(node)
         if not isinstance(start, ast.Name):
             return references.follow(self._term(start), keys)
+        self._reads.append(_variable(start.id) if start.id in self._variables else start.id)
         if start.id in self._variables:
             variable = self._variables[start.id]
             return references.follow(Term(start, variable.shape, variable.run), keys)
@@ -155,6 +180,26 @@ class Compiler:
         )
         conditions = [self.condition(test) for test in clause.ifs]
         return Loop(slot, source, _junction(conditions, decisive=False))
+
+
+def _variable(name: str) -> str:
+    """Unlike the name of any field."""
+    return f"for {name}"
+
+
+def _shared_between_spans(term: Term, fields: set[str]) -> Term:
+    """A term that reads only a span's trace or parent is computed once for all that share it."""
+    if not fields or not fields <= _SHARED_FIELDS or term.kind in (Kind.LIST, *SUBJECT_KINDS):
+        return term
+    run, by_parent = term.run, "parent_span" in fields
+
+    def shared(scope: Scope) -> Any:
+        if scope.trace is None:
+            return run(scope)
+        key = (run, by_parent and scope.payload["parent_id"])
+        return scope.trace.memoized(key, lambda: run(scope))
+
+    return replace(term, run=shared)
 
 
 def _is_none(node: ast.expr) -> bool:

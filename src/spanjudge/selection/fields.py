@@ -5,6 +5,7 @@ The payloads' own fields, and some that lead to relatives or that filters from P
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from spanjudge.extraction import SessionPayload, SpanPayload, TracePayload
@@ -61,16 +62,7 @@ def _stored_fields(declared: Mapping[str, type]) -> dict[str, Field]:
 
 
 def _cumulative(count: str) -> Field:
-    """The tokens of the model calls at and below a span. Parents often repeat their children's."""
-
-    def read(span: Subject, scope: Scope) -> float | None:
-        return values.total(
-            each.payload.get(f"token_count_{count}")
-            for each in relatives.subtree(span, scope)
-            if each.payload.get("span_kind") == "LLM"
-        )
-
-    return Field(NUMBER, read, needs_trace=True)
+    return Field(NUMBER, partial(relatives.cumulative, f"token_count_{count}"), needs_trace=True)
 
 
 def _over_traces(shape: Shape, name: str, combine: Callable[[list[Any]], Any]) -> Field:

@@ -1,14 +1,15 @@
 """Does a span, trace or session pass a filter?"""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, cast
 
 from spanjudge.extraction import SpanPayload, TracePayload
 from spanjudge.selection.compiler import Compiler
-from spanjudge.selection.errors import NodeError
+from spanjudge.selection.errors import FilterWorkError, NodeError
 from spanjudge.selection.mismatch import Mismatch, find_mismatch
-from spanjudge.selection.scope import Annotations, Scope
+from spanjudge.selection.scope import MAX_STEPS, MAX_TRACE_STEPS, Annotations, Scope
 from spanjudge.selection.source import Source
 from spanjudge.selection.terms import SESSION, SPAN, TRACE, Run
 
@@ -36,7 +37,20 @@ class Filter:
         annotations: Annotations | None = None,
     ) -> bool:
         """True only if the condition is known to hold. May raise FilterWorkError."""
-        return self._condition(self._scope(payload, trace, annotations)) is True
+        scope = self._scope(payload, trace, annotations)
+        if not (self.needs_trace and self.target == "span" and trace is not None):
+            return self._condition(scope) is True
+        # Each span may go through all the others, so the trace has an allowance too.
+        used = trace.memoized(Filter, Counter[Filter])
+        if used[self] > MAX_TRACE_STEPS:
+            raise FilterWorkError(
+                f"the filter needs more than {MAX_TRACE_STEPS:,} steps on the spans of this trace; "
+                "put a cheap condition first, or avoid comparing each span with every other"
+            )
+        try:
+            return self._condition(scope) is True
+        finally:
+            used[self] += MAX_STEPS - scope.steps_left
 
     def explain(
         self,

@@ -1,7 +1,8 @@
 """How does a filter get from one span, trace or session to another?"""
 
-from collections.abc import Iterator
+from collections import Counter
 
+from spanjudge.extraction import SpanPayload, TracePayload
 from spanjudge.selection.scope import Scope, Subject
 
 
@@ -24,26 +25,49 @@ def parent(span: Subject, scope: Scope) -> Subject | None:
 
 
 def children(span: Subject, scope: Scope) -> list[Subject]:
-    # Indexed once, so that asking each span of a large trace for its children stays linear.
-    by_parent = scope.children_by_trace.get(id(span.trace))
-    if by_parent is None:
-        by_parent = scope.children_by_trace[id(span.trace)] = {}
-        for each in spans(span, scope):
-            by_parent.setdefault(each.payload.get("parent_id"), []).append(each)
-    return by_parent.get(span.payload.get("span_id"), [])
+    if (trace := span.trace) is None:
+        return []
+    by_parent = trace.memoized(children, lambda: _by_parent(trace))
+    found = by_parent.get(span.payload["span_id"], ())
+    scope.spend(len(found))
+    return [Subject(child, trace) for child in found]
 
 
-def subtree(span: Subject, scope: Scope) -> Iterator[Subject]:
-    """A span and all below it, each once, even if their parent ids form a cycle."""
-    seen = set()
-    waiting = [span]
-    while waiting:
-        span = waiting.pop()
-        scope.spend(8)
-        if (span_id := span.payload.get("span_id")) not in seen:
-            seen.add(span_id)
-            yield span
-            waiting += children(span, scope)
+def _by_parent(trace: TracePayload) -> dict[str | None, list[SpanPayload]]:
+    by_parent: dict[str | None, list[SpanPayload]] = {}
+    for span in trace.spans:
+        by_parent.setdefault(span.parent_id, []).append(span)
+    return by_parent
+
+
+def cumulative(field: str, span: Subject, scope: Scope) -> float | None:
+    """A field's sum over the model calls at and below a span. Parents often repeat children's."""
+    if (trace := span.trace) is None:
+        return None
+    sums = trace.memoized((cumulative, field), lambda: _subtree_sums(trace, field))
+    return sums[span.payload["span_id"]]
+
+
+def _subtree_sums(trace: TracePayload, field: str) -> dict[str, float]:
+    """Adds each span to its parent, from the leaves up."""
+    sums = {x.span_id: (x[field] or 0) if x.span_kind == "LLM" else 0 for x in trace.spans}
+    parents = {x.span_id: x.parent_id for x in trace.spans if x.parent_id and x.parent_id in sums}
+    children_left = Counter(parents.values())
+    complete = [span_id for span_id in sums if not children_left[span_id]]
+    while complete:
+        span_id = complete.pop()
+        if parent_id := parents.pop(span_id, None):
+            sums[parent_id] += sums[span_id]
+            children_left[parent_id] -= 1
+            if not children_left[parent_id]:
+                complete.append(parent_id)
+    # What is left are cycles, in which every span is below every other.
+    while parents:
+        cycle = list(parents.popitem())
+        while cycle[-1] in parents:
+            cycle.append(parents.pop(cycle[-1]))
+        sums |= dict.fromkeys(cycle, sum(sums[span_id] for span_id in cycle[1:]))
+    return sums
 
 
 def spans(subject: Subject, scope: Scope) -> list[Subject]:

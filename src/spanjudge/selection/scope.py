@@ -9,6 +9,8 @@ from spanjudge.selection.errors import FilterWorkError
 
 # Work is counted and not timed, so that every replica decides the same for the same target.
 MAX_STEPS = 2_000_000
+MAX_TRACE_STEPS = 10 * MAX_STEPS
+"""For a span filter, over all the spans of one trace."""
 CHARACTERS_PER_STEP = 64
 
 Annotations = Mapping[str, dict[str, Any]]
@@ -26,7 +28,7 @@ class Subject:
 class Scope(Subject):
     """The target itself, with the loop variables and the work that is left."""
 
-    __slots__ = ("annotations", "children_by_trace", "steps_left", "variables")
+    __slots__ = ("annotations", "steps_left", "variables")
 
     def __init__(
         self,
@@ -39,7 +41,6 @@ class Scope(Subject):
         self.annotations = annotations or {}
         self.steps_left = MAX_STEPS
         self.variables: dict[int, Any] = {}
-        self.children_by_trace: dict[int, dict[str | None, list[Subject]]] = {}
 
     def spend(self, steps: int) -> None:
         self.steps_left -= steps

@@ -1,12 +1,12 @@
 """Which value does one of an attachment's own `extraction` fields hold?"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from spanjudge.extraction import Payload, SessionPayload, SpanPayload, TracePayload
 from spanjudge.extraction.tree import start_order
-from spanjudge.selection.errors import FilterError
+from spanjudge.selection.errors import FilterError, FilterWorkError
 from spanjudge.selection.filter import Filter, compile_filter
 
 Pick = Literal["first", "last", "all"]
@@ -24,7 +24,25 @@ class Search:
 
         A span target's search covers its whole trace, and a session's all of its traces.
         """
-        candidates = [(span, each) for each in _traces(payload, trace) for span in each.spans]
+        if isinstance(payload, SessionPayload):
+            return self._find_in(payload.traces)
+        whole = payload if isinstance(payload, TracePayload) else trace
+        if whole is None:
+            raise TypeError("a search from a span needs the span's trace")
+        found = whole.memoized(self, lambda: self._try_on(whole))
+        if isinstance(found, FilterWorkError):
+            raise FilterWorkError(*found.args)
+        return found
+
+    def _try_on(self, trace: TracePayload) -> Any:
+        """A failure is a value here, so that the trace's other spans do not repeat the work."""
+        try:
+            return self._find_in([trace])
+        except FilterWorkError as error:
+            return FilterWorkError(*error.args)
+
+    def _find_in(self, traces: Sequence[TracePayload]) -> Any:
+        candidates = [(span, each) for each in traces for span in each.spans]
         candidates.sort(key=lambda pair: start_order(pair[0].raw))
         found = self.spans.among(reversed(candidates) if self.pick == "last" else candidates)
         values = map(self.path, found)
@@ -41,13 +59,3 @@ def compile_search(
     if condition.annotation_names:
         raise FilterError("a search cannot read annotations; test them in the attachment's filter")
     return Search(condition, pick, path)
-
-
-def _traces(payload: Payload, trace: TracePayload | None) -> list[TracePayload]:
-    if isinstance(payload, SessionPayload):
-        return payload.traces
-    if isinstance(payload, TracePayload):
-        return [payload]
-    if trace is None:
-        raise TypeError("a search from a span needs the span's trace")
-    return [trace]
