@@ -11,7 +11,7 @@ from spanjudge.catalog import InvalidCatalogError, read_catalog
 from spanjudge.config import ConfigError
 from spanjudge.otlp.files import Unreadable, read_requests
 from spanjudge.pipeline.replaying import replay
-from spanjudge.pipeline.targets.ledger import TOO_LONG_REASON
+from spanjudge.pipeline.targets.ledger import TOO_LARGE_REASON, TOO_LONG_REASON
 from spanjudge.store import dead_letters
 from spanjudge.store.targets import MAX_TURNS
 from tests.clients import client_for
@@ -107,17 +107,15 @@ async def test_spans_of_a_trace_and_of_a_payload(app):
     app.configure(limits={"trace_spans": 200_000, "payload_spans": 1000})
     assert (await replay(app.pipeline, letter["id"])).reason is None
     await app.wait(10)
-    (annotation,) = await app.annotations()
-    assert annotation.metadata["cut"] == {"spans_kept": 2, "spans": 100_001}
+    assert await app.funnel() == {"seen": 1, "skipped": 1, "reasons": {TOO_LARGE_REASON: 1}}
 
 
 async def test_bytes_of_a_payload(app):
-    await app.attach(apology("session"))
-    for turn in range(1, 10):
-        await app.send(span(turn, turn, session="s", attributes={"file": "x" * 8_000_000}))
-    await app.wait(300)
-    (annotation,) = await app.annotations()
-    assert annotation.metadata["cut"] == {"spans_kept": 8, "spans": 9}
+    await app.attach(apology("trace"))
+    for number in range(1, 10):
+        await app.send(span(1, number, number - 1, attributes={"file": "x" * 8_000_000}))
+    await app.wait(10)
+    assert await app.funnel() == {"seen": 1, "skipped": 1, "reasons": {TOO_LARGE_REASON: 1}}
 
 
 async def test_turns_of_a_session(app):

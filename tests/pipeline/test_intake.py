@@ -127,19 +127,6 @@ async def test_an_8_mb_image_is_stored_and_an_evaluator_sees_a_marker(app):
     assert len(seen) < 100
 
 
-async def test_a_trace_of_20000_spans_is_cut_to_the_limit_and_says_so(app):
-    app.configure(limits={"payload_spans": 5000})
-    await app.attach(apology("trace"))
-    for first in range(2, 20_002, 1000):
-        await app.send(*(span(1, number, 1) for number in range(first, first + 1000)))
-    await app.send(span(1, 1, output="Sorry."), span(2, 1))
-    await app.wait(10)
-
-    assert await app.scores() == {1: 1, 2: 0}
-    cuts = {each.trace_id: each.metadata.get("cut") for each in await app.annotations()}
-    assert cuts == {trace_id(1): {"spans_kept": 4001, "spans": 20_001}, trace_id(2): None}
-
-
 @pytest.mark.parametrize(
     "times",
     [

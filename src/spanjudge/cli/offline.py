@@ -1,5 +1,6 @@
 """`eval` and `extract`."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -13,11 +14,11 @@ from spanjudge.cli.running import FAILED, MISCONFIGURED
 from spanjudge.cli.status import funnel_report
 from spanjudge.cli.terminal import console, print_json, progress_bars, warn
 from spanjudge.config import ConfigError, load_topology
-from spanjudge.extraction import plain
 from spanjudge.otlp.files import Unreadable
 from spanjudge.pipeline import Pipeline
 from spanjudge.pipeline.monitoring.status import Status, read_status
 from spanjudge.pipeline.offline import judge_to_the_end, scratch_pipeline, stored_payloads
+from spanjudge.pipeline.targets.serializing import payload_json
 from spanjudge.sources.files import store_files
 from spanjudge.store import Database, annotations, catalog, run_history, runs
 from spanjudge.store.targets import TargetType
@@ -73,7 +74,12 @@ async def extract(target: TargetType, paths: Sequence[Path], topology: Path | No
         printed = False
         async for located, payload in stored_payloads(pipeline, target):
             cut = {"cut": located.cut} if located.cut else {}
-            print_json({"project": located.target.project, **plain(payload), **cut})
+            more = {"project": located.target.project, **cut}
+            async for chunk in payload_json(
+                pipeline.database, pipeline.topology, located, payload, more
+            ):
+                sys.stdout.buffer.write(chunk.encode())
+            sys.stdout.buffer.write(b"\n")
             printed = True
     if not printed:
         warn("no span has a session id" if target == "session" else "there are no spans to show")

@@ -1,8 +1,8 @@
 """What does an evaluator get to see of a span, a trace or a session?"""
 
 from spanjudge.extraction.payload import Payload, plain
-from spanjudge.extraction.session import SessionPayload
+from spanjudge.extraction.session import CondensedTrace, SessionPayload
 from spanjudge.extraction.span import SpanPayload
 from spanjudge.extraction.trace import TracePayload
 
-__all__ = ["Payload", "SessionPayload", "SpanPayload", "TracePayload", "plain"]
+__all__ = ["CondensedTrace", "Payload", "SessionPayload", "SpanPayload", "TracePayload", "plain"]

@@ -1,6 +1,6 @@
 """What does an evaluator see of one session?"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from spanjudge.conventions import Usage
@@ -9,6 +9,37 @@ from spanjudge.extraction.model_calls import total, total_usage
 from spanjudge.extraction.payload import Payload
 from spanjudge.extraction.trace import TracePayload
 from spanjudge.lazy import cached_property
+from spanjudge.otlp.spans import RawSpan
+
+
+class CondensedTrace(TracePayload):
+    """A turn of a large session, which keeps what was extracted from it and lets its spans go."""
+
+    _KEPT = (
+        *("trace_id", "session_id", "start_ns", "end_ns", "root_inferred", "dimensions"),
+        *("input", "output", "own_messages", "tool_calls", "retrieved", "metadata"),
+        *("usage", "total_cost", "dropped_attributes", "num_spans", "error_count"),
+        *("llm_call_count", "llm_span_count", "tool_span_count"),
+    )
+
+    def __init__(
+        self,
+        spans: Sequence[RawSpan],
+        session_keys: Sequence[str],
+        load: Callable[[], Sequence[RawSpan]],
+    ) -> None:
+        """`load` gives the spans again, if a field that is not kept is read. It may raise."""
+        trace = TracePayload(spans, session_keys)
+        vars(self).update({name: getattr(trace, name) for name in self._KEPT})
+        self._session_keys = session_keys
+        self._load = load
+        texts = (rendering.transcript_of(self.own_messages), self.context, repr(self.metadata))
+        self.size = sum(len(text or "") for text in texts)
+        """About how many characters it keeps."""
+
+    @cached_property
+    def _raw(self) -> Sequence[RawSpan]:  # type: ignore[override]
+        return self._load()
 
 
 class SessionPayload(Payload):

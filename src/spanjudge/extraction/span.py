@@ -61,6 +61,10 @@ class SpanPayload(Payload):
     def __repr__(self) -> str:
         return f"<SpanPayload {self.span_id}>"
 
+    def unread(self) -> "SpanPayload":
+        """A copy with no field built, for a reader that should leave none cached here."""
+        return SpanPayload(self.raw, self._session_keys)
+
     @cached_property
     def normal(self) -> NormalSpan:
         return NormalSpan(self.raw)

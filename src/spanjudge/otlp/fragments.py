@@ -60,8 +60,11 @@ def _opening(tag: bytes, length: int) -> bytes:
 
 
 def unpack_fragment(fragment: bytes) -> list[RawSpan]:
+    return spans_of(ExportTraceServiceRequest.FromString(decompress_fragment(fragment)))
+
+
+def decompress_fragment(fragment: bytes) -> bytes:
     if not hasattr(_contexts, "decompressor"):
         _contexts.decompressor = zstandard.ZstdDecompressor()
-    return spans_of(
-        ExportTraceServiceRequest.FromString(_contexts.decompressor.decompress(fragment))
-    )
+    request: bytes = _contexts.decompressor.decompress(fragment)
+    return request

@@ -1,15 +1,18 @@
 """What is stored under an id? Scores outlive their spans, so it may be the scores alone."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from spanjudge.extraction import Payload
 from spanjudge.pipeline.browsing.summaries import Summary, summary_of
 from spanjudge.pipeline.past.lookup import UnknownIdError, find_id, hex_id_of, whole_of
-from spanjudge.pipeline.targets.contents import Contents, locate
+from spanjudge.pipeline.targets.contents import Contents, Located, locate
+from spanjudge.pipeline.targets.serializing import payload_json
 from spanjudge.pipeline.wiring import Pipeline
 from spanjudge.store import Transaction, browsing
 from spanjudge.store.browsing import Whole
+from spanjudge.store.columns import to_json
 from spanjudge.store.targets import TargetType
 from spanjudge.store.traffic import SessionRow, TraceRow
 
@@ -27,6 +30,7 @@ class Hit:
 class Stored:
     summary: Summary
     payload: Payload | None
+    located: Located | None = None
     cut: dict[str, int] | None = None
     """How many of its spans the payload has, if they are too many to read at once."""
     is_remembered: bool = True
@@ -81,9 +85,23 @@ async def read_stored(pipeline: Pipeline, project: str, kind: Whole, text: str) 
 
     def read() -> Stored:
         payload = contents.payload(located) if located.fragments else None
-        return Stored(summary_of(located, payload, annotations), payload, located.cut)
+        return Stored(summary_of(located, payload, annotations), payload, located, located.cut)
 
     return await asyncio.to_thread(read)
+
+
+async def stored_json(pipeline: Pipeline, stored: Stored) -> AsyncIterator[str]:
+    """The summary, with `cut` and the whole `payload`."""
+    shown = to_json(vars(stored.summary) | {"cut": stored.cut, "payload": None})
+    if stored.located is None or stored.payload is None:
+        yield shown
+        return
+    yield shown.removesuffix("null}")
+    async for chunk in payload_json(
+        pipeline.database, pipeline.topology, stored.located, stored.payload
+    ):
+        yield chunk
+    yield "}"
 
 
 async def _row_of(tx: Transaction, project: str, kind: Whole, text: str) -> TraceRow | SessionRow:

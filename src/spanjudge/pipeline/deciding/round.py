@@ -122,7 +122,11 @@ class Round:
             for entry, attachment in each.open_entries:
                 if entry.target != "span":
                     own = self.annotated.on(each.target)
-                    self._decide_all(each, entry, filter_decision(attachment, payload, None, own))
+                    self._decide_all(
+                        each,
+                        entry,
+                        filter_decision(attachment, payload, None, own, is_cut=bool(located.cut)),
+                    )
                 else:
                     assert isinstance(each.row, TraceRow)
                     assert isinstance(payload, TracePayload)
@@ -183,7 +187,11 @@ class Round:
                 target = row.span_target(span_id, fragment_of.get(span_id.hex()))
                 own = self.annotated.on(target)
                 decision = (
-                    Decision.CUT if span is None else filter_decision(attachment, span, trace, own)
+                    Decision.CUT
+                    if span is None
+                    else filter_decision(
+                        attachment, span, trace, own, is_cut=trace.num_spans < row.span_count
+                    )
                 )
                 decision = self._unless_too_old(row, target, attachment.id, decision)
                 if attachment.searches:

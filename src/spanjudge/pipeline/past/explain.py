@@ -54,7 +54,7 @@ async def explain(pipeline: Pipeline, text: str, project: str | None = None) -> 
                 found.type,
                 found.id,
                 [
-                    await _explain(tx, pipeline, x, found)
+                    await explain_attachment(tx, pipeline, x, found)
                     for x in catalog.of_project(found.row.project)
                 ],
                 utc(found.row.expired_at) if found.row.expired_at else None,
@@ -63,10 +63,16 @@ async def explain(pipeline: Pipeline, text: str, project: str | None = None) -> 
         ]
 
 
-async def _explain(
-    tx: Transaction, pipeline: Pipeline, attachment: Attachment, found: Found
+async def explain_attachment(
+    tx: Transaction,
+    pipeline: Pipeline,
+    attachment: Attachment,
+    found: Found,
+    span_ids: Sequence[bytes] = (),
 ) -> AttachmentExplanation:
+    """`span_ids` chooses among the spans of a trace."""
     spec = attachment.spec
+    span_ids = span_ids or ([found.span_id] if found.span_id else [])
     explained = AttachmentExplanation(spec.name, spec.target)
     rows: Sequence[TraceRow | SessionRow]
     if spec.target != "session":
@@ -78,10 +84,10 @@ async def _explain(
         explained.note = "it judges sessions, and no span of this trace has a session id"
     past = await Past.read(tx, spec.project, spec.name)
     for row in rows[-_TRACES_EXPLAINED:]:
-        explained.findings += await _findings(tx, pipeline, attachment, past, row, found.span_id)
+        explained.findings += await _findings(tx, pipeline, attachment, past, row, span_ids)
     too_many_spans = (
         spec.target == "span"
-        and not found.span_id
+        and not span_ids
         and any(isinstance(row, TraceRow) and row.span_count > _SPANS_EXPLAINED for row in rows)
     )
     if len(rows) > _TRACES_EXPLAINED or too_many_spans:
@@ -96,17 +102,19 @@ async def _findings(
     attachment: Attachment,
     past: Past,
     row: TraceRow | SessionRow,
-    only_span: bytes | None,
+    span_ids: Sequence[bytes],
 ) -> list[Finding]:
     topology = pipeline.topology
     whole = await whole_of(tx, row)
     ((located,),) = await locate(tx, [whole], topology.limits)
-    contents = await Contents.read(tx, [located], topology)
-    payload = await asyncio.to_thread(contents.payload, located) if located.fragments else None
     entry = Entry(row, attachment.spec.target, attachment.id, Moves())
+    payload = None
+    if located.fragments and (entry.target == "span" or entry.letters == Decision.FILTERED_OUT):
+        contents = await Contents.read(tx, [located], topology)
+        payload = await asyncio.to_thread(contents.payload, located)
     if isinstance(row, TraceRow) and entry.target == "span":
         recalled = await recall_spans(tx, row, attachment.id, past, topology)
-        wanted = [only_span] if only_span else list(recalled)[:_SPANS_EXPLAINED]
+        wanted = span_ids or list(recalled)[:_SPANS_EXPLAINED]
         decided = [
             (row.span_target(key), recalled[key].decision, recalled[key].catalog_revision)
             for key in wanted

@@ -133,4 +133,8 @@ def _shown_payload(candidate: Candidate) -> dict[str, Any]:
         fields = fields_of(
             candidate.attachment, candidate.located, candidate.contents, candidate.payload
         )
-    return {name: plain(value) for name, value in fields.items()}
+    # All the spans of a large target would be gigabytes of JSON, and one shows their shape.
+    shortened = ("traces", "spans") if candidate.contents.is_huge(candidate.located) else ()
+    return {
+        name: plain(value[:1] if name in shortened else value) for name, value in fields.items()
+    }

@@ -35,6 +35,8 @@ class Candidate:
     now: float
     annotations: Sequence[Annotation]
     """Those on it that the attachment reads."""
+    is_cut: bool
+    """Whether its trace or session was."""
 
     @property
     def is_sampled(self) -> bool:
@@ -42,7 +44,9 @@ class Candidate:
 
     @cached_property
     def by_filter(self) -> Decision:
-        return filter_decision(self.attachment, self.payload, self.trace, self.annotations)
+        return filter_decision(
+            self.attachment, self.payload, self.trace, self.annotations, is_cut=self.is_cut
+        )
 
     def prepare(self, keys: Sequence[str] = ()) -> Call | Outcome:
         draw = Draw(None, self.attachment.spec.sampling_rate, utc(self.now))
@@ -76,12 +80,16 @@ def _candidates(
             continue
         if attachment.spec.target != "span":
             payload, own = contents.payload(located), annotated.on(located.target)
-            yield Candidate(attachment, located, contents, payload, None, now, own)
+            yield Candidate(
+                attachment, located, contents, payload, None, now, own, bool(located.cut)
+            )
             continue
         trace = contents.trace(located)
+        fragment_of = {key: each for each in located.fragments for key in contents.spans(each)}
         for span in trace.spans:
             target = located.target._replace(type="span", span_id=span.span_id)
-            holding = [x for x in located.fragments if span.span_id in contents.spans(x)]
-            alone = replace(located, target=target, fragments=holding, cut=None)
-            part = replace(located, target=target) if attachment.searches else alone
-            yield Candidate(attachment, part, contents, span, trace, now, annotated.on(target))
+            part = replace(located, target=target)
+            if not attachment.searches:
+                part.fragments, part.cut = [fragment_of[span.span_id]], None
+            own = annotated.on(target)
+            yield Candidate(attachment, part, contents, span, trace, now, own, bool(located.cut))

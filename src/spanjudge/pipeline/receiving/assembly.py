@@ -30,6 +30,7 @@ def absorb(
     if new:
         added = list(new.values())
         _summarise(trace, added)
+        _date(trace, added, known)
         _find_root(trace, added, known)
         _find_session(trace, added, session_keys)
         trace.span_ids += b"".join(new)
@@ -39,11 +40,25 @@ def absorb(
 
 def _summarise(trace: TraceRow, spans: Sequence[RawSpan]) -> None:
     starts, ends, codes = zip(*map(_SUMMARY, spans), strict=True)
-    if not all(starts):
-        starts = tuple(start or end for start, end in zip(starts, ends, strict=True))
-    trace.start_ns = min(min(filter(None, (*starts, trace.start_ns)), default=0), LATEST_TIME_NS)
     trace.end_ns = min(max(trace.end_ns, *starts, *ends), LATEST_TIME_NS)
     trace.error_count += codes.count(_ERROR)
+
+
+def _date(trace: TraceRow, spans: Sequence[RawSpan], known: set[bytes]) -> None:
+    """A trace begins with its root, since a child's clock may be off. Until then, with any span."""
+    tops = [span for span in spans if span.proto.parent_span_id not in known and span.start_ns]
+    if parentless := [span for span in tops if span.parent_id is None]:
+        dating, keeps_earlier = parentless, trace.has_parentless_span
+    elif trace.has_parentless_span and trace.start_ns:
+        return
+    elif remote := [span for span in tops if span.has_remote_parent]:
+        dating, keeps_earlier = remote, trace.has_root
+    elif trace.has_root and trace.start_ns:
+        return
+    else:
+        dating, keeps_earlier = list(spans), True
+    starts = [trace.start_ns if keeps_earlier else 0, *(span.start_ns for span in dating)]
+    trace.start_ns = min(filter(None, starts), default=0)
 
 
 def _find_root(trace: TraceRow, spans: Sequence[RawSpan], known: set[bytes]) -> None:

@@ -2,19 +2,18 @@
 
 import hashlib
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from spanjudge.catalog import Attachment
 from spanjudge.evals import Missing
 from spanjudge.extraction import Payload
-from spanjudge.otlp.spans import RawSpan
 from spanjudge.pipeline.running.outcomes import Failed, Outcome, Skipped, outcome_of
 from spanjudge.pipeline.running.tracing import is_judge_project
 from spanjudge.pipeline.running.verdicts import Blank, Draw, blank_for
-from spanjudge.pipeline.targets.contents import Contents, Located
-from spanjudge.pipeline.targets.ledger import EXPIRED_REASON, TOO_LONG_REASON
+from spanjudge.pipeline.targets.contents import Contents, Located, PayloadCutError
+from spanjudge.pipeline.targets.ledger import EXPIRED_REASON, TOO_LARGE_REASON, TOO_LONG_REASON
 from spanjudge.selection import FilterWorkError
 from spanjudge.store.columns import to_json
 
@@ -39,11 +38,13 @@ def prepare(
         return Skipped(EXPIRED_REASON)
     if target.is_too_long:
         return Skipped(TOO_LONG_REASON)
+    if located.cut and not attachment.judge:  # A judge's input is cut to its model's size anyway.
+        return Skipped(TOO_LARGE_REASON)
     if attachment.annotates == "session" and target.session_id is None:
         return Skipped("its trace has no session to annotate")
     try:
         judge = None if is_judge_project(target.project) else attachment.judge
-        if judge and _holds(judge.marker.encode(), contents.all_spans(located.fragments)):
+        if judge and contents.holds_marker(located, judge.marker):
             return Skipped(_LOOP)
         payload = contents.payload(located)
         arguments = attachment.mapping.bind(fields_of(attachment, located, contents, payload))
@@ -54,6 +55,8 @@ def prepare(
         fingerprint = _fingerprint(attachment, arguments)
         blank = blank_for(attachment, located, payload, draw, keys, fingerprint)
         return Call(attachment, arguments, blank)
+    except PayloadCutError:
+        return Skipped(TOO_LARGE_REASON)
     except FilterWorkError as error:
         return Failed("an extraction field could not be evaluated", str(error))
     except Exception as error:
@@ -69,10 +72,6 @@ def fields_of(
     trace = contents.trace(located) if located.target.type == "span" else None
     own = {name: search.find(payload, trace) for name, search in attachment.searches.items()}
     return ChainMap(own, payload)  # type: ignore[arg-type]
-
-
-def _holds(marker: bytes, spans: Iterable[RawSpan]) -> bool:
-    return any(marker in span.proto.SerializeToString() for span in spans)
 
 
 def _why_missing(missing: Missing, payload: Payload) -> str:

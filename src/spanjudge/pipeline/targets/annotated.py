@@ -64,10 +64,21 @@ def awaits_trigger(attachment: Selector, annotations: Iterable[Annotation]) -> b
 
 
 def by_name(annotations: Sequence[Annotation]) -> Annotations | None:
-    """For a filter. Of several with one name, a person's counts, and then the latest."""
+    """For a filter. Of several with one name, a person's counts, and then the latest.
+
+    One that is only an explanation hides no label or score.
+    """
     if not annotations:
         return None
-    ranked = sorted(annotations, key=lambda x: (x.annotator_kind == "HUMAN", x.updated_at, x.id))
+    ranked = sorted(
+        annotations,
+        key=lambda x: (
+            (x.label, x.score) != (None, None),
+            x.annotator_kind == "HUMAN",
+            x.updated_at,
+            x.id,
+        ),
+    )
     return {
         each.name: {"label": each.label, "score": each.score, "explanation": each.explanation}
         for each in ranked

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from spanjudge.catalog import Attachment, Group, Selector
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.pipeline.targets.annotated import awaits_trigger, by_name
+from spanjudge.pipeline.targets.contents import PayloadCutError
 from spanjudge.pipeline.targets.ledger import Decision
 from spanjudge.selection import FilterWorkError, rho
 from spanjudge.store.annotations import Annotation
@@ -44,14 +45,24 @@ def filter_decision(
     payload: Payload,
     trace: TracePayload | None = None,
     annotations: Sequence[Annotation] = (),
+    *,
+    is_cut: bool = False,
 ) -> Decision:
-    """RUN, FILTERED_OUT or FILTER_FAILED. It never raises, so one odd span stops no other."""
+    """RUN, or why not. It never raises, so one odd span stops no other.
+
+    `is_cut` says that spans of the trace or session were left out, to stay within the limits.
+    """
     if attachment.reads and awaits_trigger(attachment, annotations):
         return Decision.FILTERED_OUT
+    if (condition := attachment.filter) is None:
+        return Decision.RUN
+    if is_cut and (condition.target != "span" or condition.needs_trace):
+        return Decision.TOO_LARGE
     try:
-        named = by_name(annotations)
-        if attachment.filter is None or attachment.filter.matches(payload, trace, named):
+        if condition.matches(payload, trace, by_name(annotations)):
             return Decision.RUN
+    except PayloadCutError:
+        return Decision.TOO_LARGE
     except FilterWorkError:
         return Decision.FILTER_FAILED
     except Exception as error:

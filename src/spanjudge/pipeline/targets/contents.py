@@ -1,80 +1,131 @@
-"""How does a target get from stored fragments to a payload, in bounded memory?"""
+"""Loads a target's payload from its stored fragments, in bounded memory."""
 
+import asyncio
+import logging
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
+from typing import NoReturn
 
 from spanjudge.config import Limits, Topology
-from spanjudge.extraction import Payload, SessionPayload, SpanPayload, TracePayload
-from spanjudge.otlp.fragments import unpack_fragment
+from spanjudge.evals.judges.verdicts import JUDGE_MARKER
+from spanjudge.extraction import CondensedTrace, Payload, SessionPayload, SpanPayload, TracePayload
+from spanjudge.otlp.fragments import decompress_fragment, unpack_fragment
 from spanjudge.otlp.spans import RawSpan
+from spanjudge.pipeline.targets.ledger import TOO_LARGE_REASON
+from spanjudge.selection import FilterWorkError
 from spanjudge.store import Transaction, fragments
 from spanjudge.store.fragments import StoredFragment
-from spanjudge.store.targets import Target
+from spanjudge.store.targets import Part, Target
+
+logger = logging.getLogger(__name__)
+
+Fragments = Sequence[StoredFragment]
 
 _GROUP_BYTES = 8 * 2**20
+SESSION_FACTOR = 16
+"""A session is read turn by turn, so its spans may be this many times the limits of a payload."""
 _LARGE_BYTES = 128 * 2**10
+_MANY_SPANS = 100
+_KEEP_SECONDS = 30
 
 
-@dataclass(frozen=True, slots=True)
+class PayloadCutError(FilterWorkError):
+    """Something asked for the spans of a session that has too many to hold at once."""
+
+
+@dataclass(slots=True)
 class Located:
     """A target, with the fragments from which its payload will be built."""
 
     index: int
     """Its place among the targets that were asked for."""
     target: Target
-    fragments: Sequence[StoredFragment]
+    fragments: Fragments
     is_whole: bool
     """False if some of its fragments are no longer stored."""
     cut: dict[str, int] | None
-    """How much was left out to stay within the limits, if anything was."""
-
-    @property
-    def size(self) -> int:
-        return sum(fragment.size for fragment in self.fragments)
+    """How much was left out to stay within the limits. Reading a session may cut it further."""
+    size: int
+    span_count: int
 
     @property
     def is_large(self) -> bool:
         """Too much to read on the event loop."""
         return self.size > _LARGE_BYTES
 
+    def narrow_to(self, kept: Fragments) -> None:
+        stored = self.cut["spans"] if self.cut else self.span_count
+        self.fragments, self.size, self.span_count = kept, _size(kept), _span_count(kept)
+        self.cut = {"spans_kept": self.span_count, "spans": stored}
+
 
 async def locate(tx: Transaction, targets: Sequence[Target], limits: Limits) -> list[list[Located]]:
     """The targets in their order, in groups small enough to read at once."""
     stored = await fragments.of_traces(tx, {p.trace_row for each in targets for p in each.parts})
-    located = []
+    located: list[Located] = []
     for index, target in enumerate(targets):
-        found = [
-            fragment
-            for trace_row, first, last in target.parts
-            for fragment in stored.get(trace_row, ())
-            if first <= fragment.revision <= last
-        ]
-        is_whole = len(found) == sum(last - first + 1 for _, first, last in target.parts)
-        is_whole &= not target.has_lost_turns
-        located.append(Located(index, target, *_within(found, limits, is_whole)))
+        if located and _same_content(target, (last := located[-1]).target):
+            content = (last.fragments, last.is_whole, last.cut, last.size, last.span_count)
+            located.append(Located(index, target, *content))
+        else:
+            located.append(_locate(index, target, stored, limits))
     return list(_groups(located))
 
 
-def _within(
-    found: list[StoredFragment], limits: Limits, is_whole: bool
-) -> tuple[list[StoredFragment], bool, dict[str, int] | None]:
-    """Keeps both ends, where the question, the root and the answer are."""
-    head, tail = 0, len(found)
+def _same_content(one: Target, other: Target) -> bool:
+    return one.type == other.type == "span" and one.parts == other.parts
+
+
+def _locate(index: int, target: Target, stored: Mapping[int, Fragments], limits: Limits) -> Located:
+    turns = [_revisions(stored.get(part.trace_row, ()), part) for part in target.parts]
+    found = [fragment for turn in turns for fragment in turn]
+    is_whole = len(found) == sum(last - first + 1 for _, first, last in target.parts)
+    is_whole &= not target.has_lost_turns
+    located = Located(index, target, found, is_whole, None, _size(found), _span_count(found))
+    if located.size > limits.payload_bytes or located.span_count > limits.payload_spans:
+        turns = [_both_ends([[fragment] for fragment in turn], limits) for turn in turns]
+        if len(kept := _both_ends(turns, limits, SESSION_FACTOR)) < len(found):
+            located.narrow_to(kept)
+    return located
+
+
+def _revisions(stored: Fragments, part: Part) -> Fragments:
+    _, first, last = part
+    if len(stored) >= last and stored[last - 1].revision == last:  # None is missing.
+        return stored[first - 1 : last]
+    return [fragment for fragment in stored if first <= fragment.revision <= last]
+
+
+def _size(found: Fragments) -> int:
+    return sum(fragment.size for fragment in found)
+
+
+def _span_count(found: Fragments) -> int:
+    return sum(fragment.span_count for fragment in found)
+
+
+def _ends_first(count: int) -> Iterator[int]:
+    """0, the last, 1, and so on: the question, the root and the answer are at the ends."""
+    return (count - 1 - step // 2 if step % 2 else step // 2 for step in range(count))
+
+
+def _both_ends(pieces: Sequence[Fragments], limits: Limits, factor: int = 1) -> Fragments:
+    """As many whole pieces as the limits allow, and at least one."""
+    kept: list[int] = []
     size = spans = 0
-    while head < tail:
-        from_tail = len(found) - tail <= head
-        fragment = found[tail - 1 if from_tail else head]
-        too_much = (
-            size + fragment.size > limits.payload_bytes
-            or spans + fragment.span_count > limits.payload_spans
-        )
-        if too_much and spans:
-            total = sum(each.span_count for each in found)
-            return found[:head] + found[tail:], is_whole, {"spans_kept": spans, "spans": total}
-        size, spans = size + fragment.size, spans + fragment.span_count
-        head, tail = (head, tail - 1) if from_tail else (head + 1, tail)
-    return found, is_whole, None
+    for index in _ends_first(len(pieces)):
+        size, spans = size + _size(pieces[index]), spans + _span_count(pieces[index])
+        if kept and (size > limits.payload_bytes * factor or spans > limits.payload_spans * factor):
+            break
+        kept.append(index)
+    return [fragment for index in sorted(kept) for fragment in pieces[index]]
+
+
+def _turns(found: Fragments) -> list[Fragments]:
+    return [list(turn) for _, turn in groupby(found, lambda fragment: fragment.trace_row)]
 
 
 def _groups(located: list[Located]) -> Iterator[list[Located]]:
@@ -82,56 +133,127 @@ def _groups(located: list[Located]) -> Iterator[list[Located]]:
     included: set[int] = set()
     size = 0
     for each in located:
-        added = sum(fragment.size for fragment in each.fragments if fragment.id not in included)
-        if group and added and size + added > _GROUP_BYTES:
-            yield group
-            group, included, size = [], set(), 0
-            added = sum(fragment.size for fragment in each.fragments)
+        if not (group and each.fragments is group[-1].fragments):
+            added = sum(fragment.size for fragment in each.fragments if fragment.id not in included)
+            if group and added and size + added > _GROUP_BYTES:
+                yield group
+                group, included, size, added = [], set(), 0, each.size
+            included.update(fragment.id for fragment in each.fragments)
+            size += added
         group.append(each)
-        included.update(fragment.id for fragment in each.fragments)
-        size += added
     if group:
         yield group
+
+
+def _fragment_ids(group: Iterable[Located]) -> set[int]:
+    distinct = {id(each.fragments): each.fragments for each in group}
+    return {fragment.id for found in distinct.values() for fragment in found}
 
 
 class Contents:
     """The fragments of one group, each unpacked when it is first needed."""
 
-    def __init__(self, bodies: Mapping[int, bytes], topology: Topology) -> None:
-        self._bodies = bodies
+    def __init__(self, topology: Topology) -> None:
+        self._bodies: dict[int, bytes] = {}
         self._topology = topology
-        self._last_trace: tuple[Sequence[StoredFragment], TracePayload] | None = None
+        self._last_trace: tuple[Fragments, TracePayload] | None = None
         self._spans: dict[int, dict[str, RawSpan]] = {}
+        self._condensed: dict[int, list[CondensedTrace]] = {}
+        """The turns of each large session, by its index."""
+        self._holding: dict[str, set[int]] = {}
+        """The fragments that hold each judge's marker."""
 
     @classmethod
     async def read(
         cls, tx: Transaction, group: Sequence[Located], topology: Topology
     ) -> "Contents":
-        ids = {fragment.id for each in group for fragment in each.fragments}
-        return cls(await fragments.bodies(tx, ids), topology)
+        contents, at_once = cls(topology), []
+        for each in group:
+            if each.target.type == "session" and contents.is_huge(each):
+                await contents._condense(tx, each)
+            else:
+                at_once.append(each)
+        contents._bodies |= await fragments.bodies(tx, ids := _fragment_ids(at_once))
+        for each in () if ids <= contents._bodies.keys() else at_once:
+            if not contents.has([each]):  # It has been removed since it was located.
+                each.fragments, each.is_whole = [], False
+        return contents
+
+    def is_huge(self, located: Located) -> bool:
+        """Whether it is too much to unpack at once, if that can be avoided."""
+        limits = self._topology.limits
+        too_many = located.span_count > limits.payload_spans or located.index in self._condensed
+        return too_many or located.size > min(_GROUP_BYTES, limits.payload_bytes)
+
+    async def _condense(self, tx: Transaction, located: Located) -> None:
+        """Extracts a session turn by turn, so that the limit applies to what is extracted.
+
+        Prompts repeat the history, so a chat's spans may be hundreds of times its conversation.
+        The fragments of its first and last turns stay, for what reads their spans.
+        """
+        limits, turns = self._topology.limits, _turns(located.fragments)
+        held = {fragment.id for fragment in _both_ends(turns, limits)}
+        keys = self._topology.of_project(located.target.project).session_keys
+        condensed: dict[int, CondensedTrace] = {}
+        room: int = limits.payload_bytes
+
+        def condense(turn: Fragments, bodies: Mapping[int, bytes]) -> CondensedTrace:
+            own = {each.id: bodies[each.id] for each in turn}
+            is_held = turn[0].id in held
+            if is_held or any(_holds(body, JUDGE_MARKER) for body in own.values()):
+                self._bodies |= own
+            load = partial(_unpack_all, list(own.values())) if is_held else _refuse
+            return CondensedTrace(_unpack_all(own.values()), keys, load)
+
+        for batch in _batches(turns):
+            bodies = await fragments.bodies(tx, (x.id for index in batch for x in turns[index]))
+            for index in batch:
+                if not all(each.id in bodies for each in turns[index]):  # Removed just now.
+                    located.is_whole = False
+                    continue
+                try:
+                    trace = await asyncio.to_thread(condense, turns[index], bodies)
+                except Exception as error:  # One odd turn must stop no other target.
+                    logger.error("extracting a turn raised %s", type(error).__name__)
+                    continue
+                if (room := room - trace.size) < 0 and condensed:
+                    break
+                condensed[index] = trace
+            if room < 0:
+                break
+        self._condensed[located.index] = list(condensed.values())
+        if len(condensed) < len(turns):
+            located.narrow_to([each for index in sorted(condensed) for each in turns[index]])
+
+    def has(self, group: Sequence[Located]) -> bool:
+        return _fragment_ids(group) <= self._bodies.keys()
 
     def payload(self, located: Located) -> Payload:
         target = located.target
         if target.type == "trace":
             return self.trace(located)
         keys = self._topology.of_project(target.project).session_keys
+        if target.type == "span" and len(located.fragments) == 1 and not located.cut:
+            return SpanPayload(self.spans(located.fragments[0])[target.span_id or ""], keys)
         if target.type == "span":
-            found = (self.spans(each).get(target.span_id or "") for each in located.fragments)
-            return SpanPayload(next(filter(None, found)), keys)
-        by_trace = groupby(located.fragments, lambda fragment: fragment.trace_row)
-        traces = [TracePayload(self.all_spans(own), keys) for _, own in by_trace]
+            if (span := self.trace(located).span_by_id(target.span_id or "")) is None:
+                raise PayloadCutError(TOO_LARGE_REASON)
+            return span
+        traces: Sequence[TracePayload] = self._condensed.get(located.index) or [
+            TracePayload(self._all_spans(turn), keys) for turn in _turns(located.fragments)
+        ]
         return SessionPayload(target.session_id or "", traces)
 
     def trace(self, located: Located) -> TracePayload:
         """The spans of one trace come one after another, and share it."""
-        if self._last_trace is None or self._last_trace[0] != located.fragments:
+        found, last = located.fragments, self._last_trace
+        if last is not None and (last[0] is found or last[0] == found):
+            trace = last[1]
+        else:
             keys = self._topology.of_project(located.target.project).session_keys
-            trace = TracePayload(self.all_spans(located.fragments), keys)
-            self._last_trace = (located.fragments, trace)
-        return self._last_trace[1]
-
-    def all_spans(self, parts: Iterable[StoredFragment]) -> list[RawSpan]:
-        return [span for each in parts for span in self.spans(each).values()]
+            trace = TracePayload(self._all_spans(found), keys)
+        self._last_trace = (found, trace)
+        return trace
 
     def spans(self, fragment: StoredFragment) -> dict[str, RawSpan]:
         """By hex id."""
@@ -139,3 +261,55 @@ class Contents:
             spans = unpack_fragment(self._bodies[fragment.id])
             self._spans[fragment.id] = {span.proto.span_id.hex(): span for span in spans}
         return self._spans[fragment.id]
+
+    def holds_marker(self, located: Located, marker: str) -> bool:
+        """Whether its spans record a call by the judge that has this marker."""
+        if marker not in self._holding:
+            self._holding[marker] = {k for k, body in self._bodies.items() if _holds(body, marker)}
+        holding = self._holding[marker]
+        return bool(holding) and any(each.id in holding for each in located.fragments)
+
+    def _all_spans(self, found: Fragments) -> list[RawSpan]:
+        return [span for each in found for span in self.spans(each).values()]
+
+
+def _batches(turns: Sequence[Fragments]) -> Iterator[list[int]]:
+    """The turns' indexes, from both ends inwards, as many at a time as may be read at once."""
+    batch: list[int] = []
+    size = 0
+    for index in _ends_first(len(turns)):
+        batch.append(index)
+        if (size := size + _size(turns[index])) > _GROUP_BYTES:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def _holds(body: bytes, text: str) -> bool:
+    return text.encode() in decompress_fragment(body)
+
+
+def _unpack_all(bodies: Iterable[bytes]) -> list[RawSpan]:
+    return [span for body in bodies for span in unpack_fragment(body)]
+
+
+def _refuse() -> NoReturn:
+    raise PayloadCutError(TOO_LARGE_REASON)
+
+
+class RecentContents:
+    """Keeps the last traces with many spans unpacked, since their runs come a few at a time."""
+
+    def __init__(self) -> None:
+        self._recent: deque[Contents] = deque(maxlen=2)
+        self._expiry: asyncio.TimerHandle | None = None
+
+    async def read(self, tx: Transaction, group: Sequence[Located], topology: Topology) -> Contents:
+        if not any(x.target.type == "span" and x.span_count > _MANY_SPANS for x in group):
+            return await Contents.read(tx, group, topology)
+        if (contents := next((x for x in self._recent if x.has(group)), None)) is None:
+            self._recent.append(contents := await Contents.read(tx, group, topology))
+        if self._expiry:
+            self._expiry.cancel()
+        self._expiry = asyncio.get_running_loop().call_later(_KEEP_SECONDS, self._recent.clear)
+        return contents

@@ -19,6 +19,10 @@ EXPIRED_REASON = (
     "some of its spans have expired (retention.spans), and a part is never judged for the whole"
 )
 TOO_LONG_REASON = f"the session has more than {MAX_TURNS:,} turns"
+TOO_LARGE_REASON = (
+    "it is too large to read whole (limits.payload_bytes, limits.payload_spans), "
+    "and a part is never judged for the whole"
+)
 PARTLY_KEPT = "partly_kept"
 """Among a session's decisions, if `keep: sampled` may have let some of its traces go."""
 
@@ -39,6 +43,7 @@ class Decision(StrEnum):
     EXPIRED = "e"
     TOO_LONG = "l"
     PARTLY_KEPT = "p"
+    TOO_LARGE = "b"
 
 
 STANDINGS: dict[str, Standing | None] = {
@@ -54,6 +59,7 @@ STANDINGS: dict[str, Standing | None] = {
     ),
     Decision.EXPIRED: Standing(State.SKIPPED, EXPIRED_REASON),
     Decision.TOO_LONG: Standing(State.SKIPPED, TOO_LONG_REASON),
+    Decision.TOO_LARGE: Standing(State.SKIPPED, TOO_LARGE_REASON),
     Decision.PARTLY_KEPT: Standing(
         State.SKIPPED, "some of its traces came while it was in no sample, and were not kept"
     ),
