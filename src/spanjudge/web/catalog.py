@@ -8,6 +8,7 @@ from spanjudge.api.entries import find_versions
 from spanjudge.catalog import State
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.pipeline import Pipeline
+from spanjudge.store import datasets
 from spanjudge.store.catalog import Definition, Key, Kind
 from spanjudge.web.rendering import render
 from spanjudge.web.versions import versions_page
@@ -39,17 +40,23 @@ def catalog_pages(pipeline: Pipeline) -> APIRouter:
             entries = await find_versions(tx, Key(kind, "", name))
         return {"name": name, "versions": versions_page(entries, version)}
 
+    async def bound() -> dict[str, list[str]]:
+        async with pipeline.database.read() as tx:
+            return await datasets.by_evaluator(tx)
+
     @router.get("/evaluators")
     async def evaluators(request: Request) -> Response:
         state = await pipeline.editor.state()
         found = [_evaluator(state, name) for name in state.names("evaluator")]
-        return render(request, "catalog/evaluators.html", evaluators=found)
+        return render(request, "catalog/evaluators.html", evaluators=found, datasets=await bound())
 
     @router.get("/evaluators/{name:text}")
     async def evaluator(request: Request, name: str, version: int | None = None) -> Response:
         shown, state = await history("evaluator", name, version), await pipeline.editor.state()
         current = _evaluator(state, name) if name in state.names("evaluator") else None
-        return render(request, "catalog/evaluator.html", evaluator=current, **shown)
+        return render(
+            request, "catalog/evaluator.html", evaluator=current, datasets=await bound(), **shown
+        )
 
     @router.get("/prompts")
     async def prompts(request: Request) -> Response:

@@ -17,9 +17,9 @@ from spanjudge.config.problems import Location
 from spanjudge.evals import Parameter
 from spanjudge.evals.code import SourceError
 from spanjudge.evals.judges import TemplateError
-from spanjudge.store.catalog import Kind
+from spanjudge.store.catalog import Key, Kind
 from spanjudge.web.builder.draft import ChoiceRow, Draft
-from spanjudge.web.builder.saving import overwrites, to_save
+from spanjudge.web.builder.saving import changed_elsewhere, overwrites, to_save
 from spanjudge.web.builder.variables import Variable, variables_of
 
 Result = TypeVar("Result")
@@ -46,6 +46,8 @@ class Checked:
     catalog: Catalog | None = None
     plan: Plan | None = None
     """These two only when there is no problem."""
+    outdated: list[Key] = field(default_factory=list)
+    """What the form shows as it was before an edit that was made elsewhere."""
 
     def attempt(self, place: Location, step: Callable[[], Result]) -> Result | None:
         try:
@@ -70,16 +72,17 @@ class Checked:
 
 def check(draft: Draft, state: State, backends: Backends) -> Checked:
     """Calls no model and runs no code. Each part is checked alone, so that all faults show."""
-    checked = Checked()
+    checked = Checked(outdated=changed_elsewhere(draft.opened, state))
     parameters = checked.attempt((), lambda: draft.parameters(state, backends))
     choices = checked.attempt(("choices",), lambda: _choices(draft.choices))
-    entries = draft.entries(parameters or (), choices)
+    saved_variables = draft.saved_variables(state)
+    entries = draft.entries({*(parameters or ()), *saved_variables}, choices)
     specs: dict[Kind, Any] = {}
     for kind, validate in SPECS.items():
         if kind in entries:
             specs[kind] = checked.attempt((kind,), partial(validate, entries[kind]))
     if parameters is not None:
-        _check_variables(checked, parameters, entries["attachment"])
+        _check_variables(checked, parameters, saved_variables, entries["attachment"])
     if checked.attempt(("attachment",), partial(_has_sound_filter, entries["attachment"])):
         checked.traffic = specs["attachment"]
     echoes = set(_COPIES_OF_THE_NAME)
@@ -111,7 +114,7 @@ def located(problems: Sequence[Problem]) -> Iterator[Problem]:
 def _check_together(
     checked: Checked, catalog: Catalog, draft: Draft, state: State, backends: Backends
 ) -> None:
-    entries, plan = list(to_save(catalog, state).entries()), Plan(state)
+    entries, plan = list(to_save(catalog, draft.opened).entries()), Plan(state)
     problems = list(clashes(entries, state))
     if not problems:
         plan.take(entries)
@@ -124,9 +127,12 @@ def _check_together(
 
 
 def _check_variables(
-    checked: Checked, parameters: Mapping[str, Parameter], attachment: Mapping[str, Any]
+    checked: Checked,
+    parameters: Mapping[str, Parameter],
+    saved_variables: Mapping[str, list[int]],
+    attachment: Mapping[str, Any],
 ) -> None:
-    checked.variables = list(variables_of(parameters, attachment))
+    checked.variables = list(variables_of(parameters, saved_variables, attachment))
     for each in checked.variables:
         place = ("attachment", "input_mapping", each.name)
         checked.problems += [Problem(place, each.problem)] if each.problem else []

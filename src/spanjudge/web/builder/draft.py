@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, FiniteFloat
 
 from spanjudge.catalog import Backends, State
-from spanjudge.catalog.evaluators import resolve_evaluator
+from spanjudge.catalog.evaluators import resolve_evaluator, variables_in
 from spanjudge.config import StrictModel
 from spanjudge.evals import Parameter
 from spanjudge.evals.code import CodeEvaluator
@@ -17,6 +17,9 @@ from spanjudge.store.catalog import Definition, Key
 class Opened(BaseModel):
     key: Key
     version: int
+    """For a tag, the version that it is on."""
+    digest: str = ""
+    """Of the entry as the form showed it, which tells whether it has been edited."""
 
 
 class Draft(StrictModel):
@@ -47,6 +50,11 @@ class Draft(StrictModel):
             return CodeEvaluator("draft", source, language, sandboxes=backends.sandboxes).parameters
         name = self.attachment["evaluator"]
         return resolve_evaluator(name, None, state, backends).evaluator.parameters
+
+    def saved_variables(self, state: State) -> dict[str, list[int]]:
+        """Those of its prompt's saved versions, each with the versions that use it."""
+        name = (self.prompt or {}).get("name")
+        return variables_in(state.history_of(name)) if isinstance(name, str) else {}
 
     def entries(self, variables: Collection[str], choices: Any) -> dict[str, Definition]:
         """By kind. The browser remembers the mapping of a variable that is gone; this does not."""

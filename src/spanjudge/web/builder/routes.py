@@ -115,11 +115,11 @@ def builder_pages(pipeline: Pipeline) -> APIRouter:
     @router.post("/v1/builder/save")
     async def save_draft(form: Form) -> Response:
         draft = form.draft
-        checked, state = await checked_now(draft)
+        checked, _ = await checked_now(draft)
         if (catalog := checked.catalog) is None:
             return _reply(checked)
         try:
-            opened = await save(pipeline.editor, catalog, state, draft.opened)
+            opened = await save(pipeline.editor, catalog, draft.opened)
         except InvalidCatalogError as error:
             checked.problems += located(error.problems)
             return _reply(checked)

@@ -1,56 +1,69 @@
-"""How is a draft saved, with no harm to an entry that its author has not seen?"""
+"""Saving a draft, with no harm to an edit that its author has not seen."""
 
 from collections.abc import Sequence
 
 from spanjudge.catalog import Action, Catalog, Editor, InvalidCatalogError, State
-from spanjudge.catalog.models import JudgeSpec, PromptSpec
+from spanjudge.catalog.models import Said
 from spanjudge.catalog.planning import Plan
 from spanjudge.config import Problem
+from spanjudge.store.catalog import Key
+from spanjudge.store.preconditions import entity_tag
 from spanjudge.web.builder.draft import Opened
 
 
-def to_save(catalog: Catalog, state: State) -> Catalog:
-    """Leaves out an unedited prompt. One that a tag holds back would else become the newest."""
-    match catalog:
-        case Catalog(prompts=[prompt], evaluators=[JudgeSpec(tag=str(tag))]):
-            tagged = state.prompt_versions.get(
-                (prompt.name, state.tags_of(prompt.name).get(tag, 0))
-            )
-            if tagged and PromptSpec(**tagged).definition() == prompt.definition():
-                return catalog.model_copy(update={"prompts": []})
-    return catalog
+def to_save(catalog: Catalog, opened: Sequence[Opened]) -> Catalog:
+    """Leaves out what the form has not changed, so that an edit made elsewhere stays."""
+    digests = {each.key: each.digest for each in opened}
+    unedited = {x.key.kind for x in catalog.entries() if digests.get(x.key) == _digest_of(x)}
+    if catalog.prompts and "prompt" not in unedited:
+        unedited.discard("evaluator")  # Its tag decides whether the new version goes live.
+    return catalog.model_copy(update={f"{kind}s": [] for kind in unedited})
+
+
+def changed_elsewhere(opened: Sequence[Opened], state: State) -> list[Key]:
+    return [each.key for each in opened if state.current(each.key) != each.version]
 
 
 def overwrites(plan: Plan, opened: Sequence[Opened]) -> list[Problem]:
     """Located within the catalog."""
-    seen = {each.key: each.version for each in opened}
+    seen, outdated = {each.key for each in opened}, changed_elsewhere(opened, plan.before)
     problems = []
-    for change in plan.changes:
+    for change, _ in plan.writes:
         key, place = change.key, (f"{change.kind}s", 0, "name")
-        if key.kind == "tag" or change.action is Action.UNCHANGED:
-            continue
-        if key in seen and seen[key] != plan.before.version(key):
+        if key.kind == "tag":
+            place = ("prompts", 0, "name")
+        if key in outdated:
+            verb = "moved" if key.kind == "tag" else "changed"
             advice = "reload to see that, or save yours under another name"
-            cause = f"the {key.kind} '{key.name}' was changed after you opened it; {advice}"
+            cause = f"the {key.kind} '{key.name}' was {verb} after you opened it; {advice}"
             problems.append(Problem(place, cause))
         elif key not in seen and change.action is Action.UPDATE:
-            owner = f"project '{key.scope}'" if key.scope else "the catalog"
+            owner = f"project '{key.scope}'" if key.kind == "attachment" else "the catalog"
             cause = f"{owner} has another {key.kind} named '{key.name}'; choose another name"
             problems.append(Problem(place, cause))
     return problems
 
 
-async def save(
-    editor: Editor, catalog: Catalog, state: State, opened: Sequence[Opened]
-) -> list[Opened]:
+async def save(editor: Editor, catalog: Catalog, opened: Sequence[Opened]) -> list[Opened]:
     """Gives what is now open. Raises InvalidCatalogError."""
+    edited, now_open = to_save(catalog, opened), {each.key: each for each in opened}
+    saved: list[Opened] = []
 
     def refuse_overwrites(plan: Plan) -> None:
         if problems := overwrites(plan, opened):
             raise InvalidCatalogError(*problems)
+        saved[:] = opened_as(list(edited.entries()), plan.after)
 
-    applied = await editor.apply(to_save(catalog, state), vet=refuse_overwrites)
-    own = {each.key for each in catalog.entries()}
-    versions = {x.key: x.version for x in opened}
-    versions |= {x.key: x.version for x in applied.changes if x.key in own}
-    return [Opened(key=key, version=version) for key, version in versions.items()]
+    await editor.apply(edited, vet=refuse_overwrites)
+    return list((now_open | {each.key: each for each in saved}).values())
+
+
+def opened_as(entries: Sequence[Said], state: State) -> list[Opened]:
+    """The entries that a form shows, and their tags, at the versions that are stored."""
+    tags = [Key("tag", each.key.name, tag) for each in entries for tag in each.tags]
+    digests = {each.key: _digest_of(each) for each in entries} | dict.fromkeys(tags, "")
+    return [Opened(key=x, version=state.current(x) or 0, digest=y) for x, y in digests.items()]
+
+
+def _digest_of(entry: Said) -> str:
+    return entity_tag([entry.definition, entry.tags])

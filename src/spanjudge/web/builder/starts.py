@@ -7,14 +7,15 @@ from pydantic import BaseModel
 
 from spanjudge.catalog import State, UnknownEntryError
 from spanjudge.catalog.evaluators import versions_of
-from spanjudge.catalog.models import SPECS, CodeSpec, OutputSpec
+from spanjudge.catalog.models import SPECS, Catalog, CodeSpec, OutputSpec
 from spanjudge.catalog.models.evaluator import TemplateSpec
 from spanjudge.config import Topology
 from spanjudge.evals.code.starters import PYTHON_STARTER, TYPESCRIPT_STARTER
 from spanjudge.evals.judges import TEMPLATES
 from spanjudge.pipeline.errors import NotFoundError
 from spanjudge.store.catalog import Definition, Key, Kind
-from spanjudge.web.builder.draft import Draft, Opened
+from spanjudge.web.builder.draft import Draft
+from spanjudge.web.builder.saving import opened_as
 
 _STARTERS = {"python": PYTHON_STARTER, "typescript": TYPESCRIPT_STARTER}
 _BLANK_PROMPT = """\
@@ -148,7 +149,9 @@ def _of_saved(key: Key, attachment: Definition, state: State, opened: list[Key])
         prompt = _complete("prompt", state.prompt_versions[evaluator["prompt"], version])
         prompt["tags"] = [evaluator["tag"]] if evaluator["tag"] else []
         opened.append(Key("prompt", "", prompt["name"]))
-    versions = [Opened(key=each, version=state.version(each)) for each in opened]
+    shown = {"attachment": attachment, "evaluator": evaluator, "prompt": prompt}
+    catalog = Catalog.model_validate({f"{each.kind}s": [shown[each.kind]] for each in opened})
+    versions = opened_as(list(catalog.entries())[::-1], state)
     return _with_rows(
         Draft(prompt=prompt, evaluator=evaluator, attachment=attachment, opened=versions)
     )

@@ -1,6 +1,6 @@
 // Holds the draft, and asks the server about it as it changes. Only `preview` calls a model.
 
-import { announce, attempt, call, showError } from "../api.js";
+import { announce, attempt, call, parseJson, showError } from "../api.js";
 import { morph } from "../live.js";
 import { buildLists, changeList, fill, keepIndent, valueOf, write } from "./fields.js";
 import { showValues, showVariables } from "./mapping.js";
@@ -9,7 +9,7 @@ import { goToProblem, showProblems } from "./problems.js";
 
 const form = document.getElementById("builder");
 const [variables, tryout, saveBar] = form.querySelectorAll("#variables, #tryout, .save-bar");
-const data = { ...JSON.parse(form.dataset.draft), examples: { source: "recent", limit: 3 } };
+const data = { ...parseJson(form.dataset.draft), examples: { source: "recent", limit: 3 } };
 const outputOwner = data.evaluator ?? data.attachment;
 const BOUNDS = ["min", "threshold", "max"];
 data.output = data.choices ? "labels" : BOUNDS.some((key) => outputOwner.output?.[key] != null) ? "number" : "any";
@@ -18,10 +18,11 @@ data.choices ??= [{}, {}];
 const isOpen = (kind) => data.opened.some(({ key }) => key[0] === kind);
 let edits = 0;
 let editsSaved = 0;
-let saved = structuredClone(data);
+const snapshot = () => parseJson(JSON.stringify(data)); // structuredClone would lose exact numbers.
+let saved = snapshot();
 
 function ask(question) {
-  const { examples, output, ...draft } = structuredClone(data);
+  const { examples, output, ...draft } = snapshot();
   // What a hidden kind of output holds is remembered here, and not sent.
   if (output !== "labels") draft.choices = null;
   if (output !== "number") for (const key of BOUNDS) delete (draft.evaluator ?? draft.attachment).output?.[key];
@@ -122,7 +123,7 @@ const actions = {
     }),
   save: () =>
     attempt(saveBar, async () => {
-      const [asked, sent] = [edits, structuredClone(data)];
+      const [asked, sent] = [edits, snapshot()];
       const reply = await ask("save");
       if (!reply.opened) return refused(reply);
       data.opened = reply.opened;
@@ -183,5 +184,6 @@ bindScoresBox();
 buildLists(form, data);
 fill(form, data);
 form.hidden = false; // Only now, since filling it would wipe what had been typed.
+document.getElementById(location.hash.slice(1))?.scrollIntoView();
 check(0);
 estimate(0);

@@ -17,7 +17,8 @@ export function valueOf(control) {
 /** Shows the data in the controls, and each `data-when="name=value|other"` only while that holds. */
 export function fill(form, data, except) {
   for (const control of form.querySelectorAll("[name]")) {
-    const value = read(data, control.name);
+    const stored = read(data, control.name);
+    const value = JSON.isRawJSON(stored) ? Number(stored.rawJSON) : stored;
     if (control === except) continue;
     if (control.type === "radio") control.checked = control.value === value;
     else if (control.type === "checkbox") control.checked = value;

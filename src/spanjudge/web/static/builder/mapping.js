@@ -1,10 +1,12 @@
 // One row for each variable that the server found: bound by name, by a path, or as a literal.
 
+import { parseJson } from "../api.js";
+
 const HINTS = { text: "Text", texts: "Words, with commas between", boolean: "true or false", any: "Text, or JSON such as 200" };
 
 function parseLiteral(text, takes) {
   try {
-    const value = JSON.parse(text);
+    const value = parseJson(text);
     return takes === "text" || (takes === "texts" && !Array.isArray(value)) ? text : value;
   } catch {
     return text;
@@ -57,7 +59,7 @@ export function showVariables(list, variables, { attachment, evaluator }, pickPa
   mapping.literal_mapping ??= {};
   const rows = new Map([...list.children].map((row) => [row.dataset.name, row]));
   for (const [name, row] of rows) if (!variables.some((each) => each.name === name)) row.remove();
-  variables.forEach(({ name, takes, isField, fallback }, index) => {
+  variables.forEach(({ name, takes, isField, fallback, onlyIn }, index) => {
     const isArgument = !evaluator && !isField && fallback === null; // Such as the words of `contains`.
     const row = rows.get(name) ?? makeRow(name, isArgument ? "literal" : "name", mapping, pickPath);
     const literal = row.querySelector("textarea");
@@ -65,6 +67,7 @@ export function showVariables(list, variables, { attachment, evaluator }, pickPa
       literal.value = literalText(mapping.literal_mapping[name], takes);
     }
     row.dataset.takes = takes;
+    row.querySelector(".only-in").textContent = onlyIn.length ? `Only in ${onlyIn.map((each) => `v${each}`).join(", ")}` : "";
     literal.placeholder = HINTS[takes];
     row.dataset.fallback = isField ? "" : (fallback ?? "");
     row.querySelector("option").textContent = row.dataset.fallback ? "Default" : "By name";
