@@ -39,7 +39,7 @@ def judge_calls(rig: Rig) -> Iterator[Figure]:
     attachment = truth.attachments(1)[0] | {
         "evaluator": "apology",
         "input_mapping": {"path_mapping": {"text": "output"}},
-        "budget": {"calls_per_day": 2 * calls},
+        "budget": {"calls_per_day": 10**8},
     }
     with _provider() as provider, rig.on_sqlite() as topology:
         settings = {"base_url": provider.recv(), "api_key": "none", "max_concurrency": _AT_ONCE}

@@ -30,7 +30,7 @@ async def test_what_the_meter_raises_passes_through_and_prevents_the_call(
     results = await asyncio.gather(*runs, return_exceptions=True)
     assert sum(isinstance(result, PermissionError) for result in results) == 40
     assert len(provider_server.requests) == len(meter.settled) == 10
-    assert judge.llm.provider.slots.free == 200
+    assert judge.llm.provider.slots.in_flight == 0
 
 
 @pytest.mark.parametrize(

@@ -142,7 +142,6 @@ class LLM(Model):
                     ) from None
                 slots.struggled(ticket, outage)
                 raise
-            slots.succeeded()
             self._suspects.note_success()
 
     async def _heed_retry_after(self, *, can_wait: bool) -> None:

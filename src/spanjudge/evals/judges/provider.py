@@ -55,7 +55,7 @@ class Provider:
         self.base_url = self._endpoint.url
         self.timeout = timeout
         self.max_concurrency = max_concurrency
-        self.slots = Slots(max_concurrency)
+        self.slots = Slots(max_concurrency, timeout)
 
     def __repr__(self) -> str:
         return f"<provider {self.name} ({self.kind}) at {self.base_url}>"
