@@ -1,6 +1,7 @@
 """How can a filter go wrong?"""
 
 import ast
+from collections.abc import Callable
 
 
 class FilterError(ValueError):
@@ -19,8 +20,13 @@ class FilterWorkError(Exception):
 class NodeError(Exception):
     """A fault in one node of the syntax tree, before it is given a place in the text."""
 
-    def __init__(self, node: ast.expr, problem: str, advice: str) -> None:
+    def __init__(self, node: ast.expr, problem: str, advice: str | Callable[[], str]) -> None:
         super().__init__(problem)
         self.node = node
         self.problem = problem
-        self.advice = advice
+        self._advice = advice
+
+    @property
+    def advice(self) -> str:
+        """Worked out on demand, since trying a suggestion may itself raise a NodeError."""
+        return self._advice if isinstance(self._advice, str) else self._advice()

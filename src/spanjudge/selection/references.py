@@ -1,7 +1,8 @@
 """What does a name stand for, with the dots and brackets that follow it?"""
 
 import ast
-from collections.abc import Callable, Collection
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import takewhile
@@ -17,11 +18,11 @@ from spanjudge.selection.attribute_names import (
 from spanjudge.selection.errors import NodeError
 from spanjudge.selection.fields import FIELDS, Field
 from spanjudge.selection.scope import Scope, Subject
+from spanjudge.selection.suggestions import UnknownName
 from spanjudge.selection.terms import ANY, DICT, SUBJECT_KINDS, Kind, Shape, Term
 
 MAX_KEY_PARTS = 50
 
-_FROM_OTHER_LANGUAGES = {"true": "True", "false": "False", "null": "None", "none": "None"}
 # The span whose attributes stand for those of a trace or a session.
 _SPAN_WITH_ATTRIBUTES: dict[Kind, Callable[[Subject, Scope], Subject | None]] = {
     Kind.SPAN: lambda span, scope: span,
@@ -36,6 +37,12 @@ class Key:
 
     node: ast.expr
     value: str | int | slice
+
+    @property
+    def text(self) -> str:
+        if isinstance(bounds := self.value, slice):
+            return f"[{bounds.start or ''}:{'' if bounds.stop is None else bounds.stop}]"
+        return f".{self.value}" if isinstance(self.node, ast.Attribute) else f"[{self.value!r}]"
 
 
 def split(node: ast.expr) -> tuple[ast.expr, list[Key]]:
@@ -56,10 +63,10 @@ def split(node: ast.expr) -> tuple[ast.expr, list[Key]]:
 
 
 def from_target(
-    target: Shape, name: ast.Name, keys: list[Key], variables: Collection[str]
+    target: Shape, name: ast.Name, keys: list[Key], variables: Mapping[str, Term]
 ) -> tuple[Term, bool]:
     """A reference that starts at the target, and whether it needs a span's trace."""
-    field, last, rest = _field(target.kind, [Key(name, name.id), *keys], variables)
+    field, last, rest = _field(target.kind, [Key(name, name.id), *keys], None, variables)
     read = field.read
     term = Term(last.node, field.shape, lambda scope: read(scope, scope))
     return follow(term, rest), field.needs_trace
@@ -71,9 +78,9 @@ def follow(term: Term, keys: list[Key]) -> Term:
         if isinstance(keys[0].value, slice):
             field, last, keys = _slice(term, keys[0].value), keys[0], keys[1:]
         elif term.kind in SUBJECT_KINDS:
-            field, last, keys = _field(term.kind, keys)
+            field, last, keys = _field(term.kind, keys, term, {})
         elif term.kind is Kind.LIST:
-            field, last, keys = _item(term, keys[0]), keys[0], keys[1:]
+            field, last, keys = _item(term, keys), keys[0], keys[1:]
         else:
             field, last, keys = _entry(term, keys)
         term = _read(term, field, last.node)
@@ -91,7 +98,7 @@ def _read(owner: Term, field: Field, node: ast.expr) -> Term:
 
 
 def _field(
-    kind: Kind, keys: list[Key], variables: Collection[str] = ()
+    kind: Kind, keys: list[Key], owner: Term | None, variables: Mapping[str, Term]
 ) -> tuple[Field, Key, list[Key]]:
     """The field or attribute that keys begin with, the last key that names it, and the rest."""
     names = _before_slice(keys)
@@ -101,16 +108,16 @@ def _field(
     if names[1:] and (pair := _dotted(names[:2])) in fields:
         return fields[pair], keys[1], keys[2:]
     if names[1:] and first == kind.name.lower() and names[1].value in fields:
-        raise NodeError(keys[0].node, f"unknown name {whole!r}", f"leave out '{first}.'")
+        raise _unknown_name(kind, keys, owner, variables)
     if meant := probably_meant(whole) if names[1:] else None:
-        advice = f"did you mean {meant}? If not, write attributes[{whole!r}]"
+        advice = f"did you mean {meant}? If not, write {_prefix(owner)}attributes[{whole!r}]"
         raise NodeError(names[-1].node, f"unknown name {whole!r}", advice)
     # `input` is a field, while `input.value` is an attribute.
     if first in fields and _dotted(names[:2]) not in WELL_KNOWN:
         return fields[first], keys[0], keys[1:]
     if _dotted(names[:2]) in WELL_KNOWN or ("." in whole and whole.split(".")[0] in NAMESPACES):
         return _attribute(kind, whole), names[-1], keys[len(names) :]
-    raise _unknown_name(kind, keys[0].node, first, whole, variables)
+    raise _unknown_name(kind, keys, owner, variables)
 
 
 def _attribute(kind: Kind, key: str) -> Field:
@@ -137,9 +144,15 @@ def _slice(term: Term, bounds: slice) -> Field:
     return Field(term.shape, read)
 
 
-def _item(term: Term, key: Key) -> Field:
+def _item(term: Term, keys: list[Key]) -> Field:
+    key = keys[0]
     if not isinstance(key.value, int):
-        advice = f"write {term.text}[0].{key.value}, or any(x.{key.value} ... for x in {term.text})"
+
+        def advice() -> str:
+            items = ast.unparse(term.node)
+            path = _text(keys) if _compiles(term.shape.item or ANY, _text(keys)) else ""
+            return f"write {items}[0]{path}, or any(x{path} ... for x in {items})"
+
         raise NodeError(key.node, f"{term.text} is a list, and has no {key.value!r},", advice)
     index = (str(key.value),)
     return Field(term.shape.item or ANY, lambda value, scope: values.dig(value, index, scope))
@@ -154,8 +167,12 @@ def _entry(term: Term, keys: list[Key]) -> tuple[Field, Key, list[Key]]:
         term.require(Kind.DICT, advice=advice)
     if term.shape.keys is not None:
         if first.value not in term.shape.keys:
-            advice = _suggestion(str(first.value), term.shape.keys)
-            advice = advice or f"it has {', '.join(term.shape.keys)}"
+            close = get_close_matches(str(first.value), term.shape.keys, cutoff=0.7)
+            fitting = (x for x in close if _compiles(term.shape, f"[{x!r}]{_text(keys[1:])}"))
+            advice = next(
+                (f"did you mean {each!r}?" for each in fitting),
+                f"it has {', '.join(term.shape.keys)}",
+            )
             raise NodeError(first.node, f"{term.text} has no {first.value!r}", advice)
         shape, names = term.shape.keys[str(first.value)], [first]
     parts = tuple(_dotted(names).split("."))
@@ -196,27 +213,43 @@ def _dotted(keys: list[Key]) -> str:
     return ".".join(str(key.value) for key in keys)
 
 
+def _text(keys: list[Key]) -> str:
+    return "".join(key.text for key in keys)
+
+
+def _prefix(owner: Term | None) -> str:
+    return f"{ast.unparse(owner.node)}." if owner else ""
+
+
+def _compiles(shape: Shape, path: str) -> bool:
+    """Whether a value of this shape can be followed by a path such as `.root['name']`."""
+    try:
+        start, keys = split(ast.parse(f"x{path}", mode="eval").body)
+        follow(Term(start, shape, lambda scope: None), keys)
+    except (NodeError, SyntaxError):
+        return False
+    return True
+
+
 def _unknown_name(
-    kind: Kind, node: ast.expr, name: str, whole: str, variables: Collection[str]
+    kind: Kind, keys: list[Key], owner: Term | None, variables: Mapping[str, Term]
 ) -> NodeError:
-    elsewhere = next((other for other in FIELDS if name in FIELDS[other]), None)
-    if name.lower() in _FROM_OTHER_LANGUAGES:
-        advice = f"did you mean {_FROM_OTHER_LANGUAGES[name.lower()]}?"
-    elif elsewhere:
-        route = {
-            (Kind.SPAN, Kind.TRACE): f"write trace.{name}",
-            (Kind.TRACE, Kind.SPAN): f"write root.{name}, or any(s.{name} ... for s in spans)",
-            (Kind.SESSION, Kind.SPAN): f"write any(s.{name} ... for s in spans)",
-            (Kind.SESSION, Kind.TRACE): f"write any(t.{name} ... for t in traces)",
-        }.get((kind, elsewhere), "change the attachment's target")
-        advice = f"it is a field of {elsewhere}, not of {kind}: {route}"
-    else:
-        known = [*FIELDS[kind], *variables, *WELL_KNOWN, "attributes", "annotations"]
-        advice = _suggestion(whole, known) or _suggestion(name, known)
-        advice = advice or f"put text in quotes, and read an attribute as attributes[{whole!r}]"
-    return NodeError(node, f"unknown name {name!r}", advice)
+    names, name = _before_slice(keys), str(keys[0].value)
 
+    def compiles(of: Kind, path: str) -> bool:
+        variable = next((x for x in variables if re.match(rf"{x}\b", path)), None)
+        if variable is None:
+            return _compiles(Shape(of), f".{path}")
+        return _compiles(variables[variable].shape, path.removeprefix(variable))
 
-def _suggestion(name: str, known: Collection[str]) -> str:
-    close = get_close_matches(name, known, n=1, cutoff=0.7)
-    return f"did you mean {close[0]!r}?" if close else ""
+    unknown = UnknownName(
+        kind,
+        _prefix(owner),
+        name,
+        _text(keys[1:]),
+        _dotted(names),
+        _text(keys[len(names) :]),
+        variables,
+        compiles,
+    )
+    return NodeError(keys[0].node, f"unknown name {name!r}", unknown.advice)
