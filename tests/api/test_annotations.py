@@ -49,6 +49,28 @@ async def test_a_listing_is_narrowed_by_name_kind_and_id(app, client):
     assert await names(name="a\0b") == await names(session_id="a\0b") == []
 
 
+async def test_a_listing_is_narrowed_by_result_annotator_and_time(app, client):
+    await app.attach(apology("trace"))
+    await app.send(span(1, 1, output="sorry"), span(2, 2), span(60, 3, output="sorry"))
+    await app.wait(10)
+    await post(client, "trace", thumbs("True", trace_id=trace_id(2), identifier="ann"))
+
+    async def found(**params):
+        return sorted((x["name"], int(x["trace_id"], 16)) for x in await listed(client, **params))
+
+    assert await found(label="true") == [("sorry", 1), ("sorry", 60), ("thumbs", 2)]
+    assert await found(label="true", annotator="evaluator") == [("sorry", 1), ("sorry", 60)]
+    for by_a_person in ({"annotator": "human"}, {"annotator_kind": "HUMAN"}, {"identifier": "ann"}):
+        assert await found(**by_a_person) == [("thumbs", 2)]
+    assert await found(min_score=1) == [("sorry", 1), ("sorry", 60)]
+    assert await found(max_score=0) == [("sorry", 2)]
+    # The first trace began at 22:13:21 UTC, and the others 1 s and 59 s later.
+    assert await found(since="2023-11-14T23:14+01:00") == [("sorry", 60)]
+    assert await found(name="sorry", until="2023-11-14T22:13:22") == [("sorry", 1)]
+    assert len(await found(since="0001-01-01T00:00+14:00", until="9999-12-31T23:00-12:00")) == 4
+    assert await found(since="1h") == []
+
+
 async def test_a_bad_parameter_is_named(client):
     for key, value in [("limit", 0), ("limit", 1001), ("cursor", "next"), ("trace_id", "a\0")]:
         response = await client.get(ANNOTATIONS, params={key: value})

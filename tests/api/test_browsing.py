@@ -76,6 +76,64 @@ async def test_bounded_searches_go_on_from_each_other_with_no_gap_or_repeat(app,
         assert all(page.scanned <= 8 and len(page.data) <= limit for page in pages)
 
 
+async def test_a_search_tells_evaluators_from_people_and_takes_a_label_in_any_case(app, client):
+    await app.attach(apology("trace"))
+    await app.send(span(1, 1, output="sorry"), span(2, 2), span(3, 3))
+    await app.wait(10)
+    said = [(1, "sorry", "false"), (2, "sorry", "True"), (3, "mood", "Übel (.*)"), (2, "mood", "x")]
+    posted = [{"trace_id": trace_id(n), "name": x, "result": {"label": y}} for n, x, y in said]
+    await client.post("/v1/trace_annotations", json={"data": posted})
+
+    assert await found(app, annotation="sorry", label="TRUE") == [2, 1]
+    assert await found(app, annotation="sorry", label="true", annotator="evaluator") == [1]
+    assert await found(app, annotation="sorry", label="true", annotator="human") == [2]
+    assert await found(app, label="üBEL (.*)") == [3]
+    assert await found(app, label="ü.*") == await found(app, label="übel") == []
+    assert await found(app, label="ü\0") == await found(app, label="\0") == []
+    assert await found(app, filter="annotations['sorry'].label == 'TRUE'") == [2]
+
+
+async def test_a_count_adds_up_to_what_the_search_finds(app, client, monkeypatch):
+    await app.attach(apology("trace"))
+    texts = {n: "sorry" if n % 3 else "fine" for n in range(1, 13)}
+    await app.send(*(span(n, n, output=x, session=f"s{n // 2}") for n, x in texts.items()))
+    await app.wait(10)
+
+    async def totals(kind, **query):
+        counted, cursor = [], ""
+        while cursor is not None:
+            reply = await client.get(f"{SHOP}/{kind}s.count", params=query | {"cursor": cursor})
+            counted.append(reply.json()["total"])
+            cursor = reply.json()["next_cursor"]
+        return counted
+
+    assert await totals("trace") == [12]
+    monkeypatch.setattr(search, "MAX_COUNTED", 4)
+    monkeypatch.setattr(search, "MAX_TRACES", 4)
+    assert await totals("trace") == [4, 4, 4]
+    assert await totals("trace", label="true") == [2, 3, 3]
+    assert await totals("trace", since=at(3), until=at(9)) == [4, 2]
+    assert sum(await totals("trace", filter="'sorry' in output")) == 8
+    assert sum(await totals("session")) == 7
+    assert sum(await totals("session", filter="num_traces == 2")) == 5
+
+
+async def test_each_line_of_a_shared_cell_is_about_one_annotation(sqlite_app, api):
+    await sqlite_app.send(span(1, 1))
+    results = [{"label": "up"}, {"explanation": "slow,\r\nand wrong"}, {"label": "down"}]
+    results[2]["explanation"] = "rude"
+    for number, result in enumerate(results):
+        said = {"trace_id": trace_id(1), "name": "x", "identifier": str(number), "result": result}
+        await api.post("/v1/trace_annotations", json={"data": [said]})
+
+    exported = (await api.get(f"{SHOP}/traces.csv")).content.decode("utf-8-sig")
+    (row,) = csv.DictReader(io.StringIO(exported, newline=""))
+    lines = (row[f"x (human).{key}"].split("\n") for key in ("label", "explanation"))
+    expected = [("up", "\N{EN DASH}"), ("\N{EN DASH}", "slow, and wrong"), ("down", "rude")]
+    assert list(zip(*lines, strict=True)) == expected
+    assert row["x (human).score"] == ""
+
+
 async def test_a_bad_search_is_refused_with_its_cause(api):
     for query, cause in [
         ("filter=latencyms>1", "did you mean 'latency_ms'"),

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 from typing import Annotated, Any, Self, cast
 
-from fastapi import APIRouter, HTTPException, Query
+from fastapi import APIRouter, Body, HTTPException, Query
 from pydantic import (
     BaseModel,
     Field,
@@ -15,24 +15,36 @@ from pydantic import (
     model_validator,
 )
 
-from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Listing, Page, page_of
+from spanjudge.api.paging import DEFAULT_LIMIT, Listing, Page, page_of
 from spanjudge.api.parameters import PROJECT
+from spanjudge.api.preconditions import Expected
 from spanjudge.config import StrictModel
 from spanjudge.config.topology import ProjectName
 from spanjudge.evals.results import MAX_EXPLANATION, MAX_LABEL
 from spanjudge.pipeline import Pipeline
+from spanjudge.pipeline.annotating import manual
 from spanjudge.pipeline.annotating.feedback import TooMuchEarlyFeedbackError
 from spanjudge.pipeline.annotating.placing import AmbiguousTargetError
+from spanjudge.pipeline.browsing.criteria import AnnotationCriteria
 from spanjudge.store import annotations
 from spanjudge.store.annotations import IDENTIFIER_PREFIX, Annotation, AnnotatorKind, Position
-from spanjudge.store.columns import to_json
+from spanjudge.store.columns import to_json, utc
 from spanjudge.store.early_feedback import Feedback
-from spanjudge.store.targets import TargetType
+from spanjudge.store.targets import Target, TargetType
 
 TraceId = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{32}$", to_lower=True)]
 SpanId = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{16}$", to_lower=True)]
-Cursor = Annotated[str | None, Query(pattern=r"^(\d{1,17}-(span|trace|session)-\d{1,18})?$")]
+Name = Annotated[str, StringConstraints(min_length=1, max_length=100)]
 
+_CURSOR = r"^\d{1,17}-(span|trace|session)-\d{1,18}$"
+_MATCHED_EXACTLY = {
+    "annotator_kind",
+    "identifier",
+    "target_type",
+    "trace_id",
+    "span_id",
+    "session_id",
+}
 _MAX_METADATA = 65_536
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -51,7 +63,7 @@ class Result(StrictModel):
 
 
 class Posted(StrictModel):
-    name: Annotated[str, StringConstraints(min_length=1, max_length=100)]
+    name: Name
     annotator_kind: AnnotatorKind = "HUMAN"
     result: Result
     metadata: dict[str, JsonValue] = {}
@@ -109,37 +121,80 @@ class Saved(BaseModel):
     """It begins with `early-` if the target is not stored yet, and the entry waits for it."""
 
 
-def annotation_routes(pipeline: Pipeline) -> APIRouter:
-    database = pipeline.database
-    router = APIRouter(prefix="/v1", tags=["Annotations"])
+class Listed(AnnotationCriteria):
+    name: str | None = None
+    annotator_kind: AnnotatorKind | None = None
+    identifier: str | None = None
+    target_type: TargetType | None = None
+    trace_id: TraceId | None = None
+    span_id: SpanId | None = None
+    session_id: str | None = None
+    shadow: bool = False
+    """Shadow annotations are listed only if this is true."""
+    limit: Annotated[int, Field(ge=1, le=1000)] = DEFAULT_LIMIT
+    cursor: Annotated[str, Field(pattern=_CURSOR)] | None = None
 
-    @router.get(f"{PROJECT}/annotations", response_model=Page[Annotation])
-    async def list_annotations(
-        project: str,
-        name: str | None = None,
-        target_type: TargetType | None = None,
-        trace_id: Annotated[str | None, Query(pattern="^([0-9a-fA-F]{32})?$")] = None,
-        span_id: Annotated[str | None, Query(pattern="^([0-9a-fA-F]{16})?$")] = None,
-        session_id: str | None = None,
-        shadow: bool = False,
-        limit: Limit = DEFAULT_LIMIT,
-        cursor: Cursor = None,
-    ) -> Any:
-        """Newest first. Shadow annotations are among them only with `shadow=true`."""
-        async with database.read() as tx:
+
+class Added(StrictModel):
+    name: Name
+    result: Result
+    trace_id: TraceId | None = None
+    span_id: SpanId | None = None
+    session_id: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_target(self) -> Self:
+        if bool(self.trace_id) == bool(self.session_id) or (self.span_id and not self.trace_id):
+            raise ValueError("give a trace_id, a trace_id with a span_id, or a session_id")
+        return self
+
+    def target(self, project: str) -> Target:
+        kind: TargetType = "span" if self.span_id else "trace" if self.trace_id else "session"
+        return Target(project, kind, self.trace_id, self.span_id, self.session_id)
+
+
+def annotation_routes(pipeline: Pipeline) -> APIRouter:
+    router = APIRouter(prefix=f"/v1{PROJECT}/annotations", tags=["Annotations"])
+
+    @router.get("", response_model=Page[Annotation])
+    async def list_annotations(project: str, asked: Annotated[Listed, Query()]) -> Any:
+        """The most recently created first."""
+        since, until = (utc(each / 1e9) for each in asked.nanoseconds())
+        async with pipeline.database.read() as tx:
             found = await annotations.newest(
                 tx,
                 project,
-                limit=limit + 1,
-                before=_position_of(cursor) if cursor else None,
-                shadow=shadow,
-                name=name or None,
-                target_type=target_type,
-                trace_id=trace_id.lower() if trace_id else None,
-                span_id=span_id.lower() if span_id else None,
-                session_id=session_id or None,
+                limit=asked.limit + 1,
+                before=_position_of(asked.cursor) if asked.cursor else None,
+                shadow=asked.shadow,
+                saying=asked.wanted_as(asked.name),
+                since=asked.since and since,
+                until=asked.until and until,
+                **asked.model_dump(include=_MATCHED_EXACTLY),
             )
-        return page_of(found, limit, _cursor_of)
+        return page_of(found, asked.limit, _cursor_of)
+
+    @router.post("", status_code=HTTPStatus.CREATED)
+    async def add_annotation(project: str, body: Added) -> Saved:
+        """A person's annotation on a stored target. It replaces no other."""
+        result = annotations.Result(**body.result.model_dump())
+        return Saved(id=await manual.add(pipeline, body.target(project), body.name, result))
+
+    @router.put("/{annotation_id}/correction")
+    async def correct_annotation(
+        project: str,
+        annotation_id: str,
+        result: Annotated[Result, Body(embed=True)],
+        expected: Expected,
+    ) -> Saved:
+        """Saves a person's answer beside an evaluator's. It replaces an earlier correction."""
+        said = annotations.Result(**result.model_dump())
+        return Saved(id=await manual.correct(pipeline, project, annotation_id, said, expected))
+
+    @router.delete("/{annotation_id}", status_code=HTTPStatus.NO_CONTENT)
+    async def remove_annotation(project: str, annotation_id: str, expected: Expected) -> None:
+        """Removes one that was posted. Charts, triggers and sinks follow."""
+        await manual.remove(pipeline, project, annotation_id, expected)
 
     return router
 

@@ -1,6 +1,5 @@
 """Routes that search, read and export stored traces and sessions."""
 
-import asyncio
 from http import HTTPStatus
 from typing import Annotated, Literal
 
@@ -10,22 +9,23 @@ from pydantic import Field
 
 from spanjudge.api.paging import DEFAULT_LIMIT, Listing
 from spanjudge.api.parameters import PROJECT
-from spanjudge.extraction.payload import plain
 from spanjudge.pipeline import Pipeline
 from spanjudge.pipeline.browsing.criteria import Criteria
 from spanjudge.pipeline.browsing.exports import as_csv, as_json_lines
-from spanjudge.pipeline.browsing.reading import Hit, look_up, read_stored
-from spanjudge.pipeline.browsing.search import CURSOR, MAX_TEXT, Results, Search
+from spanjudge.pipeline.browsing.reading import Hit, look_up, read_stored, stored_json
+from spanjudge.pipeline.browsing.search import CURSOR, MAX_TEXT, Count, Results, Search
 from spanjudge.selection import FilterError
 from spanjudge.store.browsing import Whole
-from spanjudge.store.columns import to_json
 
 _FORMATS = {"csv": (as_csv, "text/csv"), "jsonl": (as_json_lines, "application/jsonl")}
 
 
-class PagedCriteria(Criteria):
-    limit: Annotated[int, Field(ge=1, le=1000)] = DEFAULT_LIMIT
+class ResumedCriteria(Criteria):
     cursor: Annotated[str, Field(pattern=CURSOR)] = ""
+
+
+class PagedCriteria(ResumedCriteria):
+    limit: Annotated[int, Field(ge=1, le=1000)] = DEFAULT_LIMIT
 
 
 def browsing_routes(pipeline: Pipeline) -> APIRouter:
@@ -39,15 +39,18 @@ def browsing_routes(pipeline: Pipeline) -> APIRouter:
 
     async def read(project: str, kind: Whole, own_id: str) -> Response:
         stored = await read_stored(pipeline, project, kind, own_id)
-        shown = vars(stored.summary) | {"cut": stored.cut}
-        body = await asyncio.to_thread(lambda: to_json(shown | {"payload": plain(stored.payload)}))
-        return Response(body, media_type="application/json")
+        return StreamingResponse(stored_json(pipeline, stored), media_type="application/json")
 
     def add_lists(kind: Whole) -> None:
         @router.get(f"{PROJECT}/{kind}s", name=f"search_{kind}s")
         async def search_page(project: str, asked: Annotated[PagedCriteria, Query()]) -> Results:
             """Goes through a bounded stretch of traffic, and says how far it got."""
             return await search(project, kind, asked, MAX_TEXT).page(asked.cursor, asked.limit)
+
+        @router.get(f"{PROJECT}/{kind}s.count", name=f"count_{kind}s")
+        async def count(project: str, asked: Annotated[ResumedCriteria, Query()]) -> Count:
+            """How many the same search finds, in a bounded stretch of traffic."""
+            return await search(project, kind, asked, 0).count(asked.cursor)
 
         @router.get(f"{PROJECT}/{kind}s.{{extension}}", name=f"export_{kind}s")
         async def export(

@@ -14,7 +14,8 @@ _OF_A_LEVEL = {
 }
 SPELLINGS = frozenset({"annotations", "evals", *_OF_A_LEVEL})
 
-_ANNOTATION = Shape(Kind.DICT, keys={"label": TEXT, "score": NUMBER, "explanation": TEXT})
+_LABEL = Shape(Kind.TEXT, ignores_case=True)
+_ANNOTATION = Shape(Kind.DICT, keys={"label": _LABEL, "score": NUMBER, "explanation": TEXT})
 
 
 def annotation(target: Shape, start: ast.Name, keys: list[Key]) -> tuple[Term, str]:

@@ -80,10 +80,10 @@ async def write_feedback(tx: Transaction, annotations: Sequence[Annotation]) -> 
     return Changes(earlier, await _lock_same(tx, latest))
 
 
-async def would_replace(tx: Transaction, feedback: Annotation) -> bool:
-    """The answer holds until the transaction ends."""
+async def would_replace(tx: Transaction, feedback: Annotation) -> Annotation | None:
+    """What is stored in its place. The answer holds until the transaction ends."""
     await _lock_feedback(tx)
-    return bool(await _lock_same(tx, [feedback]))
+    return next(iter(await _lock_same(tx, [feedback])), None)
 
 
 async def withdraw(tx: Transaction, verdict_keys: Collection[str]) -> Changes:

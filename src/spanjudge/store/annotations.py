@@ -1,11 +1,12 @@
 """The annotations on spans, traces and sessions, in a table for each, and how to read them."""
 
+import re
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field, fields
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Table, literal, select, tuple_
+from sqlalchemy import Table, func, literal, select, tuple_
 
 from spanjudge.store.database import Transaction
 from spanjudge.store.quick import Prepared
@@ -13,11 +14,21 @@ from spanjudge.store.schema.results import annotations as tables
 from spanjudge.store.targets import Target, TargetType
 
 AnnotatorKind = Literal["LLM", "CODE", "HUMAN"]
+Annotator = Literal["evaluator", "human"]
+"""An evaluator is any annotator that is not a person."""
 
 IDENTIFIER_PREFIX = "spanjudge:"
 """Begins the identifier of every annotation that an attachment writes."""
 
 UNIQUE = ("target_key", "project", "name", "identifier")
+
+_ID = re.compile("(span|trace|session)-([0-9]{1,18})")
+
+
+class Result(NamedTuple):
+    label: str | None
+    score: float | None
+    explanation: str | None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -54,6 +65,50 @@ class Annotation:
     def target_key(self) -> str:
         ids = (self.trace_id, self.span_id, self.session_id)
         return Target(self.project, self.target_type, *ids).key
+
+    @property
+    def is_verdict(self) -> bool:
+        """Whether an attachment wrote it. All others were posted."""
+        return self.identifier.startswith(IDENTIFIER_PREFIX)
+
+    @property
+    def result(self) -> Result:
+        return Result(self.label, self.score, self.explanation)
+
+
+class Wanted(NamedTuple):
+    """What one annotation must say, and who must have said it. None is anything."""
+
+    name: str | None = None
+    label: str | None = None
+    """In any case."""
+    min_score: float | None = None
+    max_score: float | None = None
+    annotator: Annotator | None = None
+
+    def conditions(self, table: Table) -> list[Any]:
+        column, conditions = table.c, []
+        if self.name is not None:
+            conditions.append(column.name == self.name)
+        if self.label is not None:
+            conditions.append(_equals_in_any_case(column.label, self.label))
+        if self.min_score is not None:
+            conditions.append(column.score >= self.min_score)
+        if self.max_score is not None:
+            conditions.append(column.score <= self.max_score)
+        if self.annotator is not None:
+            by_people = column.annotator_kind == "HUMAN"
+            conditions.append(by_people if self.annotator == "human" else ~by_people)
+        return conditions
+
+
+def _equals_in_any_case(column: Any, text: str) -> Any:
+    """SQLite's `lower` knows only ASCII, and PostgreSQL's depends on the database's locale."""
+    if text.isascii():
+        return func.lower(column, type_=column.type) == text.lower()
+    letters = (sorted({x, x.lower(), x.upper(), x.upper().lower()}) for x in text)
+    pattern = "".join(f"(?:{'|'.join(map(re.escape, each))})" for each in letters)
+    return column.regexp_match(f"^{pattern}$")
 
 
 class Verdict(NamedTuple):
@@ -106,11 +161,14 @@ async def newest(
     limit: int,
     before: Position | None = None,
     shadow: bool = False,
+    saying: Wanted | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
     **wanted: str | None,
 ) -> list[Annotation]:
     """A page over all three tables. `wanted` has the values of fields that must match.
 
-    With `shadow`, shadow annotations are listed among the others.
+    `since` and `until` bound the traffic's time. With `shadow`, shadow annotations are listed too.
     """
     wanted = {name: value for name, value in wanted.items() if value is not None}
     only_kind = wanted.pop("target_type", None)
@@ -120,6 +178,13 @@ async def newest(
             continue
         query = select(table).where(table.c.project == project)
         query = query.where(*(table.c[name] == value for name, value in wanted.items()))
+        if saying is not None:
+            query = query.where(*saying.conditions(table))
+        # SQLite compares times as text, without their offsets.
+        if since is not None:
+            query = query.where(table.c.traffic_time >= since.astimezone(UTC))
+        if until is not None:
+            query = query.where(table.c.traffic_time < until.astimezone(UTC))
         if not shadow:
             query = query.where(~table.c.shadow)
         if before is not None:
@@ -127,6 +192,15 @@ async def newest(
         query = query.order_by(table.c.created_at.desc(), table.c.id.desc()).limit(limit)
         found += [annotation_of(kind, row) for row in await tx.rows(query)]
     return sorted(found, key=Position.of, reverse=True)[:limit]
+
+
+async def by_id(tx: Transaction, project: str, annotation_id: str) -> Annotation | None:
+    found = _ID.fullmatch(annotation_id)
+    if not found:
+        return None
+    table = tables[found[1]]
+    query = select(table).where(table.c.id == int(found[2]), table.c.project == project)
+    return next((annotation_of(found[1], row) for row in await tx.rows(query)), None)
 
 
 async def of_spans(tx: Transaction, project: str, span_ids: Iterable[str]) -> list[Annotation]:

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Table, Text, and_, func, or_, select, true
 
-from spanjudge.store.annotations import Annotation, annotation_of
+from spanjudge.store.annotations import Annotation, Wanted, annotation_of
 from spanjudge.store.database import Transaction
 from spanjudge.store.schema.results import annotations as tables
 from spanjudge.store.schema.traffic import traces
@@ -24,14 +24,9 @@ class Place(NamedTuple):
     start_ns: int
     row_id: int
 
-
-class Wanted(NamedTuple):
-    """What one annotation must say. None is anything."""
-
-    name: str | None
-    label: str | None
-    min_score: float | None
-    max_score: float | None
+    @property
+    def cursor(self) -> str:
+        return f"{self.start_ns}-{self.row_id}"
 
 
 async def older(
@@ -44,13 +39,42 @@ async def older(
     limit: int,
 ) -> list[tuple[Place, bool]]:
     """The next traces, and whether each is, or begins, a `kind` that has a wanted annotation."""
+    trace = _newest_first(project, since_ns, before).limit(limit).subquery().c
+    found = select(trace.start_ns, trace.id, _is_wanted(tx, project, kind, wanted, trace))
+    rows = await tx.rows(found.order_by(trace.start_ns.desc(), trace.id.desc()))
+    return [(Place(start_ns, row_id), bool(is_wanted)) for start_ns, row_id, is_wanted in rows]
+
+
+async def count_older(
+    tx: Transaction,
+    project: str,
+    kind: Whole,
+    wanted: Wanted,
+    since_ns: int,
+    before: Place,
+    limit: int,
+) -> tuple[int, Place | None]:
+    """How many `older` would call wanted, and the last trace's place if there are more."""
+    query = _newest_first(project, since_ns, before)
+    trace = query.limit(limit).subquery()
+    counted = select(func.count()).select_from(trace)
+    ((count,),) = await tx.rows(counted.where(_is_wanted(tx, project, kind, wanted, trace.c)))
+    places = query.with_only_columns(traces.c.start_ns, traces.c.id)
+    last_and_next = await tx.rows(places.offset(limit - 1).limit(2))
+    return count, Place(*last_and_next[0]) if len(last_and_next) == 2 else None
+
+
+def _newest_first(project: str, since_ns: int, before: Place) -> Any:
     column = traces.c
     query = select(column.start_ns, column.id, column.trace_id, column.session_key).where(
         column.project == project,
         column.start_ns.between(since_ns, before.start_ns),
         or_(column.start_ns < before.start_ns, column.id < before.row_id),
     )
-    trace = query.order_by(column.start_ns.desc(), column.id.desc()).limit(limit).subquery().c
+    return query.order_by(column.start_ns.desc(), column.id.desc())
+
+
+def _is_wanted(tx: Transaction, project: str, kind: Whole, wanted: Wanted, trace: Any) -> Any:
     conditions: list[Any] = [true()]
     if kind == "session":
         conditions.append(_begins_a_session(project, trace))
@@ -65,9 +89,7 @@ async def older(
             for level in _LEVELS[kind]
         )
         conditions.append(or_(*annotated))
-    found = select(trace.start_ns, trace.id, and_(*conditions))
-    rows = await tx.rows(found.order_by(trace.start_ns.desc(), trace.id.desc()))
-    return [(Place(start_ns, row_id), bool(is_wanted)) for start_ns, row_id, is_wanted in rows]
+    return and_(*conditions)
 
 
 async def annotations_on(
@@ -118,15 +140,8 @@ def _in(table: Any, project: str) -> Any:
 
 
 def _says(table: Table, wanted: Wanted) -> list[Any]:
-    column = table.c
-    conditions = [~column.shadow if wanted.name is None else column.name == wanted.name]
-    if wanted.label is not None:
-        conditions.append(column.label == wanted.label)
-    if wanted.min_score is not None:
-        conditions.append(column.score >= wanted.min_score)
-    if wanted.max_score is not None:
-        conditions.append(column.score <= wanted.max_score)
-    return conditions
+    """A shadow annotation counts only if it is named."""
+    return wanted.conditions(table) + ([~table.c.shadow] if wanted.name is None else [])
 
 
 def _begins_a_session(project: str, trace: Any) -> Any:

@@ -22,14 +22,16 @@ def timeline(trace: TracePayload) -> list[Bar]:
     children: dict[NormalSpan | None, list[SpanPayload]] = defaultdict(list)
     for span in trace.spans:
         children[parents[span.normal]].append(span)
-    end_ns = max(trace.end_ns or 0, trace.spans[-1].start_ns)
-    scale = 100 / max(end_ns - trace.start_ns, 1)
+    # A child whose clock is slow may begin before its root.
+    times = [at for span in trace.spans for at in (span.start_ns, span.end_ns) if at] or [0]
+    origin_ns = min(times)
+    scale = 100 / max(max(times) - origin_ns, 1)
     bars = []
     waiting = [(span, 0) for span in reversed(children[None])]
     while waiting:
         span, depth = waiting.pop()
-        start_ns = span.start_ns or trace.start_ns
+        start_ns = span.start_ns or origin_ns
         length = (span.end_ns or start_ns) - start_ns
-        bars.append(Bar(span, depth, (start_ns - trace.start_ns) * scale, length * scale))
+        bars.append(Bar(span, depth, (start_ns - origin_ns) * scale, length * scale))
         waiting += [(child, depth + 1) for child in reversed(children[span.normal])]
     return bars

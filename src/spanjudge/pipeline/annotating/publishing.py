@@ -5,9 +5,9 @@ from dataclasses import fields, replace
 from typing import Any
 
 from spanjudge.catalog import Snapshot
-from spanjudge.store import Transaction, outbox, revisits
+from spanjudge.store import Transaction, outbox, revisits, withdrawals
 from spanjudge.store.annotating import Changes
-from spanjudge.store.annotations import IDENTIFIER_PREFIX, Annotation
+from spanjudge.store.annotations import Annotation
 from spanjudge.store.columns import utc
 from spanjudge.store.revisits import Revisit
 
@@ -23,6 +23,8 @@ async def publish(tx: Transaction, catalog: Snapshot, changes: Changes) -> None:
     if catalog.sink_ids:
         messages = (_message(event, annotation, tx.now) for event, annotation in events)
         await outbox.add(tx, catalog.sink_ids, messages)
+        gone = (_message(event, _blank(x), tx.now) for event, x in events if event == "withdrawn")
+        await withdrawals.add(tx, {subject: body["annotation"] for subject, body in gone})
 
 
 async def publish_erasure(tx: Transaction, catalog: Snapshot, erased: Sequence[Annotation]) -> None:
@@ -58,9 +60,8 @@ def _said(each: Annotation) -> tuple[Any, ...]:
 def _revisits(catalog: Snapshot, annotation: Annotation) -> Iterator[Revisit]:
     place = (annotation.project, annotation.target_type)
     ids = (annotation.trace_id, annotation.span_id, annotation.session_id)
-    is_feedback = not annotation.identifier.startswith(IDENTIFIER_PREFIX)
     for attachment_id in catalog.readers.get((*place, annotation.name), ()):
-        yield Revisit(attachment_id, *place, *ids, is_feedback)
+        yield Revisit(attachment_id, *place, *ids, not annotation.is_verdict)
 
 
 def _message(event: str, annotation: Annotation, now: float) -> tuple[bytes, Any]:

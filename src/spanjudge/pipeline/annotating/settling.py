@@ -46,6 +46,12 @@ async def settle_feedback(
     return await annotating.ids_of(tx, annotations)
 
 
+async def withdraw_feedback(tx: Transaction, catalog: Snapshot, locked: Annotation) -> None:
+    await annotating.remove(tx, [locked])
+    await roll_up(tx, changes := Changes([locked]))
+    await _follow(tx, catalog, changes)
+
+
 async def uncount(tx: Transaction, verdict_keys: Collection[str], moves: Moves) -> None:
     """Targets that will be decided anew leave the funnel, and the charts' failures."""
     standings = await runs.uncount(tx, verdict_keys)

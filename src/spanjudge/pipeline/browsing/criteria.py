@@ -1,21 +1,22 @@
-"""What can a search ask for?"""
+"""What a search of traces or sessions, or a list of annotations, can ask for."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, FiniteFloat, model_validator
+from pydantic import BaseModel, FiniteFloat, StringConstraints, model_validator
 
+from spanjudge.evals.results import MAX_LABEL
 from spanjudge.otlp.spans import LATEST_TIME_NS
 from spanjudge.pipeline.past.ranges import Moment, nanoseconds_of
-from spanjudge.store.browsing import Wanted
+from spanjudge.store.annotations import Annotator, Wanted
 
 
-class Criteria(BaseModel, use_attribute_docstrings=True):
-    filter: str = ""
+class AnnotationCriteria(BaseModel, use_attribute_docstrings=True):
     since: Moment | None = None
+    """With `until`, it bounds the time at which the traffic began."""
     until: Moment | None = None
-    annotation: str | None = None
-    """One annotation must have this name, and the label and score that follow."""
-    label: str | None = None
+    annotator: Annotator | None = None
+    label: Annotated[str, StringConstraints(max_length=MAX_LABEL)] | None = None
+    """In any case."""
     min_score: FiniteFloat | None = None
     max_score: FiniteFloat | None = None
 
@@ -36,10 +37,19 @@ class Criteria(BaseModel, use_attribute_docstrings=True):
             raise ValueError("min_score must not be above max_score")
         return self
 
-    @property
-    def wanted(self) -> Wanted:
-        return Wanted(self.annotation, self.label, self.min_score, self.max_score)
+    def wanted_as(self, name: str | None) -> Wanted:
+        return Wanted(name, self.label, self.min_score, self.max_score, self.annotator)
 
     def nanoseconds(self) -> tuple[int, int]:
         since = nanoseconds_of(self.since) if self.since else 0
         return since, nanoseconds_of(self.until) if self.until else LATEST_TIME_NS
+
+
+class Criteria(AnnotationCriteria):
+    filter: str = ""
+    annotation: str | None = None
+    """One annotation must have this name, with the annotator, label and score that are given."""
+
+    @property
+    def wanted(self) -> Wanted:
+        return self.wanted_as(self.annotation)

@@ -13,6 +13,7 @@ from spanjudge.store.columns import to_json
 _PAGE = 100
 _OWN_COLUMNS = [each.name for each in fields(Summary) if each.name != "annotations"]
 _SAID = ("label", "score", "explanation")
+_MISSING = "\N{EN DASH}"
 
 
 async def as_json_lines(search: Search) -> AsyncIterator[bytes]:
@@ -42,10 +43,18 @@ def _row(summary: Summary, names: list[tuple[str, bool]]) -> list[object]:
     row = [getattr(summary, name) for name in _OWN_COLUMNS]
     for name in names:
         own = [x for x in summary.annotations if (x.name, x.annotator_kind == "HUMAN") == name]
-        for key in _SAID:
-            values = [getattr(each, key) for each in own if getattr(each, key) is not None]
-            row.append(values[0] if len(values) == 1 else "\n".join(map(str, values)))
+        row += (_shared_cell([getattr(each, key) for each in own]) for key in _SAID)
     return row
+
+
+def _shared_cell(values: list[object]) -> object:
+    """Each annotation takes exactly one line, so that the lines of neighbouring cells match."""
+    if all(each is None for each in values):
+        return None
+    if len(values) == 1:
+        return values[0]
+    lines = (_MISSING if each is None else " ".join(str(each).splitlines()) for each in values)
+    return "\n".join(lines)
 
 
 def _lines(rows: Iterable[Iterable[object]]) -> bytes:

@@ -29,6 +29,8 @@ from spanjudge.store.traffic import SessionRow, TraceRow
 
 MAX_TRACES = 20_000
 MAX_CPU_SECONDS = 1.0
+MAX_COUNTED = 100_000
+"""Of the traces that one count with no filter goes through."""
 MAX_TEXT = 1000
 CURSOR = r"^([0-9]{1,19}-[0-9]{1,18})?$"
 
@@ -61,6 +63,16 @@ class Results:
             self.data.append(look)
 
 
+@dataclass(frozen=True)
+class Count:
+    total: int
+    """The matches in the stretch of traffic that was gone through."""
+    next_cursor: str | None
+    """Null once all is counted. Until then, add the totals that it leads to."""
+    undecided: int = 0
+    """Those that the filter could not be tried on."""
+
+
 class Search:
     def __init__(
         self,
@@ -78,10 +90,7 @@ class Search:
 
     async def page(self, cursor: str | None, limit: int) -> Results:
         results, self._cpu_seconds = Results(), 0
-        since_ns, until_ns = self._criteria.nanoseconds()
-        before = Place(until_ns, 0)
-        if cursor:
-            before = min(before, Place(*map(int, cursor.split("-"))))
+        since_ns, before = self._bounds(cursor)
         asked = (self.project, self.kind, self._criteria.wanted, since_ns)
         async with self.pipeline.database.read() as tx:
             while stretch := await browsing.older(tx, *asked, before, _TRACES_PER_STATEMENT):
@@ -91,11 +100,25 @@ class Search:
                     looks = {} if is_over else await self._read(tx, piece)
                     for place, _ in piece:
                         if is_over or len(results.data) == limit:
-                            results.next_cursor = f"{before.start_ns}-{before.row_id}"
+                            results.next_cursor = before.cursor
                             return results
                         results.take(place, looks.get(place.row_id, False))
                         before = place
         return results
+
+    async def count(self, cursor: str | None) -> Count:
+        if self._criteria.filter:
+            found = await self.page(cursor, MAX_TRACES)
+            return Count(len(found.data), found.next_cursor, found.undecided)
+        asked = (self.project, self.kind, self._criteria.wanted, *self._bounds(cursor))
+        async with self.pipeline.database.read() as tx:
+            total, last = await browsing.count_older(tx, *asked, MAX_COUNTED)
+        return Count(total, last.cursor if last else None)
+
+    def _bounds(self, cursor: str | None) -> tuple[int, Place]:
+        since_ns, until_ns = self._criteria.nanoseconds()
+        before = Place(until_ns, 0)
+        return since_ns, min(before, Place(*map(int, cursor.split("-")))) if cursor else before
 
     async def _read(self, tx: Transaction, piece: Stretch) -> dict[int, Look]:
         """By the row id of the trace, or of the session's first."""
@@ -133,9 +156,9 @@ class Search:
         named = {self._criteria.annotation, *self._filter.annotation_names}
         annotations = [each for each in annotations if not each.shadow or each.name in named]
         if self._criteria.filter:
+            if payload is None or not located.is_whole or located.cut or located.target.is_too_long:
+                return None
             try:
-                if payload is None or not located.is_whole or located.target.is_too_long:
-                    return None
                 if not self._filter.matches(payload, None, _by_name(annotations, self.kind)):
                     return False
             except FilterWorkError:
