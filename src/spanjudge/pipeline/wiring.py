@@ -22,7 +22,7 @@ from spanjudge.pipeline.past.triggers import Revisitor
 from spanjudge.pipeline.receiving import dropped_topics, intake
 from spanjudge.pipeline.receiving.dropped_topics import DroppedTopics
 from spanjudge.pipeline.receiving.intake import Intake
-from spanjudge.pipeline.removal import sweeper
+from spanjudge.pipeline.removal import erasing, sweeper
 from spanjudge.pipeline.removal.sweeper import Sweeper
 from spanjudge.pipeline.running import Runner, shedding
 from spanjudge.pipeline.running.caller import Caller
@@ -81,6 +81,7 @@ class Pipeline:
             yield partial(repeat, self.watch.step, watch.POLL_SECONDS)
             yield partial(repeat, self.shedder.step, shedding.INTERVAL_SECONDS)
             yield partial(repeat, self.sweeper.step, sweeper.POLL_SECONDS)
+            yield partial(repeat, partial(erasing.finish_erasures, self), erasing.POLL_SECONDS)
         if Role.RUNNER in roles:
             yield self.runner.run
             yield self.experimenter.run

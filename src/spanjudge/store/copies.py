@@ -12,7 +12,7 @@ from spanjudge.store.erasing import Scope
 from spanjudge.store.outbox import ERASED
 from spanjudge.store.schema.datasets import examples
 from spanjudge.store.schema.feedback import early_feedback, revisits
-from spanjudge.store.schema.outbox import outbox
+from spanjudge.store.schema.outbox import outbox, withdrawals
 from spanjudge.store.schema.rollups import failures, series_days
 from spanjudge.store.schema.traffic import traces
 from spanjudge.store.traffic import split_ids
@@ -31,7 +31,7 @@ async def projects(tx: Transaction) -> list[str]:
 
     The empty name stands for early feedback that named no project.
     """
-    tables = (examples, early_feedback, series_days)
+    tables = (examples, early_feedback, series_days, withdrawals)
     return sorted(
         x for (x,) in await tx.rows(union(*(select(t.c.project) for t in tables))) if x is not None
     )

@@ -82,10 +82,25 @@ async def ids(tx: Transaction) -> list[int]:
     return [row.id for row in await tx.rows(select(column.id).order_by(column.id))]
 
 
-async def bodies(tx: Transaction) -> AsyncIterator[tuple[int, bytes]]:
+async def read(tx: Transaction, letter_id: int) -> DeadLetter | None:
+    query = select(*(column[name] for name in DeadLetter._fields)).where(column.id == letter_id)
+    return next((DeadLetter(*row) for row in await tx.rows(query)), None)
+
+
+async def each_letter(tx: Transaction) -> AsyncIterator[tuple[int, DeadLetter]]:
     """One at a time, since each may be as large as a request."""
     for letter_id in await ids(tx):
-        yield letter_id, await body(tx, letter_id) or b""
+        if letter := await read(tx, letter_id):
+            yield letter_id, letter
+
+
+async def rewrite(tx: Transaction, letter_id: int, old: DeadLetter, bodies: list[bytes]) -> None:
+    """The first body takes over the letter's id and age. With none, the letter is removed."""
+    if bodies:
+        await tx.execute(update(dead_letters).where(column.id == letter_id).values(body=bodies[0]))
+        await add(tx, [old._replace(body=each) for each in bodies[1:]])
+    else:
+        await remove(tx, [letter_id])
 
 
 async def make_way(tx: Transaction, letter_id: int) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from sqlalchemy import Table, delete, false, func, or_, select, text, union
 
 from spanjudge.store.annotations import Annotation, annotation_of
+from spanjudge.store.schema.outbox import withdrawals
 from spanjudge.store.schema.results import annotations, funnel_counts, runs
 from spanjudge.store.schema.traffic import projects, sessions, traces
 from spanjudge.store.targets import session_key
@@ -31,7 +32,7 @@ class Scope:
     """Whether the session has no other traces, and so goes too."""
 
     def of(self, table: Table) -> Any:
-        """The condition on traces, sessions, runs, failures or annotations."""
+        """The condition on traces, sessions, runs, failures, annotations or withdrawals."""
         own = table.c.project == self.project
         return own if self.trace_ids is None else own & self._within(table, self.trace_ids)
 
@@ -106,6 +107,7 @@ async def traces_beginning(tx: Transaction, prefixes: Iterable[bytes]) -> list[t
 async def count(tx: Transaction, scope: Scope) -> Counter[str]:
     counted = [("traces", traces), ("runs", runs)]
     counted += [("annotations", table) for table in annotations.values()]
+    counted += [("withdrawn annotations in sinks", withdrawals)]
     counted += [("sessions", sessions)] if scope.ends_session or scope.trace_ids is None else []
     counts: Counter[str] = Counter()
     for name, table in counted:

@@ -4,17 +4,18 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from spanjudge.store.columns import utc
 from spanjudge.store.database import Transaction
 from spanjudge.store.quick import Bulk
-from spanjudge.store.schema.traffic import projects, traces
+from spanjudge.store.schema.traffic import projects, sessions, traces
 
 JUDGE_PREFIX = "judge:"
 """Begins the name of each project that holds a judge's own traces."""
 
 _RECENT_TRACES = 1000
+_BUSIEST_SESSIONS = 5
 _COUNTS = Bulk(projects, ("name", "span_count", "trace_count", "spans_let_go", "last_stored_at"))
 _SUM = "{old} + {new}"
 
@@ -27,6 +28,14 @@ class Project:
     spans_let_go: int
     """Not stored, under `keep: sampled`."""
     last_stored_at: datetime
+
+
+@dataclass(frozen=True)
+class BusySession:
+    project: str
+    session_id: str
+    turns: int
+    has_lost_turns: bool
 
 
 async def count_traffic(
@@ -48,3 +57,21 @@ async def sharing_traces(tx: Transaction) -> list[tuple[str, str]]:
         traces.c.trace_id == recent.c.trace_id, traces.c.project != recent.c.project
     )
     return sorted({(min(pair), max(pair)) for pair in await tx.rows(query.distinct())})
+
+
+async def busiest_sessions(tx: Transaction, count_up_to: int) -> list[BusySession]:
+    """The sessions with the most turns among the recent traces."""
+    newest = select(traces.c.project, traces.c.session_key).order_by(traces.c.id.desc())
+    recent = newest.limit(_RECENT_TRACES).subquery()
+    by_size = select(recent).where(recent.c.session_key.is_not(None)).group_by(*recent.c)
+    busiest = by_size.order_by(func.count().desc(), *recent.c).limit(_BUSIEST_SESSIONS).subquery()
+    names = ("project", "session_id", "session_key", "expired_at")
+    query = select(*(sessions.c[name] for name in names)).where(
+        sessions.c.project == busiest.c.project, sessions.c.session_key == busiest.c.session_key
+    )
+    found = []
+    for project, session_id, key, expired_at in await tx.rows(query.order_by(sessions.c.id)):
+        own = select(traces.c.id).where(traces.c.project == project, traces.c.session_key == key)
+        turns = await tx.value(select(func.count()).select_from(own.limit(count_up_to).subquery()))
+        found.append(BusySession(project, session_id, turns, expired_at is not None))
+    return found

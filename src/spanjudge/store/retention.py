@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 from sqlalchemy import Table, delete, select, tuple_, update
 
 from spanjudge.store.columns import utc
+from spanjudge.store.schema.outbox import withdrawals
 from spanjudge.store.schema.results import annotations, backfills, runs, spending
 from spanjudge.store.schema.rollups import series_days
 from spanjudge.store.schema.traffic import (
-    dead_letters,
     fragments,
     projects,
     sessions,
@@ -89,9 +89,16 @@ def _public_id(row: Any) -> str:
 
 
 async def with_annotations(tx: Transaction, rows: Sequence[TraceRow | SessionRow]) -> set[int]:
-    """The ids of those that have one, on themselves or on one of their spans."""
+    """The ids of those that have one, on themselves or on one of their spans.
+
+    A withdrawn one counts for a trace, since erasing a session finds it through the trace's row.
+    """
     ids = {(row.project, row.target().key): row.id for row in rows}
-    of_traces = (annotations["trace"].c.target_key, annotations["span"].c.trace_id)
+    of_traces = (
+        annotations["trace"].c.target_key,
+        annotations["span"].c.trace_id,
+        withdrawals.c.trace_id,
+    )
     is_session = isinstance(rows[0], SessionRow)
     found = []
     for column in [annotations["session"].c.target_key] if is_session else of_traces:
@@ -201,13 +208,13 @@ async def old_days(tx: Transaction, _: Any, cutoff: float) -> Page:
     return Page(old, True if old else None)
 
 
-async def old_dead_letters(tx: Transaction, after: int | None, cutoff: float) -> Page:
-    page = await _page(tx, select(dead_letters.c.id, dead_letters.c.created_at), after, utc(cutoff))
+async def old_by_creation(table: Table, tx: Transaction, after: int | None, cutoff: float) -> Page:
+    page = await _page(tx, select(table.c.id, table.c.created_at), after, utc(cutoff))
     return page._replace(old=[row.id for row in page.old])
 
 
-async def remove_dead_letters(tx: Transaction, ids: Sequence[int], _: float) -> int:
-    return await _remove(tx, dead_letters, ids)
+async def remove_rows(table: Table, tx: Transaction, ids: Sequence[int], _: float) -> int:
+    return await _remove(tx, table, ids)
 
 
 async def _remove(tx: Transaction, table: Table, ids: Sequence[int], *still_true: Any) -> int:

@@ -1,11 +1,38 @@
-"""Which attachments look active and yet do next to nothing?"""
+"""Hints for `status`: projects, sessions and attachments that are not as they were meant."""
 
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
+from spanjudge.store import Transaction, projects
+
 if TYPE_CHECKING:
     from spanjudge.pipeline.monitoring.status import AttachmentStatus
+
+_PLACEHOLDERS = {"default", "none", "null", "nil", "undefined", "unknown", "anonymous", "n/a"}
+_TURNS_OF_SHARED_ID = 1000
+_TURNS_OF_SHARED_ID_PAST_RETENTION = 5
+_SHOWN_ID_LENGTH = 100
+
+
+async def shared_session_ids(tx: Transaction) -> list[str]:
+    """Names each session id that many conversations seem to have in common."""
+    hints = []
+    for each in await projects.busiest_sessions(tx, _TURNS_OF_SHARED_ID):
+        if each.turns >= _TURNS_OF_SHARED_ID:
+            sign = f"has {each.turns:,} turns or more"
+        elif each.has_lost_turns and each.turns >= _TURNS_OF_SHARED_ID_PAST_RETENTION:
+            sign = "has gone on for longer than retention.spans, and is no longer judged"
+        elif each.session_id.lower() in _PLACEHOLDERS and each.turns > 1:
+            sign = f"has {each.turns:,} turns, and a placeholder for an id"
+        else:
+            continue
+        hints.append(
+            f"The session {each.session_id[:_SHOWN_ID_LENGTH]!r} of project {each.project!r} "
+            f"{sign}. If conversations share that id, give each its own session.id, or name the "
+            "attribute that tells them apart in the project's session_keys"
+        )
+    return hints
 
 
 def unknown_projects(named: set[str], known: Sequence[str]) -> Iterator[str]:

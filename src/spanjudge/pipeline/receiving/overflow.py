@@ -6,7 +6,7 @@ They become dead letters, which can be replayed once the limit is raised.
 from collections.abc import Iterable, Iterator, Sequence
 
 from spanjudge.catalog import Snapshot
-from spanjudge.config import Limits, Topology
+from spanjudge.config import Topology
 from spanjudge.otlp.spans import RawSpan, Rejection
 from spanjudge.otlp.split import Split, request_of
 from spanjudge.store import Transaction, projects
@@ -16,16 +16,14 @@ from spanjudge.store.traffic import TraceRow, split_ids
 class Overflow:
     """Of one transaction."""
 
-    def __init__(self, topology: Topology | Limits, known_projects: set[str]) -> None:
-        self._topology = topology if isinstance(topology, Topology) else Topology(limits=topology)
-        self._limits = self._topology.limits
+    def __init__(self, topology: Topology, known_projects: set[str]) -> None:
+        self._topology = topology
+        self._limits = topology.limits
         self._known_projects = known_projects
         self._reasons: dict[RawSpan, str] = {}
         self._refused_projects: set[str] = set()
 
-    async def admit(
-        self, tx: Transaction, names: set[str], catalog: Snapshot | None = None
-    ) -> None:
+    async def admit(self, tx: Transaction, names: set[str], catalog: Snapshot) -> None:
         """A project that the catalog or the topology names is admitted even past the limit.
 
         It asks the database only when a name is new to this process.
@@ -34,9 +32,7 @@ class Overflow:
             return
         self._known_projects.clear()
         self._known_projects.update(each.name for each in await projects.read(tx))
-        admitted = self._known_projects | (
-            names & _configured_projects(catalog or Snapshot(), self._topology)
-        )
+        admitted = self._known_projects | (names & _configured_projects(catalog, self._topology))
         room = self._limits.projects - len(_watched(admitted))
         self._refused_projects = set(_watched(names - admitted)[max(room, 0) :])
 

@@ -9,33 +9,47 @@ import math
 from collections.abc import Sequence
 from enum import Enum, auto
 from functools import partial
+from typing import TYPE_CHECKING
 
 from spanjudge.catalog import Past, Snapshot
 from spanjudge.pipeline.annotating.settling import erase_annotations, forget_failures
 from spanjudge.pipeline.past.recalling import recall_spans
 from spanjudge.pipeline.receiving.batch import Batch
-from spanjudge.pipeline.removal.subjects import Subject, judge_scopes
+from spanjudge.pipeline.removal.subjects import Subject, judge_scopes, locate
+from spanjudge.pipeline.running.tracing import is_judge_project
 from spanjudge.pipeline.targets.ledger import Decision, Entry
-from spanjudge.pipeline.wiring import Pipeline
 from spanjudge.store import (
     Transaction,
     copies,
     dead_letters,
     erasing,
+    erasures,
     failures,
     funnels,
+    outbox,
     retention,
     rollups,
     runs,
     traffic,
+    withdrawals,
 )
+from spanjudge.store.catalog import begin_edit
+from spanjudge.store.columns import utc
+from spanjudge.store.dead_letters import DeadLetter
 from spanjudge.store.erasing import Scope
+from spanjudge.store.erasures import Erasure, name_bytes
 from spanjudge.store.funnels import Moves
 from spanjudge.store.runs import Status
 from spanjudge.store.targets import TargetType
 from spanjudge.store.traffic import SessionRow, TraceRow
 
+if TYPE_CHECKING:
+    from spanjudge.pipeline.wiring import Pipeline
+
+POLL_SECONDS = 10
+
 _WAIT_SECONDS = 0.2
+_UNFINISHED_PER_STEP = 100
 
 
 class _Left(Enum):
@@ -45,19 +59,63 @@ class _Left(Enum):
     """A judge's trace is stored when its call ends, so erasing waits for that."""
 
 
-async def erase(pipeline: Pipeline, subject: Subject) -> None:
-    async def remove_letters(tx: Transaction) -> None:
-        await erasing.overwrite_what_is_deleted(tx)
-        await dead_letters.remove(tx, subject.dead_letters)
-
-    await pipeline.database.write(remove_letters)
+async def erase(pipeline: "Pipeline", subject: Subject) -> None:
+    """Intake is told first, so that nothing of the subject is stored behind the removal."""
+    database, project = pipeline.database, subject.redaction.project
+    await database.write(partial(_remember, subject))
+    async with database.read() as tx:  # More may have come while the user was being asked.
+        subject = await locate(tx, pipeline.topology, subject.kind, subject.name, project)
+    await database.write(partial(_remember, subject))
+    await _redact_dead_letters(pipeline, subject)
     for scope in subject.scopes:
         await _erase(pipeline, scope)
-    async with pipeline.database.read() as tx:
+    async with database.read() as tx:
         await erasing.empty_the_log(tx)
 
 
-async def _erase(pipeline: Pipeline, scope: Scope) -> None:
+async def finish_erasures(pipeline: "Pipeline") -> bool:
+    """Removes turns of an erased session that were stored without its id. True if it found any."""
+    async with pipeline.database.read() as tx:
+        if not (trace_rows := await erasures.unfinished(tx, _UNFINISHED_PER_STEP)):
+            return False
+        traces = await traffic.load(tx, TraceRow, trace_rows)
+    for project in {each.project for each in traces}:
+        own = [each.trace_id.hex() for each in traces if each.project == project]
+        await _erase(pipeline, Scope(project, own))
+    await pipeline.database.write(partial(erasures.finish, trace_rows=trace_rows))
+    return True
+
+
+async def _remember(subject: Subject, tx: Transaction) -> None:
+    await begin_edit(tx)  # So that every process learns of it.
+    project, trace_ids = subject.redaction.project, subject.redaction.trace_ids or ()
+    added = [Erasure.of("trace", each, project, tx.now) for each in trace_ids]
+    if subject.kind != "trace":
+        added.append(Erasure.of(subject.kind, name_bytes(subject.name), project, tx.now))
+    # Only a dead letter ties these to the session, so a second try would not find them.
+    added += (
+        Erasure.of("trace", row.trace_id, row.project, tx.now)._replace(trace_row=row.id)
+        for row in subject.loose_turns
+    )
+    await erasures.add(tx, added)
+
+
+async def _redact_dead_letters(pipeline: "Pipeline", subject: Subject) -> None:
+    async def rewrite(letter_id: int, old: DeadLetter, kept: list[bytes], tx: Transaction) -> None:
+        await erasing.overwrite_what_is_deleted(tx)
+        await dead_letters.rewrite(tx, letter_id, old, kept)
+        await erasures.add(tx, [Erasure.of("dead_letter", old.body, None, tx.now)])
+
+    async with pipeline.database.read() as tx:
+        letter_ids = await dead_letters.ids(tx)
+    for letter_id in letter_ids:
+        async with pipeline.database.read() as tx:
+            letter = await dead_letters.read(tx, letter_id)
+        if letter and (kept := subject.redaction.remainder(letter)) is not None:
+            await pipeline.database.write(partial(rewrite, letter_id, letter, kept))
+
+
+async def _erase(pipeline: "Pipeline", scope: Scope) -> None:
     async with pipeline.database.read() as tx:
         step = partial(_step, pipeline, scope, await erasing.newest_run(tx))
     await _erase_quotes(pipeline, scope)
@@ -71,7 +129,7 @@ async def _erase(pipeline: Pipeline, scope: Scope) -> None:
             pass
 
 
-async def _erase_quotes(pipeline: Pipeline, scope: Scope) -> None:
+async def _erase_quotes(pipeline: "Pipeline", scope: Scope) -> None:
     async with pipeline.database.read() as tx:
         derived = await judge_scopes(tx, await pipeline.catalog.current(tx), scope)
         found = await copies.find(tx, scope)
@@ -87,7 +145,7 @@ async def _erase_quotes(pipeline: Pipeline, scope: Scope) -> None:
         await _erase(pipeline, each)
 
 
-async def _step(pipeline: Pipeline, scope: Scope, newest_run: int, tx: Transaction) -> _Left:
+async def _step(pipeline: "Pipeline", scope: Scope, newest_run: int, tx: Transaction) -> _Left:
     await erasing.overwrite_what_is_deleted(tx)
     catalog, moves = await pipeline.catalog.current(tx), Moves()
     traces = await erasing.lock_rows(tx, TraceRow, scope)
@@ -101,10 +159,11 @@ async def _step(pipeline: Pipeline, scope: Scope, newest_run: int, tx: Transacti
     for run in (each for each in removed if each.counted):
         moves.move(run.attachment_id, runs.standing_of(run.status, run.reason), None)
     annotations = await erasing.lock_annotations(tx, scope)
+    withdrawn = await _erase_withdrawn(tx, catalog, scope)
     await erase_annotations(tx, catalog, annotations)
 
     left = _Left.CALLS_UNDER_WAY if under_way else _Left.NOTHING
-    if max(len(removed), len(annotations)) >= erasing.ROWS_PER_STEP:
+    if max(len(removed), len(annotations), withdrawn) >= erasing.ROWS_PER_STEP:
         left = _Left.MORE
     if left is _Left.NOTHING:
         await _remove_rows(tx, pipeline, catalog, scope, traces, sessions, moves)
@@ -115,9 +174,20 @@ async def _step(pipeline: Pipeline, scope: Scope, newest_run: int, tx: Transacti
     return left
 
 
+async def _erase_withdrawn(tx: Transaction, catalog: Snapshot, scope: Scope) -> int:
+    """Tells the sinks of the annotations that only they still have. Gives the rows handled."""
+    taken = await withdrawals.take(tx, scope)
+    messages = [
+        (subject, {"event": outbox.ERASED, "time": utc(tx.now), "annotation": annotation})
+        for subject, annotation in (await withdrawals.still_withdrawn(tx, taken)).items()
+    ]
+    await outbox.add(tx, catalog.sink_ids, messages)
+    return len(taken)
+
+
 async def _remove_rows(
     tx: Transaction,
-    pipeline: Pipeline,
+    pipeline: "Pipeline",
     catalog: Snapshot,
     scope: Scope,
     traces: Sequence[TraceRow],
@@ -137,6 +207,9 @@ async def _remove_rows(
             _uncount(trace, "trace", key, moves)
         for session in sessions:
             _uncount(session, "session", key, moves)
+    if scope.trace_ids is None and not is_judge_project(scope.project):
+        gone = (Erasure.of("trace_of_project", x.trace_id, x.project, tx.now) for x in traces)
+        await erasures.add(tx, gone)
     await retention.remove_spans(tx, [each.id for each in traces])
     await retention.forget(tx, TraceRow, (each.id for each in traces))
     if scope.ends_session or scope.trace_ids is None:

@@ -26,18 +26,25 @@ async def expire_spans(
     judged = await retention.with_open_runs(tx, list(sessions.values()))
     # A session that has lost spans already will not be judged again, and so needs none.
     busy = {
-        key
+        key: each
         for key, each in sessions.items()
-        if each.id in judged or (each.due_at is not None and not each.expired_at)
+        if not each.expired_at and (each.id in judged or each.due_at is not None)
     }
     needed = await retention.with_open_runs(tx, traces)
+    # A session that gets turns for longer than spans are kept may never end, so it keeps none.
+    needed.update(
+        trace.id
+        for trace in traces
+        if (session := busy.get((trace.project, trace.session_key or b"")))
+        and session.last_arrival - trace.last_arrival < tx.now - cutoff
+    )
     attachments = (await catalog.current(tx)).by_id
     for backfill in await backfills.newest(tx, _ALL, status=Stage.RUNNING):
         if attachment := attachments.get(backfill.attachment_id):
             own = (each for each in traces if each.project == attachment.spec.project)
             by_session = attachment.spec.target == "session"
             needed.update(each.id for each in own if _will_read(backfill, each, by_session))
-    going = [each.id for each in traces if each.id not in needed and keys.get(each.id) not in busy]
+    going = [each.id for each in traces if each.id not in needed]
     await retention.remove_spans(tx, going)
     await retention.mark_expired(tx, TraceRow, going)
     touched = {keys.get(trace_row) for trace_row in going}

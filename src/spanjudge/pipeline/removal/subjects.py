@@ -2,64 +2,86 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Literal
 
 from spanjudge.catalog import Snapshot
 from spanjudge.config import Topology
-from spanjudge.otlp.decode import UndecodableError, decode_either
-from spanjudge.otlp.split import project_of, spans_of
+from spanjudge.otlp.split import NO_TRACE_ID
 from spanjudge.pipeline.past.lookup import UnknownIdError
+from spanjudge.pipeline.removal.redacting import Redaction
 from spanjudge.pipeline.running.tracing import is_judge_project, judge_project, trace_id_prefix
-from spanjudge.pipeline.wiring import Pipeline
-from spanjudge.store import Transaction, copies, dead_letters, erasing
-from spanjudge.store.columns import to_json
+from spanjudge.store import Transaction, copies, dead_letters, erasing, traffic
 from spanjudge.store.erasing import Scope
 from spanjudge.store.targets import Target
+from spanjudge.store.traffic import TraceRow
+
+if TYPE_CHECKING:
+    from spanjudge.pipeline.wiring import Pipeline
 
 SubjectType = Literal["trace", "session", "project"]
 
 _TRACES_PER_SCOPE = 500
-_SHORTEST_SOUGHT = 8
-"""A shorter session id would be found in other people's dead letters by chance."""
 
 
 @dataclass(frozen=True)
 class Subject:
+    kind: SubjectType
+    name: str
     scopes: list[Scope]
-    dead_letters: list[int]
-    counts: Counter[str]
+    redaction: Redaction
+    loose_turns: Sequence[TraceRow] = ()
+    """Of a session: traces that are stored without its id, since their root is a dead letter."""
+    counts: Counter[str] = field(default_factory=Counter)
     """What there is of it just now, by kind."""
 
 
 async def find_subject(
-    pipeline: Pipeline, kind: SubjectType, name: str, project: str | None = None
+    pipeline: "Pipeline", kind: SubjectType, name: str, project: str | None = None
 ) -> Subject:
     """In every project that has it, unless one is given. Raises UnknownIdError."""
     async with pipeline.database.read() as tx:
         catalog = await pipeline.catalog.current(tx)
-        if kind == "project":
-            scopes, sought = [Scope(name)], [f'"project":{to_json(name)}'.encode()]
-        elif kind == "session":
-            scopes, sought = await _of_session(tx, name, project), [name.encode(errors="replace")]
-        else:
-            trace_id = _trace_id(name)
-            scopes, sought = await _of_trace(tx, trace_id, project), _spellings([trace_id])
-        if kind == "session":
-            sought += _spellings(each for scope in scopes for each in scope.trace_ids or ())
-        letters = [
-            letter_id
-            async for letter_id, body in dead_letters.bodies(tx)
-            if any(each in body for each in sought if len(each) >= _SHORTEST_SOUGHT)
-            or (kind == "project" and name in _projects_in(body, pipeline.topology))
-        ]
-        found = [(scope, await _count(tx, catalog, scope)) for scope in scopes]
-        counts = sum((each for _, each in found), Counter({"dead letters": len(letters)}))
-    if not +counts:
+        subject = await locate(tx, pipeline.topology, kind, name, project)
+        found = [(scope, await _count(tx, catalog, scope)) for scope in subject.scopes]
+        counts = sum((each for _, each in found), Counter[str]())
+        async for _, letter in dead_letters.each_letter(tx):
+            if (remainder := subject.redaction.remainder(letter)) is not None:
+                counts["parts of dead letters" if remainder else "dead letters"] += 1
+    if not counts:
         raise UnknownIdError(f"nothing of the {kind} {name!r} is stored")
-    return Subject([scope for scope, own in found if own], letters, +counts)
+    return replace(subject, scopes=[scope for scope, own in found if own], counts=counts)
+
+
+async def locate(
+    tx: Transaction, topology: Topology, kind: SubjectType, name: str, project: str | None
+) -> Subject:
+    """Every place that may hold some of it, without the counts."""
+    if kind == "project":
+        return Subject(kind, name, [Scope(name)], Redaction(topology, name))
+    if kind == "trace":
+        trace_id = _trace_id(name)
+        redaction = Redaction(topology, project, {bytes.fromhex(trace_id)})
+        return Subject(kind, name, await _of_trace(tx, trace_id, project), redaction)
+    redaction = Redaction(topology, project, set(), name)
+    turns = await _turns_in_dead_letters(tx, redaction)
+    rows = await traffic.find(tx, TraceRow, *(trace_id for _, trace_id in turns))
+    stored = [row for row in rows if (row.project, row.trace_id) in turns]
+    turns -= {(row.project, row.trace_id) for row in stored if row.session_id is not None}
+    scopes = await _of_session(tx, name, project, turns)
+    trace_ids = {bytes.fromhex(each) for scope in scopes for each in scope.trace_ids or ()}
+    loose_turns = [row for row in stored if row.session_id is None]
+    return Subject(kind, name, scopes, replace(redaction, trace_ids=trace_ids), loose_turns)
+
+
+async def _turns_in_dead_letters(tx: Transaction, redaction: Redaction) -> set[tuple[str, bytes]]:
+    return {
+        (project, trace_id)
+        async for _, letter in dead_letters.each_letter(tx)
+        for project, trace_id in redaction.turns_in(letter)
+        if len(trace_id) == len(NO_TRACE_ID) and trace_id != NO_TRACE_ID
+    }
 
 
 async def _count(tx: Transaction, catalog: Snapshot, scope: Scope) -> Counter[str]:
@@ -101,13 +123,15 @@ async def _of_trace(tx: Transaction, trace_id: str, only: str | None) -> list[Sc
     return scopes
 
 
-async def _of_session(tx: Transaction, session_id: str, only: str | None) -> list[Scope]:
+async def _of_session(
+    tx: Transaction, session_id: str, only: str | None, more_turns: set[tuple[str, bytes]]
+) -> list[Scope]:
     scopes = []
-    for project in sorted(
-        {*await erasing.projects_with_session(tx, session_id), *await copies.projects(tx)}
-    ):
+    having = await erasing.projects_with_session(tx, session_id)
+    for project in sorted({*having, *await copies.projects(tx), *dict(more_turns)}):
         if only in (None, project) or not project:
-            turns = sorted(await erasing.traces_of_session(tx, project, session_id))
+            stored = await erasing.traces_of_session(tx, project, session_id)
+            turns = sorted(stored | {each.hex() for own, each in more_turns if own == project})
             *earlier, last = list(_chunks(turns)) or [[]]
             scopes += [Scope(project, some) for some in earlier]
             scopes.append(Scope(project, last, session_id, ends_session=True))
@@ -122,17 +146,3 @@ def _trace_id(text: str) -> str:
     if found := re.fullmatch(r"(?:0x)?([0-9a-f]{32})", text.strip().lower().replace("-", "")):
         return found[1]
     raise UnknownIdError(f"{text!r} is no trace id, which has 32 hexadecimal digits")
-
-
-def _spellings(trace_ids: Iterable[str]) -> list[bytes]:
-    """In protobuf and in JSON."""
-    return [
-        x for each in trace_ids for x in (bytes.fromhex(each), each.encode(), each.upper().encode())
-    ]
-
-
-def _projects_in(body: bytes, topology: Topology) -> set[str]:
-    with suppress(UndecodableError):
-        named = {project_of(span.origin) for span in spans_of(decode_either(body).request)}
-        return {topology.project_aliases.get(each, each) for each in named}
-    return set()

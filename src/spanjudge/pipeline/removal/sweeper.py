@@ -14,7 +14,9 @@ from spanjudge.config.retention import RetentionSettings
 from spanjudge.pipeline.removal import expiry
 from spanjudge.store import Database, Transaction, retention, rollups
 from spanjudge.store.retention import Page
+from spanjudge.store.schema.outbox import withdrawals
 from spanjudge.store.schema.results import annotations
+from spanjudge.store.schema.traffic import dead_letters
 from spanjudge.store.traffic import SessionRow, TraceRow
 
 POLL_SECONDS = 10
@@ -89,5 +91,6 @@ def _sweeps(catalog: LiveCatalog, kept: RetentionSettings) -> Iterator[Sweep]:
     yield Sweep("sessions", kept.runs, old_sessions, expiry.forget_sessions)
     yield Sweep("runs", kept.runs, retention.old_runs, retention.remove_runs)
     yield Sweep("days_of_rollups", kept.rollups, retention.old_days, _remove_days)
-    letters = (retention.old_dead_letters, retention.remove_dead_letters)
-    yield Sweep("dead_letters", kept.dead_letters, *letters)
+    for table, period in ((dead_letters, kept.dead_letters), (withdrawals, kept.annotations)):
+        old = partial(retention.old_by_creation, table)
+        yield Sweep(table.name, period, old, partial(retention.remove_rows, table))

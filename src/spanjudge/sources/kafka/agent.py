@@ -15,7 +15,6 @@ import faust
 from faust.contrib.asgi import bind_to_running_loop
 from faust.tables import TableManager
 
-from spanjudge.pipeline import KafkaPlace
 from spanjudge.sources.kafka import stopping
 from spanjudge.sources.kafka.connection import METADATA_SECONDS, Connection
 from spanjudge.sources.kafka.reader import Record
@@ -79,7 +78,7 @@ class Agent:
         """While nothing is on its way it waits by itself, since `noack_take` would keep polling."""
         await self._delivered.wait()
         async for events in stream.noack_take(_RECORDS_PER_BATCH, within=_BATCH_WAIT_SECONDS):
-            records = [_record_of(event.message) for event in events]
+            records = [Record.of(each.message, each.message.timestamp) for each in events]
             try:
                 with self._throttle.storing(sum(len(each.value or b"") for each in records)):
                     await self._store(records)
@@ -147,8 +146,3 @@ class Agent:
             mechanism=sasl.mechanism,
             ssl_context=context,
         )
-
-
-def _record_of(message: Any) -> Record:
-    place = KafkaPlace(message.topic, message.partition, message.offset, message.timestamp)
-    return Record(place, message.value)

@@ -2,17 +2,26 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
 from spanjudge.pipeline import KafkaPlace
 from spanjudge.sources.kafka.connection import REQUEST_SECONDS, Connection, KafkaUnavailableError
 
+_LOG_APPEND_TIME = 1
+
 
 class Record(NamedTuple):
     place: KafkaPlace
     value: bytes | None
+
+    @classmethod
+    def of(cls, message: Any, seconds: float) -> "Record":
+        """From aiokafka's record or Faust's message, whose timestamps differ in their unit."""
+        by_producer = message.timestamp_type != _LOG_APPEND_TIME
+        place = KafkaPlace(message.topic, message.partition, message.offset, seconds, by_producer)
+        return cls(place, message.value)
 
 
 class TopicReader:
@@ -53,8 +62,4 @@ class TopicReader:
                     while not fetched and await consumer.position(key) == start:
                         fetched = (await consumer.getmany(timeout_ms=100)).get(key, [])
                     start = await consumer.position(key)
-                yield [
-                    Record(KafkaPlace(r.topic, partition, r.offset, r.timestamp / 1000), r.value)
-                    for r in fetched
-                    if r.offset < stop
-                ]
+                yield [Record.of(x, x.timestamp / 1000) for x in fetched if x.offset < stop]
