@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Listing, Page, RowCursor, page_of
 from spanjudge.api.parameters import Names, RowId
+from spanjudge.api.preconditions import Expected
 from spanjudge.catalog.models import Name
 from spanjudge.pipeline import Pipeline
 from spanjudge.pipeline.datasets import editing
@@ -50,9 +51,9 @@ def dataset_routes(pipeline: Pipeline) -> APIRouter:
             return await dataset_named(tx, name)
 
     @router.delete("/{name}", status_code=HTTPStatus.NO_CONTENT)
-    async def delete_dataset(name: str) -> None:
+    async def delete_dataset(name: str, expected: Expected) -> None:
         """With its examples and experiments."""
-        await editing.remove_dataset(database, name)
+        await editing.remove_dataset(database, name, expected)
 
     @router.get("/{name}/examples")
     async def list_examples(
@@ -111,18 +112,21 @@ def dataset_routes(pipeline: Pipeline) -> APIRouter:
 
     @router.put("/{name}/evaluators/{local_name}")
     async def bind(
-        name: str, local_name: Name, fields: Annotated[dict[str, Any], Body()]
+        name: str, local_name: Name, fields: Annotated[dict[str, Any], Body()], expected: Expected
     ) -> BindingSpec:
-        """Takes `evaluator`, `input_mapping`, `output` and `prompt_version`."""
+        """Takes `evaluator`, `input_mapping`, `output` and `prompt_version`.
+
+        It replaces the binding of that name, unless `If-None-Match` is `*`.
+        """
         try:
             binding = BindingSpec.model_validate(fields | {"name": local_name})
         except ValidationError as error:
             raise InvalidRequestError.of(error) from None
-        await bindings.bind(pipeline, name, binding, lambda _: None)
+        await bindings.bind(pipeline, name, binding, expected)
         return binding
 
     @router.delete("/{name}/evaluators/{local_name}", status_code=HTTPStatus.NO_CONTENT)
-    async def unbind(name: str, local_name: str) -> None:
-        await bindings.unbind(pipeline, name, local_name)
+    async def unbind(name: str, local_name: str, expected: Expected) -> None:
+        await bindings.unbind(pipeline, name, local_name, expected)
 
     return router

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Body
 
 from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Listing, Page, RowCursor, page_of
 from spanjudge.api.parameters import RowId
+from spanjudge.api.preconditions import Expected
 from spanjudge.catalog import BudgetSpec
 from spanjudge.pipeline import Pipeline
 from spanjudge.pipeline.experiments import results
@@ -25,10 +26,12 @@ def experiment_routes(pipeline: Pipeline) -> APIRouter:
         return await forecast(pipeline, plan)
 
     @router.post("/datasets/{name}/experiments", status_code=HTTPStatus.ACCEPTED)
-    async def start_experiment(name: str, body: ExperimentSpec | None = None) -> Summary:
+    async def start_experiment(
+        name: str, expected: Expected, body: ExperimentSpec | None = None
+    ) -> Summary:
         plan = await plan_experiment(pipeline, name, body or ExperimentSpec())
         await forecast(pipeline, plan)
-        return await read_summary(database, await start(pipeline, plan))
+        return await read_summary(database, await start(pipeline, plan, expected))
 
     @router.get("/datasets/{name}/experiments")
     async def list_experiments(name: str) -> Listing[Summary]:

@@ -93,6 +93,10 @@ async def find(tx: Transaction, name: str | None = None) -> list[Dataset]:
     return sorted(found, key=lambda each: each.name)
 
 
+async def lock(tx: Transaction, name: str) -> None:
+    await tx.rows(select(datasets.c.id).where(datasets.c.name == name).with_for_update())
+
+
 async def lock_or_create(tx: Transaction, name: str) -> int:
     first = tx.upsert(datasets).values(name=name, created_at=utc(tx.now))
     locking = first.on_conflict_do_update(index_elements=["name"], set_={"name": name})

@@ -8,11 +8,29 @@ from spanjudge.pipeline import Pipeline
 from spanjudge.pipeline.datasets.editing import dataset_named
 from spanjudge.pipeline.experiments import results
 from spanjudge.pipeline.experiments.bindings import bindings_of
+from spanjudge.pipeline.experiments.steps import field_names
 from spanjudge.pipeline.running.tracing import is_judge_project
 from spanjudge.store import datasets, projects
 from spanjudge.web.rendering import render
 
 _ROWS = 50
+_CODE_PAGES = {
+    "windows-1252": "Western European",
+    "windows-1250": "Central European",
+    "windows-1251": "Cyrillic",
+    "windows-1253": "Greek",
+    "windows-1254": "Turkish",
+    "windows-1255": "Hebrew",
+    "windows-1256": "Arabic",
+    "windows-1257": "Baltic",
+    "windows-1258": "Vietnamese",
+    "cp874": "Thai",
+    "cp932": "Japanese",
+    "cp936": "Simplified Chinese",
+    "cp949": "Korean",
+    "cp950": "Traditional Chinese",
+    "mac-roman": "Western European, on a Mac",
+}
 
 
 def dataset_pages(pipeline: Pipeline) -> APIRouter:
@@ -23,7 +41,9 @@ def dataset_pages(pipeline: Pipeline) -> APIRouter:
         async with database.read() as tx:
             found, known = await datasets.find(tx), await projects.read(tx)
         names = sorted((each.name for each in known), key=is_judge_project)
-        return render(request, "datasets/list.html", datasets=found, projects=names)
+        return render(
+            request, "datasets/list.html", datasets=found, projects=names, encodings=_CODE_PAGES
+        )
 
     @router.get("/datasets/{name:text}")
     async def dataset_page(request: Request, name: str, cursor: RowCursor = None) -> Response:
@@ -38,7 +58,9 @@ def dataset_pages(pipeline: Pipeline) -> APIRouter:
                 examples=page_of(examples, _ROWS, lambda each: each.id),
                 bindings=await bindings_of(tx, dataset.id),
                 experiments=await results.summaries_of(tx, name),
+                fields=field_names(examples),
                 evaluators=state.names("evaluator"),
+                judges={x.key.name for x, own in state.present("evaluator") if "prompt" in own},
                 prompts=state.names("prompt"),
             )
 

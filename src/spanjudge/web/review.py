@@ -1,6 +1,8 @@
 """The pages on which a person reviews a judge's verdicts, and compares versions of its prompt."""
 
-from fastapi import APIRouter, Request, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
 
 from spanjudge.api.review import Compared
 from spanjudge.catalog.budgets import describe_budget
@@ -32,8 +34,10 @@ def review_pages(pipeline: Pipeline) -> APIRouter:
         name: str,
         compared: Compared = None,
         only_drawn: bool = False,
+        chosen_base: Annotated[int | None, Query(alias="from")] = None,
     ) -> Response:
         found = await report(pipeline, project, name, compared or (), only_drawn=only_drawn)
+        base = chosen_base if chosen_base in found.versions else max(found.versions)
         async with pipeline.database.read() as tx:
             catalog = await pipeline.catalog.current(tx)
             attachment = judge_named(catalog, project, name)
@@ -46,7 +50,9 @@ def review_pages(pipeline: Pipeline) -> APIRouter:
                 name=name,
                 report=found,
                 only_drawn=only_drawn,
-                prompt=catalog.state.prompt_versions[found.prompt, found.live],
+                prompt=catalog.state.prompt_versions[found.prompt, base],
+                base=base,
+                is_base_chosen=base == chosen_base,
                 budget=attachment.budget and describe_budget(attachment.budget),
                 dataset=next(iter(await datasets.find(tx, dataset_of(attachment))), None),
                 examples=await datasets.examples_by_id(tx, ids),

@@ -28,8 +28,11 @@ from spanjudge.pipeline.experiments import bindings
 from spanjudge.pipeline.experiments.specs import BindingSpec
 from spanjudge.store import datasets
 from spanjudge.store.datasets import Example
+from spanjudge.store.preconditions import ANY, UNCONDITIONAL, Precondition, StaleEditError
 
 Model = TypeVar("Model", bound=BaseModel)
+
+_ONLY_NEW = Precondition(none_match=frozenset([ANY]))
 
 
 def checked(model: type[Model], fields: Mapping[str, Any]) -> Model:
@@ -146,15 +149,14 @@ async def bind(
 ) -> None:
     more = {"input_mapping": mapping.as_fields(), "output": _parsed(output or "null", "--output")}
     binding = checked(BindingSpec, {**fields, **more})
-
-    def check_current(current: BindingSpec | None) -> None:
-        if current not in (None, binding) and not may_replace:
-            raise InvalidRequestError(
-                f"the dataset '{dataset}' already has an evaluator named '{binding.name}'; "
-                "give this one another name with --as, or add --replace"
-            )
-
-    await bindings.bind(pipeline, dataset, binding, check_current)
+    async with pipeline.database.read() as tx:
+        bound = await bindings.bindings_of(tx, (await editing.dataset_named(tx, dataset)).id)
+    try:
+        expected = UNCONDITIONAL if may_replace or binding in bound else _ONLY_NEW
+        await bindings.bind(pipeline, dataset, binding, expected)
+    except StaleEditError as error:
+        advice = "Give this one another name with --as, or add --replace"
+        raise InvalidRequestError(f"{error}. {advice}") from None
     print(f"Experiments on '{dataset}' will use '{binding.name}'.")
 
 

@@ -12,6 +12,7 @@ from spanjudge.config import did_you_mean
 from spanjudge.pipeline.errors import InvalidRequestError, NotFoundError
 from spanjudge.store import Database, Transaction, datasets
 from spanjudge.store.datasets import Dataset, Example, StoredExample
+from spanjudge.store.preconditions import UNCONDITIONAL, Precondition
 
 MAX_EXAMPLES = 50_000
 MAX_EXAMPLE_BYTES = 2**20
@@ -125,9 +126,14 @@ def too_much() -> InvalidRequestError:
     )
 
 
-async def remove_dataset(database: Database, name: str) -> None:
+async def remove_dataset(
+    database: Database, name: str, expected: Precondition = UNCONDITIONAL
+) -> None:
     async def remove(tx: Transaction) -> None:
-        await datasets.remove(tx, (await dataset_named(tx, name)).id)
+        await datasets.lock(tx, name)
+        dataset = await dataset_named(tx, name)
+        expected.check(f"the dataset '{name}'", [dataset.id, dataset.examples])
+        await datasets.remove(tx, dataset.id)
 
     await database.write(remove)
 

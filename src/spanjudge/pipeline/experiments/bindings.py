@@ -1,7 +1,5 @@
 """Which evaluators are bound to a dataset, and which versions do they stand for just now?"""
 
-from collections.abc import Callable
-
 from spanjudge.catalog import State
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models.mask import MaskSpec
@@ -13,9 +11,7 @@ from spanjudge.pipeline.experiments.steps import compile_step
 from spanjudge.pipeline.wiring import Pipeline
 from spanjudge.store import Transaction, datasets, trials
 from spanjudge.store.catalog import Key
-
-CheckCurrent = Callable[[BindingSpec | None], None]
-"""Gets the binding that a write would replace, and raises if it must not."""
+from spanjudge.store.preconditions import UNCONDITIONAL, Precondition
 
 
 async def bindings_of(tx: Transaction, dataset_id: int) -> list[BindingSpec]:
@@ -23,37 +19,36 @@ async def bindings_of(tx: Transaction, dataset_id: int) -> list[BindingSpec]:
 
 
 async def bind(
-    pipeline: Pipeline, dataset: str, binding: BindingSpec, check_current: CheckCurrent
+    pipeline: Pipeline, dataset: str, binding: BindingSpec, expected: Precondition = UNCONDITIONAL
 ) -> None:
+    """It replaces any binding of its name that `expected` allows."""
     state = await pipeline.editor.state()
     compile_step(evaluator_step(binding, 1, state, {}), state, pipeline.backends)
 
     async def save(tx: Transaction) -> None:
-        dataset_id, current = await _lock(tx, dataset, binding.name)
-        check_current(current)
+        dataset_id = await _lock_expected(tx, dataset, binding.name, expected)
         await datasets.bind(tx, dataset_id, binding.name, binding.model_dump(mode="json"))
 
     await pipeline.database.write(save)
 
 
 async def unbind(
-    pipeline: Pipeline, dataset: str, name: str, check_current: CheckCurrent = lambda _: None
+    pipeline: Pipeline, dataset: str, name: str, expected: Precondition = UNCONDITIONAL
 ) -> None:
     async def remove(tx: Transaction) -> None:
-        dataset_id, current = await _lock(tx, dataset, name)
-        if current is None:
+        if not await datasets.unbind(tx, await _lock_expected(tx, dataset, name, expected), name):
             raise NotFoundError(f"the dataset '{dataset}' has no evaluator named '{name}'")
-        check_current(current)
-        await datasets.unbind(tx, dataset_id, name)
 
     await pipeline.database.write(remove)
 
 
-async def _lock(tx: Transaction, dataset: str, name: str) -> tuple[int, BindingSpec | None]:
-    """The dataset's id, and its binding of that name."""
-    await dataset_named(tx, dataset)
-    dataset_id = await datasets.lock_or_create(tx, dataset)
-    return dataset_id, next((x for x in await bindings_of(tx, dataset_id) if x.name == name), None)
+async def _lock_expected(tx: Transaction, dataset: str, name: str, expected: Precondition) -> int:
+    """Gives the dataset's id."""
+    await datasets.lock(tx, dataset)
+    dataset_id = (await dataset_named(tx, dataset)).id
+    bound = {each.name: each.model_dump(mode="json") for each in await bindings_of(tx, dataset_id)}
+    expected.check(f"the dataset's evaluator '{name}'", bound.get(name))
+    return dataset_id
 
 
 def evaluator_step(

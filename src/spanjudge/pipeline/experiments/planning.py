@@ -20,11 +20,12 @@ from spanjudge.pipeline.experiments.bindings import (
 )
 from spanjudge.pipeline.experiments.choices import renames_of_evaluator
 from spanjudge.pipeline.experiments.specs import BindingSpec, ExperimentSpec, StepSpec
-from spanjudge.pipeline.experiments.steps import Step, compile_step, fields_of
+from spanjudge.pipeline.experiments.steps import Step, compile_step, field_names, fields_of
 from spanjudge.pipeline.experiments.trying import budget_of
 from spanjudge.pipeline.wiring import Pipeline
 from spanjudge.store import Transaction, datasets, experiments, trials
 from spanjudge.store.datasets import Example
+from spanjudge.store.preconditions import UNCONDITIONAL, Precondition, entity_tag
 
 _EXAMPLES_EXAMINED = 200
 
@@ -40,6 +41,8 @@ class Forecast:
     summary: str
     """The same in words, with the budget that holds."""
     warnings: list[str]
+    etag: str
+    """Send it as `If-Match` to start only what was estimated."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,11 @@ class Plan:
     """Each step, with the examples that it gets."""
     budget: BudgetSpec | None = None
     attachment_id: int | None = None
+
+    @property
+    def outline(self) -> object:
+        """What its cost depends on."""
+        return [(step.model_dump(mode="json"), ids) for step, ids in self.work]
 
 
 async def plan_experiment(pipeline: Pipeline, dataset: str, spec: ExperimentSpec) -> Plan:
@@ -110,11 +118,13 @@ async def forecast(pipeline: Pipeline, plan: Plan) -> Forecast:
         )
     else:
         summary += "and no call to a model."
-    return Forecast(count, total.calls, total.tokens, total.usd, summary, warnings)
+    return Forecast(
+        count, total.calls, total.tokens, total.usd, summary, warnings, entity_tag(plan.outline)
+    )
 
 
 def _check_mapping(step: Step, sample: Sequence[Example], *, is_all: bool) -> list[str]:
-    names = dict.fromkeys(name for each in sample for name in fields_of(each))
+    names = field_names(sample)
     try:
         return [f"{step.spec.name}: {each}" for each in step.mapping.check_against(names)]
     except MappingError as error:
@@ -151,8 +161,9 @@ def _estimate(step: Step, sample: Sequence[Example], count: int, follows_task: b
     return Spend(next(counts), next(counts), next(counts), spend.usd and spend.usd * scale)
 
 
-async def start(pipeline: Pipeline, plan: Plan) -> int:
+async def start(pipeline: Pipeline, plan: Plan, expected: Precondition = UNCONDITIONAL) -> int:
     """Gives the experiment's id. Call `forecast` first, which checks the plan."""
+    expected.check("what the estimate covers", plan.outline)
     has_task = plan.work[0][0].number == trials.TASK
 
     async def queue(tx: Transaction) -> int:

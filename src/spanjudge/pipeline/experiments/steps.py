@@ -1,7 +1,7 @@
 """What does one step of an experiment do with an example?"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -42,6 +42,11 @@ def fields_of(example: Example, output: str | None = None) -> dict[str, Any]:
     """`output` is the task's. A person's label reaches only a mapping that names `human_label`."""
     made = {} if output is None else {"output": output}
     return example_fields(example.content) | {"human_label": example.label} | made
+
+
+def field_names(examples: Iterable[Example]) -> list[str]:
+    """The fields that any of them has."""
+    return list(dict.fromkeys(name for each in examples for name in fields_of(each)))
 
 
 class Step(ABC):

@@ -1,22 +1,51 @@
-// "Add to a dataset", on the pages of traces.
+// Adds traffic to a dataset: "Add to a dataset" on the pages of traces and sessions.
 
 import { announce, attempt, call } from "./api.js";
+
+const AT_ONCE = 1000;
+
+function describe({ added, replaced, left_out: leftOut }) {
+  const counts = [[replaced, "already there"], [leftOut, "too large or expired"]].filter(([count]) => count);
+  return [`Added ${added.toLocaleString()}`, ...counts.map(([count, why]) => `${count.toLocaleString()} ${why}`)].join(", ");
+}
+
+/** Goes through the matches a part at a time, up to the form's `limit`. Gives the dataset, and what was done. */
+export async function addTraffic(form, choice) {
+  const progress = form.querySelector("[data-progress]");
+  const total = { added: 0, replaced: 0, left_out: 0 };
+  let left = Number(form.elements.limit?.value) || Infinity;
+  let reply = null;
+  try {
+    do {
+      const part = { cursor: reply?.next_cursor, limit: Math.min(left, AT_ONCE) };
+      reply = await call("POST", "/v1/datasets/from_traffic", { ...choice, ...part });
+      for (const count of Object.keys(total)) {
+        total[count] += reply[count];
+        left -= reply[count];
+      }
+      progress.textContent = `${describe(total)} so far. Keep this page open.`;
+    } while (reply.next_cursor && left > 0);
+  } catch (error) {
+    throw reply ? new Error(`${describe(total)}, and then stopped: ${error.message}`) : error;
+  } finally {
+    progress.textContent = "";
+  }
+  return { dataset: reply.dataset, done: describe(total) };
+}
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
   if (!form.dataset.choice) return;
   event.preventDefault();
   attempt(form, async () => {
-    const choice = { ...JSON.parse(form.dataset.choice), dataset: form.elements.into.value };
-    const { added, replaced, left_out: leftOut } = await call("POST", "/v1/datasets/from_traffic", choice);
+    const { done } = await addTraffic(form, { ...JSON.parse(form.dataset.choice), dataset: form.elements.into.value });
     form.closest("[popover]").hidePopover();
-    const counts = [[replaced, "already there"], [leftOut, "too large or expired"]].filter(([count]) => count);
-    announce([`Added ${added}`, ...counts.map((each) => each.join(" "))].join(", "));
+    announce(done);
   });
 });
 
 document.addEventListener("click", async ({ target }) => {
   if (!target.closest("[popovertarget=adding]")) return;
-  const { data } = await call("GET", "/v1/datasets");
+  const { data } = await call("GET", "/v1/datasets").catch(() => ({ data: [] })); // Adding will say why.
   document.getElementById("known-datasets").replaceChildren(...data.map(({ name }) => new Option(name)));
 });

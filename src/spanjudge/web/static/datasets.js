@@ -1,27 +1,73 @@
 // The forms of the dataset and agreement pages that the API cannot take as they stand.
 
-import { announce, attempt, call } from "./api.js";
+import { addTraffic } from "./adding.js";
+import { announce, attempt, call, leave, parseJson } from "./api.js";
 import { refresh } from "./live.js";
 
-const openDataset = ({ dataset }) =>
-  location.assign(`/datasets/${encodeURIComponent(dataset.name.replaceAll("~", "~7E"))}`);
+/** Its page then shows `done`. */
+function openDataset({ dataset, done }) {
+  sessionStorage.setItem("justAdded", done);
+  return leave(`/datasets/${encodeURIComponent(dataset.name.replaceAll("~", "~7E"))}`);
+}
 
-/** Lines such as `actual = output` and `words = "sorry"`. */
+function showJustAdded() {
+  const [notice, done] = [document.getElementById("just-added"), sessionStorage.getItem("justAdded")];
+  sessionStorage.removeItem("justAdded");
+  if (notice && done) Object.assign(notice, { textContent: done, hidden: false });
+}
+
+function describeImport({ added, replaced, total_lines: totals }) {
+  const counts = `Added ${added.toLocaleString()}${replaced ? ` and refreshed ${replaced.toLocaleString()}` : ""}.`;
+  if (totals.length > 1) return `${counts} Left out ${totals.length} rows of totals, the first on line ${totals[0]}.`;
+  return totals.length ? `${counts} Left out the row of totals on line ${totals[0]}.` : counts;
+}
+
+/** Undefined for a path. Quoted text has no escapes, so that a pattern stays as it was typed. */
+function literalOf(text) {
+  const quoted = text.match(/^["“'](.*)["”']$/);
+  try {
+    return quoted ? quoted[1] : parseJson(text);
+  } catch {
+    if (/^-?[\d.,]+$/.test(text)) throw new Error(`Write the number “${text}” as in 0.5 or 1000, or put quotes around it`);
+    return undefined;
+  }
+}
+
+/** Lines such as `actual = output`, `words = "sorry"` and `max_length = 200`. */
 function mappingOf(text) {
   const mapping = { path_mapping: {}, literal_mapping: {} };
+  const names = new Set();
   for (const line of text.split("\n").filter((each) => each.trim())) {
     const [, name, value] = line.match(/^\s*([^=:]+?)\s*[=:]\s*(.+?)\s*$/) ?? [];
-    if (!name) throw new Error(`Write “${line}” as parameter = path`);
-    const literal = value.match(/^["“'](.*)["”']$/);
-    mapping[literal ? "literal_mapping" : "path_mapping"][name] = literal ? literal[1] : value;
+    if (!name) throw new Error(`Write “${line}” as name = path`);
+    if (names.has(name)) throw new Error(`“${name}” is mapped twice`);
+    names.add(name);
+    const literal = literalOf(value);
+    if (literal === undefined) mapping.path_mapping[name] = value;
+    else mapping.literal_mapping[name] = literal;
   }
   return mapping;
 }
 
 function experimentOf(form) {
   if (form.dataset.versions) return { versions: JSON.parse(form.dataset.versions) };
-  const { prompt, version } = Object.fromEntries(new FormData(form));
-  return prompt ? { task: { prompt, version: version ? Number(version) : null } } : {};
+  const { prompt, version, mapping } = Object.fromEntries(new FormData(form));
+  return prompt ? { task: { prompt, version: Number(version) || null, input_mapping: mappingOf(mapping) } } : {};
+}
+
+/** The evaluator's own name, with a number if the dataset has that already. */
+function freeName(evaluator) {
+  const taken = new Set([...document.querySelectorAll("[data-bound]")].map((each) => each.dataset.bound));
+  let name = evaluator;
+  for (let number = 2; taken.has(name); number++) name = `${evaluator}-${number}`;
+  return name;
+}
+
+/** The fields about a prompt are there only while what is chosen has one. */
+function showPromptFields() {
+  for (const fields of document.querySelectorAll("[data-for-prompt]")) {
+    fields.hidden = fields.disabled = !fields.form.querySelector("[data-has-prompt]:checked");
+  }
 }
 
 /** With no text, it goes back to asking for an estimate. */
@@ -37,33 +83,34 @@ const forgetForecasts = () =>
 // By the form's `data-` attribute, whose value is the address.
 const FORMS = {
   async import(_, fields) {
-    const query = new URLSearchParams();
+    const query = new URLSearchParams({ encoding: fields.encoding });
     for (const part of ["input", "output"]) {
       for (const column of fields[part].split(",")) if (column.trim()) query.append(part, column.trim());
     }
-    const url = `/v1/datasets/${encodeURIComponent(fields.into)}/import?${query}`;
     if (fields.into.includes("/")) throw new Error("A dataset's name can have no “/”");
-    const response = await fetch(url, { method: "POST", body: fields.file });
-    const reply = await response.json();
-    if (!response.ok) throw new Error(reply.detail);
-    openDataset(reply);
+    const reply = await call("POST", `/v1/datasets/${encodeURIComponent(fields.into)}/import?${query}`, fields.file);
+    return openDataset({ dataset: reply.dataset, done: describeImport(reply) });
   },
 
-  async traffic(_, { into, filter, ...fields }) {
-    const body = { ...fields, dataset: into, search: { filter } };
-    openDataset(await call("POST", "/v1/datasets/from_traffic", body));
+  async traffic(_, { into, filter, project, target }, form) {
+    return openDataset(await addTraffic(form, { dataset: into, project, target, search: { filter } }));
   },
 
-  async bind(url, { evaluator, local, mapping }, form) {
-    const body = { evaluator, input_mapping: mappingOf(mapping) };
-    await call("PUT", `${url}/${encodeURIComponent(local.trim() || evaluator)}`, body);
+  async bind(url, { evaluator, local, version, mapping }, form) {
+    const name = local.trim() || freeName(evaluator);
+    if (name.includes("/")) throw new Error("The name can have no “/”");
+    const body = { evaluator, input_mapping: mappingOf(mapping), prompt_version: Number(version) || null };
+    await call("PUT", `${url}/${encodeURIComponent(name)}`, body, { expects: form.dataset.expects });
     form.reset();
+    showPromptFields();
     forgetForecasts();
     await refresh();
+    announce(`Bound as ${name}`);
   },
 
   async experiment(url, _, form) {
-    const { summary, warnings } = await call("POST", `${url}/estimate`, experimentOf(form));
+    const { summary, warnings, etag } = await call("POST", `${url}/estimate`, experimentOf(form));
+    form.querySelector("[data-start]").value = etag;
     showForecast(form, [summary, ...warnings].join("\n"));
     form.querySelector("[data-start]").focus();
   },
@@ -73,10 +120,12 @@ const FORMS = {
       role: each.dataset.role,
       content: each.value,
     }));
-    const { version } = await call("POST", url, { messages, model });
+    const { version } = await call("POST", url, { messages, model, based_on: Number(form.dataset.basedOn) });
     history.replaceState(null, "", location.pathname);
     await refresh();
     const disclosure = form.closest("details");
+    // What was typed stays, and is that version now.
+    form.dataset.basedOn = disclosure.querySelector("[data-base]").textContent = version;
     disclosure.open = false;
     disclosure.querySelector("summary").focus();
     announce(`Saved as version ${version}`);
@@ -98,13 +147,19 @@ function onSubmit(event) {
 document.addEventListener("submit", onSubmit, { capture: true });
 document.addEventListener("input", forgetForecasts);
 document.addEventListener("done", forgetForecasts);
+document.addEventListener("stale", forgetForecasts);
+document.addEventListener("input", showPromptFields);
+addEventListener("pageshow", showPromptFields); // The browser may have put back what was chosen.
 
 document.addEventListener("click", ({ target }) => {
-  const form = target.closest("[data-start]")?.form;
+  const { form, value: expects } = target.closest("[data-start]") ?? {};
   if (!form) return;
   attempt(form, async () => {
-    const { id } = await call("POST", form.dataset.experiment, experimentOf(form));
+    const { id } = await call("POST", form.dataset.experiment, experimentOf(form), { expects });
     forgetForecasts();
-    return "opens" in form.dataset ? location.assign(`/experiments/${id}`) : refresh();
+    return "opens" in form.dataset ? leave(`/experiments/${id}`) : refresh();
   });
 });
+
+showPromptFields();
+showJustAdded();

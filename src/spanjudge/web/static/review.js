@@ -51,6 +51,7 @@ async function showAt(index) {
   part("choices").replaceChildren(...choices.map((label, at) => choice(label, at, verdict)));
   part("version").textContent = verdict.prompt_version;
   part("said").textContent = verdict.label;
+  part("confirm").hidden = !choices.includes(verdict.label); // That choice has been removed since.
   part("explanation").textContent = verdict.explanation;
   part("progress").textContent = `${labelled.toLocaleString()} labelled so far`;
   scrollTo(0, 0);
@@ -60,7 +61,7 @@ const move = (step) => attempt(root, () => showAt(place + step));
 
 function give(label) {
   const verdict = drawn[place];
-  if (!verdict || label === undefined) return;
+  if (!verdict || !choices.includes(label)) return;
   attempt(root, async () => {
     await call("POST", `${root.dataset.attachment}/labels`, { run_id: verdict.run_id, label });
     if (!verdict.given) labelled += 1;
