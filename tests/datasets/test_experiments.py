@@ -178,8 +178,8 @@ async def test_live_traffic_keeps_most_slots_and_a_runner_that_stops_hands_back(
     await eventually(lambda: lab.server.in_flight == 2)
     await lab.app.send(*(span(n, n, output=f"live {n}") for n in range(1, 7)))
     live = asyncio.create_task(lab.app.settle())
-    await eventually(lambda: lab.server.in_flight == 8)
-    assert sum("live" in each.text for each in lab.server.requests) == 6
+    await eventually(lambda: lab.server.in_flight == 4)
+    assert sum("live" in each.text for each in lab.server.requests) == 2
 
     await stop(experimenting)
     lab.server.release()

@@ -1,14 +1,15 @@
 """What would an attachment say of a dataset's examples? Nothing is stored."""
 
 import asyncio
+from collections.abc import Collection
 from datetime import UTC, datetime
 from functools import partial
 
 from spanjudge.catalog import Attachment
-from spanjudge.evals import Missing
+from spanjudge.evals import InputMapping, Missing, compile_path
 from spanjudge.evals.masking import Mask
 from spanjudge.pipeline.experiments.bindings import mask_of_sources
-from spanjudge.pipeline.experiments.steps import fields_of
+from spanjudge.pipeline.experiments.steps import field_names, fields_of
 from spanjudge.pipeline.past.estimate import estimate_day
 from spanjudge.pipeline.past.showing import Preview, Previewed, Step, finish, step_of
 from spanjudge.pipeline.running.calls import Call
@@ -18,6 +19,15 @@ from spanjudge.pipeline.wiring import Pipeline
 from spanjudge.store import datasets
 from spanjudge.store.annotations import Annotation
 from spanjudge.store.datasets import Example
+
+
+async def dataset_fields(pipeline: Pipeline, name: str, limit: int) -> list[str]:
+    """Those of its first examples."""
+    async with pipeline.database.read() as tx:
+        found = await datasets.find(tx, name)
+        return field_names(
+            await datasets.examples_of(tx, found[0].id, limit=limit) if found else ()
+        )
 
 
 async def preview_on_dataset(
@@ -32,16 +42,30 @@ async def preview_on_dataset(
             mask = attachment.spec.mask or await mask_of_sources(tx, dataset.id, state)
             examples = await datasets.examples_of(tx, dataset.id, limit=limit)
             compiled = mask.compiled() if mask else None
-            steps = await asyncio.to_thread(
-                list, map(partial(_step, attachment, compiled), examples)
-            )
+            step = partial(_step, attachment, _mapping(attachment, field_names(examples)), compiled)
+            steps = await asyncio.to_thread(list, map(step, examples))
     return await finish(pipeline, attachment, steps, per_day, evaluate=evaluate)
 
 
-def _step(attachment: Attachment, mask: Mask | None, example: Example) -> Step:
+def _mapping(attachment: Attachment, fields: Collection[str]) -> InputMapping:
+    """A path to what only traffic has gives way to the dataset's field of the parameter's name."""
+    given, parameters = attachment.spec.input_mapping, attachment.mapping.parameters
+    paths = {
+        name: path
+        for name, path in given.path_mapping.items()
+        if name in parameters
+        and (name not in fields or compile_path(path).first_key in (None, *fields))
+    }
+    literals = {name: value for name, value in given.literal_mapping.items() if name in parameters}
+    return InputMapping(parameters, paths, literals)
+
+
+def _step(
+    attachment: Attachment, mapping: InputMapping, mask: Mask | None, example: Example
+) -> Step:
     spec, fields = attachment.spec, fields_of(example)
     shown = Previewed(spec.target, None, None, None, None, fields)
-    arguments = attachment.mapping.bind(fields)
+    arguments = mapping.bind(fields)
     if isinstance(arguments, Missing):
         return step_of(shown, Skipped(arguments.reason))
     blank = Annotation(

@@ -1,18 +1,23 @@
 """What is a draft tried on?"""
 
+import asyncio
+import json
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from spanjudge.catalog import Attachment, AttachmentSpec, State, compile_attachment
-from spanjudge.config import StrictModel
+from spanjudge.config import Problem, StrictModel
+from spanjudge.evals import compile_path
 from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.experiments.previewing import preview_on_dataset
+from spanjudge.pipeline.experiments.previewing import dataset_fields, preview_on_dataset
 from spanjudge.pipeline.past.preview import MAX_EXAMPLES, preview
 from spanjudge.pipeline.past.showing import Preview
 from spanjudge.store.annotations import Annotation
-from spanjudge.web.builder.checks import Checked
+from spanjudge.web.builder.checks import Checked, check
+from spanjudge.web.builder.draft import Draft
+from spanjudge.web.builder.paths import glimpse
 from spanjudge.web.tones import Tones
 
 # While the evaluator is unfinished, this one shows what the filter matches.
@@ -22,6 +27,10 @@ _STAND_IN = {
     "output": None,
     "budget": None,
 }
+_ONLY_IN_THE_DATASET = (
+    "the dataset has this field, so Preview works. Live traffic has not: to score it too, "
+    "give this another path or a literal"
+)
 
 
 class Examples(StrictModel):
@@ -30,6 +39,66 @@ class Examples(StrictModel):
     ids: str = ""
     """With commas or spaces between them."""
     dataset: str = ""
+
+
+async def check_with_examples(pipeline: Pipeline, draft: Draft, wanted: Examples) -> Checked:
+    """As `check`, but it says so where a variable is bound in the chosen dataset alone."""
+    state = await pipeline.editor.state()
+    checked = await asyncio.to_thread(check, draft, state, pipeline.backends)
+    names = await _bound_only_in_dataset(pipeline, draft, wanted, checked)
+    places = [("attachment", "input_mapping", name) for name in names]
+    checked.problems, checked.doubts = (
+        [Problem(x.location, _ONLY_IN_THE_DATASET) if x.location in places else x for x in found]
+        for found in (checked.problems, checked.doubts)
+    )
+    return checked
+
+
+async def tryout_of(
+    pipeline: Pipeline, draft: Draft, wanted: Examples
+) -> tuple[Checked, "Tryout | None"]:
+    state = await pipeline.editor.state()
+    checked = await asyncio.to_thread(check, draft, state, pipeline.backends)
+    if names := await _bound_only_in_dataset(pipeline, draft, wanted, checked):
+        # An attachment may have a path to a field that traffic lacks, but no unbound variable.
+        draft = draft.model_copy(deep=True)
+        paths = draft.attachment.setdefault("input_mapping", {}).setdefault("path_mapping", {})
+        for name in names:
+            paths.setdefault(name, name if name.isidentifier() else f"$[{json.dumps(name)}]")
+        checked = await asyncio.to_thread(check, draft, state, pipeline.backends)
+    return checked, await asyncio.to_thread(Tryout.of, checked, state, pipeline)
+
+
+async def _bound_only_in_dataset(
+    pipeline: Pipeline, draft: Draft, wanted: Examples, checked: Checked
+) -> list[str]:
+    """The variables whose name, or whose path, is a field of the dataset and not of traffic."""
+    faulty = [each for each in checked.variables or () if each.problem or each.doubt]
+    if wanted.source != "dataset" or not faulty:
+        return []
+    fields = await dataset_fields(pipeline, wanted.dataset, wanted.limit)
+    mapping = draft.attachment.get("input_mapping", {})
+    paths, literals = (mapping.get(each, {}) for each in ("path_mapping", "literal_mapping"))
+    return [
+        each.name
+        for each in faulty
+        if (
+            each.doubt and compile_path(paths[each.name]).first_key in fields
+            if each.name in paths
+            else each.name in fields and each.name not in literals
+        )
+    ]
+
+
+def first_values(checked: Checked, found: Preview | None) -> dict[str, str | None] | None:
+    """What each variable is in the first example."""
+    if not found or not found.examples:
+        return None
+    payload, bound = found.examples[0].payload, found.examples[0].parameters or {}
+    values = {each.name: each.value_in(payload) for each in checked.variables or ()}
+    is_ready = checked.plan is not None and all(x.mapping for x in checked.variables or ())
+    missing = (x for x in values if values[x] is None and x in bound and is_ready)
+    return values | {name: glimpse(bound[name]) for name in missing}
 
 
 @dataclass(frozen=True)
