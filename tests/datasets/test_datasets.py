@@ -1,6 +1,6 @@
 import json
 
-from spanjudge.pipeline.datasets import editing
+from spanjudge.pipeline.datasets import choosing, editing
 from spanjudge.pipeline.removal.erasing import erase
 from spanjudge.pipeline.removal.subjects import find_subject
 from tests.clients import client_for
@@ -35,6 +35,29 @@ async def test_traffic_is_added_once_with_the_ids_of_its_source(app, client):
     assert (inner["output"], inner["source"]["span_id"]) == ("Inner.", span_id(2))
     assert session["source"]["trace_ids"] == [trace_id(1)]
     assert failed["source"]["trace_id"] == trace_id(2)
+
+
+async def test_every_match_is_added_a_part_at_a_time(app, client, monkeypatch):
+    await app.send(*(span(n, n, error=n != 3, session=f"s{n // 2}") for n in range(1, 7)))
+    search = {"project": PROJECT, "search": {"filter": "error_count > 0"}, "limit": 3}
+    first = (await add(client, **search)).json()
+    rest = (await add(client, **search, cursor=first["next_cursor"])).json()
+    assert (first["added"], rest["added"], rest["next_cursor"]) == (3, 2, None)
+
+    monkeypatch.setattr(choosing, "MAX_AT_ONCE", 2)
+    sessions = choosing.Choice(dataset="chats", project=PROJECT, target="session")
+    for limit, counts in ((3, [2, 3]), (50, [3, 4])):
+        parts = [each async for each in choosing.add_matches(app.pipeline, sessions, limit)]
+        assert [each.dataset.examples for each in parts][:2] == counts
+    assert (parts[-1].added, parts[-1].replaced, parts[-1].next_cursor) == (1, 3, None)
+
+
+async def test_a_trace_and_a_session_with_one_id_are_told_apart(sqlite_app):
+    await sqlite_app.send(span(1, 1, session=trace_id(1)))
+    client = client_for(sqlite_app)
+    await add(client, project=PROJECT)
+    await add(client, ids=trace_id(1), target="session")
+    assert [each["source"]["type"] for each in await examples_in(client)] == ["trace", "session"]
 
 
 async def test_what_cannot_be_added_makes_no_dataset(sqlite_app, monkeypatch):
@@ -90,6 +113,25 @@ async def test_the_builder_previews_on_examples_and_stores_nothing(judging_app):
     shown = (await ask(client, "preview", draft, source="dataset", dataset="cases"))["html"]
     assert ("rude · 0" in shown, "has no value" in shown) == (True, True)
     assert await judging_app.annotations() == []
+
+
+async def test_a_preview_on_a_dataset_reads_its_own_fields(judging_app, provider_server):
+    client, chosen = client_for(judging_app), {"source": "dataset", "dataset": "cases"}
+    data = [{"input": "Hi", "output": "Hello.", "audience": "pirates", "last": "Ahoy"}]
+    await client.post(f"{D}/examples", json={"data": data})
+    draft = await opened(client, project=PROJECT, attachment="tone")
+    draft["prompt"]["messages"][0]["content"] = "{{reference}} for {{audience}} after {{last}}"
+    draft["attachment"]["input_mapping"] = {"path_mapping": {"last": "messages[-1].content"}}
+
+    assert "polite · 1" in (await ask(client, "preview", draft, **chosen))["html"]
+    assert "Hello. for pirates after Ahoy" in provider_server.requests[0].text
+    values = (await ask(client, "estimate", draft, **chosen))["values"]
+    assert (values["audience"], values["last"]) == ("pirates", "Ahoy")
+    problems = (await ask(client, "check", draft, **chosen))["problems"]
+    assert ["so Preview works" in each["message"] for each in problems] == [True, True]
+    # Live traffic would give those two no value.
+    assert "opened" not in await ask(client, "save", draft, **chosen)
+    assert "html" not in await ask(client, "preview", draft)
 
 
 def test_the_commands_import_evaluate_and_export_with_no_server(tmp_path, monkeypatch):

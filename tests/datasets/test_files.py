@@ -3,13 +3,14 @@ import io
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from spanjudge.pipeline.datasets.files import read_examples, write_examples
 from spanjudge.pipeline.datasets.records import Columns
 from spanjudge.pipeline.errors import InvalidRequestError
 from spanjudge.store.datasets import Example, Source
+from tests.commands import invoke
 
 CLEAN = [Example("Où, déjà?", "Here", {"tier": "gold"}), Example("Two\nlines", "007")]
 
@@ -35,6 +36,52 @@ def read(text, **columns):
 )
 def test_a_file_as_people_save_it_reads_as_a_clean_one(text):
     assert read(text) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("windows-1252", 'input,output,tier\r\n"Où, déjà?",Here,gold\r\n"Two\nlines",007,\r\n'),
+        ("utf-16", 'input\toutput\ttier\r\n"Où, déjà?"\tHere\tgold\r\n"Two\nlines"\t007\t\r\n'),
+    ],
+    ids=["CSV (Comma delimited)", "Unicode Text"],
+)
+def test_what_excel_saves_is_read_in_the_encoding_that_is_named(encoding, text, tmp_path):
+    (file := tmp_path / "cases.csv").write_bytes(text.encode(encoding))
+    refused = invoke("dataset", "import", "cases", file, "--dry-run")
+    assert (refused.returncode, "set --encoding" in refused.stderr) == (2, True)
+    assert encoding in refused.stderr
+    shown = invoke("dataset", "import", "cases", file, "--dry-run", "--encoding", encoding)
+    assert read(shown.stdout) == CLEAN
+
+
+@pytest.mark.parametrize("encoding", ["klingon", "base64", "punycode", "unicode_escape", "", "\0"])
+def test_what_is_no_encoding_of_files_is_refused(encoding):
+    with pytest.raises(InvalidRequestError, match="no encoding is named"):
+        read_examples(b"input\na\n", Columns(), encoding)
+
+
+@pytest.mark.parametrize(
+    ("rows", "inputs", "totals"),
+    [
+        ("a,b,1\nTotal,,1\n,,\n", ["a"], [3]),
+        ('a,b,1\n,Subtotal:,"$1,200.50"\nGRAND TOTAL,2,(3%)\n', ["a"], [3, 4]),
+        ("a,b,1\nSumme,,1\ninput,output,n\nc,d,2\nSumme,,2\n", ["a", "c"], [3, 6]),
+        ("Total,42,\na,b,1\n", ["Total", "a"], []),
+        ("a,b,1\nTotal,Gesamt,\n", ["a", "Total"], []),
+        ("a,b,1\nTotal of 2 and 2?,4,\n", ["a", "Total of 2 and 2?"], []),
+    ],
+)
+def test_only_totals_at_the_end_of_a_table_are_left_out(rows, inputs, totals):
+    lines = []
+    found = read_examples(f"input,output,n\n{rows}".encode(), Columns(), on_total=lines.append)
+    assert ([each.input for each in found], lines) == (inputs, totals)
+
+
+def test_the_command_says_that_it_left_out_a_total(tmp_path):
+    (file := tmp_path / "cases.csv").write_text("input,output,n\na,b,1\nTotal,,1\n")
+    said = invoke("dataset", "import", "cases", file).stdout
+    assert said == "Added 1 to 'cases'; it has 1 now. Left out the row of totals on line 3.\n"
 
 
 def test_named_columns_become_the_input_and_output_and_the_rest_metadata():
@@ -79,7 +126,9 @@ def test_no_exported_cell_is_a_formula():
         assert read_examples(body, Columns()) == chosen
 
 
-awkward = st.sampled_from(["input", "output", "label", "a.b", "x:json", "{", "'", "1", "a", "A"])
+awkward = st.sampled_from(
+    ["input", "output", "label", "a.b", "x:json", "{", "'", "1", "a", "Total"]
+)
 texts = awkward | st.text("ab ,;\t|\"'=-\r\n\0\u2028é{", max_size=6)
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(-1e9, 1e9) | texts,
@@ -105,6 +154,7 @@ examples = st.builds(
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(st.lists(examples, min_size=1, max_size=3))
+@example([Example("Total", "42")])
 def test_an_export_imports_again_unchanged(originals):
     for file_format in ("csv", "jsonl"):
         assert read_examples(write_examples(originals, file_format), Columns()) == originals

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from spanjudge.api.review import Compared
+from spanjudge.catalog.attachments import unmapped_variables
 from spanjudge.catalog.budgets import describe_budget
 from spanjudge.pipeline import Pipeline
 from spanjudge.pipeline.experiments.results import summary_of
@@ -51,6 +52,7 @@ def review_pages(pipeline: Pipeline) -> APIRouter:
                 report=found,
                 only_drawn=only_drawn,
                 prompt=catalog.state.prompt_versions[found.prompt, base],
+                unmapped=unmapped_variables(attachment, catalog.state),
                 base=base,
                 is_base_chosen=base == chosen_base,
                 budget=attachment.budget and describe_budget(attachment.budget),

@@ -115,7 +115,7 @@ def _changes(examples: Sequence[Example], stored: Sequence[StoredExample]) -> _C
 
 def _only_adds_to(new: Example, old: Example) -> bool:
     """Whether a judge that read the old example would read the same in the new one."""
-    is_kept = all(new.metadata.get(key) == value for key, value in old.metadata.items())
+    is_kept = all(value in (None, new.metadata.get(key)) for key, value in old.metadata.items())
     return is_kept and (new.input, new.output) == (old.input, old.output)
 
 

@@ -1,13 +1,14 @@
 """What does one step of an experiment do with an example?"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from opentelemetry.trace import NoOpTracer
 
 from spanjudge.catalog import Backends, InvalidCatalogError, State
+from spanjudge.catalog.attachments import mapping_for
 from spanjudge.catalog.evaluators import compile_prompt, resolve_evaluator
 from spanjudge.catalog.models import PromptSpec
 from spanjudge.catalog.promotion import with_prompt_version
@@ -53,11 +54,10 @@ class Step(ABC):
     llm: LLM | None = None
     choices: Sequence[str] = ()
 
-    def __init__(self, spec: StepSpec, parameters: Mapping[str, Parameter]) -> None:
+    def __init__(self, spec: StepSpec, mapping: InputMapping) -> None:
         self.spec = spec
         self._mask = spec.mask.compiled() if spec.mask else None
-        given = spec.input_mapping
-        self.mapping = InputMapping(parameters, given.path_mapping, given.literal_mapping)
+        self.mapping = mapping
 
     def bind(self, example: Example, output: str | None = None) -> Arguments:
         """Raises NotApplicableError."""
@@ -81,7 +81,9 @@ class Task(Step):
         version = state.prompt_versions[spec.prompt or "", spec.prompt_version or 0]
         self._prompt, self.llm = compile_prompt(PromptSpec(**version), backends)
         names, optional = self._prompt.variables, self._prompt.optional
-        super().__init__(spec, {x: Parameter(x, required=x not in optional) for x in names})
+        parameters = {name: Parameter(name, required=name not in optional) for name in names}
+        given = spec.input_mapping
+        super().__init__(spec, InputMapping(parameters, given.path_mapping, given.literal_mapping))
 
     async def run(self, arguments: Arguments, meter: Meter | None) -> dict[str, Any]:
         messages = self._messages(arguments)
@@ -111,7 +113,7 @@ class Evaluation(Step):
         self.choices = [each.label for each in resolved.output.compiled().choices]
         if isinstance(self._evaluator, Judge) and isinstance(self._evaluator.llm, LLM):
             self.llm = self._evaluator.llm
-        super().__init__(spec, self._evaluator.parameters)
+        super().__init__(spec, mapping_for(resolved, spec.input_mapping))
 
     async def run(self, arguments: Arguments, meter: Meter | None) -> dict[str, Any]:
         scores = await self._evaluator.async_evaluate(arguments, tracer=_NO_TRACER, meter=meter)

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from spanjudge.catalog import Applied, Snapshot
-from spanjudge.catalog.promotion import previous_version, promote
+from spanjudge.catalog import Snapshot
+from spanjudge.catalog.promotion import previous_version
 from spanjudge.catalog.shadows import shadow_name
 from spanjudge.pipeline.errors import InvalidRequestError
 from spanjudge.pipeline.experiments.agreement import Agreement, agreement_of, chance_of_split
@@ -130,12 +130,3 @@ def _disagreement(case: Case, versions: Sequence[int]) -> Disagreement:
         {version: each.label for version, each in said.items()},
         {version: each.explanation for version, each in said.items() if each.explanation},
     )
-
-
-async def move_back(pipeline: Pipeline, evaluator: str) -> Applied:
-    """To the version that the judge followed before. Doing it twice undoes it."""
-    async with pipeline.database.read() as tx:
-        version = await previous_version(tx, (await pipeline.catalog.current(tx)).state, evaluator)
-    if version is None:
-        raise InvalidRequestError(f"'{evaluator}' has followed no other version of its prompt")
-    return await promote(pipeline.editor, evaluator, version)

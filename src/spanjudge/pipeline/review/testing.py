@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from spanjudge.catalog import Attachment, InvalidCatalogError, State
+from spanjudge.catalog.attachments import unmapped_variables
 from spanjudge.catalog.evaluators import compile_prompt
 from spanjudge.catalog.models import PromptSpec
 from spanjudge.evals import InputMapping, Parameter
@@ -75,6 +76,12 @@ async def plan_test(pipeline: Pipeline, project: str, name: str, versions: Seque
         ids = await datasets.example_ids(tx, kept.dataset.id)
     if running := [each.id for each in earlier if each.status == Stage.RUNNING]:
         raise InvalidRequestError(f"experiment {running[0]} is testing it; wait, or cancel that")
+    for version, names in unmapped_variables(attachment, state).items():
+        if version in versions:
+            raise InvalidRequestError(
+                f"version {version} has the variable {names[0]!r}, which nothing gives a value; "
+                f"add it to the input_mapping of {project}/{name}"
+            )
     spec, work, present = attachment.spec, [], set(ids)
     for number, version in enumerate(dict.fromkeys(versions), 1):
         binding = BindingSpec(
