@@ -92,7 +92,7 @@ class ConcurrencyLimit:
 class Slots:
     """Shared by all threads and event loops. Callers are served in the order that they came."""
 
-    def __init__(self, most: int, timeout: float = 60) -> None:
+    def __init__(self, most: int, timeout: float) -> None:
         self._lock = threading.Lock()
         self._waiting: deque[Future[None]] = deque()
         self._limit = ConcurrencyLimit(most, timeout)
@@ -136,9 +136,6 @@ class Slots:
                 if not turn.cancel():
                     self.in_flight -= 1
                 self._admit()
-
-    def succeeded(self) -> None:
-        pass
 
     def struggled(self, ticket: int, outage: OutageError) -> None:
         with self._lock:

@@ -7,7 +7,7 @@ from typing import Any
 
 from spanjudge.catalog import BudgetSpec, Snapshot
 from spanjudge.pipeline.alerts.standing import AlertStatus, read_alerts
-from spanjudge.pipeline.monitoring.hints import trouble_of, unknown_projects
+from spanjudge.pipeline.monitoring.hints import shared_session_ids, trouble_of, unknown_projects
 from spanjudge.pipeline.monitoring.sending import KEEP_DAYS, DestinationStatus, read_destinations
 from spanjudge.pipeline.receiving.dropped_topics import DROPPED_SECONDS
 from spanjudge.pipeline.wiring import Pipeline
@@ -107,6 +107,7 @@ async def read_status(pipeline: Pipeline) -> Status:
             for each in sources
             if unheard.get(each.name, 0) >= DROPPED_SECONDS
         )
+        hints += await shared_session_ids(tx)
         hints += unknown_projects({x.project for x in attachments}, [x.name for x in known])
         hints += filter(None, map(trouble_of, attachments))
         alerts = await read_alerts(tx, pipeline.catalog.latest)

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from opentelemetry.trace import NoOpTracer
 
@@ -46,7 +47,7 @@ def call_in_place(call: Call) -> Attempt:
 
 
 class Caller:
-    def __init__(self, database: Database, traces: JudgeTraces) -> None:
+    def __init__(self, database: Database, traces: JudgeTraces, catalog: Any = None) -> None:
         self._database = database
         self.traces = traces
         self._purses: dict[str, Purse] = {}

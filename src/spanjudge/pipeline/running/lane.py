@@ -23,7 +23,7 @@ from spanjudge.pipeline.running.outcomes import Failed, Paused, Scored, Skipped
 from spanjudge.pipeline.running.recording import Result, record
 from spanjudge.pipeline.running.verdicts import Draw
 from spanjudge.pipeline.slices import in_slices
-from spanjudge.pipeline.targets.contents import Contents, Located, locate
+from spanjudge.pipeline.targets.contents import Located, RecentContents, locate
 from spanjudge.pipeline.targets.ledger import INACTIVE_REASON
 from spanjudge.store import Database, Transaction, annotations, pauses, runs
 from spanjudge.store.annotations import Verdict
@@ -48,6 +48,7 @@ class Workplace:
     topology: Topology
     caller: Caller
     leases: Leases[Run]
+    recent: RecentContents = field(default_factory=RecentContents)
     threads: ThreadPoolExecutor = field(
         default_factory=lambda: ThreadPoolExecutor(_GROUPS_IN_MEMORY, "runner")
     )
@@ -182,7 +183,7 @@ class Lane:
     ) -> list[Call | Attempt]:
         place = self._place
         async with place.database.read() as tx:
-            contents = await Contents.read(tx, group, place.topology)
+            contents = await place.recent.read(tx, group, place.topology)
             keys = (run.verdict_key for run in claimed)
             current = await annotations.current_verdicts(tx, attachment.annotates, keys)
         declared = place.topology.of_project(attachment.spec.project).metadata_keys
