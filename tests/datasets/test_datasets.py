@@ -60,6 +60,14 @@ async def test_a_trace_and_a_session_with_one_id_are_told_apart(sqlite_app):
     assert [each["source"]["type"] for each in await examples_in(client)] == ["trace", "session"]
 
 
+async def test_a_trace_that_is_read_only_in_part_becomes_no_example(sqlite_app):
+    sqlite_app.configure(limits={"spans_per_trace": 2})
+    for number in range(1, 5):
+        await sqlite_app.send(span(1, number, 1 if number > 1 else None))
+    added = (await add(client_for(sqlite_app), ids=trace_id(1))).json()
+    assert (added["added"], added["left_out"]) == (0, 1)
+
+
 async def test_what_cannot_be_added_makes_no_dataset(sqlite_app, monkeypatch):
     await sqlite_app.send(span(1, 1))
     monkeypatch.setattr(editing, "MAX_EXAMPLES", 1)

@@ -70,7 +70,7 @@ async def _capture(
     tx: Transaction, topology: Topology, targets: Sequence[Target], adjust: Adjust | None
 ) -> list[Example]:
     def examples_in(group: Sequence[Located], contents: Contents) -> list[Example]:
-        whole = (each for each in group if each.is_whole and not each.target.is_too_long)
+        whole = (x for x in group if x.is_whole and not x.cut and not x.target.is_too_long)
         found = (_example(each, contents, adjust) for each in whole)
         return [each for each in found if each and each.size <= MAX_EXAMPLE_BYTES]
 
@@ -96,5 +96,5 @@ def _example(located: Located, contents: Contents, adjust: Adjust | None) -> Exa
         content = plain([payload["input"], payload["output"], {**payload["metadata"], **kept}])
         example = Example(content[0], content[1], content[2], source=source)
         return adjust(example, located, contents, payload) if adjust else example
-    except (StopIteration, TooDeepError, FilterWorkError):  # The first: its span was cut away.
+    except (TooDeepError, FilterWorkError):
         return None
