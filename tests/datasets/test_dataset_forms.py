@@ -49,15 +49,18 @@ async def test_a_file_from_excel_is_imported_without_its_total(site, page):
     page.expected_statuses.add(422)
     form = await choose_file(page, "input,output,n\r\nOù?,Ici,2\r\nTotal,,2\r\n", "cp1252")
     await button(form, "Import").click()
-    await expect(form.get_by_role("alert")).to_contain_text("set encoding")
+    await expect(form.get_by_role("alert")).to_contain_text("name the file's encoding")
     await form.get_by_label("Encoding").select_option("windows-1252")
     await button(form, "Import").click()
     await expect(page.locator("#just-added")).to_contain_text("row of totals on line 3")
     assert [each.input for each in await all_examples(site.database, "cases")] == ["Où?"]
 
 
-async def test_all_that_a_search_finds_is_added_and_sessions_too(site, page):
-    await site.send(*(span(n, n, error=n > 2, session=f"s{n % 2}") for n in range(1, 1011)))
+async def test_all_that_a_search_finds_is_added_and_sessions_too(site, page, monkeypatch):
+    # So that it takes several requests.
+    monkeypatch.setattr("spanjudge.pipeline.datasets.choosing._MAX_PAGES", 1)
+    monkeypatch.setattr("spanjudge.pipeline.browsing.search.MAX_TRACES", 50)
+    await site.send(*(span(n, n, error=n > 2, session=f"s{n % 2}") for n in range(1, 131)))
 
     async def add_from(address, said):
         await page.goto(f"/projects/shop/{address}")
@@ -66,7 +69,7 @@ async def test_all_that_a_search_finds_is_added_and_sessions_too(site, page):
         await button(page, "Add").click()
         await expect(page.locator("#toast")).to_have_text(said)
 
-    await add_from("traces?filter=error_count>0", "Added 1,008")
+    await add_from("traces?filter=error_count>0", "Added 128")
     await add_from("sessions/s0", "Added 1")
     await add_from("sessions", "Added 1, 1 already there")
 

@@ -61,7 +61,7 @@ async def test_a_trace_and_a_session_with_one_id_are_told_apart(sqlite_app):
 
 
 async def test_a_trace_that_is_read_only_in_part_becomes_no_example(sqlite_app):
-    sqlite_app.configure(limits={"spans_per_trace": 2})
+    sqlite_app.configure(limits={"payload_spans": 2})
     for number in range(1, 5):
         await sqlite_app.send(span(1, number, 1 if number > 1 else None))
     added = (await add(client_for(sqlite_app), ids=trace_id(1))).json()

@@ -49,7 +49,7 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(text):
 def test_what_excel_saves_is_read_in_the_encoding_that_is_named(encoding, text, tmp_path):
     (file := tmp_path / "cases.csv").write_bytes(text.encode(encoding))
     refused = invoke("dataset", "import", "cases", file, "--dry-run")
-    assert (refused.returncode, "set --encoding" in refused.stderr) == (2, True)
+    assert (refused.returncode, "with --encoding" in refused.stderr) == (2, True)
     assert encoding in refused.stderr
     shown = invoke("dataset", "import", "cases", file, "--dry-run", "--encoding", encoding)
     assert read(shown.stdout) == CLEAN
@@ -102,7 +102,7 @@ def test_named_columns_become_the_input_and_output_and_the_rest_metadata():
         (b'input,output\na,b\n"open,b\nc,d\n', "line 3: a quoted cell does not end"),
         (b"input,output:json\na,{\n", "line 2: the cell under 'output' is not valid JSON"),
         ("input\ndéjà\n".encode("cp1252"), "line 2: this is not UTF-8"),
-        ("input\na\n".encode("utf-16"), "set encoding to the one that the file has"),
+        ("input\na\n".encode("utf-16"), "name the file's encoding"),
         (b'{"input": 1}\n{"input": 2\n', "line 3, column 1: not valid JSON"),
         (b'{"input": 1}\n"text"\n', "line 2: an example must be a JSON object"),
         (b'{"input": 1, "input": 2}', "line 1: the key 'input' is there twice"),

@@ -18,7 +18,6 @@ from spanjudge.pipeline.datasets import editing
 from spanjudge.pipeline.datasets.choosing import Choice, add_matches, add_traffic
 from spanjudge.pipeline.datasets.files import (
     MAX_FILE_BYTES,
-    WrongEncodingError,
     read_examples,
     write_examples,
 )
@@ -110,9 +109,6 @@ def _read(
         if len(body) > MAX_FILE_BYTES:
             raise InvalidRequestError(f"a file may be {MAX_FILE_BYTES // 2**20} MiB at most")
         return read_examples(body, columns, encoding, on_total)
-    except WrongEncodingError as error:
-        said = WrongEncodingError(error.line, error.encoding, "--encoding")
-        raise InvalidRequestError(f"{file}: {said}") from None
     except OSError as error:
         raise InvalidRequestError(f"{file}: {error.strerror}") from None
     except InvalidRequestError as error:

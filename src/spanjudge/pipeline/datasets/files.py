@@ -31,17 +31,6 @@ _EXCELS_ENCODINGS = (
 )
 
 
-class WrongEncodingError(InvalidRequestError):
-    """`option` names the encoding. The command and the API spell it differently."""
-
-    def __init__(self, line: int, encoding: str, option: str = "encoding") -> None:
-        self.line, self.encoding = line, encoding
-        super().__init__(
-            f"line {line}: this is not {encoding} text; set {option} to the one that the file has. "
-            + _EXCELS_ENCODINGS
-        )
-
-
 def read_examples(
     body: bytes,
     columns: Columns,
@@ -75,7 +64,10 @@ def _decode(body: bytes, encoding: str) -> str:
             return body.decode(encoding)
     except UnicodeDecodeError as error:
         line = body[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise WrongEncodingError(line, encoding) from None
+        raise InvalidRequestError(
+            f"line {line}: this is not {encoding} text; name the file's encoding on the page, "
+            f"with --encoding or with ?encoding=. {_EXCELS_ENCODINGS}"
+        ) from None
     except (LookupError, ValueError):
         pass
     raise InvalidRequestError(f"no encoding is named {encoding[:40]!r}. {_EXCELS_ENCODINGS}")
