@@ -53,7 +53,7 @@ class Pipeline:
         self.intake = Intake(
             database, catalog, topology, self.pace, self._wake_runner, self.readiness.wake.set
         )
-        self.caller = Caller(database, JudgeTraces(self.intake, topology.judge_traces))
+        self.caller = Caller(database, JudgeTraces(self.intake, topology.judge_traces), catalog)
         self.runner = Runner(database, catalog, topology, self.caller, self.pace)
         self.experimenter = Experimenter(
             database, catalog, self.backends, topology.runner, self.caller
