@@ -40,6 +40,9 @@ _COLLECTOR_MANIFEST = {
         {"gomod": f"{_CONTRIB}/exporter/{name} v{tools.COLLECTOR_VERSION}"}
         for name in ("kafkaexporter", "fileexporter")
     ],
+    "extensions": [
+        {"gomod": f"{_CONTRIB}/extension/storage/filestorage v{tools.COLLECTOR_VERSION}"}
+    ],
 }
 
 

@@ -8,6 +8,8 @@ from devtools.errors import MissingToolError
 
 KAFKA_VERSION = "4.4.0"
 COLLECTOR_VERSION = "0.165.0"
+COLLECTOR_BUILD = 2
+"""Raise it when a component is added, so that a cached Collector is compiled again."""
 MODEL_NAME = "SmolLM2-360M-Instruct"
 
 # Written last, so that an interrupted fetch never looks done. Renaming a finished folder into
@@ -26,7 +28,7 @@ def kafka_dir() -> Path:
 
 
 def collector_dir() -> Path:
-    return cache_dir() / f"collector-{COLLECTOR_VERSION}"
+    return cache_dir() / f"collector-{COLLECTOR_VERSION}-{COLLECTOR_BUILD}"
 
 
 def promtool_dir() -> Path:

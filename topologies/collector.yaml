@@ -1,9 +1,22 @@
 # The OpenTelemetry Collector in front of spanjudge: OTLP in, Kafka out.
 #
-#   otelcol-contrib --config topologies/collector.yaml
+#   KAFKA_MAX_BATCH_BYTES=15000000 otelcol-contrib --config topologies/collector.yaml
 #
-# The defaults suit a broker with Kafka's own limit of 1 MB a message. For spans above 900 KB, raise
-# the topic's max.message.bytes to 16777216 and set KAFKA_MAX_BATCH_BYTES=15000000.
+# That carries spans of up to 15 MB, and needs a topic with max.message.bytes=16777216, as
+# docs/kafka.md creates it. Without the variable, batches fit Kafka's own limit of 1 MB a message,
+# and a span may be 900 KB. `spanjudge doctor` says which of the two your topic takes.
+
+extensions:
+  file_storage:
+    # Each Collector needs a folder of its own, which outlasts it.
+    directory: &queue ${env:COLLECTOR_QUEUE_DIR:-collector-queue}
+    create_directory: true
+    directory_permissions: "0700" # It holds prompts and answers.
+    fsync: true # Or a power cut could lose accepted spans, and corrupt the file.
+    compaction: # Gives the disk space back after an outage.
+      directory: *queue
+      on_rebound: true
+      cleanup_on_start: true
 
 receivers:
   otlp:
@@ -35,9 +48,10 @@ exporters:
       max_interval: 10s
       max_elapsed_time: 0s # For ever: the default drops a batch after five minutes.
     sending_queue:
-      # Held in memory while Kafka is away. When it is full, clients are told to retry.
+      # On disk until Kafka has it. When it is full, clients are told to retry.
+      storage: file_storage
       sizer: bytes
-      queue_size: 268435456
+      queue_size: 1073741824
       # Concurrent senders' records would be joined into one write that the broker may refuse.
       num_consumers: 1
       batch:
@@ -49,6 +63,7 @@ exporters:
         max_size: ${env:KAFKA_MAX_BATCH_BYTES:-900000}
 
 service:
+  extensions: [file_storage]
   pipelines:
     traces:
       receivers: [otlp]

@@ -6,9 +6,9 @@ Erasing is rare, so it reads through a project's runs and annotations and has no
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import Table, delete, false, func, or_, select, text, union
+from sqlalchemy import Table, case, delete, false, func, or_, select, text, union
 
 from spanjudge.store.annotations import Annotation, annotation_of
 from spanjudge.store.schema.outbox import withdrawals
@@ -115,30 +115,72 @@ async def count(tx: Transaction, scope: Scope) -> Counter[str]:
     return counts
 
 
-async def lock_rows(tx: Transaction, kind: type[Row], scope: Scope) -> list[Row]:
+async def read_rows(
+    tx: Transaction, kind: type[Row], scope: Scope, *, lock: bool = False
+) -> list[Row]:
     query = select(kind.TABLE).where(scope.of(kind.TABLE)).order_by(kind.TABLE.c[kind.KEY])
-    return [kind(**x._mapping) for x in await tx.rows(query.limit(ROWS_PER_STEP).with_for_update())]
+    query = query.limit(ROWS_PER_STEP)
+    return [kind(**x._mapping) for x in await tx.rows(query.with_for_update() if lock else query)]
 
 
 async def newest_run(tx: Transaction) -> int:
     return int(await tx.value(select(func.max(runs.c.id))) or 0)
 
 
-async def lock_runs(tx: Transaction, scope: Scope) -> Sequence[AnyRow]:
+class Candidates(NamedTuple):
+    """One step's worth of a scope's rows in one table, found before the write lock is taken."""
+
+    ids: Sequence[int]
+    newest_id: int
+    """Of the whole table, at the time."""
+
+
+async def find_candidates(tx: Transaction, scope: Scope) -> dict[str, Candidates]:
+    """By the name of the table: the runs, and each kind of annotation."""
+    found = {}
+    for table in (runs, *annotations.values()):
+        newest_id = await tx.value(select(func.max(table.c.id))) or 0
+        query = select(table.c.id).where(scope.of(table)).order_by(table.c.id).limit(ROWS_PER_STEP)
+        found[table.name] = Candidates([row.id for row in await tx.rows(query)], newest_id)
+    return found
+
+
+def _one_step(
+    tx: Transaction, query: Any, table: Table, scope: Scope, found: Mapping[str, Candidates]
+) -> Any:
+    """On SQLite a search would hold up every writer, so only these rows and newer ones are read.
+
+    On PostgreSQL it holds up none, and a row with an older id may have been committed since.
+    """
+    condition = scope.of(table)
+    if not tx.is_postgres:
+        ids, newest_id = found[table.name]
+        newer = select(table.c.id).where(table.c.id > newest_id)
+        by_id = union(select(table.c.id).where(table.c.id.in_(ids)), newer)
+        # Inside CASE, the project's index is not chosen over the ids.
+        condition = table.c.id.in_(by_id) & case((condition, True), else_=False)
+    return query.where(condition).order_by(table.c.id).limit(ROWS_PER_STEP).with_for_update()
+
+
+async def lock_runs(
+    tx: Transaction, scope: Scope, candidates: Mapping[str, Candidates]
+) -> Sequence[AnyRow]:
     names = ("id", "attachment_id", "counted", "status", "reason", "claimable_at")
-    query = select(*(runs.c[name] for name in names)).where(scope.of(runs))
-    return await tx.rows(query.order_by(runs.c.id).limit(ROWS_PER_STEP).with_for_update())
+    query = select(*(runs.c[name] for name in names))
+    return await tx.rows(_one_step(tx, query, runs, scope, candidates))
 
 
 async def remove_runs(tx: Transaction, ids: Iterable[int]) -> None:
     await tx.execute_among(delete(runs), runs.c.id, ids)
 
 
-async def lock_annotations(tx: Transaction, scope: Scope) -> list[Annotation]:
+async def lock_annotations(
+    tx: Transaction, scope: Scope, candidates: Mapping[str, Candidates]
+) -> list[Annotation]:
     found = []
     for kind, table in annotations.items():
-        query = select(table).where(scope.of(table)).order_by(table.c.id).limit(ROWS_PER_STEP)
-        found += [annotation_of(kind, row) for row in await tx.rows(query.with_for_update())]
+        query = _one_step(tx, select(table), table, scope, candidates)
+        found += [annotation_of(kind, row) for row in await tx.rows(query)]
     return found
 
 

@@ -6,7 +6,8 @@ that lead to it. So an erasure that is cut short is finished by asking for it ag
 
 import asyncio
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 from typing import TYPE_CHECKING
@@ -57,6 +58,17 @@ class _Left(Enum):
     MORE = auto()
     CALLS_UNDER_WAY = auto()
     """A judge's trace is stored when its call ends, so erasing waits for that."""
+
+
+@dataclass
+class _Prepared:
+    """What a step needs that takes long to find, and so is read before its transaction."""
+
+    newest_run: int
+    """When the erasure began."""
+    candidates: Mapping[str, erasing.Candidates] = field(default_factory=dict)
+    span_letters: dict[tuple[int, int], dict[int, str]] = field(default_factory=dict)
+    """What was decided of each span, by a trace's row and revision, and then by attachment."""
 
 
 async def erase(pipeline: "Pipeline", subject: Subject) -> None:
@@ -117,9 +129,12 @@ async def _redact_dead_letters(pipeline: "Pipeline", subject: Subject) -> None:
 
 async def _erase(pipeline: "Pipeline", scope: Scope) -> None:
     async with pipeline.database.read() as tx:
-        step = partial(_step, pipeline, scope, await erasing.newest_run(tx))
+        prepared = _Prepared(await erasing.newest_run(tx))
     await _erase_quotes(pipeline, scope)
-    while (left := await pipeline.database.write(step)) is not _Left.NOTHING:
+    left = _Left.MORE
+    while left is not _Left.NOTHING:
+        await _prepare(pipeline, scope, prepared)
+        left = await pipeline.database.write(partial(_step, pipeline, scope, prepared))
         if left is _Left.CALLS_UNDER_WAY:
             await asyncio.sleep(_WAIT_SECONDS)
     await _erase_quotes(pipeline, scope)  # Those of the calls that were under way.
@@ -145,26 +160,45 @@ async def _erase_quotes(pipeline: "Pipeline", scope: Scope) -> None:
         await _erase(pipeline, each)
 
 
-async def _step(pipeline: "Pipeline", scope: Scope, newest_run: int, tx: Transaction) -> _Left:
+async def _prepare(pipeline: "Pipeline", scope: Scope, prepared: _Prepared) -> None:
+    async with pipeline.database.read() as tx:
+        if scope.trace_ids is not None:  # A project's counts are cleared in the end.
+            names = _attachments(await pipeline.catalog.current(tx), scope.project)
+            pasts = {key: await Past.read(tx, scope.project, name) for key, name in names.items()}
+            on_spans = {k: x for k, x in pasts.items() if any(y.takes("span") for y in x.since(0))}
+            for trace in await erasing.read_rows(tx, TraceRow, scope):
+                if (trace.id, trace.revision) in prepared.span_letters:
+                    continue
+                letters = prepared.span_letters[trace.id, trace.revision] = {}
+                for key, past in on_spans.items():
+                    recalled = await recall_spans(tx, trace, key, past, pipeline.topology)
+                    letters[key] = "".join(each.decision for each in recalled.values())
+        prepared.candidates = await erasing.find_candidates(tx, scope)
+
+
+async def _step(pipeline: "Pipeline", scope: Scope, prepared: _Prepared, tx: Transaction) -> _Left:
     await erasing.overwrite_what_is_deleted(tx)
     catalog, moves = await pipeline.catalog.current(tx), Moves()
-    traces = await erasing.lock_rows(tx, TraceRow, scope)
-    sessions = await erasing.lock_rows(tx, SessionRow, scope)
-    found = await erasing.lock_runs(tx, scope)
+    traces = await erasing.read_rows(tx, TraceRow, scope, lock=True)
+    if scope.trace_ids is not None and not _restore_span_letters(traces, prepared):
+        return _Left.MORE
+    sessions = await erasing.read_rows(tx, SessionRow, scope, lock=True)
+    found = await erasing.lock_runs(tx, scope, prepared.candidates)
     leased = (x for x in found if x.status == Status.RUNNING and x.claimable_at > tx.now)
     # Later ones are not waited for, or a project with live traffic would never be done.
-    under_way = {run.id for run in leased if run.id <= newest_run}
+    under_way = {run.id for run in leased if run.id <= prepared.newest_run}
     removed = [run for run in found if run.id not in under_way]
     await erasing.remove_runs(tx, (run.id for run in removed))
     for run in (each for each in removed if each.counted):
         moves.move(run.attachment_id, runs.standing_of(run.status, run.reason), None)
-    annotations = await erasing.lock_annotations(tx, scope)
+    annotations = await erasing.lock_annotations(tx, scope, prepared.candidates)
     withdrawn = await _erase_withdrawn(tx, catalog, scope)
     await erase_annotations(tx, catalog, annotations)
 
     left = _Left.CALLS_UNDER_WAY if under_way else _Left.NOTHING
-    if max(len(removed), len(annotations), withdrawn) >= erasing.ROWS_PER_STEP:
-        left = _Left.MORE
+    found_before = (len(each.ids) for each in prepared.candidates.values())
+    if max(len(removed), len(annotations), withdrawn, *found_before) >= erasing.ROWS_PER_STEP:
+        left = _Left.MORE if removed or not under_way else left
     if left is _Left.NOTHING:
         await _remove_rows(tx, pipeline, catalog, scope, traces, sessions, moves)
         left = _Left.MORE if max(len(traces), len(sessions)) >= erasing.ROWS_PER_STEP else left
@@ -172,6 +206,18 @@ async def _step(pipeline: "Pipeline", scope: Scope, newest_run: int, tx: Transac
     if left is _Left.NOTHING and scope.trace_ids is None:
         await erasing.end_project(tx, scope.project, _attachments(catalog, scope.project))
     return left
+
+
+def _restore_span_letters(traces: Sequence[TraceRow], prepared: _Prepared) -> bool:
+    """False if a trace has got new spans since they were recalled."""
+    for trace in traces:
+        if (by_attachment := prepared.span_letters.get((trace.id, trace.revision))) is None:
+            return False
+        for key, recalled in by_attachment.items():
+            entry = Entry(trace, "span", key, Moves())
+            pairs = zip(entry.letters.ljust(len(recalled), Decision.UNSEEN), recalled, strict=True)
+            entry.restore("".join(old if now == Decision.UNSEEN else now for now, old in pairs))
+    return True
 
 
 async def _erase_withdrawn(tx: Transaction, catalog: Snapshot, scope: Scope) -> int:
@@ -194,15 +240,8 @@ async def _remove_rows(
     sessions: Sequence[SessionRow],
     moves: Moves,
 ) -> None:
-    for key, name in _attachments(catalog, scope.project).items():
-        past = await Past.read(tx, scope.project, name)
-        # A project's counts are cleared in the end, so its spans need not be read.
-        recalls = scope.trace_ids is not None and any(x.takes("span") for x in past.since(0))
+    for key in _attachments(catalog, scope.project):
         for trace in traces:
-            if recalls:
-                recalled = await recall_spans(tx, trace, key, past, pipeline.topology)
-                letters = "".join(each.decision for each in recalled.values())
-                Entry(trace, "span", key, moves).restore(letters)
             _uncount(trace, "span", key, moves)
             _uncount(trace, "trace", key, moves)
         for session in sessions:
