@@ -1,11 +1,13 @@
 """The builder in Chromium."""
 
+import json
 import re
 
 import yaml
 from playwright.async_api import expect
 
 from spanjudge.catalog import Catalog
+from spanjudge.catalog.promotion import promote
 from tests.browser import in_browser
 from tests.judging import add_judge, by_tone, judge, judged, prompt, providers
 from tests.traffic import PROJECT, apology, span
@@ -128,3 +130,86 @@ async def test_an_edit_keeps_what_the_form_does_not_show(site, open_page, provid
     copied = Catalog(**yaml.safe_load(await page.evaluate("navigator.clipboard.readText()")))
     assert (copied.prompts, copied.evaluators) == (after.prompts[:1], after.evaluators)
     assert copied.attachments == after.attachments[1:]
+
+
+async def open_tagged(site, page, provider_server, candidate="Newer {{output}}"):
+    await add_judge(site, provider_server)
+    await site.apply(prompts=[prompt(tags=["live"])], evaluators=[judge(tag="live")])
+    await site.apply(prompts=[prompt(candidate)])
+    await site.send(span(1, 1, metadata={"plan": "gold"}))
+    await page.goto(f"/builder?project={PROJECT}&attachment=tone")
+    await expect(page.get_by_text("All saved.")).to_be_visible()
+    return site.pipeline.editor
+
+
+async def test_saving_never_undoes_a_promotion_made_meanwhile(site, page, provider_server):
+    editor = await open_tagged(site, page, provider_server)
+    await page.get_by_label("Sampling rate").fill("0.5")
+    await expect(page.locator("#summary")).to_contain_text("version 2 of the attachment")
+    await promote(editor, "tone", 2)
+
+    await save(page)
+    state = await editor.state()
+    assert state.tags_of("tone") == {"live": 2}
+    assert state.as_catalog().attachments[0].sampling_rate == 0.5
+    await expect(page.locator("#summary")).to_contain_text("Changed elsewhere")
+
+    await page.get_by_label("Text of message 1").fill("Mine {{output}}")
+    await page.get_by_role("button", name="Save").click()
+    await expect(page.get_by_role("alert")).to_contain_text("'live' was moved after you opened")
+    assert await editor.state() == state
+
+
+async def test_the_yaml_of_an_unedited_judge_changes_nothing(site, page, provider_server):
+    editor = await open_tagged(site, page, provider_server)
+    before = await editor.state()
+
+    await page.get_by_role("button", name="Copy as YAML").click()
+    await expect(page.locator("#yaml")).to_be_visible()
+    await site.apply(**yaml.safe_load(await page.locator("#yaml pre").inner_text()))
+
+    assert await editor.state() == before
+
+
+async def test_a_candidates_variable_is_mapped_and_outlasts_its_removal(
+    site, page, provider_server
+):
+    editor = await open_tagged(site, page, provider_server, "On {{plan}}: {{output}}")
+    row = page.get_by_role("group", name="plan")
+    await expect(row).to_contain_text("Only in v2")
+    await page.get_by_label("How plan is bound").select_option("Path")
+    await page.get_by_label("Path of plan").fill("metadata.plan")
+    await expect(row).to_contain_text("gold")
+    await save(page)
+    await promote(editor, "tone", 2)
+
+    await page.reload()
+    await page.get_by_label("Text of message 1").fill("Without it: {{output}}")
+    await expect(page.locator("#summary")).to_contain_text("version 3 of the prompt")
+    await save(page)
+    await promote(editor, "tone", 2)
+    assert (await editor.state()).tags_of("tone") == {"live": 2}
+
+
+async def test_a_number_in_a_literal_stays_as_it_was_written(site, page):
+    async def stored():
+        [attachment] = (await site.pipeline.editor.state()).as_catalog().attachments
+        return json.dumps(attachment.input_mapping.literal_mapping["expected"])
+
+    written = "[1234567890123456789, 1.0, 123456789012345678901234567890]"
+    literals = {"expected": json.loads(written)}
+    mapping = {"path_mapping": {"actual": "output"}, "literal_mapping": literals}
+    await site.attach(apology("span", evaluator="json_distance", input_mapping=mapping))
+    await page.goto(f"/builder?project={PROJECT}&attachment=sorry")
+    await expect(page.get_by_label("Sampling rate")).to_have_value("1")
+    await expect(page.get_by_label("Value of expected")).to_have_value(written.replace(" ", ""))
+    await page.get_by_label("Sampling rate").fill("0.5")
+    await expect(page.locator("#summary")).to_contain_text("Saves")
+    await save(page)
+    assert await stored() == written
+
+    for typed in ("1234567890123456789", "1", "1.0"):
+        await page.get_by_label("Value of expected").fill(typed)
+        await expect(page.locator("#summary")).to_contain_text("Saves")
+        await save(page)
+        assert await stored() == typed

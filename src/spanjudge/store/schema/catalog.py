@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
-    JSON,
     BigInteger,
     CheckConstraint,
     Column,
@@ -14,7 +13,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-from spanjudge.store.columns import AnyText, UtcTime
+from spanjudge.store.columns import AnyText, ExactJson, UtcTime
 from spanjudge.store.schema.base import key, metadata, numbered, required
 
 
@@ -40,7 +39,7 @@ def _versioned(singular: str, scope: str | None, *more: Any) -> Versioned:
         metadata,
         key("id", BigInteger, ForeignKey(heads.c.id)),
         key("version", Integer),
-        Column("definition", JSON(none_as_null=True)),  # Null marks a removal.
+        Column("definition", ExactJson(none_as_null=True)),  # Null marks a removal.
         Column("file", AnyText),  # Null for an edit through the API.
         required("catalog_revision", BigInteger),
         required("saved_at", UtcTime),
@@ -78,5 +77,5 @@ applied_entries = Table(
     key("kind", Text),
     key("scope", AnyText),
     key("name", AnyText),
-    required("definition", JSON),  # What the file said when it was last applied.
+    required("definition", ExactJson),  # What the file said when it was last applied.
 )
