@@ -82,11 +82,13 @@ def review_routes(pipeline: Pipeline) -> APIRouter:
         return await forecast(pipeline, await testing.plan_test(pipeline, project, name, versions))
 
     @router.post(f"{ATTACHMENT}/tests", status_code=HTTPStatus.ACCEPTED)
-    async def start_test(project: str, name: str, versions: Versions) -> Summary:
+    async def start_test(
+        project: str, name: str, versions: Versions, expected: Expected
+    ) -> Summary:
         """An experiment in which these versions judge the labelled examples that they have not."""
         plan = await testing.plan_test(pipeline, project, name, versions)
         await forecast(pipeline, plan)
-        return await read_summary(pipeline.database, await start(pipeline, plan))
+        return await read_summary(pipeline.database, await start(pipeline, plan, expected))
 
     @router.post(f"{ATTACHMENT}/shadow/start")
     async def start_shadow(

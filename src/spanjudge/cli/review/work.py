@@ -77,6 +77,10 @@ def _print(found: Report) -> None:
         return
     comparison, out = found.comparison, console()
     print(f"{found.labelled:,} labels, {found.drawn:,} of them on verdicts drawn at random.")
+    for old, new in found.renamed.items():
+        print(printable(f"'{old}' was renamed, and counts as '{new}'."))
+    for label, count in found.not_choices.items():
+        print(printable(f"{count:,} say '{label}', which is no choice now, so verdicts miss them."))
     if comparison.lacking:
         print(f"{comparison.lacking:,} lack a verdict of these versions; `judge test` adds them.")
     for version, each in comparison.versions.items():

@@ -15,9 +15,9 @@ from spanjudge.pipeline import Pipeline
 from spanjudge.pipeline.running.tracing import is_judge_project
 from spanjudge.store import datasets, projects
 from spanjudge.store.columns import to_json
-from spanjudge.web.builder.checks import Checked, check, located
+from spanjudge.web.builder.checks import Checked, located
 from spanjudge.web.builder.draft import Draft
-from spanjudge.web.builder.examples import Examples, Tryout
+from spanjudge.web.builder.examples import Examples, check_with_examples, first_values, tryout_of
 from spanjudge.web.builder.outline import require_outline
 from spanjudge.web.builder.paths import paths_in
 from spanjudge.web.builder.saving import save
@@ -33,14 +33,6 @@ class Form(StrictModel):
 
 def builder_pages(pipeline: Pipeline) -> APIRouter:
     router = APIRouter()
-
-    async def checked_now(draft: Draft) -> tuple[Checked, State]:
-        state = await pipeline.editor.state()
-        return await asyncio.to_thread(check, draft, state, pipeline.backends), state
-
-    async def tryout_of(draft: Draft) -> tuple[Checked, Tryout | None]:
-        checked, state = await checked_now(draft)
-        return checked, await asyncio.to_thread(Tryout.of, checked, state, pipeline)
 
     @router.get("/builder")
     async def builder_page(request: Request, link: Annotated[Link, Query()]) -> Response:
@@ -73,7 +65,7 @@ def builder_pages(pipeline: Pipeline) -> APIRouter:
 
     @router.post("/v1/builder/check")
     async def check_draft(form: Form) -> Response:
-        checked, _ = await checked_now(form.draft)
+        checked = await check_with_examples(pipeline, form.draft, form.examples)
         variables = checked.variables
         return _reply(
             checked,
@@ -84,29 +76,28 @@ def builder_pages(pipeline: Pipeline) -> APIRouter:
 
     @router.post("/v1/builder/estimate")
     async def estimate_draft(form: Form) -> Response:
-        checked, tryout = await tryout_of(form.draft)
+        checked, tryout = await tryout_of(pipeline, form.draft, form.examples)
         found = await tryout.run(pipeline, form.examples, evaluate=False) if tryout else None
-        payload = found.examples[0].payload if found and found.examples else None
         budget = tryout and tryout.attachment.budget
         limit = describe_budget(budget) if budget else None
         return _reply(
             checked,
             isCurrent=found is not None,
-            values=payload and {x.name: x.value_in(payload) for x in checked.variables or ()},
+            values=first_values(checked, found),
             html=_part("estimate", tryout=tryout, found=found, limit=limit)
             + _part("examples", tryout=tryout, found=found),
         )
 
     @router.post("/v1/builder/paths")
     async def list_paths(form: Form) -> Response:
-        checked, tryout = await tryout_of(form.draft)
+        checked, tryout = await tryout_of(pipeline, form.draft, form.examples)
         found = await tryout.run(pipeline, form.examples, evaluate=False) if tryout else None
         payload = found.examples[0].payload if found and found.examples else {}
         return _reply(checked, paths=await asyncio.to_thread(paths_in, payload))
 
     @router.post("/v1/builder/preview")
     async def preview_draft(form: Form) -> Response:
-        checked, tryout = await tryout_of(form.draft)
+        checked, tryout = await tryout_of(pipeline, form.draft, form.examples)
         if tryout is None or not tryout.is_ready:
             return _reply(checked)
         found = await tryout.run(pipeline, form.examples, evaluate=True)
@@ -115,7 +106,7 @@ def builder_pages(pipeline: Pipeline) -> APIRouter:
     @router.post("/v1/builder/save")
     async def save_draft(form: Form) -> Response:
         draft = form.draft
-        checked, _ = await checked_now(draft)
+        checked = await check_with_examples(pipeline, draft, form.examples)
         if (catalog := checked.catalog) is None:
             return _reply(checked)
         try:
