@@ -30,7 +30,7 @@ async def test_a_series_is_listed_estimated_and_followed_down_to_its_cases(app):
     await kept_client(app).post("/v1/trace_annotations", json={"data": [post]})
     assert (await ask(app))["data"] == [
         {"name": "sorry", "source": "attachment:sorry", "splits": ["metadata.tier", "service"]},
-        {"name": "sorry", "source": "HUMAN", "splits": []},
+        {"name": "sorry", "source": "HUMAN", "splits": ["metadata.tier", "service"]},
     ]
     split = {"name": "sorry", "split": "metadata.tier"}
     found = await ask(app, "/estimate", **split)

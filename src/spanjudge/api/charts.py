@@ -10,10 +10,11 @@ from pydantic import AfterValidator, Field, model_validator
 from spanjudge.api.paging import Listing
 from spanjudge.api.parameters import PROJECT
 from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.charts.cases import Cases, find_cases, worst_first
-from spanjudge.pipeline.charts.figures import Figure, Line, Window, estimate
+from spanjudge.pipeline.charts.cases import Cases, find_cases
+from spanjudge.pipeline.charts.figures import Figure, Line, estimate
 from spanjudge.pipeline.charts.overview import Charted, charted, read_chart, series_of
 from spanjudge.pipeline.charts.rolling import OTHER
+from spanjudge.pipeline.charts.windows import Window
 from spanjudge.pipeline.past.ranges import TimeRange
 from spanjudge.store import Transaction
 from spanjudge.store.charted import Order
@@ -66,7 +67,7 @@ class Asked(ChartRange):
 
 class AskedCases(Asked):
     value: str = ""
-    """Of the facet that `split` names."""
+    """Of the facet that `split` names, or `(none)` for the annotations that lack it."""
     label: str = ""
     order: Order | None = None
     limit: Annotated[int, Field(ge=1, le=200)] = 50
@@ -81,8 +82,7 @@ class AskedCases(Asked):
 
     async def cases(self, tx: Transaction, of: Charted) -> Cases:
         wanted = {key: x for key, x in ((self.split, self.value), ("label", self.label)) if x}
-        order = self.order or worst_first(of)
-        return await find_cases(tx, of.series, self.in_utc(), order, wanted, self.limit)
+        return await find_cases(tx, of, self.in_utc(), self.order, wanted, self.limit)
 
 
 @dataclass(frozen=True)
@@ -132,8 +132,11 @@ def chart_routes(pipeline: Pipeline) -> APIRouter:
 
     @router.get(f"{PROJECT}/series/timeline")
     async def get_timeline(project: str, asked: Annotated[Asked, Query()]) -> Timeline:
-        """The same in about 50 steps. The range is widened to whole steps."""
-        window = Window.around(*asked.seconds())
+        """The same in about 50 steps, which begin at round times in the time zone of `since`.
+
+        The range is widened to whole steps, or to whole days if the steps are longer.
+        """
+        window = Window.around(*asked.seconds(), asked.since.tzinfo or UTC)
         async with database.read() as tx:
             of = await asked.charted(tx, pipeline, project)
             chart = await read_chart(tx, of, window, asked.split)

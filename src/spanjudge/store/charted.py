@@ -1,11 +1,11 @@
 """Which annotations stand behind a figure? Those that are neither stale nor in the shadow."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any, Literal
 
-from sqlalchemy import Boolean, Text, bindparam, func, select
+from sqlalchemy import Boolean, Text, bindparam, case, func, select
 
 from spanjudge.store.annotations import Annotation, annotation_of
 from spanjudge.store.columns import to_json, utc
@@ -13,7 +13,7 @@ from spanjudge.store.database import Transaction
 from spanjudge.store.quick import Among, Prepared
 from spanjudge.store.rollups import DAY
 from spanjudge.store.schema.results import annotations as tables
-from spanjudge.store.series import BUILT_IN_FACETS, METADATA, Series
+from spanjudge.store.series import BUILT_IN_FACETS, METADATA, NO_VALUE, Series
 from spanjudge.store.targets import TargetType
 
 Order = Literal["lowest", "highest", "newest"]
@@ -69,11 +69,12 @@ async def first_in_order(
     searched: int,
     limit: int,
     score: float | None = None,
+    labels: Sequence[str] = (),
 ) -> tuple[list[Annotation], bool]:
     """Up to `limit` from each table, and whether the search of one ended too soon to find them.
 
     `wanted` has a label, or facets' values. The index alone gives the first `searched` in order,
-    and only those rows are read.
+    and only those rows are read. With `labels`, those rows are put in the order of their labels.
     """
     found, is_cut = [], False
     for kind, table in tables.items():
@@ -89,9 +90,12 @@ async def first_in_order(
         query = select(table).join_from(candidates, table, column.id == candidates.c.id)
         query = query.where(~column.stale, ~column.shadow, _is_from(column, series))
         query = query.where(*(_has(column, key, value) for key, value in wanted.items()))
+        if labels:
+            places = ((column.label == label, place) for place, label in enumerate(labels))
+            query = query.order_by(case(*places, else_=len(labels)))
         rows = await tx.rows(query.order_by(*_sorting(candidates.c, order)).limit(limit))
         found += [annotation_of(kind, row) for row in rows]
-        if len(rows) < limit and not is_cut:
+        if (labels or len(rows) < limit) and not is_cut:
             is_cut = await tx.value(first.offset(searched).limit(1)) is not None
     return found, is_cut
 
@@ -107,8 +111,19 @@ def _is_from(column: Any, series: Series) -> Any:
 
 
 def _has(column: Any, key: str, value: str) -> Any:
-    if key in (*BUILT_IN_FACETS, "label"):
-        return column[key] == value
-    # As text, since PostgreSQL's JSON operators refuse a document that holds NUL.
-    pair, text = to_json({key.removeprefix(METADATA): value})[1:-1], column.dimensions.cast(Text)
-    return func.replace(text, pair, "") != text
+    if key == "label":
+        return column.label == value
+    if key in BUILT_IN_FACETS:
+        is_missing = func.coalesce(column[key], "") == ""
+        return (column[key] == value) | is_missing if value == NO_VALUE else column[key] == value
+
+    def holds(pair: str) -> Any:
+        # As text, since PostgreSQL's JSON operators refuse a document that holds NUL.
+        text = column.dimensions.cast(Text)
+        return func.replace(text, pair, "") != text
+
+    name = to_json(key.removeprefix(METADATA))
+    has_value = holds(f"{name}:{to_json(value)}")
+    if value != NO_VALUE:
+        return has_value
+    return has_value | holds(f'{name}:""') | ~(holds(f"{{{name}:") | holds(f",{name}:"))

@@ -1,9 +1,10 @@
 """Sums over annotations for each stretch of traffic time, from which every figure is worked out."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, delete, func, literal, select, union_all, update
+from sqlalchemy import bindparam, case, delete, func, literal, select, union_all, update
 
 from spanjudge.store.columns import utc
 from spanjudge.store.database import Transaction
@@ -19,6 +20,16 @@ column = rollups.c
 
 Admitted = dict[str, list[int]]
 SeriesDay = tuple[Series, int]
+
+
+class Moments(NamedTuple):
+    """Sums over clusters of W, their weight, and Y, their weighted score."""
+
+    w: float
+    ww: float
+    y: float
+    wy: float
+    yy: float
 
 
 class Sums(NamedTuple):
@@ -43,6 +54,8 @@ class Sums(NamedTuple):
     y: float = 0
     wy: float = 0
     yy: float = 0
+    blocked: int = 0
+    """Those of `failed` that a provider's content filter stopped."""
 
     @classmethod
     def of_cluster(
@@ -56,6 +69,16 @@ class Sums(NamedTuple):
     def of_label(cls, total: int, y: float, all_w: float) -> "Sums":
         """One cluster's part of a label's row."""
         return cls(total, y=y, wy=all_w * y, yy=y * y)
+
+    def failures(self) -> "Sums":
+        return Sums(failed=self.failed, blocked=self.blocked)
+
+    def moments(self) -> Moments:
+        return Moments(self.w, self.ww, self.y, self.wy, self.yy)
+
+    def share_of(self, total: "Sums") -> Moments:
+        """For a label's row. Its weights are in `total`, the row of all annotations."""
+        return Moments(total.all_w, total.all_ww, self.y, self.wy, self.yy)
 
 
 class Cell(NamedTuple):
@@ -138,22 +161,44 @@ async def add(tx: Transaction, changes: Mapping[Cell, Sequence[float]]) -> None:
 
 
 async def read(
-    tx: Transaction, series: Series, stretches: Sequence[Stretch], facet: str, step: int | None
+    tx: Transaction,
+    series: Series,
+    stretches: Sequence[Stretch],
+    facet: str,
+    step: int | Sequence[int] | None,
 ) -> list[Summed]:
-    """By value and label, and by `step` seconds if it is given."""
+    """By value and label, and by `step` if it is given: its seconds, or the start of each."""
     if not stretches:
         return []
     ours = select(rollups).where(column.series == series.key, column.facet == facet)
     parts = (
-        ours.where(column.width == width, column.start >= since, column.start < until)
-        for width, since, until in stretches
+        ours.where(column.width == width, *_within(sorted(x for x in stretches if x[0] == width)))
+        for width in sorted({each.width for each in stretches})
     )
     found = union_all(*parts).subquery().c
-    start = (found.start - found.start % step if step else literal(0)).label("step_start")
+    start = _step_of(found.start, step).label("step_start")
     sums = (func.sum(found[name]).cast(found[name].type) for name in Sums._fields)
     query = select(start, found.value, found.label, func.count(), *sums)
     rows = await tx.rows(query.group_by("step_start", found.value, found.label))
     return [Summed(row[0], row[1], row[2], row[3], Sums(*row[4:])) for row in rows]
+
+
+def _within(stretches: Sequence[Stretch]) -> list[Any]:
+    """For stretches of one width, in order. Wide rows have small gaps, and narrow ones large."""
+    width, since, until = stretches[0].width, stretches[0].since, stretches[-1].until
+    if len(stretches) > 1 and width != WIDTHS[-1]:
+        return [column.start.in_([at for x in stretches for at in range(x.since, x.until, width)])]
+    gaps = [at for a, b in pairwise(stretches) for at in range(a.until, b.since, width)]
+    between = [column.start >= since, column.start < until]
+    return [*between, column.start.not_in(gaps)] if gaps else between
+
+
+def _step_of(start: Any, step: int | Sequence[int] | None) -> Any:
+    if step is None:
+        return literal(0)
+    if isinstance(step, int):
+        return start - start % step
+    return case(*((start >= at, literal(at, start.type)) for at in reversed(step)))
 
 
 async def series_between(

@@ -11,6 +11,8 @@ BUILT_IN_FACETS = ("model", "service", "environment")
 METADATA = "metadata."
 """Begins the facet of a declared metadata key."""
 ATTACHED = "attachment:"
+NO_VALUE = "(none)"
+"""Stands for the value of a facet that an annotation lacks."""
 
 Facets = tuple[tuple[str, str], ...]
 

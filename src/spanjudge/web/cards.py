@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from spanjudge.pipeline.charts.figures import Figure, Line, Window
+from spanjudge.pipeline.charts.figures import Figure, Line
 from spanjudge.pipeline.charts.overview import Chart
 from spanjudge.pipeline.charts.rolling import OTHER
 from spanjudge.pipeline.charts.versions import VersionChange
+from spanjudge.pipeline.charts.windows import Window
 from spanjudge.store.columns import utc
+from spanjudge.store.series import METADATA, NO_VALUE
 from spanjudge.web.plots import Plot
 from spanjudge.web.readings import Measure, scored
 from spanjudge.web.urls import page_url
@@ -23,8 +25,9 @@ def colours_of(charts: Sequence[Chart]) -> dict[str, str]:
     counts: Counter[str] = Counter()
     for chart in charts:
         counts.update({line.value or "": line.overall.count for line in chart.split})
+    del counts[NO_VALUE]  # It is always drawn, and in grey.
     drawn = sorted(value for value, _ in counts.most_common(COLOURS))
-    return {value: f"series-{number}" for number, value in enumerate(drawn, 1)}
+    return {NO_VALUE: "no-value"} | {value: f"series-{n}" for n, value in enumerate(drawn, 1)}
 
 
 def iso(seconds: float) -> str:
@@ -60,11 +63,13 @@ class Card:
 
     @property
     def by_value(self) -> list[Line]:
-        return sorted(self.chart.split, key=lambda line: line.value or "")
+        """Empty if no score has a value, since the whole line then says the same."""
+        if all(line.value == NO_VALUE for line in self.chart.split):
+            return []
+        return sorted(self.chart.split, key=lambda line: (line.value == NO_VALUE, line.value))
 
-    @property
-    def without_value(self) -> int:
-        return self.overall.count - sum(line.overall.count for line in self.chart.split)
+    def name_of(self, value: str | None) -> str | None:
+        return f"no {self.facet.removeprefix(METADATA)}" if value == NO_VALUE else value
 
     @cached_property
     def plot(self) -> Plot:
@@ -73,7 +78,7 @@ class Card:
     @cached_property
     def labels(self) -> dict[str, str]:
         """With their colours. None where the line says the same, or where values are compared."""
-        if self.measure.is_truth or (self.chart.split and self.measure.label is None):
+        if self.measure.is_truth or (self.by_value and self.measure.label is None):
             return {}
         chosen = [each.label for each in self.chart.of.output.choices]
         labels = [
@@ -86,13 +91,15 @@ class Card:
         return tones | {x: f"series-{numbers[n % COLOURS]}" for n, x in enumerate(plain)}
 
     def cases_url(
-        self, start: float | None = None, value: str | None = None, label: str = ""
+        self,
+        since: float | None = None,
+        until: float | None = None,
+        value: str | None = None,
+        label: str = "",
     ) -> str:
-        """Behind the step that begins at `start`, or behind the whole window."""
-        series, window = self.chart.of.series, self.window
-        since, until = (
-            (window.since, window.until) if start is None else (start, start + window.step)
-        )
+        """By default, behind the whole window."""
+        series = self.chart.of.series
+        since, until = since or self.window.since, until or self.window.until
         query = {"name": series.name, "source": series.source}
         query |= {
             "since": iso(since),
@@ -118,8 +125,8 @@ class Card:
                 )
                 steps.setdefault(int(point.start.timestamp()), []).append(
                     {
-                        "name": line.value,
-                        "filters": line.value not in (None, OTHER),
+                        "name": self.name_of(line.value),
+                        "filter": None if line.value == OTHER else line.value,
                         "colour": colour or self.measure.tone(figure),
                         "y": self.plot.y(found.value) if found else 100,
                         "value": self.measure.value(figure),
@@ -128,10 +135,12 @@ class Card:
                     }
                 )
         versions = [(each.at.timestamp(), each.what) for each in self.versions]
-        about = {
+        return {
+            "since": self.window.since,
+            "until": self.window.until,
+            "edges": self.window.edges,
             "steps": steps,
             "versions": versions,
             "split": self.facet,
             "cases": self.cases_url(),
         }
-        return vars(self.window) | about

@@ -12,13 +12,15 @@ from spanjudge.config import Duration, Problem
 from spanjudge.pipeline import Pipeline
 from spanjudge.pipeline.alerts.standing import read_alerts
 from spanjudge.pipeline.charts.excerpts import excerpts_of
-from spanjudge.pipeline.charts.figures import Figure, Window, estimate, timeline
+from spanjudge.pipeline.charts.figures import Figure, estimate, timeline
 from spanjudge.pipeline.charts.overview import charted, read_chart, series_of, usual_range
 from spanjudge.pipeline.charts.versions import version_changes
+from spanjudge.pipeline.charts.windows import Window
 from spanjudge.pipeline.monitoring.status import attachment_statuses
-from spanjudge.pipeline.past.ranges import Moment
+from spanjudge.pipeline.past.ranges import Moment, viewer_zone
 from spanjudge.store import failures, projects, rollups
 from spanjudge.store.rollups import DAY
+from spanjudge.store.series import NO_VALUE
 from spanjudge.web.cards import Card, colours_of, iso
 from spanjudge.web.readings import Measure, scored
 from spanjudge.web.rendering import render
@@ -53,11 +55,12 @@ class View(BaseModel):
     def window(self, now: float, seconds: float) -> Window:
         if self.since is None:
             return window_up_to(now, seconds)
-        return Window.around(self.since.timestamp(), self.until.timestamp() if self.until else now)
+        until = self.until.timestamp() if self.until else now
+        return Window.around(self.since.timestamp(), until, viewer_zone.get())
 
 
 def window_up_to(now: float, seconds: float) -> Window:
-    return Window.around(now + 1 - seconds, now + 1)
+    return Window.around(now + 1 - seconds, now + 1, viewer_zone.get())
 
 
 def _address(request: Request, **changes: object) -> str:
@@ -123,7 +126,7 @@ def dashboard_pages(pipeline: Pipeline) -> APIRouter:
             failed = await failures.newest(tx, of.series, *between, _FAILURES_SEARCHED)
             tones = Tones(await pipeline.catalog.current(tx), project)
             excerpts = await excerpts_of(tx, pipeline.topology, project, found.data)
-        own = [each for each in failed if not facet or each.facets.get(facet) == asked.value]
+        own = [x for x in failed if not facet or x.facets.get(facet, NO_VALUE) == asked.value]
         return render(
             request,
             "charts/cases.html",
@@ -131,6 +134,7 @@ def dashboard_pages(pipeline: Pipeline) -> APIRouter:
             asked=asked,
             series=of.series,
             attachment=of.attachment,
+            has_direction=of.output.direction is not None,
             figure=figures.get(asked.value, Figure()),
             measure=Measure.of(lines[0] if lines else None, of.output),
             cases=found,

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import NamedTuple
 
-from spanjudge.pipeline.charts.figures import Line, Point, Window
+from spanjudge.pipeline.charts.figures import Line, Point
 from spanjudge.pipeline.charts.intervals import Estimate
+from spanjudge.pipeline.charts.windows import Window, round_times
 from spanjudge.store.rollups import DAY, MINUTE
 from spanjudge.web.formats import percent
 from spanjudge.web.readings import Measure
@@ -67,7 +69,8 @@ class Plot:
         return self.x(self.window.since + self.window.step)
 
     def middle(self, point: Point) -> float:
-        return self.x(point.start.timestamp() + self.window.step / 2)
+        start = point.start.timestamp()
+        return self.x((start + self.window.end_of(start)) / 2)
 
     @property
     def tick_seconds(self) -> int:
@@ -76,9 +79,14 @@ class Plot:
 
     @property
     def ticks(self) -> list[int]:
-        every, window = self.tick_seconds, self.window
-        times = range(-(-window.since // every) * every, window.until + 1, every)
+        window = self.window
+        around = round_times(window.since, window.until, self.tick_seconds, window.zone)
+        times = [each for each in around if window.since <= each <= window.until]
         return [each for each in times if self.x(each) < 97 or len(times) < 3]
+
+    def tick_text(self, at: int) -> str:
+        local = datetime.fromtimestamp(at, self.window.zone)
+        return local.strftime("%b %d" if self.tick_seconds >= DAY else "%H:%M")
 
     def shapes(self, line: Line) -> Shapes:
         """A step with no score is a gap, and a point between gaps is a dot."""
@@ -110,8 +118,9 @@ class Plot:
 
     def shares(self, line: Line, labels: Collection[str]) -> dict[str, str]:
         """For each label, the path of its part of the stacked bars."""
-        paths, width = dict.fromkeys(labels, ""), round(self.step_width * 0.84, 2)
+        paths = dict.fromkeys(labels, "")
         for point in line.points:
+            width = round((self.middle(point) - self.x(point.start.timestamp())) * 2 * 0.84, 2)
             top, left = 100.0, self.middle(point) - width / 2
             for label in labels:
                 if (share := point.figure.labels.get(label)) and share.count:

@@ -1,5 +1,6 @@
 """The first page: each project's traffic and scores, and the health of the whole."""
 
+import shlex
 from dataclasses import dataclass
 
 from fastapi import APIRouter, Request, Response
@@ -11,6 +12,7 @@ from spanjudge.pipeline.charts.overview import charted, read_chart, series_of, u
 from spanjudge.pipeline.monitoring.status import read_status
 from spanjudge.pipeline.running.tracing import is_judge_project
 from spanjudge.store import Transaction, rollups
+from spanjudge.store.columns import to_json
 from spanjudge.store.projects import Project
 from spanjudge.web.cards import Card
 from spanjudge.web.dashboard import MAX_CHARTS, window_up_to
@@ -44,6 +46,8 @@ def project_pages(pipeline: Pipeline) -> APIRouter:
             shown = [await _summary(tx, catalog, x, traffic.get(x)) for x in own[:MAX_PROJECTS]]
             alerts = await read_alerts(tx, catalog)
         topology = pipeline.topology
+        awaited = [name for name in own if name in attached]
+        service = awaited[0] if awaited else "my-app"
         return render(
             request,
             "charts/projects.html",
@@ -54,6 +58,8 @@ def project_pages(pipeline: Pipeline) -> APIRouter:
             judges=list(filter(is_judge_project, names)),
             traffic=traffic,
             statuses={(each.project, each.name): each for each in status.attachments},
+            awaited=awaited,
+            service={"in_shell": shlex.quote(service), "in_python": to_json(service)},
             address=(topology.public_url or str(request.base_url)).rstrip("/"),
             needs_key=topology.needs_key(topology.http.host),
             topic=topology.kafka and topology.kafka.topic,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from spanjudge.evals import Output
-from spanjudge.pipeline.charts.figures import Figure, Line
+from spanjudge.pipeline.charts.figures import Figure, Line, charted_label
 from spanjudge.pipeline.charts.intervals import Estimate
 from spanjudge.web.formats import MISSING, number
 
@@ -27,12 +27,11 @@ class Measure:
     @classmethod
     def of(cls, line: Line | None, output: Output) -> "Measure":
         labels = line.overall.labels if line else {}
-        if line is None or line.overall.score or not labels:
+        if line is None or (label := charted_label(line.overall, output)) is None:
             is_share = line is None or line.is_share
             is_truth = is_share and bool(labels) and labels.keys() <= {"true", "false"}
             return cls(output, None, is_share, is_truth)
-        # Not the commonest, which would change under the reader's eyes.
-        return cls(Output(), output.choices[0].label if output.choices else min(labels))
+        return cls(Output(), label)
 
     @property
     def title(self) -> str:
@@ -40,9 +39,7 @@ class Measure:
         return "Mean score" if label is None else f"Share \u201c{label}\u201d"
 
     def read(self, figure: Figure) -> Estimate | None:
-        if self.label is None or not figure.count:
-            return figure.score
-        return figure.labels.get(self.label) or figure.absent
+        return figure.of(self.label)
 
     def text(self, value: float | None) -> str:
         return self.share(value) if self.is_share and value is not None else number(value)
@@ -69,13 +66,8 @@ class Measure:
         return "good" if (found.value - threshold) * sign >= 0 else "bad"
 
     def trend(self, line: Line) -> Trend | None:
-        """Only a change that the intervals cannot put down to chance."""
         before, after = self.read(line.earlier), self.read(line.lately)
-        if not before or not after or before.low is None or before.high is None:
-            return None
-        if after.low is None or after.high is None:
-            return None
-        if after.low <= before.high and before.low <= after.high:
+        if line.changed_at is None or before is None or after is None:
             return None
         is_up = after.value > before.value
         tone = "" if not self._better else "good" if is_up == (self._better > 0) else "bad"
@@ -100,4 +92,5 @@ def scored(figure: Figure) -> str:
     """So that failures never hide behind a good mean."""
     if not figure.failed:
         return f"{figure.count:,} scored"
-    return f"{figure.count:,} of {figure.count + figure.failed:,} scored, {figure.failed:,} failed"
+    said = f"{figure.count:,} of {figure.count + figure.failed:,} scored, {figure.failed:,} failed"
+    return f"{said} ({figure.blocked:,} blocked by a content filter)" if figure.blocked else said

@@ -8,8 +8,9 @@ from sqlalchemy import select
 
 from spanjudge.evals import EvaluationError, Output
 from spanjudge.pipeline.annotating.settling import erase_annotations, forget_failures
-from spanjudge.pipeline.charts.figures import Window, estimate, timeline
+from spanjudge.pipeline.charts.figures import estimate, timeline
 from spanjudge.pipeline.charts.rolling import MAX_VALUES, OTHER
+from spanjudge.pipeline.charts.windows import Window
 from spanjudge.store import failures, rollups
 from spanjudge.store.early_feedback import Feedback
 from spanjudge.store.rollups import DAY, WIDTHS, Sums

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from spanjudge.pipeline.charts.intervals import Moments, Scale, estimate_of
-from spanjudge.store.rollups import MINUTE
+from spanjudge.pipeline.charts.intervals import Scale, estimate_of
+from spanjudge.store.rollups import MINUTE, Moments
 
 FEWEST_SCORES = 30
 """In effect, so that the many spans of one bad trace are not enough."""

@@ -9,10 +9,10 @@ from spanjudge.evals import Output
 from spanjudge.pipeline.alerts.evidence import History
 from spanjudge.pipeline.alerts.look import Look
 from spanjudge.pipeline.charts.figures import output_of, scale_of
-from spanjudge.pipeline.charts.intervals import SHARE, Moments
+from spanjudge.pipeline.charts.intervals import SHARE
 from spanjudge.store import Transaction, rollups
 from spanjudge.store.annotations import AnnotatorKind
-from spanjudge.store.rollups import MINUTE, WIDTHS, Stretch, Summed
+from spanjudge.store.rollups import MINUTE, WIDTHS, Moments, Stretch, Summed
 from spanjudge.store.series import ATTACHED, Series
 
 _BASELINE_WIDTH = WIDTHS[1]
@@ -62,7 +62,7 @@ def _moments(row: Summed, label: str | None) -> Moments:
     """A label's share has its weights in the row of all annotations, and the rest in its own."""
     sums = row.sums
     if label is None:
-        return _NOTHING if row.label else Moments(sums.w, sums.ww, sums.y, sums.wy, sums.yy)
+        return _NOTHING if row.label else sums.moments()
     if not row.label:
         return Moments(sums.all_w, sums.all_ww, 0, 0, 0)
     is_wanted = row.label.casefold() == label.casefold()

@@ -13,8 +13,9 @@ from spanjudge.pipeline.alerts.evidence import (
     past_line,
 )
 from spanjudge.pipeline.alerts.look import CHECK_SECONDS, Finding, Look
-from spanjudge.pipeline.charts.intervals import Moments, estimate_of
+from spanjudge.pipeline.charts.intervals import estimate_of
 from spanjudge.store.columns import utc
+from spanjudge.store.rollups import Moments
 
 _SCORES_PER_CHECK = 25
 _SHORTEST_WAIT = 15

@@ -4,18 +4,19 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import pairwise
 from typing import Any
 
 from spanjudge.catalog import Attachment
 from spanjudge.evals import Output
-from spanjudge.pipeline.charts.intervals import SHARE, Estimate, Moments, Scale, estimate_of
+from spanjudge.pipeline.charts.intervals import SHARE, Estimate, Scale, estimate_of
+from spanjudge.pipeline.charts.remainders import remainder
+from spanjudge.pipeline.charts.trends import Step, latest_change
+from spanjudge.pipeline.charts.windows import Window
 from spanjudge.store import Transaction, rollups
 from spanjudge.store.columns import utc
 from spanjudge.store.rollups import DAY, MINUTE, WIDTHS, Stretch, Summed, Sums
 from spanjudge.store.series import Series
-
-MAX_STEPS = 50
-_STEPS = tuple(MINUTE * minutes for minutes in (1, 2, 5, 10, 15, 30, 60, 120, 360, 720, 1440))
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,14 @@ class Figure:
     """The share of each label that occurs or is a choice."""
     absent: Estimate | None = None
     """The share of any other label: 0, but not for certain."""
+    blocked: int = 0
+    """Those of `failed` that a provider's content filter stopped. The figure leaves them out."""
+
+    def of(self, label: str | None) -> Estimate | None:
+        """The share of a label, or with None the mean score."""
+        if label is None or not self.count:
+            return self.score
+        return self.labels.get(label) or self.absent
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,31 +50,20 @@ class Point:
 @dataclass(frozen=True)
 class Line:
     value: str | None
-    """Of the facet. Null for the whole series."""
+    """Of the facet, or `(none)` for the scores that lack it. Null for the whole series."""
     overall: Figure
     points: list[Point]
     """Oldest first, without the steps in which nothing happened."""
     earlier: Figure
     lately: Figure
-    """Over the last quarter of the points, and `earlier` over the others."""
+    """Since `changed_at`, and `earlier` at the level before it.
+
+    With no change, `lately` is over the last quarter of the points, and `earlier` over the others.
+    """
+    changed_at: datetime | None
+    """The start of the step at which the level last changed by more than chance explains."""
     is_share: bool
     """Whether the scores are choices from 0 to 1, so that their mean reads as a percentage."""
-
-
-@dataclass(frozen=True)
-class Window:
-    """From `since` to just before `until`, in seconds since 1970, in whole steps."""
-
-    since: int
-    until: int
-    step: int
-
-    @classmethod
-    def around(cls, since: float, until: float, steps: int = MAX_STEPS) -> "Window":
-        least = (until - since) / steps
-        step = next((each for each in _STEPS if each >= least), math.ceil(least / DAY) * DAY)
-        first = max(int(since // step), 0)
-        return cls(first * step, max(math.ceil(until / step), first + 1) * step, step)
 
 
 def output_of(attachment: Attachment) -> Output:
@@ -92,41 +90,74 @@ async def timeline(
     tx: Transaction, series: Series, output: Output, window: Window, facet: str = ""
 ) -> list[Line]:
     """A line for each of the facet's values, the most frequent first."""
-    width = max(each for each in WIDTHS if window.step % each == 0)
-    rows = await _read(tx, series, [Stretch(width, window.since, window.until)], facet, window.step)
-    lines = []
-    for value, own in _grouped(rows, "value").items():
-        is_binary = not any(row.sums.graded for row in own)
-        steps = sorted(_grouped(own, "start").items())
-        points = [Point(utc(start), figure_of(each, output, is_binary)) for start, each in steps]
-        cut = steps[len(steps) * 3 // 4][0]
-        earlier = figure_of([row for row in own if row.start < cut], output, is_binary)
-        lately = figure_of([row for row in own if row.start >= cut], output, is_binary)
-        is_share = scale_of(output, is_binary) == SHARE
-        lines.append(Line(value or None, figure_of(own, output), points, earlier, lately, is_share))
+    edges, step = window.edges, window.step
+    if any(edge % step for edge in edges):
+        stretches = [each for pair in pairwise(edges) for each in _cover(*pair, WIDTHS)]
+        rows = await _read(tx, series, stretches, facet, edges[:-1])
+    else:
+        width = max(each for each in WIDTHS if step % each == 0)
+        rows = await _read(tx, series, [Stretch(width, window.since, window.until)], facet, step)
+    lines = [_line_of(value, own, output) for value, own in _grouped(rows, "value").items()]
     return sorted(lines, key=lambda line: (-line.overall.count, line.value))
+
+
+def charted_label(overall: Figure, output: Output) -> str | None:
+    """The label whose share is drawn where there are no scores."""
+    if overall.score or not overall.labels:
+        return None
+    # Not the commonest, which would change under the reader's eyes.
+    return output.choices[0].label if output.choices else min(overall.labels)
+
+
+def _line_of(value: str, rows: Sequence[Summed], output: Output) -> Line:
+    is_binary, overall = not any(row.sums.graded for row in rows), figure_of(rows, output)
+    by_start, label = dict(sorted(_grouped(rows, "start").items())), charted_label(overall, output)
+    figures = {start: figure_of(each, output, is_binary) for start, each in by_start.items()}
+    drawn = {start: found for start, each in figures.items() if (found := each.of(label))}
+    starts = list(drawn) or list(by_start)
+
+    def over(part: slice) -> Figure:
+        return figure_of([row for at in starts[part] for row in by_start[at]], output, is_binary)
+
+    steps = [Step(found.value, _size(by_start[start])) for start, found in drawn.items()]
+    change, cut = latest_change(steps, lambda part: over(part).of(label)), len(starts) * 3 // 4
+    earlier, lately = change or (slice(cut), slice(cut, None))
+    return Line(
+        value or None,
+        overall,
+        [Point(utc(start), figure) for start, figure in figures.items()],
+        over(earlier),
+        over(lately),
+        changed_at=utc(starts[lately.start]) if change else None,
+        is_share=scale_of(output, is_binary) == SHARE,
+    )
+
+
+def _size(rows: Sequence[Summed]) -> float:
+    sums = _sum([row for row in rows if not row.label])
+    return max(sums.all_w**2 / sums.all_ww, 1)
 
 
 def figure_of(rows: Sequence[Summed], output: Output, may_be_binary: bool = True) -> Figure:
     by_label = {label: _sum(each) for label, each in _grouped(rows, "label").items()}
     sums = by_label.pop("", Sums())
     if sums.total <= 0 or sums.all_ww <= 0:
-        return Figure(failed=sums.failed)
+        return Figure(failed=sums.failed, blocked=sums.blocked)
     # A trace that lasts is summed in parts, at most one for each row.
     parts = sum(row.rows for row in rows if not row.label)
     overlap = min(max(sums.reach / sums.all_ww, 1), parts)
     score = None
     if sums.scored > 0 and sums.w > 0 and sums.ww > 0:
         scale = scale_of(output, may_be_binary and not sums.graded)
-        score = estimate_of(Moments(*sums[-5:]), scale, sums.scored, overlap)
+        score = estimate_of(sums.moments(), scale, sums.scored, overlap)
 
     def share(own: Sums) -> Estimate:
-        return estimate_of(Moments(sums.all_w, sums.all_ww, *own[-3:]), SHARE, own.total, overlap)
+        return estimate_of(own.share_of(sums), SHARE, own.total, overlap)
 
     labels = {label: share(own) for label, own in sorted(by_label.items())}
     absent = share(Sums())
     labels |= {x.label: absent for x in output.choices if x.label not in labels}
-    return Figure(sums.total, sums.failed, score, labels, absent)
+    return Figure(sums.total, sums.failed, score, labels, absent, sums.blocked)
 
 
 def scale_of(output: Output, is_binary: bool) -> Scale:
@@ -138,14 +169,23 @@ def scale_of(output: Output, is_binary: bool) -> Scale:
 
 
 async def _read(
-    tx: Transaction, series: Series, stretches: Sequence[Stretch], facet: str, step: int | None
+    tx: Transaction,
+    series: Series,
+    stretches: Sequence[Stretch],
+    facet: str,
+    step: int | Sequence[int] | None,
 ) -> list[Summed]:
-    rows = await rollups.read(tx, series, stretches, facet, step)
+    async def read(of: Series) -> list[Summed]:
+        rows = await rollups.read(tx, of, stretches, facet, step)
+        if facet:
+            rows += remainder(await rollups.read(tx, of, stretches, "", step), rows)
+        return rows
+
+    rows = await read(series)
     if series.attachment not in (None, series.name):  # One of several scores that fail together.
-        whole = series._replace(name=series.attachment or "")
-        for row in await rollups.read(tx, whole, stretches, facet, step):
+        for row in await read(series._replace(name=series.attachment or "")):
             if row.sums.failed:
-                rows.append(row._replace(rows=0, sums=Sums(failed=row.sums.failed)))
+                rows.append(row._replace(rows=0, sums=row.sums.failures()))
     return rows
 
 

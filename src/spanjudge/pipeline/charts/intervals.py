@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from spanjudge.store.rollups import Moments
+
 _Z = 1.959964
 _ROUNDING = 1e-12
 
@@ -25,16 +27,6 @@ class Scale(NamedTuple):
 
 
 SHARE = Scale(0, 1, is_choice=True)
-
-
-class Moments(NamedTuple):
-    """Sums over clusters of W, their weight, and Y, their weighted score."""
-
-    w: float
-    ww: float
-    y: float
-    wy: float
-    yy: float
 
 
 def estimate_of(moments: Moments, scale: Scale, count: int, overlap: float = 1) -> Estimate:

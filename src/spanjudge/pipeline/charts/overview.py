@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from spanjudge.catalog import Attachment, Snapshot
 from spanjudge.evals import Output
-from spanjudge.pipeline.charts.figures import Line, Window, output_of, timeline
+from spanjudge.pipeline.charts.figures import Line, output_of, timeline
+from spanjudge.pipeline.charts.windows import Window
 from spanjudge.store import Transaction, rollups
 from spanjudge.store.rollups import DAY
 from spanjudge.store.series import ATTACHED, Series

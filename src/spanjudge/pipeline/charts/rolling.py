@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from spanjudge.evals.errors import BLOCKED
 from spanjudge.pipeline.charts.large_clusters import LARGE, change_cluster, store_cluster
 from spanjudge.pipeline.charts.tallying import Member, Place, Tally
 from spanjudge.store import Transaction, charted, cluster_sums, rollups
@@ -69,7 +70,7 @@ async def roll_up(
     for key, failure, sign in failures:
         if day := days.get(key):
             place = day.place(failure.traffic_time, tuple(failure.facets.items()))
-            day.tally.add_failure(place, sign)
+            day.tally.add_failure(place, sign, is_blocked=failure.reason == BLOCKED)
     await rollups.save_admitted(tx, {key: x.admitted for key, x in days.items() if x.has_grown})
     cells = (day.tally.cells(series.key) for (series, _), day in days.items())
     await rollups.add(tx, {cell: sums for each in cells for cell, sums in each.items()})

@@ -58,9 +58,9 @@ class Tally:
             for label, sums in _sums_of(within, wholes[share.at_any_time]):
                 _add(self._sums, (share, label), sums, sign)
 
-    def add_failure(self, place: Place, sign: int) -> None:
+    def add_failure(self, place: Place, sign: int, *, is_blocked: bool) -> None:
         for share in _shares(frozenset([place])):
-            _add(self._sums, (share, ""), Sums(failed=1), sign)
+            _add(self._sums, (share, ""), Sums(failed=1, blocked=int(is_blocked)), sign)
 
     def add_cells(self, cells: Mapping[Cell, Sums]) -> None:
         for cell, sums in cells.items():

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from spanjudge.catalog import Attachment, Snapshot
-from spanjudge.pipeline.charts.figures import Window
+from spanjudge.pipeline.charts.windows import Window
 from spanjudge.store import Transaction, catalog
 from spanjudge.store.catalog import Key
 

@@ -29,6 +29,7 @@ rollups = Table(
     key("label", AnyText),  # Empty for the row that counts all annotations and sums their scores.
     *(required(name, BigInteger) for name in ("total", "failed", "scored", "graded")),
     *(required(name, Double) for name in ("all_w", "all_ww", "reach", "w", "ww", "y", "wy", "yy")),
+    Column("blocked", BigInteger, nullable=False, server_default="0"),
     sqlite_with_rowid=False,
 )
 

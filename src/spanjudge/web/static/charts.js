@@ -22,6 +22,9 @@ function make(tag, className, ...children) {
 }
 
 const chartOf = (plot) => JSON.parse(plot.dataset.chart);
+// Steps are not all as long, since a day on which the clocks change is not.
+const stepAt = ({ edges }, at) => edges.slice(0, -1).findLast((each) => each <= at) ?? edges[0];
+const endOf = ({ edges }, start) => edges.find((each) => each > start) ?? edges.at(-1);
 const startsOf = (chart) => Object.keys(chart.steps).map(Number).sort((a, b) => a - b);
 
 async function show(address, { remember = true } = {}) {
@@ -44,16 +47,16 @@ function openCases({ plot, start, line }) {
   if (!chosen) return;
   const address = new URL(chart.cases, location.href);
   address.searchParams.set("since", iso(start));
-  address.searchParams.set("until", iso(start + chart.step));
-  if (chosen.filters) {
+  address.searchParams.set("until", iso(endOf(chart, start)));
+  if (chosen.filter) {
     address.searchParams.set("split", chart.split);
-    address.searchParams.set("value", chosen.name);
+    address.searchParams.set("value", chosen.filter);
   }
   location.assign(address);
 }
 
 function describe(chart, start, line) {
-  const end = start + chart.step;
+  const end = endOf(chart, start);
   const lines = (chart.steps[start] ?? []).map(({ name, colour, value, detail, shares }, index) => {
     const said = [...(name ? [make("i", colour), `${name} `] : []), make("strong", "", value), " "];
     return make("p", index === line ? "" : "other", ...said, make("span", "", detail), make("span", "", shares));
@@ -74,10 +77,9 @@ function draw() {
   const { plot, drag, line, isSpoken } = cursor;
   const chart = chartOf(plot);
   const percent = (seconds) => (100 * (seconds - chart.since)) / (chart.until - chart.since);
-  const within = Math.min(Math.max(cursor.start, chart.since), chart.until - 1);
-  const start = (cursor.start = within - (within % chart.step));
+  const start = (cursor.start = stepAt(chart, cursor.start));
   const left = percent(Math.min(start, drag?.start ?? start));
-  const right = percent(Math.max(start, drag?.start ?? start) + chart.step);
+  const right = percent(endOf(chart, Math.max(start, drag?.start ?? start)));
 
   if (!plot.querySelector(".overlay")) {
     const parts = [make("div", "cursor"), Object.assign(make("div", "tip"), { role: "status" })];
@@ -97,7 +99,7 @@ function pointAt(plot, { clientX, clientY }) {
   const chart = chartOf(plot);
   const box = plot.querySelector(".canvas").getBoundingClientRect();
   const at = chart.since + ((clientX - box.left) / box.width) * (chart.until - chart.since);
-  const start = Math.floor(at / chart.step) * chart.step;
+  const start = stepAt(chart, at);
   const y = (100 * (clientY - box.top)) / box.height;
   const distances = (chart.steps[start] ?? []).map((line) => Math.abs(line.y - y));
   return { plot, start, line: distances.indexOf(Math.min(...distances)) };
@@ -128,7 +130,7 @@ document.addEventListener("pointerup", () => {
   if (!cursor?.drag) return;
   const { plot, start, drag } = cursor;
   cursor.drag = null;
-  if (drag.hasMoved) zoom(Math.min(start, drag.start), Math.max(start, drag.start) + chartOf(plot).step);
+  if (drag.hasMoved) zoom(Math.min(start, drag.start), endOf(chartOf(plot), Math.max(start, drag.start)));
   else if (drag.opens) openCases(cursor);
   draw();
 });
