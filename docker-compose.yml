@@ -2,8 +2,10 @@
 #
 #   echo "SPANJUDGE_ADMIN_KEY=$(openssl rand -hex 32)" >> .env
 #   echo "POSTGRES_PASSWORD=$(openssl rand -hex 32)" >> .env
+#   echo "OPENAI_API_KEY=sk-..." >> .env    # for LLM judges
 #   docker compose up --build
 #
+# spanjudge gets every variable in .env, such as other providers' keys and webhooks' addresses.
 # Send OTLP to 127.0.0.1:4317 (gRPC) or 127.0.0.1:4318 (HTTP). spanjudge is at http://127.0.0.1:8000,
 # where the admin key logs you in. The Collector asks for no key, so keep its ports on loopback.
 
@@ -14,18 +16,22 @@ services:
   collector:
     image: otel/opentelemetry-collector-contrib:0.165.0
     command: [--config=/etc/otelcol/collector.yaml]
+    user: "10001:10001"
     environment:
+      COLLECTOR_QUEUE_DIR: /var/lib/otelcol/queue
       OTLP_GRPC_ADDRESS: 0.0.0.0:4317
       OTLP_HTTP_ADDRESS: 0.0.0.0:4318
       KAFKA_BROKERS: kafka:9092
       KAFKA_MAX_BATCH_BYTES: 15000000 # The broker below takes 16 MiB.
     volumes:
       - ./topologies/collector.yaml:/etc/otelcol/collector.yaml:ro
+      - collector:/var/lib/otelcol
     ports:
       - 127.0.0.1:4317:4317
       - 127.0.0.1:4318:4318
     depends_on:
       create-topic: {condition: service_completed_successfully}
+      prepare-queue: {condition: service_completed_successfully}
     restart: unless-stopped
 
   kafka:
@@ -60,11 +66,12 @@ services:
     command: >-
       /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:9092
       --create --if-not-exists --topic otlp_spans --partitions 4
+      --config message.timestamp.type=LogAppendTime
     depends_on:
       kafka: {condition: service_healthy}
 
   postgres:
-    image: postgres:17
+    image: &postgres-image postgres:17
     environment:
       POSTGRES_USER: spanjudge
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?put one in .env, as the top of docker-compose.yml shows}
@@ -77,12 +84,23 @@ services:
       start_period: 30s
     restart: unless-stopped
 
+  # A new volume belongs to root, and the Collector's image has no shell to change that.
+  prepare-queue:
+    image: *postgres-image
+    entrypoint: [chown, "10001:10001", /var/lib/otelcol]
+    volumes:
+      - collector:/var/lib/otelcol
+
   spanjudge:
     build: .
     command: >-
       spanjudge serve --topology /etc/spanjudge/kafka.yaml
       --config /etc/spanjudge/catalog.yaml --host 0.0.0.0
+    env_file:
+      - {path: .env, required: false}
     environment:
+      OPENAI_API_KEY: # With no value here, it may also come from the shell.
+      SPANJUDGE_PUBLIC_URL: ${SPANJUDGE_PUBLIC_URL:-http://127.0.0.1:8000} # For alerts' links.
       SPANJUDGE_ADMIN_KEY: ${SPANJUDGE_ADMIN_KEY:?put one in .env, as the top of docker-compose.yml shows}
       SPANJUDGE_DATABASE_URL: postgresql://spanjudge:${POSTGRES_PASSWORD}@postgres:5432/spanjudge
       SPANJUDGE_KAFKA_BROKERS: kafka:9092
@@ -101,5 +119,6 @@ services:
     restart: unless-stopped
 
 volumes:
+  collector:
   kafka:
   postgres:

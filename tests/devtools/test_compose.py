@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -15,11 +16,11 @@ REPOSITORY = Path(__file__).parents[2]
 SECRETS = {"SPANJUDGE_ADMIN_KEY": "a" * 64, "POSTGRES_PASSWORD": "b" * 64}
 
 
-def configure(secrets):
+def configure(secrets, *options):
     """With these variables alone, whatever the developer's own .env says."""
     with skip_if_missing():
         compose = tools.find_compose()
-    command = [compose, "--env-file", os.devnull, "config", "--format=json"]
+    command = [compose, *(options or ["--env-file", os.devnull]), "config", "--format=json"]
     env = {name: value for name, value in os.environ.items() if name not in SECRETS} | secrets
     return subprocess.run(command, cwd=REPOSITORY, env=env, capture_output=True, text=True)
 
@@ -43,6 +44,27 @@ def test_spanjudge_takes_the_variables_that_it_is_given(services):
 
     assert topology.admin_key.get_secret_value() == SECRETS["SPANJUDGE_ADMIN_KEY"]
     assert SECRETS["POSTGRES_PASSWORD"] in topology.database
+
+
+def spanjudge_with(folder, dotenv):
+    """The service, as Compose makes it in a folder whose .env holds these variables."""
+    shutil.copy(REPOSITORY / "docker-compose.yml", folder)
+    (folder / ".env").write_text("".join(f"{name}={value}\n" for name, value in dotenv.items()))
+    configured = configure({}, "--file", folder / "docker-compose.yml")
+    return json.loads(configured.stdout)["services"]["spanjudge"]
+
+
+def test_the_keys_in_dotenv_reach_spanjudge(tmp_path):
+    keys = {"OPENAI_API_KEY": "sk-1", "ANTHROPIC_API_KEY": "sk-2", "PAGER_SECRET": "s"}
+    assert spanjudge_with(tmp_path, SECRETS | keys)["environment"].items() >= keys.items()
+
+
+def test_links_lead_to_the_published_port_unless_dotenv_names_an_address(tmp_path):
+    service = spanjudge_with(tmp_path, SECRETS)
+    [port], variables = service["ports"], service["environment"]
+    assert variables["SPANJUDGE_PUBLIC_URL"] == f"http://{port['host_ip']}:{port['published']}"
+    own = {"SPANJUDGE_PUBLIC_URL": "https://judge.example"}
+    assert spanjudge_with(tmp_path, SECRETS | own)["environment"].items() >= own.items()
 
 
 def test_ports_are_published_on_loopback_only(services):
