@@ -51,8 +51,8 @@ bench: $(INSTALLED) ## Measure speed against its goals; for a short run, ARGS="-
 chaos: $(INSTALLED) ## Inject faults and overload, and check every result; for one trial, ARGS=cluster
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-lock: ## Update requirements.lock from pyproject.toml; needs uv
-	uv pip compile --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+lock: ## Update requirements.lock from pyproject.toml
+	$$(command -v $(BIN)/uv || echo uv) pip compile --universal --python-version 3.11 --extra dev --no-header --no-annotate \
 		pyproject.toml -o requirements.lock
 
 $(RUNNABLE): pyproject.toml requirements.lock

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
 from pathlib import Path
@@ -18,6 +19,7 @@ from spanjudge.pipeline import Pipeline
 from spanjudge.pipeline.monitoring.status import Status, read_status
 from spanjudge.pipeline.wiring import prepare_database
 from spanjudge.sinks import DownError, RefusedError, sink_named
+from spanjudge.sinks.webhook import Webhook
 from spanjudge.store import Database, DatabaseRefusedError, DatabaseUnavailableError
 
 _PATIENCE_SECONDS = 15
@@ -70,6 +72,8 @@ async def _checks(pipeline: Pipeline) -> AsyncIterator[Check]:
         yield check
     async for check in _sinks(pipeline):
         yield check
+    for name in pipeline.topology.webhooks:
+        yield await _webhook(pipeline, name)
     in_use = {(x.resolved.provider, x.resolved.model) for x in catalog.by_id.values() if x.judge}
     for name in sorted({*pipeline.backends.providers, *(name or "" for name, _ in in_use)}):
         models = {model or "" for own, model in in_use if own == name}
@@ -87,6 +91,7 @@ async def _checks(pipeline: Pipeline) -> AsyncIterator[Check]:
 async def _kafka(settings: KafkaSettings) -> AsyncIterator[Check]:
     from spanjudge.sources.kafka import connection as kafka  # Faust is slow to import.
     from spanjudge.sources.kafka.reader import TopicReader
+    from spanjudge.sources.kafka.topic_checks import check_topic
 
     try:
         connection = kafka.Connection(settings)
@@ -115,11 +120,12 @@ async def _kafka(settings: KafkaSettings) -> AsyncIterator[Check]:
     else:
         advice = "Point a Collector's Kafka exporter at it, as topologies/collector.yaml does."
         yield Check("topic", f"{found} and has never had a record", advice, is_fault=False)
+    for each in await check_topic(connection, os.environ):
+        yield Check("topic", *each)
     yield Check("lag", f"group {settings.group} has {lag:,} records to read")
 
 
 async def _sinks(pipeline: Pipeline) -> AsyncIterator[Check]:
-    """Webhooks are left alone, since a message would wake someone."""
     for name in pipeline.topology.sinks:
         try:
             async with aclosing(sink_named(name, pipeline.topology)) as sink:
@@ -129,11 +135,29 @@ async def _sinks(pipeline: Pipeline) -> AsyncIterator[Check]:
             yield Check(f"sink {name}", str(error), f"Start it, or correct sinks.{name}.")
 
 
+async def _webhook(pipeline: Pipeline, name: str) -> Check:
+    """Nothing is sent, since a message would wake someone."""
+    part, topology = f"webhook {name}", pipeline.topology
+    async with aclosing(Webhook(topology.webhooks[name], topology)) as webhook:
+        try:
+            await webhook.check()
+        except DownError as error:
+            return Check(part, str(error), f"Correct webhooks.{name}, or its variable.")
+    if webhook.has_plain_secret:
+        found = "its secret is plain text, which Standard Webhooks libraries do not take"
+        return Check(part, found, "To use one, give both sides whsec_ and then base64.", False)
+    return Check(part, "it is set up; nothing was sent")
+
+
 def _flow(status: Status) -> Iterator[Check]:
     for source in status.sources:
         behind = source.seconds_behind
         if behind is None or behind > _BEHIND_SECONDS:
-            found = "has not been read" if behind is None else f"is {behind:,.0f} s behind"
+            found = (
+                "has not been read to its end yet"
+                if behind is None
+                else f"is {behind:,.0f} s behind"
+            )
             advice = (
                 "Start `spanjudge serve`, or more intakes. Its traces are not judged meanwhile."
             )

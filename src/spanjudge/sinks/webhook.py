@@ -5,6 +5,7 @@ import hmac
 import html
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from spanjudge.config import Topology
@@ -31,6 +32,13 @@ class Webhook(HttpSink):
             variable = getattr(self._settings, f"{key}_env")
             if variable and not self._settings.value_of(key):
                 raise DownError(f"the variable {variable} is not set")
+        _key_of(self._settings.value_of("secret"))
+
+    @property
+    def has_plain_secret(self) -> bool:
+        """Standard Webhooks libraries read a secret as base64, so they cannot verify with one."""
+        secret = self._settings.value_of("secret")
+        return bool(secret) and not secret.startswith(_BASE64_PREFIX)
 
     async def send(self, messages: Sequence[Message]) -> None:
         await self.check()
@@ -44,11 +52,18 @@ class Webhook(HttpSink):
         expect_success(await self.post(settings.value_of("url"), body, headers))
 
 
+def _key_of(secret: str) -> bytes:
+    if not secret.startswith(_BASE64_PREFIX):
+        return secret.encode()
+    with suppress(ValueError):
+        if key := base64.b64decode(secret.removeprefix(_BASE64_PREFIX) + "=="):
+            return key
+    raise DownError(f"its secret begins with {_BASE64_PREFIX}, but the rest is not base64")
+
+
 def _signed(secret: str, message_id: str, body: bytes) -> dict[str, str]:
-    """As the Standard Webhooks specification has it, so that its libraries can verify it."""
-    key, now = secret.encode(), str(int(time.time()))
-    if secret.startswith(_BASE64_PREFIX):
-        key = base64.b64decode(secret.removeprefix(_BASE64_PREFIX) + "==")
+    """The headers of the Standard Webhooks specification."""
+    key, now = _key_of(secret), str(int(time.time()))
     digest = hmac.digest(key, f"{message_id}.{now}.".encode() + body, "sha256")
     signature = f"v1,{base64.b64encode(digest).decode()}"
     return {"webhook-id": message_id, "webhook-timestamp": now, "webhook-signature": signature}

@@ -9,6 +9,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime
 from functools import cache
 from importlib.metadata import distribution
+from pathlib import Path
 from typing import Any
 
 # The package has the dates only in this module's docstring, as a list of `"name", "name": ...`.
@@ -36,7 +37,7 @@ def date_in(value: Any) -> date | None:
 @cache
 def _listed() -> Mapping[str, date | None]:
     with suppress(OSError):
-        source = distribution("openai").locate_file(_MODELS_MODULE).read_text("utf-8")
+        source = Path(str(distribution("openai").locate_file(_MODELS_MODULE))).read_text("utf-8")
         return {
             name: date_in(day)
             for names, day in _ANNOUNCEMENT.findall(source.partition('"""')[2])
