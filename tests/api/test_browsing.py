@@ -6,8 +6,10 @@ from datetime import UTC, datetime
 
 import pytest
 
+from spanjudge.catalog import InvalidCatalogError
 from spanjudge.pipeline.browsing import search
 from spanjudge.pipeline.browsing.criteria import Criteria
+from spanjudge.selection import FilterError
 from spanjudge.store import targets
 from tests.clients import client_for
 from tests.traffic import PROJECT, START_NS, apology, span, span_id, trace_id
@@ -91,6 +93,26 @@ async def test_a_search_tells_evaluators_from_people_and_takes_a_label_in_any_ca
     assert await found(app, label="ü.*") == await found(app, label="übel") == []
     assert await found(app, label="ü\0") == await found(app, label="\0") == []
     assert await found(app, filter="annotations['sorry'].label == 'TRUE'") == [2]
+
+
+async def test_a_search_reads_the_annotations_of_spans_and_turns(sqlite_app):
+    app = sqlite_app
+    await app.attach(apology("span", "x"), apology("trace", "whole"))
+    await app.send(span(1, 1, session="a"), span(1, 2, 1, output="sorry"))
+    await app.send(span(2, 1, session="b", output="sorry"), span(3, 1, session="c"), span(3, 2, 1))
+    await app.wait(10)
+
+    on_a_span = "any(s.annotations['x'].label == 'true' for s in spans)"
+    assert await found(app, filter=on_a_span) == [2, 1]
+    assert await found(app, filter="root.annotations['x'].score == 0") == [3, 1]
+    assert await found(app, filter="root.parent_span.evals['x'] is None") == [3, 2, 1]
+    assert await found(app, "session", filter=on_a_span) == ["b", "a"]
+    on_a_turn = "any(t.annotations['whole'].score == 1 for t in traces)"
+    assert await found(app, "session", filter=on_a_turn) == ["b"]
+    with pytest.raises(FilterError, match=r"write root.annotations\['name'\].label"):
+        await found(app, filter="root.annotations is None")
+    with pytest.raises(InvalidCatalogError, match="outside a search"):
+        await app.attach(apology("trace", filter=on_a_span))
 
 
 async def test_a_count_adds_up_to_what_the_search_finds(app, client, monkeypatch):

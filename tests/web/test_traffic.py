@@ -72,7 +72,7 @@ async def test_a_verdict_is_found_and_corrected_by_keyboard(site, page, provider
     await expect(page.locator(".span")).to_contain_text(span_id(3))
     await expect(page.locator(f"#span-{span_id(3)} > a")).to_be_focused()
 
-    opener = page.get_by_text("Make a correction")
+    opener = page.locator("summary", has_text="correction to tone")
     await opener.focus()
     for key in ("Enter", "Tab", "Tab"):
         await keys.press(key)

@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body
 from pydantic import BaseModel, Field
 
+from spanjudge.api.annotations import TraceId
 from spanjudge.api.paging import Listing
 from spanjudge.api.parameters import ATTACHMENT, PROJECT, RowId
 from spanjudge.catalog import AttachmentSpec, Catalog
@@ -14,7 +15,7 @@ from spanjudge.config import StrictModel
 from spanjudge.pipeline import Pipeline
 from spanjudge.pipeline.past.estimate import Estimate, estimate_range
 from spanjudge.pipeline.past.explain import Explanation, explain
-from spanjudge.pipeline.past.lookup import find_id
+from spanjudge.pipeline.past.lookup import UnknownIdError, find_id
 from spanjudge.pipeline.past.preview import MAX_EXAMPLES, attachment_to_preview, preview
 from spanjudge.pipeline.past.progress import Progress, progress_of, read_progress
 from spanjudge.pipeline.past.ranges import TimeRange
@@ -97,13 +98,20 @@ def past_routes(pipeline: Pipeline) -> APIRouter:
 
     @router.post(f"{ATTACHMENT}/runs", status_code=HTTPStatus.ACCEPTED)
     async def run_one(
-        project: str, name: str, target_id: Annotated[str, Body(embed=True, alias="id")]
+        project: str,
+        name: str,
+        target_id: Annotated[str, Body(embed=True, alias="id")],
+        trace_id: Annotated[TraceId | None, Body(description="Of a span.")] = None,
     ) -> Explanation:
         """Judges one target, whatever the sampling rate and the filter say."""
         async with database.read() as tx:
-            found = (await find_id(tx, target_id, project))[0]
-        await backfiller.run_one(project, name, found)
-        return await explain_id(project, target_id)
+            matches = await find_id(tx, target_id, project)
+        # A span's id is unique only within its trace.
+        within = [trace_id in (None, each.row.target().trace_id) for each in matches]
+        if not any(within):
+            raise UnknownIdError(f"{target_id!r} is not in the trace {trace_id}")
+        await backfiller.run_one(project, name, matches[within.index(True)])
+        return (await explain(pipeline, target_id, project))[within.index(True)]
 
     @router.post(f"{ATTACHMENT}/retry", status_code=HTTPStatus.ACCEPTED)
     async def retry_failed(project: str, name: str) -> Queued:

@@ -45,10 +45,18 @@ _NUMBERS_ONLY = "arithmetic takes numbers, such as latency_ms, len(...) or float
 class Compiler:
     """Compiles one filter for one kind of target."""
 
-    def __init__(self, target: Shape, watch: Callable[[Term], Term] = lambda term: term) -> None:
+    def __init__(
+        self,
+        target: Shape,
+        watch: Callable[[Term], Term] = lambda term: term,
+        *,
+        with_part_annotations: bool = False,
+    ) -> None:
         """`watch` may wrap each name that the filter reads."""
         self.needs_trace = False
         self.annotation_names: set[str] = set()
+        self.reads_part_annotations = False
+        self._intercept = self._part_annotation if with_part_annotations else None
         self._watch = watch
         self._target = target
         self._variables: dict[str, Term] = {}
@@ -102,17 +110,29 @@ class Compiler:
     def _reference(self, node: ast.expr) -> Term:
         start, keys = references.split(node)
         if not isinstance(start, ast.Name):
-            return references.follow(self._term(start), keys)
+            return references.follow(self._term(start), keys, self._intercept)
         self._reads.append(_variable(start.id) if start.id in self._variables else start.id)
         if start.id in self._variables:
             variable = self._variables[start.id]
-            return references.follow(Term(start, variable.shape, variable.run), keys)
+            return references.follow(
+                Term(start, variable.shape, variable.run), keys, self._intercept
+            )
         if start.id in annotations.SPELLINGS:
             term, name = annotations.annotation(self._target, start, keys)
             self.annotation_names.add(name)
             return term
-        term, needs_trace = references.from_target(self._target, start, keys, self._variables)
+        term, needs_trace = references.from_target(
+            self._target, start, keys, self._variables, self._intercept
+        )
         self.needs_trace |= needs_trace
+        return term
+
+    def _part_annotation(self, part: Term, keys: list[references.Key]) -> Term | None:
+        if keys[0].value not in annotations.SPELLINGS:
+            return None
+        term, name = annotations.annotation_of_part(part, keys[0], keys[1:])
+        self.annotation_names.add(name)
+        self.reads_part_annotations = True
         return term
 
     def _comparison(self, node: ast.Compare) -> Term:

@@ -9,7 +9,13 @@ from spanjudge.extraction import SpanPayload, TracePayload
 from spanjudge.selection.compiler import Compiler
 from spanjudge.selection.errors import FilterWorkError, NodeError
 from spanjudge.selection.mismatch import Mismatch, find_mismatch
-from spanjudge.selection.scope import MAX_STEPS, MAX_TRACE_STEPS, Annotations, Scope
+from spanjudge.selection.scope import (
+    MAX_STEPS,
+    MAX_TRACE_STEPS,
+    Annotations,
+    PartAnnotations,
+    Scope,
+)
 from spanjudge.selection.source import Source
 from spanjudge.selection.terms import SESSION, SPAN, TRACE, Run
 
@@ -29,15 +35,19 @@ class Filter:
     _condition: Run = field(repr=False, compare=False)
     annotation_names: frozenset[str] = frozenset()
     """The annotations that it reads. One that is not passed in is unknown."""
+    reads_part_annotations: bool = False
 
     def matches(
         self,
         payload: Mapping[str, Any],
         trace: TracePayload | None = None,
         annotations: Annotations | None = None,
+        part_annotations: PartAnnotations | None = None,
     ) -> bool:
         """True only if the condition is known to hold. May raise FilterWorkError."""
         scope = self._scope(payload, trace, annotations)
+        if part_annotations:
+            scope.part_annotations = part_annotations
         if not (self.needs_trace and self.target == "span" and trace is not None):
             return self._condition(scope) is True
         # Each span may go through all the others, so the trace has an allowance too.
@@ -85,15 +95,23 @@ class Filter:
         return Scope(payload, trace, annotations)
 
 
-def compile_filter(expression: str, target: Target) -> Filter:
-    """Check a filter and compile it. A blank one matches everything. Raises FilterError."""
+def compile_filter(
+    expression: str, target: Target, *, with_part_annotations: bool = False
+) -> Filter:
+    """Check a filter and compile it. A blank one matches everything. Raises FilterError.
+
+    Only a search may read the annotations of a target's spans and traces, since an attachment would
+    not look at the target again when one of those changes.
+    """
     if not expression.strip():
         return Filter(expression, False, target, lambda scope: True)
     source = Source(expression)
-    compiler = Compiler(_TARGETS[target])
+    compiler = Compiler(_TARGETS[target], with_part_annotations=with_part_annotations)
     try:
         condition = compiler.condition(source.parse())
     except NodeError as error:
         raise source.locate(error) from None
     names = frozenset(compiler.annotation_names)
-    return Filter(expression, compiler.needs_trace, target, condition, names)
+    return Filter(
+        expression, compiler.needs_trace, target, condition, names, compiler.reads_part_annotations
+    )

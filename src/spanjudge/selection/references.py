@@ -62,22 +62,32 @@ def split(node: ast.expr) -> tuple[ast.expr, list[Key]]:
     return node, keys
 
 
+Intercept = Callable[[Term, list[Key]], Term | None]
+"""Is offered the keys that follow a span, trace or session. None leaves them to its fields."""
+
+
 def from_target(
-    target: Shape, name: ast.Name, keys: list[Key], variables: Mapping[str, Term]
+    target: Shape,
+    name: ast.Name,
+    keys: list[Key],
+    variables: Mapping[str, Term],
+    intercept: Intercept | None = None,
 ) -> tuple[Term, bool]:
     """A reference that starts at the target, and whether it needs a span's trace."""
     field, last, rest = _field(target.kind, [Key(name, name.id), *keys], None, variables)
     read = field.read
     term = Term(last.node, field.shape, lambda scope: read(scope, scope))
-    return follow(term, rest), field.needs_trace
+    return follow(term, rest, intercept), field.needs_trace
 
 
-def follow(term: Term, keys: list[Key]) -> Term:
+def follow(term: Term, keys: list[Key], intercept: Intercept | None = None) -> Term:
     """Apply keys to a term. Whatever follows something missing is missing too."""
     while keys:
         if isinstance(keys[0].value, slice):
             field, last, keys = _slice(term, keys[0].value), keys[0], keys[1:]
         elif term.kind in SUBJECT_KINDS:
+            if intercept and (taken := intercept(term, keys)):
+                return taken
             field, last, keys = _field(term.kind, keys, term, {})
         elif term.kind is Kind.LIST:
             field, last, keys = _item(term, keys), keys[0], keys[1:]

@@ -15,6 +15,8 @@ CHARACTERS_PER_STEP = 64
 
 Annotations = Mapping[str, dict[str, Any]]
 """The target's annotations by name, each with its `label`, `score` and `explanation`."""
+PartAnnotations = Mapping[tuple[str | None, str | None], Annotations]
+"""Those of the spans and traces within it, by trace id and span id."""
 
 
 @dataclass(slots=True)
@@ -28,7 +30,7 @@ class Subject:
 class Scope(Subject):
     """The target itself, with the loop variables and the work that is left."""
 
-    __slots__ = ("annotations", "steps_left", "variables")
+    __slots__ = ("annotations", "part_annotations", "steps_left", "variables")
 
     def __init__(
         self,
@@ -39,6 +41,7 @@ class Scope(Subject):
         self.payload = payload
         self.trace = trace
         self.annotations = annotations or {}
+        self.part_annotations: PartAnnotations = {}
         self.steps_left = MAX_STEPS
         self.variables: dict[int, Any] = {}
 

@@ -52,7 +52,7 @@ class UnknownName:
     def advice(self) -> str:
         if self.owner and (self.name == "evals" or self.name.endswith("annotations")):
             return (
-                "this filter reads only its own target's annotations; "
+                "outside a search, a filter reads only its own target's annotations; "
                 f"use a filter on {self.kind} to test annotations['name'].label"
             )
         return next(self._suggestions(), None) or self._as_attribute()

@@ -1,11 +1,15 @@
 """How do numbers, times and structures read on a page? Each function is a template filter."""
 
 import json
+import re
 from datetime import UTC, datetime
 
 from spanjudge.pipeline.past.ranges import viewer_zone
 
 MISSING = "\N{EN DASH}"
+
+_OPENS_JSON = re.compile(r'\s*["{\[]')
+_JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*+)("?)')
 
 
 def number(value: float | None) -> str:
@@ -59,7 +63,27 @@ def readable(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False, default=str)
 
 
+def unescaped(text: str, depth: int = 3) -> str:
+    """JSON with its `\\u` escapes as letters, also where a string holds JSON in turn.
+
+    Only strings are rewritten, so numbers keep their digits and JSON that was cut off still reads.
+    """
+    if not (depth and "\\u" in text and _OPENS_JSON.match(text)):
+        return text
+
+    def rewrite(found: re.Match[str]) -> str:
+        if "\\u" not in found[1]:
+            return found[0]
+        try:
+            value = unescaped(json.loads(f'"{found[1]}"'), depth - 1)
+        except ValueError:
+            return found[0]
+        return json.dumps(value, ensure_ascii=False)[:-1] + found[2]
+
+    return _JSON_STRING.sub(rewrite, text)
+
+
 FILTERS = {
     each.__name__: each
-    for each in (number, percent, usd, duration, plural, moment, wall_clock, readable)
+    for each in (number, percent, usd, duration, plural, moment, wall_clock, readable, unescaped)
 }

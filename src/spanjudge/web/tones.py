@@ -2,6 +2,7 @@
 
 from spanjudge.catalog import Snapshot
 from spanjudge.evals import Output
+from spanjudge.pipeline.annotating.manual import outputs_of
 from spanjudge.store.annotations import Annotation
 
 _TRUTH = {"true": 1, "false": 0}
@@ -11,8 +12,7 @@ class Tones:
     """Goes by the output of the attachment whose name a score bears, whoever gave the score."""
 
     def __init__(self, catalog: Snapshot, project: str) -> None:
-        attachments = catalog.of_project(project)
-        self.outputs = {each.spec.name: each.resolved.output.compiled() for each in attachments}
+        self.outputs = outputs_of(catalog, project)
 
     def of(self, name: str, label: str | None, score: float | None) -> str | None:
         """`good`, `bad`, or None where nothing says which way is better or where to divide."""

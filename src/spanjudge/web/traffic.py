@@ -1,6 +1,8 @@
 """The pages of traces and sessions: their lists, one of each, and the search box's answer."""
 
 import asyncio
+from contextlib import suppress
+from datetime import datetime
 from http import HTTPStatus
 from typing import Annotated, Any
 
@@ -9,16 +11,20 @@ from fastapi.responses import RedirectResponse
 from pydantic import ValidationError
 
 from spanjudge.api.browsing import PagedCriteria
+from spanjudge.api.time_zone import ZONE_COOKIE
 from spanjudge.config import Problem
 from spanjudge.extraction import SessionPayload, TracePayload
 from spanjudge.pipeline import Pipeline
+from spanjudge.pipeline.annotating.manual import correction_identifier
 from spanjudge.pipeline.browsing.criteria import Criteria
 from spanjudge.pipeline.browsing.reading import look_up, read_stored
 from spanjudge.pipeline.browsing.search import Search
 from spanjudge.pipeline.past.lookup import UnknownIdError
 from spanjudge.selection import FilterError
 from spanjudge.store import browsing
+from spanjudge.store.annotations import Annotation
 from spanjudge.store.browsing import Whole
+from spanjudge.web.formats import wall_clock
 from spanjudge.web.rendering import render
 from spanjudge.web.timeline import timeline
 from spanjudge.web.tones import Tones
@@ -28,6 +34,8 @@ from spanjudge.web.urls import PROJECT, page_url, target_url
 ROWS = 50
 SPANS = 300
 TURNS = 50
+
+_TIMES = ("since", "until")
 
 Start = Annotated[int, Query(ge=0)]
 
@@ -42,33 +50,49 @@ def traffic_pages(pipeline: Pipeline) -> APIRouter:
     async def show_list(request: Request, project: str, kind: Whole) -> Response:
         """What is wrong with a search is shown in its form, beside what was typed."""
         given, results, errors = dict(request.query_params), None, {}
+        times: dict[str, datetime] = {}
         try:
             asked = PagedCriteria.model_validate({"limit": ROWS} | given)
+            times = {name: getattr(asked, name) for name in _TIMES if _is_a_time(given.get(name))}
+            # With their offsets, the address finds the same for someone in another zone.
+            exact = given | {name: moment.isoformat() for name, moment in times.items()}
+            if exact != given and ZONE_COOKIE in request.cookies:
+                return RedirectResponse(page_url("projects", project, f"{kind}s", **exact))
             results = await Search(pipeline, project, kind, asked).page(asked.cursor, asked.limit)
         except FilterError as error:
             errors["filter"] = str(error)
         except ValidationError as error:
             for problem in map(Problem.from_pydantic, error.errors()):
                 errors[str(next(iter(problem.location), ""))] = str(problem)
+        criteria = {name: given.get(name, "") for name in Criteria.model_fields}
+        typed = dict(criteria)
+        for name, moment in times.items():
+            with suppress(OverflowError):
+                typed[name] = wall_clock(moment)
         return render(
             request,
             "traffic/list.html",
             project=project,
             kind=kind,
-            criteria={name: given.get(name, "") for name in Criteria.model_fields},
+            criteria=criteria,
+            typed=typed,
             is_first=not given.get("cursor"),
             results=results,
             errors=errors,
             tones=await tones_of(project),
         )
 
-    async def about(project: str, kind: Whole, text: str) -> dict[str, Any]:
+    async def about(project: str, kind: Whole, text: str, span: str = "") -> dict[str, Any]:
         stored = await read_stored(pipeline, project, kind, text)
+        annotations = stored.summary.annotations
         return vars(stored) | {
+            "annotations": sorted(annotations, key=lambda each: _rank(each, span)),
+            "corrections": _corrections(annotations),
+            "chosen": None,
             "project": project,
             "kind": kind,
             "tones": await tones_of(project),
-            "unscored": await unscored(pipeline, project, kind, stored.summary),
+            "unscored": await unscored(pipeline, project, kind, stored, span),
         }
 
     @router.get(f"{PROJECT}/traces")
@@ -83,11 +107,13 @@ def traffic_pages(pipeline: Pipeline) -> APIRouter:
     async def trace(
         request: Request, project: str, trace_id: str, span: str = "", start: Start = 0
     ) -> Response:
-        shown = await about(project, "trace", trace_id)
+        shown = await about(project, "trace", trace_id, span)
         payload: TracePayload | None = shown["payload"]
         bars = await asyncio.to_thread(timeline, payload) if payload else []
         index = next((i for i, bar in enumerate(bars) if bar.span.span_id == span), start)
-        shown |= {"bars": bars, "chosen": span, "start": index - index % SPANS, "step": SPANS}
+        shown |= {"bars": bars, "start": index - index % SPANS, "step": SPANS}
+        shown["chosen"] = payload.span_by_id(span) if payload else None
+        shown["on_spans"] = _by_span(shown["annotations"])
         return await asyncio.to_thread(render, request, "traffic/trace.html", **shown)
 
     @router.get(f"{PROJECT}/sessions/{{session_id:text}}")
@@ -121,3 +147,39 @@ def traffic_pages(pipeline: Pipeline) -> APIRouter:
         return render(request, "traffic/search.html", q=q, hits=found)
 
     return router
+
+
+def _is_a_time(text: str | None) -> bool:
+    """As against how long ago, which must stay as it was typed."""
+    try:
+        return bool(datetime.fromisoformat((text or "").strip()))
+    except ValueError:
+        return False
+
+
+def _span_of(annotation: Annotation) -> str | None:
+    """The span that it is on, or whose verdict was lifted to the trace."""
+    about = annotation.metadata if annotation.is_verdict else {}
+    return annotation.span_id or about.get("source_span_id")
+
+
+def _rank(annotation: Annotation, chosen_span: str) -> int:
+    """Verdicts on other spans come last, since there may be more of them than are listed."""
+    span_id = _span_of(annotation)
+    if span_id and span_id == chosen_span:
+        return 0
+    return 2 if span_id and annotation.is_verdict else 1
+
+
+def _by_span(annotations: list[Annotation]) -> dict[str | None, list[Annotation]]:
+    grouped: dict[str | None, list[Annotation]] = {}
+    for each in annotations:
+        if not each.shadow:
+            grouped.setdefault(_span_of(each), []).append(each)
+    return grouped
+
+
+def _corrections(annotations: list[Annotation]) -> dict[str, Annotation | None]:
+    """By the id of what they correct."""
+    stored = {(each.target_key, each.name, each.identifier): each for each in annotations}
+    return {x.id: stored.get((x.target_key, x.name, correction_identifier(x))) for x in annotations}

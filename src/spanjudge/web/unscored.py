@@ -1,33 +1,114 @@
-"""Which attachments have said nothing on a page's trace or session, and why?"""
+"""The attachments that have no verdict on a page's trace or session, with their reasons."""
 
+import asyncio
 from collections import defaultdict
 from typing import NamedTuple
 
+from spanjudge.catalog import Attachment
+from spanjudge.extraction import SpanPayload, TracePayload
 from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.browsing.summaries import Summary
-from spanjudge.pipeline.past.explain import explain
+from spanjudge.pipeline.browsing.reading import Stored
+from spanjudge.pipeline.past.explain import explain_attachment
 from spanjudge.pipeline.past.findings import Finding
-from spanjudge.pipeline.past.lookup import UnknownIdError
+from spanjudge.pipeline.past.lookup import UnknownIdError, find_id
+from spanjudge.pipeline.targets.annotated import by_name
+from spanjudge.selection import FilterWorkError
+from spanjudge.store.annotations import Annotation
 from spanjudge.store.browsing import Whole
+from spanjudge.store.funnels import State
+
+SPANS_LISTED = 5
 
 
 class Unscored(NamedTuple):
-    attachment: str
-    state: str
+    attachment: Attachment
     findings: list[Finding]
-    """One, or one for each span."""
+    """One for a trace or session, or one for each listed span."""
+    runnable: set[str]
+    """The ids of those that can be judged now."""
+    passing: set[str] | None
+    """For an attachment on spans, the ids of all that pass its filter."""
+    unlisted: int
+    """How many more of those have no verdict."""
 
 
-async def unscored(pipeline: Pipeline, project: str, kind: Whole, shown: Summary) -> list[Unscored]:
-    try:
-        explanations = [x for x in await explain(pipeline, shown.id, project) if x.type == kind]
-    except UnknownIdError:  # Its scores alone are left.
-        return []
-    on_the_page = {each.id for each in shown.annotations if not each.stale}
-    groups: dict[tuple[str, str], list[Finding]] = defaultdict(list)
-    for attachment in (each for explained in explanations for each in explained.attachments):
-        if (attachment.target == "session") == (kind == "session"):
-            for finding in attachment.findings:
-                if on_the_page.isdisjoint(each.id for each in finding.annotations):
-                    groups[attachment.name, finding.state].append(finding)
-    return [Unscored(*key, groups[key]) for key in sorted(groups)]
+async def unscored(
+    pipeline: Pipeline, project: str, kind: Whole, stored: Stored, chosen_span: str = ""
+) -> list[Unscored]:
+    summary = stored.summary
+    on_the_page = {each.id for each in summary.annotations if not each.stale}
+    entries = []
+    async with pipeline.database.read() as tx:
+        try:
+            matches = await find_id(tx, summary.id, project)
+        except UnknownIdError:
+            matches = []
+        if not (found := next((each for each in matches if each.type == kind), None)):
+            return []  # Its scores alone are left.
+        attachments = (await pipeline.catalog.current(tx)).of_project(project)
+        for attachment in sorted(attachments, key=lambda each: each.spec.name):
+            spec, spans = attachment.spec, None
+            if (spec.target == "session") != (kind == "session"):
+                continue
+            if spec.target == "span":
+                spans = await asyncio.to_thread(_spans_to_list, attachment, stored, chosen_span)
+                if not spans.listed:
+                    continue
+            ids = [bytes.fromhex(each) for each in spans.listed] if spans else []
+            explained = await explain_attachment(tx, pipeline, attachment, found, ids)
+            findings = [
+                each
+                for each in explained.findings
+                if on_the_page.isdisjoint(annotation.id for annotation in each.annotations)
+            ]
+            runnable = {
+                each.id
+                for each in findings
+                if spec.enabled
+                and not (summary.expired or summary.too_long)
+                and each.state not in (State.PENDING, State.SUCCEEDED)
+                and (spans is None or each.id in spans.passing)
+            }
+            if findings:
+                more = (spans.passing, spans.unlisted) if spans else (None, 0)
+                entries.append(Unscored(attachment, findings, runnable, *more))
+    return entries
+
+
+class _Spans(NamedTuple):
+    listed: list[str]
+    passing: set[str]
+    unlisted: int
+
+
+def _spans_to_list(attachment: Attachment, stored: Stored, chosen: str) -> _Spans:
+    """The chosen span, and the first few that pass the filter and have no verdict.
+
+    The ledger cannot tell which pass, since a span that is not sampled never meets the filter.
+    """
+    trace = stored.payload
+    if not isinstance(trace, TracePayload):
+        return _Spans([], set(), 0)
+    on_span: dict[str | None, list[Annotation]] = defaultdict(list)
+    judged = set()
+    for each in stored.summary.annotations:
+        if not each.shadow:
+            on_span[each.span_id].append(each)
+        if each.is_verdict and each.name == attachment.spec.name and not each.stale:
+            judged.add(each.span_id or each.metadata.get("source_span_id"))
+
+    def passes(span: SpanPayload) -> bool:
+        condition = attachment.filter
+        try:
+            return not condition or condition.matches(span, trace, by_name(on_span[span.span_id]))
+        except FilterWorkError:
+            return False
+
+    passing = [span.span_id for span in trace.spans if passes(span)]
+    waiting = [each for each in passing if each not in judged]
+    listed = waiting[:SPANS_LISTED]
+    if chosen not in judged and chosen not in listed and (span := trace.span_by_id(chosen)):
+        listed.insert(0, span.span_id)
+    if not (passing or listed):
+        listed = [trace.root.span_id]
+    return _Spans(listed, set(passing), len(set(waiting) - set(listed)))

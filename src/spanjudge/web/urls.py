@@ -21,8 +21,7 @@ def target_url(
     """The page of a span within its trace, or of a trace, or else of a session."""
     if trace_id is None:
         return page_url("projects", project, "sessions", session_id)
-    address = page_url("projects", project, "traces", trace_id, span=span_id)
-    return f"{address}#span-{span_id}" if span_id else address
+    return page_url("projects", project, "traces", trace_id, span=span_id)
 
 
 def api_url(*parts: object, **query: object) -> str:

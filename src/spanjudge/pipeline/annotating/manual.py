@@ -1,6 +1,8 @@
 """What a person does to annotations on a page: adding one, correcting a verdict, removing one."""
 
 import secrets
+from collections.abc import Mapping
+from typing import Any
 
 from spanjudge.catalog import Snapshot
 from spanjudge.evals import Output
@@ -18,7 +20,7 @@ from spanjudge.store.targets import Target
 async def add(pipeline: Pipeline, target: Target, name: str, result: Result) -> str:
     """Gives its id. Its identifier is new, so it replaces nothing."""
     identifier = f"note:{secrets.token_hex(8)}"
-    return await _save(pipeline, target, name, identifier, result, UNCONDITIONAL)
+    return await save(pipeline, target, name, identifier, result, UNCONDITIONAL)
 
 
 async def correct(
@@ -30,7 +32,7 @@ async def correct(
     if wrong.annotator_kind == "HUMAN":
         raise InvalidRequestError("only an evaluator's annotation can be corrected")
     target = Target(project, wrong.target_type, wrong.trace_id, wrong.span_id, wrong.session_id)
-    return await _save(pipeline, target, wrong.name, correction_identifier(wrong), result, expected)
+    return await save(pipeline, target, wrong.name, correction_identifier(wrong), result, expected)
 
 
 async def remove(
@@ -70,20 +72,22 @@ async def _stored(tx: Transaction, project: str, annotation_id: str) -> Annotati
     return found
 
 
-async def _save(
+async def save(
     pipeline: Pipeline,
     target: Target,
     name: str,
     identifier: str,
     result: Result,
     expected: Precondition,
+    metadata: Mapping[str, Any] | None = None,
 ) -> str:
+    """Gives its id. `expected` is checked against the result that has this identifier now."""
     target_id = target.span_id or target.sampling_id
     async with pipeline.database.read() as tx:
         if output := outputs_of(await pipeline.catalog.current(tx), target.project).get(name):
             result = _within(output, name, result)
-        said = result._asdict()
-        said |= {"name": name, "identifier": identifier, "annotator_kind": "HUMAN", "metadata": {}}
+        said = result._asdict() | {"metadata": dict(metadata or {})}
+        said |= {"name": name, "identifier": identifier, "annotator_kind": "HUMAN"}
         placed = await place(
             tx, Feedback(target.type, target_id, said, target.project, target.trace_id)
         )
@@ -92,7 +96,7 @@ async def _save(
 
     async def write(tx: Transaction) -> str:
         earlier = await annotating.would_replace(tx, placed)
-        expected.check(f"the correction to '{name}'", earlier and earlier.result)
+        expected.check(f"a person's answer for '{name}'", earlier and earlier.result)
         return (await settle_feedback(tx, await pipeline.catalog.current(tx), [placed]))[0]
 
     return await pipeline.database.write(write)

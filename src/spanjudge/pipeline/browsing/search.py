@@ -5,11 +5,12 @@ traffic and says how far it got, and the next goes on from there.
 """
 
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Literal
 
 from spanjudge.extraction import Payload
@@ -20,6 +21,7 @@ from spanjudge.pipeline.targets.annotated import by_name
 from spanjudge.pipeline.targets.contents import Contents, Located, locate
 from spanjudge.pipeline.wiring import Pipeline
 from spanjudge.selection import Annotations, FilterWorkError, compile_filter
+from spanjudge.selection.scope import PartAnnotations
 from spanjudge.store import Transaction, browsing, traffic
 from spanjudge.store.annotations import Annotation
 from spanjudge.store.browsing import Place, Whole
@@ -85,7 +87,7 @@ class Search:
         """Raises FilterError."""
         self.pipeline, self.project, self.kind = pipeline, project, kind
         self._criteria, self._max_text = criteria, max_text
-        self._filter = compile_filter(criteria.filter, kind)
+        self._filter = compile_filter(criteria.filter, kind, with_part_annotations=True)
         self._cpu_seconds = 0.0
 
     async def page(self, cursor: str | None, limit: int) -> Results:
@@ -127,13 +129,14 @@ class Search:
         row_ids, topology = list(targets), self.pipeline.topology
         ids = [each.sampling_id for each in targets.values()]
         annotations = await browsing.annotations_on(tx, self.project, self.kind, ids)
+        on_parts = await self._on_parts(tx, targets.values(), annotations)
         looks: dict[int, Look] = {}
 
         def look_at(contents: Contents, each: Located) -> None:
             started = time.thread_time()
             payload = contents.payload(each) if each.fragments else None
             own = annotations[each.target.sampling_id]
-            looks[row_ids[each.index]] = self._look(each, payload, own)
+            looks[row_ids[each.index]] = self._look(each, payload, own, on_parts)
             self._cpu_seconds += time.thread_time() - started
 
         for group in await locate(tx, list(targets.values()), topology.limits):
@@ -150,8 +153,28 @@ class Search:
         targets = await traffic.session_targets(tx, sessions)
         return {firsts[x.session_key]: target for x, target in zip(sessions, targets, strict=True)}
 
+    async def _on_parts(
+        self, tx: Transaction, targets: Iterable[Target], listed: dict[str, list[Annotation]]
+    ) -> PartAnnotations:
+        """What the filter reads of the annotations on spans, and on the turns of sessions."""
+        if not self._filter.reads_part_annotations:
+            return {}
+        if self.kind == "session":
+            turns = (part.trace_row for each in targets for part in each.parts)
+            ids = [row.trace_id.hex() for row in await traffic.load(tx, TraceRow, turns)]
+            listed = await browsing.annotations_on(tx, self.project, "trace", ids)
+        grouped = defaultdict(list)
+        for each in chain.from_iterable(listed.values()):
+            if each.name in self._filter.annotation_names:
+                grouped[each.trace_id, each.span_id].append(each)
+        return {ids: by_name(own) or {} for ids, own in grouped.items()}
+
     def _look(
-        self, located: Located, payload: Payload | None, annotations: list[Annotation]
+        self,
+        located: Located,
+        payload: Payload | None,
+        annotations: list[Annotation],
+        on_parts: PartAnnotations,
     ) -> Look:
         named = {self._criteria.annotation, *self._filter.annotation_names}
         annotations = [each for each in annotations if not each.shadow or each.name in named]
@@ -159,7 +182,8 @@ class Search:
             if payload is None or not located.is_whole or located.cut or located.target.is_too_long:
                 return None
             try:
-                if not self._filter.matches(payload, None, _by_name(annotations, self.kind)):
+                own = _by_name(annotations, self.kind)
+                if not self._filter.matches(payload, None, own, on_parts):
                     return False
             except FilterWorkError:
                 return None
