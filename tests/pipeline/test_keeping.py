@@ -61,3 +61,59 @@ async def test_a_session_that_lost_a_turn_is_never_judged_from_the_rest(sqlite_a
 
     assert not app.contains.calls
     assert "were not kept" in str(await app.funnel())
+
+
+def out_of_sample(count, rate=0.1):
+    return [n for n in range(1, 100) if rho("", trace_id(n)) >= rate][:count]
+
+
+@pytest.mark.parametrize("root_is_late", [True, False])
+async def test_a_trace_that_lost_spans_before_a_rate_was_raised_is_skipped(app, root_is_late):
+    app.configure(projects=SAMPLED)
+    partial, whole = out_of_sample(2)
+    relatives = {"filter": "len(children) == 0"}
+    await app.attach(apology("trace", sampling_rate=0.1))
+    spans = [span(partial, 2, 1), span(partial, 1)]
+    await app.send(spans.pop(0 if root_is_late else 1))
+
+    await app.attach(
+        apology("trace"), apology("span", "leaves", **relatives), apology("span", "each")
+    )
+    await app.send(*spans, span(whole, 12, 11))
+    await app.send(span(whole, 11))
+    await app.wait(300)
+
+    assert await app.scores() == {whole: 0}
+    assert await app.scores("leaves") == {12: 0}
+    assert len(await app.scores("each")) == 3
+    assert "may not have been kept" in str(await app.funnel())
+
+
+async def test_a_stored_trace_gets_its_other_spans_after_a_rate_is_lowered(sqlite_app):
+    app = sqlite_app
+    app.configure(projects=SAMPLED)
+    stored, later = out_of_sample(2)
+    await app.attach(apology("trace", text="num_spans"))
+    await app.send(span(stored, 2, 1))
+    app.now += 1
+    await app.attach(apology("trace", text="num_spans", sampling_rate=0.1))
+    await app.send(span(stored, 3, 1), span(later, 1))
+    await app.attach(apology("trace", text="num_spans"))
+    await app.send(span(stored, 1))
+    await app.wait(10)
+
+    assert app.contains.calls == ["3"]
+
+
+async def test_a_session_that_lost_a_turn_before_its_attachment_existed_is_skipped(sqlite_app):
+    app = sqlite_app
+    app.configure(projects=SAMPLED)
+    first, second, other = out_of_sample(3)
+    await app.attach(apology("trace", "whole", sampling_rate=0.1))
+    await app.send(span(first, 1, session="partial"))
+
+    await app.attach(apology("session"))
+    await app.send(span(second, 1, session="partial"), span(other, 1, session="whole"))
+    await app.wait(300)
+
+    assert await app.scores() == {"whole": 0}

@@ -33,9 +33,14 @@ class Selector:
     @cached_property
     def waits_for_trace(self) -> bool:
         """Whether its spans cannot be decided alone. The session id is often on the root only."""
-        needs_trace = self.spec.extraction or (self.filter and self.filter.needs_trace)
-        waits = needs_trace or self.reads or self.annotates == "session"
+        waits = self.needs_whole or self.reads or self.annotates == "session"
         return self.spec.target == "span" and bool(waits)
+
+    @property
+    def needs_whole(self) -> bool:
+        """Whether a part of a trace or session could give a wrong verdict."""
+        reads_others = self.spec.extraction or (self.filter and self.filter.needs_trace)
+        return self.spec.target != "span" or bool(reads_others)
 
     def takes(self, target: TargetType) -> bool:
         return self.spec.enabled and self.spec.target == target

@@ -1,7 +1,8 @@
 """The way of a span: intake stores it, readiness waits for quiet, and the runner judges."""
 
 from spanjudge.pipeline.deciding.readiness import Readiness
-from spanjudge.pipeline.receiving.intake import Delivery, Intake, KafkaPlace
+from spanjudge.pipeline.receiving.delivery import Delivery, KafkaPlace
+from spanjudge.pipeline.receiving.intake import Intake
 from spanjudge.pipeline.running import Runner
 from spanjudge.pipeline.wiring import Pipeline, open_pipeline
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, TypeVar
 
-from sqlalchemy import Table, bindparam, func, or_, select, update
+from sqlalchemy import Select, Table, bindparam, func, literal, or_, select, update
 
-from spanjudge.store.columns import escaped
+from spanjudge.store.columns import AnyText, escaped
 from spanjudge.store.database import RacedError, Transaction
 from spanjudge.store.quick import Among, Bulk, Prepared
 from spanjudge.store.schema import traffic as schema
@@ -127,6 +127,15 @@ async def lock(
     }
 
 
+async def lock_again(tx: Transaction, rows: Sequence[Row]) -> list[Row]:
+    """These rows as they are now, of those that still exist. They are all of one kind."""
+    if not rows:
+        return []
+    keys = [(row.project, getattr(row, row.KEY)) for row in rows]
+    ids = {row.id for row in rows}
+    return [row for row in (await lock(tx, type(rows[0]), keys)).values() if row.id in ids]
+
+
 async def lock_due(
     tx: Transaction, kind: type[Row], source: str, watermark: float, limit: int
 ) -> list[Row]:
@@ -174,31 +183,75 @@ async def reconsider_waiting(tx: Transaction, projects: Iterable[str]) -> None:
             await tx.execute(update(table).where(table.c.id.in_(in_lock_order)).values(due_at=0))
 
 
-def _turns(among: Among) -> Any:
+# As an expression, so that no planner takes the index of a whole project for that of a session.
+_PROJECT = schema.traces.c.project.concat("")
+
+
+def _turn_columns() -> Select[tuple[str, bytes, int, int, int, bytes]]:
     column = schema.traces.c
-    wanted = (column.project, column.session_key, column.id, column.revision, column.start_ns)
-    in_order = (column.start_ns, column.trace_id)
-    turn = func.row_number().over(partition_by=wanted[:2], order_by=in_order).label("turn")
-    turns = select(*wanted, turn).where(among(column.session_key)).subquery()
-    return select(turns).where(turns.c.turn <= MAX_TURNS + 1).order_by(turns.c.turn)
+    return select(
+        column.project,
+        column.session_key,
+        column.id,
+        column.revision,
+        column.start_ns,
+        column.trace_id,
+    )
 
 
-_TURNS = Prepared(_turns)
+def _too_long(among: Among) -> Any:
+    session, trace = schema.sessions.c, schema.traces.c
+    own = (trace.session_key == session.session_key, session.project == _PROJECT)
+    one_too_many = select(trace.id).where(*own).limit(1).offset(MAX_TURNS).scalar_subquery()
+    return select(session.id).where(among(session.id), one_too_many.is_not(None))
+
+
+_TOO_LONG = Prepared(_too_long)
+_TURNS = Prepared(
+    lambda among: _turn_columns().where(
+        among(schema.traces.c.session_key), bindparam("project", type_=AnyText) == _PROJECT
+    )
+)
 
 
 async def session_targets(tx: Transaction, sessions: Sequence[SessionRow]) -> list[Target]:
-    """Each session with its traces as they now stand, oldest first, up to one past MAX_TURNS."""
+    """Each session with its traces as they now stand, oldest first.
+
+    One that is too long has the first MAX_TURNS + 1 that were stored, since it may have millions.
+    """
+    too_long = {row.id for row in await _TOO_LONG.among(tx, (each.id for each in sessions))}
+    column, rows = schema.traces.c, list[Any]()
+    keys_by_project: dict[str, list[bytes]] = {}
+    for each in {each.id: each for each in sessions}.values():
+        if each.id in too_long:
+            own = (
+                column.session_key == each.session_key,
+                literal(each.project, AnyText) == _PROJECT,
+            )
+            rows += await tx.rows(
+                _turn_columns().where(*own).order_by(column.id).limit(MAX_TURNS + 1)
+            )
+        else:
+            keys_by_project.setdefault(each.project, []).append(each.session_key)
+    for project, keys in keys_by_project.items():
+        rows += await _TURNS.among(tx, keys, project=project)
     starts: dict[tuple[str, bytes], int] = {}
     parts: dict[tuple[str, bytes], list[Part]] = {}
-    for row in await _TURNS.among(tx, (each.session_key for each in sessions)):
+    for row in sorted(rows, key=lambda row: (row.start_ns, row.trace_id)):
         key = (row.project, row.session_key)
         parts.setdefault(key, []).append(Part(row.id, 1, row.revision))
         starts[key] = starts.get(key) or row.start_ns
-    keys = [(each.project, each.session_key) for each in sessions]
+    own_keys = [(each.project, each.session_key) for each in sessions]
     return [
         each.target(parts.get(key, ()), starts.get(key, 0))
-        for each, key in zip(sessions, keys, strict=True)
+        for each, key in zip(sessions, own_keys, strict=True)
     ]
+
+
+async def wholes_of(tx: Transaction, rows: Sequence[TraceRow | SessionRow]) -> list[Target]:
+    """The traces or sessions, with all their parts. The rows are all of one kind."""
+    sessions = [row for row in rows if isinstance(row, SessionRow)]
+    return await session_targets(tx, sessions) or [row.target() for row in rows]
 
 
 async def find(tx: Transaction, kind: type[Row], *keys: bytes) -> list[Row]:

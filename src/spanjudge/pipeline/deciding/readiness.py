@@ -1,23 +1,28 @@
-"""Which traces and sessions have gone quiet, and which of those are to be judged?"""
+"""Readiness finds the traces and sessions that have gone quiet, and queues their runs."""
 
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import TypeVar
 
 from spanjudge.catalog import LiveCatalog
 from spanjudge.config import Topology
 from spanjudge.pipeline.annotating.settling import settle_verdicts
-from spanjudge.pipeline.deciding.round import Ready, Round
-from spanjudge.pipeline.targets.annotated import Annotated
-from spanjudge.pipeline.targets.contents import Contents, locate
+from spanjudge.pipeline.deciding.filtering import FilterResults
+from spanjudge.pipeline.deciding.round import Round
+from spanjudge.pipeline.targets.annotated import Annotated, AnyRow
 from spanjudge.store import Database, Transaction, funnels, runs, traffic, watermarks
 from spanjudge.store.runs import Status
+from spanjudge.store.targets import MAX_TURNS
 from spanjudge.store.traffic import SessionRow, TraceRow
 from spanjudge.store.watermarks import Watermark
 
+Row = TypeVar("Row", bound=AnyRow)
+
 POLL_SECONDS = 1.0
 _ROWS_PER_ROUND = 250
+_PARTS_PER_ROUND = 10_000
 
 
 class Readiness:
@@ -47,29 +52,43 @@ class Readiness:
                 for kind in (TraceRow, SessionRow)
                 if await traffic.any_due(tx, kind, mark.source, mark.time)
             ]
-        settled = [await self._database.write(partial(self._settle, *each)) for each in due]
-        if any(settled):
+        return any([await self._settle(*each) for each in due])
+
+    async def _settle(self, kind: type[TraceRow] | type[SessionRow], mark: Watermark) -> bool:
+        """One transaction decides all that needs no spans, and leases the rest.
+
+        Filters then run with no lock held, and a transaction for each group applies them. A crash
+        in between leaves those rows waiting, and they are due again when the lease ends.
+        """
+        filters = FilterResults()
+
+        async def decide_due(tx: Transaction) -> bool:
+            due: Sequence[AnyRow]
+            due = await traffic.lock_due(tx, kind, mark.source, mark.time, _ROWS_PER_ROUND)
+            await decide(tx, within_one_round(due))
+            return bool(due)
+
+        async def decide_again(rows: Sequence[AnyRow], tx: Transaction) -> None:
+            locked = await traffic.lock_again(tx, rows)
+            await decide(tx, [row for row in locked if row.source == mark.source])
+
+        async def decide(tx: Transaction, rows: Sequence[AnyRow]) -> None:
+            await self.decide(tx, Round(await self._catalog.current(tx), [mark], filters), rows)
+
+        if not await self._database.write(decide_due):
+            return False
+        self.on_queued()
+        async for rows in filters.compute(self._database, self._topology, self._thread):
+            await self._database.write(partial(decide_again, rows))
             self.on_queued()
-        return any(settled)
+        return True
 
-    async def _settle(
-        self, kind: type[TraceRow] | type[SessionRow], mark: Watermark, tx: Transaction
-    ) -> int:
-        rows: Sequence[TraceRow | SessionRow]
-        rows = await traffic.lock_due(tx, kind, mark.source, mark.time, _ROWS_PER_ROUND)
-        await self.decide(tx, Round(await self._catalog.current(tx), [mark]), rows)
-        return len(rows)
-
-    async def decide(
-        self, tx: Transaction, decided: Round, rows: Sequence[TraceRow | SessionRow]
-    ) -> None:
-        """Settles what is due in these locked rows, which are all of one kind."""
-        sessions = [row for row in rows if isinstance(row, SessionRow)]
-        targets = await traffic.session_targets(tx, sessions) or [row.target() for row in rows]
+    async def decide(self, tx: Transaction, decided: Round, rows: Sequence[AnyRow]) -> None:
+        """Settles what is due in these locked rows, which are all of one kind. It reads no span."""
         if decided.catalog.readers:
             decided.annotated = await Annotated.read(tx, decided.waiting_on(rows))
-        ready = [decided.ready(row, target) for row, target in zip(rows, targets, strict=True)]
-        await self._apply_filters(tx, decided, ready)
+        for row, whole in zip(rows, await traffic.wholes_of(tx, rows), strict=True):
+            decided.decide(row, whole, self._topology.runner.lease)
         await traffic.save_decisions(tx, rows)
         await _replace_runs(tx, decided)
         await settle_verdicts(
@@ -81,13 +100,15 @@ class Readiness:
         )
         await funnels.apply(tx, decided.moves)
 
-    async def _apply_filters(self, tx: Transaction, decided: Round, ready: Sequence[Ready]) -> None:
-        """Reads spans only for the targets whose filters need them."""
-        to_read = [each for each in ready if each.needs_spans]
-        for group in await locate(tx, [each.target for each in to_read], self._topology.limits):
-            contents = await Contents.read(tx, group, self._topology)
-            work = partial(decided.decide_by_filter, to_read, group, contents)
-            await asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+def within_one_round(rows: Sequence[Row]) -> Sequence[Row]:
+    """The first rows, with few enough spans or turns for a short transaction. At least one."""
+    parts = 0
+    for index, row in enumerate(rows):
+        parts += row.span_count if isinstance(row, TraceRow) else min(row.revision, MAX_TURNS)
+        if index and parts > _PARTS_PER_ROUND:
+            return rows[:index]
+    return rows
 
 
 async def _replace_runs(tx: Transaction, decided: Round) -> None:
@@ -109,3 +130,5 @@ async def _replace_runs(tx: Transaction, decided: Round) -> None:
     ended = [r for r in older if r.status == Status.QUEUED or r.verdict_key not in judged_again]
     await runs.supersede(tx, [run.id for run in ended])
     await runs.queue(tx, decided.runs, places={run.verdict_key: run.claimable_at for run in ended})
+    for attachment_id, standing in await runs.uncount(tx, decided.outdated):
+        decided.moves.move(attachment_id, standing, None)

@@ -1,36 +1,29 @@
-"""What becomes of the targets that are due? Worked out in memory, for readiness to write."""
+"""Decides the targets that are due, in memory, for readiness to write."""
 
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from spanjudge.catalog import Attachment, Snapshot
-from spanjudge.extraction import TracePayload
-from spanjudge.pipeline.targets.annotated import Annotated, awaits_trigger, targets_in
-from spanjudge.pipeline.targets.choosing import Sampler, filter_decision, new_run
-from spanjudge.pipeline.targets.contents import Contents, Located
+from spanjudge.pipeline.deciding.filtering import FilterResult, FilterResults
+from spanjudge.pipeline.targets.annotated import Annotated, AnyRow, awaits_trigger, targets_in
+from spanjudge.pipeline.targets.choosing import Sampler, new_run, run_by_hand
 from spanjudge.pipeline.targets.ledger import PARTLY_KEPT, Decision, Entry, waiting_entries
 from spanjudge.store import funnels
 from spanjudge.store.runs import NewRun
-from spanjudge.store.targets import Target
-from spanjudge.store.traffic import SessionRow, TraceRow, split_ids
+from spanjudge.store.targets import Part, Target
+from spanjudge.store.traffic import TraceRow
 from spanjudge.store.watermarks import Watermark
 
 RESEND_SECONDS = 60
 """The time senders get after an outage to deliver. A Collector may back off for 45 s."""
 
-
-@dataclass(slots=True)
-class Ready:
-    """A trace or session, and the attachments for which it is ready but whose filters are open."""
-
-    row: TraceRow | SessionRow
-    target: Target
-    open_entries: list[tuple[Entry, Attachment]] = field(default_factory=list)
-
-    @property
-    def needs_spans(self) -> bool:
-        return bool(self.open_entries)
+_OVERRULED_BY_HAND = (
+    Decision.SAMPLED_OUT,
+    Decision.FILTERED_OUT,
+    Decision.FILTER_FAILED,
+    Decision.TOO_LARGE,
+    Decision.TOO_OLD,
+)
 
 
 class Backfilled(NamedTuple):
@@ -53,35 +46,40 @@ class Round:
         self,
         catalog: Snapshot,
         marks: Sequence[Watermark],
+        filters: FilterResults,
         backfill: Backfilled | None = None,
         revisited: Revisited | None = None,
     ) -> None:
         self.catalog = catalog
         self._marks = {mark.source: mark for mark in marks}
+        self._filters = filters
         self._backfill = backfill
         self._revisited = revisited
         self.annotated = Annotated()
         self.moves = funnels.Moves()
         self.runs: list[NewRun] = []
         self.reopened: set[str] = set()
-        """The verdict keys of judged targets that a backfill or a revisit makes wait again."""
+        """The verdict keys of judged targets that are decided anew."""
         self.withdrawn: set[str] = set()
         """The verdict keys of targets that no longer pass their filter."""
         self.not_judged: set[str] = set()
         """The verdict keys of targets that changed and will not be judged again."""
+        self.outdated: set[str] = set()
+        """The verdict keys of targets that get a run for older content, and wait again."""
 
-    def waiting_on(
-        self, rows: Sequence[TraceRow | SessionRow]
-    ) -> Iterator[tuple[Attachment, TraceRow | SessionRow]]:
+    def waiting_on(self, rows: Sequence[AnyRow]) -> Iterator[tuple[Attachment, AnyRow]]:
         for row in rows:
             for entry in waiting_entries(row, self.moves):
                 if attachment := self.catalog.active(entry.attachment_id, entry.target):
                     yield attachment, row
 
-    def ready(self, row: TraceRow | SessionRow, target: Target) -> Ready:
-        """Decides all that needs no spans, and sets when the row is next due."""
-        ready = Ready(row, target)
-        sampler = Sampler(row.trace_id.hex() if isinstance(row, TraceRow) else row.session_id)
+    def decide(self, row: AnyRow, whole: Target, lease_seconds: float) -> None:
+        """Decides what is due in a row, and sets when it is next due.
+
+        What lacks its filter's result is due again after the lease, so that no other process
+        runs that filter too, unless this one dies.
+        """
+        sampler = Sampler(whole.sampling_id)
         mark = self._marks.get(row.source) or Watermark(row.source, row.last_arrival, 0, 0, 0)
         later = []
         for entry in waiting_entries(row, self.moves):
@@ -90,59 +88,45 @@ class Round:
             if due_at > mark.time:
                 later.append(due_at)
             elif attachment is None:
-                self._decide_all(ready, entry, Decision.INACTIVE)
-            elif not sampler.is_in(attachment):
-                self._decide_all(ready, entry, Decision.SAMPLED_OUT)
-            elif row.expired_at:
-                self._decide_all(ready, entry, Decision.EXPIRED)
-            elif target.is_too_long:
-                self._decide_all(ready, entry, Decision.TOO_LONG)
-            elif PARTLY_KEPT in row.decisions:
-                self._decide_all(ready, entry, Decision.PARTLY_KEPT)
-            # With no parts, its only trace turned out to belong to another session.
-            elif not target.parts or self._awaits_trigger(attachment, row):
-                self._decide_all(ready, entry, Decision.FILTERED_OUT)
-            elif attachment.filter is None and entry.target != "span":
-                self._decide_all(ready, entry, Decision.RUN)
+                self._decide_all(entry, whole, Decision.INACTIVE)
+            elif decision := self._without_spans(attachment, row, whole, sampler):
+                self._decide_all(entry, whole, decision)
+            elif (result := self._filters.get(row, whole, attachment, self.annotated)) is None:
+                later.append(mark.time + lease_seconds)
             else:
-                ready.open_entries.append((entry, attachment))
+                self._decide_by_filter(entry, attachment, result)
+                # A target that never goes quiet would never be judged if its filter had to start
+                # over. So it is judged as it was read, and waits again for what came since.
+                if result.whole != whole:
+                    self.outdated.update(entry.wait_again(attachment))
+                    entry.restart_wait()
+                    later.append(entry.due_at(attachment))
         row.due_at = min(later, default=None)
-        return ready
-
-    def decide_by_filter(
-        self, ready: Sequence[Ready], group: Sequence[Located], contents: Contents
-    ) -> None:
-        for located in group:
-            each = ready[located.index]
-            if not located.is_whole:  # A late span has put an expired trace into this session.
-                for entry, _ in each.open_entries:
-                    self._decide_all(each, entry, Decision.EXPIRED)
-                continue
-            payload = contents.payload(located)
-            for entry, attachment in each.open_entries:
-                if entry.target != "span":
-                    own = self.annotated.on(each.target)
-                    self._decide_all(
-                        each,
-                        entry,
-                        filter_decision(attachment, payload, None, own, is_cut=bool(located.cut)),
-                    )
-                else:
-                    assert isinstance(each.row, TraceRow)
-                    assert isinstance(payload, TracePayload)
-                    fragment_of = {
-                        span_id: fragment.revision
-                        for fragment in located.fragments
-                        for span_id in contents.spans(fragment)
-                    }
-                    self._decide_spans(each.row, entry, attachment, payload, fragment_of)
 
     def may_have_verdict(self, attachment_id: int, target: Target) -> bool:
         is_revisit = self._revisited is not None and self._revisited.attachment_id == attachment_id
         return target.revision > 1 or is_revisit or self._backfill_of(attachment_id) > 0
 
-    def _awaits_trigger(self, attachment: Attachment, row: TraceRow | SessionRow) -> bool:
-        """Whether all of the row's targets do, so that no span need be read."""
+    def _without_spans(
+        self, attachment: Attachment, row: AnyRow, whole: Target, sampler: Sampler
+    ) -> Decision | None:
+        """The decision for all of the row's targets, if no span need be read for it."""
+        if not sampler.is_in(attachment):
+            return Decision.SAMPLED_OUT
+        if row.expired_at:
+            return Decision.EXPIRED
+        if whole.is_too_long:
+            return Decision.TOO_LONG
+        if PARTLY_KEPT in row.decisions and attachment.needs_whole:
+            return Decision.SPANS_NOT_KEPT if isinstance(row, TraceRow) else Decision.PARTLY_KEPT
+        # With no parts, its only trace turned out to belong to another session.
+        if not whole.parts or self._awaits_trigger(attachment, row):
+            return Decision.FILTERED_OUT
+        if attachment.filter is None and attachment.spec.target != "span":
+            return Decision.RUN
+        return None
+
+    def _awaits_trigger(self, attachment: Attachment, row: AnyRow) -> bool:
         if attachment.spec.trigger is None:
             return False
         targets = targets_in(row, attachment.spec.target)
@@ -152,61 +136,58 @@ class Round:
         backfill = self._backfill
         return backfill.backfill_id if backfill and backfill.attachment_id == attachment_id else 0
 
-    def _unless_too_old(
-        self, row: TraceRow | SessionRow, target: Target, key: int, decision: Decision
-    ) -> Decision:
-        is_live_run = decision is Decision.RUN and not self._backfill_of(key)
-        too_old = is_live_run and self.catalog.by_id[key].predates(row.last_arrival)
-        if too_old and self._revisited and self._revisited.attachment_id == key:
-            too_old = target.key not in self._revisited.asked_for
-        return Decision.TOO_OLD if too_old else decision
-
-    def _decide_all(self, ready: Ready, entry: Entry, decision: Decision) -> None:
+    def _decide_all(self, entry: Entry, whole: Target, decision: Decision) -> None:
         """The same decision for each target of the entry that is waiting."""
-        decision = self._unless_too_old(ready.row, ready.target, entry.attachment_id, decision)
-        targets = [ready.target]
-        if isinstance(ready.row, TraceRow) and entry.target == "span":
-            targets = [ready.row.span_target(span_id) for span_id in split_ids(ready.row.span_ids)]
-        for target, letter in zip(targets, entry.letters, strict=False):
-            if letter == Decision.WAITING:
-                self._follow_up(entry.attachment_id, target, decision)
-        entry.write(entry.letters.replace(Decision.WAITING, decision))
-
-    def _decide_spans(
-        self,
-        row: TraceRow,
-        entry: Entry,
-        attachment: Attachment,
-        trace: TracePayload,
-        fragment_of: dict[str, int],
-    ) -> None:
-        letters = list(entry.letters)
-        for index, span_id in enumerate(split_ids(row.span_ids)[: len(letters)]):
-            if letters[index] == Decision.WAITING:
-                span = trace.span_by_id(span_id.hex())
-                target = row.span_target(span_id, fragment_of.get(span_id.hex()))
-                own = self.annotated.on(target)
-                decision = (
-                    Decision.CUT
-                    if span is None
-                    else filter_decision(
-                        attachment, span, trace, own, is_cut=trace.num_spans < row.span_count
-                    )
-                )
-                decision = self._unless_too_old(row, target, attachment.id, decision)
-                if attachment.searches:
-                    target = target._replace(parts=row.target().parts)
-                self._follow_up(attachment.id, target, decision)
-                letters[index] = decision
+        targets = entry.targets() if entry.target == "span" else [whole]
+        letters = (
+            self._settle(entry, target, whole, decision) if letter == Decision.WAITING else letter
+            for target, letter in zip(targets, entry.letters, strict=False)
+        )
         entry.write("".join(letters))
 
-    def _follow_up(self, attachment_id: int, target: Target, decision: Decision) -> None:
+    def _decide_by_filter(self, entry: Entry, attachment: Attachment, result: FilterResult) -> None:
+        """A span that has a run keeps it for as long as it passes, since a span never changes."""
+        whole = result.whole
+        if entry.target != "span":
+            self._decide_all(entry, whole, result.decision_on(whole))
+            return
+        letters, by_hand = list(entry.letters), entry.by_hand
+        for index, target in enumerate(entry.targets()[: min(result.span_count, len(letters))]):
+            decision = result.decision_on(target)
+            has_run = letters[index] == Decision.RUN
+            if has_run and decision is not Decision.RUN and target.key not in by_hand:
+                self.reopened.add(target.verdict_key(attachment.id))
+            elif letters[index] != Decision.WAITING:
+                continue
+            if attachment.searches:
+                target = target._replace(parts=whole.parts)
+            elif fragment := result.fragment_of.get(target.span_id or ""):
+                target = target._replace(parts=(Part(entry.row.id, fragment, fragment),))
+            letters[index] = self._settle(entry, target, whole, decision)
+        entry.write("".join(letters))
+
+    def _settle(self, entry: Entry, target: Target, whole: Target, decision: Decision) -> Decision:
+        """Notes the run or the withdrawal that follows from a decision, and gives the letter."""
+        key = entry.attachment_id
+        if decision is Decision.RUN and self._is_too_old(entry, target):
+            decision = Decision.TOO_OLD
         if decision is Decision.RUN:
-            attachment = self.catalog.by_id[attachment_id]
-            self.runs.append(new_run(attachment, target, self._backfill_of(attachment_id)))
-        elif self.may_have_verdict(attachment_id, target):
+            self.runs.append(new_run(self.catalog.by_id[key], target, self._backfill_of(key)))
+        elif decision in _OVERRULED_BY_HAND and whole.parts and target.key in entry.by_hand:
+            self.runs.append(run_by_hand(self.catalog.by_id[key], target, whole))
+            return Decision.RUN
+        elif self.may_have_verdict(key, target):
             keys = self.withdrawn if decision is Decision.FILTERED_OUT else self.not_judged
-            keys.add(target.verdict_key(attachment_id))
+            keys.add(target.verdict_key(key))
+        return decision
+
+    def _is_too_old(self, entry: Entry, target: Target) -> bool:
+        key, revisited = entry.attachment_id, self._revisited
+        if self._backfill_of(key) or not self.catalog.by_id[key].predates(entry.row.last_arrival):
+            return False
+        return not (
+            revisited and revisited.attachment_id == key and target.key in revisited.asked_for
+        )
 
 
 def _allow_for_outage(mark: Watermark, due_at: float, last_arrival: float) -> float:

@@ -5,18 +5,19 @@ Each step scans some traces and saves how far it got in one transaction, so a cr
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 
 from spanjudge.catalog import Attachment, LiveCatalog
 from spanjudge.config import Topology
 from spanjudge.pipeline.annotating.settling import forget_failures, uncount
-from spanjudge.pipeline.deciding.readiness import Readiness
+from spanjudge.pipeline.deciding.readiness import Readiness, within_one_round
 from spanjudge.pipeline.deciding.round import Backfilled, Round
-from spanjudge.pipeline.past.lookup import Found, session_of, sessions_begun_by
-from spanjudge.pipeline.past.reopening import entry_of, reopen
+from spanjudge.pipeline.past.lookup import Found, session_of, sessions_begun_by, whole_of
+from spanjudge.pipeline.past.reopening import Precomputed, reopen
 from spanjudge.pipeline.running.shedding import skip_queued
 from spanjudge.pipeline.targets.annotated import AnyRow
-from spanjudge.pipeline.targets.choosing import Sampler, new_run
-from spanjudge.pipeline.targets.ledger import EXPIRED_REASON, Decision, Entry
+from spanjudge.pipeline.targets.choosing import Sampler, run_by_hand
+from spanjudge.pipeline.targets.ledger import EXPIRED_REASON, PARTLY_KEPT, Decision, Entry
 from spanjudge.store import (
     Database,
     Transaction,
@@ -76,31 +77,34 @@ class Backfiller:
                 for each in await backfills.running(tx)
                 if len(await backfills.open_runs(tx, each)) < _OPEN_RUNS
             ]
-        moved = any([await self._database.write(partial(self._step, key)) for key in with_room])
+        moved = any([await self._advance(key) for key in with_room])
         if moved:
             self._readiness.on_queued()
         return moved
 
     async def run_one(self, project: str, name: str, found: Found) -> None:
-        """Queues a run whatever the rate and the filter say, as live work."""
+        """Queues a run whatever the rate and the filter say, now and after any late span."""
+        known = Precomputed(self._database, self._topology)
 
         async def queue(tx: Transaction) -> None:
-            attachment = await self._enabled(tx, project, name)
-            (row,) = await _lock(tx, [await _row_judged(tx, attachment, found)])
-            moves = Moves()
-            entry, targets = await entry_of(tx, attachment, row, moves, self._topology)
+            attachment, moves = await self._enabled(tx, project, name), Moves()
+            if not (
+                rows := await traffic.lock_again(tx, [await _row_judged(tx, attachment, found)])
+            ):
+                raise NotRunnableError(f"{found.id} has just been removed")
+            (entry,), whole = known.entries(attachment, rows, moves), await whole_of(tx, rows[0])
+            targets = entry.targets() if entry.target == "span" else [whole]
             is_chosen = [found.span_id is None or t.span_id in (None, found.id) for t in targets]
+            entry.note_by_hand(compress(targets, is_chosen))
             judged: set[str] = set()
-            taken = await reopen(tx, attachment, entry, targets, is_chosen, judged, Decision.RUN)
+            taken = await reopen(tx, attachment, entry, is_chosen, judged, Decision.RUN)
             await uncount(tx, judged, moves)
-            chosen = [t for t, is_taken in zip(targets, taken, strict=True) if is_taken]
-            whole = [t._replace(parts=t.parts or row.target().parts) for t in chosen]
-            by_hand = [new_run(attachment, t)._replace(sampling_rate=1, rho=1) for t in whole]
+            by_hand = [run_by_hand(attachment, each, whole) for each in compress(targets, taken)]
             await runs.queue(tx, by_hand, places={})
-            await traffic.save_decisions(tx, [row])
+            await traffic.save_decisions(tx, rows)
             await funnels.apply(tx, moves)
 
-        await self._database.write(queue)
+        await known.write(queue)
         self._readiness.on_queued()
 
     async def retry_failed(self, project: str, name: str) -> int:
@@ -131,7 +135,11 @@ class Backfiller:
             tx, queued, CANCELLED, self._topology.runner, await self._catalog.current(tx)
         )
 
-    async def _step(self, backfill_id: int, tx: Transaction) -> bool:
+    async def _advance(self, backfill_id: int) -> bool:
+        known = Precomputed(self._database, self._topology)
+        return await known.write(partial(self._step, backfill_id, known))
+
+    async def _step(self, backfill_id: int, known: Precomputed, tx: Transaction) -> bool:
         if not (backfill := await backfills.lock_running(tx, backfill_id)):
             return False
         catalog = await self._catalog.current(tx)
@@ -140,45 +148,33 @@ class Backfiller:
             await self._cancel(tx, backfill)
             return False
         after, spec = (backfill.reached_ns, backfill.reached_row), attachment.spec
-        traces = await traffic.traces_after(
-            tx, spec.project, after, backfill.until_ns, _TRACES_PER_STEP
+        traces = within_one_round(
+            await traffic.traces_after(tx, spec.project, after, backfill.until_ns, _TRACES_PER_STEP)
         )
         if not traces:
             if not await backfills.open_runs(tx, backfill):
                 await backfills.finish(tx, backfill.id, Stage.DONE)
             return False
-        rows = await _lock(
-            tx, await sessions_begun_by(tx, traces) if spec.target == "session" else traces
-        )
-        rows = [row for row in rows if not row.expired_at]
+        rows: Sequence[AnyRow] = traces
+        if spec.target == "session":
+            rows = await sessions_begun_by(tx, list(traces))
+        rows = [row for row in await traffic.lock_again(tx, rows) if not row.expired_at]
         marks = await watermarks.of_sources(tx)
-        decided = Round(catalog, marks, Backfilled(attachment.id, backfill.id))
-        for row in rows:
-            await self._make_wait(tx, attachment, row, decided)
+        decided = Round(catalog, marks, known.filters, Backfilled(attachment.id, backfill.id))
+        for entry in known.entries(attachment, rows, decided.moves):
+            await _make_wait(tx, attachment, entry, decided)
         await self._readiness.decide(tx, decided, rows)
         await backfills.advance(tx, backfill.id, (traces[-1].start_ns, traces[-1].id), len(traces))
         return True
 
-    async def _make_wait(
-        self, tx: Transaction, attachment: Attachment, row: AnyRow, decided: Round
-    ) -> None:
-        moves = decided.moves
-        if Sampler(row.target().sampling_id).is_in(attachment):
-            entry, targets = await entry_of(tx, attachment, row, moves, self._topology)
-            await reopen(tx, attachment, entry, targets, [True] * len(targets), decided.reopened)
-            return
-        entry = Entry(row, attachment.spec.target, attachment.id, moves)
-        if entry.target == "span":
-            entry, _ = await entry_of(tx, attachment, row, moves, self._topology)
+
+async def _make_wait(tx: Transaction, attachment: Attachment, entry: Entry, decided: Round) -> None:
+    targets = entry.targets()
+    if Sampler(targets[0].sampling_id).is_in(attachment):
+        await reopen(tx, attachment, entry, [True] * len(targets), decided.reopened)
+    else:
         letters = entry.letters or Decision.UNSEEN
         entry.write(letters.replace(Decision.UNSEEN, Decision.SAMPLED_OUT))
-
-
-async def _lock(tx: Transaction, rows: Sequence[AnyRow]) -> list[AnyRow]:
-    if not rows:
-        return []
-    keys = [(row.project, getattr(row, row.KEY)) for row in rows]
-    return list((await traffic.lock(tx, type(rows[0]), keys)).values())
 
 
 async def _row_judged(tx: Transaction, attachment: Attachment, found: Found) -> AnyRow:
@@ -191,4 +187,8 @@ async def _row_judged(tx: Transaction, attachment: Attachment, found: Found) -> 
         raise NotRunnableError(f"'{attachment.spec.name}' judges {target}s; give the id of one")
     if row.expired_at:
         raise NotRunnableError(f"{found.id} cannot be judged: {EXPIRED_REASON}")
+    if PARTLY_KEPT in row.decisions and attachment.needs_whole:
+        raise NotRunnableError(
+            f"{found.id} cannot be judged: `keep: sampled` may have let a part of it go"
+        )
     return row

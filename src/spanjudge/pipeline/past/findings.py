@@ -134,11 +134,13 @@ def _why_left_out(grounds: Grounds) -> tuple[Selector, str]:
 
 
 def _why_waiting(grounds: Grounds, ready_at: datetime) -> str:
-    row, mark, spec = grounds.row, grounds.mark, grounds.attachment.spec
+    row, mark, needed = grounds.row, grounds.mark, grounds.entry.quiet_needed(grounds.attachment)
     has_root = row.has_root if isinstance(row, TraceRow) else True
     whole = "session" if isinstance(row, SessionRow) else "trace"
-    quiet = f"{format_duration(spec.quiet_needed(has_root))} with no new span in the {whole}"
+    quiet = f"{format_duration(needed)} with no new span in the {whole}"
     why = f"waiting for {quiet if has_root else f'the root span, or for {quiet}'}"
+    if needed > grounds.attachment.spec.quiet_needed(has_root):
+        why += " (longer than usual, since it has gone on after earlier pauses)"
     why += f", until {ready_at:%F %T} UTC"
     behind = grounds.now - mark.time if mark else None
     if behind is None or behind > _LAGGING_SECONDS:

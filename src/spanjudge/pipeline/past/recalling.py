@@ -29,13 +29,18 @@ class SpanRecall(NamedTuple):
 
 
 async def recall_spans(
-    tx: Transaction, trace: TraceRow, attachment_id: int, past: Past, topology: Topology
+    tx: Transaction,
+    trace: TraceRow,
+    attachment_id: int,
+    past: Past,
+    topology: Topology,
+    first_revision: int = 1,
 ) -> dict[bytes, SpanRecall]:
-    """By span id, in the order of the trace's row."""
+    """By span id, in the order of the trace's row. Spans before `first_revision` are UNSEEN."""
     letters = Entry(trace, "span", attachment_id, Moves()).letters
     written = dict(zip(split_ids(trace.span_ids), letters, strict=False))
     whole = trace.target()
-    revisions = range(1, trace.revision + 1)
+    revisions = range(first_revision, trace.revision + 1)
     one_by_one = [whole._replace(parts=(Part(trace.id, each, each),)) for each in revisions]
     recalled = dict.fromkeys(split_ids(trace.span_ids), SpanRecall(Decision.UNSEEN, 0, 0))
     for group in await locate(tx, one_by_one, topology.limits):

@@ -1,17 +1,18 @@
-"""What does one batch of spans change? Worked out in memory, for intake to write."""
+"""Works out in memory what one batch of spans changes, for intake to write."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
 from spanjudge.catalog import Attachment, Snapshot
 from spanjudge.config import Topology
-from spanjudge.extraction import SpanPayload
 from spanjudge.otlp.fragments import FragmentPacker
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.pipeline.receiving.assembly import absorb
+from spanjudge.pipeline.receiving.delivery import Delivery
 from spanjudge.pipeline.receiving.keeping import Unwanted
-from spanjudge.pipeline.targets.choosing import Sampler, filter_decision, new_run
+from spanjudge.pipeline.targets.choosing import Sampler, new_run
 from spanjudge.pipeline.targets.ledger import (
     PARTLY_KEPT,
     STANDINGS,
@@ -23,8 +24,8 @@ from spanjudge.pipeline.targets.ledger import (
 from spanjudge.store import funnels
 from spanjudge.store.fragments import NewFragment
 from spanjudge.store.runs import NewRun
-from spanjudge.store.targets import Target, TargetType, session_key
-from spanjudge.store.traffic import ScheduledRow, SessionRow, TraceRow, split_ids
+from spanjudge.store.targets import TargetType, session_key
+from spanjudge.store.traffic import ScheduledRow, SessionRow, TraceRow
 
 RECEIVERS = "receivers"
 """The source of all that does not come from Kafka."""
@@ -39,7 +40,14 @@ class Arrived:
 
 
 class Batch:
-    def __init__(self, catalog: Snapshot, source: str, topology: Topology) -> None:
+    def __init__(
+        self,
+        catalog: Snapshot,
+        source: str,
+        topology: Topology,
+        deliveries: Iterable[Delivery] = (),
+    ) -> None:
+        self._filtered = {key: x for each in deliveries for key, x in each.decisions.items()}
         self._topology = topology
         self.catalog = catalog
         self._source = source
@@ -79,10 +87,10 @@ class Batch:
             if key is not None and session_id is not None:
                 self._touch_session(trace.project, key, session_id, arrived.time)
 
-        self._note_arrival(trace, arrived.time)
+        pause = self._note_arrival(trace, arrived.time)
         sampler = Sampler(trace.trace_id.hex())
-        self._select_spans(trace, new, sampler)
-        self._await_quiet(trace, "trace", sampler)
+        self._select_spans(trace, new, sampler, pause, former_session[0] != trace.session_key)
+        self._await_quiet(trace, "trace", sampler, pause)
 
     def let_go(self, project: str, arrived: Arrived, unwanted: Unwanted) -> None:
         """Counts a trace that is not kept. With no row to tell repeats by, they count too."""
@@ -97,12 +105,12 @@ class Batch:
 
     def add_to_session(self, session: SessionRow, arrival: float) -> None:
         session.revision += 1
-        self._note_arrival(session, arrival)
+        pause = self._note_arrival(session, arrival)
         sampler, project = Sampler(session.session_id), session.project
         keeps_all = self._topology.of_project(project).keep == "all"
         if not (keeps_all or sampler.is_in_any(self.catalog.attached_to(project, "session"))):
             session.decisions[PARTLY_KEPT] = True
-        self._await_quiet(session, "session", sampler)
+        self._await_quiet(session, "session", sampler, pause)
 
     def all_moves(self) -> funnels.Moves:
         self._left_out.move(self.moves)
@@ -112,14 +120,17 @@ class Batch:
         _, latest = self.touched_sessions.get((project, key), (None, 0))
         self.touched_sessions[project, key] = (session_id, max(latest, arrival))
 
-    def _note_arrival(self, row: ScheduledRow, arrival: float) -> None:
+    def _note_arrival(self, row: ScheduledRow, arrival: float) -> float:
+        """Gives the seconds since the one before."""
+        pause = arrival - row.last_arrival
         row.last_arrival = max(row.last_arrival, arrival)
         # Kafka is the source that can lag, so a target that waits on it goes on doing so.
         if row.due_at is None or self._source != RECEIVERS:
             row.source = self._source
+        return pause
 
     def _await_quiet(
-        self, row: TraceRow | SessionRow, target: TargetType, sampler: Sampler
+        self, row: TraceRow | SessionRow, target: TargetType, sampler: Sampler, pause: float
     ) -> None:
         group = self.catalog.attached_to(row.project, target)
         if not sampler.is_in_any(group) and self._left_out.note(row, target, group):
@@ -131,16 +142,21 @@ class Batch:
             before = entry.letters or Decision.UNSEEN
             if before not in (Decision.UNSEEN, Decision.SAMPLED_OUT):
                 # Even if it is disabled or sampled out by now, an old verdict must be looked at.
-                if before == Decision.RUN:
-                    self._reopen(attachment, row.target())
-                entry.write(Decision.WAITING, row.last_arrival)
+                entry.note_pause(attachment, pause)
+                self.reopened += entry.wait_again(attachment)
             elif attachment.spec.enabled:
                 after = Decision.WAITING if sampler.is_in(attachment) else Decision.SAMPLED_OUT
                 entry.write(after, row.last_arrival)
         row.due_at = next_due(row, self.catalog, self.moves)
 
-    def _select_spans(self, trace: TraceRow, new: dict[bytes, RawSpan], sampler: Sampler) -> None:
-        payloads: dict[bytes, SpanPayload] = {}  # Decoded once, for all attachments.
+    def _select_spans(
+        self,
+        trace: TraceRow,
+        new: dict[bytes, RawSpan],
+        sampler: Sampler,
+        pause: float,
+        has_new_session: bool,
+    ) -> None:
         group = self.catalog.attached_to(trace.project, "span")
         if "span" not in trace.decisions and not sampler.is_in_any(group):
             self._left_out.count(group, len(new))
@@ -149,41 +165,31 @@ class Batch:
             is_in = attachment.spec.enabled and sampler.is_in(attachment)
             if attachment.spec.enabled and not is_in:
                 self.moves.move(attachment.id, None, funnels.SAMPLED_OUT, len(new))
-            if attachment.waits_for_trace:
-                self._hold_spans(trace, attachment, len(new), is_in)
-            elif is_in:
-                keys = self._topology.of_project(trace.project).session_keys
-                payloads = payloads or {key: SpanPayload(span, keys) for key, span in new.items()}
-                self._decide_spans(trace, attachment, payloads)
+            if not attachment.waits_for_trace:
+                if is_in:
+                    self._decide_spans(trace, attachment, new)
+                continue
+            # The new spans wait for their trace. So do the earlier ones, since it has changed.
+            entry = Entry(trace, "span", attachment.id, self.moves)
+            if entry.letters:
+                entry.note_pause(attachment, pause)
+                moves_verdicts = has_new_session and attachment.annotates == "session"
+                self.reopened += entry.wait_again(attachment, runs_too=moves_verdicts or not is_in)
+            if entry.letters or is_in:
+                entry.append((Decision.WAITING if is_in else Decision.UNSEEN) * len(new))
 
     def _decide_spans(
-        self, trace: TraceRow, attachment: Attachment, payloads: dict[bytes, SpanPayload]
+        self, trace: TraceRow, attachment: Attachment, spans: dict[bytes, RawSpan]
     ) -> None:
-        decisions = [filter_decision(attachment, payload) for payload in payloads.values()]
+        decisions = [
+            self._filtered[attachment.id, span] if attachment.filter else Decision.RUN
+            for span in spans.values()
+        ]
         if attachment.predates(trace.last_arrival):  # It cannot be worked out later, so it is kept.
-            entry = Entry(trace, "span", attachment.id, self.moves)
-            earlier = entry.letters.ljust(trace.span_count - len(decisions), Decision.UNSEEN)
-            entry.write(earlier + "".join(decisions).replace(Decision.RUN, Decision.TOO_OLD))
+            letters = "".join(decisions).replace(Decision.RUN, Decision.TOO_OLD)
+            Entry(trace, "span", attachment.id, self.moves).append(letters)
             return
-        for span_id, decision in zip(payloads, decisions, strict=True):
+        for span_id, decision in zip(spans, decisions, strict=True):
             self.moves.move(attachment.id, None, STANDINGS[decision])
             if decision is Decision.RUN:
                 self._ready_spans.append((attachment, trace, span_id))
-
-    def _hold_spans(self, trace: TraceRow, attachment: Attachment, added: int, is_in: bool) -> None:
-        """The new spans wait for their trace. So do the earlier ones, since it has changed."""
-        entry = Entry(trace, "span", attachment.id, self.moves)
-        letters = entry.letters
-        if not letters and not is_in:
-            return
-        for span_id, letter in zip(split_ids(trace.span_ids), letters, strict=False):
-            if letter == Decision.RUN:
-                self._reopen(attachment, trace.span_target(span_id))
-        earlier = "".join(each if each == Decision.UNSEEN else Decision.WAITING for each in letters)
-        latest = (Decision.WAITING if is_in else Decision.UNSEEN) * added
-        entry.write(
-            earlier.ljust(trace.span_count - added, Decision.UNSEEN) + latest, trace.last_arrival
-        )
-
-    def _reopen(self, attachment: Attachment, target: Target) -> None:
-        self.reopened.append(target.verdict_key(attachment.id))

@@ -1,26 +1,26 @@
-"""How do delivered spans become stored traces and queued runs?"""
+"""Intake turns delivered spans into stored traces and queued runs."""
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from spanjudge.catalog import LiveCatalog
 from spanjudge.config import Topology
 from spanjudge.otlp.decode import Decoded
-from spanjudge.otlp.spans import Rejection
-from spanjudge.otlp.split import Split, split_by_trace
+from spanjudge.otlp.split import split_by_trace
 from spanjudge.pipeline.annotating.settling import uncount
 from spanjudge.pipeline.batching import Batcher
 from spanjudge.pipeline.pace import Pace
 from spanjudge.pipeline.receiving.arrivals import date_arrivals
 from spanjudge.pipeline.receiving.batch import RECEIVERS, Arrived, Batch
+from spanjudge.pipeline.receiving.delivery import Delivery, KafkaPlace
 from spanjudge.pipeline.receiving.erased import ErasedFilter
-from spanjudge.pipeline.receiving.keeping import unwanted_among
+from spanjudge.pipeline.receiving.keeping import Keeping, unwanted_among
 from spanjudge.pipeline.receiving.overflow import Overflow
 from spanjudge.pipeline.receiving.room import Room
+from spanjudge.pipeline.receiving.span_filters import LARGE_TRACE_SPANS, filter_spans
 from spanjudge.pipeline.slices import in_slices
 from spanjudge.store import (
     Database,
@@ -33,7 +33,6 @@ from spanjudge.store import (
     traffic,
     watermarks,
 )
-from spanjudge.store.dead_letters import DeadLetter
 from spanjudge.store.traffic import SessionRow, TraceRow
 from spanjudge.store.watermarks import Progress
 
@@ -42,39 +41,12 @@ Result = TypeVar("Result")
 HEARTBEAT_SECONDS = 0.5
 SMALL_BYTES = 2 * 2**20
 """So much plain protobuf is decoded quickly enough to need no thread."""
-_LARGE_TRACE_SPANS = 200
 _STALL_SECONDS = 1.0
 """A request that takes longer holds the receivers' watermark, and a longer gap is an outage."""
 
 
-class KafkaPlace(NamedTuple):
-    topic: str
-    partition: int
-    offset: int
-    time: float
-    """The record's timestamp."""
-    dated_by_producer: bool = False
-    """If not, the broker dated it on arrival."""
-
-
 def kafka_source(topic: str) -> str:
     return f"kafka:{topic}"
-
-
-@dataclass(slots=True)
-class Delivery:
-    """One Kafka record or OTLP request, split by trace."""
-
-    split: Split = field(default_factory=Split)
-    place: KafkaPlace | None = None
-    undecodable: tuple[str, bytes] | None = None
-    """The cause and the body, if none of it could be read."""
-
-    def dead_letters(self, source: str, more: Iterable[Rejection] = ()) -> list[DeadLetter]:
-        faults = [(each.reason, each.body) for each in (*self.split.rejections, *more)]
-        faults += [self.undecodable] if self.undecodable else []
-        place = self.place[:3] if self.place else ()
-        return [DeadLetter(source, reason, body, *place) for reason, body in faults]
 
 
 class Intake:
@@ -119,6 +91,7 @@ class Intake:
                 delivery = self.split(decode())
             else:
                 delivery = await self.in_thread(lambda: self.split(decode()))
+            await self._filter([delivery])  # Here, so that a slow one holds up no shared commit.
             await self._requests.submit(delivery)
             return delivery
         finally:
@@ -129,14 +102,18 @@ class Intake:
 
         A crash before the commit leaves nothing, and the sender delivers again. After a crash
         between commit and acknowledgement, the trace rows know every span id, and the repeat
-        changes nothing.
+        changes nothing. Filters run before it, and again if the catalog has changed by then.
         """
 
-        async def write(tx: Transaction) -> tuple[bool, Overflow]:
-            batch = Batch(await self._catalog.current(tx), source, self._topology)
-            kept = await self._erased.without_erased(tx, batch.catalog.revision, deliveries)
+        async def write(tx: Transaction) -> tuple[bool, Overflow] | None:
+            catalog = await self._catalog.current(tx)
+            if any(each.filtered_at != catalog.revision for each in deliveries):
+                return None
+            batch = Batch(catalog, source, self._topology, deliveries)
+            kept = await self._erased.without_erased(tx, catalog.revision, deliveries)
             arrived, progress = await date_arrivals(tx, kept, source)
-            overflow = await self._store_traces(tx, batch, arrived)
+            keeping = await Keeping.read(tx, catalog, self._topology, {key[0] for key in arrived})
+            overflow = await self._store_traces(tx, batch, arrived, keeping)
             await self._store_sessions(tx, batch)
             await uncount(tx, batch.reopened, batch.moves)
             await runs.queue(tx, span_runs := batch.span_runs(), places={})
@@ -149,39 +126,52 @@ class Intake:
                 ],
             )
             await watermarks.advance(tx, progress)
+            await keeping.save(tx)
             await projects.count_traffic(tx, batch.new_spans, batch.new_traces, batch.spans_let_go)
             await funnels.apply(tx, batch.all_moves())
             return bool(span_runs), overflow
 
         self._pace.note_work()
-        has_queued, overflow = await self._database.write(write)
+        written = None
+        while written is None:
+            await self._filter(deliveries)
+            written = await self._database.write(write)
+        has_queued, overflow = written
         for each in deliveries:  # So that the sender is told.
             each.split.rejections += overflow.rejections(each.split)
         if has_queued:
             self._on_queued()
 
+    async def _filter(self, deliveries: Sequence[Delivery]) -> None:
+        await filter_spans(deliveries, self._catalog.latest, self._topology, self.threads)
+
     async def _store_traces(
-        self, tx: Transaction, batch: Batch, arrived: Mapping[tuple[str, bytes], Arrived]
+        self,
+        tx: Transaction,
+        batch: Batch,
+        arrived: Mapping[tuple[str, bytes], Arrived],
+        keeping: Keeping,
     ) -> Overflow:
         overflow = Overflow(self._topology, self._known_projects)
         await overflow.admit(tx, {project for project, _ in arrived}, batch.catalog)
         unwanted = unwanted_among(
             {k: x.spans for k, x in arrived.items()}, batch.catalog, self._topology
         )
-        to_look_up = (key for key in arrived if key not in unwanted or unwanted[key].session_id)
-        stored = await traffic.lock(tx, TraceRow, to_look_up)
+        stored = await traffic.lock(tx, TraceRow, arrived)
 
         def add(key: tuple[str, bytes]) -> None:
             (project, trace_id), spans, trace = key, arrived[key], stored.get(key)
             if trace is None and key in unwanted:
                 batch.let_go(project, spans, unwanted[key])
+                keeping.note_let_go(project, spans.spans)
             else:
                 trace = trace or TraceRow(project=project, trace_id=trace_id)
                 spans.spans = overflow.within_limits(trace, spans.spans)
                 batch.add_to_trace(trace, spans)
+                keeping.mark_if_partial(trace)
 
         def is_large(key: tuple[str, bytes]) -> bool:
-            return len(arrived[key].spans) > _LARGE_TRACE_SPANS
+            return len(arrived[key].spans) > LARGE_TRACE_SPANS
 
         await in_slices(add, list(arrived), is_large, self.threads)
         await traffic.save(tx, batch.traces)

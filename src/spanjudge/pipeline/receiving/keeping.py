@@ -1,6 +1,6 @@
-"""Under `keep: sampled`, which arriving traces can no attachment select?"""
+"""Under `keep: sampled`, the traces that no attachment can select, and those that lack spans."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from spanjudge.catalog import Snapshot
@@ -8,12 +8,81 @@ from spanjudge.config import Topology
 from spanjudge.conventions import session_id_of
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.pipeline.targets.choosing import Sampler
+from spanjudge.pipeline.targets.ledger import PARTLY_KEPT
+from spanjudge.selection import rho
+from spanjudge.store import Transaction, unkept
+from spanjudge.store.traffic import TraceRow
+from spanjudge.store.unkept import Period, Sample
+
+_MARGIN_NS = 3600 * 10**9
+"""How long before its other spans an absent root may have begun, or a clock may be fast."""
 
 
 class Unwanted(NamedTuple):
     has_root: bool
     session_id: str | None = None
-    """Given if it was its session that decided it. Earlier spans may then have been stored."""
+    """The session that loses a turn by it."""
+
+
+class Keeping:
+    """What one transaction lets go, and what earlier ones have.
+
+    A trace that is let go leaves no row. So when a rate is raised, the only sign that a trace has
+    lost spans is that it was outside an earlier sample, and began before the last span let go.
+    """
+
+    def __init__(
+        self, catalog: Snapshot, periods: Mapping[str, Sequence[Period]], now: float
+    ) -> None:
+        self._catalog = catalog
+        self._periods = periods
+        self._now = now
+        self._latest_ns: dict[str, int] = {}
+
+    @classmethod
+    async def read(
+        cls, tx: Transaction, catalog: Snapshot, topology: Topology, projects: Iterable[str]
+    ) -> "Keeping":
+        """It runs no statement for projects that keep everything."""
+        sampled = (name for name in projects if topology.of_project(name).keep == "sampled")
+        return cls(catalog, await unkept.periods(tx, sampled), tx.now)
+
+    def note_let_go(self, project: str, spans: Sequence[RawSpan]) -> None:
+        latest = max(span.proto.start_time_unix_nano for span in spans)
+        self._latest_ns[project] = max(self._latest_ns.get(project, 0), latest)
+
+    def mark_if_partial(self, trace: TraceRow) -> None:
+        """Call it after each new span, since the root tells better when the trace began."""
+        if not (periods := self._periods.get(trace.project)):
+            return
+        if any(self._may_have_cut(period, trace) for period in periods):
+            trace.decisions[PARTLY_KEPT] = True
+        else:
+            trace.decisions.pop(PARTLY_KEPT, None)
+
+    async def save(self, tx: Transaction) -> None:
+        # One span with a wrong clock must not make all later traces suspect.
+        plausible_ns = int(self._now * 1e9) + _MARGIN_NS
+        latest = {
+            project: (self._sample(project), min(latest_ns, plausible_ns))
+            for project, latest_ns in self._latest_ns.items()
+        }
+        await unkept.extend(tx, latest)
+
+    def _may_have_cut(self, period: Period, trace: TraceRow) -> bool:
+        was_stored_before = trace.id and trace.stored_at < period.since
+        if was_stored_before or (trace.has_root and period.sample.waits_for_root):
+            return False
+        began_ns = trace.start_ns if trace.has_root else trace.start_ns - _MARGIN_NS
+        rates, own_id = period.sample.rates, trace.trace_id.hex()
+        return began_ns <= period.latest_ns and all(rho(x, own_id) >= rates[x] for x in rates)
+
+    def _sample(self, project: str) -> Sample:
+        rates: dict[str, float] = {}
+        for group in (self._catalog.attached_to(project, x) for x in ("span", "trace")):
+            for cohort, rate in group.highest_rates.items():
+                rates[cohort] = max(rates.get(cohort, 0), rate)
+        return Sample(rates, bool(self._catalog.attached_to(project, "session").enabled_ids))
 
 
 def unwanted_among(
@@ -39,7 +108,8 @@ def _unwanted(
     root = next((span for span in reversed(spans) if span.parent_id is None), None)
     of_sessions = catalog.attached_to(project, "session")
     if not of_sessions.enabled_ids:
-        return Unwanted(root is not None)
+        found = session_id_of(spans, keys)  # For an attachment on sessions that is added later.
+        return Unwanted(root is not None, found and found[1])
     # Only a root's session id is final, and with the project's own keys, only under one of those.
     roots = [root] if root else []
     found = session_id_of(roots, keys)

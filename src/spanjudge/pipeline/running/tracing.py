@@ -11,7 +11,8 @@ from spanjudge.config.outside import EndpointSettings
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.otlp.split import MAX_PROJECT_NAME, project_of
 from spanjudge.otlp.values import plain_attributes
-from spanjudge.pipeline.receiving.intake import Delivery, Intake
+from spanjudge.pipeline.receiving.delivery import Delivery
+from spanjudge.pipeline.receiving.intake import Intake
 from spanjudge.pipeline.running.tracer import context_of
 from spanjudge.store.projects import JUDGE_PREFIX
 

@@ -75,3 +75,9 @@ def new_run(attachment: Attachment, target: Target, backfill_id: int = 0) -> New
     spec = attachment.spec
     drawn = (spec.sampling_rate, rho(spec.cohort, target.sampling_id))
     return NewRun(attachment.id, attachment.version, *drawn, target, backfill_id)
+
+
+def run_by_hand(attachment: Attachment, target: Target, whole: Target) -> NewRun:
+    """For a target that someone asked for, which stands for no others."""
+    readable = target._replace(parts=target.parts or whole.parts)
+    return new_run(attachment, readable)._replace(sampling_rate=1, rho=1)

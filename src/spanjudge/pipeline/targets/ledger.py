@@ -5,14 +5,16 @@ is not judged costs no row of its own. Every change of a letter moves the funnel
 """
 
 from collections import Counter
+from collections.abc import Collection, Iterable
 from enum import StrEnum
 from typing import Any
 
 from spanjudge.catalog import Attachment, Group, Snapshot
+from spanjudge.pipeline.targets.annotated import targets_in
 from spanjudge.store import funnels
 from spanjudge.store.funnels import Moves, Standing, State
-from spanjudge.store.targets import MAX_TURNS, TargetType
-from spanjudge.store.traffic import ScheduledRow, TraceRow
+from spanjudge.store.targets import MAX_TURNS, Target, TargetType
+from spanjudge.store.traffic import ScheduledRow, SessionRow, TraceRow
 
 INACTIVE_REASON = "the attachment was disabled, removed or given another target"
 EXPIRED_REASON = (
@@ -24,7 +26,12 @@ TOO_LARGE_REASON = (
     "and a part is never judged for the whole"
 )
 PARTLY_KEPT = "partly_kept"
-"""Among a session's decisions, if `keep: sampled` may have let some of its traces go."""
+"""Among a row's decisions, if `keep: sampled` may have let some of its spans go."""
+_BY_HAND = "by_hand"
+_RESUMED = "resumed"
+_PAID_RESUMPTIONS = 1
+_FREE_RESUMPTIONS = 5
+"""How often a target may go on after it was taken for quiet, before it must be quiet for longer."""
 
 
 class Decision(StrEnum):
@@ -44,6 +51,7 @@ class Decision(StrEnum):
     TOO_LONG = "l"
     PARTLY_KEPT = "p"
     TOO_LARGE = "b"
+    SPANS_NOT_KEPT = "k"
 
 
 STANDINGS: dict[str, Standing | None] = {
@@ -63,7 +71,14 @@ STANDINGS: dict[str, Standing | None] = {
     Decision.PARTLY_KEPT: Standing(
         State.SKIPPED, "some of its traces came while it was in no sample, and were not kept"
     ),
+    Decision.SPANS_NOT_KEPT: Standing(
+        State.SKIPPED, "it began while it was in no sample, so some spans may not have been kept"
+    ),
     Decision.FILTER_FAILED: Standing(State.FAILED, "the filter could not be evaluated"),
+}
+
+_TO_WAITING = {
+    ord(x): Decision.WAITING for x in Decision if x not in (Decision.UNSEEN, Decision.RUN)
 }
 
 
@@ -87,14 +102,29 @@ class Entry:
     def waiting_since(self) -> float | None:
         return self._section(f"{self.target}_since").get(self.key)
 
+    @property
+    def by_hand(self) -> Collection[str]:
+        """The keys of the targets that someone had judged, whatever the rate and the filter say."""
+        return self._section(_BY_HAND).get(self.key, ())  # type: ignore[no-any-return]
+
+    def note_by_hand(self, targets: Iterable[Target]) -> None:
+        own = self.row.decisions.setdefault(_BY_HAND, {}).setdefault(self.key, {})
+        own |= {target.key: True for target in targets}
+
+    def targets(self) -> list[Target]:
+        """In the order of the letters."""
+        assert isinstance(self.row, TraceRow | SessionRow)
+        return list(targets_in(self.row, self.target))
+
     def restore(self, letters: str) -> None:
         """Fills in decisions that the funnel has already counted."""
         self.row.decisions.setdefault(self.target, {})[self.key] = letters
 
     def write(self, letters: str, arrival: float | None = None) -> None:
         """A target that leaves RUN is not taken off the funnel here: only its run knows where."""
+        unchanged = len(self.letters) if letters.startswith(self.letters) else 0
         old_letters = self.letters.ljust(len(letters), Decision.UNSEEN)
-        for old, new in zip(old_letters, letters, strict=True):
+        for old, new in zip(old_letters[unchanged:], letters[unchanged:], strict=True):
             if old != new:
                 before = None if old == Decision.RUN else STANDINGS[old]
                 self.moves.move(self.attachment_id, before, STANDINGS[new])
@@ -105,14 +135,61 @@ class Entry:
         elif self._section(since).pop(self.key, None) is not None and not decisions[since]:
             del decisions[since]
 
+    def append(self, letters: str) -> None:
+        """Writes the letters of a trace's newest spans."""
+        assert isinstance(self.row, TraceRow)
+        earlier = self.letters.ljust(self.row.span_count - len(letters), Decision.UNSEEN)
+        self.write(earlier + letters, self.row.last_arrival)
+
+    def restart_wait(self) -> None:
+        """Counts `max_wait` from the latest arrival."""
+        if self.waiting_since is not None:
+            self.row.decisions[f"{self.target}_since"][self.key] = self.row.last_arrival
+
+    def wait_again(self, attachment: Attachment, *, runs_too: bool = False) -> list[str]:
+        """After new spans, all that was decided waits again. Gives the verdict keys that leave RUN.
+
+        A span's run stands, unless its parameters come from other spans or `runs_too` says so.
+        """
+        letters, keys = self.letters, []
+        if runs_too or self.target != "span" or attachment.searches:
+            if Decision.RUN in letters:
+                decided = zip(self.targets(), letters, strict=False)
+                keys = [
+                    x.verdict_key(attachment.id) for x, letter in decided if letter == Decision.RUN
+                ]
+            letters = letters.replace(Decision.RUN, Decision.WAITING)
+        self.write(letters.translate(_TO_WAITING), self.row.last_arrival)
+        return keys
+
+    def note_pause(self, attachment: Attachment, seconds: float) -> None:
+        """Counts a pause between spans that was taken for the end."""
+        if self.waiting_since is not None or not self.letters.strip(Decision.SAMPLED_OUT):
+            return
+        if seconds > attachment.spec.max_wait:
+            self._section(_RESUMED).pop(self.key, None)
+        elif seconds >= self.quiet_needed(attachment):
+            resumed = self.row.decisions.setdefault(_RESUMED, {})
+            resumed[self.key] = resumed.get(self.key, 0) + 1
+
+    def quiet_needed(self, attachment: Attachment) -> float:
+        """It doubles for a target that keeps going on, or each step would cost all before it."""
+        row = self.row
+        quiet = attachment.spec.quiet_needed(row.has_root if isinstance(row, TraceRow) else True)
+        if not (resumed := self._section(_RESUMED).get(self.key)):
+            return quiet
+        pays_again = attachment.judge and (self.target != "span" or attachment.searches)
+        doublings: int = resumed - (_PAID_RESUMPTIONS if pays_again else _FREE_RESUMPTIONS)
+        return max(quiet, 1) * 2.0**doublings if doublings > 0 else quiet
+
     def due_at(self, attachment: Attachment | None) -> float:
         """The watermark at which it is ready. For an attachment that is not active, at once."""
         row, since = self.row, self.waiting_since
         if attachment is None or since is None:
             return 0
-        has_root = row.has_root if isinstance(row, TraceRow) else True
-        quiet_at = row.last_arrival + attachment.spec.quiet_needed(has_root)
-        return min(quiet_at, since + attachment.spec.max_wait)
+        return min(
+            row.last_arrival + self.quiet_needed(attachment), since + attachment.spec.max_wait
+        )
 
     def _section(self, name: str) -> dict[str, Any]:
         return self.row.decisions.get(name) or {}

@@ -13,6 +13,7 @@ from spanjudge.store.schema import (
     outbox,
     results,
     rollups,
+    sampling,
     traffic,
 )
 from spanjudge.store.schema.base import metadata
@@ -27,5 +28,6 @@ __all__ = [
     "outbox",
     "results",
     "rollups",
+    "sampling",
     "traffic",
 ]
