@@ -65,6 +65,8 @@ async def _start(pipeline: Pipeline, attachment: Attachment, options: Options) -
         estimate = await estimate_range(tx, attachment, pipeline.topology, *window)
     print(f"From {period.since:%F %T %Z} to {period.until:%F %T %Z}:", end=" ")
     print(f"{describe_estimate(estimate, spec.target)}. Verdicts that are up to date cost nothing.")
+    if estimate.accuracy:
+        print(estimate.accuracy)
     if attachment.budget:
         print(f"It uses what live traffic leaves of {describe_budget(attachment.budget)}.")
     asks = attachment.judge and not options.yes and sys.stdin.isatty()

@@ -94,12 +94,13 @@ def _describe(attachment: Attachment, shown: Preview, options: Options) -> Itera
     if not estimate.examined and not shown.examples:
         yield f"  No {spec.target} of project {spec.project!r} is stored; see `spanjudge status`."
         return
-    newest = f"the newest {estimate.examined:,} {spec.target}s"
-    yield f"  {estimate.matched:,} of {newest} pass the filter."
+    yield f"  {estimate.matched:,} of {estimate.examined:,} recent {spec.target}s pass the filter."
     for name, share in estimate.resolved.items():
         yield f"  Parameter {name!r} has a value in {share:.0%} of those."
     observed = f"{(estimate.seconds_observed or 0) / 60:,.0f} min of traffic"
     yield f"  A day, scaled from {observed}: {describe_estimate(estimate, spec.target)}."
+    if estimate.accuracy:
+        yield f"  {estimate.accuracy}"
     if attachment.budget:
         yield f"  Its budget is {describe_budget(attachment.budget)}."
         if (share := _share_paid_for(attachment.budget, estimate)) < 1:
