@@ -10,12 +10,13 @@ from pydantic import AfterValidator, Field, model_validator
 from spanjudge.api.paging import Listing
 from spanjudge.api.parameters import PROJECT
 from spanjudge.pipeline import Pipeline
+from spanjudge.pipeline.alerts.standing import AlertFiring, read_firings
 from spanjudge.pipeline.charts.cases import Cases, find_cases
 from spanjudge.pipeline.charts.figures import Figure, Line, estimate
 from spanjudge.pipeline.charts.overview import Charted, charted, read_chart, series_of
 from spanjudge.pipeline.charts.rolling import OTHER
 from spanjudge.pipeline.charts.windows import Window
-from spanjudge.pipeline.past.ranges import TimeRange
+from spanjudge.pipeline.past.ranges import Moment, TimeRange
 from spanjudge.store import Transaction
 from spanjudge.store.charted import Order
 from spanjudge.store.columns import utc
@@ -34,7 +35,14 @@ def _source(source: str) -> str:
     return source
 
 
+def _within_years(moment: datetime) -> datetime:
+    if not 1970 <= moment.year <= 2500:
+        raise ValueError("must be between the years 1970 and 2500")
+    return moment
+
+
 Facet = Annotated[str, AfterValidator(_facet)]
+ChartMoment = Annotated[Moment, AfterValidator(_within_years)]
 
 
 class ChartRange(TimeRange):
@@ -147,5 +155,15 @@ def chart_routes(pipeline: Pipeline) -> APIRouter:
         """The annotations behind a figure, by default the worst first."""
         async with database.read() as tx:
             return await asked.cases(tx, await asked.charted(tx, pipeline, project))
+
+    @router.get(f"{PROJECT}/alert-history")
+    async def list_alert_history(
+        project: str,
+        before: Moment | None = None,
+        limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    ) -> Listing[AlertFiring]:
+        """The times that the project's alerts fired, newest first."""
+        async with database.read() as tx:
+            return Listing(data=await read_firings(tx, project, limit, before))
 
     return router

@@ -1,11 +1,16 @@
 """The page of one attachment."""
 
+from typing import Literal
+
 from fastapi import APIRouter, Request, Response
 
+from spanjudge.api.charts import ChartMoment
 from spanjudge.api.entries import find_versions
 from spanjudge.api.paging import RowCursor
+from spanjudge.catalog.chains import is_written_by
 from spanjudge.config import format_duration
 from spanjudge.pipeline import Pipeline
+from spanjudge.pipeline.alerts.standing import read_alerts
 from spanjudge.pipeline.monitoring.status import attachment_statuses
 from spanjudge.pipeline.past.progress import progress_of
 from spanjudge.pipeline.past.records import RunRecord
@@ -29,7 +34,9 @@ def attachment_pages(pipeline: Pipeline) -> APIRouter:
         request: Request,
         project: str,
         name: str,
-        status: runs.Status | None = None,
+        status: runs.Status | Literal["errors"] | None = None,
+        since: ChartMoment | None = None,
+        until: ChartMoment | None = None,
         cursor: RowCursor = None,
         version: int | None = None,
     ) -> Response:
@@ -38,7 +45,10 @@ def attachment_pages(pipeline: Pipeline) -> APIRouter:
             found = catalog.named(project, name)
             statuses = await attachment_statuses(tx, catalog)
             history = await find_versions(tx, Key("attachment", project, name))
-            newest = await run_history.newest(tx, found.id, status, cursor, RUNS + 1)
+            newest = await run_history.newest(
+                tx, found.id, status, cursor, RUNS + 1, since=since, until=until
+            )
+            alerts = await read_alerts(tx, catalog, project)
             started = await backfills.newest(tx, BACKFILLS, attachment_id=found.id)
             progress = [await progress_of(tx, each) for each in started]
         return render(
@@ -50,7 +60,9 @@ def attachment_pages(pipeline: Pipeline) -> APIRouter:
             idle=format_duration(found.spec.quiet_needed()),
             judge_project=judge_project(project, name),
             runs=[RunRecord.of(each) for each in newest[:RUNS]],
+            alerts=[each for each in alerts if is_written_by(each.watch, name)],
             only=status,
+            between={"since": since and since.isoformat(), "until": until and until.isoformat()},
             cursor=cursor,
             next_cursor=newest[RUNS - 1]["id"] if len(newest) > RUNS else None,
             backfills=progress,

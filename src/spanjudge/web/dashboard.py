@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 from spanjudge.api.charts import AskedCases, ChartRange, Facet
 from spanjudge.config import Duration, Problem
 from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.alerts.standing import read_alerts
+from spanjudge.pipeline.alerts.standing import read_alerts, read_firings
 from spanjudge.pipeline.charts.excerpts import excerpts_of
 from spanjudge.pipeline.charts.figures import Figure, estimate, timeline
 from spanjudge.pipeline.charts.overview import charted, read_chart, series_of, usual_range
@@ -30,6 +30,7 @@ from spanjudge.web.urls import PROJECT
 RANGES = {"1h": 3600, "6h": 6 * 3600, "24h": DAY, "7d": 7 * DAY, "30d": 30 * DAY}
 MAX_CHARTS = 60
 
+_FIRINGS_SHOWN = 3
 _FAILURES_SHOWN = 20
 _FAILURES_SEARCHED = 1000
 
@@ -92,6 +93,7 @@ def dashboard_pages(pipeline: Pipeline) -> APIRouter:
                     cards.append(Card(chart, window, view.split, colours, versions))
             statuses = await attachment_statuses(tx, catalog)
             alerts = await read_alerts(tx, catalog, project)
+            fired = await read_firings(tx, project, _FIRINGS_SHOWN + len(alerts))
         return render(
             request,
             "charts/dashboard.html",
@@ -104,6 +106,7 @@ def dashboard_pages(pipeline: Pipeline) -> APIRouter:
             facets=sorted(set().union(*found.values(), [view.split]) - {""}),
             cards=cards,
             alerts=alerts,
+            resolved=[each for each in fired if each.resolved_at][:_FIRINGS_SHOWN],
             left_out=max(len(found) - MAX_CHARTS, 0),
             shadows=[x.spec.name for x in catalog.of_project(project) if x.spec.shadow],
             statuses={each.name: each for each in statuses if each.project == project},

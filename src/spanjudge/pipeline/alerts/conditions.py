@@ -58,8 +58,11 @@ async def _failing(tx: Transaction, look: Look, attachment: Attachment) -> Findi
     fires_above, resolves_at = expected + noise + (share > 0), max(expected - noise, expected / 2)
     most = resolves_at if look.before.is_firing else fires_above
     said = f"{failed:,} of the last {tried:,} runs of {attachment.spec.name!r} failed"
+    if any(each.status is not Status.FAILED for each in failures):
+        said += " or wait for another attempt"
     cause = f", most often: {failures[0].reason}" if failures else ""
-    return Finding(failed > most, f"{said}{cause}.")
+    memo = {"since": look.before.memo.get("since", int(since))} if failed > most else {}
+    return Finding(failed > most, f"{said}{cause}.", memo)
 
 
 async def _paused(tx: Transaction, look: Look, attachment: Attachment) -> Finding:

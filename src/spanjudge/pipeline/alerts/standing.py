@@ -1,4 +1,4 @@
-"""Where does each alert stand? For `status`, the API and the pages."""
+"""The state of each alert and the times that it fired, for `status`, the API and the pages."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -23,6 +23,47 @@ class AlertStatus:
     changed_at: datetime | None
     """When it last fired or resolved."""
     checked_at: datetime | None
+
+
+@dataclass(frozen=True)
+class AlertFiring:
+    alert: str
+    watch: str
+    when: Condition
+    summary: str
+    since: datetime
+    """The start of the traffic or runs that were at fault."""
+    fired_at: datetime
+    resolved_at: datetime | None
+    resolution: str | None
+    link: str
+    """The path of the page that shows the fault."""
+
+
+async def read_firings(
+    tx: Transaction, project: str, limit: int, before: datetime | None = None
+) -> list[AlertFiring]:
+    """Newest first, with those of alerts that have since been removed."""
+    # A datetime is rounded to microseconds, so it may lie just after the time that it came from.
+    found = await alerts.newest_firings(tx, project, limit, before and before.timestamp() - 1e-6)
+    return [
+        AlertFiring(
+            alert=each.definition["name"],
+            watch=each.definition["watch"],
+            when=each.definition["when"],
+            summary=each.summary,
+            since=utc(each.since),
+            fired_at=utc(each.fired_at),
+            resolved_at=utc(each.resolved_at) if each.resolved_at else None,
+            resolution=each.resolution,
+            link=link_to(each.alert_id, each.since),
+        )
+        for each in found
+    ]
+
+
+def link_to(alert_id: int, since: int | None) -> str:
+    return f"/alerts/{alert_id}" + (f"?since={since}" if since else "")
 
 
 async def read_alerts(

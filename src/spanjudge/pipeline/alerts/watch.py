@@ -5,6 +5,7 @@ outbox in that same transaction.
 """
 
 import logging
+import re
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from spanjudge.catalog.alerts import watched_attachment
 from spanjudge.catalog.models import AlertSpec
 from spanjudge.pipeline.alerts.conditions import find
 from spanjudge.pipeline.alerts.look import CHECK_SECONDS, Finding, Look
+from spanjudge.pipeline.alerts.standing import link_to
 from spanjudge.store import (
     Database,
     DatabaseUnavailableError,
@@ -23,7 +25,7 @@ from spanjudge.store import (
     outbox,
 )
 from spanjudge.store import catalog as stored
-from spanjudge.store.alerts import AlertState
+from spanjudge.store.alerts import AlertState, Firing
 from spanjudge.store.catalog import Entry
 from spanjudge.store.columns import utc
 
@@ -80,7 +82,8 @@ class Watch:
             memo=finding.memo,
         )
         news = _news(spec, state, after, catalog.state.mark) if is_news else None
-        if await self._database.write(partial(_save, spec, after, news)):
+        firing = _firing(spec, state, after) if is_news else None
+        if await self._database.write(partial(_save, spec, after, news, firing)):
             level = logging.WARNING if after.is_firing else logging.INFO
             logger.log(level, "%s %s", entry.key, "is firing" if after.is_firing else "is resolved")
 
@@ -111,16 +114,32 @@ def _news(spec: AlertSpec, before: AlertState, after: AlertState, mark: str) -> 
         "when": spec.when,
         "summary": after.summary,
         "time": utc(after.checked_at),
-        "link": f"/alerts/{after.alert_id}" + (f"?since={since}" if since else ""),
+        "link": link_to(after.alert_id, since),
     }
 
 
+def _firing(spec: AlertSpec, before: AlertState, after: AlertState) -> Firing:
+    fired = after if after.is_firing else before
+    at, summary = fired.changed_at or fired.checked_at, fired.summary
+    if spec.when == "paused":  # The provider's words might quote a span, and history is not erased.
+        summary = re.sub(r"(is paused: .*?) \(.*", r"\1", summary, flags=re.DOTALL)
+    since = fired.memo.get("since") or int(at - spec.window_seconds)
+    ending = (None, None) if after.is_firing else (after.changed_at, after.summary)
+    definition = spec.model_dump(mode="json")
+    return Firing(after.alert_id, at, spec.project, definition, since, summary, *ending)
+
+
 async def _save(
-    spec: AlertSpec, state: AlertState, news: dict[str, Any] | None, tx: Transaction
+    spec: AlertSpec,
+    state: AlertState,
+    news: dict[str, Any] | None,
+    firing: Firing | None,
+    tx: Transaction,
 ) -> bool:
     """Says whether it is this replica that tells the news."""
-    if not (await alerts.save(tx, state) and news):
+    if not (await alerts.save(tx, state) and news and firing):
         return False
+    await alerts.save_firing(tx, firing)
     webhooks = [
         each.id
         for each in await destinations.read(tx)
