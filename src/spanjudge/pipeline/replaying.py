@@ -9,7 +9,7 @@ from spanjudge.otlp.decode import UndecodableError, decode_either
 from spanjudge.pipeline.annotating import feedback
 from spanjudge.pipeline.annotating.placing import AmbiguousTargetError
 from spanjudge.pipeline.past.lookup import UnknownIdError
-from spanjudge.pipeline.receiving.intake import Delivery
+from spanjudge.pipeline.receiving.delivery import Delivery
 from spanjudge.pipeline.wiring import Pipeline
 from spanjudge.store import Database, dead_letters
 from spanjudge.store.early_feedback import Feedback

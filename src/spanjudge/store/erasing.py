@@ -13,6 +13,7 @@ from sqlalchemy import Table, case, delete, false, func, or_, select, text, unio
 from spanjudge.store.annotations import Annotation, annotation_of
 from spanjudge.store.schema.outbox import withdrawals
 from spanjudge.store.schema.results import annotations, funnel_counts, runs
+from spanjudge.store.schema.sampling import unkept_periods
 from spanjudge.store.schema.traffic import projects, sessions, traces
 from spanjudge.store.targets import session_key
 from spanjudge.store.traffic import Row
@@ -190,6 +191,7 @@ async def end_project(tx: Transaction, project: str, attachment_ids: Iterable[in
     await tx.execute(select(projects).where(projects.c.name == project).with_for_update())
     if not await tx.value(select(select(traces).where(traces.c.project == project).exists())):
         await tx.execute(delete(projects).where(projects.c.name == project))
+        await tx.execute(delete(unkept_periods).where(unkept_periods.c.project == project))
         await tx.execute_among(delete(funnel_counts), funnel_counts.c.attachment_id, attachment_ids)
 
 

@@ -8,21 +8,18 @@ from offsets alone.
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from spanjudge.pipeline.receiving.batch import RECEIVERS, Arrived
+from spanjudge.pipeline.receiving.delivery import Delivery, KafkaPlace
 from spanjudge.store import Transaction, watermarks
 from spanjudge.store.watermarks import Progress
-
-if TYPE_CHECKING:
-    from spanjudge.pipeline.receiving.intake import Delivery, KafkaPlace
 
 _HISTORY_SECONDS = 3600
 """Older records keep their age, so that a new judge is not billed for the topic's history."""
 
 
 async def date_arrivals(
-    tx: Transaction, deliveries: Iterable["Delivery"], source: str
+    tx: Transaction, deliveries: Iterable[Delivery], source: str
 ) -> tuple[dict[tuple[str, bytes], Arrived], list[Progress]]:
     """Groups spans by trace, with when they arrived, and says how far each partition has got."""
     stored = {} if source == RECEIVERS else await watermarks.of_partitions(tx, source)
@@ -44,7 +41,7 @@ async def date_arrivals(
     return arrived, list(progress.values())
 
 
-def _date_record(place: "KafkaPlace", known: Progress, now: float) -> tuple[float, Progress]:
+def _date_record(place: KafkaPlace, known: Progress, now: float) -> tuple[float, Progress]:
     """The record's arrival, and its partition's progress once it is stored."""
     after = replace(known, next_offset=place.offset + 1, end_offset=place.offset + 1)
     if place.time > now:

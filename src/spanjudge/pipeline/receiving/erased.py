@@ -8,7 +8,7 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from prometheus_client import Counter
 
@@ -16,12 +16,10 @@ from spanjudge.config import Topology
 from spanjudge.conventions import session_id_of
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.otlp.split import Split
+from spanjudge.pipeline.receiving.delivery import Delivery
 from spanjudge.store import Transaction, erasures, traffic
 from spanjudge.store.erasures import Erasure, Kind, digest_of, name_bytes
 from spanjudge.store.traffic import TraceRow
-
-if TYPE_CHECKING:
-    from spanjudge.pipeline.receiving.intake import Delivery
 
 logger = logging.getLogger(__name__)
 
@@ -46,8 +44,8 @@ class ErasedFilter:
         self._has_logged = False
 
     async def without_erased(
-        self, tx: Transaction, catalog_revision: int, deliveries: Sequence["Delivery"]
-    ) -> Sequence["Delivery"]:
+        self, tx: Transaction, catalog_revision: int, deliveries: Sequence[Delivery]
+    ) -> Sequence[Delivery]:
         """Leaves `deliveries` unchanged. Until something is erased, it runs no statement."""
         if catalog_revision != self._revision:
             self._latest, self._revision = await erasures.latest_by_kind(tx), catalog_revision
@@ -72,7 +70,7 @@ class ErasedFilter:
         )
         return [_without(each, traces, bodies) for each in deliveries]
 
-    def _lookups(self, delivery: "Delivery") -> Iterator[_Lookup]:
+    def _lookups(self, delivery: Delivery) -> Iterator[_Lookup]:
         latest, place = self._latest, delivery.place
         for key, spans in delivery.split.traces.items():
             project, trace_id = key
@@ -125,13 +123,13 @@ async def _erase_turns(tx: Transaction, turns: set[TraceKey]) -> set[TraceKey]:
     return erased
 
 
-def _faults(delivery: "Delivery") -> list[bytes]:
+def _faults(delivery: Delivery) -> list[bytes]:
     """The bodies that would become dead letters."""
     whole = [delivery.undecodable[1]] if delivery.undecodable else []
     return whole + [each.body for each in delivery.split.rejections]
 
 
-def _without(delivery: "Delivery", traces: set[TraceKey], bodies: set[bytes]) -> "Delivery":
+def _without(delivery: Delivery, traces: set[TraceKey], bodies: set[bytes]) -> Delivery:
     split, undecodable = delivery.split, delivery.undecodable
     return replace(
         delivery,

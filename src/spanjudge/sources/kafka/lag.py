@@ -5,7 +5,7 @@ Offsets are stored with the spans, so any replica can tell for every partition, 
 
 import time
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 from spanjudge.sources.kafka.reader import TopicReader
@@ -25,8 +25,6 @@ class _Behind:
     position: int
     moved_at: float
     checked_at: float
-    ends: list[tuple[int, float]] = field(default_factory=list)
-    """End offsets, and when each was seen. Once one is stored, so is all that had come by then."""
 
 
 class LagProbe:
@@ -37,6 +35,8 @@ class LagProbe:
         self.positions: dict[int, int] = {}
         """The next offset to store, for each partition."""
         self._behind: dict[int, _Behind] = {}
+        self._unreached: dict[int, list[tuple[int, float]]] = {}
+        """End offsets, and when each was seen. Once one is stored, so is all that had come then."""
         self._last_probe: float | None = None
         self._in_outage = False
 
@@ -66,6 +66,7 @@ class LagProbe:
             known = stored.get(partition) if partition not in anew else None
             position = known.next_offset if known else await self._resume_offset(reader, partition)
             position = await self._skip_what_needs_no_reading(reader, partition, position, end)
+            self._note_position(partition, position, end, now)
             reached = self._time_reached(partition, position, end, now)
             progress.append(Progress(self._source, partition, reached, position, end, *outage))
 
@@ -77,18 +78,20 @@ class LagProbe:
         self._last_probe, self._in_outage = now, False
         self.positions = {each.partition: each.next_offset for each in progress}
 
-    def _time_reached(self, partition: int, position: int, end: int, now: float) -> float:
+    def _note_position(self, partition: int, position: int, end: int, now: float) -> None:
         behind = self._behind.pop(partition, None)
         if position >= end:
-            return now
-        behind = self._behind[partition] = behind or _Behind(position, now, time.monotonic())
-        if position != behind.position:
-            behind.position, behind.moved_at, behind.checked_at = position, now, time.monotonic()
-        reached = max((seen_at for seen, seen_at in behind.ends if seen <= position), default=0)
-        behind.ends = [*(each for each in behind.ends if each[0] > position), (end, now)]
-        if len(behind.ends) > _MOST_ENDS:
-            del behind.ends[1::2]
-        return reached
+            return
+        if behind is None or behind.position != position:
+            behind = _Behind(position, now, time.monotonic())
+        self._behind[partition] = behind
+
+    def _time_reached(self, partition: int, position: int, end: int, now: float) -> float:
+        ends = [*self._unreached.get(partition, ()), (end, now)]
+        unreached = self._unreached[partition] = [each for each in ends if each[0] > position]
+        if len(unreached) > _MOST_ENDS:
+            del unreached[1::2]
+        return max((seen_at for offset, seen_at in ends if offset <= position), default=0)
 
     async def _skip_what_needs_no_reading(
         self, reader: TopicReader, partition: int, position: int, end: int
