@@ -88,7 +88,15 @@ def _spending(status: Status) -> Iterator[Metric]:
             spent.add_metric(names, getattr(each.spent_today, unit, 0))
             if (most := getattr(each.budget, f"{unit}_per_day")) is not None:
                 budget.add_metric(names, most)
-    yield from (spent, budget)
+    help_ = "Booked since 00:00 UTC in each account, previews and experiments too"
+    booked = GaugeMetricFamily("spanjudge_booked_today", help_, labels=["account", "state", "unit"])
+    for account in status.spending:
+        known = account.spent - account.unknown
+        states = {"known": known, "unknown": account.unknown, "in_flight": account.in_flight}
+        for state, amount in states.items():
+            for unit in ("usd", "tokens", "calls"):
+                booked.add_metric([account.name, state, unit], getattr(amount, unit))
+    yield from (spent, budget, booked)
 
 
 def _alerts(status: Status) -> Metric:

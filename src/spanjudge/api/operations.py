@@ -1,5 +1,6 @@
 """Routes that show what the pipeline has done: funnels, runs and status."""
 
+from http import HTTPStatus
 from operator import attrgetter
 from typing import Any
 
@@ -8,9 +9,11 @@ from fastapi import APIRouter
 from spanjudge.api.entries import find_versions
 from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Listing, Page, RowCursor, page_of
 from spanjudge.api.parameters import ATTACHMENT
+from spanjudge.api.past import Queued
 from spanjudge.pipeline import Pipeline
 from spanjudge.pipeline.monitoring.status import Status, read_status
 from spanjudge.pipeline.past.records import RunRecord
+from spanjudge.pipeline.past.resuming import resume_skipped
 from spanjudge.store import funnels, projects, run_history, runs
 from spanjudge.store.catalog import Key
 from spanjudge.store.funnels import Funnel
@@ -41,6 +44,11 @@ def operation_routes(pipeline: Pipeline) -> APIRouter:
             attachment = (await find_versions(tx, Key("attachment", project, name)))[0]
             found = await run_history.newest(tx, attachment.id, status, cursor, limit + 1)
         return page_of([RunRecord.of(each) for each in found], limit, attrgetter("id"))
+
+    @router.post(f"{ATTACHMENT}/resume", status_code=HTTPStatus.ACCEPTED)
+    async def resume(project: str, name: str) -> Queued:
+        """Queues again each target that was skipped because the attachment was disabled."""
+        return Queued(queued=await resume_skipped(pipeline, project, name))
 
     @router.get("/projects")
     async def list_projects() -> Listing[Project]:

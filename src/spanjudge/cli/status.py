@@ -15,9 +15,9 @@ from spanjudge.cli.terminal import console, print_json, printable, table
 from spanjudge.config import load_topology
 from spanjudge.pipeline import open_pipeline
 from spanjudge.pipeline.alerts.standing import AlertStatus
+from spanjudge.pipeline.monitoring.accounts import AccountStatus
 from spanjudge.pipeline.monitoring.status import AttachmentStatus, Status, read_status
 from spanjudge.store.funnels import State
-from spanjudge.store.spending import Amount
 
 _COUNTS = ("seen", *State)
 
@@ -96,8 +96,11 @@ def _sections(current: Status) -> Iterator[RenderableType]:
     if busy := [each for each in current.attachments if each.open_runs]:
         backlog = ((_title(x), x.open_runs, _age(x.oldest_open_run_seconds)) for x in busy)
         yield table(["attachment", "open runs", "oldest"], backlog)
-    if judges := [each for each in current.attachments if each.budget]:
-        yield table(["judge", "calls today", "tokens", "dollars", "budget"], map(_spending, judges))
+    if held_up := [each for each in current.attachments if each.waiting_for]:
+        yield Group(*(Text(printable(f"{_title(x)} waits: {x.waiting_for}")) for x in held_up))
+    if accounts := current.spending:
+        headings = ["account", "calls today", "tokens", "dollars", "budget"]
+        yield Group(table(headings, map(_spending, accounts)), *_booked(accounts))
     if current.alerts:
         yield Group(*map(_alert, current.alerts))
     if current.destinations:
@@ -118,11 +121,23 @@ def _alert(alert: AlertStatus) -> str:
     return printable(f"Alert {alert.project}/{alert.name} is {state}. {alert.summary}")
 
 
-def _spending(judge: AttachmentStatus) -> tuple[object, ...]:
-    assert judge.budget is not None
-    spent = judge.spent_today or Amount()
+def _spending(account: AccountStatus) -> tuple[object, ...]:
+    spent = account.spent
     usd = f"{spent.usd:,.4f}" if spent.usd or not spent.tokens else "no price"
-    return _title(judge), spent.calls, spent.tokens, usd, describe_budget(judge.budget)
+    budget = describe_budget(account.budget) if account.budget else ""
+    return account.name, spent.calls, spent.tokens, usd, budget
+
+
+def _booked(accounts: Sequence[AccountStatus]) -> Iterator[Text]:
+    for each in accounts:
+        for amount, said in (
+            (each.unknown, "of that is the worst case of {} whose outcome is unknown"),
+            (each.in_flight, "more is set aside for {} in flight"),
+        ):
+            if amount.calls:
+                worst = f"${amount.usd:,.4f}" if amount.usd else f"{amount.tokens:,} tokens"
+                calls = f"{amount.calls:,} call{'s' * (amount.calls > 1)}"
+                yield Text(printable(f"{each.name}: {worst} {said.format(calls)}"))
 
 
 def _dead_letters(current: Status) -> Iterator[str]:

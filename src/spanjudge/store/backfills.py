@@ -67,6 +67,12 @@ async def running(tx: Transaction) -> list[Backfill]:
     return list(map(_of, await _RUNNING.run(tx)))
 
 
+async def cancelled(tx: Transaction, ids: Iterable[int]) -> set[int]:
+    """Those of `ids` that were cancelled. With no ids it runs no statement."""
+    query = select(column.id).where(column.status == Stage.CANCELLED)
+    return {row.id for row in await tx.rows_among(query, column.id, ids)}
+
+
 async def lock_running(tx: Transaction, backfill_id: int) -> Backfill | None:
     query = select(backfills).where(column.id == backfill_id, column.status == Stage.RUNNING)
     return next(map(_of, await tx.rows(query.with_for_update())), None)

@@ -1,6 +1,6 @@
 """How many runs wait for each attachment, and which of them go when there are too many?"""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import NamedTuple
 
@@ -11,22 +11,48 @@ from spanjudge.store.runs import Status
 from spanjudge.store.schema.results import runs
 
 column = runs.c
+_IS_OPEN = column.claimable_at.is_not(None)
 
 
 class Backlog(NamedTuple):
     runs: int
     oldest: datetime
+    live_runs: int
+    """Those of no backfill."""
+    leased: int
+    claimable_since: float
 
 
 async def read(tx: Transaction, attachment_ids: Iterable[int]) -> dict[int, Backlog]:
     """The unfinished runs of each attachment that has any."""
-    query = (
-        select(column.attachment_id, func.count(), func.min(column.queued_at))
-        .where(column.claimable_at.is_not(None))
-        .group_by(column.attachment_id)
+    is_leased = (column.status == Status.RUNNING) & (column.claimable_at > tx.now)
+    figures = (
+        *(func.count(), func.min(column.queued_at), func.count().filter(column.backfill_id == 0)),
+        *(func.count().filter(is_leased), func.min(column.claimable_at)),
     )
+    query = select(column.attachment_id, *figures).where(_IS_OPEN).group_by(column.attachment_id)
     rows = await tx.rows_among(query, column.attachment_id, attachment_ids)
-    return {row[0]: Backlog(row[1], row[2]) for row in rows}
+    return {row[0]: Backlog(*row[1:]) for row in rows}
+
+
+async def setback(
+    tx: Transaction, attachment_id: int, open_runs: int, reasons: Collection[str]
+) -> str | None:
+    """The error, or the one of `reasons`, that put back the newest run that has one.
+
+    None if it is the trouble of a few, while later runs succeed.
+    """
+    ours = column.attachment_id == attachment_id
+    is_put_back = column.error.is_not(None) | column.reason.in_(reasons)
+    put_back = select(func.count(), func.max(column.id)).where(ours, _IS_OPEN, is_put_back)
+    ((count, newest),) = await tx.rows(put_back)
+    if not count:
+        return None
+    later = select(column.id).where(ours, column.id > newest, column.status == Status.SUCCEEDED)
+    if count < open_runs and await tx.rows(later.limit(1)):
+        return None
+    said = select(func.coalesce(column.error, column.reason)).where(column.id == newest)
+    return await tx.value(said)  # type: ignore[no-any-return]
 
 
 async def thin(tx: Transaction, attachment_id: int, keep: int, limit: int) -> list[int]:
@@ -34,7 +60,8 @@ async def thin(tx: Transaction, attachment_id: int, keep: int, limit: int) -> li
     queued = (
         column.attachment_id == attachment_id,
         column.backfill_id == 0,
-        column.claimable_at.is_not(None),
+        _IS_OPEN,
+        column.unpaced_rate.is_(None),  # Its neighbours' weights already count on it.
         column.status == Status.QUEUED,
         column.rho < 1,  # One that was asked for by hand was not drawn.
     )

@@ -8,19 +8,21 @@ import secrets
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import bindparam, case, select, update
 
 from spanjudge.store.columns import traffic_time, utc
 from spanjudge.store.database import Transaction
 from spanjudge.store.funnels import PENDING, Standing, State
 from spanjudge.store.quick import Bulk, Prepared
 from spanjudge.store.schema.catalog import attachments
-from spanjudge.store.schema.results import runs
+from spanjudge.store.schema.results import backfills, runs
 from spanjudge.store.targets import Part, Target
 
 column = runs.c
+
+AWAITS_OLDER = "an earlier run of the same target is under way, whose verdict it may reuse"
 
 
 class Status(StrEnum):
@@ -67,6 +69,8 @@ class Run(NamedTuple):
     output_tokens: int | None
     cost: float | None
     judge_trace_id: str | None
+    unpaced_rate: float | None
+    """Set if the budget once left it out, and now has room for it."""
 
 
 _STORED_FIELDS = Run._fields[1:]
@@ -79,6 +83,7 @@ class OpenRun(NamedTuple):
     lease: str | None
     counted: bool
     claimable_at: float
+    reason: str | None
 
 
 class Ending(NamedTuple):
@@ -103,6 +108,7 @@ class Ending(NamedTuple):
     reason: str | None = None
     error: str | None = None
     reused: bool = False
+    unpaced_rate: float | None = None
     claimable_at: float | None = None
     """When to try again, for a run that goes back to the queue."""
 
@@ -125,7 +131,7 @@ _WITH_WORK = Prepared(
 )
 _LOCK_CLAIMABLE = Prepared(
     lambda _: (
-        select(column.id, column.status, column.attempts, column.waits)
+        select(column.id, column.verdict_key, column.status, column.attempts, column.waits)
         .where(column.attachment_id == bindparam("attachment"), _IS_CLAIMABLE)
         .order_by(column.backfill_id, column.claimable_at)
         .limit(bindparam("most"))
@@ -145,14 +151,14 @@ _LEASE = Prepared(
         .returning(*(column[name] for name in (*_OF_TARGET, *_STORED_FIELDS)))
     )
 )
-_LOCK_OPEN = Prepared(
-    lambda among: (
-        select(*(column[name] for name in OpenRun._fields))
-        .where(among(column.verdict_key), column.finished_at.is_(None))
-        .order_by(column.id)
-        .with_for_update()
-    )
+_UNFINISHED = select(*(column[name] for name in OpenRun._fields)).where(
+    column.finished_at.is_(None)
 )
+_OPEN = Prepared(lambda among: _UNFINISHED.where(among(column.verdict_key)))
+_LOCK_OPEN = Prepared(
+    lambda among: _UNFINISHED.where(among(column.verdict_key)).order_by(column.id).with_for_update()
+)
+_POSTPONED = Bulk(runs, ("id", "status", "lease", "claimable_at", "reason"))
 
 
 async def queue(tx: Transaction, new: Sequence[NewRun], places: Mapping[str, float]) -> None:
@@ -183,19 +189,56 @@ async def claim(
     lease_seconds: float,
     last_attempt: int = 0,
     held: Collection[Run] = (),
+    *,
+    one_per_target: bool = False,
 ) -> list[Run]:
     """Leases the runs that have waited longest, those of a runner that died among them.
 
     Backfills get only the places that live work leaves. What the caller has `held` all along is
     left, even if its lease has lapsed. Orphans have their `last_attempt` one at a time, so that
-    one which ends its runner fails alone.
+    one which ends its runner fails alone. `one_per_target` is for evaluators that are paid.
     """
     rows = await _LOCK_CLAIMABLE.run(tx, attachment=attachment_id, now=tx.now, most=limit)
     orphans = (row for row in rows if row.status == Status.RUNNING)
     at_risk = [row.id for row in orphans if row.attempts - row.waits + 1 == last_attempt]
     has_room = all(run.attempts - run.waits != last_attempt for run in held)
     left = {*at_risk[has_room:], *(run.id for run in held)}
-    return await lease(tx, [row.id for row in rows if row.id not in left], lease_seconds)
+    rows = [row for row in rows if row.id not in left]
+    ids = await _one_per_target(tx, rows) if one_per_target else [row.id for row in rows]
+    return await lease(tx, ids, lease_seconds)
+
+
+async def _one_per_target(tx: Transaction, locked: Sequence[Any]) -> list[int]:
+    """The runs that may start. One with a successor ends, and one with a running elder waits.
+
+    The wait ends with the elder's lease, or earlier by `wake`.
+    """
+    by_key: dict[str, list[OpenRun]] = {}
+    for row in await _OPEN.among(tx, (each.verdict_key for each in locked)):
+        by_key.setdefault(row.verdict_key, []).append(row)
+    outdated = {x.id for x in locked if any(other.id > x.id for other in by_key[x.verdict_key])}
+    ready, waiting = [], []
+    for run in (each for each in locked if each.id not in outdated):
+        leases_end = [
+            other.claimable_at
+            for other in by_key[run.verdict_key]
+            if other.id < run.id and other.status == Status.RUNNING and other.id not in outdated
+        ]
+        if leases_end:
+            until = max(*leases_end, tx.now + 1)
+            waiting.append((run.id, Status.QUEUED.value, None, until, AWAITS_OLDER))
+        else:
+            ready.append(run.id)
+    await supersede(tx, list(outdated))
+    await _POSTPONED.update(tx, waiting)
+    return ready
+
+
+async def wake(tx: Transaction, ids: Sequence[int]) -> None:
+    """Makes locked, queued runs claimable at once."""
+    if ids:
+        at_once = update(runs).values(claimable_at=tx.now, reason=None)
+        await tx.execute_among(at_once, column.id, ids)
 
 
 async def lease(tx: Transaction, ids: Sequence[int], lease_seconds: float) -> list[Run]:
@@ -253,8 +296,34 @@ async def requeue_failed(tx: Transaction, attachment_id: int) -> dict[str, Stand
         column.attachment_id == attachment_id, column.status == Status.FAILED, column.counted
     )
     rows = await tx.rows(failed.order_by(column.id).with_for_update())
-    anew = update(runs).values(
-        status=Status.QUEUED, attempts=0, waits=0, claimable_at=tx.now, finished_at=None
-    )
-    await tx.execute_among(anew, column.id, (row.id for row in rows))
+    await requeue(tx, [row.id for row in rows])
     return {row.verdict_key: standing_of(Status.FAILED, row.reason) for row in rows}
+
+
+async def requeue_skipped(
+    tx: Transaction, attachment_id: int, target_type: str, reason: str, limit: int
+) -> int:
+    """Queues again some targets whose latest run was skipped for `reason`. Gives how many."""
+    skipped = select(column.id).where(
+        *(column.attachment_id == attachment_id, column.target_type == target_type),
+        *(column.status == Status.SKIPPED, column.reason == reason, column.counted),
+    )
+    rows = await tx.rows(skipped.order_by(column.id).limit(limit).with_for_update())
+    await requeue(tx, [row.id for row in rows])
+    return len(rows)
+
+
+async def requeue(tx: Transaction, ids: Sequence[int]) -> None:
+    """For finished runs that the caller has locked. Those of a cancelled backfill become live."""
+    cancelled = select(backfills.c.id).where(backfills.c.status == "cancelled")
+    anew = update(runs).values(
+        status=Status.QUEUED,
+        attempts=0,
+        waits=0,
+        claimable_at=tx.now,
+        finished_at=None,
+        reason=None,
+        error=None,
+        backfill_id=case((column.backfill_id.in_(cancelled), 0), else_=column.backfill_id),
+    )
+    await tx.execute_among(anew, column.id, ids)

@@ -11,10 +11,15 @@ from spanjudge.store.quick import Bulk, Prepared
 from spanjudge.store.schema.results import spending
 
 DAY = 86_400
-RESERVATION_SECONDS = 900
-"""After this long without a word, a process is taken to have spent all that it had reserved."""
+RESERVATION_SECONDS = 15
+"""After this long without a word from a process, the outcome of its calls counts as unknown."""
+UNSAVED_ATTACHMENTS = "attachment:0"
+EXPERIMENTS = "experiments"
+EXPERIMENT_PREFIX = "experiment:"
 
+# Holders that are no process.
 _SETTLED = ""
+_UNKNOWN = "unknown"
 
 column = spending.c
 
@@ -36,6 +41,8 @@ class Balance(NamedTuple):
     """One account on one day."""
 
     settled: Amount = Amount()
+    unknown: Amount = Amount()
+    """The part of `settled` that is the worst case of calls whose usage was never reported."""
     abandoned: Amount = Amount()
     reserved: Amount = Amount()
     """By processes other than the one that asks."""
@@ -46,6 +53,10 @@ class Balance(NamedTuple):
     def spent(self) -> Amount:
         return self.settled + self.abandoned
 
+    @property
+    def spent_unknown(self) -> Amount:
+        return self.unknown + self.abandoned
+
 
 def day_of(now: float) -> int:
     return int(now // DAY)
@@ -53,6 +64,10 @@ def day_of(now: float) -> int:
 
 def account_of(attachment_id: int) -> str:
     return f"attachment:{attachment_id}"
+
+
+def account_of_experiment(experiment_id: int) -> str:
+    return f"{EXPERIMENT_PREFIX}{experiment_id}"
 
 
 async def today(tx: Transaction) -> dict[str, Balance]:
@@ -87,6 +102,10 @@ async def save_settled(tx: Transaction, account: str, settled: Amount, demand: f
     await _ROWS.upsert(tx, [_row(tx, account, _SETTLED, settled, demand)], _KEY)
 
 
+async def save_unknown(tx: Transaction, account: str, unknown: Amount) -> None:
+    await _ROWS.upsert(tx, [_row(tx, account, _UNKNOWN, unknown)], _KEY)
+
+
 async def save_reserved(tx: Transaction, account: str, holder: str, reserved: Amount) -> None:
     await _RELEASE.run(tx, account=account, holder=holder)
     if reserved.calls:
@@ -105,6 +124,8 @@ def _balance(rows: Iterable[Any], now: float) -> Balance:
         amount = Amount(row.calls, row.tokens, row.usd)
         if row.holder == _SETTLED:
             balance = balance._replace(settled=amount, demand=row.demand, updated_at=row.updated_at)
+        elif row.holder == _UNKNOWN:
+            balance = balance._replace(unknown=amount)
         elif now - row.updated_at > RESERVATION_SECONDS:
             balance = balance._replace(abandoned=balance.abandoned + amount)
         else:

@@ -1,6 +1,7 @@
 """How is one trial attempted, within its budget, and what does the attempt leave behind?"""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from spanjudge.catalog import BudgetSpec
@@ -11,15 +12,14 @@ from spanjudge.pipeline.errors import InvalidRequestError
 from spanjudge.pipeline.experiments.steps import Step
 from spanjudge.pipeline.running.caller import Caller
 from spanjudge.pipeline.running.outcomes import Failed, Paused, Postponed, Unavailable, outcome_of
-from spanjudge.pipeline.running.purse import NO_SPARE, Tab
+from spanjudge.pipeline.running.purse import NO_SPARE, Priority, Tab
 from spanjudge.pipeline.running.retries import Setback, after_setback
-from spanjudge.store import Transaction, experiments, leases, pauses, trials
+from spanjudge.store import Transaction, experiments, leases, pauses, spending, trials
 from spanjudge.store.datasets import Example
 from spanjudge.store.experiments import Experiment
 from spanjudge.store.runs import Status
 from spanjudge.store.trials import Trial
 
-_SHARED_ACCOUNT = "experiments"
 _SPENT = "today's budget is spent; it goes on at 00:00 UTC, or when resumed with a larger one"
 _RESULTS = ("output", "label", "score", "explanation", "reason", "error", "claimable_at")
 
@@ -55,9 +55,11 @@ async def attempt(
         if step.llm:
             # One account for all, or starting more experiments would multiply the default budget.
             own = BudgetSpec(**experiment.budget) if experiment.budget else None
-            purse = caller.purse(f"experiment:{experiment.id}" if own else _SHARED_ACCOUNT)
-            tab = Tab(purse, budget_of(step.llm, own), can_wait=True, confirm=confirm)
-        outcome = await step.run(step.bind(example, output), tab)
+            account = spending.account_of_experiment(experiment.id) if own else spending.EXPERIMENTS
+            budget, priority = budget_of(step.llm, own), Priority.BACKGROUND
+            tab = Tab(caller.purse(account), budget, step.llm, priority, before_call=confirm)
+        with tab or nullcontext():
+            outcome = await step.run(step.bind(example, output), tab)
     except InvalidRequestError as error:
         outcome = Paused(str(error))
     except Exception as error:
@@ -80,6 +82,8 @@ async def record(tx: Transaction, results: Sequence[Tried], settings: RunnerSett
                 await experiments.hold(tx, experiment_id, reason, pauses.RETRY_SECONDS)
             case Postponed(reason, seconds) if reason == NO_SPARE:
                 await experiments.hold(tx, experiment_id, _SPENT, seconds)
+            case Postponed(reason, seconds, holds_others=True):
+                await experiments.hold(tx, experiment_id, reason, seconds)
             case Unavailable(_, error):
                 await experiments.note_wait(tx, experiment_id, error)
             case _:

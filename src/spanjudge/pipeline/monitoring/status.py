@@ -7,9 +7,13 @@ from typing import Any
 
 from spanjudge.catalog import BudgetSpec, Snapshot
 from spanjudge.pipeline.alerts.standing import AlertStatus, read_alerts
+from spanjudge.pipeline.monitoring.accounts import AccountStatus, read_accounts
 from spanjudge.pipeline.monitoring.hints import shared_session_ids, trouble_of, unknown_projects
 from spanjudge.pipeline.monitoring.sending import KEEP_DAYS, DestinationStatus, read_destinations
+from spanjudge.pipeline.past.resuming import count_to_offer
 from spanjudge.pipeline.receiving.dropped_topics import DROPPED_SECONDS
+from spanjudge.pipeline.running import pacing
+from spanjudge.pipeline.running.purse import NO_SPARE, TIMING_OUT
 from spanjudge.pipeline.wiring import Pipeline
 from spanjudge.store import (
     Transaction,
@@ -24,9 +28,12 @@ from spanjudge.store import (
 )
 from spanjudge.store.funnels import Funnel
 from spanjudge.store.projects import Project
+from spanjudge.store.run_backlogs import Backlog
 from spanjudge.store.spending import Amount, Balance
 
 _LATEST_DEAD_LETTERS = 3
+_LATE_SECONDS = 30
+_UNCLAIMED_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,17 @@ class AttachmentStatus:
     paused: Paused | None
     budget: BudgetSpec | None
     spent_today: Amount | None
-    """This and the budget are null unless it is a judge."""
+    """This, the budget and the next two are null unless it is a judge with a budget of its own."""
+    unknown_today: Amount | None = None
+    """The part of `spent_today` that is the worst case of calls whose outcome is unknown."""
+    in_flight: Amount | None = None
+    """What is set aside for the calls under way."""
+    shares_budget_with: str | None = None
+    """For a shadow, the attachment whose figures include its spending."""
+    waiting_for: str | None = None
+    """Why its open runs are held up, unless it is paused."""
+    skipped_while_disabled: int = 0
+    """The targets that it offers to judge, now that it is enabled again."""
 
 
 @dataclass(frozen=True)
@@ -76,11 +93,13 @@ class Status:
     """The sinks and the webhooks."""
     early_feedback: int
     """Entries that wait for their span, trace or session."""
+    spending: list[AccountStatus]
 
 
 async def read_status(pipeline: Pipeline) -> Status:
     async with pipeline.database.read() as tx:
-        attachments = await attachment_statuses(tx, await pipeline.catalog.current(tx))
+        catalog = await pipeline.catalog.current(tx)
+        attachments = await attachment_statuses(tx, catalog)
         known = await projects.read(tx)
         unheard = {name: tx.now - at for name, at in (await watermarks.heard_at(tx)).items()}
         sources = [
@@ -110,14 +129,30 @@ async def read_status(pipeline: Pipeline) -> Status:
         hints += await shared_session_ids(tx)
         hints += unknown_projects({x.project for x in attachments}, [x.name for x in known])
         hints += filter(None, map(trouble_of, attachments))
+        hints += (
+            f"Disabling {each.project}/{each.name} skipped {each.skipped_while_disabled:,} waiting "
+            f"{each.target}s. To judge them, use the button on its page or its /resume route"
+            for each in attachments
+            if each.skipped_while_disabled
+        )
         alerts = await read_alerts(tx, pipeline.catalog.latest)
         destinations = await read_destinations(tx)
         hints += (f"{each.title} {each.trouble}" for each in destinations if each.trouble)
         letters = await dead_letters.newest(tx, None, _LATEST_DEAD_LETTERS)
         count = await dead_letters.count(tx)
         early = (await early_feedback.load(tx)).entries
+        accounts = await read_accounts(tx, catalog)
         return Status(
-            known, attachments, sources, count, letters, hints, alerts, destinations, early
+            known,
+            attachments,
+            sources,
+            count,
+            letters,
+            hints,
+            alerts,
+            destinations,
+            early,
+            accounts,
         )
 
 
@@ -128,7 +163,12 @@ async def attachment_statuses(tx: Transaction, catalog: Snapshot) -> list[Attach
     attachments = []
     for key, attachment in catalog.by_id.items():
         spec, backlog, pause = attachment.spec, backlogs.get(key), paused.get(key)
-        balance = balances.get(spending.account_of(key), Balance())
+        owner, funnel = pacing.budget_owner(attachment, catalog), by_id.get(key, Funnel())
+        budget = budgets[key] if owner is attachment else None
+        balance = balances.get(spending.account_of(owner.id), Balance())
+        waiting_for = None
+        if backlog and not pause:
+            waiting_for = await _waiting_for(tx, key, backlog, balance, budgets[key])
         attachments.append(
             AttachmentStatus(
                 spec.project,
@@ -137,12 +177,35 @@ async def attachment_statuses(tx: Transaction, catalog: Snapshot) -> list[Attach
                 evaluator=spec.evaluator,
                 target=spec.target,
                 enabled=spec.enabled,
-                funnel=by_id.get(key, Funnel()),
+                funnel=funnel,
                 open_runs=backlog.runs if backlog else 0,
                 oldest_open_run_seconds=backlog and tx.now - backlog.oldest.timestamp(),
                 paused=pause and Paused(pause.reason, pause.since),
-                budget=budgets[key],
-                spent_today=balance.spent if budgets[key] else None,
+                budget=budget,
+                spent_today=balance.spent if budget else None,
+                unknown_today=balance.spent_unknown if budget else None,
+                in_flight=balance.reserved if budget else None,
+                shares_budget_with=None if owner is attachment else owner.spec.name,
+                waiting_for=waiting_for,
+                skipped_while_disabled=await count_to_offer(tx, attachment, funnel),
             )
         )
     return attachments
+
+
+async def _waiting_for(
+    tx: Transaction, key: int, backlog: Backlog, balance: Balance, budget: BudgetSpec | None
+) -> str | None:
+    if setback := await run_backlogs.setback(tx, key, backlog.runs, (NO_SPARE, TIMING_OUT)):
+        return setback.partition("\n")[0]  # The rest may be a reply, which quotes the input.
+    if not backlog.leased and tx.now - backlog.claimable_since > _UNCLAIMED_SECONDS:
+        return "no runner takes them; check that a process has the runner role"
+    calls, is_late = balance.reserved.calls, tx.now - backlog.oldest.timestamp() > _LATE_SECONDS
+    if budget and is_late and 0 < calls < backlog.runs:
+        with_one_more = pacing.share_used(balance.reserved, budget) * (calls + 1) / calls
+        if with_one_more > pacing.SHARE_AT_RISK:
+            return (
+                f"only {pacing.SHARE_AT_RISK:.0%} of the day's budget may be in flight, so they go "
+                f"{calls:,} at a time; for more, lower max_output_tokens or raise the budget"
+            )
+    return None

@@ -1,6 +1,6 @@
 """When is a provider so plainly down that runs should stop trying it one after another?"""
 
-from spanjudge.pipeline.running.outcomes import Failed, Outcome, Scored, Unavailable
+from spanjudge.pipeline.running.outcomes import Failed, Outcome, Postponed, Scored, Unavailable
 
 _OUTAGES_IN_A_ROW = 5
 _LONGEST_WAIT = 30
@@ -14,6 +14,7 @@ class Breaker:
         self._outages = 0
         self._wait = 0.0
         self._retry_at: float | None = None
+        self._asked_to_wait = 0.0
 
     @property
     def is_tripped(self) -> bool:
@@ -22,11 +23,15 @@ class Breaker:
     def note(self, outcome: Outcome) -> None:
         if isinstance(outcome, Unavailable):
             self._outages += 1
+        elif isinstance(outcome, Postponed) and outcome.holds_others:
+            self._asked_to_wait = outcome.seconds
         elif isinstance(outcome, Scored | Failed):
             self._outages, self._wait, self._retry_at = 0, 0, None
 
     def start_waiting(self, now: float) -> None:
-        if self.is_tripped and (self._retry_at is None or self._retry_at <= now):
+        if self._asked_to_wait:
+            self._retry_at, self._asked_to_wait = now + self._asked_to_wait, 0
+        elif self.is_tripped and (self._retry_at is None or self._retry_at <= now):
             self._wait = min(self._wait * 2 or self._first_wait, _LONGEST_WAIT)
             self._retry_at = now + self._wait
 

@@ -1,11 +1,13 @@
 """How is an evaluator called? Within its budget, and with its trace kept."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
 
 from opentelemetry.trace import NoOpTracer
 
+from spanjudge.catalog import Attachment, LiveCatalog
+from spanjudge.evals.judges import LLM
 from spanjudge.evals.spend import Spend
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.pipeline.running.calls import Call
@@ -16,11 +18,15 @@ from spanjudge.pipeline.running.outcomes import (
     Scored,
     outcome_of,
 )
-from spanjudge.pipeline.running.purse import Purse, Tab
+from spanjudge.pipeline.running.pacing import SHARE_AT_RISK, budget_owner, share_used, shared_budget
+from spanjudge.pipeline.running.purse import Priority, Purse, Tab, amount_of
 from spanjudge.pipeline.running.tracer import EvaluationTracer
 from spanjudge.pipeline.running.tracing import JudgeTraces, judge_project, trace_id_prefix
 from spanjudge.store import Database, spending
 from spanjudge.store.annotations import Annotation
+from spanjudge.store.runs import Run
+
+TOO_COSTLY = "its calls kept timing out, and cost too much to repeat"
 
 _NO_TRACER = NoOpTracer()
 
@@ -47,8 +53,9 @@ def call_in_place(call: Call) -> Attempt:
 
 
 class Caller:
-    def __init__(self, database: Database, traces: JudgeTraces, catalog: Any = None) -> None:
+    def __init__(self, database: Database, traces: JudgeTraces, catalog: LiveCatalog) -> None:
         self._database = database
+        self._catalog = catalog
         self.traces = traces
         self._purses: dict[str, Purse] = {}
 
@@ -61,45 +68,70 @@ class Caller:
         for purse in list(self._purses.values()):
             await purse.save()
 
+    async def renew_reservations(self) -> None:
+        for purse in list(self._purses.values()):
+            await purse.renew()
+
     async def call(
         self,
         call: Call,
+        run: Run | None = None,
         *,
-        rho: float | None = None,
-        can_wait: bool = False,
         traced: bool = True,
         confirm: Callable[[], Awaitable[None]] | None = None,
     ) -> Attempt:
-        """With `rho` it is live work, which pacing may leave out.
-
-        `confirm` is awaited before each call, and may raise to prevent it.
-        """
-        attachment, spec = call.attachment, call.attachment.spec
+        """A preview has no `run`. `confirm` is awaited before each call, and may raise to stop."""
+        attachment = call.attachment
         if problem := attachment.budget_problem:
             return Attempt(Paused(problem))
-        tab = None
-        if attachment.budget:
-            purse = self.purse(spending.account_of(attachment.id))
-            live = None if rho is None else (rho, spec.sampling_rate)
-            tab = Tab(purse, attachment.budget, live=live, can_wait=can_wait, confirm=confirm)
+        tab = self._tab(attachment, run, confirm)
         tracer = _tracer_for(call) if traced and attachment.is_traced else None
         spans = tracer.spans if tracer else []
         try:
             if confirm:
                 await confirm()
-            scores = await attachment.evaluator.async_evaluate(
-                call.arguments, tracer=tracer or _NO_TRACER, meter=tab
-            )
+            with tab or nullcontext():
+                scores = await attachment.evaluator.async_evaluate(
+                    call.arguments, tracer=tracer or _NO_TRACER, meter=tab
+                )
             rate = _drawn_rate(call, tab)
             verdict = call.blank.filled(scores, sampling_rate=rate, judge_trace_id=_trace_id(spans))
             return Attempt(Scored(verdict, False), tab.spent if tab else None, rate, *_kept(spans))
         except Exception as error:
             outcome = outcome_of(error)
+            if tab and run and _has_cost_enough(run, tab):
+                outcome = Failed(TOO_COSTLY, f"{error}, for this input and not for the first time")
         # An outage, a pause or a skip would fill the project with traces of nothing.
         tells_something = isinstance(outcome, Failed) or (tab is not None and tab.spent.calls > 0)
         kept = _kept(spans if tells_something else [])
         spent = tab.spent if tab else None
         return Attempt(outcome, spent, _drawn_rate(call, tab), *kept, call.blank.annotation)
+
+    def _tab(
+        self, attachment: Attachment, run: Run | None, confirm: Callable[[], Awaitable[None]] | None
+    ) -> Tab | None:
+        if (judge := attachment.judge) is None:
+            return None
+        assert isinstance(judge.llm, LLM)
+        owner = budget_owner(attachment, self._catalog.latest)
+        purse, budget = self.purse(spending.account_of(owner.id)), shared_budget(attachment, owner)
+        tab = Tab(purse, budget, judge.llm, marker=judge.marker, before_call=confirm)
+        if run and run.backfill_id:
+            tab.priority = Priority.BACKGROUND
+        # Neither one that was asked for by hand, nor one that the budget has found room for.
+        elif run and run.rho < run.sampling_rate and run.unpaced_rate is None:
+            tab.draw = (run.rho, attachment.spec.sampling_rate)
+            if owner is not attachment:
+                tab.priority, tab.shadow_of = Priority.SHADOW, owner.id
+        return tab
+
+
+def _has_cost_enough(run: Run, tab: Tab) -> bool:
+    """Whether an input that times out while others are answered should get no further call."""
+    if not (tab.timed_out_alone and run.calls and run.attempts > 1):
+        return False
+    before = Spend(run.calls, run.input_tokens or 0, run.output_tokens or 0, run.cost)
+    return share_used(amount_of(before + tab.spent), tab.budget) > SHARE_AT_RISK
 
 
 def _tracer_for(call: Call) -> EvaluationTracer:

@@ -19,13 +19,13 @@ from spanjudge.pipeline.running.calls import Call, prepare
 from spanjudge.pipeline.running.counting import count_results
 from spanjudge.pipeline.running.isolating import write_isolating
 from spanjudge.pipeline.running.leases import Leases
-from spanjudge.pipeline.running.outcomes import Failed, Paused, Scored, Skipped
-from spanjudge.pipeline.running.recording import Result, record
+from spanjudge.pipeline.running.outcomes import Failed, NotCalledError, Paused, Scored, Skipped
+from spanjudge.pipeline.running.recording import CANCELLED, Result, record
 from spanjudge.pipeline.running.verdicts import Draw
 from spanjudge.pipeline.slices import in_slices
 from spanjudge.pipeline.targets.contents import Located, RecentContents, locate
 from spanjudge.pipeline.targets.ledger import INACTIVE_REASON
-from spanjudge.store import Database, Transaction, annotations, pauses, runs
+from spanjudge.store import Database, Transaction, annotations, backfills, pauses, runs
 from spanjudge.store.annotations import Verdict
 from spanjudge.store.runs import Run
 
@@ -123,7 +123,10 @@ class Lane:
                 return []
             room = min(self._window - len(self._held), _RUNS_PER_CLAIM)
             last, held = settings.max_attempts, list(self._held.values())
-            return await runs.claim(tx, key, max(room, 0), settings.lease, last, held)
+            is_paid = is_active and bool(self._attachment and self._attachment.judge)
+            return await runs.claim(
+                tx, key, max(room, 0), settings.lease, last, held, one_per_target=is_paid
+            )
 
         leases, settings = self._place.leases, self._place.topology.runner
         if leases.is_stopping:
@@ -203,15 +206,21 @@ class Lane:
         return await in_slices(first_step, pairs, lambda x: x[1].is_large, place.threads)
 
     async def _finish(self, run: Run, call: Call, size: int) -> None:
-        is_live = not run.backfill_id
-        rho = run.rho if is_live and run.rho < run.sampling_rate else None
-        confirm = partial(self._place.leases.confirm, run)
-        attempt = await self._place.caller.call(
-            call, rho=rho, can_wait=not is_live, confirm=confirm
-        )
+        attempt = await self._place.caller.call(call, run, confirm=partial(self._confirm, run))
         self._bytes_in_flight -= size
         self._breaker.note(attempt.outcome)
         await self._recorder.submit(Result(run, call.attachment, attempt))
+
+    async def _confirm(self, run: Run) -> None:
+        """Raises NotCalledError unless a call for this run is still wanted."""
+
+        async def is_cancelled() -> bool:
+            async with self._place.database.read() as tx:
+                return bool(await backfills.cancelled(tx, [run.backfill_id]))
+
+        if run.backfill_id and await until_stored(is_cancelled):
+            raise NotCalledError(Skipped(CANCELLED))
+        await self._place.leases.confirm(run)
 
     async def _record(self, results: Sequence[Result]) -> None:
         if results:

@@ -55,6 +55,8 @@ class Postponed:
 
     reason: str
     seconds: float
+    holds_others: bool = False
+    """Whether the attachment's other runs would meet the same, and so should wait as long."""
 
 
 Outcome = Scored | Skipped | Failed | Unavailable | Paused | Postponed

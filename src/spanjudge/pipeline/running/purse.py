@@ -1,70 +1,155 @@
-"""May this call be made? Its worst case is set aside first, in the database that replicas share."""
+"""Permission for paid calls. Each one's worst case is set aside first, in the shared database."""
 
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum, auto
+from functools import cached_property, partial
+from typing import NamedTuple, Self
+
+from opentelemetry.trace import NoOpTracer
 
 from spanjudge.catalog import BudgetSpec
+from spanjudge.evals import EvaluationError, FlakyError, OutageError
+from spanjudge.evals.judges import LLM
+from spanjudge.evals.judges.exchange import Request
+from spanjudge.evals.judges.prompt import Message
 from spanjudge.evals.spend import Spend
 from spanjudge.pipeline.batching import Batcher
-from spanjudge.pipeline.loops import until_stored
+from spanjudge.pipeline.loops import until_stored, wait_for
 from spanjudge.pipeline.running import pacing
 from spanjudge.pipeline.running.outcomes import NotCalledError, Postponed, Skipped
-from spanjudge.store import Database, Transaction, spending
+from spanjudge.pipeline.running.timeouts import TimeoutSpell
+from spanjudge.store import Database, Transaction, run_backlogs, spending
 from spanjudge.store.spending import Amount
 
 OVER_BUDGET = "over budget"
 LEFT_OUT = "over budget: left out so that the rest of the day's budget lasts"
+LEFT_TO_LIVE = "over budget: left out of the shadow, so that live traffic has enough"
 NO_SPARE = "waiting for budget that live traffic does not need"
+TIMING_OUT = (
+    "calls to the provider time out, so they are spaced out to spare the budget; "
+    "if the model is only slow, raise the provider's timeout"
+)
 
 _LINGER_SECONDS = 0.005
-_WAIT_SECONDS = 0.2
+_POLL_SECONDS = 0.5
+"""For room that other processes free."""
 _POSTPONE_SECONDS = 300
+_PROBE_OUTPUT_TOKENS = 16
 
 
-class Tab:
-    """The meter of one evaluation, however many calls it takes."""
+class Priority(IntEnum):
+    """The order in which calls get room."""
 
-    def __init__(
-        self,
-        purse: "Purse",
-        budget: BudgetSpec,
-        *,
-        live: tuple[float, float] | None = None,
-        can_wait: bool = False,
-        confirm: Callable[[], Awaitable[None]] | None = None,
-    ) -> None:
-        """`live` is the target's `rho` and the attachment's rate, if pacing may leave it out."""
-        self._purse = purse
-        self.budget = budget
-        self.live = live
-        self.can_wait = can_wait
-        self._confirm = confirm
-        self.paced_rate: float | None = None
-        self.spent = Spend()
-
-    async def reserve(self, worst: Spend) -> None:
-        await self._purse.reserve(self, _amount(worst))
-
-    async def confirm(self) -> None:
-        if self._confirm:
-            await self._confirm()
-
-    def settle(self, worst: Spend, actual: Spend) -> None:
-        self.spent += actual
-        self._purse.settle(_amount(worst), _amount(actual))
+    LIVE = auto()
+    SHADOW = auto()
+    """Skipped unless the budget has more than live traffic needs."""
+    BACKGROUND = auto()
+    """A backfill or an experiment, which waits for budget."""
 
 
 @dataclass
-class _Request:
+class Tab:
+    """The meter of one evaluation, however many calls it takes. It is used in a `with` block."""
+
+    purse: "Purse"
+    budget: BudgetSpec
+    llm: LLM
+    priority: Priority = Priority.LIVE
+    draw: tuple[float, float] | None = None
+    """The target's `rho` and the attachment's rate, if the budget may leave it out."""
+    shadow_of: int | None = None
+    marker: str = ""
+    """The text by which a judge's request is known if a gateway sends it back as traffic."""
+    before_call: Callable[[], Awaitable[None]] | None = None
+    is_probe: bool = False
+    paced_rate: float | None = None
+    spent: Spend = field(default_factory=Spend)
+    timed_out_alone: bool = False
+    """Its last call went unanswered, although the provider was answering when it was made."""
+    _grant: "_Step | None" = None
+    _is_unknown: bool = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        """Tells a reply that reported no usage from no reply at all."""
+        if not isinstance(error, OutageError | FlakyError):
+            if self.spent.calls or (self.is_probe and isinstance(error, EvaluationError)):
+                self.purse.note_answer()
+        elif self._is_unknown:
+            self.timed_out_alone = self._grant in (_Step.CALL, _Step.CALL_AFTER_PROBE)
+            self.purse.note_timeout(is_relapse=self._grant is _Step.CALL_AFTER_PROBE)
+
+    async def reserve(self, worst: Spend) -> None:
+        while (step := await self.purse.reserve(self, amount_of(worst))) is _Step.PROBE:
+            await self.purse.probe(self._probe)
+        self._grant = step
+
+    async def confirm(self) -> None:
+        if self.before_call:
+            await self.before_call()
+
+    def settle(self, worst: Spend, actual: Spend) -> None:
+        self.spent += actual
+        self._is_unknown = actual == worst
+        self.purse.settle(amount_of(worst), amount_of(actual), is_unknown=self._is_unknown)
+
+    @cached_property
+    def probe_request(self) -> Request:
+        return Request([Message("user", f"Reply with OK. {self.marker}")], _PROBE_OUTPUT_TOKENS)
+
+    async def _probe(self) -> None:
+        """A refusal is an answer too. What it means is for the real call to find out."""
+        tab = Tab(self.purse, self.budget, self.llm, before_call=self.before_call, is_probe=True)
+        try:
+            with tab:
+                await self.llm.ask(self.probe_request, NoOpTracer(), tab)
+        except EvaluationError as error:
+            if isinstance(error, OutageError | FlakyError):
+                raise
+
+
+class _Step(Enum):
+    CALL = auto()
+    CALL_IN_SPELL = auto()
+    """The call before it timed out."""
+    CALL_AFTER_PROBE = auto()
+    PROBE = auto()
+    """A tiny call must be answered first. Nothing is reserved."""
+
+
+class _Answer(NamedTuple):
+    step: _Step | Skipped | Postponed
+    paced_rate: float | None = None
+
+    @property
+    def reserves(self) -> bool:
+        return isinstance(self.step, _Step) and self.step is not _Step.PROBE
+
+
+class _Request(NamedTuple):
     tab: Tab
     worst: Amount
-    is_granted: bool = False
-    refusal: Skipped | Postponed | None = None
-    """With neither, it must wait for calls under way, which may leave room."""
-    paced_rate: float | None = None
+    answer: asyncio.Future[_Answer]
+
+
+@dataclass
+class _Account:
+    """What the requests of one transaction are decided on."""
+
+    now: float
+    spent: Amount
+    reserved: Amount
+    own_calls: int
+    """Those of `reserved` that are this process's."""
+    demand: float
+    unknown: Amount
+    spell: TimeoutSpell | None
+    live_backlog: int = 0
 
 
 class Purse:
@@ -74,84 +159,213 @@ class Purse:
         self._database = database
         self._account = account
         self._holder = secrets.token_hex(8)
-        self._reserved = Amount()
-        self._unsaved = Amount()
+        self._reserved = self._unsaved = self._unsaved_unknown = Amount()
         self._is_saved = True
-        self._batcher = Batcher(self._write, _LINGER_SECONDS)
+        self._batcher: Batcher[None] = Batcher(self._write, _LINGER_SECONDS)
+        self._waiting: list[_Request] = []
+        self._answering: asyncio.Task[None] | None = None
+        self._changed = asyncio.Event()
+        self._probing = asyncio.Lock()
+        self._spell: TimeoutSpell | None = None
+        self._new_timeouts: list[bool] = []
+        """For each that has no time by the database's clock yet, whether it was a relapse."""
+        self._unknown_when_calm = Amount()
 
-    async def reserve(self, tab: Tab, worst: Amount) -> None:
-        request = _Request(tab, worst)
+    async def reserve(self, tab: Tab, worst: Amount) -> _Step:
+        """Waits while calls under way may leave room. Raises NotCalledError."""
+        request = _Request(tab, worst, asyncio.get_running_loop().create_future())
+        self._waiting.append(request)
+        self._changed.set()
+        if self._answering is None or self._answering.done():
+            self._answering = asyncio.create_task(self._answer_all())
         try:
-            await self._batcher.submit(request)
-            while not request.is_granted and request.refusal is None:
-                await asyncio.sleep(_WAIT_SECONDS)
-                await self._batcher.submit(request)
-        except BaseException:
-            if request.is_granted:
+            step, paced_rate = await request.answer
+        except asyncio.CancelledError:
+            self._changed.set()
+            if not request.answer.cancelled() and request.answer.result().reserves:
                 self.settle(worst, Amount())
             raise
         if tab.paced_rate is None:
-            tab.paced_rate = request.paced_rate
-        if request.refusal:
-            raise NotCalledError(request.refusal)
+            tab.paced_rate = paced_rate
+        if isinstance(step, _Step):
+            return step
+        raise NotCalledError(step)
 
-    def settle(self, worst: Amount, actual: Amount) -> None:
+    def settle(self, worst: Amount, actual: Amount, *, is_unknown: bool = False) -> None:
         self._reserved -= worst
         self._unsaved += actual
+        if is_unknown:
+            self._unsaved_unknown += actual
         self._is_saved = False
+        self._changed.set()
+
+    def note_timeout(self, *, is_relapse: bool) -> None:
+        self._new_timeouts.append(is_relapse)
+
+    def note_answer(self) -> None:
+        if self._spell:
+            self._spell.answers += 1
+
+    async def probe(self, call: Callable[[], Awaitable[None]]) -> None:
+        """One answer serves all who wait."""
+        async with self._probing:
+            if self._spell and not self._spell.answers:
+                await call()
 
     async def save(self) -> None:
         if not self._is_saved:
             await self._batcher.submit(None)
 
-    async def _write(self, items: list[_Request | None]) -> None:
-        requests = list(filter(None, items))
-        unsaved, reserved, self._is_saved = self._unsaved, self._reserved, True
-        work = partial(self._decide, requests=requests, unsaved=unsaved, reserved=reserved)
-        answers = await until_stored(partial(self._database.write, work))
+    async def renew(self) -> None:
+        """Shows that the process which holds the reservations is alive."""
+        if self._reserved.calls:
+            await self._batcher.submit(None)
+
+    async def _answer_all(self) -> None:
+        try:
+            while self._still_waiting():
+                self._changed.clear()
+                await self._batcher.submit(None)
+                if self._still_waiting():
+                    await wait_for(self._changed, _POLL_SECONDS)
+        except Exception as error:
+            for request in self._still_waiting():
+                request.answer.set_exception(error)
+
+    def _still_waiting(self) -> list[_Request]:
+        self._waiting = [each for each in self._waiting if not each.answer.done()]
+        return self._waiting
+
+    async def _write(self, _items: list[None]) -> None:
+        requests = sorted(self._still_waiting(), key=lambda each: each.tab.priority)
+        unsaved, unknown, self._is_saved = self._unsaved, self._unsaved_unknown, True
+        decide = partial(self._decide, requests, unsaved, unknown, self._reserved)
+        try:
+            answers = await until_stored(partial(self._database.write, decide))
+        except BaseException:
+            self._is_saved = False
+            raise
         self._unsaved -= unsaved
-        for request, answer in zip(requests, answers, strict=True):
-            vars(request).update(vars(answer))
-            if request.is_granted:
+        self._unsaved_unknown -= unknown
+        for request, answer in zip(requests, answers, strict=False):
+            if request.answer.cancelled():
+                self._is_saved = False
+                continue
+            request.answer.set_result(answer)
+            if answer.reserves:
                 self._reserved += request.worst
 
     async def _decide(
-        self, tx: Transaction, requests: list[_Request], unsaved: Amount, reserved: Amount
-    ) -> list[_Request]:
+        self,
+        requests: list[_Request],
+        unsaved: Amount,
+        unsaved_unknown: Amount,
+        own: Amount,
+        tx: Transaction,
+    ) -> list[_Answer]:
+        """Answers the requests in order, up to the first that must wait."""
         balance = await spending.lock(tx, self._account, self._holder)
-        spent, demand = balance.spent + unsaved, pacing.demand_now(balance, tx.now, 0)
+        unknown = balance.unknown + unsaved_unknown
+        account = _Account(
+            *(tx.now, balance.spent + unsaved, balance.reserved + own, own.calls),
+            *(pacing.demand_now(balance, tx.now, 0), unknown, self._spell_at(tx.now, unknown)),
+        )
+        if live := {x.tab.shadow_of for x in requests if x.tab.shadow_of}:
+            account.live_backlog = sum(
+                each.live_runs for each in (await run_backlogs.read(tx, live)).values()
+            )
         answers = []
-        for request in requests:
-            answers.append(answer := _Request(request.tab, request.worst))
-            _answer(answer, spent, balance.reserved + reserved, demand, tx.now)
-            if answer.is_granted:
-                reserved += answer.worst
-            is_decided = answer.is_granted or answer.refusal is not None
-            demand += is_decided and answer.paced_rate is not None
-        await spending.save_settled(tx, self._account, balance.settled + unsaved, demand)
-        await spending.save_reserved(tx, self._account, self._holder, reserved)
+        for tab, worst, _ in requests:
+            if (answer := _answer(tab, worst, account)) is None:
+                break
+            answers.append(answer)
+            account.demand += answer.paced_rate is not None and tab.priority is Priority.LIVE
+            if answer.reserves:
+                own += worst
+                account.reserved += worst
+                account.own_calls += 1
+        await spending.save_settled(tx, self._account, balance.settled + unsaved, account.demand)
+        if unsaved_unknown.calls:
+            await spending.save_unknown(tx, self._account, unknown)
+        await spending.save_reserved(tx, self._account, self._holder, own)
         return answers
 
+    def _spell_at(self, now: float, unknown: Amount) -> TimeoutSpell | None:
+        spell = self._spell
+        if spell and (spell.is_over or spending.day_of(spell.began) < spending.day_of(now)):
+            spell, self._unknown_when_calm = None, unknown - self._unsaved_unknown
+        while self._new_timeouts:
+            spell = spell or TimeoutSpell(now, now, self._unknown_when_calm)
+            spell.note_timeout(now, is_relapse=self._new_timeouts.pop())
+        if spell is None:
+            self._unknown_when_calm = unknown
+        elif unknown.calls < spell.unknown_before.calls:  # That figure was yesterday's.
+            spell.unknown_before = Amount()
+        self._spell = spell
+        return spell
 
-def _answer(request: _Request, spent: Amount, reserved: Amount, demand: float, now: float) -> None:
-    tab, budget = request.tab, request.tab.budget
+
+def _answer(tab: Tab, worst: Amount, account: _Account) -> _Answer | None:
+    """None if it must wait for calls under way."""
+    budget, spent, reserved = tab.budget, account.spent, account.reserved
     is_first = tab.paced_rate is None and not tab.spent.calls
-    if is_first and tab.live:
-        request.paced_rate = tab.live[1] * pacing.pace(spent, demand, budget, now)
-    no_room = not pacing.fits(spent + request.worst, budget)
-    if tab.can_wait and pacing.fits(request.worst, budget):
-        if no_room or (is_first and not pacing.has_spare(spent + reserved, demand, budget, now)):
-            is_final = no_room or not reserved.calls
-            request.refusal = Postponed(NO_SPARE, _POSTPONE_SECONDS) if is_final else None
-            return
-    elif no_room:
-        request.refusal = Skipped(OVER_BUDGET)
-        return
-    if tab.live and request.paced_rate is not None and tab.live[0] >= request.paced_rate:
-        request.refusal = Skipped(LEFT_OUT)
-    else:
-        request.is_granted = pacing.fits(spent + reserved + request.worst, budget)
+    draw, rate = tab.draw if is_first else None, None
+    left_out_at = 0 if draw else None
+    if not pacing.fits(spent + worst, budget):
+        if tab.priority is Priority.BACKGROUND and pacing.fits(worst, budget):
+            return _Answer(Postponed(NO_SPARE, _POSTPONE_SECONDS))
+        return _Answer(Skipped(OVER_BUDGET), left_out_at)
+    if is_first and not _is_spare(tab, worst, spent, account):
+        if tab.priority is Priority.SHADOW:
+            return _Answer(Skipped(LEFT_TO_LIVE), left_out_at)
+        return _Answer(Postponed(NO_SPARE, _POSTPONE_SECONDS))
+    if draw and tab.priority is Priority.LIVE:
+        rate = draw[1] * pacing.pace(spent, account.demand, budget, account.now)
+        if draw[0] >= rate:
+            return _Answer(Skipped(LEFT_OUT), rate)
+    if not pacing.fits(spent + reserved + worst, budget):
+        return None
+    if is_first and reserved.calls and not _is_spare(tab, worst, spent + reserved, account):
+        return None
+    step = _within_risk(tab, worst, account)
+    if step is None:
+        return None
+    return _Answer(step, rate) if _Answer(step).reserves else _Answer(step)
 
 
-def _amount(spend: Spend) -> Amount:
+def _is_spare(tab: Tab, worst: Amount, booked: Amount, account: _Account) -> bool:
+    """Whether the call leaves live traffic all that it is likely to need."""
+    budget, now = tab.budget, account.now
+    if tab.priority is Priority.LIVE:
+        return True
+    if tab.priority is Priority.BACKGROUND:
+        return pacing.has_spare(booked, account.demand, budget, now)
+    typical = account.spent if account.spent.calls else worst
+    each = pacing.share_used(typical, budget) / typical.calls
+    needed = pacing.share_needed(typical, account.demand, budget, now) + account.live_backlog * each
+    return pacing.spare_share(booked, needed, budget, now) >= each
+
+
+def _within_risk(tab: Tab, worst: Amount, account: _Account) -> _Step | Postponed | None:
+    """Keeps what is in flight, and what a spell of timeouts has cost, to a small share."""
+    spell, share = account.spell, partial(pacing.share_used, budget=tab.budget)
+    wasted = account.unknown - spell.unknown_before if spell else Amount()
+    if not tab.is_probe and share(wasted + account.reserved + worst) <= pacing.SHARE_AT_RISK:
+        return _Step.CALL_IN_SPELL if spell and not spell.answers else _Step.CALL
+    if account.own_calls:
+        return None
+    if spell is None:  # Each process may have one call, so that none waits on another.
+        return _Step.CALL
+    if spell.answers:
+        return _Step.CALL_AFTER_PROBE
+    probe = share(amount_of(tab.llm.worst_case(tab.probe_request)))
+    is_worth_a_probe = probe < share(worst) / 2
+    cost = probe if is_worth_a_probe else share(worst)
+    wait = spell.next_try(share(wasted), cost, tab.llm.provider.timeout) - account.now
+    if wait > _POLL_SECONDS:
+        return Postponed(TIMING_OUT, min(wait, _POSTPONE_SECONDS), holds_others=True)
+    return _Step.PROBE if is_worth_a_probe else _Step.CALL_IN_SPELL
+
+
+def amount_of(spend: Spend) -> Amount:
     return Amount(spend.calls, spend.tokens, spend.usd or 0)

@@ -10,10 +10,12 @@ from spanjudge.pipeline.annotating.settling import settle_verdicts
 from spanjudge.pipeline.running.caller import Attempt
 from spanjudge.pipeline.running.outcomes import Paused, Scored, Skipped
 from spanjudge.pipeline.running.retries import MAX_ERROR, MAX_REASON, after_setback
-from spanjudge.store import Transaction, funnels, pauses, runs
+from spanjudge.store import Transaction, backfills, funnels, pauses, runs
 from spanjudge.store.failures import Failure
 from spanjudge.store.runs import Ending, OpenRun, Run, Status
 from spanjudge.store.series import facets_of
+
+CANCELLED = "its backfill was cancelled"
 
 
 class Result(NamedTuple):
@@ -36,13 +38,20 @@ async def record(
     for each in await runs.lock_open(tx, (result.run.verdict_key for result in results)):
         open_runs.setdefault(each.verdict_key, {})[each.id] = each
 
-    endings, verdicts, stale, superseded = [], [], set(), []
+    not_scored = (x.run for x in results if not isinstance(x.attempt.outcome, Scored | Skipped))
+    cancelled = await backfills.cancelled(tx, filter(None, (x.backfill_id for x in not_scored)))
+
+    endings, verdicts, stale, superseded, woken = [], [], set(), [], []
     moves, failed = funnels.Moves(), []
     for result in sorted(results, key=lambda each: each.run.id, reverse=True):
         run, siblings = result.run, open_runs.get(result.run.verdict_key, {})
         if run.id not in siblings or siblings[run.id].lease != run.lease:
             continue
-        endings.append(ending := _ending(result, settings, tx.now))
+        ending = _ending(result, settings, tx.now)
+        if ending.status is Status.QUEUED and run.backfill_id in cancelled:
+            ending = ending._replace(status=Status.SKIPPED, reason=CANCELLED, claimable_at=None)
+        endings.append(ending)
+        woken += [each.id for each in siblings.values() if _awaits(each, run)]
         if ending.status is Status.QUEUED:
             continue
         superseded += [siblings.pop(other).id for other in list(siblings) if other < run.id]
@@ -57,10 +66,15 @@ async def record(
                 failed += _as_charted(result, result.attachment.spec, ending)
 
     await runs.end(tx, endings)
+    await runs.wake(tx, woken)
     await runs.supersede(tx, superseded)
     await settle_verdicts(tx, catalog, written=verdicts, stale=stale, failed=failed)
     await _note_pauses(tx, results)
     await funnels.apply(tx, moves)
+
+
+def _awaits(other: OpenRun, run: Run) -> bool:
+    return other.id > run.id and other.status == Status.QUEUED and other.reason == runs.AWAITS_OLDER
 
 
 def _as_charted(result: Result, spec: AttachmentSpec, ending: Ending) -> list[Failure]:
@@ -94,14 +108,16 @@ def _so_far(result: Result) -> Ending:
     """A success, with the versions that were used and all that the run's attempts have cost."""
     run, attachment, attempt = result
     is_drawn = attempt.sampling_rate is not None and isinstance(attempt.outcome, Scored | Skipped)
+    rate = (attempt.sampling_rate or 0) if is_drawn else run.sampling_rate
     spent = attempt.spent if attempt.spent and attempt.spent.calls else None
     return Ending(
         run.id,
         Status.SUCCEEDED,
         attachment.version if attachment else run.attachment_version,
-        (attempt.sampling_rate or 0) if is_drawn else run.sampling_rate,
+        rate,
         run.attempts,
         run.waits,
+        unpaced_rate=run.sampling_rate if rate < run.sampling_rate else run.unpaced_rate,
         evaluator=attachment.evaluator.name if attachment else None,
         evaluator_version=attachment.evaluator.version if attachment else None,
         prompt_version=attachment.resolved.prompt_version if attachment else None,

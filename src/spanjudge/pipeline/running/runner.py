@@ -6,6 +6,7 @@ batch at a time.
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from functools import partial
 from typing import NoReturn
@@ -14,8 +15,10 @@ from spanjudge.catalog import LiveCatalog
 from spanjudge.config import Topology
 from spanjudge.pipeline.loops import until_stored
 from spanjudge.pipeline.pace import Pace
+from spanjudge.pipeline.running import catching_up
 from spanjudge.pipeline.running.breaker import Breaker
 from spanjudge.pipeline.running.caller import Caller
+from spanjudge.pipeline.running.catching_up import CatchUp
 from spanjudge.pipeline.running.lane import POLL_SECONDS, Lane, Workplace
 from spanjudge.pipeline.running.leases import Leases
 from spanjudge.pipeline.running.working import Spawn, work_until_cancelled
@@ -46,13 +49,21 @@ class Runner:
             partial(Breaker, self._settings.first_retry)
         )
         self.wake = pace.waker()
+        self._catch_up_at = 0.0
+        self.catch_up = CatchUp(database, catalog, self.wake.set)
 
     async def run(self) -> NoReturn:
         # A restart is how a new key arrives.
         await until_stored(partial(self._database.write, pauses.retry_all_now))
         place = (self._leases, self._place.caller, self._settings)
         interval = partial(self._pace.interval, POLL_SECONDS)
-        await work_until_cancelled(self._open_lanes, interval, self.wake, *place)
+        await work_until_cancelled(self._start_work, interval, self.wake, *place)
+
+    async def _start_work(self, spawn: Spawn) -> None:
+        await self._open_lanes(spawn)
+        if time.monotonic() >= self._catch_up_at:
+            self._catch_up_at = time.monotonic() + catching_up.INTERVAL_SECONDS
+            await self.catch_up.step()
 
     async def _open_lanes(self, spawn: Spawn) -> None:
         for key in await self._attachments_with_work():
@@ -65,7 +76,7 @@ class Runner:
 
     async def drain(self) -> None:
         """Judges all that can be claimed now, and returns."""
-        while keys := await self._attachments_with_work():
+        while (keys := await self._attachments_with_work()) or await self.catch_up.step():
             await asyncio.gather(*(self._lane(key).run() for key in keys))
 
     async def renew_leases(self) -> None:

@@ -10,6 +10,7 @@ from spanjudge.pipeline.loops import repeat
 from spanjudge.pipeline.running.caller import Caller
 from spanjudge.pipeline.running.leases import Leases
 from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError
+from spanjudge.store.spending import RESERVATION_SECONDS
 
 Spawn = Callable[[Coroutine[Any, Any, None]], object]
 
@@ -38,6 +39,7 @@ async def work_until_cancelled(
 
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(repeat(leases.renew, settings.lease / 3))
+            tasks.create_task(repeat(caller.renew_reservations, RESERVATION_SECONDS / 3))
             await repeat(start_work, interval, wake)
 
     working = asyncio.create_task(work())

@@ -21,6 +21,7 @@ from spanjudge.store.columns import AnyText, UtcTime
 from spanjudge.store.schema.base import key, metadata, numbered, partial_index, required
 
 _BACKFILLED = text("backfill_id > 0")
+_PACED = text("unpaced_rate > sampling_rate")
 
 runs = numbered(
     "runs",
@@ -35,6 +36,7 @@ runs = numbered(
     required("parts", JSON),  # The fragments that were there when the target was ready.
     required("rho", Double),
     required("sampling_rate", Double),  # The rate at which it was drawn, after any thinning.
+    Column("unpaced_rate", Double),  # What `sampling_rate` was, if the budget lowered it.
     required("backfill_id", BigInteger),  # Zero for live work.
     required("status", Text),
     required("counted", Boolean),  # Whether the funnel counts the target under this run.
@@ -65,6 +67,7 @@ runs = numbered(
         "runs_queue", "attachment_id", "backfill_id", "claimable_at", unless_null="claimable_at"
     ),
     Index("runs_backfill", "backfill_id", sqlite_where=_BACKFILLED, postgresql_where=_BACKFILLED),
+    Index("runs_paced", "attachment_id", "queued_at", sqlite_where=_PACED, postgresql_where=_PACED),
 )
 
 backfills = numbered(
@@ -95,7 +98,8 @@ spending = Table(
     metadata,
     key("account", Text),
     key("day", Integer),  # Since 1970, in UTC.
-    key("holder", Text),  # Empty for what is settled; else the process that reserved it.
+    # Empty for what is settled, "unknown" for a part of that, else the process that reserved it.
+    key("holder", Text),
     required("calls", BigInteger),
     required("tokens", BigInteger),
     required("usd", Double),
