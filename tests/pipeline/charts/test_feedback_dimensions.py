@@ -4,9 +4,13 @@ import asyncio
 
 import pytest
 
+from spanjudge.pipeline.annotating import manual
 from spanjudge.store import fragments
+from spanjudge.store.annotations import Result
 from spanjudge.store.early_feedback import Feedback
+from spanjudge.store.preconditions import UNCONDITIONAL
 from spanjudge.store.series import Series
+from spanjudge.store.targets import Target
 from tests.harness import Harness
 from tests.judging import providers
 from tests.pipeline.charts.test_rollups import figures, recount, stored
@@ -57,6 +61,18 @@ async def test_early_feedback_gets_the_model_of_a_span_that_comes_later(app):
     (later,) = await app.annotations()
     assert (later.model, later.updated_at) == ("small", joined.updated_at)
     assert await stored(app) == recount([later])
+
+
+async def test_a_correction_and_a_note_have_the_model_of_their_target(sqlite_app):
+    app = sqlite_app
+    await app.attach(apology("span"))
+    await app.send(call(1, 1))
+    await app.settle()
+    (verdict,) = await app.annotations()
+    await manual.correct(app.pipeline, PROJECT, verdict.id, Result("true", 1, None), UNCONDITIONAL)
+    trace = Target(PROJECT, "trace", trace_id(1))
+    await manual.add(app.pipeline, trace, "note", Result(None, None, "Odd."))
+    assert [each.model for each in await app.annotations()] == ["small"] * 3
 
 
 async def test_feedback_posted_again_after_the_spans_expire_keeps_its_model(sqlite_app):

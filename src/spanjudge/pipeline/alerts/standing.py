@@ -45,7 +45,8 @@ async def read_firings(
 ) -> list[AlertFiring]:
     """Newest first, with those of alerts that have since been removed."""
     # A datetime is rounded to microseconds, so it may lie just after the time that it came from.
-    found = await alerts.newest_firings(tx, project, limit, before and before.timestamp() - 1e-6)
+    latest = before.timestamp() - 1e-6 if before else None
+    found = await alerts.newest_firings(tx, project, limit, latest)
     return [
         AlertFiring(
             alert=each.definition["name"],

@@ -5,29 +5,25 @@ is looked for again at growing intervals. So intake does nothing for it.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from itertools import product
 
 from spanjudge.catalog import LiveCatalog
 from spanjudge.config import Topology
 from spanjudge.pipeline.annotating.feedback_dimensions import (
-    TargetKey,
-    TargetState,
+    States,
     check_feedback,
-    key_of,
-    next_check,
     read_targets,
+    save_feedback,
 )
 from spanjudge.pipeline.annotating.placing import AmbiguousTargetError, place
-from spanjudge.pipeline.annotating.settling import settle_feedback
 from spanjudge.store import (
     Database,
     Transaction,
     annotating,
     dead_letters,
     early_feedback,
-    feedback_checks,
 )
 from spanjudge.store.annotations import Annotation
 from spanjudge.store.columns import to_json
@@ -40,9 +36,6 @@ SOURCE = "feedback"
 
 _LOOKS_PER_STEP = 100
 _LONGEST_PAUSE = 300
-
-
-States = dict[TargetKey, TargetState]
 
 
 class TooMuchEarlyFeedbackError(Exception):
@@ -116,12 +109,7 @@ class FeedbackDesk:
     ) -> list[str]:
         if not placed:
             return []
-        pairs = [(each, states[key_of(each)]) for each in placed]
-        annotations = [replace(each, **state.fields) for each, state in pairs]
-        ids = await settle_feedback(tx, await self._catalog.current(tx), annotations)
-        checks = (next_check(x, state, 0, tx.now) for x, (_, state) in zip(ids, pairs, strict=True))
-        await feedback_checks.schedule(tx, filter(None, checks))
-        return ids
+        return await save_feedback(tx, await self._catalog.current(tx), placed, states)
 
     async def follow_targets(self) -> bool:
         """Updates feedback whose target has new spans, and says whether more may be due."""

@@ -10,8 +10,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from spanjudge.catalog import Snapshot
 from spanjudge.config import Topology
 from spanjudge.pipeline.annotating.dimensions import dimension_fields
+from spanjudge.pipeline.annotating.settling import settle_feedback
 from spanjudge.pipeline.charts.rolling import roll_up
 from spanjudge.pipeline.slices import in_slices
 from spanjudge.pipeline.targets.annotated import AnyRow
@@ -46,6 +48,9 @@ class TargetState(NamedTuple):
     may_grow: bool = False
 
 
+States = dict[TargetKey, TargetState]
+
+
 def key_of(annotation: Annotation) -> TargetKey:
     return annotation.project, annotation.target_key
 
@@ -55,7 +60,7 @@ async def read_targets(
     topology: Topology,
     feedback: Sequence[Annotation],
     known: Mapping[str, int] | None = None,
-) -> dict[TargetKey, TargetState]:
+) -> States:
     """`known` has, by annotation id, a revision whose spans need not be read again."""
     rows = await _rows_of(tx, feedback)
     read = known or {}
@@ -74,7 +79,18 @@ async def read_targets(
     return states
 
 
-def next_check(annotation_id: str, state: TargetState, age: float, now: float) -> Check | None:
+async def save_feedback(
+    tx: Transaction, catalog: Snapshot, placed: Sequence[Annotation], states: States
+) -> list[str]:
+    """Saves it with what `read_targets` found before the transaction. Gives the ids."""
+    pairs = [(each, states[key_of(each)]) for each in placed]
+    ids = await settle_feedback(tx, catalog, [replace(x, **state.fields) for x, state in pairs])
+    checks = (_next_check(x, state, 0, tx.now) for x, (_, state) in zip(ids, pairs, strict=True))
+    await feedback_checks.schedule(tx, filter(None, checks))
+    return ids
+
+
+def _next_check(annotation_id: str, state: TargetState, age: float, now: float) -> Check | None:
     """`age` is the seconds since the feedback was saved."""
     if state.may_grow and age < _FOLLOWED_SECONDS:
         return Check(annotation_id, state.revision, now + max(age, POLL_SECONDS))
@@ -93,7 +109,7 @@ async def check_feedback(database: Database, topology: Topology) -> bool:
     return len(due) == _CHECKS_PER_STEP
 
 
-async def _save(ids: Sequence[str], states: dict[TargetKey, TargetState], tx: Transaction) -> None:
+async def _save(ids: Sequence[str], states: States, tx: Transaction) -> None:
     """The values commit with the revision that they came from, so a race only costs a check."""
     changes, again = Changes(), {}
     for each in await feedback_checks.read_annotations(tx, ids, lock=True):
@@ -102,7 +118,7 @@ async def _save(ids: Sequence[str], states: dict[TargetKey, TargetState], tx: Tr
             changes.removed.append(each)
             changes.written.append(updated)
         age = tx.now - (each.updated_at or each.traffic_time).timestamp()
-        if check := next_check(each.id, state, age, tx.now):
+        if check := _next_check(each.id, state, age, tx.now):
             again[each.id] = check
     await feedback_checks.save_target_fields(tx, changes.written)
     await roll_up(tx, changes)
@@ -127,7 +143,7 @@ async def _targets(
 ) -> list[Target]:
     """Of a span, only the fragment that holds it is read."""
     sessions = [row for key in feedback if isinstance(row := rows[key], SessionRow)]
-    targets = await traffic.session_targets(tx, sessions)
+    targets = [x for x in await traffic.session_targets(tx, sessions) if not x.is_too_long]
     spans: dict[int, tuple[TraceRow, set[bytes]]] = {}
     for key, each in feedback.items():
         if isinstance(row := rows[key], TraceRow) and each.span_id:

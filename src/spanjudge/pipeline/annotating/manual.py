@@ -6,8 +6,9 @@ from typing import Any
 
 from spanjudge.catalog import Snapshot
 from spanjudge.evals import Output
+from spanjudge.pipeline.annotating.feedback_dimensions import read_targets, save_feedback
 from spanjudge.pipeline.annotating.placing import place
-from spanjudge.pipeline.annotating.settling import settle_feedback, withdraw_feedback
+from spanjudge.pipeline.annotating.settling import withdraw_feedback
 from spanjudge.pipeline.errors import InvalidRequestError, NotFoundError
 from spanjudge.pipeline.wiring import Pipeline
 from spanjudge.store import Transaction, annotating, annotations
@@ -91,13 +92,14 @@ async def save(
         placed = await place(
             tx, Feedback(target.type, target_id, said, target.project, target.trace_id)
         )
+        states = await read_targets(tx, pipeline.topology, [placed] if placed else [])
     if placed is None:
         raise NotFoundError(f"project {target.project!r} has no {target.type} {target_id[:200]!r}")
 
     async def write(tx: Transaction) -> str:
         earlier = await annotating.would_replace(tx, placed)
         expected.check(f"a person's answer for '{name}'", earlier and earlier.result)
-        return (await settle_feedback(tx, await pipeline.catalog.current(tx), [placed]))[0]
+        return (await save_feedback(tx, await pipeline.catalog.current(tx), [placed], states))[0]
 
     return await pipeline.database.write(write)
 

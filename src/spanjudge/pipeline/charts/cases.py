@@ -76,7 +76,8 @@ async def find_cases(
 
 async def _worst_end(tx: Transaction, of: Charted, between: tuple[datetime, datetime]) -> Order:
     """By the direction; with none, by what the labels mean; and otherwise a low score is bad."""
-    direction, newest = of.output.direction, []
+    direction = of.output.direction
+    newest: list[Annotation] = []
     if direction is None:
         search = partial(charted.first_in_order, tx, of.series, between, "newest", {})
         newest, _ = await search(searched=SEARCHED[0], limit=20)
@@ -84,7 +85,7 @@ async def _worst_end(tx: Transaction, of: Charted, between: tuple[datetime, date
         direction = newest[0].metadata.get("direction")
     if direction:
         return "highest" if direction == "minimize" else "lowest"
-    pairs = [(x.label, x.score) for x in (*newest, *of.output.choices)]
+    pairs = [(x.label, x.score) for x in newest] + [x[:2] for x in of.output.choices]
     scores = {label: score for label, score in pairs if label and score is not None}
     if scores and scores.keys() <= {"true", "false"} and of.series.attachment:
         # A check may look for a virtue or for a fault, and things mostly go well.
