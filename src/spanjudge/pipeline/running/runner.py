@@ -6,6 +6,7 @@ batch at a time.
 
 import asyncio
 import logging
+import math
 import time
 from collections import defaultdict
 from functools import partial
@@ -52,7 +53,9 @@ class Runner:
         self._catch_up_at = 0.0
         self.catch_up = CatchUp(database, catalog, self.wake.set)
 
-    async def run(self) -> NoReturn:
+    async def run(self, *, catches_up: bool = True) -> NoReturn:
+        """Without `catches_up`, stepping `catch_up` is left to the caller."""
+        self._catch_up_at = 0 if catches_up else math.inf
         # A restart is how a new key arrives.
         await until_stored(partial(self._database.write, pauses.retry_all_now))
         place = (self._leases, self._place.caller, self._settings)
