@@ -7,7 +7,17 @@ from pathlib import Path
 
 import httpx
 
-from benchmarks import dashboard, judges, latency, peer, resting, sandboxes, tenfold, throughput
+from benchmarks import (
+    dashboard,
+    judges,
+    latency,
+    peer,
+    resting,
+    sandboxes,
+    shapes,
+    tenfold,
+    throughput,
+)
 from benchmarks.figures import BenchmarkError, Figure
 from benchmarks.rig import Rig
 from devtools.errors import DevtoolsError
@@ -22,6 +32,8 @@ ROWS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "judges": judges.judge_calls,
     "tenfold": tenfold.on_sqlite,
     "tenfold-pg": tenfold.on_postgres,
+    "shapes": shapes.on_sqlite,
+    "shapes-pg": shapes.on_postgres,
     "dashboard": dashboard.reading_under_load,
     "start": resting.start_and_idle,
     "sampled": throughput.keep_sampled,

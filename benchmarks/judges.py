@@ -13,7 +13,7 @@ from benchmarks.rig import Rig
 _CALLS = 8000
 _AT_ONCE = 200
 _ANSWER_SECONDS = 0.5
-_CATALOG = {
+CATALOG = {
     "prompts": [
         {
             "name": "apology",
@@ -41,10 +41,10 @@ def judge_calls(rig: Rig) -> Iterator[Figure]:
         "input_mapping": {"path_mapping": {"text": "output"}},
         "budget": {"calls_per_day": 10**8},
     }
-    with _provider() as provider, rig.on_sqlite() as topology:
+    with mock_provider(_ANSWER_SECONDS) as provider, rig.on_sqlite() as topology:
         settings = {"base_url": provider.recv(), "api_key": "none", "max_concurrency": _AT_ONCE}
         topology |= {"providers": {"openai": settings}, "runner": {"max_backlog": calls}}
-        with rig.serve(topology, attachments=[attachment], **_CATALOG) as server:
+        with rig.serve(topology, attachments=[attachment], **CATALOG) as server:
             before = sum(server.cpu_seconds())
             server.send(bodies)
             cpu = sum(server.wait_until_done(spans := traces * firehose.SPANS_PER_TRACE)) - before
@@ -61,9 +61,11 @@ def judge_calls(rig: Rig) -> Iterator[Figure]:
 
 
 @contextmanager
-def _provider() -> Iterator[Connection]:
+def mock_provider(answer_seconds: float) -> Iterator[Connection]:
     ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("spawn").Process(target=_answer_calls, args=[theirs])
+    process = multiprocessing.get_context("spawn").Process(
+        target=_answer_calls, args=[theirs, answer_seconds]
+    )
     process.start()
     theirs.close()
     try:
@@ -73,7 +75,7 @@ def _provider() -> Iterator[Connection]:
         process.join()
 
 
-def _answer_calls(benchmark: Connection) -> None:
+def _answer_calls(benchmark: Connection, answer_seconds: float) -> None:
     """Sends its URL; and when asked, the time of each call and the most that were in flight."""
     from tests.fake_provider import Answer, FakeProvider, Received, verdict
 
@@ -84,7 +86,7 @@ def _answer_calls(benchmark: Connection) -> None:
         return verdict("sorry" if firehose.APOLOGY in request.text else "plain")
 
     with FakeProvider() as provider:
-        provider.respond, provider.delay = respond, _ANSWER_SECONDS
+        provider.respond, provider.delay = respond, answer_seconds
         benchmark.send(provider.url)
         benchmark.recv()
         benchmark.send((starts, provider.most_in_flight))
