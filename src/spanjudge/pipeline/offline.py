@@ -44,7 +44,7 @@ async def judge_to_the_end(pipeline: Pipeline, on_progress: Callable[[int], None
     It gives up on a paused attachment, since nobody is there to mend it.
     """
     async with asyncio.TaskGroup() as tasks:
-        runner = tasks.create_task(pipeline.runner.run())
+        runner = tasks.create_task(pipeline.runner.run(catches_up=False))
         while True:
             async with pipeline.database.read() as tx:
                 by_id, paused = await funnels.read(tx), await pauses.read(tx)
@@ -54,6 +54,8 @@ async def judge_to_the_end(pipeline: Pipeline, on_progress: Callable[[int], None
             if await pipeline.revisitor.step():
                 continue
             if not pending:
+                if await pipeline.runner.catch_up.step(expects_traffic=False):
+                    continue
                 break
             if not await pipeline.readiness.step([_END_OF_INPUT]):
                 await asyncio.sleep(_PROGRESS_SECONDS)

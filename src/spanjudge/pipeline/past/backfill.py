@@ -14,6 +14,7 @@ from spanjudge.pipeline.deciding.readiness import Readiness, within_one_round
 from spanjudge.pipeline.deciding.round import Backfilled, Round
 from spanjudge.pipeline.past.lookup import Found, session_of, sessions_begun_by, whole_of
 from spanjudge.pipeline.past.reopening import Precomputed, reopen
+from spanjudge.pipeline.running.recording import CANCELLED
 from spanjudge.pipeline.running.shedding import skip_queued
 from spanjudge.pipeline.targets.annotated import AnyRow
 from spanjudge.pipeline.targets.choosing import Sampler, run_by_hand
@@ -32,7 +33,6 @@ from spanjudge.store.backfills import Backfill, Stage
 from spanjudge.store.funnels import Moves
 from spanjudge.store.runs import Status
 
-CANCELLED = "its backfill was cancelled"
 POLL_SECONDS = 1.0
 
 _TRACES_PER_STEP = 100
