@@ -75,6 +75,23 @@ async def test_the_history_of_a_pause_keeps_none_of_the_providers_words(
     assert "my order" not in firing["summary"]
 
 
+async def test_the_cause_of_an_outage_is_on_each_page_until_it_ends(judging_app, provider_server):
+    app, pages = judging_app, ("/", DASHBOARD, f"{DASHBOARD}/attachments/tone")
+    provider_server.respond = lambda _: error(503)
+    await traffic(app, 8)
+    for address in pages:
+        assert "8 runs waiting: provider 'local' is unavailable (HTTP 503)" in await read(
+            app, address
+        )
+    assert "No run has failed for good" in await read(app, f"{pages[-1]}?status=failed")
+
+    provider_server.respond = by_tone
+    for _ in range(2):
+        await app.wait(400)
+    for address in pages:
+        assert "is unavailable" not in await read(app, address)
+
+
 @in_browser
 async def test_in_an_outage_the_failing_alert_leads_to_the_runs_and_the_cause(
     site, page, provider_server
