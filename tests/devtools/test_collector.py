@@ -4,6 +4,9 @@ import asyncio
 import base64
 import json
 import os
+import re
+import signal
+import socket
 from pathlib import Path
 
 import grpc
@@ -14,10 +17,11 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceServiceStub
 
 from devtools.errors import DevtoolsError
+from devtools.ports import LOOPBACK
 
 CONFIG = Path(__file__).parents[2] / "topologies" / "collector.yaml"
 KAFKAS_DEFAULT_LIMIT = {"max.message.bytes": "1048588"}
-ROOM_FOR_LARGE_SPANS = {"KAFKA_MAX_BATCH_BYTES": "15000000"}
+MANUAL = Path(__file__).parents[2] / "docs" / "kafka.md"
 
 
 def request_with(sizes: dict[str, int]) -> ExportTraceServiceRequest:
@@ -109,13 +113,39 @@ async def test_a_span_above_the_batch_limit_costs_no_other_span(kafka, create_to
 
 
 @pytest.mark.parametrize("send", [send_http, send_grpc])
-async def test_8_mb_spans_arrive_when_given_room(kafka, create_topic, collector_for, send):
-    topic = create_topic()
-    sizes = {"small": 100} | {f"huge {number}": 8_000_000 for number in range(3)}
+async def test_the_documented_set_up_carries_14_mb_spans(kafka, create_topic, collector_for, send):
+    commands = re.search(r"(?s)```sh\n(.*?)```", MANUAL.read_text(encoding="utf-8"))[1]
+    topic = create_topic(
+        config=KAFKAS_DEFAULT_LIMIT | dict(re.findall(r"--config ([\w.]+)=(\w+)", commands))
+    )
+    sizes = {"small": 100} | {f"huge {number}": 14_000_000 for number in range(2)}
 
-    send(collector_for(topic, **ROOM_FOR_LARGE_SPANS), sizes)
+    send(collector_for(topic, **dict(re.findall(r"export (\w+)=(\w+)", commands))), sizes)
 
     assert await receive(kafka, topic, len(sizes)) == sizes
+
+
+@pytest.mark.parametrize(
+    "how", [signal.SIGKILL, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
+)
+async def test_accepted_spans_outlast_a_restart_of_the_collector(
+    kafka, create_topic, collector_for, tmp_path, how
+):
+    topic, queue = create_topic(config=KAFKAS_DEFAULT_LIMIT), str(tmp_path / "queue")
+    requests = [{f"span {n} of {r}": 50_000 for n in range(r * 10 + 1)} for r in range(4)]
+    with socket.socket() as no_broker:
+        no_broker.bind((LOOPBACK, 0))
+        nowhere = f"{LOOPBACK}:{no_broker.getsockname()[1]}"
+        cut_off = collector_for(topic, COLLECTOR_QUEUE_DIR=queue, KAFKA_BROKERS=nowhere)
+        for sizes in requests:
+            send_http(cut_off, sizes)
+        cut_off.stop_signal = how
+        cut_off.stop()
+
+    collector_for(topic, COLLECTOR_QUEUE_DIR=queue)
+
+    sent = {name: size for sizes in requests for name, size in sizes.items()}
+    assert await receive(kafka, topic, len(sent)) == sent
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import pytest
 from spanjudge.pipeline import Delivery
 from spanjudge.pipeline.annotating.feedback import Feedback
 from spanjudge.pipeline.past.lookup import UnknownIdError
+from spanjudge.pipeline.removal import erasing as removal
 from spanjudge.pipeline.removal.erasing import erase
 from spanjudge.pipeline.removal.subjects import find_subject
 from spanjudge.store import destinations, erasing, outbox, schema
@@ -144,6 +145,22 @@ async def test_scores_are_erased_even_when_their_spans_have_expired(sqlite_app):
     assert await app.scores() == {2: 0}
     with pytest.raises(UnknownIdError, match="nothing of the trace"):
         await erased(app, "trace", trace_id(1))
+
+
+async def test_spans_are_not_read_while_erasing_holds_the_write_lock(sqlite_app, monkeypatch):
+    app, recall_spans = sqlite_app, removal.recall_spans
+
+    async def while_another_project_writes(*arguments):
+        await asyncio.wait_for(app.send(span(2, 2), project="other"), 20)
+        return await recall_spans(*arguments)
+
+    monkeypatch.setattr(removal, "recall_spans", while_another_project_writes)
+    await app.attach(apology("span", filter="span_kind == 'LLM'"))
+    await app.send(*turn(1, "conversation"))
+    await app.settle()
+    await erased(app, "trace", trace_id(1))
+    assert await app.funnel() == {}
+    assert "other" in await everything_stored(app.database)
 
 
 async def test_erasing_waits_for_a_call_under_way_and_removes_what_it_leaves(app):

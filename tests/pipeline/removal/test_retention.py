@@ -6,6 +6,7 @@ from sqlalchemy import func, select, text
 
 from spanjudge.config import ConfigError, load_topology
 from spanjudge.pipeline import Delivery
+from spanjudge.pipeline.monitoring.status import read_status
 from spanjudge.pipeline.past.backfill import NotRunnableError
 from spanjudge.pipeline.past.explain import explain
 from spanjudge.pipeline.past.lookup import UnknownIdError, find_id
@@ -184,6 +185,40 @@ async def test_what_waits_or_has_an_open_run_keeps_its_spans(app, target):
     assert list((await app.scores()).values()) == [1]
     await days_pass(app, 1)
     assert await rows(app, "fragments") == 0
+
+
+@pytest.mark.parametrize("is_judged", [True, False], ids=["waiting", "with an open run"])
+async def test_a_session_id_that_all_traffic_shares_does_not_stop_retention(app, is_judged):
+    app.configure(retention={"spans": "2d"})
+    await app.attach(apology("session", text="transcript"))
+    for day in range(1, 5):
+        await app.send(span(day, day, session="support"))
+        await app.wait(300, judge=is_judged)
+        await app.send(span(100 + day, day, session="support"))  # So that it is never quiet.
+        await app.pipeline.sweeper.step()
+        app.now += DAY
+    assert await rows(app, "fragments") == 2 * 2
+    (hint,) = (await read_status(app.pipeline)).hints
+    assert "session 'support' of project 'shop' has gone on for longer than retention.spans" in hint
+
+
+async def test_a_session_that_waits_keeps_turns_that_are_older_than_its_last(sqlite_app):
+    app = sqlite_app
+    await app.attach(apology("session", text="transcript"))
+    for turn in (1, 2):
+        await app.send(span(turn, turn, session="s", output="sorry" if turn == 1 else "fine"))
+        await days_pass(app, 4)
+    await app.wait(0)
+    assert await app.scores() == {"s": 1}
+
+
+async def test_status_names_a_session_id_that_conversations_seem_to_share(app):
+    await app.send(*(span(n, n, session="main") for n in range(1, 1001)))
+    await app.send(*(span(n, n, session="default") for n in range(2001, 2004)))
+    await app.send(*(span(n, n, session="a-long-chat") for n in range(3001, 3301)))
+    busy, placeholder = (await read_status(app.pipeline)).hints
+    assert "'main' of project 'shop' has 1,000 turns or more" in busy
+    assert "'default' of project 'shop' has 3 turns, and a placeholder for an id" in placeholder
 
 
 async def test_what_waits_on_a_stalled_topic_does_not_hold_up_the_rest(app, monkeypatch):
