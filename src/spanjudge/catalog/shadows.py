@@ -11,7 +11,7 @@ from spanjudge.config import Problem
 from spanjudge.store.catalog import Definition, Key
 
 _ROOM_FOR_A_SUFFIX = 88
-_TAG = "@v"
+TAG_PREFIX = "@v"
 
 
 def shadow_name(attachment: str) -> str:
@@ -19,14 +19,14 @@ def shadow_name(attachment: str) -> str:
 
 
 def shadow_evaluator(evaluator: str, version: int) -> str:
-    return f"{evaluator[:_ROOM_FOR_A_SUFFIX]}{_TAG}{version}"
+    return f"{evaluator[:_ROOM_FOR_A_SUFFIX]}{TAG_PREFIX}{version}"
 
 
 def cast_shadow(plan: Plan, live: Key, version: int) -> None:
     """Copies the attachment, rate and cohort included, so that both judge the same traffic."""
     attachment = plan.after.definition(live) or {}
     judge, name = _judge_of(plan.after, live), shadow_name(live.name)
-    copy, tag = shadow_evaluator(attachment["evaluator"], version), f"{_TAG}{version}"
+    copy, tag = shadow_evaluator(attachment["evaluator"], version), f"{TAG_PREFIX}{version}"
     plan.derive(Key("tag", judge["prompt"], tag), {"version": version})
     plan.derive(Key("evaluator", "", copy), judge | {"name": copy, "tag": tag})
     own = {"name": name, "evaluator": copy, "shadow": True}
@@ -41,7 +41,7 @@ def remove_shadow(plan: Plan, shadow: Key) -> None:
     judge, copy = _judge_of(state, shadow), Key("evaluator", "", definition["evaluator"])
     plan.remove([shadow])
     prompt, tag = judge.get("prompt", ""), judge.get("tag") or ""
-    if tag.startswith(_TAG) and not state.users_of(copy) and copy.name not in plan.datasets:
+    if tag.startswith(TAG_PREFIX) and not state.users_of(copy) and copy.name not in plan.datasets:
         plan.remove([copy])
         if all(
             (x.get("prompt"), x.get("tag")) != (prompt, tag) for _, x in state.present(copy.kind)
@@ -108,7 +108,7 @@ def _version_on_trial(state: State, shadow: Key) -> int | None:
     """None unless `cast_shadow` made it."""
     judge = _judge_of(state, shadow)
     tag = judge.get("tag") or ""
-    return state.tags_of(judge["prompt"]).get(tag) if tag.startswith(_TAG) else None
+    return state.tags_of(judge["prompt"]).get(tag) if tag.startswith(TAG_PREFIX) else None
 
 
 def _can_run(state: State, shadow: Key, backends: Backends) -> bool:

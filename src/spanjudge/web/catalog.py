@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 from spanjudge.api.entries import find_versions
 from spanjudge.catalog import State
 from spanjudge.catalog.evaluators import versions_of
+from spanjudge.catalog.shadows import TAG_PREFIX
 from spanjudge.pipeline import Pipeline
 from spanjudge.store import datasets
 from spanjudge.store.catalog import Definition, Key, Kind
@@ -69,7 +70,14 @@ def catalog_pages(pipeline: Pipeline) -> APIRouter:
         shown, state = await history("prompt", name, version), await pipeline.editor.state()
         current = _prompt(state, name) if name in state.names("prompt") else None
         numbers = sorted((n for own, n in state.prompt_versions if own == name), reverse=True)
-        return render(request, "catalog/prompt.html", prompt=current, numbers=numbers, **shown)
+        return render(
+            request,
+            "catalog/prompt.html",
+            prompt=current,
+            numbers=numbers,
+            shadow_tag=TAG_PREFIX,
+            **shown,
+        )
 
     return router
 
