@@ -10,6 +10,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from tests.chaos.budget import BudgetPlan, run_budget_trial
 from tests.chaos.cluster import Cluster
 from tests.chaos.overload import run_overload
 from tests.chaos.stages import Embedded
@@ -19,20 +20,22 @@ TRIALS = {
     "cluster": (Cluster, Plan(faults=210, spans=1_000_000, seconds=420)),
     "embedded": (Embedded, Plan(faults=40, spans=100_000, seconds=80, judge_rate=0.1)),
 }
+BUDGET_TRIALS = {"cluster-budget": Cluster, "embedded-budget": Embedded}
+NAMES = (*TRIALS, "overload", *BUDGET_TRIALS)
 
 
 def main():
     parser = argparse.ArgumentParser("python -m tests.chaos", description="Run the fault suite.")
-    parser.add_argument("trials", nargs="*", help="cluster, embedded or overload; by default all")
+    parser.add_argument("trials", nargs="*", help=f"{', '.join(NAMES)}; by default all")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--scale", type=float, default=1, help="of faults, spans and time")
     parser.add_argument("--minutes", type=float, default=math.inf, help="then stop, and check")
     parser.add_argument("--early-acks", action="store_true", help="break spanjudge on purpose")
     options = parser.parse_args()
-    if unknown := set(options.trials) - {*TRIALS, "overload"}:
+    if unknown := set(options.trials) - set(NAMES):
         parser.error(f"there is no trial named {unknown.pop()}")
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-    return not all([passes(name, options) for name in options.trials or (*TRIALS, "overload")])  # noqa: C419
+    return not all([passes(name, options) for name in options.trials or NAMES])  # noqa: C419
 
 
 def passes(name, options):
@@ -40,6 +43,9 @@ def passes(name, options):
     print(f"{name}, with logs in {folder}", flush=True)
     if name == "overload":
         report = asyncio.run(run_overload(round(300 * scale), folder, round(10_000 * scale)))
+    elif name in BUDGET_TRIALS:
+        plan = BudgetPlan().scaled(scale)
+        report = asyncio.run(run_budget_trial(BUDGET_TRIALS[name], plan, folder))
     else:
         stage, plan = TRIALS[name]
         sizes = {key: round(getattr(plan, key) * scale) for key in ("faults", "spans", "seconds")}

@@ -29,15 +29,16 @@ class Kind(NamedTuple):
 class Stage(AsyncExitStack):
     runners = 1
 
-    def __init__(self, folder, catalog, module):
+    def __init__(self, folder, catalog, module, judge=None, runner=_RUNNER):
         super().__init__()
         self._folder, self._catalog, self._module = folder, catalog, module
         self.members = {}
         self.skipped = []
-        self.judge = self.enter_context(Judge(delay=0.1))
+        self.judge = self.enter_context(judge or Judge(delay=0.1))
+        self._runner = runner
 
     async def add_member(self, name, **topology):
-        topology |= {"providers": self.judge.settings_for(name), "runner": _RUNNER}
+        topology |= {"providers": self.judge.settings_for(name), "runner": self._runner}
         topology["data_dir"] = str(self._folder / "data")
         member = Member(name, self._folder, topology, self._catalog, self._module)
         self.members[name] = await self.enter_async_context(member)

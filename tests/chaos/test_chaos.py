@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.chaos.budget import BudgetPlan, run_budget_trial
 from tests.chaos.cluster import Cluster
 from tests.chaos.stages import Embedded
 from tests.chaos.trial import Plan, run_trial
@@ -24,3 +25,9 @@ async def test_the_oracle_notices_acknowledgements_that_come_before_the_commit(t
 
     assert any("annotations are missing" in each for each in report.failures)
     assert any("the funnel of span" in each for each in report.failures)
+
+
+async def test_a_restart_or_a_spell_of_timeouts_wastes_at_most_a_twentieth_of_a_budget(tmp_path):
+    report = await run_budget_trial(Embedded, BudgetPlan().scaled(0.07), tmp_path)
+
+    assert report.failures == []

@@ -71,14 +71,14 @@ async def run_trial(stage_type, plan, folder):
     async with stage_type(folder, oracle.catalog(), plan.module) as stage:
         traffic = stage.enter_context(Traffic(traces, plan.seed))
         await asyncio.gather(stage.start(), traffic.outlines())
-        await _until_all_serve(stage)
+        await until_all_serve(stage)
         kinds = stage.kinds() | dict.fromkeys(TWISTS, _TWIST)
         kinds = {name: kinds[name] for name in plan.only or kinds}
         faults, began = schedule(kinds, plan), time.time()
         await _inject(stage, kinds, faults, traffic, plan, began)
         faults, injected = [each for each in faults if each.began], time.time()
         outlines = await traffic.outlines()
-        await _until_all_serve(stage)
+        await until_all_serve(stage)
         status = await _settled(stage, oracle.funnels(outlines), plan.patience)
 
         report = Report()
@@ -93,11 +93,11 @@ async def run_trial(stage_type, plan, folder):
         }
         await _check_results(stage, oracle, outlines, status, report)
         _check_calls(stage, faults, began, report)
-        _check_members(stage.members.values(), report)
+        check_members(stage.members.values(), report)
         return report
 
 
-async def _until_all_serve(stage):
+async def until_all_serve(stage):
     await asyncio.gather(*(each.until_serving() for each in stage.members.values()))
 
 
@@ -184,7 +184,7 @@ def _check_calls(stage, faults, began, report):
         report.failures.append(f"{len(left)} calls were repeated with no fault to blame: {when}")
 
 
-def _check_members(members, report):
+def check_members(members, report):
     report.figures["slowest SIGTERM, seconds"] = round(max(x.longest_stop for x in members), 1)
     report.figures["tracebacks logged"] = sum(
         each.log_path.read_text().count("Traceback (most") for each in members
