@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Table, Text, and_, func, or_, select, true
+from sqlalchemy import Table, Text, and_, case, func, or_, select, true
 
 from spanjudge.store.annotations import Annotation, Wanted, annotation_of
 from spanjudge.store.database import Transaction
@@ -57,8 +57,9 @@ async def count_older(
     """How many `older` would call wanted, and the last trace's place if there are more."""
     query = _newest_first(project, since_ns, before)
     trace = query.limit(limit).subquery()
-    counted = select(func.count()).select_from(trace)
-    ((count,),) = await tx.rows(counted.where(_is_wanted(tx, project, kind, wanted, trace.c)))
+    # Not a WHERE, which PostgreSQL may turn into a join that reads whole tables.
+    one_if_wanted = case((_is_wanted(tx, project, kind, wanted, trace.c), 1))
+    ((count,),) = await tx.rows(select(func.count(one_if_wanted)).select_from(trace))
     places = query.with_only_columns(traces.c.start_ns, traces.c.id)
     last_and_next = await tx.rows(places.offset(limit - 1).limit(2))
     return count, Place(*last_and_next[0]) if len(last_and_next) == 2 else None
