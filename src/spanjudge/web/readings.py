@@ -88,9 +88,10 @@ class Measure:
         return {"maximize": 1, "minimize": -1, None: 0}[self.output.direction]
 
 
-def scored(figure: Figure) -> str:
+def scored(figure: Figure, *, is_brief: bool = False) -> str:
     """So that failures never hide behind a good mean."""
     if not figure.failed:
         return f"{figure.count:,} scored"
     said = f"{figure.count:,} of {figure.count + figure.failed:,} scored, {figure.failed:,} failed"
-    return f"{said} ({figure.blocked:,} blocked by a content filter)" if figure.blocked else said
+    cause = "" if is_brief else " by a content filter"
+    return f"{said} ({figure.blocked:,} blocked{cause})" if figure.blocked else said
