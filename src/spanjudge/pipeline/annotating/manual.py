@@ -1,8 +1,6 @@
 """What a person does to annotations on a page: adding one, correcting a verdict, removing one."""
 
 import secrets
-from collections.abc import Mapping
-from typing import Any
 
 from spanjudge.catalog import Snapshot
 from spanjudge.evals import Output
@@ -21,7 +19,7 @@ from spanjudge.store.targets import Target
 async def add(pipeline: Pipeline, target: Target, name: str, result: Result) -> str:
     """Gives its id. Its identifier is new, so it replaces nothing."""
     identifier = f"note:{secrets.token_hex(8)}"
-    return await save(pipeline, target, name, identifier, result, UNCONDITIONAL)
+    return await _save(pipeline, target, name, identifier, result, UNCONDITIONAL)
 
 
 async def correct(
@@ -33,7 +31,7 @@ async def correct(
     if wrong.annotator_kind == "HUMAN":
         raise InvalidRequestError("only an evaluator's annotation can be corrected")
     target = Target(project, wrong.target_type, wrong.trace_id, wrong.span_id, wrong.session_id)
-    return await save(pipeline, target, wrong.name, correction_identifier(wrong), result, expected)
+    return await _save(pipeline, target, wrong.name, correction_identifier(wrong), result, expected)
 
 
 async def remove(
@@ -73,21 +71,20 @@ async def _stored(tx: Transaction, project: str, annotation_id: str) -> Annotati
     return found
 
 
-async def save(
+async def _save(
     pipeline: Pipeline,
     target: Target,
     name: str,
     identifier: str,
     result: Result,
     expected: Precondition,
-    metadata: Mapping[str, Any] | None = None,
 ) -> str:
     """Gives its id. `expected` is checked against the result that has this identifier now."""
     target_id = target.span_id or target.sampling_id
     async with pipeline.database.read() as tx:
         if output := outputs_of(await pipeline.catalog.current(tx), target.project).get(name):
             result = _within(output, name, result)
-        said = result._asdict() | {"metadata": dict(metadata or {})}
+        said = result._asdict() | {"metadata": {}}
         said |= {"name": name, "identifier": identifier, "annotator_kind": "HUMAN"}
         placed = await place(
             tx, Feedback(target.type, target_id, said, target.project, target.trace_id)
