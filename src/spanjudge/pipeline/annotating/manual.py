@@ -84,8 +84,8 @@ async def _save(
     async with pipeline.database.read() as tx:
         if output := outputs_of(await pipeline.catalog.current(tx), target.project).get(name):
             result = _within(output, name, result)
-        said = result._asdict() | {"metadata": {}}
-        said |= {"name": name, "identifier": identifier, "annotator_kind": "HUMAN"}
+        said = result._asdict()
+        said |= {"name": name, "identifier": identifier, "annotator_kind": "HUMAN", "metadata": {}}
         placed = await place(
             tx, Feedback(target.type, target_id, said, target.project, target.trace_id)
         )
