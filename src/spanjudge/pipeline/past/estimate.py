@@ -172,10 +172,10 @@ async def _read(
     most: int,
 ) -> _Sample:
     """Reads in rounds that each span the window, so that it can stop early if traces are large."""
-    used = attachment.resolved
-    reply_tokens = attachment.judge and await estimates.mean_reply_tokens(
-        tx, attachment.id, used.evaluator.name, used.prompt_version
-    )
+    reply_tokens = None
+    if judge := attachment.judge:
+        version = attachment.resolved.prompt_version
+        reply_tokens = await estimates.mean_reply_tokens(tx, attachment.id, judge.name, version)
     sample = _Sample(attachment, traces, reply_tokens)
     rows = await estimates.traces_at(tx, window, _spread(traces, min(most, traces)))
     for batch in _rounds(rows):
