@@ -138,6 +138,21 @@ async def test_an_experiment_maps_its_prompt_and_outlasts_an_example(site, page,
     await expect(page.get_by_text("No experiments yet")).to_be_visible()
 
 
+async def test_two_reviewers_of_one_verdict_both_keep_their_labels(
+    site, page, open_page, provider_server
+):
+    await set_up(site, provider_server, ["Gladly."])
+    pages = [page, await open_page(site.address)]
+    for each in pages:
+        await each.goto(f"{TONE}/review")
+        await expect(each.locator("#said")).to_have_text("polite")
+    for each, key in ((pages[0], "2"), (pages[1], "2"), (pages[1], "ArrowLeft"), (pages[1], "1")):
+        await each.keyboard.press(key)
+        await expect(each.locator("#drawn")).to_be_visible(visible=key == "ArrowLeft")
+    labels = [x.label for x in await site.annotations() if x.annotator_kind == "HUMAN"]
+    assert sorted(labels) == ["polite", "rude"]
+
+
 async def test_agreement_names_edited_choices_and_goes_on_from_a_candidate(
     site, page, provider_server
 ):

@@ -68,6 +68,11 @@ async def test_a_trace_that_is_read_only_in_part_becomes_no_example(sqlite_app):
     assert (added["added"], added["left_out"]) == (0, 1)
 
 
+async def test_an_integer_past_64_bits_is_stored_exactly(client):
+    await client.post(f"{D}/import", content=json.dumps({"input": 2**70 + 1, "output": "\0"}))
+    assert json.loads((await client.get(f"{D}/export")).text)["input"] == 2**70 + 1
+
+
 async def test_what_cannot_be_added_makes_no_dataset(sqlite_app, monkeypatch):
     await sqlite_app.send(span(1, 1))
     monkeypatch.setattr(editing, "MAX_EXAMPLES", 1)

@@ -100,8 +100,13 @@ async def _shown(
     return drawn
 
 
-async def save_label(pipeline: Pipeline, project: str, name: str, run_id: int, label: str) -> str:
-    """For a verdict that was drawn, be it confirmed or corrected. Gives the annotation's id."""
+async def save_label(
+    pipeline: Pipeline, project: str, name: str, run_id: int, label: str, reviewer: str = ""
+) -> str:
+    """For a verdict that was drawn, be it confirmed or corrected. Gives the annotation's id.
+
+    It replaces only the same reviewer's label.
+    """
     async with pipeline.database.read() as tx:
         attachment = judge_named(await pipeline.catalog.current(tx), project, name)
         runs = await labels.runs_by_id(tx, attachment.id, [run_id])
@@ -115,7 +120,7 @@ async def save_label(pipeline: Pipeline, project: str, name: str, run_id: int, l
     target = runs[0].target
     said = {
         "name": name,
-        "identifier": "review",
+        "identifier": f"review:{reviewer}" if reviewer else "review",
         "annotator_kind": "HUMAN",
         "label": label,
         "score": scores[label],

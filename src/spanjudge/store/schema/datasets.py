@@ -15,7 +15,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-from spanjudge.store.columns import AnyText, UtcTime
+from spanjudge.store.columns import AnyText, ExactJson, UtcTime
 from spanjudge.store.schema.base import key, metadata, numbered, partial_index, required
 
 
@@ -38,7 +38,7 @@ examples = numbered(
     Column("source", JSON(none_as_null=True)),
     Column("project", AnyText),  # With `target_key`, which span, trace or session the source is.
     Column("target_key", Text),
-    required("content", JSON),  # Late, so that SQLite reads the rest without going through it.
+    required("content", ExactJson),  # Late, so that SQLite reads the rest without going through it.
     Column("removed_at", UtcTime),  # From then on only its experiments have it.
     Column("origin_id", BigInteger),  # The first example that this one refreshes and only adds to.
     UniqueConstraint("dataset_id", "project", "target_key"),
@@ -50,14 +50,14 @@ dataset_evaluators = Table(
     metadata,
     key("dataset_id", *_part_of(datasets)),
     key("name", AnyText),
-    required("definition", JSON),
+    required("definition", ExactJson),
 )
 
 experiments = numbered(
     "experiments",
     required("dataset_id", *_part_of(datasets)),
     Column("attachment_id", BigInteger),  # Set if it tests that attachment's judge.
-    required("steps", JSON),  # With their versions, so that later edits do not change it.
+    required("steps", ExactJson),  # With their versions, so that later edits do not change it.
     Column("budget", JSON(none_as_null=True)),
     required("status", Text),
     Column("due_at", Double),  # When it may go on. Null unless it is running.
