@@ -31,6 +31,8 @@ Compared = Annotated[list[Version] | None, Query(alias="version", max_length=2)]
 class Label(StrictModel):
     run_id: Annotated[int, Field(ge=0, lt=2**63)]
     label: str
+    reviewer: Annotated[str, Field(max_length=100)] = ""
+    """Who gives it. A label replaces only the same reviewer's."""
 
 
 class Candidate(StrictModel):
@@ -61,7 +63,7 @@ def review_routes(pipeline: Pipeline) -> APIRouter:
     @router.post(f"{ATTACHMENT}/labels")
     async def label_verdict(project: str, name: str, body: Label) -> Saved:
         """Confirms or corrects a verdict that was drawn."""
-        return Saved(id=await drawing.save_label(pipeline, project, name, body.run_id, body.label))
+        return Saved(id=await drawing.save_label(pipeline, project, name, **body.model_dump()))
 
     @router.post(f"{ATTACHMENT}/labels/dataset")
     async def keep_labels(

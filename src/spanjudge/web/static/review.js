@@ -8,6 +8,8 @@ const element = (tag, properties) => Object.assign(document.createElement(tag), 
 const readable = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
 const inUrl = (text) => encodeURIComponent(text.replaceAll("~", "~7E").replaceAll("/", "~2F"));
 
+// So that going back changes this page's label, and never one that was given elsewhere.
+const reviewer = crypto.getRandomValues(new BigUint64Array(1))[0].toString(16);
 const drawn = [];
 let [place, choices, labelled] = [0, [], 0];
 
@@ -63,7 +65,7 @@ function give(label) {
   const verdict = drawn[place];
   if (!verdict || !choices.includes(label)) return;
   attempt(root, async () => {
-    await call("POST", `${root.dataset.attachment}/labels`, { run_id: verdict.run_id, label });
+    await call("POST", `${root.dataset.attachment}/labels`, { run_id: verdict.run_id, label, reviewer });
     if (!verdict.given) labelled += 1;
     verdict.given = label;
     await showAt(place + 1);
