@@ -160,7 +160,8 @@ async def fill_site(site, client, provider_server):
     note = {"trace_id": trace_id(1), "name": "note", "result": {"label": "seen"}}
     await send("POST", "/v1/trace_annotations", data=[note])
 
-    await send("POST", "/v1/datasets/cases/examples", data=[{"input": "a", "output": "b"}])
+    examples = [{"input": each, "output": "b"} for each in ("a row", "the next row")]
+    await send("POST", "/v1/datasets/cases/examples", data=examples)
     await send("PUT", "/v1/datasets/cases/evaluators/first", evaluator="tone")
     provider_server.respond = lambda _: verdict("no such choice")
     await send("POST", "/v1/datasets/cases/experiments")

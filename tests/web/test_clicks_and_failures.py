@@ -1,9 +1,12 @@
 """Repeated presses, refusals and failures to refresh, which all pages handle with the same code."""
 
+import asyncio
+
 import pytest
 from playwright.async_api import expect
 
 from spanjudge.access import LOGIN_SECONDS, create_key, keyring
+from spanjudge.pipeline.datasets.editing import all_examples
 from spanjudge.store.catalog import Key
 from tests.browser import in_browser
 from tests.judging import add_judge, judge, prompt
@@ -62,6 +65,32 @@ async def test_a_double_click_outside_a_form_of_the_api_acts_once(site, page, pr
     await page.goto("/builder?attachment=tone")
     await button(page, "Remove choice 1").dblclick()
     await expect(page.get_by_label("Label of choice 1")).to_have_value("rude")
+
+
+async def test_a_form_takes_no_click_while_the_next_page_is_on_its_way(site, page):
+    is_asked_for, may_load = asyncio.Event(), asyncio.Event()
+
+    async def hold_back(route):
+        is_asked_for.set()
+        await may_load.wait()
+        await route.continue_()
+
+    await page.clock.set_fixed_time(NOW)
+    await page.goto("/datasets")
+    await page.route(f"{site.address}/datasets/cases*", hold_back)
+    form = page.get_by_role("form", name="Add from a file")
+    await form.get_by_label("Dataset").fill("cases")
+    file = {"name": "cases.csv", "mimeType": "text/csv", "buffer": b"input\nHello\n"}
+    await form.locator("[type=file]").set_input_files(file)
+    place = await place_of(button(form, "Import"))
+
+    await page.mouse.click(*place)
+    await is_asked_for.wait()
+    await page.mouse.click(place[0] + 15, place[1])  # Too far for a double click.
+    may_load.set()
+
+    await page.wait_for_url("/datasets/cases*")
+    assert len(await all_examples(site.database, "cases")) == 1
 
 
 async def test_a_new_tag_never_moves_one_that_is_there(site, page, provider_server):
