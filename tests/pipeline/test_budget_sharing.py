@@ -1,14 +1,17 @@
 """Who gets a budget's room: live traffic first, then what pacing left out, then a shadow."""
 
 import asyncio
+import json
 
 import pytest
 
 from spanjudge.pipeline.monitoring.status import read_status
 from spanjudge.store.spending import DAY
 from tests.clients import client_for
-from tests.judging import add_judge, judge, judged, prompt
-from tests.traffic import PROJECT, span
+from tests.commands import invoke
+from tests.judging import add_judge, judge, judged, prompt, providers
+from tests.processes import write_yaml
+from tests.traffic import PROJECT, request, span
 
 A = f"/v1/projects/{PROJECT}/attachments/tone"
 
@@ -37,7 +40,8 @@ async def test_a_burst_that_pacing_thinned_is_judged_whole_that_day_and_weighs_t
 ):
     await at_hour(app, 20.75)
     await add_judge(app, provider_server, judged(budget={"calls_per_day": 100}))
-    await burst(app, 1, 90)
+    await burst(app, 1, 55)
+    await burst(app, 56, 35)
     assert (await app.funnel("tone"))["skipped"] > 10
     assert max(await weights(app)) > 2
 
@@ -84,6 +88,18 @@ async def test_a_raised_budget_judges_what_it_had_skipped_today(sqlite_app, prov
     await app.wait(600)
 
     assert await app.funnel("tone") == {"seen": 5, "succeeded": 5}
+
+
+def test_eval_keeps_no_budget_back_for_traffic_that_will_not_come(tmp_path, provider_server):
+    attachments = [judged(budget={"calls_per_day": 25})]
+    catalog = {"prompts": [prompt()], "evaluators": [judge()], "attachments": attachments}
+    topology = write_yaml(tmp_path, {"providers": providers(provider_server, max_concurrency=1)})
+    (spans := tmp_path / "spans.pb").write_bytes(request(*(span(n, n) for n in range(1, 25))))
+
+    result = invoke("eval", write_yaml(tmp_path, catalog), spans, "--topology", topology)
+
+    printed = map(json.loads, result.stdout.splitlines())
+    assert [each["metadata"]["sampling_rate"] for each in printed] == [1] * 24
 
 
 async def add_shadowed_judge(app, server, calls):

@@ -12,8 +12,10 @@ from dataclasses import replace
 from functools import partial
 
 from spanjudge.catalog import Attachment, LiveCatalog, Snapshot
+from spanjudge.evals.judges.exchange import Request
 from spanjudge.pipeline.annotating.settling import settle_verdicts
 from spanjudge.pipeline.running import pacing
+from spanjudge.pipeline.running.purse import amount_of
 from spanjudge.store import (
     Database,
     Transaction,
@@ -70,13 +72,17 @@ async def _calls_to_spare(
 ) -> int:
     balance = (await spending.today(tx)).get(spending.account_of(owner.id), Balance())
     budget, spent = pacing.shared_budget(judge, owner), balance.spent
-    spare = 1 - pacing.share_used(spent, budget)
+    assert judge.judge is not None
+    # The last call must still fit at its worst case, or the stretch would be left with a hole.
+    least_worst = judge.judge.llm.worst_case(Request([], judge.judge.max_output_tokens))
+    booked = spent + replace(amount_of(least_worst), calls=0)
+    spare = 1 - pacing.share_used(booked, budget)
     if expects_traffic:
         demand = pacing.demand_after_silence(balance, tx.now)
         if owner is not judge:
             demand = pacing.demand_now(balance, tx.now, 0)
         needed = pacing.share_needed(spent, demand, budget, tx.now)
-        spare = pacing.spare_share(spent, needed, budget, tx.now)
+        spare = pacing.spare_share(booked, needed, budget, tx.now)
     each = pacing.share_used(spent, budget) / spent.calls if spent.calls else 0
     # With no call to go by, one shows what they cost.
     calls = spare / each if each else spare > 0 and pacing.fits(Amount(calls=1), budget)
