@@ -5,7 +5,7 @@ import pytest
 from spanjudge.pipeline.past.explain import explain
 from spanjudge.pipeline.past.lookup import find_id
 from spanjudge.pipeline.targets import contents
-from tests.judging import add_judge, judged
+from tests.judging import add_judge, judged, providers
 from tests.traffic import PROJECT, START_NS, apology, span, span_id, trace_id
 
 HOUR_NS = 3600 * 10**9
@@ -86,8 +86,11 @@ async def test_the_runs_of_one_traces_spans_unpack_it_once(
 ):
     app, unpacked, unpack = sqlite_app, [], contents.unpack_fragment
     monkeypatch.setattr(contents, "unpack_fragment", lambda x: unpacked.append(1) or unpack(x))
+    few_at_once = providers(provider_server, max_concurrency=8)
     extraction = {"plan": {"spans": "name == 'span-1'"}}
-    await add_judge(app, provider_server, judged("span", extraction=extraction))
+    await add_judge(
+        app, provider_server, judged("span", extraction=extraction), providers=few_at_once
+    )
     await app.send(*(span(1, number, number > 1) for number in range(1, 121)))
     await app.wait(10)
 
