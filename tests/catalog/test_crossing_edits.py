@@ -7,7 +7,8 @@ import pytest
 from spanjudge.catalog import Catalog
 from spanjudge.store.catalog import Key
 from tests.clients import client_for
-from tests.judging import add_judge, judge, judged, prompt
+from tests.harness import Harness
+from tests.judging import add_judge, judge, judged, prompt, providers
 from tests.traffic import PROJECT, span
 
 TONE = f"/v1/projects/{PROJECT}/attachments/tone"
@@ -132,9 +133,24 @@ async def test_versions_that_differ_by_a_variable_share_one_mapping(
     await change("POST", f"{JUDGE}/move_back")
     assert await prompts_for(3) == [False, False]
 
-    for paths, cause in (({"plen": "input"}, "did you mean 'plan'"), ({"plan": "a["}, "'plan'")):
+    for paths, cause in (({"outpt": "input"}, "did you mean 'output'"), ({"plan": "a["}, "'plan'")):
         refused = await client.patch(TONE, json={"input_mapping": {"path_mapping": paths}})
         assert (refused.status_code, cause in refused.text) == (422, True)
+
+
+async def test_an_export_applies_without_the_old_version_that_a_mapping_is_for(
+    tagged, sqlite_url, provider_server
+):
+    await tagged.apply(prompts=[prompt(WITH_PLAN)])
+    entries = {"evaluators": [judge(tag="live", skip_if_empty=["plan"])]}
+    entries["attachments"] = [judged(input_mapping=PLAN)]
+    assert (await tagged.apply(prompts=[prompt("Fifth {{output}}")], **entries)).doubts == []
+
+    async with Harness.open(sqlite_url, providers=providers(provider_server)) as elsewhere:
+        applied = await elsewhere.pipeline.editor.apply((await state_of(tagged)).as_catalog())
+
+    [warning] = applied.doubts
+    assert "no version of the prompt 'tone' has the variable 'plan'" in str(warning)
 
 
 async def test_a_candidate_goes_on_from_another(tagged, client):

@@ -1,6 +1,6 @@
 """What does the pipeline need of an attachment? Its evaluator, filter and paths, compiled once."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +8,7 @@ from functools import cached_property
 from spanjudge.catalog.backends import Backends
 from spanjudge.catalog.budgets import default_budget
 from spanjudge.catalog.errors import InvalidCatalogError
-from spanjudge.catalog.evaluators import Resolved, resolve_evaluator, variables_in
+from spanjudge.catalog.evaluators import Resolved, resolve_evaluator, unused_variables, variables_in
 from spanjudge.catalog.models import AttachmentSpec, BudgetSpec
 from spanjudge.catalog.models.fields import InputMappingSpec
 from spanjudge.catalog.selector import Selector, filter_of
@@ -132,20 +132,32 @@ def compile_attachment(spec: AttachmentSpec, state: State, backends: Backends) -
 
 
 def mapping_for(resolved: Resolved, given: InputMappingSpec) -> InputMapping:
-    """A variable that only other versions of the prompt use is checked, and then left out.
+    """A judge's mapping may have variables that this version of its prompt does not use.
 
     So one mapping serves the live version, a candidate and a rollback. Raises MappingError.
     """
     parameters = resolved.evaluator.parameters
     paths, literals = given.path_mapping, given.literal_mapping
-    if (paths.keys() | literals.keys()) - parameters.keys():
-        others = {x: Parameter(x, required=False) for x in variables_in(resolved.prompt_history)}
-        InputMapping(others | dict(parameters), paths, literals)
+    if resolved.prompt is None:
+        return InputMapping(parameters, paths, literals)
+    unused = unused_variables({*paths, *literals}, parameters, resolved.prompt_history)
+    spare = {name: Parameter(name, required=False) for name in unused}
+    InputMapping({**parameters, **spare}, paths, literals)  # Refuses a misspelling or a bad path.
     return InputMapping(
         parameters,
         {name: path for name, path in paths.items() if name in parameters},
         {name: value for name, value in literals.items() if name in parameters},
     )
+
+
+def idle_mappings(attachment: Attachment) -> Iterator[Problem]:
+    """Warnings for what is mapped although no stored version of the prompt uses it."""
+    given, resolved = attachment.spec.input_mapping, attachment.resolved
+    unused = {*given.path_mapping, *given.literal_mapping} - resolved.evaluator.parameters.keys()
+    for name in sorted(unused and unused - variables_in(resolved.prompt_history).keys()):
+        section = "literal_mapping" if name in given.literal_mapping else "path_mapping"
+        cause = f"no version of the prompt '{resolved.prompt}' has the variable '{name}'"
+        yield Problem(("input_mapping", section, name), cause)
 
 
 def unmapped_variables(attachment: Attachment, state: State) -> dict[int, list[str]]:

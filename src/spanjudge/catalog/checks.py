@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from spanjudge.catalog.alerts import alert_doubts, alert_problems
-from spanjudge.catalog.attachments import Attachment, compile_attachment
+from spanjudge.catalog.attachments import Attachment, compile_attachment, idle_mappings
 from spanjudge.catalog.backends import Backends
 from spanjudge.catalog.budgets import describe_default_budget
 from spanjudge.catalog.chains import cycles_through, missed_levels
@@ -114,7 +114,7 @@ def _check_entry(key: Key, state: State, backends: Backends) -> Checks:
 
 
 def _check_attachment(attachment: Attachment, state: State) -> Checks:
-    doubts = [*attachment.doubts, *missed_levels(attachment, state)]
+    doubts = [*attachment.doubts, *idle_mappings(attachment), *missed_levels(attachment, state)]
     checks, spec = Checks(list(cycles_through(attachment, state)), doubts), attachment.spec
     if unenforceable := attachment.budget_problem:
         checks.problems.append(Problem(("budget", "usd_per_day"), unenforceable))

@@ -1,9 +1,10 @@
 """Which evaluator does a name stand for just now, with which prompt and which output?"""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
@@ -64,6 +65,18 @@ def variables_in(history: Mapping[int, Definition]) -> dict[str, list[int]]:
             for name in Prompt(definition["messages"], definition["template_format"]).variables:
                 found.setdefault(name, []).append(version)
     return found
+
+
+def unused_variables(
+    named: Collection[str], used: Collection[str], history: Mapping[int, Definition]
+) -> set[str]:
+    """Those of `named` that this version of a prompt does not use, and that are no misspelling.
+
+    The version that uses one need not be stored: an exported catalog leaves old versions out.
+    """
+    unused, unnamed = set(named) - set(used), set(used) - set(named)
+    misspelt = {each for each in unused if get_close_matches(each, unnamed, cutoff=0.8)}
+    return unused - (misspelt and misspelt - variables_in(history).keys())
 
 
 def resolve_evaluator(
@@ -132,9 +145,8 @@ def _judge(
     prompt, llm = compile_prompt(version, backends)
     history = state.history_of(spec.prompt)
     options = spec.model_dump(include={"max_input_tokens", "max_output_tokens"})
-    unused = set(spec.skip_if_empty) - set(prompt.variables)
-    of_others = unused and unused & variables_in(history).keys()
-    options["skip_if_empty"] = [name for name in spec.skip_if_empty if name not in of_others]
+    unused = unused_variables(spec.skip_if_empty, prompt.variables, history)
+    options["skip_if_empty"] = [name for name in spec.skip_if_empty if name not in unused]
     options["marker"] = f"{JUDGE_MARKER} Reference {state.mark}."
     try:
         judge = Judge(spec.name, prompt, llm, output.compiled(), version=versions[0], **options)
