@@ -2,7 +2,6 @@
 
 from spanjudge.catalog import Attachment, promotion
 from spanjudge.catalog.budgets import describe_budget
-from spanjudge.catalog.shadows import shadow_name
 from spanjudge.cli.experiments.work import Options, run_plan
 from spanjudge.cli.past.naming import attachment_named
 from spanjudge.cli.terminal import console, print_json, printable, table
@@ -66,9 +65,8 @@ async def shadow(pipeline: Pipeline, attachment: str, version: int | None) -> No
         print("The shadow has ended.")
         return
     await promotion.start_shadow(pipeline.editor, live.spec.project, live.spec.name, version)
-    own = (await _judge(pipeline, f"{live.spec.project}/{shadow_name(live.spec.name)}")).budget
-    assert own
-    print(f"Version {version} runs in shadow, on a further {describe_budget(own)}.")
+    assert live.budget
+    print(f"Version {version} runs in shadow, within the same {describe_budget(live.budget)}.")
 
 
 def _print(found: Report) -> None:
