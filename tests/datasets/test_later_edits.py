@@ -1,5 +1,6 @@
 """Experiments and people's labels stay whole when a dataset or a judge is edited afterwards."""
 
+import asyncio
 import json
 
 import pytest
@@ -77,6 +78,16 @@ async def test_refreshing_an_example_changes_no_experiment_and_erasing_finds_bot
 
     await erase(app.pipeline, await find_subject(app.pipeline, "trace", trace_id(1)))
     assert await stored_examples(app) == 0
+
+
+async def test_refreshes_at_once_leave_one_example_with_its_label(app, client):
+    await app.send(span(1, 1))
+    await add(client, ids=trace_id(1))
+    (first,) = await examples_in(client)
+    changes = [{"label": "good"}, *({"output": f"Try {n}"} for n in range(4))]
+    posts = (client.post(f"{D}/examples", json={"data": [first | each]}) for each in changes)
+    assert [each.json()["replaced"] for each in await asyncio.gather(*posts)] == [1] * 5
+    assert [each["label"] for each in await examples_in(client)] == ["good"]
 
 
 async def test_a_test_is_not_paid_for_again_after_a_label_changes(sqlite_app, provider_server):

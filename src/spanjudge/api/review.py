@@ -96,7 +96,7 @@ def review_routes(pipeline: Pipeline) -> APIRouter:
     async def start_shadow(
         project: str, name: str, version: OneVersion, expected: Expected
     ) -> PromptVersion:
-        """It judges the same traffic, on a budget of the same size, and its verdicts are hidden."""
+        """It judges the same traffic, within the same budget, and its verdicts are hidden."""
         await promotion.start_shadow(editor, project, name, version, expected)
         return PromptVersion(version=version)
 

@@ -16,7 +16,9 @@ from spanjudge.store import Transaction, catalog
 from spanjudge.store.catalog import Definition, Entry, Key
 
 
-class _Period(NamedTuple):
+class Period(NamedTuple):
+    """The time from one edit of the output to the next."""
+
     start: datetime
     evaluator: str
     output: Output
@@ -25,7 +27,7 @@ class _Period(NamedTuple):
 class ChoiceHistory:
     """Labels are matched in any case, as a person may have typed them."""
 
-    def __init__(self, periods: Sequence[_Period]) -> None:
+    def __init__(self, periods: Sequence[Period]) -> None:
         self._starts = [each.start for each in periods]
         # For each period, its choices with the names that they have now.
         self._names = [{x.label.casefold(): x.label for x in periods[-1].output.choices}]
@@ -74,7 +76,7 @@ class ChoiceHistory:
         return in_force or [names for names in others if key in names][:1]
 
 
-def _renames(before: _Period, after: _Period) -> dict[Choice, str]:
+def _renames(before: Period, after: Period) -> dict[Choice, str]:
     """A choice was renamed if one edit replaced it, alone among those of its score, by another.
 
     If no choice kept its name, only a direction shows that the scores still mean the same.
@@ -110,9 +112,9 @@ async def renames_of_evaluator(
     return ChoiceHistory(periods).renamed if periods else {}
 
 
-def _periods(entries: Iterable[Entry], user: Definition) -> list[_Period]:
+def _periods(entries: Iterable[Entry], user: Definition) -> list[Period]:
     """Replays the edits. `user` names the evaluator and may override its output."""
-    periods: list[_Period] = []
+    periods: list[Period] = []
     outputs: dict[str, Definition] = {}
     revision = attrgetter("catalog_revision")
     for _, edit in groupby(sorted(entries, key=revision), revision):
@@ -124,7 +126,7 @@ def _periods(entries: Iterable[Entry], user: Definition) -> list[_Period]:
         if (name := user.get("evaluator")) in outputs:
             with suppress(ValidationError):  # An override need not fit every earlier version.
                 own, override = OutputSpec(**outputs[name]), OutputSpec(**user.get("output") or {})
-                period = _Period(entry.saved_at, name, own.overridden_by(override).compiled())
+                period = Period(entry.saved_at, name, own.overridden_by(override).compiled())
                 if not periods or periods[-1][1:] != period[1:]:
                     periods.append(period)
     return periods

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from spanjudge.catalog import BudgetSpec, State
 from spanjudge.catalog.budgets import describe_budget
-from spanjudge.evals import EvaluationError, MappingError, Spend
+from spanjudge.evals import EvaluationError, Spend
 from spanjudge.evals.json_values import as_text
 from spanjudge.pipeline.datasets.editing import dataset_named
 from spanjudge.pipeline.errors import InvalidRequestError
@@ -113,7 +113,8 @@ async def forecast(pipeline: Pipeline, plan: Plan) -> Forecast:
         )
         whose = "Its budget is" if plan.budget else "Experiments share a budget of"
         summary += (
-            f"about {total.calls:,} calls, {total.tokens:,} tokens, {cost}. "
+            f"about {total.calls:,} calls, {total.tokens:,} tokens, {cost}, "
+            "plus whatever the model spends on reasoning. "
             f"{whose} {' or '.join(budgets)}; what does not fit waits for the next day."
         )
     else:
@@ -124,13 +125,18 @@ async def forecast(pipeline: Pipeline, plan: Plan) -> Forecast:
 
 
 def _check_mapping(step: Step, sample: Sequence[Example], *, is_all: bool) -> list[str]:
-    names = field_names(sample)
-    try:
-        return [f"{step.spec.name}: {each}" for each in step.mapping.check_against(names)]
-    except MappingError as error:
-        if is_all:
-            raise InvalidRequestError(f"{step.spec.name}: {error}") from None
-        return [f"{step.spec.name}: in the examples that were looked at, {error}"]
+    names, given = field_names(sample), step.spec.input_mapping
+    bound = {*names, *given.path_mapping, *given.literal_mapping}
+    for name, parameter in step.mapping.parameters.items():
+        if parameter.required and name not in bound:
+            cause = (
+                f"nothing gives parameter {name!r} a value; "
+                f"map it to a field, as in {name}=input, or to a fixed value"
+            )
+            if is_all:
+                raise InvalidRequestError(f"{step.spec.name}: {cause}")
+            return [f"{step.spec.name}: in the examples that were looked at, {cause}"]
+    return [f"{step.spec.name}: {each}" for each in step.mapping.check_against(names)]
 
 
 def _has_no_reference(step: Step, sample: Sequence[Example]) -> bool:

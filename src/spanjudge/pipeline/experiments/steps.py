@@ -46,8 +46,9 @@ def fields_of(example: Example, output: str | None = None) -> dict[str, Any]:
 
 
 def field_names(examples: Iterable[Example]) -> list[str]:
-    """The fields that any of them has."""
-    return list(dict.fromkeys(name for each in examples for name in fields_of(each)))
+    """The fields that any of them has, the input and the output first."""
+    names = dict.fromkeys(name for each in examples for name in fields_of(each))
+    return sorted(names, key=lambda name: name not in ("input", "output"))
 
 
 class Step(ABC):
