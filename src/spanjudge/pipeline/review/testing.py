@@ -1,14 +1,12 @@
 """How are prompt versions tried on what people have labelled? By an experiment on a dataset."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from spanjudge.catalog import Attachment, InvalidCatalogError, State
+from spanjudge.catalog import Attachment, State
 from spanjudge.catalog.attachments import unmapped_variables
-from spanjudge.catalog.evaluators import compile_prompt
-from spanjudge.catalog.models import PromptSpec
+from spanjudge.catalog.evaluators import variables_in
 from spanjudge.evals import InputMapping, Parameter
 from spanjudge.extraction import Payload
 from spanjudge.pipeline.datasets.capture import add_targets
@@ -35,7 +33,7 @@ async def keep_labels(
     if not cases:
         raise InvalidRequestError(f"nobody has labelled a verdict of {project}/{name} yet")
     labels = {case.target.key: case.label for case in cases if case.target}
-    mapping = _mapping_for_all_versions(pipeline, attachment, state)
+    mapping = _mapping_for_all_versions(attachment, state)
 
     def adjust(example: Example, located: Located, contents: Contents, payload: Payload) -> Example:
         bound = mapping.bind(fields_of(attachment, located, contents, payload))
@@ -52,18 +50,13 @@ async def keep_labels(
     return await add_targets(pipeline, dataset or dataset_of(attachment), targets, adjust)
 
 
-def _mapping_for_all_versions(
-    pipeline: Pipeline, attachment: Attachment, state: State
-) -> InputMapping:
-    names: dict[str, None] = {}
-    for (prompt, _), definition in state.prompt_versions.items():
-        if prompt == attachment.resolved.prompt:
-            with suppress(InvalidCatalogError):
-                compiled, _ = compile_prompt(PromptSpec(**definition), pipeline.backends)
-                names |= dict.fromkeys(compiled.variables)
+def _mapping_for_all_versions(attachment: Attachment, state: State) -> InputMapping:
     given = attachment.spec.input_mapping
-    parameters = {name: Parameter(name, required=False) for name in names}
-    return InputMapping(parameters, given.path_mapping, given.literal_mapping)
+    used = variables_in(state.history_of(attachment.resolved.prompt or ""))
+    parameters = {name: Parameter(name, required=False) for name in used}
+    paths = {name: path for name, path in given.path_mapping.items() if name in used}
+    literals = {name: value for name, value in given.literal_mapping.items() if name in used}
+    return InputMapping(parameters, paths, literals)
 
 
 async def plan_test(pipeline: Pipeline, project: str, name: str, versions: Sequence[int]) -> Plan:
