@@ -149,11 +149,15 @@ async def fill_site(site, client, provider_server):
         apology("trace"),
         apology("trace", "withdrawn", enabled=False),
         apology("trace", "unsampled", sampling_rate=0),
+        apology("trace", "interrupted"),
     )
     site.contains.before_call = fail
     await site.send(span(1, 1, session="chat"))
+    await site.wait(11, judge=False)
+    await send("PATCH", f"{ATTACHMENTS}/interrupted", enabled=False)
     while (await site.funnel()).get("pending"):
         await site.wait(600)
+    await send("PATCH", f"{ATTACHMENTS}/interrupted", enabled=True)
     [drawn] = (await client.get(f"{ATTACHMENTS}/tone/review")).json()["data"]
     await send("POST", f"{ATTACHMENTS}/tone/labels", run_id=drawn["run_id"], label="rude")
     await send("POST", f"{ATTACHMENTS}/tone/shadow/start", version=3)
