@@ -185,6 +185,7 @@ async def _verdicts_when_settled(stage, right):
 
 
 async def _booked(stage):
-    """Over all days, since a trial may pass midnight. What is unknown is also in the settled row."""
-    ((usd,),) = await stage.rows("SELECT sum(usd) FROM spending WHERE holder <> 'unknown'")
+    """Over all days, since a trial may pass midnight. Two rows are parts of the settled one."""
+    query = "SELECT sum(usd) FROM spending WHERE holder NOT IN ('unknown', 'timed out')"
+    ((usd,),) = await stage.rows(query)
     return float(usd)

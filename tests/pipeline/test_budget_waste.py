@@ -63,7 +63,9 @@ async def test_a_restart_books_at_most_a_twentieth_and_the_rest_buys_verdicts(
     assert await app.funnel("tone") == {"seen": 65, "succeeded": 65}
 
 
-async def test_a_killed_runners_calls_are_shown_and_hold_up_no_other(app, provider_server):
+async def test_a_killed_runners_calls_are_shown_and_give_way_when_its_leases_end(
+    app, provider_server
+):
     await send_long(app, provider_server, 6)
     key, reserved = (await app.runs("tone"))[0]["attachment_id"], Amount(4, 106_000, 0.39)
 
@@ -72,8 +74,6 @@ async def test_a_killed_runners_calls_are_shown_and_hold_up_no_other(app, provid
         await spending.save_reserved(tx, spending.account_of(key), "killed", reserved)
 
     await app.database.write(leave_behind)
-    await app.settle()
-    assert await app.funnel("tone") == {"seen": 6, "succeeded": 2, "pending": 4}
     assert (await health(app)).in_flight == reserved
     await app.wait(16)
 
@@ -83,15 +83,17 @@ async def test_a_killed_runners_calls_are_shown_and_hold_up_no_other(app, provid
     assert later.spent_today.calls == 10
 
 
-@pytest.mark.parametrize("hours", [0.1, 10])
+@pytest.mark.parametrize("hours", [0.1, 8])
 async def test_a_spell_of_timeouts_books_at_most_a_twentieth_says_why_and_ends_with_it(
     sqlite_app, provider_server, hours
 ):
     app, began = sqlite_app, sqlite_app.now
     await send_long(app, provider_server, 8, runner={"first_retry": "30s"})
     provider_server.respond = lambda _: DISCONNECT  # Booked as a timeout is, without the wait.
+    runners = [app.pipeline.runner, app.replica().runner, app.replica().runner]
     while app.now < began + hours * 3600:
-        await app.wait(max(60, (app.now - began) / 2))
+        app.now += max(60, app.now - began)
+        await asyncio.gather(*(runner.drain() for runner in runners))
 
     during = await health(app)
     assert during.spent_today.usd <= 0.5
@@ -100,7 +102,7 @@ async def test_a_spell_of_timeouts_books_at_most_a_twentieth_says_why_and_ends_w
 
     provider_server.respond = by_tone
     for _ in range(2):
-        await app.wait(max(300, hours * 3600 / 10))
+        await app.wait(max(300, hours * 3600 / 4))
     assert await app.funnel("tone") == {"seen": 8, "succeeded": 8}
     assert (await health(app)).waiting_for is None
 

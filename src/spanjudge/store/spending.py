@@ -20,6 +20,7 @@ EXPERIMENT_PREFIX = "experiment:"
 # Holders that are no process.
 _SETTLED = ""
 _UNKNOWN = "unknown"
+_TIMED_OUT = "timed out"
 
 column = spending.c
 
@@ -43,6 +44,8 @@ class Balance(NamedTuple):
     settled: Amount = Amount()
     unknown: Amount = Amount()
     """The part of `settled` that is the worst case of calls whose usage was never reported."""
+    timed_out: Amount = Amount()
+    """The part of `unknown` that the provider left unanswered."""
     abandoned: Amount = Amount()
     reserved: Amount = Amount()
     """By processes other than the one that asks."""
@@ -102,8 +105,9 @@ async def save_settled(tx: Transaction, account: str, settled: Amount, demand: f
     await _ROWS.upsert(tx, [_row(tx, account, _SETTLED, settled, demand)], _KEY)
 
 
-async def save_unknown(tx: Transaction, account: str, unknown: Amount) -> None:
-    await _ROWS.upsert(tx, [_row(tx, account, _UNKNOWN, unknown)], _KEY)
+async def save_unknown(tx: Transaction, account: str, unknown: Amount, timed_out: Amount) -> None:
+    rows = [_row(tx, account, _TIMED_OUT, timed_out), _row(tx, account, _UNKNOWN, unknown)]
+    await _ROWS.upsert(tx, rows, _KEY)
 
 
 async def save_reserved(tx: Transaction, account: str, holder: str, reserved: Amount) -> None:
@@ -126,6 +130,8 @@ def _balance(rows: Iterable[Any], now: float) -> Balance:
             balance = balance._replace(settled=amount, demand=row.demand, updated_at=row.updated_at)
         elif row.holder == _UNKNOWN:
             balance = balance._replace(unknown=amount)
+        elif row.holder == _TIMED_OUT:
+            balance = balance._replace(timed_out=amount)
         elif now - row.updated_at > RESERVATION_SECONDS:
             balance = balance._replace(abandoned=balance.abandoned + amount)
         else:

@@ -116,6 +116,7 @@ class Caller:
         owner = budget_owner(attachment, self._catalog.latest)
         purse, budget = self.purse(spending.account_of(owner.id)), shared_budget(attachment, owner)
         tab = Tab(purse, budget, judge.llm, marker=judge.marker, before_call=confirm)
+        tab.is_preview = run is None
         if run and run.backfill_id:
             tab.priority = Priority.BACKGROUND
         # Neither one that was asked for by hand, nor one that the budget has found room for.

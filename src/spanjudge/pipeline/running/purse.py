@@ -20,9 +20,9 @@ from spanjudge.pipeline.batching import Batcher
 from spanjudge.pipeline.loops import until_stored, wait_for
 from spanjudge.pipeline.running import pacing
 from spanjudge.pipeline.running.outcomes import NotCalledError, Postponed, Skipped
-from spanjudge.pipeline.running.timeouts import TimeoutSpell
+from spanjudge.pipeline.running.timeouts import TimeoutSpell, TimeoutWatch
 from spanjudge.store import Database, Transaction, run_backlogs, spending
-from spanjudge.store.spending import Amount
+from spanjudge.store.spending import Amount, Balance
 
 OVER_BUDGET = "over budget"
 LEFT_OUT = "over budget: left out so that the rest of the day's budget lasts"
@@ -64,25 +64,27 @@ class Tab:
     marker: str = ""
     """The text by which a judge's request is known if a gateway sends it back as traffic."""
     before_call: Callable[[], Awaitable[None]] | None = None
+    is_preview: bool = False
     is_probe: bool = False
     paced_rate: float | None = None
     spent: Spend = field(default_factory=Spend)
     timed_out_alone: bool = False
     """Its last call went unanswered, although the provider was answering when it was made."""
     _grant: "_Step | None" = None
-    _is_unknown: bool = False
+    _unknown: Amount | None = None
+    """What its last call was booked at, if that was its worst case."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         """Tells a reply that reported no usage from no reply at all."""
-        if not isinstance(error, OutageError | FlakyError):
-            if self.spent.calls or (self.is_probe and isinstance(error, EvaluationError)):
-                self.purse.note_answer()
-        elif self._is_unknown:
+        has_failed = isinstance(error, OutageError | FlakyError)
+        if has_failed and self._unknown:
             self.timed_out_alone = self._grant in (_Step.CALL, _Step.CALL_AFTER_PROBE)
-            self.purse.note_timeout(is_relapse=self._grant is _Step.CALL_AFTER_PROBE)
+            self.purse.note_timeout(self._unknown, is_relapse=self._grant is _Step.CALL_AFTER_PROBE)
+        elif self.spent.calls or (self.is_probe and isinstance(error, EvaluationError)):
+            self.purse.note_answer()
 
     async def reserve(self, worst: Spend) -> None:
         while (step := await self.purse.reserve(self, amount_of(worst))) is _Step.PROBE:
@@ -95,21 +97,22 @@ class Tab:
 
     def settle(self, worst: Spend, actual: Spend) -> None:
         self.spent += actual
-        self._is_unknown = actual == worst
-        self.purse.settle(amount_of(worst), amount_of(actual), is_unknown=self._is_unknown)
+        is_unknown = actual == worst
+        self._unknown = amount_of(worst) if is_unknown else None
+        self.purse.settle(amount_of(worst), amount_of(actual), is_unknown=is_unknown)
 
     @cached_property
     def probe_request(self) -> Request:
         return Request([Message("user", f"Reply with OK. {self.marker}")], _PROBE_OUTPUT_TOKENS)
 
     async def _probe(self) -> None:
-        """A refusal is an answer too. What it means is for the real call to find out."""
+        """An error is an answer too. What it means is for the real call to find out."""
         tab = Tab(self.purse, self.budget, self.llm, before_call=self.before_call, is_probe=True)
         try:
             with tab:
                 await self.llm.ask(self.probe_request, NoOpTracer(), tab)
-        except EvaluationError as error:
-            if isinstance(error, OutageError | FlakyError):
+        except EvaluationError:
+            if tab._unknown:
                 raise
 
 
@@ -147,7 +150,8 @@ class _Account:
     own_calls: int
     """Those of `reserved` that are this process's."""
     demand: float
-    unknown: Amount
+    wasted: Amount
+    """On timeouts in any process, since this one was last sure that the provider answers."""
     spell: TimeoutSpell | None
     live_backlog: int = 0
 
@@ -160,16 +164,14 @@ class Purse:
         self._account = account
         self._holder = secrets.token_hex(8)
         self._reserved = self._unsaved = self._unsaved_unknown = Amount()
+        self._unsaved_timed_out = Amount()
         self._is_saved = True
         self._batcher: Batcher[None] = Batcher(self._write, _LINGER_SECONDS)
         self._waiting: list[_Request] = []
         self._answering: asyncio.Task[None] | None = None
         self._changed = asyncio.Event()
         self._probing = asyncio.Lock()
-        self._spell: TimeoutSpell | None = None
-        self._new_timeouts: list[bool] = []
-        """For each that has no time by the database's clock yet, whether it was a relapse."""
-        self._unknown_when_calm = Amount()
+        self._timeouts = TimeoutWatch()
 
     async def reserve(self, tab: Tab, worst: Amount) -> _Step:
         """Waits while calls under way may leave room. Raises NotCalledError."""
@@ -199,17 +201,18 @@ class Purse:
         self._is_saved = False
         self._changed.set()
 
-    def note_timeout(self, *, is_relapse: bool) -> None:
-        self._new_timeouts.append(is_relapse)
+    def note_timeout(self, booked: Amount, *, is_relapse: bool) -> None:
+        self._unsaved_timed_out += booked
+        self._timeouts.note_timeout(is_relapse=is_relapse)
 
     def note_answer(self) -> None:
-        if self._spell:
-            self._spell.answers += 1
+        self._timeouts.note_answer()
 
     async def probe(self, call: Callable[[], Awaitable[None]]) -> None:
         """One answer serves all who wait."""
+        answers = self._timeouts.answers
         async with self._probing:
-            if self._spell and not self._spell.answers:
+            if self._timeouts.answers == answers:
                 await call()
 
     async def save(self) -> None:
@@ -238,15 +241,18 @@ class Purse:
 
     async def _write(self, _items: list[None]) -> None:
         requests = sorted(self._still_waiting(), key=lambda each: each.tab.priority)
-        unsaved, unknown, self._is_saved = self._unsaved, self._unsaved_unknown, True
-        decide = partial(self._decide, requests, unsaved, unknown, self._reserved)
+        unsaved = (self._unsaved, self._unsaved_unknown, self._unsaved_timed_out)
+        added, self._is_saved = Balance(*unsaved, reserved=self._reserved), True
         try:
-            answers = await until_stored(partial(self._database.write, decide))
+            answers = await until_stored(
+                partial(self._database.write, partial(self._decide, requests, added))
+            )
         except BaseException:
             self._is_saved = False
             raise
-        self._unsaved -= unsaved
-        self._unsaved_unknown -= unknown
+        self._unsaved -= added.settled
+        self._unsaved_unknown -= added.unknown
+        self._unsaved_timed_out -= added.timed_out
         for request, answer in zip(requests, answers, strict=False):
             if request.answer.cancelled():
                 self._is_saved = False
@@ -256,24 +262,19 @@ class Purse:
                 self._reserved += request.worst
 
     async def _decide(
-        self,
-        requests: list[_Request],
-        unsaved: Amount,
-        unsaved_unknown: Amount,
-        own: Amount,
-        tx: Transaction,
+        self, requests: list[_Request], added: Balance, tx: Transaction
     ) -> list[_Answer]:
-        """Answers the requests in order, up to the first that must wait."""
-        balance = await spending.lock(tx, self._account, self._holder)
-        unknown = balance.unknown + unsaved_unknown
+        """Saves what this process has `added`, and answers requests until one must wait."""
+        balance, own = await spending.lock(tx, self._account, self._holder), added.reserved
+        timed_out = balance.timed_out + added.timed_out
         account = _Account(
-            *(tx.now, balance.spent + unsaved, balance.reserved + own, own.calls),
-            *(pacing.demand_now(balance, tx.now, 0), unknown, self._spell_at(tx.now, unknown)),
+            *(tx.now, balance.spent + added.settled, balance.reserved + own, own.calls),
+            pacing.demand_now(balance, tx.now, 0),
+            *self._timeouts.assess(tx.now, timed_out),
         )
         if live := {x.tab.shadow_of for x in requests if x.tab.shadow_of}:
-            account.live_backlog = sum(
-                each.live_runs for each in (await run_backlogs.read(tx, live)).values()
-            )
+            backlogs = await run_backlogs.read(tx, live)
+            account.live_backlog = sum(each.live_runs for each in backlogs.values())
         answers = []
         for tab, worst, _ in requests:
             if (answer := _answer(tab, worst, account)) is None:
@@ -284,25 +285,12 @@ class Purse:
                 own += worst
                 account.reserved += worst
                 account.own_calls += 1
-        await spending.save_settled(tx, self._account, balance.settled + unsaved, account.demand)
-        if unsaved_unknown.calls:
-            await spending.save_unknown(tx, self._account, unknown)
-        await spending.save_reserved(tx, self._account, self._holder, own)
+        name = self._account
+        await spending.save_settled(tx, name, balance.settled + added.settled, account.demand)
+        if added.unknown.calls or added.timed_out.calls:
+            await spending.save_unknown(tx, name, balance.unknown + added.unknown, timed_out)
+        await spending.save_reserved(tx, name, self._holder, own)
         return answers
-
-    def _spell_at(self, now: float, unknown: Amount) -> TimeoutSpell | None:
-        spell = self._spell
-        if spell and (spell.is_over or spending.day_of(spell.began) < spending.day_of(now)):
-            spell, self._unknown_when_calm = None, unknown - self._unsaved_unknown
-        while self._new_timeouts:
-            spell = spell or TimeoutSpell(now, now, self._unknown_when_calm)
-            spell.note_timeout(now, is_relapse=self._new_timeouts.pop())
-        if spell is None:
-            self._unknown_when_calm = unknown
-        elif unknown.calls < spell.unknown_before.calls:  # That figure was yesterday's.
-            spell.unknown_before = Amount()
-        self._spell = spell
-        return spell
 
 
 def _answer(tab: Tab, worst: Amount, account: _Account) -> _Answer | None:
@@ -348,18 +336,20 @@ def _is_spare(tab: Tab, worst: Amount, booked: Amount, account: _Account) -> boo
 
 def _within_risk(tab: Tab, worst: Amount, account: _Account) -> _Step | Postponed | None:
     """Keeps what is in flight, and what a spell of timeouts has cost, to a small share."""
-    spell, share = account.spell, partial(pacing.share_used, budget=tab.budget)
-    wasted = account.unknown - spell.unknown_before if spell else Amount()
-    if not tab.is_probe and share(wasted + account.reserved + worst) <= pacing.SHARE_AT_RISK:
+    spell, wasted = account.spell, account.wasted
+    share = partial(pacing.share_used, budget=tab.budget)
+    # Other work leaves room for the live runs of other processes, which it cannot see waiting.
+    most = pacing.SHARE_AT_RISK * (1 if tab.priority is Priority.LIVE else 0.75)
+    if not tab.is_probe and share(wasted + account.reserved + worst) <= most:
         return _Step.CALL_IN_SPELL if spell and not spell.answers else _Step.CALL
-    if account.own_calls:
+    if account.own_calls if tab.is_preview or tab.is_probe else account.reserved.calls:
         return None
-    if spell is None:  # Each process may have one call, so that none waits on another.
-        return _Step.CALL
-    if spell.answers:
-        return _Step.CALL_AFTER_PROBE
     probe = share(amount_of(tab.llm.worst_case(tab.probe_request)))
     is_worth_a_probe = probe < share(worst) / 2
+    if spell is None:
+        return _Step.PROBE if wasted.calls and is_worth_a_probe else _Step.CALL
+    if spell.answers:
+        return _Step.CALL_AFTER_PROBE
     cost = probe if is_worth_a_probe else share(worst)
     wait = spell.next_try(share(wasted), cost, tab.llm.provider.timeout) - account.now
     if wait > _POLL_SECONDS:

@@ -98,7 +98,7 @@ spending = Table(
     metadata,
     key("account", Text),
     key("day", Integer),  # Since 1970, in UTC.
-    # Empty for what is settled, "unknown" for a part of that, else the process that reserved it.
+    # Empty for what is settled, a name for a part of that, or else the process that reserved it.
     key("holder", Text),
     required("calls", BigInteger),
     required("tokens", BigInteger),
