@@ -242,7 +242,7 @@ def test_the_commands_promote_shadow_and_move_back(tmp_path, provider_server):
 
     said("apply", write_yaml(tmp_path, catalog))
     assert "Nobody has labelled" in said("judge", "test", "tone")
-    assert "a further $10" in said("judge", "shadow", "tone", 2)
+    assert "within the same $10" in said("judge", "shadow", "tone", 2)
     assert "follows version 2" in said("judge", "promote", "tone", 2)
     assert "error: no version of shop/tone runs in shadow" in said(
         "judge", "shadow", "tone", "--end"
