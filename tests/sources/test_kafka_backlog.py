@@ -123,7 +123,7 @@ class Topic:
         yield [Record(KafkaPlace(TOPIC, partition, start, 0), b"")]
 
 
-@pytest.mark.parametrize("lag", [60, 2 * HOUR])
+@pytest.mark.parametrize("lag", [20, 2 * HOUR])
 async def test_under_steady_lag_and_wrong_clocks_each_trace_is_judged_once(sqlite_app, lag):
     app, chance, step = sqlite_app, random.Random(lag), lag / 10
     await app.attach(apology("trace", idle=2 * step))
@@ -133,6 +133,7 @@ async def test_under_steady_lag_and_wrong_clocks_each_trace_is_judged_once(sqlit
         each = span(number, part + 1, parent=1 if part else None)
         partitions[chance.randrange(2)].append((start + at * step / 2, error, each))
     topic, probe = Topic(app, partitions), LagProbe(app.database, KAFKA)
+    await probe.probe(topic)
     read, intake, judged_while_behind = dict.fromkeys(partitions, 0), app.pipeline.intake, 0
 
     for _ in range(45):
@@ -149,6 +150,24 @@ async def test_under_steady_lag_and_wrong_clocks_each_trace_is_judged_once(sqlit
 
     assert judged_while_behind > 0
     assert len(await app.runs()) == len(await app.scores()) == count
+
+
+async def test_after_a_stop_a_dense_backlog_is_judged_as_it_is_read(sqlite_app):
+    app, stopped_at = sqlite_app, sqlite_app.now
+    await app.attach(apology("trace"))
+    for partition in (0, 1):
+        await app.move_watermark(KAFKA, partition)
+    app.now += HOUR / 4
+    intake = app.pipeline.intake
+    for number in range(1, 21):
+        error = {5: -2 * HOUR, 6: HOUR / 2}.get(number, 0)
+        place = KafkaPlace(TOPIC, number % 2, number, stopped_at + 2 * number + error, True)
+        decoded = decode_protobuf(request(span(number, number)))
+        await intake.store([intake.split(decoded, place)], KAFKA)
+    await app.settle()
+
+    # The slower partition is at trace 19, and 10 s before that is trace 14.
+    assert set(await app.scores()) == set(range(1, 15)) - {5, 6}
 
 
 @pytest.mark.parametrize(

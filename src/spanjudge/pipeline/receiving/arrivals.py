@@ -2,8 +2,8 @@
 
 A trace is ready once the watermark has passed its last arrival by the idle time. So an arrival may
 be dated too late but never too early, and a watermark too early but never too late. A producer's
-timestamp can be wrong in both directions, so it never moves a watermark. The lag probe does that,
-from offsets alone.
+timestamp can be wrong in both directions, so it is believed only where it follows on closely from
+its partition's watermark. Past any other record, the lag probe moves the watermark, by offsets.
 """
 
 from collections.abc import Iterable
@@ -14,6 +14,8 @@ from spanjudge.pipeline.receiving.delivery import Delivery, KafkaPlace
 from spanjudge.store import Transaction, watermarks
 from spanjudge.store.watermarks import Progress
 
+_LARGEST_STEP_SECONDS = 10
+"""A producer's timestamp that is further from the watermark may come from a wrong clock."""
 _HISTORY_SECONDS = 3600
 """Older records keep their age, so that a new judge is not billed for the topic's history."""
 
@@ -29,9 +31,11 @@ async def date_arrivals(
         arrival = tx.now
         if place := delivery.place:
             known = progress.get(place.partition) or stored.get(place.partition)
-            arrival, progress[place.partition] = _date_record(
-                place, known or Progress(source, place.partition), tx.now
-            )
+            known = known or Progress(source, place.partition)
+            # With one partition, any clock will do to start from. Several may have different ones.
+            if not known.time and stored.keys() <= {place.partition} and place.time <= tx.now:
+                known = replace(known, time=place.time)
+            arrival, progress[place.partition] = _date_record(place, known, tx.now)
         for key, spans in delivery.split.traces.items():
             if earlier := arrived.get(key):
                 earlier.spans += spans
@@ -47,9 +51,11 @@ def _date_record(place: KafkaPlace, known: Progress, now: float) -> tuple[float,
     if place.time > now:
         return now, after
     # A record that is dated before the watermark came after it all the same.
-    arrival = max(place.time, known.time)
+    reached = max(place.time, known.time)
     if not place.dated_by_producer:
-        return arrival, replace(after, time=arrival)
-    arrival = max(arrival, known.record_time)
-    is_history = arrival < now - _HISTORY_SECONDS
-    return arrival if is_history else now, replace(after, record_time=arrival)
+        return reached, replace(after, time=reached)
+    latest = max(reached, known.record_time)
+    if abs(place.time - known.time) <= _LARGEST_STEP_SECONDS:
+        return latest, replace(after, time=reached, record_time=latest)
+    is_history = latest < now - _HISTORY_SECONDS
+    return latest if is_history else now, replace(after, record_time=latest)

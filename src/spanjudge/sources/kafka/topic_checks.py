@@ -56,8 +56,8 @@ def _checks(topic: str, limit: int, timestamps: str, batch: int | None) -> Itera
     else:
         yield TopicCheck(f"{takes}, which is enough for a Collector with {large_batches}")
     if timestamps != "LogAppendTime":
-        found = "producers date its records, so traces in a backlog wait until all of it is read"
-        advice = f"To judge them as they are read, run `{alter} {_TIMESTAMP_TYPE}=LogAppendTime`."
+        found = "producers date its records, so verdicts may wait until a backlog has been read"
+        advice = f"To have them follow the reading, run `{alter} {_TIMESTAMP_TYPE}=LogAppendTime`."
         yield TopicCheck(found, advice)
 
 
