@@ -222,3 +222,20 @@ async def test_a_cancelled_backfill_makes_no_further_call(app, provider_server):
     assert (await read_progress(app.database, backfill)).runs == {"skipped": 10}
     await app.wait(600)
     assert len(provider_server.requests) == 4
+
+
+async def test_a_disabled_judge_makes_no_call_for_the_runs_that_it_held(
+    sqlite_app, provider_server
+):
+    app = sqlite_app
+    await send_long(app, provider_server, 10)
+    provider_server.hold()
+    judging = asyncio.create_task(app.pipeline.runner.drain())
+    await eventually(lambda: provider_server.in_flight >= 4)
+
+    await app.attach(judged(enabled=False))
+    await health(app)  # As any other use of the catalog in this process would.
+    provider_server.release()
+    await judging
+
+    assert (len(provider_server.requests), (await app.funnel("tone"))["skipped"]) == (4, 6)

@@ -218,6 +218,8 @@ class Lane:
             async with self._place.database.read() as tx:
                 return bool(await backfills.cancelled(tx, [run.backfill_id]))
 
+        if not self._place.catalog.latest.active(run.attachment_id, run.target.type):
+            raise NotCalledError(Skipped(INACTIVE_REASON))
         if run.backfill_id and await until_stored(is_cancelled):
             raise NotCalledError(Skipped(CANCELLED))
         await self._place.leases.confirm(run)
