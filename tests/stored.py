@@ -5,6 +5,9 @@ import zstandard
 from spanjudge.access import Keyring
 from spanjudge.access.keys import create_key
 from spanjudge.catalog import Catalog
+from spanjudge.pipeline.charts.large_clusters import LARGE
+from spanjudge.pipeline.removal.erasing import erase
+from spanjudge.pipeline.removal.subjects import find_subject
 from spanjudge.store import destinations, schema
 from spanjudge.store.early_feedback import Feedback
 from tests.clients import client_for
@@ -13,6 +16,7 @@ from tests.judging import judge, judged, prompt, providers
 from tests.traffic import PROJECT, apology, span, trace_id
 
 SECRET = "my-diagnosis-is-private"
+OTHER, UNWATCHED = "other", "unwatched"
 
 _ZSTD = b"\x28\xb5\x2f\xfd"
 
@@ -51,7 +55,7 @@ ATTACHMENTS = [
 async def fill(app, provider):
     """Leaves a row in every table, and work in every stage. It raises if a table is empty."""
     provider.respond = lambda asked: verdict("polite", SECRET * (SECRET in asked.text))
-    app.configure(providers=providers(provider))
+    app.configure(providers=providers(provider), projects={UNWATCHED: {"keep": "sampled"}})
     alert = {"project": PROJECT, "name": "stuck", "watch": "tone", "when": "paused"}
     entries = {"prompts": [prompt(tags=["live"])], "evaluators": [judge()], "alerts": [alert]}
     await app.pipeline.editor.apply(
@@ -68,6 +72,8 @@ async def fill(app, provider):
     async with client_for(app) as client:
         await _fill_dataset(app, client)
 
+    await _fill_rare_tables(app)
+
     provider.respond = lambda _: error(401)
     await app.send(span(3, 5))
     await app.wait(10)  # The judge is paused, and its run stays queued.
@@ -79,6 +85,19 @@ async def fill(app, provider):
         tables = schema.metadata.tables.items()
         empty = [name for name, table in tables if not await tx.rows(table.select().limit(1))]
     assert not empty, f"fill() in tests/stored.py must put something into {empty}"
+
+
+async def _fill_rare_tables(app):
+    await app.send(span(7, 7))
+    await erase(app.pipeline, await find_subject(app.pipeline, "trace", trace_id(7)))
+
+    # In a project of its own: a withdrawn verdict, a large cluster, and a trace that is let go.
+    alone = apology("trace", "alone", project=OTHER, filter="num_spans == 1")
+    await app.attach(alone, apology("span", "each", project=OTHER))
+    for spans in ([span(8, 1)], [span(8, number, 1) for number in range(2, LARGE + 2)]):
+        await app.send(*spans, project=OTHER)
+        await app.wait(10)
+    await app.send(span(9, 1), project=UNWATCHED)
 
 
 async def _fill_dataset(app, client):

@@ -1,8 +1,8 @@
 """All SQL, one module for each group of tables, behind functions named for what callers want.
 
 Writers take row locks in one order, so that replicas do not deadlock: early feedback, traces,
-sessions, runs, annotations, failures, series days, dead letters, watermarks, unkept periods,
-projects, funnels. Within a table they go by key.
+sessions, runs, annotations, failures, series days with their cluster sums, feedback checks, dead
+letters, watermarks, unkept periods, projects, funnels. Within a table they go by key.
 """
 
 from spanjudge.store.database import (
