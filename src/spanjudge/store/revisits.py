@@ -14,6 +14,9 @@ from spanjudge.store.targets import Target, TargetType
 
 column = revisits.c
 
+_LOOK_AHEAD = 20_000
+"""How far along the queue other spans of the same traces are looked for."""
+
 
 class Revisit(NamedTuple):
     attachment_id: int
@@ -42,11 +45,20 @@ async def any_waiting(tx: Transaction) -> bool:
 
 
 async def take(tx: Transaction, limit: int) -> Sequence[Revisit]:
-    """The oldest, with those after it for the same attachment. A rollback puts them back."""
-    oldest = select(column.id, *(column[name] for name in Revisit._fields)).order_by(column.id)
-    rows = await tx.rows(oldest.limit(limit).with_for_update(skip_locked=True))
+    """The oldest, with those after it for the same attachment. A rollback puts them back.
+
+    Other spans of their traces are taken past the limit, since each step reads the whole trace.
+    """
+    query = select(column.id, *(column[name] for name in Revisit._fields)).order_by(column.id)
+    rows = await tx.rows(query.limit(limit).with_for_update(skip_locked=True))
     same = ("attachment_id", "target_type")
     taken = [row for row in rows if all(getattr(row, x) == getattr(rows[0], x) for x in same)]
+    if len(rows) == limit and rows[0].target_type == "span":
+        later = query.where(
+            column.id.between(rows[-1].id + 1, rows[-1].id + _LOOK_AHEAD),
+            *(column[name] == getattr(rows[0], name) for name in same),
+        ).with_for_update(skip_locked=True)
+        taken += await tx.rows_among(later, column.trace_id, (row.trace_id for row in taken))
     await tx.execute_among(delete(revisits), column.id, (row.id for row in taken))
     return [Revisit(*row[1:]) for row in taken]
 

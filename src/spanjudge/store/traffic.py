@@ -56,6 +56,9 @@ class TraceRow(ScheduledRow):
     def span_count(self) -> int:
         return len(self.span_ids) // 8
 
+    def span_id_at(self, index: int) -> bytes:
+        return self.span_ids[index * 8 : index * 8 + 8]
+
     def target(self) -> Target:
         parts = (Part(self.id, 1, self.revision),)
         ids = (self.trace_id.hex(), None, self.session_id)

@@ -7,48 +7,51 @@ it out once the transaction has ended. A later transaction finds it.
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from functools import partial
 from typing import NamedTuple
 
 from spanjudge.catalog import Attachment
 from spanjudge.config import Topology
-from spanjudge.pipeline.targets.annotated import Annotated, AnyRow, targets_in
+from spanjudge.pipeline.targets.annotated import Annotated, AnyRow
 from spanjudge.pipeline.targets.choosing import filter_decision
 from spanjudge.pipeline.targets.contents import Contents, Located, locate
 from spanjudge.pipeline.targets.ledger import Decision
 from spanjudge.store import Database
+from spanjudge.store.annotations import Annotation
 from spanjudge.store.targets import Target
 from spanjudge.store.traffic import TraceRow
 
+_Inputs = Mapping[int, Sequence[Annotation]]
+"""The targets to filter, by the index of their letters, each with the annotations to be read."""
+
 
 class FilterResult(NamedTuple):
-    """What one attachment's filter said of a trace or session, or of each span of a trace."""
+    """What one attachment's filter said of a trace or session, or of some spans of a trace."""
 
     whole: Target
     """The trace or session, as it was when it was read."""
-    span_count: int
-    """Of a trace, then."""
-    decisions: Mapping[str | None, Decision]
-    """By span id. Under None is the trace's or session's, or that of spans that were not read."""
+    target_count: int
+    """How many letters the entry had then."""
+    inputs: _Inputs
+    decisions: Mapping[int, Decision]
     fragment_of: Mapping[str, int]
     """The revision that brought each span."""
 
-    def decision_on(self, target: Target) -> Decision:
-        return self.decisions.get(target.span_id) or self.decisions[None]
+    def answers(self, inputs: _Inputs) -> bool:
+        """Spans that have come since do not count, or a growing trace would never be decided."""
+        return all(self.inputs.get(x) == inputs[x] for x in inputs if x < self.target_count)
 
 
 class _Request(NamedTuple):
     row: AnyRow
     whole: Target
-    annotated: Annotated
-    attachments: list[Attachment]
+    inputs: dict[Attachment, _Inputs]
 
 
 class FilterResults:
     """For rows of one kind."""
 
     def __init__(self) -> None:
-        self._results: dict[tuple[int, Attachment], tuple[object, FilterResult]] = {}
+        self._results: dict[tuple[int, Attachment], FilterResult] = {}
         self._requests: dict[int, _Request] = {}
 
     @property
@@ -56,17 +59,24 @@ class FilterResults:
         return bool(self._requests)
 
     def get(
-        self, row: AnyRow, whole: Target, attachment: Attachment, annotated: Annotated
+        self,
+        row: AnyRow,
+        whole: Target,
+        attachment: Attachment,
+        targets: Mapping[int, Target],
+        annotated: Annotated,
     ) -> FilterResult | None:
         """The result may be of an older revision, but never of other annotations."""
-        read_then, result = self._results.get((row.id, attachment), (None, None))
-        if result is not None and read_then == _annotations_read(row, attachment, annotated):
+        inputs = {index: _read_by(attachment, annotated.on(x)) for index, x in targets.items()}
+        result = self._results.get((row.id, attachment))
+        if result is not None and result.answers(inputs):
             return result
         request = self._requests.get(row.id)
         if request is None or request.row is not row:  # The transaction has started over.
-            request = self._requests[row.id] = _Request(row, whole, annotated, [])
-        if attachment not in request.attachments:
-            request.attachments.append(attachment)
+            request = self._requests[row.id] = _Request(row, whole, {})
+        # The next result replaces this one, so it must answer all that was asked before.
+        earlier = request.inputs.get(attachment) or (result.inputs if result else {})
+        request.inputs[attachment] = {**earlier, **inputs}
         return None
 
     async def compute(
@@ -91,38 +101,30 @@ class FilterResults:
     ) -> None:
         for request, located in zip(requests, group, strict=True):
             for attachment, result in _results(request, located, contents):
-                read = _annotations_read(request.row, attachment, request.annotated)
-                self._results[request.row.id, attachment] = (read, result)
+                self._results[request.row.id, attachment] = result
 
 
 def _results(
     request: _Request, located: Located, contents: Contents
 ) -> Iterator[tuple[Attachment, FilterResult]]:
-    row, whole, annotated, attachments = request
-    result = partial(FilterResult, whole, row.span_count if isinstance(row, TraceRow) else 0)
-    if not located.is_whole:  # As when a late span has put an expired trace into this session.
-        yield from ((x, result({None: Decision.EXPIRED}, {})) for x in attachments)
-        return
-    payload, is_cut = contents.payload(located), bool(located.cut)
-    for attachment in attachments:
-        if attachment.spec.target != "span":
-            own = annotated.on(whole)
-            decision = filter_decision(attachment, payload, None, own, is_cut=is_cut)
-            yield attachment, result({None: decision}, {})
-            continue
-        trace = contents.trace(located)
-        decisions: dict[str | None, Decision] = {None: Decision.CUT}
-        for span in trace.spans:
-            own = annotated.on(whole._replace(type="span", span_id=span.span_id))
-            decisions[span.span_id] = filter_decision(attachment, span, trace, own, is_cut=is_cut)
-        fragment_of = {key: x.revision for x in located.fragments for key in contents.spans(x)}
-        yield attachment, result(decisions, fragment_of)
+    row, whole, is_cut = request.row, request.whole, bool(located.cut)
+    payload = contents.payload(located) if located.is_whole else None
+    for attachment, inputs in request.inputs.items():
+        on_spans = isinstance(row, TraceRow) and attachment.spec.target == "span"
+        fragment_of: dict[str, int] = {}
+        if payload is None:  # As when a late span has put an expired trace into this session.
+            decisions = dict.fromkeys(inputs, Decision.EXPIRED)
+        elif on_spans:
+            trace, decisions = contents.trace(located), dict.fromkeys(inputs, Decision.CUT)
+            for index, own in inputs.items():
+                if (span := trace.span_by_id(row.span_id_at(index).hex())) is not None:
+                    decisions[index] = filter_decision(attachment, span, trace, own, is_cut=is_cut)
+            fragment_of = {key: x.revision for x in located.fragments for key in contents.spans(x)}
+        else:
+            decisions = {0: filter_decision(attachment, payload, None, inputs[0], is_cut=is_cut)}
+        count = row.span_count if on_spans else 1
+        yield attachment, FilterResult(whole, count, inputs, decisions, fragment_of)
 
 
-def _annotations_read(row: AnyRow, attachment: Attachment, annotated: Annotated) -> object:
-    return {
-        (each.id, each.label, each.score, each.explanation, each.updated_at)
-        for target in (targets_in(row, attachment.spec.target) if attachment.reads else ())
-        for each in annotated.on(target)
-        if each.name in attachment.reads
-    }
+def _read_by(attachment: Attachment, annotations: Sequence[Annotation]) -> list[Annotation]:
+    return sorted((x for x in annotations if x.name in attachment.reads), key=lambda x: x.id)

@@ -86,7 +86,7 @@ class Readiness:
     async def decide(self, tx: Transaction, decided: Round, rows: Sequence[AnyRow]) -> None:
         """Settles what is due in these locked rows, which are all of one kind. It reads no span."""
         if decided.catalog.readers:
-            decided.annotated = await Annotated.read(tx, decided.waiting_on(rows))
+            decided.annotated = await Annotated.read_on(tx, decided.waiting_on(rows))
         for row, whole in zip(rows, await traffic.wholes_of(tx, rows), strict=True):
             decided.decide(row, whole, self._topology.runner.lease)
         await traffic.save_decisions(tx, rows)

@@ -1,11 +1,11 @@
 """Decides the targets that are due, in memory, for readiness to write."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from spanjudge.catalog import Attachment, Snapshot
 from spanjudge.pipeline.deciding.filtering import FilterResult, FilterResults
-from spanjudge.pipeline.targets.annotated import Annotated, AnyRow, awaits_trigger, targets_in
+from spanjudge.pipeline.targets.annotated import Annotated, AnyRow, awaits_trigger
 from spanjudge.pipeline.targets.choosing import Sampler, new_run, run_by_hand
 from spanjudge.pipeline.targets.ledger import PARTLY_KEPT, Decision, Entry, waiting_entries
 from spanjudge.store import funnels
@@ -67,11 +67,13 @@ class Round:
         self.outdated: set[str] = set()
         """The verdict keys of targets that get a run for older content, and wait again."""
 
-    def waiting_on(self, rows: Sequence[AnyRow]) -> Iterator[tuple[Attachment, AnyRow]]:
+    def waiting_on(self, rows: Sequence[AnyRow]) -> Iterator[tuple[Attachment, Iterable[Target]]]:
+        """The attachments that read annotations, each with the targets that it has to decide."""
         for row in rows:
             for entry in waiting_entries(row, self.moves):
-                if attachment := self.catalog.active(entry.attachment_id, entry.target):
-                    yield attachment, row
+                attachment = self.catalog.active(entry.attachment_id, entry.target)
+                if attachment and attachment.reads:
+                    yield attachment, entry.open_targets(attachment).values()
 
     def decide(self, row: AnyRow, whole: Target, lease_seconds: float) -> None:
         """Decides what is due in a row, and sets when it is next due.
@@ -89,12 +91,16 @@ class Round:
                 later.append(due_at)
             elif attachment is None:
                 self._decide_all(entry, whole, Decision.INACTIVE)
-            elif decision := self._without_spans(attachment, row, whole, sampler):
+            elif decision := self._without_spans(entry, attachment, whole, sampler):
                 self._decide_all(entry, whole, decision)
-            elif (result := self._filters.get(row, whole, attachment, self.annotated)) is None:
-                later.append(mark.time + lease_seconds)
             else:
-                self._decide_by_filter(entry, attachment, result)
+                targets = entry.open_targets(attachment)
+                if not (
+                    result := self._filters.get(row, whole, attachment, targets, self.annotated)
+                ):
+                    later.append(mark.time + lease_seconds)
+                    continue
+                self._decide_by_filter(entry, attachment, targets, result)
                 # A target that never goes quiet would never be judged if its filter had to start
                 # over. So it is judged as it was read, and waits again for what came since.
                 if result.whole != whole:
@@ -108,9 +114,10 @@ class Round:
         return target.revision > 1 or is_revisit or self._backfill_of(attachment_id) > 0
 
     def _without_spans(
-        self, attachment: Attachment, row: AnyRow, whole: Target, sampler: Sampler
+        self, entry: Entry, attachment: Attachment, whole: Target, sampler: Sampler
     ) -> Decision | None:
         """The decision for all of the row's targets, if no span need be read for it."""
+        row = entry.row
         if not sampler.is_in(attachment):
             return Decision.SAMPLED_OUT
         if row.expired_at:
@@ -120,16 +127,16 @@ class Round:
         if PARTLY_KEPT in row.decisions and attachment.needs_whole:
             return Decision.SPANS_NOT_KEPT if isinstance(row, TraceRow) else Decision.PARTLY_KEPT
         # With no parts, its only trace turned out to belong to another session.
-        if not whole.parts or self._awaits_trigger(attachment, row):
+        if not whole.parts or self._awaits_trigger(entry, attachment):
             return Decision.FILTERED_OUT
         if attachment.filter is None and attachment.spec.target != "span":
             return Decision.RUN
         return None
 
-    def _awaits_trigger(self, attachment: Attachment, row: AnyRow) -> bool:
+    def _awaits_trigger(self, entry: Entry, attachment: Attachment) -> bool:
         if attachment.spec.trigger is None:
             return False
-        targets = targets_in(row, attachment.spec.target)
+        targets = entry.open_targets(attachment).values()
         return awaits_trigger(attachment, (x for each in targets for x in self.annotated.on(each)))
 
     def _backfill_of(self, attachment_id: int) -> int:
@@ -145,15 +152,22 @@ class Round:
         )
         entry.write("".join(letters))
 
-    def _decide_by_filter(self, entry: Entry, attachment: Attachment, result: FilterResult) -> None:
+    def _decide_by_filter(
+        self,
+        entry: Entry,
+        attachment: Attachment,
+        targets: Mapping[int, Target],
+        result: FilterResult,
+    ) -> None:
         """A span that has a run keeps it for as long as it passes, since a span never changes."""
         whole = result.whole
         if entry.target != "span":
-            self._decide_all(entry, whole, result.decision_on(whole))
+            self._decide_all(entry, whole, result.decisions[0])
             return
         letters, by_hand = list(entry.letters), entry.by_hand
-        for index, target in enumerate(entry.targets()[: min(result.span_count, len(letters))]):
-            decision = result.decision_on(target)
+        for index, target in targets.items():
+            if (decision := result.decisions.get(index)) is None:  # It came since.
+                continue
             has_run = letters[index] == Decision.RUN
             if has_run and decision is not Decision.RUN and target.key not in by_hand:
                 self.reopened.add(target.verdict_key(attachment.id))

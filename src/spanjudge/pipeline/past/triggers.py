@@ -10,12 +10,12 @@ from functools import partial
 
 from spanjudge.catalog import LiveCatalog
 from spanjudge.config import Topology
-from spanjudge.pipeline.deciding.readiness import Readiness
+from spanjudge.pipeline.deciding.readiness import Readiness, within_one_round
 from spanjudge.pipeline.deciding.round import Revisited, Round
 from spanjudge.pipeline.past.reopening import Precomputed, reopen
 from spanjudge.pipeline.targets.annotated import Annotated, AnyRow, awaits_trigger
 from spanjudge.pipeline.targets.choosing import Sampler
-from spanjudge.pipeline.targets.ledger import Decision
+from spanjudge.pipeline.targets.ledger import Decision, Entry
 from spanjudge.store import Database, Transaction, revisits, traffic, watermarks
 from spanjudge.store.revisits import Revisit
 from spanjudge.store.targets import Target, session_key
@@ -52,10 +52,12 @@ class Revisitor:
         catalog = await self._catalog.current(tx)
         if not (attachment := catalog.active(taken[0].attachment_id, taken[0].target_type)):
             return True
-        rows = await _lock(
-            tx, [x for x in taken if Sampler(x.target.sampling_id).is_in(attachment)]
-        )
-        changed = {each.target.key for each in taken}
+        sampled = [x for x in taken if Sampler(x.target.sampling_id).is_in(attachment)]
+        locked = await _lock(tx, sampled)
+        rows = within_one_round(locked)
+        put_off = {row.target().sampling_id for row in locked[len(rows) :]}
+        await revisits.queue(tx, (x for x in sampled if x.target.sampling_id in put_off))
+        changed = {each.target.key: each.target for each in sampled}
         # Feedback reaches any stored target. A verdict does not, or history would run up a bill.
         asked_for = {x.target.key for x in taken if x.is_feedback and attachment.spec.trigger}
         marks = await watermarks.of_sources(tx)
@@ -63,22 +65,24 @@ class Revisitor:
             catalog, marks, known.filters, revisited=Revisited(attachment.id, asked_for)
         )
         entries = known.entries(attachment, rows, decided.moves)
-        annotated = await Annotated.read(tx, ((attachment, row) for row in rows))
+        annotated = await Annotated.read_on(tx, [(attachment, changed.values())])
 
-        def may_change(row: AnyRow, whole: Target, target: Target, letter: str) -> bool:
-            if letter == Decision.RUN:  # One that still passes is left as it is.
-                result = known.filters.get(row, whole, attachment, annotated)
-                return result is not None and result.decision_on(target) in _REFUSED
-            is_open = letter in _REFUSED or target.key in asked_for
-            return is_open and not awaits_trigger(attachment, annotated.on(target))
+        def may_change(row: AnyRow, whole: Target, entry: Entry) -> list[bool]:
+            targets = entry.targets()
+            letters = entry.letters.ljust(len(targets), Decision.UNSEEN)
+            touched = {index: x for index, x in enumerate(targets) if x.key in changed}
+            with_run = {index: x for index, x in touched.items() if letters[index] == Decision.RUN}
+            result = with_run and known.filters.get(row, whole, attachment, with_run, annotated)
+            is_chosen = [False] * len(targets)
+            for index, target in touched.items():
+                if index in with_run:  # One that still passes is left as it is.
+                    is_chosen[index] = bool(result and result.decisions.get(index) in _REFUSED)
+                elif letters[index] in _REFUSED or target.key in asked_for:
+                    is_chosen[index] = not awaits_trigger(attachment, annotated.on(target))
+            return is_chosen
 
         for row, whole, entry in zip(rows, await traffic.wholes_of(tx, rows), entries, strict=True):
-            targets = entry.targets()
-            lettered = zip(targets, entry.letters.ljust(len(targets), Decision.UNSEEN), strict=True)
-            is_chosen = [
-                x.key in changed and may_change(row, whole, x, letter) for x, letter in lettered
-            ]
-            if any(is_chosen):
+            if any(is_chosen := may_change(row, whole, entry)):
                 await reopen(
                     tx, attachment, entry, is_chosen, decided.reopened, even_under_way=True
                 )

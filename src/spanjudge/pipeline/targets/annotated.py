@@ -22,12 +22,19 @@ class Annotated:
 
     @classmethod
     async def read(cls, tx: Transaction, readers: Iterable[tuple[Selector, AnyRow]]) -> "Annotated":
+        """Those of all the targets in each row."""
+        return await cls.read_on(tx, ((x, targets_in(row, x.spec.target)) for x, row in readers))
+
+    @classmethod
+    async def read_on(
+        cls, tx: Transaction, readers: Iterable[tuple[Selector, Iterable[Target]]]
+    ) -> "Annotated":
         """It runs no statement for attachments that read no annotation."""
         wanted: dict[TargetType, tuple[set[str], set[str]]] = {}
-        for attachment, row in readers:
+        for attachment, targets in readers:
             if attachment.reads:
                 keys, names = wanted.setdefault(attachment.spec.target, (set(), set()))
-                keys.update(each.key for each in targets_in(row, attachment.spec.target))
+                keys.update(each.key for each in targets)
                 names.update(attachment.reads)
         found = [await revisits.annotations_on(tx, kind, *each) for kind, each in wanted.items()]
         return cls(each for some in found for each in some)

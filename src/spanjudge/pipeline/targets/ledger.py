@@ -116,6 +116,19 @@ class Entry:
         assert isinstance(self.row, TraceRow | SessionRow)
         return list(targets_in(self.row, self.target))
 
+    def open_targets(self, attachment: Attachment) -> dict[int, Target]:
+        """Those to decide when the entry is due, by the index of their letters.
+
+        A span never changes, so one that has a run is filtered again only for its relatives' sake.
+        """
+        row = self.row
+        if not (isinstance(row, TraceRow) and self.target == "span"):
+            return dict(enumerate(self.targets()))
+        reads_others = attachment.filter is not None and attachment.filter.needs_trace
+        is_open = (Decision.WAITING, Decision.RUN) if reads_others else (Decision.WAITING,)
+        indexes = (index for index, letter in enumerate(self.letters) if letter in is_open)
+        return {index: row.span_target(row.span_id_at(index)) for index in indexes}
+
     def restore(self, letters: str) -> None:
         """Fills in decisions that the funnel has already counted."""
         self.row.decisions.setdefault(self.target, {})[self.key] = letters
