@@ -57,6 +57,21 @@ def test_a_server_that_becomes_slower_at_any_load_gets_the_maximum_again():
     assert min(limits[2000:]) < 200 == limits[-1]
 
 
+@pytest.mark.parametrize("seconds", [25, 50])
+def test_a_slow_model_gets_more_than_one_call_again_after_an_outage(seconds):
+    _, timed_out, limits = simulate(300, 1000, lambda now: 100 if now < 300 else seconds)
+
+    assert timed_out > 4
+    assert min(limits) == 1
+    assert limits[-1] >= 10
+
+
+def test_a_slow_model_that_takes_one_call_at_a_time_is_seldom_given_two():
+    _, timed_out, _ = simulate(1000, 1, lambda _: 35)
+
+    assert timed_out < 30
+
+
 def test_a_limit_that_is_never_reached_does_not_grow():
     limit = ConcurrencyLimit(200, TIMEOUT)
     for _ in range(1000):

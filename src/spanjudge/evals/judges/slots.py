@@ -18,6 +18,7 @@ FIRST_LIMIT = 4
 _SECONDS_APART = 0.0015
 _TOLERATED_SLOWDOWN = 1.5
 _UNCHANGED = 0.85
+_MOST_ROUNDS_HELD_BACK = 256
 
 
 class ConcurrencyLimit:
@@ -38,6 +39,8 @@ class ConcurrencyLimit:
         self._base_latency = self._last_latency = timeout
         self._was_lowered = False
         self._fast_growth_until = most
+        self._is_risky_step = False
+        self._rounds_held_back, self._rounds_between_risks = 0, 1
 
     def note_in_flight(self, calls: int) -> None:
         self._was_reached |= calls >= self.value
@@ -66,19 +69,31 @@ class ConcurrencyLimit:
             self._lower(self.value * self._base_latency / latency)
         elif self._was_reached or self.value < FIRST_LIMIT:
             # The first calls found any queue empty, so only the slowest of them is typical.
-            self._start_round(self._grown(latency if self.round else max(self._latencies)))
+            self._grow(latency if self.round else max(self._latencies))
         else:  # A limit that was not reached says nothing of a higher one.
             self._start_round(self.value)
 
-    def _grown(self, latency: float) -> int:
-        """Never so far that calls would time out if all the added ones had to queue."""
+    def _grow(self, latency: float) -> None:
+        """A step is risky if calls would time out should all the added ones have to queue.
+
+        A slow model has no other kind, so they are taken too, more seldom after each that fails.
+        """
         room = self._timeout / max(latency, 1e-6)
         factor = 4 if room >= 24 else 2 if room >= 3 else 1
         fast = min(self.value * factor, self._fast_growth_until)
-        grown = max(fast, self.value + max(self.value // 10, 1))
-        return min(grown, self._most) if grown <= self.value * room * 3 / 4 else self.value
+        grown = min(max(fast, self.value + max(self.value // 10, 1)), self._most)
+        if grown <= self.value * room * 3 / 4:
+            self._start_round(grown)
+        elif self._rounds_held_back < self._rounds_between_risks:
+            self._rounds_held_back += 1
+            self._start_round(self.value)
+        else:
+            self._start_round(min(self.value + 1, self._most))
+            self._is_risky_step, self._rounds_held_back = True, 0
 
     def _lower(self, value: float) -> None:
+        if self._is_risky_step:
+            self._rounds_between_risks = min(self._rounds_between_risks * 4, _MOST_ROUNDS_HELD_BACK)
         if not self._was_lowered:
             self._fast_growth_until = round(value)
         self._start_round(max(round(value), 1), was_lowered=True)
@@ -86,7 +101,7 @@ class ConcurrencyLimit:
     def _start_round(self, value: int, *, was_lowered: bool = False) -> None:
         self.value, self._was_lowered = value, was_lowered
         self.round += 1
-        self._latencies, self._was_reached = [], False
+        self._latencies, self._was_reached, self._is_risky_step = [], False, False
 
 
 class Slots:
