@@ -114,3 +114,26 @@ async def test_in_an_outage_the_failing_alert_leads_to_the_runs_and_the_cause(
     await page.get_by_role("region", name="Past alerts").get_by_role("link", name="watch").click()
     await expect(page.locator("#runs-range")).to_contain_text("until")
     await expect(page.locator(".runs tbody tr").first).to_contain_text("attempts")
+
+
+async def test_an_outage_fires_although_most_waiting_runs_are_never_tried(
+    judging_app, provider_server
+):
+    app = judging_app
+    await app.apply(alerts=[alert("failing", "tone", threshold=0.4)])
+    await traffic(app, 30)
+    provider_server.respond = lambda _: error(503)
+    await traffic(app, 6)
+    *_, untried = await traffic(app, 54)
+
+    found = await check(app, 90)
+
+    assert found.firing
+    assert found.summary.startswith("60 of the last 90 runs")
+    explained = await kept_client(app).get(f"/v1/projects/{PROJECT}/explain/{trace_id(untried)}")
+    (finding,) = explained.json()["attachments"][0]["findings"]
+    assert finding["runs"][0]["attempts"] == 0
+    assert "provider 'local' is unavailable (HTTP 503)" in finding["why"]
+    provider_server.respond = by_tone
+    await app.wait(400)
+    assert not (await check(app, 400)).firing

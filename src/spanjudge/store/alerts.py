@@ -1,6 +1,7 @@
 """The state and history of alerts, and the outcomes of live runs that they watch."""
 
 from dataclasses import asdict, dataclass, field
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import delete, func, select
@@ -46,6 +47,7 @@ class Outcomes(NamedTuple):
     reason: str
     attachment_version: int
     runs: int
+    last_finished_at: datetime | None
 
 
 async def read(tx: Transaction) -> dict[int, AlertState]:
@@ -105,7 +107,8 @@ async def live_outcomes(tx: Transaction, attachment_id: int, since: float) -> li
     newest = query.where(*ours).order_by(column.id.desc()).limit(_RUNS_READ).subquery().c
     alike = (newest.status, newest.reason, newest.attachment_version)
     is_recent = newest.finished_at.is_(None) | (newest.finished_at >= utc(since))
-    counted = select(*alike, func.count()).where(is_recent).group_by(*alike)
+    figures = (func.count(), func.max(newest.finished_at))
+    counted = select(*alike, *figures).where(is_recent).group_by(*alike)
     rows = await tx.rows(counted.order_by(func.count().desc()))
     return [Outcomes(Status(status), reason or "", *rest) for status, reason, *rest in rows]
 

@@ -9,13 +9,16 @@ from spanjudge.pipeline.alerts.history import read_history, read_minutes
 from spanjudge.pipeline.alerts.look import Finding, Look
 from spanjudge.pipeline.alerts.scores import judge_scores
 from spanjudge.pipeline.running.purse import OVER_BUDGET
-from spanjudge.store import Transaction, alerts, pauses, spending
+from spanjudge.store import Transaction, alerts, pauses, run_backlogs, spending
+from spanjudge.store.alerts import Outcomes
+from spanjudge.store.columns import utc
 from spanjudge.store.runs import Status
 
 _TOLERATED_FAILURES = 0.1
 _ERRORS = 3
 """Fewer than for scores, since failures are rare when all is well, and not just under the line."""
 _FAILING = (Status.FAILED, Status.QUEUED, Status.RUNNING)
+_OUTAGE_SECONDS = 60
 
 
 async def find(tx: Transaction, look: Look) -> Finding:
@@ -48,6 +51,7 @@ async def _failing(tx: Transaction, look: Look, attachment: Attachment) -> Findi
     outcomes = await alerts.live_outcomes(tx, attachment.id, since)
     failures = [each for each in outcomes if each.status in _FAILING]
     failed = sum(each.runs for each in failures)
+    failed += await _untried_in_outage(tx, attachment, outcomes, look.now)
     tried = failed + sum(each.runs for each in outcomes if each.status is Status.SUCCEEDED)
     if not tried:
         idle = Finding(False, f"{attachment.spec.name!r} has no recent runs.")
@@ -63,6 +67,19 @@ async def _failing(tx: Transaction, look: Look, attachment: Attachment) -> Findi
     cause = f", most often: {failures[0].reason}" if failures else ""
     memo = {"since": look.before.memo.get("since", int(since))} if failed > most else {}
     return Finding(failed > most, f"{said}{cause}.", memo)
+
+
+async def _untried_in_outage(
+    tx: Transaction, attachment: Attachment, outcomes: list[Outcomes], now: float
+) -> int:
+    """The runner stops calling a provider that is down, so most waiting runs have no error."""
+    retrying = sum(each.runs for each in outcomes if each.last_finished_at is None)
+    began = utc(now - _OUTAGE_SECONDS)
+    successes = (each.last_finished_at for each in outcomes if each.status is Status.SUCCEEDED)
+    if not retrying or any(at and at > began for at in successes):
+        return 0
+    backlog = (await run_backlogs.read(tx, [attachment.id])).get(attachment.id)
+    return max(backlog.live_runs - retrying, 0) if backlog and backlog.oldest <= began else 0
 
 
 async def _paused(tx: Transaction, look: Look, attachment: Attachment) -> Finding:

@@ -14,7 +14,7 @@ from spanjudge.pipeline.targets.annotated import Annotated
 from spanjudge.pipeline.targets.contents import Contents, locate
 from spanjudge.pipeline.targets.ledger import Decision, Entry
 from spanjudge.pipeline.wiring import Pipeline
-from spanjudge.store import Transaction, annotations, pauses, run_history, watermarks
+from spanjudge.store import Transaction, annotations, pauses, run_backlogs, run_history, watermarks
 from spanjudge.store.columns import utc
 from spanjudge.store.funnels import Moves
 from spanjudge.store.targets import TargetType
@@ -134,6 +134,8 @@ async def _findings(
     ]
     mark = next((x for x in await watermarks.of_sources(tx) if x.source == row.source), None)
     pause = (await pauses.read(tx)).get(attachment.id)
+    is_open = any(run["finished_at"] is None for run in history)
+    setback = await _setback(tx, attachment) if is_open else None
     annotated = await Annotated.read(
         tx, ((each, row) for each in past.since(0) if each.takes(entry.target))
     )
@@ -150,6 +152,7 @@ async def _findings(
                 entry,
                 mark,
                 pause,
+                setback,
                 [run for run in history if run["verdict_key"] == key],
                 verdicts[key].annotations if key in verdicts else [],
                 tx.now,
@@ -159,3 +162,9 @@ async def _findings(
         for key, (target, decision, revision) in zip(keys, decided, strict=True)
     )
     return await asyncio.to_thread(list, findings)
+
+
+async def _setback(tx: Transaction, attachment: Attachment) -> str | None:
+    backlog = (await run_backlogs.read(tx, [attachment.id])).get(attachment.id)
+    error = await run_backlogs.setback(tx, attachment.id, backlog.runs, ()) if backlog else None
+    return error and error.partition("\n")[0]  # The rest may quote another target's input.

@@ -59,6 +59,8 @@ class Grounds:
     entry: Entry
     mark: Watermark | None
     pause: Pause | None
+    setback: str | None
+    """The error that holds up the attachment's runs, as in an outage."""
     runs: list[dict[str, Any]]
     annotations: list[Annotation]
     now: float
@@ -171,4 +173,6 @@ def _of_run(grounds: Grounds) -> tuple[str, str]:
     if run["reason"] and (run["claimable_at"] or 0) > grounds.now:
         until = f"{utc(run['claimable_at']):%F %T} UTC"
         return State.PENDING, f"to be tried again at {until}: {run['error'] or run['reason']}"
+    if grounds.setback:
+        return State.PENDING, f"waiting, since runs are held up: {grounds.setback}"
     return State.PENDING, f"waiting for a runner since {run['queued_at']:%F %T} UTC"
