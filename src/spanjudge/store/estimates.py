@@ -10,7 +10,9 @@ from spanjudge.store.runs import Status
 from spanjudge.store.schema.results import runs
 from spanjudge.store.schema.traffic import traces
 
-_RUNS_SEARCHED = 200
+_RUNS_SEARCHED = 20_000
+"""Enough to reach past a backlog."""
+_REPLIES_AVERAGED = 200
 
 
 class Window(NamedTuple):
@@ -41,15 +43,17 @@ async def mean_reply_tokens(
     tx: Transaction, attachment_id: int, evaluator: str, prompt_version: int | None
 ) -> float | None:
     """Over the attachment's recent verdicts from that prompt, reasoning included."""
-    own = select(runs).where(runs.c.attachment_id == attachment_id)
+    read = runs.c["id", "status", "calls", "evaluator", "prompt_version", "output_tokens"]
+    own = select(read).where(runs.c.attachment_id == attachment_id)
     recent = own.order_by(runs.c.id.desc()).limit(_RUNS_SEARCHED).subquery()
-    query = select(func.avg(recent.c.output_tokens)).where(
+    query = select(recent.c.output_tokens).where(
         recent.c.status == Status.SUCCEEDED,
         recent.c.calls == 1,  # A run with more may hold a timeout, booked at the output limit.
         recent.c.evaluator == evaluator,
         recent.c.prompt_version == prompt_version,
     )
-    mean = await tx.value(query)
+    replies = query.order_by(recent.c.id.desc()).limit(_REPLIES_AVERAGED).subquery()
+    mean = await tx.value(select(func.avg(replies.c.output_tokens)))
     return None if mean is None else float(mean)
 
 

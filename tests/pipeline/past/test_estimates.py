@@ -99,6 +99,15 @@ async def test_the_cost_follows_the_length_of_real_replies(app, provider_server)
     assert (measured["usd_at_output_limit"], measured["accuracy"]) == (None, "")
 
 
+async def test_a_backlog_does_not_hide_the_length_of_earlier_replies(sqlite_app, provider_server):
+    app = sqlite_app
+    await add_judge(app, provider_server)
+    await app.send(span(1, 1))
+    await app.settle()
+    await app.send(*(span(n, n) for n in range(2, 260)))
+    assert (await estimated(app))["usd_at_output_limit"] is None
+
+
 @pytest.mark.parametrize("rate", [1, 0.1])
 @pytest.mark.parametrize("share", [0.002, 0.05, 0.5, 1])
 def test_the_interval_holds_the_estimate_and_nearly_always_the_truth(share, rate):

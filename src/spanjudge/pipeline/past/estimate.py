@@ -261,7 +261,8 @@ def _describe_accuracy(estimate: Estimate) -> Iterator[str]:
         likely = f"{math.floor(low):,} to {math.ceil(high):,} evaluations"
         if estimate.usd_interval:
             least, most = estimate.usd_interval
-            likely += f", for ${least:,.2f} to ${max(most, 0.01):,.2f}"
+            costs = dict.fromkeys((f"${least:,.2f}", f"${max(most, 0.01):,.2f}"))
+            likely += f", for {' to '.join(costs)}"
         yield (
             f"This is scaled from {estimate.traces_read:,} of {estimate.traces:,} traces, "
             f"spread over the whole time. The 95% interval is {likely}."
