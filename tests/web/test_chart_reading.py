@@ -9,6 +9,7 @@ from playwright.async_api import expect
 
 from spanjudge.store.columns import utc
 from spanjudge.store.early_feedback import Feedback
+from spanjudge.web.formats import usd
 from tests.browser import in_browser
 from tests.clients import kept_client
 from tests.fake_provider import error, verdict
@@ -246,3 +247,28 @@ async def test_the_first_page_names_the_project_of_the_catalog(sqlite_app):
     assert """OTEL_SERVICE_NAME='Anna'"'"'s shop'""" in page
     assert '"service.name": "Anna\'s shop"' in page
     assert "my-app" not in page
+
+
+async def test_cases_with_only_labels_are_worst_first_and_show_letters(sqlite_app):
+    app = sqlite_app
+    await app.send(ago(app, 60, 1, output='{"city": "Z\\u00fcrich"}'))
+    thumb = {"name": "thumbs", "annotator_kind": "HUMAN", "identifier": "", "label": "down"}
+    await app.pipeline.feedback.save([Feedback("trace", trace_id(1), thumb)])
+    between = f"since={utc(app.now - 3600):%FT%TZ}&until={utc(app.now):%FT%TZ}"
+    shown = await read(app, f"{DASHBOARD}/cases?name=thumbs&source=HUMAN&{between}")
+    assert "Worst first Best first Newest first" in shown
+    assert "Zürich" in shown
+
+
+async def test_a_range_with_only_an_end_stops_there(sqlite_app):
+    app = sqlite_app
+    await app.attach(apology("span"))
+    await app.send(ago(app, 7200, 1), ago(app, 7200, 2), ago(app, 60, 3))
+    await app.settle()
+    assert "2 scored" in await read(app, f"{DASHBOARD}?until={utc(app.now - 3600):%FT%TZ}")
+
+
+def test_small_costs_have_three_digits():
+    costs = {0: "$0.00", 0.05: "$0.05", 0.048018: "$0.048", 0.099999: "$0.10", 1234.5: "$1,234.50"}
+    costs |= {0.00486612: "$0.00487", 2e-7: "$0.0000002"}
+    assert {value: usd(value) for value in costs} == costs

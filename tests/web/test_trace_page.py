@@ -217,3 +217,34 @@ async def test_the_links_and_forms_of_a_session_reach_it_whatever_its_id(site, p
     async with page.expect_response("**/v1/**") as reply:
         await page.get_by_role("link", name="JSON").click()
     assert (await (await reply.value).json())["id"] == session
+
+
+@in_browser
+async def test_a_typed_name_is_trimmed_and_a_second_remove_updates_the_page(site, page):
+    await site.send(span(1, 1))
+    await page.goto(FIRST)
+    page.expected_statuses |= {404, 422}
+    await page.get_by_text("Add an annotation").click()
+    await save(page.locator("#annotations footer"), Name=" ", Label="down")
+    await expect(page.get_by_role("alert")).to_contain_text("name")
+    await save(page.locator("#annotations footer"), Name="thumbs ", Label=" down")
+    await page.get_by_text("Remove thumbs").click()
+    (added,) = await site.annotations(name="thumbs")
+    assert added.label == "down"
+
+    await page.request.delete(f"/v1/projects/{PROJECT}/annotations/{added.id}")
+    await page.get_by_role("button", name="Remove for good").click()
+    await expect(page.locator("#annotations li")).to_have_text("None yet.")
+
+
+@in_browser
+async def test_a_long_session_opens_at_the_turn_that_led_to_it(site, page):
+    times = {n: START_NS + n * 10**9 for n in range(1, 161)}
+    await site.send(*(span(n, n, session="s", start_time_unix_nano=t) for n, t in times.items()))
+    await page.goto(target_url(PROJECT, trace_id(80)))
+    await page.get_by_role("link", name="Its session").click()
+    await expect(page.get_by_role("link", name="Turn 80")).to_be_in_viewport()
+    await page.get_by_role("link", name="Last", exact=True).click()
+    await expect(page.get_by_text("Turns 151 to 160 of 160")).to_be_visible()
+    await page.goto(page_url("projects", PROJECT, "sessions", "s", start=999))
+    await expect(page.get_by_text("Turns 151 to 160 of 160")).to_be_visible()

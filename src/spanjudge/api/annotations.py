@@ -34,7 +34,7 @@ from spanjudge.store.targets import Target, TargetType
 
 TraceId = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{32}$", to_lower=True)]
 SpanId = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{16}$", to_lower=True)]
-Name = Annotated[str, StringConstraints(min_length=1, max_length=100)]
+Trimmed = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 _CURSOR = r"^\d{1,17}-(span|trace|session)-\d{1,18}$"
 _MATCHED_EXACTLY = {
@@ -45,6 +45,7 @@ _MATCHED_EXACTLY = {
     "span_id",
     "session_id",
 }
+_MAX_NAME = 100
 _MAX_METADATA = 65_536
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -63,7 +64,7 @@ class Result(StrictModel):
 
 
 class Posted(StrictModel):
-    name: Name
+    name: Annotated[str, StringConstraints(min_length=1, max_length=_MAX_NAME)]
     annotator_kind: AnnotatorKind = "HUMAN"
     result: Result
     metadata: dict[str, JsonValue] = {}
@@ -135,9 +136,15 @@ class Listed(AnnotationCriteria):
     cursor: Annotated[str, Field(pattern=_CURSOR)] | None = None
 
 
+class TypedResult(Result):
+    """From a person. It is trimmed, since a stray space would be charted as another label."""
+
+    label: Annotated[Trimmed, StringConstraints(max_length=MAX_LABEL)] | None = None
+
+
 class Added(StrictModel):
-    name: Name
-    result: Result
+    name: Annotated[Trimmed, StringConstraints(max_length=_MAX_NAME)]
+    result: TypedResult
     trace_id: TraceId | None = None
     span_id: SpanId | None = None
     session_id: str | None = None
@@ -184,7 +191,7 @@ def annotation_routes(pipeline: Pipeline) -> APIRouter:
     async def correct_annotation(
         project: str,
         annotation_id: str,
-        result: Annotated[Result, Body(embed=True)],
+        result: Annotated[TypedResult, Body(embed=True)],
         expected: Expected,
     ) -> Saved:
         """Saves a person's answer beside an evaluator's. It replaces an earlier correction."""

@@ -100,6 +100,8 @@ def _describe(error: Mapping[str, Any]) -> str:
     if isinstance(error["input"], bytes):
         return "send the body as JSON, with the header Content-Type: application/json"
     problem = Problem.from_pydantic(error)
+    if problem.location == ("query",):
+        return problem.message
     return str(Problem(problem.location[1:] or problem.location, problem.message))
 
 

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from spanjudge.api.charts import AskedCases, ChartRange, Facet
+from spanjudge.api.charts import AskedCases, ChartMoment, ChartRange, Facet
 from spanjudge.config import Duration, Problem
 from spanjudge.pipeline import Pipeline
 from spanjudge.pipeline.alerts.standing import read_alerts, read_firings
@@ -40,7 +40,7 @@ class View(BaseModel):
 
     last: Annotated[Duration, Field(gt=0, le=3660 * DAY)] | None = None
     since: Moment | None = None
-    until: Moment | None = None
+    until: ChartMoment | None = None
     split: Facet = ""
     view: Literal["charts", "tables"] = "charts"
 
@@ -54,10 +54,11 @@ class View(BaseModel):
         return self
 
     def window(self, now: float, seconds: float) -> Window:
-        if self.since is None:
+        if not (self.since or self.until):
             return window_up_to(now, seconds)
         until = self.until.timestamp() if self.until else now
-        return Window.around(self.since.timestamp(), until, viewer_zone.get())
+        since = self.since.timestamp() if self.since else until - seconds
+        return Window.around(since, until, viewer_zone.get())
 
 
 def window_up_to(now: float, seconds: float) -> Window:
@@ -101,7 +102,7 @@ def dashboard_pages(pipeline: Pipeline) -> APIRouter:
             traffic=traffic,
             view=view,
             ranges=RANGES,
-            seconds=None if view.since else seconds,
+            seconds=None if view.since or view.until else seconds,
             window=window,
             facets=sorted(set().union(*found.values(), [view.split]) - {""}),
             cards=cards,
@@ -137,7 +138,7 @@ def dashboard_pages(pipeline: Pipeline) -> APIRouter:
             asked=asked,
             series=of.series,
             attachment=of.attachment,
-            has_direction=of.output.direction is not None,
+            direction=of.output.direction,
             figure=figures.get(asked.value, Figure()),
             measure=Measure.of(lines[0] if lines else None, of.output),
             cases=found,

@@ -3,6 +3,7 @@
 import json
 import re
 from datetime import UTC, datetime
+from decimal import Decimal
 
 from spanjudge.pipeline.past.ranges import viewer_zone
 
@@ -25,7 +26,8 @@ def percent(share: float | None) -> str:
 def usd(value: float | None) -> str:
     if value is None:
         return MISSING
-    return f"${value:,.2f}" if value >= 0.1 or not value else f"${value:.6f}".rstrip("0")
+    rounded = Decimal(f"{value:.3g}")
+    return f"${value:,.2f}" if value >= 0.1 or rounded == round(rounded, 2) else f"${rounded:f}"
 
 
 def duration(seconds: float | None) -> str:

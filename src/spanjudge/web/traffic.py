@@ -110,22 +110,25 @@ def traffic_pages(pipeline: Pipeline) -> APIRouter:
         shown = await about(project, "trace", trace_id, span)
         payload: TracePayload | None = shown["payload"]
         bars = await asyncio.to_thread(timeline, payload) if payload else []
-        index = next((i for i, bar in enumerate(bars) if bar.span.span_id == span), start)
-        shown |= {"bars": bars, "start": index - index % SPANS, "step": SPANS}
+        start = _page_start([bar.span.span_id for bar in bars], span, start, SPANS)
+        shown |= {"bars": bars, "start": start, "step": SPANS}
         shown["chosen"] = payload.span_by_id(span) if payload else None
         shown["on_spans"] = _by_span(shown["annotations"])
         return await asyncio.to_thread(render, request, "traffic/trace.html", **shown)
 
     @router.get(f"{PROJECT}/sessions/{{session_id:text}}")
     async def session(
-        request: Request, project: str, session_id: str, start: Start = 0
+        request: Request, project: str, session_id: str, turn: str = "", start: Start = 0
     ) -> Response:
         shown = await about(project, "session", session_id)
         payload: SessionPayload | None = shown["payload"]
         turns = payload.traces if payload else []
-        ids = [each.trace_id for each in turns[start : start + TURNS]]
+        ids = [each.trace_id for each in turns]
+        start = _page_start(ids, turn, start, TURNS)
         async with pipeline.database.read() as tx:
-            on_turns = await browsing.annotations_on(tx, project, "trace", ids)
+            on_turns = await browsing.annotations_on(
+                tx, project, "trace", ids[start : start + TURNS]
+            )
         shown |= {"turns": turns, "on_turns": on_turns, "start": start, "step": TURNS}
         return await asyncio.to_thread(render, request, "traffic/session.html", **shown)
 
@@ -147,6 +150,12 @@ def traffic_pages(pipeline: Pipeline) -> APIRouter:
         return render(request, "traffic/search.html", q=q, hits=found)
 
     return router
+
+
+def _page_start(ids: list[str], chosen: str, start: int, step: int) -> int:
+    """Where the page begins that has the chosen id, or else the item at `start`."""
+    index = ids.index(chosen) if chosen in ids else min(start, max(len(ids) - 1, 0))
+    return index - index % step
 
 
 def _is_a_time(text: str | None) -> bool:

@@ -1,5 +1,6 @@
 """How is it said that sampling or a filter left a target out?"""
 
+import math
 from collections.abc import Sequence
 
 from spanjudge.catalog import Selector
@@ -14,7 +15,8 @@ def why_sampled_out(selector: Selector, sampling_id: str) -> str | None:
     drawn, rate = rho(selector.spec.cohort, sampling_id), selector.spec.sampling_rate
     if drawn < rate:
         return None
-    return f"sampled out: its rho of {drawn:.6g} is not below the sampling rate of {rate:g}"
+    needed = (math.floor(drawn * 1000) + 1) / 10
+    return f"sampled out: not in the {rate * 100:g}% sample; it would be at a rate of {needed:g}%"
 
 
 def why_filtered_out(

@@ -49,6 +49,9 @@ export function showError(place, message) {
   if (box) box.textContent = message ?? "";
 }
 
+// What the form names has been removed, or changed.
+const STALE = new Set([404, 412]);
+
 /** Runs `work` unless `place` is still busy, and shows its failure there. */
 export async function attempt(place, work) {
   if (place.ariaBusy) return undefined;
@@ -58,7 +61,7 @@ export async function attempt(place, work) {
     return await work();
   } catch (error) {
     showError(place, error.message);
-    if (error.status === 412) place.dispatchEvent(new CustomEvent("stale", { bubbles: true, detail: error.message }));
+    if (STALE.has(error.status)) place.dispatchEvent(new CustomEvent("stale", { bubbles: true, detail: error.message }));
     return undefined;
   } finally {
     place.ariaBusy = null;

@@ -18,8 +18,9 @@ function show(text) {
 function describe({ examined, evaluations, tokens, usd, traces, traces_read: read, accuracy }) {
   if (read < traces && !evaluations) return `None of the traces that were read would be judged, but others may be. ${accuracy}`;
   if (!examined) return "Nothing to judge is stored in this range.";
+  if (!evaluations) return "Nothing in this range would be judged.";
   const amount = `About ${count(evaluations, "evaluation")}`;
-  if (tokens === null || !evaluations) return `${amount}, at no cost. ${accuracy}`;
+  if (tokens === null) return `${amount}, at no cost. ${accuracy}`;
   const cost = usd === null ? "at a price that is not known" : `for ${usd < 0.01 ? "under $0.01" : `$${usd.toFixed(2)}`}`;
   return `${amount} and ${count(tokens, "token")}, ${cost}. ${accuracy} The backfill keeps within the budget, and reuses verdicts that still hold.`;
 }
