@@ -61,13 +61,12 @@ async def newest(tx: Transaction, limit: int = 100, **wanted: int) -> list[Exper
     return [Experiment(*row) for row in await tx.rows(query.order_by(-column.id).limit(limit))]
 
 
-_DUE = Prepared(lambda _: select(column.id).where(column.due_at <= bindparam("now")))
+_DUE = Prepared(lambda _: _query().where(column.due_at <= bindparam("now")))
 
 
 async def due(tx: Transaction) -> list[Experiment]:
     """Oldest first."""
-    ids = [row.id for row in await _DUE.run(tx, now=tx.now)]
-    rows = await tx.rows_among(_query(), column.id, ids)  # A prepared statement reads no ExactJson.
+    rows = await _DUE.run(tx, now=tx.now)
     return [Experiment(*row) for row in sorted(rows, key=lambda row: row.id)]
 
 

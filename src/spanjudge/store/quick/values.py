@@ -1,5 +1,6 @@
 """What would SQLAlchemy have done to a column's values, on their way in and out?"""
 
+import json
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -9,7 +10,7 @@ import orjson
 from sqlalchemy import JSON, Boolean
 from sqlalchemy.types import TypeEngine
 
-from spanjudge.store.columns import AnyText, UtcTime, escaped, to_json, unescaped
+from spanjudge.store.columns import AnyText, ExactJson, UtcTime, escaped, to_json, unescaped
 
 Convert = Callable[[Any], Any] | None
 
@@ -17,7 +18,7 @@ Convert = Callable[[Any], Any] | None
 def writer_of(kind: TypeEngine[Any], is_postgres: bool) -> Convert:
     if isinstance(kind, AnyText):
         return escaped
-    if isinstance(kind, JSON):
+    if isinstance(kind, JSON | ExactJson):
         return to_json
     return _time_as_text if isinstance(kind, UtcTime) and not is_postgres else None
 
@@ -25,8 +26,10 @@ def writer_of(kind: TypeEngine[Any], is_postgres: bool) -> Convert:
 def reader_of(kind: TypeEngine[Any], is_postgres: bool) -> Convert:
     if isinstance(kind, AnyText):
         return unescaped
-    readers = {JSON: orjson.loads, UtcTime: _time_from_text, Boolean: bool}
-    read = None if is_postgres else readers.get(type(kind))
+    readers: dict[type, Convert] = {ExactJson: json.loads}  # Both databases give it as text.
+    if not is_postgres:
+        readers |= {JSON: orjson.loads, UtcTime: _time_from_text, Boolean: bool}
+    read = readers.get(type(kind))
     return read and (lambda value: None if value is None else read(value))
 
 
