@@ -1,16 +1,12 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from spanjudge.config import ConfigError, Document, dump_yaml, format_duration
 from spanjudge.config.durations import parse_duration
 
 VALUES = st.recursive(
-    st.none()
-    | st.booleans()
-    | st.integers(-(10**17), 10**17)
-    | st.text()
-    | st.floats(-1e300, 1e300),
+    st.none() | st.booleans() | st.integers() | st.text() | st.floats(-1e300, 1e300),
     lambda inner: st.lists(inner) | st.dictionaries(st.text() | st.just("<<"), inner),
     max_leaves=8,
 )
@@ -94,6 +90,7 @@ def test_a_missing_file_is_named(tmp_path):
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=150)
 @given(value=VALUES)
+@example(value=[1234567890123456789, "1234567890123456789", -(10**30)])
 def test_what_is_dumped_reads_back_the_same(read, value):
     assert read(dump_yaml({"key": value})) == {"key": value}
 

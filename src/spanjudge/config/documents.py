@@ -1,7 +1,8 @@
 """What does a YAML file say, and on which line?
 
 Scalars are read by the rules of YAML 1.2, so `no`, `on`, `12:30` and dates stay the text that was
-typed, and so do numbers with a leading zero.
+typed. So do numbers with a leading zero or over 18 digits, which are ids, unless they are written
+as `!!int "1234567890123456789"`.
 """
 
 import math
@@ -24,6 +25,8 @@ MAX_CHARACTERS = 16_000_000
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}", re.ASCII)
 # With no point and no sign, as in 12e45678, it is more likely a hexadecimal id.
 _DECIMAL = re.compile(r"-?((0|[1-9]\d*)?\.\d+([eE][-+]?\d{1,3})?|[1-9][eE]-\d{1,2})", re.ASCII)
+_INTEGER_TAG = "tag:yaml.org,2002:int"
+_LONG_INTEGER = re.compile(r"-?\d{1,4300}", re.ASCII)  # The most that `int` reads.
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _MERGE_KEY = "<<"
 _NO_BREAK_SPACE = re.compile(r"[ -]*(\w+:)?\xa0")
@@ -100,6 +103,8 @@ class Document:
             return [self._value_of(item, (*location, i)) for i, item in enumerate(node.value)]
         assert isinstance(node, yaml.ScalarNode)
         self._count_characters(node)
+        if node.style and node.tag == _INTEGER_TAG and _LONG_INTEGER.fullmatch(node.value):
+            return int(node.value)
         return node.value if node.style else _plain_scalar(node.value)
 
     def _count_characters(self, node: yaml.Node) -> None:
@@ -174,8 +179,14 @@ class _Dumper(yaml.SafeDumper):
             style = "|"  # So that a prompt or a source reads as it was written.
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
+    def represent_integer(self, number: int) -> yaml.ScalarNode:
+        """Quotes make it write the tag, without which a long number is read back as text."""
+        style = None if _INTEGER.fullmatch(str(number)) else '"'
+        return self.represent_scalar(_INTEGER_TAG, str(number), style)
+
 
 _Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(int, _Dumper.represent_integer)
 
 
 def dump_yaml(data: Any) -> str:
