@@ -5,7 +5,7 @@ import pytest
 
 from spanjudge.catalog import BudgetSpec, budgets
 from tests.clients import client_for
-from tests.fake_provider import completion, error
+from tests.fake_provider import completion, error, verdict
 from tests.harness import eventually
 from tests.judging import add_judge, by_tone, judge, prompt, providers
 from tests.traffic import span
@@ -81,6 +81,32 @@ async def test_a_prompt_is_run_and_then_evaluated_apart_from_production(app, pro
     assert (first["task"]["output"], first["evaluators"]["kind"]["label"]) == ("Go away.", "rude")
     assert not [each for each in provider_server.requests if "Edited" in each.text]
     assert (await app.annotations(), await app.runs("tone")) == ([], [])
+
+
+async def test_the_forecast_allows_for_a_model_that_reasons(lab):
+    async def forecast():
+        return (await lab.client.post(f"{D}/experiments/estimate", json=JUDGED)).json()
+
+    await lab.set_up()
+    unknown = await forecast()
+    assert unknown["usd_at_output_limit"] > 3 * 4096 * 10 / 1e6 > 10 * unknown["usd"]
+    assert f"${unknown['usd_at_output_limit']:.4f}" in unknown["summary"]
+
+    lab.server.respond = lambda _: verdict("polite", usage=(100, 2000))
+    await lab.app.send(span(1, 1))
+    await lab.app.settle()
+    known = await forecast()
+    await lab.start()
+    assert known["usd"] == pytest.approx((await lab.work())["usd"], rel=0.05)
+    assert known["usd_at_output_limit"] is None
+
+
+async def test_a_literal_keeps_its_digits_in_a_running_experiment(app, provider_server):
+    lab = await Lab(app, provider_server).set_up(examples=1)
+    mapping = {"literal_mapping": {"input": 10**30 + 1}}
+    await lab.start({"task": {"prompt": "answer", "input_mapping": mapping}})
+    await lab.work()
+    assert provider_server.requests[0].text == f"Answer this: {10**30 + 1}"
 
 
 async def test_what_cannot_work_is_refused_before_it_starts(lab):

@@ -10,6 +10,7 @@ from spanjudge.catalog import BudgetSpec, State
 from spanjudge.catalog.budgets import describe_budget
 from spanjudge.evals import EvaluationError, Spend
 from spanjudge.evals.json_values import as_text
+from spanjudge.evals.judges.exchange import Usage
 from spanjudge.pipeline.datasets.editing import dataset_named
 from spanjudge.pipeline.errors import InvalidRequestError
 from spanjudge.pipeline.experiments.bindings import (
@@ -23,7 +24,8 @@ from spanjudge.pipeline.experiments.specs import BindingSpec, ExperimentSpec, St
 from spanjudge.pipeline.experiments.steps import Step, compile_step, field_names, fields_of
 from spanjudge.pipeline.experiments.trying import budget_of
 from spanjudge.pipeline.wiring import Pipeline
-from spanjudge.store import Transaction, datasets, experiments, trials
+from spanjudge.store import Transaction, datasets, estimates, experiments, trials
+from spanjudge.store.catalog import Key
 from spanjudge.store.datasets import Example
 from spanjudge.store.preconditions import UNCONDITIONAL, Precondition, entity_tag
 
@@ -38,6 +40,8 @@ class Forecast:
     tokens: int
     usd: float | None
     """Null if a model has no known price."""
+    usd_at_output_limit: float | None
+    """The cost if replies of unknown length were as long as they may be. Null if there are none."""
     summary: str
     """The same in words, with the budget that holds."""
     warnings: list[str]
@@ -88,40 +92,58 @@ async def forecast(pipeline: Pipeline, plan: Plan) -> Forecast:
     """Calls no model. Raises InvalidRequestError for a plan that cannot work."""
     state = await pipeline.editor.state()
     has_task = plan.work[0][0].number == trials.TASK
-    total, warnings, budgets = Spend(), [], dict[str, None]()
+    total, longest, warnings, budgets = Spend(), Spend(), [], dict[str, None]()
     for spec, ids in plan.work:
         step = compile_step(spec, state, pipeline.backends)
         async with pipeline.database.read() as tx:
             spread = ids[:: -(-len(ids) // _EXAMPLES_EXAMINED)]
             sample = list((await datasets.examples_by_id(tx, spread)).values())
+            reply_tokens = await _reply_tokens_on_traffic(tx, spec, state)
         warnings += _check_mapping(step, sample, is_all=len(spread) == len(ids))
         if not has_task and _has_no_reference(step, sample):
             warnings.append(f"{spec.name}: with no prompt, the reference is the output itself")
         if not has_task and (unknown := _unknown_labels(step, sample)):
             warnings.append(f"{spec.name}: it cannot agree with labels that it lacks: {unknown}")
         follows_task = has_task and spec.number != trials.TASK
-        total += await asyncio.to_thread(_estimate, step, sample, len(ids), follows_task)
+        calls = await asyncio.to_thread(_estimate_calls, step, sample, follows_task)
+        scale = len(ids) / max(len(sample), 1)
+        total += _scaled(step, calls, reply_tokens, scale)
+        longest += _scaled(step, calls, reply_tokens or step.max_output_tokens, scale)
         if step.llm:
             budgets[describe_budget(budget_of(step.llm, plan.budget))] = None
     count = len({each for _, ids in plan.work for each in ids})
     summary = f"{count:,} example{'s' * (count != 1)}, "
+    is_length_unknown = longest.tokens > total.tokens
     if budgets:
-        cost = (
-            "of unknown price"
-            if total.usd is None
-            else f"${total.usd:,.{2 + 2 * (total.usd < 1)}f}"
-        )
+        summary += f"about {total.calls:,} calls, {_describe_spend(total)}. "
+        if is_length_unknown:
+            summary += (
+                "That assumes short replies; a model that reasons at length could take "
+                f"{_describe_spend(longest)}. "
+            )
         whose = "Its budget is" if plan.budget else "Experiments share a budget of"
-        summary += (
-            f"about {total.calls:,} calls, {total.tokens:,} tokens, {cost}, "
-            "plus whatever the model spends on reasoning. "
-            f"{whose} {' or '.join(budgets)}; what does not fit waits for the next day."
-        )
+        summary += f"{whose} {' or '.join(budgets)}; what does not fit waits for the next day."
     else:
         summary += "and no call to a model."
-    return Forecast(
-        count, total.calls, total.tokens, total.usd, summary, warnings, entity_tag(plan.outline)
-    )
+    figures = (total.calls, total.tokens, total.usd, longest.usd if is_length_unknown else None)
+    return Forecast(count, *figures, summary, warnings, entity_tag(plan.outline))
+
+
+def _describe_spend(spend: Spend) -> str:
+    if spend.usd is None:
+        return f"{spend.tokens:,} tokens of unknown price"
+    return f"{spend.tokens:,} tokens and ${spend.usd:,.{2 + 2 * (spend.usd < 1)}f}"
+
+
+async def _reply_tokens_on_traffic(tx: Transaction, spec: StepSpec, state: State) -> float | None:
+    """The mean length of that judge's replies, if an attachment has used that prompt version."""
+    if not (spec.evaluator and spec.prompt):
+        return None
+    for user in state.users_of(Key("evaluator", "", spec.evaluator)):
+        own = state.entries[user].id
+        if mean := await estimates.mean_reply_tokens(tx, own, spec.evaluator, spec.prompt_version):
+            return mean
+    return None
 
 
 def _check_mapping(step: Step, sample: Sequence[Example], *, is_all: bool) -> list[str]:
@@ -156,13 +178,20 @@ def _unknown_labels(step: Step, sample: Sequence[Example]) -> str:
     return ", ".join(sorted(each for each in labels if each.casefold() not in choices)[:5])
 
 
-def _estimate(step: Step, sample: Sequence[Example], count: int, follows_task: bool) -> Spend:
-    spend = Spend()
+def _estimate_calls(step: Step, sample: Sequence[Example], follows_task: bool) -> list[Spend]:
+    calls = []
     for example in sample:
         with suppress(EvaluationError):  # It would be skipped or fail, at no cost.
             stand_in = as_text(example.output or example.input) if follows_task else None
-            spend += step.estimate(step.bind(example, stand_in))
-    scale = count / max(len(sample), 1)
+            calls.append(step.estimate(step.bind(example, stand_in)))
+    return calls
+
+
+def _scaled(step: Step, calls: Sequence[Spend], reply_tokens: float | None, scale: float) -> Spend:
+    """With no `reply_tokens`, the replies are short."""
+    if step.llm and reply_tokens:
+        calls = [step.llm.spend_of(Usage(x.input_tokens, round(reply_tokens))) for x in calls]
+    spend = sum(calls, Spend())
     counts = (round(n * scale) for n in (spend.calls, spend.input_tokens, spend.output_tokens))
     return Spend(next(counts), next(counts), next(counts), spend.usd and spend.usd * scale)
 

@@ -53,6 +53,7 @@ def field_names(examples: Iterable[Example]) -> list[str]:
 
 class Step(ABC):
     llm: LLM | None = None
+    max_output_tokens = 0
     choices: Sequence[str] = ()
 
     def __init__(self, spec: StepSpec, mapping: InputMapping) -> None:
@@ -72,7 +73,8 @@ class Step(ABC):
         """The trial's results, by column. Raises EvaluationError."""
 
     @abstractmethod
-    def estimate(self, arguments: Arguments) -> Spend: ...
+    def estimate(self, arguments: Arguments) -> Spend:
+        """What a call is likely to cost, if the model does not reason before it answers."""
 
 
 class Task(Step):
@@ -81,6 +83,7 @@ class Task(Step):
     def __init__(self, spec: StepSpec, state: State, backends: Backends) -> None:
         version = state.prompt_versions[spec.prompt or "", spec.prompt_version or 0]
         self._prompt, self.llm = compile_prompt(PromptSpec(**version), backends)
+        self.max_output_tokens = self.llm.max_output_tokens
         names, optional = self._prompt.variables, self._prompt.optional
         parameters = {name: Parameter(name, required=name not in optional) for name in names}
         given = spec.input_mapping
@@ -91,7 +94,7 @@ class Task(Step):
         return {"output": await self.llm.complete(messages, meter=meter, tracer=_NO_TRACER)}
 
     def estimate(self, arguments: Arguments) -> Spend:
-        request = Request(self._messages(arguments), self.llm.max_output_tokens)
+        request = Request(self._messages(arguments), self.max_output_tokens)
         written = min(_LIKELY_ANSWER_TOKENS, request.max_output_tokens)
         return self.llm.spend_of(Usage(request.likely_input_tokens, written))
 
@@ -114,6 +117,7 @@ class Evaluation(Step):
         self.choices = [each.label for each in resolved.output.compiled().choices]
         if isinstance(self._evaluator, Judge) and isinstance(self._evaluator.llm, LLM):
             self.llm = self._evaluator.llm
+            self.max_output_tokens = self._evaluator.max_output_tokens
         super().__init__(spec, mapping_for(resolved, spec.input_mapping))
 
     async def run(self, arguments: Arguments, meter: Meter | None) -> dict[str, Any]:
