@@ -9,7 +9,7 @@ from spanjudge.pipeline.errors import InvalidRequestError, NotFoundError
 from spanjudge.pipeline.experiments.specs import BindingSpec, StepSpec, TaskSpec
 from spanjudge.pipeline.experiments.steps import compile_step
 from spanjudge.pipeline.wiring import Pipeline
-from spanjudge.store import Transaction, datasets, trials
+from spanjudge.store import Transaction, catalog, datasets, trials
 from spanjudge.store.catalog import Key
 from spanjudge.store.preconditions import UNCONDITIONAL, Precondition
 
@@ -26,6 +26,8 @@ async def bind(
     compile_step(evaluator_step(binding, 1, state, {}), state, pipeline.backends)
 
     async def save(tx: Transaction) -> None:
+        await catalog.lock(tx)  # Or a removal of the evaluator could miss this binding.
+        _definition(Key("evaluator", "", binding.evaluator), await State.read(tx))
         dataset_id = await _lock_expected(tx, dataset, binding.name, expected)
         await datasets.bind(tx, dataset_id, binding.name, binding.model_dump(mode="json"))
 
