@@ -184,3 +184,17 @@ async def test_a_literal_of_any_size_is_stored_exactly(app):
     [stored] = (await state_of(app)).as_catalog().attachments
     assert repr(stored.input_mapping.literal_mapping) == repr(literals)
     assert [each.action for each in (await app.attach(entry)).changes] == ["unchanged"]
+
+
+async def test_a_shadow_is_given_no_budget_of_its_own_and_is_not_offered_to_datasets(
+    tagged, client
+):
+    await client.post(f"{TONE}/shadow/start", json={"version": 2})
+    editor = tagged.pipeline.editor
+    notes = (await editor.apply((await editor.state()).as_catalog())).notes
+    assert [each.partition(" has no budget")[0] for each in notes] == [f"{PROJECT}/tone"]
+
+    await client.post("/v1/datasets/cases/examples", json={"data": [{"input": "Hello"}]})
+    page = (await client.get("/datasets/cases")).text
+    assert 'value="tone" data-parameters="output"' in page
+    assert "tone@v2" not in page

@@ -12,6 +12,7 @@ from spanjudge.catalog.errors import InvalidCatalogError
 from spanjudge.catalog.evaluators import compile_prompt, resolve_evaluator
 from spanjudge.catalog.models import AlertSpec, AttachmentSpec, PromptSpec, Said
 from spanjudge.catalog.planning import Plan
+from spanjudge.catalog.shadows import shadow_name
 from spanjudge.catalog.shutdowns import shutdown_warnings
 from spanjudge.catalog.state import State
 from spanjudge.config import Problem
@@ -113,12 +114,16 @@ def _check_entry(key: Key, state: State, backends: Backends) -> Checks:
     return Checks()
 
 
+def _shares_a_budget(spec: AttachmentSpec, state: State) -> bool:
+    return spec.shadow and spec.name in map(shadow_name, state.names("attachment", spec.project))
+
+
 def _check_attachment(attachment: Attachment, state: State) -> Checks:
     doubts = [*attachment.doubts, *idle_mappings(attachment), *missed_levels(attachment, state)]
     checks, spec = Checks(list(cycles_through(attachment, state)), doubts), attachment.spec
     if unenforceable := attachment.budget_problem:
         checks.problems.append(Problem(("budget", "usd_per_day"), unenforceable))
-    elif attachment.judge and spec.budget is None:
+    elif attachment.judge and spec.budget is None and not _shares_a_budget(spec, state):
         checks.notes.append(
             f"{spec.project}/{spec.name} {describe_default_budget(attachment.judge)}"
         )

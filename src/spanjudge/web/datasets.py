@@ -1,9 +1,14 @@
 """The pages of datasets and of their experiments."""
 
+from contextlib import suppress
+
 from fastapi import APIRouter, Request, Response
 
 from spanjudge.api.paging import RowCursor, page_of
 from spanjudge.api.parameters import RowId
+from spanjudge.catalog import Backends, InvalidCatalogError, State
+from spanjudge.catalog.evaluators import resolve_evaluator
+from spanjudge.catalog.shadows import TAG_PREFIX
 from spanjudge.pipeline import Pipeline
 from spanjudge.pipeline.datasets.editing import dataset_named
 from spanjudge.pipeline.experiments import results
@@ -11,6 +16,7 @@ from spanjudge.pipeline.experiments.bindings import bindings_of
 from spanjudge.pipeline.experiments.steps import field_names
 from spanjudge.pipeline.running.tracing import is_judge_project
 from spanjudge.store import datasets, projects
+from spanjudge.store.catalog import Key
 from spanjudge.web.rendering import render
 
 _ROWS = 50
@@ -31,6 +37,18 @@ _CODE_PAGES = {
     "cp950": "Traditional Chinese",
     "mac-roman": "Western European, on a Mac",
 }
+
+
+def _parameters_by_evaluator(state: State, backends: Backends) -> dict[str, list[str]]:
+    """Leaves out a shadow's copy, and what cannot run, such as a judge whose provider is gone."""
+    found = {}
+    for name in state.names("evaluator"):
+        if (state.require(Key("evaluator", "", name)).get("tag") or "").startswith(TAG_PREFIX):
+            continue
+        with suppress(InvalidCatalogError):
+            own = resolve_evaluator(name, None, state, backends).evaluator.parameters.values()
+            found[name] = [x.name if x.required else f"{x.name} (optional)" for x in own]
+    return found
 
 
 def dataset_pages(pipeline: Pipeline) -> APIRouter:
@@ -59,7 +77,7 @@ def dataset_pages(pipeline: Pipeline) -> APIRouter:
                 bindings=await bindings_of(tx, dataset.id),
                 experiments=await results.summaries_of(tx, name),
                 fields=field_names(examples),
-                evaluators=state.names("evaluator"),
+                evaluators=_parameters_by_evaluator(state, pipeline.backends),
                 judges={x.key.name for x, own in state.present("evaluator") if "prompt" in own},
                 prompts=state.names("prompt"),
             )

@@ -28,8 +28,8 @@ _STAND_IN = {
     "budget": None,
 }
 _ONLY_IN_THE_DATASET = (
-    "the dataset has this field, so Preview works. Live traffic has not: to score it too, "
-    "give this another path or a literal"
+    "the dataset has this field, so Preview works. Live traffic lacks it, "
+    "so scoring traffic takes another path or a literal"
 )
 
 

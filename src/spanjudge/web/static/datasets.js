@@ -63,8 +63,10 @@ function freeName(evaluator) {
   return name;
 }
 
-/** The fields about a prompt are there only while what is chosen has one. */
-function showPromptFields() {
+/** Names the chosen evaluator's parameters, and shows the fields about a prompt only if there is one. */
+function followChoices() {
+  const parameters = document.querySelector("[data-parameters]:checked")?.dataset.parameters;
+  document.getElementById("takes")?.replaceChildren(parameters ? `It takes ${parameters}.` : "");
   for (const fields of document.querySelectorAll("[data-for-prompt]")) {
     fields.hidden = fields.disabled = !fields.form.querySelector("[data-has-prompt]:checked");
   }
@@ -102,7 +104,7 @@ const FORMS = {
     const body = { evaluator, input_mapping: mappingOf(mapping), prompt_version: Number(version) || null };
     await call("PUT", `${url}/${encodeURIComponent(name)}`, body, { expects: form.dataset.expects });
     form.reset();
-    showPromptFields();
+    followChoices();
     forgetForecasts();
     await refresh();
     announce(`Bound as ${name}`);
@@ -148,8 +150,8 @@ document.addEventListener("submit", onSubmit, { capture: true });
 document.addEventListener("input", forgetForecasts);
 document.addEventListener("done", forgetForecasts);
 document.addEventListener("stale", forgetForecasts);
-document.addEventListener("input", showPromptFields);
-addEventListener("pageshow", showPromptFields); // The browser may have put back what was chosen.
+document.addEventListener("input", followChoices);
+addEventListener("pageshow", followChoices); // The browser may have put back what was chosen.
 
 document.addEventListener("click", ({ target }) => {
   const { form, value: expects } = target.closest("[data-start]") ?? {};
@@ -161,5 +163,5 @@ document.addEventListener("click", ({ target }) => {
   });
 });
 
-showPromptFields();
+followChoices();
 showJustAdded();
