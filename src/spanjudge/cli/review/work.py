@@ -78,9 +78,10 @@ def _print(found: Report) -> None:
     for old, new in found.renamed.items():
         print(printable(f"'{old}' was renamed, and counts as '{new}'."))
     for label, count in found.not_choices.items():
-        print(printable(f"{count:,} say '{label}', which is no choice now, so verdicts miss them."))
+        print(printable(f"{count:,} say '{label}', which is no choice now."))
     if comparison.lacking:
-        print(f"{comparison.lacking:,} lack a verdict of these versions; `judge test` adds them.")
+        named = " or ".join(map(str, comparison.versions))
+        print(f"{comparison.lacking:,} lack a verdict of version {named}; `judge test` adds them.")
     for version, each in comparison.versions.items():
         if each:
             print(f"\nVersion {version}{' (live)' * (version == found.live)}: {_describe(each)}")
@@ -95,7 +96,7 @@ def _print(found: Report) -> None:
         ids = (x.span_id or x.trace_id or x.session_id or f"example {x.example_id}" for x in wrong)
         lines = [(key, x.human, *x.labels.values()) for key, x in zip(ids, wrong, strict=True)]
         print()
-        out.print(table(["disagreement", "person", *(f"v{n}" for n in comparison.versions)], lines))
+        out.print(table(["disagreement", "person", *(f"v{n}" for n in wrong[0].labels)], lines))
 
 
 def _describe(each: Agreement) -> str:

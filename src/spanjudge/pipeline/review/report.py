@@ -32,6 +32,7 @@ class Comparison:
     """On the labelled targets that all of its versions have judged, so that like meets like."""
 
     versions: dict[int, Agreement | None]
+    """A version that has judged none of them is null, and the other is then shown alone."""
     lacking: int
     """Labelled targets that some of its versions have not judged, and that a test can add."""
     fixed: int
@@ -108,16 +109,17 @@ def _compare(cases: Sequence[Case], versions: list[int], choices: Sequence[str])
     def agrees(case: Case, version: int) -> bool:
         return case.versions[version].label.casefold() == case.label.casefold()
 
-    shared = [case for case in cases if all(version in case.versions for version in versions)]
-    changes = Counter(agrees(case, versions[-1]) - agrees(case, versions[0]) for case in shared)
-    wrong = [case for case in reversed(shared) if not all(agrees(case, x) for x in versions)]
+    tried = [x for x in versions if any(x in case.versions for case in cases)] or versions
+    shared = [case for case in cases if case.versions.keys() >= set(tried)]
+    changes = Counter(agrees(case, tried[-1]) - agrees(case, tried[0]) for case in shared)
+    wrong = [case for case in reversed(shared) if not all(agrees(case, x) for x in tried)]
     return Comparison(
         {version: _agreement(shared, version, choices) for version in versions},
-        sum(x.label in choices for x in cases) - sum(x.label in choices for x in shared),
+        sum(x.label in choices and not x.versions.keys() >= set(versions) for x in cases),
         changes[1],
         changes[-1],
         chance_of_split(changes[1], changes[-1]),
-        [_disagreement(case, versions) for case in wrong[:MAX_DISAGREEMENTS]],
+        [_disagreement(case, tried) for case in wrong[:MAX_DISAGREEMENTS]],
     )
 
 

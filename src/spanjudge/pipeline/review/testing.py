@@ -7,6 +7,7 @@ from typing import Any
 from spanjudge.catalog import Attachment, State
 from spanjudge.catalog.attachments import unmapped_variables
 from spanjudge.catalog.evaluators import variables_in
+from spanjudge.catalog.models.fields import InputMappingSpec
 from spanjudge.evals import InputMapping, Parameter
 from spanjudge.extraction import Payload
 from spanjudge.pipeline.datasets.capture import add_targets
@@ -80,6 +81,8 @@ async def plan_test(pipeline: Pipeline, project: str, name: str, versions: Seque
         binding = BindingSpec(
             name=f"version {version}",
             evaluator=spec.evaluator,
+            # An example from a file, or one whose spans have expired, may lack a literal.
+            input_mapping=InputMappingSpec(literal_mapping=spec.input_mapping.literal_mapping),
             output=spec.output,
             mask=spec.mask,
             prompt_version=version,
