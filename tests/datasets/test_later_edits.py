@@ -5,8 +5,11 @@ import json
 
 import pytest
 
+from spanjudge.catalog import InvalidCatalogError
 from spanjudge.pipeline.removal.erasing import erase
 from spanjudge.pipeline.removal.subjects import find_subject
+from spanjudge.store import datasets
+from spanjudge.store.catalog import Key
 from spanjudge.store.schema.datasets import examples
 from tests.clients import client_for
 from tests.commands import invoke
@@ -120,6 +123,89 @@ async def test_a_candidates_new_variable_is_tested_once_it_is_mapped(sqlite_app,
     assert "fit for children" in provider_server.requests[-1].text
     bound = {"evaluator": "tone", "prompt_version": 1, "input_mapping": mapping}
     (await client.put("/v1/datasets/shop.tone.labels/evaluators/x", json=bound)).raise_for_status()
+
+
+async def test_a_test_gives_the_attachments_literals_to_examples_from_a_file(
+    sqlite_app, provider_server
+):
+    client = await set_up(sqlite_app, provider_server, ["Gladly."])
+    await add_candidate(client, "Is {{output}} fit for {{audience}}?")
+    mapping = {"literal_mapping": {"audience": "children"}}
+    await sqlite_app.attach(judged("trace", input_mapping=mapping))
+    data = [{"input": "Hello", "output": "Go away.", "label": "rude"}]
+    await client.post("/v1/datasets/shop.tone.labels/examples", json={"data": data})
+    await client.post(f"{A}/tests", json={"versions": [2]})
+    await sqlite_app.pipeline.experimenter.drain()
+    assert figures(await agreement(client), "2") == (1, 1)
+
+
+async def test_an_untested_candidate_hides_nothing_of_the_live_version(sqlite_app, provider_server):
+    client = await set_up(sqlite_app, provider_server)
+    await review_all(client)
+    alone = (await agreement(client))["comparison"]
+    await add_candidate(client)
+    both = (await agreement(client))["comparison"]
+    assert both == alone | {"versions": alone["versions"] | {"2": None}, "lacking": 4}
+    page = (await client.get("/projects/shop/attachments/tone/agreement")).text
+    assert ("3 of 4" in page, trace_id(4) in page, "mends" in page) == (True, True, False)
+
+
+async def test_a_label_that_is_removed_stops_counting(app, provider_server):
+    client = await set_up(app, provider_server)
+    await review_all(client)
+    await client.post(f"{A}/labels/dataset")
+    slip = next(x for x in await app.annotations() if x.annotator_kind == "HUMAN")
+    (await client.delete(f"/v1/projects/shop/annotations/{slip.id}")).raise_for_status()
+    assert (await agreement(client))["labelled"] == 3
+
+
+async def test_a_label_replaces_only_the_one_that_it_names(app, provider_server):
+    client = await set_up(app, provider_server, ["Gladly."])
+    (run,) = await app.runs("tone")
+
+    async def give(label, header):
+        body = {"run_id": run["id"], "label": label}
+        return await client.post(f"{A}/labels", json=body, headers=header)
+
+    new = {"If-None-Match": "*"}
+    first = {"If-Match": (await give("rude", new)).json()["etag"]}
+    asked = (("polite", new), ("polite", first), ("rude", first))
+    assert [(await give(*each)).status_code for each in asked] == [412, 200, 412]
+    await choose(app, {"warm": 1, "neutral": 1, "rude": 0})  # So it is drawn again.
+    assert (await give("warm", new)).status_code == 200
+
+
+async def test_an_evaluator_is_never_both_bound_and_removed(app, provider_server, monkeypatch):
+    lab = await Lab(app, provider_server).set_up()
+    await app.apply(evaluators=[judge(name="spare")])
+    removals, store = [], datasets.bind
+
+    async def remove_meanwhile(*arguments):
+        removal = app.pipeline.editor.remove(Key("evaluator", "", "spare"))
+        removals.append(asyncio.create_task(removal))
+        await asyncio.wait(removals, timeout=0.3)
+        await store(*arguments)
+
+    monkeypatch.setattr(datasets, "bind", remove_meanwhile)
+    (await lab.client.put(f"{D}/evaluators/x", json={"evaluator": "spare"})).raise_for_status()
+    with pytest.raises(InvalidCatalogError, match="cases"):
+        await removals[0]
+
+
+async def test_an_evaluator_that_was_just_removed_is_not_bound(app, provider_server, monkeypatch):
+    lab = await Lab(app, provider_server).set_up()
+    await app.apply(evaluators=[judge(name="spare")])
+    editor = app.pipeline.editor
+    read = editor.state
+
+    async def read_then_remove():
+        state = await read()
+        await editor.remove(Key("evaluator", "", "spare"))
+        return state
+
+    monkeypatch.setattr(editor, "state", read_then_remove)
+    refused = await lab.client.put(f"{D}/evaluators/x", json={"evaluator": "spare"})
+    assert "no evaluator is named 'spare'" in refused.json()["detail"]
 
 
 async def choose(app, choices, direction="maximize"):

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 from playwright.async_api import expect
 
@@ -22,10 +24,12 @@ async def test_round_the_loop_from_corrections_to_a_promoted_judge(site, page, p
 
     await page.goto(f"{TONE}/review")
     for done in range(5):
+        await page.clock.set_fixed_time(time.time() + done)  # A second Enter at once is dropped.
         await expect(page.locator("#progress")).to_have_text(f"{done} labelled so far")
         await expect(page.locator("#review:not([aria-busy])")).to_be_visible()
         is_misjudged = "brilliant" in await page.locator("#parameters").inner_text()
         await page.keyboard.press("2" if is_misjudged else "Enter")
+    await page.clock.set_system_time(time.time() + 5)
     await page.get_by_role("link", name="See how it agrees").click()
     await expect(page.locator("#version-1")).to_contain_text("80%")
 

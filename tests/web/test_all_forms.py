@@ -313,3 +313,44 @@ async def test_no_form_acts_twice_or_from_an_outdated_page(
                     await tab.open(form, "two")
                     await restore(site, new)
                     await send_outdated(tab, site)
+
+
+@pytest.mark.parametrize("control", ["#confirm", "#choices button:last-child", "Enter"])
+async def test_review_labels_once_and_not_from_an_outdated_page(
+    site, page, provider_server, control
+):
+    """The review page has buttons and keys in place of a form."""
+    await add_judge(site, provider_server)
+    await site.send(span(1, 1), span(2, 2, output="other"))
+    await site.settle()
+    tab = Tab(page)
+    await tab.pass_time(0)
+
+    async def open_review():
+        await page.goto(f"/projects/{PROJECT}/attachments/tone/review")
+        await expect(page.locator("#review:not([aria-busy]) #said")).to_be_visible()
+
+    async def press(after):
+        await tab.pass_time(after)
+        tab.writes.clear()
+        if control == "Enter":
+            await page.keyboard.press("Enter")
+        else:
+            box = await page.locator(control).bounding_box()
+            await page.mouse.click(box["x"] + 9, box["y"] + 9)
+        await expect(page.locator("[aria-busy]")).to_have_count(0)
+        return [(await request.response()).status for _, request in tab.writes]
+
+    with closing(sqlite3.connect(":memory:")) as old, closing(sqlite3.connect(":memory:")) as new:
+        copy_of(site, old)
+        await open_review()
+        assert [await press(after) for after in (5, 0.3, 5)] == [[200], [], [200]]
+        copy_of(site, new)
+        await restore(site, old)
+        await open_review()
+        await restore(site, new)
+    before = contents(site)
+    assert (await press(5), contents(site)) == ([412], before)
+    await expect(page.get_by_role("alert")).to_contain_text("Choose again to replace it")
+    assert await press(5) == [200]
+    assert [each.annotator_kind for each in await site.annotations()].count("HUMAN") == 2

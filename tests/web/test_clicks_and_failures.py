@@ -50,18 +50,6 @@ async def test_a_second_press_is_ignored_after_300_ms_and_taken_after_a_second(s
 
 async def test_a_double_click_outside_a_form_of_the_api_acts_once(site, page, provider_server):
     await add_judge(site, provider_server)
-    await site.send(span(1, 1), span(2, 2, output="other"))
-    await site.settle()
-    await page.goto(f"/projects/{PROJECT}/attachments/tone/review")
-    await page.clock.set_fixed_time(NOW)
-    place = await place_of(page.locator("#confirm"))
-    for later in (0, 0.3):
-        await page.clock.set_fixed_time(NOW + later)
-        await page.mouse.click(*place)
-        await settled(page)
-    assert [each.annotator_kind for each in await site.annotations()].count("HUMAN") == 1
-
-    await page.clock.set_fixed_time(NOW + 5)
     await page.goto("/builder?attachment=tone")
     await button(page, "Remove choice 1").dblclick()
     await expect(page.get_by_label("Label of choice 1")).to_have_value("rude")

@@ -26,6 +26,7 @@ from spanjudge.pipeline.annotating import manual
 from spanjudge.pipeline.annotating.feedback import TooMuchEarlyFeedbackError
 from spanjudge.pipeline.annotating.placing import AmbiguousTargetError
 from spanjudge.pipeline.browsing.criteria import AnnotationCriteria
+from spanjudge.pipeline.review.labels import remove_example_of
 from spanjudge.store import annotations
 from spanjudge.store.annotations import IDENTIFIER_PREFIX, Annotation, AnnotatorKind, Position
 from spanjudge.store.columns import to_json, utc
@@ -201,7 +202,7 @@ def annotation_routes(pipeline: Pipeline) -> APIRouter:
     @router.delete("/{annotation_id}", status_code=HTTPStatus.NO_CONTENT)
     async def remove_annotation(project: str, annotation_id: str, expected: Expected) -> None:
         """Removes one that was posted. Charts, triggers and sinks follow."""
-        await manual.remove(pipeline, project, annotation_id, expected)
+        await manual.remove(pipeline, project, annotation_id, expected, remove_example_of)
 
     return router
 

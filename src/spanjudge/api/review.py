@@ -6,7 +6,6 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Query
 from pydantic import BaseModel, Field
 
-from spanjudge.api.annotations import Saved
 from spanjudge.api.parameters import ATTACHMENT
 from spanjudge.api.preconditions import Expected
 from spanjudge.catalog import promotion
@@ -20,7 +19,7 @@ from spanjudge.pipeline.experiments.planning import Forecast, forecast, start
 from spanjudge.pipeline.experiments.results import Summary, read_summary
 from spanjudge.pipeline.experiments.specs import MAX_EVALUATORS, Version
 from spanjudge.pipeline.review import drawing, report, testing
-from spanjudge.pipeline.review.drawing import Hand
+from spanjudge.pipeline.review.drawing import Hand, SavedLabel
 from spanjudge.pipeline.review.report import Report
 
 OneVersion = Annotated[Version, Body(embed=True)]
@@ -61,9 +60,11 @@ def review_routes(pipeline: Pipeline) -> APIRouter:
         return await drawing.draw(pipeline, project, name, limit)
 
     @router.post(f"{ATTACHMENT}/labels")
-    async def label_verdict(project: str, name: str, body: Label) -> Saved:
+    async def label_verdict(project: str, name: str, body: Label, expected: Expected) -> SavedLabel:
         """Confirms or corrects a verdict that was drawn."""
-        return Saved(id=await drawing.save_label(pipeline, project, name, **body.model_dump()))
+        return await drawing.save_label(
+            pipeline, project, name, **body.model_dump(), expected=expected
+        )
 
     @router.post(f"{ATTACHMENT}/labels/dataset")
     async def keep_labels(

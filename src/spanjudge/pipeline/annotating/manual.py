@@ -1,6 +1,8 @@
 """What a person does to annotations on a page: adding one, correcting a verdict, removing one."""
 
 import secrets
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 from spanjudge.catalog import Snapshot
 from spanjudge.evals import Output
@@ -12,14 +14,14 @@ from spanjudge.pipeline.wiring import Pipeline
 from spanjudge.store import Transaction, annotating, annotations
 from spanjudge.store.annotations import Annotation, Result
 from spanjudge.store.early_feedback import Feedback
-from spanjudge.store.preconditions import UNCONDITIONAL, Precondition
+from spanjudge.store.preconditions import Precondition
 from spanjudge.store.targets import Target
 
 
 async def add(pipeline: Pipeline, target: Target, name: str, result: Result) -> str:
     """Gives its id. Its identifier is new, so it replaces nothing."""
     identifier = f"note:{secrets.token_hex(8)}"
-    return await _save(pipeline, target, name, identifier, result, UNCONDITIONAL)
+    return await save(pipeline, target, name, identifier, result)
 
 
 async def correct(
@@ -31,11 +33,19 @@ async def correct(
     if wrong.annotator_kind == "HUMAN":
         raise InvalidRequestError("only an evaluator's annotation can be corrected")
     target = Target(project, wrong.target_type, wrong.trace_id, wrong.span_id, wrong.session_id)
-    return await _save(pipeline, target, wrong.name, correction_identifier(wrong), result, expected)
+
+    def check(earlier: Annotation | None) -> None:
+        expected.check(f"a person's answer for '{wrong.name}'", earlier and earlier.result)
+
+    return await save(pipeline, target, wrong.name, correction_identifier(wrong), result, check)
 
 
 async def remove(
-    pipeline: Pipeline, project: str, annotation_id: str, expected: Precondition
+    pipeline: Pipeline,
+    project: str,
+    annotation_id: str,
+    expected: Precondition,
+    remove_copies: Callable[[Transaction, Snapshot, Annotation], Awaitable[None]],
 ) -> None:
     async def withdraw(tx: Transaction) -> None:
         named = await _stored(tx, project, annotation_id)
@@ -47,7 +57,9 @@ async def remove(
         if locked is None or locked.id != named.id:
             raise NotFoundError(f"the annotation {named.id} has just been removed")
         expected.check(f"the annotation '{named.name}'", locked.result)
-        await withdraw_feedback(tx, await pipeline.catalog.current(tx), locked)
+        catalog = await pipeline.catalog.current(tx)
+        await withdraw_feedback(tx, catalog, locked)
+        await remove_copies(tx, catalog, locked)
 
     await pipeline.database.write(withdraw)
 
@@ -71,21 +83,22 @@ async def _stored(tx: Transaction, project: str, annotation_id: str) -> Annotati
     return found
 
 
-async def _save(
+async def save(
     pipeline: Pipeline,
     target: Target,
     name: str,
     identifier: str,
     result: Result,
-    expected: Precondition,
+    check: Callable[[Annotation | None], None] = lambda _: None,
+    **metadata: Any,
 ) -> str:
-    """Gives its id. `expected` is checked against the result that has this identifier now."""
+    """Gives its id. `check` gets the annotation that it would replace, and may raise to refuse."""
     target_id = target.span_id or target.sampling_id
     async with pipeline.database.read() as tx:
         if output := outputs_of(await pipeline.catalog.current(tx), target.project).get(name):
             result = _within(output, name, result)
-        said = result._asdict()
-        said |= {"name": name, "identifier": identifier, "annotator_kind": "HUMAN", "metadata": {}}
+        said = result._asdict() | {"metadata": metadata}
+        said |= {"name": name, "identifier": identifier, "annotator_kind": "HUMAN"}
         placed = await place(
             tx, Feedback(target.type, target_id, said, target.project, target.trace_id)
         )
@@ -94,8 +107,7 @@ async def _save(
         raise NotFoundError(f"project {target.project!r} has no {target.type} {target_id[:200]!r}")
 
     async def write(tx: Transaction) -> str:
-        earlier = await annotating.would_replace(tx, placed)
-        expected.check(f"a person's answer for '{name}'", earlier and earlier.result)
+        check(await annotating.would_replace(tx, placed))
         return (await save_feedback(tx, await pipeline.catalog.current(tx), [placed], states))[0]
 
     return await pipeline.database.write(write)

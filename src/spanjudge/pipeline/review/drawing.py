@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from spanjudge.catalog import Attachment
+from spanjudge.pipeline.annotating import manual
 from spanjudge.pipeline.errors import InvalidRequestError, NotFoundError
 from spanjudge.pipeline.experiments.choices import ChoiceHistory
 from spanjudge.pipeline.review.labels import choice_history, choices_of, human_labels, judge_named
@@ -15,8 +16,9 @@ from spanjudge.pipeline.running.verdicts import Draw
 from spanjudge.pipeline.targets.contents import Contents, Located, locate
 from spanjudge.pipeline.wiring import Pipeline
 from spanjudge.store import Transaction, annotations, labels
-from spanjudge.store.early_feedback import Feedback
+from spanjudge.store.annotations import Annotation, Result
 from spanjudge.store.labels import Judged
+from spanjudge.store.preconditions import UNCONDITIONAL, Precondition, entity_tag
 
 POOL = 10_000
 
@@ -45,6 +47,14 @@ class Hand:
     labelled: int
     left: int
     """Verdicts in the pool that have no label among the choices yet."""
+
+
+@dataclass(frozen=True)
+class SavedLabel:
+    id: str
+    """Of its annotation."""
+    etag: str
+    """Send it as `If-Match` to change this label and no other."""
 
 
 async def draw(pipeline: Pipeline, project: str, name: str, limit: int) -> Hand:
@@ -101,32 +111,36 @@ async def _shown(
 
 
 async def save_label(
-    pipeline: Pipeline, project: str, name: str, run_id: int, label: str, reviewer: str = ""
-) -> str:
-    """For a verdict that was drawn, be it confirmed or corrected. Gives the annotation's id.
+    pipeline: Pipeline,
+    project: str,
+    name: str,
+    run_id: int,
+    label: str,
+    reviewer: str = "",
+    expected: Precondition = UNCONDITIONAL,
+) -> SavedLabel:
+    """For a verdict that was drawn, be it confirmed or corrected.
 
-    It replaces only the same reviewer's label.
+    It replaces only the same reviewer's label, which `expected` is about.
     """
     async with pipeline.database.read() as tx:
         attachment = judge_named(await pipeline.catalog.current(tx), project, name)
         runs = await labels.runs_by_id(tx, attachment.id, [run_id])
-        label = (await choice_history(tx, attachment)).name_now(label)  # The page may be older.
+        history, choices = await choice_history(tx, attachment), choices_of(attachment)
     if not runs:
         raise NotFoundError(f"{project}/{name} has no run {run_id} that gave a label")
-    assert attachment.judge
-    scores = {choice.label: choice.score for choice in attachment.judge.output.choices}
-    if label not in scores:
-        raise InvalidRequestError(f"the label must be one of: {', '.join(scores)}")
-    target = runs[0].target
-    said = {
-        "name": name,
-        "identifier": f"review:{reviewer}" if reviewer else "review",
-        "annotator_kind": "HUMAN",
-        "label": label,
-        "score": scores[label],
-        "explanation": None,
-        "metadata": {"run_id": run_id, "drawn": True},
-    }
-    target_id = target.span_id or target.sampling_id
-    feedback = Feedback(target.type, target_id, said, project, target.trace_id)
-    return (await pipeline.feedback.save([feedback]))[0]
+    if (label := history.name_now(label)) not in choices:  # The page may predate a renaming.
+        raise InvalidRequestError(f"the label must be one of: {', '.join(choices)}")
+
+    def check(earlier: Annotation | None) -> None:
+        given = earlier.result.label if earlier else None
+        if earlier and given and history.name_now(given, earlier.updated_at) in choices:
+            expected.check(f"your label for this verdict (now '{given}')", given)
+        else:  # As in `draw`, a label whose choice was removed counts as none.
+            expected.check("your label for this verdict", None)
+
+    identifier, result = f"review:{reviewer}" if reviewer else "review", Result(label, None, None)
+    saved = await manual.save(
+        pipeline, runs[0].target, name, identifier, result, check, run_id=run_id, drawn=True
+    )
+    return SavedLabel(saved, entity_tag(label))

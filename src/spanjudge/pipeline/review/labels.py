@@ -11,7 +11,9 @@ from spanjudge.catalog.shadows import shadow_evaluator, shadow_name
 from spanjudge.pipeline.errors import InvalidRequestError
 from spanjudge.pipeline.experiments.choices import ChoiceHistory, history_of_attachment
 from spanjudge.store import Transaction, datasets, experiments, labels
+from spanjudge.store.annotations import Annotation
 from spanjudge.store.catalog import Key
+from spanjudge.store.datasets import Source
 from spanjudge.store.labels import HumanLabel, Judged
 from spanjudge.store.targets import Target, TargetType
 
@@ -70,18 +72,35 @@ async def human_labels(tx: Transaction, attachment: Attachment) -> dict[str, Hum
     """The latest on each judged target, by its key."""
     spec, latest = attachment.spec, {}
     for each in await labels.human_labels(tx, spec.project, spec.name, MAX_LABELS):
-        if on := each.on if each.on.type == spec.target else _source_of(each, spec.target):
+        if on := _judged_target(each.on, each.identifier, spec.target):
             latest[on.key] = each._replace(on=on)
     return latest
 
 
-def _source_of(label: HumanLabel, kind: TargetType) -> Target | None:
+async def remove_example_of(tx: Transaction, catalog: Snapshot, removed: Annotation) -> None:
+    """A label that is taken back would else go on counting through its example in the dataset."""
+    judges = {x.spec.name: x for x in catalog.of_project(removed.project) if x.judge}
+    attachment = judges.get(removed.name)
+    if not (attachment and removed.label and removed.annotator_kind == "HUMAN"):
+        return
+    ids = (removed.trace_id, removed.span_id, removed.session_id)
+    on = Target(removed.project, removed.target_type, *ids)
+    if target := _judged_target(on, removed.identifier, attachment.spec.target):
+        source = Source(on.project, target.type, target.trace_id, target.span_id, target.session_id)
+        for dataset in await datasets.find(tx, dataset_of(attachment)):
+            own = await datasets.ids_by_source(tx, dataset.name, [source])
+            await datasets.remove_examples(tx, dataset.id, own)
+
+
+def _judged_target(on: Target, identifier: str, kind: TargetType) -> Target | None:
     """The correction of a lifted verdict has in its identifier where the verdict came from."""
-    found = _SOURCE.fullmatch(label.identifier)
+    if on.type == kind:
+        return on
+    found = _SOURCE.fullmatch(identifier)
     trace_id, span_id = found.groups() if found else (None, None)
     if not (trace_id or span_id) or kind != ("span" if span_id else "trace"):
         return None
-    return Target(label.on.project, kind, trace_id or label.on.trace_id, span_id)
+    return Target(on.project, kind, trace_id or on.trace_id, span_id)
 
 
 async def cases_of(

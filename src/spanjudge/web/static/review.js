@@ -8,8 +8,8 @@ const element = (tag, properties) => Object.assign(document.createElement(tag), 
 const readable = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
 const inUrl = (text) => encodeURIComponent(text.replaceAll("~", "~7E").replaceAll("/", "~2F"));
 
-// So that going back changes this page's label, and never one that was given elsewhere.
-const reviewer = crypto.getRandomValues(new BigUint64Array(1))[0].toString(16);
+// One for each browser, so that a label never replaces one that someone else gave.
+const reviewer = (localStorage.reviewer ??= crypto.getRandomValues(new BigUint64Array(1))[0].toString(16));
 const drawn = [];
 let [place, choices, labelled] = [0, [], 0];
 
@@ -65,15 +65,22 @@ function give(label) {
   const verdict = drawn[place];
   if (!verdict || !choices.includes(label)) return;
   attempt(root, async () => {
-    await call("POST", `${root.dataset.attachment}/labels`, { run_id: verdict.run_id, label, reviewer });
+    scrollTo(0, 0); // A refusal is shown at the top.
+    const [body, expects] = [{ run_id: verdict.run_id, label, reviewer }, verdict.etag ?? "nothing"];
+    const saved = await call("POST", `${root.dataset.attachment}/labels`, body, { expects }).catch((error) => {
+      if (error.status !== 412) throw error;
+      verdict.etag = ""; // The reviewer has now been told what it would replace.
+      throw new Error(`${error.message}. Choose again to replace it, or skip.`);
+    });
+    verdict.etag = saved.etag;
     if (!verdict.given) labelled += 1;
     verdict.given = label;
     await showAt(place + 1);
   });
 }
 
-const confirmVerdict = () => give(drawn[place]?.label);
-const KEYS = { Enter: confirmVerdict, ArrowLeft: () => move(-1), ArrowRight: () => move(1) };
+// Enter presses the button, so that a second Enter is dropped as a second click is.
+const KEYS = { Enter: () => part("confirm").click(), ArrowLeft: () => move(-1), ArrowRight: () => move(1) };
 
 document.addEventListener("keydown", (event) => {
   const { key, target } = event;
@@ -85,7 +92,7 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
   action();
 });
-part("confirm").addEventListener("click", confirmVerdict);
+part("confirm").addEventListener("click", () => give(drawn[place]?.label));
 part("back").addEventListener("click", KEYS.ArrowLeft);
 part("skip").addEventListener("click", KEYS.ArrowRight);
 move(0);
