@@ -53,14 +53,16 @@ class Scope:
             return column.session_key == key if self.session_id is not None else false()
         if "session_id" not in column:
             return column.trace_id.in_(trace_ids)
-        of_session = false() if self.session_id is None else column.session_id == self.session_id
+        if self.session_id is None:  # With an OR, SQLite would not use the index of trace ids.
+            return column.trace_id.in_(trace_ids) if "trace_id" in column else false()
+        of_session = column.session_id == self.session_id
         if "trace_id" in column:
             return column.trace_id.in_(trace_ids) | (of_session & column.trace_id.is_(None))
         if self.ends_session:
             return of_session
         # A verdict that was lifted to the session has its trace in its key.
-        sources = (*trace_ids, "session:") if self.session_id is not None else ()
-        return of_session & or_(false(), *(column.verdict_key.contains(f"/{x}") for x in sources))
+        sources = (*trace_ids, "session:")
+        return of_session & or_(*(column.verdict_key.contains(f"/{x}") for x in sources))
 
 
 async def projects_with_trace(tx: Transaction, trace_id: str) -> dict[str, str | None]:
@@ -119,8 +121,9 @@ async def count(tx: Transaction, scope: Scope) -> Counter[str]:
 async def read_rows(
     tx: Transaction, kind: type[Row], scope: Scope, *, lock: bool = False
 ) -> list[Row]:
-    query = select(kind.TABLE).where(scope.of(kind.TABLE)).order_by(kind.TABLE.c[kind.KEY])
-    query = query.limit(ROWS_PER_STEP)
+    query = select(kind.TABLE).where(scope.of(kind.TABLE)).limit(ROWS_PER_STEP)
+    if tx.is_postgres:  # The order of row locks. SQLite would sort a whole project for it.
+        query = query.order_by(kind.TABLE.c[kind.KEY])
     return [kind(**x._mapping) for x in await tx.rows(query.with_for_update() if lock else query)]
 
 

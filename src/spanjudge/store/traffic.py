@@ -179,10 +179,12 @@ async def reconsider_waiting(tx: Transaction, projects: Iterable[str]) -> None:
     for kind in (TraceRow, SessionRow):
         table = kind.TABLE
         for project in sorted(projects):
-            waiting = select(table.c.id).where(
-                table.c.project == project, table.c.due_at.is_not(None)
+            # A query of its own, so that the index of what is due is read, and not the project's.
+            waiting = select(table.c.id).where(table.c.due_at.is_not(None))
+            own = select(table.c.id).where(
+                table.c.id.in_(waiting), table.c.project.concat("") == literal(project, AnyText)
             )
-            in_lock_order = waiting.order_by(table.c[kind.KEY]).with_for_update()
+            in_lock_order = own.order_by(table.c[kind.KEY]).with_for_update()
             await tx.execute(update(table).where(table.c.id.in_(in_lock_order)).values(due_at=0))
 
 

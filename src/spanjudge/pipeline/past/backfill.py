@@ -54,10 +54,11 @@ class Backfiller:
 
     async def start(self, project: str, name: str, since_ns: int, until_ns: int) -> int:
         """Gives the backfill's id. Raises UnknownEntryError and NotRunnableError."""
+        async with self._database.read() as tx:
+            traces = await traffic.count_traces(tx, project, since_ns, until_ns)
 
         async def add(tx: Transaction) -> int:
             attachment = await self._enabled(tx, project, name)
-            traces = await traffic.count_traces(tx, project, since_ns, until_ns)
             return await backfills.add(tx, attachment.id, since_ns, until_ns, traces)
 
         return await self._database.write(add)

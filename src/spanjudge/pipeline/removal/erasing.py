@@ -20,6 +20,7 @@ from spanjudge.pipeline.removal.subjects import Subject, judge_scopes, locate
 from spanjudge.pipeline.running.tracing import is_judge_project
 from spanjudge.pipeline.targets.ledger import Decision, Entry
 from spanjudge.store import (
+    Database,
     Transaction,
     copies,
     dead_letters,
@@ -74,10 +75,10 @@ class _Prepared:
 async def erase(pipeline: "Pipeline", subject: Subject) -> None:
     """Intake is told first, so that nothing of the subject is stored behind the removal."""
     database, project = pipeline.database, subject.redaction.project
-    await database.write(partial(_remember, subject))
+    await _remember(database, subject)
     async with database.read() as tx:  # More may have come while the user was being asked.
         subject = await locate(tx, pipeline.topology, subject.kind, subject.name, project)
-    await database.write(partial(_remember, subject))
+    await _remember(database, subject)
     await _redact_dead_letters(pipeline, subject)
     for scope in subject.scopes:
         await _erase(pipeline, scope)
@@ -98,18 +99,26 @@ async def finish_erasures(pipeline: "Pipeline") -> bool:
     return True
 
 
-async def _remember(subject: Subject, tx: Transaction) -> None:
-    await begin_edit(tx)  # So that every process learns of it.
-    project, trace_ids = subject.redaction.project, subject.redaction.trace_ids or ()
-    added = [Erasure.of("trace", each, project, tx.now) for each in trace_ids]
-    if subject.kind != "trace":
-        added.append(Erasure.of(subject.kind, name_bytes(subject.name), project, tx.now))
-    # Only a dead letter ties these to the session, so a second try would not find them.
-    added += (
-        Erasure.of("trace", row.trace_id, row.project, tx.now)._replace(trace_row=row.id)
-        for row in subject.loose_turns
-    )
-    await erasures.add(tx, added)
+async def _remember(database: Database, subject: Subject) -> None:
+    project, trace_ids = subject.redaction.project, list(subject.redaction.trace_ids or ())
+
+    async def add_traces(some: Sequence[bytes], tx: Transaction) -> None:
+        await erasures.add(tx, (Erasure.of("trace", each, project, tx.now) for each in some))
+
+    async def announce(tx: Transaction) -> None:
+        await begin_edit(tx)  # So that every process learns of it.
+        # Only a dead letter ties these to the session, so a second try would not find them.
+        added = [
+            Erasure.of("trace", row.trace_id, row.project, tx.now)._replace(trace_row=row.id)
+            for row in subject.loose_turns
+        ]
+        if subject.kind != "trace":
+            added.append(Erasure.of(subject.kind, name_bytes(subject.name), project, tx.now))
+        await erasures.add(tx, added)
+
+    for start in range(0, len(trace_ids), erasing.ROWS_PER_STEP):
+        await database.write(partial(add_traces, trace_ids[start : start + erasing.ROWS_PER_STEP]))
+    await database.write(announce)
 
 
 async def _redact_dead_letters(pipeline: "Pipeline", subject: Subject) -> None:

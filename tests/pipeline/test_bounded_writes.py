@@ -1,0 +1,106 @@
+"""A write transaction does not read through what is stored, since on SQLite all writers wait."""
+
+import asyncio
+
+import pytest
+from sqlalchemy import text
+
+from spanjudge.pipeline.removal import erasing
+from spanjudge.pipeline.removal.subjects import find_subject, locate
+from spanjudge.store import erasing as stored_erasing
+from spanjudge.store import schema, withdrawals
+from spanjudge.store.traffic import TraceRow
+from tests.traffic import PROJECT, apology, span, trace_id
+
+COPIES = 5000
+"""Reading a row takes SQLite several instructions, so a scan of these shows."""
+
+
+async def multiply(app, table, **differing):
+    """Adds copies of the table's first row. `differing` has SQL for some columns."""
+    names = [each.name for each in table.c if each.name != "id"]
+    statement = f"""
+        INSERT INTO {table.name} ({", ".join(names)})
+        WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < {COPIES})
+        SELECT {", ".join(differing.get(name, name) for name in names)}
+        FROM (SELECT * FROM {table.name} LIMIT 1), copies
+    """
+    await app.database.write(lambda tx: tx.execute(text(statement)))
+
+
+@pytest.fixture
+async def app(sqlite_app):
+    """With many judged traces in one session, and withdrawn annotations."""
+    app, other_trace = sqlite_app, "hex(randomblob(16))"
+    await app.attach(apology("trace"))
+    await app.send(span(1, 1, session="default"))
+    await app.wait(10)
+    about = {"project": PROJECT, "trace_id": trace_id(9), "session_id": None}
+    await app.database.write(lambda tx: withdrawals.add(tx, {b"subject": about}))
+    await multiply(app, schema.traffic.traces, trace_id="randomblob(16)", decisions="'{}'")
+    await multiply(app, schema.results.runs, trace_id=other_trace, verdict_key=other_trace)
+    await multiply(app, schema.outbox.withdrawals, subject="randomblob(16)", trace_id=other_trace)
+    return app
+
+
+def count_instructions(app, monkeypatch):
+    """Lists how many instructions SQLite ran in each write transaction."""
+    counts, write = [], app.database.write
+
+    def add_hundred():
+        counts[-1] += 100
+
+    async def counted_write(work):
+        async def counted(tx):
+            counts.append(0)
+            tx.link._driver.set_progress_handler(add_hundred, 100)
+            return await work(tx)
+
+        return await write(counted)
+
+    monkeypatch.setattr(app.database, "write", counted_write)
+    return counts
+
+
+async def edit(app):
+    await app.attach(apology("trace", idle=1))
+
+
+async def start_backfill(app):
+    await app.pipeline.backfiller.start(PROJECT, "sorry", 0, 2**62)
+
+
+async def erase_trace(app):
+    await app.send(span(2, 1))
+    await erasing.erase(app.pipeline, await find_subject(app.pipeline, "trace", trace_id(2)))
+
+
+@pytest.mark.parametrize("action", [edit, start_backfill, erase_trace])
+async def test_a_write_reads_only_the_rows_that_it_changes(app, monkeypatch, action):
+    counts = count_instructions(app, monkeypatch)
+    await action(app)
+    assert max(counts) < COPIES
+
+
+async def test_a_step_of_erasing_a_project_reads_only_its_own_traces(app, monkeypatch):
+    monkeypatch.setattr(stored_erasing, "ROWS_PER_STEP", 10)
+    counts = count_instructions(app, monkeypatch)
+    scope, kind = stored_erasing.Scope(PROJECT), TraceRow
+    rows = await app.database.write(lambda tx: stored_erasing.read_rows(tx, kind, scope, lock=True))
+    assert len(rows) == 10
+    assert max(counts) < COPIES
+
+
+async def test_the_traces_of_a_large_session_are_remembered_a_few_at_a_time(app, monkeypatch):
+    added, add = [], erasing.erasures.add
+
+    async def watched(tx, erasures):
+        added.append(len(erasures := list(erasures)))
+        await add(tx, erasures)
+
+    monkeypatch.setattr(erasing.erasures, "add", watched)
+    monkeypatch.setattr(erasing, "_erase", lambda *_: asyncio.sleep(0))
+    async with app.database.read() as tx:
+        subject = await locate(tx, app.topology, "session", "default", None)
+    await erasing.erase(app.pipeline, subject)
+    assert max(added) <= stored_erasing.ROWS_PER_STEP < COPIES < sum(added)
