@@ -117,3 +117,33 @@ async def test_a_session_that_lost_a_turn_before_its_attachment_existed_is_skipp
     await app.wait(300)
 
     assert await app.scores() == {"whole": 0}
+
+
+async def test_a_session_is_skipped_if_its_only_turn_lost_spans(sqlite_app):
+    app = sqlite_app
+    app.configure(projects=SAMPLED)
+    partial, whole = out_of_sample(2)
+    await app.attach(apology("trace", "whole", sampling_rate=0.1))
+    await app.send(span(partial, 2, 1, output="sorry"))
+
+    await app.attach(apology("session"))
+    await app.send(span(partial, 1, session="partial"), span(whole, 2, 1, session="whole"))
+    await app.send(span(whole, 1, session="whole"))
+    await app.wait(300)
+
+    assert await app.scores() == {"whole": 0}
+
+
+async def test_a_trace_that_lost_spans_is_skipped_after_a_restart_that_keeps_all(app):
+    app.configure(projects=SAMPLED)
+    replayed, partial, whole = out_of_sample(3)
+    long_before = span(replayed, 1, start_time_unix_nano=1, end_time_unix_nano=2)
+    await app.attach(apology("trace", sampling_rate=0.1))
+    await app.send(long_before, span(partial, 2, 1))
+
+    app.configure()
+    await app.attach(apology("trace"))
+    await app.send(long_before, span(partial, 1), span(whole, 1))
+    await app.wait(10)
+
+    assert await app.scores() == {replayed: 0, whole: 0}

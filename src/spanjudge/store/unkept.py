@@ -45,6 +45,10 @@ async def periods(tx: Transaction, projects: Iterable[str]) -> dict[str, list[Pe
     }
 
 
+async def all_periods(tx: Transaction) -> dict[str, list[Period]]:
+    return await periods(tx, (x for (x,) in await tx.rows(select(column.project).distinct())))
+
+
 async def extend(tx: Transaction, latest: Mapping[str, tuple[Sample, int]]) -> None:
     """`latest` has, by project, its sample and the latest start of a span that was let go."""
     rows = []

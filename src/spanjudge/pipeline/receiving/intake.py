@@ -17,7 +17,12 @@ from spanjudge.pipeline.receiving.arrivals import date_arrivals
 from spanjudge.pipeline.receiving.batch import RECEIVERS, Arrived, Batch
 from spanjudge.pipeline.receiving.delivery import Delivery, KafkaPlace
 from spanjudge.pipeline.receiving.erased import ErasedFilter
-from spanjudge.pipeline.receiving.keeping import Keeping, unwanted_among
+from spanjudge.pipeline.receiving.keeping import (
+    Keeping,
+    Periods,
+    mark_sessions_if_partial,
+    unwanted_among,
+)
 from spanjudge.pipeline.receiving.overflow import Overflow
 from spanjudge.pipeline.receiving.room import Room
 from spanjudge.pipeline.receiving.span_filters import LARGE_TRACE_SPANS, filter_spans
@@ -72,6 +77,7 @@ class Intake:
         self._requests = Batcher(self.store)
         self._known_projects: set[str] = set()
         self._erased = ErasedFilter(topology)
+        self._periods = Periods(topology)
         self._requests_begun: list[float] = []
 
     async def in_thread(self, work: Callable[[], Result]) -> Result:
@@ -112,7 +118,8 @@ class Intake:
             batch = Batch(catalog, source, self._topology, deliveries)
             kept = await self._erased.without_erased(tx, catalog.revision, deliveries)
             arrived, progress = await date_arrivals(tx, kept, source)
-            keeping = await Keeping.read(tx, catalog, self._topology, {key[0] for key in arrived})
+            periods = await self._periods.read(tx, {project for project, _ in arrived})
+            keeping = Keeping(catalog, self._topology, periods, tx.now)
             overflow = await self._store_traces(tx, batch, arrived, keeping)
             await self._store_sessions(tx, batch)
             await uncount(tx, batch.reopened, batch.moves)
@@ -183,6 +190,7 @@ class Intake:
         for (project, key), (session_id, arrival) in batch.touched_sessions.items():
             new = SessionRow(project=project, session_id=session_id, session_key=key)
             batch.add_to_session(sessions.setdefault((project, key), new), arrival)
+        mark_sessions_if_partial(batch.traces, sessions)
         await traffic.save(tx, list(sessions.values()))
 
     async def report_listening(self) -> None:

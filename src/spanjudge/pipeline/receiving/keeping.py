@@ -11,7 +11,7 @@ from spanjudge.pipeline.targets.choosing import Sampler
 from spanjudge.pipeline.targets.ledger import PARTLY_KEPT
 from spanjudge.selection import rho
 from spanjudge.store import Transaction, unkept
-from spanjudge.store.traffic import TraceRow
+from spanjudge.store.traffic import SessionRow, TraceRow
 from spanjudge.store.unkept import Period, Sample
 
 _MARGIN_NS = 3600 * 10**9
@@ -32,20 +32,17 @@ class Keeping:
     """
 
     def __init__(
-        self, catalog: Snapshot, periods: Mapping[str, Sequence[Period]], now: float
+        self,
+        catalog: Snapshot,
+        topology: Topology,
+        periods: Mapping[str, Sequence[Period]],
+        now: float,
     ) -> None:
         self._catalog = catalog
+        self._topology = topology
         self._periods = periods
         self._now = now
         self._latest_ns: dict[str, int] = {}
-
-    @classmethod
-    async def read(
-        cls, tx: Transaction, catalog: Snapshot, topology: Topology, projects: Iterable[str]
-    ) -> "Keeping":
-        """It runs no statement for projects that keep everything."""
-        sampled = (name for name in projects if topology.of_project(name).keep == "sampled")
-        return cls(catalog, await unkept.periods(tx, sampled), tx.now)
 
     def note_let_go(self, project: str, spans: Sequence[RawSpan]) -> None:
         latest = max(span.proto.start_time_unix_nano for span in spans)
@@ -73,6 +70,10 @@ class Keeping:
         was_stored_before = trace.id and trace.stored_at < period.since
         if was_stored_before or (trace.has_root and period.sample.waits_for_root):
             return False
+        # An old trace that comes to a project which now keeps all is being replayed, and whole.
+        is_old = trace.has_root and trace.end_ns < period.latest_ns - _MARGIN_NS
+        if is_old and self._topology.of_project(trace.project).keep == "all":
+            return False
         began_ns = trace.start_ns if trace.has_root else trace.start_ns - _MARGIN_NS
         rates, own_id = period.sample.rates, trace.trace_id.hex()
         return began_ns <= period.latest_ns and all(rho(x, own_id) >= rates[x] for x in rates)
@@ -83,6 +84,32 @@ class Keeping:
             for cohort, rate in group.highest_rates.items():
                 rates[cohort] = max(rates.get(cohort, 0), rate)
         return Sample(rates, bool(self._catalog.attached_to(project, "session").enabled_ids))
+
+
+class Periods:
+    """Reads in which periods a project's spans were let go."""
+
+    def __init__(self, topology: Topology) -> None:
+        self._topology = topology
+        self._at_start: Mapping[str, Sequence[Period]] | None = None
+
+    async def read(
+        self, tx: Transaction, projects: Iterable[str]
+    ) -> Mapping[str, Sequence[Period]]:
+        """A project that now keeps everything gets no new period, so its own are read only once."""
+        if self._at_start is None:
+            self._at_start = await unkept.all_periods(tx)
+        sampled = (name for name in projects if self._topology.of_project(name).keep == "sampled")
+        return {**self._at_start, **await unkept.periods(tx, sampled)}
+
+
+def mark_sessions_if_partial(
+    traces: Iterable[TraceRow], sessions: Mapping[tuple[str, bytes], SessionRow]
+) -> None:
+    """A session keeps the mark, so only a trace with its root, whose own is final, passes it on."""
+    for trace in traces:
+        if PARTLY_KEPT in trace.decisions and trace.has_root and trace.session_key:
+            sessions[trace.project, trace.session_key].decisions[PARTLY_KEPT] = True
 
 
 def unwanted_among(
