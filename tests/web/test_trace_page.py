@@ -7,9 +7,11 @@ import pytest
 from playwright.async_api import expect
 
 from spanjudge.pipeline.browsing import search
+from spanjudge.web import traffic
 from spanjudge.web.formats import unescaped
 from spanjudge.web.urls import page_url, target_url
 from tests.browser import in_browser
+from tests.clients import kept_client
 from tests.traffic import PROJECT, START_NS, apology, span, span_id, trace_id
 
 FIRST = target_url(PROJECT, trace_id(1))
@@ -94,6 +96,13 @@ async def test_added_annotations_stand_beside_feedback_and_can_be_removed(site, 
     await note.get_by_role("button", name="Remove for good").click()
     await expect(items).to_have_count(3)
     assert sorted(x.label for x in await site.annotations(name="thumbs")) == ["down", "up"]
+
+    feedback = items.filter(has_text="Feedback")
+    await feedback.get_by_text("Remove thumbs").click()
+    await feedback.get_by_role("button", name="Remove for good").click()
+    await expect(items).to_have_count(2)
+    await site.wait(10)
+    await expect(items).to_have_count(1)  # The verdict that it triggered goes without a reload.
 
 
 @in_browser
@@ -248,3 +257,20 @@ async def test_a_long_session_opens_at_the_turn_that_led_to_it(site, page):
     await expect(page.get_by_text("Turns 151 to 160 of 160")).to_be_visible()
     await page.goto(page_url("projects", PROJECT, "sessions", "s", start=999))
     await expect(page.get_by_text("Turns 151 to 160 of 160")).to_be_visible()
+
+
+async def test_a_verdict_that_lands_while_the_page_is_read_is_fetched(sqlite_app, monkeypatch):
+    app, read_stored = sqlite_app, traffic.read_stored
+    await app.attach(apology("trace"))
+    await app.send(span(1, 1))
+
+    async def read_and_then_judge(*arguments):
+        stored = await read_stored(*arguments)
+        await app.wait(10)
+        return stored
+
+    monkeypatch.setattr(traffic, "read_stored", read_and_then_judge)
+    first, second = [(await kept_client(app).get(FIRST)).text for _ in range(2)]
+    assert "on the session" not in first
+    assert 'data-live="3"' in first
+    assert 'data-live="3"' not in second

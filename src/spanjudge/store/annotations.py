@@ -72,6 +72,11 @@ class Annotation:
         return self.identifier.startswith(IDENTIFIER_PREFIX)
 
     @property
+    def about_span_id(self) -> str | None:
+        """The span that it is on, or whose verdict was lifted to the trace or session."""
+        return self.span_id or (self.metadata.get("source_span_id") if self.is_verdict else None)
+
+    @property
     def result(self) -> Result:
         return Result(self.label, self.score, self.explanation)
 

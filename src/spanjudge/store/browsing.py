@@ -7,6 +7,7 @@ from sqlalchemy import Table, Text, and_, case, func, or_, select, true
 
 from spanjudge.store.annotations import Annotation, Wanted, annotation_of
 from spanjudge.store.database import Transaction
+from spanjudge.store.schema.feedback import revisits
 from spanjudge.store.schema.results import annotations as tables
 from spanjudge.store.schema.traffic import traces
 from spanjudge.store.targets import Target, TargetType
@@ -154,3 +155,9 @@ def _begins_a_session(project: str, trace: Any) -> Any:
         or_(other.c.start_ns < trace.start_ns, at_once),
     )
     return and_(trace.session_key.is_not(None), ~earlier.exists())
+
+
+async def awaits_revisit(tx: Transaction, project: str, kind: Whole, whole_id: str) -> bool:
+    """Whether a trigger or a filter has yet to act on a change to its annotations."""
+    ours = (revisits.c.project == project, revisits.c[f"{kind}_id"] == whole_id)
+    return bool(await tx.rows(select(revisits.c.id).where(*ours).limit(1)))

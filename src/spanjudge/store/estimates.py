@@ -44,7 +44,7 @@ async def mean_reply_tokens(
 ) -> float | None:
     """Over the attachment's recent verdicts from that prompt, reasoning included."""
     read = runs.c["id", "status", "calls", "evaluator", "prompt_version", "output_tokens"]
-    own = select(read).where(runs.c.attachment_id == attachment_id)
+    own = select(*read).where(runs.c.attachment_id == attachment_id)
     recent = own.order_by(runs.c.id.desc()).limit(_RUNS_SEARCHED).subquery()
     query = select(recent.c.output_tokens).where(
         recent.c.status == Status.SUCCEEDED,

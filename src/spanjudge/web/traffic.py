@@ -19,7 +19,7 @@ from spanjudge.pipeline.annotating.manual import correction_identifier
 from spanjudge.pipeline.browsing.criteria import Criteria
 from spanjudge.pipeline.browsing.reading import look_up, read_stored
 from spanjudge.pipeline.browsing.search import Search
-from spanjudge.pipeline.past.lookup import UnknownIdError
+from spanjudge.pipeline.past.lookup import UnknownIdError, hex_id_of
 from spanjudge.selection import FilterError
 from spanjudge.store import browsing
 from spanjudge.store.annotations import Annotation
@@ -83,7 +83,12 @@ def traffic_pages(pipeline: Pipeline) -> APIRouter:
         )
 
     async def about(project: str, kind: Whole, text: str, span: str = "") -> dict[str, Any]:
+        # Read first, or the revisit could end in between and leave the page out of date.
+        async with pipeline.database.read() as tx:
+            own_id = text if kind == "session" else hex_id_of(text) or ""
+            is_revisited = await browsing.awaits_revisit(tx, project, kind, own_id)
         stored = await read_stored(pipeline, project, kind, text)
+        entries = await unscored(pipeline, project, kind, stored, span)
         annotations = stored.summary.annotations
         return vars(stored) | {
             "annotations": sorted(annotations, key=lambda each: _rank(each, span)),
@@ -92,7 +97,8 @@ def traffic_pages(pipeline: Pipeline) -> APIRouter:
             "project": project,
             "kind": kind,
             "tones": await tones_of(project),
-            "unscored": await unscored(pipeline, project, kind, stored, span),
+            "unscored": entries,
+            "is_changing": is_revisited or any(each.is_changing for each in entries),
         }
 
     @router.get(f"{PROJECT}/traces")
@@ -166,15 +172,9 @@ def _is_a_time(text: str | None) -> bool:
         return False
 
 
-def _span_of(annotation: Annotation) -> str | None:
-    """The span that it is on, or whose verdict was lifted to the trace."""
-    about = annotation.metadata if annotation.is_verdict else {}
-    return annotation.span_id or about.get("source_span_id")
-
-
 def _rank(annotation: Annotation, chosen_span: str) -> int:
     """Verdicts on other spans come last, since there may be more of them than are listed."""
-    span_id = _span_of(annotation)
+    span_id = annotation.about_span_id
     if span_id and span_id == chosen_span:
         return 0
     return 2 if span_id and annotation.is_verdict else 1
@@ -184,7 +184,7 @@ def _by_span(annotations: list[Annotation]) -> dict[str | None, list[Annotation]
     grouped: dict[str | None, list[Annotation]] = {}
     for each in annotations:
         if not each.shadow:
-            grouped.setdefault(_span_of(each), []).append(each)
+            grouped.setdefault(each.about_span_id, []).append(each)
     return grouped
 
 

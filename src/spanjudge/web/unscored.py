@@ -31,6 +31,20 @@ class Unscored(NamedTuple):
     unlisted: int
     """How many more of those have no verdict."""
 
+    @property
+    def is_lifted(self) -> bool:
+        """Whether its verdicts are on the session's page, and not on this one."""
+        return self.attachment.annotates == "session" != self.attachment.spec.target
+
+    @property
+    def is_changing(self) -> bool:
+        """Whether a verdict is to come, or has come since the page's annotations were read."""
+        return any(
+            each.state == State.PENDING
+            or (each.state == State.SUCCEEDED and each.annotations and not self.is_lifted)
+            for each in self.findings
+        )
+
 
 async def unscored(
     pipeline: Pipeline, project: str, kind: Whole, stored: Stored, chosen_span: str = ""
@@ -95,7 +109,7 @@ def _spans_to_list(attachment: Attachment, stored: Stored, chosen: str) -> _Span
         if not each.shadow:
             on_span[each.span_id].append(each)
         if each.is_verdict and each.name == attachment.spec.name and not each.stale:
-            judged.add(each.span_id or each.metadata.get("source_span_id"))
+            judged.add(each.about_span_id)
 
     def passes(span: SpanPayload) -> bool:
         condition = attachment.filter
