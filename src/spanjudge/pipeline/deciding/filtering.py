@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from spanjudge.catalog import Attachment
 from spanjudge.config import Topology
+from spanjudge.extraction import TracePayload
 from spanjudge.pipeline.targets.annotated import Annotated, AnyRow
 from spanjudge.pipeline.targets.choosing import filter_decision
 from spanjudge.pipeline.targets.contents import Contents, Located, locate
@@ -29,8 +30,8 @@ class FilterResult(NamedTuple):
 
     whole: Target
     """The trace or session, as it was when it was read."""
-    target_count: int
-    """How many letters the entry had then."""
+    index_limit: int
+    """A target with this index or a higher one is a span that has come since."""
     inputs: _Inputs
     decisions: Mapping[int, Decision]
     fragment_of: Mapping[str, int]
@@ -38,7 +39,7 @@ class FilterResult(NamedTuple):
 
     def answers(self, inputs: _Inputs) -> bool:
         """Spans that have come since do not count, or a growing trace would never be decided."""
-        return all(self.inputs.get(x) == inputs[x] for x in inputs if x < self.target_count)
+        return all(self.inputs.get(x) == inputs[x] for x in inputs if x < self.index_limit)
 
 
 class _Request(NamedTuple):
@@ -108,22 +109,28 @@ def _results(
     request: _Request, located: Located, contents: Contents
 ) -> Iterator[tuple[Attachment, FilterResult]]:
     row, whole, is_cut = request.row, request.whole, bool(located.cut)
+    span_count = row.span_count if isinstance(row, TraceRow) else 1
     payload = contents.payload(located) if located.is_whole else None
     for attachment, inputs in request.inputs.items():
-        on_spans = isinstance(row, TraceRow) and attachment.spec.target == "span"
         fragment_of: dict[str, int] = {}
         if payload is None:  # As when a late span has put an expired trace into this session.
             decisions = dict.fromkeys(inputs, Decision.EXPIRED)
-        elif on_spans:
-            trace, decisions = contents.trace(located), dict.fromkeys(inputs, Decision.CUT)
-            for index, own in inputs.items():
-                if (span := trace.span_by_id(row.span_id_at(index).hex())) is not None:
-                    decisions[index] = filter_decision(attachment, span, trace, own, is_cut=is_cut)
+        elif isinstance(row, TraceRow) and attachment.spec.target == "span":
+            decisions = _on_spans(attachment, inputs, row, contents.trace(located), is_cut)
             fragment_of = {key: x.revision for x in located.fragments for key in contents.spans(x)}
         else:
             decisions = {0: filter_decision(attachment, payload, None, inputs[0], is_cut=is_cut)}
-        count = row.span_count if on_spans else 1
-        yield attachment, FilterResult(whole, count, inputs, decisions, fragment_of)
+        yield attachment, FilterResult(whole, span_count, inputs, decisions, fragment_of)
+
+
+def _on_spans(
+    attachment: Attachment, inputs: _Inputs, row: TraceRow, trace: TracePayload, is_cut: bool
+) -> dict[int, Decision]:
+    decisions = dict.fromkeys(inputs, Decision.CUT)
+    for index, annotations in inputs.items():
+        if (span := trace.span_by_id(row.span_id_at(index).hex())) is not None:
+            decisions[index] = filter_decision(attachment, span, trace, annotations, is_cut=is_cut)
+    return decisions
 
 
 def _read_by(attachment: Attachment, annotations: Sequence[Annotation]) -> list[Annotation]:
