@@ -57,3 +57,5 @@ class Rejection:
     """The span as it came, so that it is not lost."""
     spans: int = 1
     """More, if several of one trace are past a limit."""
+    trace: tuple[str, bytes] | None = None
+    """Its project and trace id, if the span could be read."""

@@ -68,7 +68,9 @@ def split_by_trace(request: ExportTraceServiceRequest, aliases: Mapping[str, str
             if siblings and is_sound:
                 siblings.append(RawSpan(span, origin))
             elif fault := _fault_of(span, project):
-                split.rejections.append(Rejection(fault, request_of(RawSpan(span, origin))))
+                split.rejections.append(
+                    Rejection(fault, request_of(RawSpan(span, origin)), trace=key)
+                )
             else:
                 traces[key] = [RawSpan(span, origin)]
     return split

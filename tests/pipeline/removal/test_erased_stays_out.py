@@ -237,3 +237,13 @@ async def test_the_ids_of_a_withdrawn_verdict_expire_as_annotations_do(app):
         app.now += 91 * DAY
         await app.pipeline.sweeper.step()
     assert trace_id(1) not in await everything_stored(app.database)
+
+
+async def test_a_faulty_span_of_an_erased_trace_becomes_no_dead_letter(app):
+    await app.send(*private())
+    await erase(app, "trace", trace_id(1))
+
+    faulty = (span(trace, 5, output=f"of {trace}", span_id=b"short") for trace in (1, 2))
+    await app.consume(0, app.now, *faulty)
+    (kept,) = (await letters(app)).values()
+    assert b"of 2" in kept

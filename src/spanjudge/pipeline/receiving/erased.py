@@ -72,6 +72,8 @@ class ErasedFilter:
 
     def _lookups(self, delivery: Delivery) -> Iterator[_Lookup]:
         latest, place = self._latest, delivery.place
+        for key in filter(None, (each.trace for each in delivery.split.rejections)):
+            yield _Lookup(key, digest_of("trace", key[1]))
         for key, spans in delivery.split.traces.items():
             project, trace_id = key
             yield _Lookup(key, digest_of("trace", trace_id))
@@ -135,7 +137,7 @@ def _without(delivery: Delivery, traces: set[TraceKey], bodies: set[bytes]) -> D
         delivery,
         split=Split(
             {key: spans for key, spans in split.traces.items() if key not in traces},
-            [each for each in split.rejections if each.body not in bodies],
+            [x for x in split.rejections if x.body not in bodies and x.trace not in traces],
         ),
         undecodable=None if undecodable and undecodable[1] in bodies else undecodable,
     )
