@@ -33,6 +33,7 @@ class FunctionEvaluator(Evaluator):
         self.version = version
         self.direction = direction or (output.direction if output else None)
         self.output = output
+        self.result_type = inspect.signature(function).return_annotation
         self._function = function
         self._is_async = inspect.iscoroutinefunction(function)
 

@@ -2,10 +2,12 @@
 
 import secrets
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any
 
-from spanjudge.catalog import Snapshot
-from spanjudge.evals import Output
+from spanjudge.catalog import Attachment, Snapshot
+from spanjudge.evals import Output, choices_of
+from spanjudge.evals.function import FunctionEvaluator
 from spanjudge.pipeline.annotating.feedback_dimensions import read_targets, save_feedback
 from spanjudge.pipeline.annotating.placing import place
 from spanjudge.pipeline.annotating.settling import withdraw_feedback
@@ -73,7 +75,17 @@ def correction_identifier(annotation: Annotation) -> str:
 
 def outputs_of(catalog: Snapshot, project: str) -> dict[str, Output]:
     """By the name of each attachment."""
-    return {x.spec.name: x.resolved.output.compiled() for x in catalog.of_project(project)}
+    return {each.spec.name: _output_of(each) for each in catalog.of_project(project)}
+
+
+def _output_of(attachment: Attachment) -> Output:
+    """A built-in declares no range, but gives either true or false, or a count."""
+    output, evaluator = attachment.resolved.output.compiled(), attachment.evaluator
+    if output.choices or output.is_numeric or not isinstance(evaluator, FunctionEvaluator):
+        return output
+    if evaluator.result_type is bool:
+        return replace(output, choices=choices_of({"true": 1, "false": 0}))
+    return replace(output, min=0) if evaluator.result_type is int else output
 
 
 async def _stored(tx: Transaction, project: str, annotation_id: str) -> Annotation:
