@@ -66,8 +66,15 @@ async def edit(app):
     await app.attach(apology("trace", idle=1))
 
 
-async def start_backfill(app):
-    await app.pipeline.backfiller.start(PROJECT, "sorry", 0, 2**62)
+async def start_and_cancel_backfill(app):
+    backfiller = app.pipeline.backfiller
+    await backfiller.cancel(await backfiller.start(PROJECT, "sorry", 0, 2**62))
+
+
+async def retry_failed(app):
+    fail = text(f"UPDATE runs SET status = 'failed', reason = 'a fault' WHERE id = {COPIES}")
+    await app.database.write(lambda tx: tx.execute(fail))
+    assert await app.pipeline.backfiller.retry_failed(PROJECT, "sorry") == 1
 
 
 async def erase_trace(app):
@@ -75,7 +82,7 @@ async def erase_trace(app):
     await erasing.erase(app.pipeline, await find_subject(app.pipeline, "trace", trace_id(2)))
 
 
-@pytest.mark.parametrize("action", [edit, start_backfill, erase_trace])
+@pytest.mark.parametrize("action", [edit, start_and_cancel_backfill, retry_failed, erase_trace])
 async def test_a_write_reads_only_the_rows_that_it_changes(app, monkeypatch, action):
     counts = count_instructions(app, monkeypatch)
     await action(app)

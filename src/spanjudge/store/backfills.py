@@ -102,7 +102,9 @@ async def open_runs(tx: Transaction, backfill: Backfill, *, lock: bool = False) 
         runs.c.backfill_id == backfill.id,
         runs.c.claimable_at.is_not(None),
     )
-    return list(await tx.rows(query.order_by(runs.c.id).with_for_update() if lock else query))
+    # An expression, so that SQLite does not read all of the attachment's runs for their order.
+    in_lock_order = query.order_by(runs.c.id + 0).with_for_update()
+    return list(await tx.rows(in_lock_order if lock else query))
 
 
 async def under_way(tx: Transaction, verdict_keys: Iterable[str]) -> set[str]:

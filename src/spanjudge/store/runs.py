@@ -290,27 +290,24 @@ async def end(tx: Transaction, endings: Sequence[Ending]) -> None:
     await _ENDED.update(tx, rows)
 
 
-async def requeue_failed(tx: Transaction, attachment_id: int) -> dict[str, Standing]:
-    """Queues again each target whose latest run failed. Gives where each key was counted."""
-    failed = select(column.id, column.verdict_key, column.reason).where(
-        column.attachment_id == attachment_id, column.status == Status.FAILED, column.counted
+async def ended_as(
+    tx: Transaction, attachment_id: int, status: Status, **equal_to: str
+) -> list[int]:
+    """The targets' latest runs with this status. It reads all runs, so call it in no write."""
+    query = select(column.id).where(
+        *(column.attachment_id == attachment_id, column.status == status, column.counted),
+        *(column[name] == value for name, value in equal_to.items()),
     )
-    rows = await tx.rows(failed.order_by(column.id).with_for_update())
-    await requeue(tx, [row.id for row in rows])
-    return {row.verdict_key: standing_of(Status.FAILED, row.reason) for row in rows}
+    return [row.id for row in await tx.rows(query.order_by(column.id))]
 
 
-async def requeue_skipped(
-    tx: Transaction, attachment_id: int, target_type: str, reason: str, limit: int
-) -> int:
-    """Queues again some targets whose latest run was skipped for `reason`. Gives how many."""
-    skipped = select(column.id).where(
-        *(column.attachment_id == attachment_id, column.target_type == target_type),
-        *(column.status == Status.SKIPPED, column.reason == reason, column.counted),
-    )
-    rows = await tx.rows(skipped.order_by(column.id).limit(limit).with_for_update())
+async def requeue_ended(tx: Transaction, ids: Sequence[int], status: Status) -> dict[str, Standing]:
+    """Takes what `ended_as` gave, if it still holds. Gives where each verdict key was counted."""
+    query = select(column.id, column.verdict_key, column.reason)
+    query = query.where(column.status == status, column.counted).order_by(column.id)
+    rows = await tx.rows_among(query.with_for_update(), column.id, ids)
     await requeue(tx, [row.id for row in rows])
-    return len(rows)
+    return {row.verdict_key: standing_of(status, row.reason) for row in rows}
 
 
 async def requeue(tx: Transaction, ids: Sequence[int]) -> None:

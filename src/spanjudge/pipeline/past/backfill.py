@@ -37,6 +37,7 @@ POLL_SECONDS = 1.0
 
 _TRACES_PER_STEP = 100
 _OPEN_RUNS = 200
+_RUNS_PER_WRITE = 1000
 
 
 class NotRunnableError(Exception):
@@ -109,17 +110,26 @@ class Backfiller:
         self._readiness.on_queued()
 
     async def retry_failed(self, project: str, name: str) -> int:
-        async def requeue(tx: Transaction) -> int:
-            attachment, moves = await self._enabled(tx, project, name), Moves()
-            retried = await runs.requeue_failed(tx, attachment.id)
-            for standing in retried.values():
-                moves.move(attachment.id, standing, funnels.PENDING)
-            await forget_failures(tx, await failures.remove(tx, retried))
-            await funnels.apply(tx, moves)
-            return len(retried)
+        async with self._database.read() as tx:
+            attachment = await self._enabled(tx, project, name)
+        return await self.requeue(attachment.id, Status.FAILED)
 
-        count = await self._database.write(requeue)
-        self._readiness.on_queued()
+    async def requeue(self, attachment_id: int, status: Status, **equal_to: str) -> int:
+        """Queues again each target whose latest run ended so, some in each transaction."""
+
+        async def requeue(ids: Sequence[int], tx: Transaction) -> int:
+            requeued, moves = await runs.requeue_ended(tx, ids, status), Moves()
+            for standing in requeued.values():
+                moves.move(attachment_id, standing, funnels.PENDING)
+            await forget_failures(tx, await failures.remove(tx, requeued))
+            await funnels.apply(tx, moves)
+            return len(requeued)
+
+        async with self._database.read() as tx:
+            ids, count = await runs.ended_as(tx, attachment_id, status, **equal_to), 0
+        for at in range(0, len(ids), _RUNS_PER_WRITE):
+            count += await self._database.write(partial(requeue, ids[at : at + _RUNS_PER_WRITE]))
+            self._readiness.on_queued()
         return count
 
     async def _enabled(self, tx: Transaction, project: str, name: str) -> Attachment:

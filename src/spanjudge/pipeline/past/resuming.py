@@ -5,11 +5,12 @@ from functools import partial
 
 from spanjudge.catalog import Attachment
 from spanjudge.pipeline.past.backfill import NotRunnableError
-from spanjudge.pipeline.targets.ledger import INACTIVE_REASON, STANDINGS, Decision, Entry
+from spanjudge.pipeline.targets.ledger import INACTIVE_REASON, Decision, Entry
 from spanjudge.pipeline.wiring import Pipeline
-from spanjudge.store import Transaction, catalog, funnels, ledger_scans, runs, traffic
+from spanjudge.store import Transaction, catalog, funnels, ledger_scans, traffic
 from spanjudge.store.catalog import Key
 from spanjudge.store.funnels import Funnel, Moves, State
+from spanjudge.store.runs import Status
 from spanjudge.store.traffic import ScheduledRow, SessionRow, TraceRow
 
 _OFFERED_SECONDS = 7 * 86_400
@@ -45,11 +46,12 @@ async def resume_skipped(pipeline: Pipeline, project: str, name: str) -> int:
         ids = await ledger_scans.id_range(tx, kind)
     if not attachment.spec.enabled:
         raise NotRunnableError(f"{project}/{name} is disabled; enable it first")
-    skipped, resumed = funnel.reasons[State.SKIPPED].get(INACTIVE_REASON, 0), 0
-
-    while resumed < skipped and (count := await database.write(partial(_requeue, attachment))):
-        resumed += count
-    pipeline.runner.wake.set()
+    skipped = funnel.reasons[State.SKIPPED].get(INACTIVE_REASON, 0)
+    if not skipped:
+        return 0
+    resumed = await pipeline.backfiller.requeue(
+        attachment.id, Status.SKIPPED, target_type=attachment.spec.target, reason=INACTIVE_REASON
+    )
 
     entry = (attachment.spec.target, attachment.id)
     while resumed < skipped and ids:  # Newest first, so it mostly ends at once.
@@ -61,14 +63,6 @@ async def resume_skipped(pipeline: Pipeline, project: str, name: str) -> int:
             resumed += await database.write(partial(_make_wait, attachment, kind, batch))
     pipeline.readiness.wake.set()
     return resumed
-
-
-async def _requeue(attachment: Attachment, tx: Transaction) -> int:
-    wanted = (attachment.id, attachment.spec.target, INACTIVE_REASON)
-    count, moves = await runs.requeue_skipped(tx, *wanted, _ROWS_PER_WRITE), Moves()
-    moves.move(attachment.id, STANDINGS[Decision.INACTIVE], funnels.PENDING, count)
-    await funnels.apply(tx, moves)
-    return count
 
 
 async def _make_wait(
