@@ -8,22 +8,24 @@ from sqlalchemy import text
 from spanjudge.pipeline.removal import erasing
 from spanjudge.pipeline.removal.subjects import find_subject, locate
 from spanjudge.store import erasing as stored_erasing
-from spanjudge.store import schema, withdrawals
-from spanjudge.store.traffic import TraceRow
+from spanjudge.store import schema, traffic, withdrawals
+from spanjudge.store.targets import MAX_TURNS, session_key
+from spanjudge.store.traffic import SessionRow, TraceRow
+from tests.harness import Harness
 from tests.traffic import PROJECT, apology, span, trace_id
 
 COPIES = 5000
 """Reading a row takes SQLite several instructions, so a scan of these shows."""
 
 
-async def multiply(app, table, **differing):
+async def multiply(app, table, count=COPIES, **differing):
     """Adds copies of the table's first row. `differing` has SQL for some columns."""
     names = [each.name for each in table.c if each.name != "id"]
     statement = f"""
         INSERT INTO {table.name} ({", ".join(names)})
-        WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < {COPIES})
+        WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < {count})
         SELECT {", ".join(differing.get(name, name) for name in names)}
-        FROM (SELECT * FROM {table.name} LIMIT 1), copies
+        FROM (SELECT * FROM {table.name} LIMIT 1) AS original, copies
     """
     await app.database.write(lambda tx: tx.execute(text(statement)))
 
@@ -111,3 +113,22 @@ async def test_the_traces_of_a_large_session_are_remembered_a_few_at_a_time(app,
         subject = await locate(tx, app.topology, "session", "default", None)
     await erasing.erase(app.pipeline, subject)
     assert max(added) <= stored_erasing.ROWS_PER_STEP < COPIES < sum(added)
+
+
+async def test_postgres_reads_only_some_turns_of_a_session_that_is_too_long(postgres_url):
+    rows_read = text(
+        "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'traces'"
+    )
+
+    async def count_rows_read(tx):
+        await tx.execute(text("ANALYZE traces"))
+        sessions = await traffic.find(tx, SessionRow, session_key("default"))
+        before = await tx.value(rows_read)
+        (whole,) = await traffic.session_targets(tx, sessions)
+        assert whole.is_too_long
+        return await tx.value(rows_read) - before
+
+    async with Harness.open(postgres_url) as app:
+        await app.send(span(1, 1, session="default"))
+        await multiply(app, schema.traffic.traces, 4 * MAX_TURNS, trace_id="int8send(n)")
+        assert await app.database.write(count_rows_read) < 3 * MAX_TURNS

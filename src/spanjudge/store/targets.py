@@ -33,7 +33,7 @@ class Target(NamedTuple):
 
     @property
     def is_too_long(self) -> bool:
-        """Then `parts` has only the session's first turns."""
+        """Then `parts` has only some of the session's turns."""
         return len(self.parts) > MAX_TURNS
 
     @property

@@ -211,6 +211,14 @@ def _too_long(among: Among) -> Any:
     return select(session.id).where(among(session.id), one_too_many.is_not(None))
 
 
+def _some_turns(session: SessionRow) -> Any:
+    """In the index's order. Given an order or the key itself, PostgreSQL would read every trace."""
+    column = schema.sessions.c
+    key = select(column.session_key).where(column.id == session.id).scalar_subquery()
+    own = (schema.traces.c.session_key == key, literal(session.project, AnyText) == _PROJECT)
+    return _turn_columns().where(*own).limit(MAX_TURNS + 1)
+
+
 _TOO_LONG = Prepared(_too_long)
 _TURNS = Prepared(
     lambda among: _turn_columns().where(
@@ -222,20 +230,14 @@ _TURNS = Prepared(
 async def session_targets(tx: Transaction, sessions: Sequence[SessionRow]) -> list[Target]:
     """Each session with its traces as they now stand, oldest first.
 
-    One that is too long has the first MAX_TURNS + 1 that were stored, since it may have millions.
+    One that is too long has only MAX_TURNS + 1 of them, since it may have millions.
     """
     too_long = {row.id for row in await _TOO_LONG.among(tx, (each.id for each in sessions))}
-    column, rows = schema.traces.c, list[Any]()
+    rows: list[Any] = []
     keys_by_project: dict[str, list[bytes]] = {}
     for each in {each.id: each for each in sessions}.values():
         if each.id in too_long:
-            own = (
-                column.session_key == each.session_key,
-                literal(each.project, AnyText) == _PROJECT,
-            )
-            rows += await tx.rows(
-                _turn_columns().where(*own).order_by(column.id).limit(MAX_TURNS + 1)
-            )
+            rows += await tx.rows(_some_turns(each))
         else:
             keys_by_project.setdefault(each.project, []).append(each.session_key)
     for project, keys in keys_by_project.items():
