@@ -52,7 +52,8 @@ async def setback(
     if count < open_runs and await tx.rows(later.limit(1)):
         return None
     said = select(func.coalesce(column.error, column.reason)).where(column.id == newest)
-    return await tx.value(said)  # type: ignore[no-any-return]
+    text: str | None = await tx.value(said)
+    return text and text.partition("\n")[0]  # The rest may be a reply, which quotes the input.
 
 
 async def thin(tx: Transaction, attachment_id: int, keep: int, limit: int) -> list[int]:

@@ -197,7 +197,7 @@ async def _waiting_for(
     tx: Transaction, key: int, backlog: Backlog, balance: Balance, budget: BudgetSpec | None
 ) -> str | None:
     if setback := await run_backlogs.setback(tx, key, backlog.runs, (NO_SPARE, TIMING_OUT)):
-        return setback.partition("\n")[0]  # The rest may be a reply, which quotes the input.
+        return setback
     if not backlog.leased and tx.now - backlog.claimable_since > _UNCLAIMED_SECONDS:
         return "no runner takes them; check that a process has the runner role"
     calls, is_late = balance.reserved.calls, tx.now - backlog.oldest.timestamp() > _LATE_SECONDS

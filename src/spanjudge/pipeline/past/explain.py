@@ -166,5 +166,4 @@ async def _findings(
 
 async def _setback(tx: Transaction, attachment: Attachment) -> str | None:
     backlog = (await run_backlogs.read(tx, [attachment.id])).get(attachment.id)
-    error = await run_backlogs.setback(tx, attachment.id, backlog.runs, ()) if backlog else None
-    return error and error.partition("\n")[0]  # The rest may quote another target's input.
+    return await run_backlogs.setback(tx, attachment.id, backlog.runs, ()) if backlog else None
