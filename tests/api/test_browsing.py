@@ -231,7 +231,7 @@ async def test_a_session_that_is_too_long_says_so_and_is_not_taken_for_its_first
 
     listed = (await api.get(f"{SHOP}/sessions")).json()["data"]
     assert [(x["id"], x["too_long"]) for x in listed] == [("short", False), ("long", True)]
-    assert "Only its first 3 turns" in (await api.get(f"/projects/{PROJECT}/sessions/long")).text
+    assert "Only 3 of its turns" in (await api.get(f"/projects/{PROJECT}/sessions/long")).text
     filtered = (await api.get(f"{SHOP}/sessions?filter=error_count == 0")).json()
     assert ([x["id"] for x in filtered["data"]], filtered["undecided"]) == (["short"], 1)
     chosen = {"dataset": "chats", "ids": ["long", "short"]}

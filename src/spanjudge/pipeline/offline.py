@@ -12,7 +12,8 @@ from pydantic import SecretStr
 from spanjudge.config import Topology
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.pipeline.receiving.batch import RECEIVERS
-from spanjudge.pipeline.targets.contents import Contents, Located, locate
+from spanjudge.pipeline.targets.contents import Contents
+from spanjudge.pipeline.targets.locating import Located, locate
 from spanjudge.pipeline.wiring import Pipeline, open_pipeline
 from spanjudge.store import funnels, pauses, traffic
 from spanjudge.store.targets import TargetType

@@ -17,7 +17,8 @@ from spanjudge.pipeline.annotating.settling import settle_feedback
 from spanjudge.pipeline.charts.rolling import roll_up
 from spanjudge.pipeline.slices import in_slices
 from spanjudge.pipeline.targets.annotated import AnyRow
-from spanjudge.pipeline.targets.contents import Contents, Located, locate
+from spanjudge.pipeline.targets.contents import Contents
+from spanjudge.pipeline.targets.locating import Located, locate
 from spanjudge.store import Database, Transaction, feedback_checks, fragments, traffic
 from spanjudge.store.annotating import Changes
 from spanjudge.store.annotations import Annotation

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from spanjudge.extraction import Payload
 from spanjudge.pipeline.browsing.summaries import Summary, summary_of
 from spanjudge.pipeline.past.lookup import UnknownIdError, find_id, hex_id_of, whole_of
-from spanjudge.pipeline.targets.contents import Contents, Located, locate
+from spanjudge.pipeline.targets.contents import Contents
+from spanjudge.pipeline.targets.locating import Located, locate
 from spanjudge.pipeline.targets.serializing import payload_json
 from spanjudge.pipeline.wiring import Pipeline
 from spanjudge.store import Transaction, browsing

@@ -18,7 +18,8 @@ from spanjudge.pipeline.browsing.criteria import Criteria
 from spanjudge.pipeline.browsing.summaries import Summary, summary_of
 from spanjudge.pipeline.slices import in_slices
 from spanjudge.pipeline.targets.annotated import by_name
-from spanjudge.pipeline.targets.contents import Contents, Located, locate
+from spanjudge.pipeline.targets.contents import Contents
+from spanjudge.pipeline.targets.locating import Located, locate
 from spanjudge.pipeline.wiring import Pipeline
 from spanjudge.selection import Annotations, FilterWorkError, compile_filter
 from spanjudge.selection.scope import PartAnnotations

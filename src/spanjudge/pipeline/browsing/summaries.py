@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from spanjudge.extraction import Payload, TracePayload
-from spanjudge.pipeline.targets.contents import Located
+from spanjudge.pipeline.targets.locating import Located
 from spanjudge.store.annotations import Annotation
 from spanjudge.store.columns import utc
 
@@ -29,7 +29,7 @@ class Summary:
     input: str | None = None
     output: str | None = None
     too_long: bool = False
-    """A session with more turns than are judged. All that is said of it is of its first ones."""
+    """A session with more turns than are judged. All that is said of it is of some of them."""
 
 
 def summary_of(

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from spanjudge.config import Topology
 from spanjudge.extraction import Payload, TracePayload
-from spanjudge.pipeline.targets.contents import Contents, Located, locate
+from spanjudge.pipeline.targets.contents import Contents
+from spanjudge.pipeline.targets.locating import Located, locate
 from spanjudge.store import Transaction, traffic
 from spanjudge.store.annotations import Annotation
 from spanjudge.store.targets import session_key

@@ -15,7 +15,8 @@ from spanjudge.pipeline.datasets.editing import (
     too_much,
 )
 from spanjudge.pipeline.past.lookup import UnknownIdError, find_id, whole_of
-from spanjudge.pipeline.targets.contents import Contents, Located, locate
+from spanjudge.pipeline.targets.contents import Contents
+from spanjudge.pipeline.targets.locating import Located, locate
 from spanjudge.pipeline.wiring import Pipeline
 from spanjudge.selection import FilterWorkError
 from spanjudge.store import Transaction

@@ -14,8 +14,9 @@ from spanjudge.config import Topology
 from spanjudge.extraction import TracePayload
 from spanjudge.pipeline.targets.annotated import Annotated, AnyRow
 from spanjudge.pipeline.targets.choosing import filter_decision
-from spanjudge.pipeline.targets.contents import Contents, Located, locate
+from spanjudge.pipeline.targets.contents import Contents
 from spanjudge.pipeline.targets.ledger import Decision
+from spanjudge.pipeline.targets.locating import Located, locate
 from spanjudge.store import Database
 from spanjudge.store.annotations import Annotation
 from spanjudge.store.targets import Target

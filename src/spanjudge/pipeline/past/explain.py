@@ -11,8 +11,9 @@ from spanjudge.pipeline.past.findings import Finding, Grounds, finding_for
 from spanjudge.pipeline.past.lookup import Found, find_id, session_of, traces_of, whole_of
 from spanjudge.pipeline.past.recalling import recall_spans
 from spanjudge.pipeline.targets.annotated import Annotated
-from spanjudge.pipeline.targets.contents import Contents, locate
+from spanjudge.pipeline.targets.contents import Contents
 from spanjudge.pipeline.targets.ledger import Decision, Entry
+from spanjudge.pipeline.targets.locating import locate
 from spanjudge.pipeline.wiring import Pipeline
 from spanjudge.store import Transaction, annotations, pauses, run_backlogs, run_history, watermarks
 from spanjudge.store.columns import utc

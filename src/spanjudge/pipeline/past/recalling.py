@@ -13,8 +13,9 @@ from spanjudge.catalog import Past, Selector
 from spanjudge.config import Topology
 from spanjudge.extraction import SpanPayload
 from spanjudge.pipeline.targets.choosing import Sampler, filter_decision
-from spanjudge.pipeline.targets.contents import Contents, Located, locate
+from spanjudge.pipeline.targets.contents import Contents
 from spanjudge.pipeline.targets.ledger import Decision, Entry
+from spanjudge.pipeline.targets.locating import Located, locate
 from spanjudge.store import Transaction
 from spanjudge.store.funnels import Moves
 from spanjudge.store.targets import Part

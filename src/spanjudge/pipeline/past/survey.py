@@ -14,8 +14,9 @@ from spanjudge.pipeline.running.outcomes import Outcome
 from spanjudge.pipeline.running.verdicts import Draw
 from spanjudge.pipeline.targets.annotated import Annotated
 from spanjudge.pipeline.targets.choosing import Sampler, filter_decision
-from spanjudge.pipeline.targets.contents import Contents, Located, locate
+from spanjudge.pipeline.targets.contents import Contents
 from spanjudge.pipeline.targets.ledger import Decision
+from spanjudge.pipeline.targets.locating import Located, locate
 from spanjudge.store import Transaction
 from spanjudge.store.annotations import Annotation
 from spanjudge.store.columns import utc

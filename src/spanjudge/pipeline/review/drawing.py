@@ -13,7 +13,8 @@ from spanjudge.pipeline.experiments.choices import ChoiceHistory
 from spanjudge.pipeline.review.labels import choice_history, choices_of, human_labels, judge_named
 from spanjudge.pipeline.running.calls import Call, prepare
 from spanjudge.pipeline.running.verdicts import Draw
-from spanjudge.pipeline.targets.contents import Contents, Located, locate
+from spanjudge.pipeline.targets.contents import Contents
+from spanjudge.pipeline.targets.locating import Located, locate
 from spanjudge.pipeline.wiring import Pipeline
 from spanjudge.store import Transaction, annotations, labels
 from spanjudge.store.annotations import Annotation, Result

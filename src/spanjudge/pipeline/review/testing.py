@@ -19,7 +19,8 @@ from spanjudge.pipeline.experiments.planning import Plan
 from spanjudge.pipeline.experiments.specs import BindingSpec
 from spanjudge.pipeline.review.labels import Case, cases_of, choice_history, dataset_of, judge_named
 from spanjudge.pipeline.running.calls import fields_of
-from spanjudge.pipeline.targets.contents import Contents, Located
+from spanjudge.pipeline.targets.contents import Contents
+from spanjudge.pipeline.targets.locating import Located
 from spanjudge.pipeline.wiring import Pipeline
 from spanjudge.store import datasets, experiments
 from spanjudge.store.datasets import Example

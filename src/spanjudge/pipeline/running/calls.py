@@ -12,8 +12,9 @@ from spanjudge.extraction import Payload
 from spanjudge.pipeline.running.outcomes import Failed, Outcome, Skipped, outcome_of
 from spanjudge.pipeline.running.tracing import is_judge_project
 from spanjudge.pipeline.running.verdicts import Blank, Draw, blank_for
-from spanjudge.pipeline.targets.contents import Contents, Located, PayloadCutError
+from spanjudge.pipeline.targets.contents import Contents, PayloadCutError
 from spanjudge.pipeline.targets.ledger import EXPIRED_REASON, TOO_LARGE_REASON, TOO_LONG_REASON
+from spanjudge.pipeline.targets.locating import Located
 from spanjudge.selection import FilterWorkError
 from spanjudge.store.columns import to_json
 

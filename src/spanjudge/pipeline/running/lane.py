@@ -23,8 +23,9 @@ from spanjudge.pipeline.running.outcomes import Failed, NotCalledError, Paused, 
 from spanjudge.pipeline.running.recording import CANCELLED, Result, record
 from spanjudge.pipeline.running.verdicts import Draw
 from spanjudge.pipeline.slices import in_slices
-from spanjudge.pipeline.targets.contents import Located, RecentContents, locate
+from spanjudge.pipeline.targets.contents import RecentContents
 from spanjudge.pipeline.targets.ledger import INACTIVE_REASON
+from spanjudge.pipeline.targets.locating import Located, locate
 from spanjudge.store import Database, Transaction, annotations, backfills, pauses, runs
 from spanjudge.store.annotations import Verdict
 from spanjudge.store.runs import Run

@@ -10,7 +10,7 @@ from spanjudge.evals import EvaluationError, Score
 from spanjudge.evals.results import MAX_EXPLANATION
 from spanjudge.extraction import Payload
 from spanjudge.pipeline.annotating.dimensions import dimension_fields
-from spanjudge.pipeline.targets.contents import Located
+from spanjudge.pipeline.targets.locating import Located
 from spanjudge.store.annotations import IDENTIFIER_PREFIX, Annotation, AnnotatorKind, Verdict
 from spanjudge.store.columns import traffic_time
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from spanjudge.config import Topology
 from spanjudge.extraction import Payload, SessionPayload, TracePayload, plain
-from spanjudge.pipeline.targets.contents import Contents, Located, locate
+from spanjudge.pipeline.targets.contents import Contents
+from spanjudge.pipeline.targets.locating import Located, locate
 from spanjudge.store import Database
 from spanjudge.store.columns import to_json
 
