@@ -29,7 +29,8 @@ async def test_a_page_asks_for_a_key_and_then_opens(site, page):
 
     await expect(page).to_have_url(f"{site.address}/nowhere?a=b%26c")
     await expect(page.get_by_role("link", name="New evaluator")).to_be_hidden()
-    assert await page.evaluate("document.cookie") == ""
+    readable = (await page.evaluate("document.cookie")).split("; ")
+    assert [each.partition("=")[0] for each in readable] == ["spanjudge_zone"]
     await page.get_by_role("button", name="Log out").click()
     await expect(page.get_by_role("heading", name="Log in")).to_be_visible()
 
