@@ -81,11 +81,14 @@ def outputs_of(catalog: Snapshot, project: str) -> dict[str, Output]:
 def _output_of(attachment: Attachment) -> Output:
     """A built-in declares no range, but gives either true or false, or a count."""
     output, evaluator = attachment.resolved.output.compiled(), attachment.evaluator
-    if output.choices or output.is_numeric or not isinstance(evaluator, FunctionEvaluator):
+    is_declared = output.choices or output.min is not None or output.max is not None
+    if is_declared or not isinstance(evaluator, FunctionEvaluator):
         return output
-    if evaluator.result_type is bool:
+    is_check, threshold = evaluator.result_type is bool, output.threshold
+    if is_check and threshold is None:
         return replace(output, choices=choices_of({"true": 1, "false": 0}))
-    return replace(output, min=0) if evaluator.result_type is int else output
+    highest = max(1, threshold or 0) if is_check else None
+    return replace(output, min=min(0, threshold or 0), max=highest)
 
 
 async def _stored(tx: Transaction, project: str, annotation_id: str) -> Annotation:
