@@ -67,6 +67,8 @@ class Member:
         self.process.send_signal(signal.SIGSTOP)
         await asyncio.sleep(seconds)
         self.process.send_signal(signal.SIGCONT)
+        if self.process.returncode is not None:  # Or the sender would wait for it in vain.
+            await self.until_serving()
 
     async def post(self, body):
         """As an exporter does, until it is taken."""
