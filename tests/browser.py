@@ -64,6 +64,8 @@ async def open_page(browser):
 
         def on_console(message):
             expected = any(f"status of {each}" in message.text for each in page.expected_statuses)
+            # The browser asks for this by itself when it shows JSON, which can name no icon.
+            expected = expected or message.location["url"].endswith("/favicon.ico")
             if message.type == "error" and not expected:
                 faults.append(f"{message.text} at {message.location['url']}")
 
