@@ -36,11 +36,16 @@ async def read(tx: Transaction, attachment_ids: Iterable[int]) -> dict[int, Back
 
 
 async def setback(
-    tx: Transaction, attachment_id: int, open_runs: int, reasons: Collection[str]
+    tx: Transaction,
+    attachment_id: int,
+    open_runs: int,
+    reasons: Collection[str],
+    foremost: str = "",
 ) -> str | None:
     """The error, or the one of `reasons`, that put back the newest run that has one.
 
-    None if it is the trouble of a few, while later runs succeed.
+    None if it is the trouble of a few, while later runs succeed. The reason `foremost` is given if
+    any run has it, since it says more than the errors that led to it.
     """
     ours = column.attachment_id == attachment_id
     is_put_back = column.error.is_not(None) | column.reason.in_(reasons)
@@ -51,6 +56,10 @@ async def setback(
     later = select(column.id).where(ours, column.id > newest, column.status == Status.SUCCEEDED)
     if count < open_runs and await tx.rows(later.limit(1)):
         return None
+    if foremost and await tx.rows(
+        select(column.id).where(ours, _IS_OPEN, column.reason == foremost).limit(1)
+    ):
+        return foremost
     said = select(func.coalesce(column.error, column.reason)).where(column.id == newest)
     text: str | None = await tx.value(said)
     return text and text.partition("\n")[0]  # The rest may be a reply, which quotes the input.

@@ -196,7 +196,9 @@ async def attachment_statuses(tx: Transaction, catalog: Snapshot) -> list[Attach
 async def _waiting_for(
     tx: Transaction, key: int, backlog: Backlog, balance: Balance, budget: BudgetSpec | None
 ) -> str | None:
-    if setback := await run_backlogs.setback(tx, key, backlog.runs, (NO_SPARE, TIMING_OUT)):
+    if setback := await run_backlogs.setback(
+        tx, key, backlog.runs, (NO_SPARE, TIMING_OUT), TIMING_OUT
+    ):
         return setback
     if not backlog.leased and tx.now - backlog.claimable_since > _UNCLAIMED_SECONDS:
         return "no runner takes them; check that a process has the runner role"
