@@ -15,8 +15,7 @@ from pydantic import (
 )
 
 from spanjudge.config.durations import Duration
-from spanjudge.config.lists import split_commas
-from spanjudge.config.problems import StrictModel
+from spanjudge.config.problems import StrictModel, split_commas
 
 
 def _check_topic(name: str) -> str:

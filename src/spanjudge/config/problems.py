@@ -71,3 +71,7 @@ class StrictModel(BaseModel):
                 context = {"key": shown, "hint": did_you_mean(shown, cls.model_fields)}
                 raise PydanticCustomError("unknown_key", "unknown key; {hint}", context)
         return {key: value for key, value in data.items() if value is not None}
+
+
+def split_commas(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value

@@ -9,9 +9,11 @@ from typing import Annotated, Any, Literal, Self
 
 import platformdirs
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     ByteSize,
     Field,
+    HttpUrl,
     SecretStr,
     StringConstraints,
     ValidationError,
@@ -19,15 +21,12 @@ from pydantic import (
     model_validator,
 )
 
-from spanjudge.config.access import AdminKey, PublicUrl, is_loopback
+from spanjudge.config.access import is_loopback
 from spanjudge.config.documents import Document
 from spanjudge.config.durations import Duration
-from spanjudge.config.feedback import EarlyFeedbackSettings
 from spanjudge.config.kafka import KafkaSettings
-from spanjudge.config.lists import split_commas
-from spanjudge.config.logs import LogSettings
 from spanjudge.config.outside import EndpointSettings, ProviderSettings
-from spanjudge.config.problems import ConfigError, Location, Problem, StrictModel
+from spanjudge.config.problems import ConfigError, Location, Problem, StrictModel, split_commas
 from spanjudge.config.retention import RetentionSettings
 from spanjudge.config.sinks import SinkSettings, WebhookSettings, check_kafka_sinks
 from spanjudge.otlp.split import MAX_PROJECT_NAME
@@ -51,12 +50,38 @@ VARIABLES: Mapping[str, tuple[str, ...]] = {
     "SPANJUDGE_KAFKA_PASSWORD": ("kafka", "sasl", "password"),
 }
 
+SHORTEST_KEY = 16
+
 _HOST = r"(\[[^\]@/]*\]|[^\[\]:@/?#,]*)(:\d{1,5})?"
 _OPTION = r"\w+=[^@&#]*"
 _POSTGRES_ADDRESS = re.compile(
     rf"([^\[\]@/?#]*@)?{_HOST}(,{_HOST})*(/[^@?#]*)?(\?({_OPTION}(&{_OPTION})*)?)?"
 )
 
+
+def _as_origin(text: str) -> str:
+    """As a browser writes it: in lower case, and with no default port."""
+    try:
+        url = HttpUrl(text)
+    except ValueError:
+        raise ValueError("expected a URL such as https://spanjudge.example.com") from None
+    if url.path != "/" or url.query or url.fragment or url.username:
+        raise ValueError("must end after the host and port: spanjudge needs a host of its own")
+    return str(url).removesuffix("/")
+
+
+def _fit_for_a_header(key: SecretStr) -> SecretStr:
+    text = key.get_secret_value().strip()
+    if len(text) < SHORTEST_KEY or not all("!" <= each <= "~" for each in text):
+        raise ValueError(
+            f"must be at least {SHORTEST_KEY} ASCII characters with no space; "
+            "`openssl rand -hex 32` makes one"
+        )
+    return SecretStr(text)
+
+
+PublicUrl = Annotated[str, AfterValidator(_as_origin)]
+AdminKey = Annotated[SecretStr, AfterValidator(_fit_for_a_header)]
 
 ProjectName = Annotated[str, StringConstraints(min_length=1, max_length=MAX_PROJECT_NAME)]
 Port = Annotated[int, Field(ge=0, le=65535)]
@@ -114,6 +139,22 @@ class RunnerSettings(StrictModel):
     """How long calls in flight may take to finish when the process is told to stop."""
     max_backlog: Annotated[int, Field(ge=1)] = 10_000
     """The live runs that may wait for one judge or code evaluator. More are shed."""
+
+
+class EarlyFeedbackSettings(StrictModel):
+    keep: Annotated[Duration, Field(gt=0)] = 86_400
+    """After this long with no target, it becomes a dead letter."""
+    max_entries: Annotated[int, Field(ge=0)] = 100_000
+    max_bytes: ByteSize = ByteSize(256 * 2**20)
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+class LogSettings(StrictModel):
+    format: Annotated[Literal["text", "json"], BeforeValidator(_lower)] = "text"
+    level: Annotated[Literal["info", "warning", "error"], BeforeValidator(_lower)] = "info"
 
 
 class Topology(StrictModel):

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from opentelemetry.trace import NoOpTracer, Tracer
 
-from spanjudge.evals.binding import Record, Source, finders_of
 from spanjudge.evals.errors import EvaluationError
+from spanjudge.evals.mapping import Record, Source, finders_of
 from spanjudge.evals.output import Output
 from spanjudge.evals.parameters import Parameter
 from spanjudge.evals.score import Direction, Kind, Score

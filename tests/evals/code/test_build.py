@@ -7,7 +7,7 @@ import pytest
 
 from spanjudge.evals import OutageError, SetupError
 from spanjudge.evals.code import Sandboxes
-from spanjudge.evals.code.build import built_interpreter
+from spanjudge.evals.code.runtimes import built_interpreter
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from spanjudge.evals.judges.slots import ConcurrencyLimit
+from spanjudge.evals.judges.concurrency import ConcurrencyLimit
 
 TIMEOUT = 60
 

@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING
 
 import orjson
 
-from spanjudge.evals.code.child import ClosedError
-from spanjudge.evals.code.limits import MAX_RESULT_BYTES
-from spanjudge.evals.code.program import Program
-from spanjudge.evals.code.worker import Reply
+from spanjudge.evals.code.program import MAX_RESULT_BYTES, Program, Reply
+from spanjudge.evals.code.worker import ClosedError
 from spanjudge.evals.errors import EvaluationError, FlakyError, OutageError, SetupError
 
 if TYPE_CHECKING:

@@ -6,13 +6,21 @@ import textwrap
 from concurrent.futures import Future
 from typing import Any
 
-from spanjudge.evals.code.failures import failure_of, source_error_of
-from spanjudge.evals.code.limits import MAX_INPUT_BYTES, MAX_SOURCE_CHARACTERS, MAX_TIMEOUT, MIB
-from spanjudge.evals.code.program import Language, Program, SourceError
+from spanjudge.evals.code.program import (
+    MAX_INPUT_BYTES,
+    MAX_SOURCE_CHARACTERS,
+    MAX_TIMEOUT,
+    MIB,
+    Language,
+    Program,
+    Reply,
+    SourceError,
+    failure_of,
+    source_error_of,
+)
 from spanjudge.evals.code.python_signature import python_parameters
 from spanjudge.evals.code.sandboxes import Sandboxes, default_sandboxes
 from spanjudge.evals.code.typescript_signature import typescript_parameters
-from spanjudge.evals.code.worker import Reply
 from spanjudge.evals.errors import EvaluationError
 from spanjudge.evals.evaluator import Evaluator
 from spanjudge.evals.json_values import TooDeepError, as_text, plain

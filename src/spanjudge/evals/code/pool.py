@@ -15,11 +15,9 @@ from typing import NamedTuple
 
 import orjson
 
-from spanjudge.evals.code.child import ClosedError
-from spanjudge.evals.code.limits import LOADING_SECONDS, MIB
-from spanjudge.evals.code.program import Program
+from spanjudge.evals.code.program import LOADING_SECONDS, MIB, Program, Reply
 from spanjudge.evals.code.runtimes import start_worker
-from spanjudge.evals.code.worker import Reply, StoppedError, Worker
+from spanjudge.evals.code.worker import ClosedError, StoppedError, Worker
 
 _BATCH_INPUTS = 256
 _BATCH_BYTES = MIB

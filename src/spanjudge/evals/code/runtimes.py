@@ -1,13 +1,28 @@
 """How is each language's sandbox started?"""
 
+import hashlib
+import logging
 import os
-from threading import Event
+import platform
+import time
+from collections.abc import Callable
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from threading import Event, Lock
 
-from spanjudge.evals.code.build import UNAVAILABLE, built_interpreter
-from spanjudge.evals.code.child import GUESTS, Child, python_child
-from spanjudge.evals.code.limits import HEAP_BYTES, MIB, PROCESS_BYTES
-from spanjudge.evals.code.program import Language
-from spanjudge.evals.code.worker import StoppedError, Worker
+import platformdirs
+
+from spanjudge.evals.code.program import HEAP_BYTES, MIB, PROCESS_BYTES, Language
+from spanjudge.evals.code.worker import (
+    GUESTS,
+    TICK,
+    Child,
+    ClosedError,
+    StoppedError,
+    Worker,
+    python_child,
+)
 from spanjudge.evals.errors import SetupError
 
 _DENO_FLAGS = [
@@ -17,6 +32,12 @@ _DENO_FLAGS = [
 ]
 # The worker's memory is only sampled, so the kernel stands behind it where it can.
 _WITH_LIMITS = f'ulimit -c 0; ulimit -d {2 * PROCESS_BYTES // 1024} 2>/dev/null; exec "$@"'
+
+log = logging.getLogger(__name__)
+
+UNAVAILABLE = "the sandbox could not be started"
+_STEP = "step: "
+_building = Lock()
 
 
 def start_worker(language: Language, closed: Event) -> Worker:
@@ -53,3 +74,65 @@ def _start_deno(closed: Event) -> Worker:
     variables = {"DENO_DIR": f"{os.devnull}/deno", "DENO_NO_UPDATE_CHECK": "1", "NO_COLOR": "1"}
     variables["TZ"] = "UTC"
     return Worker(Child(["/bin/sh", "-c", _WITH_LIMITS, "sh", *deno], variables, closed))
+
+
+def built_interpreter(closed: Event, on_progress: Callable[[str], object] | None = None) -> Path:
+    """The compiled interpreter, which is built if it is missing. Raises SetupError."""
+    path = _private_folder() / _file_name()
+    while not _building.acquire(timeout=TICK):
+        if closed.is_set():
+            raise ClosedError
+    try:
+        if not path.exists():
+            log.info("Building the Python sandbox, once. It takes about a minute.")
+            started = time.monotonic()
+            _build(path, closed, on_progress)
+            log.info("Built the Python sandbox in %.0f s: %s", time.monotonic() - started, path)
+    finally:
+        _building.release()
+    return path
+
+
+def _build(path: Path, closed: Event, on_progress: Callable[[str], object] | None) -> None:
+    child = python_child("wasm_build.py", [path], closed)
+    unread, last = b"", "it was stopped"
+    try:
+        while True:
+            *lines, unread = (unread + child.exchange()).split(b"\n")
+            for line in (each.decode(errors="replace") for each in lines if each.strip()):
+                if not line.startswith(_STEP):
+                    last = line
+                elif on_progress:
+                    on_progress(line.removeprefix(_STEP))
+    except EOFError:
+        if not path.exists():
+            problem = f"the Python sandbox could not be built in {path.parent}: {last}"
+            raise SetupError(problem, reason=UNAVAILABLE) from None
+    finally:
+        child.stop()
+
+
+def _private_folder() -> Path:
+    """What it holds is run as native code, so nobody else may write there."""
+    folder = platformdirs.user_cache_path("spanjudge").absolute() / "sandboxes"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except OSError as error:
+        problem = error.strerror
+    else:
+        if status.st_uid == os.geteuid() and not status.st_mode & 0o022:
+            return folder
+        problem = "other users can write to it"
+    raise SetupError(
+        f"the Python sandbox cannot be kept in {folder}: {problem}. "
+        "Mend that, or set XDG_CACHE_HOME to a folder of your own",
+        reason=UNAVAILABLE,
+    )
+
+
+@cache
+def _file_name() -> str:
+    recipe = b"".join((GUESTS / name).read_bytes() for name in ("interpreter.py", "sandbox.wit"))
+    tools = f"{version('componentize-py')}-{version('wasmtime')}-{platform.machine()}"
+    return f"python-{tools}-{hashlib.sha256(recipe).hexdigest()[:12]}.cwasm"

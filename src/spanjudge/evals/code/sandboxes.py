@@ -8,13 +8,11 @@ from threading import Event
 from types import MappingProxyType
 from typing import Self
 
-from spanjudge.evals.code.build import UNAVAILABLE, built_interpreter
-from spanjudge.evals.code.child import ClosedError
 from spanjudge.evals.code.endpoint import Endpoint, EndpointClient
-from spanjudge.evals.code.failures import failure_of
 from spanjudge.evals.code.pool import Pool
-from spanjudge.evals.code.program import Language, Program
-from spanjudge.evals.code.worker import Reply
+from spanjudge.evals.code.program import Language, Program, Reply, failure_of
+from spanjudge.evals.code.runtimes import UNAVAILABLE, built_interpreter
+from spanjudge.evals.code.worker import ClosedError
 from spanjudge.evals.errors import SetupError
 
 DEFAULT_WORKERS = 16

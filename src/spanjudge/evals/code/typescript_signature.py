@@ -3,16 +3,33 @@
 import json
 import re
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from spanjudge.evals.code.program import SourceError
-from spanjudge.evals.code.typescript_tokens import Token, inside, tokens_of
 from spanjudge.evals.parameters import Parameter
 
 _EXAMPLE = "`export function evaluate({ output }: { output: string })`"
 _TYPES = {"string": str, "boolean": bool, "string[]": list[str], "Array<string>": list[str]}
 _DECLARING = ("function", "const", "let", "var")
 _KEY = re.compile(r"""[\w$]+|"[^"\\]+"|'[^'\\]+'""")
+
+_TOKEN = re.compile(
+    r"""(?P<blank>\s+|//.*|/\*(?s:.*?)(?:\*/|\Z))
+      | "(?:\\(?s:.)|[^"\\\n])*+"? | '(?:\\(?s:.)|[^'\\\n])*+'?
+      | \d[\w.]* | [\w$]+ | \.\.\. | => | \+\+ | -- | .""",
+    re.VERBOSE,
+)
+_REGEX = re.compile(r"/(?:\\.|\[(?:\\.|[^\]\\\n])*+\]?|[^/\\\n])*+/?")
+_TEMPLATE_PART = re.compile(r"[`}](?:\\.|\$(?!\{)|[^`\\$])*+(`|\$\{)?", re.DOTALL)
+_BEFORE_REGEX = {*"([{},;:=&|?+-*%<>~^", "=>", "return", "case", "typeof", "of", "in", "else"}
+_OPENING, _CLOSING = {*"([{"}, {*")]}"}
+
+
+class Token(NamedTuple):
+    text: str
+    line: int
+    depth: int
+    """How many brackets enclose it. A bracket is outside itself."""
 
 
 def typescript_parameters(source: str) -> dict[str, Parameter]:
@@ -111,3 +128,45 @@ def _value_of(default: list[Token]) -> Any:
 
 def _texts(tokens: list[Token]) -> list[str]:
     return [token.text for token in tokens]
+
+
+def tokens_of(source: str) -> list[Token]:
+    """Without comments. A string, a regex or a stretch of a template's text is one token."""
+    tokens: list[Token] = []
+    brackets: list[str] = []
+    position, line = 0, 1
+    while position < len(source):
+        first = source[position]
+        resumes_template = first == "}" and brackets[-1:] == ["${"]
+        if first == "`" or resumes_template:
+            pattern = _TEMPLATE_PART
+        elif first == "/" and source[position + 1 : position + 2] not in "/*":
+            pattern = _REGEX if _expects_value(tokens) else _TOKEN
+        else:
+            pattern = _TOKEN
+        match = pattern.match(source, position)
+        assert match
+        text = match[0]
+        if brackets and (resumes_template or text in _CLOSING):
+            brackets.pop()
+        if match.lastgroup != "blank":
+            tokens.append(Token(text, line, len(brackets)))
+        if text in _OPENING:
+            brackets.append(text)
+        elif pattern is _TEMPLATE_PART and match[1] == "${":
+            brackets.append("${")
+        position, line = match.end(), line + text.count("\n")
+    return tokens
+
+
+def _expects_value(tokens: list[Token]) -> bool:
+    """Whether a slash here starts a regex. `!` negates what follows, or asserts what precedes."""
+    before = next((each.text for each in reversed(tokens) if each.text != "!"), ";")
+    return before in _BEFORE_REGEX or before.endswith("${")
+
+
+def inside(tokens: list[Token], opening: int) -> list[Token]:
+    """The tokens between the bracket at that index and its partner."""
+    depth = tokens[opening].depth
+    ends = (index for index in range(opening + 1, len(tokens)) if tokens[index].depth <= depth)
+    return tokens[opening + 1 : next(ends, len(tokens))]

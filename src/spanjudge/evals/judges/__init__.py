@@ -1,8 +1,7 @@
 """How does a language model judge? A prompt, a model at a provider, and labels to choose from."""
 
-from spanjudge.evals.judges.classifier import create_classifier
 from spanjudge.evals.judges.endpoints import ProviderKind
-from spanjudge.evals.judges.judge import DEFAULT_MAX_INPUT_TOKENS, Judge
+from spanjudge.evals.judges.judge import DEFAULT_MAX_INPUT_TOKENS, Judge, create_classifier
 from spanjudge.evals.judges.llm import LLM
 from spanjudge.evals.judges.prompt import Message, Prompt, TemplateError
 from spanjudge.evals.judges.provider import Provider

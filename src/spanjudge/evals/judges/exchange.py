@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple
 
 from spanjudge.evals.json_values import as_text
 from spanjudge.evals.judges.prompt import Message
-from spanjudge.evals.judges.tokens import likely_tokens, most_tokens
 
 Mode = Literal["schema", "tool", "json"]
 MODES: tuple[Mode, ...] = ("schema", "tool", "json")
@@ -18,6 +17,16 @@ _MOST_ADDED_TOKENS = 1000
 _MOST_ADDED_PER_MESSAGE = 16
 _LIKELY_ADDED_PER_MESSAGE = 4
 _VERDICT = "verdict"
+
+
+def likely_tokens(text: str) -> float:
+    """A quarter of a token for each ASCII character, rising to one for each Chinese one."""
+    return len(text) / 4 + (most_tokens(text) - len(text)) * 3 / 8
+
+
+def most_tokens(text: str) -> int:
+    """No token is shorter than a byte."""
+    return len(text) if text.isascii() else len(text.encode())
 
 
 class Dialect(NamedTuple):

@@ -7,21 +7,28 @@ from typing import Any, NamedTuple
 
 from opentelemetry.trace import Tracer
 
-from spanjudge.evals.binding import Record
 from spanjudge.evals.blocking import run_blocking
 from spanjudge.evals.errors import EvaluationError, NotApplicableError
 from spanjudge.evals.evaluator import Evaluator
 from spanjudge.evals.judges import verdicts
-from spanjudge.evals.judges.asking import ask_for_verdict
-from spanjudge.evals.judges.cutting import Cut, TooLongError, cut_to_fit
-from spanjudge.evals.judges.exchange import Request, Usage
+from spanjudge.evals.judges.exchange import Request, Usage, likely_tokens
 from spanjudge.evals.judges.langchain import LangChainModel
 from spanjudge.evals.judges.model import Model
-from spanjudge.evals.judges.prompt import Message, MissingValueError, Prompt, TemplateError
-from spanjudge.evals.judges.tokens import likely_tokens
-from spanjudge.evals.output import Output
+from spanjudge.evals.judges.prompt import (
+    Message,
+    Messages,
+    MissingValueError,
+    Prompt,
+    TemplateError,
+    TemplateFormat,
+    messages_of,
+)
+from spanjudge.evals.judges.truncation import Cut, TooLongError, cut_to_fit
+from spanjudge.evals.judges.verdicts import ask_for_verdict
+from spanjudge.evals.mapping import Record
+from spanjudge.evals.output import Choices, Output, choices_of
 from spanjudge.evals.parameters import Parameter
-from spanjudge.evals.score import Score
+from spanjudge.evals.score import Direction, Score
 from spanjudge.evals.spend import Meter, Spend
 from spanjudge.evals.tracing import tracer_or_global
 from spanjudge.prices import Price
@@ -33,6 +40,8 @@ _MIN_OUTPUT_TOKENS = 256
 _NAMES_THE_OUTPUT = re.compile(
     r"max_(completion_|new_)?tokens|in the (completion|output)|output tokens"
 )
+
+_MUSTACHE_TAG = re.compile(r"\{\{[#^&{]?\s*[\w.-]+\s*\}\}")
 
 
 class Rendered(NamedTuple):
@@ -170,6 +179,38 @@ class Judge(Evaluator):
             return self._render(arguments, refused.likely_input_tokens // 2)
         except TooLongError:
             raise overflow from None
+
+
+def create_classifier(
+    name: str,
+    prompt_template: Prompt | Messages,
+    llm: Any,
+    choices: Choices,
+    direction: Direction | None = None,
+    *,
+    explanation: bool = True,
+    template_format: TemplateFormat | None = None,
+    **options: Any,
+) -> Judge:
+    """A judge that gives one of `choices`. `options` are those of Judge. Raises ValueError.
+
+    Without a `template_format`, a template that has a `{{variable}}` is mustache, and any other an
+    f-string.
+    """
+    if not isinstance(prompt_template, Prompt):
+        messages = messages_of(prompt_template)
+        prompt_template = Prompt(messages, template_format or _format_of(messages))
+    try:
+        labels = choices_of(choices)
+    except ValueError as error:
+        raise ValueError(f"choices: {error}") from None
+    output = Output(labels, direction=direction, explanation=explanation)
+    return Judge(name, prompt_template, llm, output, **options)
+
+
+def _format_of(messages: list[Message]) -> TemplateFormat:
+    is_mustache = any(_MUSTACHE_TAG.search(message.content) for message in messages)
+    return "mustache" if is_mustache else "f-string"
 
 
 def _is_empty(value: Any) -> bool:

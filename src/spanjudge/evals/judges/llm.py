@@ -1,4 +1,9 @@
-"""How is a provider's model asked, until it answers or the failure has a class?"""
+"""How is a provider's model asked, until it answers or the failure has a class?
+
+
+An outage costs a run no attempt. So an input that always times out, or always causes an HTTP 500,
+would be sent, and perhaps billed, for ever.
+"""
 
 import asyncio
 import json
@@ -14,10 +19,9 @@ from opentelemetry.trace import Tracer
 from spanjudge.evals.errors import FlakyError, OutageError, SetupError
 from spanjudge.evals.judges.endpoints import KINDS, ProviderKind
 from spanjudge.evals.judges.exchange import MODES, TOKEN_KEYS, Dialect, Reply, Request, Usage
-from spanjudge.evals.judges.failures import BadRequestError
 from spanjudge.evals.judges.model import Model
 from spanjudge.evals.judges.provider import Provider
-from spanjudge.evals.judges.suspects import Suspects
+from spanjudge.evals.judges.provider_errors import BadRequestError
 from spanjudge.evals.spend import Meter, Spend
 from spanjudge.prices import PREMIUM_TIERS, Price
 
@@ -30,6 +34,9 @@ _NOT_KNOWN = re.compile(r"unsupported|unrecogni|unknown|not (supported|permitted
 _OF_THE_PROVIDER = ("base_url", "api_key", "api_version", "headers", "timeout", "max_concurrency")
 # These would change the shape of the reply, or make it cost more than its worst case.
 _OURS = ("model", "messages", "n", "best_of", "stream", "tools", "tool_choice", "functions")
+
+STRIKES = 3
+_MAX_REMEMBERED = 10_000
 
 
 class LLM(Model):
@@ -167,6 +174,25 @@ class LLM(Model):
         if reply.usage and reply.usage.service_tier in PREMIUM_TIERS:
             self._possible_tiers.add(reply.usage.service_tier)
         return reply
+
+
+class Suspects:
+    def __init__(self) -> None:
+        self._successes = 0
+        self._failed: dict[int, tuple[int, int]] = {}
+
+    def note_success(self) -> None:
+        self._successes += 1
+
+    def is_to_blame(self, request: Request) -> bool:
+        """Note a failure. It is a strike if other inputs were answered since this one's last."""
+        key = hash(tuple(request.messages))
+        strikes, successes_then = self._failed.get(key, (0, self._successes))
+        is_strike = self._successes > successes_then
+        if len(self._failed) >= _MAX_REMEMBERED:
+            self._failed.clear()
+        self._failed[key] = (strikes + is_strike, self._successes)
+        return is_strike and strikes + 1 >= STRIKES
 
 
 def _provider(kind: str, parameters: dict[str, Any]) -> Provider:

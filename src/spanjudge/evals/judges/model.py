@@ -1,24 +1,28 @@
 """What does every call to a model go through, whoever serves it? The meter, and a span."""
 
 import asyncio
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from opentelemetry.trace import Tracer
+from opentelemetry.trace import Span, Tracer, set_span_in_context
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from spanjudge.evals.errors import EvaluationError
-from spanjudge.evals.judges.call_spans import record_reply, record_request, trace_headers
 from spanjudge.evals.judges.exchange import Reply, Request, Usage
-from spanjudge.evals.judges.failures import cut_short, refusal
 from spanjudge.evals.judges.prompt import Messages, messages_of
+from spanjudge.evals.judges.provider_errors import cut_short, refusal
 from spanjudge.evals.spend import Meter, Spend
 from spanjudge.evals.tracing import traced, tracer_or_global
 from spanjudge.prices import Price
 
 # A verdict takes a hundred or so. The rest is for models that reason first.
 DEFAULT_MAX_OUTPUT_TOKENS = 4096
+
+# An SDK keeps 128 attributes of a span, and a message takes two.
+_MAX_MESSAGES = 50
 
 
 class Model(ABC):
@@ -106,3 +110,35 @@ def check_is_whole(reply: Reply, request: Request) -> None:
     if reply.is_cut_short:
         limit = f"the token limit ({request.max_output_tokens:,} output tokens, reasoning included)"
         raise cut_short(f"{limit} or the end of the model's context", reply.text)
+
+
+def trace_headers(span: Span) -> dict[str, str]:
+    """A gateway that traces the call then does so within the judge's trace."""
+    headers: dict[str, str] = {}
+    TraceContextTextMapPropagator().inject(headers, set_span_in_context(span))
+    return headers
+
+
+def record_request(
+    span: Span, provider: str, model: str, request: Request, settings: Mapping[str, Any]
+) -> None:
+    if not span.is_recording():
+        return
+    span.set_attribute("llm.provider", provider)
+    span.set_attribute("llm.model_name", model)
+    span.set_attribute("llm.invocation_parameters", json.dumps(settings))
+    for index, message in enumerate(request.messages[-_MAX_MESSAGES:]):
+        span.set_attribute(f"llm.input_messages.{index}.message.role", message.role)
+        span.set_attribute(f"llm.input_messages.{index}.message.content", message.content)
+
+
+def record_reply(span: Span, reply: Reply, spent: Spend) -> None:
+    span.set_attribute("llm.output_messages.0.message.role", "assistant")
+    span.set_attribute("llm.output_messages.0.message.content", reply.text)
+    span.set_attribute("output.value", reply.text)
+    if reply.usage:
+        span.set_attribute("llm.token_count.prompt", spent.input_tokens)
+        span.set_attribute("llm.token_count.completion", spent.output_tokens)
+        span.set_attribute("llm.token_count.total", spent.tokens)
+        if spent.usd is not None:
+            span.set_attribute("llm.cost.total", spent.usd)

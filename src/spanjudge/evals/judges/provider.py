@@ -9,13 +9,18 @@ from typing import Any
 
 from spanjudge import prices as list_prices
 from spanjudge.evals.errors import EvaluationError, FlakyError, OutageError, SetupError
-from spanjudge.evals.judges.connection import Connection, NoResponseError
-from spanjudge.evals.judges.endpoints import KINDS, ProviderKind, endpoint_of
+from spanjudge.evals.judges.concurrency import Slots
+from spanjudge.evals.judges.endpoints import (
+    KINDS,
+    Connection,
+    NoResponseError,
+    ProviderKind,
+    endpoint_of,
+)
 from spanjudge.evals.judges.exchange import Dialect, Reply, Usage, reply_of
-from spanjudge.evals.judges.failures import MAX_DETAIL, Response, failure_of
+from spanjudge.evals.judges.provider_errors import MAX_DETAIL, Response, failure_of
 from spanjudge.evals.judges.redaction import Redactor
 from spanjudge.evals.judges.shutdowns import date_in, describe_shutdown, listed_shutdown_date
-from spanjudge.evals.judges.slots import Slots
 from spanjudge.prices import Price
 
 # A gateway gave up, but the model behind it may have gone on.

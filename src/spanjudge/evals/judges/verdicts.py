@@ -1,13 +1,23 @@
 """How is a judge asked for a label, and how is its reply read?"""
 
 import json
+import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
+from opentelemetry.trace import Tracer
+
+from spanjudge.evals.errors import EvaluationError
 from spanjudge.evals.json_values import as_text
+from spanjudge.evals.judges.exchange import Reply, Request
+from spanjudge.evals.judges.model import Model, check_is_whole
+from spanjudge.evals.judges.prompt import Message
+from spanjudge.evals.judges.truncation import TooLongError
 from spanjudge.evals.output import Output
+from spanjudge.evals.spend import Meter
 
 JUDGE_MARKER = "This request is an automated evaluation by spanjudge."
 """In every judge's prompt, so that a gateway's trace of the call is known for what it is."""
@@ -15,6 +25,8 @@ JUDGE_MARKER = "This request is an automated evaluation by spanjudge."
 _MAX_OBJECTS_TRIED = 100
 _OBJECT_START = re.compile(r'\{\s*"')
 _DECODER = json.JSONDecoder(strict=False)  # Models put raw line breaks in strings.
+
+_MAX_QUOTED_REPLY = 2000
 
 
 class Verdict(NamedTuple):
@@ -24,6 +36,51 @@ class Verdict(NamedTuple):
 
 class UnusableReplyError(ValueError):
     """Its message says what is wrong with a reply, and quotes none of it."""
+
+
+async def ask_for_verdict(
+    model: Model, request: Request, output: Output, tracer: Tracer, meter: Meter | None
+) -> Verdict:
+    """Raises EvaluationError."""
+
+    async def ask(request: Request) -> str:
+        reply = await model.ask(request, tracer, meter)
+        if _was_cut_by_the_server(request, reply):
+            raise TooLongError("the server cut the prompt to fit the model's context")
+        check_is_whole(reply, request)
+        return reply.text
+
+    first = await ask(request)
+    try:
+        return verdict_of(first, output)
+    except UnusableReplyError as problem:
+        said = Message("assistant", first[:_MAX_QUOTED_REPLY].strip() or "(nothing)")
+        repair = Message("user", repair_request(output, problem))
+    second = await ask(replace(request, messages=[*request.messages, said, repair]))
+    try:
+        return verdict_of(second, output)
+    except UnusableReplyError as problem:
+        raise EvaluationError(
+            f"the judge's reply was unusable, even after a repair: {problem}",
+            reason="the judge's reply was unusable",
+            detail=f"{first}\n\nAfter the repair:\n{second}",
+        ) from None
+
+
+def _was_cut_by_the_server(request: Request, reply: Reply) -> bool:
+    """Ollama drops what does not fit and says nothing. Only its count of the input shows that.
+
+    A message that it cuts leaves a round number, and one that it drops whole leaves far too few.
+    Behind a gateway it cannot be told from other servers, so it takes both signs.
+    """
+    if reply.usage is None:
+        return False
+    read = reply.usage.input_tokens
+    is_round = read > 2000 and abs(read - 2 ** round(math.log2(read))) <= 4
+    if reply.is_from_ollama:
+        likely = request.likely_input_tokens
+        return bool(is_round or likely > max(2 * read, 1000))
+    return bool(is_round and read < 0.75 * request.likely_input_tokens)
 
 
 def schema_of(output: Output) -> dict[str, Any]:

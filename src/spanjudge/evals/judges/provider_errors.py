@@ -11,7 +11,7 @@ from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
 from spanjudge.evals.errors import BLOCKED, EvaluationError, FlakyError, OutageError, SetupError
-from spanjudge.evals.judges.cutting import TooLongError
+from spanjudge.evals.judges.truncation import TooLongError
 
 MAX_RETRY_AFTER = 3600.0
 MAX_DETAIL = 4000

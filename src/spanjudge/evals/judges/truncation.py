@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from spanjudge.evals.errors import EvaluationError
-from spanjudge.evals.judges.filling import Filled, Piece, text_of
-from spanjudge.evals.judges.tokens import likely_tokens
+from spanjudge.evals.judges.exchange import likely_tokens
+from spanjudge.evals.judges.prompt import Filled, Piece, text_of
 
 # With less than this of a value, a verdict on it would be a guess.
 MIN_TOKENS_KEPT = 64
