@@ -1,16 +1,10 @@
-"""The operator's topology, and the reading of YAML that it shares with the catalog."""
+"""The operator's topology, and the YAML reading and validation that it shares with the catalog."""
 
 from spanjudge.config.documents import Document, dump_yaml
 from spanjudge.config.durations import Duration, format_duration
 from spanjudge.config.kafka import KafkaSettings
 from spanjudge.config.problems import ConfigError, Problem, StrictModel, did_you_mean
-from spanjudge.config.topology import (
-    Limits,
-    Role,
-    RunnerSettings,
-    Topology,
-    load_topology,
-)
+from spanjudge.config.topology import Limits, Role, RunnerSettings, Topology, load_topology
 
 __all__ = [
     "ConfigError",

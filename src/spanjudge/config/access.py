@@ -1,4 +1,4 @@
-"""Where do people reach this server, and with which key do they first get in?"""
+"""Tells whether a host is reachable only from this machine."""
 
 from ipaddress import ip_address
 

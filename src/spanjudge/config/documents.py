@@ -1,4 +1,4 @@
-"""What does a YAML file say, and on which line?
+"""Reads and writes YAML, and remembers each value's line for error messages.
 
 Scalars are read by the rules of YAML 1.2, so `no`, `on`, `12:30` and dates stay the text that was
 typed. So do numbers with a leading zero or over 18 digits, which are ids, unless they are written
@@ -151,7 +151,7 @@ def _describe_syntax_error(path: Path, error: yaml.MarkedYAMLError) -> str:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     cause = str(error.problem)
     if "'\\t'" in cause:
-        cause = "a tab; YAML is indented with spaces"
+        cause = "a tab; indent YAML with spaces"
     elif "'`'" in cause:
         cause = "a backtick; remove the ``` lines around pasted text, or quote the value"
     elif pasted := _line_with_no_break_space(error):
@@ -162,7 +162,7 @@ def _describe_syntax_error(path: Path, error: yaml.MarkedYAMLError) -> str:
 
 
 def _line_with_no_break_space(error: yaml.MarkedYAMLError) -> int | None:
-    """The parser trips on that line or the next, since it takes such a space for text."""
+    """The parser reads a no-break space as text, and so fails on its line or the next."""
     mark = error.problem_mark
     if mark is None or mark.buffer is None:
         return None
@@ -173,14 +173,14 @@ def _line_with_no_break_space(error: yaml.MarkedYAMLError) -> int | None:
 
 class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        """Quotes what would be read back as something else, by the rules here or by YAML 1.1."""
+        """Quote text that this module or YAML 1.1 would read back as something else."""
         style = None if _plain_scalar(text) == text and text.isprintable() else '"'
         if "\n" in text and text.replace("\n", "").isprintable():
             style = "|"  # So that a prompt or a source reads as it was written.
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
     def represent_integer(self, number: int) -> yaml.ScalarNode:
-        """Quotes make it write the tag, without which a long number is read back as text."""
+        """Quote a long number so that it gets a tag, without which it is read back as text."""
         style = None if _INTEGER.fullmatch(str(number)) else '"'
         return self.represent_scalar(_INTEGER_TAG, str(number), style)
 

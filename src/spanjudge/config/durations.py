@@ -1,4 +1,4 @@
-"""How long is `1m30s`?"""
+"""Parses and formats durations such as `1m30s`."""
 
 import re
 from typing import Annotated
@@ -21,7 +21,7 @@ _TERM = re.compile(rf"({_NUMBER}) *([a-z]+) *")
 
 
 def parse_duration(value: object) -> float:
-    """Seconds, from text with units or from a bare number of seconds."""
+    """Return the seconds in text with units, or in a bare number of seconds."""
     if isinstance(value, int | float) and not isinstance(value, bool):
         return value
     text = str(value).strip().lower()

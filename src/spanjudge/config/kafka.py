@@ -1,4 +1,4 @@
-"""Which brokers, which topic, and with what credentials?"""
+"""Kafka settings: the brokers, the topic and the credentials."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -35,7 +35,7 @@ class SaslSettings(StrictModel):
 
 class TlsSettings(StrictModel):
     ca_file: FilePath | None = None
-    """The system's authorities are trusted when this is left out."""
+    """The certificate authorities to trust. By default, those of the system."""
     cert_file: FilePath | None = None
     key_file: FilePath | None = None
 
@@ -78,4 +78,4 @@ class KafkaSettings(KafkaCluster):
     topic: TopicName = "otlp_spans"
     group: Annotated[str, StringConstraints(min_length=1)] = "spanjudge"
     session_timeout: Annotated[Duration, Field(ge=1, le=300)] = 20
-    """How long the partitions of a consumer that died wait for another."""
+    """How long after a consumer dies its partitions are given to another."""

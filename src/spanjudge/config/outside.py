@@ -1,4 +1,4 @@
-"""Which outside services may this process call? Their addresses and keys live only here."""
+"""Settings of the external services that spanjudge calls: model providers and HTTP endpoints."""
 
 import os
 from typing import Annotated, Literal, Self
@@ -19,14 +19,14 @@ def _is_http(url: SecretStr) -> SecretStr:
 
 
 SecretUrl = Annotated[SecretStr, AfterValidator(_is_http)]
-"""A URL may hold a password or a token, so it is kept as one."""
+"""A URL may hold a password or a token, so it is treated as a secret."""
 
 
-class _Service(StrictModel):
+class _ServiceSettings(StrictModel):
     headers: dict[str, SecretStr] = {}
     api_key: SecretStr | None = None
     api_key_env: str | None = None
-    """The variable that holds the key, so that the file need not."""
+    """The environment variable that holds the API key, to keep the key out of this file."""
 
     @model_validator(mode="after")
     def _one_key(self) -> Self:
@@ -45,29 +45,29 @@ class _Service(StrictModel):
         return {name: value.get_secret_value() for name, value in self.headers.items()}
 
 
-class EndpointSettings(_Service):
+class EndpointSettings(_ServiceSettings):
     url: SecretUrl
     timeout: Annotated[Duration, Field(gt=0, le=600)] = 30
 
     @property
     def all_headers(self) -> dict[str, str]:
-        """With the key, if there is one, as a bearer token."""
+        """The headers, with the API key as a bearer token if there is one."""
         return ({"Authorization": f"Bearer {self.key}"} if self.key else {}) | self.plain_headers
 
 
-class Price(StrictModel):
-    """In dollars for a million tokens."""
+class PriceSettings(StrictModel):
+    """A model's price, in dollars per million tokens."""
 
     input: Annotated[float, Field(ge=0, allow_inf_nan=False)]
     output: Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
-class ProviderSettings(_Service):
+class ProviderSettings(_ServiceSettings):
     kind: ProviderKind | None = None
-    """By default the provider's name, if that is a kind, and else `compatible`."""
+    """The provider's API. By default the provider's name if that is a kind, else `compatible`."""
     base_url: SecretUrl | None = None
     api_version: str | None = None
     timeout: Annotated[Duration, Field(gt=0, le=600)] = 60
     max_concurrency: Annotated[int, Field(ge=1, le=10_000)] = 200
-    prices: dict[str, Price] = {}
-    """By model, for those whose price is not known or is different for you."""
+    prices: dict[str, PriceSettings] = {}
+    """Prices by model name, for models that have no list price or that cost you another price."""

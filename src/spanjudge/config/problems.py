@@ -1,4 +1,4 @@
-"""What is wrong with a piece of configuration, and where?"""
+"""Validation that the topology and the catalog share: strict models, and the problems found."""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -12,7 +12,7 @@ Location = tuple[str | int, ...]
 
 
 class ConfigError(Exception):
-    """Configuration that is refused whole. The message has one line for each problem."""
+    """The configuration is refused as a whole. The message has one line for each problem."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Problem:
 
     @classmethod
     def from_pydantic(cls, error: Mapping[str, Any]) -> "Problem":
-        """Never quotes the value, which may be a password."""
+        """Convert a pydantic error without quoting the value, which may be a password."""
         location, message = error["loc"], error["msg"].removeprefix("Value error, ")
         match error["type"]:
             case "unknown_key":
@@ -44,7 +44,7 @@ class Problem:
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """The end of a sentence that refuses `word`."""
+    """Return the closest known word as a hint, or else a list of them all."""
     choices = sorted(known)
     if close := difflib.get_close_matches(word.lower(), choices, n=1):
         return f"did you mean '{close[0]}'?"
@@ -65,13 +65,12 @@ class StrictModel(BaseModel):
             return data
         for key in data:
             if key not in cls.model_fields:
-                shown = (
-                    str(key).encode(errors="replace").decode()
-                )  # JSON can hold half a character.
+                shown = str(key).encode(errors="replace").decode()  # JSON allows lone surrogates.
                 context = {"key": shown, "hint": did_you_mean(shown, cls.model_fields)}
                 raise PydanticCustomError("unknown_key", "unknown key; {hint}", context)
         return {key: value for key, value in data.items() if value is not None}
 
 
 def split_commas(value: Any) -> Any:
+    """Accept comma-separated text for a list, which is how an environment variable gives one."""
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value

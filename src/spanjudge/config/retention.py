@@ -1,4 +1,4 @@
-"""How long is each kind of data kept?"""
+"""Settings for how long each kind of data is kept."""
 
 import math
 from contextlib import suppress
@@ -34,7 +34,7 @@ Period = Annotated[
 class RetentionSettings(StrictModel):
     spans: Period = 7 * _DAY
     runs: Period = 30 * _DAY
-    """Also how long a trace or session is remembered, so that a repeat of it is not counted."""
+    """How long runs are kept, and a trace or session is remembered so that it is counted once."""
     annotations: Period = 90 * _DAY
     rollups: Period = 400 * _DAY
     dead_letters: Period = 14 * _DAY
@@ -42,7 +42,7 @@ class RetentionSettings(StrictModel):
     @model_validator(mode="before")
     @classmethod
     def _lengthen_defaults(cls, given: Any) -> Any:
-        """So that `spans: forever` needs nothing beside it."""
+        """Raise the defaults that must be longer, so that `spans: forever` is valid by itself."""
         for longer, shorter in _ORDER if isinstance(given, dict) else ():
             with suppress(ValueError):  # The field itself says what is wrong.
                 exceeds = _parse_period(given.get(shorter)) > cls.model_fields[longer].default

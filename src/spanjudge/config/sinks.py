@@ -1,4 +1,4 @@
-"""Where are annotations and alerts sent? The addresses and secrets live only here."""
+"""Settings of the sinks that receive annotations, and of the webhooks that receive alerts."""
 
 import os
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ class KafkaSinkSettings(StrictModel):
     kind: Literal["kafka"]
     topic: TopicName
     cluster: KafkaCluster | None = None
-    """By default the one that spans come from."""
+    """The Kafka cluster to write to. By default, the one that spans are read from."""
 
     def on(self, default: KafkaCluster | None) -> KafkaSettings:
         cluster = self.cluster or default
@@ -34,20 +34,20 @@ class HttpSinkSettings(EndpointSettings):
 
 
 class _Kind(StrictModel):
-    """Only there to refuse a missing or unknown kind at its own line."""
+    """Validates the kind alone, so that a missing or unknown one is reported at its own line."""
 
     kind: Literal["kafka", HttpKind]
 
 
-def _of_its_kind(data: Any) -> Any:
-    """Picks the model first, so that an error speaks of that kind's keys alone."""
+def _validate_by_kind(data: Any) -> Any:
+    """Pick the model first, so that an error mentions only that kind's keys."""
     if isinstance(data, KafkaSinkSettings | HttpSinkSettings):
         return data
     kind = _Kind.model_validate({"kind": data.get("kind")} if isinstance(data, dict) else data).kind
     return (KafkaSinkSettings if kind == "kafka" else HttpSinkSettings).model_validate(data)
 
 
-SinkSettings = Annotated[KafkaSinkSettings | HttpSinkSettings, BeforeValidator(_of_its_kind)]
+SinkSettings = Annotated[KafkaSinkSettings | HttpSinkSettings, BeforeValidator(_validate_by_kind)]
 
 
 def check_kafka_sinks(sinks: Mapping[str, SinkSettings], source: KafkaSettings | None) -> None:
@@ -55,7 +55,7 @@ def check_kafka_sinks(sinks: Mapping[str, SinkSettings], source: KafkaSettings |
         if not isinstance(sink, KafkaSinkSettings):
             continue
         if source is None and sink.cluster is None:
-            raise ValueError(f"sinks.{name} needs cluster.brokers, since kafka names none")
+            raise ValueError(f"sinks.{name} needs cluster.brokers, since kafka is not set")
         if source and (sink.topic, sink.on(source).brokers) == (source.topic, source.brokers):
             raise ValueError(f"sinks.{name} would write to the topic that spans are read from")
 
@@ -63,10 +63,10 @@ def check_kafka_sinks(sinks: Mapping[str, SinkSettings], source: KafkaSettings |
 class WebhookSettings(StrictModel):
     url: SecretUrl | None = None
     url_env: str | None = None
-    """The variable that holds the URL, which for Slack is itself the secret."""
+    """The environment variable that holds the URL. A Slack URL is itself a secret."""
     format: Literal["json", "slack"] = "json"
     secret: SecretStr | None = None
-    """Signs each request."""
+    """The key with which each request is signed."""
     secret_env: str | None = None
     headers: dict[str, SecretStr] = {}
     timeout: Timeout = 10
@@ -80,7 +80,7 @@ class WebhookSettings(StrictModel):
         return self
 
     def value_of(self, key: Literal["url", "secret"]) -> str:
-        """Empty if it is not given, or if its variable is not set."""
+        """Return the URL or secret. It is empty if it is not given, or its variable is not set."""
         if variable := getattr(self, f"{key}_env"):
             return os.environ.get(variable, "").strip()
         given: SecretStr | None = getattr(self, key)

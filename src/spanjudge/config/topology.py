@@ -1,4 +1,4 @@
-"""Where does this process get its spans and keep its state, and which roles does it run?"""
+"""The topology: where a process gets its spans and keeps its state, and which roles it runs."""
 
 import os
 import re
@@ -50,7 +50,7 @@ VARIABLES: Mapping[str, tuple[str, ...]] = {
     "SPANJUDGE_KAFKA_PASSWORD": ("kafka", "sasl", "password"),
 }
 
-SHORTEST_KEY = 16
+MIN_KEY_LENGTH = 16
 
 _HOST = r"(\[[^\]@/]*\]|[^\[\]:@/?#,]*)(:\d{1,5})?"
 _OPTION = r"\w+=[^@&#]*"
@@ -60,7 +60,7 @@ _POSTGRES_ADDRESS = re.compile(
 
 
 def _as_origin(text: str) -> str:
-    """As a browser writes it: in lower case, and with no default port."""
+    """Normalize a URL as a browser writes an origin: in lower case, and with no default port."""
     try:
         url = HttpUrl(text)
     except ValueError:
@@ -70,18 +70,18 @@ def _as_origin(text: str) -> str:
     return str(url).removesuffix("/")
 
 
-def _fit_for_a_header(key: SecretStr) -> SecretStr:
+def _check_admin_key(key: SecretStr) -> SecretStr:
     text = key.get_secret_value().strip()
-    if len(text) < SHORTEST_KEY or not all("!" <= each <= "~" for each in text):
+    if len(text) < MIN_KEY_LENGTH or not all("!" <= each <= "~" for each in text):
         raise ValueError(
-            f"must be at least {SHORTEST_KEY} ASCII characters with no space; "
+            f"must be at least {MIN_KEY_LENGTH} ASCII characters with no space; "
             "`openssl rand -hex 32` makes one"
         )
     return SecretStr(text)
 
 
 PublicUrl = Annotated[str, AfterValidator(_as_origin)]
-AdminKey = Annotated[SecretStr, AfterValidator(_fit_for_a_header)]
+AdminKey = Annotated[SecretStr, AfterValidator(_check_admin_key)]
 
 ProjectName = Annotated[str, StringConstraints(min_length=1, max_length=MAX_PROJECT_NAME)]
 Port = Annotated[int, Field(ge=0, le=65535)]
@@ -108,7 +108,7 @@ class ProjectSettings(StrictModel):
     metadata_keys: Annotated[list[str], BeforeValidator(split_commas)] = []
     """Keys of the payload's metadata that are copied to each annotation's dimensions."""
     session_keys: Annotated[list[str], BeforeValidator(split_commas)] = []
-    """Attributes that hold the session id, tried before the usual ones."""
+    """Attributes that hold the session id. They are tried before the usual ones."""
     keep: Literal["all", "sampled"] = "all"
     """With `sampled`, a trace that no attachment can select is counted and not stored."""
 
@@ -118,16 +118,16 @@ _NO_SETTINGS = ProjectSettings()
 
 class Limits(StrictModel):
     request_bytes: Annotated[ByteSize, Field(gt=0, lt=2**30)] = ByteSize(64 * 2**20)
-    """An OTLP request, after decompression."""
+    """The largest OTLP request, after decompression."""
     intake_bytes: Annotated[ByteSize, Field(gt=0)] = ByteSize(128 * 2**20)
-    """The OTLP requests that one process has in hand. More are told to come back."""
+    """The total size of OTLP requests that one process handles at once. More are told to retry."""
     payload_bytes: Annotated[ByteSize, Field(gt=0)] = ByteSize(64 * 2**20)
-    """The spans behind one payload. Past this, the middle of a trace or session is cut."""
+    """The total size of one payload's spans. Past this, the middle of a trace or session is cut."""
     payload_spans: Annotated[int, Field(gt=0)] = 50_000
     trace_spans: Annotated[int, Field(gt=0)] = 100_000
-    """Further spans of a trace become dead letters."""
+    """The most spans in one trace. Further spans become dead letters."""
     projects: Annotated[int, Field(gt=0)] = 1000
-    """The spans of further projects become dead letters."""
+    """The most projects. The spans of further projects become dead letters."""
 
 
 class RunnerSettings(StrictModel):
@@ -138,12 +138,12 @@ class RunnerSettings(StrictModel):
     stop_grace: Duration = 5
     """How long calls in flight may take to finish when the process is told to stop."""
     max_backlog: Annotated[int, Field(ge=1)] = 10_000
-    """The live runs that may wait for one judge or code evaluator. More are shed."""
+    """The most live runs that may wait for one judge or code evaluator. More are shed."""
 
 
 class EarlyFeedbackSettings(StrictModel):
     keep: Annotated[Duration, Field(gt=0)] = 86_400
-    """After this long with no target, it becomes a dead letter."""
+    """How long feedback waits for its target to arrive, before it becomes a dead letter."""
     max_entries: Annotated[int, Field(ge=0)] = 100_000
     max_bytes: ByteSize = ByteSize(256 * 2**20)
 
@@ -164,11 +164,11 @@ class Topology(StrictModel):
     http: HttpSettings = HttpSettings()
     grpc: GrpcSettings | None = None
     public_url: PublicUrl | None = None
-    """Where people reach it through a reverse proxy. It turns login on."""
+    """The URL at which people reach spanjudge through a reverse proxy. It turns login on."""
     admin_key: AdminKey | None = None
     kafka: KafkaSettings | None = None
     project_aliases: dict[str, ProjectName] = {}
-    """From the name that spans carry to the project that they are stored in."""
+    """Maps the project name that spans carry to the project that they are stored in."""
     projects: dict[str, ProjectSettings] = {}
     providers: dict[str, ProviderSettings] = {}
     """Model providers, by the name that prompts use. There is always one named `openai`."""
@@ -179,7 +179,7 @@ class Topology(StrictModel):
     sinks: dict[str, SinkSettings] = {}
     """Where annotations are sent, by name."""
     webhooks: dict[str, WebhookSettings] = {}
-    """Where alerts are sent, by the name that they use."""
+    """Where alerts are sent, by the name that alerts refer to."""
     early_feedback: EarlyFeedbackSettings = EarlyFeedbackSettings()
     limits: Limits = Limits()
     runner: RunnerSettings = RunnerSettings()
@@ -198,17 +198,17 @@ class Topology(StrictModel):
 
     @property
     def exposure(self) -> str | None:
-        """How other machines can reach this process, if they can."""
+        """A phrase that says how other machines can reach this process, or None if they cannot."""
         hosts = [
             self.http.host,
             *([self.grpc.host] if self.grpc and "intake" in self.roles else []),
         ]
         if exposed := [host for host in hosts if not is_loopback(host)]:
-            return f"spanjudge is to listen on {exposed[0] or 'every address'}"
-        return f"spanjudge is to be reached at {self.public_url}" if self.public_url else None
+            return f"spanjudge is set to listen on {exposed[0] or 'every address'}"
+        return f"spanjudge has the public URL {self.public_url}" if self.public_url else None
 
     def needs_key(self, host: str) -> bool:
-        """Whether those who call a listener on this address do."""
+        """Whether callers of a listener on this host must present an API key."""
         return self.public_url is not None or not is_loopback(host)
 
     def of_project(self, name: str) -> ProjectSettings:
@@ -223,7 +223,7 @@ class Topology(StrictModel):
         if not names_file and scheme not in ("postgres", "postgresql"):
             raise ValueError("expected postgresql://user:password@host/name or sqlite:///file")
         if not names_file and not _POSTGRES_ADDRESS.fullmatch(rest):
-            # Misread, a part of the password would be shown as the host, or in the driver's error.
+            # If the URL were misread, part of the password could be shown as a host or in an error.
             raise ValueError(
                 "expected postgresql://user:password@host:port/name; in a name or password, "
                 "write @ as %40, / as %2F, ? as %3F, # as %23, & as %26, [ as %5B and ] as %5D"
@@ -250,7 +250,7 @@ def load_topology(
     host: str | None = None,
     port: int | None = None,
 ) -> Topology:
-    """Flags win over variables, and variables over the file."""
+    """Read the topology. Flags override environment variables, which override the file."""
     document = Document.read(path) if path else Document("the environment", {})
     overrides: list[tuple[str, tuple[str, ...], object]]
     overrides = [(name, keys, environment.get(name)) for name, keys in VARIABLES.items()]

@@ -1,4 +1,4 @@
-"""How is something judged? A library that needs no server.
+"""The evaluator library: built-ins, LLM judges, input mappings and scores. It needs no server.
 
 >>> from spanjudge.evals import BUILT_INS, InputMapping
 >>> contains = BUILT_INS["contains"]
@@ -24,18 +24,12 @@ from spanjudge.evals.experiments import (
     run_experiment,
 )
 from spanjudge.evals.function import evaluator
-from spanjudge.evals.judges import (
-    JUDGE_MARKER,
-    LLM,
-    TEMPLATES,
-    Judge,
-    JudgeTemplate,
-    Message,
-    Prompt,
-    Provider,
-    TemplateError,
-    create_classifier,
-)
+from spanjudge.evals.judges.judge import Judge, create_classifier
+from spanjudge.evals.judges.llm import LLM
+from spanjudge.evals.judges.prompt import Message, Prompt, TemplateError
+from spanjudge.evals.judges.provider import Provider
+from spanjudge.evals.judges.templates import TEMPLATES, JudgeTemplate
+from spanjudge.evals.judges.verdicts import JUDGE_MARKER
 from spanjudge.evals.mapping import InputMapping, MappingError, Missing
 from spanjudge.evals.output import Choice, Output, choices_of
 from spanjudge.evals.parameters import Parameter

@@ -1,4 +1,4 @@
-"""How does synchronous code wait for a coroutine, even in a notebook, whose loop is running?"""
+"""Lets synchronous code wait for a coroutine, even in a notebook whose event loop is running."""
 
 import asyncio
 import os
@@ -14,7 +14,7 @@ _starting = threading.Lock()
 
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:
-    """Run on one lasting loop, so that connections are reused. The caller's context goes along."""
+    """Run on one shared background loop, so connections are reused. Context variables are kept."""
     if is_blocking_call():
         work.close()
         raise RuntimeError("inside an async evaluator, use `await async_evaluate`, not `evaluate`")
@@ -34,7 +34,7 @@ def is_blocking_call() -> bool:
 
 @cache
 def _background_loop(process: int) -> asyncio.AbstractEventLoop:
-    """One for each process, because a fork inherits no threads."""
+    """Each process has its own loop, because a fork inherits no threads."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name=_THREAD_NAME, daemon=True).start()
     return loop

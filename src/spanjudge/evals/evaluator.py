@@ -1,4 +1,4 @@
-"""What do all evaluators have in common?"""
+"""The base class of all evaluators."""
 
 import asyncio
 import math
@@ -27,8 +27,8 @@ class Evaluator(ABC):
     direction: Direction | None = None
     parameters: Mapping[str, Parameter]
     output: Output | None = None
-    """Every score is held to it."""
-    # Raised when the same arguments would give another result, so that old verdicts are not reused.
+    """The labels or range that every score must conform to."""
+    # Increase this when the same arguments give another result, so that old scores are not reused.
     version: int = 1
 
     _finders: Mapping[str, Callable[[Record], Any]] = {}
@@ -54,7 +54,7 @@ class Evaluator(ABC):
     async def async_evaluate(
         self, arguments: Record, *, tracer: Tracer | None = None, meter: Meter | None = None
     ) -> list[Score]:
-        """`evaluate`, without holding up the event loop. `meter` sees each call to a provider."""
+        """Like `evaluate`, without blocking the event loop. `meter` sees each provider call."""
         tracer = tracer_or_global(tracer)
         if isinstance(tracer, NoOpTracer):
             return self._conform(await self._async_run(self._prepare(arguments), tracer, meter))
@@ -66,28 +66,28 @@ class Evaluator(ABC):
             return scores
 
     def bind(self, mapping: Mapping[str, Source] | None = None, /, **sources: Source) -> Self:
-        """A copy that finds these parameters by a key, a path or a function of its input."""
+        """Return a copy that finds these parameters by a key, a path or a function of its input."""
         bound = copy(self)
         added = finders_of({**(mapping or {}), **sources}, self.parameters)
         bound._finders = {**self._finders, **added}
         return bound
 
     def unbind(self) -> Self:
-        """A copy that finds each parameter under its own name again."""
+        """Return a copy that finds each parameter under its own name again."""
         unbound = copy(self)
         unbound._finders = {}
         return unbound
 
     @abstractmethod
     def _evaluate(self, arguments: dict[str, Any]) -> list[Score]:
-        """Judge arguments that are complete, and of their parameters' types."""
+        """Score the arguments, which are complete and already coerced to their types."""
 
     async def _async_evaluate(self, arguments: dict[str, Any]) -> list[Score]:
         """Overridden by an evaluator that can wait without a thread."""
         return await asyncio.to_thread(self._evaluate, arguments)
 
     def _run(self, arguments: dict[str, Any], tracer: Tracer) -> list[Score]:
-        """This and `_async_run` are overridden by an evaluator that calls a provider."""
+        """An evaluator that calls a provider overrides this and `_async_run`."""
         return self._evaluate(arguments)
 
     async def _async_run(

@@ -1,14 +1,15 @@
-"""Which fields does a dataset's example offer to a task or an evaluator?"""
+"""The fields that a dataset example offers to a task or an evaluator."""
 
 from collections.abc import Mapping
 from typing import Any
 
 
 def example_fields(example: Mapping[str, Any]) -> dict[str, Any]:
-    """`input`, `output` and `metadata`; the output again as `reference` and `expected`; `example`.
+    """The fields that a dataset example offers to a task or an evaluator.
 
-    Each key of the metadata and of the input is a field too, so that a file's `context` or
-    `expected` column finds the parameter of that name.
+    They are `input`, `output`, `metadata` and `example`; `reference` and `expected` repeat the
+    output. Each key of the metadata and of the input is a field too, so that a file's `context` or
+    `expected` column reaches the parameter of that name.
     """
     given, output = example.get("input"), example.get("output")
     metadata = example.get("metadata") or {}

@@ -1,4 +1,4 @@
-"""How is a task tried on a dataset, in the caller's own process?"""
+"""Runs a task over a dataset and scores its outputs, in the caller's own process."""
 
 import asyncio
 import inspect
@@ -24,10 +24,10 @@ class ExampleResult:
     example: Mapping[str, Any]
     output: Any = None
     error: Exception | None = None
-    """What the task raised. Then no evaluator was called."""
+    """The exception that the task raised. If it is set, no evaluator was called."""
     scores: dict[str, Score] = field(default_factory=dict)
     failures: dict[str, Exception] = field(default_factory=dict)
-    """What evaluators raised, by their names. One that had nothing to say is not among them."""
+    """The exceptions that evaluators raised, by name. NotApplicableError is not a failure."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,7 +37,7 @@ class ExperimentResult:
 
     @property
     def means(self) -> dict[str, float]:
-        """Of each score, over the examples that have it."""
+        """The mean of each score, over the examples that have it."""
         numbers: dict[str, list[float]] = {}
         for result in self.results:
             for name, score in result.scores.items():
@@ -61,9 +61,9 @@ def run_experiment(
     concurrency: int = 4,
     meter: Meter | None = None,
 ) -> ExperimentResult:
-    """Runs `task` on each example, and evaluates its output. With no task, the stored output.
+    """Run `task` on each example and evaluate its output, or with no task the stored output.
 
-    Parameters are bound by name. A failure is kept with its example, and the others go on.
+    Parameters are bound by name. A failure is recorded with its example, and the others continue.
     """
     work = async_run_experiment(dataset, task, evaluators, concurrency=concurrency, meter=meter)
     return run_blocking(work)
@@ -77,16 +77,16 @@ async def async_run_experiment(
     concurrency: int = 4,
     meter: Meter | None = None,
 ) -> ExperimentResult:
-    """`run_experiment`, on the caller's event loop."""
+    """Like `run_experiment`, on the caller's event loop."""
     results = [ExampleResult(example) for example in dataset]
     for index, result in enumerate(results):
         if not isinstance(result.example, Mapping) or "input" not in result.example:
             raise ValueError(f"example {index} must be a dict with the key 'input'")
     if concurrency < 1:
         raise ValueError("concurrency must be at least 1")
-    known = {name for each in results for name in example_fields(each.example)}
-    run_task = _task(task, known) if task else None
-    named = _named(evaluators, known)
+    field_names = {name for each in results for name in example_fields(each.example)}
+    run_task = _task_runner(task, field_names) if task else None
+    named = _evaluators_by_name(evaluators, field_names)
     waiting = iter(results)
 
     async def work() -> None:
@@ -119,43 +119,43 @@ async def _evaluate(
         result.failures[name] = error
         return
     for score in scores:
-        own = name if len(scores) == 1 else f"{name}.{score.name}"
-        result.scores[own] = replace(score, name=own)
+        score_name = name if len(scores) == 1 else f"{name}.{score.name}"
+        result.scores[score_name] = replace(score, name=score_name)
 
 
-def _task(task: Function, known: set[str]) -> Callable[[Mapping[str, Any]], Any]:
+def _task_runner(task: Function, field_names: set[str]) -> Callable[[Mapping[str, Any]], Any]:
     parameters = parameters_of(task)
-    sole = _sole_stranger(parameters, known)
+    unmatched = _unmatched_parameter(parameters, field_names)
     for name, parameter in parameters.items():
-        if known and parameter.required and name not in known and name != sole:
+        if field_names and parameter.required and name not in field_names and name != unmatched:
             raise ValueError(
-                f"the task's parameter {name!r} is none of: {', '.join(sorted(known))}"
+                f"the task's parameter {name!r} is none of: {', '.join(sorted(field_names))}"
             )
 
     async def run(fields: Mapping[str, Any]) -> Any:
         arguments = {name: fields[name] for name in parameters if name in fields}
-        arguments |= {sole: fields["input"]} if sole else {}
+        arguments |= {unmatched: fields["input"]} if unmatched else {}
         output = await asyncio.to_thread(task, **arguments)
         return await output if inspect.isawaitable(output) else output
 
     return run
 
 
-def _named(evaluators: Evaluators, known: set[str]) -> dict[str, Evaluator]:
+def _evaluators_by_name(evaluators: Evaluators, field_names: set[str]) -> dict[str, Evaluator]:
     given = evaluators.items() if isinstance(evaluators, Mapping) else [("", x) for x in evaluators]
     named = {}
     for name, each in given:
         evaluator = each if isinstance(each, Evaluator) else FunctionEvaluator(each, name=name)
         if not isinstance(each, Evaluator) and (
-            sole := _sole_stranger(evaluator.parameters, known)
+            unmatched := _unmatched_parameter(evaluator.parameters, field_names)
         ):
-            evaluator = evaluator.bind({sole: "output"})
+            evaluator = evaluator.bind({unmatched: "output"})
         if (name := name or evaluator.name) in named:
             raise ValueError(f"two evaluators are named {name!r}; give them as a dict, by name")
         named[name] = evaluator
     return named
 
 
-def _sole_stranger(parameters: Mapping[str, Parameter], known: set[str]) -> str | None:
-    """The only parameter of a function, if no field has its name."""
-    return next(iter(parameters.keys() - known), None) if len(parameters) == 1 else None
+def _unmatched_parameter(parameters: Mapping[str, Parameter], field_names: set[str]) -> str | None:
+    """The name of a function's only parameter, if no field has that name."""
+    return next(iter(parameters.keys() - field_names), None) if len(parameters) == 1 else None

@@ -1,4 +1,4 @@
-"""How does a plain function become an evaluator?"""
+"""Turns a plain Python function into an evaluator."""
 
 import inspect
 from collections.abc import Callable
@@ -38,7 +38,7 @@ class FunctionEvaluator(Evaluator):
         self._is_async = inspect.iscoroutinefunction(function)
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
-        """The function as it was written."""
+        """Call the wrapped function directly."""
         return self._function(*arguments, **named)
 
     def _evaluate(self, arguments: dict[str, Any]) -> list[Score]:
@@ -52,7 +52,7 @@ class FunctionEvaluator(Evaluator):
         return await super()._async_evaluate(arguments)
 
     def _scores(self, result: Any) -> list[Score]:
-        if isinstance(result, bool):  # Most results of the built-ins, so spared the general way.
+        if isinstance(result, bool):  # A fast path, for most results of the built-ins.
             label = "true" if result else "false"
             return [Score(self.name, label, float(result), direction=self.direction)]
         are_scores = isinstance(result, list) and result and isinstance(result[0], Score)

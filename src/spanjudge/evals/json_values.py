@@ -1,4 +1,4 @@
-"""How does a payload's value become plain JSON, or text?"""
+"""Converts payload values to plain JSON or to text, and parses strict JSON."""
 
 import json
 import math
@@ -10,14 +10,14 @@ MAX_DEPTH = 200
 
 
 class TooDeepError(ValueError):
-    """A value is nested more deeply than whatever reads it next could follow."""
+    """A value is nested too deeply to be processed safely."""
 
     def __init__(self) -> None:
         super().__init__(f"is nested more than {MAX_DEPTH} levels deep")
 
 
 def plain(value: Any, depth: int = 0) -> Any:
-    """A copy made only of dicts, lists, valid Unicode, finite numbers, booleans and None."""
+    """Copy a value using only dicts, lists, valid Unicode, finite numbers, booleans and None."""
     if isinstance(value, str):
         return _valid_unicode(value)
     if value is None or isinstance(value, int):
@@ -35,13 +35,13 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 
 def as_text(value: Any) -> str:
-    """Text as it is; anything else as JSON on one line, with its letters unescaped."""
+    """Return text unchanged, and anything else as one line of JSON with Unicode unescaped."""
     value = plain(value)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def parse_json(text: str) -> Any:
-    """Strict JSON, or a ValueError. The standard parser keeps integers of any size exact."""
+    """Parse strict JSON, or raise ValueError. The standard parser keeps large integers exact."""
     try:
         return _DECODER.decode(text)
     except RecursionError:
@@ -56,7 +56,7 @@ _DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
 
 
 def _valid_unicode(text: str) -> str:
-    """Half an emoji, as left by cutting JSON text short, cannot be encoded: it becomes U+FFFD."""
+    """Replace lone surrogates, as left by truncating JSON text inside an emoji, with U+FFFD."""
     if not text.isascii():
         try:
             text.encode()

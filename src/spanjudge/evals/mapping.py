@@ -1,4 +1,4 @@
-"""Where does each of an evaluator's parameters get its value?"""
+"""Gives an evaluator's parameters their values: by an input mapping, or by `Evaluator.bind`."""
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
@@ -28,7 +28,7 @@ class MappingError(ValueError):
 
 @dataclass(frozen=True, slots=True)
 class Missing:
-    """A payload lacks a value that the evaluator needs, so it is not judged."""
+    """A payload lacks a value that the evaluator needs, so the payload is not evaluated."""
 
     parameter: str
     path: str
@@ -58,15 +58,16 @@ class InputMapping:
             name: self._compile_path(name, text) for name, text in (path_mapping or {}).items()
         }
         self._literals = {
-            name: self._fit_literal(name, value) for name, value in (literal_mapping or {}).items()
+            name: self._coerce_literal(name, value)
+            for name, value in (literal_mapping or {}).items()
         }
 
     def bind(self, payload: Mapping[str, Any]) -> dict[str, Any] | Missing:
-        """A plain JSON value for every parameter. Reads no field that it does not need."""
+        """Return a plain JSON value for every parameter. Only the fields it needs are read."""
         arguments = {}
         for name, parameter in self.parameters.items():
             if name in self._literals:
-                arguments[name] = plain(self._literals[name])  # The caller's own copy.
+                arguments[name] = plain(self._literals[name])  # The caller gets a copy.
                 continue
             path = self._paths.get(name)
             source = path.text if path else name
@@ -74,7 +75,7 @@ class InputMapping:
             if value is None and parameter.required:
                 return Missing(name, source)
             try:
-                arguments[name] = _fit_found(parameter, value)
+                arguments[name] = _coerce_found(parameter, value)
             except TooDeepError as error:
                 return Missing(name, source, str(error))
         return arguments
@@ -93,7 +94,7 @@ class InputMapping:
                 if path.first_key is not None and path.first_key not in fields:
                     message = (
                         f"the path {path.text!r} of parameter {name!r} starts at no field; "
-                        + suggestion(path.first_key, fields, "fields")
+                        + _suggestion(path.first_key, fields, "fields")
                     )
                     warnings.append(MappingError(message, ("path_mapping", name)))
             elif parameter.required and name not in fields:
@@ -103,24 +104,15 @@ class InputMapping:
                 )
         return warnings
 
-    def _parameter(self, section: str, name: str) -> Parameter:
-        if name not in self.parameters:
-            raise MappingError(
-                f"the evaluator has no parameter {name!r}; "
-                + suggestion(name, self.parameters, "parameters"),
-                (section, name),
-            )
-        return self.parameters[name]
-
     def _compile_path(self, name: str, text: str) -> Path:
-        self._parameter("path_mapping", name)
+        _parameter_named(name, self.parameters, "path_mapping")
         try:
             return compile_path(text)
         except PathError as error:
             raise MappingError(f"parameter {name!r}: {error}", ("path_mapping", name)) from None
 
-    def _fit_literal(self, name: str, value: Any) -> Any:
-        parameter = self._parameter("literal_mapping", name)
+    def _coerce_literal(self, name: str, value: Any) -> Any:
+        parameter = _parameter_named(name, self.parameters, "literal_mapping")
         try:
             if value is None and parameter.required:
                 raise ValueError("is required, and cannot be null; for empty text, write ''")
@@ -132,7 +124,7 @@ class InputMapping:
             raise MappingError(f"parameter {name!r} {error}", ("literal_mapping", name)) from None
 
 
-def _fit_found(parameter: Parameter, value: Any) -> Any:
+def _coerce_found(parameter: Parameter, value: Any) -> Any:
     if value is None:
         return plain(parameter.default)
     # A value that does not fit is not missing: the evaluator will refuse it, and say why.
@@ -157,33 +149,25 @@ def _refuse_unquoted_text(parameter: Parameter, value: Any) -> None:
             )
 
 
-def suggestion(name: str, known: Collection[str], noun: str) -> str:
-    if close := get_close_matches(name, known, n=1):
-        return f"did you mean {close[0]!r}?"
-    return f"the {noun} are {', '.join(known) or 'none'}"
-
-
 def finders_of(
     sources: Mapping[str, Source], parameters: Mapping[str, Parameter]
 ) -> dict[str, Callable[[Record], Any]]:
-    """For each source, a function that finds its value. Raises MappingError."""
+    """Return a function for each source that finds its value in a record. Raises MappingError."""
     finders = {}
     for name, source in sources.items():
-        if name not in parameters:
-            hint = suggestion(name, parameters, "parameters")
-            raise MappingError(f"the evaluator has no parameter {name!r}; {hint}", (name,))
+        parameter = _parameter_named(name, parameters)
         if not (callable(source) or isinstance(source, str)):
             raise MappingError(
                 f"parameter {name!r} needs a key, a path or a function; "
                 "for a fixed value, give `lambda record: value`",
                 (name,),
             )
-        finders[name] = source if callable(source) else _finder(parameters[name], source)
+        finders[name] = source if callable(source) else _finder(parameter, source)
     return finders
 
 
 def _finder(parameter: Parameter, source: str) -> Callable[[Record], Any]:
-    # A column may be called anything, so what is no path can still be a key.
+    # A column may have any name, so text that is not a valid path can still be a key.
     path, problem = None, ""
     try:
         path = compile_path(source)
@@ -193,7 +177,7 @@ def _finder(parameter: Parameter, source: str) -> Callable[[Record], Any]:
     def find(record: Record) -> Any:
         value = record.get(source)
         if value is None and path:
-            # A data frame's row has keys, but is no Mapping.
+            # A data frame's row has keys, but is not a Mapping.
             value = path.find(record if isinstance(record, Mapping) else dict(record))
         if value is None and parameter.required:
             raise EvaluationError(
@@ -202,3 +186,16 @@ def _finder(parameter: Parameter, source: str) -> Callable[[Record], Any]:
         return value
 
     return find
+
+
+def _parameter_named(name: str, parameters: Mapping[str, Parameter], *section: str) -> Parameter:
+    if name not in parameters:
+        hint = _suggestion(name, parameters, "parameters")
+        raise MappingError(f"the evaluator has no parameter {name!r}; {hint}", (*section, name))
+    return parameters[name]
+
+
+def _suggestion(name: str, known: Collection[str], noun: str) -> str:
+    if close := get_close_matches(name, known, n=1):
+        return f"did you mean {close[0]!r}?"
+    return f"the {noun} are {', '.join(known) or 'none'}"

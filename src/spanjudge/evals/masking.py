@@ -1,4 +1,4 @@
-"""How is personal data kept from a judge? It is replaced before the evaluator sees it.
+"""Replaces personal data and secrets with markers before an evaluator sees them.
 
 Equal values get equal numbers, so that a judge can still tell whether two addresses are the same.
 
@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import re2
 
-_LETTER = r"\p{Latin}\p{Cyrillic}\p{Greek}\pM"  # Scripts without spaces would lose a sentence.
+# Scripts that are written without spaces are left out: a match would take in the whole sentence.
+_LETTER = r"\p{Latin}\p{Cyrillic}\p{Greek}\pM"
 _LABEL = rf"[{_LETTER}0-9-]+"
 # In JSON text, what comes before a word may be the letter of an escape.
 _WORD_START = r"(?:^|[^A-Za-z0-9]|\\[nrt])"
@@ -42,14 +43,14 @@ _NAMES_A_SECRET = re.compile(rf"(?i)(?:{_SECRET_NAME})$")
 _CARD_DIGITS = range(13, 20)
 
 
-class Hit(NamedTuple):
+class SensitiveMatch(NamedTuple):
     start: int
     end: int
     kind: str
 
 
-Finder = Callable[[bytes], Iterator[Hit]]
-Seen = dict[str, dict[bytes, int]]
+Finder = Callable[[bytes], Iterator[SensitiveMatch]]
+MarkerNumbers = dict[str, dict[bytes, int]]
 
 
 class Mask:
@@ -68,10 +69,10 @@ class Mask:
         self._finders += [partial(_find, "masked", check_pattern(x), 0) for x in patterns]
 
     def apply(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        seen: Seen = {}
+        seen: MarkerNumbers = {}
         return {name: self._value(value, seen) for name, value in arguments.items()}
 
-    def _value(self, value: Any, seen: Seen, name: str = "") -> Any:
+    def _value(self, value: Any, seen: MarkerNumbers, name: str = "") -> Any:
         if isinstance(value, str):
             is_secret = self._keys and value and _NAMES_A_SECRET.search(name[-30:])
             return _marker("key", value.encode(), seen) if is_secret else self._text(value, seen)
@@ -83,22 +84,22 @@ class Mask:
             return masked
         return value
 
-    def _text(self, text: str, seen: Seen) -> str:
-        """All are sought in the original, so that no marker hides a part of another match."""
+    def _text(self, text: str, seen: MarkerNumbers) -> str:
+        """Every pattern searches the original text, so no marker hides part of another match."""
         source, done = text.encode(), 0
         parts: list[bytes] = []
-        hits = (hit for find in self._finders for hit in find(source))
-        for start, end, kind in sorted(hits, key=lambda hit: (hit.start, -hit.end)):
+        matches = (match for find in self._finders for match in find(source))
+        for start, end, kind in sorted(matches, key=lambda match: (match.start, -match.end)):
             if start >= done:
                 parts += (source[done:start], _marker(kind, source[start:end], seen).encode())
             done = max(done, end)
         return b"".join((*parts, source[done:])).decode(errors="replace") if parts else text
 
 
-def _marker(kind: str, value: bytes, seen: Seen) -> str:
+def _marker(kind: str, value: bytes, seen: MarkerNumbers) -> str:
     numbers = seen.setdefault(kind, {})
-    same = {"email": value.lower(), "card": re.sub(rb"\D", b"", value)}.get(kind, value)
-    return f"[{kind} {numbers.setdefault(same, len(numbers) + 1)}]"
+    normalized = {"email": value.lower(), "card": re.sub(rb"\D", b"", value)}.get(kind, value)
+    return f"[{kind} {numbers.setdefault(normalized, len(numbers) + 1)}]"
 
 
 def check_pattern(pattern: str) -> str:
@@ -113,7 +114,7 @@ def check_pattern(pattern: str) -> str:
             "which has no lookaround and no backreferences"
         ) from None
     if matches_nothing:
-        raise ValueError("matches the empty text; use + in the place of *")
+        raise ValueError("matches the empty text; use + instead of *")
     return pattern
 
 
@@ -124,13 +125,13 @@ def _compiled(pattern: str) -> Any:
     return re2.compile(pattern.encode(), options)
 
 
-def _find(kind: str, pattern: str, group: int, text: bytes) -> Iterator[Hit]:
+def _find(kind: str, pattern: str, group: int, text: bytes) -> Iterator[SensitiveMatch]:
     spans = (match.span(group) for match in _compiled(pattern).finditer(text))
-    return (Hit(start, end, kind) for start, end in spans if start < end)
+    return (SensitiveMatch(start, end, kind) for start, end in spans if start < end)
 
 
-def _find_cards(text: bytes) -> Iterator[Hit]:
-    """A number may have others beside it, so each stretch of whole groups of digits is tried."""
+def _find_cards(text: bytes) -> Iterator[SensitiveMatch]:
+    """Other numbers may adjoin a card number, so each run of whole digit groups is tried."""
     for start, end, _ in _find("card", _DIGIT_GROUPS, 0, text):
         is_fraction = text[start - 1 : start] == b"." and text[start - 2 : start - 1].isdigit()
         groups = list(re.finditer(rb"\d+", text[start:end]))[is_fraction:]
@@ -139,7 +140,7 @@ def _find_cards(text: bytes) -> Iterator[Hit]:
             for last in groups[place : place + 6]:
                 digits += last[0]
                 if len(digits) in _CARD_DIGITS and digits[:1] in b"23456" and _passes_luhn(digits):
-                    yield Hit(start + first.start(), start + last.end(), "card")
+                    yield SensitiveMatch(start + first.start(), start + last.end(), "card")
 
 
 def _passes_luhn(digits: bytes) -> bool:

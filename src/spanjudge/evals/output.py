@@ -1,4 +1,4 @@
-"""What may an evaluator answer? A result outside this is a failure, never a score."""
+"""The labels or range that an evaluator may return. A result outside them is a failure."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from spanjudge.evals.score import Direction, Score
 MAX_CHOICES = 100
 
 Choices = Sequence[str] | Mapping[str, Any]
-"""Labels; or label to score; or label to `(score, description)`."""
+"""A list of labels, or a mapping from label to a score or to `(score, description)`."""
 
 
 class Choice(NamedTuple):
@@ -22,7 +22,7 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Output:
-    """Categorical if it has choices, numeric if it has a bound or a threshold, else anything."""
+    """Categorical if it has choices, numeric if it has a bound or threshold, else unrestricted."""
 
     choices: tuple[Choice, ...] = ()
     min: float | None = None
@@ -31,7 +31,7 @@ class Output:
     """The score that divides good from bad. A score equal to it is good."""
     direction: Direction | None = None
     explanation: bool = True
-    """Whether a judge is asked for one."""
+    """Whether a judge is asked to explain its label."""
 
     def __post_init__(self) -> None:
         if self.choices and self.is_numeric:
@@ -40,14 +40,14 @@ class Output:
             raise ValueError("direction must be maximize or minimize")
         given = [each for each in (self.min, self.threshold, self.max) if each is not None]
         if given != sorted(given):
-            raise ValueError("min, threshold and max must be in rising order")
+            raise ValueError("min, threshold and max must be in ascending order")
 
     @property
     def is_numeric(self) -> bool:
         return (self.min, self.max, self.threshold) != (None, None, None)
 
     def conform(self, score: Score) -> Score:
-        """The score with its direction and its choice's number. Raises EvaluationError."""
+        """Check a score, and add the direction and its choice's number. Raises EvaluationError."""
         if self.choices:
             choice = self._choice_of(score)
             number = score.score if choice.score is None else choice.score
@@ -76,7 +76,7 @@ class Output:
 
 
 def choices_of(given: Choices) -> tuple[Choice, ...]:
-    """Raises ValueError, with a message for the user."""
+    """Parse the choices as a user wrote them. Raises ValueError with a message for the user."""
     if isinstance(given, str) or not isinstance(given, Sequence | Mapping):
         raise ValueError("must be a list of labels, or labels with their scores")
     entries = given.items() if isinstance(given, Mapping) else ((each, None) for each in given)

@@ -1,4 +1,4 @@
-"""What does an evaluator take, and how is a value made to fit?"""
+"""An evaluator's parameters, and the coercion of values to their types."""
 
 import inspect
 from collections.abc import Callable
@@ -13,7 +13,7 @@ class Parameter:
     """One input of an evaluator.
 
     `type` is `str`, `bool`, `list[str]`, or `object` for anything. `check` is given the coerced
-    value and raises ValueError if it is unusable. Its message goes on from the parameter's name
+    value and raises ValueError if it is unusable. Its message follows the parameter's name
     ("has no word in it") and must not quote the value, which may come from a span.
     """
 
@@ -24,7 +24,7 @@ class Parameter:
     check: Callable[[Any], object] | None = None
 
     def coerce(self, value: Any) -> Any:
-        """The value in this parameter's type, or a ValueError that does not quote it."""
+        """Convert a value to this parameter's type. A ValueError never quotes the value."""
         if convert := _CONVERSIONS.get(self.type):
             value = convert(value)
         if self.check:
@@ -33,7 +33,7 @@ class Parameter:
 
 
 def parameters_of(function: Callable[..., Any]) -> dict[str, Parameter]:
-    """A function's parameters. `Annotated[str, check]` gives one a check."""
+    """Read a function's parameters. `Annotated[str, check]` gives a parameter a check."""
     parameters = {}
     for name, declared in inspect.signature(function, eval_str=True).parameters.items():
         if declared.kind in (declared.VAR_POSITIONAL, declared.VAR_KEYWORD):

@@ -1,4 +1,4 @@
-"""Which steps does the text of a path stand for?"""
+"""Parses the text of a path into steps."""
 
 import re
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ class PathError(ValueError):
 
 
 def parse_steps(text: str) -> list[Step]:
-    """The steps of a path, in order. `$` alone has none."""
+    """Parse a path into its steps. `$` alone has none."""
     if not text.strip():
         raise PathError("the path is empty; name a field, such as 'output'")
     if len(text) > MAX_LENGTH:
@@ -56,7 +56,7 @@ def parse_steps(text: str) -> list[Step]:
 
 
 def _quote_key(token: re.Match[str]) -> str:
-    """Unless they are quoted, jsonpath-ng stumbles on keys such as `größe`, `where` and `007`."""
+    """Quote a key, because jsonpath-ng fails on bare keys such as `größe`, `where` and `007`."""
     if token.lastgroup == "refused":
         raise PathError(f"in the path {token.string!r}, {_REFUSALS[token[0]]}")
     return f"'{token[0]}'" if token.lastgroup == "key" else token[0]

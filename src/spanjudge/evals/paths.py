@@ -1,7 +1,7 @@
-"""Which value does a path point at?
+"""Paths into a payload, such as `messages[-1].content`, in a subset of JSONPath.
 
-jsonpath-ng parses paths, but the walk is ours. Its own would take `[0]` of a text, find nothing
-for `.0` on a list, and step neither into lazy payloads nor into JSON held in a string.
+jsonpath-ng only parses them. Its own lookup would take `[0]` of a string, find nothing for `.0` on
+a list, and enter neither lazy payloads nor JSON held in a string.
 """
 
 import re
@@ -31,8 +31,8 @@ class Path:
             start = len(self._steps)
             self._steps += step.split(".") if isinstance(step, str) else [step]
             written_ends[start] = len(self._steps)
-        self._spellings = [
-            _spellings(self._steps, start, written_ends.get(start))
+        self._keys_to_try = [
+            _keys_to_try(self._steps, start, written_ends.get(start))
             for start in range(len(self._steps))
         ]
         first = self._steps[0] if self._steps else None
@@ -52,12 +52,12 @@ class Path:
         if value is None or at == len(self._steps):
             return value
         if isinstance(value, str):
-            value = _structure_in(value)
+            value = _parse_structure(value)
         step = self._steps[at]
         if isinstance(value, Mapping):
             if step is ...:
                 return self._walk_each(value.values(), at + 1)
-            for key, after in self._spellings[at]:
+            for key, after in self._keys_to_try[at]:
                 if (found := self._walk(value.get(key), after)) is not None:
                     return found
         elif isinstance(value, list | tuple):
@@ -68,29 +68,29 @@ class Path:
         return None
 
     def _walk_each(self, items: Iterable[Any], at: int) -> list[Any]:
-        """One flat list, however many wildcards follow. What is missing is left out."""
+        """Return one flat list, however many wildcards follow. Missing values are left out."""
         found = [value for item in items if (value := self._walk(item, at)) is not None]
         if at <= self._gives_list_from:
             return [value for values in found for value in values]
         return found
 
 
-def _spellings(steps: list[Step], start: int, written_end: int | None) -> list[tuple[str, int]]:
+def _keys_to_try(steps: list[Step], start: int, written_end: int | None) -> list[tuple[str, int]]:
     """The keys to try at a step, each with the step that comes after it.
 
     `a.b` may be one flat key or two nested ones. The way it was written is tried first.
     """
     names: list[str] = []
-    spellings = []
+    candidates = []
     for step in steps[start:]:
         if not isinstance(step, str):
             break
         names.append(step)
-        spellings.append((".".join(names), start + len(names)))
-    return sorted(spellings, key=lambda spelling: spelling[1] != written_end)
+        candidates.append((".".join(names), start + len(names)))
+    return sorted(candidates, key=lambda candidate: candidate[1] != written_end)
 
 
-def _structure_in(text: str) -> Any:
+def _parse_structure(text: str) -> Any:
     if not _OPENS_A_STRUCTURE.match(text):
         return None
     try:

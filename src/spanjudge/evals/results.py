@@ -1,4 +1,4 @@
-"""How does what a function returns become a score?"""
+"""Converts what an evaluator's function returns into a Score."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,12 +11,15 @@ from spanjudge.evals.score import Score
 MAX_LABEL = 200
 MAX_EXPLANATION = 65_536
 
-_KEYS = frozenset({"score", "label", "explanation", "metadata"})
-_SHAPES = "a bool, a number, a label, (score, label, explanation), or a dict of those"
+_RESULT_KEYS = frozenset({"score", "label", "explanation", "metadata"})
+_RESULT_SHAPES = "a bool, a number, a label, (score, label, explanation), or a dict of those"
 
 
 def score_of(name: str, result: Any) -> Score:
-    """Raises NotApplicableError for None, and EvaluationError for what is no result."""
+    """Convert what an evaluator's function returned into a Score.
+
+    Raises NotApplicableError for None, and EvaluationError for an unsupported result.
+    """
     if result is None:
         raise NotApplicableError(
             "the evaluator returned nothing", reason="the evaluator did not apply"
@@ -28,16 +31,16 @@ def score_of(name: str, result: Any) -> Score:
     if isinstance(result, tuple | list):
         return _of_sequence(name, result)
     if isinstance(result, Mapping):
-        if unknown := result.keys() - _KEYS:
+        if unknown := result.keys() - _RESULT_KEYS:
             # The keys may have come from a span, so they are not in the message.
-            raise _unusable(
+            raise _invalid(
                 "the result has keys other than score, label, explanation and metadata",
                 detail=", ".join(sorted(map(str, unknown)))[:1000],
             )
         return _score(name, **result)
     if isinstance(result, SupportsFloat):
         return _score(name, score=result)
-    raise _unusable(f"the result is of type {type(result).__name__}; return {_SHAPES}")
+    raise _invalid(f"the result is of type {type(result).__name__}; return {_RESULT_SHAPES}")
 
 
 def _of_sequence(name: str, items: Sequence[Any]) -> Score:
@@ -47,7 +50,7 @@ def _of_sequence(name: str, items: Sequence[Any]) -> Score:
     elif len(items) == 2 and isinstance(_native(items[0]), bool):
         items = (items[0], None, items[1])
     if not 1 <= len(items) <= 3:
-        raise _unusable("a tuple or list must be (score, label, explanation), or the start of that")
+        raise _invalid("a tuple or list must be (score, label, explanation), or the start of that")
     return _score(name, *items)
 
 
@@ -61,9 +64,9 @@ def _score(
         score = label if score is None else score
         label = str(label).lower()
     if score is None and label is None:
-        raise _unusable("the result has neither a score nor a label")
+        raise _invalid("the result has neither a score nor a label")
     if not isinstance(metadata, Mapping | None):
-        raise _unusable("the result's metadata must be a dict")
+        raise _invalid("the result's metadata must be a dict")
     try:
         return Score(
             name,
@@ -73,35 +76,35 @@ def _score(
             plain(metadata) if metadata else {},
         )
     except TooDeepError as error:
-        raise _unusable(f"the result {error}") from None
+        raise _invalid(f"the result {error}") from None
 
 
 def _native(value: Any) -> Any:
-    """NumPy's booleans and numbers are not Python's."""
+    """Convert a NumPy boolean or number to Python's own."""
     return value.item() if getattr(value, "shape", None) == () else value
 
 
 def _number(score: Any) -> float:
     if not isinstance(score, SupportsFloat):
-        raise _unusable(f"the score must be a number, not of type {type(score).__name__}")
+        raise _invalid(f"the score must be a number, not of type {type(score).__name__}")
     try:
         number = float(score)
     except (OverflowError, TypeError, ValueError):
         number = math.nan
     if not math.isfinite(number):
-        raise _unusable("the score is not a finite number")
+        raise _invalid("the score is not a finite number")
     return number
 
 
 def _label(label: Any) -> str:
     if not isinstance(label, str):
-        raise _unusable(f"the label must be text, not of type {type(label).__name__}")
+        raise _invalid(f"the label must be text, not of type {type(label).__name__}")
     if not label.strip():
-        raise _unusable("the label is blank")
+        raise _invalid("the label is blank")
     if len(label) > MAX_LABEL:
-        raise _unusable(f"the label is over {MAX_LABEL} characters; make it the explanation")
+        raise _invalid(f"the label is over {MAX_LABEL} characters; make it the explanation")
     return as_text(label)
 
 
-def _unusable(message: str, detail: str = "") -> EvaluationError:
+def _invalid(message: str, detail: str = "") -> EvaluationError:
     return EvaluationError(message, reason="the result was not a score", detail=detail)

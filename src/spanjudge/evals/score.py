@@ -1,4 +1,4 @@
-"""What does an evaluator give back?"""
+"""Score, the result of an evaluation, and the conversion of a function's return value to one."""
 
 import math
 from collections.abc import Mapping

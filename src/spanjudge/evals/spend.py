@@ -1,4 +1,4 @@
-"""What does a judge's call cost, and who may say no to it?"""
+"""The cost of a judge's calls, and the Meter protocol through which a budget can refuse one."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -6,7 +6,7 @@ from typing import Protocol
 
 @dataclass(frozen=True, slots=True)
 class Spend:
-    """`Spend()` is nothing. `usd` is None when the model's price is unknown, which is not zero."""
+    """`Spend()` is no spend. `usd` is None, not zero, when the model's price is unknown."""
 
     calls: int = 0
     input_tokens: int = 0
@@ -27,13 +27,13 @@ class Spend:
 
 
 class Meter(Protocol):
-    """Stands before and behind every request to a provider, fallbacks and repairs included."""
+    """Called before and after every request to a provider, fallbacks and repairs included."""
 
     async def reserve(self, worst: Spend) -> None:
-        """Awaited before the request waits for its turn. An error reaches the caller."""
+        """Awaited before the request waits for a concurrency slot. An error reaches the caller."""
 
     async def confirm(self) -> None:
-        """Awaited when its turn has come, and may still raise to prevent it."""
+        """Awaited once the request has a slot. It may still raise to prevent the request."""
 
     def settle(self, worst: Spend, actual: Spend) -> None:
         """Called once for each `reserve` that returned.

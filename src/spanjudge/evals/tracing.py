@@ -1,4 +1,4 @@
-"""How does an evaluation appear in a trace? As an OpenInference span."""
+"""Records an evaluation as an OpenInference span."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ def tracer_or_global(tracer: Tracer | None) -> Tracer:
 
 @contextmanager
 def traced(tracer: Tracer, name: str, kind: str) -> Iterator[Span]:
-    """The current span, for a block. It gets no stack trace, which could quote a secret."""
+    """Run a block in a new span. No stack trace is recorded, because it could quote a secret."""
     with tracer.start_as_current_span(
         name,
         attributes={"openinference.span.kind": kind},
@@ -46,11 +46,11 @@ def record_arguments(span: Span, arguments: Mapping[str, Any]) -> None:
 
 def record_scores(span: Span, scores: Sequence[Score]) -> None:
     if span.is_recording():
-        said = [
+        results = [
             {"name": s.name, "label": s.label, "score": s.score, "explanation": s.explanation}
             for s in scores
         ]
-        _record(span, "output", said[0] if len(said) == 1 else said)
+        _record(span, "output", results[0] if len(results) == 1 else results)
 
 
 def _record(span: Span, side: str, value: Any) -> None:

@@ -29,7 +29,7 @@ class Ledger:
 
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
-    monkeypatch.setattr(llm, "WAITS", (0, 0, 0))
+    monkeypatch.setattr(llm, "RETRY_WAITS", (0, 0, 0))
 
 
 @pytest.fixture

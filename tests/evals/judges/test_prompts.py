@@ -70,13 +70,13 @@ def test_what_is_missing_is_an_error_and_not_empty_text(template, arguments):
         ("{{/}}x", "mustache", "closes no section"),
         ("{{> notes}}", "mustache", "partials"),
         ("{{a[0]}}", "mustache", "input mapping"),
-        ("{{.}}", "mustache", "no section"),
+        ("{{.}}", "mustache", "must be inside a section"),
         ("{{#a}}" * 50 + "{{/a}}" * 50, "mustache", "nested"),
         ("{a.__class__}", "f-string", "not a plain variable"),
         ("{a:>999999999}", "f-string", "not a plain variable"),
         ('{"label": "x"}', "f-string", "doubled"),
         ("{}", "f-string", "not a plain variable"),
-        ("a }", "f-string", "no partner"),
+        ("a }", "f-string", "a brace is unmatched"),
     ],
 )
 def test_a_bad_template_is_refused_with_its_message_and_cause(template, template_format, cause):

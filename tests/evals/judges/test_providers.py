@@ -153,7 +153,7 @@ async def test_calls_that_are_due_together_start_apart(make_provider):
     slots, due = make_provider().slots, time.monotonic()
 
     async def start():
-        async with slots.held():
+        async with slots.acquire():
             return time.monotonic()
 
     assert max(await asyncio.gather(*(start() for _ in range(100)))) - due > 0.1

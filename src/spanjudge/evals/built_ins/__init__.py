@@ -1,4 +1,4 @@
-"""Which evaluators need no definition? A new one is a file beside this one, and a line below."""
+"""The built-in evaluators. To add one, put a file beside this one and register it below."""
 
 from collections.abc import Mapping
 from types import MappingProxyType

@@ -1,4 +1,4 @@
-"""Does a text contain certain words?"""
+"""The built-in `contains`, which looks for words in a text."""
 
 from typing import Annotated
 

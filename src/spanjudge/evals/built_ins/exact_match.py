@@ -1,4 +1,4 @@
-"""Are two texts the same?"""
+"""The built-in `exact_match`, which compares two texts."""
 
 
 def exact_match(expected: str, actual: str, case_sensitive: bool = True) -> bool:

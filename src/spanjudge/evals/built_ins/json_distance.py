@@ -1,4 +1,4 @@
-"""In how many values do two JSON documents differ?"""
+"""The built-in `json_distance`, which counts the differences between two JSON documents."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""How many edits turn one text into another?"""
+"""The built-in `levenshtein_distance`, the edit distance between two texts."""
 
 from rapidfuzz.distance import Levenshtein, Postfix, Prefix
 

@@ -1,4 +1,4 @@
-"""Does a text match a pattern? RE2 answers in linear time, whatever the pattern and the text."""
+"""The built-in `regex`. It uses RE2, which takes linear time for any pattern and text."""
 
 from functools import lru_cache
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""How is a user's own code run as an evaluator, without being trusted?
+"""Code evaluators, which run a user's untrusted Python or TypeScript in a sandbox.
 
 short = CodeEvaluator("short", "def evaluate(output): return len(output) < 80")
 [score] = short.evaluate({"output": "Hello"})

@@ -1,4 +1,4 @@
-"""How is code run somewhere else? One POST for each input, to a URL that the operator names."""
+"""Runs a code evaluator at an HTTP endpoint that the operator names, with one POST per input."""
 
 import logging
 import time
@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import orjson
 
-from spanjudge.evals.code.program import MAX_RESULT_BYTES, Program, Reply
-from spanjudge.evals.code.worker import ClosedError
+from spanjudge.evals.code.program import MAX_RESULT_BYTES, Program, SandboxReply
+from spanjudge.evals.code.worker import SandboxesClosedError
 from spanjudge.evals.errors import EvaluationError, FlakyError, OutageError, SetupError
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ logging.getLogger("httpx").addFilter(
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    """`timeout` is how long it may stay silent, on top of the evaluator's own timeout."""
+    """`timeout` is how long the endpoint may take, on top of the evaluator's own timeout."""
 
     url: str = field(repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -37,7 +37,7 @@ class Endpoint:
 
 
 class EndpointClient:
-    """Each evaluator has threads of its own, so that a slow one holds up no other."""
+    """Each evaluator has its own threads, so that a slow one delays no other."""
 
     def __init__(self, name: str, endpoint: Endpoint) -> None:
         import httpx
@@ -48,7 +48,7 @@ class EndpointClient:
         self._threads: dict[str, ThreadPoolExecutor] = {}
         self._outages: dict[str, tuple[float, OutageError]] = {}
 
-    def submit(self, program: Program, request: bytes) -> Future[Reply]:
+    def submit(self, program: Program, request: bytes) -> Future[SandboxReply]:
         if program.name not in self._threads:
             self._threads[program.name] = ThreadPoolExecutor(_CALLS_PER_EVALUATOR, _THREAD_NAME)
         return self._threads[program.name].submit(self._call, program, request, time.monotonic())
@@ -58,10 +58,10 @@ class EndpointClient:
             threads.shutdown(wait=False)
         self._client.close()
 
-    def _call(self, program: Program, request: bytes, queued_at: float) -> Reply:
+    def _call(self, program: Program, request: bytes, queued_at: float) -> SandboxReply:
         if self._client.is_closed:
-            raise ClosedError
-        # What queued behind an outage need not wait to find it again.
+            raise SandboxesClosedError
+        # Calls that were queued before an outage fail at once, instead of each timing out.
         if (outage := self._outages.get(program.name)) and outage[0] > queued_at:
             raise OutageError(str(outage[1]), retry_after=outage[1].retry_after)
         try:
@@ -110,7 +110,7 @@ class EndpointClient:
             advice = "key" if status in (401, 403) else "URL"
             raise SetupError(f"{problem}: check its {advice}", reason=_MISCONFIGURED)
 
-    def _reply_in(self, body: bytes) -> Reply:
+    def _reply_in(self, body: bytes) -> SandboxReply:
         try:
             reply = orjson.loads(body)
         except orjson.JSONDecodeError:

@@ -1,4 +1,4 @@
-"""How does source code become an evaluator?"""
+"""CodeEvaluator, which turns source code into an evaluator."""
 
 import asyncio
 import json
@@ -13,7 +13,7 @@ from spanjudge.evals.code.program import (
     MIB,
     Language,
     Program,
-    Reply,
+    SandboxReply,
     SourceError,
     failure_of,
     source_error_of,
@@ -34,7 +34,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 class CodeEvaluator(Evaluator):
-    """Calls the source's `evaluate` in a sandbox. Making one starts nothing; see `check`."""
+    """Calls the source's `evaluate` in a sandbox. Creating one starts nothing; see `check`."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class CodeEvaluator(Evaluator):
             raise ValueError(f"language must be 'python' or 'typescript', not {language!r}")
         if not 0 < timeout <= MAX_TIMEOUT:
             raise ValueError(f"timeout must be above 0 and at most {MAX_TIMEOUT:g} seconds")
-        source = _tidy(source)
+        source = _normalize_source(source)
         self.name = name
         self.version = version
         self.output = output
@@ -64,7 +64,7 @@ class CodeEvaluator(Evaluator):
         self._sandboxes = sandboxes or default_sandboxes()
 
     async def check(self) -> None:
-        """Load the source, as before saving it. An endpoint is not called.
+        """Load the source in a sandbox, to validate it before saving. An endpoint is not called.
 
         Raises SourceError, or SetupError if there is no sandbox or endpoint to run it in.
         """
@@ -81,8 +81,8 @@ class CodeEvaluator(Evaluator):
     async def _async_evaluate(self, arguments: dict[str, Any]) -> list[Score]:
         return self._scores_in(await asyncio.wrap_future(self._submit(arguments)))
 
-    def _submit(self, arguments: dict[str, Any]) -> Future[Reply]:
-        # A default is left to the code, since it may be any expression.
+    def _submit(self, arguments: dict[str, Any]) -> Future[SandboxReply]:
+        # Defaults are left for the code to apply, since they may be any expression.
         given = {
             name: value
             for name, value in arguments.items()
@@ -97,14 +97,14 @@ class CodeEvaluator(Evaluator):
             raise EvaluationError(problem, reason=_TOO_LARGE)
         return self._sandboxes.submit(self._program, request, self._endpoint)
 
-    def _scores_in(self, reply: Reply) -> list[Score]:
+    def _scores_in(self, reply: SandboxReply) -> list[Score]:
         if "result" not in reply:
             raise failure_of(reply, self._program)
         return [score_of(self.name, reply["result"])]
 
 
-def _tidy(source: str) -> str:
-    """Undoes what an editor or an indented string adds, keeping the line numbers."""
+def _normalize_source(source: str) -> str:
+    """Remove a byte order mark, carriage returns and common indentation, keeping line numbers."""
     if len(source) > MAX_SOURCE_CHARACTERS:
         raise SourceError(f"the source is longer than {MAX_SOURCE_CHARACTERS:,} characters")
     source = as_text(source).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

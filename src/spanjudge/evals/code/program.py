@@ -1,4 +1,4 @@
-"""What is sent to a sandbox, and how is a fault in it pointed out?"""
+"""The program that a sandbox runs, its limits, and the errors that its author is shown."""
 
 import re
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ LOADING_SECONDS = 2.0
 
 _NO_SCORE = "the result was not a score"
 
-_STOPS = {
+_STOP_MESSAGES = {
     "time": ("the code timed out", "the code ran for more than {timeout:g} s"),
     "memory": ("the code ran out of memory", "the code ran out of memory"),
     "output": (_NO_SCORE, f"the result is larger than {MAX_RESULT_BYTES // 1024} KiB"),
@@ -32,8 +32,8 @@ _STOPS = {
 }
 
 
-Reply = dict[str, Any]
-"""Has `result`; or `error`, with a `type`, `message` and `line`; or `stopped`, with a Cause."""
+SandboxReply = dict[str, Any]
+"""Has `result`; or `error`, with a `type`, `message` and `line`; or `stopped`, with a cause."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,14 +48,14 @@ class Program:
 
 
 class SourceError(ValueError):
-    """A source cannot be an evaluator. `line` counts from 1 within the source."""
+    """The source code is not a valid evaluator. `line` counts from 1 within the source."""
 
     def __init__(self, problem: str, source: str = "", line: int | None = None) -> None:
-        super().__init__(pointed(problem, source, line))
+        super().__init__(_with_source_line(problem, source, line))
         self.line = line
 
 
-def pointed(problem: str, source: str, line: int | None) -> str:
+def _with_source_line(problem: str, source: str, line: int | None) -> str:
     """The problem, followed by the line's number and text."""
     lines = source.split("\n")
     if line is None or not 1 <= line <= len(lines):
@@ -63,32 +63,32 @@ def pointed(problem: str, source: str, line: int | None) -> str:
     return f"{problem}, at line {line}: {lines[line - 1].strip()[:200]}"
 
 
-def failure_of(reply: Reply, program: Program) -> EvaluationError:
-    """An exception's own message may quote the input, so it goes in the detail alone."""
+def failure_of(reply: SandboxReply, program: Program) -> EvaluationError:
+    """The error of a failed call. An exception's text may quote the input, so it is only detail."""
     if reply.get("loading"):
         problem = str(source_error_of(reply, program))
         return EvaluationError(problem, reason="the code could not be loaded")
     if "error" not in reply:
-        reason, problem = _STOPS.get(str(reply.get("stopped")), _STOPS["crash"])
+        reason, problem = _STOP_MESSAGES.get(str(reply.get("stopped")), _STOP_MESSAGES["crash"])
         return EvaluationError(problem.format(timeout=program.timeout), reason=reason)
     kind, message, line = _error_in(reply)
     return EvaluationError(
-        pointed(f"the code raised {kind}", program.source, line),
+        _with_source_line(f"the code raised {kind}", program.source, line),
         reason="the code raised an error",
         detail=f"{kind}: {message}",
     )
 
 
-def source_error_of(reply: Reply, program: Program) -> SourceError:
-    """No input has been seen while loading, so the whole message can be shown."""
+def source_error_of(reply: SandboxReply, program: Program) -> SourceError:
+    """The error of a failed load. The code has seen no input yet, so the whole text is shown."""
     if "error" not in reply:
-        reason, _ = _STOPS.get(str(reply.get("stopped")), _STOPS["crash"])
+        reason, _ = _STOP_MESSAGES.get(str(reply.get("stopped")), _STOP_MESSAGES["crash"])
         return SourceError(f"{reason} while loading, before evaluate was called")
     kind, message, line = _error_in(reply)
     return SourceError(f"{kind}: {message}", program.source, line)
 
 
-def _error_in(reply: Reply) -> tuple[str, str, int | None]:
+def _error_in(reply: SandboxReply) -> tuple[str, str, int | None]:
     error = reply["error"] if isinstance(reply["error"], dict) else {}
     kind, line = str(error.get("type") or ""), error.get("line")
     return (

@@ -1,4 +1,4 @@
-"""What does a Python source's `evaluate` take? Nothing is run to find out."""
+"""Reads the parameters of `evaluate` from Python source, without running it."""
 
 import ast
 import re
@@ -33,7 +33,7 @@ def _evaluate_in(source: str) -> ast.FunctionDef:
     for node in reversed(_parse(source).body):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == "evaluate":
             if isinstance(node, ast.AsyncFunctionDef):
-                problem = "the sandbox has nothing to wait for, so leave out `async`"
+                problem = "the Python sandbox has no event loop, so leave out `async`"
             elif node.args.posonlyargs or node.args.vararg:
                 problem = "arguments are passed by name, so leave out `/` and `*args`"
             elif node.args.kwarg and not (node.args.args or node.args.kwonlyargs):
@@ -72,7 +72,7 @@ def _type_of(argument: ast.arg) -> Any:
 
 
 def _value_of(default: ast.expr | None) -> Any:
-    """For showing only: the sandbox works out the real default."""
+    """A default's value, for display only: the sandbox computes the real one."""
     try:
         value = default and ast.literal_eval(default)
     except (ValueError, TypeError, RecursionError):

@@ -1,4 +1,7 @@
-"""How is each language's sandbox started?"""
+"""Starts each language's sandbox: Deno for TypeScript, and WebAssembly for Python.
+
+Python's interpreter is built once, and kept in the user's cache.
+"""
 
 import hashlib
 import logging
@@ -16,12 +19,12 @@ import platformdirs
 from spanjudge.evals.code.program import HEAP_BYTES, MIB, PROCESS_BYTES, Language
 from spanjudge.evals.code.worker import (
     GUESTS,
-    TICK,
-    Child,
-    ClosedError,
-    StoppedError,
-    Worker,
-    python_child,
+    POLL_SECONDS,
+    ChildProcess,
+    SandboxesClosedError,
+    SandboxWorker,
+    WorkerStoppedError,
+    start_guest_script,
 )
 from spanjudge.evals.errors import SetupError
 
@@ -30,7 +33,7 @@ _DENO_FLAGS = [
     *(f"--deny-{each}" for each in ("import", "read", "write", "net", "env", "run", "ffi", "sys")),
     f"--v8-flags=--max-old-space-size={HEAP_BYTES // MIB}",
 ]
-# The worker's memory is only sampled, so the kernel stands behind it where it can.
+# The worker's memory is only sampled, so a kernel limit backs that up where there is one.
 _WITH_LIMITS = f'ulimit -c 0; ulimit -d {2 * PROCESS_BYTES // 1024} 2>/dev/null; exec "$@"'
 
 log = logging.getLogger(__name__)
@@ -40,48 +43,49 @@ _STEP = "step: "
 _building = Lock()
 
 
-def start_worker(language: Language, closed: Event) -> Worker:
-    """A worker that waits for its source. Raises SetupError."""
+def start_worker(language: Language, closed: Event) -> SandboxWorker:
+    """Start a worker, which then waits for its source. Raises SetupError."""
     try:
         return _start_python(closed) if language == "python" else _start_deno(closed)
-    except (StoppedError, OSError) as error:
-        cause = error.output.strip()[-300:] if isinstance(error, StoppedError) else ""
+    except (WorkerStoppedError, OSError) as error:
+        cause = error.output.strip()[-300:] if isinstance(error, WorkerStoppedError) else ""
         problem = f"the {language} sandbox did not start: {cause or error}"
         raise SetupError(problem, reason=UNAVAILABLE) from None
 
 
-def _start_python(closed: Event) -> Worker:
-    def start() -> Worker:
-        return Worker(python_child("wasm_host.py", [interpreter, HEAP_BYTES], closed))
+def _start_python(closed: Event) -> SandboxWorker:
+    def start() -> SandboxWorker:
+        return SandboxWorker(start_guest_script("wasm_host.py", [interpreter, HEAP_BYTES], closed))
 
     interpreter = built_interpreter(closed)
     try:
         return start()
-    except StoppedError as error:
+    except WorkerStoppedError as error:
         if "unusable build" not in error.output:
             raise
-    # It was damaged, or compiled for another processor.
+    # The cached build was damaged, or compiled for another processor.
     interpreter.unlink(missing_ok=True)
     built_interpreter(closed)
     return start()
 
 
-def _start_deno(closed: Event) -> Worker:
+def _start_deno(closed: Event) -> SandboxWorker:
     from deno import find_deno_bin
 
     deno = [find_deno_bin(), "run", "--quiet", *_DENO_FLAGS, str(GUESTS / "harness.js")]
     # Deno's caches and web storage need no permission. In a folder that cannot exist, they fail.
     variables = {"DENO_DIR": f"{os.devnull}/deno", "DENO_NO_UPDATE_CHECK": "1", "NO_COLOR": "1"}
     variables["TZ"] = "UTC"
-    return Worker(Child(["/bin/sh", "-c", _WITH_LIMITS, "sh", *deno], variables, closed))
+    command = ["/bin/sh", "-c", _WITH_LIMITS, "sh", *deno]
+    return SandboxWorker(ChildProcess(command, variables, closed))
 
 
 def built_interpreter(closed: Event, on_progress: Callable[[str], object] | None = None) -> Path:
-    """The compiled interpreter, which is built if it is missing. Raises SetupError."""
+    """Return the compiled interpreter's path, building it if it is missing. Raises SetupError."""
     path = _private_folder() / _file_name()
-    while not _building.acquire(timeout=TICK):
+    while not _building.acquire(timeout=POLL_SECONDS):
         if closed.is_set():
-            raise ClosedError
+            raise SandboxesClosedError
     try:
         if not path.exists():
             log.info("Building the Python sandbox, once. It takes about a minute.")
@@ -94,11 +98,11 @@ def built_interpreter(closed: Event, on_progress: Callable[[str], object] | None
 
 
 def _build(path: Path, closed: Event, on_progress: Callable[[str], object] | None) -> None:
-    child = python_child("wasm_build.py", [path], closed)
+    child = start_guest_script("wasm_build.py", [path], closed)
     unread, last = b"", "it was stopped"
     try:
         while True:
-            *lines, unread = (unread + child.exchange()).split(b"\n")
+            *lines, unread = (unread + child.poll_pipes()).split(b"\n")
             for line in (each.decode(errors="replace") for each in lines if each.strip()):
                 if not line.startswith(_STEP):
                     last = line
@@ -113,7 +117,7 @@ def _build(path: Path, closed: Event, on_progress: Callable[[str], object] | Non
 
 
 def _private_folder() -> Path:
-    """What it holds is run as native code, so nobody else may write there."""
+    """The cache folder. Its files are run as native code, so no other user may write to it."""
     folder = platformdirs.user_cache_path("spanjudge").absolute() / "sandboxes"
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -126,7 +130,7 @@ def _private_folder() -> Path:
         problem = "other users can write to it"
     raise SetupError(
         f"the Python sandbox cannot be kept in {folder}: {problem}. "
-        "Mend that, or set XDG_CACHE_HOME to a folder of your own",
+        "Fix that, or set XDG_CACHE_HOME to a folder of your own",
         reason=UNAVAILABLE,
     )
 

@@ -1,4 +1,4 @@
-"""Where does code run? In a pooled worker process, or at an endpoint."""
+"""Sandboxes, which sends each call of a code evaluator to a pooled worker or to an endpoint."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -9,10 +9,10 @@ from types import MappingProxyType
 from typing import Self
 
 from spanjudge.evals.code.endpoint import Endpoint, EndpointClient
-from spanjudge.evals.code.pool import Pool
-from spanjudge.evals.code.program import Language, Program, Reply, failure_of
+from spanjudge.evals.code.pool import WorkerPool
+from spanjudge.evals.code.program import Language, Program, SandboxReply, failure_of
 from spanjudge.evals.code.runtimes import UNAVAILABLE, built_interpreter
-from spanjudge.evals.code.worker import ClosedError
+from spanjudge.evals.code.worker import SandboxesClosedError
 from spanjudge.evals.errors import SetupError
 
 DEFAULT_WORKERS = 16
@@ -37,15 +37,17 @@ class Sandboxes:
             raise ValueError("workers must be at least 1")
         self.endpoints = endpoints
         self._closed = Event()
-        self._pool = Pool(workers or DEFAULT_WORKERS, idle_seconds, self._closed)
+        self._pool = WorkerPool(workers or DEFAULT_WORKERS, idle_seconds, self._closed)
         self._clients: dict[str, EndpointClient] = {}
 
-    def submit(self, program: Program, request: bytes, endpoint: str | None) -> Future[Reply]:
+    def submit(
+        self, program: Program, request: bytes, endpoint: str | None
+    ) -> Future[SandboxReply]:
         """Queue one call. `request` is its arguments as JSON, or `null` only to load the source."""
         if endpoint is None:
             return self._pool.submit(program, request)
         if self._closed.is_set():
-            raise ClosedError
+            raise SandboxesClosedError
         if endpoint not in self._clients:
             self._clients[endpoint] = EndpointClient(endpoint, self.endpoint(endpoint))
         return self._clients[endpoint].submit(program, request)
@@ -61,7 +63,7 @@ class Sandboxes:
     async def prepare(
         self, language: Language, on_progress: Callable[[str], object] | None = None
     ) -> None:
-        """Do now the one-off build that first use would wait for. Raises SetupError.
+        """Run the one-off build now, so that first use need not wait. Raises SetupError.
 
         `on_progress` is called on the event loop with a phrase for each step, if there is a build.
         """
@@ -98,5 +100,5 @@ class Sandboxes:
 
 @cache
 def default_sandboxes() -> Sandboxes:
-    """For evaluators that were given none. Its workers end when idle, or with this process."""
+    """The sandboxes of evaluators that were given none. Workers end when idle, or at exit."""
     return Sandboxes()

@@ -1,4 +1,4 @@
-"""What does a new code evaluator say before its author has typed anything?"""
+"""The example source that a new code evaluator starts with."""
 
 PYTHON_STARTER = '''\
 def evaluate(output: str, max_words: int = 200):

@@ -1,4 +1,7 @@
-"""What does a TypeScript source's `evaluate` take? Nothing is run to find out."""
+"""Reads the parameters of `evaluate` from TypeScript source, without running it.
+
+The source is tokenized only as far as finding the signature needs. Deno checks its syntax.
+"""
 
 import json
 import re
@@ -25,21 +28,21 @@ _BEFORE_REGEX = {*"([{},;:=&|?+-*%<>~^", "=>", "return", "case", "typeof", "of",
 _OPENING, _CLOSING = {*"([{"}, {*")]}"}
 
 
-class Token(NamedTuple):
+class _Token(NamedTuple):
     text: str
     line: int
     depth: int
-    """How many brackets enclose it. A bracket is outside itself."""
+    """How many brackets enclose the token. A bracket does not count itself."""
 
 
 def typescript_parameters(source: str) -> dict[str, Parameter]:
-    """The keys of the destructured argument. Raises SourceError."""
-    tokens = tokens_of(source)
+    """The parameters are the keys of the destructured argument. Raises SourceError."""
+    tokens = _tokenize(source)
     opening = _signature_start(tokens, source)
-    signature = inside(tokens, opening)
+    signature = _between_brackets(tokens, opening)
     if not signature:
         return {}
-    pattern = inside(signature, 0)
+    pattern = _between_brackets(signature, 0)
     rest = signature[len(pattern) + 2 :]
     if signature[0].text != "{":
         problem = f"evaluate must take one destructured object, as in {_EXAMPLE}"
@@ -58,7 +61,7 @@ def typescript_parameters(source: str) -> dict[str, Parameter]:
     return parameters
 
 
-def _signature_start(tokens: list[Token], source: str) -> int:
+def _signature_start(tokens: list[_Token], source: str) -> int:
     """The index of the bracket that opens the parameters."""
     top = [(index, token) for index, token in enumerate(tokens) if token.depth == 0]
     texts = [token.text for _, token in top]
@@ -76,21 +79,21 @@ def _signature_start(tokens: list[Token], source: str) -> int:
     raise SourceError(f"the source needs a top-level function such as {_EXAMPLE}")
 
 
-def _object_type(annotation: list[Token], tokens: list[Token]) -> list[Token]:
+def _object_type(annotation: list[_Token], tokens: list[_Token]) -> list[_Token]:
     """The body of the type, written in place or declared by `type` or `interface`."""
     match _texts(annotation[:2]):
         case [":", "{"]:
-            return inside(annotation, 1)
+            return _between_brackets(annotation, 1)
         case [":", name]:
             texts = _texts(tokens)
             for at in range(len(texts)):
                 for head in (["interface", name, "{"], ["type", name, "=", "{"]):
                     if texts[at : at + len(head)] == head:
-                        return inside(tokens, at + len(head) - 1)
+                        return _between_brackets(tokens, at + len(head) - 1)
     return []
 
 
-def _members(body: list[Token]) -> dict[str, tuple[bool, Any]]:
+def _members(body: list[_Token]) -> dict[str, tuple[bool, Any]]:
     """For each key of an object type: whether it is optional, and its type."""
     texts = [text for text in _texts(body) if text != "readonly"]
     depths = [each.depth for each in body if each.text != "readonly"]
@@ -105,8 +108,8 @@ def _members(body: list[Token]) -> dict[str, tuple[bool, Any]]:
     return members
 
 
-def _entries(pattern: list[Token]) -> list[list[Token]]:
-    entries: list[list[Token]] = [[]]
+def _entries(pattern: list[_Token]) -> list[list[_Token]]:
+    entries: list[list[_Token]] = [[]]
     for token in pattern:
         if (token.text, token.depth) == (",", pattern[0].depth):
             entries.append([])
@@ -115,8 +118,8 @@ def _entries(pattern: list[Token]) -> list[list[Token]]:
     return [entry for entry in entries if entry]
 
 
-def _value_of(default: list[Token]) -> Any:
-    """For showing only: the sandbox works out the real default."""
+def _value_of(default: list[_Token]) -> Any:
+    """A default's value, for display only: the sandbox computes the real one."""
     text = "".join(_texts(default))
     if re.fullmatch(r"'[^'\\]*'", text):
         return text[1:-1]
@@ -126,13 +129,13 @@ def _value_of(default: list[Token]) -> Any:
         return None
 
 
-def _texts(tokens: list[Token]) -> list[str]:
+def _texts(tokens: list[_Token]) -> list[str]:
     return [token.text for token in tokens]
 
 
-def tokens_of(source: str) -> list[Token]:
-    """Without comments. A string, a regex or a stretch of a template's text is one token."""
-    tokens: list[Token] = []
+def _tokenize(source: str) -> list[_Token]:
+    """Comments are dropped. A string, a regex or a run of a template's text is one token."""
+    tokens: list[_Token] = []
     brackets: list[str] = []
     position, line = 0, 1
     while position < len(source):
@@ -150,7 +153,7 @@ def tokens_of(source: str) -> list[Token]:
         if brackets and (resumes_template or text in _CLOSING):
             brackets.pop()
         if match.lastgroup != "blank":
-            tokens.append(Token(text, line, len(brackets)))
+            tokens.append(_Token(text, line, len(brackets)))
         if text in _OPENING:
             brackets.append(text)
         elif pattern is _TEMPLATE_PART and match[1] == "${":
@@ -159,14 +162,14 @@ def tokens_of(source: str) -> list[Token]:
     return tokens
 
 
-def _expects_value(tokens: list[Token]) -> bool:
+def _expects_value(tokens: list[_Token]) -> bool:
     """Whether a slash here starts a regex. `!` negates what follows, or asserts what precedes."""
     before = next((each.text for each in reversed(tokens) if each.text != "!"), ";")
     return before in _BEFORE_REGEX or before.endswith("${")
 
 
-def inside(tokens: list[Token], opening: int) -> list[Token]:
-    """The tokens between the bracket at that index and its partner."""
+def _between_brackets(tokens: list[_Token], opening: int) -> list[_Token]:
+    """The tokens between the bracket at index `opening` and the one that closes it."""
     depth = tokens[opening].depth
     ends = (index for index in range(opening + 1, len(tokens)) if tokens[index].depth <= depth)
     return tokens[opening + 1 : next(ends, len(tokens))]

@@ -1,8 +1,7 @@
-"""How is a process started so that it knows no secret and cannot outlive this one?
-
+"""One sandbox process: how it is started, sent requests and held to its limits.
 
 A request is a line: a tag, a space, and JSON. The first holds the source and the others hold
-arguments. Its reply is the next line with that tag, so what the code prints is passed over.
+arguments. The reply is the next line with the same tag, so whatever the code prints is ignored.
 """
 
 import os
@@ -18,27 +17,27 @@ from typing import Literal
 
 import psutil
 
-from spanjudge.evals.code.program import MAX_RESULT_BYTES, PROCESS_BYTES, Reply
+from spanjudge.evals.code.program import MAX_RESULT_BYTES, PROCESS_BYTES, SandboxReply
 from spanjudge.evals.errors import OutageError
 from spanjudge.evals.json_values import parse_json
 
 GUESTS = Path(__file__).with_name("guests")
-TICK = 0.05
+POLL_SECONDS = 0.05
 
-Cause = Literal["time", "memory", "output", "crash"]
+StopCause = Literal["time", "memory", "output", "crash"]
 
 _STARTING_SECONDS = 60
 _KEPT_OUTPUT = 8192
 _READY = b"ready "
 
 
-class ClosedError(OutageError):
+class SandboxesClosedError(OutageError):
     def __init__(self) -> None:
         super().__init__("the sandboxes were closed")
 
 
-class Child:
-    """A process that is spoken to over pipes, and whose errors are mixed into its output."""
+class ChildProcess:
+    """A process that inherits no secret and cannot outlive this one. Its stderr goes to stdout."""
 
     def __init__(self, command: Sequence[str], variables: Mapping[str, str], closed: Event) -> None:
         self._closed = closed
@@ -55,8 +54,8 @@ class Child:
             start_new_session=True,
         )
         self.pid = self._process.pid
-        # Code in an endless loop would never notice our death. A shell that waits on a pipe does.
-        self._lifeline = Popen(
+        # Code in an endless loop would not notice this process die. A shell reading a pipe does.
+        self._watchdog = Popen(
             ["/bin/sh", "-c", f"read _; kill -9 {self.pid}"],
             stdin=PIPE,
             stdout=DEVNULL,
@@ -70,15 +69,15 @@ class Child:
         self._input, self._output = self._process.stdin.fileno(), self._process.stdout.fileno()
         os.set_blocking(self._input, False)
 
-    def exchange(self) -> bytes:
-        """Write some of `unsent` and read some output, waiting a tick at most. Raises EOFError."""
+    def poll_pipes(self) -> bytes:
+        """Write some of `unsent` and read some output, within POLL_SECONDS. Raises EOFError."""
         if self._closed.is_set():
-            raise ClosedError
+            raise SandboxesClosedError
         poll = select.poll()
         poll.register(self._output, select.POLLIN)
         if self.unsent:
             poll.register(self._input, select.POLLOUT)
-        ready = dict(poll.poll(TICK * 1000))
+        ready = dict(poll.poll(POLL_SECONDS * 1000))
         if self._input in ready:
             try:
                 del self.unsent[: os.write(self._input, self.unsent)]
@@ -91,33 +90,35 @@ class Child:
         raise EOFError
 
     def stop(self) -> None:
-        # The lifeline goes first, so that it cannot kill a process that got the same id later.
-        for process in (self._lifeline, self._process):
+        # The watchdog goes first, so that it cannot kill a process that got the same id later.
+        for process in (self._watchdog, self._process):
             with process:
                 process.kill()
 
 
-def python_child(script: str, arguments: Sequence[object], closed: Event, **more: str) -> Child:
-    """Runs a script from `guests`, with this interpreter's packages."""
+def start_guest_script(
+    script: str, arguments: Sequence[object], closed: Event, **more: str
+) -> ChildProcess:
+    """Start a script from `guests`, with this interpreter's packages."""
     variables = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
     variables["PYTHONPATH"] = os.pathsep.join(
         str(Path(each).absolute()) for each in sys.path if each
     )
     command = [sys.executable, "-P", str(GUESTS / script), *map(str, arguments)]
-    return Child(command, variables | more, closed)
+    return ChildProcess(command, variables | more, closed)
 
 
-class StoppedError(Exception):
-    """The worker is of no more use."""
+class WorkerStoppedError(Exception):
+    """The worker crashed or exceeded a limit, and cannot be used again."""
 
-    def __init__(self, cause: Cause, output: str = "") -> None:
+    def __init__(self, cause: StopCause, output: str = "") -> None:
         super().__init__(cause)
         self.cause = cause
         self.output = output
 
 
-class Worker:
-    def __init__(self, child: Child) -> None:
+class SandboxWorker:
+    def __init__(self, child: ChildProcess) -> None:
         self._child = child
         self._prefix = secrets.token_hex(4).encode()
         self._sent = self.answered = 0
@@ -134,17 +135,17 @@ class Worker:
             self._child.unsent += self._tag(self._sent) + request + b"\n"
             self._sent += 1
 
-    def receive(self, timeout: float) -> Reply:
-        """The reply to the oldest request that has had none. Raises StoppedError."""
+    def receive(self, timeout: float) -> SandboxReply:
+        """Return the reply to the oldest unanswered request. Raises WorkerStoppedError."""
         line = self._await_line(self._tag(self.answered), timeout)
         try:
             reply = parse_json(line.decode())
         except ValueError:
             reply = None
         if not isinstance(reply, dict):
-            raise StoppedError("crash")
+            raise WorkerStoppedError("crash")
         if reply.get("stopped") == "memory":
-            raise StoppedError("memory")
+            raise WorkerStoppedError("memory")
         self.answered += 1
         return reply
 
@@ -164,25 +165,25 @@ class Worker:
                 start += len(tag)
                 end = self._unread.find(b"\n", start)
                 if (len(self._unread) if end < 0 else end) - start > MAX_RESULT_BYTES:
-                    raise StoppedError("output")
+                    raise WorkerStoppedError("output")
                 if end >= 0:
                     line = self._unread[start:end]
                     del self._unread[:end]
                     return line
             if stopwatch.seconds > timeout:
-                raise StoppedError("time")
+                raise WorkerStoppedError("time")
             unsent = len(self._child.unsent)
             try:
-                self._unread += self._child.exchange()
+                self._unread += self._child.poll_pipes()
             except EOFError:
                 output = self._unread.decode(errors="replace")
-                cause: Cause = "memory" if "out of memory" in output.lower() else "crash"
-                raise StoppedError(cause, output) from None
+                cause: StopCause = "memory" if "out of memory" in output.lower() else "crash"
+                raise WorkerStoppedError(cause, output) from None
             stopwatch.update(was_fed=len(self._child.unsent) < unsent)
 
 
 class _Stopwatch:
-    """The time that a process spends computing or sleeping, but not waiting for a processor."""
+    """Measures the time that a process computes or sleeps, but not its wait for a processor."""
 
     def __init__(self, process: psutil.Process) -> None:
         self._process = process
@@ -191,9 +192,9 @@ class _Stopwatch:
         self.seconds = 0.0
 
     def update(self, was_fed: bool) -> None:
-        """Costs nothing until a tick has passed. Raises StoppedError for too much memory."""
+        """Sample at most every POLL_SECONDS. Raises WorkerStoppedError for too much memory."""
         elapsed = time.monotonic() - self._sampled_at
-        if elapsed < TICK:
+        if elapsed < POLL_SECONDS:
             return
         self._sampled_at += elapsed
         try:
@@ -203,9 +204,9 @@ class _Stopwatch:
         except psutil.NoSuchProcess:
             return
         if memory > PROCESS_BYTES:
-            raise StoppedError("memory")
+            raise WorkerStoppedError("memory")
         if self._cpu is not None:
             asleep = not was_fed and status not in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
-            # Only a tick of sleep is certain: the rest may have been this thread's own wait.
-            self.seconds += max(min(cpu - self._cpu, elapsed), TICK if asleep else 0)
+            # Count one interval of sleep: the rest may have been this thread's own wait.
+            self.seconds += max(min(cpu - self._cpu, elapsed), POLL_SECONDS if asleep else 0)
         self._cpu = cpu

@@ -1,4 +1,4 @@
-"""How does a language model judge? A prompt, a model at a provider, and labels to choose from."""
+"""LLM judges. A judge is a prompt, a model at a provider, and labels to choose from."""
 
 from spanjudge.evals.judges.endpoints import ProviderKind
 from spanjudge.evals.judges.judge import DEFAULT_MAX_INPUT_TOKENS, Judge, create_classifier

@@ -1,4 +1,4 @@
-"""The calls that a provider may have in flight: few at first, and more while latency holds."""
+"""The adaptive limit on a provider's concurrent calls. It grows while latency holds steady."""
 
 import asyncio
 import threading
@@ -14,31 +14,31 @@ from spanjudge.evals.errors import OutageError
 FIRST_LIMIT = 4
 
 # Calls that start together also end together, and then each slot stays empty until the loop has
-# dealt with them all. So they start apart, by about the CPU time that one takes.
+# dealt with them all. So starts are spaced out by about the CPU time of one call.
 _SECONDS_APART = 0.0015
 _TOLERATED_SLOWDOWN = 1.5
-_UNCHANGED = 0.85
-_MOST_ROUNDS_HELD_BACK = 256
+_UNCHANGED_LATENCY_RATIO = 0.85
+_MAX_ROUNDS_HELD_BACK = 256
 
 
 class ConcurrencyLimit:
-    """Changes once for each round of calls, by their mean latency.
+    """A limit that is adjusted once for each round of calls, by their mean latency.
 
     A server that is given more calls than it can serve queues them, so its latency rises in step
     with the limit, and it shows that before any call times out.
     """
 
-    def __init__(self, most: int, timeout: float) -> None:
-        self.value = min(FIRST_LIMIT, most)
+    def __init__(self, maximum: int, timeout: float) -> None:
+        self.value = min(FIRST_LIMIT, maximum)
         self.round = 0
         """Only calls that started in this round say anything about the present limit."""
-        self._most = most
+        self._maximum = maximum
         self._timeout = timeout
         self._latencies: list[float] = []
         self._was_reached = False
         self._base_latency = self._last_latency = timeout
         self._was_lowered = False
-        self._fast_growth_until = most
+        self._fast_growth_until = maximum
         self._is_risky_step = False
         self._rounds_held_back, self._rounds_between_risks = 0, 1
 
@@ -61,9 +61,9 @@ class ConcurrencyLimit:
         is_slow = latency > self._base_latency * _TOLERATED_SLOWDOWN + self._timeout / 100
         self._base_latency = min(self._base_latency, latency)
         before, self._last_latency = self._last_latency, latency
-        if is_slow and self._was_lowered and latency > before * _UNCHANGED:
-            # Fewer calls were no faster, so it was no queue: the model itself has become slower.
-            self._base_latency, self._fast_growth_until = latency, self._most
+        if is_slow and self._was_lowered and latency > before * _UNCHANGED_LATENCY_RATIO:
+            # Fewer calls were no faster, so there was no queue: the model itself became slower.
+            self._base_latency, self._fast_growth_until = latency, self._maximum
             self._start_round(self.value)
         elif is_slow:
             self._lower(self.value * self._base_latency / latency)
@@ -74,26 +74,27 @@ class ConcurrencyLimit:
             self._start_round(self.value)
 
     def _grow(self, latency: float) -> None:
-        """A step is risky if calls would time out should all the added ones have to queue.
+        """Raise the limit. A step is risky if calls would time out when all the added ones queue.
 
-        A slow model has no other kind, so they are taken too, more seldom after each that fails.
+        With a slow model every step is risky, so such steps are taken too, but less often after
+        each one that fails.
         """
-        room = self._timeout / max(latency, 1e-6)
-        factor = 4 if room >= 24 else 2 if room >= 3 else 1
+        headroom = self._timeout / max(latency, 1e-6)
+        factor = 4 if headroom >= 24 else 2 if headroom >= 3 else 1
         fast = min(self.value * factor, self._fast_growth_until)
-        grown = min(max(fast, self.value + max(self.value // 10, 1)), self._most)
-        if grown <= self.value * room * 3 / 4:
+        grown = min(max(fast, self.value + max(self.value // 10, 1)), self._maximum)
+        if grown <= self.value * headroom * 3 / 4:
             self._start_round(grown)
         elif self._rounds_held_back < self._rounds_between_risks:
             self._rounds_held_back += 1
             self._start_round(self.value)
         else:
-            self._start_round(min(self.value + 1, self._most))
+            self._start_round(min(self.value + 1, self._maximum))
             self._is_risky_step, self._rounds_held_back = True, 0
 
     def _lower(self, value: float) -> None:
         if self._is_risky_step:
-            self._rounds_between_risks = min(self._rounds_between_risks * 4, _MOST_ROUNDS_HELD_BACK)
+            self._rounds_between_risks = min(self._rounds_between_risks * 4, _MAX_ROUNDS_HELD_BACK)
         if not self._was_lowered:
             self._fast_growth_until = round(value)
         self._start_round(max(round(value), 1), was_lowered=True)
@@ -104,13 +105,13 @@ class ConcurrencyLimit:
         self._latencies, self._was_reached, self._is_risky_step = [], False, False
 
 
-class Slots:
-    """Shared by all threads and event loops. Callers are served in the order that they came."""
+class ConcurrencySlots:
+    """Admits calls up to the limit, in order of arrival. All threads and event loops share it."""
 
-    def __init__(self, most: int, timeout: float) -> None:
+    def __init__(self, maximum: int, timeout: float) -> None:
         self._lock = threading.Lock()
         self._waiting: deque[Future[None]] = deque()
-        self._limit = ConcurrencyLimit(most, timeout)
+        self._limit = ConcurrencyLimit(maximum, timeout)
         self._paused_until = self._last_start = time.monotonic()
         self.in_flight = 0
 
@@ -128,8 +129,8 @@ class Slots:
         return 0 if self.paused_for else max(0, self.limit - self.in_flight - len(self._waiting))
 
     @asynccontextmanager
-    async def held(self) -> AsyncIterator[int]:
-        """Hold a slot for a block. It yields the ticket that `struggled` takes.
+    async def acquire(self) -> AsyncIterator[int]:
+        """Hold a slot for a block, and yield the round that `report_outage` takes.
 
         A block that raises nothing counts as an answer, and its duration as the latency.
         """
@@ -142,19 +143,19 @@ class Slots:
                 await asyncio.wrap_future(turn)
             if wait := self._seconds_to_start():
                 await asyncio.sleep(wait)
-            ticket, began = self._limit.round, time.monotonic()
-            yield ticket
+            round_, began = self._limit.round, time.monotonic()
+            yield round_
             with self._lock:
-                self._limit.note_answer(ticket, time.monotonic() - began)
+                self._limit.note_answer(round_, time.monotonic() - began)
         finally:
             with self._lock:
                 if not turn.cancel():
                     self.in_flight -= 1
                 self._admit()
 
-    def struggled(self, ticket: int, outage: OutageError) -> None:
+    def report_outage(self, round_: int, outage: OutageError) -> None:
         with self._lock:
-            self._limit.note_outage(ticket)
+            self._limit.note_outage(round_)
             if outage.retry_after:
                 until = time.monotonic() + outage.retry_after
                 self._paused_until = max(self._paused_until, until)

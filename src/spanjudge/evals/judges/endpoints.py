@@ -1,4 +1,4 @@
-"""Where is a provider, and how does it want its key?"""
+"""A provider's address and credentials, and the HTTP client that calls it."""
 
 import asyncio
 import json
@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
-from spanjudge.evals.judges.exchange import Dialect
-from spanjudge.evals.judges.provider_errors import Response
+from spanjudge.evals.judges.exchange import RequestFormat
+from spanjudge.evals.judges.provider_errors import ProviderResponse
 
 ProviderKind = Literal["openai", "azure", "anthropic", "google", "compatible"]
 
@@ -21,24 +21,24 @@ if TYPE_CHECKING:
 _CONNECT_TIMEOUT = 10.0
 
 
-class _Kind(NamedTuple):
+class _KindDefaults(NamedTuple):
     url: str | None
     url_variable: str | None
     key_variables: tuple[str, ...]
 
 
-KINDS: Mapping[str, _Kind] = {
-    "openai": _Kind("https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",)),
-    "azure": _Kind(None, "AZURE_OPENAI_ENDPOINT", ("AZURE_OPENAI_API_KEY",)),
-    "anthropic": _Kind(
+KINDS: Mapping[str, _KindDefaults] = {
+    "openai": _KindDefaults("https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",)),
+    "azure": _KindDefaults(None, "AZURE_OPENAI_ENDPOINT", ("AZURE_OPENAI_API_KEY",)),
+    "anthropic": _KindDefaults(
         "https://api.anthropic.com/v1", "ANTHROPIC_BASE_URL", ("ANTHROPIC_API_KEY",)
     ),
-    "google": _Kind(
+    "google": _KindDefaults(
         "https://generativelanguage.googleapis.com/v1beta/openai",
         None,
         ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
     ),
-    "compatible": _Kind(None, None, ()),
+    "compatible": _KindDefaults(None, None, ()),
 }
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -46,10 +46,10 @@ _HEADER_VALUE = re.compile(r"[ -~]*")
 
 
 @dataclass(frozen=True, slots=True)
-class Endpoint:
+class ProviderEndpoint:
     kind: str
     url: str
-    """It holds no credentials, so it may be shown."""
+    """The URL holds no credentials, so it may be shown."""
     api_version: str | None
     is_default: bool
     """Whether this is the address that the environment's keys were meant for."""
@@ -58,15 +58,15 @@ class Endpoint:
 
     @property
     def lacks_key(self) -> bool:
-        """Only the makers' own services are known to need one."""
+        """Whether a needed key is missing. Only the vendors' own URLs are known to need one."""
         return self.url == KINDS[self.kind].url and "authorization" not in self.headers
 
     @property
-    def first_dialect(self) -> Dialect:
+    def first_format(self) -> RequestFormat:
         # Anthropic accepts a response schema, and ignores it. A server that does not know
         # `max_completion_tokens` may ignore that too, while one that needs it says so.
         is_openai = self.kind == "azure" or self.url == KINDS["openai"].url
-        return Dialect(
+        return RequestFormat(
             "tool" if self.kind == "anthropic" else "schema",
             "max_completion_tokens" if is_openai else "max_tokens",
         )
@@ -83,21 +83,21 @@ def endpoint_of(
     api_key: str | None,
     api_version: str | None,
     headers: Mapping[str, str],
-) -> Endpoint:
-    """Raises ValueError, which quotes none of these."""
+) -> ProviderEndpoint:
+    """Resolve a provider's settings. A ValueError quotes none of them, as they may be secret."""
     if kind not in KINDS:
         raise ValueError(f"the kind of provider must be one of {', '.join(KINDS)}")
-    known = KINDS[kind]
-    default_url = (os.environ.get(known.url_variable or "", "").strip() or known.url) or ""
+    defaults = KINDS[kind]
+    default_url = (os.environ.get(defaults.url_variable or "", "").strip() or defaults.url) or ""
     if not (base_url or default_url):
         raise ValueError(f"a provider of kind {kind!r} needs a base_url")
     try:
-        address = _address_of(kind, base_url or default_url, api_version)
+        address = _parse_address(kind, base_url or default_url, api_version)
     except ValueError as error:
-        raise ValueError(f"{'base_url' if base_url else known.url_variable} {error}") from None
-    is_default = not base_url or _is_at(kind, default_url, address)
+        raise ValueError(f"{'base_url' if base_url else defaults.url_variable} {error}") from None
+    is_default = not base_url or _is_same_address(kind, default_url, address)
     if api_key is None and is_default:
-        api_key = next(filter(None, map(os.environ.get, known.key_variables)), None)
+        api_key = next(filter(None, map(os.environ.get, defaults.key_variables)), None)
 
     api_key = (api_key or "").strip()
     sent = _key_headers(kind, api_key) if api_key else {}
@@ -111,7 +111,7 @@ def endpoint_of(
     sent |= given
     if not all(_HEADER_NAME.fullmatch(n) and _HEADER_VALUE.fullmatch(v) for n, v in sent.items()):
         raise ValueError("the key or a header holds a character that HTTP does not allow there")
-    return Endpoint(
+    return ProviderEndpoint(
         kind, address.url, address.api_version, is_default, sent, tuple(filter(None, secrets))
     )
 
@@ -122,19 +122,19 @@ class _Address(NamedTuple):
     credentials: tuple[str, str]
 
 
-def _address_of(kind: str, url: str, api_version: str | None) -> _Address:
-    """Also takes the whole address of a request, which is what consoles offer to copy."""
+def _parse_address(kind: str, url: str, api_version: str | None) -> _Address:
+    """Normalize a base URL. The full URL of a request, as consoles show it, is accepted too."""
     try:
         parts = urlsplit(url.strip())
-        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        is_sound = False
-    if not is_sound or not re.fullmatch(r"\S+", url.strip()) or "@" in parts.path + parts.fragment:
+        is_valid = False
+    if not is_valid or not re.fullmatch(r"\S+", url.strip()) or "@" in parts.path + parts.fragment:
         raise ValueError("must look like https://host/v1, with signs in a password percent-encoded")
     query = parse_qs(parts.query)
     api_version = api_version or query.get("api-version", [None])[0]
     if query.keys() - {"api-version"}:
-        raise ValueError("may have no query, as URLs get logged; use api_key or headers")
+        raise ValueError("must have no query, as URLs get logged; use api_key or headers")
     path = parts.path.rstrip("/").removesuffix("/chat/completions")
     if kind == "azure":
         api_version = None if api_version == "v1" else api_version
@@ -147,9 +147,9 @@ def _address_of(kind: str, url: str, api_version: str | None) -> _Address:
     return _Address(f"{parts.scheme}://{host}{path}", api_version, credentials)
 
 
-def _is_at(kind: str, url: str, address: _Address) -> bool:
+def _is_same_address(kind: str, url: str, address: _Address) -> bool:
     try:
-        return _address_of(kind, url, address.api_version).url == address.url
+        return _parse_address(kind, url, address.api_version).url == address.url
     except ValueError:
         return False
 
@@ -169,10 +169,13 @@ class NoResponseError(Exception):
         self.was_sent = was_sent
 
 
-class Connection:
-    """Sockets belong to an event loop, so each loop that calls gets a client of its own."""
+class ProviderConnection:
+    """Sends requests through the `openai` SDK, with its retries off.
 
-    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
+    Sockets belong to an event loop, so each loop that calls gets its own client.
+    """
+
+    def __init__(self, endpoint: ProviderEndpoint, timeout: float) -> None:
         self._endpoint = endpoint
         self._timeout = timeout
         self._clients: dict[asyncio.AbstractEventLoop, asyncio.Future[AsyncOpenAI]] = {}
@@ -181,14 +184,14 @@ class Connection:
         loop = asyncio.get_running_loop()
         if loop not in self._clients:
             self._clients = {old: c for old, c in self._clients.items() if not old.is_closed()}
-            # Importing the SDK takes a second, for which the loop must not stand still.
+            # Importing the SDK takes a second, which must not block the loop.
             self._clients[loop] = loop.run_in_executor(None, self._new_client)
         return await asyncio.shield(self._clients[loop])
 
     async def request(
         self, path: str, body: Mapping[str, Any] | None, headers: Mapping[str, str]
-    ) -> Response:
-        """A POST, or without a body a GET. Raises NoResponseError."""
+    ) -> ProviderResponse:
+        """Send a POST, or a GET if there is no body. Raises NoResponseError."""
         client = await self.open()
         import openai
 
@@ -202,13 +205,13 @@ class Connection:
                 else:
                     content = json.dumps(body, ensure_ascii=False).encode()
                     answer = await client.post(url, cast_to=bytes, content=content, options=options)
-                return Response(200, {}, answer.decode(errors="replace"))
+                return ProviderResponse(200, {}, answer.decode(errors="replace"))
         except openai.APIStatusError as error:
-            return Response(error.status_code, error.response.headers, error.response.text)
+            return ProviderResponse(error.status_code, error.response.headers, error.response.text)
         except TimeoutError:
             failure = NoResponseError(f"did not answer in {self._timeout:g} s", was_sent=True)
         except openai.APIConnectionError as error:
-            failure = _broken(error)
+            failure = _no_response_error(error)
         # Raised out here, so that it carries no trace of the SDK's error, which holds the request.
         raise failure
 
@@ -229,7 +232,7 @@ class Connection:
         class Client(openai.AsyncOpenAI):
             @property
             def default_headers(self) -> dict[str, Any]:
-                # The SDK's own come partly from OPENAI_* variables, which no other address may see.
+                # The SDK's headers come partly from OPENAI_* variables, which only OpenAI may see.
                 types = {"accept": "application/json", "content-type": "application/json"}
                 usual = super().default_headers if is_openai else {"user-agent": self.user_agent}
                 lowered = {name.lower(): value for name, value in usual.items()}
@@ -245,7 +248,7 @@ class Connection:
             default_query={"api-version": endpoint.api_version} if endpoint.api_version else None,
             max_retries=0,
             timeout=openai.Timeout(None, connect=min(_CONNECT_TIMEOUT, self._timeout * 0.9)),
-            # The SDK's usual pool looks at every connection for every call.
+            # aiohttp is used because the SDK's default pool scans every connection on every call.
             # A redirect would carry the key's header to wherever it points.
             http_client=openai.DefaultAioHttpClient(follow_redirects=False),
         )
@@ -255,10 +258,11 @@ async def _close(client: "asyncio.Future[AsyncOpenAI]") -> None:
     await (await client).close()
 
 
-def _broken(error: BaseException) -> NoResponseError:
-    """Names no address, since the API and the pages show it.
+def _no_response_error(error: BaseException) -> NoResponseError:
+    """Describe a connection error without its address, since the API and the pages show it.
 
-    It goes by aiohttp's own error: the SDK calls a broken answer a failure to connect.
+    This reads aiohttp's own error, because the SDK reports a broken response as a failure to
+    connect.
     """
     import aiohttp
 

@@ -1,4 +1,4 @@
-"""What is sent to a model, and what comes back? Both in the shape of Chat Completions."""
+"""Requests and replies in the Chat Completions format, and estimates of their tokens."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -8,31 +8,31 @@ from typing import Any, Literal, NamedTuple
 from spanjudge.evals.json_values import as_text
 from spanjudge.evals.judges.prompt import Message
 
-Mode = Literal["schema", "tool", "json"]
-MODES: tuple[Mode, ...] = ("schema", "tool", "json")
+JsonMode = Literal["schema", "tool", "json"]
+JSON_MODES: tuple[JsonMode, ...] = ("schema", "tool", "json")
 TOKEN_KEYS = ("max_tokens", "max_completion_tokens")
 
 # Servers add words of their own: a chat template, a default system prompt, how to call a tool.
-_MOST_ADDED_TOKENS = 1000
-_MOST_ADDED_PER_MESSAGE = 16
+_MAX_ADDED_TOKENS = 1000
+_MAX_ADDED_PER_MESSAGE = 16
 _LIKELY_ADDED_PER_MESSAGE = 4
-_VERDICT = "verdict"
+_NAME = "verdict"  # Of the response schema, or of the tool.
 
 
 def likely_tokens(text: str) -> float:
-    """A quarter of a token for each ASCII character, rising to one for each Chinese one."""
-    return len(text) / 4 + (most_tokens(text) - len(text)) * 3 / 8
+    """Estimate tokens with no tokenizer: a quarter per ASCII character, one per Chinese one."""
+    return len(text) / 4 + (worst_case_tokens(text) - len(text)) * 3 / 8
 
 
-def most_tokens(text: str) -> int:
-    """No token is shorter than a byte."""
+def worst_case_tokens(text: str) -> int:
+    """An upper bound on a text's tokens, since no token is shorter than a byte."""
     return len(text) if text.isascii() else len(text.encode())
 
 
-class Dialect(NamedTuple):
+class RequestFormat(NamedTuple):
     """How one model is asked for JSON, and under which key it takes a limit on its output."""
 
-    mode: Mode
+    mode: JsonMode
     token_key: str
 
 
@@ -48,23 +48,25 @@ class Request:
         return round(sum(map(likely_tokens, self._texts()))) + added
 
     @property
-    def most_input_tokens(self) -> int:
-        added = _MOST_ADDED_TOKENS + _MOST_ADDED_PER_MESSAGE * len(self.messages)
-        return sum(map(most_tokens, self._texts())) + added
+    def worst_case_input_tokens(self) -> int:
+        added = _MAX_ADDED_TOKENS + _MAX_ADDED_PER_MESSAGE * len(self.messages)
+        return sum(map(worst_case_tokens, self._texts())) + added
 
-    def settings(self, dialect: Dialect, parameters: Mapping[str, Any]) -> dict[str, Any]:
-        """The request's body, but for the model and the messages."""
-        settings = {**parameters, dialect.token_key: self.max_output_tokens}
+    def settings(
+        self, request_format: RequestFormat, parameters: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Return the request's body, except for the model and the messages."""
+        settings = {**parameters, request_format.token_key: self.max_output_tokens}
         if self.schema is None:
             return settings
         settings.pop("response_format", None)
-        if dialect.mode == "schema":
-            schema = {"name": _VERDICT, "strict": True, "schema": self.schema}
+        if request_format.mode == "schema":
+            schema = {"name": _NAME, "strict": True, "schema": self.schema}
             settings["response_format"] = {"type": "json_schema", "json_schema": schema}
-        elif dialect.mode == "tool":
-            tool = {"name": _VERDICT, "description": "Give the verdict.", "parameters": self.schema}
+        elif request_format.mode == "tool":
+            tool = {"name": _NAME, "description": "Give the verdict.", "parameters": self.schema}
             settings["tools"] = [{"type": "function", "function": tool}]
-            settings["tool_choice"] = {"type": "function", "function": {"name": _VERDICT}}
+            settings["tool_choice"] = {"type": "function", "function": {"name": _NAME}}
         return settings
 
     def _texts(self) -> list[str]:
@@ -78,11 +80,11 @@ class Usage(NamedTuple):
     cached_tokens: int = 0
     cache_write_tokens: int = 0
     service_tier: str | None = None
-    """The tier that served the call, if the provider says. It may not be the one asked for."""
+    """The tier that served the call, if the provider says. It may differ from the one asked for."""
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class ChatReply:
     text: str
     finish_reason: str = "stop"
     usage: Usage | None = None
@@ -98,23 +100,24 @@ class Reply:
         return self.finish_reason.startswith(("content_filter", "refusal", "safety"))
 
 
-def reply_of(body: Mapping[str, Any]) -> Reply:
-    """Servers leave out any part, so every step may find nothing."""
-    choice = _first(body.get("choices"))
-    message = _fields(choice.get("message"))
-    usage = _usage_of(_fields(body.get("usage")), body.get("service_tier"))
+def parse_reply(body: Mapping[str, Any]) -> ChatReply:
+    """Read a response body. Servers may leave out any part of it."""
+    choice = _first_object(body.get("choices"))
+    message = _object(choice.get("message"))
+    usage = _usage_of(_object(body.get("usage")), body.get("service_tier"))
     if refusal := message.get("refusal"):
-        return Reply(as_text(refusal), "refusal", usage)
-    arguments = _fields(_first(message.get("tool_calls")).get("function")).get("arguments")
+        return ChatReply(as_text(refusal), "refusal", usage)
+    tool_call = _first_object(message.get("tool_calls"))
+    arguments = _object(tool_call.get("function")).get("arguments")
     text = as_text(arguments) if arguments else content_text(message.get("content"))
     finish_reason = str(choice.get("finish_reason") or "stop").lower()
-    return Reply(text, finish_reason, usage, body.get("system_fingerprint") == "fp_ollama")
+    return ChatReply(text, finish_reason, usage, body.get("system_fingerprint") == "fp_ollama")
 
 
 def content_text(content: Any) -> str:
-    """Content is text, or a list of parts, among which reasoning has no `text`."""
+    """Return the text of a message's content, a string or a list of parts, without reasoning."""
     if isinstance(content, list):
-        parts = (part if isinstance(part, str) else _fields(part).get("text") for part in content)
+        parts = (part if isinstance(part, str) else _object(part).get("text") for part in content)
         return "".join(as_text(part) for part in parts if part)
     return "" if content is None else as_text(content)
 
@@ -123,7 +126,7 @@ def _usage_of(usage: Mapping[str, Any], service_tier: Any) -> Usage | None:
     prompt, completion = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
     # Gemini counts its thinking, which is billed as output, only in the total.
     completion = max(completion, _count(usage, "total_tokens") - prompt)
-    details = _fields(usage.get("prompt_tokens_details"))
+    details = _object(usage.get("prompt_tokens_details"))
     cache = _count(details, "cached_tokens"), _count(details, "cache_write_tokens")
     tier = service_tier if isinstance(service_tier, str) else None
     return Usage(prompt, completion, *cache, tier) if prompt else None
@@ -134,9 +137,9 @@ def _count(fields: Mapping[str, Any], key: str) -> int:
     return int(value) if isinstance(value, int | float) and 0 < value < 2**31 else 0
 
 
-def _fields(value: Any) -> Mapping[str, Any]:
+def _object(value: Any) -> Mapping[str, Any]:
     return value if isinstance(value, Mapping) else {}
 
 
-def _first(items: Any) -> Mapping[str, Any]:
-    return _fields(items[0]) if isinstance(items, list) and items else {}
+def _first_object(items: Any) -> Mapping[str, Any]:
+    return _object(items[0]) if isinstance(items, list) and items else {}

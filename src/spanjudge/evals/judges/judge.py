@@ -1,4 +1,4 @@
-"""How does a model's reading of an input become a score?"""
+"""Judge, the evaluator that has a language model choose a label, and `create_classifier`."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -23,7 +23,7 @@ from spanjudge.evals.judges.prompt import (
     TemplateFormat,
     messages_of,
 )
-from spanjudge.evals.judges.truncation import Cut, TooLongError, cut_to_fit
+from spanjudge.evals.judges.truncation import TooLongError, Truncation, truncate_to_fit
 from spanjudge.evals.judges.verdicts import ask_for_verdict
 from spanjudge.evals.mapping import Record
 from spanjudge.evals.output import Choices, Output, choices_of
@@ -44,10 +44,10 @@ _NAMES_THE_OUTPUT = re.compile(
 _MUSTACHE_TAG = re.compile(r"\{\{[#^&{]?\s*[\w.-]+\s*\}\}")
 
 
-class Rendered(NamedTuple):
+class RenderedPrompt(NamedTuple):
     messages: list[Message]
-    cut: dict[str, Cut]
-    """What each variable lost; empty if the input fits."""
+    cut: dict[str, Truncation]
+    """How much of each variable was cut. It is empty if the input fits."""
 
 
 class Judge(Evaluator):
@@ -83,7 +83,7 @@ class Judge(Evaluator):
         self.skip_if_empty = tuple(skip_if_empty)
         self.version = version
         self.marker = marker
-        """In every request, so that one which comes back as traffic can be recognised."""
+        """A sentence in every request, which identifies one that comes back as traffic."""
         self.parameters = {
             each: Parameter(each, required=each not in prompt.optional) for each in prompt.variables
         }
@@ -107,8 +107,8 @@ class Judge(Evaluator):
         """Dollars per token; None when unknown."""
         return self.llm.price
 
-    def render(self, arguments: Record) -> Rendered:
-        """What `evaluate` would send, without calling anything. Raises EvaluationError."""
+    def render(self, arguments: Record) -> RenderedPrompt:
+        """Return what `evaluate` would send, without calling anything. Raises EvaluationError."""
         return self._render(self._prepare(arguments), self.max_input_tokens)
 
     def worst_case(self, arguments: Record) -> Spend:
@@ -137,7 +137,7 @@ class Judge(Evaluator):
     async def _async_run(
         self, arguments: dict[str, Any], tracer: Tracer, meter: Meter | None
     ) -> list[Score]:
-        """When the model's context overflows, halve the input or the room kept for the output."""
+        """If the model's context overflows, retry with half the input or half the output limit."""
         rendered = self._render(arguments, self.max_input_tokens)
         request = self._request(rendered)
         for halvings in range(_MAX_HALVINGS + 1):
@@ -147,7 +147,7 @@ class Judge(Evaluator):
             except TooLongError as overflow:
                 if halvings == _MAX_HALVINGS:
                     raise
-                if _is_the_output_to_blame(request, overflow):
+                if _is_output_limit_the_cause(request, overflow):
                     request = replace(request, max_output_tokens=request.max_output_tokens // 2)
                 else:
                     rendered = self._render_half(arguments, request, overflow)
@@ -155,26 +155,26 @@ class Judge(Evaluator):
         metadata = {"model": self.llm.model} | ({"cut": rendered.cut} if rendered.cut else {})
         return [Score(self.name, verdict.label, None, verdict.explanation, metadata, self.kind)]
 
-    def _request(self, rendered: Rendered) -> Request:
+    def _request(self, rendered: RenderedPrompt) -> Request:
         return Request(rendered.messages, self.max_output_tokens, self._schema)
 
-    def _render(self, arguments: dict[str, Any], tokens: int) -> Rendered:
+    def _render(self, arguments: dict[str, Any], tokens: int) -> RenderedPrompt:
         try:
-            filled = self.prompt.fill(arguments)
+            segments = self.prompt.fill(arguments)
         except MissingValueError as error:
             raise NotApplicableError(str(error), reason=f"the prompt's {error.cause}") from None
         except TemplateError as error:
             raise EvaluationError(str(error), reason="the prompt could not be filled in") from None
-        texts, cut = cut_to_fit(filled, tokens - likely_tokens(self._instructions))
+        texts, cut = truncate_to_fit(segments, tokens - likely_tokens(self._instructions))
         templates = self.prompt.messages
         messages = [Message(each.role, text) for each, text in zip(templates, texts, strict=True)]
-        # Some chat templates refuse two messages of the user's in a row.
+        # Some chat templates refuse two user messages in a row.
         last = messages.pop().content.rstrip("\n") + "\n\n" if messages[-1].role == "user" else ""
-        return Rendered([*messages, Message("user", last + self._instructions)], cut)
+        return RenderedPrompt([*messages, Message("user", last + self._instructions)], cut)
 
     def _render_half(
         self, arguments: dict[str, Any], refused: Request, overflow: TooLongError
-    ) -> Rendered:
+    ) -> RenderedPrompt:
         try:
             return self._render(arguments, refused.likely_input_tokens // 2)
         except TooLongError:
@@ -192,7 +192,7 @@ def create_classifier(
     template_format: TemplateFormat | None = None,
     **options: Any,
 ) -> Judge:
-    """A judge that gives one of `choices`. `options` are those of Judge. Raises ValueError.
+    """Make a judge that picks one of `choices`. `options` go to Judge. Raises ValueError.
 
     Without a `template_format`, a template that has a `{{variable}}` is mustache, and any other an
     f-string.
@@ -219,6 +219,6 @@ def _is_empty(value: Any) -> bool:
     return value is None or (isinstance(value, list | tuple | Mapping) and not value)
 
 
-def _is_the_output_to_blame(request: Request, overflow: TooLongError) -> bool:
+def _is_output_limit_the_cause(request: Request, overflow: TooLongError) -> bool:
     is_larger = request.max_output_tokens > max(request.likely_input_tokens, _MIN_OUTPUT_TOKENS)
     return is_larger and bool(_NAMES_THE_OUTPUT.search(overflow.detail))

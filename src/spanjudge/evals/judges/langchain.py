@@ -1,4 +1,4 @@
-"""How does a LangChain chat model act as a judge? By its methods alone: nothing is imported."""
+"""Lets a LangChain chat model act as a judge's model, without importing LangChain."""
 
 import asyncio
 from collections.abc import Mapping
@@ -8,14 +8,14 @@ from typing import Any
 from opentelemetry.trace import Tracer
 
 from spanjudge.evals.blocking import is_blocking_call
-from spanjudge.evals.judges.exchange import Reply, Request, Usage, content_text
+from spanjudge.evals.judges.exchange import ChatReply, Request, Usage, content_text
 from spanjudge.evals.judges.model import Model
 from spanjudge.evals.spend import Meter
 from spanjudge.prices import Price, cost_of, price_of
 
 
 class LangChainModel(Model):
-    """It is asked for plain JSON. Its retries, limits and errors are its own."""
+    """The model is asked for plain JSON, and keeps its own retries, limits and errors."""
 
     _provider_name = "langchain"
 
@@ -33,7 +33,7 @@ class LangChainModel(Model):
     def price(self) -> Price | None:
         return price_of(self.model)
 
-    async def ask(self, request: Request, tracer: Tracer, meter: Meter | None) -> Reply:
+    async def ask(self, request: Request, tracer: Tracer, meter: Meter | None) -> ChatReply:
         return await self._call(request, {}, tracer, meter, nullcontext())
 
     def _cost_of(self, usage: Usage) -> float | None:
@@ -41,7 +41,7 @@ class LangChainModel(Model):
 
     async def _send(
         self, request: Request, settings: Mapping[str, Any], headers: Mapping[str, str]
-    ) -> Reply:
+    ) -> ChatReply:
         messages = [each._asdict() for each in request.messages]
         if is_blocking_call():  # The model's async client may belong to its owner's loop.
             answer = await asyncio.to_thread(self._chat_model.invoke, messages)
@@ -50,7 +50,7 @@ class LangChainModel(Model):
         about = getattr(answer, "response_metadata", None) or {}
         endings = (about.get(key) for key in ("finish_reason", "stop_reason", "done_reason"))
         counts = getattr(answer, "usage_metadata", None)
-        return Reply(
+        return ChatReply(
             content_text(getattr(answer, "content", answer)),
             str(next(filter(None, endings), "stop")).lower(),
             Usage(counts["input_tokens"], counts["output_tokens"]) if counts else None,

@@ -1,9 +1,4 @@
-"""How is a provider's model asked, until it answers or the failure has a class?
-
-
-An outage costs a run no attempt. So an input that always times out, or always causes an HTTP 500,
-would be sent, and perhaps billed, for ever.
-"""
+"""LLM, a model at a provider: its retries, its fallback request formats and its price."""
 
 import asyncio
 import json
@@ -18,24 +13,31 @@ from opentelemetry.trace import Tracer
 
 from spanjudge.evals.errors import FlakyError, OutageError, SetupError
 from spanjudge.evals.judges.endpoints import KINDS, ProviderKind
-from spanjudge.evals.judges.exchange import MODES, TOKEN_KEYS, Dialect, Reply, Request, Usage
+from spanjudge.evals.judges.exchange import (
+    JSON_MODES,
+    TOKEN_KEYS,
+    ChatReply,
+    Request,
+    RequestFormat,
+    Usage,
+)
 from spanjudge.evals.judges.model import Model
 from spanjudge.evals.judges.provider import Provider
 from spanjudge.evals.judges.provider_errors import BadRequestError
 from spanjudge.evals.spend import Meter, Spend
 from spanjudge.prices import PREMIUM_TIERS, Price
 
-WAITS = (0.5, 2.0, 8.0)
-"""The seconds between attempts, when there is no meter and the provider names no time."""
+RETRY_WAITS = (0.5, 2.0, 8.0)
+"""The seconds between attempts, when there is no meter and no `Retry-After`."""
 MAX_WAIT = 60.0
 
 # "Too large" is no reason to change keys: the server might ignore the other, and have no limit.
-_NOT_KNOWN = re.compile(r"unsupported|unrecogni|unknown|not (supported|permitted|allowed)", re.I)
-_OF_THE_PROVIDER = ("base_url", "api_key", "api_version", "headers", "timeout", "max_concurrency")
+_UNSUPPORTED = re.compile(r"unsupported|unrecogni|unknown|not (supported|permitted|allowed)", re.I)
+_PROVIDER_SETTINGS = ("base_url", "api_key", "api_version", "headers", "timeout", "max_concurrency")
 # These would change the shape of the reply, or make it cost more than its worst case.
-_OURS = ("model", "messages", "n", "best_of", "stream", "tools", "tool_choice", "functions")
+_RESERVED = ("model", "messages", "n", "best_of", "stream", "tools", "tool_choice", "functions")
 
-STRIKES = 3
+_MAX_STRIKES = 3
 _MAX_REMEMBERED = 10_000
 
 
@@ -55,10 +57,10 @@ class LLM(Model):
         given |= given.pop("extra_body", {})
         for key in TOKEN_KEYS:
             self.max_output_tokens = given.pop(key, self.max_output_tokens)
-        _check(given, self.max_output_tokens)
+        _check_parameters(given, self.max_output_tokens)
         self.parameters = given
         self._provider_name = self.provider.name
-        self._suspects = Suspects()
+        self._poison_inputs = _PoisonInputDetector()
         self._asked_tier: str | None = given.get("service_tier")
         # An account can have its own default tier, which only a reply shows.
         self._possible_tiers = {"default", self._asked_tier}
@@ -71,8 +73,8 @@ class LLM(Model):
         return self.provider.price_of(self.model, self._asked_tier)
 
     def worst_case(self, request: Request) -> Spend:
-        """At the dearest tier that may serve it, with the whole prompt written to the cache."""
-        read, written = request.most_input_tokens, request.max_output_tokens
+        """Priced at the highest possible tier, with the whole prompt written to the cache."""
+        read, written = request.worst_case_input_tokens, request.max_output_tokens
         cases = [
             self.spend_of(Usage(read, written, 0, to_cache, tier))
             for tier in tuple(self._possible_tiers)
@@ -80,49 +82,51 @@ class LLM(Model):
         ]
         return max(cases, key=lambda each: math.inf if each.usd is None else each.usd)
 
-    async def ask(self, request: Request, tracer: Tracer, meter: Meter | None) -> Reply:
-        """With a meter, an outage is raised at once: its owner has a queue to wait in."""
+    async def ask(self, request: Request, tracer: Tracer, meter: Meter | None) -> ChatReply:
+        """With a meter, an outage is raised at once, because the caller has its own retry queue."""
         await self.provider.open()
-        for usual_wait in WAITS if meter is None else ():
+        for usual_wait in RETRY_WAITS if meter is None else ():
             try:
-                return await self._in_any_dialect(request, tracer, meter)
+                return await self._try_formats(request, tracer, meter)
             except OutageError as outage:
                 wait = outage.retry_after
                 if wait is not None and wait > MAX_WAIT:
                     raise
                 await asyncio.sleep(usual_wait * random.uniform(1, 1.5) if wait is None else wait)
-        return await self._in_any_dialect(request, tracer, meter)
+        return await self._try_formats(request, tracer, meter)
 
-    async def _in_any_dialect(self, request: Request, tracer: Tracer, meter: Meter | None) -> Reply:
-        """Refused requests cost nothing. A dialect is remembered only once it has worked."""
-        tried = [self.provider.dialect_of(self.model)]
+    async def _try_formats(
+        self, request: Request, tracer: Tracer, meter: Meter | None
+    ) -> ChatReply:
+        """Try request formats until one is accepted, and remember it. Refusals cost nothing."""
+        tried = [self.provider.format_of(self.model)]
         while True:
-            await self._heed_retry_after(can_wait=meter is None)
+            await self._obey_retry_after(can_wait=meter is None)
             settings = request.settings(tried[-1], self.parameters)
             slot = self._slot(request, can_wait=meter is None)
             try:
                 reply = await self._call(request, settings, tracer, meter, slot)
             except BadRequestError as refused:
-                tried.append(self._next_dialect(request, tried, refused))
+                tried.append(self._next_format(request, tried, refused))
                 continue
             if len(tried) > 1:
-                self.provider.remember(self.model, tried[-1])
+                self.provider.remember_format(self.model, tried[-1])
             return reply
 
-    def _next_dialect(
-        self, request: Request, tried: list[Dialect], refused: BadRequestError
-    ) -> Dialect:
+    def _next_format(
+        self, request: Request, tried: list[RequestFormat], refused: BadRequestError
+    ) -> RequestFormat:
         def is_named(key: str) -> bool:
             word = re.compile(rf"\b{re.escape(key)}\b")
             is_echo = any(word.search(message.content) for message in request.messages)
             return bool(word.search(refused.detail)) and not is_echo
 
         mode, key = tried[-1]
-        with_other_key = Dialect(mode, TOKEN_KEYS[1 - TOKEN_KEYS.index(key)])
-        if is_named(key) and _NOT_KNOWN.search(refused.detail) and with_other_key not in tried:
+        with_other_key = RequestFormat(mode, TOKEN_KEYS[1 - TOKEN_KEYS.index(key)])
+        if is_named(key) and _UNSUPPORTED.search(refused.detail) and with_other_key not in tried:
             return with_other_key
-        if request.schema and mode != MODES[-1]:
-            return Dialect(MODES[MODES.index(mode) + 1], key)
+        if request.schema and mode != JSON_MODES[-1]:
+            return RequestFormat(JSON_MODES[JSON_MODES.index(mode) + 1], key)
         if name := next(filter(is_named, [*self.parameters, *TOKEN_KEYS]), None):
             advice = "lower max_output_tokens" if name in TOKEN_KEYS else "change or remove it"
             raise SetupError(
@@ -134,24 +138,24 @@ class LLM(Model):
 
     @asynccontextmanager
     async def _slot(self, request: Request, *, can_wait: bool) -> AsyncIterator[None]:
-        """For one request, from whose end the provider's limit learns."""
+        """Hold a concurrency slot for one request, and report an outage to the provider's limit."""
         slots = self.provider.slots
-        async with slots.held() as ticket:
-            await self._heed_retry_after(can_wait=can_wait)
+        async with slots.acquire() as round_:
+            await self._obey_retry_after(can_wait=can_wait)
             try:
                 yield
             except OutageError as outage:
-                if outage.may_be_the_input and self._suspects.is_to_blame(request):
+                if outage.may_be_caused_by_input and self._poison_inputs.record_failure(request):
                     raise FlakyError(
                         f"{outage} for this input, again and again, while it answers others",
                         reason="the provider fails on this input",
                         detail=outage.detail,
                     ) from None
-                slots.struggled(ticket, outage)
+                slots.report_outage(round_, outage)
                 raise
-            self._suspects.note_success()
+            self._poison_inputs.record_success()
 
-    async def _heed_retry_after(self, *, can_wait: bool) -> None:
+    async def _obey_retry_after(self, *, can_wait: bool) -> None:
         while wait := self.provider.slots.paused_for:
             if not can_wait or wait > MAX_WAIT:
                 message = f"provider {self.provider.name!r} asked us to wait"
@@ -159,7 +163,7 @@ class LLM(Model):
             await asyncio.sleep(wait)
 
     def _cost_of(self, usage: Usage) -> float | None:
-        """At the tier that served it or, if that is not said or not listed, the one asked for."""
+        """Priced at the tier that served the call or, if that is unknown, the one asked for."""
         served = self.provider.cost_of(self.model, usage) if usage.service_tier else None
         if served is not None:
             return served
@@ -167,7 +171,7 @@ class LLM(Model):
 
     async def _send(
         self, request: Request, settings: Mapping[str, Any], headers: Mapping[str, str]
-    ) -> Reply:
+    ) -> ChatReply:
         messages = [message._asdict() for message in request.messages]
         body = {"model": self.model, "messages": messages, **settings}
         reply = await self.provider.chat(body, headers)
@@ -176,41 +180,47 @@ class LLM(Model):
         return reply
 
 
-class Suspects:
+class _PoisonInputDetector:
+    """Tells an input that always breaks the provider from an outage of the provider.
+
+    An outage costs a run no attempt. So an input that always times out, or always causes an HTTP
+    500, would otherwise be sent, and perhaps billed, for ever.
+    """
+
     def __init__(self) -> None:
         self._successes = 0
         self._failed: dict[int, tuple[int, int]] = {}
 
-    def note_success(self) -> None:
+    def record_success(self) -> None:
         self._successes += 1
 
-    def is_to_blame(self, request: Request) -> bool:
-        """Note a failure. It is a strike if other inputs were answered since this one's last."""
+    def record_failure(self, request: Request) -> bool:
+        """Return whether the input has now failed too often, with others succeeding in between."""
         key = hash(tuple(request.messages))
         strikes, successes_then = self._failed.get(key, (0, self._successes))
         is_strike = self._successes > successes_then
         if len(self._failed) >= _MAX_REMEMBERED:
             self._failed.clear()
         self._failed[key] = (strikes + is_strike, self._successes)
-        return is_strike and strikes + 1 >= STRIKES
+        return is_strike and strikes + 1 >= _MAX_STRIKES
 
 
 def _provider(kind: str, parameters: dict[str, Any]) -> Provider:
-    """Takes the provider's settings out of `parameters`."""
+    """Make a Provider, removing its settings from `parameters`."""
     if not isinstance(kind, str) or kind not in KINDS:
         raise ValueError(
             f"provider must be a Provider or one of {', '.join(KINDS)}; for Ollama, vLLM and "
             "the like, use 'compatible' with a base_url; give a LangChain model to the judge itself"
         )
-    settings = {name: parameters.pop(name) for name in _OF_THE_PROVIDER if name in parameters}
+    settings = {name: parameters.pop(name) for name in _PROVIDER_SETTINGS if name in parameters}
     return Provider(kind, cast(ProviderKind, kind), **settings)
 
 
-def _check(parameters: Mapping[str, Any], max_output_tokens: Any) -> None:
+def _check_parameters(parameters: Mapping[str, Any], max_output_tokens: Any) -> None:
     for name in parameters:
-        if name in (*_OF_THE_PROVIDER, "prices", "extra_headers", "default_headers"):
+        if name in (*_PROVIDER_SETTINGS, "prices", "extra_headers", "default_headers"):
             raise ValueError(f"{name!r} is a setting of the provider, not a parameter of the model")
-        if name in _OURS:
+        if name in _RESERVED:
             raise ValueError(f"the parameter {name!r} cannot be set")
     if not isinstance(parameters.get("service_tier", ""), str):
         raise ValueError("service_tier must be a name, such as 'flex' or 'priority'")

@@ -1,4 +1,4 @@
-"""What does every call to a model go through, whoever serves it? The meter, and a span."""
+"""The base class of a judge's model. It meters each call, and traces it as an LLM span."""
 
 import asyncio
 import json
@@ -11,14 +11,14 @@ from opentelemetry.trace import Span, Tracer, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from spanjudge.evals.errors import EvaluationError
-from spanjudge.evals.judges.exchange import Reply, Request, Usage
+from spanjudge.evals.judges.exchange import ChatReply, Request, Usage
 from spanjudge.evals.judges.prompt import Messages, messages_of
-from spanjudge.evals.judges.provider_errors import cut_short, refusal
+from spanjudge.evals.judges.provider_errors import refusal_error, token_limit_error
 from spanjudge.evals.spend import Meter, Spend
 from spanjudge.evals.tracing import traced, tracer_or_global
 from spanjudge.prices import Price
 
-# A verdict takes a hundred or so. The rest is for models that reason first.
+# A verdict takes about a hundred tokens. The rest is for models that reason first.
 DEFAULT_MAX_OUTPUT_TOKENS = 4096
 
 # An SDK keeps 128 attributes of a span, and a message takes two.
@@ -40,7 +40,7 @@ class Model(ABC):
         """Dollars per token; None when unknown."""
 
     @abstractmethod
-    async def ask(self, request: Request, tracer: Tracer, meter: Meter | None) -> Reply:
+    async def ask(self, request: Request, tracer: Tracer, meter: Meter | None) -> ChatReply:
         """Get a reply, in as many calls as that takes. Raises EvaluationError."""
 
     @abstractmethod
@@ -49,22 +49,22 @@ class Model(ABC):
     @abstractmethod
     async def _send(
         self, request: Request, settings: Mapping[str, Any], headers: Mapping[str, str]
-    ) -> Reply: ...
+    ) -> ChatReply: ...
 
     async def complete(
         self, messages: Messages, *, meter: Meter | None = None, tracer: Tracer | None = None
     ) -> str:
-        """The model's answer to these messages, as they are. Raises EvaluationError."""
+        """Send the messages unchanged and return the model's answer. Raises EvaluationError."""
         request = Request(messages_of(messages), self.max_output_tokens)
         reply = await self.ask(request, tracer_or_global(tracer), meter)
-        check_is_whole(reply, request)
+        check_is_complete(reply, request)
         return reply.text
 
     def spend_of(self, usage: Usage) -> Spend:
         return Spend(1, usage.input_tokens, usage.output_tokens, self._cost_of(usage))
 
     def worst_case(self, request: Request) -> Spend:
-        return self.spend_of(Usage(request.most_input_tokens, request.max_output_tokens))
+        return self.spend_of(Usage(request.worst_case_input_tokens, request.max_output_tokens))
 
     async def _call(
         self,
@@ -72,11 +72,11 @@ class Model(ABC):
         settings: Mapping[str, Any],
         tracer: Tracer,
         meter: Meter | None,
-        turn: AbstractAsyncContextManager[None],
-    ) -> Reply:
-        """Exactly one request. Whatever happens to it, what was reserved is settled.
+        slot: AbstractAsyncContextManager[None],
+    ) -> ChatReply:
+        """Make exactly one request. Whatever happens to it, the reservation is settled.
 
-        It reserves before its `turn`, so that no slot stands empty while a meter decides.
+        It reserves before it takes the `slot`, so that no slot is idle while a meter decides.
         """
         if not self._knows_price:
             await asyncio.to_thread(lambda: self.price)  # The price list is slow to import.
@@ -85,41 +85,41 @@ class Model(ABC):
         if meter is not None:
             await meter.reserve(worst)
         try:
-            async with turn:
+            async with slot:
                 if meter is not None:
                     await meter.confirm()
                 with traced(tracer, self.model, "LLM") as span:
-                    record_request(span, self._provider_name, self.model, request, settings)
+                    _record_request(span, self._provider_name, self.model, request, settings)
                     spent = worst
                     try:
-                        reply = await self._send(request, settings, trace_headers(span))
+                        reply = await self._send(request, settings, _trace_headers(span))
                     except EvaluationError as error:
                         spent = worst if error.may_be_billed else Spend()
                         raise
                     spent = self.spend_of(reply.usage) if reply.usage else worst
-                    record_reply(span, reply, spent)
+                    _record_reply(span, reply, spent)
                     return reply
         finally:
             if meter is not None:
                 meter.settle(worst, spent)
 
 
-def check_is_whole(reply: Reply, request: Request) -> None:
+def check_is_complete(reply: ChatReply, request: Request) -> None:
     if reply.is_refusal:
-        raise refusal(reply.text)
+        raise refusal_error(reply.text)
     if reply.is_cut_short:
         limit = f"the token limit ({request.max_output_tokens:,} output tokens, reasoning included)"
-        raise cut_short(f"{limit} or the end of the model's context", reply.text)
+        raise token_limit_error(f"{limit} or the end of the model's context", reply.text)
 
 
-def trace_headers(span: Span) -> dict[str, str]:
-    """A gateway that traces the call then does so within the judge's trace."""
+def _trace_headers(span: Span) -> dict[str, str]:
+    """Return the headers that make a gateway trace the call inside the judge's trace."""
     headers: dict[str, str] = {}
     TraceContextTextMapPropagator().inject(headers, set_span_in_context(span))
     return headers
 
 
-def record_request(
+def _record_request(
     span: Span, provider: str, model: str, request: Request, settings: Mapping[str, Any]
 ) -> None:
     if not span.is_recording():
@@ -132,7 +132,7 @@ def record_request(
         span.set_attribute(f"llm.input_messages.{index}.message.content", message.content)
 
 
-def record_reply(span: Span, reply: Reply, spent: Spend) -> None:
+def _record_reply(span: Span, reply: ChatReply, spent: Spend) -> None:
     span.set_attribute("llm.output_messages.0.message.role", "assistant")
     span.set_attribute("llm.output_messages.0.message.content", reply.text)
     span.set_attribute("output.value", reply.text)

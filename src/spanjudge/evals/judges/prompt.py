@@ -1,15 +1,10 @@
-"""What does a judge get to read?
+"""A judge's prompt templates, and the rendering of arguments into them.
 
->>> prompt = Prompt([("user", "Is this polite? {{output}}")])
+>>> prompt = Prompt([("user", "Rate the tone: {{output}}")])
 >>> prompt.variables
 ('output',)
 >>> prompt.render({"output": "Thanks & {{goodbye}}"})
-[Message(role='user', content='Is this polite? Thanks & {{goodbye}}')]
-
-
-The text stays as it is, and the block's delimiters change. If an answer holds `</answer>`, the
-prompt's own tags become `<answer-3f9a1c2e>` and `</answer-3f9a1c2e>`. The mark is a hash of the
-text, so the text cannot foresee it, and the same input still gives the same prompt.
+[Message(role='user', content='Rate the tone: Thanks & {{goodbye}}')]
 """
 
 import hashlib
@@ -20,8 +15,8 @@ from typing import Any, Literal, NamedTuple
 from spanjudge.evals.json_values import as_text
 from spanjudge.evals.judges.prompt_syntax import (
     Node,
-    Section,
-    Variable,
+    SectionTag,
+    VariableTag,
     literals_of,
     outer_tags,
     parse_f_string,
@@ -34,7 +29,7 @@ ROLES = ("system", "developer", "user", "assistant")
 
 TemplateFormat = Literal["mustache", "f-string"]
 Messages = str | Iterable[tuple[str, str] | Mapping[str, str]]
-"""A user's message alone; or pairs, or dicts, of role and content."""
+"""One user message as text, or several messages as pairs or dicts of role and content."""
 
 _PARSERS = {"mustache": parse_mustache, "f-string": parse_f_string}
 
@@ -61,7 +56,7 @@ class Message(NamedTuple):
 
 
 class TemplateError(ValueError):
-    """A prompt cannot be read or filled in. `index` counts messages from 0; None is all of them."""
+    """A prompt cannot be parsed or rendered. `index` is the faulty message, or None for all."""
 
     def __init__(self, cause: str, index: int | None = None) -> None:
         super().__init__(cause if index is None else f"messages[{index}]: {cause}")
@@ -70,7 +65,7 @@ class TemplateError(ValueError):
 
 
 class MissingValueError(TemplateError):
-    """The prompt is sound, but these arguments lack something that it names."""
+    """The prompt is valid, but the arguments lack a value that it uses."""
 
 
 def messages_of(given: Messages) -> list[Message]:
@@ -89,22 +84,22 @@ def messages_of(given: Messages) -> list[Message]:
     return messages
 
 
-class Filled(NamedTuple):
-    """The text of one variable or loop, as its turns or items; else as a single unit."""
+class RenderedValue(NamedTuple):
+    """The text of one variable or loop, split into the turns or items at which it may be cut."""
 
     name: str
-    units: Sequence[str]
+    parts: Sequence[str]
 
 
-Piece = str | Filled
+Segment = str | RenderedValue
 
 
-def text_of(pieces: Iterable[Piece]) -> str:
-    return "".join(piece if isinstance(piece, str) else "".join(piece.units) for piece in pieces)
+def text_of(segments: Iterable[Segment]) -> str:
+    return "".join(each if isinstance(each, str) else "".join(each.parts) for each in segments)
 
 
 class Prompt:
-    """Message templates. Values go in as plain text, structures as JSON, and are not read again."""
+    """Message templates. Values go in as plain text, structures as JSON, and are never expanded."""
 
     def __init__(self, messages: Messages, template_format: TemplateFormat = "mustache") -> None:
         if template_format not in _PARSERS:
@@ -119,26 +114,26 @@ class Prompt:
         nodes = [node for template in self._templates for node in template]
         tags = list(outer_tags(nodes))
         self.variables = tuple(dict.fromkeys(tag.name.partition(".")[0] for tag in tags))
-        self.optional = frozenset(t.name for t in tags if isinstance(t, Section) and t.inverted)
+        self.optional = frozenset(t.name for t in tags if isinstance(t, SectionTag) and t.inverted)
         """The names that may be missing, because `{{^name}}` says what to write then."""
-        self._delimiters = Delimiters(literals_of(nodes))
+        self._delimiters = _DelimiterGuard(literals_of(nodes))
 
     def __repr__(self) -> str:
         return f"<prompt of {', '.join(self.variables) or 'no variables'}>"
 
     def render(self, arguments: Mapping[str, Any]) -> list[Message]:
         """Raises TemplateError."""
-        filled = zip(self.messages, self.fill(arguments), strict=True)
-        return [Message(message.role, text_of(pieces)) for message, pieces in filled]
+        rendered = zip(self.messages, self.fill(arguments), strict=True)
+        return [Message(message.role, text_of(segments)) for message, segments in rendered]
 
-    def fill(self, arguments: Mapping[str, Any]) -> list[list[Piece]]:
-        """Each message as pieces, for cutting. Raises TemplateError."""
+    def fill(self, arguments: Mapping[str, Any]) -> list[list[Segment]]:
+        """Render each message as segments, ready for truncation. Raises TemplateError."""
         scope = {name: arguments.get(name) for name in self.variables}
-        filling = Filling(self.optional)
-        filled = self._fill(filling, scope)
-        if mark := self._delimiters.marker_for(filling.values):
-            return self._fill(Filling(self.optional, mark), scope)
-        return filled
+        renderer = _Renderer(self.optional)
+        rendered = self._render_messages(renderer, scope)
+        if rewrite := self._delimiters.rewriter_for(renderer.values):
+            return self._render_messages(_Renderer(self.optional, rewrite), scope)
+        return rendered
 
     def _parse(self, index: int) -> tuple[Node, ...]:
         try:
@@ -146,27 +141,23 @@ class Prompt:
         except ValueError as error:
             raise TemplateError(str(error), index) from None
         if any(tag.name == "." for tag in outer_tags(nodes)):
-            raise TemplateError("{{.}} means a section's item, but stands in no section", index)
+            raise TemplateError("{{.}} is a section's item, so it must be inside a section", index)
         return nodes
 
-    def _fill(self, filling: "Filling", scope: dict[str, Any]) -> list[list[Piece]]:
-        filled = []
+    def _render_messages(self, renderer: "_Renderer", scope: dict[str, Any]) -> list[list[Segment]]:
+        rendered = []
         for index, template in enumerate(self._templates):
             try:
-                filled.append(list(filling.pieces(template, (scope,))))
-            except NoValueError as error:
+                rendered.append(list(renderer.segments(template, (scope,))))
+            except MissingValueError as error:
                 raise MissingValueError(str(error), index) from None
             except ValueError as error:
                 raise TemplateError(str(error), index) from None
-        return filled
+        return rendered
 
 
-class NoValueError(ValueError):
-    """The template names something that the arguments lack."""
-
-
-class Filling:
-    """One rendering of a prompt, with its count of work done. Raises ValueError."""
+class _Renderer:
+    """Renders a prompt once, within limits on steps and characters. Raises ValueError."""
 
     def __init__(
         self, optional: frozenset[str], rewrite: Callable[[str], str] | None = None
@@ -176,52 +167,52 @@ class Filling:
         self._rewrite = rewrite
         self._steps = self._characters = 0
 
-    def pieces(self, nodes: Iterable[Node], scopes: tuple[Any, ...]) -> Iterator[Piece]:
+    def segments(self, nodes: Iterable[Node], scopes: tuple[Any, ...]) -> Iterator[Segment]:
         """`scopes` holds the arguments, then the item of each open section."""
         self._count("")
         for node in nodes:
             if isinstance(node, str):
                 yield self._count(self._rewrite(node) if self._rewrite else node)
-            elif isinstance(node, Variable):
+            elif isinstance(node, VariableTag):
                 yield self._variable(node.name, scopes)
             else:
                 yield from self._section(node, scopes)
 
-    def _variable(self, name: str, scopes: tuple[Any, ...]) -> Filled:
+    def _variable(self, name: str, scopes: tuple[Any, ...]) -> RenderedValue:
         value = _look_up(name, scopes)
         is_outer = len(scopes) == 1
         if value is _ABSENT or (value is None and is_outer):
             if name not in self._optional:
                 where = "" if is_outer else " in its section, and is used nowhere outside one"
-                raise NoValueError(f"{name!r} has no value{where}")
+                raise MissingValueError(f"{name!r} has no value{where}")
             value = None
         if name in self._optional and value in ([], {}):
-            value = None  # Its inverted section speaks for it.
-        units = [self._count(without_control_tokens(unit)) for unit in _units(value)]
-        self.values += units
-        return Filled(name, units)
+            value = None  # Its inverted section is rendered instead.
+        parts = [self._count(_escape_control_tokens(part)) for part in _split_value(value)]
+        self.values += parts
+        return RenderedValue(name, parts)
 
-    def _section(self, section: Section, scopes: tuple[Any, ...]) -> Iterator[Piece]:
+    def _section(self, section: SectionTag, scopes: tuple[Any, ...]) -> Iterator[Segment]:
         self._count("")
         value = _look_up(section.name, scopes)
         is_given = value is not _ABSENT and bool(value)
         if section.inverted and not is_given:
-            yield from self.pieces(section.nodes, scopes)
+            yield from self.segments(section.nodes, scopes)
         elif section.inverted or not is_given:
             return
         elif isinstance(value, list | tuple):
-            items = [text_of(self.pieces(section.nodes, (*scopes, item))) for item in value]
-            yield Filled(section.name, items)
+            items = [text_of(self.segments(section.nodes, (*scopes, item))) for item in value]
+            yield RenderedValue(section.name, items)
         else:
-            yield from self.pieces(section.nodes, (*scopes, value))
+            yield from self.segments(section.nodes, (*scopes, value))
 
     def _count(self, text: str) -> str:
         self._steps += 1
         self._characters += len(text)
         if self._steps > MAX_STEPS:
-            raise ValueError(f"filling it in takes more than {MAX_STEPS:,} steps")
+            raise ValueError(f"rendering the prompt takes more than {MAX_STEPS:,} steps")
         if self._characters > MAX_CHARACTERS:
-            raise ValueError(f"filled in, it has more than {MAX_CHARACTERS:,} characters")
+            raise ValueError(f"the rendered prompt has more than {MAX_CHARACTERS:,} characters")
         return text
 
 
@@ -229,8 +220,8 @@ def _look_up(name: str, scopes: tuple[Any, ...]) -> Any:
     if name == ".":
         return scopes[-1]
     first, *keys = name.split(".")
-    holders = (scope for scope in reversed(scopes) if isinstance(scope, Mapping))
-    value = next((scope[first] for scope in holders if first in scope), _ABSENT)
+    mappings = (scope for scope in reversed(scopes) if isinstance(scope, Mapping))
+    value = next((scope[first] for scope in mappings if first in scope), _ABSENT)
     for key in keys:
         if isinstance(value, Mapping):
             value = value.get(key, _ABSENT)
@@ -241,8 +232,8 @@ def _look_up(name: str, scopes: tuple[Any, ...]) -> Any:
     return value
 
 
-def _units(value: Any) -> list[str]:
-    """They add up to the value as text, or as JSON."""
+def _split_value(value: Any) -> list[str]:
+    """Split a value's text or JSON into turns or items. Joined, they give the whole value."""
     if value is None:
         return [""]
     if isinstance(value, list | tuple) and len(value) > 1:
@@ -251,36 +242,41 @@ def _units(value: Any) -> list[str]:
     return _TURN_START.split(as_text(value))
 
 
-class Delimiters:
-    """The tags, fences and `[END ...]` lines that a template's own text holds."""
+class _DelimiterGuard:
+    """Keeps judged text from closing the tag, fence or `[END ...]` block that it is in.
+
+    The text stays as it is, and the block's delimiters change. If an answer holds `</answer>`, the
+    prompt's own tags become `<answer-3f9a1c2e>` and `</answer-3f9a1c2e>`. The suffix is a hash of
+    the text, so the text cannot predict it, and the same input still gives the same prompt.
+    """
 
     def __init__(self, literals: Iterable[str]) -> None:
         found = (match for text in literals for match in _DELIMITER.finditer(text))
-        closers = {_closer(match) for match in found if not match["tag"] or match[0][1] == "/"}
+        closers = {_closing_pattern(each) for each in found if not each["tag"] or each[0][1] == "/"}
         self._closers = [re.compile(closer, re.IGNORECASE) for closer in closers]
 
-    def marker_for(self, values: Iterable[str]) -> Callable[[str], str] | None:
-        """A function that marks the delimiters which these values hold; None if they hold none."""
+    def rewriter_for(self, values: Iterable[str]) -> Callable[[str], str] | None:
+        """Return a function that suffixes the delimiters found in these values, or None."""
         if not self._closers:
             return None
         text = "\n".join(values)
-        held = {closer.pattern for closer in self._closers if closer.search(text)}
-        if not held:
+        found = {closer.pattern for closer in self._closers if closer.search(text)}
+        if not found:
             return None
-        mark = hashlib.sha256(text.encode()).hexdigest()[:8]
+        suffix = hashlib.sha256(text.encode()).hexdigest()[:8]
 
-        def marked(match: re.Match[str]) -> str:
-            return f"{match[0]}-{mark}" if _closer(match) in held else match[0]
+        def add_suffix(match: re.Match[str]) -> str:
+            return f"{match[0]}-{suffix}" if _closing_pattern(match) in found else match[0]
 
-        return lambda literal: _DELIMITER.sub(marked, literal)
+        return lambda literal: _DELIMITER.sub(add_suffix, literal)
 
 
-def without_control_tokens(value: str) -> str:
-    """A server that runs an open model reads `<|im_end|>` as the end of the message."""
+def _escape_control_tokens(value: str) -> str:
+    """Break up tokens such as `<|im_end|>`, which an open model reads as the end of a message."""
     return _CONTROL_TOKEN.sub(r"<| \1 |>", value)
 
 
-def _closer(delimiter: re.Match[str]) -> str:
+def _closing_pattern(delimiter: re.Match[str]) -> str:
     """A pattern for what a model might take as the end of this delimiter's block."""
     if delimiter["tag"]:
         return rf"<\s{{0,9}}/\s{{0,9}}{re.escape(delimiter['tag'].lower())}(?![\w-])"

@@ -1,4 +1,4 @@
-"""Who serves the models? One address with its key, its limits, and what we learn about it."""
+"""Provider, a service that hosts models: its address, key, prices and concurrency limit."""
 
 import json
 import math
@@ -9,26 +9,26 @@ from typing import Any
 
 from spanjudge import prices as list_prices
 from spanjudge.evals.errors import EvaluationError, FlakyError, OutageError, SetupError
-from spanjudge.evals.judges.concurrency import Slots
+from spanjudge.evals.judges.concurrency import ConcurrencySlots
 from spanjudge.evals.judges.endpoints import (
     KINDS,
-    Connection,
     NoResponseError,
+    ProviderConnection,
     ProviderKind,
     endpoint_of,
 )
-from spanjudge.evals.judges.exchange import Dialect, Reply, Usage, reply_of
-from spanjudge.evals.judges.provider_errors import MAX_DETAIL, Response, failure_of
+from spanjudge.evals.judges.exchange import ChatReply, RequestFormat, Usage, parse_reply
+from spanjudge.evals.judges.provider_errors import MAX_DETAIL, ProviderResponse, classify_failure
 from spanjudge.evals.judges.redaction import Redactor
 from spanjudge.evals.judges.shutdowns import date_in, describe_shutdown, listed_shutdown_date
 from spanjudge.prices import Price
 
-# A gateway gave up, but the model behind it may have gone on.
+# With these statuses a gateway gave up, but the model behind it may have kept working.
 _TIMED_OUT = (408, 504, 524)
 
 
 class Provider:
-    """Making one calls nothing. Raises ValueError for settings that cannot work.
+    """Creating a provider makes no call. Raises ValueError for settings that cannot work.
 
     `prices` gives models their dollars per million input and output tokens. Without `api_key`,
     the kind's usual variable is read, but only for the address that it is meant for.
@@ -50,17 +50,17 @@ class Provider:
             raise ValueError("timeout and max_concurrency must be above zero")
         self._prices = {model: _price(model, pair) for model, pair in (prices or {}).items()}
         self._endpoint = endpoint_of(kind, base_url, api_key, api_version, headers or {})
-        self._connection = Connection(self._endpoint, timeout)
+        self._connection = ProviderConnection(self._endpoint, timeout)
         self._redactor = Redactor(self._endpoint.secrets)
-        self._dialects: dict[str, Dialect] = {}
+        self._formats: dict[str, RequestFormat] = {}
         self._shutdown_dates: dict[str, date | None] = {}
-        self._seller = name if kind == "compatible" else kind
+        self._vendor = name if kind == "compatible" else kind
         self.name = name
         self.kind = kind
         self.base_url = self._endpoint.url
         self.timeout = timeout
         self.max_concurrency = max_concurrency
-        self.slots = Slots(max_concurrency, timeout)
+        self.slots = ConcurrencySlots(max_concurrency, timeout)
 
     def __repr__(self) -> str:
         return f"<provider {self.name} ({self.kind}) at {self.base_url}>"
@@ -70,7 +70,7 @@ class Provider:
         return self._endpoint.lacks_key
 
     def price_of(self, model: str, service_tier: str | None = None) -> Price | None:
-        return self._prices.get(model) or list_prices.price_of(model, self._seller, service_tier)
+        return self._prices.get(model) or list_prices.price_of(model, self._vendor, service_tier)
 
     def cost_of(self, model: str, usage: Usage) -> float | None:
         read, written, cached, to_cache, service_tier = usage
@@ -80,33 +80,33 @@ class Provider:
             model,
             read,
             written,
-            self._seller,
+            self._vendor,
             cached_tokens=cached,
             cache_write_tokens=to_cache,
             service_tier=service_tier,
         )
 
     def shutdown_warning(self, model: str) -> str | None:
-        """Says so if the model's end is announced, by this provider or in the installed lists."""
+        """Return a warning if the provider or an installed list announces the model's shutdown."""
         announced = self._shutdown_dates.get(model)
         # Azure keeps its own calendar, and a deployment can have any name.
         if self.kind != "azure":
             announced = announced or listed_shutdown_date(model)
         if announced:
             return describe_shutdown(model, announced)
-        if list_prices.is_deprecated(model, self._seller):
+        if list_prices.is_deprecated(model, self._vendor):
             return f"the model {model!r} is deprecated by its provider"
         return None
 
-    def dialect_of(self, model: str) -> Dialect:
-        """What last worked for this model, or else what to try first."""
-        return self._dialects.get(model) or self._endpoint.first_dialect
+    def format_of(self, model: str) -> RequestFormat:
+        """The format that last worked for this model, or else the one to try first."""
+        return self._formats.get(model) or self._endpoint.first_format
 
-    def remember(self, model: str, dialect: Dialect) -> None:
-        self._dialects[model] = dialect
+    def remember_format(self, model: str, request_format: RequestFormat) -> None:
+        self._formats[model] = request_format
 
     async def open(self) -> None:
-        """Get ready to call. Raises SetupError if there is no key."""
+        """Prepare the connection. Raises SetupError if there is no key."""
         if self.lacks_key:
             variable = KINDS[self.kind].key_variables[0]
             raise SetupError(
@@ -116,7 +116,7 @@ class Provider:
         await self._connection.open()
 
     async def check(self) -> list[str]:
-        """The names of the provider's models. Spends nothing. Raises SetupError or OutageError."""
+        """List the provider's models, at no cost. Raises SetupError or OutageError."""
         await self.open()
         models = (await self._request("/models", None, {})).get("data")
         listed = models if isinstance(models, list) else []
@@ -127,11 +127,10 @@ class Provider:
         }
         return sorted(self._redactor.reply(name) for name in self._shutdown_dates)
 
-    async def chat(self, body: Mapping[str, Any], headers: Mapping[str, str]) -> Reply:
-        """One request, with no slot, meter or retry. Raises EvaluationError."""
-        reply = reply_of(
-            await self._request(self._endpoint.chat_path(body["model"]), body, headers)
-        )
+    async def chat(self, body: Mapping[str, Any], headers: Mapping[str, str]) -> ChatReply:
+        """Make one request, with no slot, meter or retry. Raises EvaluationError."""
+        path = self._endpoint.chat_path(body["model"])
+        reply = parse_reply(await self._request(path, body, headers))
         return replace(reply, text=self._redactor.reply(reply.text))
 
     async def aclose(self) -> None:
@@ -145,11 +144,11 @@ class Provider:
             response = await self._connection.request(path, body, headers)
         except NoResponseError as error:
             outage = OutageError(f"provider {self.name!r} {self._redactor.reply(str(error))}")
-            outage.may_be_billed = outage.may_be_the_input = error.was_sent
+            outage.may_be_billed = outage.may_be_caused_by_input = error.was_sent
             raise outage from None
         if response.status != 200 or not response.text.lstrip().startswith(("{", "[")):
             raise self._failure(response, body)
-        answer = _object_in(response.text)
+        answer = _parse_object(response.text)
         if answer is None:
             broken = FlakyError(
                 f"provider {self.name!r} sent broken JSON", reason="the judge's reply was unusable"
@@ -163,8 +162,10 @@ class Provider:
             raise self._failure(response._replace(status=status), body)
         return answer
 
-    def _failure(self, response: Response, body: Mapping[str, Any] | None) -> EvaluationError:
-        failure = failure_of(
+    def _failure(
+        self, response: ProviderResponse, body: Mapping[str, Any] | None
+    ) -> EvaluationError:
+        failure = classify_failure(
             response,
             provider=self.name,
             model=body["model"] if body else None,
@@ -173,7 +174,7 @@ class Provider:
         )
         failure.may_be_billed |= response.status in (200, *_TIMED_OUT)
         if isinstance(failure, OutageError):
-            failure.may_be_the_input = response.status in (500, *_TIMED_OUT)
+            failure.may_be_caused_by_input = response.status in (500, *_TIMED_OUT)
         return failure
 
 
@@ -183,7 +184,7 @@ def _price(model: str, per_million: tuple[float, float]) -> Price:
     return Price(per_million[0] / 1e6, per_million[1] / 1e6)
 
 
-def _object_in(text: str) -> dict[str, Any] | None:
+def _parse_object(text: str) -> dict[str, Any] | None:
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):

@@ -1,6 +1,6 @@
-"""What class of failure is a provider's error response?
+"""Classifies a provider's error response as an outage, a setup error or a failure of one input.
 
-A server's words may quote the prompt, so they go in an error's `detail`, never in its message.
+A server's text may quote the prompt, so it goes in an error's `detail`, never in its message.
 """
 
 import math
@@ -43,8 +43,8 @@ _TOO_LONG = _any_of(
     *("maximum number of tokens", "maximum model length", "string_above_max_length"),
     "max_model_len",
 )
-# llama.cpp's, when the calls under way have together filled the memory that they share.
-_CROWDED = _any_of("context size has been exceeded")
+# llama.cpp says this when concurrent calls have together filled their shared context.
+_CONTEXT_BUSY = _any_of("context size has been exceeded")
 _CUT_SHORT = _any_of("model output limit was reached")
 _REFUSED = _any_of(
     *("content_filter", "content_policy", "responsibleaipolicy", "invalid_prompt"),
@@ -55,17 +55,17 @@ _NO_SUCH_FORMAT = _any_of("response_format", "json_schema", "tool_choice", "tool
 _RETRY_DELAY = re.compile(r'"retryDelay":\s*"([\d.]+)s"')
 
 
-class Response(NamedTuple):
+class ProviderResponse(NamedTuple):
     status: int
     headers: Mapping[str, str]
     text: str
 
 
 class BadRequestError(FlakyError):
-    """The provider refused the request. It may take the same in another dialect."""
+    """The provider refused the request, but may accept it in another RequestFormat."""
 
 
-def refusal(detail: str) -> EvaluationError:
+def refusal_error(detail: str) -> EvaluationError:
     return EvaluationError(
         "the provider's content filter blocked this input, or the model refused to judge it",
         reason=BLOCKED,
@@ -73,7 +73,7 @@ def refusal(detail: str) -> EvaluationError:
     )
 
 
-def cut_short(limit: str, detail: str) -> EvaluationError:
+def token_limit_error(limit: str, detail: str) -> EvaluationError:
     return EvaluationError(
         f"the reply was cut off at {limit}; raise max_output_tokens, or ask for less",
         reason="the reply hit the token limit",
@@ -81,48 +81,50 @@ def cut_short(limit: str, detail: str) -> EvaluationError:
     )
 
 
-def failure_of(
-    response: Response, *, provider: str, model: str | None, prompt: str, detail: str
+def classify_failure(
+    response: ProviderResponse, *, provider: str, model: str | None, prompt: str, detail: str
 ) -> EvaluationError:
-    """`detail` is the response's text without secrets. `model` is None if none was asked for."""
+    """`detail` is the response's text without secrets. `model` is None if the request had none."""
     status, text = response.status, response.text[: 4 * MAX_DETAIL]
     who = f"provider {provider!r}"
 
-    def says(phrases: re.Pattern[str]) -> bool:
-        """An echo of the judged text must not pause an attachment."""
+    def mentions(phrases: re.Pattern[str]) -> bool:
+        """Ignores phrases that are in the prompt: an echo of it must not pause an attachment."""
         return any(match[0].lower() not in prompt.lower() for match in phrases.finditer(text))
 
     def setup(problem: str, reason: str) -> SetupError:
         return SetupError(f"{who} {problem} (HTTP {status})", reason=reason, detail=detail)
 
-    if status == 402 or (status < 500 and says(_NO_QUOTA)):
+    if status == 402 or (status < 500 and mentions(_NO_QUOTA)):
         return setup("has no quota or credit left; top it up", "the provider's quota is spent")
-    if status in (400, 403, 422) and says(_REFUSED):
-        blocked = refusal(detail)
-        blocked.may_be_billed = says(_OUTPUT_BLOCKED)
+    if status in (400, 403, 422) and mentions(_REFUSED):
+        blocked = refusal_error(detail)
+        blocked.may_be_billed = mentions(_OUTPUT_BLOCKED)
         return blocked
-    if status == 400 and says(_NO_WORKSPACE):
+    if status == 400 and mentions(_NO_WORKSPACE):
         problem = "needs a workspace for this key; set anthropic-workspace-id in its headers"
         return setup(problem, "the provider needs a workspace id")
-    if status in (401, 403, 407) or (status == 400 and says(_WRONG_KEY)):
+    if status in (401, 403, 407) or (status == 400 and mentions(_WRONG_KEY)):
         return setup("refused the key; check it and its rights", "the provider refused the key")
-    if status == 400 and says(_NO_ACCESS):
+    if status == 400 and mentions(_NO_ACCESS):
         return setup("refused the account; check its billing and region", "the account is refused")
-    if status in (404, 405, 410) or (status in (400, 422) and says(_WRONG_MODEL)):
-        problem = f"has no model {model!r}, or its base_url is wrong" if model else "is not there"
+    if status in (404, 405, 410) or (status in (400, 422) and mentions(_WRONG_MODEL)):
+        missing = f"model {model!r}" if model else "list of models"
+        problem = f"has no {missing}, or its base_url is wrong"
         return setup(problem, "the provider does not know the model")
     if status < 400:
-        return setup(
-            "is no Chat Completions API; check base_url", "the provider's address is wrong"
-        )
-    if status == 400 and says(_CUT_SHORT):
-        spent = cut_short("the token limit, reasoning included", detail)
-        spent.may_be_billed = True
-        return spent
-    may_be_too_long = status in (400, 422, 429) or (status == 500 and not _CROWDED.search(text))
+        problem = "is not a Chat Completions API; check base_url"
+        return setup(problem, "the provider's address is wrong")
+    if status == 400 and mentions(_CUT_SHORT):
+        truncated = token_limit_error("the token limit, reasoning included", detail)
+        truncated.may_be_billed = True
+        return truncated
+    may_be_too_long = status in (400, 422, 429) or (
+        status == 500 and not _CONTEXT_BUSY.search(text)
+    )
     if status == 413 or (may_be_too_long and _TOO_LONG.search(text)):
         return TooLongError(f"the input is too long for the model {model!r}", detail=detail)
-    if status in (408, 409, 425, 429) or (status >= 500 and not says(_NO_SUCH_FORMAT)):
+    if status in (408, 409, 425, 429) or (status >= 500 and not mentions(_NO_SUCH_FORMAT)):
         problem = "is limiting our rate" if status == 429 else "is unavailable"
         outage = OutageError(f"{who} {problem} (HTTP {status})", retry_after=_retry_after(response))
         outage.detail = detail
@@ -134,7 +136,7 @@ def failure_of(
     )
 
 
-def _retry_after(response: Response) -> float | None:
+def _retry_after(response: ProviderResponse) -> float | None:
     in_body = _RETRY_DELAY.search(response.text)
     waits = (
         _number(response.headers.get("retry-after-ms")) / 1000,

@@ -1,4 +1,4 @@
-"""How are credentials kept out of what a server says back?"""
+"""Removes credentials from a server's responses and from log messages."""
 
 import json
 import re
@@ -13,17 +13,18 @@ _HALF_MASKED = re.compile(r"[\w-]{0,40}\*{3,200}[\w-]{0,40}")
 
 class Redactor:
     def __init__(self, secrets: Iterable[str]) -> None:
-        spellings = {spelling for secret in secrets for spelling in _spellings(secret)}
-        self._secrets = sorted(spellings, key=len, reverse=True)
+        encodings = {encoding for secret in secrets for encoding in _encodings(secret)}
+        self._secrets = sorted(encodings, key=len, reverse=True)
 
     def reply(self, text: str) -> str:
-        """A very short value, such as a header's `1`, is left: hiding it could change a label."""
+        """Hide secrets, except very short ones such as a header's `1`, which may be in a label."""
         for secret in self._secrets:
             if len(secret) >= _MIN_SECRET:
                 text = text.replace(secret, _HIDDEN)
         return text
 
     def error(self, text: str) -> str:
+        """Hide every secret, including short ones and keys that the server has partly masked."""
         text = self.reply(text)
         for secret in self._secrets:
             if len(secret) < _MIN_SECRET:
@@ -31,6 +32,6 @@ class Redactor:
         return _HALF_MASKED.sub(_HIDDEN, text)
 
 
-def _spellings(secret: str) -> set[str]:
+def _encodings(secret: str) -> set[str]:
     in_json = json.dumps(secret)[1:-1]
     return {secret, in_json, in_json.replace("/", "\\/"), quote(secret, safe="")}

@@ -18,7 +18,7 @@ _ANNOUNCEMENT = re.compile(r'((?:"[^"\s]+",?\s*)+):\s+Announced\s+shutdown\s+dat
 
 
 def listed_shutdown_date(model: str) -> date | None:
-    """A gateway's prefix, as in `openai/gpt-6-luna`, is allowed for."""
+    """The model's name may have a gateway's prefix, as in `openai/gpt-6-luna`."""
     return _listed().get(model.lower().rpartition("openai/")[2])
 
 

@@ -1,4 +1,4 @@
-"""What is built into the WebAssembly interpreter? The standard library, and a way in.
+"""The contents of the WebAssembly interpreter: the standard library, and an entry point.
 
 The sandbox has no files to import from later, so every module is imported during the build.
 """

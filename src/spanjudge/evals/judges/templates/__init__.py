@@ -1,4 +1,4 @@
-"""Which judges come ready-made? A new one is a YAML file beside this one.
+"""The ready-made judges. To add one, put a YAML file beside this one.
 
 Their variables are payload fields, so they attach with no mapping.
 """
@@ -21,10 +21,10 @@ class JudgeTemplate:
     name: str
     description: str
     messages: tuple[Message, ...]
-    """In mustache."""
+    """The prompt's messages, in mustache."""
     output: Output
     targets: tuple[Literal["span", "trace", "session"], ...]
-    """Those whose payloads have its variables; the one that suits it best comes first."""
+    """The targets whose payloads have the prompt's variables. The most suitable comes first."""
     skip_if_empty: tuple[str, ...]
     version: int
 
@@ -33,7 +33,7 @@ class JudgeTemplate:
         return Prompt(self.messages)
 
     def judge(self, llm: Any, **options: Any) -> Judge:
-        """`options` are those of Judge."""
+        """Make a judge from this template. `options` go to Judge."""
         options = {"skip_if_empty": self.skip_if_empty, "version": self.version, **options}
         judge = Judge(self.name, self.prompt, llm, self.output, **options)
         judge.description = self.description
