@@ -1,7 +1,7 @@
-"""What does a model call cost, in US dollars?
+"""Prices model calls in US dollars.
 
-The list prices are those that ship in genai-prices. Nothing is fetched, and what is not listed has
-no price, which is not a price of zero.
+The list prices are those that ship in genai-prices. Nothing is fetched. A model that is not listed
+has a price of None, not of zero.
 
 >>> price_of("openai/gpt-6-luna") == price_of("gpt-6-luna")
 True
@@ -36,7 +36,7 @@ class Price(NamedTuple):
 def price_of(
     model: str, provider: str | None = None, service_tier: str | None = None
 ) -> Price | None:
-    """Today's price for a prompt of ordinary length. Some models ask more for very long ones."""
+    """Returns today's price for an ordinary prompt. Some models charge more for long ones."""
     prompt = cost_of(model, 1000, 0, provider, service_tier=service_tier)
     with_reply = cost_of(model, 1000, 1000, provider, service_tier=service_tier)
     if prompt is None or with_reply is None:
@@ -55,14 +55,15 @@ def cost_of(
     service_tier: str | None = None,
     at: datetime | None = None,
 ) -> float | None:
-    """One call, at the prices of its time. The cache's tokens are among the `input_tokens`.
+    """Returns the cost of one call, at the prices in force at the time `at`.
 
-    A premium `service_tier` that is not listed has no price. Any other has the standard one.
+    `input_tokens` includes the cached and cache-write tokens. A premium `service_tier` that is not
+    listed has no price, and any other tier has the standard one.
     """
-    listing = _listing(model[:_MAX_NAME_CHARACTERS], (provider or "")[:_MAX_NAME_CHARACTERS])
-    if listing is None:
+    listed = _model_rates(model[:_MAX_NAME_CHARACTERS], (provider or "")[:_MAX_NAME_CHARACTERS])
+    if listed is None:
         return None
-    rates = listing.rates(input_tokens, service_tier, at or datetime.now(UTC))
+    rates = listed.rates(input_tokens, service_tier, at or datetime.now(UTC))
     if rates is None:
         return None
     cached = min(cached_tokens, input_tokens)
@@ -72,8 +73,8 @@ def cost_of(
 
 
 def is_deprecated(model: str, provider: str | None = None) -> bool:
-    listing = _listing(model[:_MAX_NAME_CHARACTERS], (provider or "")[:_MAX_NAME_CHARACTERS])
-    return listing is not None and listing.is_deprecated
+    listed = _model_rates(model[:_MAX_NAME_CHARACTERS], (provider or "")[:_MAX_NAME_CHARACTERS])
+    return listed is not None and listed.is_deprecated
 
 
 class _Rates(NamedTuple):
@@ -81,17 +82,17 @@ class _Rates(NamedTuple):
     input: Decimal
     output: Decimal
     cached: Decimal
-    """This and the next are on top of `input`, so a discount is below zero."""
+    """Like `cache_write`, this is added to `input`, so a discount is negative."""
     cache_write: Decimal
 
 
-class _Listing:
-    """The library takes a fifth of a millisecond for a bill, so it is asked only for the rates."""
+class _ModelRates:
+    """Caches one model's rates, since genai-prices takes 0.2 ms to price each call itself."""
 
     def __init__(self, model: "ModelInfo") -> None:
         self._model = model
         self.is_deprecated = bool(model.deprecated)
-        self._lengths: dict[tuple[int, ...], tuple[ModelPrice, list[int]]] = {}
+        self._tiers_by_prices: dict[tuple[int, ...], tuple[ModelPrice, list[int]]] = {}
         self._rates: dict[tuple[tuple[int, ...], int], _Rates | None] = {}
 
     def rates(self, input_tokens: int, service_tier: str | None, at: datetime) -> _Rates | None:
@@ -104,11 +105,12 @@ class _Listing:
         ]
         if not variants and service_tier in PREMIUM_TIERS:
             return None
-        if (key := (id(self._model.get_prices(at)), *map(id, variants))) not in self._lengths:
+        key = (id(self._model.get_prices(at)), *map(id, variants))
+        if key not in self._tiers_by_prices:
             prices = self._model.get_prices(at, context)
             tiers = (tier for each in vars(prices).values() for tier in getattr(each, "tiers", ()))
-            self._lengths[key] = prices, [tier.start for tier in tiers]
-        prices, starts = self._lengths[key]
+            self._tiers_by_prices[key] = prices, [tier.start for tier in tiers]
+        prices, starts = self._tiers_by_prices[key]
         start = max((start for start in starts if start < input_tokens), default=0)
         if (key, start) not in self._rates:
             self._rates[key, start] = _rates_from(start + 1, prices)
@@ -124,14 +126,14 @@ def _rates_from(tokens: int, prices: "ModelPrice") -> _Rates | None:
 
     if prices.input_mtok is None:
         return None
-    least = bill()
-    read = bill(input_tokens=tokens + 1) - least
+    base = bill()
+    input_rate = bill(input_tokens=tokens + 1) - base
     others = (bill(output_tokens=1), bill(cache_read_tokens=1), bill(cache_write_tokens=1))
-    return _Rates(least - tokens * read, read, *(each - least for each in others))
+    return _Rates(base - tokens * input_rate, input_rate, *(each - base for each in others))
 
 
 @lru_cache(maxsize=1024)
-def _listing(model: str, provider: str) -> _Listing | None:
+def _model_rates(model: str, provider: str) -> _ModelRates | None:
     prefix, _, name = model.strip().lower().rpartition("/")
     if provider.lower() in _SELF_HOSTED or prefix.partition("/")[0] in _SELF_HOSTED:
         return None
@@ -145,7 +147,7 @@ def _listing(model: str, provider: str) -> _Listing | None:
     for seller, reference in ((provider, model), (router, routed), (provider, name), (None, name)):
         if seller != "" and reference:
             try:
-                return _Listing(snapshot.find_provider_model(reference, None, seller, None)[1])
+                return _ModelRates(snapshot.find_provider_model(reference, None, seller, None)[1])
             except LookupError:
                 continue
     return None

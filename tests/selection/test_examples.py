@@ -4,7 +4,7 @@ from pathlib import Path
 
 from spanjudge import selection
 from spanjudge.selection import compile_filter
-from spanjudge.selection.attribute_names import NAMESPACES
+from spanjudge.selection.fields import NAMESPACES
 
 PAGE = (Path(__file__).parents[2] / "docs" / "filters.md").read_text(encoding="utf-8")
 

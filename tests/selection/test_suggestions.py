@@ -8,8 +8,7 @@ import pytest
 
 from spanjudge.extraction import SessionPayload, TracePayload
 from spanjudge.selection import FilterError, compile_filter
-from spanjudge.selection.attribute_names import WELL_KNOWN
-from spanjudge.selection.fields import FIELDS
+from spanjudge.selection.fields import FIELDS, WELL_KNOWN_ATTRIBUTES
 from tests.extraction.traces import span
 
 RESOURCE = {"service.version": "x", "deployment.environment.name": "x", "k8s.pod.name": "x"}
@@ -29,7 +28,7 @@ PLACES = [
 ]
 NAMES = [
     *sorted({name for fields in FIELDS.values() for name in fields}),
-    *(*WELL_KNOWN, *RESOURCE, "app.tier", "service", "step", "arguments", "true"),
+    *(*WELL_KNOWN_ATTRIBUTES, *RESOURCE, "app.tier", "service", "step", "arguments", "true"),
     *("attributes", "annotations", "evals", "span", "session") * 4,
 ]
 ENDINGS = ["", "", "", ".name", ".label", ".latency_ms", "['a b']", "[0]", "[:2]", ".root.name"]

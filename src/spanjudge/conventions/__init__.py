@@ -1,33 +1,35 @@
-"""What does a span mean, whichever library recorded it?
+"""Reads what a span recorded, whichever instrumentation library wrote it.
 
 To add a convention, subclass `Convention` in a file of its own and list it in `registry.py`.
 """
 
-from spanjudge.conventions.attributes import Attributes, finite
-from spanjudge.conventions.convention import Convention, Document, Tool, Usage
-from spanjudge.conventions.gist import texts_in
-from spanjudge.conventions.message import Message, ToolCall
-from spanjudge.conventions.nesting import nest
-from spanjudge.conventions.normal import NormalSpan
-from spanjudge.conventions.records import documents_in, holds_documents
+from spanjudge.conventions.attributes import Attributes, finite_only, nest
+from spanjudge.conventions.convention import Convention
+from spanjudge.conventions.normalized import NormalSpan
+from spanjudge.conventions.parsing.dialogue import texts_in
+from spanjudge.conventions.parsing.documents import RetrievedDocument, documents_in, holds_documents
+from spanjudge.conventions.parsing.messages import ChatMessage, ToolCall, ToolDefinition
+from spanjudge.conventions.parsing.usage import TokenUsage, total_usage
+from spanjudge.conventions.parsing.values import as_text, parsed, sum_known
 from spanjudge.conventions.sessions import session_id_of
-from spanjudge.conventions.structures import as_text, parsed
 
 __all__ = [
     "Attributes",
+    "ChatMessage",
     "Convention",
-    "Document",
-    "Message",
     "NormalSpan",
-    "Tool",
+    "RetrievedDocument",
+    "TokenUsage",
     "ToolCall",
-    "Usage",
+    "ToolDefinition",
     "as_text",
     "documents_in",
-    "finite",
+    "finite_only",
     "holds_documents",
     "nest",
     "parsed",
     "session_id_of",
+    "sum_known",
     "texts_in",
+    "total_usage",
 ]

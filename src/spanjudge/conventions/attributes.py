@@ -1,18 +1,36 @@
-"""What does one attribute of a span hold, without decoding all the others?"""
+"""Looks up a span's attributes, decoding only those that are read, and nests dotted keys.
+
+>>> nest({"llm.tools.0.name": "search", "llm.model": "small"})
+{'llm': {'tools': [{'name': 'search'}], 'model': 'small'}}
+>>> nest({"db": "orders", "db.system": "sqlite"})
+{'db': 'orders', 'db.system': 'sqlite'}
+"""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
-from spanjudge.conventions.nesting import nest, numbered
-from spanjudge.conventions.structures import as_amount, as_text, parsed
+from spanjudge.conventions.parsing.values import (
+    LIST_INDEX,
+    as_amount,
+    as_count,
+    as_text,
+    list_items,
+    parsed,
+)
 from spanjudge.otlp.values import plain_value
+
+MAX_KEY_DEPTH = 32
+"""Beyond this many dots, the rest of a key stays in one piece."""
+
+_KeyTree = dict[str | None, Any]
+"""Subtrees by name. The entry under None is the value of the key that ends here."""
 
 
 class Attributes:
-    """Typed look-ups. A value of the wrong type reads as missing."""
+    """Typed look-ups in a span's attributes. A value of the wrong type reads as missing."""
 
     __slots__ = ("_by_key", "_key_lines")
 
@@ -21,7 +39,7 @@ class Attributes:
         self._key_lines = "\n" + "\n".join(self._by_key)
 
     def has_prefix(self, prefix: str) -> bool:
-        """Whether some key may begin so. One search of a text is far quicker than a loop."""
+        """Tests whether a key may start with `prefix`. One text search is faster than a loop."""
         return "\n" + prefix in self._key_lines
 
     def get(self, key: str) -> Any:
@@ -29,14 +47,14 @@ class Attributes:
         return None if attribute is None else plain_value(attribute.value)
 
     def first(self, *keys: str) -> Any:
-        """The value of the first of these that has one."""
+        """Returns the value of the first of these keys that is set."""
         for key in keys:
             if (value := self.get(key)) is not None:
                 return value
         return None
 
-    def name(self, *keys: str) -> str | None:
-        """The first of these that holds some text."""
+    def text(self, *keys: str) -> str | None:
+        """Returns the first value under these keys that is non-empty text."""
         for key in keys:
             if (value := self.get(key)) and isinstance(value, str):
                 return as_text(value)
@@ -46,11 +64,10 @@ class Attributes:
         return as_amount(self.first(*keys))
 
     def count(self, *keys: str) -> int | None:
-        amount = self.amount(*keys)
-        return None if amount is None else int(amount)
+        return as_count(self.first(*keys))
 
     def under(self, prefix: str) -> dict[str, Any]:
-        """What follows `prefix.` in the keys, nested."""
+        """Returns the attributes whose keys start with `prefix.`, nested and without it."""
         start = prefix + "."
         if not self.has_prefix(start):
             return {}
@@ -58,22 +75,56 @@ class Attributes:
         return nest({key[len(start) :]: self.get(key) for key in keys})
 
     def listed(self, prefix: str) -> list[Any]:
-        """The items `prefix.0`, `prefix.1` and so on, or of a list kept whole under `prefix`."""
-        if items := numbered(self.under(prefix)):
+        """Returns the items `prefix.0`, `prefix.1` and so on, or the list under `prefix`."""
+        if items := list_items(self.under(prefix)):
             return items
-        whole = numbered(parsed(self.get(prefix)))
+        whole = list_items(parsed(self.get(prefix)))
         return [nest(item) if isinstance(item, dict) else item for item in whole]
 
     def flat(self) -> dict[str, Any]:
-        return {key: finite(self.get(key)) for key in self._by_key}
+        return {key: finite_only(self.get(key)) for key in self._by_key}
 
 
-def finite(value: Any) -> Any:
-    """None in place of NaN and the infinities, which JSON lacks."""
+def finite_only(value: Any) -> Any:
+    """Replaces NaN and the infinities, which JSON lacks, with None."""
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, list):
-        return [finite(item) for item in value]
+        return [finite_only(item) for item in value]
     if isinstance(value, dict):
-        return {key: finite(item) for key, item in value.items()}
+        return {key: finite_only(item) for key, item in value.items()}
     return value
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    root: _KeyTree = {}
+    for key, value in flat.items():
+        branch = root
+        for name in key.split(".", MAX_KEY_DEPTH):
+            branch = branch.setdefault(name, {})
+        branch[None] = value
+    return _fields(root)
+
+
+def _fields(branch: _KeyTree) -> dict[str, Any]:
+    fields = {}
+    for name, inner in branch.items():
+        if name is None:
+            continue
+        if None not in inner:
+            fields[name] = _list_if_numbered(_fields(inner))
+            continue
+        fields[name] = inner[None]
+        if len(inner) > 1:
+            fields.update({f"{name}.{rest}": value for rest, value in _fields(inner).items()})
+    return fields
+
+
+def _list_if_numbered(fields: dict[str, Any]) -> Any:
+    """Small gaps are filled with None, so that items keep their numbers. Sparse keys stay keys."""
+    if not all(map(LIST_INDEX.fullmatch, fields)):
+        return fields
+    length = max(map(int, fields)) + 1
+    if length > 2 * len(fields) + 8:
+        return fields
+    return [fields.get(str(index)) for index in range(length)]

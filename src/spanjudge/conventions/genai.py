@@ -1,12 +1,19 @@
-"""What does a span say in the attributes of OpenTelemetry's GenAI convention?"""
+"""Reads the attributes of OpenTelemetry's GenAI convention."""
 
 from typing import Any
 
-from spanjudge.conventions.chat import read_message, read_messages
-from spanjudge.conventions.convention import Convention, Document, Tool, Usage
-from spanjudge.conventions.message import Message, ToolCall
-from spanjudge.conventions.records import documents_in, tools_in
-from spanjudge.conventions.structures import parsed, unquoted
+from spanjudge.conventions.convention import Convention
+from spanjudge.conventions.parsing.documents import RetrievedDocument, documents_in
+from spanjudge.conventions.parsing.messages import (
+    ChatMessage,
+    ToolCall,
+    ToolDefinition,
+    read_message,
+    read_messages,
+    tools_in,
+)
+from spanjudge.conventions.parsing.usage import TokenUsage
+from spanjudge.conventions.parsing.values import parsed, unquoted
 
 KINDS_BY_OPERATION = {
     **dict.fromkeys(("chat", "generate_content", "text_completion", "completion"), "LLM"),
@@ -24,15 +31,15 @@ class GenAI(Convention):
     SESSION_KEYS = ("gen_ai.conversation.id",)
 
     def kind(self) -> str | None:
-        if operation := self.attributes.name("gen_ai.operation.name"):
+        if operation := self.attributes.text("gen_ai.operation.name"):
             if kind := KINDS_BY_OPERATION.get(operation.lower()):
                 return kind
             # The list of operations is open, and only a model's reply has a responding model.
-            return "LLM" if self.attributes.name("gen_ai.response.model") else "CHAIN"
-        # Before operations had names, what a span recorded told what it was.
-        if self.attributes.name("gen_ai.tool.name"):
+            return "LLM" if self.attributes.text("gen_ai.response.model") else "CHAIN"
+        # Older versions name no operation, so the kind is inferred from the other attributes.
+        if self.attributes.text("gen_ai.tool.name"):
             return "TOOL"
-        if self.attributes.name("gen_ai.agent.name"):
+        if self.attributes.text("gen_ai.agent.name"):
             return "AGENT"
         if model := self.model():
             return "EMBEDDING" if "embed" in model else "LLM"
@@ -44,38 +51,38 @@ class GenAI(Convention):
     def output_value(self) -> Any:
         return unquoted(self.attributes.get("gen_ai.tool.call.result"))
 
-    def input_messages(self) -> list[Message] | None:
+    def input_messages(self) -> list[ChatMessage] | None:
         return read_messages(self.attributes.listed("gen_ai.input.messages"), "user")
 
-    def output_messages(self) -> list[Message] | None:
+    def output_messages(self) -> list[ChatMessage] | None:
         return read_messages(self.attributes.listed("gen_ai.output.messages"), "assistant")
 
-    def instructions(self) -> list[Message] | None:
+    def instructions(self) -> list[ChatMessage] | None:
         recorded = parsed(self.attributes.get("gen_ai.system_instructions"))
         return read_message({"content": recorded}, "system") if recorded else None
 
     def tool_call(self) -> ToolCall | None:
-        name = self.attributes.name("gen_ai.tool.name")
-        call_id = self.attributes.name("gen_ai.tool.call.id")
+        name = self.attributes.text("gen_ai.tool.name")
+        call_id = self.attributes.text("gen_ai.tool.call.id")
         return ToolCall(name, None, call_id) if name or call_id else None
 
-    def available_tools(self) -> list[Tool] | None:
+    def available_tools(self) -> list[ToolDefinition] | None:
         if defined := tools_in(self.attributes.get("gen_ai.tool.definitions")):
             return defined
         named = self.attributes.listed("gen_ai.agent.tools")
         return tools_in([{"name": tool} if isinstance(tool, str) else tool for tool in named])
 
-    def documents(self) -> list[Document] | None:
+    def documents(self) -> list[RetrievedDocument] | None:
         return documents_in(self.attributes.listed("gen_ai.retrieval.documents")) or None
 
     def model(self) -> str | None:
-        return self.attributes.name("gen_ai.response.model", "gen_ai.request.model")
+        return self.attributes.text("gen_ai.response.model", "gen_ai.request.model")
 
     def provider(self) -> str | None:
-        return self.attributes.name("gen_ai.provider.name", "gen_ai.system")
+        return self.attributes.text("gen_ai.provider.name", "gen_ai.system")
 
     def service_tier(self) -> str | None:
-        return self.attributes.name(
+        return self.attributes.text(
             *("openai.response.service_tier", "gen_ai.openai.response.service_tier"),
             *("openai.request.service_tier", "gen_ai.openai.request.service_tier"),
         )
@@ -85,9 +92,9 @@ class GenAI(Convention):
             "gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens"
         )
 
-    def usage(self) -> Usage | None:
+    def usage(self) -> TokenUsage | None:
         count = self.attributes.count
-        return Usage.of(
+        return TokenUsage.of(
             count("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
             count("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
             count("gen_ai.usage.total_tokens", "llm.usage.total_tokens"),

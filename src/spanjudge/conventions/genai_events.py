@@ -1,4 +1,4 @@
-"""What does a span say in GenAI's events?
+"""Reads the span events of OpenTelemetry's GenAI convention.
 
 The convention has had three forms of them: the whole prompt and the whole completion, an event for
 each message, and one event with the same attributes that a span may have.
@@ -8,15 +8,12 @@ from typing import Any
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from spanjudge.conventions.attributes import Attributes
-from spanjudge.conventions.chat import read_messages
+from spanjudge.conventions.attributes import Attributes, nest
 from spanjudge.conventions.convention import Convention
 from spanjudge.conventions.genai import GenAI
 from spanjudge.conventions.genai_flat import GenAIFlat
-from spanjudge.conventions.message import Message
-from spanjudge.conventions.nesting import nest
-from spanjudge.conventions.parts import parts_if_json
-from spanjudge.conventions.structures import as_dict, parsed
+from spanjudge.conventions.parsing.messages import ChatMessage, parts_if_json, read_messages
+from spanjudge.conventions.parsing.values import as_dict, parsed
 from spanjudge.lazy import cached_property
 
 _ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
@@ -37,22 +34,22 @@ class GenAIEvents(Convention):
 
     def input_value(self) -> Any:
         match self._events:
-            case [("gen_ai.tool.message", body), *_] if self.attributes.name("gen_ai.tool.name"):
+            case [("gen_ai.tool.message", body), *_] if self.attributes.text("gen_ai.tool.name"):
                 return body.get("content")  # On a tool's own span, these are its arguments.
         return self._flat.input_value()
 
     def output_value(self) -> Any:
         return self._flat.output_value()
 
-    def input_messages(self) -> list[Message] | None:
+    def input_messages(self) -> list[ChatMessage] | None:
         return (
             self._current.input_messages() or self._flat.input_messages() or prompt_of(self._events)
         )
 
-    def output_messages(self) -> list[Message] | None:
+    def output_messages(self) -> list[ChatMessage] | None:
         return self._current.output_messages() or choice_of(self._events)
 
-    def instructions(self) -> list[Message] | None:
+    def instructions(self) -> list[ChatMessage] | None:
         return self._current.instructions()
 
     @cached_property
@@ -73,13 +70,13 @@ class GenAIEvents(Convention):
         ]
 
 
-def prompt_of(events: Events) -> list[Message] | None:
+def prompt_of(events: Events) -> list[ChatMessage] | None:
     messages = [_message(body, _ROLES[name]) for name, body in events if name in _ROLES]
     return read_messages(messages, "user")
 
 
-def choice_of(events: Events) -> list[Message] | None:
-    """The first of the model's alternative replies."""
+def choice_of(events: Events) -> list[ChatMessage] | None:
+    """Returns the first of the model's alternative replies."""
     body = next((body for name, body in events if name == _CHOICE), None)
     if body is None:
         return None

@@ -1,4 +1,4 @@
-"""What does a span say in the attributes that Google's Agent Development Kit adds to GenAI's?"""
+"""Reads the attributes that Google's Agent Development Kit adds to GenAI's."""
 
 from typing import Any
 

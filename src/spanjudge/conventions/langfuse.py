@@ -1,13 +1,13 @@
-"""What does a span say in the attributes of Langfuse's SDKs?"""
+"""Reads the attributes of Langfuse's SDKs."""
 
 from typing import Any
 
-from spanjudge.conventions.convention import Convention, Usage
-from spanjudge.conventions.records import usage_in
-from spanjudge.conventions.structures import as_amount, as_dict, parsed, unquoted
+from spanjudge.conventions.convention import Convention
+from spanjudge.conventions.parsing.usage import TokenUsage, usage_in
+from spanjudge.conventions.parsing.values import as_amount, as_dict, parsed, sum_known, unquoted
 
 _KINDS = {"generation": "LLM", "span": "CHAIN", "event": "CHAIN"}
-"""The other types have the names of our kinds."""
+"""Langfuse's other observation types are named like the span kinds."""
 
 
 class Langfuse(Convention):
@@ -16,7 +16,7 @@ class Langfuse(Convention):
     METADATA_PREFIXES = ("langfuse.trace.metadata.", "langfuse.observation.metadata.")
 
     def kind(self) -> str | None:
-        recorded = self.attributes.name("langfuse.observation.type")
+        recorded = self.attributes.text("langfuse.observation.type")
         return recorded and _KINDS.get(recorded, recorded)
 
     def input_value(self) -> Any:
@@ -28,7 +28,7 @@ class Langfuse(Convention):
         )
 
     def model(self) -> str | None:
-        return self.attributes.name("langfuse.observation.model.name", "langfuse.observation.model")
+        return self.attributes.text("langfuse.observation.model.name", "langfuse.observation.model")
 
     def cached_tokens(self) -> int | None:
         counts = self._details("usage")
@@ -36,7 +36,7 @@ class Langfuse(Convention):
         cached = as_amount(nested.get("cached_tokens")) or _sum(counts, "cache_read", "cached")
         return None if cached is None else int(cached)
 
-    def usage(self) -> Usage | None:
+    def usage(self) -> TokenUsage | None:
         counts = self._details("usage")
         # Unless they are in OpenAI's form, the counts are parts: `input`, `input_cache_read`, ...
         parts = {"input_tokens": _sum(counts, "input"), "output_tokens": _sum(counts, "output")}
@@ -60,7 +60,6 @@ class Langfuse(Convention):
 
 
 def _sum(amounts: dict[str, Any], *words: str) -> float | None:
-    """Of the amounts whose names hold one of the words."""
+    """Adds up the amounts whose names contain one of the words."""
     named = (value for key, value in amounts.items() if any(word in key for word in words))
-    known = [amount for amount in map(as_amount, named) if amount is not None]
-    return sum(known) if known else None
+    return sum_known(map(as_amount, named))

@@ -1,10 +1,11 @@
-"""What does a span say in the attributes of MLflow Tracing? It writes every value as JSON."""
+"""Reads the attributes of MLflow Tracing, which writes every value as JSON."""
 
 from typing import Any
 
-from spanjudge.conventions.convention import Convention, Tool, Usage
-from spanjudge.conventions.records import tools_in, usage_in
-from spanjudge.conventions.structures import as_amount, as_dict, as_text, parsed, unquoted
+from spanjudge.conventions.convention import Convention
+from spanjudge.conventions.parsing.messages import ToolDefinition, tools_in
+from spanjudge.conventions.parsing.usage import TokenUsage, usage_in
+from spanjudge.conventions.parsing.values import as_amount, as_dict, as_text, parsed, unquoted
 
 
 class MLflow(Convention):
@@ -21,7 +22,7 @@ class MLflow(Convention):
     def output_value(self) -> Any:
         return self._value("spanOutputs")
 
-    def available_tools(self) -> list[Tool] | None:
+    def available_tools(self) -> list[ToolDefinition] | None:
         return tools_in(self._value("chat.tools"))
 
     def model(self) -> str | None:
@@ -30,7 +31,7 @@ class MLflow(Convention):
     def provider(self) -> str | None:
         return as_text(self._value("llm.provider"))
 
-    def usage(self) -> Usage | None:
+    def usage(self) -> TokenUsage | None:
         return usage_in(self._value("chat.tokenUsage"))
 
     def cost(self) -> float | None:

@@ -1,26 +1,33 @@
-"""What does a span say in the OpenInference convention?"""
+"""Reads the attributes of the OpenInference convention."""
 
 from typing import Any
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanjudge.conventions.attributes import Attributes
-from spanjudge.conventions.chat import read_message
-from spanjudge.conventions.convention import Convention, Document, Tool, Usage
-from spanjudge.conventions.message import Message, ToolCall
-from spanjudge.conventions.nesting import numbered
-from spanjudge.conventions.records import tools_in
-from spanjudge.conventions.structures import (
+from spanjudge.conventions.convention import Convention
+from spanjudge.conventions.parsing.documents import RetrievedDocument
+from spanjudge.conventions.parsing.messages import (
+    ChatMessage,
+    ToolCall,
+    ToolDefinition,
+    read_message,
+    tools_in,
+)
+from spanjudge.conventions.parsing.usage import TokenUsage
+from spanjudge.conventions.parsing.values import (
     as_dict,
     as_number,
     as_text,
+    list_items,
     parsed,
-    tidy,
+    sanitize,
+    sum_known,
     unquoted,
 )
 
-_HIDDEN = "__REDACTED__"
-"""What the libraries record in place of content that they were told to hide."""
+_REDACTED = "__REDACTED__"
+"""The libraries record this in place of content that they were told to hide."""
 
 
 class OpenInference(Convention):
@@ -32,7 +39,7 @@ class OpenInference(Convention):
         return True  # Applications set keys such as `input.value` and `metadata` on any span.
 
     def kind(self) -> str | None:
-        return self.attributes.name("openinference.span.kind")
+        return self.attributes.text("openinference.span.kind")
 
     def input_value(self) -> Any:
         value = self._value("input")
@@ -41,37 +48,34 @@ class OpenInference(Convention):
     def output_value(self) -> Any:
         return self._value("output")
 
-    def input_messages(self) -> list[Message] | None:
-        return self._messages("llm.input_messages", "user") or self._completion_texts(
-            "llm.prompts", "prompt", "user"
-        )
+    def input_messages(self) -> list[ChatMessage] | None:
+        chat = self._messages("llm.input_messages", "user")
+        return chat or self._completion_texts("llm.prompts", "prompt", "user")
 
-    def output_messages(self) -> list[Message] | None:
-        return self._messages("llm.output_messages", "assistant") or self._completion_texts(
-            "llm.choices", "completion", "assistant"
-        )
+    def output_messages(self) -> list[ChatMessage] | None:
+        chat = self._messages("llm.output_messages", "assistant")
+        return chat or self._completion_texts("llm.choices", "completion", "assistant")
 
     def tool_call(self) -> ToolCall | None:
-        name = self.attributes.name("tool.name", "tool_call.function.name")
-        call_id = self.attributes.name("tool.id", "tool_call.id")
+        name = self.attributes.text("tool.name", "tool_call.function.name")
+        call_id = self.attributes.text("tool.id", "tool_call.id")
         arguments = parsed(self.attributes.get("tool_call.function.arguments"))
         return ToolCall(name, arguments, call_id) if name or call_id else None
 
-    def available_tools(self) -> list[Tool] | None:
-        offered = [_inside(item, "tool") for item in self.attributes.listed("llm.tools")]
+    def available_tools(self) -> list[ToolDefinition] | None:
+        offered = [_unwrapped(item, "tool") for item in self.attributes.listed("llm.tools")]
         schemas = [tool.get("json_schema", tool) for tool in offered]
         return tools_in(schemas or self._invocation_parameters().get("tools"))
 
-    def documents(self) -> list[Document] | None:
-        return self._documents("retrieval.documents") or self._documents(
-            "reranker.output_documents"
-        )
+    def documents(self) -> list[RetrievedDocument] | None:
+        retrieved = self._documents("retrieval.documents")
+        return retrieved or self._documents("reranker.output_documents")
 
-    def candidate_documents(self) -> list[Document] | None:
+    def candidate_documents(self) -> list[RetrievedDocument] | None:
         return self._documents("reranker.input_documents")
 
     def model(self) -> str | None:
-        return self.attributes.name(
+        return self.attributes.text(
             "llm.model_name",
             "llm.response.model_name",
             "llm.request.model_name",
@@ -80,7 +84,7 @@ class OpenInference(Convention):
         ) or as_text(self._invocation_parameters().get("model"))
 
     def provider(self) -> str | None:
-        return self.attributes.name("llm.provider", "llm.system")
+        return self.attributes.text("llm.provider", "llm.system")
 
     def service_tier(self) -> str | None:
         # The parameters can hold every tool's schema, so they are parsed only if need be.
@@ -91,28 +95,26 @@ class OpenInference(Convention):
     def cached_tokens(self) -> int | None:
         return self.attributes.count("llm.token_count.prompt_details.cache_read")
 
-    def usage(self) -> Usage | None:
+    def usage(self) -> TokenUsage | None:
         count = self.attributes.count
-        return Usage.of(
+        return TokenUsage.of(
             count("llm.token_count.prompt"),
             count("llm.token_count.completion"),
             count("llm.token_count.total"),
         )
 
     def cost(self) -> float | None:
-        total, *parts = (
-            self.attributes.amount(f"llm.cost.{name}") for name in ("total", "prompt", "completion")
-        )
-        known = [part for part in parts if part is not None]
-        return sum(known) if total is None and known else total
+        total = self.attributes.amount("llm.cost.total")
+        parts = map(self.attributes.amount, ("llm.cost.prompt", "llm.cost.completion"))
+        return sum_known(parts) if total is None else total
 
     def metadata(self) -> dict[str, Any] | None:
         whole = as_dict(parsed(self.attributes.get("metadata")))
-        return whole | tidy(self.attributes.under("metadata")) or None
+        return whole | sanitize(self.attributes.under("metadata")) or None
 
     def _value(self, side: str) -> Any:
         value = self.attributes.get(f"{side}.value")
-        if value == _HIDDEN:
+        if value == _REDACTED:
             return None
         is_json = self.attributes.get(f"{side}.mime_type") == "application/json"
         return unquoted(value) if is_json else value
@@ -120,28 +122,28 @@ class OpenInference(Convention):
     def _invocation_parameters(self) -> dict[str, Any]:
         return as_dict(parsed(self.attributes.get("llm.invocation_parameters")))
 
-    def _messages(self, key: str, default_role: str) -> list[Message]:
-        recorded = (_inside(item, "message") for item in self.attributes.listed(key))
+    def _messages(self, key: str, default_role: str) -> list[ChatMessage]:
+        recorded = (_unwrapped(item, "message") for item in self.attributes.listed(key))
         return [
             message
             for fields in recorded
             if fields
-            for message in read_message(_in_chat_spelling(fields), default_role)
+            for message in read_message(_as_openai_message(fields), default_role)
         ]
 
-    def _completion_texts(self, key: str, wrapper: str, role: str) -> list[Message] | None:
+    def _completion_texts(self, key: str, wrapper: str, role: str) -> list[ChatMessage] | None:
         texts = (
-            item if isinstance(item, str) else _inside(item, wrapper).get("text")
+            item if isinstance(item, str) else _unwrapped(item, wrapper).get("text")
             for item in self.attributes.listed(key)
         )
         return [
-            Message(role, as_text(text)) for text in texts if text not in (None, _HIDDEN)
+            ChatMessage(role, as_text(text)) for text in texts if text not in (None, _REDACTED)
         ] or None
 
-    def _documents(self, key: str) -> list[Document] | None:
-        found = (_inside(item, "document") for item in self.attributes.listed(key))
+    def _documents(self, key: str) -> list[RetrievedDocument] | None:
+        found = (_unwrapped(item, "document") for item in self.attributes.listed(key))
         return [
-            Document(
+            RetrievedDocument(
                 as_text(one.get("id")), as_text(one.get("content")), as_number(one.get("score"))
             )
             for one in found
@@ -149,19 +151,19 @@ class OpenInference(Convention):
         ] or None
 
 
-def _inside(item: Any, wrapper: str) -> dict[str, Any]:
+def _unwrapped(item: Any, wrapper: str) -> dict[str, Any]:
     """The convention wraps each item of a list in its type's name: `messages.0.message.role`."""
     fields = as_dict(item)
     return as_dict(fields.get(wrapper, fields))
 
 
-def _in_chat_spelling(message: dict[str, Any]) -> dict[str, Any]:
-    calls = [_inside(call, "tool_call") for call in numbered(message.get("tool_calls"))]
+def _as_openai_message(message: dict[str, Any]) -> dict[str, Any]:
+    calls = [_unwrapped(call, "tool_call") for call in list_items(message.get("tool_calls"))]
     if name := message.get("function_call_name"):
         calls.append({"name": name, "arguments": message.get("function_call_arguments_json")})
-    parts = [_part(part) for part in numbered(message.get("contents"))]
-    parts = [part for part in parts if part.get("text") != _HIDDEN]
-    content = None if message.get("content") == _HIDDEN else message.get("content")
+    parts = [_part(part) for part in list_items(message.get("contents"))]
+    parts = [part for part in parts if part.get("text") != _REDACTED]
+    content = None if message.get("content") == _REDACTED else message.get("content")
     # Some libraries write the text both ways; only the parts can also hold images.
     if content and not any("text" in part and part.get("type", "text") == "text" for part in parts):
         parts.insert(0, {"text": content})
@@ -171,4 +173,4 @@ def _in_chat_spelling(message: dict[str, Any]) -> dict[str, Any]:
 def _part(item: Any) -> dict[str, Any]:
     if call := as_dict(as_dict(item).get("tool_call")):
         return call | {"type": "tool_call"}
-    return _inside(item, "message_content")
+    return _unwrapped(item, "message_content")

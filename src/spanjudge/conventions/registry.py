@@ -1,4 +1,4 @@
-"""Which conventions are understood? Where two answer the same question, the earlier one wins."""
+"""Lists the supported conventions. If two record the same thing, the earlier one wins."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ from spanjudge.conventions.openinference import OpenInference
 from spanjudge.conventions.openllmetry import OpenLLMetry
 from spanjudge.conventions.vercel import Vercel
 
-# Before GenAI stand those whose own attributes say more; after it, those that only fill its gaps.
+# Conventions before GenAI record more than it does. Conventions after it only fill its gaps.
 CONVENTIONS: tuple[type[Convention], ...] = (
     OpenInference,
     Vercel,
@@ -36,24 +36,24 @@ CONVENTIONS: tuple[type[Convention], ...] = (
 )
 
 
-class Readings:
-    """One span as each convention reads it."""
+class ConventionChain:
+    """Reads one span by trying each convention that applies to it, in order."""
 
-    __slots__ = ("_open", "_span", "_unopened")
+    __slots__ = ("_applicable", "_span", "_untested")
 
     def __init__(self, attributes: Attributes, span: Span) -> None:
         self._span = attributes, span
-        self._open = [CONVENTIONS[0](attributes, span)]
-        self._unopened = CONVENTIONS[1:]
+        self._applicable = [CONVENTIONS[0](attributes, span)]
+        self._untested = CONVENTIONS[1:]
 
-    def ask(self, question: str) -> Any:
-        """The first answer to one of `Convention`'s methods."""
-        for reading in self._open:
-            if (answer := getattr(reading, question)()) is not None:
-                return answer
-        if not self._unopened:
+    def first(self, method: str) -> Any:
+        """Calls the named `Convention` method on each, until one does not return None."""
+        for convention in self._applicable:
+            if (value := getattr(convention, method)()) is not None:
+                return value
+        if not self._untested:
             return None
-        # Only now, so that a span which the first convention explains pays nothing for the rest.
-        others = [each(*self._span) for each in self._unopened if each.applies_to(*self._span)]
-        self._open, self._unopened = [self._open[0], *others], ()
-        return self.ask(question) if others else None
+        # The others are tested late, so that they cost nothing if the first convention suffices.
+        others = [each(*self._span) for each in self._untested if each.applies_to(*self._span)]
+        self._applicable, self._untested = [self._applicable[0], *others], ()
+        return self.first(method) if others else None

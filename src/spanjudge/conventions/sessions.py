@@ -1,6 +1,6 @@
-"""Which session do these spans belong to?
+"""Finds the session id of a trace's spans.
 
-Intake asks this of every trace, so it compares attribute keys and decodes only the one it wants.
+Intake does this for every trace, so it compares attribute keys and decodes only one that matches.
 """
 
 import re
@@ -9,27 +9,27 @@ from operator import attrgetter
 from typing import Any
 
 from spanjudge.conventions.attributes import Attributes
+from spanjudge.conventions.parsing.values import as_dict, parsed, unquoted
 from spanjudge.conventions.registry import CONVENTIONS
-from spanjudge.conventions.structures import as_dict, parsed, unquoted
 from spanjudge.otlp.spans import RawSpan
 
 PARENTLESS_RANK = -1
-_NAMED_KEY_BONUS = 2**63 - 1
-"""Puts every rank under a project's own key before all others, and still within 64 bits."""
+_PROJECT_KEY_OFFSET = 2**63 - 1
+"""Subtracted so that ids under a project's own keys rank first, and still fit in 64 bits."""
 
-# What applications call a session when the choice of the key is theirs.
-_USUAL_NAMES = [
+# The names that applications commonly choose for a session id.
+_COMMON_NAMES = [
     spelling
     for word in ("session", "conversation", "thread", "chat")
     for spelling in (f"{word}_id", f"{word}Id", f"{word}ID", f"{word}-id", f"{word}.id")
 ]
 _PREFIXES = ["", "app.", *(key for each in CONVENTIONS for key in each.METADATA_PREFIXES)]
-_METADATA_KEYS = ("metadata", "langfuse.trace.metadata")  # All of it, as one JSON text.
+_METADATA_KEYS = ("metadata", "langfuse.trace.metadata")  # These hold all metadata as JSON.
 _MAY_NAME_A_SESSION = re.compile(r'"(?:session|conversation|thread|chat)[-_.]?[iI][dD]"')
 _KEYS = dict.fromkeys(
     [
         *(key for convention in CONVENTIONS for key in convention.SESSION_KEYS),
-        *(prefix + name for name in _USUAL_NAMES for prefix in _PREFIXES),
+        *(prefix + name for name in _COMMON_NAMES for prefix in _PREFIXES),
         *_METADATA_KEYS,
     ]
 )
@@ -38,16 +38,16 @@ _PREFERENCE = {key: position for position, key in enumerate(_KEYS)}
 
 
 def session_id_of(spans: Iterable[RawSpan], keys: Sequence[str] = ()) -> tuple[int, str] | None:
-    """The least `(rank, session id)`: a parentless span ranks first, any other by its start.
+    """Returns the lowest `(rank, session id)`. A parentless span ranks first, others by start.
 
-    So the least of the results for a trace's fragments is the result for the whole trace.
-    `keys` are a project's own, best first. On any span, they beat the usual keys.
+    So the lowest result among a trace's fragments is the result for the whole trace. `keys` are the
+    project's own, best first, and on any span they beat the standard keys.
     """
     if keys:
         spans = list(spans)
-        if found := _best(spans, lambda span: _under_named_key(span, keys)):
-            return found[0] - _NAMED_KEY_BONUS, found[1]
-    return _best(spans, _under_usual_key)
+        if found := _best(spans, lambda span: _id_under_project_key(span, keys)):
+            return found[0] - _PROJECT_KEY_OFFSET, found[1]
+    return _best(spans, _id_under_standard_key)
 
 
 def _best(
@@ -70,7 +70,7 @@ def _best(
     return best
 
 
-def _under_usual_key(span: RawSpan) -> str | None:
+def _id_under_standard_key(span: RawSpan) -> str | None:
     best, best_position = None, len(_PREFERENCE)
     for attribute in span.proto.attributes:
         if attribute.key in _PREFERENCE and _PREFERENCE[attribute.key] < best_position:
@@ -87,10 +87,10 @@ def _under_usual_key(span: RawSpan) -> str | None:
 
 def _in_metadata(text: str) -> str:
     fields = as_dict(parsed(text)) if _MAY_NAME_A_SESSION.search(text) else {}
-    return next(filter(None, (_as_id(fields.get(name)) for name in _USUAL_NAMES if fields)), "")
+    return next(filter(None, (_as_id(fields.get(name)) for name in _COMMON_NAMES if fields)), "")
 
 
-def _under_named_key(span: RawSpan, keys: Sequence[str]) -> str | None:
+def _id_under_project_key(span: RawSpan, keys: Sequence[str]) -> str | None:
     """`a.b` is an attribute of the span or its resource, or a key of the JSON in attribute `a`."""
     attributes = Attributes(span.proto.attributes)
     for key in keys:

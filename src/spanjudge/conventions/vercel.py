@@ -1,14 +1,20 @@
-"""What does a span say in the `ai.*` attributes of Vercel's AI SDK?"""
+"""Reads the `ai.*` attributes of Vercel's AI SDK."""
 
 from typing import Any
 
-from spanjudge.conventions.chat import read_message, read_messages
-from spanjudge.conventions.convention import Convention, Tool, Usage
-from spanjudge.conventions.message import Message, ToolCall
-from spanjudge.conventions.records import tools_in, usage_in
-from spanjudge.conventions.structures import parsed, tidy, unquoted
+from spanjudge.conventions.convention import Convention
+from spanjudge.conventions.parsing.messages import (
+    ChatMessage,
+    ToolCall,
+    ToolDefinition,
+    read_message,
+    read_messages,
+    tools_in,
+)
+from spanjudge.conventions.parsing.usage import TokenUsage, usage_in
+from spanjudge.conventions.parsing.values import parsed, sanitize, unquoted
 
-# By the last part of the operation, as in `ai.streamText.doStream`. The rest only wrap these.
+# Keyed by the end of the operation, as in `ai.streamText.doStream`. Other operations wrap these.
 _KINDS = {
     **dict.fromkeys(("doGenerate", "doStream"), "LLM"),
     **dict.fromkeys(("doEmbed", "embed", "embedMany"), "EMBEDDING"),
@@ -26,7 +32,7 @@ class Vercel(Convention):
     )
 
     def kind(self) -> str | None:
-        operation = self.attributes.name("ai.operationId")
+        operation = self.attributes.text("ai.operationId")
         return operation and _KINDS.get(operation.rpartition(".")[2], "CHAIN")
 
     def input_value(self) -> Any:
@@ -37,10 +43,10 @@ class Vercel(Convention):
     def output_value(self) -> Any:
         return unquoted(self.attributes.first("ai.toolCall.result", "ai.toolCall.output"))
 
-    def input_messages(self) -> list[Message] | None:
+    def input_messages(self) -> list[ChatMessage] | None:
         return read_messages(self.attributes.listed("ai.prompt.messages"), "user")
 
-    def output_messages(self) -> list[Message] | None:
+    def output_messages(self) -> list[ChatMessage] | None:
         first = self.attributes.first
         text = first("ai.response.text", "ai.response.object", "ai.result.text", "ai.result.object")
         calls = parsed(first("ai.response.toolCalls", "ai.result.toolCalls"))
@@ -49,17 +55,17 @@ class Vercel(Convention):
         return read_message({"content": text, "tool_calls": calls}, "assistant")
 
     def tool_call(self) -> ToolCall | None:
-        name = self.attributes.name("ai.toolCall.name")
-        return ToolCall(name, None, self.attributes.name("ai.toolCall.id")) if name else None
+        name = self.attributes.text("ai.toolCall.name")
+        return ToolCall(name, None, self.attributes.text("ai.toolCall.id")) if name else None
 
-    def available_tools(self) -> list[Tool] | None:
+    def available_tools(self) -> list[ToolDefinition] | None:
         return tools_in(self.attributes.get("ai.prompt.tools"))
 
     def model(self) -> str | None:
-        return self.attributes.name("ai.response.model", "ai.model.id")
+        return self.attributes.text("ai.response.model", "ai.model.id")
 
     def provider(self) -> str | None:
-        provider = self.attributes.name("ai.model.provider")
+        provider = self.attributes.text("ai.model.provider")
         return provider and provider.partition(".")[0]
 
     def cached_tokens(self) -> int | None:
@@ -67,10 +73,10 @@ class Vercel(Convention):
             "ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"
         )
 
-    def usage(self) -> Usage | None:
+    def usage(self) -> TokenUsage | None:
         embedded = self.attributes.count("ai.usage.tokens")
-        return usage_in(self.attributes.under("ai.usage")) or Usage.of(embedded, None, None)
+        return usage_in(self.attributes.under("ai.usage")) or TokenUsage.of(embedded, None, None)
 
     def metadata(self) -> dict[str, Any] | None:
         groups = (self.attributes.under(prefix[:-1]) for prefix in self.METADATA_PREFIXES)
-        return {key: tidy(value) for group in groups for key, value in group.items()} or None
+        return {key: sanitize(value) for group in groups for key, value in group.items()} or None

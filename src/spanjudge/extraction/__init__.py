@@ -1,4 +1,4 @@
-"""What does an evaluator get to see of a span, a trace or a session?"""
+"""Builds payloads: the fields that filters and evaluators see of a span, trace or session."""
 
 from spanjudge.extraction.payload import Payload, plain
 from spanjudge.extraction.session import CondensedTrace, SessionPayload

@@ -1,11 +1,11 @@
-"""What do all payloads have in common?"""
+"""The base class of payloads, with the fields that spans, traces and sessions share."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar
 
-from spanjudge.conventions import Usage
+from spanjudge.conventions import TokenUsage
 from spanjudge.lazy import cached_property
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -15,7 +15,7 @@ class Payload(Mapping[str, Any]):
     """A read-only mapping whose fields are built when they are first read.
 
     Each name in `FIELDS` is a property of the class. Values are cached and shared between
-    readers, so whoever wants to change one takes a copy with `plain`.
+    readers, so take a copy with `plain` before changing one.
     """
 
     FIELDS: ClassVar[Mapping[str, type]]
@@ -38,7 +38,7 @@ class Payload(Mapping[str, Any]):
     @property
     @abstractmethod
     def start_ns(self) -> int:
-        """Zero if no time was recorded."""
+        """The start time, or zero if none was recorded."""
 
     @property
     @abstractmethod
@@ -51,12 +51,12 @@ class Payload(Mapping[str, Any]):
 
     @property
     @abstractmethod
-    def usage(self) -> Usage | None: ...
+    def usage(self) -> TokenUsage | None: ...
 
     @property
     @abstractmethod
     def dropped_attributes(self) -> int:
-        """How many attributes the SDK dropped from the spans, for passing its limit."""
+        """The number of attributes that the SDK dropped for exceeding its limit."""
 
     @cached_property
     def start_time(self) -> str | None:
@@ -85,7 +85,7 @@ class Payload(Mapping[str, Any]):
 
 
 def plain(value: Any) -> Any:
-    """A deep copy in which every payload is a dict with all of its fields."""
+    """Returns a deep copy in which every payload is a dict with all of its fields."""
     if isinstance(value, dict | Payload):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -94,7 +94,7 @@ def plain(value: Any) -> Any:
 
 
 def iso_time(time_ns: int | None) -> str | None:
-    """Always the same width, so that times compare correctly as text."""
+    """Formats a time at a fixed width, so that times compare correctly as text."""
     if not time_ns:
         return None
     return (_EPOCH + timedelta(microseconds=time_ns // 1000)).isoformat(timespec="microseconds")

@@ -1,12 +1,12 @@
-"""How do messages, tool calls and documents appear in a payload, as values and as text?"""
+"""Renders messages, tool calls and documents as a payload's dicts and text."""
 
 from collections.abc import Iterable
 from typing import Any
 
-from spanjudge.conventions import Document, Message, Tool, ToolCall, as_text
+from spanjudge.conventions import ChatMessage, RetrievedDocument, ToolCall, ToolDefinition, as_text
 
 
-def message_fields(message: Message) -> dict[str, Any]:
+def message_fields(message: ChatMessage) -> dict[str, Any]:
     calls = [
         {"id": call.id, "name": call.name, "arguments": call.arguments}
         for call in message.tool_calls
@@ -21,25 +21,27 @@ def tool_call_fields(call: ToolCall) -> dict[str, Any]:
     return {"name": call.name, "arguments": call.arguments, "result": call.result}
 
 
-def tool_fields(tool: Tool) -> dict[str, Any]:
+def tool_fields(tool: ToolDefinition) -> dict[str, Any]:
     return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
 
 
-def document_fields(document: Document) -> dict[str, Any]:
+def document_fields(document: RetrievedDocument) -> dict[str, Any]:
     return {"id": document.id, "content": document.content, "score": document.score}
 
 
-def exchange(said: str | None, calls: Iterable[ToolCall], answered: str | None) -> list[Message]:
-    """One turn as messages: the user's words, each tool call with its result, and the answer."""
-    messages = [] if said is None else [Message("user", said)]
+def turn_messages(
+    question: str | None, calls: Iterable[ToolCall], answer: str | None
+) -> list[ChatMessage]:
+    """Returns one turn as messages: the question, each tool call and result, and the answer."""
+    messages = [] if question is None else [ChatMessage("user", question)]
     for call in calls:
-        messages.append(Message("assistant", None, [call]))
+        messages.append(ChatMessage("assistant", None, [call]))
         if call.result is not None:
-            messages.append(Message("tool", call.result, (), call.id, call.name))
-    return messages if answered is None else [*messages, Message("assistant", answered)]
+            messages.append(ChatMessage("tool", call.result, (), call.id, call.name))
+    return messages if answer is None else [*messages, ChatMessage("assistant", answer)]
 
 
-def transcript_of(messages: Iterable[Message]) -> str | None:
+def transcript_of(messages: Iterable[ChatMessage]) -> str | None:
     lines = []
     for message in messages:
         if message.content is not None:
@@ -49,17 +51,17 @@ def transcript_of(messages: Iterable[Message]) -> str | None:
     return "\n".join(lines) or None
 
 
-def conversation_of(messages: Iterable[Message]) -> str | None:
-    """Only what the user and the assistant said to each other."""
+def conversation_of(messages: Iterable[ChatMessage]) -> str | None:
+    """Renders only the text of the user's and the assistant's messages."""
     return transcript_of(
-        Message(message.role, message.content)
+        ChatMessage(message.role, message.content)
         for message in messages
         if message.role in ("user", "assistant")
     )
 
 
-def context_of(documents: list[Document] | None) -> str | None:
-    """Empty when a search found nothing; None when there was no search."""
+def context_of(documents: list[RetrievedDocument] | None) -> str | None:
+    """Joins the documents' text. Returns "" if retrieval found nothing, and None if none ran."""
     if documents is None:
         return None
     return "\n\n".join(document.content for document in documents if document.content)

@@ -1,6 +1,6 @@
-"""Which documents did a trace retrieve for its answer?"""
+"""Finds the documents that a trace retrieved for its answer."""
 
-from spanjudge.conventions import Document, NormalSpan, documents_in, holds_documents
+from spanjudge.conventions import NormalSpan, RetrievedDocument, documents_in, holds_documents
 from spanjudge.extraction.tree import Tree
 
 
@@ -8,15 +8,15 @@ def is_retrieval(span: NormalSpan) -> bool:
     return span.kind in ("RETRIEVER", "RERANKER") or bool(span.documents)
 
 
-def documents_of(tree: Tree) -> list[Document] | None:
-    """Each document once, in the order found. None if no retrieval ran."""
-    searches = [span for span in tree.spans if is_retrieval(span)]
-    if not searches:
-        return _unmarked_documents(tree)
-    # A retriever that is built on others has the last word on what they found.
+def documents_of(tree: Tree) -> list[RetrievedDocument] | None:
+    """Returns each document once, in the order found, or None if no retrieval ran."""
+    retrievals = [span for span in tree.spans if is_retrieval(span)]
+    if not retrievals:
+        return _inferred_documents(tree)
+    # The result of a retriever that wraps others replaces theirs.
     outer = tree.nearest_above(lambda span: span.kind == "RETRIEVER" and bool(span.documents))
-    found: dict[str | None, Document] = {}
-    for span in searches:
+    found: dict[str | None, RetrievedDocument] = {}
+    for span in retrievals:
         if outer[span]:
             continue
         if span.documents:
@@ -27,8 +27,8 @@ def documents_of(tree: Tree) -> list[Document] | None:
     return list(found.values())
 
 
-def _unmarked_documents(tree: Tree) -> list[Document] | None:
-    """Where a convention has no kind for retrievers, they are the steps that bring documents in."""
+def _inferred_documents(tree: Tree) -> list[RetrievedDocument] | None:
+    """With no retriever span, uses the steps that return documents and were given none."""
     found = {
         _identity(document): document
         for span in tree.spans
@@ -42,6 +42,6 @@ def _unmarked_documents(tree: Tree) -> list[Document] | None:
     return list(found.values()) or None
 
 
-def _identity(document: Document) -> str | None:
-    """By content, because the chunks of one source often share its id."""
+def _identity(document: RetrievedDocument) -> str | None:
+    """Identifies a document by content, because the chunks of one source often share its id."""
     return document.content or document.id

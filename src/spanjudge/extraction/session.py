@@ -1,11 +1,10 @@
-"""What does an evaluator see of one session?"""
+"""The payload of a session, which joins the payloads of its traces."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from spanjudge.conventions import Usage
+from spanjudge.conventions import TokenUsage, sum_known, total_usage
 from spanjudge.extraction import rendering
-from spanjudge.extraction.model_calls import total, total_usage
 from spanjudge.extraction.payload import Payload
 from spanjudge.extraction.trace import TracePayload
 from spanjudge.lazy import cached_property
@@ -13,7 +12,7 @@ from spanjudge.otlp.spans import RawSpan
 
 
 class CondensedTrace(TracePayload):
-    """A turn of a large session, which keeps what was extracted from it and lets its spans go."""
+    """A trace of a large session. To save memory it keeps extracted fields and no spans."""
 
     _KEPT = (
         *("trace_id", "session_id", "start_ns", "end_ns", "root_inferred", "dimensions"),
@@ -28,14 +27,14 @@ class CondensedTrace(TracePayload):
         session_keys: Sequence[str],
         load: Callable[[], Sequence[RawSpan]],
     ) -> None:
-        """`load` gives the spans again, if a field that is not kept is read. It may raise."""
+        """`load` fetches the spans again if a field that is not kept is read. It may raise."""
         trace = TracePayload(spans, session_keys)
         vars(self).update({name: getattr(trace, name) for name in self._KEPT})
         self._session_keys = session_keys
         self._load = load
         texts = (rendering.transcript_of(self.own_messages), self.context, repr(self.metadata))
         self.size = sum(len(text or "") for text in texts)
-        """About how many characters it keeps."""
+        """The approximate number of characters that are kept."""
 
     @cached_property
     def _raw(self) -> Sequence[RawSpan]:  # type: ignore[override]
@@ -68,7 +67,7 @@ class SessionPayload(Payload):
     }
 
     def __init__(self, session_id: str, traces: Sequence[TracePayload]) -> None:
-        """At least one trace, in any order."""
+        """Takes at least one trace, in any order."""
         self.session_id = session_id
         self._traces = traces
 
@@ -85,12 +84,12 @@ class SessionPayload(Payload):
 
     @cached_property
     def dimensions(self) -> dict[str, str | None]:
-        """Those of the latest trace that called a model."""
+        """The dimensions of the latest trace that called a model."""
         latest_first = (trace.dimensions for trace in reversed(self.traces))
         return next((found for found in latest_first if found["model"]), self.traces[-1].dimensions)
 
     @cached_property
-    def usage(self) -> Usage | None:
+    def usage(self) -> TokenUsage | None:
         return total_usage(trace.usage for trace in self.traces)
 
     @property
@@ -110,7 +109,7 @@ class SessionPayload(Payload):
 
     @cached_property
     def last_output(self) -> str | None:
-        """None if the last question went unanswered: an earlier answer does not stand in."""
+        """The last turn's output. If its question went unanswered, no earlier answer is used."""
         for trace in reversed(self.traces):
             if trace.output is not None or trace.input is not None:
                 return trace.output
@@ -135,7 +134,7 @@ class SessionPayload(Payload):
         return rendering.conversation_of(
             message
             for trace in self.traces
-            for message in rendering.exchange(trace.input, (), trace.output)
+            for message in rendering.turn_messages(trace.input, (), trace.output)
         )
 
     @cached_property
@@ -163,8 +162,8 @@ class SessionPayload(Payload):
     @cached_property
     def total_cost(self) -> float | None:
         if any(trace.total_cost is None and trace.usage for trace in self.traces):
-            return None  # A part of the cost would pass for all of it.
-        return total(trace.total_cost for trace in self.traces)
+            return None  # A partial sum would be mistaken for the whole cost.
+        return sum_known(trace.total_cost for trace in self.traces)
 
     @cached_property
     def metadata(self) -> dict[str, Any]:

@@ -1,15 +1,15 @@
-"""What does an evaluator see of one span?"""
+"""The payload of a span."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from spanjudge.conventions import (
     Attributes,
-    Message,
+    ChatMessage,
     NormalSpan,
-    Usage,
+    TokenUsage,
     as_text,
-    finite,
+    finite_only,
     nest,
     session_id_of,
 )
@@ -62,7 +62,7 @@ class SpanPayload(Payload):
         return f"<SpanPayload {self.span_id}>"
 
     def unread(self) -> "SpanPayload":
-        """A copy with no field built, for a reader that should leave none cached here."""
+        """Returns a copy with no field built, so that reading it caches nothing here."""
         return SpanPayload(self.raw, self._session_keys)
 
     @cached_property
@@ -92,7 +92,7 @@ class SpanPayload(Payload):
         }
 
     @property
-    def usage(self) -> Usage | None:
+    def usage(self) -> TokenUsage | None:
         return self.normal.usage
 
     @property
@@ -142,7 +142,7 @@ class SpanPayload(Payload):
         return self.normal.output
 
     @cached_property
-    def chat(self) -> list[Message]:
+    def chat(self) -> list[ChatMessage]:
         """The messages that the span was given, then those that it added."""
         given, returned = self.normal.input_messages, self.normal.output_messages
         # A graph returns its whole state, which begins with what it was given.
@@ -151,8 +151,8 @@ class SpanPayload(Payload):
         if self.span_kind not in ("LLM", "AGENT", "CHAIN", "UNKNOWN"):
             return [*given, *returned]
         return [
-            *(given or rendering.exchange(self.input, (), None)),
-            *(returned or rendering.exchange(None, (), self.output)),
+            *(given or rendering.turn_messages(self.input, (), None)),
+            *(returned or rendering.turn_messages(None, (), self.output)),
         ]
 
     @cached_property
@@ -198,7 +198,7 @@ class SpanPayload(Payload):
 
     @cached_property
     def resource(self) -> dict[str, Any]:
-        return nest(finite(self.raw.origin.attributes))
+        return nest(finite_only(self.raw.origin.attributes))
 
     @cached_property
     def events(self) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Which tools did this turn call, with what, and what came back?
+"""Finds the tool calls of a trace, with their arguments and results.
 
 A call can leave three records: the model's request, a TOOL span, and the result in the model's next
 prompt. Any may be missing. Calls that appear only in a prompt are history, and do not count.
@@ -6,13 +6,13 @@ prompt. Any may be missing. Calls that appear only in a prompt are history, and 
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
 import orjson
 
-from spanjudge.conventions import Message, NormalSpan, ToolCall
+from spanjudge.conventions import ChatMessage, NormalSpan, ToolCall
 from spanjudge.extraction.model_calls import ModelCall
 from spanjudge.extraction.tree import Tree, end_order, start_order
 
@@ -21,7 +21,7 @@ def tool_calls_of(tree: Tree, model_calls: Sequence[ModelCall]) -> list[ToolCall
     requested_at = _requests(model_calls)
     ran_at = _runs(tree)
     if not (model_calls or ran_at):
-        return _shown_in_final_state(tree)
+        return _calls_in_final_state(tree)
     request_of = _pair(list(ran_at), list(requested_at))
     run_of = {request: run for run, request in request_of.items()}
     # Parallel calls start in any order, so those that a model asked for keep the model's.
@@ -44,7 +44,7 @@ def _merged(request: ToolCall, run: ToolCall) -> ToolCall:
 
 
 def _runs(tree: Tree) -> dict[ToolCall, int]:
-    """The calls that TOOL spans ran, and when. Two libraries' records of one run become one."""
+    """Maps the calls that TOOL spans ran to their start times, merging duplicate records."""
     above = tree.nearest_above(lambda span: span.kind in ("TOOL", "LLM", "AGENT"))
     runs: dict[NormalSpan, ToolCall] = {}
     first_record: dict[NormalSpan, NormalSpan] = {}
@@ -52,7 +52,7 @@ def _runs(tree: Tree) -> dict[ToolCall, int]:
     for span in (span for span in tree.parent if span.kind == "TOOL"):
         call, outer = span.tool_calls[0], above[span]
         key = _by_id(call) or _by_arguments(call)
-        if outer and outer.kind == "TOOL" and _may_be_one(outer.tool_calls[0], call):
+        if outer and outer.kind == "TOOL" and _may_be_same_call(outer.tool_calls[0], call):
             first = first_record[outer]
         elif (beside := latest_alike.pop(key, None)) and _overlap_across_libraries(beside, span):
             first = beside
@@ -64,7 +64,7 @@ def _runs(tree: Tree) -> dict[ToolCall, int]:
     return {runs[span]: span.raw.start_ns for span in in_order}
 
 
-def _may_be_one(outer: ToolCall, inner: ToolCall) -> bool:
+def _may_be_same_call(outer: ToolCall, inner: ToolCall) -> bool:
     if outer.arguments is None or inner.arguments is None:
         return _by_name(outer) == _by_name(inner)
     return _by_value(outer) == _by_value(inner) or _by_arguments(outer) == _by_arguments(inner)
@@ -76,7 +76,7 @@ def _overlap_across_libraries(one: NormalSpan, other: NormalSpan) -> bool:
     return max(one.raw.start_ns, other.raw.start_ns) < min(end_order(one)[0], end_order(other)[0])
 
 
-def _shown_in_final_state(tree: Tree) -> list[ToolCall]:
+def _calls_in_final_state(tree: Tree) -> list[ToolCall]:
     """An agent whose steps have no spans may still return its chat, with this turn at the end."""
     for span in tree.spans:
         turn = list(takewhile(lambda message: message.role != "user", span.output_messages[::-1]))
@@ -87,13 +87,13 @@ def _shown_in_final_state(tree: Tree) -> list[ToolCall]:
 
 
 def _requests(model_calls: Sequence[ModelCall]) -> dict[ToolCall, int]:
-    """Each call that a model asked for and when, with the result that a later prompt shows."""
+    """Maps each call that a model asked for to its time, taking results from later prompts."""
     requested_at: dict[ToolCall, int] = {}
     awaited: dict[str, ToolCall] = {}
     latest: list[ToolCall] = []
     for call in model_calls:
         if requested_at:
-            _take_results(call.input_messages, awaited, latest)
+            _fill_results(call.input_messages, awaited, latest)
         latest = [replace(request) for request in call.tool_calls]
         for request in latest:
             requested_at[request] = call.span.raw.start_ns
@@ -102,10 +102,10 @@ def _requests(model_calls: Sequence[ModelCall]) -> dict[ToolCall, int]:
     return requested_at
 
 
-def _take_results(
-    prompt: Sequence[Message], awaited: dict[str, ToolCall], latest: Sequence[ToolCall]
+def _fill_results(
+    prompt: Sequence[ChatMessage], awaited: dict[str, ToolCall], latest: Sequence[ToolCall]
 ) -> None:
-    # From the end, because some providers use the same ids again in every turn.
+    # Read from the end, because some providers reuse the same ids in every turn.
     for message in reversed(prompt):
         if message.role == "tool" and (request := awaited.pop(message.tool_call_id or "", None)):
             request.result = message.content
@@ -118,15 +118,9 @@ def _take_results(
 
 
 def _pair(runs: Sequence[ToolCall], requests: Sequence[ToolCall]) -> dict[ToolCall, ToolCall]:
-    """Each run's request, by the surest evidence first."""
+    """Pairs each run with its request, trying the strongest evidence first."""
     request_of: dict[ToolCall, ToolCall] = {}
-    evidence: Sequence[Callable[[ToolCall], Hashable]] = (
-        _by_id,
-        _by_arguments,
-        _by_value,
-        _by_name,
-    )
-    for key_of in evidence:
+    for key_of in (_by_id, _by_arguments, _by_value, _by_name):
         taken = set(request_of.values())
         waiting: dict[Hashable, deque[ToolCall]] = defaultdict(deque)
         for request in requests:

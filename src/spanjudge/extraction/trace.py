@@ -1,9 +1,15 @@
-"""What does an evaluator see of one trace?"""
+"""The payload of a trace."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
-from spanjudge.conventions import Document, Message, ToolCall, Usage, session_id_of
+from spanjudge.conventions import (
+    ChatMessage,
+    RetrievedDocument,
+    TokenUsage,
+    ToolCall,
+    session_id_of,
+)
 from spanjudge.extraction import rendering
 from spanjudge.extraction.payload import Payload
 from spanjudge.extraction.retrieval import documents_of
@@ -49,7 +55,7 @@ class TracePayload(Payload):
     }
 
     def __init__(self, spans: Sequence[RawSpan], session_keys: Sequence[str] = ()) -> None:
-        """The spans of one trace: at least one, in any order, each once."""
+        """Takes the spans of one trace: at least one, in any order, each once."""
         self._raw = spans
         self._session_keys = session_keys
 
@@ -86,22 +92,22 @@ class TracePayload(Payload):
         return tool_calls_of(self._turn.tree, self._turn.calls.all)
 
     @cached_property
-    def retrieved(self) -> list[Document] | None:
+    def retrieved(self) -> list[RetrievedDocument] | None:
         return documents_of(self._turn.tree)
 
     @cached_property
-    def history(self) -> list[Message]:
+    def history(self) -> list[ChatMessage]:
         """The instructions and earlier turns that the first model call was shown."""
         return self._turn.history()
 
     @cached_property
-    def own_messages(self) -> list[Message]:
-        """This turn alone, with its tool steps and without the history before it."""
-        return rendering.exchange(self.input, self._tool_calls, self.output)
+    def own_messages(self) -> list[ChatMessage]:
+        """This turn's messages, with its tool calls and without the history before it."""
+        return rendering.turn_messages(self.input, self._tool_calls, self.output)
 
     @cached_property
     def start_ns(self) -> int:
-        """The root's, since a child may come from a machine whose clock is off."""
+        """The root's start time, since a child may come from a machine whose clock is off."""
         if not self.root_inferred and self.root.start_ns:
             return self.root.start_ns
         return min(filter(None, (span.start_ns for span in self._raw)), default=0)
@@ -117,7 +123,7 @@ class TracePayload(Payload):
         return self.root.dimensions | {"model": last_call.model if last_call else None}
 
     @cached_property
-    def usage(self) -> Usage | None:
+    def usage(self) -> TokenUsage | None:
         return self._turn.calls.usage()
 
     @cached_property
@@ -145,7 +151,7 @@ class TracePayload(Payload):
     def messages(self) -> list[dict[str, Any]]:
         call = self._turn.calls.last
         if call and call.input_messages:
-            reply = call.output_messages or rendering.exchange(None, (), call.span.output)
+            reply = call.output_messages or rendering.turn_messages(None, (), call.span.output)
             chat = [*call.input_messages, *reply]
         else:
             chat = [*self.history, *self.own_messages]
@@ -157,7 +163,7 @@ class TracePayload(Payload):
 
     @cached_property
     def conversation(self) -> str | None:
-        turn = rendering.exchange(self.input, (), self.output)
+        turn = rendering.turn_messages(self.input, (), self.output)
         return rendering.conversation_of([*self.history, *turn])
 
     @cached_property

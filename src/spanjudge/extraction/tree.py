@@ -1,4 +1,4 @@
-"""Which span is a trace's root, and which span lies under which?
+"""Finds a trace's root span, and the parent of every span.
 
 Parents may be missing or form a cycle, and a chain may be thousands deep, so nothing recurses.
 """
@@ -19,7 +19,7 @@ def end_order(span: NormalSpan) -> tuple[int, int, bytes]:
 
 
 def find_root(spans: Sequence[RawSpan]) -> tuple[int, bool]:
-    """The root's position among spans in start order, and whether it had to be inferred."""
+    """Returns the root's index among spans in start order, and whether it was inferred."""
     for position, span in enumerate(spans):
         if span.parent_id is None:
             return position, False
@@ -36,16 +36,16 @@ class Tree:
 
     def __init__(self, spans: Sequence[NormalSpan]) -> None:
         self.spans = spans
-        """In start order."""
+        """Every span, in start order."""
         self.parent: dict[NormalSpan, NormalSpan | None] = {}
-        """Lists every span, each after its parent."""
+        """Each span's parent. Parents come before their children."""
 
         present = {span.raw.proto.span_id for span in spans}
         children: dict[bytes | None, list[NormalSpan]] = defaultdict(list)
         for span in spans:
             parent_id = span.raw.parent_id
             children[parent_id if parent_id in present else None].append(span)
-        # What no top span leads to hangs from a cycle, which is cut at the earliest span left.
+        # Spans that no top span reaches are under a cycle, which is cut at the earliest of them.
         for top in (*children[None], *spans):
             unvisited: list[tuple[NormalSpan, NormalSpan | None]] = [(top, None)]
             while unvisited:
@@ -55,7 +55,7 @@ class Tree:
                     unvisited += [(child, span) for child in children[span.raw.proto.span_id]]
 
     def path_to(self, span: NormalSpan) -> list[NormalSpan]:
-        """From the top down to the span itself."""
+        """Returns the span's ancestors from the top down, and then the span itself."""
         path = [span]
         while parent := self.parent[path[-1]]:
             path.append(parent)
@@ -64,7 +64,7 @@ class Tree:
     def nearest_above(
         self, wanted: Callable[[NormalSpan], bool]
     ) -> dict[NormalSpan, NormalSpan | None]:
-        """For every span, its closest ancestor of the wanted sort."""
+        """Maps every span to its closest ancestor that is `wanted`."""
         nearest: dict[NormalSpan, NormalSpan | None] = {}
         for span, parent in self.parent.items():
             nearest[span] = parent if parent is None or wanted(parent) else nearest[parent]

@@ -1,15 +1,15 @@
-"""What did the user say in this trace, and what was the answer?
+"""Finds a trace's input and output: the user's question and the final answer.
 
-The root knows best, but it may be empty or hold only a framework's state. So the search goes from
-the root down to the first model call for the question, and to the last one for the answer, and
-stops at the first span that can tell. Outer spans come first because a model's prompt is often the
-user's words inside a template.
+The root is the best source, but it may be empty or hold only a framework's state. So the search
+goes from the root down to the first model call for the question, and to the last one for the
+answer, and stops at the first span that shows it. Outer spans come first because a model's prompt
+is often the user's words inside a template.
 """
 
 from collections.abc import Iterator
 
-from spanjudge.conventions import Message, NormalSpan, as_text, parsed, texts_in
-from spanjudge.extraction.model_calls import SIDE_KINDS, ModelCall, ModelCalls
+from spanjudge.conventions import ChatMessage, NormalSpan, as_text, parsed, texts_in
+from spanjudge.extraction.model_calls import AUXILIARY_KINDS, ModelCall, ModelCalls
 from spanjudge.extraction.tree import Tree, end_order
 from spanjudge.lazy import cached_property
 
@@ -17,7 +17,7 @@ _MAX_ARGUMENTS = 32
 
 
 class Turn:
-    """Most roots can tell, so the rest of the trace is not read until it is needed."""
+    """One trace as a turn of a conversation. Spans below the root are read only if needed."""
 
     def __init__(self, root: NormalSpan, spans: Iterator[NormalSpan]) -> None:
         self._root = root
@@ -32,24 +32,24 @@ class Turn:
         return ModelCalls(self.tree)
 
     def question(self) -> str | None:
-        for span in self._witnesses(of_answer=False):
+        for span in self._candidates(of_answer=False):
             if span.question:
                 return span.question.text
-            if text := self._passed_to_the_model(texts_in(span.input_value)):
+            if text := self._quoted_in_prompt(texts_in(span.input_value)):
                 return text
-        return next(_known(span.input for span in self._witnesses(of_answer=False)), None)
+        return _first_text(span.input for span in self._candidates(of_answer=False))
 
     def answer(self) -> str | None:
         if self._root.failed and self._ended_unanswered():
             return None  # Whatever a model said along the way never reached the user.
-        for span in self._witnesses(of_answer=True):
+        for span in self._candidates(of_answer=True):
             if reply := self._structured_reply(span):
                 return reply
             if span.answer:
                 return span.answer.text
-        return next(_known(span.output for span in self._witnesses(of_answer=True)), None)
+        return _first_text(span.output for span in self._candidates(of_answer=True))
 
-    def history(self) -> list[Message]:
+    def history(self) -> list[ChatMessage]:
         """The instructions and earlier turns that the first model call was shown."""
         prompt = self.calls.main[0].input_messages if self.calls.main else self._root.input_messages
         users = [position for position, message in enumerate(prompt) if message.role == "user"]
@@ -62,11 +62,11 @@ class Turn:
         root, last = self._root, self.calls.last
         return bool(last and last.span.failed) or (root.input is not None and root.answer is None)
 
-    def _passed_to_the_model(self, texts: list[str]) -> str | None:
-        """Of a step's arguments, the only one that the first prompt quotes as the user's words."""
+    def _quoted_in_prompt(self, texts: list[str]) -> str | None:
+        """Picks the only one of a step's arguments that the first prompt quotes as the user's."""
         if not texts or len(texts) > _MAX_ARGUMENTS or not self.calls.main:
             return None
-        prompt = next(_known(span.input for span in self.calls.main[0].spans), "")
+        prompt = _first_text(span.input for span in self.calls.main[0].spans) or ""
         if prompt in texts:
             return prompt
         # A code such as "en" is in most prompts by chance.
@@ -75,21 +75,18 @@ class Turn:
 
     def _structured_reply(self, span: NormalSpan) -> str | None:
         """JSON that the model itself wrote is the answer as a whole, not a wrapper around it."""
-        if (
-            span.kind == "LLM"
-            or not isinstance(span.output_value, dict | list)
-            or not self.calls.last
-        ):
+        is_structure = span.kind != "LLM" and isinstance(span.output_value, dict | list)
+        if not is_structure or not (last := self.calls.last):
             return None
         # Frameworks get such JSON from the model as its text, or as the arguments of a tool call.
-        if any(call.arguments == span.output_value for call in self.calls.last.tool_calls):
+        if any(call.arguments == span.output_value for call in last.tool_calls):
             return as_text(span.output_value)
-        reply = self.calls.last.span.output
+        reply = last.span.output
         return reply if reply and parsed(reply) == span.output_value else None
 
-    def _witnesses(self, of_answer: bool) -> Iterator[NormalSpan]:
-        """The spans to ask, best first."""
-        # A root with a parent may be only one of several top spans, so it waits for its turn.
+    def _candidates(self, of_answer: bool) -> Iterator[NormalSpan]:
+        """Yields the spans that may show the question or the answer, best first."""
+        # A root with a parent may be only one of several top spans, so it is tried last.
         if self._root.raw.parent_id is None:
             yield self._root
         if self.calls.main:
@@ -106,12 +103,14 @@ class Turn:
             yield from call.spans
 
     def _outer_steps(self, of_answer: bool) -> list[NormalSpan]:
-        side_step = self.tree.nearest_above(lambda span: span.kind in SIDE_KINDS)
+        auxiliary = self.tree.nearest_above(lambda span: span.kind in AUXILIARY_KINDS)
         steps = [
-            span for span in self.tree.spans if span.kind not in SIDE_KINDS and not side_step[span]
+            span
+            for span in self.tree.spans
+            if span.kind not in AUXILIARY_KINDS and not auxiliary[span]
         ]
         return sorted(steps, key=end_order, reverse=True) if of_answer else steps
 
 
-def _known(texts: Iterator[str | None]) -> Iterator[str]:
-    return (text for text in texts if text is not None)
+def _first_text(texts: Iterator[str | None]) -> str | None:
+    return next((text for text in texts if text is not None), None)

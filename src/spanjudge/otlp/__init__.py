@@ -1,1 +1,1 @@
-"""Bytes to spans, and spans to the compressed fragments in which they are stored."""
+"""Decodes OTLP trace requests into spans, and packs spans into fragments for storage."""

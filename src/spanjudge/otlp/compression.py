@@ -1,4 +1,4 @@
-"""How is compressed data read a little at a time, noticing when it is cut off?"""
+"""Decompresses gzip, deflate and zstd in bounded steps, and detects data that is cut off."""
 
 import io
 import zlib
@@ -7,83 +7,84 @@ from typing import Any, BinaryIO
 
 import zstandard
 
-from spanjudge.otlp.errors import UndecodableError
+from spanjudge.otlp.spans import UndecodableError
 
 CODECS: dict[str, Callable[[], Any]] = {
     "gzip": lambda: zlib.decompressobj(wbits=zlib.MAX_WBITS | 16),
     "deflate": zlib.decompressobj,
     "zstd": lambda: zstandard.ZstdDecompressor().decompressobj(),
 }
-_OPENINGS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_MAGIC_NUMBERS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 # zstd can grow 32,768-fold, so one step gives at most 16 MiB whatever the input.
 _STEP_BYTES = 512
 
 
 def decompressed(stream: BinaryIO, head_bytes: int) -> tuple[bytes, BinaryIO]:
-    """The first bytes of the content, and a stream of all of it. Plain data passes through.
+    """Returns the first bytes of the content and a stream of all of it.
 
-    Reading raises UndecodableError on reaching damage, after giving what came before it.
+    Uncompressed data passes through. Reading yields everything before any corruption, and then
+    raises UndecodableError.
     """
     magic = stream.read(4)
-    pieces = _pieces(magic, stream, io.DEFAULT_BUFFER_SIZE * 8)
-    for opening, codec in _OPENINGS.items():
-        if magic.startswith(opening):
-            pieces = _inflate(_pieces(magic, stream, _STEP_BYTES), codec)
-    content = _Content(pieces)
-    return content.look_ahead(head_bytes), io.BufferedReader(content)
+    chunks = _chunks(magic, stream, io.DEFAULT_BUFFER_SIZE * 8)
+    for magic_number, codec in _MAGIC_NUMBERS.items():
+        if magic.startswith(magic_number):
+            chunks = _inflate(_chunks(magic, stream, _STEP_BYTES), codec)
+    content = _PeekableStream(chunks)
+    return content.peek(head_bytes), io.BufferedReader(content)
 
 
 def inflated(stream: BinaryIO, codec: str) -> Iterator[bytes]:
-    """The content piece by piece, when a header has named the codec."""
-    return _inflate(_pieces(b"", stream, _STEP_BYTES), codec)
+    """Yields the content in chunks, for a body whose header names the codec."""
+    return _inflate(_chunks(b"", stream, _STEP_BYTES), codec)
 
 
-def _pieces(first: bytes, stream: BinaryIO, size: int) -> Iterator[bytes]:
+def _chunks(first: bytes, stream: BinaryIO, size: int) -> Iterator[bytes]:
     yield first
-    while piece := stream.read(size):
-        yield piece
+    while chunk := stream.read(size):
+        yield chunk
 
 
-def _inflate(pieces: Iterator[bytes], codec: str) -> Iterator[bytes]:
+def _inflate(chunks: Iterator[bytes], codec: str) -> Iterator[bytes]:
     # zstandard's own stream reader takes a cut-off frame for the end of the data.
     frame = None
-    for piece in pieces:
-        while piece:
+    for chunk in chunks:
+        while chunk:
             frame = frame or CODECS[codec]()
             try:
-                yield frame.decompress(piece)
+                yield frame.decompress(chunk)
             except (zlib.error, zstandard.ZstdError):
                 raise UndecodableError("the compressed data is corrupt") from None
-            piece = frame.unused_data if frame.eof else b""
+            chunk = frame.unused_data if frame.eof else b""
             if frame.eof:
                 frame = None
     if frame is not None:
         raise UndecodableError("the compressed data is cut off")
 
 
-class _Content(io.RawIOBase):
-    """Pieces of bytes as a stream, whose start can be looked at even if it comes from a pipe."""
+class _PeekableStream(io.RawIOBase):
+    """A stream over chunks of bytes. Peeking works even if they come from a pipe."""
 
-    def __init__(self, pieces: Iterator[bytes]) -> None:
-        self._pieces = pieces
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
         self._unread = bytearray()
-        self._damage: UndecodableError | None = None
+        self._error: UndecodableError | None = None
 
-    def look_ahead(self, size: int) -> bytes:
+    def peek(self, size: int) -> bytes:
         try:
-            while len(self._unread) < size and (piece := next(self._pieces, None)) is not None:
-                self._unread += piece
-        except UndecodableError as damage:
-            self._damage = damage
+            while len(self._unread) < size and (chunk := next(self._chunks, None)) is not None:
+                self._unread += chunk
+        except UndecodableError as error:
+            self._error = error
         return bytes(self._unread[:size])
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        piece = self.look_ahead(len(buffer))
-        if not piece and self._damage:
-            raise self._damage
-        buffer[: len(piece)] = piece
-        del self._unread[: len(piece)]
-        return len(piece)
+        chunk = self.peek(len(buffer))
+        if not chunk and self._error:
+            raise self._error
+        buffer[: len(chunk)] = chunk
+        del self._unread[: len(chunk)]
+        return len(chunk)

@@ -1,4 +1,4 @@
-"""Which trace requests does this file hold?
+"""Reads OTLP trace requests from a file.
 
 The content tells the format; the file's name is not consulted. It may be one protobuf request,
 JSON requests one after another (a line each, or pretty-printed), or the Collector's records, each
@@ -29,36 +29,38 @@ MAX_REQUEST_BYTES = 64 * 2**20
 
 _TOO_LARGE = "the request is larger than 64 MiB; export smaller batches"
 _JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
-_REQUEST_OPENING = re.compile(r'\s*\{\s*"resource_?(?:spans|logs|metrics)"', re.IGNORECASE)
+_REQUEST_START = re.compile(r'\s*\{\s*"resource_?(?:spans|logs|metrics)"', re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
 class Unreadable:
     where: str
-    """The file, with the line or record number if it has several requests."""
+    """The path, with the line or record number if the file holds several requests."""
     reason: str
 
 
 def read_requests(path: Path) -> Iterator[Decoded | Unreadable]:
-    """Each request in turn. What cannot be read is reported in its place, and the rest follows."""
+    """Yields each request, or the reason why it is unreadable, and goes on to the next."""
     try:
         with path.open("rb") as file:
             head, content = decompressed(file, HEAD_BYTES)
-            # No protobuf field and no text opens with so low a byte; a record's length does.
+            # Only a record's length starts with so low a byte; protobuf and text never do.
             if head and head[0] < 8:
                 yield from _records(content, path)
             elif is_text(head):
                 text = io.TextIOWrapper(content, json.detect_encoding(head), errors="replace")
                 yield from _json_documents(text, path)
             elif body := content.read(MAX_REQUEST_BYTES + 1):
-                yield _attempt(decode_protobuf, body, str(path))
+                yield _try_decode(decode_protobuf, body, str(path))
     except OSError as error:
         yield Unreadable(str(path), error.strerror or str(error))
     except UndecodableError as error:
         yield Unreadable(str(path), str(error))
 
 
-def _attempt(decode: Callable[[bytes], Decoded], body: bytes, where: str) -> Decoded | Unreadable:
+def _try_decode(
+    decode: Callable[[bytes], Decoded], body: bytes, where: str
+) -> Decoded | Unreadable:
     if len(body) > MAX_REQUEST_BYTES:
         return Unreadable(where, _TOO_LARGE)
     try:
@@ -83,11 +85,11 @@ def _records(content: BinaryIO, path: Path) -> Iterator[Decoded | Unreadable]:
         except UndecodableError as error:
             yield Unreadable(where, str(error))
             return
-        yield _attempt(_decode_record, body, where)
+        yield _try_decode(_decode_record, body, where)
 
 
 def _skip(content: BinaryIO, size: int) -> bool:
-    """False if the content ends first."""
+    """Returns False if the content ends first."""
     while size and (skipped := content.read(min(size, 2**20))):
         size -= len(skipped)
     return not size
@@ -110,8 +112,8 @@ def _json_documents(text: io.TextIOWrapper, path: Path) -> Iterator[Decoded | Un
         except UndecodableError as error:
             yield Unreadable(where if body else f"{path}, line {number}", str(error))
             return
-        if body and (not line or _REQUEST_OPENING.match(line)):
-            yield _attempt(decode_json, bytes(body), where)
+        if body and (not line or _REQUEST_START.match(line)):
+            yield _try_decode(decode_json, bytes(body), where)
             body.clear()
         if not line:
             return
@@ -125,12 +127,12 @@ def _json_documents(text: io.TextIOWrapper, path: Path) -> Iterator[Decoded | Un
             body += line.encode()
         depth += _brackets_left_open(line)
         if depth <= 0:
-            yield _attempt(decode_json, bytes(body), where)
+            yield _try_decode(decode_json, bytes(body), where)
             body.clear()
 
 
 def _bounded_line(text: io.TextIOWrapper) -> str:
-    """The next line; of one that is too long, just enough to show that it is."""
+    """Reads a line. One that is too long is cut just past the limit, and its rest is skipped."""
     line = rest = text.readline(MAX_REQUEST_BYTES + 1)
     while rest and not rest.endswith("\n") and len(line) > MAX_REQUEST_BYTES:
         rest = text.readline(2**20)

@@ -1,4 +1,4 @@
-"""How are a trace's spans stored?
+"""Packs spans into fragments, the format in which they are stored, and unpacks them.
 
 A fragment holds the spans of one trace that came in one batch: an OTLP export request, compressed
 with zstd. Stored data depends on this format.
@@ -20,20 +20,21 @@ from spanjudge.otlp.split import spans_of
 
 _FIRST_FIELD, _SECOND_FIELD = b"\x0a", b"\x12"
 
-_contexts = threading.local()  # Making one costs more than using it, and each is for one thread.
+# A decompressor costs more to create than to use, and is not thread-safe.
+_contexts = threading.local()
 
 
 class FragmentPacker:
-    """For one thread at a time."""
+    """Packs fragments. An instance is not thread-safe."""
 
     def __init__(self) -> None:
         self._compressor = zstandard.ZstdCompressor(level=1)
         self._headers: dict[Origin, tuple[bytes, bytes]] = {}
 
     def pack(self, spans: Iterable[RawSpan]) -> tuple[bytes, int]:
-        """The fragment, and its size before compression.
+        """Returns the fragment and its size before compression.
 
-        It is put together from bytes, since protobuf would first copy each span into the request.
+        It joins serialized bytes, because protobuf would first copy each span into the request.
         """
         parts: list[bytes] = []
         for origin, group in groupby(spans, attrgetter("origin")):
@@ -41,9 +42,9 @@ class FragmentPacker:
             scope_spans = [scope]
             for span in group:
                 serialized = span.proto.SerializeToString()
-                scope_spans += (_opening(_SECOND_FIELD, len(serialized)), serialized)
-            opening = resource + _opening(_SECOND_FIELD, size := sum(map(len, scope_spans)))
-            parts += (_opening(_FIRST_FIELD, len(opening) + size), opening, *scope_spans)
+                scope_spans += (_field_prefix(_SECOND_FIELD, len(serialized)), serialized)
+            prefix = resource + _field_prefix(_SECOND_FIELD, size := sum(map(len, scope_spans)))
+            parts += (_field_prefix(_FIRST_FIELD, len(prefix) + size), prefix, *scope_spans)
         request = b"".join(parts)
         return self._compressor.compress(request), len(request)
 
@@ -54,8 +55,8 @@ class FragmentPacker:
 
 
 @lru_cache(maxsize=2**15)
-def _opening(tag: bytes, length: int) -> bytes:
-    """What comes before a nested message of this length."""
+def _field_prefix(tag: bytes, length: int) -> bytes:
+    """Returns protobuf's tag and length, which precede a nested message."""
     return tag + UInt64Value(value=length).SerializeToString()[1:]
 
 

@@ -1,4 +1,4 @@
-"""A span as it arrived, with what can be told about it before any attribute is decoded."""
+"""Spans as they were received, their attribute values, and the errors of decoding them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ LATEST_TIME_NS = 9_214_646_399_000_000_000
 
 @dataclass(slots=True, eq=False)
 class Origin:
-    """The resource and scope that a run of spans has in common."""
+    """The resource and instrumentation scope that a group of spans shares."""
 
     resource: Resource
     scope: InstrumentationScope
@@ -38,24 +38,28 @@ class RawSpan:
 
     @property
     def start_ns(self) -> int:
-        """When it began. A span with only an end time began then."""
+        """The start time, or the end time if only that was recorded."""
         return min(self.proto.start_time_unix_nano or self.proto.end_time_unix_nano, LATEST_TIME_NS)
 
     @property
     def end_ns(self) -> int | None:
-        """When it ended, or None if that is missing or before its start."""
+        """The end time, or None if it is missing or before the start."""
         end = min(self.proto.end_time_unix_nano, LATEST_TIME_NS)
         return end if end and end >= self.start_ns else None
 
 
 @dataclass(frozen=True, slots=True)
 class Rejection:
-    """One span that cannot be used. The rest of its request can."""
+    """A span that cannot be used, and why. The rest of its request is still accepted."""
 
     reason: str
     body: bytes
-    """The span as it came, so that it is not lost."""
+    """The span as it was received, so that it is not lost."""
     spans: int = 1
-    """More, if several of one trace are past a limit."""
+    """Above 1 if several spans of one trace exceed a limit."""
     trace: tuple[str, bytes] | None = None
-    """Its project and trace id, if the span could be read."""
+    """The span's project and trace id, if they could be read."""
+
+
+class UndecodableError(ValueError):
+    """The bytes are not an OTLP trace request. The message says why and quotes no span content."""

@@ -1,4 +1,4 @@
-"""Which project and trace does each span of a request belong to?"""
+"""Groups the spans of a request by project and trace, and rejects those with invalid ids."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from spanjudge.otlp.values import plain_attributes
 DEFAULT_PROJECT = "default"
 MAX_PROJECT_NAME = 200
 NO_TRACE_ID = bytes(16)
-_USUAL_ORIGIN_BYTES = 4096
+_MAX_CACHED_ORIGIN_BYTES = 4096
 
 
 @dataclass(slots=True)
@@ -33,16 +33,16 @@ def _origins(request: ExportTraceServiceRequest) -> Iterator[tuple[Origin, Itera
         packed = resource.SerializeToString()
         for scope_spans in resource_spans.scope_spans:
             scope = scope_spans.scope.SerializeToString()
-            if len(packed) + len(scope) <= _USUAL_ORIGIN_BYTES:
-                yield _usual_origin(packed, scope), scope_spans.spans
+            if len(packed) + len(scope) <= _MAX_CACHED_ORIGIN_BYTES:
+                yield _cached_origin(packed, scope), scope_spans.spans
             else:
                 attributes = attributes or plain_attributes(resource.attributes)
                 yield Origin(resource, scope_spans.scope, attributes), scope_spans.spans
 
 
 @lru_cache(maxsize=256)
-def _usual_origin(resource: bytes, scope: bytes) -> Origin:
-    """Each process of an app sends the same one with every request."""
+def _cached_origin(resource: bytes, scope: bytes) -> Origin:
+    """Cached because a process sends the same resource and scope with every request."""
     parsed = Resource.FromString(resource)
     return Origin(
         parsed, InstrumentationScope.FromString(scope), plain_attributes(parsed.attributes)
@@ -62,14 +62,14 @@ def split_by_trace(request: ExportTraceServiceRequest, aliases: Mapping[str, str
         for span in spans:
             key, span_id = (project, span.trace_id), span.span_id
             siblings = traces.get(key)
-            is_sound = (
+            is_valid = (
                 len(span_id) == 8 and span_id != NO_SPAN_ID and len(span.parent_span_id) in (0, 8)
             )
-            if siblings and is_sound:
+            if siblings and is_valid:
                 siblings.append(RawSpan(span, origin))
-            elif fault := _fault_of(span, project):
+            elif reason := _rejection_reason(span, project):
                 split.rejections.append(
-                    Rejection(fault, request_of(RawSpan(span, origin)), trace=key)
+                    Rejection(reason, request_of(RawSpan(span, origin)), trace=key)
                 )
             else:
                 traces[key] = [RawSpan(span, origin)]
@@ -84,7 +84,7 @@ def project_of(origin: Origin) -> str:
     return DEFAULT_PROJECT
 
 
-def _fault_of(span: Span, project: str) -> str | None:
+def _rejection_reason(span: Span, project: str) -> str | None:
     trace_id, span_id = span.trace_id, span.span_id
     if len(trace_id) != 16:
         return f"a span's trace id has {len(trace_id)} bytes, not 16"

@@ -1,4 +1,4 @@
-"""What does an OTLP attribute hold, in plain Python?"""
+"""Converts OTLP attribute values to plain Python values."""
 
 import base64
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
 
 def plain_value(value: AnyValue) -> Any:
-    """A string, number, bool, list, dict or None. Bytes become base64, as in OTLP JSON."""
+    """Returns a str, number, bool, list, dict or None. Bytes become base64, as in OTLP JSON."""
     match value.WhichOneof("value"):
         case "string_value":
             return value.string_value
@@ -28,5 +28,5 @@ def plain_value(value: AnyValue) -> Any:
 
 
 def plain_attributes(attributes: Iterable[KeyValue]) -> dict[str, Any]:
-    """Attributes by their flat, dotted keys."""
+    """Returns the attributes by their flat, dotted keys."""
     return {attribute.key: plain_value(attribute.value) for attribute in attributes}

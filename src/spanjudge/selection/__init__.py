@@ -1,4 +1,4 @@
-"""Which targets does an attachment judge? Those that are sampled in and pass its filter.
+"""Selects the targets that an attachment judges: those in the sample that pass its filter.
 
 >>> from spanjudge.selection import compile_filter, rho
 >>> rho("", "4bf92f3577b34da6a3ce929d0e0e4736") < 1
@@ -8,12 +8,11 @@ True
 True
 """
 
-from spanjudge.selection.errors import FilterError, FilterWorkError
-from spanjudge.selection.filter import Filter, compile_filter
-from spanjudge.selection.mismatch import Mismatch
+from spanjudge.selection.filter import Filter, Mismatch, compile_filter
 from spanjudge.selection.sampling import rho
-from spanjudge.selection.scope import Annotations
+from spanjudge.selection.scope import Annotations, FilterWorkError
 from spanjudge.selection.search import Search, compile_search
+from spanjudge.selection.syntax import FilterError
 
 __all__ = [
     "Annotations",

@@ -1,4 +1,4 @@
-"""Which syntax is allowed in a filter, and what does each piece compile to?
+"""Compiles a filter's syntax tree, and so defines which syntax is allowed.
 
 Every node becomes a closure. Syntax with no case here is refused, and nothing reaches `eval`.
 """
@@ -10,11 +10,11 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from spanjudge.selection import annotations, functions, references, values
-from spanjudge.selection.comparisons import comparison, negation
-from spanjudge.selection.errors import NodeError
-from spanjudge.selection.loops import Loop, Sequence, comprehension
-from spanjudge.selection.scope import Scope
+from spanjudge.selection import functions, references, values
+from spanjudge.selection.functions import ForClause, LazyList, comprehension
+from spanjudge.selection.operators import ARITHMETIC, arithmetic, comparison, junction, negation
+from spanjudge.selection.scope import FilterScope
+from spanjudge.selection.syntax import NodeError
 from spanjudge.selection.terms import (
     ANY,
     BOOLEAN,
@@ -22,24 +22,15 @@ from spanjudge.selection.terms import (
     SPAN,
     SUBJECT_KINDS,
     TEXT,
+    Closure,
     Kind,
-    Run,
     Shape,
     Term,
     list_of,
 )
 
 _LITERALS = {str: TEXT, int: NUMBER, float: NUMBER, bool: BOOLEAN}
-_ARITHMETIC: dict[type, Callable[[Any, Any], float]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-}
 _SHARED_FIELDS = {"trace", "root", "parent_span"}
-_NUMBERS_ONLY = "arithmetic takes numbers, such as latency_ms, len(...) or float(...)"
 
 
 class Compiler:
@@ -52,7 +43,7 @@ class Compiler:
         *,
         with_part_annotations: bool = False,
     ) -> None:
-        """`watch` may wrap each name that the filter reads."""
+        """`watch` may wrap each name that the filter reads, to record its values."""
         self.needs_trace = False
         self.annotation_names: set[str] = set()
         self.reads_part_annotations = False
@@ -64,7 +55,7 @@ class Compiler:
         self._reads: list[str] = []
         """The field or loop variable at which each reference so far begins."""
 
-    def condition(self, node: ast.expr) -> Run:
+    def condition(self, node: ast.expr) -> Closure:
         return self._term(node).as_condition().run
 
     def _term(self, node: ast.expr) -> Term:
@@ -73,7 +64,7 @@ class Compiler:
         reads = set(self._reads[earlier_reads:])
         if self._target is not SPAN or reads & outer_variables:
             return term
-        return _shared_between_spans(term, {x for x in reads if not x.startswith(_variable(""))})
+        return _memoized_on_trace(term, {x for x in reads if not x.startswith(_variable(""))})
 
     def _compile(self, node: ast.expr) -> Term:
         match node:
@@ -85,16 +76,16 @@ class Compiler:
                 return self._watch(self._reference(node))
             case ast.BoolOp(op=op, values=operands):
                 conditions = [self.condition(operand) for operand in operands]
-                return Term(node, BOOLEAN, _junction(conditions, isinstance(op, ast.Or)))
+                return Term(node, BOOLEAN, junction(conditions, isinstance(op, ast.Or)))
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 return Term(node, BOOLEAN, negation(self.condition(operand)))
             case ast.Compare():
                 return self._comparison(node)
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() as op, operand=operand):
                 sign = Term.of_literal(node, NUMBER, -1 if isinstance(op, ast.USub) else 1)
-                return _arithmetic(node, operator.mul, sign, self._term(operand))
-            case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
-                return _arithmetic(node, _ARITHMETIC[type(op)], self._term(left), self._term(right))
+                return arithmetic(node, operator.mul, sign, self._term(operand))
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in ARITHMETIC:
+                return arithmetic(node, ARITHMETIC[type(op)], self._term(left), self._term(right))
             case ast.BinOp() | ast.UnaryOp():
                 advice = "use and, or and not for conditions, and + - * / // % for numbers"
                 raise NodeError(node, "this operator is not supported", advice)
@@ -117,8 +108,8 @@ class Compiler:
             return references.follow(
                 Term(start, variable.shape, variable.run), keys, self._intercept
             )
-        if start.id in annotations.SPELLINGS:
-            term, name = annotations.annotation(self._target, start, keys)
+        if start.id in references.ANNOTATION_NAMES:
+            term, name = references.annotation(self._target, start, keys)
             self.annotation_names.add(name)
             return term
         term, needs_trace = references.from_target(
@@ -127,10 +118,10 @@ class Compiler:
         self.needs_trace |= needs_trace
         return term
 
-    def _part_annotation(self, part: Term, keys: list[references.Key]) -> Term | None:
-        if keys[0].value not in annotations.SPELLINGS:
+    def _part_annotation(self, part: Term, keys: list[references.Accessor]) -> Term | None:
+        if keys[0].value not in references.ANNOTATION_NAMES:
             return None
-        term, name = annotations.annotation_of_part(part, keys[0], keys[1:])
+        term, name = references.annotation_of_part(part, keys[0], keys[1:])
         self.annotation_names.add(name)
         self.reads_part_annotations = True
         return term
@@ -151,9 +142,9 @@ class Compiler:
             if any(
                 isinstance(part, ast.Compare) and part.ops[1:] for part in ast.walk(middle.node)
             ):
-                raise NodeError(middle.node, "a chain of comparisons holds another", "use 'and'")
+                raise NodeError(middle.node, "chained comparisons cannot be nested", "use 'and'")
         links = list(map(comparison, sides, node.ops, sides[1:]))
-        return Term(node, BOOLEAN, _junction(links, decisive=False) if links[1:] else links[0])
+        return Term(node, BOOLEAN, junction(links, decisive=False) if links[1:] else links[0])
 
     def _list(self, node: ast.expr, nodes: list[ast.expr]) -> Term:
         advice = "a list holds text, numbers, times or conditions"
@@ -177,43 +168,43 @@ class Compiler:
             case [ast.ListComp() | ast.GeneratorExp() as argument]:
                 sequence = self._comprehension(argument)
             case [argument]:
-                sequence = Sequence.over(self._term(argument))
+                sequence = LazyList.over(self._term(argument))
             case arguments:
-                sequence = Sequence.over(self._list(node, arguments))
+                sequence = LazyList.over(self._list(node, arguments))
         return functions.reduction(node, name, sequence)
 
-    def _comprehension(self, node: ast.ListComp | ast.GeneratorExp) -> Sequence:
+    def _comprehension(self, node: ast.ListComp | ast.GeneratorExp) -> LazyList:
         outer_variables = dict(self._variables)
         loops = [self._loop(clause) for clause in node.generators]
         item = self._term(node.elt)
         self._variables = outer_variables
         return comprehension(node, loops, item)
 
-    def _loop(self, clause: ast.comprehension) -> Loop:
+    def _loop(self, clause: ast.comprehension) -> ForClause:
         variable = clause.target
         if not isinstance(variable, ast.Name) or clause.is_async:
             raise NodeError(variable, "this loop is not supported", "write 'for name in list'")
-        source = Sequence.over(self._term(clause.iter))
+        source = LazyList.over(self._term(clause.iter))
         slot = next(self._slots)
         self._variables[variable.id] = Term(
             variable, source.item.shape, lambda scope: scope.variables[slot]
         )
         conditions = [self.condition(test) for test in clause.ifs]
-        return Loop(slot, source, _junction(conditions, decisive=False))
+        return ForClause(slot, source, junction(conditions, decisive=False))
 
 
 def _variable(name: str) -> str:
-    """Unlike the name of any field."""
+    """Returns a key for a loop variable that cannot equal the name of a field."""
     return f"for {name}"
 
 
-def _shared_between_spans(term: Term, fields: set[str]) -> Term:
+def _memoized_on_trace(term: Term, fields: set[str]) -> Term:
     """A term that reads only a span's trace or parent is computed once for all that share it."""
     if not fields or not fields <= _SHARED_FIELDS or term.kind in (Kind.LIST, *SUBJECT_KINDS):
         return term
     run, by_parent = term.run, "parent_span" in fields
 
-    def shared(scope: Scope) -> Any:
+    def shared(scope: FilterScope) -> Any:
         if scope.trace is None:
             return run(scope)
         key = (run, by_parent and scope.payload["parent_id"])
@@ -224,30 +215,3 @@ def _shared_between_spans(term: Term, fields: set[str]) -> Term:
 
 def _is_none(node: ast.expr) -> bool:
     return isinstance(node, ast.Constant) and node.value is None
-
-
-def _junction(conditions: list[Run], decisive: bool) -> Run:
-    """`or`, which one True decides, or `and`, which one False decides."""
-    opposite = not decisive
-
-    def run(scope: Scope) -> bool | None:
-        answer: bool | None = opposite
-        for condition in conditions:
-            value: object = condition(scope)
-            if value is decisive:
-                return decisive
-            if value is not opposite:
-                answer = None
-        return answer
-
-    return run
-
-
-def _arithmetic(
-    node: ast.expr, operation: Callable[[Any, Any], float], left: Term, right: Term
-) -> Term:
-    run_left = left.require(Kind.NUMBER, advice=_NUMBERS_ONLY).run
-    run_right = right.require(Kind.NUMBER, advice=_NUMBERS_ONLY).run
-    return Term(
-        node, NUMBER, lambda scope: values.calculate(operation, run_left(scope), run_right(scope))
-    )

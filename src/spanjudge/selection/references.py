@@ -1,4 +1,4 @@
-"""What does a name stand for, with the dots and brackets that follow it?"""
+"""Compiles a filter's references: a name with the dots and brackets that follow it."""
 
 import ast
 import re
@@ -8,32 +8,37 @@ from difflib import get_close_matches
 from itertools import takewhile
 from typing import Any
 
-from spanjudge.selection import relatives, values
-from spanjudge.selection.attribute_names import (
+from spanjudge.selection import values
+from spanjudge.selection.fields import (
+    FIELDS,
     NAMESPACES,
-    WELL_KNOWN,
-    probably_meant,
-    read_attribute,
+    WELL_KNOWN_ATTRIBUTES,
+    FilterField,
+    attribute_field,
+    corrected_key,
 )
-from spanjudge.selection.errors import NodeError
-from spanjudge.selection.fields import FIELDS, Field
-from spanjudge.selection.scope import Scope, Subject
+from spanjudge.selection.scope import FilterScope
 from spanjudge.selection.suggestions import UnknownName
-from spanjudge.selection.terms import ANY, DICT, SUBJECT_KINDS, Kind, Shape, Term
+from spanjudge.selection.syntax import NodeError
+from spanjudge.selection.terms import ANY, NUMBER, SUBJECT_KINDS, TEXT, Kind, Shape, Term
 
 MAX_KEY_PARTS = 50
 
-# The span whose attributes stand for those of a trace or a session.
-_SPAN_WITH_ATTRIBUTES: dict[Kind, Callable[[Subject, Scope], Subject | None]] = {
-    Kind.SPAN: lambda span, scope: span,
-    Kind.TRACE: relatives.root,
-    Kind.SESSION: relatives.first_root,
+# Phoenix's names for `annotations`, each of which is valid on one kind of target.
+_ANNOTATION_LEVELS = {
+    "span_annotations": Kind.SPAN,
+    "trace_annotations": Kind.TRACE,
+    "session_annotations": Kind.SESSION,
 }
+ANNOTATION_NAMES = frozenset({"annotations", "evals", *_ANNOTATION_LEVELS})
+
+_LABEL = Shape(Kind.TEXT, ignores_case=True)
+_ANNOTATION = Shape(Kind.DICT, keys={"label": _LABEL, "score": NUMBER, "explanation": TEXT})
 
 
 @dataclass(frozen=True, slots=True)
-class Key:
-    """One dot or pair of brackets. `node` is the reference up to and including it."""
+class Accessor:
+    """One `.name`, `[key]` or slice. `node` is the reference up to and including it."""
 
     node: ast.expr
     value: str | int | slice
@@ -45,43 +50,70 @@ class Key:
         return f".{self.value}" if isinstance(self.node, ast.Attribute) else f"[{self.value!r}]"
 
 
-def split(node: ast.expr) -> tuple[ast.expr, list[Key]]:
-    """What a reference starts from, and its keys."""
-    keys: list[Key] = []
+def split(node: ast.expr) -> tuple[ast.expr, list[Accessor]]:
+    """Splits a reference into the node that it starts from and its accessors."""
+    keys: list[Accessor] = []
     while isinstance(node, ast.Attribute | ast.Subscript):
         if isinstance(node, ast.Subscript):
-            keys[:0] = [Key(node, value) for value in _bracketed(node.slice)]
+            keys[:0] = [Accessor(node, value) for value in _bracketed(node.slice)]
         elif node.attr.startswith("__"):
             advice = f"if it is a key, write [{node.attr!r}]"
             raise NodeError(node, f"unknown name {node.attr!r}", advice)
         else:
-            keys.insert(0, Key(node, node.attr))
+            keys.insert(0, Accessor(node, node.attr))
         node = node.value
     if _dotted(keys).count(".") >= MAX_KEY_PARTS or len(keys) > MAX_KEY_PARTS:
         raise NodeError(node, f"a reference has more than {MAX_KEY_PARTS} keys", "shorten it")
     return node, keys
 
 
-Intercept = Callable[[Term, list[Key]], Term | None]
-"""Is offered the keys that follow a span, trace or session. None leaves them to its fields."""
+Intercept = Callable[[Term, list[Accessor]], Term | None]
+"""May compile the keys after a span, trace or session. If it returns None, they name a field."""
 
 
 def from_target(
     target: Shape,
     name: ast.Name,
-    keys: list[Key],
+    keys: list[Accessor],
     variables: Mapping[str, Term],
     intercept: Intercept | None = None,
 ) -> tuple[Term, bool]:
-    """A reference that starts at the target, and whether it needs a span's trace."""
-    field, last, rest = _field(target.kind, [Key(name, name.id), *keys], None, variables)
+    """Compiles a reference that starts at the target, and says if it needs a span's trace."""
+    field, last, rest = _field(target.kind, [Accessor(name, name.id), *keys], None, variables)
     read = field.read
     term = Term(last.node, field.shape, lambda scope: read(scope, scope))
     return follow(term, rest, intercept), field.needs_trace
 
 
-def follow(term: Term, keys: list[Key], intercept: Intercept | None = None) -> Term:
-    """Apply keys to a term. Whatever follows something missing is missing too."""
+def annotation(target: Shape, start: ast.Name, keys: list[Accessor]) -> tuple[Term, str]:
+    """Compiles `annotations['name']` on the target, and also returns the name."""
+    if _ANNOTATION_LEVELS.get(start.id, target.kind) is not target.kind:
+        problem = f"a filter on {target.kind} reads only that target's annotations"
+        raise NodeError(start, problem, "write annotations['name']")
+    name = _annotation_name(start, start.id, keys)
+    term = Term(keys[0].node, _ANNOTATION, lambda scope: scope.annotations.get(name))
+    return follow(term, keys[1:]), name
+
+
+def annotation_of_part(part: Term, start: Accessor, keys: list[Accessor]) -> tuple[Term, str]:
+    """Compiles `s.annotations['name']` on a span or trace, and also returns the name."""
+    if _ANNOTATION_LEVELS.get(str(start.value), part.kind) is not part.kind:
+        advice = f"write {part.text}.annotations['name']"
+        raise NodeError(start.node, f"{part.text} is {part.kind} and has no {start.value}", advice)
+    name = _annotation_name(start.node, ast.unparse(start.node), keys)
+    is_span = part.kind is Kind.SPAN
+
+    def read(scope: FilterScope) -> Any:
+        if (subject := part.run(scope)) is None:
+            return None
+        ids = subject.payload["trace_id"], subject.payload["span_id"] if is_span else None
+        return scope.part_annotations.get(ids, {}).get(name)
+
+    return follow(Term(keys[0].node, _ANNOTATION, read), keys[1:]), name
+
+
+def follow(term: Term, keys: list[Accessor], intercept: Intercept | None = None) -> Term:
+    """Applies keys to a term. Whatever follows a missing value is missing too."""
     while keys:
         if isinstance(keys[0].value, slice):
             field, last, keys = _slice(term, keys[0].value), keys[0], keys[1:]
@@ -97,10 +129,10 @@ def follow(term: Term, keys: list[Key], intercept: Intercept | None = None) -> T
     return term
 
 
-def _read(owner: Term, field: Field, node: ast.expr) -> Term:
+def _read(owner: Term, field: FilterField, node: ast.expr) -> Term:
     run_owner, read = owner.run, field.read
 
-    def run(scope: Scope) -> Any:
+    def run(scope: FilterScope) -> Any:
         value = run_owner(scope)
         return None if value is None else read(value, scope)
 
@@ -108,53 +140,43 @@ def _read(owner: Term, field: Field, node: ast.expr) -> Term:
 
 
 def _field(
-    kind: Kind, keys: list[Key], owner: Term | None, variables: Mapping[str, Term]
-) -> tuple[Field, Key, list[Key]]:
-    """The field or attribute that keys begin with, the last key that names it, and the rest."""
+    kind: Kind, keys: list[Accessor], owner: Term | None, variables: Mapping[str, Term]
+) -> tuple[FilterField, Accessor, list[Accessor]]:
+    """Returns the field or attribute that `keys` start with, its last key, and the other keys."""
     names = _before_slice(keys)
-    first, whole, fields = str(keys[0].value), _dotted(names), FIELDS[kind]
+    first, pair, whole = str(keys[0].value), _dotted(names[:2]), _dotted(names)
+    fields = FIELDS[kind]
     if first == "attributes":
-        return _attribute(kind, _dotted(names[1:])), names[-1], keys[len(names) :]
-    if names[1:] and (pair := _dotted(names[:2])) in fields:
+        return attribute_field(kind, _dotted(names[1:])), names[-1], keys[len(names) :]
+    if names[1:] and pair in fields:
         return fields[pair], keys[1], keys[2:]
     if names[1:] and first == kind.name.lower() and names[1].value in fields:
         raise _unknown_name(kind, keys, owner, variables)
-    if meant := probably_meant(whole) if names[1:] else None:
+    if meant := corrected_key(whole) if names[1:] else None:
         advice = f"did you mean {meant}? If not, write {_prefix(owner)}attributes[{whole!r}]"
         raise NodeError(names[-1].node, f"unknown name {whole!r}", advice)
     # `input` is a field, while `input.value` is an attribute.
-    if first in fields and _dotted(names[:2]) not in WELL_KNOWN:
+    if first in fields and pair not in WELL_KNOWN_ATTRIBUTES:
         return fields[first], keys[0], keys[1:]
-    if _dotted(names[:2]) in WELL_KNOWN or ("." in whole and whole.split(".")[0] in NAMESPACES):
-        return _attribute(kind, whole), names[-1], keys[len(names) :]
+    if pair in WELL_KNOWN_ATTRIBUTES or ("." in whole and whole.split(".")[0] in NAMESPACES):
+        return attribute_field(kind, whole), names[-1], keys[len(names) :]
     raise _unknown_name(kind, keys, owner, variables)
 
 
-def _attribute(kind: Kind, key: str) -> Field:
-    span_of = _SPAN_WITH_ATTRIBUTES[kind]
-
-    def read(subject: Subject, scope: Scope) -> Any:
-        if (span := span_of(subject, scope)) is None:
-            return None
-        return read_attribute(span, key, scope) if key else span.payload.get("attributes")
-
-    return Field(WELL_KNOWN.get(key, ANY) if key else DICT, read)
-
-
-def _slice(term: Term, bounds: slice) -> Field:
+def _slice(term: Term, bounds: slice) -> FilterField:
     term.require(Kind.LIST, Kind.TEXT, advice="only lists and text can be sliced")
 
-    def read(value: Any, scope: Scope) -> Any:
+    def read(value: Any, scope: FilterScope) -> Any:
         if not isinstance(value, str | list):
             return None
         part = value[bounds]
         scope.spend(len(part) // 8)
         return part
 
-    return Field(term.shape, read)
+    return FilterField(term.shape, read)
 
 
-def _item(term: Term, keys: list[Key]) -> Field:
+def _item(term: Term, keys: list[Accessor]) -> FilterField:
     key = keys[0]
     if not isinstance(key.value, int):
 
@@ -164,16 +186,16 @@ def _item(term: Term, keys: list[Key]) -> Field:
             return f"write {items}[0]{path}, or any(x{path} ... for x in {items})"
 
         raise NodeError(key.node, f"{term.text} is a list, and has no {key.value!r},", advice)
-    index = (str(key.value),)
-    return Field(term.shape.item or ANY, lambda value, scope: values.dig(value, index, scope))
+    return _nested_field(term.shape.item or ANY, (str(key.value),))
 
 
-def _entry(term: Term, keys: list[Key]) -> tuple[Field, Key, list[Key]]:
-    """A value inside a dict, or inside text that holds JSON."""
+def _entry(term: Term, keys: list[Accessor]) -> tuple[FilterField, Accessor, list[Accessor]]:
+    """Like `_field`, for a value inside a dict or inside text that holds JSON."""
     first, shape, names = keys[0], ANY, _before_slice(keys)
-    # With a dot, or with an index, text is more likely mistaken for something else.
-    if not (term.kind is Kind.TEXT and _is_quoted(first)):
-        advice = "for JSON in a text write ['key'], and for a part of it a slice such as [:5]"
+    # Text is read as JSON only with a quoted key. A dot or an index is more likely a mistake.
+    is_quoted = isinstance(first.node, ast.Subscript) and isinstance(first.value, str)
+    if not (term.kind is Kind.TEXT and is_quoted):
+        advice = "write ['key'] to read JSON text, or a slice such as [:5] for part of a text"
         term.require(Kind.DICT, advice=advice)
     if term.shape.keys is not None:
         if first.value not in term.shape.keys:
@@ -185,13 +207,11 @@ def _entry(term: Term, keys: list[Key]) -> tuple[Field, Key, list[Key]]:
             )
             raise NodeError(first.node, f"{term.text} has no {first.value!r}", advice)
         shape, names = term.shape.keys[str(first.value)], [first]
-    parts = tuple(_dotted(names).split("."))
-    field = Field(shape, lambda value, scope: values.dig(value, parts, scope))
-    return field, names[-1], keys[len(names) :]
+    return _nested_field(shape, tuple(_dotted(names).split("."))), names[-1], keys[len(names) :]
 
 
-def _is_quoted(key: Key) -> bool:
-    return isinstance(key.node, ast.Subscript) and isinstance(key.value, str)
+def _nested_field(shape: Shape, path: tuple[str, ...]) -> FilterField:
+    return FilterField(shape, lambda value, scope: values.lookup(value, path, scope))
 
 
 def _bracketed(node: ast.expr) -> list[str | int | slice]:
@@ -215,15 +235,15 @@ def _whole_number(node: ast.expr) -> int:
     raise NodeError(node, "this cannot go in brackets", advice)
 
 
-def _before_slice(keys: list[Key]) -> list[Key]:
+def _before_slice(keys: list[Accessor]) -> list[Accessor]:
     return list(takewhile(lambda key: not isinstance(key.value, slice), keys))
 
 
-def _dotted(keys: list[Key]) -> str:
+def _dotted(keys: list[Accessor]) -> str:
     return ".".join(str(key.value) for key in keys)
 
 
-def _text(keys: list[Key]) -> str:
+def _text(keys: list[Accessor]) -> str:
     return "".join(key.text for key in keys)
 
 
@@ -232,7 +252,7 @@ def _prefix(owner: Term | None) -> str:
 
 
 def _compiles(shape: Shape, path: str) -> bool:
-    """Whether a value of this shape can be followed by a path such as `.root['name']`."""
+    """Tests whether a value of this shape can be followed by a path such as `.root['name']`."""
     try:
         start, keys = split(ast.parse(f"x{path}", mode="eval").body)
         follow(Term(start, shape, lambda scope: None), keys)
@@ -242,7 +262,7 @@ def _compiles(shape: Shape, path: str) -> bool:
 
 
 def _unknown_name(
-    kind: Kind, keys: list[Key], owner: Term | None, variables: Mapping[str, Term]
+    kind: Kind, keys: list[Accessor], owner: Term | None, variables: Mapping[str, Term]
 ) -> NodeError:
     names, name = _before_slice(keys), str(keys[0].value)
 
@@ -263,3 +283,9 @@ def _unknown_name(
         compiles,
     )
     return NodeError(keys[0].node, f"unknown name {name!r}", unknown.advice)
+
+
+def _annotation_name(start: ast.expr, spelling: str, keys: list[Accessor]) -> str:
+    if not keys or not isinstance(name := keys[0].value, str):
+        raise NodeError(start, "an annotation needs its name", f"write {spelling}['name'].label")
+    return name

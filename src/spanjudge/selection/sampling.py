@@ -1,4 +1,4 @@
-"""Is a target in the sample? The formula is public, and never changes."""
+"""Deterministic sampling of targets. The formula is public, and never changes."""
 
 from hashlib import sha256
 from math import nextafter
@@ -7,7 +7,7 @@ _JUST_BELOW_ONE = nextafter(1.0, 0.0)
 
 
 def rho(cohort: str, target_id: str) -> float:
-    """The target's fixed place in [0, 1). It is sampled in when this is below the rate.
+    """Hashes a target into [0, 1). The target is in the sample if this is below the rate.
 
     `target_id` is the lower-case hex trace id for spans and traces, and the session id otherwise.
     """

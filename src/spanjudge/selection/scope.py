@@ -1,34 +1,37 @@
-"""What does a filter have to hand while it runs on one target?"""
+"""The state of a filter while it runs on one target, and the limits on its work."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from spanjudge.extraction import TracePayload
-from spanjudge.selection.errors import FilterWorkError
 
 # Work is counted and not timed, so that every replica decides the same for the same target.
 MAX_STEPS = 2_000_000
 MAX_TRACE_STEPS = 10 * MAX_STEPS
-"""For a span filter, over all the spans of one trace."""
+"""The limit for a span filter over all the spans of one trace."""
 CHARACTERS_PER_STEP = 64
 
 Annotations = Mapping[str, dict[str, Any]]
 """The target's annotations by name, each with its `label`, `score` and `explanation`."""
 PartAnnotations = Mapping[tuple[str | None, str | None], Annotations]
-"""Those of the spans and traces within it, by trace id and span id."""
+"""The annotations of the spans and traces within a target, by trace id and span id."""
+
+
+class FilterWorkError(Exception):
+    """A filter would take too long on one target. It would do so again, so do not retry."""
 
 
 @dataclass(slots=True)
-class Subject:
-    """A span, trace or session. `trace` is the span's trace, or the trace itself."""
+class FilterSubject:
+    """A span, trace or session that a filter reads. `trace` is a span's trace, or the trace."""
 
     payload: Mapping[str, Any]
     trace: TracePayload | None = None
 
 
-class Scope(Subject):
-    """The target itself, with the loop variables and the work that is left."""
+class FilterScope(FilterSubject):
+    """The target that a filter runs on, with the loop variables and the steps that are left."""
 
     __slots__ = ("annotations", "part_annotations", "steps_left", "variables")
 

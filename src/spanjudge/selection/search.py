@@ -1,4 +1,4 @@
-"""Which value does one of an attachment's own `extraction` fields hold?"""
+"""Computes an attachment's `extraction` fields, which pick spans by a filter and read a value."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 from spanjudge.extraction import Payload, SessionPayload, SpanPayload, TracePayload
 from spanjudge.extraction.tree import start_order
-from spanjudge.selection.errors import FilterError, FilterWorkError
 from spanjudge.selection.filter import Filter, compile_filter
+from spanjudge.selection.scope import FilterWorkError
+from spanjudge.selection.syntax import FilterError
 
 Pick = Literal["first", "last", "all"]
 
@@ -20,9 +21,10 @@ class Search:
     """Reads the value of one span, and gives None if it is missing."""
 
     def find(self, payload: Payload, trace: TracePayload | None = None) -> Any:
-        """None if it is missing; `all` lists the values that are not. May raise FilterWorkError.
+        """Returns the value, or None if it is missing. May raise FilterWorkError.
 
-        A span target's search covers its whole trace, and a session's all of its traces.
+        `all` lists the values that are present. A span target's search covers its whole trace, and
+        a session's covers all of its traces.
         """
         if isinstance(payload, SessionPayload):
             return self._find_in(payload.traces)
@@ -35,7 +37,7 @@ class Search:
         return found
 
     def _try_on(self, trace: TracePayload) -> Any:
-        """A failure is a value here, so that the trace's other spans do not repeat the work."""
+        """Returns an error as a value, so that the trace's other spans do not repeat the work."""
         try:
             return self._find_in([trace])
         except FilterWorkError as error:
@@ -44,7 +46,9 @@ class Search:
     def _find_in(self, traces: Sequence[TracePayload]) -> Any:
         candidates = [(span, each) for each in traces for span in each.spans]
         candidates.sort(key=lambda pair: start_order(pair[0].raw))
-        found = self.spans.among(reversed(candidates) if self.pick == "last" else candidates)
+        found = self.spans.matching_spans(
+            reversed(candidates) if self.pick == "last" else candidates
+        )
         values = map(self.path, found)
         if self.pick == "all":
             return [value for value in values if value is not None]
@@ -54,7 +58,7 @@ class Search:
 def compile_search(
     spans: str, pick: Pick = "last", path: Callable[[SpanPayload], Any] = lambda span: span
 ) -> Search:
-    """`spans` is a span filter. Raises FilterError."""
+    """Compiles a search for the spans that match the filter `spans`. Raises FilterError."""
     condition = compile_filter(spans, "span")
     if condition.annotation_names:
         raise FilterError("a search cannot read annotations; test them in the attachment's filter")

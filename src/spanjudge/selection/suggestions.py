@@ -4,8 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from spanjudge.selection.attribute_names import WELL_KNOWN
-from spanjudge.selection.fields import FIELDS
+from spanjudge.selection.fields import FIELDS, WELL_KNOWN_ATTRIBUTES
 from spanjudge.selection.terms import Kind
 
 _FROM_OTHER_LANGUAGES = {"true": "True", "false": "False", "null": "None", "none": "None"}
@@ -24,7 +23,7 @@ _RESOURCE = {
     Kind.TRACE: "root.resource",
     Kind.SESSION: "traces[0].root.resource",
 }
-# From the first kind to a field of the second. `{0}` is the owner, and `{1}` the field's path.
+# How the first kind reaches a field of the second. `{0}` is the owner and `{1}` the field's path.
 _ROUTES = {
     (Kind.SPAN, Kind.TRACE): "{0}trace.{1}",
     (Kind.TRACE, Kind.SPAN): "{0}root.{1}, or any(s.{1} ... for s in {0}spans)",
@@ -39,7 +38,7 @@ class UnknownName:
 
     kind: Kind
     owner: str
-    """Empty if the name is the target's own."""
+    """The text before the name, which is empty for a name on the target itself."""
     name: str
     after_name: str
     dotted: str
@@ -58,7 +57,7 @@ class UnknownName:
         return next(self._suggestions(), None) or self._as_attribute()
 
     def _suggestions(self) -> Iterator[str]:
-        """The likeliest first."""
+        """Yields advice, the likeliest first."""
         if not (self.owner or self.after_name) and self.name.lower() in _FROM_OTHER_LANGUAGES:
             yield f"did you mean {_FROM_OTHER_LANGUAGES[self.name.lower()]}?"
         namespace, dot, _ = self.dotted.partition(".")
@@ -68,7 +67,7 @@ class UnknownName:
         for kind in FIELDS:
             yield from self._fields_of(kind)
         own = () if self.owner else (*self.variables, "annotations")
-        known = [*FIELDS[self.kind], *WELL_KNOWN, "attributes", *own]
+        known = [*FIELDS[self.kind], *WELL_KNOWN_ATTRIBUTES, "attributes", *own]
         for wrong, rest in ((self.dotted, self.after_dotted), (self.name, self.after_name)):
             for meant in get_close_matches(wrong, known, cutoff=0.7):
                 is_annotation = meant == "annotations" and rest.startswith("['")
@@ -76,7 +75,7 @@ class UnknownName:
                     yield f"did you mean {meant!r}?"
 
     def _fields_of(self, kind: Kind) -> Iterator[str]:
-        """A field of that kind, perhaps after the kind's name, as in `span.latency_ms`."""
+        """Suggests a field of `kind`, which may follow the kind's name: `span.latency_ms`."""
         is_prefixed = self.name == kind.name.lower() and self.after_name.startswith(".")
         path = self.after_name[1:] if is_prefixed else self.name + self.after_name
         if not (is_prefixed or self.name in FIELDS[kind]) or not self.compiles(kind, path):

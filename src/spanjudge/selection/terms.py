@@ -1,4 +1,4 @@
-"""What is known about a part of a filter before it runs?"""
+"""The types of the filter language, and `Term`, a compiled expression with its type."""
 
 import ast
 from collections.abc import Callable, Mapping
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from spanjudge.selection.errors import NodeError
-from spanjudge.selection.scope import Scope
+from spanjudge.selection.scope import FilterScope
+from spanjudge.selection.syntax import NodeError
 
 
 class Kind(StrEnum):
@@ -30,7 +30,7 @@ SUBJECT_KINDS = (Kind.SPAN, Kind.TRACE, Kind.SESSION)
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """A type. It serves to refuse mistakes: span data may still hold something else."""
+    """A static type, used to refuse mistakes. Span data may still hold something else."""
 
     kind: Kind
     item: "Shape | None" = None
@@ -55,8 +55,8 @@ def list_of(item: Shape) -> Shape:
     return Shape(Kind.LIST, item)
 
 
-# Gives a value, or None for one that is unknown.
-Run = Callable[[Scope], Any]
+# A compiled expression. It returns None for a value that is unknown.
+Closure = Callable[[FilterScope], Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +65,7 @@ class Term:
 
     node: ast.expr
     shape: Shape
-    run: Run
+    run: Closure
     literal: Any = None
 
     @classmethod
@@ -82,7 +82,7 @@ class Term:
         return text if len(text) <= 60 else f"{text[:57]}..."
 
     def require(self, *kinds: Kind, advice: str) -> "Term":
-        """This term, unless it is known to be of none of these kinds."""
+        """Returns this term. Raises NodeError if it is known to be of none of these kinds."""
         if self.kind not in (*kinds, Kind.ANY):
             raise NodeError(self.node, f"{self.text} is {self.kind}, not {kinds[0]},", advice)
         return self

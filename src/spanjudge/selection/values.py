@@ -1,4 +1,4 @@
-"""What do operations give on values of any type? None stands for unknown, as NULL does in SQL."""
+"""Operations that a running filter applies to values. None means unknown, like NULL in SQL."""
 
 import math
 import re
@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from spanjudge.selection.scope import Scope
+from spanjudge.selection.scope import FilterScope
 from spanjudge.selection.terms import Kind
 
 _KINDS = {
@@ -23,16 +23,16 @@ _KINDS = {
 ORDERED_KINDS = (Kind.NUMBER, Kind.TEXT, Kind.TIME)
 
 _INDEX = re.compile(r"-?[0-9]{1,18}")
-_OPENS_A_STRUCTURE = re.compile(r"\s{0,64}[\[{]")
+_STRUCTURE_START = re.compile(r"\s{0,64}[\[{]")
 
 
 def kind_of(value: Any) -> Kind | None:
-    """None for what is missing, and for NaN."""
+    """Returns a value's kind, or None if it is missing or NaN."""
     kind = _KINDS.get(type(value))
     return None if kind is Kind.NUMBER and value != value else kind
 
 
-def equal(one: Any, other: Any, scope: Scope) -> bool | None:
+def equal(one: Any, other: Any, scope: FilterScope) -> bool | None:
     kind = kind_of(one)
     if kind is None or kind is not kind_of(other):
         return None
@@ -43,7 +43,7 @@ def equal(one: Any, other: Any, scope: Scope) -> bool | None:
     return bool(one == other)
 
 
-def _same_structure(one: Any, other: Any, scope: Scope) -> bool:
+def _same_structure(one: Any, other: Any, scope: FilterScope) -> bool:
     pairs = [(one, other)]
     while pairs:
         one, other = pairs.pop()
@@ -62,7 +62,9 @@ def _same_structure(one: Any, other: Any, scope: Scope) -> bool:
     return True
 
 
-def in_order(test: Callable[[Any, Any], bool], one: Any, other: Any, scope: Scope) -> bool | None:
+def in_order(
+    test: Callable[[Any, Any], bool], one: Any, other: Any, scope: FilterScope
+) -> bool | None:
     kind = kind_of(one)
     if kind not in ORDERED_KINDS or kind is not kind_of(other):
         return None
@@ -71,10 +73,10 @@ def in_order(test: Callable[[Any, Any], bool], one: Any, other: Any, scope: Scop
     return test(one, other)
 
 
-def within(member: Any, container: Any, scope: Scope) -> bool | None:
+def is_in(member: Any, container: Any, scope: FilterScope) -> bool | None:
     """`member in container`: a part of a text in any case, an item of a list, or a dict's key."""
     if isinstance(container, list):
-        return None if kind_of(member) is None else _among(member, container, scope)
+        return None if kind_of(member) is None else _is_in_list(member, container, scope)
     if not isinstance(member, str):
         return None
     scope.spend_on_text(member)
@@ -86,7 +88,7 @@ def within(member: Any, container: Any, scope: Scope) -> bool | None:
     return None
 
 
-def _among(member: Any, items: list[Any], scope: Scope) -> bool | None:
+def _is_in_list(member: Any, items: list[Any], scope: FilterScope) -> bool | None:
     scope.spend(len(items))
     answer: bool | None = False
     # Missing items are left out, or one span without a model would make
@@ -108,8 +110,8 @@ def _has_nested_key(value: Any, dotted_key: str) -> bool:
     return True
 
 
-def dig(value: Any, keys: tuple[str, ...], scope: Scope) -> Any:
-    """Follow keys and indices, also into text that holds JSON. `a`, `b` finds a key `a.b` too."""
+def lookup(value: Any, keys: tuple[str, ...], scope: FilterScope) -> Any:
+    """Follows keys and indices, also into JSON text. The keys `a`, `b` also find a key `a.b`."""
     if value is None or not keys:
         return value
     if isinstance(value, str):
@@ -117,23 +119,23 @@ def dig(value: Any, keys: tuple[str, ...], scope: Scope) -> Any:
     if isinstance(value, dict):
         scope.spend(len(keys))
         for end in range(len(keys), 0, -1):
-            if (found := dig(value.get(".".join(keys[:end])), keys[end:], scope)) is not None:
+            if (found := lookup(value.get(".".join(keys[:end])), keys[end:], scope)) is not None:
                 return found
     elif isinstance(value, list) and _INDEX.fullmatch(keys[0]):
         index = int(keys[0])
         if -len(value) <= index < len(value):
-            return dig(value[index], keys[1:], scope)
+            return lookup(value[index], keys[1:], scope)
     return None
 
 
-def as_list(value: Any, scope: Scope) -> list[Any] | None:
+def as_list(value: Any, scope: FilterScope) -> list[Any] | None:
     if isinstance(value, str):
         value = _structure_in(value, scope)
     return value if isinstance(value, list) else None
 
 
-def _structure_in(text: str, scope: Scope) -> Any:
-    if not _OPENS_A_STRUCTURE.match(text):
+def _structure_in(text: str, scope: FilterScope) -> Any:
+    if not _STRUCTURE_START.match(text):
         return None
     scope.spend(len(text) // 8)  # Parsing is slower than searching.
     try:
@@ -154,7 +156,7 @@ def calculate(operation: Callable[[Any, Any], float], one: Any, other: Any) -> f
 
 
 def total(items: Iterable[Any]) -> float | None:
-    """The sum of the numbers. A true condition counts 1."""
+    """Adds up the numbers. A true condition counts as 1."""
     try:
         result = sum(item for item in items if kind_of(item) in (Kind.NUMBER, Kind.BOOLEAN))
         return result if math.isfinite(result) else None
@@ -162,11 +164,11 @@ def total(items: Iterable[Any]) -> float | None:
         return None
 
 
-def length(value: Any, scope: Scope) -> int | None:
+def length(value: Any, scope: FilterScope) -> int | None:
     return len(value) if isinstance(value, str | list | dict) else None
 
 
-def to_float(value: Any, scope: Scope) -> float | None:
+def to_float(value: Any, scope: FilterScope) -> float | None:
     if isinstance(value, str):
         scope.spend_on_text(value)
     try:
@@ -176,7 +178,7 @@ def to_float(value: Any, scope: Scope) -> float | None:
     return number if math.isfinite(number) else None
 
 
-def to_int(value: Any, scope: Scope) -> int | None:
+def to_int(value: Any, scope: FilterScope) -> int | None:
     if (number := to_float(value, scope)) is None:
         return None
     try:
@@ -185,7 +187,7 @@ def to_int(value: Any, scope: Scope) -> int | None:
         return int(number)
 
 
-def to_text(value: Any, scope: Scope) -> str | None:
+def to_text(value: Any, scope: FilterScope) -> str | None:
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, datetime):
@@ -200,12 +202,12 @@ def to_text(value: Any, scope: Scope) -> str | None:
     return text
 
 
-def to_time(value: Any, scope: Scope) -> datetime | None:
+def to_time(value: Any, scope: FilterScope) -> datetime | None:
     return value if isinstance(value, datetime) else parse_time(value)
 
 
 def parse_time(value: Any) -> datetime | None:
-    """ISO 8601 text as a time. With no offset it is UTC, and a date is its midnight."""
+    """Parses ISO 8601 text. With no offset it is UTC, and a date is its midnight."""
     if not isinstance(value, str) or len(value) > 64:
         return None
     try:
@@ -215,7 +217,7 @@ def parse_time(value: Any) -> datetime | None:
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
-def to_upper_case(value: Any, scope: Scope) -> Any:
+def to_upper_case(value: Any, scope: FilterScope) -> Any:
     if not isinstance(value, str):
         return value
     scope.spend_on_text(value)

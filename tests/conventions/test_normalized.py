@@ -85,10 +85,10 @@ def test_one_span_can_mix_conventions(monkeypatch):
         PREFIXES = ("home.",)
 
         def kind(self):
-            return self.attributes.name("home.kind")
+            return self.attributes.text("home.kind")
 
         def model(self):
-            return self.attributes.name("home.model")
+            return self.attributes.text("home.model")
 
     monkeypatch.setattr(registry, "CONVENTIONS", (*registry.CONVENTIONS, Homemade))
     mixed = NormalSpan(span(1, None, "LLM", {"home.kind": "tool", "home.model": "small"}))

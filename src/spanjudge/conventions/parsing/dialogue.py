@@ -1,9 +1,9 @@
-"""Where, in the arguments or the result of some function, are the user's words or the answer?
+"""Finds the user's question or the assistant's answer in a function's arguments or result.
 
 Frameworks record a step's input and output whole: graph state, `{args, kwargs}`, a result object.
 
 >>> question_in({"args": [], "kwargs": {"query": "Is it raining?", "top_k": 3}})
-Gist(text='Is it raining?')
+ExtractedText(text='Is it raining?')
 >>> answer_in({"status": 200, "cached": False}) is None
 True
 """
@@ -11,10 +11,14 @@ True
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from spanjudge.conventions.chat import MAX_WRAPPERS, messages_in
-from spanjudge.conventions.message import Message, final_answer, last_said_by_user
-from spanjudge.conventions.printed import fields_of, is_printed
-from spanjudge.conventions.structures import as_dict
+from spanjudge.conventions.parsing.messages import (
+    MAX_WRAPPERS,
+    ChatMessage,
+    final_answer,
+    last_user_text,
+    messages_in,
+)
+from spanjudge.conventions.parsing.values import as_dict, is_repr, parse_repr
 
 # Both in order of preference, and spelled without underscores or capitals.
 _QUESTION_KEYS = (
@@ -29,28 +33,28 @@ _ANSWER_KEYS = (
 )
 
 
-class Gist(NamedTuple):
+class ExtractedText(NamedTuple):
     text: str | None
-    """None when it is clear that nothing was said, as when a chat ends in a tool call."""
+    """None if the value shows that nothing was said, as when a chat ends in a tool call."""
 
 
-def question_in(value: Any) -> Gist | None:
-    """None if there is no telling."""
+def question_in(value: Any) -> ExtractedText | None:
+    """Returns the user's question, or None if the value does not show it."""
     # A chat that ends with the assistant is history, and the new question is kept beside it.
-    for from_chat in (_unanswered_question, last_said_by_user):
-        gist = _find(value, _QUESTION_KEYS, from_chat)
-        if gist and gist.text is not None:
-            return gist
+    for from_chat in (_unanswered_question, last_user_text):
+        found = _find(value, _QUESTION_KEYS, from_chat)
+        if found and found.text is not None:
+            return found
     return None
 
 
-def answer_in(value: Any) -> Gist | None:
-    """None if there is no telling."""
+def answer_in(value: Any) -> ExtractedText | None:
+    """Returns the assistant's answer, or None if the value does not show it."""
     return _find(value, _ANSWER_KEYS, final_answer)
 
 
 def call_arguments(value: Any) -> Any:
-    """A function's arguments, out of the `{args, kwargs}` in which a decorator recorded them."""
+    """Unwraps a function's arguments from the `{args, kwargs}` that a decorator recorded."""
     match value:
         case {"args": [only], "kwargs": dict(named)} if not named:
             return only
@@ -62,7 +66,7 @@ def call_arguments(value: Any) -> Any:
 
 
 def texts_in(value: Any) -> list[str]:
-    """The pieces of text among a function's arguments, whatever they are called."""
+    """Returns those of a function's arguments that are text, whatever their names."""
     match value:
         case {"args": list(unnamed), "kwargs": dict(named)}:
             arguments = [*unnamed, *named.values()]
@@ -74,7 +78,7 @@ def texts_in(value: Any) -> list[str]:
 
 
 def tool_result_in(value: Any) -> Any:
-    """What a tool returned, if a framework or MCP wrapped it in a record of the call; else None."""
+    """Unwraps a tool's result from a framework's or MCP's record of the call, or returns None."""
     match value:
         case {"tool_name": _, "raw_output": result}:
             return result
@@ -83,47 +87,49 @@ def tool_result_in(value: Any) -> Any:
     return None
 
 
-def _unanswered_question(chat: Sequence[Message]) -> str | None:
-    return None if final_answer(chat) else last_said_by_user(chat)
+def _unanswered_question(chat: Sequence[ChatMessage]) -> str | None:
+    return None if final_answer(chat) else last_user_text(chat)
 
 
 def _find(
     value: Any,
     keys: Sequence[str],
-    from_chat: Callable[[Sequence[Message]], str | None],
+    from_chat: Callable[[Sequence[ChatMessage]], str | None],
     levels_left: int = MAX_WRAPPERS,
-) -> Gist | None:
+) -> ExtractedText | None:
     if isinstance(value, str):
-        if not is_printed(value):
-            return Gist(value)
-        value = fields_of(value)
+        if not is_repr(value):
+            return ExtractedText(value)
+        value = parse_repr(value)
     if not levels_left:
         return None
     chat = messages_in(value, levels_left)
     if chat and (text := from_chat(chat)) is not None:
-        return Gist(text)
+        return ExtractedText(text)
     is_chat = bool(chat)
-    places = _likely_places(value, keys)
-    for inner in places:
+    likely = _likely_values(value, keys)
+    for inner in likely:
         # An empty field of some state is a default that was never filled, not something said.
-        if inner and (gist := _find(inner, keys, from_chat, levels_left - 1)):
-            if gist.text is not None:
-                return gist
+        if inner and (found := _find(inner, keys, from_chat, levels_left - 1)):
+            if found.text is not None:
+                return found
             is_chat = True
-    if not (places or is_chat):
-        told = {_find(step, keys, from_chat, levels_left - 1) for step in _steps(value)} - {None}
-        return told.pop() if len(told) == 1 else None
-    return Gist(None) if is_chat else None
+    if not (likely or is_chat):
+        candidates = {_find(step, keys, from_chat, levels_left - 1) for step in _steps(value)} - {
+            None
+        }
+        return candidates.pop() if len(candidates) == 1 else None
+    return ExtractedText(None) if is_chat else None
 
 
-def _likely_places(value: Any, keys: Sequence[str]) -> list[Any]:
+def _likely_values(value: Any, keys: Sequence[str]) -> list[Any]:
     if isinstance(value, list):
         return value if len(value) == 1 and not messages_in(value) else []
     if not isinstance(value, dict) or "role" in value:
         return []
     fields = {key.replace("_", "").lower(): inner for key, inner in value.items()}
     if "args" in fields and len(texts_in(value)) > 1:
-        del fields["args"]  # Nothing says which of the texts is the one.
+        del fields["args"]  # Nothing shows which of these texts is wanted.
     return [fields[key] for key in keys if key in fields]
 
 

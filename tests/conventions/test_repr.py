@@ -2,7 +2,8 @@ import doctest
 
 import pytest
 
-from spanjudge.conventions import NormalSpan, printed
+from spanjudge.conventions import NormalSpan
+from spanjudge.conventions.parsing import values
 from tests.extraction.traces import io, span
 
 
@@ -11,7 +12,7 @@ def step(kind, given=None, returned=None):
 
 
 def test_the_example_runs():
-    assert doctest.testmod(printed) == (0, 2)
+    assert doctest.testmod(values) == (0, 2)
 
 
 @pytest.mark.parametrize(

@@ -1,19 +1,18 @@
-"""How does a filter's text become a syntax tree, and where in the text does a fault lie?"""
+"""Parses a filter's text, and reports errors with their line, column and advice."""
 
 import ast
 import re
 import sys
 import warnings
-
-from spanjudge.selection.errors import FilterError, NodeError
+from collections.abc import Callable
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 50
 
 _TOO_DEEP = f"the filter is nested more than {MAX_DEPTH} levels deep"
 _QUOTED = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|#.*""")
-# Python's own messages are no help with habits from other languages.
-_HABITS = [
+# Python's own messages do not help someone who wrote SQL or JavaScript.
+_FOREIGN_SYNTAX = [
     (r"(?<![=!<>:])=(?![=~])|===", "compare with =="),
     (r"<>|!==", "write !="),
     (r"&&|\bAND\b", "write 'and'"),
@@ -27,7 +26,31 @@ _HABITS = [
 ]
 
 
-class Source:
+class FilterError(ValueError):
+    """An invalid filter. `line` and `column` count from 1, within the expression."""
+
+    def __init__(self, message: str, line: int = 1, column: int = 1) -> None:
+        super().__init__(message)
+        self.line = line
+        self.column = column
+
+
+class NodeError(Exception):
+    """An error in one node of the syntax tree. `FilterText.locate` makes a FilterError of it."""
+
+    def __init__(self, node: ast.expr, problem: str, advice: str | Callable[[], str]) -> None:
+        super().__init__(problem)
+        self.node = node
+        self.problem = problem
+        self._advice = advice
+
+    @property
+    def advice(self) -> str:
+        """The advice, computed on demand since trying a suggestion may raise a NodeError too."""
+        return self._advice if isinstance(self._advice, str) else self._advice()
+
+
+class FilterText:
     """The text of a filter, which may run over several lines."""
 
     def __init__(self, text: str) -> None:
@@ -35,10 +58,10 @@ class Source:
         self._lines = self._text.split("\n")
 
     def parse(self) -> ast.expr:
-        """Raises FilterError if there is no tree, and NodeError if the tree is too large."""
+        """Raises FilterError for invalid syntax, and NodeError if the tree is too large."""
         if len(self._text) > MAX_LENGTH:
-            problem = f"the filter passes {MAX_LENGTH:,} characters"
-            raise self._error(problem, "shorten it", *self._place_of(MAX_LENGTH))
+            problem = f"the filter is longer than {MAX_LENGTH:,} characters"
+            raise self._error(problem, "shorten it", *self._position_of(MAX_LENGTH))
         try:
             with warnings.catch_warnings(action="ignore"):  # Such as the one for '\d'.
                 # In brackets, line breaks and indentation mean nothing.
@@ -63,19 +86,19 @@ class Source:
 
     def _syntax_error(self, error: SyntaxError) -> FilterError:
         unquoted = _QUOTED.sub(lambda quoted: " " * len(quoted[0]), self._text)
-        for habit, advice in _HABITS:
-            if found := re.search(habit, unquoted):
+        for pattern, advice in _FOREIGN_SYNTAX:
+            if found := re.search(pattern, unquoted):
                 return self._error(
-                    f"cannot read {found[0]!r}", advice, *self._place_of(found.start())
+                    f"cannot read {found[0]!r}", advice, *self._position_of(found.start())
                 )
         line, column = (error.lineno or 1) - 1, error.offset or 1
         if not 1 <= line <= len(self._lines):  # The parser blames one of our own brackets.
-            line, column = self._place_of(len(self._text))
+            line, column = self._position_of(len(self._text))
         problem = re.split(r"\. | \(detected| on line", error.msg)[0]
         advice = "a filter is a Python condition, such as span_kind == 'LLM'"
         return self._error(problem, advice, line, column)
 
-    def _place_of(self, offset: int) -> tuple[int, int]:
+    def _position_of(self, offset: int) -> tuple[int, int]:
         return self._text.count("\n", 0, offset) + 1, offset - self._text.rfind("\n", 0, offset)
 
     def _error(self, problem: str, advice: str, line: int, column: int) -> FilterError:

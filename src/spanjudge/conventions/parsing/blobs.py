@@ -1,4 +1,4 @@
-"""What does a reader see in place of an image or a file that was sent as base64?
+"""Replaces images and files that were sent as base64 with short markers.
 
 >>> without_blobs("Look: data:image/png;base64," + "A" * 4000)
 'Look: [image/png, 3.0 kB]'
@@ -8,9 +8,9 @@ import re
 
 LARGE_BLOB_CHARACTERS = 1024
 
-# Bare base64 counts only if it opens as a known kind of file does. Other long runs of letters,
+# Bare base64 counts only if it starts like a known file type. Other long runs of letters,
 # such as a DNA sequence or a model stuck in a loop, are content that a judge must see.
-_MEDIA_TYPE_BY_OPENING = {
+_MEDIA_TYPE_BY_SIGNATURE = {
     "iVBORw0KGgo": "image/png",
     "/9j/": "image/jpeg",
     "R0lGOD": "image/gif",
@@ -21,7 +21,7 @@ _MEDIA_TYPE_BY_OPENING = {
 }
 _BLOB = re.compile(
     r"(?:data:(?P<type>[\w.+\\/-]{0,100})(?:;[\w.=-]{1,100}){0,4};base64,"
-    rf"|(?P<opening>{'|'.join(_MEDIA_TYPE_BY_OPENING)}))"
+    rf"|(?P<signature>{'|'.join(_MEDIA_TYPE_BY_SIGNATURE)}))"
     # JSON may escape slashes, and MIME breaks its lines after 76 characters.
     r"(?P<digits>(?:[A-Za-z0-9+/_-]++|\\/|(?:\r?\n|\\n)(?=[A-Za-z0-9+/]{60}|[A-Za-z0-9+/]*+=))*+)=*+"
 )
@@ -32,7 +32,7 @@ def without_blobs(text: str) -> str:
 
 
 def media_marker(kind: str, source: str | None) -> str:
-    """Stands for a part of a message that is not text, given its URL or base64 if it has one."""
+    """Returns the marker for a message's media part, given its URL or base64 if it has one."""
     if not source:
         return f"[{kind}]"
     if source.startswith("data:"):
@@ -47,8 +47,8 @@ def _marker_if_large(blob: re.Match[str]) -> str:
     digits = blob.end("digits") - blob.start("digits")
     if digits < LARGE_BLOB_CHARACTERS:
         return blob[0]
-    if opening := blob["opening"]:
-        return _marker(_MEDIA_TYPE_BY_OPENING[opening], len(opening) + digits)
+    if signature := blob["signature"]:
+        return _marker(_MEDIA_TYPE_BY_SIGNATURE[signature], len(signature) + digits)
     return _marker(blob["type"].replace("\\", "") or "data", digits)
 
 

@@ -1,0 +1,1 @@
+"""Parsers for the values inside attributes, which all conventions share."""
