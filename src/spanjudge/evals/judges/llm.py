@@ -209,8 +209,9 @@ def _provider(kind: str, parameters: dict[str, Any]) -> Provider:
     """Make a Provider, removing its settings from `parameters`."""
     if not isinstance(kind, str) or kind not in KINDS:
         raise ValueError(
-            f"provider must be a Provider or one of {', '.join(KINDS)}; for Ollama, vLLM and "
-            "the like, use 'compatible' with a base_url; give a LangChain model to the judge itself"
+            f"provider must be a Provider or one of {', '.join(KINDS)}; for Ollama, vLLM "
+            "and the like, use 'compatible' with a base_url; "
+            "give a LangChain model to the judge itself"
         )
     settings = {name: parameters.pop(name) for name in _PROVIDER_SETTINGS if name in parameters}
     return Provider(kind, cast(ProviderKind, kind), **settings)
