@@ -8,14 +8,15 @@ from dataclasses import asdict
 
 from spanjudge.catalog import Catalog
 from spanjudge.config import Topology
+from spanjudge.engine.intake.batch import RECEIVERS
+from spanjudge.engine.intake.delivery import KafkaPlace
+from spanjudge.engine.intake.intake import kafka_source
 from spanjudge.evals import BUILT_INS, Evaluator
 from spanjudge.otlp.decode import decode_protobuf
-from spanjudge.pipeline import KafkaPlace, Pipeline
-from spanjudge.pipeline.receiving.batch import RECEIVERS
-from spanjudge.pipeline.receiving.intake import kafka_source
-from spanjudge.pipeline.wiring import prepare_database
-from spanjudge.store import Database, annotations, catalog, funnels, run_history, watermarks
+from spanjudge.store import Database, catalog
 from spanjudge.store.catalog import Key
+from spanjudge.store.engine import annotations, funnels, run_history, watermarks
+from spanjudge.topologies.roles import Pipeline, prepare_database
 from tests.traffic import PROJECT, request
 
 TOPIC = "spans"

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import pytest
 
 from spanjudge.config import Topology
-from spanjudge.pipeline.annotating.feedback import Feedback
-from spanjudge.pipeline.monitoring.status import read_status
+from spanjudge.features.feedback.posting import Feedback
+from spanjudge.features.status.status import read_status
 from spanjudge.sinks import Dispatch
 from tests.traffic import trace_id
 

@@ -5,11 +5,12 @@ import zstandard
 from spanjudge.access import Keyring
 from spanjudge.access.keys import create_key
 from spanjudge.catalog import Catalog
-from spanjudge.pipeline.charts.large_clusters import LARGE
-from spanjudge.pipeline.removal.erasing import erase
-from spanjudge.pipeline.removal.subjects import find_subject
-from spanjudge.store import destinations, schema
-from spanjudge.store.early_feedback import Feedback
+from spanjudge.engine.annotations.large_clusters import LARGE
+from spanjudge.features.retention.erasing import erase
+from spanjudge.features.retention.subjects import find_subject
+from spanjudge.store import schema
+from spanjudge.store.engine import destinations
+from spanjudge.store.features.early_feedback import Feedback
 from tests.clients import client_for
 from tests.fake_provider import error, verdict
 from tests.judging import judge, judged, prompt, providers

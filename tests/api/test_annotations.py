@@ -1,4 +1,4 @@
-from spanjudge.store.annotations import IDENTIFIER_PREFIX
+from spanjudge.store.engine.annotations import IDENTIFIER_PREFIX
 from tests.traffic import apology, span, span_id, trace_id
 
 ANNOTATIONS = "/v1/projects/shop/annotations"

@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 import pytest
 
 from spanjudge.catalog import InvalidCatalogError
-from spanjudge.pipeline.browsing import search
-from spanjudge.pipeline.browsing.criteria import Criteria
+from spanjudge.features.search import search
+from spanjudge.features.search.criteria import Criteria
 from spanjudge.selection import FilterError
-from spanjudge.store import targets
+from spanjudge.store.engine import targets
 from tests.clients import client_for
 from tests.traffic import PROJECT, START_NS, apology, span, span_id, trace_id
 

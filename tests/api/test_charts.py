@@ -1,6 +1,6 @@
 import pytest
 
-from spanjudge.pipeline.charts import cases
+from spanjudge.features.charts import cases
 from tests.clients import kept_client
 from tests.traffic import PROJECT, apology, span, trace_id
 

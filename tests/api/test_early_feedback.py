@@ -1,4 +1,4 @@
-from spanjudge.pipeline.replaying import replay
+from spanjudge.features.dead_letters.replay import replay
 from tests.api.test_annotations import listed, post, thumbs
 from tests.clients import client_for
 from tests.traffic import span, span_id, trace_id

@@ -3,8 +3,8 @@
 import asyncio
 import runpy
 
-from spanjudge.pipeline import Intake
-from spanjudge.pipeline.loops import until_stored
+from spanjudge.engine.intake.intake import Intake
+from spanjudge.runtime.loops import until_stored
 
 _store, _under_way = Intake.store, set()
 

@@ -7,8 +7,8 @@ import yaml
 from rich.console import Console
 
 from spanjudge.cli.status import funnel_report
-from spanjudge.pipeline.monitoring.status import AttachmentStatus
-from spanjudge.store.funnels import Funnel
+from spanjudge.features.status.status import AttachmentStatus
+from spanjudge.store.engine.funnels import Funnel
 from tests.commands import invoke
 from tests.harness import until_equal
 from tests.processes import spanjudge, write_yaml

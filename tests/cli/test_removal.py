@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from spanjudge.pipeline import Delivery, KafkaPlace
-from spanjudge.store.early_feedback import Feedback
+from spanjudge.engine.intake.delivery import Delivery, KafkaPlace
+from spanjudge.store.features.early_feedback import Feedback
 from tests.clients import client_for
 from tests.commands import invoke
 from tests.harness import KAFKA

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from spanjudge.evals import Choice, Output
-from spanjudge.pipeline.experiments.choices import ChoiceHistory, Period
+from spanjudge.features.experiments.choices import ChoiceHistory, Period
 from spanjudge.store.columns import utc
 
 

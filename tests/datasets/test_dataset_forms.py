@@ -4,7 +4,7 @@ import asyncio
 
 from playwright.async_api import expect
 
-from spanjudge.pipeline.datasets.editing import all_examples
+from spanjudge.features.datasets.editing import all_examples
 from tests.browser import in_browser
 from tests.datasets.test_datasets import D
 from tests.datasets.test_experiments import Lab
@@ -58,8 +58,8 @@ async def test_a_file_from_excel_is_imported_without_its_total(site, page):
 
 async def test_all_that_a_search_finds_is_added_and_sessions_too(site, page, monkeypatch):
     # So that it takes several requests.
-    monkeypatch.setattr("spanjudge.pipeline.datasets.choosing._MAX_PAGES", 1)
-    monkeypatch.setattr("spanjudge.pipeline.browsing.search.MAX_TRACES", 50)
+    monkeypatch.setattr("spanjudge.features.datasets.choosing._MAX_PAGES", 1)
+    monkeypatch.setattr("spanjudge.features.search.search.MAX_TRACES", 50)
     await site.send(*(span(n, n, error=n > 2, session=f"s{n % 2}") for n in range(1, 131)))
 
     async def add_from(address, said):

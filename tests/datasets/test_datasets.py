@@ -1,8 +1,8 @@
 import json
 
-from spanjudge.pipeline.datasets import choosing, editing
-from spanjudge.pipeline.removal.erasing import erase
-from spanjudge.pipeline.removal.subjects import find_subject
+from spanjudge.features.datasets import choosing, editing
+from spanjudge.features.retention.erasing import erase
+from spanjudge.features.retention.subjects import find_subject
 from tests.clients import client_for
 from tests.commands import invoke
 from tests.traffic import PROJECT, span, span_id, trace_id

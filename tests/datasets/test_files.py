@@ -6,10 +6,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from spanjudge.pipeline.datasets.files import read_examples, write_examples
-from spanjudge.pipeline.datasets.records import Columns
-from spanjudge.pipeline.errors import InvalidRequestError
-from spanjudge.store.datasets import Example, Source
+from spanjudge.features.datasets.files import read_examples, write_examples
+from spanjudge.features.datasets.records import Columns
+from spanjudge.runtime.errors import InvalidRequestError
+from spanjudge.store.features.datasets import Example, Source
 from tests.commands import invoke
 
 CLEAN = [Example("Où, déjà?", "Here", {"tier": "gold"}), Example("Two\nlines", "007")]

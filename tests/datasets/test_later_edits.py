@@ -6,10 +6,10 @@ import json
 import pytest
 
 from spanjudge.catalog import InvalidCatalogError
-from spanjudge.pipeline.removal.erasing import erase
-from spanjudge.pipeline.removal.subjects import find_subject
-from spanjudge.store import datasets
+from spanjudge.features.retention.erasing import erase
+from spanjudge.features.retention.subjects import find_subject
 from spanjudge.store.catalog import Key
+from spanjudge.store.features import datasets
 from spanjudge.store.schema.datasets import examples
 from tests.clients import client_for
 from tests.commands import invoke

@@ -3,7 +3,7 @@ import time
 import pytest
 from playwright.async_api import expect
 
-from spanjudge.pipeline.datasets.editing import all_examples
+from spanjudge.features.datasets.editing import all_examples
 from tests.browser import in_browser
 from tests.datasets.test_review import OUTPUTS, STRICT, set_up
 from tests.harness import eventually

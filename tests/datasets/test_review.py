@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from spanjudge.catalog import InvalidCatalogError
-from spanjudge.pipeline.experiments.agreement import agreement_of, chance_of_split
+from spanjudge.features.experiments.agreement import agreement_of, chance_of_split
 from tests.clients import client_for
 from tests.commands import invoke
 from tests.fake_provider import verdict

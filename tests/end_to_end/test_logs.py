@@ -16,7 +16,7 @@ PRIVATE = "my-diagnosis-is-private"
 # Loaded by the server's Python at start-up. Storing a span fails in each way that reaches stderr.
 FAULTS = """
 import asyncio, logging, threading, warnings
-from spanjudge.pipeline.receiving.intake import Intake
+from spanjudge.engine.intake.intake import Intake
 
 store = Intake.store
 

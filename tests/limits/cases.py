@@ -9,11 +9,11 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanjudge.catalog import InvalidCatalogError, read_catalog
 from spanjudge.config import ConfigError
+from spanjudge.engine.targets.ledger import TOO_LARGE_REASON, TOO_LONG_REASON
+from spanjudge.features.dead_letters.replay import replay
 from spanjudge.otlp.files import Unreadable, read_requests
-from spanjudge.pipeline.replaying import replay
-from spanjudge.pipeline.targets.ledger import TOO_LARGE_REASON, TOO_LONG_REASON
-from spanjudge.store import dead_letters
-from spanjudge.store.targets import MAX_TURNS
+from spanjudge.store.engine import dead_letters
+from spanjudge.store.engine.targets import MAX_TURNS
 from tests.clients import client_for
 from tests.commands import invoke
 from tests.fake_provider import verdict

@@ -16,8 +16,8 @@ from markdown_it import MarkdownIt
 from spanjudge.catalog import Catalog
 from spanjudge.cli.commands import app
 from spanjudge.config import Topology, load_topology
-from spanjudge.pipeline import open_pipeline
 from spanjudge.sources.files import store_files
+from spanjudge.topologies.roles import open_pipeline
 from tests.clients import client_for
 from tests.commands import invoke
 from tests.processes import write_yaml

@@ -5,12 +5,13 @@ import asyncio
 import pytest
 from sqlalchemy import text
 
-from spanjudge.pipeline.removal import erasing
-from spanjudge.pipeline.removal.subjects import find_subject, locate
-from spanjudge.store import erasing as stored_erasing
-from spanjudge.store import schema, traffic, withdrawals
-from spanjudge.store.targets import MAX_TURNS, session_key
-from spanjudge.store.traffic import SessionRow, TraceRow
+from spanjudge.features.retention import erasing
+from spanjudge.features.retention.subjects import find_subject, locate
+from spanjudge.store import schema
+from spanjudge.store.engine import traffic, withdrawals
+from spanjudge.store.engine.targets import MAX_TURNS, session_key
+from spanjudge.store.engine.traffic import SessionRow, TraceRow
+from spanjudge.store.features import erasing as stored_erasing
 from tests.harness import Harness
 from tests.traffic import PROJECT, apology, span, trace_id
 

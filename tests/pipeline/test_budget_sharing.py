@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from spanjudge.pipeline.monitoring.status import read_status
-from spanjudge.store.spending import DAY
+from spanjudge.features.status.status import read_status
+from spanjudge.store.engine.spending import DAY
 from tests.clients import client_for
 from tests.commands import invoke
 from tests.judging import add_judge, judge, judged, prompt, providers

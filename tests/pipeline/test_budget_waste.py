@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from spanjudge.pipeline.monitoring.status import read_status
-from spanjudge.pipeline.past.progress import read_progress
-from spanjudge.store import runs, spending
-from spanjudge.store.spending import Amount
+from spanjudge.features.backfill.progress import read_progress
+from spanjudge.features.status.status import read_status
+from spanjudge.store.engine import runs, spending
+from spanjudge.store.engine.spending import Amount
 from tests.fake_provider import DISCONNECT, error, verdict
 from tests.harness import eventually, until_equal
 from tests.judging import add_judge, by_tone, judged, providers

@@ -4,13 +4,13 @@ import random
 import pytest
 
 from spanjudge.catalog import BudgetSpec, InvalidCatalogError
-from spanjudge.pipeline.monitoring.status import read_status
-from spanjudge.pipeline.past.preview import attachment_to_preview, preview
-from spanjudge.pipeline.past.progress import read_progress
-from spanjudge.pipeline.running import pacing
+from spanjudge.engine.runner.budgets import pacing
+from spanjudge.features.backfill.progress import read_progress
+from spanjudge.features.preview.preview import attachment_to_preview, preview
+from spanjudge.features.status.status import read_status
 from spanjudge.selection import rho
-from spanjudge.store import spending
-from spanjudge.store.spending import DAY, RESERVATION_SECONDS, Amount, Balance
+from spanjudge.store.engine import spending
+from spanjudge.store.engine.spending import DAY, RESERVATION_SECONDS, Amount, Balance
 from tests.fake_provider import verdict
 from tests.judging import add_judge, judge, judged, prompt, providers
 from tests.traffic import PROJECT, span, trace_id

@@ -1,4 +1,4 @@
-from spanjudge.pipeline.monitoring.status import read_status
+from spanjudge.features.status.status import read_status
 from tests.harness import KAFKA, TOPIC
 from tests.traffic import apology, span
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from spanjudge.pipeline.past.explain import explain
-from spanjudge.pipeline.past.lookup import find_id
-from spanjudge.pipeline.targets import contents
+from spanjudge.engine.targets import contents
+from spanjudge.features.explain.explain import explain
+from spanjudge.features.lookup import find_id
 from tests.judging import add_judge, judged, providers
 from tests.traffic import PROJECT, START_NS, apology, span, span_id, trace_id
 

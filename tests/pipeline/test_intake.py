@@ -5,9 +5,9 @@ import random
 
 import pytest
 
+from spanjudge.features.status.status import read_status
 from spanjudge.otlp.decode import decode_json
-from spanjudge.pipeline.monitoring.status import read_status
-from spanjudge.store import dead_letters, fragments, funnels
+from spanjudge.store.engine import dead_letters, fragments, funnels
 from tests.traffic import PROJECT, apology, as_json, request, span, span_id, trace_id
 
 AWKWARD = "nul \0, escape \uffff0 \uffff1, quote ' \" \\ %s :x ?, 返品 🙂 \u2028 \x1b[31m"

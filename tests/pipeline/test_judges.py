@@ -6,9 +6,9 @@ import pytest
 
 from spanjudge.catalog import InvalidCatalogError
 from spanjudge.evals.judges import JUDGE_MARKER
-from spanjudge.pipeline.monitoring.status import read_status
-from spanjudge.pipeline.past.explain import explain
-from spanjudge.store.pauses import RETRY_SECONDS
+from spanjudge.features.explain.explain import explain
+from spanjudge.features.status.status import read_status
+from spanjudge.store.engine.pauses import RETRY_SECONDS
 from tests.fake_provider import HANG, completion, error
 from tests.harness import KAFKA, eventually, until_equal
 from tests.judging import KEY, add_judge, by_tone, judge, judged, prompt, providers

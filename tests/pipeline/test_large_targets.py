@@ -2,8 +2,8 @@
 
 import pytest
 
+from spanjudge.engine.targets.ledger import TOO_LARGE_REASON
 from spanjudge.extraction import CondensedTrace, SessionPayload, TracePayload, plain
-from spanjudge.pipeline.targets.ledger import TOO_LARGE_REASON
 from tests.clients import client_for
 from tests.extraction.traces import CORPUS, recorded
 from tests.judging import add_judge, judged

@@ -3,8 +3,8 @@
 import asyncio
 import signal
 
-from spanjudge.pipeline.running import lane
-from spanjudge.store import runs
+from spanjudge.engine.runner import lane
+from spanjudge.store.engine import runs
 from tests.harness import eventually, until_equal
 from tests.judging import add_judge, judge, judged, prompt, providers
 from tests.processes import write_yaml

@@ -2,9 +2,9 @@ import pytest
 import zstandard
 
 from spanjudge.catalog import InvalidCatalogError
-from spanjudge.pipeline.past.preview import attachment_to_preview, preview
-from spanjudge.store import fragments, traffic
-from spanjudge.store.traffic import TraceRow
+from spanjudge.features.preview.preview import attachment_to_preview, preview
+from spanjudge.store.engine import fragments, traffic
+from spanjudge.store.engine.traffic import TraceRow
 from tests.judging import add_judge, judged
 from tests.traffic import PROJECT, apology, span
 

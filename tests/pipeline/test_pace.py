@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from spanjudge.pipeline import pace
-from spanjudge.store import watermarks
+from spanjudge.runtime import pace
+from spanjudge.store.engine import watermarks
 from tests.harness import until_equal
 from tests.traffic import span
 

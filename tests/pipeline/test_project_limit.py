@@ -1,5 +1,5 @@
-from spanjudge.pipeline.monitoring.status import read_status
-from spanjudge.pipeline.replaying import replay
+from spanjudge.features.dead_letters.replay import replay
+from spanjudge.features.status.status import read_status
 from tests.traffic import PROJECT, apology, span
 
 

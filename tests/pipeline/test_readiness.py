@@ -1,5 +1,5 @@
-from spanjudge.pipeline.annotating.feedback import Feedback
-from spanjudge.pipeline.targets.ledger import INACTIVE_REASON
+from spanjudge.engine.targets.ledger import INACTIVE_REASON
+from spanjudge.features.feedback.posting import Feedback
 from spanjudge.store.catalog import Key
 from tests.traffic import PROJECT, REMOTE_PARENT, apology, span, span_id, trace_id
 

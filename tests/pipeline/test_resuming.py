@@ -2,7 +2,7 @@
 
 import pytest
 
-from spanjudge.pipeline.monitoring.status import read_status
+from spanjudge.features.status.status import read_status
 from tests.clients import client_for
 from tests.traffic import PROJECT, apology, span
 

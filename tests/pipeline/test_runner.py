@@ -4,8 +4,9 @@ from contextlib import asynccontextmanager, suppress
 from sqlalchemy import delete
 
 from spanjudge.evals import EvaluationError, Score
-from spanjudge.pipeline.monitoring.status import read_status
-from spanjudge.store import runs, schema
+from spanjudge.features.status.status import read_status
+from spanjudge.store import schema
+from spanjudge.store.engine import runs
 from tests.harness import Gate, until_equal
 from tests.traffic import apology, span
 

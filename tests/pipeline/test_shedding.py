@@ -1,4 +1,4 @@
-from spanjudge.pipeline.running.shedding import SHED
+from spanjudge.engine.runner.shedding import SHED
 from spanjudge.selection import rho
 from tests.judging import add_judge, judged
 from tests.traffic import PROJECT, apology, span, trace_id

@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from spanjudge.pipeline.past.lookup import find_id
+from spanjudge.features.lookup import find_id
 from spanjudge.selection import Filter
-from spanjudge.store import fragments
+from spanjudge.store.engine import fragments
 from tests.clients import client_for
 from tests.traffic import PROJECT, apology, span, span_id, trace_id
 

@@ -4,9 +4,9 @@ import random
 import pytest
 
 from spanjudge.catalog import InvalidCatalogError
-from spanjudge.pipeline.annotating.feedback import Feedback
-from spanjudge.pipeline.past.explain import explain
-from spanjudge.pipeline.past.preview import attachment_to_preview, preview
+from spanjudge.features.explain.explain import explain
+from spanjudge.features.feedback.posting import Feedback
+from spanjudge.features.preview.preview import attachment_to_preview, preview
 from tests.harness import Gate
 from tests.traffic import PROJECT, START_NS, apology, span, span_id, trace_id
 

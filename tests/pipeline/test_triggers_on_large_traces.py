@@ -2,8 +2,8 @@
 
 import pytest
 
-from spanjudge.pipeline.deciding import readiness
-from spanjudge.pipeline.past import triggers
+from spanjudge.engine.readiness import readiness
+from spanjudge.features.triggers import revisits
 from spanjudge.selection import Filter
 from tests.clients import client_for
 from tests.traffic import apology, span, span_id
@@ -55,7 +55,7 @@ async def test_only_the_annotated_spans_are_filtered_again(app, filtered):
 
 
 async def test_a_step_takes_all_spans_of_a_trace_but_few_large_traces(app, monkeypatch):
-    monkeypatch.setattr(triggers, "_REVISITS_PER_STEP", 10)
+    monkeypatch.setattr(revisits, "_REVISITS_PER_STEP", 10)
     monkeypatch.setattr(readiness, "_PARTS_PER_ROUND", SPANS)
     await app.attach(FOLLOWER)
     both = zip(await send_trace(app, 1), await send_trace(app, 2), strict=True)

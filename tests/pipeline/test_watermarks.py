@@ -3,8 +3,8 @@
 import asyncio
 import threading
 
+from spanjudge.engine.intake import intake
 from spanjudge.otlp.decode import decode_protobuf
-from spanjudge.pipeline.receiving import intake
 from tests.harness import KAFKA
 from tests.traffic import apology, request, span
 

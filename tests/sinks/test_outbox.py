@@ -7,11 +7,11 @@ import pytest
 
 from spanjudge.api.metrics import render_metrics
 from spanjudge.config import ConfigError, load_topology
-from spanjudge.pipeline.annotating.settling import settle_verdicts
-from spanjudge.pipeline.monitoring.status import read_status
-from spanjudge.pipeline.removal.erasing import erase
-from spanjudge.pipeline.removal.subjects import find_subject
-from spanjudge.store import outbox
+from spanjudge.engine.annotations.settling import settle_verdicts
+from spanjudge.features.retention.erasing import erase
+from spanjudge.features.retention.subjects import find_subject
+from spanjudge.features.status.status import read_status
+from spanjudge.store.engine import outbox
 from tests.commands import invoke
 from tests.harness import eventually
 from tests.processes import write_yaml

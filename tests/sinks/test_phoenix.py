@@ -7,9 +7,9 @@ import httpx
 import pytest
 
 from devtools.phoenix import Phoenix, fetch_phoenix
-from spanjudge.pipeline.annotating.feedback import Feedback
-from spanjudge.pipeline.removal.erasing import erase
-from spanjudge.pipeline.removal.subjects import find_subject
+from spanjudge.features.feedback.posting import Feedback
+from spanjudge.features.retention.erasing import erase
+from spanjudge.features.retention.subjects import find_subject
 from tests.harness import eventually
 from tests.processes import PROTOBUF
 from tests.sending import deliver, standing

@@ -9,7 +9,7 @@ import standardwebhooks
 from spanjudge.config import Topology
 from spanjudge.sinks import DownError
 from spanjudge.sinks.webhook import Webhook
-from spanjudge.store.outbox import Message
+from spanjudge.store.engine.outbox import Message
 from tests.commands import invoke
 from tests.processes import write_yaml
 

@@ -15,11 +15,11 @@ from mode.threads import WorkerThread
 from devtools.ports import free_port
 from spanjudge.cli.serve import serving
 from spanjudge.config import KafkaSettings, Topology
-from spanjudge.pipeline.monitoring.status import read_status
-from spanjudge.pipeline.receiving import batch
-from spanjudge.sources.kafka import agent
+from spanjudge.engine.intake import batch
+from spanjudge.features.status.status import read_status
 from spanjudge.sources.kafka.connection import Connection
-from spanjudge.store import dead_letters
+from spanjudge.store.engine import dead_letters
+from spanjudge.topologies import faust_app
 from tests.harness import Harness, eventually, until_equal
 from tests.producing import committed_offset, produce, settings_for
 from tests.traffic import apology, as_json, request, span
@@ -86,7 +86,7 @@ async def test_both_encodings_every_codec_and_an_8_mb_span_are_read(store, kafka
 async def test_records_that_the_consumer_drops_are_fetched_again(
     store, kafka, create_topic, monkeypatch
 ):
-    class Careless(agent.Agent):
+    class Careless(faust_app.Agent):
         def _create_app(self, datadir):
             app = super()._create_app(datadir)
             deliver = app.consumer.callback
@@ -98,7 +98,7 @@ async def test_records_that_the_consumer_drops_are_fetched_again(
             app.consumer.callback = drop_some
             return app
 
-    monkeypatch.setattr("spanjudge.sources.kafka.source.Agent", Careless)
+    monkeypatch.setattr("spanjudge.topologies.kafka_intake.Agent", Careless)
     settings = settings_for(kafka, topic := create_topic())
     await store.attach(apology("span"))
     await produce(kafka, topic, *(request(span(n, n)) for n in range(1, 8)))
@@ -160,7 +160,7 @@ async def test_a_stalled_partition_holds_verdicts_until_it_is_read(store, kafka,
 async def test_a_consumer_that_never_catches_up_still_gives_verdicts(
     store, kafka, create_topic, monkeypatch
 ):
-    class Slow(agent.Agent):
+    class Slow(faust_app.Agent):
         def __init__(self, connection, store_records):
             async def only_the_first_half(records):
                 await store_records([each for each in records if each.place.offset < 10])
@@ -169,7 +169,7 @@ async def test_a_consumer_that_never_catches_up_still_gives_verdicts(
 
             super().__init__(connection, only_the_first_half)
 
-    monkeypatch.setattr("spanjudge.sources.kafka.source.Agent", Slow)
+    monkeypatch.setattr("spanjudge.topologies.kafka_intake.Agent", Slow)
     settings = settings_for(kafka, topic := create_topic())
     await store.attach(apology("trace", idle="10s"))
     an_hour_ago = int(time.time() - 3600) * 1000

@@ -9,13 +9,13 @@ import pytest
 
 from spanjudge.cli.serve import serving
 from spanjudge.config import Topology
+from spanjudge.engine.intake.delivery import KafkaPlace
+from spanjudge.features.retention.erasing import erase
+from spanjudge.features.retention.subjects import find_subject
 from spanjudge.otlp.decode import decode_protobuf
-from spanjudge.pipeline import KafkaPlace
-from spanjudge.pipeline.removal.erasing import erase
-from spanjudge.pipeline.removal.subjects import find_subject
-from spanjudge.sources.kafka import agent, source
 from spanjudge.sources.kafka.lag import LagProbe
 from spanjudge.sources.kafka.reader import Record
+from spanjudge.topologies import faust_app, kafka_intake
 from tests.commands import invoke
 from tests.harness import KAFKA, TOPIC, Harness, until_equal
 from tests.producing import produce, settings_for
@@ -41,7 +41,7 @@ def runs_after_each_record(live, monkeypatch):
     """Records are stored one by one, and readiness looks after each."""
     counts = []
 
-    class OneByOne(agent.Agent):
+    class OneByOne(faust_app.Agent):
         def __init__(self, connection, store_records):
             async def store(records):
                 for record in records:
@@ -51,7 +51,7 @@ def runs_after_each_record(live, monkeypatch):
 
             super().__init__(connection, store)
 
-    monkeypatch.setattr(source, "Agent", OneByOne)
+    monkeypatch.setattr(kafka_intake, "Agent", OneByOne)
     return counts
 
 

@@ -10,9 +10,10 @@ from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 from spanjudge.api.metrics import render_metrics
 from spanjudge.cli.serve import serving
 from spanjudge.config import Topology
-from spanjudge.pipeline.monitoring.status import read_status
+from spanjudge.features.status.status import read_status
 from spanjudge.sources.errors import SourceStuckError
-from spanjudge.sources.kafka import agent, source, throttle
+from spanjudge.sources.kafka import throttle
+from spanjudge.topologies import faust_app, kafka_intake
 from tests.harness import eventually, until_equal
 from tests.producing import produce, settings_for
 from tests.traffic import apology, request, span
@@ -34,7 +35,7 @@ async def consuming(app, settings):
 async def stall(sqlite_app, monkeypatch):
     """Every consumer stores nothing until `stall.ended` is set."""
 
-    class Stalling(agent.Agent):
+    class Stalling(faust_app.Agent):
         ended, starts = asyncio.Event(), 0
 
         def __init__(self, connection, store_records):
@@ -46,8 +47,8 @@ async def stall(sqlite_app, monkeypatch):
             Stalling.latest = self
             super().__init__(connection, store)
 
-    monkeypatch.setattr(source, "Agent", Stalling)
-    monkeypatch.setattr(source, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(kafka_intake, "Agent", Stalling)
+    monkeypatch.setattr(kafka_intake, "_RETRY_SECONDS", 0)
     await sqlite_app.attach(apology("span"))
     return Stalling
 
@@ -59,7 +60,7 @@ async def seen(app):
 async def test_a_stalled_consumer_is_unready_until_it_makes_progress(
     sqlite_app, kafka, create_topic, stall, monkeypatch
 ):
-    monkeypatch.setattr(source, "_STALL_MARGIN_SECONDS", -1)
+    monkeypatch.setattr(kafka_intake, "_STALL_MARGIN_SECONDS", -1)
     settings = settings_for(kafka, topic := create_topic())
     async with consuming(sqlite_app, settings) as readiness:
         await until_equal(readiness, 200)
@@ -77,8 +78,8 @@ async def test_a_stalled_consumer_is_unready_until_it_makes_progress(
 async def test_a_stall_that_fresh_starts_do_not_mend_ends_the_process(
     sqlite_app, kafka, create_topic, monkeypatch
 ):
-    monkeypatch.setattr(source, "_STALL_MARGIN_SECONDS", -2.9)
-    monkeypatch.setattr(source, "_MOST_FRESH_STARTS", 0)
+    monkeypatch.setattr(kafka_intake, "_STALL_MARGIN_SECONDS", -2.9)
+    monkeypatch.setattr(kafka_intake, "_MOST_FRESH_STARTS", 0)
     settings = settings_for(kafka, topic := create_topic())
     await produce(kafka, topic, request(span(1, 1)))
 

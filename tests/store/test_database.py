@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from sqlalchemy import text
 
 from spanjudge.evals import BUILT_INS
-from spanjudge.pipeline.wiring import prepare_database
 from spanjudge.store import (
     Database,
     DatabaseRefusedError,
@@ -20,6 +19,7 @@ from spanjudge.store import (
 )
 from spanjudge.store.columns import AnyText, to_json
 from spanjudge.store.migrate import VERSION_TABLE, migrate
+from spanjudge.topologies.roles import prepare_database
 from tests.harness import Harness, eventually
 from tests.traffic import apology, span
 

@@ -4,8 +4,8 @@ from functools import partial
 
 from playwright.async_api import expect
 
-from spanjudge.store import alerts
 from spanjudge.store.catalog import Key
+from spanjudge.store.features import alerts
 from tests.browser import in_browser
 from tests.clients import kept_client
 from tests.fake_provider import error

@@ -8,7 +8,7 @@ import pytest
 from playwright.async_api import expect
 
 from spanjudge.store.columns import utc
-from spanjudge.store.early_feedback import Feedback
+from spanjudge.store.features.early_feedback import Feedback
 from spanjudge.web.formats import usd
 from tests.browser import in_browser
 from tests.clients import kept_client

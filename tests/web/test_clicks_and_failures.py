@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from spanjudge.access import LOGIN_SECONDS, create_key, keyring
-from spanjudge.pipeline.datasets.editing import all_examples
+from spanjudge.features.datasets.editing import all_examples
 from spanjudge.store.catalog import Key
 from tests.browser import in_browser
 from tests.judging import add_judge, judge, prompt

@@ -5,9 +5,9 @@ import re
 from playwright.async_api import expect
 
 from spanjudge.evals import EvaluationError
-from spanjudge.store import runs
 from spanjudge.store.catalog import Key
 from spanjudge.store.columns import utc
+from spanjudge.store.engine import runs
 from tests.browser import in_browser
 from tests.clients import kept_client
 from tests.fake_provider import verdict

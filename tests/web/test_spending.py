@@ -4,7 +4,7 @@ from playwright.async_api import expect
 from rich.console import Console
 
 from spanjudge.cli.status import _sections
-from spanjudge.pipeline.monitoring.status import read_status
+from spanjudge.features.status.status import read_status
 from spanjudge.web.urls import page_url
 from tests.browser import in_browser
 from tests.clients import client_for

@@ -6,7 +6,7 @@ import random
 import pytest
 from playwright.async_api import expect
 
-from spanjudge.pipeline.browsing import search
+from spanjudge.features.search import search
 from spanjudge.web import traffic
 from spanjudge.web.formats import unescaped
 from spanjudge.web.urls import page_url, target_url

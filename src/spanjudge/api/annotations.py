@@ -21,17 +21,22 @@ from spanjudge.api.preconditions import Expected
 from spanjudge.config import StrictModel
 from spanjudge.config.topology import ProjectName
 from spanjudge.evals.results import MAX_EXPLANATION, MAX_LABEL
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.annotating import manual
-from spanjudge.pipeline.annotating.feedback import TooMuchEarlyFeedbackError
-from spanjudge.pipeline.annotating.placing import AmbiguousTargetError
-from spanjudge.pipeline.browsing.criteria import AnnotationCriteria
-from spanjudge.pipeline.review.labels import remove_example_of
-from spanjudge.store import annotations
-from spanjudge.store.annotations import IDENTIFIER_PREFIX, Annotation, AnnotatorKind, Position
+from spanjudge.features.feedback import manual
+from spanjudge.features.feedback.placing import AmbiguousTargetError
+from spanjudge.features.feedback.posting import TooMuchEarlyFeedbackError
+from spanjudge.features.review.labels import remove_example_of
+from spanjudge.features.search.criteria import AnnotationCriteria
 from spanjudge.store.columns import to_json, utc
-from spanjudge.store.early_feedback import Feedback
-from spanjudge.store.targets import Target, TargetType
+from spanjudge.store.engine import annotations
+from spanjudge.store.engine.annotations import (
+    IDENTIFIER_PREFIX,
+    Annotation,
+    AnnotatorKind,
+    Position,
+)
+from spanjudge.store.engine.targets import Target, TargetType
+from spanjudge.store.features.early_feedback import Feedback
+from spanjudge.topologies.roles import Pipeline
 
 TraceId = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{32}$", to_lower=True)]
 SpanId = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{16}$", to_lower=True)]

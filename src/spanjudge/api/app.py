@@ -28,13 +28,13 @@ from spanjudge.api.review import review_routes
 from spanjudge.api.time_zone import InViewerZone
 from spanjudge.catalog import InvalidCatalogError, UnknownEntryError
 from spanjudge.config import Problem, Role
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.errors import InvalidRequestError, NotFoundError
-from spanjudge.pipeline.past.backfill import NotRunnableError
-from spanjudge.pipeline.past.lookup import UnknownIdError
+from spanjudge.features.backfill.backfill import NotRunnableError
+from spanjudge.features.lookup import UnknownIdError
+from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.sources.http import otlp_routes
 from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError
 from spanjudge.store.preconditions import StaleEditError
+from spanjudge.topologies.roles import Pipeline
 
 # A project's name may hold slashes, so the first route that fits a path takes it.
 _ROUTES = (

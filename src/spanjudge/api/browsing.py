@@ -9,13 +9,13 @@ from pydantic import Field
 
 from spanjudge.api.paging import DEFAULT_LIMIT, Listing
 from spanjudge.api.parameters import PROJECT
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.browsing.criteria import Criteria
-from spanjudge.pipeline.browsing.exports import as_csv, as_json_lines
-from spanjudge.pipeline.browsing.reading import Hit, look_up, read_stored, stored_json
-from spanjudge.pipeline.browsing.search import CURSOR, MAX_TEXT, Count, Results, Search
+from spanjudge.features.search.criteria import Criteria
+from spanjudge.features.search.exports import as_csv, as_json_lines
+from spanjudge.features.search.reading import Hit, look_up, read_stored, stored_json
+from spanjudge.features.search.search import CURSOR, MAX_TEXT, Count, Results, Search
 from spanjudge.selection import FilterError
-from spanjudge.store.browsing import Whole
+from spanjudge.store.features.browsing import Whole
+from spanjudge.topologies.roles import Pipeline
 
 _FORMATS = {"csv": (as_csv, "text/csv"), "jsonl": (as_json_lines, "application/jsonl")}
 

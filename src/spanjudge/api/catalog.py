@@ -12,8 +12,8 @@ from spanjudge.api.preconditions import Expected
 from spanjudge.catalog import Catalog, Change
 from spanjudge.catalog.models import Name, OutputSpec
 from spanjudge.evals.judges import TEMPLATES, JudgeTemplate
-from spanjudge.pipeline import Pipeline
 from spanjudge.store.catalog import Key
+from spanjudge.topologies.roles import Pipeline
 
 Shown = dict[str, Any]
 

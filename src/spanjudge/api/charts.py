@@ -9,18 +9,18 @@ from pydantic import AfterValidator, Field, model_validator
 
 from spanjudge.api.paging import Listing
 from spanjudge.api.parameters import PROJECT
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.alerts.standing import AlertFiring, read_firings
-from spanjudge.pipeline.charts.cases import Cases, find_cases
-from spanjudge.pipeline.charts.figures import Figure, Line, estimate
-from spanjudge.pipeline.charts.overview import Charted, charted, read_chart, series_of
-from spanjudge.pipeline.charts.rolling import OTHER
-from spanjudge.pipeline.charts.windows import Window
-from spanjudge.pipeline.past.ranges import Moment, TimeRange
+from spanjudge.engine.annotations.rolling import OTHER
+from spanjudge.features.alerts.standing import AlertFiring, read_firings
+from spanjudge.features.charts.cases import Cases, find_cases
+from spanjudge.features.charts.figures import Figure, Line, estimate
+from spanjudge.features.charts.overview import Charted, charted, read_chart, series_of
+from spanjudge.features.charts.windows import Window
+from spanjudge.features.time_ranges import Moment, TimeRange
 from spanjudge.store import Transaction
-from spanjudge.store.charted import Order
 from spanjudge.store.columns import utc
-from spanjudge.store.series import ATTACHED, BUILT_IN_FACETS, METADATA
+from spanjudge.store.engine.series import ATTACHED, BUILT_IN_FACETS, METADATA
+from spanjudge.store.features.charted import Order
+from spanjudge.topologies.roles import Pipeline
 
 
 def _facet(facet: str) -> str:

@@ -13,22 +13,22 @@ from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Listing, Page, RowCursor,
 from spanjudge.api.parameters import Names, RowId
 from spanjudge.api.preconditions import Expected
 from spanjudge.catalog.models import Name
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.datasets import editing
-from spanjudge.pipeline.datasets.choosing import Choice, add_traffic
-from spanjudge.pipeline.datasets.editing import Added, dataset_named
-from spanjudge.pipeline.datasets.files import (
+from spanjudge.features.datasets import editing
+from spanjudge.features.datasets.choosing import Choice, add_traffic
+from spanjudge.features.datasets.editing import Added, dataset_named
+from spanjudge.features.datasets.files import (
     DEFAULT_ENCODING,
     Format,
     read_examples,
     write_examples,
 )
-from spanjudge.pipeline.datasets.records import Columns, example_of
-from spanjudge.pipeline.errors import InvalidRequestError
-from spanjudge.pipeline.experiments import bindings
-from spanjudge.pipeline.experiments.specs import BindingSpec
-from spanjudge.store import datasets
-from spanjudge.store.datasets import Dataset, Example
+from spanjudge.features.datasets.records import Columns, example_of
+from spanjudge.features.experiments import bindings
+from spanjudge.features.experiments.specs import BindingSpec
+from spanjudge.runtime.errors import InvalidRequestError
+from spanjudge.store.features import datasets
+from spanjudge.store.features.datasets import Dataset, Example
+from spanjudge.topologies.roles import Pipeline
 
 _MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv"}
 

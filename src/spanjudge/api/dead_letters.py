@@ -9,9 +9,9 @@ from pydantic import BaseModel
 
 from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Page, RowCursor, page_of
 from spanjudge.api.parameters import RowId
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.replaying import Replayed, body_of, replay
-from spanjudge.store import dead_letters
+from spanjudge.features.dead_letters.replay import Replayed, body_of, replay
+from spanjudge.store.engine import dead_letters
+from spanjudge.topologies.roles import Pipeline
 
 _BYTES = "application/octet-stream"
 

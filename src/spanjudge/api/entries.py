@@ -12,9 +12,9 @@ from spanjudge.api.parameters import PROJECT
 from spanjudge.api.preconditions import Expected
 from spanjudge.catalog import State, UnknownEntryError
 from spanjudge.catalog.models import AlertSpec, AttachmentSpec
-from spanjudge.pipeline import Pipeline
 from spanjudge.store import Transaction, catalog
 from spanjudge.store.catalog import Definition, Entry, Key, Kind
+from spanjudge.topologies.roles import Pipeline
 
 Fields = Annotated[Definition, Body(description="The entry's keys, as in a catalog.")]
 

@@ -9,11 +9,11 @@ from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Listing, Page, RowCursor,
 from spanjudge.api.parameters import RowId
 from spanjudge.api.preconditions import Expected
 from spanjudge.catalog import BudgetSpec
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.experiments import results
-from spanjudge.pipeline.experiments.planning import Forecast, forecast, plan_experiment, start
-from spanjudge.pipeline.experiments.results import ExampleResults, Summary, read_summary
-from spanjudge.pipeline.experiments.specs import ExperimentSpec
+from spanjudge.features.experiments import results
+from spanjudge.features.experiments.planning import Forecast, forecast, plan_experiment, start
+from spanjudge.features.experiments.results import ExampleResults, Summary, read_summary
+from spanjudge.features.experiments.specs import ExperimentSpec
+from spanjudge.topologies.roles import Pipeline
 
 
 def experiment_routes(pipeline: Pipeline) -> APIRouter:

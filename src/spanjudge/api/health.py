@@ -10,9 +10,9 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from spanjudge.api.metrics import render_metrics
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.monitoring.status import read_status
+from spanjudge.features.status.status import read_status
 from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError, catalog
+from spanjudge.topologies.roles import Pipeline
 
 _READY_SECONDS = 3
 _METRICS_SECONDS = 8

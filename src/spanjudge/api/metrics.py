@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from prometheus_client import REGISTRY, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from spanjudge.pipeline.monitoring.status import Status
-from spanjudge.store.funnels import State
+from spanjudge.features.status.status import Status
+from spanjudge.store.engine.funnels import State
 
 
 class _Snapshot:

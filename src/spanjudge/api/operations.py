@@ -10,14 +10,14 @@ from spanjudge.api.entries import find_versions
 from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Listing, Page, RowCursor, page_of
 from spanjudge.api.parameters import ATTACHMENT
 from spanjudge.api.past import Queued
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.monitoring.status import Status, read_status
-from spanjudge.pipeline.past.records import RunRecord
-from spanjudge.pipeline.past.resuming import resume_skipped
-from spanjudge.store import funnels, projects, run_history, runs
+from spanjudge.features.backfill.resuming import resume_skipped
+from spanjudge.features.explain.records import RunRecord
+from spanjudge.features.status.status import Status, read_status
 from spanjudge.store.catalog import Key
-from spanjudge.store.funnels import Funnel
-from spanjudge.store.projects import Project
+from spanjudge.store.engine import funnels, projects, run_history, runs
+from spanjudge.store.engine.funnels import Funnel
+from spanjudge.store.engine.projects import Project
+from spanjudge.topologies.roles import Pipeline
 
 
 def operation_routes(pipeline: Pipeline) -> APIRouter:

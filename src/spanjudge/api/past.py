@@ -12,15 +12,15 @@ from spanjudge.api.parameters import ATTACHMENT, PROJECT, RowId
 from spanjudge.catalog import AttachmentSpec, Catalog
 from spanjudge.catalog.models import EvaluatorSpec, PromptSpec
 from spanjudge.config import StrictModel
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.past.estimate import Estimate, estimate_range
-from spanjudge.pipeline.past.explain import Explanation, explain
-from spanjudge.pipeline.past.lookup import UnknownIdError, find_id
-from spanjudge.pipeline.past.preview import MAX_EXAMPLES, attachment_to_preview, preview
-from spanjudge.pipeline.past.progress import Progress, progress_of, read_progress
-from spanjudge.pipeline.past.ranges import TimeRange
-from spanjudge.pipeline.past.showing import Preview
-from spanjudge.store import backfills
+from spanjudge.features.backfill.progress import Progress, progress_of, read_progress
+from spanjudge.features.explain.explain import Explanation, explain
+from spanjudge.features.lookup import UnknownIdError, find_id
+from spanjudge.features.preview.estimate import Estimate, estimate_range
+from spanjudge.features.preview.preview import MAX_EXAMPLES, attachment_to_preview, preview
+from spanjudge.features.preview.showing import Preview
+from spanjudge.features.time_ranges import TimeRange
+from spanjudge.store.features import backfills
+from spanjudge.topologies.roles import Pipeline
 
 
 class PreviewOptions(StrictModel):

@@ -8,9 +8,9 @@ from fastapi.responses import PlainTextResponse
 from spanjudge.api.annotations import SpanId
 from spanjudge.api.paging import Page
 from spanjudge.api.parameters import PROJECT, Names
-from spanjudge.pipeline import Pipeline
-from spanjudge.store import annotations
-from spanjudge.store.annotations import Annotation, Position
+from spanjudge.store.engine import annotations
+from spanjudge.store.engine.annotations import Annotation, Position
+from spanjudge.topologies.roles import Pipeline
 
 _OLDEST_WITH_OUR_ROUTES = "12.0.0"
 _MOST_SPANS = 100

@@ -13,14 +13,14 @@ from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models import Name
 from spanjudge.catalog.models.prompt import MessageSpec, ModelName
 from spanjudge.config import StrictModel
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.datasets.editing import Added
-from spanjudge.pipeline.experiments.planning import Forecast, forecast, start
-from spanjudge.pipeline.experiments.results import Summary, read_summary
-from spanjudge.pipeline.experiments.specs import MAX_EVALUATORS, Version
-from spanjudge.pipeline.review import drawing, report, testing
-from spanjudge.pipeline.review.drawing import Hand, SavedLabel
-from spanjudge.pipeline.review.report import Report
+from spanjudge.features.datasets.editing import Added
+from spanjudge.features.experiments.planning import Forecast, forecast, start
+from spanjudge.features.experiments.results import Summary, read_summary
+from spanjudge.features.experiments.specs import MAX_EVALUATORS, Version
+from spanjudge.features.review import drawing, report, testing
+from spanjudge.features.review.drawing import Hand, SavedLabel
+from spanjudge.features.review.report import Report
+from spanjudge.topologies.roles import Pipeline
 
 OneVersion = Annotated[Version, Body(embed=True)]
 Versions = Annotated[list[Version], Body(embed=True, min_length=1, max_length=MAX_EVALUATORS)]

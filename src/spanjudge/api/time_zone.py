@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from spanjudge.pipeline.past.ranges import viewer_zone
+from spanjudge.features.time_ranges import viewer_zone
 
 ZONE_COOKIE = "spanjudge_zone"
 """Set by `web/static/zone.js`. A program sends none, and so has UTC."""

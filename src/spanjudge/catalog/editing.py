@@ -16,9 +16,11 @@ from spanjudge.catalog.planning import Action, Change, Plan
 from spanjudge.catalog.shadows import keep_shadows_in_step
 from spanjudge.catalog.state import State
 from spanjudge.config import Problem
-from spanjudge.store import Database, Transaction, datasets, pauses, traffic
+from spanjudge.store import Database, Transaction
 from spanjudge.store import catalog as stored
 from spanjudge.store.catalog import Key, Kind
+from spanjudge.store.engine import pauses, traffic
+from spanjudge.store.features import datasets
 from spanjudge.store.preconditions import UNCONDITIONAL, Precondition
 
 

@@ -16,10 +16,11 @@ from spanjudge.catalog.errors import InvalidCatalogError, UnknownEntryError
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models import AttachmentSpec
 from spanjudge.catalog.state import State
-from spanjudge.store import Transaction, destinations
+from spanjudge.store import Transaction
 from spanjudge.store import catalog as stored
 from spanjudge.store.catalog import Key
-from spanjudge.store.targets import TargetType
+from spanjudge.store.engine import destinations
+from spanjudge.store.engine.targets import TargetType
 
 logger = logging.getLogger(__name__)
 

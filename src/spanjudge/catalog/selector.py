@@ -11,7 +11,7 @@ from spanjudge.selection import Filter, FilterError, compile_filter
 from spanjudge.store import Transaction
 from spanjudge.store import catalog as stored
 from spanjudge.store.catalog import Entry, Key
-from spanjudge.store.targets import TargetType
+from spanjudge.store.engine.targets import TargetType
 
 
 @dataclass(frozen=True, eq=False)

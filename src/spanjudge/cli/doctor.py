@@ -15,12 +15,11 @@ from spanjudge.cli.terminal import printable
 from spanjudge.config import KafkaSettings, load_topology
 from spanjudge.evals import EvaluationError, OutageError
 from spanjudge.evals.code import Language
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.monitoring.status import Status, read_status
-from spanjudge.pipeline.wiring import prepare_database
+from spanjudge.features.status.status import Status, read_status
 from spanjudge.sinks import DownError, RefusedError, sink_named
 from spanjudge.sinks.webhook import Webhook
 from spanjudge.store import Database, DatabaseRefusedError, DatabaseUnavailableError
+from spanjudge.topologies.roles import Pipeline, prepare_database
 
 _PATIENCE_SECONDS = 15
 _BEHIND_SECONDS = 60

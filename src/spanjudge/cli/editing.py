@@ -14,11 +14,11 @@ from spanjudge.catalog.models import AttachmentSpec, CodeSpec
 from spanjudge.cli.terminal import printable, progress_bars, warn
 from spanjudge.config import load_topology
 from spanjudge.evals import SetupError
-from spanjudge.pipeline import Pipeline, open_pipeline
-from spanjudge.pipeline.monitoring.hints import unknown_projects
-from spanjudge.store import projects
+from spanjudge.features.status.hints import unknown_projects
 from spanjudge.store.catalog import KINDS
 from spanjudge.store.columns import to_json
+from spanjudge.store.engine import projects
+from spanjudge.topologies.roles import Pipeline, open_pipeline
 
 _SIGNS = {Action.CREATE: "+", Action.UPDATE: "~", Action.REMOVE: "-"}
 _COUNTED = {

@@ -10,7 +10,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from spanjudge.config import ConfigError
-from spanjudge.pipeline.loops import wait_for
+from spanjudge.runtime.loops import wait_for
 
 _STOP_SECONDS = 3
 # Longer than a Collector keeps an idle connection, so that it never writes to a closed one.

@@ -14,14 +14,15 @@ from spanjudge.cli.running import FAILED, MISCONFIGURED
 from spanjudge.cli.status import funnel_report
 from spanjudge.cli.terminal import console, print_json, progress_bars, warn
 from spanjudge.config import ConfigError, load_topology
+from spanjudge.features.search.payload_json import payload_json
+from spanjudge.features.status.status import Status, read_status
 from spanjudge.otlp.files import Unreadable
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.monitoring.status import Status, read_status
-from spanjudge.pipeline.offline import judge_to_the_end, scratch_pipeline, stored_payloads
-from spanjudge.pipeline.targets.serializing import payload_json
 from spanjudge.sources.files import store_files
-from spanjudge.store import Database, annotations, catalog, run_history, runs
-from spanjudge.store.targets import TargetType
+from spanjudge.store import Database, catalog
+from spanjudge.store.engine import annotations, run_history, runs
+from spanjudge.store.engine.targets import TargetType
+from spanjudge.topologies.offline import judge_to_the_end, scratch_pipeline, stored_payloads
+from spanjudge.topologies.roles import Pipeline
 
 # They describe the scratch database. Without them, the same input always prints the same.
 _NOT_PRINTED = ("id", "run_id", "stale", "created_at", "updated_at")

@@ -11,12 +11,12 @@ from typing import Any, NoReturn, TypeVarTuple
 from spanjudge.catalog import InvalidCatalogError, UnknownEntryError
 from spanjudge.cli.terminal import warn
 from spanjudge.config import ConfigError, load_topology
-from spanjudge.pipeline import Pipeline, open_pipeline
-from spanjudge.pipeline.errors import InvalidRequestError, NotFoundError
-from spanjudge.pipeline.past.backfill import NotRunnableError
-from spanjudge.pipeline.past.lookup import UnknownIdError
+from spanjudge.features.backfill.backfill import NotRunnableError
+from spanjudge.features.lookup import UnknownIdError
+from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.sources.errors import SourceStuckError
 from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError
+from spanjudge.topologies.roles import Pipeline, open_pipeline
 
 Arguments = TypeVarTuple("Arguments")
 

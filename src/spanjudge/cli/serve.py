@@ -18,15 +18,14 @@ from spanjudge.cli.editing import apply_file, summarise
 from spanjudge.cli.listening import address, http_server, listen
 from spanjudge.cli.logs import start_logging
 from spanjudge.config import ConfigError, Role, Topology, load_topology
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.loops import until_stored
-from spanjudge.pipeline.wiring import prepare_database
+from spanjudge.runtime.loops import until_stored
 from spanjudge.sinks import Dispatch
 from spanjudge.store import Database
+from spanjudge.topologies.roles import Pipeline, prepare_database
 from spanjudge.web import create_site
 
 if TYPE_CHECKING:
-    from spanjudge.sources.kafka.source import KafkaSource
+    from spanjudge.topologies.kafka_intake import KafkaSource
 
 logger = logging.getLogger(__name__)
 
@@ -127,7 +126,7 @@ def _kafka_source(pipeline: Pipeline) -> "KafkaSource | None":
     settings = pipeline.topology.kafka
     if settings is None or Role.INTAKE not in pipeline.topology.roles:
         return None
-    from spanjudge.sources.kafka.source import KafkaSource  # Faust is slow to import.
+    from spanjudge.topologies.kafka_intake import KafkaSource  # Faust is slow to import.
 
     return KafkaSource(settings, pipeline)
 

@@ -13,11 +13,11 @@ from spanjudge.catalog.budgets import describe_budget
 from spanjudge.cli.removal.dead_letters import place_of
 from spanjudge.cli.terminal import console, print_json, printable, table
 from spanjudge.config import load_topology
-from spanjudge.pipeline import open_pipeline
-from spanjudge.pipeline.alerts.standing import AlertStatus
-from spanjudge.pipeline.monitoring.accounts import AccountStatus
-from spanjudge.pipeline.monitoring.status import AttachmentStatus, Status, read_status
-from spanjudge.store.funnels import State
+from spanjudge.features.alerts.standing import AlertStatus
+from spanjudge.features.status.accounts import AccountStatus
+from spanjudge.features.status.status import AttachmentStatus, Status, read_status
+from spanjudge.store.engine.funnels import State
+from spanjudge.topologies.roles import open_pipeline
 
 _COUNTS = ("seen", *State)
 

@@ -10,11 +10,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from spanjudge.pipeline.loops import until_stored
+from spanjudge.runtime.loops import until_stored
 from spanjudge.sinks.sink import DownError, RefusedError, Sink
-from spanjudge.store import Database, DatabaseUnavailableError, Transaction, destinations, outbox
-from spanjudge.store.destinations import DestinationKind
-from spanjudge.store.outbox import Message
+from spanjudge.store import Database, DatabaseUnavailableError, Transaction
+from spanjudge.store.engine import destinations, outbox
+from spanjudge.store.engine.destinations import DestinationKind
+from spanjudge.store.engine.outbox import Message
 
 logger = logging.getLogger(__name__)
 

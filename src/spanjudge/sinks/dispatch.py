@@ -6,12 +6,13 @@ from functools import partial
 
 from spanjudge.config import Role, Topology
 from spanjudge.config.sinks import KafkaSinkSettings
-from spanjudge.pipeline.loops import repeat
-from spanjudge.pipeline.monitoring.sending import HEARTBEAT_SECONDS, KEEP_DAYS
-from spanjudge.pipeline.wiring import Work
+from spanjudge.features.status.sending import HEARTBEAT_SECONDS, KEEP_DAYS
+from spanjudge.runtime.loops import repeat
 from spanjudge.sinks.courier import POLL_SECONDS, Courier
 from spanjudge.sinks.sink import Sink
-from spanjudge.store import Database, Transaction, destinations, outbox
+from spanjudge.store import Database, Transaction
+from spanjudge.store.engine import destinations, outbox
+from spanjudge.topologies.roles import Work
 
 logger = logging.getLogger(__name__)
 

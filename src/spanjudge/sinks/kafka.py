@@ -10,7 +10,7 @@ from spanjudge.config import KafkaSettings
 from spanjudge.sinks.sink import DownError, RefusedError
 from spanjudge.sources.kafka import connection as kafka
 from spanjudge.store.columns import to_json
-from spanjudge.store.outbox import Message
+from spanjudge.store.engine.outbox import Message
 
 _ABOUT_THE_CONTENT = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 _STOP_SECONDS = 2

@@ -16,7 +16,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_INFO, LogRecord
 
 from spanjudge.config.sinks import HttpSinkSettings
 from spanjudge.sinks.http import HttpSink, expect_success, headers_of, url_of
-from spanjudge.store.outbox import ERASED, Message
+from spanjudge.store.engine.outbox import ERASED, Message
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from spanjudge.config.sinks import HttpSinkSettings
 from spanjudge.sinks.http import HttpSink, expect_success, headers_of, url_of
 from spanjudge.sinks.sink import RefusedError
 from spanjudge.store.columns import to_json
-from spanjudge.store.outbox import ERASED, Message
+from spanjudge.store.engine.outbox import ERASED, Message
 
 _UNKNOWN_IDS = re.compile(r"with IDs (.*) do not exist")
 # Phoenix deletes annotations only by filters that cannot name one target.

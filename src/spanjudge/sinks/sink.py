@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from spanjudge.store.outbox import Message
+from spanjudge.store.engine.outbox import Message
 
 
 class DownError(Exception):

@@ -13,7 +13,7 @@ from spanjudge.config.sinks import WebhookSettings
 from spanjudge.sinks.http import HttpSink, expect_success
 from spanjudge.sinks.sink import DownError
 from spanjudge.store.columns import to_json
-from spanjudge.store.outbox import Message
+from spanjudge.store.engine.outbox import Message
 
 _BASE64_PREFIX = "whsec_"
 _LONGEST_SLACK_TEXT = 3000

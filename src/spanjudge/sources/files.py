@@ -4,8 +4,9 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from spanjudge.engine.intake.delivery import Delivery
+from spanjudge.engine.intake.intake import Intake
 from spanjudge.otlp.files import Unreadable, read_requests
-from spanjudge.pipeline import Delivery, Intake
 
 _SPANS_PER_TRANSACTION = 2000
 

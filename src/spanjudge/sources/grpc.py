@@ -8,10 +8,9 @@ from typing import Any
 import grpc
 
 from spanjudge.access import Keyring
+from spanjudge.engine.intake.intake import SMALL_BYTES, Intake
+from spanjudge.engine.intake.room import NoRoomError
 from spanjudge.otlp.decode import UndecodableError, decode_protobuf
-from spanjudge.pipeline import Intake
-from spanjudge.pipeline.receiving.intake import SMALL_BYTES
-from spanjudge.pipeline.receiving.room import NoRoomError
 from spanjudge.sources.grpc_keys import KeyCheck
 from spanjudge.sources.receiving import CANNOT_STORE, NO_ROOM, response_to
 from spanjudge.store import DatabaseUnavailableError

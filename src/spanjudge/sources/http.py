@@ -12,11 +12,10 @@ from google.protobuf.message import Message
 from google.rpc.status_pb2 import Status
 from starlette.requests import ClientDisconnect
 
+from spanjudge.engine.intake.intake import SMALL_BYTES, Intake
+from spanjudge.engine.intake.room import NoRoomError
 from spanjudge.otlp.compression import CODECS, inflated
 from spanjudge.otlp.decode import Decoded, UndecodableError, decode_json, decode_protobuf
-from spanjudge.pipeline import Intake
-from spanjudge.pipeline.receiving.intake import SMALL_BYTES
-from spanjudge.pipeline.receiving.room import NoRoomError
 from spanjudge.sources.receiving import CANNOT_STORE, NO_ROOM, response_to
 from spanjudge.store import DatabaseUnavailableError
 

@@ -2,7 +2,7 @@
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from spanjudge.pipeline import Delivery
+from spanjudge.engine.intake.delivery import Delivery
 
 # Clients retry only some codes, and drop their spans on any other. So every failure that is not
 # the sender's fault is reported as one that passes.

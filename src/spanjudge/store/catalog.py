@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple, get_args
 from sqlalchemy import insert, literal, select, update
 
 from spanjudge.store.columns import utc
+from spanjudge.store.compiled import Prepared
 from spanjudge.store.database import Transaction
-from spanjudge.store.quick import Prepared
 from spanjudge.store.schema.catalog import applied_entries, catalog_state, entries
 
 Definition = dict[str, Any]

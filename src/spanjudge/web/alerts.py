@@ -9,13 +9,15 @@ from spanjudge.catalog import Snapshot
 from spanjudge.catalog.alerts import watched_attachment
 from spanjudge.catalog.models import AlertSpec
 from spanjudge.catalog.models.alert import ON_SCORES
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.alerts.standing import read_firings
-from spanjudge.pipeline.past.ranges import Moment
-from spanjudge.store import Transaction, alerts, rollups
-from spanjudge.store.alerts import AlertState
-from spanjudge.store.rollups import MINUTE
-from spanjudge.store.series import ATTACHED
+from spanjudge.features.alerts.standing import read_firings
+from spanjudge.features.time_ranges import Moment
+from spanjudge.store import Transaction
+from spanjudge.store.engine import rollups
+from spanjudge.store.engine.rollups import MINUTE
+from spanjudge.store.engine.series import ATTACHED
+from spanjudge.store.features import alerts
+from spanjudge.store.features.alerts import AlertState
+from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.cards import iso
 from spanjudge.web.rendering import render
 from spanjudge.web.urls import PROJECT, page_url

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 
 from spanjudge.api import create_app
 from spanjudge.config import Role
-from spanjudge.pipeline import Pipeline
+from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.alerts import alert_pages
 from spanjudge.web.assets import Assets
 from spanjudge.web.attachment import attachment_pages

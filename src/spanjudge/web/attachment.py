@@ -9,14 +9,15 @@ from spanjudge.api.entries import find_versions
 from spanjudge.api.paging import RowCursor
 from spanjudge.catalog.chains import is_written_by
 from spanjudge.config import format_duration
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.alerts.standing import read_alerts
-from spanjudge.pipeline.monitoring.status import attachment_statuses
-from spanjudge.pipeline.past.progress import progress_of
-from spanjudge.pipeline.past.records import RunRecord
-from spanjudge.pipeline.running.tracing import judge_project
-from spanjudge.store import backfills, run_history, runs
+from spanjudge.engine.runner.tracing import judge_project
+from spanjudge.features.alerts.standing import read_alerts
+from spanjudge.features.backfill.progress import progress_of
+from spanjudge.features.explain.records import RunRecord
+from spanjudge.features.status.status import attachment_statuses
 from spanjudge.store.catalog import Key
+from spanjudge.store.engine import run_history, runs
+from spanjudge.store.features import backfills
+from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.rendering import render
 from spanjudge.web.tones import Tones
 from spanjudge.web.urls import PROJECT

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from spanjudge.pipeline.charts.figures import Figure, Line
-from spanjudge.pipeline.charts.overview import Chart
-from spanjudge.pipeline.charts.rolling import OTHER
-from spanjudge.pipeline.charts.versions import VersionChange
-from spanjudge.pipeline.charts.windows import Window
+from spanjudge.engine.annotations.rolling import OTHER
+from spanjudge.features.charts.figures import Figure, Line
+from spanjudge.features.charts.overview import Chart
+from spanjudge.features.charts.versions import VersionChange
+from spanjudge.features.charts.windows import Window
 from spanjudge.store.columns import utc
-from spanjudge.store.series import METADATA, NO_VALUE
+from spanjudge.store.engine.series import METADATA, NO_VALUE
 from spanjudge.web.plots import Plot
 from spanjudge.web.readings import Measure, scored
 from spanjudge.web.urls import page_url

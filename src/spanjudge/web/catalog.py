@@ -8,9 +8,9 @@ from spanjudge.api.entries import find_versions
 from spanjudge.catalog import State
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.shadows import TAG_PREFIX
-from spanjudge.pipeline import Pipeline
-from spanjudge.store import datasets
 from spanjudge.store.catalog import Definition, Key, Kind
+from spanjudge.store.features import datasets
+from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.rendering import render
 from spanjudge.web.versions import versions_page
 

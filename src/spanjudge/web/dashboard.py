@@ -9,18 +9,18 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from spanjudge.api.charts import AskedCases, ChartMoment, ChartRange, Facet
 from spanjudge.config import Duration, Problem
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.alerts.standing import read_alerts, read_firings
-from spanjudge.pipeline.charts.excerpts import excerpts_of
-from spanjudge.pipeline.charts.figures import Figure, estimate, timeline
-from spanjudge.pipeline.charts.overview import charted, read_chart, series_of, usual_range
-from spanjudge.pipeline.charts.versions import version_changes
-from spanjudge.pipeline.charts.windows import Window
-from spanjudge.pipeline.monitoring.status import attachment_statuses
-from spanjudge.pipeline.past.ranges import Moment, viewer_zone
-from spanjudge.store import failures, projects, rollups
-from spanjudge.store.rollups import DAY
-from spanjudge.store.series import NO_VALUE
+from spanjudge.features.alerts.standing import read_alerts, read_firings
+from spanjudge.features.charts.excerpts import excerpts_of
+from spanjudge.features.charts.figures import Figure, estimate, timeline
+from spanjudge.features.charts.overview import charted, read_chart, series_of, usual_range
+from spanjudge.features.charts.versions import version_changes
+from spanjudge.features.charts.windows import Window
+from spanjudge.features.status.status import attachment_statuses
+from spanjudge.features.time_ranges import Moment, viewer_zone
+from spanjudge.store.engine import failures, projects, rollups
+from spanjudge.store.engine.rollups import DAY
+from spanjudge.store.engine.series import NO_VALUE
+from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.cards import Card, colours_of, iso
 from spanjudge.web.readings import Measure, scored
 from spanjudge.web.rendering import render

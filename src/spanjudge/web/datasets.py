@@ -9,14 +9,15 @@ from spanjudge.api.parameters import RowId
 from spanjudge.catalog import Backends, InvalidCatalogError, State
 from spanjudge.catalog.evaluators import resolve_evaluator
 from spanjudge.catalog.shadows import TAG_PREFIX
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.datasets.editing import dataset_named
-from spanjudge.pipeline.experiments import results
-from spanjudge.pipeline.experiments.bindings import bindings_of
-from spanjudge.pipeline.experiments.steps import field_names
-from spanjudge.pipeline.running.tracing import is_judge_project
-from spanjudge.store import datasets, projects
+from spanjudge.engine.runner.tracing import is_judge_project
+from spanjudge.features.datasets.editing import dataset_named
+from spanjudge.features.experiments import results
+from spanjudge.features.experiments.bindings import bindings_of
+from spanjudge.features.experiments.steps import field_names
 from spanjudge.store.catalog import Key
+from spanjudge.store.engine import projects
+from spanjudge.store.features import datasets
+from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.rendering import render
 
 _ROWS = 50

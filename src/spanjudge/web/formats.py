@@ -5,7 +5,7 @@ import re
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from spanjudge.pipeline.past.ranges import viewer_zone
+from spanjudge.features.time_ranges import viewer_zone
 
 MISSING = "\N{EN DASH}"
 

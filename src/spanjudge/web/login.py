@@ -10,7 +10,7 @@ from fastapi.responses import RedirectResponse
 
 from spanjudge.access import LOGIN_SECONDS, Keyring, Permission, RefusedError, require
 from spanjudge.api.guard import LOGIN_COOKIE
-from spanjudge.pipeline import Pipeline
+from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.rendering import render
 
 Next = Annotated[str, Query(alias="next")]

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from spanjudge.pipeline.charts.figures import Line, Point
-from spanjudge.pipeline.charts.intervals import Estimate
-from spanjudge.pipeline.charts.windows import Window, round_times
-from spanjudge.store.rollups import DAY, MINUTE
+from spanjudge.features.charts.figures import Line, Point
+from spanjudge.features.charts.intervals import Estimate
+from spanjudge.features.charts.windows import Window, round_times
+from spanjudge.store.engine.rollups import DAY, MINUTE
 from spanjudge.web.formats import percent
 from spanjudge.web.readings import Measure
 

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from fastapi import APIRouter, Request, Response
 
 from spanjudge.catalog import Snapshot
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.alerts.standing import read_alerts
-from spanjudge.pipeline.charts.overview import charted, read_chart, series_of, usual_range
-from spanjudge.pipeline.monitoring.status import read_status
-from spanjudge.pipeline.running.tracing import is_judge_project
-from spanjudge.store import Transaction, rollups
+from spanjudge.engine.runner.tracing import is_judge_project
+from spanjudge.features.alerts.standing import read_alerts
+from spanjudge.features.charts.overview import charted, read_chart, series_of, usual_range
+from spanjudge.features.status.status import read_status
+from spanjudge.store import Transaction
 from spanjudge.store.columns import to_json
-from spanjudge.store.projects import Project
+from spanjudge.store.engine import rollups
+from spanjudge.store.engine.projects import Project
+from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.cards import Card
 from spanjudge.web.dashboard import MAX_CHARTS, window_up_to
 from spanjudge.web.readings import scored

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from spanjudge.evals import Output
-from spanjudge.pipeline.charts.figures import Figure, Line, charted_label
-from spanjudge.pipeline.charts.intervals import Estimate
+from spanjudge.features.charts.figures import Figure, Line, charted_label
+from spanjudge.features.charts.intervals import Estimate
 from spanjudge.web.formats import MISSING, number
 
 

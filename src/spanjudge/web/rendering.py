@@ -6,7 +6,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from spanjudge.pipeline.past.ranges import viewer_zone
+from spanjudge.features.time_ranges import viewer_zone
 from spanjudge.store.preconditions import entity_tag
 from spanjudge.web.assets import static_url
 from spanjudge.web.formats import FILTERS

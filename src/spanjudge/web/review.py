@@ -7,12 +7,12 @@ from fastapi import APIRouter, Query, Request, Response
 from spanjudge.api.review import Compared
 from spanjudge.catalog.attachments import unmapped_variables
 from spanjudge.catalog.budgets import describe_budget
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.experiments.results import summary_of
-from spanjudge.pipeline.review.drawing import POOL
-from spanjudge.pipeline.review.labels import dataset_of, judge_named
-from spanjudge.pipeline.review.report import report
-from spanjudge.store import datasets, experiments
+from spanjudge.features.experiments.results import summary_of
+from spanjudge.features.review.drawing import POOL
+from spanjudge.features.review.labels import dataset_of, judge_named
+from spanjudge.features.review.report import report
+from spanjudge.store.features import datasets, experiments
+from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.rendering import render
 from spanjudge.web.urls import PROJECT
 

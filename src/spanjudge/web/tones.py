@@ -2,8 +2,8 @@
 
 from spanjudge.catalog import Snapshot
 from spanjudge.evals import Output
-from spanjudge.pipeline.annotating.manual import outputs_of
-from spanjudge.store.annotations import Annotation
+from spanjudge.features.feedback.manual import outputs_of
+from spanjudge.store.engine.annotations import Annotation
 
 _TRUTH = {"true": 1, "false": 0}
 

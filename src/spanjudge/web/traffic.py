@@ -14,16 +14,16 @@ from spanjudge.api.browsing import PagedCriteria
 from spanjudge.api.time_zone import ZONE_COOKIE
 from spanjudge.config import Problem
 from spanjudge.extraction import SessionPayload, TracePayload
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.annotating.manual import correction_identifier
-from spanjudge.pipeline.browsing.criteria import Criteria
-from spanjudge.pipeline.browsing.reading import look_up, read_stored
-from spanjudge.pipeline.browsing.search import Search
-from spanjudge.pipeline.past.lookup import UnknownIdError, hex_id_of
+from spanjudge.features.feedback.manual import correction_identifier
+from spanjudge.features.lookup import UnknownIdError, hex_id_of
+from spanjudge.features.search.criteria import Criteria
+from spanjudge.features.search.reading import look_up, read_stored
+from spanjudge.features.search.search import Search
 from spanjudge.selection import FilterError
-from spanjudge.store import browsing
-from spanjudge.store.annotations import Annotation
-from spanjudge.store.browsing import Whole
+from spanjudge.store.engine.annotations import Annotation
+from spanjudge.store.features import browsing
+from spanjudge.store.features.browsing import Whole
+from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.formats import wall_clock
 from spanjudge.web.rendering import render
 from spanjudge.web.timeline import timeline

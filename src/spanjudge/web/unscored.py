@@ -5,17 +5,17 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from spanjudge.catalog import Attachment
+from spanjudge.engine.targets.annotated import by_name
 from spanjudge.extraction import SpanPayload, TracePayload
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.browsing.reading import Stored
-from spanjudge.pipeline.past.explain import explain_attachment
-from spanjudge.pipeline.past.findings import Finding
-from spanjudge.pipeline.past.lookup import UnknownIdError, find_id
-from spanjudge.pipeline.targets.annotated import by_name
+from spanjudge.features.explain.explain import explain_attachment
+from spanjudge.features.explain.findings import Finding
+from spanjudge.features.lookup import UnknownIdError, find_id
+from spanjudge.features.search.reading import Stored
 from spanjudge.selection import FilterWorkError
-from spanjudge.store.annotations import Annotation
-from spanjudge.store.browsing import Whole
-from spanjudge.store.funnels import State
+from spanjudge.store.engine.annotations import Annotation
+from spanjudge.store.engine.funnels import State
+from spanjudge.store.features.browsing import Whole
+from spanjudge.topologies.roles import Pipeline
 
 SPANS_LISTED = 5
 

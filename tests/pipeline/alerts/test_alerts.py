@@ -6,8 +6,8 @@ from itertools import count
 import pytest
 
 from spanjudge.catalog import Catalog, InvalidCatalogError
-from spanjudge.pipeline.annotating.feedback import Feedback
-from spanjudge.pipeline.monitoring.status import read_status
+from spanjudge.features.feedback.posting import Feedback
+from spanjudge.features.status.status import read_status
 from spanjudge.store.catalog import Key
 from tests.clients import client_for
 from tests.fake_provider import error

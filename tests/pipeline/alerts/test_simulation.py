@@ -6,12 +6,12 @@ import random
 import pytest
 
 from spanjudge.catalog.models import AlertSpec
-from spanjudge.pipeline.alerts.evidence import History
-from spanjudge.pipeline.alerts.look import Look
-from spanjudge.pipeline.alerts.scores import judge_scores
-from spanjudge.pipeline.alerts.watch import POLL_SECONDS
-from spanjudge.pipeline.charts.intervals import SHARE, Moments, Scale
-from spanjudge.store.alerts import AlertState
+from spanjudge.features.alerts.evidence import History
+from spanjudge.features.alerts.look import Look
+from spanjudge.features.alerts.scores import judge_scores
+from spanjudge.features.alerts.watch import POLL_SECONDS
+from spanjudge.features.charts.intervals import SHARE, Moments, Scale
+from spanjudge.store.features.alerts import AlertState
 
 DAY = 1440
 ON = {"project": "shop", "name": "watch", "watch": "tone"}

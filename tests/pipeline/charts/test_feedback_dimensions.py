@@ -4,13 +4,13 @@ import asyncio
 
 import pytest
 
-from spanjudge.pipeline.annotating import manual
-from spanjudge.store import fragments
-from spanjudge.store.annotations import Result
-from spanjudge.store.early_feedback import Feedback
+from spanjudge.features.feedback import manual
+from spanjudge.store.engine import fragments
+from spanjudge.store.engine.annotations import Result
+from spanjudge.store.engine.series import Series
+from spanjudge.store.engine.targets import Target
+from spanjudge.store.features.early_feedback import Feedback
 from spanjudge.store.preconditions import UNCONDITIONAL
-from spanjudge.store.series import Series
-from spanjudge.store.targets import Target
 from tests.harness import Harness
 from tests.judging import providers
 from tests.pipeline.charts.test_rollups import figures, recount, stored

@@ -3,10 +3,10 @@ import random
 
 import pytest
 
+from spanjudge.engine.annotations.tallying import Member, Place, Tally
 from spanjudge.evals import Output, choices_of
-from spanjudge.pipeline.charts.figures import figure_of
-from spanjudge.pipeline.charts.tallying import Member, Place, Tally
-from spanjudge.store.rollups import MINUTE, Summed, Sums
+from spanjudge.features.charts.figures import figure_of
+from spanjudge.store.engine.rollups import MINUTE, Summed, Sums
 
 TRIALS = 400
 STARS = Output(choices_of({str(stars): stars for stars in range(1, 6)}))

@@ -7,11 +7,12 @@ from functools import partial
 import pytest
 from sqlalchemy import func, select
 
-from spanjudge.pipeline.annotating.settling import erase_annotations, settle_verdicts
-from spanjudge.store import charted, rollups
-from spanjudge.store.annotations import Annotation, Verdict
+from spanjudge.engine.annotations.settling import erase_annotations, settle_verdicts
 from spanjudge.store.columns import utc
-from spanjudge.store.rollups import DAY
+from spanjudge.store.engine import rollups
+from spanjudge.store.engine.annotations import Annotation, Verdict
+from spanjudge.store.engine.rollups import DAY
+from spanjudge.store.features import charted
 from spanjudge.store.schema import metadata
 from tests.pipeline.charts.test_rollups import START, recount, stored
 from tests.traffic import PROJECT, apology, span, span_id, trace_id

@@ -6,16 +6,16 @@ from collections import Counter, defaultdict
 import pytest
 from sqlalchemy import select
 
+from spanjudge.engine.annotations.rolling import MAX_VALUES, OTHER
+from spanjudge.engine.annotations.settling import erase_annotations, forget_failures
 from spanjudge.evals import EvaluationError, Output
-from spanjudge.pipeline.annotating.settling import erase_annotations, forget_failures
-from spanjudge.pipeline.charts.figures import estimate, timeline
-from spanjudge.pipeline.charts.rolling import MAX_VALUES, OTHER
-from spanjudge.pipeline.charts.windows import Window
-from spanjudge.store import failures, rollups
-from spanjudge.store.early_feedback import Feedback
-from spanjudge.store.rollups import DAY, WIDTHS, Sums
+from spanjudge.features.charts.figures import estimate, timeline
+from spanjudge.features.charts.windows import Window
+from spanjudge.store.engine import failures, rollups
+from spanjudge.store.engine.rollups import DAY, WIDTHS, Sums
+from spanjudge.store.engine.series import Series, facets_of
+from spanjudge.store.features.early_feedback import Feedback
 from spanjudge.store.schema.rollups import rollups as table
-from spanjudge.store.series import Series, facets_of
 from tests.traffic import PROJECT, START_NS, apology, span, trace_id
 
 START = START_NS // 10**9

@@ -1,8 +1,8 @@
 import random
 
-from spanjudge.pipeline.charts.intervals import SHARE, estimate_of
-from spanjudge.pipeline.charts.trends import Step, latest_change
-from spanjudge.store.rollups import Moments
+from spanjudge.features.charts.intervals import SHARE, estimate_of
+from spanjudge.features.charts.trends import Step, latest_change
+from spanjudge.store.engine.rollups import Moments
 
 PER_STEP = 40
 

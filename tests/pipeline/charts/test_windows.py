@@ -3,8 +3,8 @@ from datetime import datetime
 from itertools import pairwise
 from zoneinfo import ZoneInfo
 
-from spanjudge.pipeline.charts.windows import MAX_STEPS, Window
-from spanjudge.store.rollups import DAY
+from spanjudge.features.charts.windows import MAX_STEPS, Window
+from spanjudge.store.engine.rollups import DAY
 
 ZONES = ["UTC", "Europe/Berlin", "Asia/Kathmandu", "America/Santiago", "Australia/Lord_Howe"]
 CLOCKS_CHANGE = [1_774_746_000, 1_792_890_000, 1_775_358_000, 1_788_667_200, 1_775_314_800]

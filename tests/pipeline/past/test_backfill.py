@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from spanjudge.pipeline.past.backfill import CANCELLED, NotRunnableError
-from spanjudge.pipeline.past.lookup import find_id
-from spanjudge.pipeline.past.progress import read_progress
-from spanjudge.store import funnels, runs
+from spanjudge.features.backfill.backfill import CANCELLED, NotRunnableError
+from spanjudge.features.backfill.progress import read_progress
+from spanjudge.features.lookup import find_id
+from spanjudge.store.engine import funnels, runs
 from tests.judging import add_judge, judged, prompt
 from tests.traffic import PROJECT, START_NS, apology, span, span_id, trace_id
 

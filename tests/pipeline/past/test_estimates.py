@@ -7,8 +7,8 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from spanjudge.pipeline.past import estimate
-from spanjudge.pipeline.past.preview import attachment_to_preview
+from spanjudge.features.preview import estimate
+from spanjudge.features.preview.preview import attachment_to_preview
 from tests.browser import in_browser
 from tests.clients import client_for
 from tests.commands import invoke

@@ -1,8 +1,8 @@
 import pytest
 
-from spanjudge.pipeline.monitoring.status import read_status
-from spanjudge.pipeline.past.explain import explain
-from spanjudge.pipeline.past.lookup import UnknownIdError
+from spanjudge.features.explain.explain import explain
+from spanjudge.features.lookup import UnknownIdError
+from spanjudge.features.status.status import read_status
 from spanjudge.selection import rho
 from tests.traffic import apology, span, span_id, trace_id
 

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from spanjudge.catalog import Catalog
-from spanjudge.pipeline.monitoring.status import read_status
-from spanjudge.pipeline.past.preview import attachment_to_preview, preview
+from spanjudge.features.preview.preview import attachment_to_preview, preview
+from spanjudge.features.status.status import read_status
 from tests.judging import judge, judged, prompt, providers
 from tests.traffic import PROJECT, START_NS, apology, span, span_id
 

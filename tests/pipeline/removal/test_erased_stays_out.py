@@ -4,14 +4,15 @@ import random
 
 import pytest
 
+from spanjudge.engine.intake.delivery import Delivery, KafkaPlace
+from spanjudge.features.dead_letters.replay import replay
+from spanjudge.features.retention import erasing
+from spanjudge.features.retention.subjects import find_subject
 from spanjudge.otlp.decode import decode_either
 from spanjudge.otlp.split import spans_of
-from spanjudge.pipeline import Delivery, KafkaPlace
-from spanjudge.pipeline.removal import erasing
-from spanjudge.pipeline.removal.subjects import find_subject
-from spanjudge.pipeline.replaying import replay
-from spanjudge.store import dead_letters, destinations, outbox, schema
-from spanjudge.store.early_feedback import Feedback
+from spanjudge.store import schema
+from spanjudge.store.engine import dead_letters, destinations, outbox
+from spanjudge.store.features.early_feedback import Feedback
 from tests.harness import KAFKA, TOPIC
 from tests.stored import SECRET, everything_stored
 from tests.traffic import PROJECT, apology, as_json, request, span, trace_id

@@ -3,13 +3,15 @@ from pathlib import Path
 
 import pytest
 
-from spanjudge.pipeline import Delivery
-from spanjudge.pipeline.annotating.feedback import Feedback
-from spanjudge.pipeline.past.lookup import UnknownIdError
-from spanjudge.pipeline.removal import erasing as removal
-from spanjudge.pipeline.removal.erasing import erase
-from spanjudge.pipeline.removal.subjects import find_subject
-from spanjudge.store import destinations, erasing, outbox, schema
+from spanjudge.engine.intake.delivery import Delivery
+from spanjudge.features.feedback.posting import Feedback
+from spanjudge.features.lookup import UnknownIdError
+from spanjudge.features.retention import erasing as removal
+from spanjudge.features.retention.erasing import erase
+from spanjudge.features.retention.subjects import find_subject
+from spanjudge.store import schema
+from spanjudge.store.engine import destinations, outbox
+from spanjudge.store.features import erasing
 from tests.fake_provider import verdict
 from tests.harness import Gate
 from tests.judging import add_judge, judged

@@ -5,13 +5,14 @@ import pytest
 from sqlalchemy import func, select, text
 
 from spanjudge.config import ConfigError, load_topology
-from spanjudge.pipeline import Delivery
-from spanjudge.pipeline.monitoring.status import read_status
-from spanjudge.pipeline.past.backfill import NotRunnableError
-from spanjudge.pipeline.past.explain import explain
-from spanjudge.pipeline.past.lookup import UnknownIdError, find_id
-from spanjudge.pipeline.targets.ledger import EXPIRED_REASON
-from spanjudge.store import retention, schema
+from spanjudge.engine.intake.delivery import Delivery
+from spanjudge.engine.targets.ledger import EXPIRED_REASON
+from spanjudge.features.backfill.backfill import NotRunnableError
+from spanjudge.features.explain.explain import explain
+from spanjudge.features.lookup import UnknownIdError, find_id
+from spanjudge.features.status.status import read_status
+from spanjudge.store import schema
+from spanjudge.store.features import retention
 from tests.clients import client_for
 from tests.processes import write_yaml
 from tests.traffic import PROJECT, apology, span, span_id, trace_id

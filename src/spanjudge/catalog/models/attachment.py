@@ -9,7 +9,7 @@ from spanjudge.catalog.models.mask import Masking
 from spanjudge.catalog.models.trigger import TriggerSpec
 from spanjudge.config import Duration, StrictModel
 from spanjudge.config.topology import ProjectName
-from spanjudge.store.targets import TargetType
+from spanjudge.store.engine.targets import TargetType
 
 DEFAULT_IDLE: dict[TargetType, float] = {"span": 10, "trace": 10, "session": 300}
 _NARROW_TO_WIDE = ("span", "trace", "session")

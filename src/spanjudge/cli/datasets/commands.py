@@ -58,7 +58,7 @@ def import_file(
     """Add a file's examples: all of them or none. Other columns go into the metadata."""
     from spanjudge.cli import running
     from spanjudge.cli.datasets import work
-    from spanjudge.pipeline.datasets.records import Columns
+    from spanjudge.features.datasets.records import Columns
 
     columns = Columns(inputs or (), outputs or ())
     running.run(work.import_file(name, file, columns, encoding, topology, dry_run=dry_run))

@@ -13,21 +13,17 @@ from pydantic import BaseModel, ValidationError
 from spanjudge.cli.options import Pairs
 from spanjudge.cli.terminal import console, print_json, printable, table, warn
 from spanjudge.config import load_topology
-from spanjudge.pipeline import Pipeline, open_pipeline
-from spanjudge.pipeline.datasets import editing
-from spanjudge.pipeline.datasets.choosing import Choice, add_matches, add_traffic
-from spanjudge.pipeline.datasets.files import (
-    MAX_FILE_BYTES,
-    read_examples,
-    write_examples,
-)
-from spanjudge.pipeline.datasets.records import Columns
-from spanjudge.pipeline.errors import InvalidRequestError
-from spanjudge.pipeline.experiments import bindings
-from spanjudge.pipeline.experiments.specs import BindingSpec
-from spanjudge.store import datasets
-from spanjudge.store.datasets import Example
+from spanjudge.features.datasets import editing
+from spanjudge.features.datasets.choosing import Choice, add_matches, add_traffic
+from spanjudge.features.datasets.files import MAX_FILE_BYTES, read_examples, write_examples
+from spanjudge.features.datasets.records import Columns
+from spanjudge.features.experiments import bindings
+from spanjudge.features.experiments.specs import BindingSpec
+from spanjudge.runtime.errors import InvalidRequestError
+from spanjudge.store.features import datasets
+from spanjudge.store.features.datasets import Example
 from spanjudge.store.preconditions import ANY, UNCONDITIONAL, Precondition, StaleEditError
+from spanjudge.topologies.roles import Pipeline, open_pipeline
 
 Model = TypeVar("Model", bound=BaseModel)
 

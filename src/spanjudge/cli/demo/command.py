@@ -23,10 +23,10 @@ from spanjudge.cli.status import funnel_report
 from spanjudge.cli.terminal import console, table
 from spanjudge.config import Topology, load_topology
 from spanjudge.config.topology import ProjectSettings
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.monitoring.status import read_status
-from spanjudge.pipeline.offline import scratch_topology
-from spanjudge.store import annotations
+from spanjudge.features.status.status import read_status
+from spanjudge.store.engine import annotations
+from spanjudge.topologies.offline import scratch_topology
+from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.urls import page_url
 
 _SCORES_SHOWN = 5  # So that it all fits in 24 lines.

@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from spanjudge.cli.demo.app import LONGEST_CHAT_SECONDS, SupportBot
 from spanjudge.otlp.decode import Decoded, decode_protobuf
-from spanjudge.pipeline import Pipeline
+from spanjudge.topologies.roles import Pipeline
 
 _HISTORY_SECONDS = 330 * 60
 _ROLLOUT_SECONDS = 80 * 60

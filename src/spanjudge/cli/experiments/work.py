@@ -14,13 +14,13 @@ from spanjudge.cli.datasets.work import MappingOptions, checked, confirm_removal
 from spanjudge.cli.running import FAILED
 from spanjudge.cli.terminal import console, print_json, printable, progress_bars, table, warn
 from spanjudge.config import Role
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.experiments import results
-from spanjudge.pipeline.experiments.planning import Plan, forecast, plan_experiment, start
-from spanjudge.pipeline.experiments.results import StepSummary, Summary, read_summary
-from spanjudge.pipeline.experiments.specs import ExperimentSpec
-from spanjudge.store import experiments
-from spanjudge.store.experiments import Stage
+from spanjudge.features.experiments import results
+from spanjudge.features.experiments.planning import Plan, forecast, plan_experiment, start
+from spanjudge.features.experiments.results import StepSummary, Summary, read_summary
+from spanjudge.features.experiments.specs import ExperimentSpec
+from spanjudge.store.features import experiments
+from spanjudge.store.features.experiments import Stage
+from spanjudge.topologies.roles import Pipeline
 
 _POLL_SECONDS = 0.5
 _SECONDS_FOR_A_SERVER = 3

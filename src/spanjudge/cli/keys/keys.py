@@ -7,9 +7,9 @@ from pathlib import Path
 from spanjudge.access import create_key, revoke_key
 from spanjudge.cli.terminal import console, print_json, table
 from spanjudge.config import load_topology
-from spanjudge.pipeline import open_pipeline
 from spanjudge.store import keys
 from spanjudge.store.keys import KeyRole
+from spanjudge.topologies.roles import open_pipeline
 
 
 async def create(name: str | None, role: KeyRole, topology: Path | None) -> int:

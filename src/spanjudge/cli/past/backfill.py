@@ -17,15 +17,15 @@ from spanjudge.cli.past.preview import describe_estimate, dollars
 from spanjudge.cli.running import FAILED
 from spanjudge.cli.terminal import console, printable, progress_bars, table, warn
 from spanjudge.config import ConfigError, Problem, load_topology
-from spanjudge.pipeline import Pipeline, open_pipeline
-from spanjudge.pipeline.past.estimate import estimate_range
-from spanjudge.pipeline.past.explain import explain
-from spanjudge.pipeline.past.lookup import find_id
-from spanjudge.pipeline.past.progress import Progress, read_progress
-from spanjudge.pipeline.past.ranges import TimeRange
-from spanjudge.store import backfills
-from spanjudge.store.backfills import Stage
-from spanjudge.store.funnels import State
+from spanjudge.features.backfill.progress import Progress, read_progress
+from spanjudge.features.explain.explain import explain
+from spanjudge.features.lookup import find_id
+from spanjudge.features.preview.estimate import estimate_range
+from spanjudge.features.time_ranges import TimeRange
+from spanjudge.store.engine.funnels import State
+from spanjudge.store.features import backfills
+from spanjudge.store.features.backfills import Stage
+from spanjudge.topologies.roles import Pipeline, open_pipeline
 
 _POLL_SECONDS = 0.3
 _POLLS_BEFORE_A_HINT = 20

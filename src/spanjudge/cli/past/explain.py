@@ -5,12 +5,12 @@ from pathlib import Path
 
 from spanjudge.cli.terminal import print_json, printable
 from spanjudge.config import load_topology
-from spanjudge.pipeline import open_pipeline
-from spanjudge.pipeline.past import explain as explaining
-from spanjudge.pipeline.past.explain import Explanation
-from spanjudge.pipeline.past.findings import Finding
-from spanjudge.pipeline.past.lookup import UnknownIdError
-from spanjudge.store.runs import Status
+from spanjudge.features.explain import explain as explaining
+from spanjudge.features.explain.explain import Explanation
+from spanjudge.features.explain.findings import Finding
+from spanjudge.features.lookup import UnknownIdError
+from spanjudge.store.engine.runs import Status
+from spanjudge.topologies.roles import open_pipeline
 
 
 async def explain(text: str, project: str | None, topology: Path | None, *, as_json: bool) -> int:

@@ -14,11 +14,11 @@ from spanjudge.cli.running import FAILED
 from spanjudge.cli.terminal import print_json, printable, warn
 from spanjudge.config import ConfigError, load_topology
 from spanjudge.evals.json_values import as_text
-from spanjudge.pipeline import Pipeline, open_pipeline
-from spanjudge.pipeline.past import preview as previewing
-from spanjudge.pipeline.past.estimate import Estimate
-from spanjudge.pipeline.past.preview import attachment_to_preview
-from spanjudge.pipeline.past.showing import Preview, Previewed
+from spanjudge.features.preview import preview as previewing
+from spanjudge.features.preview.estimate import Estimate
+from spanjudge.features.preview.preview import attachment_to_preview
+from spanjudge.features.preview.showing import Preview, Previewed
+from spanjudge.topologies.roles import Pipeline, open_pipeline
 
 _FIELD_WIDTH = 100
 _PARAMETER_WIDTH = 400

@@ -6,10 +6,11 @@ from typing import Any
 from spanjudge.cli.running import FAILED
 from spanjudge.cli.terminal import console, print_json, table, warn
 from spanjudge.config import ConfigError, load_topology
+from spanjudge.engine.intake.batch import RECEIVERS
+from spanjudge.features.dead_letters import replay as replaying
 from spanjudge.otlp.decode import is_text
-from spanjudge.pipeline import Pipeline, open_pipeline, replaying
-from spanjudge.pipeline.receiving.batch import RECEIVERS
-from spanjudge.store import dead_letters
+from spanjudge.store.engine import dead_letters
+from spanjudge.topologies.roles import Pipeline, open_pipeline
 
 
 async def show(limit: int, topology: Path | None, *, as_json: bool) -> int:

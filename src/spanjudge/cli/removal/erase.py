@@ -7,9 +7,9 @@ import typer
 
 from spanjudge.cli.terminal import printable
 from spanjudge.config import ConfigError, load_topology
-from spanjudge.pipeline import open_pipeline
-from spanjudge.pipeline.removal import erasing
-from spanjudge.pipeline.removal.subjects import SubjectType, find_subject
+from spanjudge.features.retention import erasing
+from spanjudge.features.retention.subjects import SubjectType, find_subject
+from spanjudge.topologies.roles import open_pipeline
 
 
 async def erase(

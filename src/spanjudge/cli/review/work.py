@@ -5,11 +5,11 @@ from spanjudge.catalog.budgets import describe_budget
 from spanjudge.cli.experiments.work import Options, run_plan
 from spanjudge.cli.past.naming import attachment_named
 from spanjudge.cli.terminal import console, print_json, printable, table
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.experiments.agreement import Agreement
-from spanjudge.pipeline.review import testing
-from spanjudge.pipeline.review.labels import judge_named
-from spanjudge.pipeline.review.report import Report, report
+from spanjudge.features.experiments.agreement import Agreement
+from spanjudge.features.review import testing
+from spanjudge.features.review.labels import judge_named
+from spanjudge.features.review.report import Report, report
+from spanjudge.topologies.roles import Pipeline
 
 _DISAGREEMENTS_SHOWN = 20
 

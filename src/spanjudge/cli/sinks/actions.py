@@ -4,10 +4,11 @@ from pathlib import Path
 
 from spanjudge.cli.terminal import printable
 from spanjudge.config import ConfigError, did_you_mean, load_topology
-from spanjudge.pipeline import open_pipeline
-from spanjudge.store import Transaction, destinations, outbox
-from spanjudge.store.destinations import Destination
-from spanjudge.store.outbox import Backlog
+from spanjudge.store import Transaction
+from spanjudge.store.engine import destinations, outbox
+from spanjudge.store.engine.destinations import Destination
+from spanjudge.store.engine.outbox import Backlog
+from spanjudge.topologies.roles import open_pipeline
 
 
 async def retry(name: str, topology: Path | None) -> int:

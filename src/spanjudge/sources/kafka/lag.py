@@ -10,8 +10,9 @@ from functools import partial
 
 from spanjudge.sources.kafka.reader import TopicReader
 from spanjudge.sources.kafka.resuming import resume_offset
-from spanjudge.store import Database, Transaction, watermarks
-from spanjudge.store.watermarks import Progress
+from spanjudge.store import Database, Transaction
+from spanjudge.store.engine import watermarks
+from spanjudge.store.engine.watermarks import Progress
 
 _RECHECK_SECONDS = 2
 _PROBE_GAP_SECONDS = 15

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
-from spanjudge.pipeline import KafkaPlace
+from spanjudge.engine.intake.delivery import KafkaPlace
 from spanjudge.sources.kafka.connection import REQUEST_SECONDS, Connection, KafkaUnavailableError
 
 _LOG_APPEND_TIME = 1

@@ -7,11 +7,11 @@ from itertools import takewhile
 
 from prometheus_client import Counter
 
+from spanjudge.engine.intake.delivery import Delivery
+from spanjudge.engine.intake.intake import SMALL_BYTES, Intake
 from spanjudge.otlp.decode import UndecodableError, decode_either, is_text
-from spanjudge.pipeline import Delivery, Intake
-from spanjudge.pipeline.loops import until_stored
-from spanjudge.pipeline.receiving.intake import SMALL_BYTES
-from spanjudge.pipeline.slices import in_slices
+from spanjudge.runtime.loops import until_stored
+from spanjudge.runtime.slices import in_slices
 from spanjudge.sources.kafka.reader import Record, TopicReader
 from spanjudge.sources.kafka.resuming import resume_offset
 from spanjudge.store import Database, DatabaseRefusedError

@@ -3,9 +3,10 @@
 import logging
 from functools import partial
 
-from spanjudge.pipeline.loops import until_stored
+from spanjudge.runtime.loops import until_stored
 from spanjudge.sources.kafka.reader import TopicReader
-from spanjudge.store import Database, Transaction, watermarks
+from spanjudge.store import Database, Transaction
+from spanjudge.store.engine import watermarks
 
 logger = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ from pydantic import Field
 from spanjudge.catalog import Attachment, AttachmentSpec, State, compile_attachment
 from spanjudge.config import Problem, StrictModel
 from spanjudge.evals import compile_path
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.experiments.previewing import dataset_fields, preview_on_dataset
-from spanjudge.pipeline.past.preview import MAX_EXAMPLES, preview
-from spanjudge.pipeline.past.showing import Preview
-from spanjudge.store.annotations import Annotation
+from spanjudge.features.experiments.previewing import dataset_fields, preview_on_dataset
+from spanjudge.features.preview.preview import MAX_EXAMPLES, preview
+from spanjudge.features.preview.showing import Preview
+from spanjudge.store.engine.annotations import Annotation
+from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.builder.checks import Checked, check
 from spanjudge.web.builder.draft import Draft
 from spanjudge.web.builder.paths import glimpse

@@ -10,11 +10,12 @@ from pydantic import AfterValidator
 from spanjudge.catalog import InvalidCatalogError, State, dump_catalog
 from spanjudge.catalog.budgets import describe_budget
 from spanjudge.config import Problem, StrictModel
+from spanjudge.engine.runner.tracing import is_judge_project
 from spanjudge.evals.judges import TEMPLATES
-from spanjudge.pipeline import Pipeline
-from spanjudge.pipeline.running.tracing import is_judge_project
-from spanjudge.store import datasets, projects
 from spanjudge.store.columns import to_json
+from spanjudge.store.engine import projects
+from spanjudge.store.features import datasets
+from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.builder.checks import Checked, located
 from spanjudge.web.builder.draft import Draft
 from spanjudge.web.builder.examples import Examples, check_with_examples, first_values, tryout_of

@@ -12,7 +12,7 @@ from spanjudge.catalog.models.evaluator import TemplateSpec
 from spanjudge.config import Topology
 from spanjudge.evals.code.starters import PYTHON_STARTER, TYPESCRIPT_STARTER
 from spanjudge.evals.judges import TEMPLATES
-from spanjudge.pipeline.errors import NotFoundError
+from spanjudge.runtime.errors import NotFoundError
 from spanjudge.store.catalog import Definition, Key, Kind
 from spanjudge.web.builder.draft import Draft
 from spanjudge.web.builder.saving import opened_as

@@ -1,0 +1,1 @@
+"""Every write of an annotation, with its rollups, triggers and outbox messages."""

@@ -1,0 +1,209 @@
+"""Intake turns delivered spans into stored traces and queued runs."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from spanjudge.catalog import LiveCatalog
+from spanjudge.config import Topology
+from spanjudge.engine.annotations.settling import uncount
+from spanjudge.engine.intake.arrivals import date_arrivals
+from spanjudge.engine.intake.batch import RECEIVERS, Arrived, Batch
+from spanjudge.engine.intake.delivery import Delivery, KafkaPlace
+from spanjudge.engine.intake.erased import ErasedFilter
+from spanjudge.engine.intake.keeping import (
+    Keeping,
+    Periods,
+    mark_sessions_if_partial,
+    unwanted_among,
+)
+from spanjudge.engine.intake.overflow import Overflow
+from spanjudge.engine.intake.room import Room
+from spanjudge.engine.intake.span_filters import LARGE_TRACE_SPANS, filter_spans
+from spanjudge.otlp.decode import Decoded
+from spanjudge.otlp.split import split_by_trace
+from spanjudge.runtime.batching import Batcher
+from spanjudge.runtime.pace import Pace
+from spanjudge.runtime.slices import in_slices
+from spanjudge.store import Database, Transaction
+from spanjudge.store.engine import (
+    dead_letters,
+    fragments,
+    funnels,
+    projects,
+    runs,
+    traffic,
+    watermarks,
+)
+from spanjudge.store.engine.traffic import SessionRow, TraceRow
+from spanjudge.store.engine.watermarks import Progress
+
+Result = TypeVar("Result")
+
+HEARTBEAT_SECONDS = 0.5
+SMALL_BYTES = 2 * 2**20
+"""So much plain protobuf is decoded quickly enough to need no thread."""
+_STALL_SECONDS = 1.0
+"""A request that takes longer holds the receivers' watermark, and a longer gap is an outage."""
+
+
+def kafka_source(topic: str) -> str:
+    return f"kafka:{topic}"
+
+
+class Intake:
+    def __init__(
+        self,
+        database: Database,
+        catalog: LiveCatalog,
+        topology: Topology,
+        pace: Pace,
+        on_queued: Callable[[], None],
+        on_watermark: Callable[[], None],
+    ) -> None:
+        self._database = database
+        self._catalog = catalog
+        self._topology = topology
+        self._pace = pace
+        self._heartbeat_due_in = HEARTBEAT_SECONDS
+        self._on_queued = on_queued
+        self.on_watermark = on_watermark
+        # Its own threads, so that intake never queues behind evaluation.
+        self.threads = ThreadPoolExecutor(2, "intake")
+        self.room = Room(topology.limits.intake_bytes)
+        self._requests = Batcher(self.store)
+        self._known_projects: set[str] = set()
+        self._erased = ErasedFilter(topology)
+        self._periods = Periods(topology)
+        self._requests_begun: list[float] = []
+
+    async def in_thread(self, work: Callable[[], Result]) -> Result:
+        return await asyncio.get_running_loop().run_in_executor(self.threads, work)
+
+    def split(self, decoded: Decoded, place: KafkaPlace | None = None) -> Delivery:
+        split = split_by_trace(decoded.request, self._topology.project_aliases)
+        split.rejections += decoded.rejections
+        return Delivery(split, place)
+
+    async def receive(self, decode: Callable[[], Decoded], *, is_small: bool = False) -> Delivery:
+        """Stores one OTLP request. Raises UndecodableError, which the sender is told."""
+        begun = time.monotonic()
+        self._requests_begun.append(begun)
+        try:
+            if is_small:
+                delivery = self.split(decode())
+            else:
+                delivery = await self.in_thread(lambda: self.split(decode()))
+            await self._filter([delivery])  # Here, so that a slow one holds up no shared commit.
+            await self._requests.submit(delivery)
+            return delivery
+        finally:
+            self._requests_begun.remove(begun)
+
+    async def store(self, deliveries: Sequence[Delivery], source: str = RECEIVERS) -> None:
+        """The first of the two transactions. Acknowledge the deliveries only after it returns.
+
+        A crash before the commit leaves nothing, and the sender delivers again. After a crash
+        between commit and acknowledgement, the trace rows know every span id, and the repeat
+        changes nothing. Filters run before it, and again if the catalog has changed by then.
+        """
+
+        async def write(tx: Transaction) -> tuple[bool, Overflow] | None:
+            catalog = await self._catalog.current(tx)
+            if any(each.filtered_at != catalog.revision for each in deliveries):
+                return None
+            batch = Batch(catalog, source, self._topology, deliveries)
+            kept = await self._erased.without_erased(tx, catalog.revision, deliveries)
+            arrived, progress = await date_arrivals(tx, kept, source)
+            periods = await self._periods.read(tx, {project for project, _ in arrived})
+            keeping = Keeping(catalog, self._topology, periods, tx.now)
+            overflow = await self._store_traces(tx, batch, arrived, keeping)
+            await self._store_sessions(tx, batch)
+            await uncount(tx, batch.reopened, batch.moves)
+            await runs.queue(tx, span_runs := batch.span_runs(), places={})
+            await dead_letters.add(
+                tx,
+                [
+                    x
+                    for each in kept
+                    for x in each.dead_letters(source, overflow.rejections(each.split))
+                ],
+            )
+            await watermarks.advance(tx, progress)
+            await keeping.save(tx)
+            await projects.count_traffic(tx, batch.new_spans, batch.new_traces, batch.spans_let_go)
+            await funnels.apply(tx, batch.all_moves())
+            return bool(span_runs), overflow
+
+        self._pace.note_work()
+        written = None
+        while written is None:
+            await self._filter(deliveries)
+            written = await self._database.write(write)
+        has_queued, overflow = written
+        for each in deliveries:  # So that the sender is told.
+            each.split.rejections += overflow.rejections(each.split)
+        if has_queued:
+            self._on_queued()
+
+    async def _filter(self, deliveries: Sequence[Delivery]) -> None:
+        await filter_spans(deliveries, self._catalog.latest, self._topology, self.threads)
+
+    async def _store_traces(
+        self,
+        tx: Transaction,
+        batch: Batch,
+        arrived: Mapping[tuple[str, bytes], Arrived],
+        keeping: Keeping,
+    ) -> Overflow:
+        overflow = Overflow(self._topology, self._known_projects)
+        await overflow.admit(tx, {project for project, _ in arrived}, batch.catalog)
+        unwanted = unwanted_among(
+            {k: x.spans for k, x in arrived.items()}, batch.catalog, self._topology
+        )
+        stored = await traffic.lock(tx, TraceRow, arrived)
+
+        def add(key: tuple[str, bytes]) -> None:
+            (project, trace_id), spans, trace = key, arrived[key], stored.get(key)
+            if trace is None and key in unwanted:
+                batch.let_go(project, spans, unwanted[key])
+                keeping.note_let_go(project, spans.spans)
+            else:
+                trace = trace or TraceRow(project=project, trace_id=trace_id)
+                spans.spans = overflow.within_limits(trace, spans.spans)
+                batch.add_to_trace(trace, spans)
+                keeping.mark_if_partial(trace)
+
+        def is_large(key: tuple[str, bytes]) -> bool:
+            return len(arrived[key].spans) > LARGE_TRACE_SPANS
+
+        await in_slices(add, list(arrived), is_large, self.threads)
+        await traffic.save(tx, batch.traces)
+        await fragments.add(tx, batch.fragments, batch.catalog.revision)
+        return overflow
+
+    async def _store_sessions(self, tx: Transaction, batch: Batch) -> None:
+        sessions = await traffic.lock(tx, SessionRow, batch.touched_sessions)
+        for (project, key), (session_id, arrival) in batch.touched_sessions.items():
+            new = SessionRow(project=project, session_id=session_id, session_key=key)
+            batch.add_to_session(sessions.setdefault((project, key), new), arrival)
+        mark_sessions_if_partial(batch.traces, sessions)
+        await traffic.save(tx, list(sessions.values()))
+
+    async def report_listening(self) -> None:
+        """Moves the receivers' watermark with the clock, unless a request is stuck."""
+        expected = max(self._heartbeat_due_in, self._pace.interval(HEARTBEAT_SECONDS))
+
+        async def advance(tx: Transaction) -> None:
+            if self._requests_begun and time.monotonic() - self._requests_begun[0] > _STALL_SECONDS:
+                return
+            last = (await watermarks.of_partitions(tx, RECEIVERS)).get(0)
+            was_away = last is not None and tx.now - last.time > expected + _STALL_SECONDS
+            outage = (last.time, tx.now) if last and was_away else (0, 0)
+            await watermarks.advance(tx, [Progress(RECEIVERS, 0, tx.now, 0, 0, *outage)])
+
+        await self._database.write(advance)
+        self._heartbeat_due_in = self._pace.interval(HEARTBEAT_SECONDS)
+        self.on_watermark()

@@ -1,0 +1,146 @@
+"""Under `keep: sampled`, the traces that no attachment can select, and those that lack spans."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from spanjudge.catalog import Snapshot
+from spanjudge.config import Topology
+from spanjudge.conventions import session_id_of
+from spanjudge.engine.targets.choosing import Sampler
+from spanjudge.engine.targets.ledger import PARTLY_KEPT
+from spanjudge.otlp.spans import RawSpan
+from spanjudge.selection import rho
+from spanjudge.store import Transaction
+from spanjudge.store.engine import unkept
+from spanjudge.store.engine.traffic import SessionRow, TraceRow
+from spanjudge.store.engine.unkept import Period, Sample
+
+_MARGIN_NS = 3600 * 10**9
+"""How long before its other spans an absent root may have begun, or a clock may be fast."""
+
+
+class Unwanted(NamedTuple):
+    has_root: bool
+    session_id: str | None = None
+    """The session that loses a turn by it."""
+
+
+class Keeping:
+    """What one transaction lets go, and what earlier ones have.
+
+    A trace that is let go leaves no row. So when a rate is raised, the only sign that a trace has
+    lost spans is that it was outside an earlier sample, and began before the last span let go.
+    """
+
+    def __init__(
+        self,
+        catalog: Snapshot,
+        topology: Topology,
+        periods: Mapping[str, Sequence[Period]],
+        now: float,
+    ) -> None:
+        self._catalog = catalog
+        self._topology = topology
+        self._periods = periods
+        self._now = now
+        self._latest_ns: dict[str, int] = {}
+
+    def note_let_go(self, project: str, spans: Sequence[RawSpan]) -> None:
+        latest = max(span.proto.start_time_unix_nano for span in spans)
+        self._latest_ns[project] = max(self._latest_ns.get(project, 0), latest)
+
+    def mark_if_partial(self, trace: TraceRow) -> None:
+        """Call it after each new span, since the root tells better when the trace began."""
+        if not (periods := self._periods.get(trace.project)):
+            return
+        if any(self._may_have_cut(period, trace) for period in periods):
+            trace.decisions[PARTLY_KEPT] = True
+        else:
+            trace.decisions.pop(PARTLY_KEPT, None)
+
+    async def save(self, tx: Transaction) -> None:
+        # One span with a wrong clock must not make all later traces suspect.
+        plausible_ns = int(self._now * 1e9) + _MARGIN_NS
+        latest = {
+            project: (self._sample(project), min(latest_ns, plausible_ns))
+            for project, latest_ns in self._latest_ns.items()
+        }
+        await unkept.extend(tx, latest)
+
+    def _may_have_cut(self, period: Period, trace: TraceRow) -> bool:
+        was_stored_before = trace.id and trace.stored_at < period.since
+        if was_stored_before or (trace.has_root and period.sample.waits_for_root):
+            return False
+        # An old trace that comes to a project which now keeps all is being replayed, and whole.
+        is_old = trace.has_root and trace.end_ns < period.latest_ns - _MARGIN_NS
+        if is_old and self._topology.of_project(trace.project).keep == "all":
+            return False
+        began_ns = trace.start_ns if trace.has_root else trace.start_ns - _MARGIN_NS
+        rates, own_id = period.sample.rates, trace.trace_id.hex()
+        return began_ns <= period.latest_ns and all(rho(x, own_id) >= rates[x] for x in rates)
+
+    def _sample(self, project: str) -> Sample:
+        rates: dict[str, float] = {}
+        for group in (self._catalog.attached_to(project, x) for x in ("span", "trace")):
+            for cohort, rate in group.highest_rates.items():
+                rates[cohort] = max(rates.get(cohort, 0), rate)
+        return Sample(rates, bool(self._catalog.attached_to(project, "session").enabled_ids))
+
+
+class Periods:
+    """Reads in which periods a project's spans were let go."""
+
+    def __init__(self, topology: Topology) -> None:
+        self._topology = topology
+        self._at_start: Mapping[str, Sequence[Period]] | None = None
+
+    async def read(
+        self, tx: Transaction, projects: Iterable[str]
+    ) -> Mapping[str, Sequence[Period]]:
+        """A project that now keeps everything gets no new period, so its own are read only once."""
+        if self._at_start is None:
+            self._at_start = await unkept.all_periods(tx)
+        sampled = (name for name in projects if self._topology.of_project(name).keep == "sampled")
+        return {**self._at_start, **await unkept.periods(tx, sampled)}
+
+
+def mark_sessions_if_partial(
+    traces: Iterable[TraceRow], sessions: Mapping[tuple[str, bytes], SessionRow]
+) -> None:
+    """A session keeps the mark, so only a trace with its root, whose own is final, passes it on."""
+    for trace in traces:
+        if PARTLY_KEPT in trace.decisions and trace.has_root and trace.session_key:
+            sessions[trace.project, trace.session_key].decisions[PARTLY_KEPT] = True
+
+
+def unwanted_among(
+    arrived: Mapping[tuple[str, bytes], Sequence[RawSpan]], catalog: Snapshot, topology: Topology
+) -> dict[tuple[str, bytes], Unwanted]:
+    keys = {name: x.session_keys for name, x in topology.projects.items() if x.keep == "sampled"}
+    return {
+        (project, trace_id): unwanted
+        for (project, trace_id), spans in arrived.items()
+        if project in keys
+        and (unwanted := _unwanted(project, trace_id, spans, catalog, keys[project]))
+    }
+
+
+def _unwanted(
+    project: str, trace_id: bytes, spans: Sequence[RawSpan], catalog: Snapshot, keys: Sequence[str]
+) -> Unwanted | None:
+    sampler = Sampler(trace_id.hex())
+    if sampler.is_in_any(catalog.attached_to(project, "span")) or sampler.is_in_any(
+        catalog.attached_to(project, "trace")
+    ):
+        return None
+    root = next((span for span in reversed(spans) if span.parent_id is None), None)
+    of_sessions = catalog.attached_to(project, "session")
+    if not of_sessions.enabled_ids:
+        found = session_id_of(spans, keys)  # For an attachment on sessions that is added later.
+        return Unwanted(root is not None, found and found[1])
+    # Only a root's session id is final, and with the project's own keys, only under one of those.
+    roots = [root] if root else []
+    found = session_id_of(roots, keys)
+    if not found or (keys and found == session_id_of(roots)):
+        return None
+    return None if Sampler(found[1]).is_in_any(of_sessions) else Unwanted(True, found[1])

@@ -1,0 +1,77 @@
+"""What happens to spans past the limits on a trace's size and on the number of projects?
+
+They become dead letters, which can be replayed once the limit is raised.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from spanjudge.catalog import Snapshot
+from spanjudge.config import Topology
+from spanjudge.otlp.spans import RawSpan, Rejection
+from spanjudge.otlp.split import Split, request_of
+from spanjudge.store import Transaction
+from spanjudge.store.engine import projects
+from spanjudge.store.engine.traffic import TraceRow, split_ids
+
+
+class Overflow:
+    """Of one transaction."""
+
+    def __init__(self, topology: Topology, known_projects: set[str]) -> None:
+        self._topology = topology
+        self._limits = topology.limits
+        self._known_projects = known_projects
+        self._reasons: dict[RawSpan, str] = {}
+        self._refused_projects: set[str] = set()
+
+    async def admit(self, tx: Transaction, names: set[str], catalog: Snapshot) -> None:
+        """A project that the catalog or the topology names is admitted even past the limit.
+
+        It asks the database only when a name is new to this process.
+        """
+        if names <= self._known_projects:
+            return
+        self._known_projects.clear()
+        self._known_projects.update(each.name for each in await projects.read(tx))
+        admitted = self._known_projects | (names & _configured_projects(catalog, self._topology))
+        room = self._limits.projects - len(_watched(admitted))
+        self._refused_projects = set(_watched(names - admitted)[max(room, 0) :])
+
+    def within_limits(self, trace: TraceRow, spans: list[RawSpan]) -> list[RawSpan]:
+        most = self._limits.trace_spans
+        if trace.project in self._refused_projects:
+            reason = (
+                f"project {trace.project!r} is one more than the {self._limits.projects:,} of "
+                "limits.projects; attach an evaluator to it, join services with project_aliases, "
+                "or raise the limit"
+            )
+            self._reasons |= dict.fromkeys(spans, reason)
+            return []
+        if trace.span_count + len(spans) <= most:
+            return spans
+        known, kept = set(split_ids(trace.span_ids)), []
+        reason = f"trace {trace.trace_id.hex()} has the {most:,} spans of limits.trace_spans"
+        for span in spans:
+            if span.proto.span_id in known or len(known) < most:
+                known.add(span.proto.span_id)
+                kept.append(span)
+            else:
+                self._reasons[span] = reason
+        return kept
+
+    def rejections(self, split: Split) -> Iterator[Rejection]:
+        """One for each trace."""
+        for spans in split.traces.values() if self._reasons else ():
+            refused: Sequence[RawSpan] = [span for span in spans if span in self._reasons]
+            if refused:
+                yield Rejection(self._reasons[refused[0]], request_of(*refused), len(refused))
+
+
+def _configured_projects(catalog: Snapshot, topology: Topology) -> set[str]:
+    entries = (*catalog.state.present("attachment"), *catalog.state.present("alert"))
+    in_catalog = (entry.key.scope for entry, _ in entries)
+    return {*in_catalog, *topology.projects, *topology.project_aliases.values()}
+
+
+def _watched(names: Iterable[str]) -> list[str]:
+    return sorted(name for name in names if not name.startswith(projects.JUDGE_PREFIX))

@@ -1,0 +1,1 @@
+"""The runner leases runs, evaluates their targets, and records the outcomes."""

@@ -1,0 +1,137 @@
+"""Judging what a budget left out, later that day, once it has room.
+
+Pacing lowers the rate of a stretch of traffic, and each verdict from it counts for those that were
+left out. So a stretch gets its rate back whole, oldest first: its skipped runs are queued again,
+and its verdicts lose their extra weight. What the room does not reach stays a fair sample.
+"""
+
+import asyncio
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from spanjudge.catalog import Attachment, LiveCatalog, Snapshot
+from spanjudge.engine.annotations.settling import settle_verdicts
+from spanjudge.engine.runner.budgets import pacing
+from spanjudge.engine.runner.budgets.accounts import amount_of
+from spanjudge.evals.judges.exchange import Request
+from spanjudge.store import Database, Transaction
+from spanjudge.store.engine import annotations, funnels, paced_runs, run_backlogs, runs, spending
+from spanjudge.store.engine.annotations import Verdict
+from spanjudge.store.engine.paced_runs import PacedRun
+from spanjudge.store.engine.runs import Status
+from spanjudge.store.engine.spending import Amount, Balance
+
+INTERVAL_SECONDS = 5
+
+_RUNS_PER_STEP = 500
+
+
+class CatchUp:
+    def __init__(
+        self, database: Database, catalog: LiveCatalog, on_queued: Callable[[], None]
+    ) -> None:
+        self._database = database
+        self._catalog = catalog
+        self._on_queued = on_queued
+
+    async def step(self, *, expects_traffic: bool = True) -> bool:
+        """Says whether it restored any run. Unless it `expects_traffic`, it keeps nothing back."""
+        async with self._database.read() as tx:
+            if not (paced := await paced_runs.attachment_ids(tx)):
+                return False
+            catalog = await self._catalog.current(tx)
+        judges = [x for key in paced if (x := catalog.by_id.get(key)) and x.spec.enabled]
+        restored = False
+        for judge in (each for each in judges if each.judge):
+            owner = pacing.budget_owner(judge, catalog)
+            if owner is not judge and owner.id in paced:  # Live traffic first.
+                continue
+            await asyncio.to_thread(judge.warm_up)
+            async with self._database.read() as tx:
+                room = await _calls_to_spare(tx, judge, owner, expects_traffic)
+                oldest = await paced_runs.oldest(tx, judge.id, _RUNS_PER_STEP)
+            if stretch := _within(room, oldest, judge):
+                restored |= await self._database.write(partial(_restore, judge, stretch, catalog))
+        if restored:
+            self._on_queued()
+        return restored
+
+
+async def _calls_to_spare(
+    tx: Transaction, judge: Attachment, owner: Attachment, expects_traffic: bool
+) -> int:
+    balance = (await spending.today(tx)).get(spending.account_of(owner.id), Balance())
+    budget, spent = pacing.shared_budget(judge, owner), balance.spent
+    assert judge.judge is not None
+    # The last call must still fit at its worst case, or the stretch would be left with a hole.
+    least_worst = judge.judge.llm.worst_case(Request([], judge.judge.max_output_tokens))
+    booked = spent + replace(amount_of(least_worst), calls=0)
+    spare = 1 - pacing.share_used(booked, budget)
+    if expects_traffic:
+        demand = pacing.demand_after_silence(balance, tx.now)
+        if owner is not judge:
+            demand = pacing.demand_now(balance, tx.now, 0)
+        needed = pacing.share_needed(spent, demand, budget, tx.now)
+        spare = pacing.spare_share(booked, needed, budget, tx.now)
+    each = pacing.share_used(spent, budget) / spent.calls if spent.calls else 0
+    # With no call to go by, one shows what they cost.
+    calls = spare / each if each else spare > 0 and pacing.fits(Amount(calls=1), budget)
+    backlogs = await run_backlogs.read(tx, {judge.id, owner.id})
+    return math.floor(calls + 1e-6) - sum(backlog.live_runs for backlog in backlogs.values())
+
+
+def _within(calls: int, oldest: Sequence[PacedRun], judge: Attachment) -> Sequence[PacedRun]:
+    """The longest stretch that takes no more than that many calls."""
+    for index, run in enumerate(oldest):
+        if _is_wanted(run, judge) and (calls := calls - 1) < 0:
+            return oldest[:index]
+    return oldest
+
+
+def _full_rate(run: PacedRun, judge: Attachment) -> float:
+    """An edit since may have lowered the attachment's rate."""
+    return max(min(run.unpaced_rate, judge.spec.sampling_rate), run.sampling_rate)
+
+
+def _is_wanted(run: PacedRun, judge: Attachment) -> bool:
+    """One that is not counted has been followed by another run, or by a filter's refusal."""
+    return run.status == Status.SKIPPED and run.counted and run.rho < _full_rate(run, judge)
+
+
+async def _restore(
+    judge: Attachment, stretch: Sequence[PacedRun], catalog: Snapshot, tx: Transaction
+) -> bool:
+    """A crash before the commit leaves the stretch paced, with weights that are right for that."""
+    locked = await paced_runs.lock_unchanged(tx, stretch)
+    await paced_runs.restore_rates(tx, {run.id: _full_rate(run, judge) for run in locked})
+
+    moves, wanted = funnels.Moves(), [run for run in locked if _is_wanted(run, judge)]
+    await runs.requeue(tx, [run.id for run in wanted])
+    for run in wanted:
+        moves.move(judge.id, runs.standing_of(run.status, run.reason), funnels.PENDING)
+
+    # A later run may have reused the verdict with its weight, or have given it one of its own.
+    rates = {
+        (run.verdict_key, run.sampling_rate): _full_rate(run, judge)
+        for run in locked
+        if run.status == Status.SUCCEEDED
+    }
+    current = await annotations.current_verdicts(tx, judge.annotates, (key for key, _ in rates))
+    reweighted = [
+        _at_rate(verdict, rate)
+        for key, verdict in current.items()
+        if (rate := rates.get((key, verdict.annotations[0].metadata["sampling_rate"])))
+    ]
+    await settle_verdicts(tx, catalog, written=reweighted)
+    await funnels.apply(tx, moves)
+    return bool(locked)
+
+
+def _at_rate(verdict: Verdict, rate: float) -> Verdict:
+    changed = [
+        replace(each, metadata=each.metadata | {"sampling_rate": rate})
+        for each in verdict.annotations
+    ]
+    return Verdict(verdict.key, verdict.fingerprint, changed)

@@ -1,0 +1,94 @@
+"""What does a budget allow, given what has been spent and how much of the day is left?"""
+
+import math
+from collections.abc import Iterator
+
+from spanjudge.catalog import Attachment, BudgetSpec, Snapshot
+from spanjudge.catalog.shadows import shadow_name
+from spanjudge.store.engine.spending import DAY, Amount, Balance
+
+SHARE_AT_RISK = 0.04
+"""The most that is in flight, and so the most that a crash or a round of timeouts can waste."""
+
+_FREE_SHARE = 0.5
+_DEMAND_SECONDS = 1800
+"""About how far back the rate of traffic is averaged."""
+_ROUNDING = 1e-9
+
+
+def budget_owner(attachment: Attachment, catalog: Snapshot) -> Attachment:
+    """The attachment whose account pays: for a shadow the one that it follows, else itself."""
+    spec = attachment.spec
+    for other in catalog.of_project(spec.project) if spec.shadow else ():
+        if other.judge and not other.spec.shadow and shadow_name(other.spec.name) == spec.name:
+            return other
+    return attachment
+
+
+def shared_budget(judge: Attachment, owner: Attachment) -> BudgetSpec:
+    """The lower of each limit. Their defaults differ if only one model has a known price."""
+    assert judge.budget is not None
+    if owner.budget is None or owner.budget == judge.budget:
+        return judge.budget
+    own, owners = (each.model_dump(exclude_none=True) for each in (judge.budget, owner.budget))
+    return BudgetSpec(**owners | {key: min(x, owners.get(key, x)) for key, x in own.items()})
+
+
+def fits(amount: Amount, budget: BudgetSpec) -> bool:
+    return all(used <= limit + _ROUNDING for used, limit in _pairs(amount, budget))
+
+
+def share_used(amount: Amount, budget: BudgetSpec) -> float:
+    """Of whichever limit is nearest."""
+    return max(used / limit if limit else float(used > 0) for used, limit in _pairs(amount, budget))
+
+
+def demand_now(balance: Balance, now: float, added: int) -> float:
+    return balance.demand * math.exp(-max(now - balance.updated_at, 0) / _DEMAND_SECONDS) + added
+
+
+def share_needed(spent: Amount, demand: float, budget: BudgetSpec, now: float) -> float:
+    """What judging all live traffic until midnight would take."""
+    if not spent.calls:
+        return 0
+    calls = demand / _DEMAND_SECONDS * (DAY - now % DAY)
+    return calls * share_used(spent, budget) / spent.calls
+
+
+def pace(spent: Amount, demand: float, budget: BudgetSpec, now: float) -> float:
+    """The factor on the sampling rate with which the rest of the budget lasts the day."""
+    used = share_used(spent, budget)
+    if used < _FREE_SHARE:
+        return 1
+    needed = share_needed(spent, demand, budget, now)
+    return min(max(1 - used, 0) / needed, 1) if needed else 1
+
+
+def has_spare(spent: Amount, demand: float, budget: BudgetSpec, now: float) -> bool:
+    """Whether a backfill can go on, and leave live traffic all that it is likely to need."""
+    return share_used(spent, budget) + share_needed(spent, demand, budget, now) < 1
+
+
+def spare_share(spent: Amount, needed: float, budget: BudgetSpec, now: float) -> float:
+    """What shadows and runs that were left out may use, with `needed` kept for live traffic.
+
+    Traffic may rise, so at least the paced half's part for the rest of the day is kept.
+    """
+    kept = max(needed, (1 - _FREE_SHARE) * (1 - now % DAY / DAY))
+    return 1 - share_used(spent, budget) - kept
+
+
+def demand_after_silence(balance: Balance, now: float) -> float:
+    """Discounted by the chance of so long a silence at that rate, so that a burst is soon over."""
+    demand, silence = demand_now(balance, now, 0), max(now - balance.updated_at, 0)
+    return demand * math.exp(-silence * balance.demand / _DEMAND_SECONDS)
+
+
+def _pairs(amount: Amount, budget: BudgetSpec) -> Iterator[tuple[float, float]]:
+    for used, limit in (
+        (amount.usd, budget.usd_per_day),
+        (amount.tokens, budget.tokens_per_day),
+        (amount.calls, budget.calls_per_day),
+    ):
+        if limit is not None:
+            yield used, limit

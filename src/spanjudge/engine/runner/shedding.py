@@ -1,0 +1,51 @@
+"""What happens when runs come faster than an evaluator can take them?
+
+The rate of the waiting runs is lowered until they fit, so what is judged stays a fair sample.
+"""
+
+from functools import partial
+
+from spanjudge.catalog import LiveCatalog, Snapshot
+from spanjudge.config import RunnerSettings
+from spanjudge.engine.runner.caller import Attempt
+from spanjudge.engine.runner.recording import Result, record
+from spanjudge.runtime.outcomes import Skipped
+from spanjudge.store import Database, Transaction
+from spanjudge.store.engine import run_backlogs, runs
+
+SHED = "shed: more runs were waiting than runner.max_backlog allows"
+INTERVAL_SECONDS = 2
+
+_KEPT_SHARE = 0.9
+_RUNS_PER_STEP = 5000
+
+
+class Shedder:
+    def __init__(self, database: Database, catalog: LiveCatalog, settings: RunnerSettings) -> None:
+        self._database = database
+        self._catalog = catalog
+        self._settings = settings
+
+    async def step(self) -> bool:
+        """Says whether it shed any."""
+        async with self._database.read() as tx:
+            catalog = await self._catalog.current(tx)
+            bounded = [key for key, each in catalog.by_id.items() if not each.resolved.is_built_in]
+            backlogs = await run_backlogs.read(tx, bounded)
+        over = [key for key, each in backlogs.items() if each.runs > self._settings.max_backlog]
+        return any([await self._database.write(partial(self._shed, key)) for key in over])
+
+    async def _shed(self, attachment_id: int, tx: Transaction) -> bool:
+        keep = max(int(self._settings.max_backlog * _KEPT_SHARE), 1)
+        shed = await run_backlogs.thin(tx, attachment_id, keep, _RUNS_PER_STEP)
+        await skip_queued(tx, shed, SHED, self._settings, self._catalog.latest)
+        return bool(shed)
+
+
+async def skip_queued(
+    tx: Transaction, ids: list[int], reason: str, settings: RunnerSettings, catalog: Snapshot
+) -> None:
+    """Ends locked runs just as a runner would, so that funnels and old verdicts follow."""
+    leased = [run._replace(attempts=run.attempts - 1) for run in await runs.lease(tx, ids, 0)]
+    results = [Result(run, None, Attempt(Skipped(reason))) for run in leased]
+    await record(tx, results, settings, catalog)

@@ -1,0 +1,1 @@
+"""Spans, traces and sessions as targets: their kinds, decisions, selection and payloads."""

@@ -1,0 +1,194 @@
+"""Loads a target's payload from its stored fragments, in bounded memory."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import NoReturn
+
+from spanjudge.config import Topology
+from spanjudge.engine.targets.ledger import TOO_LARGE_REASON
+from spanjudge.engine.targets.locating import (
+    GROUP_BYTES,
+    Fragments,
+    Located,
+    batches_of,
+    both_ends,
+    turns_of,
+)
+from spanjudge.evals.judges.verdicts import JUDGE_MARKER
+from spanjudge.extraction import CondensedTrace, Payload, SessionPayload, SpanPayload, TracePayload
+from spanjudge.otlp.fragments import decompress_fragment, unpack_fragment
+from spanjudge.otlp.spans import RawSpan
+from spanjudge.selection import FilterWorkError
+from spanjudge.store import Transaction
+from spanjudge.store.engine import fragments
+from spanjudge.store.engine.fragments import StoredFragment
+
+logger = logging.getLogger(__name__)
+
+_MANY_SPANS = 100
+_KEEP_SECONDS = 30
+
+
+class PayloadCutError(FilterWorkError):
+    """Something asked for the spans of a session that has too many to hold at once."""
+
+
+def _fragment_ids(group: Iterable[Located]) -> set[int]:
+    distinct = {id(each.fragments): each.fragments for each in group}
+    return {fragment.id for found in distinct.values() for fragment in found}
+
+
+class Contents:
+    """The fragments of one group, each unpacked when it is first needed."""
+
+    def __init__(self, topology: Topology) -> None:
+        self._bodies: dict[int, bytes] = {}
+        self._topology = topology
+        self._last_trace: tuple[Fragments, TracePayload] | None = None
+        self._spans: dict[int, dict[str, RawSpan]] = {}
+        self._condensed: dict[int, list[CondensedTrace]] = {}
+        """The turns of each large session, by its index."""
+        self._holding: dict[str, set[int]] = {}
+        """The fragments that hold each judge's marker."""
+
+    @classmethod
+    async def read(
+        cls, tx: Transaction, group: Sequence[Located], topology: Topology
+    ) -> "Contents":
+        contents, at_once = cls(topology), []
+        for each in group:
+            if each.target.type == "session" and contents.is_huge(each):
+                await contents._condense(tx, each)
+            else:
+                at_once.append(each)
+        contents._bodies |= await fragments.bodies(tx, ids := _fragment_ids(at_once))
+        for each in () if ids <= contents._bodies.keys() else at_once:
+            if not contents.has([each]):  # It has been removed since it was located.
+                each.fragments, each.is_whole = [], False
+        return contents
+
+    def is_huge(self, located: Located) -> bool:
+        """Whether it is too much to unpack at once, if that can be avoided."""
+        limits = self._topology.limits
+        too_many = located.span_count > limits.payload_spans or located.index in self._condensed
+        return too_many or located.size > min(GROUP_BYTES, limits.payload_bytes)
+
+    async def _condense(self, tx: Transaction, located: Located) -> None:
+        """Extracts a session turn by turn, so that the limit applies to what is extracted.
+
+        Prompts repeat the history, so a chat's spans may be hundreds of times its conversation.
+        The fragments of its first and last turns stay, for what reads their spans.
+        """
+        limits, turns = self._topology.limits, turns_of(located.fragments)
+        held = {fragment.id for fragment in both_ends(turns, limits)}
+        keys = self._topology.of_project(located.target.project).session_keys
+        condensed: dict[int, CondensedTrace] = {}
+        room: int = limits.payload_bytes
+
+        def condense(turn: Fragments, bodies: Mapping[int, bytes]) -> CondensedTrace:
+            own = {each.id: bodies[each.id] for each in turn}
+            is_held = turn[0].id in held
+            if is_held or any(_holds(body, JUDGE_MARKER) for body in own.values()):
+                self._bodies |= own
+            load = partial(_unpack_all, list(own.values())) if is_held else _refuse
+            return CondensedTrace(_unpack_all(own.values()), keys, load)
+
+        for batch in batches_of(turns):
+            bodies = await fragments.bodies(tx, (x.id for index in batch for x in turns[index]))
+            for index in batch:
+                if not all(each.id in bodies for each in turns[index]):  # Removed just now.
+                    located.is_whole = False
+                    continue
+                try:
+                    trace = await asyncio.to_thread(condense, turns[index], bodies)
+                except Exception as error:  # One odd turn must stop no other target.
+                    logger.error("extracting a turn raised %s", type(error).__name__)
+                    continue
+                if (room := room - trace.size) < 0 and condensed:
+                    break
+                condensed[index] = trace
+            if room < 0:
+                break
+        self._condensed[located.index] = list(condensed.values())
+        if len(condensed) < len(turns):
+            located.narrow_to([each for index in sorted(condensed) for each in turns[index]])
+
+    def has(self, group: Sequence[Located]) -> bool:
+        return _fragment_ids(group) <= self._bodies.keys()
+
+    def payload(self, located: Located) -> Payload:
+        target = located.target
+        if target.type == "trace":
+            return self.trace(located)
+        keys = self._topology.of_project(target.project).session_keys
+        if target.type == "span" and len(located.fragments) == 1 and not located.cut:
+            return SpanPayload(self.spans(located.fragments[0])[target.span_id or ""], keys)
+        if target.type == "span":
+            if (span := self.trace(located).span_by_id(target.span_id or "")) is None:
+                raise PayloadCutError(TOO_LARGE_REASON)
+            return span
+        traces: Sequence[TracePayload] = self._condensed.get(located.index) or [
+            TracePayload(self._all_spans(turn), keys) for turn in turns_of(located.fragments)
+        ]
+        return SessionPayload(target.session_id or "", traces)
+
+    def trace(self, located: Located) -> TracePayload:
+        """The spans of one trace come one after another, and share it."""
+        found, last = located.fragments, self._last_trace
+        if last is not None and (last[0] is found or last[0] == found):
+            trace = last[1]
+        else:
+            keys = self._topology.of_project(located.target.project).session_keys
+            trace = TracePayload(self._all_spans(found), keys)
+        self._last_trace = (found, trace)
+        return trace
+
+    def spans(self, fragment: StoredFragment) -> dict[str, RawSpan]:
+        """By hex id."""
+        if fragment.id not in self._spans:
+            spans = unpack_fragment(self._bodies[fragment.id])
+            self._spans[fragment.id] = {span.proto.span_id.hex(): span for span in spans}
+        return self._spans[fragment.id]
+
+    def holds_marker(self, located: Located, marker: str) -> bool:
+        """Whether its spans record a call by the judge that has this marker."""
+        if marker not in self._holding:
+            self._holding[marker] = {k for k, body in self._bodies.items() if _holds(body, marker)}
+        holding = self._holding[marker]
+        return bool(holding) and any(each.id in holding for each in located.fragments)
+
+    def _all_spans(self, found: Fragments) -> list[RawSpan]:
+        return [span for each in found for span in self.spans(each).values()]
+
+
+def _holds(body: bytes, text: str) -> bool:
+    return text.encode() in decompress_fragment(body)
+
+
+def _unpack_all(bodies: Iterable[bytes]) -> list[RawSpan]:
+    return [span for body in bodies for span in unpack_fragment(body)]
+
+
+def _refuse() -> NoReturn:
+    raise PayloadCutError(TOO_LARGE_REASON)
+
+
+class RecentContents:
+    """Keeps the last traces with many spans unpacked, since their runs come a few at a time."""
+
+    def __init__(self) -> None:
+        self._recent: deque[Contents] = deque(maxlen=2)
+        self._expiry: asyncio.TimerHandle | None = None
+
+    async def read(self, tx: Transaction, group: Sequence[Located], topology: Topology) -> Contents:
+        if not any(x.target.type == "span" and x.span_count > _MANY_SPANS for x in group):
+            return await Contents.read(tx, group, topology)
+        if (contents := next((x for x in self._recent if x.has(group)), None)) is None:
+            self._recent.append(contents := await Contents.read(tx, group, topology))
+        if self._expiry:
+            self._expiry.cancel()
+        self._expiry = asyncio.get_running_loop().call_later(_KEEP_SECONDS, self._recent.clear)
+        return contents

@@ -1,0 +1,1 @@
+"""Alerts: their conditions, and the regular check that fires and resolves them."""

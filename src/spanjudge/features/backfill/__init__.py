@@ -1,0 +1,1 @@
+"""Judging stored traffic after the fact: backfills, single targets, and retries."""

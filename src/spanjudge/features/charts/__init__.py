@@ -1,0 +1,1 @@
+"""Means, intervals, trends and worst cases, read from the rollups."""

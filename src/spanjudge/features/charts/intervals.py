@@ -1,0 +1,75 @@
+"""How sure is a mean? `docs/dashboards.md` explains the method."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from spanjudge.store.engine.rollups import Moments
+
+_Z = 1.959964
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    value: float
+    low: float | None
+    high: float | None
+    """With `low`, the 95% interval. Null if an unbounded score has shown no spread yet."""
+    count: int
+
+
+class Scale(NamedTuple):
+    low: float = -math.inf
+    high: float = math.inf
+    is_choice: bool = False
+    """Whether scores are a few fixed values, among them both ends."""
+
+
+SHARE = Scale(0, 1, is_choice=True)
+
+
+def estimate_of(moments: Moments, scale: Scale, count: int, overlap: float = 1) -> Estimate:
+    """`overlap` is how much the variance grows because one cluster was summed in several parts."""
+    w, ww, y, wy, yy = moments
+    mean = y / w
+    if not scale.low - _ROUNDING**0.5 <= mean <= scale.high + _ROUNDING**0.5:
+        scale = Scale()  # The scores are from an earlier version, with another range.
+    mean = min(max(mean, scale.low), scale.high)
+    size = max(w * w / (ww * overlap), 1)
+    squares = yy - 2 * mean * wy + mean * mean * ww
+    variance = squares / ww if squares > _ROUNDING * yy and size > 1 + _ROUNDING**0.5 else 0
+
+    ends, quantile = (scale.low, scale.high), _Z
+    if variance and not scale.is_choice:
+        freedom = max(size - 1, 1)
+        variance *= (freedom + 1) / freedom
+        reach, quantile = 2 * math.sqrt(variance), _student(freedom)
+        ends = (max(mean - reach, scale.low), min(mean + reach, scale.high))
+    if math.isinf(ends[1] - ends[0]):
+        return Estimate(mean, None, None, count)
+
+    # As Agresti and Coull do: about two imagined scores at each end, so that no sample is certain.
+    imagined = _Z * _Z / 2
+    total = size + 2 * imagined
+    centre = (size * mean + imagined * sum(ends)) / total
+    spread = size * (variance + (mean - centre) ** 2)
+    spread += imagined * sum((end - centre) * (end - centre) for end in ends)
+    half = quantile * math.sqrt(spread) / total
+    below, above = (half, half) if scale.is_choice else _skewed(half, mean, scale)
+    low, high = max(centre - below, scale.low), min(centre + above, scale.high)
+    return Estimate(mean, min(low, mean), max(high, mean), count)
+
+
+def _skewed(half: float, mean: float, scale: Scale) -> tuple[float, float]:
+    """Numbers trail away from their nearer bound, and a sample tends to miss that tail."""
+    floor = 0 if math.isinf(scale.low) and mean > 0 else scale.low
+    room = min(mean - floor, scale.high - mean)
+    longer = half * (1 + half / max(room, half))
+    return (half, longer) if mean - floor <= scale.high - mean else (longer, half)
+
+
+def _student(freedom: float) -> float:
+    """The 97.5% quantile of Student's t, by Fisher's series. It is within 1% from 2 degrees up."""
+    terms = (_Z, 2.37227, 2.82250, 2.55585, 1.58953, 1.4)
+    return sum(term / freedom**power for power, term in enumerate(terms))

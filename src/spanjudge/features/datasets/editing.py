@@ -1,0 +1,155 @@
+"""How do examples get into a dataset, within its limits?"""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter, ValidationError
+
+from spanjudge.catalog.models import Name
+from spanjudge.config import did_you_mean
+from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
+from spanjudge.store import Database, Transaction
+from spanjudge.store.features import datasets
+from spanjudge.store.features.datasets import Dataset, Example, StoredExample
+from spanjudge.store.preconditions import UNCONDITIONAL, Precondition
+
+MAX_EXAMPLES = 50_000
+MAX_EXAMPLE_BYTES = 2**20
+MAX_DATASET_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Added:
+    dataset: Dataset
+    added: int
+    replaced: int
+    """Examples whose source was in the dataset already."""
+    left_out: int = 0
+    """Traffic that is too large for an example, or no longer stored whole."""
+    total_lines: Sequence[int] = ()
+    """The lines of a file that were left out as a spreadsheet's totals."""
+    next_cursor: str | None = None
+    """Pass it as `cursor` to go on with older traffic. Null once all is searched."""
+
+    def __str__(self) -> str:
+        said = f"Added {self.added:,} to '{self.dataset.name}'"
+        said += f" and refreshed {self.replaced:,}" if self.replaced else ""
+        said += f"; it has {self.dataset.examples:,} now."
+        if self.left_out:
+            said += f" Left out {self.left_out:,}, as too large or no longer stored."
+        return f"{said} {describe_totals(self.total_lines)}".strip()
+
+
+def describe_totals(lines: Sequence[int]) -> str:
+    if len(lines) > 1:
+        return f"Left out {len(lines):,} rows of totals, the first on line {lines[0]}."
+    return f"Left out the row of totals on line {lines[0]}." if lines else ""
+
+
+async def dataset_named(tx: Transaction, name: str) -> Dataset:
+    if found := await datasets.find(tx, name):
+        return found[0]
+    known = [each.name for each in await datasets.find(tx)]
+    hint = did_you_mean(name, known) if known else "there are none yet"
+    raise NotFoundError(f"no dataset is named '{name}'; {hint}")
+
+
+async def add_examples(
+    database: Database, name: str, examples: Sequence[Example], left_out: int = 0
+) -> Added:
+    """All of them or none. The dataset is made if it is new."""
+    try:
+        name = TypeAdapter(Name).validate_python(name)
+    except ValidationError as error:
+        raise InvalidRequestError.of(error, "the dataset's name: ") from None
+
+    sources = [each.source for each in examples if each.source]
+
+    async def add(tx: Transaction) -> Added | None:
+        dataset_id = await datasets.lock_or_create(tx, name)
+        if await datasets.ids_by_source(tx, name, sources) != ids:
+            return None
+        await datasets.remove_examples(tx, dataset_id, changes.outdated)
+        await datasets.add_examples(tx, dataset_id, changes.rows)
+        after = await dataset_named(tx, name)
+        if after.examples > MAX_EXAMPLES or after.size > MAX_DATASET_BYTES:
+            raise too_much()
+        added = len(changes.rows) - len(changes.outdated)
+        return Added(after, added, len(examples) - added, left_out)
+
+    while True:  # Again if another request changed the same examples meanwhile.
+        async with database.read() as tx:
+            ids = await datasets.ids_by_source(tx, name, sources)
+            stored = await datasets.stored_by_id(tx, ids)
+        changes = await asyncio.to_thread(_changes, examples, stored)
+        if added := await database.write(add):
+            return added
+
+
+class _Changes(NamedTuple):
+    rows: list[dict[str, Any]]
+    outdated: list[int]
+
+
+def _changes(examples: Sequence[Example], stored: Sequence[StoredExample]) -> _Changes:
+    """An example replaces the one from the same source, whose label stays if it has none."""
+    before = {each.example.source.key: each for each in stored if each.example.source}
+    latest: dict[object, Example] = {key: each.example for key, each in before.items()}
+    for index, example in enumerate(examples):
+        key = example.source.key if example.source else index
+        if earlier := latest.get(key):
+            example = replace(example, label=example.label or earlier.label, id=earlier.id)
+        latest[key] = example
+    changes = _Changes([], [])
+    for example in latest.values():
+        old = before.get(example.source.key) if example.source else None
+        if old is None:
+            changes.rows.append(datasets.row_of(example))
+        elif example != old.example:
+            origin_id = old.origin_id if _only_adds_to(example, old.example) else None
+            changes.rows.append(datasets.row_of(example, origin_id))
+            changes.outdated.append(old.example.id)
+    return changes
+
+
+def _only_adds_to(new: Example, old: Example) -> bool:
+    """Whether a judge that read the old example would read the same in the new one."""
+    is_kept = all(value in (None, new.metadata.get(key)) for key, value in old.metadata.items())
+    return is_kept and (new.input, new.output) == (old.input, old.output)
+
+
+def too_much() -> InvalidRequestError:
+    return InvalidRequestError(
+        f"a dataset holds at most {MAX_EXAMPLES:,} examples and {MAX_DATASET_BYTES // 2**20} MiB; "
+        "these would not fit"
+    )
+
+
+async def remove_dataset(
+    database: Database, name: str, expected: Precondition = UNCONDITIONAL
+) -> None:
+    async def remove(tx: Transaction) -> None:
+        await datasets.lock(tx, name)
+        dataset = await dataset_named(tx, name)
+        expected.check(f"the dataset '{name}'", [dataset.id, dataset.examples])
+        await datasets.remove(tx, dataset.id)
+
+    await database.write(remove)
+
+
+async def remove_example(database: Database, name: str, example_id: int) -> None:
+    """The experiments that used it keep it."""
+
+    async def remove(tx: Transaction) -> None:
+        dataset = await dataset_named(tx, name)
+        if not await datasets.remove_examples(tx, dataset.id, [example_id]):
+            raise NotFoundError(f"the dataset '{name}' has no example {example_id}")
+
+    await database.write(remove)
+
+
+async def all_examples(database: Database, name: str) -> list[Example]:
+    async with database.read() as tx:
+        return await datasets.examples_of(tx, (await dataset_named(tx, name)).id)

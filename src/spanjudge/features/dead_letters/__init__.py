@@ -1,0 +1,1 @@
+"""Listing and replaying what arrived but could not be used."""

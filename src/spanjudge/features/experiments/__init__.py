@@ -1,0 +1,1 @@
+"""Prompts and evaluators tried on a dataset, apart from production traffic."""

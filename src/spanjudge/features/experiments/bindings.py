@@ -1,0 +1,113 @@
+"""Which evaluators are bound to a dataset, and which versions do they stand for just now?"""
+
+from spanjudge.catalog import State
+from spanjudge.catalog.evaluators import versions_of
+from spanjudge.catalog.models.mask import MaskSpec
+from spanjudge.config import did_you_mean
+from spanjudge.features.datasets.editing import dataset_named
+from spanjudge.features.experiments.specs import BindingSpec, StepSpec, TaskSpec
+from spanjudge.features.experiments.steps import compile_step
+from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
+from spanjudge.store import Transaction, catalog
+from spanjudge.store.catalog import Key
+from spanjudge.store.features import datasets, trials
+from spanjudge.store.preconditions import UNCONDITIONAL, Precondition
+from spanjudge.topologies.roles import Pipeline
+
+
+async def bindings_of(tx: Transaction, dataset_id: int) -> list[BindingSpec]:
+    return [BindingSpec(**each) for each in await datasets.bindings(tx, dataset_id)]
+
+
+async def bind(
+    pipeline: Pipeline, dataset: str, binding: BindingSpec, expected: Precondition = UNCONDITIONAL
+) -> None:
+    """It replaces any binding of its name that `expected` allows."""
+    state = await pipeline.editor.state()
+    compile_step(evaluator_step(binding, 1, state, {}), state, pipeline.backends)
+
+    async def save(tx: Transaction) -> None:
+        await catalog.lock(tx)  # Or a removal of the evaluator could miss this binding.
+        _definition(Key("evaluator", "", binding.evaluator), await State.read(tx))
+        dataset_id = await _lock_expected(tx, dataset, binding.name, expected)
+        await datasets.bind(tx, dataset_id, binding.name, binding.model_dump(mode="json"))
+
+    await pipeline.database.write(save)
+
+
+async def unbind(
+    pipeline: Pipeline, dataset: str, name: str, expected: Precondition = UNCONDITIONAL
+) -> None:
+    async def remove(tx: Transaction) -> None:
+        if not await datasets.unbind(tx, await _lock_expected(tx, dataset, name, expected), name):
+            raise NotFoundError(f"the dataset '{dataset}' has no evaluator named '{name}'")
+
+    await pipeline.database.write(remove)
+
+
+async def _lock_expected(tx: Transaction, dataset: str, name: str, expected: Precondition) -> int:
+    """Gives the dataset's id."""
+    await datasets.lock(tx, dataset)
+    dataset_id = (await dataset_named(tx, dataset)).id
+    bound = {each.name: each.model_dump(mode="json") for each in await bindings_of(tx, dataset_id)}
+    expected.check(f"the dataset's evaluator '{name}'", bound.get(name))
+    return dataset_id
+
+
+def evaluator_step(
+    binding: BindingSpec, number: int, state: State, renamed: dict[str, str]
+) -> StepSpec:
+    definition = _definition(Key("evaluator", "", binding.evaluator), state)
+    prompt = definition.get("prompt")
+    if binding.prompt_version and prompt is None:
+        raise InvalidRequestError(f"'{binding.evaluator}' is no judge, so it has no prompt version")
+    version, followed = versions_of(binding.evaluator, state)
+    return StepSpec(
+        number=number,
+        evaluator_version=version,
+        definition=definition,
+        renamed=renamed,
+        prompt=prompt,
+        prompt_version=prompt and _version(prompt, binding.prompt_version or followed, state),
+        **binding.model_dump(exclude={"prompt_version"}),
+    )
+
+
+def task_step(task: TaskSpec, state: State) -> StepSpec:
+    _definition(key := Key("prompt", "", task.prompt), state)
+    return StepSpec(
+        number=trials.TASK,
+        name=task.prompt,
+        input_mapping=task.input_mapping,
+        mask=task.mask,
+        prompt=task.prompt,
+        prompt_version=_version(task.prompt, task.version or state.version(key), state),
+    )
+
+
+async def mask_of_sources(tx: Transaction, dataset_id: int, state: State) -> MaskSpec | None:
+    """All that any attachment hides in the projects that the examples came from."""
+    projects = await datasets.source_projects(tx, dataset_id)
+    own = (x for entry, x in state.present("attachment") if entry.key.scope in projects)
+    if not (masks := [MaskSpec(**each["mask"]) for each in own if each.get("mask")]):
+        return None
+    return MaskSpec(
+        emails=any(each.emails for each in masks),
+        cards=any(each.cards for each in masks),
+        keys=any(each.keys for each in masks),
+        patterns=sorted({pattern for each in masks for pattern in each.patterns}),
+    )
+
+
+def _definition(key: Key, state: State) -> dict[str, str]:
+    if (definition := state.definition(key)) is None:
+        known = state.names(key.kind)
+        hint = did_you_mean(key.name, known) if known else "there are none yet"
+        raise InvalidRequestError(f"no {key.kind} is named '{key.name}'; {hint}")
+    return definition
+
+
+def _version(prompt: str, version: int | None, state: State) -> int | None:
+    if (prompt, version) not in state.prompt_versions:
+        raise InvalidRequestError(f"the prompt '{prompt}' has no version {version}")
+    return version

@@ -1,0 +1,162 @@
+"""How does the runner work through experiments, and still leave the way free for live traffic?"""
+
+import asyncio
+import logging
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import NoReturn
+
+from spanjudge.catalog import Backends, LiveCatalog, State
+from spanjudge.config import RunnerSettings
+from spanjudge.engine.runner.caller import Caller
+from spanjudge.features.experiments.specs import StepSpec
+from spanjudge.features.experiments.steps import Step, compile_step
+from spanjudge.features.experiments.trying import Tried, abandoned, attempt, record
+from spanjudge.runtime.batching import Batcher
+from spanjudge.runtime.breaker import Breaker
+from spanjudge.runtime.errors import InvalidRequestError
+from spanjudge.runtime.leases import Leases
+from spanjudge.runtime.loops import until_stored
+from spanjudge.runtime.outcomes import Unavailable
+from spanjudge.runtime.working import Spawn, work_until_cancelled
+from spanjudge.store import Database, DatabaseRefusedError
+from spanjudge.store.engine import pauses
+from spanjudge.store.features import datasets, experiments, trials
+from spanjudge.store.features.experiments import Experiment
+from spanjudge.store.features.trials import Trial
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 2
+"""For experiments that other processes start, and for retries that fall due."""
+_PART_OF_SLOTS = 4
+_CODE_AT_ONCE = 16
+_LINGER_SECONDS = 0.02
+
+
+class Experimenter:
+    def __init__(
+        self,
+        database: Database,
+        catalog: LiveCatalog,
+        backends: Backends,
+        settings: RunnerSettings,
+        caller: Caller,
+    ) -> None:
+        self._database = database
+        self._catalog = catalog
+        self._backends = backends
+        self._settings = settings
+        self._caller = caller
+        self._steps: dict[int, list[Step]] = {}
+        self._leases = Leases[Trial](database, "trials", settings.lease)
+        self._busy = Counter[str]()
+        self._breakers = defaultdict[str, Breaker](partial(Breaker, settings.first_retry))
+        self._recorder = Batcher(self._record, _LINGER_SECONDS)
+        self.wake = asyncio.Event()
+
+    async def run(self) -> NoReturn:
+        place = (self._leases, self._caller, self._settings)
+        await work_until_cancelled(self._start_trials, _POLL_SECONDS, self.wake, *place)
+
+    async def drain(self) -> None:
+        """Tries all that can be claimed now, and returns."""
+        while True:
+            async with asyncio.TaskGroup() as calls:
+                if not await self._start_trials(calls.create_task):
+                    return
+
+    async def renew_leases(self) -> None:
+        await self._leases.renew()
+
+    async def _start_trials(self, spawn: Spawn) -> int:
+        async with self._database.read() as tx:
+            due = await experiments.due(tx)
+            state = (await self._catalog.current(tx)).state if due else State()
+        self._steps = {x.id: self._steps[x.id] for x in due if x.id in self._steps}
+        started = 0
+        for experiment in due:
+            for step in await self._steps_of(experiment, state):
+                if room := self._room(experiment, step, tx.now):
+                    started += await self._start(experiment, step, room, spawn)
+            if all(each.experiment_id != experiment.id for each in self._leases.held):
+                finish = partial(experiments.finish_if_done, experiment_id=experiment.id)
+                await self._database.write(finish)
+        return started
+
+    async def _steps_of(self, experiment: Experiment, state: State) -> list[Step]:
+        """The last first, so that examples are finished as it goes, and not all at the end."""
+
+        def compile_all() -> list[Step]:
+            steps = [compile_step(StepSpec(**x), state, self._backends) for x in experiment.steps]
+            _ = [step.llm.price for step in steps if step.llm]  # The price list is slow to read.
+            return steps[::-1]
+
+        try:
+            if experiment.id not in self._steps:
+                self._steps[experiment.id] = await asyncio.to_thread(compile_all)
+        except InvalidRequestError as error:
+            wait = (experiment.id, str(error), pauses.RETRY_SECONDS)
+            await self._database.write(lambda tx: experiments.hold(tx, *wait))
+        return self._steps.get(experiment.id, [])
+
+    def _room(self, experiment: Experiment, step: Step, now: float) -> int:
+        """A quarter of a provider's slots for all experiments, and none while others queue."""
+        pool = _pool_of(step)
+        breaker, most = self._breakers[pool], _CODE_AT_ONCE
+        if step.llm:
+            slots, share = step.llm.provider.slots, step.llm.provider.max_concurrency
+            most = min(max(share // _PART_OF_SLOTS, 1), slots.limit, self._busy[pool] + slots.free)
+        if breaker.is_tripped or (step.llm and experiment.waiting_for):
+            most = min(most, breaker.lets_through(now))
+        return max(most - self._busy[pool], 0)
+
+    async def _start(self, experiment: Experiment, step: Step, room: int, spawn: Spawn) -> int:
+        wanted = (experiment.id, step.spec.number, room, self._settings.lease)
+        asked_at = time.monotonic()
+        claimed = await self._database.write(lambda tx: trials.claim(tx, *wanted))
+        if not claimed:
+            return 0
+        async with self._database.read() as tx:
+            examples = await datasets.examples_by_id(tx, (each.example_id for each in claimed))
+            outputs = await trials.task_outputs(tx, claimed)
+
+        async def finish(trial: Trial) -> None:
+            example, output = examples[trial.example_id], outputs.get(trial.example_id)
+            confirm = partial(self._leases.confirm, trial)
+            try:
+                tried = abandoned(trial, self._settings) or await attempt(
+                    self._caller, experiment, step, trial, example, output, confirm
+                )
+                await self._recorder.submit((_pool_of(step), tried))
+            except DatabaseRefusedError:
+                raise
+            except Exception:
+                logger.exception("a trial failed, and will be tried again when its lease ends")
+            self._leases.drop([trial])  # But when cancelled, it stays held to be handed back.
+            self._busy[_pool_of(step)] -= 1
+            self.wake.set()
+
+        for trial in (each for each in claimed if each.example_id in examples):
+            self._leases.add([trial], asked_at)
+            self._busy[_pool_of(step)] += 1
+            spawn(finish(trial))
+        return len(claimed)
+
+    async def _record(self, results: Sequence[tuple[str, Tried]]) -> None:
+        await self._caller.save_spending()
+        work = partial(record, results=[tried for _, tried in results], settings=self._settings)
+        now = await until_stored(partial(self._database.write, work))
+        for pool, tried in results:
+            if isinstance(tried.outcome, Unavailable):
+                self._breakers[pool].note(tried.outcome)
+                self._breakers[pool].start_waiting(now)
+            elif isinstance(tried.outcome, dict):
+                self._breakers.pop(pool, None)
+
+
+def _pool_of(step: Step) -> str:
+    """What the step's calls compete for."""
+    return step.llm.provider.name if step.llm else ""

@@ -1,0 +1,220 @@
+"""What would an experiment do and cost, and how does it start?"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from spanjudge.catalog import BudgetSpec, State
+from spanjudge.catalog.budgets import describe_budget
+from spanjudge.evals import EvaluationError, Spend
+from spanjudge.evals.json_values import as_text
+from spanjudge.evals.judges.exchange import Usage
+from spanjudge.features.datasets.editing import dataset_named
+from spanjudge.features.experiments.bindings import (
+    bindings_of,
+    evaluator_step,
+    mask_of_sources,
+    task_step,
+)
+from spanjudge.features.experiments.choices import renames_of_evaluator
+from spanjudge.features.experiments.specs import BindingSpec, ExperimentSpec, StepSpec
+from spanjudge.features.experiments.steps import Step, compile_step, field_names, fields_of
+from spanjudge.features.experiments.trying import budget_of
+from spanjudge.runtime.errors import InvalidRequestError
+from spanjudge.store import Transaction
+from spanjudge.store.catalog import Key
+from spanjudge.store.features import datasets, estimates, experiments, trials
+from spanjudge.store.features.datasets import Example
+from spanjudge.store.preconditions import UNCONDITIONAL, Precondition, entity_tag
+from spanjudge.topologies.roles import Pipeline
+
+_EXAMPLES_EXAMINED = 200
+
+
+@dataclass(frozen=True)
+class Forecast:
+    examples: int
+    calls: int
+    """To models."""
+    tokens: int
+    usd: float | None
+    """Null if a model has no known price."""
+    usd_at_output_limit: float | None
+    """The cost if replies of unknown length were as long as they may be. Null if there are none."""
+    summary: str
+    """The same in words, with the budget that holds."""
+    warnings: list[str]
+    etag: str
+    """Send it as `If-Match` to start only what was estimated."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    dataset_id: int
+    work: Sequence[tuple[StepSpec, Sequence[int]]]
+    """Each step, with the examples that it gets."""
+    budget: BudgetSpec | None = None
+    attachment_id: int | None = None
+
+    @property
+    def outline(self) -> object:
+        """What its cost depends on."""
+        return [(step.model_dump(mode="json"), ids) for step, ids in self.work]
+
+
+async def plan_experiment(pipeline: Pipeline, dataset: str, spec: ExperimentSpec) -> Plan:
+    async with pipeline.database.read() as tx:
+        found, state = await dataset_named(tx, dataset), await State.read(tx)
+        bound = {each.name: each for each in await bindings_of(tx, found.id)}
+        ids = await datasets.example_ids(tx, found.id)
+        mask = await mask_of_sources(tx, found.id, state)
+    bindings = [
+        bound.get(x) or BindingSpec(name=x, evaluator=x) if isinstance(x, str) else x
+        for x in (bound if spec.evaluators is None else spec.evaluators)
+    ]
+    if twice := [name for name, n in Counter(x.name for x in bindings).items() if n > 1]:
+        raise InvalidRequestError(f"two evaluators are named '{twice[0]}'")
+    steps = [task_step(spec.task, state)] if spec.task else []
+    async with pipeline.database.read() as tx:
+        for number, each in enumerate(bindings, 1):
+            renamed = await renames_of_evaluator(tx, each.evaluator, each.output)
+            steps.append(evaluator_step(each, number, state, renamed))
+    if not steps:
+        raise InvalidRequestError("there is nothing to run; name a prompt or an evaluator")
+    if not ids:
+        raise InvalidRequestError(f"the dataset '{dataset}' has no examples")
+    steps = [x.model_copy(update={"mask": x.mask or mask}) if x.prompt else x for x in steps]
+    return Plan(found.id, [(step, ids) for step in steps], spec.budget)
+
+
+async def forecast(pipeline: Pipeline, plan: Plan) -> Forecast:
+    """Calls no model. Raises InvalidRequestError for a plan that cannot work."""
+    state = await pipeline.editor.state()
+    has_task = plan.work[0][0].number == trials.TASK
+    total, longest, warnings, budgets = Spend(), Spend(), [], dict[str, None]()
+    for spec, ids in plan.work:
+        step = compile_step(spec, state, pipeline.backends)
+        async with pipeline.database.read() as tx:
+            spread = ids[:: -(-len(ids) // _EXAMPLES_EXAMINED)]
+            sample = list((await datasets.examples_by_id(tx, spread)).values())
+            reply_tokens = await _reply_tokens_on_traffic(tx, spec, state)
+        warnings += _check_mapping(step, sample, is_all=len(spread) == len(ids))
+        if not has_task and _has_no_reference(step, sample):
+            warnings.append(f"{spec.name}: with no prompt, the reference is the output itself")
+        if not has_task and (unknown := _unknown_labels(step, sample)):
+            warnings.append(f"{spec.name}: it cannot agree with labels that it lacks: {unknown}")
+        follows_task = has_task and spec.number != trials.TASK
+        calls = await asyncio.to_thread(_estimate_calls, step, sample, follows_task)
+        scale = len(ids) / max(len(sample), 1)
+        total += _scaled(step, calls, reply_tokens, scale)
+        longest += _scaled(step, calls, reply_tokens or step.max_output_tokens, scale)
+        if step.llm:
+            budgets[describe_budget(budget_of(step.llm, plan.budget))] = None
+    count = len({each for _, ids in plan.work for each in ids})
+    summary = f"{count:,} example{'s' * (count != 1)}, "
+    is_length_unknown = longest.tokens > total.tokens
+    if budgets:
+        summary += f"about {total.calls:,} calls, {_describe_spend(total)}. "
+        if is_length_unknown:
+            summary += (
+                "That assumes short replies; a model that reasons at length could take "
+                f"{_describe_spend(longest)}. "
+            )
+        whose = "Its budget is" if plan.budget else "Experiments share a budget of"
+        summary += f"{whose} {' or '.join(budgets)}; what does not fit waits for the next day."
+    else:
+        summary += "and no call to a model."
+    figures = (total.calls, total.tokens, total.usd, longest.usd if is_length_unknown else None)
+    return Forecast(count, *figures, summary, warnings, entity_tag(plan.outline))
+
+
+def _describe_spend(spend: Spend) -> str:
+    if spend.usd is None:
+        return f"{spend.tokens:,} tokens of unknown price"
+    return f"{spend.tokens:,} tokens and ${spend.usd:,.{2 + 2 * (spend.usd < 1)}f}"
+
+
+async def _reply_tokens_on_traffic(tx: Transaction, spec: StepSpec, state: State) -> float | None:
+    """The mean length of that judge's replies, if an attachment has used that prompt version."""
+    if not (spec.evaluator and spec.prompt):
+        return None
+    for user in state.users_of(Key("evaluator", "", spec.evaluator)):
+        own = state.entries[user].id
+        if mean := await estimates.mean_reply_tokens(tx, own, spec.evaluator, spec.prompt_version):
+            return mean
+    return None
+
+
+def _check_mapping(step: Step, sample: Sequence[Example], *, is_all: bool) -> list[str]:
+    names, given = field_names(sample), step.spec.input_mapping
+    bound = {*names, *given.path_mapping, *given.literal_mapping}
+    for name, parameter in step.mapping.parameters.items():
+        if parameter.required and name not in bound:
+            cause = (
+                f"nothing gives parameter {name!r} a value; "
+                f"map it to a field, as in {name}=input, or to a fixed value"
+            )
+            if is_all:
+                raise InvalidRequestError(f"{step.spec.name}: {cause}")
+            return [f"{step.spec.name}: in the examples that were looked at, {cause}"]
+    return [f"{step.spec.name}: {each}" for each in step.mapping.check_against(names)]
+
+
+def _has_no_reference(step: Step, sample: Sequence[Example]) -> bool:
+    """Whether it would compare each output with itself, and so always be pleased."""
+    given = step.spec.input_mapping
+    names = step.mapping.parameters.keys() - given.literal_mapping.keys()
+    read = {given.path_mapping.get(name, name) for name in names}
+    return "output" in read and any(
+        all(fields_of(each)[field] is each.output for each in sample)
+        for field in read & {"reference", "expected"}
+    )
+
+
+def _unknown_labels(step: Step, sample: Sequence[Example]) -> str:
+    choices = {each.casefold() for each in step.choices}
+    labels = {step.spec.name_now(each.label) for each in sample if each.label and choices}
+    return ", ".join(sorted(each for each in labels if each.casefold() not in choices)[:5])
+
+
+def _estimate_calls(step: Step, sample: Sequence[Example], follows_task: bool) -> list[Spend]:
+    calls = []
+    for example in sample:
+        with suppress(EvaluationError):  # It would be skipped or fail, at no cost.
+            stand_in = as_text(example.output or example.input) if follows_task else None
+            calls.append(step.estimate(step.bind(example, stand_in)))
+    return calls
+
+
+def _scaled(step: Step, calls: Sequence[Spend], reply_tokens: float | None, scale: float) -> Spend:
+    """With no `reply_tokens`, the replies are short."""
+    if step.llm and reply_tokens:
+        calls = [step.llm.spend_of(Usage(x.input_tokens, round(reply_tokens))) for x in calls]
+    spend = sum(calls, Spend())
+    counts = (round(n * scale) for n in (spend.calls, spend.input_tokens, spend.output_tokens))
+    return Spend(next(counts), next(counts), next(counts), spend.usd and spend.usd * scale)
+
+
+async def start(pipeline: Pipeline, plan: Plan, expected: Precondition = UNCONDITIONAL) -> int:
+    """Gives the experiment's id. Call `forecast` first, which checks the plan."""
+    expected.check("what the estimate covers", plan.outline)
+    has_task = plan.work[0][0].number == trials.TASK
+
+    async def queue(tx: Transaction) -> int:
+        experiment_id = await experiments.create(
+            tx,
+            dataset_id=plan.dataset_id,
+            attachment_id=plan.attachment_id,
+            steps=[step.model_dump(mode="json") for step, _ in plan.work],
+            budget=plan.budget and plan.budget.model_dump(),
+        )
+        for step, ids in plan.work:
+            awaits_task = has_task and step.number != trials.TASK
+            await trials.queue(tx, experiment_id, step.number, ids, awaits_task=awaits_task)
+        return experiment_id
+
+    experiment_id = await pipeline.database.write(queue)
+    pipeline.experimenter.wake.set()
+    return experiment_id

@@ -1,0 +1,186 @@
+"""How far is an experiment, what did it find, and how is it stopped or resumed?"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from spanjudge.catalog import BudgetSpec
+from spanjudge.engine.runner.budgets.accounts import OVER_BUDGET
+from spanjudge.features.datasets.editing import dataset_named
+from spanjudge.features.experiments.agreement import Agreement, agreement_of
+from spanjudge.features.experiments.specs import StepSpec
+from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
+from spanjudge.store import Database, Transaction
+from spanjudge.store.engine.runs import Status
+from spanjudge.store.features import datasets, experiments, trials
+from spanjudge.store.features.datasets import Example
+from spanjudge.store.features.experiments import Experiment, Group
+from spanjudge.topologies.roles import Pipeline
+
+_LISTED = 20
+
+
+@dataclass(frozen=True)
+class StepSummary:
+    name: str
+    prompt: str | None
+    prompt_version: int | None
+    evaluator: str | None
+    """Null for the task."""
+    counts: dict[str, int]
+    """Of trials that are pending, succeeded, skipped and failed."""
+    reasons: dict[str, int]
+    labels: dict[str, int]
+    mean: float | None
+    standard_error: float | None
+    agreement: Agreement | None
+    """With the examples' own labels, if it judged their stored outputs."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    id: int
+    dataset: str
+    status: str
+    waiting_for: str | None
+    created_at: datetime
+    budget: BudgetSpec | None
+    trials: int
+    pending: int
+    tokens: int
+    usd: float | None
+    steps: list[StepSummary]
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    status: str
+    output: str | None
+    label: str | None
+    score: float | None
+    explanation: str | None
+    reason: str | None
+    error: str | None
+
+
+@dataclass(frozen=True)
+class ExampleResults:
+    example: Example
+    task: TrialResult | None
+    evaluators: dict[str, TrialResult]
+
+
+async def experiment_numbered(tx: Transaction, experiment_id: int) -> Experiment:
+    if found := await experiments.newest(tx, id=experiment_id):
+        return found[0]
+    raise NotFoundError(f"there is no experiment {experiment_id}")
+
+
+async def read_summary(database: Database, experiment_id: int) -> Summary:
+    async with database.read() as tx:
+        return await summary_of(tx, await experiment_numbered(tx, experiment_id))
+
+
+async def summaries_of(tx: Transaction, dataset: str) -> list[Summary]:
+    """Newest first."""
+    found = await experiments.newest(tx, _LISTED, dataset_id=(await dataset_named(tx, dataset)).id)
+    return [await summary_of(tx, each) for each in found]
+
+
+async def summary_of(tx: Transaction, experiment: Experiment) -> Summary:
+    groups = await experiments.groups(tx, experiment.id)
+    specs = [StepSpec(**each) for each in experiment.steps]
+    has_task = specs[0].number == trials.TASK
+    steps = [_step(x, [g for g in groups if g.step == x.number], has_task) for x in specs]
+    costs = [group.cost for group in groups if group.cost is not None]
+    return Summary(
+        experiment.id,
+        experiment.dataset,
+        experiment.status,
+        experiment.waiting_for,
+        experiment.created_at,
+        BudgetSpec(**experiment.budget) if experiment.budget else None,
+        sum(group.trials for group in groups),
+        sum(step.counts["pending"] for step in steps),
+        int(sum(group.tokens for group in groups)),
+        sum(costs) if costs else None,
+        steps,
+    )
+
+
+def _step(spec: StepSpec, groups: Sequence[Group], has_task: bool) -> StepSummary:
+    counts = dict.fromkeys(("pending", "succeeded", "skipped", "failed"), 0)
+    reasons, labels, pairs = Counter[str](), Counter[str](), Counter[tuple[str, str]]()
+    for group in groups:
+        counts[group.status if group.status in counts else "pending"] += group.trials
+        if group.reason and group.status in (Status.SKIPPED, Status.FAILED):
+            reasons[group.reason] += group.trials
+        if group.label is not None:
+            labels[group.label] += group.trials
+            if group.human_label is not None and not has_task:
+                pairs[spec.name_now(group.human_label), group.label] += group.trials
+    return StepSummary(
+        *(spec.name, spec.prompt, spec.prompt_version, spec.evaluator),
+        *(counts, dict(reasons.most_common()), dict(labels.most_common())),
+        *_mean_and_error(groups),
+        agreement_of(pairs) if pairs else None,
+    )
+
+
+def _mean_and_error(groups: Sequence[Group]) -> tuple[float | None, float | None]:
+    if not (count := sum(group.scores for group in groups)):
+        return None, None
+    mean = sum(group.total or 0 for group in groups) / count
+    spread = sum(group.squares or 0 for group in groups) / count - mean * mean
+    return mean, math.sqrt(max(spread, 0) / (count - 1)) if count > 1 else None
+
+
+async def results_of(
+    tx: Transaction, experiment: Experiment, after_id: int, limit: int
+) -> list[ExampleResults]:
+    ids = await experiments.example_ids(tx, experiment.id, after_id, limit)
+    examples = await datasets.examples_by_id(tx, ids)
+    names = {step["number"]: step["name"] for step in experiment.steps}
+    by_example: dict[int, dict[int, TrialResult]] = {each: {} for each in ids}
+    for row in await experiments.trials_of(tx, [experiment.id], ids):
+        said = (getattr(row, name) for name in TrialResult.__dataclass_fields__)
+        by_example[row.example_id][row.step] = TrialResult(*said)
+    return [
+        ExampleResults(examples[key], own.pop(trials.TASK, None), {names[n]: own[n] for n in own})
+        for key, own in by_example.items()
+        if key in examples
+    ]
+
+
+async def cancel(pipeline: Pipeline, experiment_id: int) -> Summary:
+    """Calls that are under way end, and their results are kept."""
+    await pipeline.database.write(lambda tx: experiments.cancel(tx, experiment_id))
+    return await read_summary(pipeline.database, experiment_id)
+
+
+async def remove(database: Database, experiment_id: int) -> None:
+    """With its results, and the examples that only it still had."""
+
+    async def delete(tx: Transaction) -> None:
+        experiment = await experiment_numbered(tx, experiment_id)
+        if not await experiments.remove(tx, experiment_id):
+            raise InvalidRequestError(f"experiment {experiment_id} is running; cancel it first")
+        await datasets.delete_unused(tx, experiment.dataset_id)
+
+    await database.write(delete)
+
+
+async def resume(pipeline: Pipeline, experiment_id: int, budget: BudgetSpec | None) -> Summary:
+    """Goes on with what is left, and tries again what failed. Nothing that succeeded is redone."""
+
+    async def go_on(tx: Transaction) -> None:
+        experiment = await experiment_numbered(tx, experiment_id)
+        own = budget.model_dump() if budget else experiment.budget
+        await experiments.resume(tx, experiment_id, own)
+        await trials.requeue(tx, experiment_id, OVER_BUDGET)
+
+    await pipeline.database.write(go_on)
+    pipeline.experimenter.wake.set()
+    return await read_summary(pipeline.database, experiment_id)

@@ -1,0 +1,139 @@
+"""What does one step of an experiment do with an example?"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from opentelemetry.trace import NoOpTracer
+
+from spanjudge.catalog import Backends, InvalidCatalogError, State
+from spanjudge.catalog.attachments import mapping_for
+from spanjudge.catalog.evaluators import compile_prompt, resolve_evaluator
+from spanjudge.catalog.models import PromptSpec
+from spanjudge.catalog.promotion import with_prompt_version
+from spanjudge.evals import (
+    LLM,
+    EvaluationError,
+    InputMapping,
+    Judge,
+    MappingError,
+    Message,
+    Meter,
+    Missing,
+    NotApplicableError,
+    Parameter,
+    Spend,
+    TemplateError,
+)
+from spanjudge.evals.examples import example_fields
+from spanjudge.evals.judges.exchange import Request, Usage
+from spanjudge.features.experiments.specs import StepSpec
+from spanjudge.runtime.errors import InvalidRequestError
+from spanjudge.store.catalog import Key
+from spanjudge.store.features.datasets import Example
+
+_NO_TRACER = NoOpTracer()
+_LIKELY_ANSWER_TOKENS = 300
+
+Arguments = dict[str, Any]
+
+
+def fields_of(example: Example, output: str | None = None) -> dict[str, Any]:
+    """`output` is the task's. A person's label reaches only a mapping that names `human_label`."""
+    made = {} if output is None else {"output": output}
+    return example_fields(example.content) | {"human_label": example.label} | made
+
+
+def field_names(examples: Iterable[Example]) -> list[str]:
+    """The fields that any of them has, the input and the output first."""
+    names = dict.fromkeys(name for each in examples for name in fields_of(each))
+    return sorted(names, key=lambda name: name not in ("input", "output"))
+
+
+class Step(ABC):
+    llm: LLM | None = None
+    max_output_tokens = 0
+    choices: Sequence[str] = ()
+
+    def __init__(self, spec: StepSpec, mapping: InputMapping) -> None:
+        self.spec = spec
+        self._mask = spec.mask.compiled() if spec.mask else None
+        self.mapping = mapping
+
+    def bind(self, example: Example, output: str | None = None) -> Arguments:
+        """Raises NotApplicableError."""
+        arguments = self.mapping.bind(fields_of(example, output))
+        if isinstance(arguments, Missing):
+            raise NotApplicableError(arguments.reason)
+        return self._mask.apply(arguments) if self._mask else arguments
+
+    @abstractmethod
+    async def run(self, arguments: Arguments, meter: Meter | None) -> dict[str, Any]:
+        """The trial's results, by column. Raises EvaluationError."""
+
+    @abstractmethod
+    def estimate(self, arguments: Arguments) -> Spend:
+        """What a call is likely to cost, if the model does not reason before it answers."""
+
+
+class Task(Step):
+    llm: LLM
+
+    def __init__(self, spec: StepSpec, state: State, backends: Backends) -> None:
+        version = state.prompt_versions[spec.prompt or "", spec.prompt_version or 0]
+        self._prompt, self.llm = compile_prompt(PromptSpec(**version), backends)
+        self.max_output_tokens = self.llm.max_output_tokens
+        names, optional = self._prompt.variables, self._prompt.optional
+        parameters = {name: Parameter(name, required=name not in optional) for name in names}
+        given = spec.input_mapping
+        super().__init__(spec, InputMapping(parameters, given.path_mapping, given.literal_mapping))
+
+    async def run(self, arguments: Arguments, meter: Meter | None) -> dict[str, Any]:
+        messages = self._messages(arguments)
+        return {"output": await self.llm.complete(messages, meter=meter, tracer=_NO_TRACER)}
+
+    def estimate(self, arguments: Arguments) -> Spend:
+        request = Request(self._messages(arguments), self.max_output_tokens)
+        written = min(_LIKELY_ANSWER_TOKENS, request.max_output_tokens)
+        return self.llm.spend_of(Usage(request.likely_input_tokens, written))
+
+    def _messages(self, arguments: Arguments) -> list[Message]:
+        try:
+            return self._prompt.render(arguments)
+        except TemplateError as error:
+            raise EvaluationError(str(error), reason="the prompt could not be filled") from None
+
+
+class Evaluation(Step):
+    def __init__(self, spec: StepSpec, state: State, backends: Backends) -> None:
+        state, key = state.copy(), Key("evaluator", "", spec.evaluator or "")
+        then = {"version": spec.evaluator_version, "definition": spec.definition}
+        state.entries[key] = replace(state.entries[key], **then)  # type: ignore[arg-type]
+        if spec.prompt_version:
+            state = with_prompt_version(state, key.name, spec.prompt_version)
+        resolved = resolve_evaluator(key.name, spec.output, state, backends)
+        self._evaluator = resolved.evaluator
+        self.choices = [each.label for each in resolved.output.compiled().choices]
+        if isinstance(self._evaluator, Judge) and isinstance(self._evaluator.llm, LLM):
+            self.llm = self._evaluator.llm
+            self.max_output_tokens = self._evaluator.max_output_tokens
+        super().__init__(spec, mapping_for(resolved, spec.input_mapping))
+
+    async def run(self, arguments: Arguments, meter: Meter | None) -> dict[str, Any]:
+        scores = await self._evaluator.async_evaluate(arguments, tracer=_NO_TRACER, meter=meter)
+        if not scores:
+            raise EvaluationError("the evaluator gave no score")
+        return {name: getattr(scores[0], name) for name in ("label", "score", "explanation")}
+
+    def estimate(self, arguments: Arguments) -> Spend:
+        judge = self._evaluator
+        return judge.estimate(arguments) if isinstance(judge, Judge) else Spend()
+
+
+def compile_step(spec: StepSpec, state: State, backends: Backends) -> Step:
+    """Raises InvalidRequestError."""
+    try:
+        return (Evaluation if spec.evaluator else Task)(spec, state, backends)
+    except (InvalidCatalogError, MappingError) as error:
+        raise InvalidRequestError(f"{spec.name}: {error}") from None

@@ -1,0 +1,1 @@
+"""Explain says why a span, trace or session has the score that it has, or has none."""

@@ -1,0 +1,1 @@
+"""Annotations that people and apps post or correct."""

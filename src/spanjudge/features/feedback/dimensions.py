@@ -1,0 +1,197 @@
+"""Gives feedback the model, service, environment and metadata of its target.
+
+They are read when the feedback is saved. The target may get more spans after that, so it is
+checked again at growing intervals, and intake does nothing for it.
+"""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from spanjudge.catalog import Snapshot
+from spanjudge.config import Topology
+from spanjudge.engine.annotations.dimensions import dimension_fields
+from spanjudge.engine.annotations.rolling import roll_up
+from spanjudge.engine.annotations.settling import settle_feedback
+from spanjudge.engine.targets.annotated import AnyRow
+from spanjudge.engine.targets.contents import Contents
+from spanjudge.engine.targets.locating import Located, locate
+from spanjudge.runtime.slices import in_slices
+from spanjudge.store import Database, Transaction
+from spanjudge.store.columns import traffic_time, utc
+from spanjudge.store.engine import fragments, traffic
+from spanjudge.store.engine.annotating import Changes
+from spanjudge.store.engine.annotations import Annotation
+from spanjudge.store.engine.targets import Target, session_key
+from spanjudge.store.engine.traffic import SessionRow, TraceRow, split_ids
+from spanjudge.store.features import feedback_checks
+from spanjudge.store.features.feedback_checks import TARGET_FIELDS, Check
+
+logger = logging.getLogger(__name__)
+
+POLL_SECONDS = 5.0
+
+_CHECKS_PER_STEP = 200
+_QUIET_SECONDS = 3600
+"""A target that has had no span for this long is taken to be complete."""
+_FOLLOWED_SECONDS = 86_400
+"""After this long, feedback keeps its values even if its session goes on."""
+
+TargetKey = tuple[str, str]
+"""A project, and the key of a target in it."""
+Fields = dict[str, Any]
+
+
+class TargetState(NamedTuple):
+    fields: Fields
+    """Those of `TARGET_FIELDS`. Empty if they were not read, or are no longer known."""
+    revision: int = 0
+    may_grow: bool = False
+
+
+States = dict[TargetKey, TargetState]
+
+
+def key_of(annotation: Annotation) -> TargetKey:
+    return annotation.project, annotation.target_key
+
+
+async def read_targets(
+    tx: Transaction,
+    topology: Topology,
+    feedback: Sequence[Annotation],
+    known: Mapping[str, int] | None = None,
+) -> States:
+    """`known` has, by annotation id, a revision whose spans need not be read again."""
+    rows = await _rows_of(tx, feedback)
+    read = known or {}
+    wanted = {
+        key: each
+        for each in feedback
+        if (key := key_of(each)) not in rows or rows[key].revision != read.get(each.id)
+    }
+    stored = {key: x for key, x in wanted.items() if key in rows and not rows[key].expired_at}
+    found = await _from_spans(tx, topology, await _targets(tx, stored, rows), rows)
+    found |= await _from_siblings(tx, [x for key, x in wanted.items() if key not in found])
+    states = {key_of(each): TargetState(found.get(key_of(each), {})) for each in feedback}
+    for key, row in rows.items():
+        may_grow = tx.now - max(row.last_arrival, row.stored_at) < _QUIET_SECONDS
+        states[key] = TargetState(states[key].fields, row.revision, may_grow)
+    return states
+
+
+async def save_feedback(
+    tx: Transaction, catalog: Snapshot, placed: Sequence[Annotation], states: States
+) -> list[str]:
+    """Saves it with what `read_targets` found before the transaction. Gives the ids."""
+    pairs = [(each, states[key_of(each)]) for each in placed]
+    ids = await settle_feedback(tx, catalog, [replace(x, **state.fields) for x, state in pairs])
+    checks = (_next_check(x, state, 0, tx.now) for x, (_, state) in zip(ids, pairs, strict=True))
+    await feedback_checks.schedule(tx, filter(None, checks))
+    return ids
+
+
+def _next_check(annotation_id: str, state: TargetState, age: float, now: float) -> Check | None:
+    """`age` is the seconds since the feedback was saved."""
+    if state.may_grow and age < _FOLLOWED_SECONDS:
+        return Check(annotation_id, state.revision, now + max(age, POLL_SECONDS))
+    return None
+
+
+async def check_feedback(database: Database, topology: Topology) -> bool:
+    """Updates some feedback whose target has changed, and says whether more may be due."""
+    async with database.read() as tx:
+        if not (due := await feedback_checks.due(tx, _CHECKS_PER_STEP)):
+            return False
+        known = {each.annotation_id: each.revision for each in due}
+        feedback = await feedback_checks.read_annotations(tx, list(known))
+        states = await read_targets(tx, topology, feedback, known)
+    await database.write(partial(_save, list(known), states))
+    return len(due) == _CHECKS_PER_STEP
+
+
+async def _save(ids: Sequence[str], states: States, tx: Transaction) -> None:
+    """The values commit with the revision that they came from, so a race only costs a check."""
+    changes, again = Changes(), {}
+    for each in await feedback_checks.read_annotations(tx, ids, lock=True):
+        state = states[key_of(each)]
+        if (updated := replace(each, **state.fields)) != each:
+            changes.removed.append(each)
+            changes.written.append(updated)
+        age = tx.now - (each.updated_at or each.traffic_time).timestamp()
+        if check := _next_check(each.id, state, age, tx.now):
+            again[each.id] = check
+    await feedback_checks.save_target_fields(tx, changes.written)
+    await roll_up(tx, changes)
+    await feedback_checks.schedule(tx, again.values())
+    await feedback_checks.remove(tx, [each for each in ids if each not in again])
+
+
+async def _rows_of(tx: Transaction, feedback: Sequence[Annotation]) -> dict[TargetKey, AnyRow]:
+    trace_ids = (bytes.fromhex(each.trace_id) for each in feedback if each.trace_id)
+    keys = (session_key(each.session_id) for each in feedback if each.session_id)
+    rows: dict[tuple[str, str | None, str | None], AnyRow] = {}
+    for trace in await traffic.find(tx, TraceRow, *trace_ids):
+        rows[trace.project, trace.trace_id.hex(), None] = trace
+    for session in await traffic.find(tx, SessionRow, *keys):
+        rows[session.project, None, session.session_id] = session
+    pairs = ((key_of(x), rows.get((x.project, x.trace_id, x.session_id))) for x in feedback)
+    return {key: row for key, row in pairs if row}
+
+
+async def _targets(
+    tx: Transaction, feedback: Mapping[TargetKey, Annotation], rows: Mapping[TargetKey, AnyRow]
+) -> list[Target]:
+    """Of a span, only the fragment that holds it is read."""
+    sessions = [row for key in feedback if isinstance(row := rows[key], SessionRow)]
+    targets = [x for x in await traffic.session_targets(tx, sessions) if not x.is_too_long]
+    spans: dict[int, tuple[TraceRow, set[bytes]]] = {}
+    for key, each in feedback.items():
+        if isinstance(row := rows[key], TraceRow) and each.span_id:
+            spans.setdefault(row.id, (row, set()))[1].add(bytes.fromhex(each.span_id))
+        elif isinstance(row, TraceRow):
+            targets.append(row.target())
+    for row_id, stored in (await fragments.of_traces(tx, spans)).items():
+        trace, wanted = spans[row_id]
+        revisions = (each.revision for each in stored for _ in range(each.span_count))
+        in_arrival_order = zip(split_ids(trace.span_ids), revisions, strict=False)
+        targets += (trace.span_target(*pair) for pair in in_arrival_order if pair[0] in wanted)
+    return targets
+
+
+async def _from_spans(
+    tx: Transaction, topology: Topology, targets: list[Target], rows: Mapping[TargetKey, AnyRow]
+) -> dict[TargetKey, Fields]:
+    found: dict[TargetKey, Fields] = {}
+
+    def read(contents: Contents, located: Located) -> None:
+        target = located.target
+        if not (located.is_whole and located.fragments):
+            return
+        key, declared = (target.project, target.key), topology.of_project(target.project)
+        try:
+            payload = contents.payload(located)
+            began = traffic_time(payload.start_ns, utc(rows[key].last_arrival))
+            found[key] = dimension_fields(payload, declared.metadata_keys) | {"traffic_time": began}
+        except Exception as error:  # The feedback is kept all the same.
+            logger.warning("The target of some feedback was not read: %s", type(error).__name__)
+
+    for group in await locate(tx, targets, topology.limits):
+        contents = await Contents.read(tx, group, topology)
+        await in_slices(partial(read, contents), group, lambda each: each.is_large)
+    return found
+
+
+async def _from_siblings(
+    tx: Transaction, feedback: Sequence[Annotation]
+) -> dict[TargetKey, Fields]:
+    """Once the spans have expired, another annotation on the target may still have the values."""
+    found = {}
+    for kind in {each.target_type for each in feedback}:
+        keys = (each.target_key for each in feedback if each.target_type == kind)
+        for each in await feedback_checks.described_siblings(tx, kind, keys):
+            if not each.metadata.keys() & {"source_span_id", "source_trace_id"}:  # Not lifted.
+                found[key_of(each)] = {name: getattr(each, name) for name in TARGET_FIELDS}
+    return {key: found[key] for key in map(key_of, feedback) if key in found}

@@ -1,0 +1,286 @@
+"""How much would an attachment judge, and at what cost? No model is called."""
+
+import math
+import random
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from statistics import fmean, pvariance
+
+from spanjudge.catalog import Attachment
+from spanjudge.config import Topology
+from spanjudge.engine.runner.calls import Call, fields_of
+from spanjudge.engine.targets.ledger import Decision
+from spanjudge.evals import EvaluationError, InputMapping, Missing
+from spanjudge.evals.judges.exchange import Usage
+from spanjudge.evals.spend import Spend
+from spanjudge.features.lookup import sessions_begun_by, what_was_not_kept
+from spanjudge.features.preview.survey import Candidate, survey
+from spanjudge.selection import FilterWorkError
+from spanjudge.store import Transaction
+from spanjudge.store.engine import traffic
+from spanjudge.store.engine.spending import DAY
+from spanjudge.store.engine.targets import Target
+from spanjudge.store.engine.traffic import TraceRow
+from spanjudge.store.features import estimates
+from spanjudge.store.features.estimates import Window
+
+# The builder asks for a day's figures at every pause in typing, so they read less.
+_TRACES_READ_FOR_A_DAY = 200
+_TRACES_READ_FOR_A_RANGE = 1000
+_TRACES_TIMED = 100_000
+_TRACES_AT_ONCE = 100
+_BYTES_READ = 64 * 2**20
+_SHORTEST_WINDOW = 60
+_Z = 1.96
+
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """From traces spread over a day or a range, scaled up to all of it."""
+
+    examined: int
+    """Targets that were looked at, whatever the sampling rate."""
+    matched: int
+    """Those of them that pass the filter."""
+    resolved: dict[str, float]
+    """For each parameter, the share of the matched targets that give it a value."""
+    matches: float
+    """Targets that would be sampled in and pass the filter."""
+    evaluations: float
+    """Those of them that would not be skipped."""
+    tokens: float | None
+    usd: float | None
+    """Null unless it is a judge whose model has a price."""
+    traces: int
+    traces_read: int
+    evaluations_interval: Interval
+    """The 95% interval. It has no width if every trace was read."""
+    usd_interval: Interval | None
+    usd_at_output_limit: float | None
+    """The cost if every reply were as long as it may be. Null once real replies show the length."""
+    accuracy: str = ""
+    """How rough the figures are, in words."""
+    seconds_observed: float | None = None
+    """For a day's figures, how much traffic they are scaled from."""
+    not_kept: str | None = None
+    """Says so if some of the project's traffic was not stored, and so is not counted here."""
+
+
+@dataclass
+class _Sums:
+    """What one trace or session would cost if it were sampled in."""
+
+    is_sampled: bool = False
+    size: int = 0
+    matches: int = 0
+    likely: Spend = field(default_factory=Spend)
+    """Its `calls` are evaluations, by a judge or not."""
+    longest: Spend = field(default_factory=Spend)
+
+
+class _Sample:
+    """What the attachment makes of the traces that have been read."""
+
+    def __init__(self, attachment: Attachment, traces: int, reply_tokens: float | None) -> None:
+        self.attachment = attachment
+        self.traces = traces
+        self.reply_tokens = reply_tokens
+        self.traces_read = 0
+        self.examined = 0
+        self.mappings = _one_mapping_each(attachment)
+        self.resolved: Counter[str] = Counter()
+        self.wholes: dict[str, _Sums] = defaultdict(_Sums)
+
+    def add(self, candidates: Iterator[Candidate]) -> None:
+        for each in candidates:
+            self.examined += 1
+            sums = self.wholes[each.located.target.sampling_id]
+            sums.size = each.located.size
+            if each.by_filter is Decision.RUN:
+                sums.is_sampled = each.is_sampled
+                sums.matches += 1
+                self._add_match(sums, each)
+
+    def _add_match(self, sums: _Sums, match: Candidate) -> None:
+        try:
+            fields = fields_of(self.attachment, match.located, match.contents, match.payload)
+            self.resolved.update(
+                n for n, m in self.mappings.items() if not isinstance(m.bind(fields), Missing)
+            )
+            if not isinstance(call := match.prepare(), Call):
+                return
+            if not (judge := self.attachment.judge):
+                sums.likely += Spend(calls=1)
+                return
+            short = judge.estimate(call.arguments)
+        except (EvaluationError, FilterWorkError):
+            return  # It would be skipped or fail, at no cost.
+        written = round(self.reply_tokens or short.output_tokens)
+        sums.likely += judge.llm.spend_of(Usage(short.input_tokens, written))
+        sums.longest += judge.llm.spend_of(Usage(short.input_tokens, judge.max_output_tokens))
+
+
+async def estimate_day(tx: Transaction, attachment: Attachment, topology: Topology) -> Estimate:
+    project, now_ns, day_ns = attachment.spec.project, int(tx.now * 1e9), DAY * 10**9
+    _, newest_ns = await estimates.extent(tx, Window(project, 0, now_ns), 1)
+    # Traffic that stopped over a day ago is measured up to its end.
+    end_ns = newest_ns + 1 if newest_ns is not None and now_ns - newest_ns > day_ns else now_ns
+    window = Window(project, max(end_ns - day_ns, 0), end_ns)
+    traces, oldest_ns = await estimates.extent(tx, window, _TRACES_TIMED)
+    seconds = (end_ns - (oldest_ns or end_ns)) / 1e9
+    if traces == _TRACES_TIMED:
+        seconds = max(seconds, 0.001)
+    elif (await estimates.extent(tx, Window(project, 0, window.since_ns), 1))[0]:
+        seconds = DAY
+    else:
+        seconds = max(seconds, _SHORTEST_WINDOW)
+    sample = await _read(tx, attachment, topology, window, traces, _TRACES_READ_FOR_A_DAY)
+    wholes, rate = list(sample.wholes.values()), attachment.spec.sampling_rate
+    estimate = await _scaled(tx, sample, wholes, rate, DAY / seconds)
+    return replace(estimate, seconds_observed=seconds)
+
+
+async def estimate_range(
+    tx: Transaction, attachment: Attachment, topology: Topology, since_ns: int, until_ns: int
+) -> Estimate:
+    """An upper bound, where some verdicts are there already and can be reused."""
+    window = Window(attachment.spec.project, since_ns, until_ns)
+    traces = await traffic.count_traces(tx, *window)
+    sample = await _read(tx, attachment, topology, window, traces, _TRACES_READ_FOR_A_RANGE)
+    wholes = list(sample.wholes.values())
+    if sample.traces_read == traces:
+        return await _scaled(tx, sample, [each for each in wholes if each.is_sampled])
+    return await _scaled(tx, sample, wholes, attachment.spec.sampling_rate)
+
+
+async def wholes_of(tx: Transaction, attachment: Attachment, rows: Sequence[int]) -> list[Target]:
+    """These traces or, for an attachment on sessions, the sessions that they begin."""
+    traces = await traffic.load(tx, TraceRow, rows)
+    if attachment.spec.target == "session":
+        return await traffic.session_targets(tx, await sessions_begun_by(tx, traces))
+    return [trace.target() for trace in traces]
+
+
+async def _read(
+    tx: Transaction,
+    attachment: Attachment,
+    topology: Topology,
+    window: Window,
+    traces: int,
+    most: int,
+) -> _Sample:
+    """Reads in rounds that each span the window, so that it can stop early if traces are large."""
+    reply_tokens = None
+    if judge := attachment.judge:
+        version = attachment.resolved.prompt_version
+        reply_tokens = await estimates.mean_reply_tokens(tx, attachment.id, judge.name, version)
+    sample = _Sample(attachment, traces, reply_tokens)
+    rows = await estimates.traces_at(tx, window, _spread(traces, min(most, traces)))
+    for batch in _rounds(rows):
+        if sum(each.size for each in sample.wholes.values()) > _BYTES_READ:
+            break
+        wholes = await wholes_of(tx, attachment, batch)
+        async for _ in survey(tx, attachment, wholes, topology, sample.add):
+            pass
+        sample.traces_read += len(batch)
+    return sample
+
+
+def _spread(total: int, count: int) -> list[int]:
+    """One rank from each of `count` equal stretches.
+
+    A fixed stride could fall in step with the traffic. The seed keeps the figures steady.
+    """
+    chance, ends = random.Random(0), (total * n // max(count, 1) for n in range(count + 1))
+    return [chance.randint(start + 1, end) for start, end in pairwise(ends)]
+
+
+def _rounds(rows: list[int]) -> Iterator[list[int]]:
+    """Each round takes one row, by chance, from every run of neighbours."""
+    chance, count = random.Random(0), math.ceil(len(rows) / _TRACES_AT_ONCE)
+    runs = [rows[start : start + count] for start in range(0, len(rows), count or 1)]
+    places = [chance.sample(range(count), count) for _ in runs]
+    for n in range(count):
+        yield [run[own[n]] for run, own in zip(runs, places, strict=True) if own[n] < len(run)]
+
+
+async def _scaled(
+    tx: Transaction, sample: _Sample, wholes: list[_Sums], rate: float = 1, times: float = 1
+) -> Estimate:
+    """`rate` is the share of `wholes` that is sampled in; `times` scales the window up."""
+    read, traces, judge = sample.traces_read, sample.traces, sample.attachment.judge
+    scale = times * rate * traces / read if read else 0
+    matched = sum(each.matches for each in sample.wholes.values())
+    likely = sum((each.likely for each in wholes), Spend())
+    longest = sum((each.longest for each in wholes), Spend())
+    usd = likely.usd if judge and matched else None
+
+    def interval(values: list[float]) -> Interval:
+        low, high = _interval_of_total(values, read, traces, rate)
+        return times * low, times * high
+
+    estimate = Estimate(
+        sample.examined,
+        matched,
+        {name: sample.resolved[name] / matched for name in sample.mappings if matched},
+        sum(each.matches for each in wholes) * scale,
+        likely.calls * scale,
+        likely.tokens * scale if judge else None,
+        None if usd is None else usd * scale,
+        traces,
+        read,
+        interval([each.likely.calls for each in wholes]),
+        interval([each.likely.usd or 0 for each in wholes]) if usd else None,
+        longest.usd * scale if longest.usd and sample.reply_tokens is None else None,
+        not_kept=next(iter(await what_was_not_kept(tx, sample.attachment.spec.project)), None),
+    )
+    return replace(estimate, accuracy=" ".join(_describe_accuracy(estimate)))
+
+
+def _interval_of_total(values: list[float], read: int, traces: int, rate: float) -> Interval:
+    """For the sum over all traces, of which `rate` are sampled in. Zeros may be left out."""
+    seen, unread = sum(values), traces - read
+    if not (unread and read):
+        return rate * seen, rate * seen
+    # As Agresti and Coull do: two imagined traces at each end, so that no sample is certain.
+    top = max(values, default=0) or 1
+    padded = [*values, *[0.0] * (read - len(values) + 2), top, top]
+    from_reading = rate**2 * pvariance(padded) * traces * unread / len(padded)
+    from_sampling = rate * (1 - rate) * traces * fmean(each * each for each in padded)
+    centre = rate * (seen + unread * fmean(padded))
+    reach = _Z * math.sqrt(from_reading + from_sampling)
+    least = seen if rate == 1 else 0
+    return max(centre - reach, least), min(centre + reach, seen + unread * top)
+
+
+def _describe_accuracy(estimate: Estimate) -> Iterator[str]:
+    if estimate.traces_read < estimate.traces:
+        low, high = estimate.evaluations_interval
+        likely = f"{math.floor(low):,} to {math.ceil(high):,} evaluations"
+        if estimate.usd_interval:
+            least, most = estimate.usd_interval
+            costs = dict.fromkeys((f"${least:,.2f}", f"${max(most, 0.01):,.2f}"))
+            likely += f", for {' to '.join(costs)}"
+        yield (
+            f"This is scaled from {estimate.traces_read:,} of {estimate.traces:,} traces, "
+            f"spread over the whole time. The 95% interval is {likely}."
+        )
+    if (limit := estimate.usd_at_output_limit or 0) >= 0.01:
+        yield f"It assumes short replies; a model that reasons at length could cost ${limit:,.2f}."
+
+
+def _one_mapping_each(attachment: Attachment) -> dict[str, InputMapping]:
+    """For the parameters that are read from the payload."""
+    given = attachment.spec.input_mapping
+    paths = given.path_mapping
+    return {
+        name: InputMapping(
+            {name: replace(parameter, required=True)}, {name: paths[name]} if name in paths else {}
+        )
+        for name, parameter in attachment.evaluator.parameters.items()
+        if name not in given.literal_mapping and (parameter.required or name in paths)
+    }

@@ -1,0 +1,96 @@
+"""What would an attachment make of these stored traces? The live steps, with nothing written."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+from spanjudge.catalog import Attachment
+from spanjudge.config import Topology
+from spanjudge.engine.annotations.verdicts import Draw
+from spanjudge.engine.runner.calls import Call, prepare
+from spanjudge.engine.targets.annotated import Annotated
+from spanjudge.engine.targets.choosing import Sampler, filter_decision
+from spanjudge.engine.targets.contents import Contents
+from spanjudge.engine.targets.ledger import Decision
+from spanjudge.engine.targets.locating import Located, locate
+from spanjudge.extraction import Payload, TracePayload
+from spanjudge.runtime.outcomes import Outcome
+from spanjudge.store import Transaction
+from spanjudge.store.columns import utc
+from spanjudge.store.engine.annotations import Annotation
+from spanjudge.store.engine.targets import Target
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    attachment: Attachment
+    located: Located
+    contents: Contents
+    payload: Payload
+    trace: TracePayload | None
+    """Of a span."""
+    now: float
+    annotations: Sequence[Annotation]
+    """Those on it that the attachment reads."""
+    is_cut: bool
+    """Whether its trace or session was."""
+
+    @property
+    def is_sampled(self) -> bool:
+        return Sampler(self.located.target.sampling_id).is_in(self.attachment)
+
+    @cached_property
+    def by_filter(self) -> Decision:
+        return filter_decision(
+            self.attachment, self.payload, self.trace, self.annotations, is_cut=self.is_cut
+        )
+
+    def prepare(self, keys: Sequence[str] = ()) -> Call | Outcome:
+        draw = Draw(None, self.attachment.spec.sampling_rate, utc(self.now))
+        return prepare(self.attachment, self.located, self.contents, draw, keys)
+
+
+async def survey(
+    tx: Transaction,
+    attachment: Attachment,
+    wholes: Sequence[Target],
+    topology: Topology,
+    look: Callable[[Iterator[Candidate]], Result],
+) -> AsyncGenerator[Result]:
+    """`wholes` are traces or sessions. `look` gets each group of their targets, in a thread."""
+    for group in await locate(tx, [each for each in wholes if each.parts], topology.limits):
+        contents = await Contents.read(tx, group, topology)
+        annotated = await Annotated.read_within(tx, attachment, [each.target for each in group])
+        candidates = _candidates(attachment, group, contents, annotated, tx.now)
+        yield await asyncio.to_thread(look, candidates)
+
+
+def _candidates(
+    attachment: Attachment,
+    group: Sequence[Located],
+    contents: Contents,
+    annotated: Annotated,
+    now: float,
+) -> Iterator[Candidate]:
+    for located in group:
+        if not located.fragments:
+            continue
+        if attachment.spec.target != "span":
+            payload, own = contents.payload(located), annotated.on(located.target)
+            yield Candidate(
+                attachment, located, contents, payload, None, now, own, bool(located.cut)
+            )
+            continue
+        trace = contents.trace(located)
+        fragment_of = {key: each for each in located.fragments for key in contents.spans(each)}
+        for span in trace.spans:
+            target = located.target._replace(type="span", span_id=span.span_id)
+            part = replace(located, target=target)
+            if not attachment.searches:
+                part.fragments, part.cut = [fragment_of[span.span_id]], None
+            own = annotated.on(target)
+            yield Candidate(attachment, part, contents, span, trace, now, own, bool(located.cut))

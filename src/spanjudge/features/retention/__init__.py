@@ -1,0 +1,1 @@
+"""Removing stored data: by its age, or because someone asks to erase it."""

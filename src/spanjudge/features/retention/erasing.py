@@ -1,0 +1,279 @@
+"""How is something erased, with all that was derived from it, while the pipeline runs?
+
+Each step is a transaction that leaves the funnels right, and what was derived goes before the rows
+that lead to it. So an erasure that is cut short is finished by asking for it again.
+"""
+
+import asyncio
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import partial
+from typing import TYPE_CHECKING
+
+from spanjudge.catalog import Past, Snapshot
+from spanjudge.engine.annotations.settling import erase_annotations, forget_failures
+from spanjudge.engine.intake.batch import Batch
+from spanjudge.engine.runner.tracing import is_judge_project
+from spanjudge.engine.targets.ledger import Decision, Entry
+from spanjudge.engine.targets.span_decisions import recall_spans
+from spanjudge.features.retention.subjects import Subject, judge_scopes, locate
+from spanjudge.store import Database, Transaction
+from spanjudge.store.catalog import begin_edit
+from spanjudge.store.columns import utc
+from spanjudge.store.engine import (
+    dead_letters,
+    erasures,
+    failures,
+    funnels,
+    outbox,
+    rollups,
+    runs,
+    traffic,
+    withdrawals,
+)
+from spanjudge.store.engine.dead_letters import DeadLetter
+from spanjudge.store.engine.erasures import Erasure, name_bytes
+from spanjudge.store.engine.funnels import Moves
+from spanjudge.store.engine.runs import Status
+from spanjudge.store.engine.targets import TargetType
+from spanjudge.store.engine.traffic import SessionRow, TraceRow
+from spanjudge.store.features import copies, erasing, retention
+from spanjudge.store.features.erasing import Scope
+
+if TYPE_CHECKING:
+    from spanjudge.topologies.roles import Pipeline
+
+POLL_SECONDS = 10
+
+_WAIT_SECONDS = 0.2
+_UNFINISHED_PER_STEP = 100
+
+
+class _Left(Enum):
+    NOTHING = auto()
+    MORE = auto()
+    CALLS_UNDER_WAY = auto()
+    """A judge's trace is stored when its call ends, so erasing waits for that."""
+
+
+@dataclass
+class _Prepared:
+    """What a step needs that takes long to find, and so is read before its transaction."""
+
+    newest_run: int
+    """When the erasure began."""
+    candidates: Mapping[str, erasing.Candidates] = field(default_factory=dict)
+    span_letters: dict[tuple[int, int], dict[int, str]] = field(default_factory=dict)
+    """What was decided of each span, by a trace's row and revision, and then by attachment."""
+
+
+async def erase(pipeline: "Pipeline", subject: Subject) -> None:
+    """Intake is told first, so that nothing of the subject is stored behind the removal."""
+    database, project = pipeline.database, subject.redaction.project
+    await _remember(database, subject)
+    async with database.read() as tx:  # More may have come while the user was being asked.
+        subject = await locate(tx, pipeline.topology, subject.kind, subject.name, project)
+    await _remember(database, subject)
+    await _redact_dead_letters(pipeline, subject)
+    for scope in subject.scopes:
+        await _erase(pipeline, scope)
+    async with database.read() as tx:
+        await erasing.empty_the_log(tx)
+
+
+async def finish_erasures(pipeline: "Pipeline") -> bool:
+    """Removes turns of an erased session that were stored without its id. True if it found any."""
+    async with pipeline.database.read() as tx:
+        if not (trace_rows := await erasures.unfinished(tx, _UNFINISHED_PER_STEP)):
+            return False
+        traces = await traffic.load(tx, TraceRow, trace_rows)
+    for project in {each.project for each in traces}:
+        own = [each.trace_id.hex() for each in traces if each.project == project]
+        await _erase(pipeline, Scope(project, own))
+    await pipeline.database.write(partial(erasures.finish, trace_rows=trace_rows))
+    return True
+
+
+async def _remember(database: Database, subject: Subject) -> None:
+    project, trace_ids = subject.redaction.project, list(subject.redaction.trace_ids or ())
+
+    async def add_traces(some: Sequence[bytes], tx: Transaction) -> None:
+        await erasures.add(tx, (Erasure.of("trace", each, project, tx.now) for each in some))
+
+    async def announce(tx: Transaction) -> None:
+        await begin_edit(tx)  # So that every process learns of it.
+        # Only a dead letter ties these to the session, so a second try would not find them.
+        added = [
+            Erasure.of("trace", row.trace_id, row.project, tx.now)._replace(trace_row=row.id)
+            for row in subject.loose_turns
+        ]
+        if subject.kind != "trace":
+            added.append(Erasure.of(subject.kind, name_bytes(subject.name), project, tx.now))
+        await erasures.add(tx, added)
+
+    for start in range(0, len(trace_ids), erasing.ROWS_PER_STEP):
+        await database.write(partial(add_traces, trace_ids[start : start + erasing.ROWS_PER_STEP]))
+    await database.write(announce)
+
+
+async def _redact_dead_letters(pipeline: "Pipeline", subject: Subject) -> None:
+    async def rewrite(letter_id: int, old: DeadLetter, kept: list[bytes], tx: Transaction) -> None:
+        await erasing.overwrite_what_is_deleted(tx)
+        await dead_letters.rewrite(tx, letter_id, old, kept)
+        await erasures.add(tx, [Erasure.of("dead_letter", old.body, None, tx.now)])
+
+    async with pipeline.database.read() as tx:
+        letter_ids = await dead_letters.ids(tx)
+    for letter_id in letter_ids:
+        async with pipeline.database.read() as tx:
+            letter = await dead_letters.read(tx, letter_id)
+        if letter and (kept := subject.redaction.remainder(letter)) is not None:
+            await pipeline.database.write(partial(rewrite, letter_id, letter, kept))
+
+
+async def _erase(pipeline: "Pipeline", scope: Scope) -> None:
+    async with pipeline.database.read() as tx:
+        prepared = _Prepared(await erasing.newest_run(tx))
+    await _erase_quotes(pipeline, scope)
+    left = _Left.MORE
+    while left is not _Left.NOTHING:
+        await _prepare(pipeline, scope, prepared)
+        left = await pipeline.database.write(partial(_step, pipeline, scope, prepared))
+        if left is _Left.CALLS_UNDER_WAY:
+            await asyncio.sleep(_WAIT_SECONDS)
+    await _erase_quotes(pipeline, scope)  # Those of the calls that were under way.
+    if scope.trace_ids is None:
+        remove_days = partial(rollups.delete_before, cutoff=math.inf, project=scope.project)
+        while await pipeline.database.write(remove_days) > 0:
+            pass
+
+
+async def _erase_quotes(pipeline: "Pipeline", scope: Scope) -> None:
+    async with pipeline.database.read() as tx:
+        derived = await judge_scopes(tx, await pipeline.catalog.current(tx), scope)
+        found = await copies.find(tx, scope)
+
+    async def remove(tx: Transaction) -> None:
+        await erasing.overwrite_what_is_deleted(tx)
+        await copies.remove(tx, found)
+        ids = (scope.trace_ids or (), scope.session_id)
+        await forget_failures(tx, await failures.remove_of_traces(tx, scope.project, *ids))
+
+    await pipeline.database.write(remove)
+    for each in derived:
+        await _erase(pipeline, each)
+
+
+async def _prepare(pipeline: "Pipeline", scope: Scope, prepared: _Prepared) -> None:
+    async with pipeline.database.read() as tx:
+        if scope.trace_ids is not None:  # A project's counts are cleared in the end.
+            names = _attachments(await pipeline.catalog.current(tx), scope.project)
+            pasts = {key: await Past.read(tx, scope.project, name) for key, name in names.items()}
+            on_spans = {k: x for k, x in pasts.items() if any(y.takes("span") for y in x.since(0))}
+            for trace in await erasing.read_rows(tx, TraceRow, scope):
+                if (trace.id, trace.revision) in prepared.span_letters:
+                    continue
+                letters = prepared.span_letters[trace.id, trace.revision] = {}
+                for key, past in on_spans.items():
+                    recalled = await recall_spans(tx, trace, key, past, pipeline.topology)
+                    letters[key] = "".join(each.decision for each in recalled.values())
+        prepared.candidates = await erasing.find_candidates(tx, scope)
+
+
+async def _step(pipeline: "Pipeline", scope: Scope, prepared: _Prepared, tx: Transaction) -> _Left:
+    await erasing.overwrite_what_is_deleted(tx)
+    catalog, moves = await pipeline.catalog.current(tx), Moves()
+    traces = await erasing.read_rows(tx, TraceRow, scope, lock=True)
+    if scope.trace_ids is not None and not _restore_span_letters(traces, prepared):
+        return _Left.MORE
+    sessions = await erasing.read_rows(tx, SessionRow, scope, lock=True)
+    found = await erasing.lock_runs(tx, scope, prepared.candidates)
+    leased = (x for x in found if x.status == Status.RUNNING and x.claimable_at > tx.now)
+    # Later ones are not waited for, or a project with live traffic would never be done.
+    under_way = {run.id for run in leased if run.id <= prepared.newest_run}
+    removed = [run for run in found if run.id not in under_way]
+    await erasing.remove_runs(tx, (run.id for run in removed))
+    for run in (each for each in removed if each.counted):
+        moves.move(run.attachment_id, runs.standing_of(run.status, run.reason), None)
+    annotations = await erasing.lock_annotations(tx, scope, prepared.candidates)
+    withdrawn = await _erase_withdrawn(tx, catalog, scope)
+    await erase_annotations(tx, catalog, annotations)
+
+    left = _Left.CALLS_UNDER_WAY if under_way else _Left.NOTHING
+    found_before = (len(each.ids) for each in prepared.candidates.values())
+    if max(len(removed), len(annotations), withdrawn, *found_before) >= erasing.ROWS_PER_STEP:
+        left = _Left.MORE if removed or not under_way else left
+    if left is _Left.NOTHING:
+        await _remove_rows(tx, pipeline, catalog, scope, traces, sessions, moves)
+        left = _Left.MORE if max(len(traces), len(sessions)) >= erasing.ROWS_PER_STEP else left
+    await funnels.apply(tx, moves)
+    if left is _Left.NOTHING and scope.trace_ids is None:
+        await erasing.end_project(tx, scope.project, _attachments(catalog, scope.project))
+    return left
+
+
+def _restore_span_letters(traces: Sequence[TraceRow], prepared: _Prepared) -> bool:
+    """False if a trace has got new spans since they were recalled."""
+    for trace in traces:
+        if (by_attachment := prepared.span_letters.get((trace.id, trace.revision))) is None:
+            return False
+        for key, recalled in by_attachment.items():
+            entry = Entry(trace, "span", key, Moves())
+            pairs = zip(entry.letters.ljust(len(recalled), Decision.UNSEEN), recalled, strict=True)
+            entry.restore("".join(old if now == Decision.UNSEEN else now for now, old in pairs))
+    return True
+
+
+async def _erase_withdrawn(tx: Transaction, catalog: Snapshot, scope: Scope) -> int:
+    """Tells the sinks of the annotations that only they still have. Gives the rows handled."""
+    taken = await withdrawals.take(tx, scope)
+    messages = [
+        (subject, {"event": outbox.ERASED, "time": utc(tx.now), "annotation": annotation})
+        for subject, annotation in (await withdrawals.still_withdrawn(tx, taken)).items()
+    ]
+    await outbox.add(tx, catalog.sink_ids, messages)
+    return len(taken)
+
+
+async def _remove_rows(
+    tx: Transaction,
+    pipeline: "Pipeline",
+    catalog: Snapshot,
+    scope: Scope,
+    traces: Sequence[TraceRow],
+    sessions: Sequence[SessionRow],
+    moves: Moves,
+) -> None:
+    for key in _attachments(catalog, scope.project):
+        for trace in traces:
+            _uncount(trace, "span", key, moves)
+            _uncount(trace, "trace", key, moves)
+        for session in sessions:
+            _uncount(session, "session", key, moves)
+    if scope.trace_ids is None and not is_judge_project(scope.project):
+        gone = (Erasure.of("trace_of_project", x.trace_id, x.project, tx.now) for x in traces)
+        await erasures.add(tx, gone)
+    await retention.remove_spans(tx, [each.id for each in traces])
+    await retention.forget(tx, TraceRow, (each.id for each in traces))
+    if scope.ends_session or scope.trace_ids is None:
+        await retention.forget(tx, SessionRow, (each.id for each in sessions))
+        return
+    for session in sessions:  # It is judged anew, on the turns that it has left.
+        batch = Batch(catalog, session.source, pipeline.topology)
+        batch.add_to_session(session, session.last_arrival)
+        moves.changes.update(batch.all_moves().changes)
+    await traffic.save(tx, sessions)
+
+
+def _uncount(row: TraceRow | SessionRow, target: TargetType, key: int, moves: Moves) -> None:
+    entry = Entry(row, target, key, moves)
+    if entry.letters:
+        entry.write(Decision.UNSEEN * len(entry.letters))
+
+
+def _attachments(catalog: Snapshot, project: str) -> dict[int, str]:
+    """The names by id, of removed ones too."""
+    entries = catalog.state.entries.items()
+    return {x.id: key.name for key, x in entries if key[:2] == ("attachment", project)}

@@ -1,0 +1,93 @@
+"""How does an old trace go? Its spans first, and much later the row that remembers it.
+
+While the row lasts, a repeat of its spans changes nothing, and a late span is known to belong to
+a trace that is no longer whole. So the row stays for as long as it has an annotation.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from spanjudge.catalog import LiveCatalog
+from spanjudge.store import Transaction
+from spanjudge.store.engine import traffic
+from spanjudge.store.engine.traffic import SessionRow, TraceRow, split_ids
+from spanjudge.store.features import backfills, retention
+from spanjudge.store.features.backfills import Backfill, Stage
+
+_ALL = 2**31 - 1
+
+
+async def expire_spans(
+    catalog: LiveCatalog, tx: Transaction, trace_rows: Sequence[int], cutoff: float
+) -> int:
+    """All of a trace's spans go together, unless a wait, a run or a backfill needs them."""
+    locked = await retention.lock_idle(tx, TraceRow, trace_rows, cutoff)
+    stored = await retention.with_spans(tx, trace_rows)  # Another replica may have been first.
+    traces = [each for each in locked if each.id in stored]
+    keys = {each.id: (each.project, each.session_key) for each in traces if each.session_key}
+    sessions = await traffic.lock(tx, SessionRow, keys.values())
+    judged = await retention.with_open_runs(tx, list(sessions.values()))
+    # A session that has lost spans already will not be judged again, and so needs none.
+    busy = {
+        key: each
+        for key, each in sessions.items()
+        if not each.expired_at and (each.id in judged or each.due_at is not None)
+    }
+    needed = await retention.with_open_runs(tx, traces)
+    # A session that gets turns for longer than spans are kept may never end, so it keeps none.
+    needed.update(
+        trace.id
+        for trace in traces
+        if (session := busy.get((trace.project, trace.session_key or b"")))
+        and session.last_arrival - trace.last_arrival < tx.now - cutoff
+    )
+    attachments = (await catalog.current(tx)).by_id
+    for backfill in await backfills.newest(tx, _ALL, status=Stage.RUNNING):
+        if attachment := attachments.get(backfill.attachment_id):
+            own = (each for each in traces if each.project == attachment.spec.project)
+            by_session = attachment.spec.target == "session"
+            needed.update(each.id for each in own if _will_read(backfill, each, by_session))
+    going = [each.id for each in traces if each.id not in needed]
+    await retention.remove_spans(tx, going)
+    await retention.mark_expired(tx, TraceRow, going)
+    touched = {keys.get(trace_row) for trace_row in going}
+    await retention.mark_expired(
+        tx, SessionRow, (x.id for k, x in sessions.items() if k in touched)
+    )
+    return len(going)
+
+
+def _will_read(backfill: Backfill, trace: TraceRow, by_session: bool) -> bool:
+    """A session that begins within the range may end after it."""
+    is_within = bool(trace.session_key) if by_session else trace.start_ns < backfill.until_ns
+    return is_within and trace.start_ns >= backfill.reached_ns
+
+
+async def forget_traces(tx: Transaction, ids: Sequence[int], cutoff: float) -> int:
+    rows = await retention.lock_idle(tx, TraceRow, ids, cutoff)
+    return await _forget(tx, rows, await retention.with_spans(tx, ids))
+
+
+async def forget_sessions(tx: Transaction, ids: Sequence[int], cutoff: float) -> int:
+    rows = await retention.lock_idle(tx, SessionRow, ids, cutoff)
+    return await _forget(tx, rows, await retention.with_traces(tx, rows))
+
+
+async def _forget(
+    tx: Transaction, rows: Sequence[TraceRow] | Sequence[SessionRow], kept: set[int]
+) -> int:
+    if not rows:
+        return 0
+    kept |= await retention.with_annotations(tx, rows)
+    turns = (x for x in rows if isinstance(x, TraceRow) and x.session_key and x.id not in kept)
+    owners = {key: trace.id for trace in turns for key in _verdict_keys(trace)}
+    kept |= {owners[key] for key in await retention.lifted_to_sessions(tx, owners)}
+    kept |= await retention.with_open_runs(tx, rows)
+    going = [row.id for row in rows if row.id not in kept]
+    await retention.forget(tx, type(rows[0]), going)
+    return len(going)
+
+
+def _verdict_keys(trace: TraceRow) -> Iterator[str]:
+    yield from (trace.target().verdict_key(int(key)) for key in trace.decisions.get("trace", ()))
+    for key in trace.decisions.get("span", ()):
+        yield from (trace.span_target(x).verdict_key(int(key)) for x in split_ids(trace.span_ids))

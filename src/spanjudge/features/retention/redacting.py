@@ -1,0 +1,137 @@
+"""Takes one trace, session or project out of a dead letter, which may hold other users' spans."""
+
+import re
+from collections.abc import Iterator, Set
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import orjson
+
+from spanjudge.config import Topology
+from spanjudge.conventions import session_id_of
+from spanjudge.features.feedback import posting
+from spanjudge.otlp.decode import UndecodableError, decode_either, is_text
+from spanjudge.otlp.spans import RawSpan
+from spanjudge.otlp.split import project_of, request_of, spans_of
+from spanjudge.store.engine.dead_letters import DeadLetter
+
+_SHORTEST_NAME = 8
+"""A shorter name would be found in other people's unreadable bytes by chance."""
+_LENGTH_DELIMITED = 2
+_LEVELS_ABOVE_SPANS = 2
+"""A request holds resources, and those hold scopes."""
+
+
+@dataclass(frozen=True)
+class Redaction:
+    topology: Topology
+    project: str | None
+    """None stands for every project."""
+    trace_ids: Set[bytes] | None = None
+    """None stands for the whole project."""
+    session_id: str | None = None
+
+    def remainder(self, letter: DeadLetter) -> list[bytes] | None:
+        """The bodies that may stay in the letter's place, or None if it has nothing to erase."""
+        if letter.source == posting.SOURCE:
+            return [] if self._covers_feedback(letter.body) else None
+        spans, unreadable, tail = _read(letter.body)
+        others = [span for span in spans if not self._covers(span)]
+        kept = [body for body in unreadable if not self._is_named_in(body)]
+        if (len(others), len(kept)) == (len(spans), len(unreadable)):
+            if not self._is_named_in(tail):
+                return None
+        elif self.trace_ids is None and not others:
+            return []  # A span that cannot be read does not say which project it belongs to.
+        return [request_of(*others), *kept] if others else kept
+
+    def turns_in(self, letter: DeadLetter) -> Iterator[tuple[str, bytes]]:
+        """The project and id of each of the letter's traces that names the session."""
+        traces: dict[tuple[str, bytes], list[RawSpan]] = {}
+        for span in _read(letter.body)[0] if letter.source != posting.SOURCE else ():
+            traces.setdefault((self._project_of(span), span.proto.trace_id), []).append(span)
+        for (project, trace_id), spans in traces.items():
+            found = session_id_of(spans, self.topology.of_project(project).session_keys)
+            if found and found[1] == self.session_id and self.project in (None, project):
+                yield project, trace_id
+
+    def _project_of(self, span: RawSpan) -> str:
+        name = project_of(span.origin)
+        return self.topology.project_aliases.get(name, name)
+
+    def _covers(self, span: RawSpan) -> bool:
+        project = self._project_of(span)
+        if self.project not in (None, project):
+            return False
+        if self.trace_ids is None or span.proto.trace_id in self.trace_ids:
+            return True
+        if self.session_id is None:
+            return False
+        # A span that was refused for its trace id can be told only by its session.
+        found = session_id_of([span], self.topology.of_project(project).session_keys)
+        return found is not None and found[1] == self.session_id
+
+    def _covers_feedback(self, body: bytes) -> bool:
+        entry = orjson.loads(body)
+        if self.trace_ids is None:
+            return bool(entry["project"] == self.project)
+        if self.project is not None and entry["project"] not in (None, self.project):
+            return False
+        if entry["target_type"] == "session":
+            return bool(entry["target_id"] == self.session_id)
+        return bytes.fromhex(entry["trace_id"] or entry["target_id"]) in self.trace_ids
+
+    def _is_named_in(self, body: bytes) -> bool:
+        """For bytes that cannot be decoded."""
+        if any(each in body for each in self._spelled_trace_ids):
+            return True
+        name = self.project if self.trace_ids is None else self.session_id
+        if name is None or len(encoded := name.encode(errors="replace")) < _SHORTEST_NAME:
+            return False
+        as_text = rb"(?<![\w-])" + re.escape(encoded) + rb"(?![\w-])"
+        return _varint(len(encoded)) + encoded in body or bool(re.search(as_text, body))
+
+    @cached_property
+    def _spelled_trace_ids(self) -> list[bytes]:
+        """As protobuf and JSON write them."""
+        ids = self.trace_ids or ()
+        return [x for id_ in ids for x in (id_, id_.hex().encode(), id_.hex().upper().encode())]
+
+
+def _read(body: bytes) -> tuple[list[RawSpan], list[bytes], bytes]:
+    """The spans, those of them that cannot be read, and the part that is in no whole span."""
+    whole, tail = _close(body, _LEVELS_ABOVE_SPANS)
+    if is_text(body):
+        whole, tail = body, b""
+    with suppress(UndecodableError):
+        decoded = decode_either(whole)
+        if (spans := spans_of(decoded.request)) or decoded.rejections:
+            return spans, [each.body for each in decoded.rejections], tail
+    return [], [], body
+
+
+def _close(message: bytes, levels: int) -> tuple[bytes, bytes]:
+    """Splits protobuf that was cut off into a well-formed message and the bytes left over."""
+    start = 0
+    while start < len(message) and message[start] & 7 == _LENGTH_DELIMITED:
+        content, size = start + 1, 0
+        for place, byte in enumerate(message[start + 1 : start + 6]):
+            content, size = content + 1, size | (byte & 0x7F) << 7 * place
+            if byte < 0x80:
+                break
+        else:
+            break
+        if content + size <= len(message):
+            start = content + size
+        elif levels:
+            inner, tail = _close(message[content:], levels - 1)
+            return message[: start + 1] + _varint(len(inner)) + inner, tail
+        else:
+            break
+    return message[:start], message[start:]
+
+
+def _varint(number: int) -> bytes:
+    low, high = number & 0x7F, number >> 7
+    return bytes([low | 0x80]) + _varint(high) if high else bytes([low])

@@ -1,0 +1,150 @@
+"""What would erasing a trace, a session or a project remove?"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Literal
+
+from spanjudge.catalog import Snapshot
+from spanjudge.config import Topology
+from spanjudge.engine.runner.tracing import is_judge_project, judge_project, trace_id_prefix
+from spanjudge.features.lookup import UnknownIdError
+from spanjudge.features.retention.redacting import Redaction
+from spanjudge.otlp.split import NO_TRACE_ID
+from spanjudge.store import Transaction
+from spanjudge.store.engine import dead_letters, traffic
+from spanjudge.store.engine.targets import Target
+from spanjudge.store.engine.traffic import TraceRow
+from spanjudge.store.features import copies, erasing
+from spanjudge.store.features.erasing import Scope
+
+if TYPE_CHECKING:
+    from spanjudge.topologies.roles import Pipeline
+
+SubjectType = Literal["trace", "session", "project"]
+
+_TRACES_PER_SCOPE = 500
+
+
+@dataclass(frozen=True)
+class Subject:
+    kind: SubjectType
+    name: str
+    scopes: list[Scope]
+    redaction: Redaction
+    loose_turns: Sequence[TraceRow] = ()
+    """Of a session: traces that are stored without its id, since their root is a dead letter."""
+    counts: Counter[str] = field(default_factory=Counter)
+    """What there is of it just now, by kind."""
+
+
+async def find_subject(
+    pipeline: "Pipeline", kind: SubjectType, name: str, project: str | None = None
+) -> Subject:
+    """In every project that has it, unless one is given. Raises UnknownIdError."""
+    async with pipeline.database.read() as tx:
+        catalog = await pipeline.catalog.current(tx)
+        subject = await locate(tx, pipeline.topology, kind, name, project)
+        found = [(scope, await _count(tx, catalog, scope)) for scope in subject.scopes]
+        counts = sum((each for _, each in found), Counter[str]())
+        async for _, letter in dead_letters.each_letter(tx):
+            if (remainder := subject.redaction.remainder(letter)) is not None:
+                counts["parts of dead letters" if remainder else "dead letters"] += 1
+    if not counts:
+        raise UnknownIdError(f"nothing of the {kind} {name!r} is stored")
+    return replace(subject, scopes=[scope for scope, own in found if own], counts=counts)
+
+
+async def locate(
+    tx: Transaction, topology: Topology, kind: SubjectType, name: str, project: str | None
+) -> Subject:
+    """Every place that may hold some of it, without the counts."""
+    if kind == "project":
+        return Subject(kind, name, [Scope(name)], Redaction(topology, name))
+    if kind == "trace":
+        trace_id = _trace_id(name)
+        redaction = Redaction(topology, project, {bytes.fromhex(trace_id)})
+        return Subject(kind, name, await _of_trace(tx, trace_id, project), redaction)
+    redaction = Redaction(topology, project, set(), name)
+    turns = await _turns_in_dead_letters(tx, redaction)
+    rows = await traffic.find(tx, TraceRow, *(trace_id for _, trace_id in turns))
+    stored = [row for row in rows if (row.project, row.trace_id) in turns]
+    turns -= {(row.project, row.trace_id) for row in stored if row.session_id is not None}
+    scopes = await _of_session(tx, name, project, turns)
+    trace_ids = {bytes.fromhex(each) for scope in scopes for each in scope.trace_ids or ()}
+    loose_turns = [row for row in stored if row.session_id is None]
+    return Subject(kind, name, scopes, replace(redaction, trace_ids=trace_ids), loose_turns)
+
+
+async def _turns_in_dead_letters(tx: Transaction, redaction: Redaction) -> set[tuple[str, bytes]]:
+    return {
+        (project, trace_id)
+        async for _, letter in dead_letters.each_letter(tx)
+        for project, trace_id in redaction.turns_in(letter)
+        if len(trace_id) == len(NO_TRACE_ID) and trace_id != NO_TRACE_ID
+    }
+
+
+async def _count(tx: Transaction, catalog: Snapshot, scope: Scope) -> Counter[str]:
+    counts = await erasing.count(tx, scope)
+    for derived in await judge_scopes(tx, catalog, scope):
+        counts["judges' traces"] += (await erasing.count(tx, derived))["traces"]
+    counts.update({kind: len(ids) for kind, ids in (await copies.find(tx, scope)).items()})
+    counts.update(await copies.charted(tx, scope))
+    return +counts
+
+
+async def judge_scopes(tx: Transaction, catalog: Snapshot, scope: Scope) -> list[Scope]:
+    """The judges' own traces, which quote what they judged."""
+    if scope.trace_ids is None:
+        keys = (key for key in catalog.state.entries if key.kind == "attachment")
+        return [Scope(judge_project(x.scope, x.name)) for x in keys if x.scope == scope.project]
+    judged = [Target(scope.project, "trace", trace_id) for trace_id in scope.trace_ids]
+    if scope.session_id is not None:
+        judged.append(Target(scope.project, "session", session_id=scope.session_id))
+    prefixes = (trace_id_prefix(scope.project, each.key) for each in judged)
+    by_project: dict[str, list[str]] = {}
+    for project, trace_id in await erasing.traces_beginning(tx, prefixes):
+        by_project.setdefault(project, []).append(trace_id)
+    return [
+        Scope(project, some)
+        for project, ids in by_project.items()
+        if is_judge_project(project)
+        for some in _chunks(ids)
+    ]
+
+
+async def _of_trace(tx: Transaction, trace_id: str, only: str | None) -> list[Scope]:
+    scopes = []
+    sessions: dict[str, str | None] = dict.fromkeys(await copies.projects(tx))
+    for project, session_id in (sessions | await erasing.projects_with_trace(tx, trace_id)).items():
+        if only in (None, project) or not project:
+            turns = await erasing.traces_of_session(tx, project, session_id) if session_id else None
+            scopes.append(Scope(project, [trace_id], session_id, turns == {trace_id}))
+    return scopes
+
+
+async def _of_session(
+    tx: Transaction, session_id: str, only: str | None, more_turns: set[tuple[str, bytes]]
+) -> list[Scope]:
+    scopes = []
+    having = await erasing.projects_with_session(tx, session_id)
+    for project in sorted({*having, *await copies.projects(tx), *dict(more_turns)}):
+        if only in (None, project) or not project:
+            stored = await erasing.traces_of_session(tx, project, session_id)
+            turns = sorted(stored | {each.hex() for own, each in more_turns if own == project})
+            *earlier, last = list(_chunks(turns)) or [[]]
+            scopes += [Scope(project, some) for some in earlier]
+            scopes.append(Scope(project, last, session_id, ends_session=True))
+    return scopes
+
+
+def _chunks(ids: list[str]) -> Iterator[list[str]]:
+    return (ids[at : at + _TRACES_PER_SCOPE] for at in range(0, len(ids), _TRACES_PER_SCOPE))
+
+
+def _trace_id(text: str) -> str:
+    if found := re.fullmatch(r"(?:0x)?([0-9a-f]{32})", text.strip().lower().replace("-", "")):
+        return found[1]
+    raise UnknownIdError(f"{text!r} is no trace id, which has 32 hexadecimal digits")

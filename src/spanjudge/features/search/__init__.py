@@ -1,0 +1,1 @@
+"""Searching, reading and exporting stored traces and sessions."""

@@ -1,0 +1,59 @@
+"""Today's spending on models, by the account that pays for it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from spanjudge.catalog import BudgetSpec, Snapshot
+from spanjudge.engine.runner.budgets.pacing import budget_owner
+from spanjudge.store import Transaction
+from spanjudge.store.engine import spending
+from spanjudge.store.engine.spending import Amount, Balance
+from spanjudge.store.features import experiments
+
+Kind = Literal["attachment", "previews", "experiments", "removed"]
+
+
+@dataclass(frozen=True)
+class AccountStatus:
+    kind: Kind
+    name: str
+    """For an attachment, `PROJECT/NAME`. Its account pays for its shadow and its previews too."""
+    spent: Amount
+    unknown: Amount
+    """The part of `spent` that is the worst case of calls whose outcome is unknown."""
+    in_flight: Amount
+    """The worst case of the calls under way, which is set aside and not yet in `spent`."""
+    budget: BudgetSpec | None
+    """Null where it differs from call to call."""
+
+
+async def read_accounts(tx: Transaction, catalog: Snapshot) -> list[AccountStatus]:
+    """Every judge's, and any other that was used today. The judges' budgets must be warmed up."""
+    balances, accounts = await spending.today(tx), []
+
+    def add(kind: Kind, name: str, budget: BudgetSpec | None, *keys: str) -> None:
+        own = [balances.pop(key) for key in keys if key in balances]
+        if own or kind == "attachment":
+            spent = sum((each.spent for each in own), Amount())
+            unknown = sum((each.spent_unknown for each in own), Amount())
+            in_flight = sum((each.reserved for each in own), Amount())
+            accounts.append(AccountStatus(kind, name, spent, unknown, in_flight, budget))
+
+    for key, judge in catalog.by_id.items():
+        if judge.budget and budget_owner(judge, catalog) is judge:
+            name = f"{judge.spec.project}/{judge.spec.name}"
+            add("attachment", name, judge.budget, spending.account_of(key))
+    add("previews", "previews of unsaved judges", None, spending.UNSAVED_ATTACHMENTS)
+    add("experiments", "experiments", None, spending.EXPERIMENTS)
+    for number, account in _experiments_in(balances):
+        found = await experiments.newest(tx, id=number)
+        budget = BudgetSpec(**found[0].budget) if found and found[0].budget else None
+        add("experiments", f"experiment {number}", budget, account)
+    add("removed", "removed judges", None, *balances)
+    return accounts
+
+
+def _experiments_in(balances: Mapping[str, Balance]) -> list[tuple[int, str]]:
+    own = (key for key in balances if key.startswith(spending.EXPERIMENT_PREFIX))
+    return sorted((int(key.removeprefix(spending.EXPERIMENT_PREFIX)), key) for key in own)

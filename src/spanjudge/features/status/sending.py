@@ -1,0 +1,79 @@
+"""How are the sinks and webhooks doing?"""
+
+from dataclasses import dataclass
+
+from spanjudge.store import Transaction
+from spanjudge.store.engine import destinations, outbox
+from spanjudge.store.engine.destinations import DestinationKind
+from spanjudge.store.engine.outbox import Backlog
+
+HEARTBEAT_SECONDS = 60
+KEEP_DAYS = 7
+"""For what was set aside, and for a destination or a topic that no process has any more."""
+
+_UNHEARD_SECONDS = 5 * HEARTBEAT_SECONDS
+
+
+@dataclass(frozen=True)
+class DestinationStatus:
+    kind: DestinationKind
+    name: str
+    waiting: int
+    oldest_seconds: float | None
+    set_aside: int
+    """Messages that it refused."""
+    failing_seconds: float | None
+    """Null unless it is down."""
+    last_error: str | None
+    is_served: bool
+    """Whether a running process has it in its topology."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} {self.name}"
+
+    @property
+    def trouble(self) -> str | None:
+        if not self.is_served:
+            return f"is in the topology of no running process, and has {self.waiting:,} waiting"
+        if self.failing_seconds is not None:
+            return f"is down, with {self.waiting:,} waiting: {self.last_error}"
+        if self.set_aside:
+            return (
+                f"has refused {self.set_aside:,} of its messages; its last error: {self.last_error}"
+            )
+        if self.last_error and (self.oldest_seconds or 0) > HEARTBEAT_SECONDS:
+            return f"has {self.waiting:,} waiting; its last error: {self.last_error}"
+        return None
+
+    @property
+    def advice(self) -> str | None:
+        if not self.is_served:
+            return (
+                f"If it is gone for good, run `spanjudge sinks forget {self.name}`, "
+                f"which otherwise happens after {KEEP_DAYS} days."
+            )
+        if self.set_aside and self.failing_seconds is None:
+            return f"Mend the cause, and run `spanjudge sinks retry {self.name}`."
+        return self.trouble and "Mend the cause, and they are sent by themselves."
+
+
+async def read_destinations(tx: Transaction) -> list[DestinationStatus]:
+    known = await destinations.read(tx)
+    backlogs = await outbox.backlogs(tx) if known else {}
+    found = []
+    for each in known:
+        waiting, oldest, set_aside = backlogs.get(each.id, Backlog())
+        found.append(
+            DestinationStatus(
+                each.kind,
+                each.name,
+                waiting,
+                oldest and tx.now - oldest,
+                set_aside,
+                each.failing_since and tx.now - each.failing_since,
+                each.last_error,
+                tx.now - each.heard_at < _UNHEARD_SECONDS,
+            )
+        )
+    return found

@@ -1,0 +1,1 @@
+"""Triggers make an attachment look at a target again when one of its annotations changes."""

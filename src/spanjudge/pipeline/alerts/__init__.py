@@ -1,1 +1,0 @@
-"""Is something wrong enough to wake someone? The conditions, and their regular check."""

@@ -1,1 +1,0 @@
-"""Verdicts and feedback become annotations, and all that follows from those."""

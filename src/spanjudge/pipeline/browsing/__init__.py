@@ -1,1 +1,0 @@
-"""Stored traces and sessions, as people search, read and export them."""

@@ -1,1 +1,0 @@
-"""Readiness: traces and sessions that have gone quiet become runs."""

@@ -1,1 +1,0 @@
-"""How the whole system is doing."""

@@ -1,1 +1,0 @@
-"""Questions about stored traffic, and judging it after the fact: explain, preview and backfill."""

@@ -1,1 +1,0 @@
-"""Intake: delivered spans become stored traces, and runs for the spans that need not wait."""

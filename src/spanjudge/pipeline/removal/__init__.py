@@ -1,1 +1,0 @@
-"""How does stored data go? By its age, or because someone asks."""

@@ -1,1 +1,0 @@
-"""Judging the judge: labels from people, and how far each prompt version agrees with them."""

@@ -1,0 +1,1 @@
+"""What the engine and every feature run on: the context, loops, batching and leased work."""

@@ -1,0 +1,1 @@
+"""The SQL of the engine, one module for each group of tables."""

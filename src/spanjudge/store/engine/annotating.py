@@ -1,0 +1,163 @@
+"""How are annotations written? Each write says what it changed.
+
+Call these through `pipeline/annotating/settling.py`, which applies what follows from a change.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
+from typing import Any
+
+from sqlalchemy import delete, func, literal, select, union_all, update
+
+from spanjudge.store.columns import utc
+from spanjudge.store.compiled import Bulk, Prepared
+from spanjudge.store.database import Transaction
+from spanjudge.store.engine.annotations import STORED, UNIQUE, Annotation, Verdict, annotation_of
+from spanjudge.store.engine.targets import TargetType
+from spanjudge.store.schema.results import annotations as tables
+
+_FEEDBACK_LOCK = 0x66656564
+_VERDICTS = Prepared(
+    lambda among: union_all(
+        *(
+            select(literal(kind), table.c.id).where(among(table.c.verdict_key))
+            for kind, table in tables.items()
+        )
+    )
+)
+_READERS = {kind: attrgetter(*names) for kind, names in STORED.items()}
+_ROWS = {
+    kind: Bulk(table, (*STORED[kind], "target_key", "verdict_key", "fingerprint"))
+    for kind, table in tables.items()
+}
+
+
+@dataclass(slots=True)
+class Changes:
+    """An annotation that was replaced or marked stale is in both lists: as it was, and as it is."""
+
+    removed: list[Annotation] = field(default_factory=list)
+    written: list[Annotation] = field(default_factory=list)
+    """A new verdict's have no `id` yet, since that costs a statement. `ids_of` looks them up."""
+
+    def __add__(self, other: "Changes") -> "Changes":
+        return Changes(self.removed + other.removed, self.written + other.written)
+
+    @property
+    def withdrawn(self) -> list[Annotation]:
+        """Those that were removed, with nothing in their place."""
+        kept = set(map(_identity, self.written)) if self.removed else set()
+        return [each for each in self.removed if _identity(each) not in kept]
+
+
+def _identity(annotation: Annotation) -> tuple[str, ...]:
+    return (annotation.target_key, annotation.project, annotation.name, annotation.identifier)
+
+
+async def write_verdicts(tx: Transaction, verdicts: Sequence[Verdict]) -> Changes:
+    """Replaces annotations in place, and removes any that the new verdict no longer has.
+
+    The caller holds the verdicts' open runs, so nobody else writes them meanwhile.
+    """
+    entries = [
+        (annotation, verdict.key, verdict.fingerprint)
+        for verdict in verdicts
+        for annotation in verdict.annotations
+    ]
+    earlier = await _lock_verdicts(tx, [verdict.key for verdict in verdicts])
+    changes = Changes(earlier, await _upsert(tx, entries, earlier))
+    await remove(tx, changes.withdrawn)
+    return changes
+
+
+async def write_feedback(tx: Transaction, annotations: Sequence[Annotation]) -> Changes:
+    """Saves annotations that no run made. Of two that are the same, the later one holds."""
+    await _lock_feedback(tx)
+    latest = list({_identity(each): each for each in annotations}.values())
+    earlier = await _lock_same(tx, latest)
+    await _upsert(tx, [(each, None, None) for each in latest], earlier)
+    return Changes(earlier, await _lock_same(tx, latest))
+
+
+async def would_replace(tx: Transaction, feedback: Annotation) -> Annotation | None:
+    """What is stored in its place. The answer holds until the transaction ends."""
+    await _lock_feedback(tx)
+    return next(iter(await _lock_same(tx, [feedback])), None)
+
+
+async def withdraw(tx: Transaction, verdict_keys: Collection[str]) -> Changes:
+    earlier = await _lock_verdicts(tx, verdict_keys)
+    await remove(tx, earlier)
+    return Changes(earlier)
+
+
+async def mark_stale(tx: Transaction, verdict_keys: Collection[str]) -> Changes:
+    fresh = [each for each in await _lock_verdicts(tx, verdict_keys) if not each.stale]
+    now = utc(tx.now)
+    for kind, table in tables.items():
+        statement = update(table).values(stale=True, updated_at=now)
+        await tx.execute_among(statement, table.c.id, _row_ids(fresh, kind))
+    return Changes(fresh, [replace(each, stale=True, updated_at=now) for each in fresh])
+
+
+async def remove(tx: Transaction, stored: Sequence[Annotation]) -> None:
+    for kind, table in tables.items():
+        await tx.execute_among(delete(table), table.c.id, _row_ids(stored, kind))
+
+
+async def ids_of(tx: Transaction, saved: Sequence[Annotation]) -> list[str]:
+    ids = {_identity(each): each.id for each in saved if each.id}
+    unknown = [each for each in saved if _identity(each) not in ids]
+    ids |= {_identity(each): each.id for each in await _lock_same(tx, unknown)}
+    return [ids[_identity(each)] for each in saved]
+
+
+def _row_ids(stored: Sequence[Annotation], kind: str) -> list[int]:
+    return [int(each.id.partition("-")[2]) for each in stored if each.target_type == kind]
+
+
+async def _lock_feedback(tx: Transaction) -> None:
+    if tx.is_postgres:  # A row that is not there yet cannot be locked.
+        await tx.execute(select(func.pg_advisory_xact_lock(_FEEDBACK_LOCK)))
+
+
+async def _lock_verdicts(tx: Transaction, keys: Collection[str]) -> list[Annotation]:
+    """One statement if there are none, as is usual. An edit of `annotate` may have moved them."""
+    hits = await _VERDICTS.among(tx, keys)
+    found = []
+    for kind, table in tables.items():
+        if ids := [row_id for hit_kind, row_id in hits if hit_kind == kind]:
+            query = select(table).order_by(table.c.id).with_for_update()
+            found += [annotation_of(kind, r) for r in await tx.rows_among(query, table.c.id, ids)]
+    return found
+
+
+async def _lock_same(tx: Transaction, annotations: Sequence[Annotation]) -> list[Annotation]:
+    wanted, found = set(map(_identity, annotations)), []
+    for kind, table in tables.items():
+        if ours := [each for each in annotations if each.target_type == kind]:
+            query = select(table).where(table.c.name.in_({each.name for each in ours}))
+            locking = query.order_by(table.c.id).with_for_update()
+            rows = await tx.rows_among(locking, table.c.target_key, (x.target_key for x in ours))
+            found += [annotation_of(kind, row) for row in rows]
+    return [each for each in found if _identity(each) in wanted]
+
+
+async def _upsert(
+    tx: Transaction,
+    entries: Sequence[tuple[Annotation, str | None, bytes | None]],
+    earlier: Sequence[Annotation],
+) -> list[Annotation]:
+    now = utc(tx.now)
+    created = {_identity(each): each.created_at for each in earlier}
+    rows: dict[TargetType, list[tuple[Any, ...]]] = {}
+    by_identity = {_identity(entry[0]): entry for entry in entries}
+    for identity in sorted(by_identity):
+        annotation, *of_verdict = by_identity[identity]
+        annotation.created_at, annotation.updated_at = created.get(identity, now), now
+        kind = annotation.target_type
+        rows.setdefault(kind, []).append((*_READERS[kind](annotation), identity[0], *of_verdict))
+    for kind in sorted(rows):
+        await _ROWS[kind].upsert(tx, rows[kind], UNIQUE, created_at="{old}")
+    return [annotation for annotation, _, _ in entries]

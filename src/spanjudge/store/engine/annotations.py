@@ -1,0 +1,241 @@
+"""The annotations on spans, traces and sessions, in a table for each, and how to read them."""
+
+import re
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass, field, fields
+from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple
+
+from sqlalchemy import Table, func, literal, select, tuple_
+
+from spanjudge.store.compiled import Prepared
+from spanjudge.store.database import Transaction
+from spanjudge.store.engine.targets import Target, TargetType
+from spanjudge.store.schema.results import annotations as tables
+
+AnnotatorKind = Literal["LLM", "CODE", "HUMAN"]
+Annotator = Literal["evaluator", "human"]
+"""An evaluator is any annotator that is not a person."""
+
+IDENTIFIER_PREFIX = "spanjudge:"
+"""Begins the identifier of every annotation that an attachment writes."""
+
+UNIQUE = ("target_key", "project", "name", "identifier")
+
+_ID = re.compile("(span|trace|session)-([0-9]{1,18})")
+
+
+class Result(NamedTuple):
+    label: str | None
+    score: float | None
+    explanation: str | None
+
+
+@dataclass(slots=True, kw_only=True)
+class Annotation:
+    id: str = ""
+    """Given on saving. It stays the same when a verdict is replaced."""
+    project: str
+    name: str
+    target_type: TargetType
+    trace_id: str | None = None
+    span_id: str | None = None
+    session_id: str | None = None
+    label: str | None = None
+    score: float | None = None
+    explanation: str | None = None
+    annotator_kind: AnnotatorKind
+    identifier: str
+    metadata: dict[str, Any] = field(default_factory=dict)
+    stale: bool = False
+    """The target has changed since, and judging it again gave no verdict."""
+    shadow: bool = False
+    """From an attachment on trial. It is listed only when asked for, and is not charted or sent."""
+    model: str | None = None
+    service: str | None = None
+    environment: str | None = None
+    dimensions: dict[str, str] = field(default_factory=dict)
+    run_id: int | None = None
+    traffic_time: datetime
+    """When the annotated span, trace or session began."""
+    created_at: datetime | None = None
+    updated_at: datetime | None = None
+
+    @property
+    def target_key(self) -> str:
+        ids = (self.trace_id, self.span_id, self.session_id)
+        return Target(self.project, self.target_type, *ids).key
+
+    @property
+    def is_verdict(self) -> bool:
+        """Whether an attachment wrote it. All others were posted."""
+        return self.identifier.startswith(IDENTIFIER_PREFIX)
+
+    @property
+    def about_span_id(self) -> str | None:
+        """The span that it is on, or whose verdict was lifted to the trace or session."""
+        return self.span_id or (self.metadata.get("source_span_id") if self.is_verdict else None)
+
+    @property
+    def result(self) -> Result:
+        return Result(self.label, self.score, self.explanation)
+
+
+class Wanted(NamedTuple):
+    """What one annotation must say, and who must have said it. None is anything."""
+
+    name: str | None = None
+    label: str | None = None
+    """In any case."""
+    min_score: float | None = None
+    max_score: float | None = None
+    annotator: Annotator | None = None
+
+    def conditions(self, table: Table) -> list[Any]:
+        column, conditions = table.c, []
+        if self.name is not None:
+            conditions.append(column.name == self.name)
+        if self.label is not None:
+            conditions.append(_equals_in_any_case(column.label, self.label))
+        if self.min_score is not None:
+            conditions.append(column.score >= self.min_score)
+        if self.max_score is not None:
+            conditions.append(column.score <= self.max_score)
+        if self.annotator is not None:
+            by_people = column.annotator_kind == "HUMAN"
+            conditions.append(by_people if self.annotator == "human" else ~by_people)
+        return conditions
+
+
+def _equals_in_any_case(column: Any, text: str) -> Any:
+    """SQLite's `lower` knows only ASCII, and PostgreSQL's depends on the database's locale."""
+    if text.isascii():
+        return func.lower(column, type_=column.type) == text.lower()
+    letters = (sorted({x, x.lower(), x.upper(), x.upper().lower()}) for x in text)
+    pattern = "".join(f"(?:{'|'.join(map(re.escape, each))})" for each in letters)
+    return column.regexp_match(f"^{pattern}$")
+
+
+class Verdict(NamedTuple):
+    """All that one attachment says about one target."""
+
+    key: str
+    fingerprint: bytes
+    annotations: list[Annotation]
+
+
+class Position(NamedTuple):
+    """An annotation's place in a listing."""
+
+    created_at: datetime
+    target_type: TargetType
+    row_id: int
+
+    @classmethod
+    def of(cls, annotation: Annotation) -> "Position":
+        assert annotation.created_at is not None
+        row_id = int(annotation.id.partition("-")[2])
+        return cls(annotation.created_at, annotation.target_type, row_id)
+
+
+_FIELDS = [each.name for each in fields(Annotation) if each.name != "id"]
+STORED = {kind: [name for name in _FIELDS if name in table.c] for kind, table in tables.items()}
+
+
+def _of_verdicts(table: Table) -> Prepared:
+    return Prepared(lambda among: select(table).where(among(table.c.verdict_key)))
+
+
+_OF_VERDICTS = {kind: _of_verdicts(table) for kind, table in tables.items()}
+
+
+async def current_verdicts(
+    tx: Transaction, kind: TargetType, verdict_keys: Iterable[str]
+) -> dict[str, Verdict]:
+    verdicts: dict[str, Verdict] = {}
+    for row in await _OF_VERDICTS[kind].among(tx, verdict_keys):
+        verdict = Verdict(row.verdict_key, row.fingerprint, [])
+        verdicts.setdefault(verdict.key, verdict).annotations.append(annotation_of(kind, row))
+    return verdicts
+
+
+async def newest(
+    tx: Transaction,
+    project: str,
+    *,
+    limit: int,
+    before: Position | None = None,
+    shadow: bool = False,
+    saying: Wanted | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    **wanted: str | None,
+) -> list[Annotation]:
+    """A page over all three tables. `wanted` has the values of fields that must match.
+
+    `since` and `until` bound the traffic's time. With `shadow`, shadow annotations are listed too.
+    """
+    wanted = {name: value for name, value in wanted.items() if value is not None}
+    only_kind = wanted.pop("target_type", None)
+    found = []
+    for kind, table in tables.items():
+        if only_kind not in (None, kind) or any(name not in table.c for name in wanted):
+            continue
+        query = select(table).where(table.c.project == project)
+        query = query.where(*(table.c[name] == value for name, value in wanted.items()))
+        if saying is not None:
+            query = query.where(*saying.conditions(table))
+        # SQLite compares times as text, without their offsets.
+        if since is not None:
+            query = query.where(table.c.traffic_time >= since.astimezone(UTC))
+        if until is not None:
+            query = query.where(table.c.traffic_time < until.astimezone(UTC))
+        if not shadow:
+            query = query.where(~table.c.shadow)
+        if before is not None:
+            query = query.where(_is_before(kind, table, before))
+        query = query.order_by(table.c.created_at.desc(), table.c.id.desc()).limit(limit)
+        found += [annotation_of(kind, row) for row in await tx.rows(query)]
+    return sorted(found, key=Position.of, reverse=True)[:limit]
+
+
+async def by_id(tx: Transaction, project: str, annotation_id: str) -> Annotation | None:
+    found = _ID.fullmatch(annotation_id)
+    if not found:
+        return None
+    table = tables[found[1]]
+    query = select(table).where(table.c.id == int(found[2]), table.c.project == project)
+    return next((annotation_of(found[1], row) for row in await tx.rows(query)), None)
+
+
+async def of_spans(tx: Transaction, project: str, span_ids: Iterable[str]) -> list[Annotation]:
+    """By bare span id, for which there is no index."""
+    table = tables["span"]
+    query = select(table).where(table.c.project == project, ~table.c.shadow)
+    return [annotation_of("span", x) for x in await tx.rows_among(query, table.c.span_id, span_ids)]
+
+
+def _is_before(kind: str, table: Table, position: Position) -> Any:
+    created_at = table.c.created_at
+    if kind == position.target_type:
+        bound = (
+            literal(position.created_at, created_at.type),
+            literal(position.row_id, table.c.id.type),
+        )
+        return tuple_(created_at, table.c.id) < tuple_(*bound)
+    if kind < position.target_type:
+        return created_at <= position.created_at
+    return created_at < position.created_at
+
+
+async def in_traffic_order(tx: Transaction) -> AsyncIterator[Annotation]:
+    """Every annotation, in an order that does not depend on when it was written."""
+    for kind, table in tables.items():
+        order = (table.c[name] for name in ("project", "name", "traffic_time", *UNIQUE))
+        async for row in tx.stream(select(table).order_by(*order)):
+            yield annotation_of(kind, row)
+
+
+def annotation_of(kind: Any, row: Any) -> Annotation:
+    stored = {name: getattr(row, name) for name in STORED[kind]}
+    return Annotation(id=f"{kind}-{row.id}", target_type=kind, **stored)

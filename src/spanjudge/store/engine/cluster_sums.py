@@ -1,0 +1,80 @@
+"""Running sums of large clusters. Whoever holds a series' day may read and change its clusters."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, delete, select, update
+
+from spanjudge.store.compiled import Bulk, Prepared
+from spanjudge.store.database import Transaction
+from spanjudge.store.engine.rollups import DAY, WIDTHS, Cell
+from spanjudge.store.schema.rollups import cluster_sums, rollups
+
+column = cluster_sums.c
+
+
+class LinearSums(NamedTuple):
+    """The fields of `rollups.Sums` that add up over the members of one cluster."""
+
+    total: int = 0
+    scored: int = 0
+    graded: int = 0
+    all_w: float = 0
+    w: float = 0
+    y: float = 0
+
+
+_KEY = ("cluster", *Cell._fields[1:])
+_ROWS = Bulk(cluster_sums, ("cluster", *Cell._fields, *LinearSums._fields))
+_STORED = Prepared(
+    lambda among: select(column.cluster).where(
+        among(column.cluster),
+        column.facet == "",
+        column.value == "",
+        column.width == WIDTHS[-1],
+        column.label == "",
+    )
+)
+
+
+async def stored(tx: Transaction, clusters: Iterable[int]) -> set[int]:
+    return {row.cluster for row in await _STORED.among(tx, clusters)}
+
+
+async def read(tx: Transaction, cluster: int, cells: Collection[Cell]) -> dict[Cell, LinearSums]:
+    """Those cells under every label, and the widest cells of their values for the whole day."""
+    rows = {(x.width, x.facet, x.start, x.value) for x in cells}
+    day = min(x.start for x in cells) // DAY * DAY
+    widest = range(day, day + DAY, WIDTHS[-1])
+    rows |= {(WIDTHS[-1], facet, at, value) for _, facet, _, value in rows for at in widest}
+    names = ("width", "facet", "start", "value")
+    query = select(*(column[name] for name in (*Cell._fields, *LinearSums._fields))).where(
+        column.cluster == cluster,
+        *(column[name].in_({row[n] for row in rows}) for n, name in enumerate(names)),
+    )
+    found = ((Cell(*row[:6]), LinearSums(*row[6:])) for row in await tx.rows(query))
+    return {cell: sums for cell, sums in found if cell[1:5] in rows}
+
+
+async def save(tx: Transaction, cluster: int, cells: Mapping[Cell, LinearSums]) -> None:
+    """A cell that counts nothing is deleted."""
+    await _ROWS.upsert(tx, [(cluster, *cell, *x) for cell, x in cells.items() if x.total > 0], _KEY)
+    emptied = [cell._asdict() | {"cluster": cluster} for cell, x in cells.items() if x.total <= 0]
+    if emptied:
+        same = (column[name] == bindparam(name) for name in _KEY)
+        await tx.execute_each(delete(cluster_sums).where(*same), emptied)
+
+
+async def add_reach(tx: Transaction, cluster: int, growth: Mapping[tuple[str, str], float]) -> None:
+    """Updates `reach` in the cluster's rollups. `growth` is its change in weight by facet value."""
+    if not growth:
+        return
+    statement = (
+        update(rollups)
+        .values(reach=rollups.c.reach + column.all_w * bindparam("growth"))
+        .where(column.cluster == cluster, column.label == "")
+        .where(column.facet == bindparam("of_facet"), column.value == bindparam("of_value"))
+        .where(*(rollups.c[name] == column[name] for name in Cell._fields))
+    )
+    rows = [{"of_facet": f, "of_value": v, "growth": x} for (f, v), x in growth.items()]
+    await tx.execute_each(statement, rows)

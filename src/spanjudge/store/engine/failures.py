@@ -1,0 +1,71 @@
+"""The targets whose latest run failed, as the charts count them."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import delete, insert, select
+
+from spanjudge.store.database import Transaction
+from spanjudge.store.engine.series import Series
+from spanjudge.store.schema.rollups import failures
+
+column = failures.c
+
+
+class Failure(NamedTuple):
+    verdict_key: str
+    project: str
+    attachment: str
+    trace_id: str | None
+    span_id: str | None
+    session_id: str | None
+    reason: str
+    facets: dict[str, str]
+    """Empty if it failed before its spans were read."""
+    traffic_time: datetime
+
+    @property
+    def series(self) -> Series:
+        return Series.of_attachment(self.project, self.attachment)
+
+
+async def replace(tx: Transaction, new: Sequence[Failure]) -> list[Failure]:
+    """Gives the earlier failures of the same targets, whose runs retention has removed."""
+    earlier = await remove(tx, (each.verdict_key for each in new))
+    await tx.execute_each(insert(failures), [each._asdict() for each in new])
+    return earlier
+
+
+async def remove(tx: Transaction, verdict_keys: Iterable[str]) -> list[Failure]:
+    statement = delete(failures).returning(*column)
+    return _failures(await tx.rows_among(statement, column.verdict_key, verdict_keys))
+
+
+async def remove_of_traces(
+    tx: Transaction, project: str, trace_ids: Iterable[str], session_id: str | None
+) -> list[Failure]:
+    """With a `session_id`, also those of that session as a whole."""
+    statement = delete(failures).where(column.project == project).returning(*column)
+    rows = await tx.rows_among(statement, column.trace_id, trace_ids)
+    if session_id is not None:
+        rows += await tx.rows(
+            statement.where(column.trace_id.is_(None), column.session_id == session_id)
+        )
+    return _failures(rows)
+
+
+async def newest(
+    tx: Transaction, series: Series, since: datetime, until: datetime, limit: int
+) -> list[Failure]:
+    query = select(failures).where(
+        column.project == series.project,
+        column.attachment == series.attachment,
+        column.traffic_time >= since,
+        column.traffic_time < until,
+    )
+    return _failures(await tx.rows(query.order_by(column.traffic_time.desc()).limit(limit)))
+
+
+def _failures(rows: Sequence[Any]) -> list[Failure]:
+    return [Failure(*row) for row in rows]

@@ -1,0 +1,93 @@
+"""How many targets has each attachment seen, and what became of them?"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from sqlalchemy import select
+
+from spanjudge.store.compiled import Bulk
+from spanjudge.store.database import Transaction
+from spanjudge.store.schema.results import funnel_counts
+
+
+class State(StrEnum):
+    SAMPLED_OUT = "sampled_out"
+    FILTERED_OUT = "filtered_out"
+    PENDING = "pending"
+    SUCCEEDED = "succeeded"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+
+    __hash__ = str.__hash__  # An enum's own is written in Python, and counting calls it often.
+
+
+class Standing(NamedTuple):
+    """Where in the funnel one target is counted."""
+
+    state: State
+    reason: str = ""
+
+
+SAMPLED_OUT = Standing(State.SAMPLED_OUT)
+NOT_KEPT = Standing(State.SAMPLED_OUT, "not kept")
+FILTERED_OUT = Standing(State.FILTERED_OUT)
+PENDING = Standing(State.PENDING)
+SUCCEEDED = Standing(State.SUCCEEDED)
+
+
+@dataclass
+class Funnel:
+    seen: int = 0
+    sampled_out: int = 0
+    filtered_out: int = 0
+    pending: int = 0
+    succeeded: int = 0
+    skipped: int = 0
+    failed: int = 0
+    reasons: dict[str, dict[str, int]] = field(
+        default_factory=lambda: {State.SKIPPED.value: {}, State.FAILED.value: {}}
+    )
+    approximate: bool | None = None
+    """True if `seen` and `sampled_out` count traces that were not kept, repeats included."""
+
+
+class Moves:
+    """What one transaction changes. `seen` is never stored: it is the sum of the states."""
+
+    def __init__(self) -> None:
+        self.changes: Counter[tuple[int, Standing]] = Counter()
+
+    def move(
+        self, attachment_id: int, before: Standing | None, after: Standing | None, count: int = 1
+    ) -> None:
+        if before is not None:
+            self.changes[attachment_id, before] -= count
+        if after is not None:
+            self.changes[attachment_id, after] += count
+
+
+_COUNTS = Bulk(funnel_counts, ("attachment_id", "state", "reason", "count"))
+
+
+async def apply(tx: Transaction, moves: Moves) -> None:
+    """Call it last: every replica wants these rows, and they stay locked until the commit."""
+    changed = sorted(each for each in moves.changes.items() if each[1])
+    rows = [(key, str(state), reason, change) for (key, (state, reason)), change in changed]
+    await _COUNTS.upsert(tx, rows, _COUNTS.names[:3], count="{old} + {new}")
+
+
+async def read(tx: Transaction) -> dict[int, Funnel]:
+    """By attachment id. One that has seen nothing is absent."""
+    funnels: dict[int, Funnel] = {}
+    query = select(funnel_counts).where(funnel_counts.c["count"] != 0)
+    for attachment_id, state, reason, count in await tx.rows(query):
+        funnel = funnels.setdefault(attachment_id, Funnel())
+        funnel.seen += count
+        setattr(funnel, state, getattr(funnel, state) + count)
+        if (state, reason) == NOT_KEPT:
+            funnel.approximate = True
+        elif reason:
+            funnel.reasons[state][reason] = count
+    return funnels

@@ -1,0 +1,77 @@
+"""Which projects have sent spans, and how many?"""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import func, select
+
+from spanjudge.store.columns import utc
+from spanjudge.store.compiled import Bulk
+from spanjudge.store.database import Transaction
+from spanjudge.store.schema.traffic import projects, sessions, traces
+
+JUDGE_PREFIX = "judge:"
+"""Begins the name of each project that holds a judge's own traces."""
+
+_RECENT_TRACES = 1000
+_BUSIEST_SESSIONS = 5
+_COUNTS = Bulk(projects, ("name", "span_count", "trace_count", "spans_let_go", "last_stored_at"))
+_SUM = "{old} + {new}"
+
+
+@dataclass(frozen=True)
+class Project:
+    name: str
+    span_count: int
+    trace_count: int
+    spans_let_go: int
+    """Not stored, under `keep: sampled`."""
+    last_stored_at: datetime
+
+
+@dataclass(frozen=True)
+class BusySession:
+    project: str
+    session_id: str
+    turns: int
+    has_lost_turns: bool
+
+
+async def count_traffic(
+    tx: Transaction, spans: Counter[str], traces: Counter[str], let_go: Counter[str]
+) -> None:
+    rows = [(x, spans[x], traces[x], let_go[x], utc(tx.now)) for x in sorted(spans | let_go)]
+    await _COUNTS.upsert(tx, rows, ["name"], span_count=_SUM, trace_count=_SUM, spans_let_go=_SUM)
+
+
+async def read(tx: Transaction) -> list[Project]:
+    return [Project(*row) for row in await tx.rows(select(projects).order_by(projects.c.name))]
+
+
+async def sharing_traces(tx: Transaction) -> list[tuple[str, str]]:
+    """Pairs of projects that each hold a part of some recent trace."""
+    newest = select(traces.c.project, traces.c.trace_id).order_by(traces.c.id.desc())
+    recent = newest.limit(_RECENT_TRACES).subquery()
+    query = select(recent.c.project, traces.c.project).where(
+        traces.c.trace_id == recent.c.trace_id, traces.c.project != recent.c.project
+    )
+    return sorted({(min(pair), max(pair)) for pair in await tx.rows(query.distinct())})
+
+
+async def busiest_sessions(tx: Transaction, count_up_to: int) -> list[BusySession]:
+    """The sessions with the most turns among the recent traces."""
+    newest = select(traces.c.project, traces.c.session_key).order_by(traces.c.id.desc())
+    recent = newest.limit(_RECENT_TRACES).subquery()
+    by_size = select(recent).where(recent.c.session_key.is_not(None)).group_by(*recent.c)
+    busiest = by_size.order_by(func.count().desc(), *recent.c).limit(_BUSIEST_SESSIONS).subquery()
+    names = ("project", "session_id", "session_key", "expired_at")
+    query = select(*(sessions.c[name] for name in names)).where(
+        sessions.c.project == busiest.c.project, sessions.c.session_key == busiest.c.session_key
+    )
+    found = []
+    for project, session_id, key, expired_at in await tx.rows(query.order_by(sessions.c.id)):
+        own = select(traces.c.id).where(traces.c.project == project, traces.c.session_key == key)
+        turns = await tx.value(select(func.count()).select_from(own.limit(count_up_to).subquery()))
+        found.append(BusySession(project, session_id, turns, expired_at is not None))
+    return found

@@ -1,0 +1,59 @@
+"""The periods in which `keep: sampled` let spans go, and the sample that was kept in each."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, select
+
+from spanjudge.store.compiled import Bulk, Prepared
+from spanjudge.store.database import Transaction
+from spanjudge.store.schema.sampling import unkept_periods
+
+column = unkept_periods.c
+
+
+class Sample(NamedTuple):
+    rates: Mapping[str, float]
+    """The highest rate of each cohort, among the attachments on spans and traces."""
+    waits_for_root: bool
+    """With an attachment on sessions, a trace is let go only together with its root."""
+
+
+class Period(NamedTuple):
+    sample: Sample
+    since: float
+    latest_ns: int
+
+
+_OF_PROJECT = Prepared(
+    lambda _: select(column.sample, column.since, column.latest_ns).where(
+        column.project == bindparam("project")
+    )
+)
+_EXTENDED = Bulk(unkept_periods, ("project", "digest", "sample", "since", "latest_ns"))
+
+
+async def periods(tx: Transaction, projects: Iterable[str]) -> dict[str, list[Period]]:
+    return {
+        project: [
+            Period(Sample(*json.loads(sample)), *times)
+            for sample, *times in await _OF_PROJECT.run(tx, project=project)
+        ]
+        for project in projects
+    }
+
+
+async def all_periods(tx: Transaction) -> dict[str, list[Period]]:
+    return await periods(tx, (x for (x,) in await tx.rows(select(column.project).distinct())))
+
+
+async def extend(tx: Transaction, latest: Mapping[str, tuple[Sample, int]]) -> None:
+    """`latest` has, by project, its sample and the latest start of a span that was let go."""
+    rows = []
+    for project, (sample, latest_ns) in sorted(latest.items()):
+        text = json.dumps(sample, sort_keys=True)
+        rows.append((project, hashlib.sha256(text.encode()).hexdigest(), text, tx.now, latest_ns))
+    merges = {"since": "{old}", "latest_ns": "{greatest}({old}, {new})"}
+    await _EXTENDED.upsert(tx, rows, ["project", "digest"], **merges)

@@ -1,0 +1,124 @@
+"""Up to what time has everything that arrived been stored?
+
+Each partition of each source has a row. The OTLP receivers of all replicas share one. A topic has
+one more, whose time says when an intake last had it in its topology.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, delete, func, select, update
+
+from spanjudge.store.compiled import Bulk, Prepared
+from spanjudge.store.database import Transaction
+from spanjudge.store.schema.traffic import watermarks
+
+column = watermarks.c
+
+_HEARD = -1
+"""In the place of a partition."""
+_IS_PARTITION = column.partition != _HEARD
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How far one partition has got. Saving it never moves a stored value back."""
+
+    source: str
+    partition: int
+    time: float = 0
+    next_offset: int = 0
+    end_offset: int = 0
+    outage_start: float = 0
+    outage_end: float = 0
+    lost: int = 0
+    record_time: float = 0
+    """The latest timestamp that a producer gave a stored record. It may be wrong."""
+
+
+class Watermark(NamedTuple):
+    """A whole source, which is as far as its slowest partition."""
+
+    source: str
+    time: float
+    lag: int
+    """Records not yet stored."""
+    outage_start: float
+    outage_end: float
+    """The last stretch in which senders could not deliver."""
+    lost: int = 0
+    """Records that Kafka removed before they were read."""
+
+
+_PROGRESS = Bulk(watermarks, (each.name for each in fields(Progress)))
+_NEVER_BACK = dict.fromkeys(_PROGRESS.names, "{greatest}({old}, {new})")
+_OF_PARTITIONS = Prepared(
+    lambda _: select(watermarks).where(column.source == bindparam("source"), _IS_PARTITION)
+)
+_OF_SOURCES = Prepared(
+    lambda _: (
+        select(
+            column.source,
+            func.min(column.time),
+            func.sum(column.end_offset - column.next_offset),
+            func.max(column.outage_start),
+            func.max(column.outage_end),
+            func.sum(column.lost),
+        )
+        .where(_IS_PARTITION)
+        .group_by(column.source)
+        .order_by(column.source)
+    )
+)
+
+
+async def advance(tx: Transaction, progress: Sequence[Progress]) -> None:
+    rows = sorted(_PROGRESS.rows_of(progress), key=lambda row: tuple(row[:2]))
+    await _PROGRESS.upsert(tx, rows, _PROGRESS.names[:2], **_NEVER_BACK)
+
+
+def heard(source: str, now: float) -> Progress:
+    """To `advance` by, for an intake that has this source."""
+    return Progress(source, _HEARD, now)
+
+
+async def heard_at(tx: Transaction) -> dict[str, float]:
+    rows = await tx.rows(select(column.source, column.time).where(~_IS_PARTITION))
+    return {row.source: row.time for row in rows}
+
+
+async def forget(
+    tx: Transaction, source: str, gone: Collection[int], reset: Collection[int]
+) -> None:
+    """For a topic that was made anew: some partitions are gone, and others count from zero."""
+    of_source = column.source == source
+    await tx.execute_among(delete(watermarks).where(of_source), column.partition, gone)
+    restart = update(watermarks).where(of_source).values(next_offset=0, end_offset=0)
+    await tx.execute_among(restart, column.partition, reset)
+
+
+async def skip_lost(
+    tx: Transaction, source: str, partition: int, committed: int, first: int
+) -> int:
+    """Moves on to the `first` offset that Kafka has. Gives how many before it were never read."""
+    row = (column.source == source, column.partition == partition)
+    stored = await tx.value(select(column.next_offset).where(*row).with_for_update())
+    if stored is None or (lost := first - max(int(stored), committed)) <= 0:
+        return 0
+    await tx.execute(
+        update(watermarks).where(*row).values(next_offset=first, lost=column.lost + lost)
+    )
+    return lost
+
+
+async def of_partitions(tx: Transaction, source: str) -> Mapping[int, Progress]:
+    rows = await _OF_PARTITIONS.run(tx, source=source)
+    return {row.partition: Progress(**row._asdict()) for row in rows}
+
+
+async def of_sources(tx: Transaction) -> list[Watermark]:
+    return [
+        Watermark(source, time, max(int(lag), 0), began, ended, int(lost))
+        for source, time, lag, began, ended, lost in await _OF_SOURCES.run(tx)
+    ]

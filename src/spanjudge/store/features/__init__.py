@@ -1,0 +1,1 @@
+"""The SQL of the features, named as their packages are."""

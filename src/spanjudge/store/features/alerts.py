@@ -1,0 +1,120 @@
+"""The state and history of alerts, and the outcomes of live runs that they watch."""
+
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import delete, func, select
+
+from spanjudge.store.columns import utc
+from spanjudge.store.database import Transaction
+from spanjudge.store.engine.runs import Status
+from spanjudge.store.schema.alerts import alert_firings, alert_states
+from spanjudge.store.schema.results import backfills, runs
+
+_RUNS_READ = 1000
+KEPT_FIRINGS = 200
+"""Of each alert."""
+
+
+@dataclass(frozen=True)
+class AlertState:
+    alert_id: int
+    turn: int = 0
+    checked_at: float = 0
+    version: int = 0
+    is_firing: bool = False
+    changed_at: float | None = None
+    summary: str = "It has not been checked yet."
+    memo: dict[str, Any] = field(default_factory=dict)
+
+
+class Firing(NamedTuple):
+    alert_id: int
+    fired_at: float
+    project: str
+    definition: dict[str, Any]
+    since: int
+    summary: str
+    resolved_at: float | None = None
+    resolution: str | None = None
+
+
+class Outcomes(NamedTuple):
+    """Runs that ended alike. One that is queued has an error, and is to be tried again."""
+
+    status: Status
+    reason: str
+    attachment_version: int
+    runs: int
+    last_finished_at: datetime | None
+
+
+async def read(tx: Transaction) -> dict[int, AlertState]:
+    return {row.alert_id: AlertState(**row._mapping) for row in await tx.rows(select(alert_states))}
+
+
+async def save(tx: Transaction, state: AlertState) -> bool:
+    """False if another replica has taken this turn."""
+    values, column = asdict(state), alert_states.c
+    statement = tx.upsert(alert_states).values(values)
+    in_turn = statement.on_conflict_do_update(
+        index_elements=["alert_id"], set_=values, where=column.turn == state.turn - 1
+    )
+    return await tx.value(in_turn.returning(column.alert_id)) is not None
+
+
+async def save_firing(tx: Transaction, firing: Firing) -> None:
+    """Adds it, or notes that it has resolved. The caller has saved the alert's state."""
+    column = alert_firings.c
+    ending = {"resolved_at": firing.resolved_at, "resolution": firing.resolution}
+    statement = tx.upsert(alert_firings).values(firing._asdict())
+    keys = ["alert_id", "fired_at"]
+    await tx.execute(statement.on_conflict_do_update(index_elements=keys, set_=ending))
+    ours = column.alert_id == firing.alert_id
+    newest = select(column.fired_at).where(ours).order_by(column.fired_at.desc())
+    oldest_kept = newest.offset(KEPT_FIRINGS - 1).limit(1).scalar_subquery()
+    await tx.execute(delete(alert_firings).where(ours, column.fired_at < oldest_kept))
+
+
+async def find_firing(tx: Transaction, alert_id: int, since: int = 0) -> Firing | None:
+    """The latest, or the latest whose range begins at `since`."""
+    column = alert_firings.c
+    if not 0 < alert_id < 2**63:
+        return None
+    query = select(alert_firings).where(column.alert_id == alert_id)
+    query = query.where(column.since == since) if since else query
+    rows = await tx.rows(query.order_by(column.fired_at.desc()).limit(1))
+    return Firing(*rows[0]) if rows else None
+
+
+async def newest_firings(
+    tx: Transaction, project: str, limit: int, before: float | None = None
+) -> list[Firing]:
+    column = alert_firings.c
+    query = select(alert_firings).where(column.project == project)
+    query = query if before is None else query.where(column.fired_at < before)
+    rows = await tx.rows(query.order_by(column.fired_at.desc(), column.alert_id).limit(limit))
+    return [Firing(*row) for row in rows]
+
+
+async def live_outcomes(tx: Transaction, attachment_id: int, since: float) -> list[Outcomes]:
+    """Among the newest runs that were tried, those since that time. The commonest come first."""
+    column = runs.c
+    is_tried = column.finished_at.is_not(None) | column.error.is_not(None)
+    ours = (column.attachment_id == attachment_id, column.backfill_id == 0, is_tried)
+    query = select(column.status, column.reason, column.attachment_version, column.finished_at)
+    newest = query.where(*ours).order_by(column.id.desc()).limit(_RUNS_READ).subquery().c
+    alike = (newest.status, newest.reason, newest.attachment_version)
+    is_recent = newest.finished_at.is_(None) | (newest.finished_at >= utc(since))
+    figures = (func.count(), func.max(newest.finished_at))
+    counted = select(*alike, *figures).where(is_recent).group_by(*alike)
+    rows = await tx.rows(counted.order_by(func.count().desc()))
+    return [Outcomes(Status(status), reason or "", *rest) for status, reason, *rest in rows]
+
+
+async def backfilled_until(tx: Transaction, attachment_id: int) -> float:
+    """The newest traffic that any of its backfills was started on."""
+    query = select(backfills.c.until_ns, backfills.c.created_at)
+    rows = await tx.rows(query.where(backfills.c.attachment_id == attachment_id))
+    return max((min(until / 1e9, began.timestamp()) for until, began in rows), default=0)

@@ -1,0 +1,125 @@
+"""The backfills: how far each has scanned, and what became of the runs that it queued."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import func, insert, literal_column, select, update
+
+from spanjudge.store.columns import utc
+from spanjudge.store.compiled import Prepared
+from spanjudge.store.database import Transaction
+from spanjudge.store.engine.runs import Status
+from spanjudge.store.schema.results import backfills, runs
+
+column = backfills.c
+
+
+class Stage(StrEnum):
+    RUNNING = "running"
+    DONE = "done"
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True)
+class Backfill:
+    id: int
+    attachment_id: int
+    since_ns: int
+    until_ns: int
+    status: Stage
+    reached_ns: int
+    reached_row: int
+    traces: int
+    scanned: int
+    created_at: datetime
+    finished_at: datetime | None
+
+
+async def add(
+    tx: Transaction, attachment_id: int, since_ns: int, until_ns: int, traces: int
+) -> int:
+    statement = insert(backfills).values(
+        attachment_id=attachment_id,
+        since_ns=since_ns,
+        until_ns=until_ns,
+        status=Stage.RUNNING,
+        reached_ns=since_ns,
+        reached_row=0,
+        traces=traces,
+        scanned=0,
+        created_at=utc(tx.now),
+    )
+    return int(await tx.value(statement.returning(column.id)))
+
+
+async def newest(tx: Transaction, limit: int = 100, **wanted: object) -> list[Backfill]:
+    query = select(backfills).where(*(column[name] == value for name, value in wanted.items()))
+    return [_of(row) for row in await tx.rows(query.order_by(column.id.desc()).limit(limit))]
+
+
+_RUNNING = Prepared(lambda _: select(backfills).where(column.status == Stage.RUNNING.value))
+
+
+async def running(tx: Transaction) -> list[Backfill]:
+    return list(map(_of, await _RUNNING.run(tx)))
+
+
+async def cancelled(tx: Transaction, ids: Iterable[int]) -> set[int]:
+    """Those of `ids` that were cancelled. With no ids it runs no statement."""
+    query = select(column.id).where(column.status == Stage.CANCELLED)
+    return {row.id for row in await tx.rows_among(query, column.id, ids)}
+
+
+async def lock_running(tx: Transaction, backfill_id: int) -> Backfill | None:
+    query = select(backfills).where(column.id == backfill_id, column.status == Stage.RUNNING)
+    return next(map(_of, await tx.rows(query.with_for_update())), None)
+
+
+async def advance(
+    tx: Transaction, backfill_id: int, reached: tuple[int, int], scanned: int
+) -> None:
+    changes = {"reached_ns": reached[0], "reached_row": reached[1]}
+    statement = update(backfills).values(scanned=column.scanned + scanned, **changes)
+    await tx.execute(statement.where(column.id == backfill_id))
+
+
+async def finish(tx: Transaction, backfill_id: int, status: Stage) -> None:
+    statement = update(backfills).values(status=status, finished_at=utc(tx.now))
+    await tx.execute(statement.where(column.id == backfill_id))
+
+
+def _runs_of(backfill_id: int) -> tuple[Any, ...]:
+    return runs.c.backfill_id == backfill_id, runs.c.backfill_id > literal_column("0")
+
+
+async def open_runs(tx: Transaction, backfill: Backfill, *, lock: bool = False) -> list[Any]:
+    """The id, status and reason of each."""
+    query = select(runs.c.id, runs.c.status, runs.c.reason).where(
+        runs.c.attachment_id == backfill.attachment_id,
+        runs.c.backfill_id == backfill.id,
+        runs.c.claimable_at.is_not(None),
+    )
+    # An expression, so that SQLite does not read all of the attachment's runs for their order.
+    in_lock_order = query.order_by(runs.c.id + 0).with_for_update()
+    return list(await tx.rows(in_lock_order if lock else query))
+
+
+async def under_way(tx: Transaction, verdict_keys: Iterable[str]) -> set[str]:
+    """Those that have an unfinished run."""
+    query = select(runs.c.verdict_key).where(runs.c.finished_at.is_(None))
+    return {row.verdict_key for row in await tx.rows_among(query, runs.c.verdict_key, verdict_keys)}
+
+
+async def outcomes(tx: Transaction, backfill_id: int) -> tuple[dict[Status, int], float | None]:
+    """How many of its runs have each status, and what they have cost."""
+    query = select(runs.c.status, func.count(), func.sum(runs.c.cost)).where(*_runs_of(backfill_id))
+    rows = await tx.rows(query.group_by(runs.c.status))
+    costs = [cost for _, _, cost in rows if cost is not None]
+    return {Status(status): count for status, count, _ in rows}, sum(costs) if costs else None
+
+
+def _of(row: Any) -> Backfill:
+    return Backfill(**{**row._asdict(), "status": Stage(row.status)})

@@ -1,0 +1,210 @@
+"""Which rows belong to a trace, a session or a project, or were derived from one?
+
+Erasing is rare, so it reads through a project's runs and annotations and has no index of its own.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from sqlalchemy import Table, case, delete, false, func, or_, select, text, union
+
+from spanjudge.store.engine.annotations import Annotation, annotation_of
+from spanjudge.store.engine.targets import session_key
+from spanjudge.store.engine.traffic import Row
+from spanjudge.store.schema.outbox import withdrawals
+from spanjudge.store.schema.results import annotations, funnel_counts, runs
+from spanjudge.store.schema.sampling import unkept_periods
+from spanjudge.store.schema.traffic import projects, sessions, traces
+from spanjudge.store.transaction import AnyRow, Transaction
+
+ROWS_PER_STEP = 1000
+
+
+@dataclass(frozen=True)
+class Scope:
+    project: str
+    trace_ids: Collection[str] | None = None
+    """In hex. None stands for the whole project."""
+    session_id: str | None = None
+    """What was judged of this session as a whole rested on those traces."""
+    ends_session: bool = False
+    """Whether the session has no other traces, and so goes too."""
+
+    def of(self, table: Table) -> Any:
+        """The condition on traces, sessions, runs, failures, annotations or withdrawals."""
+        own = table.c.project == self.project
+        return own if self.trace_ids is None else own & self._within(table, self.trace_ids)
+
+    def covers(self, about: Mapping[Any, Any]) -> bool:
+        """`about` has a `project`, and a `trace_id` or a `session_id`."""
+        if about["project"] != self.project or self.trace_ids is None:
+            return bool(about["project"] == self.project)
+        if about["trace_id"]:
+            return about["trace_id"] in self.trace_ids
+        return self.session_id is not None and about["session_id"] == self.session_id
+
+    def _within(self, table: Table, trace_ids: Collection[str]) -> Any:
+        column, key = table.c, session_key(self.session_id or "")
+        if table is traces:
+            return column.trace_id.in_([bytes.fromhex(each) for each in trace_ids])
+        if table is sessions:
+            return column.session_key == key if self.session_id is not None else false()
+        if "session_id" not in column:
+            return column.trace_id.in_(trace_ids)
+        if self.session_id is None:  # With an OR, SQLite would not use the index of trace ids.
+            return column.trace_id.in_(trace_ids) if "trace_id" in column else false()
+        of_session = column.session_id == self.session_id
+        if "trace_id" in column:
+            return column.trace_id.in_(trace_ids) | (of_session & column.trace_id.is_(None))
+        if self.ends_session:
+            return of_session
+        # A verdict that was lifted to the session has its trace in its key.
+        sources = (*trace_ids, "session:")
+        return of_session & or_(*(column.verdict_key.contains(f"/{x}") for x in sources))
+
+
+async def projects_with_trace(tx: Transaction, trace_id: str) -> dict[str, str | None]:
+    """Each with the trace's session there. A run may outlast the trace's row."""
+    found: dict[str, str | None] = {}
+    for table, key in ((runs, trace_id), (traces, bytes.fromhex(trace_id))):
+        query = select(table.c.project, table.c.session_id).where(table.c.trace_id == key)
+        found |= {row.project: row.session_id for row in await tx.rows(query.order_by(table.c.id))}
+    return found
+
+
+async def projects_with_session(tx: Transaction, session_id: str) -> list[str]:
+    each_table = (
+        select(table.c.project).where(table.c.session_id == session_id)
+        for table in (runs, annotations["session"])
+    )
+    by_key = select(sessions.c.project).where(sessions.c.session_key == session_key(session_id))
+    return sorted(row[0] for row in await tx.rows(union(by_key, *each_table)))
+
+
+async def traces_of_session(tx: Transaction, project: str, session_id: str) -> set[str]:
+    """With those of which only a run is left."""
+    own = (traces.c.project == project, traces.c.session_key == session_key(session_id))
+    stored = await tx.rows(select(traces.c.trace_id).where(*own))
+    of_runs = select(runs.c.trace_id).distinct()
+    judged = await tx.rows(
+        of_runs.where(runs.c.project == project, runs.c.session_id == session_id)
+    )
+    ids = {bytes.fromhex(row.trace_id) for row in judged if row.trace_id}
+    query = select(traces.c.trace_id).where(traces.c.project == project)
+    moved_or_stored = {row.trace_id for row in await tx.rows_among(query, traces.c.trace_id, ids)}
+    return {each.hex() for each in (ids - moved_or_stored) | {row.trace_id for row in stored}}
+
+
+async def traces_beginning(tx: Transaction, prefixes: Iterable[bytes]) -> list[tuple[str, str]]:
+    """The project and id of each trace whose id begins with one of these."""
+    found = []
+    for prefix in prefixes:
+        within = traces.c.trace_id.between(prefix.ljust(16, b"\0"), prefix.ljust(16, b"\xff"))
+        rows = await tx.rows(select(traces.c.project, traces.c.trace_id).where(within))
+        found += [(row.project, row.trace_id.hex()) for row in rows]
+    return found
+
+
+async def count(tx: Transaction, scope: Scope) -> Counter[str]:
+    counted = [("traces", traces), ("runs", runs)]
+    counted += [("annotations", table) for table in annotations.values()]
+    counted += [("withdrawn annotations in sinks", withdrawals)]
+    counted += [("sessions", sessions)] if scope.ends_session or scope.trace_ids is None else []
+    counts: Counter[str] = Counter()
+    for name, table in counted:
+        counts[name] += await tx.value(select(func.count()).where(scope.of(table)))
+    return counts
+
+
+async def read_rows(
+    tx: Transaction, kind: type[Row], scope: Scope, *, lock: bool = False
+) -> list[Row]:
+    query = select(kind.TABLE).where(scope.of(kind.TABLE)).limit(ROWS_PER_STEP)
+    if tx.is_postgres:  # The order of row locks. SQLite would sort a whole project for it.
+        query = query.order_by(kind.TABLE.c[kind.KEY])
+    return [kind(**x._mapping) for x in await tx.rows(query.with_for_update() if lock else query)]
+
+
+async def newest_run(tx: Transaction) -> int:
+    return int(await tx.value(select(func.max(runs.c.id))) or 0)
+
+
+class Candidates(NamedTuple):
+    """One step's worth of a scope's rows in one table, found before the write lock is taken."""
+
+    ids: Sequence[int]
+    newest_id: int
+    """Of the whole table, at the time."""
+
+
+async def find_candidates(tx: Transaction, scope: Scope) -> dict[str, Candidates]:
+    """By the name of the table: the runs, and each kind of annotation."""
+    found = {}
+    for table in (runs, *annotations.values()):
+        newest_id = await tx.value(select(func.max(table.c.id))) or 0
+        query = select(table.c.id).where(scope.of(table)).order_by(table.c.id).limit(ROWS_PER_STEP)
+        found[table.name] = Candidates([row.id for row in await tx.rows(query)], newest_id)
+    return found
+
+
+def _one_step(
+    tx: Transaction, query: Any, table: Table, scope: Scope, found: Mapping[str, Candidates]
+) -> Any:
+    """On SQLite a search would hold up every writer, so only these rows and newer ones are read.
+
+    On PostgreSQL it holds up none, and a row with an older id may have been committed since.
+    """
+    condition = scope.of(table)
+    if not tx.is_postgres:
+        ids, newest_id = found[table.name]
+        newer = select(table.c.id).where(table.c.id > newest_id)
+        by_id = union(select(table.c.id).where(table.c.id.in_(ids)), newer)
+        # Inside CASE, the project's index is not chosen over the ids.
+        condition = table.c.id.in_(by_id) & case((condition, True), else_=False)
+    return query.where(condition).order_by(table.c.id).limit(ROWS_PER_STEP).with_for_update()
+
+
+async def lock_runs(
+    tx: Transaction, scope: Scope, candidates: Mapping[str, Candidates]
+) -> Sequence[AnyRow]:
+    names = ("id", "attachment_id", "counted", "status", "reason", "claimable_at")
+    query = select(*(runs.c[name] for name in names))
+    return await tx.rows(_one_step(tx, query, runs, scope, candidates))
+
+
+async def remove_runs(tx: Transaction, ids: Iterable[int]) -> None:
+    await tx.execute_among(delete(runs), runs.c.id, ids)
+
+
+async def lock_annotations(
+    tx: Transaction, scope: Scope, candidates: Mapping[str, Candidates]
+) -> list[Annotation]:
+    found = []
+    for kind, table in annotations.items():
+        query = _one_step(tx, select(table), table, scope, candidates)
+        found += [annotation_of(kind, row) for row in await tx.rows(query)]
+    return found
+
+
+async def end_project(tx: Transaction, project: str, attachment_ids: Iterable[int]) -> None:
+    """Its counts start from nothing, unless more of its spans have come meanwhile."""
+    # Intake holds this row until it commits, and counts its targets only after it.
+    await tx.execute(select(projects).where(projects.c.name == project).with_for_update())
+    if not await tx.value(select(select(traces).where(traces.c.project == project).exists())):
+        await tx.execute(delete(projects).where(projects.c.name == project))
+        await tx.execute(delete(unkept_periods).where(unkept_periods.c.project == project))
+        await tx.execute_among(delete(funnel_counts), funnel_counts.c.attachment_id, attachment_ids)
+
+
+async def overwrite_what_is_deleted(tx: Transaction) -> None:
+    """SQLite would otherwise leave the text in its free pages."""
+    if not tx.is_postgres:
+        await tx.execute(text("PRAGMA secure_delete = ON"))
+
+
+async def empty_the_log(tx: Transaction) -> None:
+    """Outside of a write."""
+    if not tx.is_postgres:
+        await tx.execute(text("PRAGMA wal_checkpoint(TRUNCATE)"))

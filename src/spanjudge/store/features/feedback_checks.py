@@ -1,0 +1,95 @@
+"""The schedule on which stored feedback is compared with its target again."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, delete, select, update
+
+from spanjudge.store.compiled import Bulk, Prepared
+from spanjudge.store.database import Transaction
+from spanjudge.store.engine.annotations import Annotation, annotation_of
+from spanjudge.store.engine.targets import TargetType
+from spanjudge.store.schema.feedback import feedback_checks
+from spanjudge.store.schema.results import annotations as tables
+
+column = feedback_checks.c
+
+TARGET_FIELDS = ("model", "service", "environment", "dimensions", "traffic_time")
+"""The fields of an annotation that are copied from its target."""
+
+
+class Check(NamedTuple):
+    annotation_id: str
+    revision: int
+    due_at: float
+
+
+_ROWS = Bulk(feedback_checks, ("target_type", *Check._fields))
+_DUE = Prepared(
+    lambda _: (
+        select(feedback_checks)
+        .where(column.due_at <= bindparam("now"))
+        .order_by(column.due_at)
+        .limit(bindparam("most"))
+    )
+)
+
+
+async def due(tx: Transaction, limit: int) -> list[Check]:
+    rows = await _DUE.run(tx, now=tx.now, most=limit)
+    return [Check(f"{kind}-{row_id}", *rest) for kind, row_id, *rest in rows]
+
+
+async def schedule(tx: Transaction, checks: Iterable[Check]) -> None:
+    rows = {_key(each.annotation_id): each[1:] for each in checks}
+    in_order = [(*key, *rows[key]) for key in sorted(rows)]
+    await _ROWS.upsert(tx, in_order, ("target_type", "annotation_id"))
+
+
+async def remove(tx: Transaction, ids: Sequence[str]) -> None:
+    for kind in tables:
+        statement = delete(feedback_checks).where(column.target_type == kind)
+        await tx.execute_among(statement, column.annotation_id, _row_ids(ids, kind))
+
+
+async def read_annotations(
+    tx: Transaction, ids: Sequence[str], *, lock: bool = False
+) -> list[Annotation]:
+    """Those that still exist."""
+    found = []
+    for kind, table in tables.items():
+        query = select(table).order_by(table.c.id)
+        query = query.with_for_update() if lock else query
+        rows = await tx.rows_among(query, table.c.id, _row_ids(ids, kind))
+        found += [annotation_of(kind, row) for row in rows]
+    return found
+
+
+async def described_siblings(
+    tx: Transaction, kind: TargetType, target_keys: Iterable[str]
+) -> list[Annotation]:
+    """The annotations on these targets that have a service or a model, oldest first."""
+    table = tables[kind]
+    query = select(table).where(table.c.service.is_not(None) | table.c.model.is_not(None))
+    rows = await tx.rows_among(query.order_by(table.c.updated_at), table.c.target_key, target_keys)
+    return [annotation_of(kind, row) for row in rows]
+
+
+async def save_target_fields(tx: Transaction, locked: Sequence[Annotation]) -> None:
+    """`updated_at` stays, since it says which of two people spoke last."""
+    for kind, table in tables.items():
+        rows = [
+            {"row": _key(each.id)[1]} | {name: getattr(each, name) for name in TARGET_FIELDS}
+            for each in locked
+            if each.target_type == kind
+        ]
+        await tx.execute_each(update(table).where(table.c.id == bindparam("row")), rows)
+
+
+def _key(annotation_id: str) -> tuple[str, int]:
+    kind, _, number = annotation_id.partition("-")
+    return kind, int(number)
+
+
+def _row_ids(ids: Sequence[str], kind: str) -> list[int]:
+    return [number for its_kind, number in map(_key, ids) if its_kind == kind]

@@ -1,0 +1,240 @@
+"""What is old enough to go, and what does something still need?
+
+Row ids rise with time, so each table is read from its lowest id up to its first young row, and
+needs no index on a time. The rows that are still needed are passed over.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from sqlalchemy import Table, delete, select, tuple_, update
+
+from spanjudge.store.columns import utc
+from spanjudge.store.engine.spending import DAY, day_of
+from spanjudge.store.engine.targets import session_key
+from spanjudge.store.engine.traffic import ScheduledRow, SessionRow, TraceRow
+from spanjudge.store.schema.outbox import withdrawals
+from spanjudge.store.schema.results import annotations, backfills, runs, spending
+from spanjudge.store.schema.rollups import series_days
+from spanjudge.store.schema.traffic import (
+    fragments,
+    projects,
+    sessions,
+    span_blocks,
+    traces,
+)
+from spanjudge.store.transaction import AnyRow, Transaction
+
+Row = TypeVar("Row", bound=ScheduledRow)
+
+ROWS_PER_STEP = 500
+_BLOCKS_PER_STEP = 100
+_DAYS_PER_STEP = 2
+
+
+class Page(NamedTuple):
+    """One step's worth of old rows."""
+
+    old: Sequence[Any]
+    resume_after: Any
+    """None once a young row or the end is reached."""
+
+
+async def _page(tx: Transaction, query: Any, after: int | None, cutoff: Any) -> Page:
+    """`query` selects the row id first and its time second."""
+    row_id = query.selected_columns[0]
+    rows = await tx.rows(query.where(row_id > (after or 0)).order_by(row_id).limit(ROWS_PER_STEP))
+    young = next((place for place, row in enumerate(rows) if row[1] >= cutoff), len(rows))
+    return Page(rows[:young], rows[-1][0] if young == ROWS_PER_STEP else None)
+
+
+async def old_fragments(tx: Transaction, after: int | None, cutoff: float) -> Page:
+    """Gives the rows of their traces, if those have been quiet since `cutoff`."""
+    query = select(fragments.c.id, traces.c.stored_at, traces.c.last_arrival, fragments.c.trace_row)
+    joined = query.join_from(fragments, traces, traces.c.id == fragments.c.trace_row)
+    page = await _page(tx, joined, after, cutoff)
+    return page._replace(old=[row.trace_row for row in page.old if row.last_arrival < cutoff])
+
+
+async def old_rows(kind: type[Row], tx: Transaction, after: int | None, cutoff: float) -> Page:
+    """Gives the ids of those traces or sessions."""
+    page = await _page(tx, select(kind.TABLE.c.id, kind.TABLE.c.stored_at), after, cutoff)
+    return page._replace(old=[row.id for row in page.old])
+
+
+async def lock_idle(
+    tx: Transaction, kind: type[Row], ids: Iterable[int], since: float
+) -> list[Row]:
+    """Those that wait for nothing, are quiet, and are not in another transaction's hands."""
+    column = kind.TABLE.c
+    query = select(kind.TABLE).where(column.due_at.is_(None), column.last_arrival < since)
+    rows = await tx.rows_among(query.with_for_update(skip_locked=True), column.id, ids)
+    return [kind(**row._mapping) for row in rows]
+
+
+async def with_open_runs(tx: Transaction, rows: Sequence[Row]) -> set[int]:
+    """The ids of those traces or sessions that an unfinished run will read."""
+    is_session = bool(rows) and isinstance(rows[0], SessionRow)
+    column = runs.c.session_id if is_session else runs.c.trace_id
+    query = select(runs.c.project, column).where(runs.c.claimable_at.is_not(None)).distinct()
+    if is_session:
+        query = query.where(runs.c.target_type == "session")
+    ids = {(row.project, _public_id(row)): row.id for row in rows}
+    found = await tx.rows_among(query, column, (public_id for _, public_id in ids))
+    return {ids[key] for key in map(tuple, found) if key in ids}
+
+
+def _public_id(row: Any) -> str:
+    return str(row.session_id if isinstance(row, SessionRow) else row.trace_id.hex())
+
+
+async def with_annotations(tx: Transaction, rows: Sequence[TraceRow | SessionRow]) -> set[int]:
+    """The ids of those that have one, on themselves or on one of their spans.
+
+    A withdrawn one counts for a trace, since erasing a session finds it through the trace's row.
+    """
+    ids = {(row.project, row.target().key): row.id for row in rows}
+    of_traces = (
+        annotations["trace"].c.target_key,
+        annotations["span"].c.trace_id,
+        withdrawals.c.trace_id,
+    )
+    is_session = isinstance(rows[0], SessionRow)
+    found = []
+    for column in [annotations["session"].c.target_key] if is_session else of_traces:
+        query = select(column.table.c.project, column).distinct()
+        found += await tx.rows_among(query, column, (key for _, key in ids))
+    return {ids[key] for key in map(tuple, found) if key in ids}
+
+
+async def lifted_to_sessions(tx: Transaction, verdict_keys: Iterable[str]) -> set[str]:
+    column = annotations["session"].c.verdict_key
+    return {row.verdict_key for row in await tx.rows_among(select(column), column, verdict_keys)}
+
+
+async def with_spans(tx: Transaction, trace_rows: Iterable[int]) -> set[int]:
+    query = select(fragments.c.trace_row).distinct()
+    return {row[0] for row in await tx.rows_among(query, fragments.c.trace_row, trace_rows)}
+
+
+async def with_traces(tx: Transaction, rows: Sequence[SessionRow]) -> set[int]:
+    query = select(traces.c.project, traces.c.session_key).distinct()
+    found = await tx.rows_among(query, traces.c.session_key, (row.session_key for row in rows))
+    known = set(map(tuple, found))
+    return {row.id for row in rows if (row.project, row.session_key) in known}
+
+
+async def remove_spans(tx: Transaction, trace_rows: Collection[int]) -> None:
+    await tx.execute_among(delete(fragments), fragments.c.trace_row, trace_rows)
+
+
+async def mark_expired(tx: Transaction, kind: type[Row], ids: Iterable[int]) -> None:
+    await tx.execute_among(update(kind.TABLE).values(expired_at=tx.now), kind.TABLE.c.id, ids)
+
+
+async def forget(tx: Transaction, kind: type[Row], ids: Iterable[int]) -> None:
+    await tx.execute_among(delete(kind.TABLE), kind.TABLE.c.id, ids)
+
+
+async def old_span_blocks(tx: Transaction, after: Any, cutoff: float) -> Page:
+    """Gives the keys of those blocks none of whose traces still has spans."""
+    column, key = span_blocks.c, tuple_(*span_blocks.primary_key)
+    query = select(span_blocks, traces.c.stored_at).outerjoin_from(
+        span_blocks, traces, traces.c.id == column.trace_row
+    )
+    query = query.order_by(*span_blocks.primary_key).limit(_BLOCKS_PER_STEP)
+    blocks = await tx.rows(query if after is None else query.where(key > tuple_(*after)))
+    old, resume_after = {}, None
+    for block in blocks:
+        if (block.stored_at or 0) >= cutoff:
+            resume_after = (block.bucket + 1, 0, 0)
+            break
+        resume_after = (block.bucket, block.trace_row, block.revision)
+        old[resume_after] = _trace_rows_in(block.entries)
+    needed = await with_spans(tx, set().union(*old.values()))
+    return Page([each for each, own in old.items() if needed.isdisjoint(own)], resume_after)
+
+
+def _trace_rows_in(entries: bytes) -> set[int]:
+    return {int.from_bytes(entries[start : start + 8]) for start in range(8, len(entries), 16)}
+
+
+async def remove_span_blocks(tx: Transaction, keys: Sequence[Any], _: float) -> int:
+    for key in keys:
+        same = (each == value for each, value in zip(span_blocks.primary_key, key, strict=True))
+        await tx.execute(delete(span_blocks).where(*same))
+    return len(keys)
+
+
+async def old_runs(tx: Transaction, after: int | None, cutoff: float) -> Page:
+    """Gives the ids of those that ended before `cutoff`, and that no funnel will ask about."""
+    names = ("id", "queued_at", "finished_at", "counted", "project", "trace_id", "session_id")
+    page = await _page(tx, select(*(runs.c[name] for name in names)), after, utc(cutoff))
+    ended = [run for run in page.old if run.finished_at and run.finished_at < utc(cutoff)]
+    keys = {run.id: _row_key(run) for run in ended if run.counted}
+    remembered = set()
+    for column in (traces.c.trace_id, sessions.c.session_key):
+        query = select(column.table.c.project, column)
+        remembered |= set(
+            map(tuple, await tx.rows_among(query, column, (k for _, k in keys.values())))
+        )
+    return page._replace(old=[run.id for run in ended if keys.get(run.id) not in remembered])
+
+
+def _row_key(run: AnyRow) -> tuple[str, bytes]:
+    return run.project, bytes.fromhex(run.trace_id) if run.trace_id else session_key(run.session_id)
+
+
+async def remove_runs(tx: Transaction, ids: Sequence[int], cutoff: float) -> int:
+    return await _remove(tx, runs, ids, runs.c.finished_at < utc(cutoff))
+
+
+async def old_annotations(table: Table, tx: Transaction, after: int | None, cutoff: float) -> Page:
+    query = select(table.c.id, table.c.created_at, table.c.updated_at)
+    page = await _page(tx, query, after, utc(cutoff))
+    return page._replace(old=[row.id for row in page.old if row.updated_at < utc(cutoff)])
+
+
+async def remove_annotations(
+    table: Table, tx: Transaction, ids: Sequence[int], cutoff: float
+) -> int:
+    return await _remove(tx, table, ids, table.c.updated_at < utc(cutoff))
+
+
+async def old_days(tx: Transaction, _: Any, cutoff: float) -> Page:
+    """Of rollups, which go by the day on which they are plotted."""
+    day = series_days.c.day
+    old = await tx.rows(select(day).where(day <= int(cutoff) - DAY).limit(_DAYS_PER_STEP))
+    return Page(old, True if old else None)
+
+
+async def old_by_creation(table: Table, tx: Transaction, after: int | None, cutoff: float) -> Page:
+    page = await _page(tx, select(table.c.id, table.c.created_at), after, utc(cutoff))
+    return page._replace(old=[row.id for row in page.old])
+
+
+async def remove_rows(table: Table, tx: Transaction, ids: Sequence[int], _: float) -> int:
+    return await _remove(tx, table, ids)
+
+
+async def _remove(tx: Transaction, table: Table, ids: Sequence[int], *still_true: Any) -> int:
+    """It waits for no lock, so it cannot take part in a deadlock."""
+    free = select(table.c.id).where(*still_true).with_for_update(skip_locked=True)
+    locked = [row.id for row in await tx.rows_among(free, table.c.id, ids)]
+    await tx.execute_among(delete(table), table.c.id, locked)
+    return len(locked)
+
+
+async def remove_bookkeeping(tx: Transaction, cutoff: float) -> None:
+    """The small tables: finished backfills, past days' spending and projects that have ended."""
+    await tx.execute(delete(backfills).where(backfills.c.finished_at < utc(cutoff)))
+    await tx.execute(delete(spending).where(spending.c.day < day_of(cutoff)))
+    in_use = [
+        select(table.c.id).where(table.c.project == projects.c.name).exists()
+        for table in (TraceRow.TABLE, *annotations.values())
+    ]
+    ended = select(projects.c.name).where(
+        projects.c.last_stored_at < utc(cutoff), *(~each for each in in_use)
+    )
+    names = [row.name for row in await tx.rows(ended.with_for_update(skip_locked=True))]
+    await tx.execute_among(delete(projects), projects.c.name, names)

@@ -1,0 +1,96 @@
+"""How are files judged to the end, with the live pipeline and without touching stored data?"""
+
+import asyncio
+import math
+import tempfile
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from spanjudge.config import Topology
+from spanjudge.engine.intake.batch import RECEIVERS
+from spanjudge.engine.targets.contents import Contents
+from spanjudge.engine.targets.locating import Located, locate
+from spanjudge.extraction import Payload, TracePayload
+from spanjudge.store.engine import funnels, pauses, traffic
+from spanjudge.store.engine.targets import TargetType
+from spanjudge.store.engine.traffic import SessionRow, TraceRow
+from spanjudge.store.engine.watermarks import Watermark
+from spanjudge.topologies.roles import Pipeline, open_pipeline
+
+_END_OF_INPUT = Watermark(RECEIVERS, math.inf, 0, 0, 0)
+_PROGRESS_SECONDS = 0.05
+_TARGETS_PER_READ = 500
+
+
+@asynccontextmanager
+async def scratch_topology(topology: Topology) -> AsyncIterator[Topology]:
+    """The same settings, with a database that is deleted afterwards."""
+    with tempfile.TemporaryDirectory(prefix="spanjudge-") as folder:
+        url = SecretStr(f"sqlite:///{Path(folder) / 'scratch.db'}")
+        yield topology.model_copy(update={"database_url": url, "kafka": None})
+
+
+@asynccontextmanager
+async def scratch_pipeline(topology: Topology) -> AsyncIterator[Pipeline]:
+    async with scratch_topology(topology) as scratch, open_pipeline(scratch) as pipeline:
+        yield pipeline
+
+
+async def judge_to_the_end(pipeline: Pipeline, on_progress: Callable[[int], None]) -> None:
+    """All input is stored, so all is quiet. `on_progress` is told how many targets remain.
+
+    It gives up on a paused attachment, since nobody is there to mend it.
+    """
+    async with asyncio.TaskGroup() as tasks:
+        runner = tasks.create_task(pipeline.runner.run(catches_up=False))
+        while True:
+            async with pipeline.database.read() as tx:
+                by_id, paused = await funnels.read(tx), await pauses.read(tx)
+            pending = sum(funnel.pending for key, funnel in by_id.items() if key not in paused)
+            on_progress(pending)
+            # Counted first, since the verdict that ends the count may queue a revisit.
+            if await pipeline.revisitor.step():
+                continue
+            if not pending:
+                if await pipeline.runner.catch_up.step(expects_traffic=False):
+                    continue
+                break
+            if not await pipeline.readiness.step([_END_OF_INPUT]):
+                await asyncio.sleep(_PROGRESS_SECONDS)
+        runner.cancel()
+
+
+async def stored_payloads(
+    pipeline: Pipeline, target: TargetType
+) -> AsyncIterator[tuple[Located, Payload]]:
+    """The payload of every stored target of one kind, in the order of the traffic."""
+    async with pipeline.database.read() as tx:
+        if target == "session":
+            ids = await traffic.ids_in_traffic_order(tx, SessionRow)
+        else:
+            ids = await traffic.ids_in_traffic_order(tx, TraceRow)
+        for start in range(0, len(ids), _TARGETS_PER_READ):
+            some = ids[start : start + _TARGETS_PER_READ]
+            if target == "session":
+                targets = await traffic.session_targets(
+                    tx, await traffic.load(tx, SessionRow, some)
+                )
+            else:
+                targets = [row.target() for row in await traffic.load(tx, TraceRow, some)]
+            with_spans = [each for each in targets if each.parts]
+            for group in await locate(tx, with_spans, pipeline.topology.limits):
+                contents = await Contents.read(tx, group, pipeline.topology)
+                for located in group:
+                    for payload in _payloads(contents.payload(located), target):
+                        yield located, payload
+
+
+def _payloads(whole: Payload, target: TargetType) -> Iterator[Payload]:
+    if target == "span":
+        assert isinstance(whole, TracePayload)
+        yield from whole["spans"]
+    else:
+        yield whole
