@@ -14,7 +14,7 @@ from spanjudge.engine.intake.intake import kafka_source
 from spanjudge.evals import BUILT_INS, Evaluator
 from spanjudge.otlp.decode import decode_protobuf
 from spanjudge.store import Database, catalog
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine import annotations, funnels, run_history, watermarks
 from spanjudge.topologies.roles import Pipeline, prepare_database
 from tests.traffic import PROJECT, request
@@ -105,7 +105,7 @@ class Harness:
         await intake.store([intake.split(decode_protobuf(request(*spans)), place)], KAFKA)
 
     async def move_watermark(self, source, partition=0, **progress):
-        row = watermarks.Progress(source, partition, self.now, **progress)
+        row = watermarks.PartitionProgress(source, partition, self.now, **progress)
         await self.database.write(lambda tx: watermarks.advance(tx, [row]))
 
     async def wait(self, seconds, *, judge=True):
@@ -145,7 +145,7 @@ class Harness:
     async def funnel(self, name="sorry", project=PROJECT):
         """Without its zeros."""
         async with self.database.read() as tx:
-            attachment = (await catalog.history(tx, Key("attachment", project, name)))[0]
+            attachment = (await catalog.history(tx, EntryKey("attachment", project, name)))[0]
             counts = asdict((await funnels.read(tx)).get(attachment.id, funnels.Funnel()))
         reasons = counts.pop("reasons")
         counts["reasons"] = reasons["skipped"] | reasons["failed"]
@@ -154,7 +154,7 @@ class Harness:
     async def runs(self, name="sorry"):
         """Oldest first."""
         async with self.database.read() as tx:
-            attachment = (await catalog.history(tx, Key("attachment", PROJECT, name)))[0]
+            attachment = (await catalog.history(tx, EntryKey("attachment", PROJECT, name)))[0]
             return (await run_history.newest(tx, attachment.id, None, None, 100_000))[::-1]
 
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from spanjudge.catalog import Catalog
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 from tests.clients import client_for
 from tests.harness import Harness
 from tests.judging import add_judge, judge, judged, prompt, providers
@@ -173,7 +173,7 @@ async def test_a_file_adds_no_version_for_the_text_that_its_tag_is_on(tagged):
 
     await tagged.apply(**entries, evaluators=[judge()])  # The candidate must not go live.
     state = await state_of(tagged)
-    assert state.definition(Key("prompt", "", "tone")) == before.prompt_versions["tone", 1]
+    assert state.definition(EntryKey("prompt", "", "tone")) == before.prompt_versions["tone", 1]
 
 
 async def test_a_literal_of_any_size_is_stored_exactly(app):

@@ -5,11 +5,11 @@ import pytest
 from spanjudge.catalog import Catalog, InvalidCatalogError, dump_catalog, read_catalog
 from spanjudge.evals.judges import TEMPLATES
 from spanjudge.store import catalog
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 from tests.judging import judge, judged, prompt
 from tests.traffic import apology
 
-TONE = Key("prompt", "", "tone")
+TONE = EntryKey("prompt", "", "tone")
 
 
 @pytest.fixture
@@ -37,7 +37,9 @@ async def test_an_edit_adds_a_version_and_rewrites_none(app, editor):
     assert said == [(3, "A"), (2, "B"), (1, "A")]
 
 
-@pytest.mark.parametrize("key", [TONE, Key("tag", "tone", "live"), Key("evaluator", "", "tone")])
+@pytest.mark.parametrize(
+    "key", [TONE, EntryKey("tag", "tone", "live"), EntryKey("evaluator", "", "tone")]
+)
 async def test_what_is_in_use_cannot_be_removed(editor, key):
     await editor.apply(whole())
 
@@ -73,7 +75,7 @@ async def test_an_empty_file_prunes_nothing(editor):
 
 async def test_changes_to_different_keys_at_once_are_both_kept(editor):
     await editor.apply(Catalog(attachments=[apology("span")]))
-    key = Key("attachment", "shop", "sorry")
+    key = EntryKey("attachment", "shop", "sorry")
 
     await asyncio.gather(
         editor.change(key, {"enabled": False}), editor.change(key, {"cohort": "b"})

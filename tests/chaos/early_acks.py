@@ -4,7 +4,7 @@ import asyncio
 import runpy
 
 from spanjudge.engine.intake.intake import Intake
-from spanjudge.runtime.loops import until_stored
+from spanjudge.runtime.loops import retry_while_unavailable
 
 _store, _under_way = Intake.store, set()
 
@@ -12,7 +12,7 @@ _store, _under_way = Intake.store, set()
 async def _store_after_acknowledging(*arguments):
     async def later():
         await asyncio.sleep(3)
-        await until_stored(lambda: _store(*arguments))
+        await retry_while_unavailable(lambda: _store(*arguments))
 
     _under_way.add(task := asyncio.create_task(later()))
     task.add_done_callback(_under_way.discard)

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from spanjudge.evals import Choice, Output
-from spanjudge.features.experiments.choices import ChoiceHistory, Period
+from spanjudge.features.experiments.choices import ChoiceHistory, OutputPeriod
 from spanjudge.store.columns import utc
 
 
@@ -20,7 +20,7 @@ def test_a_label_keeps_its_meaning_through_any_edits_though_names_are_reused(see
             names[score if edit == "rename" else new_score] = free
         stages.append(dict(names))
     outputs = [Output(tuple(Choice(x, score) for score, x in each.items())) for each in stages]
-    history = ChoiceHistory([Period(utc(2 * n), "tone", x) for n, x in enumerate(outputs)])
+    history = ChoiceHistory([OutputPeriod(utc(2 * n), "tone", x) for n, x in enumerate(outputs)])
 
     for number, stage in enumerate(stages):
         given_at = utc(2 * number + 1)

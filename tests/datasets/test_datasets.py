@@ -45,7 +45,7 @@ async def test_every_match_is_added_a_part_at_a_time(app, client, monkeypatch):
     assert (first["added"], rest["added"], rest["next_cursor"]) == (3, 2, None)
 
     monkeypatch.setattr(choosing, "MAX_AT_ONCE", 2)
-    sessions = choosing.Choice(dataset="chats", project=PROJECT, target="session")
+    sessions = choosing.TrafficSelection(dataset="chats", project=PROJECT, target="session")
     for limit, counts in ((3, [2, 3]), (50, [3, 4])):
         parts = [each async for each in choosing.add_matches(app.pipeline, sessions, limit)]
         assert [each.dataset.examples for each in parts][:2] == counts

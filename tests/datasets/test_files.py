@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from spanjudge.features.datasets.files import read_examples, write_examples
 from spanjudge.features.datasets.records import Columns
 from spanjudge.runtime.errors import InvalidRequestError
-from spanjudge.store.features.datasets import Example, Source
+from spanjudge.store.features.datasets import Example, ExampleSource
 from tests.commands import invoke
 
 CLEAN = [Example("Où, déjà?", "Here", {"tier": "gold"}), Example("Two\nlines", "007")]
@@ -138,8 +138,8 @@ values = st.recursive(
 sources = st.sampled_from(
     [
         None,
-        Source("shop", "trace", "ab" * 16),
-        Source("shop", "session", None, None, "s", ["ab" * 16]),
+        ExampleSource("shop", "trace", "ab" * 16),
+        ExampleSource("shop", "session", None, None, "s", ["ab" * 16]),
     ]
 )
 examples = st.builds(

@@ -8,7 +8,7 @@ import pytest
 from spanjudge.catalog import InvalidCatalogError
 from spanjudge.features.retention.erasing import erase
 from spanjudge.features.retention.subjects import find_subject
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 from spanjudge.store.features import datasets
 from spanjudge.store.schema.datasets import examples
 from tests.clients import client_for
@@ -181,7 +181,7 @@ async def test_an_evaluator_is_never_both_bound_and_removed(app, provider_server
     removals, store = [], datasets.bind
 
     async def remove_meanwhile(*arguments):
-        removal = app.pipeline.editor.remove(Key("evaluator", "", "spare"))
+        removal = app.pipeline.editor.remove(EntryKey("evaluator", "", "spare"))
         removals.append(asyncio.create_task(removal))
         await asyncio.wait(removals, timeout=0.3)
         await store(*arguments)
@@ -200,7 +200,7 @@ async def test_an_evaluator_that_was_just_removed_is_not_bound(app, provider_ser
 
     async def read_then_remove():
         state = await read()
-        await editor.remove(Key("evaluator", "", "spare"))
+        await editor.remove(EntryKey("evaluator", "", "spare"))
         return state
 
     monkeypatch.setattr(editor, "state", read_then_remove)

@@ -95,7 +95,7 @@ async def test_a_write_reads_only_the_rows_that_it_changes(app, monkeypatch, act
 async def test_a_step_of_erasing_a_project_reads_only_its_own_traces(app, monkeypatch):
     monkeypatch.setattr(stored_erasing, "ROWS_PER_STEP", 10)
     counts = count_instructions(app, monkeypatch)
-    scope, kind = stored_erasing.Scope(PROJECT), TraceRow
+    scope, kind = stored_erasing.ErasureScope(PROJECT), TraceRow
     rows = await app.database.write(lambda tx: stored_erasing.read_rows(tx, kind, scope, lock=True))
     assert len(rows) == 10
     assert max(counts) < COPIES

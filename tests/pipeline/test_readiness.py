@@ -1,6 +1,6 @@
 from spanjudge.engine.targets.ledger import INACTIVE_REASON
 from spanjudge.features.feedback.posting import Feedback
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 from tests.traffic import PROJECT, REMOTE_PARENT, apology, span, span_id, trace_id
 
 
@@ -263,7 +263,7 @@ async def test_removing_an_attachment_keeps_its_annotations(app):
     await app.send(span(1, 1))
     await app.wait(10)
     await app.send(span(2, 2))
-    await app.pipeline.editor.remove(Key("attachment", PROJECT, "sorry"))
+    await app.pipeline.editor.remove(EntryKey("attachment", PROJECT, "sorry"))
     await app.wait(10)
 
     assert await app.scores() == {1: 0}

@@ -7,7 +7,7 @@ import pytest
 
 from spanjudge.api.metrics import render_metrics
 from spanjudge.config import ConfigError, load_topology
-from spanjudge.engine.annotations.settling import settle_verdicts
+from spanjudge.engine.annotations.settling import write_verdicts
 from spanjudge.features.retention.erasing import erase
 from spanjudge.features.retention.subjects import find_subject
 from spanjudge.features.status.status import read_status
@@ -201,7 +201,7 @@ async def test_a_change_that_commits_late_is_not_passed_over(app, dispatch, rece
     first = min(run["verdict_key"] for run in await app.runs())
 
     async def withdraw_slowly(tx):
-        await settle_verdicts(tx, await app.pipeline.catalog.current(tx), withdrawn=[first])
+        await write_verdicts(tx, await app.pipeline.catalog.current(tx), withdrawn=[first])
         written.set()
         await may_commit.wait()
 

@@ -9,7 +9,7 @@ import standardwebhooks
 from spanjudge.config import Topology
 from spanjudge.sinks import DownError
 from spanjudge.sinks.webhook import Webhook
-from spanjudge.store.engine.outbox import Message
+from spanjudge.store.engine.outbox import OutboxMessage
 from tests.commands import invoke
 from tests.processes import write_yaml
 
@@ -20,7 +20,9 @@ PLAIN = "correct horse battery"
 async def send(receiver, secret):
     topology = Topology(webhooks={"pager": {"url": receiver.url, "secret": secret}})
     async with aclosing(Webhook(topology.webhooks["pager"], topology)) as webhook:
-        await webhook.send([Message(1, "alert", 0, {"id": "a1", "link": "/", "summary": "né"})])
+        await webhook.send(
+            [OutboxMessage(1, "alert", 0, {"id": "a1", "link": "/", "summary": "né"})]
+        )
     return receiver.taken[-1]
 
 

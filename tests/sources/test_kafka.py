@@ -17,7 +17,7 @@ from spanjudge.cli.serve import serving
 from spanjudge.config import KafkaSettings, Topology
 from spanjudge.engine.intake import batch
 from spanjudge.features.status.status import read_status
-from spanjudge.sources.kafka.connection import Connection
+from spanjudge.sources.kafka.connection import KafkaConnection
 from spanjudge.store.engine import dead_letters
 from spanjudge.topologies import faust_app
 from tests.harness import Harness, eventually, until_equal
@@ -213,7 +213,7 @@ async def test_a_consumer_stops_cleanly_while_a_fetch_waits_to_retry(kafka, crea
 
     send, fetch_failed = None, asyncio.Event()
     partition = TopicPartition(create_topic(), 0)
-    connection = Connection(KafkaSettings(**settings_for(kafka, partition.topic)))
+    connection = KafkaConnection(KafkaSettings(**settings_for(kafka, partition.topic)))
 
     assert await asyncio.gather(use_and_stop(), return_exceptions=True) == [None]
 

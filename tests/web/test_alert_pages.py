@@ -4,7 +4,7 @@ from functools import partial
 
 from playwright.async_api import expect
 
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 from spanjudge.store.features import alerts
 from tests.browser import in_browser
 from tests.clients import kept_client
@@ -42,7 +42,7 @@ async def test_a_link_keeps_its_range_after_the_alert_resolves_and_is_removed(ap
     app.now += 2 * 86_400
     assert (await follow(app, "/alerts/1")).url == before.url
     second = await fault(app)
-    await app.pipeline.editor.remove(Key("alert", PROJECT, "watch"))
+    await app.pipeline.editor.remove(EntryKey("alert", PROJECT, "watch"))
 
     later, earlier = await history(app)
     assert "is 0 (95% interval" in earlier["summary"]

@@ -7,14 +7,14 @@ from playwright.async_api import expect
 
 from spanjudge.access import LOGIN_SECONDS, create_key, keyring
 from spanjudge.features.datasets.editing import all_examples
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 from tests.browser import in_browser
 from tests.judging import add_judge, judge, prompt
 from tests.traffic import PROJECT, apology, span
 
 pytestmark = in_browser
 
-SORRY, KEY = f"/projects/{PROJECT}/attachments/sorry", Key("attachment", PROJECT, "sorry")
+SORRY, KEY = f"/projects/{PROJECT}/attachments/sorry", EntryKey("attachment", PROJECT, "sorry")
 NOW = 1_800_000_000
 
 

@@ -5,7 +5,7 @@ import re
 from playwright.async_api import expect
 
 from spanjudge.evals import EvaluationError
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 from spanjudge.store.columns import utc
 from spanjudge.store.engine import runs
 from tests.browser import in_browser
@@ -64,7 +64,7 @@ async def test_scores_of_two_versions_are_all_shown_and_the_change_is_marked(
     await add_judge(app, provider_server)
     await app.send(*(ago(app, 1, n) for n in (1, 2, 3)))
     await app.wait(600)
-    await app.pipeline.editor.change(Key("evaluator", "", "tone"), {"max_output_tokens": 99})
+    await app.pipeline.editor.change(EntryKey("evaluator", "", "tone"), {"max_output_tokens": 99})
     await app.send(*(ago(app, 1, n) for n in (4, 5)))
     await app.wait(60)
     page = await read(app)

@@ -2,14 +2,14 @@
 
 from spanjudge.access.keyring import LOGIN_SECONDS, Keyring
 from spanjudge.access.keys import ADMIN_VARIABLE, create_key, prepare_keys, revoke_key
-from spanjudge.access.permissions import Permission, RefusedError, bearer_of, require
+from spanjudge.access.permissions import AccessDeniedError, Permission, bearer_of, require
 
 __all__ = [
     "ADMIN_VARIABLE",
     "LOGIN_SECONDS",
+    "AccessDeniedError",
     "Keyring",
     "Permission",
-    "RefusedError",
     "bearer_of",
     "create_key",
     "prepare_keys",

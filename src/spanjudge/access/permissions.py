@@ -20,7 +20,7 @@ _ROLES: dict[Permission, tuple[KeyRole, ...]] = {
 }
 
 
-class RefusedError(Exception):
+class AccessDeniedError(Exception):
     def __init__(self, message: str, *, has_key: bool) -> None:
         super().__init__(message)
         self.has_key = has_key
@@ -36,9 +36,9 @@ def require(key: AccessKey | None, permission: Permission) -> AccessKey:
     """Raises RefusedError."""
     if key is None:
         advice = "send the header 'Authorization: Bearer KEY'"
-        raise RefusedError(f"the key is missing, unknown or revoked; {advice}", has_key=False)
+        raise AccessDeniedError(f"the key is missing, unknown or revoked; {advice}", has_key=False)
     if key.role not in (roles := _ROLES[permission]):
-        raise RefusedError(
+        raise AccessDeniedError(
             f"the key '{key.name}' has the role {key.role}, which may not {permission.value}; "
             f"that takes {' or '.join(roles)}",
             has_key=True,

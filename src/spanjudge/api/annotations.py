@@ -57,7 +57,7 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
 
-class Result(StrictModel):
+class PostedResult(StrictModel):
     label: Annotated[str, StringConstraints(max_length=MAX_LABEL)] | None = None
     score: FiniteFloat | None = None
     explanation: Annotated[str, StringConstraints(max_length=MAX_EXPLANATION)] | None = None
@@ -72,7 +72,7 @@ class Result(StrictModel):
 class Posted(StrictModel):
     name: Annotated[str, StringConstraints(min_length=1, max_length=_MAX_NAME)]
     annotator_kind: AnnotatorKind = "HUMAN"
-    result: Result
+    result: PostedResult
     metadata: dict[str, JsonValue] = {}
     identifier: Annotated[str, StringConstraints(max_length=200)] = ""
     """Posting the same name and identifier to the same target again replaces the annotation."""
@@ -142,13 +142,13 @@ class Listed(AnnotationCriteria):
     cursor: Annotated[str, Field(pattern=_CURSOR)] | None = None
 
 
-class TypedResult(Result):
+class TypedResult(PostedResult):
     """From a person. It is trimmed, since a stray space would be charted as another label."""
 
     label: Annotated[Trimmed, StringConstraints(max_length=MAX_LABEL)] | None = None
 
 
-class Added(StrictModel):
+class NewAnnotation(StrictModel):
     name: Annotated[Trimmed, StringConstraints(max_length=_MAX_NAME)]
     result: TypedResult
     trace_id: TraceId | None = None
@@ -188,9 +188,9 @@ def annotation_routes(pipeline: Pipeline) -> APIRouter:
         return page_of(found, asked.limit, _cursor_of)
 
     @router.post("", status_code=HTTPStatus.CREATED)
-    async def add_annotation(project: str, body: Added) -> Saved:
+    async def add_annotation(project: str, body: NewAnnotation) -> Saved:
         """A person's annotation on a stored target. It replaces no other."""
-        result = annotations.Result(**body.result.model_dump())
+        result = annotations.AnnotationResult(**body.result.model_dump())
         return Saved(id=await manual.add(pipeline, body.target(project), body.name, result))
 
     @router.put("/{annotation_id}/correction")
@@ -201,7 +201,7 @@ def annotation_routes(pipeline: Pipeline) -> APIRouter:
         expected: Expected,
     ) -> Saved:
         """Saves a person's answer beside an evaluator's. It replaces an earlier correction."""
-        said = annotations.Result(**result.model_dump())
+        said = annotations.AnnotationResult(**result.model_dump())
         return Saved(id=await manual.correct(pipeline, project, annotation_id, said, expected))
 
     @router.delete("/{annotation_id}", status_code=HTTPStatus.NO_CONTENT)

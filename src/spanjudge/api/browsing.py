@@ -11,7 +11,7 @@ from spanjudge.api.paging import DEFAULT_LIMIT, Listing
 from spanjudge.api.parameters import PROJECT
 from spanjudge.features.search.criteria import Criteria
 from spanjudge.features.search.exports import as_csv, as_json_lines
-from spanjudge.features.search.reading import Hit, look_up, read_stored, stored_json
+from spanjudge.features.search.reading import IdMatch, look_up, read_stored, stored_json
 from spanjudge.features.search.search import CURSOR, MAX_TEXT, Count, Results, Search
 from spanjudge.selection import FilterError
 from spanjudge.store.features.browsing import Whole
@@ -76,7 +76,7 @@ def browsing_routes(pipeline: Pipeline) -> APIRouter:
         return await read(project, "trace", trace_id)
 
     @router.get("/search")
-    async def find_by_id(q: str) -> Listing[Hit]:
+    async def find_by_id(q: str) -> Listing[IdMatch]:
         """The spans, traces and sessions that have this id, in any project."""
         return Listing(data=await look_up(pipeline, q))
 

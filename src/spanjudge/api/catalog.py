@@ -12,7 +12,7 @@ from spanjudge.api.preconditions import Expected
 from spanjudge.catalog import Catalog, Change
 from spanjudge.catalog.models import Name, OutputSpec
 from spanjudge.evals.judges import TEMPLATES, JudgeTemplate
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 from spanjudge.topologies.roles import Pipeline
 
 Shown = dict[str, Any]
@@ -50,12 +50,12 @@ def catalog_routes(pipeline: Pipeline) -> APIRouter:
     ) -> Shown:
         """Evaluators that follow the tag use that version from now on."""
         await editor.move_tag(name, tag, version, expected)
-        return shown(await editor.state(), Key("prompt", "", name))
+        return shown(await editor.state(), EntryKey("prompt", "", name))
 
     @router.delete("/prompts/{name}/tags/{tag}", status_code=HTTPStatus.NO_CONTENT)
     async def delete_tag(name: str, tag: str, expected: Expected) -> None:
         """Refused while an evaluator follows it."""
-        await editor.remove(Key("tag", name, tag), expected)
+        await editor.remove(EntryKey("tag", name, tag), expected)
 
     return router
 

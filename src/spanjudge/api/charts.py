@@ -12,7 +12,7 @@ from spanjudge.api.parameters import PROJECT
 from spanjudge.engine.annotations.rolling import OTHER
 from spanjudge.features.alerts.standing import AlertFiring, read_firings
 from spanjudge.features.charts.cases import Cases, find_cases
-from spanjudge.features.charts.figures import Figure, Line, estimate
+from spanjudge.features.charts.figures import ChartLine, Figure, estimate
 from spanjudge.features.charts.overview import Charted, charted, read_chart, series_of
 from spanjudge.features.charts.windows import Window
 from spanjudge.features.time_ranges import Moment, TimeRange
@@ -111,8 +111,8 @@ class Timeline:
     since: datetime
     until: datetime
     step_seconds: int
-    whole: Line | None
-    split: list[Line]
+    whole: ChartLine | None
+    split: list[ChartLine]
 
 
 def chart_routes(pipeline: Pipeline) -> APIRouter:

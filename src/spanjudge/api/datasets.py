@@ -14,8 +14,8 @@ from spanjudge.api.parameters import Names, RowId
 from spanjudge.api.preconditions import Expected
 from spanjudge.catalog.models import Name
 from spanjudge.features.datasets import editing
-from spanjudge.features.datasets.choosing import Choice, add_traffic
-from spanjudge.features.datasets.editing import Added, dataset_named
+from spanjudge.features.datasets.choosing import TrafficSelection, add_traffic
+from spanjudge.features.datasets.editing import AddedExamples, dataset_named
 from spanjudge.features.datasets.files import (
     DEFAULT_ENCODING,
     Format,
@@ -42,7 +42,7 @@ def dataset_routes(pipeline: Pipeline) -> APIRouter:
             return Listing(data=await datasets.find(tx))
 
     @router.post("/from_traffic")
-    async def add_from_traffic(body: Choice) -> Added:
+    async def add_from_traffic(body: TrafficSelection) -> AddedExamples:
         return await add_traffic(pipeline, body)
 
     @router.get("/{name}")
@@ -67,7 +67,7 @@ def dataset_routes(pipeline: Pipeline) -> APIRouter:
     @router.post("/{name}/examples")
     async def add_examples(
         name: str, data: Annotated[list[dict[str, Any]], Body(embed=True)]
-    ) -> Added:
+    ) -> AddedExamples:
         """Each has `input`, and may have `output`, `metadata` and `label`."""
         examples = []
         for index, record in enumerate(data):
@@ -89,7 +89,7 @@ def dataset_routes(pipeline: Pipeline) -> APIRouter:
         inputs: Annotated[Names, Query(alias="input")] = None,
         outputs: Annotated[Names, Query(alias="output")] = None,
         encoding: str = DEFAULT_ENCODING,
-    ) -> Added:
+    ) -> AddedExamples:
         """The body is a CSV or JSON Lines file. `input` and `output` name its columns."""
         columns, totals = Columns(inputs or (), outputs or ()), list[int]()
         body = await request.body()

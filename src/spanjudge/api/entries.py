@@ -10,10 +10,10 @@ from pydantic import BaseModel
 from spanjudge.api.paging import Listing
 from spanjudge.api.parameters import PROJECT
 from spanjudge.api.preconditions import Expected
-from spanjudge.catalog import State, UnknownEntryError
+from spanjudge.catalog import CatalogState, UnknownEntryError
 from spanjudge.catalog.models import AlertSpec, AttachmentSpec
 from spanjudge.store import Transaction, catalog
-from spanjudge.store.catalog import Definition, Entry, Key, Kind
+from spanjudge.store.catalog import CatalogEntry, Definition, EntryKey, Kind
 from spanjudge.topologies.roles import Pipeline
 
 Fields = Annotated[Definition, Body(description="The entry's keys, as in a catalog.")]
@@ -30,7 +30,7 @@ class SavedAlert(AlertSpec):
     version: int
 
 
-class Version(BaseModel):
+class EntryVersion(BaseModel):
     version: int
     created_at: datetime
     definition: Definition | None
@@ -54,22 +54,22 @@ def _routes_of(pipeline: Pipeline, kind: Kind, model: Any, on_removal: str) -> A
     editor, in_project = pipeline.editor, kind in ("attachment", "alert")
     router = APIRouter(prefix=f"{PROJECT if in_project else ''}/{kind}s", tags=[f"{kind.title()}s"])
 
-    async def key_in_project(project: str, name: str) -> Key:
-        return Key(kind, project, name)
+    async def key_in_project(project: str, name: str) -> EntryKey:
+        return EntryKey(kind, project, name)
 
-    async def key_by_name(name: str) -> Key:
-        return Key(kind, "", name)
+    async def key_by_name(name: str) -> EntryKey:
+        return EntryKey(kind, "", name)
 
     key_of, scope_of = (key_in_project, _project) if in_project else (key_by_name, _no_project)
 
     @router.get("/{name}", name=f"get_{kind}", response_model=model)
-    async def get(key: Annotated[Key, Depends(key_of)]) -> Definition:
+    async def get(key: Annotated[EntryKey, Depends(key_of)]) -> Definition:
         """Its newest version."""
         return shown(await editor.state(), key)
 
     @router.put("/{name}", name=f"put_{kind}", response_model=model)
     async def put(
-        key: Annotated[Key, Depends(key_of)], fields: Fields, expected: Expected
+        key: Annotated[EntryKey, Depends(key_of)], fields: Fields, expected: Expected
     ) -> Definition:
         """Creates it or adds a version, unless the newest says the same."""
         await editor.save(kind, _checked(key, fields), expected)
@@ -79,7 +79,7 @@ def _routes_of(pipeline: Pipeline, kind: Kind, model: Any, on_removal: str) -> A
 
         @router.patch("/{name}", name=f"patch_{kind}", response_model=model)
         async def patch(
-            key: Annotated[Key, Depends(key_of)], fields: Fields, expected: Expected
+            key: Annotated[EntryKey, Depends(key_of)], fields: Fields, expected: Expected
         ) -> Definition:
             """Changes only the keys given, as in `{"enabled": false}`. Null restores a default."""
             await editor.change(key, _checked(key, fields), expected)
@@ -88,16 +88,16 @@ def _routes_of(pipeline: Pipeline, kind: Kind, model: Any, on_removal: str) -> A
     @router.delete(
         "/{name}", name=f"delete_{kind}", description=on_removal, status_code=HTTPStatus.NO_CONTENT
     )
-    async def delete(key: Annotated[Key, Depends(key_of)], expected: Expected) -> None:
+    async def delete(key: Annotated[EntryKey, Depends(key_of)], expected: Expected) -> None:
         await editor.remove(key, expected)
 
     @router.get("/{name}/versions", name=f"list_{kind}_versions")
-    async def list_versions(key: Annotated[Key, Depends(key_of)]) -> Listing[Version]:
+    async def list_versions(key: Annotated[EntryKey, Depends(key_of)]) -> Listing[EntryVersion]:
         async with pipeline.database.read() as tx:
             history = await find_versions(tx, key)
         return Listing(
             data=[
-                Version(version=x.version, created_at=x.saved_at, definition=x.definition)
+                EntryVersion(version=x.version, created_at=x.saved_at, definition=x.definition)
                 for x in history
             ]
         )
@@ -106,7 +106,7 @@ def _routes_of(pipeline: Pipeline, kind: Kind, model: Any, on_removal: str) -> A
     @router.get("", name=f"list_{kind}s", response_model=Listing[model])
     async def list_all(scope: Annotated[str, Depends(scope_of)]) -> Any:
         state = await editor.state()
-        return {"data": [shown(state, Key(kind, scope, x)) for x in state.names(kind, scope)]}
+        return {"data": [shown(state, EntryKey(kind, scope, x)) for x in state.names(kind, scope)]}
 
     return router
 
@@ -119,14 +119,14 @@ async def _no_project() -> str:
     return ""
 
 
-async def find_versions(tx: Transaction, key: Key) -> list[Entry]:
+async def find_versions(tx: Transaction, key: EntryKey) -> list[CatalogEntry]:
     """Newest first. Raises UnknownEntryError if it never existed."""
     if history := await catalog.history(tx, key):
         return history
     raise UnknownEntryError(key)
 
 
-def shown(state: State, key: Key) -> Definition:
+def shown(state: CatalogState, key: EntryKey) -> Definition:
     fields = state.require(key) | {"version": state.version(key)}
     if key.kind == "prompt":
         fields["tag_versions"] = state.tags_of(key.name)
@@ -135,7 +135,7 @@ def shown(state: State, key: Key) -> Definition:
     return fields
 
 
-def _checked(key: Key, fields: Definition) -> Definition:
+def _checked(key: EntryKey, fields: Definition) -> Definition:
     """The body's keys, with the identity that the URL gives."""
     identity = {"name": key.name} | ({"project": key.scope} if key.scope else {})
     if any(fields.get(name, value) != value for name, value in identity.items()):

@@ -11,7 +11,7 @@ from spanjudge.api.preconditions import Expected
 from spanjudge.catalog import BudgetSpec
 from spanjudge.features.experiments import results
 from spanjudge.features.experiments.planning import Forecast, forecast, plan_experiment, start
-from spanjudge.features.experiments.results import ExampleResults, Summary, read_summary
+from spanjudge.features.experiments.results import ExampleResults, ExperimentSummary, read_summary
 from spanjudge.features.experiments.specs import ExperimentSpec
 from spanjudge.topologies.roles import Pipeline
 
@@ -28,19 +28,19 @@ def experiment_routes(pipeline: Pipeline) -> APIRouter:
     @router.post("/datasets/{name}/experiments", status_code=HTTPStatus.ACCEPTED)
     async def start_experiment(
         name: str, expected: Expected, body: ExperimentSpec | None = None
-    ) -> Summary:
+    ) -> ExperimentSummary:
         plan = await plan_experiment(pipeline, name, body or ExperimentSpec())
         await forecast(pipeline, plan)
         return await read_summary(database, await start(pipeline, plan, expected))
 
     @router.get("/datasets/{name}/experiments")
-    async def list_experiments(name: str) -> Listing[Summary]:
+    async def list_experiments(name: str) -> Listing[ExperimentSummary]:
         """The newest 20."""
         async with database.read() as tx:
             return Listing(data=await results.summaries_of(tx, name))
 
     @router.get("/experiments/{experiment_id}")
-    async def get_experiment(experiment_id: RowId) -> Summary:
+    async def get_experiment(experiment_id: RowId) -> ExperimentSummary:
         return await read_summary(database, experiment_id)
 
     @router.delete("/experiments/{experiment_id}", status_code=HTTPStatus.NO_CONTENT)
@@ -58,13 +58,13 @@ def experiment_routes(pipeline: Pipeline) -> APIRouter:
         return page_of(found, limit, lambda each: each.example.id)
 
     @router.post("/experiments/{experiment_id}/cancel")
-    async def cancel_experiment(experiment_id: RowId) -> Summary:
+    async def cancel_experiment(experiment_id: RowId) -> ExperimentSummary:
         return await results.cancel(pipeline, experiment_id)
 
     @router.post("/experiments/{experiment_id}/resume")
     async def resume_experiment(
         experiment_id: RowId, budget: Annotated[BudgetSpec | None, Body(embed=True)] = None
-    ) -> Summary:
+    ) -> ExperimentSummary:
         """Goes on with what is left, and tries again what failed."""
         return await results.resume(pipeline, experiment_id, budget)
 

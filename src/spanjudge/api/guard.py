@@ -12,7 +12,7 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from spanjudge.access import Keyring, Permission, RefusedError, bearer_of, require
+from spanjudge.access import AccessDeniedError, Keyring, Permission, bearer_of, require
 from spanjudge.api.headers import with_security_headers
 from spanjudge.api.sites import site_refusal
 from spanjudge.config import Role, Topology
@@ -80,7 +80,7 @@ class Guard:
         except DatabaseUnavailableError:
             cause = "the database cannot be used just now; try again"
             return _refuse(request, HTTPStatus.SERVICE_UNAVAILABLE, cause, {"Retry-After": "2"})
-        except RefusedError as error:
+        except AccessDeniedError as error:
             return self._answer_to(request, error)
         request.state.viewer = Viewer(key.role == "admin", key)
         return None
@@ -92,7 +92,7 @@ class Guard:
             return await self._keyring.key_of(bearer_of(header))
         return await self._keyring.key_of_login(request.cookies.get(LOGIN_COOKIE, ""))
 
-    def _answer_to(self, request: Request, error: RefusedError) -> Response:
+    def _answer_to(self, request: Request, error: AccessDeniedError) -> Response:
         if error.has_key:
             return _refuse(request, HTTPStatus.FORBIDDEN, str(error))
         wants_page = request.method == "GET" and "text/html" in request.headers.get("accept", "")

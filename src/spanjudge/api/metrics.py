@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from prometheus_client import REGISTRY, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from spanjudge.features.status.status import Status
-from spanjudge.store.engine.funnels import State
+from spanjudge.features.status.status import SystemStatus
+from spanjudge.store.engine.funnels import FunnelState
 
 
 class _Snapshot:
-    def __init__(self, status: Status | None) -> None:
+    def __init__(self, status: SystemStatus | None) -> None:
         self._status = status
 
     def collect(self) -> Iterator[Metric]:
@@ -25,12 +25,12 @@ class _Snapshot:
             yield _alerts(status)
 
 
-def render_metrics(status: Status | None) -> bytes:
+def render_metrics(status: SystemStatus | None) -> bytes:
     """With no status, since the database is down, only the process's own figures."""
     return generate_latest(REGISTRY) + generate_latest(_Snapshot(status))
 
 
-def _traffic(status: Status) -> Iterator[Metric]:
+def _traffic(status: SystemStatus) -> Iterator[Metric]:
     spans = CounterMetricFamily("spanjudge_spans", "Distinct spans stored", labels=["project"])
     traces = CounterMetricFamily("spanjudge_traces", "Distinct traces stored", labels=["project"])
     for project in status.projects:
@@ -42,7 +42,7 @@ def _traffic(status: Status) -> Iterator[Metric]:
     yield GaugeMetricFamily("spanjudge_early_feedback", early, status.early_feedback)
 
 
-def _sources(status: Status) -> Iterator[Metric]:
+def _sources(status: SystemStatus) -> Iterator[Metric]:
     lag = GaugeMetricFamily("spanjudge_lag_records", "Records not yet stored", labels=["source"])
     behind = GaugeMetricFamily(
         "spanjudge_watermark_age_seconds", "How far a source trails the clock", labels=["source"]
@@ -58,7 +58,7 @@ def _sources(status: Status) -> Iterator[Metric]:
     yield from (lag, behind, lost)
 
 
-def _attachments(status: Status) -> Iterator[Metric]:
+def _attachments(status: SystemStatus) -> Iterator[Metric]:
     labels = ["project", "attachment"]
     targets = GaugeMetricFamily(
         "spanjudge_targets", "Targets by their latest state", labels=[*labels, "state"]
@@ -70,7 +70,7 @@ def _attachments(status: Status) -> Iterator[Metric]:
     paused = GaugeMetricFamily("spanjudge_paused", "Whether it awaits mending", labels=labels)
     for each in status.attachments:
         names = [each.project, each.name]
-        for state in State:
+        for state in FunnelState:
             targets.add_metric([*names, state], getattr(each.funnel, state))
         open_runs.add_metric(names, each.open_runs)
         oldest.add_metric(names, each.oldest_open_run_seconds or 0)
@@ -78,7 +78,7 @@ def _attachments(status: Status) -> Iterator[Metric]:
     yield from (targets, open_runs, oldest, paused)
 
 
-def _spending(status: Status) -> Iterator[Metric]:
+def _spending(status: SystemStatus) -> Iterator[Metric]:
     labels = ["project", "attachment", "unit"]
     spent = GaugeMetricFamily("spanjudge_spent_today", "Used since 00:00 UTC", labels=labels)
     budget = GaugeMetricFamily("spanjudge_budget_per_day", "The most it may use", labels=labels)
@@ -99,14 +99,14 @@ def _spending(status: Status) -> Iterator[Metric]:
     yield from (spent, budget, booked)
 
 
-def _alerts(status: Status) -> Metric:
+def _alerts(status: SystemStatus) -> Metric:
     firing = GaugeMetricFamily("spanjudge_alert_firing", "1 or 0", labels=["project", "alert"])
     for each in status.alerts:
         firing.add_metric([each.project, each.name], each.firing)
     return firing
 
 
-def _destinations(status: Status) -> Iterator[Metric]:
+def _destinations(status: SystemStatus) -> Iterator[Metric]:
     for field, meaning in (
         ("waiting", "Messages not yet delivered"),
         ("oldest_seconds", "Age of the oldest waiting message"),

@@ -12,8 +12,8 @@ from spanjudge.api.parameters import ATTACHMENT
 from spanjudge.api.past import Queued
 from spanjudge.features.backfill.resuming import resume_skipped
 from spanjudge.features.explain.records import RunRecord
-from spanjudge.features.status.status import Status, read_status
-from spanjudge.store.catalog import Key
+from spanjudge.features.status.status import SystemStatus, read_status
+from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine import funnels, projects, run_history, runs
 from spanjudge.store.engine.funnels import Funnel
 from spanjudge.store.engine.projects import Project
@@ -28,20 +28,20 @@ def operation_routes(pipeline: Pipeline) -> APIRouter:
     async def get_funnel(project: str, name: str) -> Funnel:
         """Each target that the attachment has seen, counted once under its latest state."""
         async with database.read() as tx:
-            attachment = (await find_versions(tx, Key("attachment", project, name)))[0]
+            attachment = (await find_versions(tx, EntryKey("attachment", project, name)))[0]
             return (await funnels.read(tx)).get(attachment.id, Funnel())
 
     @router.get(f"{ATTACHMENT}/runs", response_model=Page[RunRecord])
     async def list_runs(
         project: str,
         name: str,
-        status: runs.Status | None = None,
+        status: runs.RunStatus | None = None,
         limit: Limit = DEFAULT_LIMIT,
         cursor: RowCursor = None,
     ) -> Any:
         """Newest first."""
         async with database.read() as tx:
-            attachment = (await find_versions(tx, Key("attachment", project, name)))[0]
+            attachment = (await find_versions(tx, EntryKey("attachment", project, name)))[0]
             found = await run_history.newest(tx, attachment.id, status, cursor, limit + 1)
         return page_of([RunRecord.of(each) for each in found], limit, attrgetter("id"))
 
@@ -56,7 +56,7 @@ def operation_routes(pipeline: Pipeline) -> APIRouter:
             return Listing(data=await projects.read(tx))
 
     @router.get("/status")
-    async def get_status() -> Status:
+    async def get_status() -> SystemStatus:
         return await read_status(pipeline)
 
     return router

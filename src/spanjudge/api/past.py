@@ -12,10 +12,10 @@ from spanjudge.api.parameters import ATTACHMENT, PROJECT, RowId
 from spanjudge.catalog import AttachmentSpec, Catalog
 from spanjudge.catalog.models import EvaluatorSpec, PromptSpec
 from spanjudge.config import StrictModel
-from spanjudge.features.backfill.progress import Progress, progress_of, read_progress
+from spanjudge.features.backfill.progress import BackfillProgress, progress_of, read_progress
 from spanjudge.features.explain.explain import Explanation, explain
 from spanjudge.features.lookup import UnknownIdError, find_id
-from spanjudge.features.preview.estimate import Estimate, estimate_range
+from spanjudge.features.preview.estimate import CostEstimate, estimate_range
 from spanjudge.features.preview.preview import MAX_EXAMPLES, attachment_to_preview, preview
 from spanjudge.features.preview.showing import Preview
 from spanjudge.features.time_ranges import TimeRange
@@ -31,7 +31,7 @@ class PreviewOptions(StrictModel):
     """If false, no evaluator is called and nothing is spent."""
 
 
-class Draft(PreviewOptions):
+class DraftAttachment(PreviewOptions):
     attachment: AttachmentSpec
     evaluators: list[EvaluatorSpec] = []
     prompts: list[PromptSpec] = []
@@ -59,7 +59,7 @@ def past_routes(pipeline: Pipeline) -> APIRouter:
         return (await explain(pipeline, target_id, project))[0]
 
     @router.post("/preview")
-    async def preview_draft(body: Draft) -> Preview:
+    async def preview_draft(body: DraftAttachment) -> Preview:
         """Runs an attachment that need not be saved. No annotation or run is stored."""
         spec = body.attachment
         draft = Catalog(prompts=body.prompts, evaluators=body.evaluators, attachments=[spec])
@@ -70,29 +70,29 @@ def past_routes(pipeline: Pipeline) -> APIRouter:
         return await run_preview(project, name, body or PreviewOptions(), None)
 
     @router.post(f"{ATTACHMENT}/backfills/estimate")
-    async def estimate_backfill(project: str, name: str, body: TimeRange) -> Estimate:
+    async def estimate_backfill(project: str, name: str, body: TimeRange) -> CostEstimate:
         async with database.read() as tx:
             attachment = (await pipeline.catalog.current(tx)).named(project, name)
             return await estimate_range(tx, attachment, pipeline.topology, *body.nanoseconds())
 
     @router.post(f"{ATTACHMENT}/backfills", status_code=HTTPStatus.ACCEPTED)
-    async def start_backfill(project: str, name: str, body: TimeRange) -> Progress:
+    async def start_backfill(project: str, name: str, body: TimeRange) -> BackfillProgress:
         """Judges what began in the range, within the budget and behind live work."""
         return await get_backfill(await backfiller.start(project, name, *body.nanoseconds()))
 
     @router.get(f"{ATTACHMENT}/backfills")
-    async def list_backfills(project: str, name: str) -> Listing[Progress]:
+    async def list_backfills(project: str, name: str) -> Listing[BackfillProgress]:
         async with database.read() as tx:
             attachment = (await pipeline.catalog.current(tx)).named(project, name)
             found = await backfills.newest(tx, attachment_id=attachment.id)
             return Listing(data=[await progress_of(tx, each) for each in found])
 
     @router.get("/backfills/{backfill_id}")
-    async def get_backfill(backfill_id: RowId) -> Progress:
+    async def get_backfill(backfill_id: RowId) -> BackfillProgress:
         return await read_progress(database, backfill_id)
 
     @router.post("/backfills/{backfill_id}/cancel")
-    async def cancel_backfill(backfill_id: RowId) -> Progress:
+    async def cancel_backfill(backfill_id: RowId) -> BackfillProgress:
         await backfiller.cancel(backfill_id)
         return await get_backfill(backfill_id)
 

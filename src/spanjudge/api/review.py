@@ -13,12 +13,12 @@ from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models import Name
 from spanjudge.catalog.models.prompt import MessageSpec, ModelName
 from spanjudge.config import StrictModel
-from spanjudge.features.datasets.editing import Added
+from spanjudge.features.datasets.editing import AddedExamples
 from spanjudge.features.experiments.planning import Forecast, forecast, start
-from spanjudge.features.experiments.results import Summary, read_summary
+from spanjudge.features.experiments.results import ExperimentSummary, read_summary
 from spanjudge.features.experiments.specs import MAX_EVALUATORS, Version
 from spanjudge.features.review import drawing, report, testing
-from spanjudge.features.review.drawing import Hand, SavedLabel
+from spanjudge.features.review.drawing import ReviewSample, SavedLabel
 from spanjudge.features.review.report import Report
 from spanjudge.topologies.roles import Pipeline
 
@@ -34,7 +34,7 @@ class Label(StrictModel):
     """Who gives it. A label replaces only the same reviewer's."""
 
 
-class Candidate(StrictModel):
+class CandidatePrompt(StrictModel):
     """What is left out stays as in `based_on`, by default the version that the judge follows."""
 
     based_on: Version | None = None
@@ -55,7 +55,7 @@ def review_routes(pipeline: Pipeline) -> APIRouter:
     @router.get(f"{ATTACHMENT}/review")
     async def draw_verdicts(
         project: str, name: str, limit: Annotated[int, Query(ge=1, le=100)] = 10
-    ) -> Hand:
+    ) -> ReviewSample:
         """At random, among the newest that have no label."""
         return await drawing.draw(pipeline, project, name, limit)
 
@@ -69,7 +69,7 @@ def review_routes(pipeline: Pipeline) -> APIRouter:
     @router.post(f"{ATTACHMENT}/labels/dataset")
     async def keep_labels(
         project: str, name: str, dataset: Annotated[Name | None, Body(embed=True)] = None
-    ) -> Added:
+    ) -> AddedExamples:
         """Makes an example of each labelled verdict."""
         return await testing.keep_labels(pipeline, project, name, dataset)
 
@@ -87,7 +87,7 @@ def review_routes(pipeline: Pipeline) -> APIRouter:
     @router.post(f"{ATTACHMENT}/tests", status_code=HTTPStatus.ACCEPTED)
     async def start_test(
         project: str, name: str, versions: Versions, expected: Expected
-    ) -> Summary:
+    ) -> ExperimentSummary:
         """An experiment in which these versions judge the labelled examples that they have not."""
         plan = await testing.plan_test(pipeline, project, name, versions)
         await forecast(pipeline, plan)
@@ -106,7 +106,7 @@ def review_routes(pipeline: Pipeline) -> APIRouter:
         await promotion.end_shadow(editor, project, name, expected)
 
     @router.post("/evaluators/{name}/candidates")
-    async def save_candidate(name: str, body: Candidate) -> PromptVersion:
+    async def save_candidate(name: str, body: CandidatePrompt) -> PromptVersion:
         """A version of its prompt that does not go live."""
         changes = body.model_dump(exclude_none=True, exclude={"based_on"})
         version = await promotion.save_candidate(editor, name, changes, body.based_on)

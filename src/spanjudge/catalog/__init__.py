@@ -6,30 +6,30 @@ from spanjudge.catalog.built_ins import sync_built_ins
 from spanjudge.catalog.editing import Applied, Editor
 from spanjudge.catalog.errors import InvalidCatalogError, UnknownEntryError
 from spanjudge.catalog.files import CatalogFile, dump_catalog, read_catalog
-from spanjudge.catalog.live import Group, LiveCatalog, Snapshot
+from spanjudge.catalog.live import AttachmentGroup, CatalogSnapshot, LiveCatalog
 from spanjudge.catalog.models import AttachmentSpec, BudgetSpec, Catalog
 from spanjudge.catalog.planning import Action, Change
-from spanjudge.catalog.selector import Past, Selector
-from spanjudge.catalog.state import State
+from spanjudge.catalog.selector import AttachmentHistory, Selector
+from spanjudge.catalog.state import CatalogState
 
 __all__ = [
     "Action",
     "Applied",
     "Attachment",
+    "AttachmentGroup",
+    "AttachmentHistory",
     "AttachmentSpec",
     "Backends",
     "BudgetSpec",
     "Catalog",
     "CatalogFile",
+    "CatalogSnapshot",
+    "CatalogState",
     "Change",
     "Editor",
-    "Group",
     "InvalidCatalogError",
     "LiveCatalog",
-    "Past",
     "Selector",
-    "Snapshot",
-    "State",
     "UnknownEntryError",
     "compile_attachment",
     "dump_catalog",

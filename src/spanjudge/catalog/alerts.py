@@ -10,19 +10,19 @@ from spanjudge.catalog.errors import InvalidCatalogError
 from spanjudge.catalog.evaluators import resolve_evaluator
 from spanjudge.catalog.models import AlertSpec, AttachmentSpec
 from spanjudge.catalog.models.alert import ON_RUNS, ON_SCORES
-from spanjudge.catalog.state import State
+from spanjudge.catalog.state import CatalogState
 from spanjudge.config import Problem, did_you_mean
 from spanjudge.evals import Output
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 
 
-def watched_attachment(spec: AlertSpec, state: State) -> str | None:
+def watched_attachment(spec: AlertSpec, state: CatalogState) -> str | None:
     """None if it watches feedback."""
     names = state.names("attachment", spec.project)
     return max((each for each in names if is_written_by(spec.watch, each)), key=len, default=None)
 
 
-def alert_problems(spec: AlertSpec, state: State, backends: Backends) -> Iterator[Problem]:
+def alert_problems(spec: AlertSpec, state: CatalogState, backends: Backends) -> Iterator[Problem]:
     for name in spec.notify or ():
         if name not in (known := backends.webhooks):
             hint = did_you_mean(name, known) if known else "add it under webhooks"
@@ -36,7 +36,9 @@ def alert_problems(spec: AlertSpec, state: State, backends: Backends) -> Iterato
                 ("watch",), f"{said}; {did_you_mean(spec.watch, names)}" if names else said
             )
         return
-    attached = AttachmentSpec(**state.definition(Key("attachment", spec.project, watched)) or {})
+    attached = AttachmentSpec(
+        **state.definition(EntryKey("attachment", spec.project, watched)) or {}
+    )
     if attached.shadow and spec.when not in ON_RUNS:
         yield Problem(("watch",), f"'{watched}' is in shadow, so its scores are not counted")
     with suppress(InvalidCatalogError):  # The attachment's own check reports that.
@@ -47,7 +49,7 @@ def alert_problems(spec: AlertSpec, state: State, backends: Backends) -> Iterato
             yield from _unfit_for(spec, resolved.output.compiled())
 
 
-def alert_doubts(spec: AlertSpec, state: State) -> Iterator[Problem]:
+def alert_doubts(spec: AlertSpec, state: CatalogState) -> Iterator[Problem]:
     names = state.names("attachment", spec.project)
     if watched_attachment(spec, state) is None and (close := get_close_matches(spec.watch, names)):
         said = f"'{spec.watch}' is taken to be feedback; did you mean the attachment '{close[0]}'?"

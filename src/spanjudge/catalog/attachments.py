@@ -8,11 +8,16 @@ from functools import cached_property
 from spanjudge.catalog.backends import Backends
 from spanjudge.catalog.budgets import default_budget
 from spanjudge.catalog.errors import InvalidCatalogError
-from spanjudge.catalog.evaluators import Resolved, resolve_evaluator, unused_variables, variables_in
+from spanjudge.catalog.evaluators import (
+    ResolvedEvaluator,
+    resolve_evaluator,
+    unused_variables,
+    variables_in,
+)
 from spanjudge.catalog.models import AttachmentSpec, BudgetSpec
 from spanjudge.catalog.models.fields import InputMappingSpec
 from spanjudge.catalog.selector import Selector, filter_of
-from spanjudge.catalog.state import State
+from spanjudge.catalog.state import CatalogState
 from spanjudge.config import Problem
 from spanjudge.evals import (
     Evaluator,
@@ -27,7 +32,7 @@ from spanjudge.evals.judges import Judge, Prompt, TemplateError
 from spanjudge.evals.masking import Mask
 from spanjudge.extraction import SessionPayload, SpanPayload, TracePayload
 from spanjudge.selection import FilterError, Search, compile_search
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 
 PAYLOAD_FIELDS = {
     "span": SpanPayload.FIELDS,
@@ -43,7 +48,7 @@ class Attachment(Selector):
     id: int
     """Zero if it has never been saved."""
     created_at: float
-    resolved: Resolved
+    resolved: ResolvedEvaluator
     mapping: InputMapping
     searches: Mapping[str, Search]
     doubts: list[Problem]
@@ -95,7 +100,7 @@ class Attachment(Selector):
         return self.judge is not None and arrival < self.created_at - _OLDEST_BILLED_SECONDS
 
 
-def compile_attachment(spec: AttachmentSpec, state: State, backends: Backends) -> Attachment:
+def compile_attachment(spec: AttachmentSpec, state: CatalogState, backends: Backends) -> Attachment:
     """Raises InvalidCatalogError."""
     problems: list[Problem] = []
     condition = None
@@ -117,7 +122,7 @@ def compile_attachment(spec: AttachmentSpec, state: State, backends: Backends) -
         problems.append(_problem_of(error))
     if problems:
         raise InvalidCatalogError(*problems)
-    entry = state.entries.get(Key("attachment", spec.project, spec.name))
+    entry = state.entries.get(EntryKey("attachment", spec.project, spec.name))
     return Attachment(
         entry.version if entry else 0,
         spec,
@@ -131,7 +136,7 @@ def compile_attachment(spec: AttachmentSpec, state: State, backends: Backends) -
     )
 
 
-def mapping_for(resolved: Resolved, given: InputMappingSpec) -> InputMapping:
+def mapping_for(resolved: ResolvedEvaluator, given: InputMappingSpec) -> InputMapping:
     """A judge's mapping may have variables that this version of its prompt does not use.
 
     So one mapping serves the live version, a candidate and a rollback. Raises MappingError.
@@ -160,7 +165,7 @@ def idle_mappings(attachment: Attachment) -> Iterator[Problem]:
         yield Problem(("input_mapping", section, name), cause)
 
 
-def unmapped_variables(attachment: Attachment, state: State) -> dict[int, list[str]]:
+def unmapped_variables(attachment: Attachment, state: CatalogState) -> dict[int, list[str]]:
     """By version of its prompt, the variables that nothing gives a value, so that it cannot run."""
     spec, given = attachment.spec, attachment.spec.input_mapping
     bound = {*PAYLOAD_FIELDS[spec.target], *spec.extraction, *given.path_mapping}

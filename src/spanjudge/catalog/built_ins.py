@@ -6,7 +6,7 @@ from spanjudge.catalog.state import BUILT_IN
 from spanjudge.evals import BUILT_INS, Evaluator
 from spanjudge.store import Database, Transaction
 from spanjudge.store import catalog as stored
-from spanjudge.store.catalog import Definition, Key
+from spanjudge.store.catalog import Definition, EntryKey
 
 
 async def sync_built_ins(
@@ -33,7 +33,7 @@ async def sync_built_ins(
         await stored.begin_edit(tx)
         for each in await outdated(tx):
             await stored.add_version(
-                tx, Key("evaluator", "", each.name), each.version, _describe(each)
+                tx, EntryKey("evaluator", "", each.name), each.version, _describe(each)
             )
 
     async with database.read() as tx:

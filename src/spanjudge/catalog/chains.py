@@ -6,11 +6,11 @@ from contextlib import suppress
 from spanjudge.catalog.errors import InvalidCatalogError
 from spanjudge.catalog.models import AttachmentSpec
 from spanjudge.catalog.selector import Selector, filter_of
-from spanjudge.catalog.state import State
+from spanjudge.catalog.state import CatalogState
 from spanjudge.config import Problem
 
 
-def cycles_through(attachment: Selector, state: State) -> Iterator[Problem]:
+def cycles_through(attachment: Selector, state: CatalogState) -> Iterator[Problem]:
     """Each verdict in a cycle could undo the next, and every turn would be paid for."""
     if not attachment.reads:
         return
@@ -28,7 +28,7 @@ def cycles_through(attachment: Selector, state: State) -> Iterator[Problem]:
                 paths.append([*path, writer])
 
 
-def missed_levels(attachment: Selector, state: State) -> Iterator[Problem]:
+def missed_levels(attachment: Selector, state: CatalogState) -> Iterator[Problem]:
     """Verdicts that it waits for, but which land on another kind of target."""
     if not attachment.reads:
         return
@@ -53,7 +53,7 @@ def _key_reading(reader: Selector, writer: str) -> str:
     return "trigger" if trigger and is_written_by(trigger.annotation, writer) else "filter"
 
 
-def _of_project(project: str, state: State) -> dict[str, Selector]:
+def _of_project(project: str, state: CatalogState) -> dict[str, Selector]:
     selectors = {}
     for entry, definition in state.present("attachment"):
         if entry.key.scope == project:

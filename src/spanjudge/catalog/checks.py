@@ -10,13 +10,13 @@ from spanjudge.catalog.budgets import describe_default_budget
 from spanjudge.catalog.chains import cycles_through, missed_levels
 from spanjudge.catalog.errors import InvalidCatalogError
 from spanjudge.catalog.evaluators import compile_prompt, resolve_evaluator
-from spanjudge.catalog.models import AlertSpec, AttachmentSpec, PromptSpec, Said
-from spanjudge.catalog.planning import Plan
+from spanjudge.catalog.models import AlertSpec, AttachmentSpec, DeclaredEntry, PromptSpec
+from spanjudge.catalog.planning import EditPlan
 from spanjudge.catalog.shadows import shadow_name
 from spanjudge.catalog.shutdowns import shutdown_warnings
-from spanjudge.catalog.state import State
+from spanjudge.catalog.state import CatalogState
 from spanjudge.config import Problem
-from spanjudge.store.catalog import KINDS, Key
+from spanjudge.store.catalog import KINDS, EntryKey
 
 MAX_ENTRIES = 2000
 """Of each kind. Every process holds them all, compiled."""
@@ -31,10 +31,10 @@ class Checks:
     notes: list[str] = field(default_factory=list)
 
 
-def clashes(entries: Sequence[Said], state: State) -> Iterator[Problem]:
+def clashes(entries: Sequence[DeclaredEntry], state: CatalogState) -> Iterator[Problem]:
     """Names that are taken, by another entry or by a built-in."""
-    seen: dict[Key, Said] = {}
-    tagged: set[tuple[Key, str]] = set()
+    seen: dict[EntryKey, DeclaredEntry] = {}
+    tagged: set[tuple[EntryKey, str]] = set()
     for each in entries:
         key, place = each.key, (*each.location, "name")
         earlier = seen.get(key)
@@ -51,7 +51,7 @@ def clashes(entries: Sequence[Said], state: State) -> Iterator[Problem]:
         seen[key] = each
 
 
-def check_plan(plan: Plan, entries: Sequence[Said], backends: Backends) -> Checks:
+def check_plan(plan: EditPlan, entries: Sequence[DeclaredEntry], backends: Backends) -> Checks:
     """Stops at the first kind with a problem, since the later kinds would only repeat it."""
     checks = Checks(list(_still_bound(plan)))
     own = {each.key: each for each in entries if each.key in plan.said}
@@ -76,7 +76,7 @@ def check_plan(plan: Plan, entries: Sequence[Said], backends: Backends) -> Check
     return checks
 
 
-def _still_bound(plan: Plan) -> Iterator[Problem]:
+def _still_bound(plan: EditPlan) -> Iterator[Problem]:
     for change, definition in plan.writes:
         if change.kind == "evaluator" and definition is None:
             for dataset in plan.datasets.get(change.name, ()):
@@ -84,7 +84,7 @@ def _still_bound(plan: Plan) -> Iterator[Problem]:
                 yield Problem((), f"dataset '{dataset}' would stop working: {cause}")
 
 
-def _newly_broken(key: Key, plan: Plan, backends: Backends) -> list[Problem]:
+def _newly_broken(key: EntryKey, plan: EditPlan, backends: Backends) -> list[Problem]:
     problems = _check_entry(key, plan.after, backends).problems
     if problems and plan.before.definition(key):
         known = _check_entry(key, plan.before, backends).problems
@@ -92,7 +92,7 @@ def _newly_broken(key: Key, plan: Plan, backends: Backends) -> list[Problem]:
     return [Problem((), f"{key} would stop working: {each}") for each in problems]
 
 
-def _check_entry(key: Key, state: State, backends: Backends) -> Checks:
+def _check_entry(key: EntryKey, state: CatalogState, backends: Backends) -> Checks:
     definition = state.definition(key) or {}
     try:
         if key.kind == "prompt":
@@ -114,11 +114,11 @@ def _check_entry(key: Key, state: State, backends: Backends) -> Checks:
     return Checks()
 
 
-def _shares_a_budget(spec: AttachmentSpec, state: State) -> bool:
+def _shares_a_budget(spec: AttachmentSpec, state: CatalogState) -> bool:
     return spec.shadow and spec.name in map(shadow_name, state.names("attachment", spec.project))
 
 
-def _check_attachment(attachment: Attachment, state: State) -> Checks:
+def _check_attachment(attachment: Attachment, state: CatalogState) -> Checks:
     doubts = [*attachment.doubts, *idle_mappings(attachment), *missed_levels(attachment, state)]
     checks, spec = Checks(list(cycles_through(attachment, state)), doubts), attachment.spec
     if unenforceable := attachment.budget_problem:

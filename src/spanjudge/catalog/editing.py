@@ -11,14 +11,14 @@ from spanjudge.catalog.backends import Backends
 from spanjudge.catalog.checks import check_plan, clashes
 from spanjudge.catalog.errors import InvalidCatalogError
 from spanjudge.catalog.evaluators import check_source
-from spanjudge.catalog.models import Catalog, Said
-from spanjudge.catalog.planning import Action, Change, Plan
+from spanjudge.catalog.models import Catalog, DeclaredEntry
+from spanjudge.catalog.planning import Action, Change, EditPlan
 from spanjudge.catalog.shadows import keep_shadows_in_step
-from spanjudge.catalog.state import State
+from spanjudge.catalog.state import CatalogState
 from spanjudge.config import Problem
 from spanjudge.store import Database, Transaction
 from spanjudge.store import catalog as stored
-from spanjudge.store.catalog import Key, Kind
+from spanjudge.store.catalog import EntryKey, Kind
 from spanjudge.store.engine import pauses, traffic
 from spanjudge.store.features import datasets
 from spanjudge.store.preconditions import UNCONDITIONAL, Precondition
@@ -43,9 +43,9 @@ class Editor:
         self._database = database
         self._backends = backends
 
-    async def state(self) -> State:
+    async def state(self) -> CatalogState:
         async with self._database.read() as tx:
-            return await State.read(tx)
+            return await CatalogState.read(tx)
 
     async def apply(
         self,
@@ -55,7 +55,7 @@ class Editor:
         prune: bool = False,
         dry_run: bool = False,
         only_edits: bool = False,
-        vet: Callable[[Plan], None] | None = None,
+        vet: Callable[[EditPlan], None] | None = None,
     ) -> Applied:
         """Makes the database say what the catalog says. Only `prune` removes anything.
 
@@ -67,7 +67,7 @@ class Editor:
             advice = "to remove everything, write attachments: []"
             raise InvalidCatalogError(Problem((), f"the catalog is empty; {advice}"))
 
-        def take(plan: Plan) -> None:
+        def take(plan: EditPlan) -> None:
             plan.take(entries)
             if prune:
                 plan.prune()
@@ -85,7 +85,7 @@ class Editor:
     ) -> Applied:
         """One entry. Its problems are located within it."""
 
-        def take(plan: Plan) -> None:
+        def take(plan: EditPlan) -> None:
             _check_expected(plan, entries[0].key, expected)
             if based_on and plan.before.version(entries[0].key) != based_on:
                 raise _OvertakenError
@@ -101,7 +101,7 @@ class Editor:
         raise InvalidCatalogError(*(Problem(x.location[2:], x.message) for x in problems))
 
     async def change(
-        self, key: Key, fields: Mapping[str, Any], expected: Precondition = UNCONDITIONAL
+        self, key: EntryKey, fields: Mapping[str, Any], expected: Precondition = UNCONDITIONAL
     ) -> None:
         """Only the given keys of one entry. It starts over if another edit came between."""
         while True:
@@ -111,7 +111,7 @@ class Editor:
                 await self.save(key.kind, merged, expected, based_on=state.version(key))
                 return
 
-    async def draft(self, catalog: Catalog) -> State:
+    async def draft(self, catalog: Catalog) -> CatalogState:
         """What the stored catalog would be with this one applied. Nothing is saved."""
         entries = list(catalog.entries())
         async with self._database.read() as tx:
@@ -121,21 +121,21 @@ class Editor:
     async def move_tag(
         self, prompt: str, tag: str, version: int, expected: Precondition = UNCONDITIONAL
     ) -> Applied:
-        def move(plan: Plan) -> None:
-            plan.before.require(Key("prompt", "", prompt))
+        def move(plan: EditPlan) -> None:
+            plan.before.require(EntryKey("prompt", "", prompt))
             if (prompt, version) not in plan.before.prompt_versions:
                 raise InvalidCatalogError(
                     Problem(("version",), f"the prompt has no version {version}")
                 )
-            _check_expected(plan, key := Key("tag", prompt, tag), expected)
+            _check_expected(plan, key := EntryKey("tag", prompt, tag), expected)
             plan.set(key, {"version": version})
 
         return await self.edit(move)
 
-    async def remove(self, key: Key, expected: Precondition = UNCONDITIONAL) -> Applied:
+    async def remove(self, key: EntryKey, expected: Precondition = UNCONDITIONAL) -> Applied:
         """Refused while something uses it. Its versions, runs and annotations stay."""
 
-        def remove(plan: Plan) -> None:
+        def remove(plan: EditPlan) -> None:
             _check_expected(plan, key, expected)
             plan.before.require(key)
             if plan.before.is_built_in(key):
@@ -146,8 +146,8 @@ class Editor:
 
     async def edit(
         self,
-        change: Callable[[Plan], None],
-        entries: Sequence[Said] = (),
+        change: Callable[[EditPlan], None],
+        entries: Sequence[DeclaredEntry] = (),
         file: str | None = None,
         *,
         dry_run: bool = False,
@@ -171,12 +171,12 @@ class Editor:
     async def _plan(
         self,
         tx: Transaction,
-        change: Callable[[Plan], None],
-        entries: Sequence[Said],
+        change: Callable[[EditPlan], None],
+        entries: Sequence[DeclaredEntry],
         since: str | None = None,
-    ) -> tuple[Plan, Applied]:
+    ) -> tuple[EditPlan, Applied]:
         applied = await stored.last_applied(tx, since) if since else None
-        plan = Plan(await State.read(tx), applied, await datasets.by_evaluator(tx))
+        plan = EditPlan(await CatalogState.read(tx), applied, await datasets.by_evaluator(tx))
         if taken := list(clashes(entries, plan.before)):
             raise InvalidCatalogError(*taken)
         change(plan)
@@ -186,7 +186,7 @@ class Editor:
             raise InvalidCatalogError(*checked.problems)
         return plan, Applied(plan.changes, checked.doubts, checked.notes)
 
-    async def _check_sources(self, plan: Plan, entries: Sequence[Said]) -> None:
+    async def _check_sources(self, plan: EditPlan, entries: Sequence[DeclaredEntry]) -> None:
         written = {change.key for change, _ in plan.writes if change.kind == "evaluator"}
         problems = [
             problem.under(*each.location)
@@ -198,11 +198,11 @@ class Editor:
             raise InvalidCatalogError(*problems)
 
 
-def _check_expected(plan: Plan, key: Key, expected: Precondition) -> None:
+def _check_expected(plan: EditPlan, key: EntryKey, expected: Precondition) -> None:
     expected.check(f"the {key}", plan.before.current(key))
 
 
-async def _save(tx: Transaction, plan: Plan, file: str | None) -> None:
+async def _save(tx: Transaction, plan: EditPlan, file: str | None) -> None:
     for change, definition in plan.writes:
         is_new = change.action is Action.CREATE
         await stored.add_version(

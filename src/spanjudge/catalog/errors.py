@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from spanjudge.config import Problem, did_you_mean
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 
 
 class InvalidCatalogError(Exception):
@@ -15,7 +15,7 @@ class InvalidCatalogError(Exception):
 
 
 class UnknownEntryError(LookupError):
-    def __init__(self, key: Key, known: Sequence[str] = ()) -> None:
+    def __init__(self, key: EntryKey, known: Sequence[str] = ()) -> None:
         said = f"there is no {key}"
         if key.kind == "attachment":
             said = f"project {key.scope!r} has no attachment {key.name!r}"

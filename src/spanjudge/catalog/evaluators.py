@@ -13,19 +13,19 @@ from pydantic import ValidationError
 from spanjudge.catalog.backends import Backends
 from spanjudge.catalog.errors import InvalidCatalogError
 from spanjudge.catalog.models import CodeSpec, JudgeSpec, OutputSpec, PromptSpec
-from spanjudge.catalog.state import State
+from spanjudge.catalog.state import CatalogState
 from spanjudge.config import Problem, did_you_mean
 from spanjudge.evals import Evaluator, SetupError
 from spanjudge.evals.code import CodeEvaluator, SourceError
 from spanjudge.evals.judges import JUDGE_MARKER, LLM, Judge, Prompt, TemplateError
-from spanjudge.store.catalog import Definition, Key
+from spanjudge.store.catalog import Definition, EntryKey
 
 Versions = tuple[int, int | None]
 """Of an evaluator and of its prompt."""
 
 
 @dataclass(frozen=True)
-class Resolved:
+class ResolvedEvaluator:
     evaluator: Evaluator
     output: OutputSpec
     versions: Versions
@@ -47,13 +47,13 @@ class Resolved:
         return [self.evaluator.name, self.evaluator.version, self.prompt_version, output]
 
 
-def versions_of(name: str, state: State) -> Versions:
-    key = Key("evaluator", "", name)
+def versions_of(name: str, state: CatalogState) -> Versions:
+    key = EntryKey("evaluator", "", name)
     definition = state.definition(key) or {}
     prompt, tag = definition.get("prompt"), definition.get("tag")
-    if prompt is None or state.definition(Key("prompt", "", prompt)) is None:
+    if prompt is None or state.definition(EntryKey("prompt", "", prompt)) is None:
         return state.version(key), None
-    newest = state.version(Key("prompt", "", prompt))
+    newest = state.version(EntryKey("prompt", "", prompt))
     return state.version(key), state.tags_of(prompt).get(tag) if tag else newest
 
 
@@ -80,10 +80,10 @@ def unused_variables(
 
 
 def resolve_evaluator(
-    name: str, override: OutputSpec | None, state: State, backends: Backends
-) -> Resolved:
+    name: str, override: OutputSpec | None, state: CatalogState, backends: Backends
+) -> ResolvedEvaluator:
     """Raises InvalidCatalogError."""
-    key = Key("evaluator", "", name)
+    key = EntryKey("evaluator", "", name)
     definition, versions = state.definition(key), versions_of(name, state)
     if (definition is None or state.is_built_in(key)) and name in backends.built_ins:
         return _built_in(backends.built_ins[name], override, versions)
@@ -107,7 +107,7 @@ def compile_prompt(spec: PromptSpec, backends: Backends) -> tuple[Prompt, LLM]:
         raise _refusal("parameters", str(error)) from None
 
 
-async def check_source(name: str, state: State, backends: Backends) -> list[Problem]:
+async def check_source(name: str, state: CatalogState, backends: Backends) -> list[Problem]:
     """What only a sandbox can tell of a code evaluator."""
     evaluator = resolve_evaluator(name, None, state, backends).evaluator
     try:
@@ -118,22 +118,24 @@ async def check_source(name: str, state: State, backends: Backends) -> list[Prob
     return []
 
 
-def _built_in(evaluator: Evaluator, override: OutputSpec | None, versions: Versions) -> Resolved:
+def _built_in(
+    evaluator: Evaluator, override: OutputSpec | None, versions: Versions
+) -> ResolvedEvaluator:
     if override:
         evaluator = copy(evaluator)
         evaluator.output = override.compiled()
     output = _overridden(OutputSpec(direction=evaluator.direction), override)
-    return Resolved(evaluator, output, versions, is_built_in=True)
+    return ResolvedEvaluator(evaluator, output, versions, is_built_in=True)
 
 
 def _judge(
     spec: JudgeSpec,
     override: OutputSpec | None,
     versions: Versions,
-    state: State,
+    state: CatalogState,
     backends: Backends,
-) -> Resolved:
-    if state.definition(Key("prompt", "", spec.prompt)) is None:
+) -> ResolvedEvaluator:
+    if state.definition(EntryKey("prompt", "", spec.prompt)) is None:
         known = state.names("prompt")
         hint = did_you_mean(spec.prompt, known) if known else "add it under prompts"
         raise _refusal("prompt", f"no prompt is named '{spec.prompt}'; {hint}")
@@ -152,14 +154,14 @@ def _judge(
         judge = Judge(spec.name, prompt, llm, output.compiled(), version=versions[0], **options)
     except ValueError as error:
         raise _refusal("prompt" if output.choices else "output", str(error)) from None
-    return Resolved(
+    return ResolvedEvaluator(
         judge, output, versions, False, spec.prompt, version.provider, version.model, history
     )
 
 
 def _code(
     spec: CodeSpec, override: OutputSpec | None, versions: Versions, backends: Backends
-) -> Resolved:
+) -> ResolvedEvaluator:
     output = _overridden(spec.output, override)
     try:
         evaluator = CodeEvaluator(
@@ -171,7 +173,7 @@ def _code(
         )
     except SourceError as error:
         raise _refusal("source", str(error)) from None
-    return Resolved(evaluator, output, versions)
+    return ResolvedEvaluator(evaluator, output, versions)
 
 
 def _overridden(output: OutputSpec, override: OutputSpec | None) -> OutputSpec:

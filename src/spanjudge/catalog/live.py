@@ -15,10 +15,10 @@ from spanjudge.catalog.backends import Backends
 from spanjudge.catalog.errors import InvalidCatalogError, UnknownEntryError
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models import AttachmentSpec
-from spanjudge.catalog.state import State
+from spanjudge.catalog.state import CatalogState
 from spanjudge.store import Transaction
 from spanjudge.store import catalog as stored
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine import destinations
 from spanjudge.store.engine.targets import TargetType
 
@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
-class Group:
+class AttachmentGroup:
     """The attachments of one project on one kind of target. Most targets are in no one's sample."""
 
     attachments: list[Attachment] = field(default_factory=list)
@@ -42,30 +42,30 @@ class Group:
             rates[spec.cohort] = max(rates.get(spec.cohort, 0), spec.sampling_rate)
 
 
-_NO_ATTACHMENTS = Group()
+_NO_ATTACHMENTS = AttachmentGroup()
 
 
 @dataclass
-class Snapshot:
+class CatalogSnapshot:
     """The attachments at one revision of the catalog, disabled ones too."""
 
     revision: int = -1
-    state: State = field(default_factory=State)
+    state: CatalogState = field(default_factory=CatalogState)
     by_id: dict[int, Attachment] = field(default_factory=dict)
     sink_ids: Sequence[int] = ()
     """Here since adding a sink raises the revision too, so that knowing costs no statement."""
     readers: dict[tuple[str, TargetType, str], list[int]] = field(default_factory=dict)
     """The ids of the attachments that read an annotation, by its project, level and name."""
-    _by_target: dict[tuple[str, TargetType], Group] = field(default_factory=dict)
+    _by_target: dict[tuple[str, TargetType], AttachmentGroup] = field(default_factory=dict)
 
     def add(self, attachment: Attachment) -> None:
         self.by_id[attachment.id] = attachment
         spec = attachment.spec
-        self._by_target.setdefault((spec.project, spec.target), Group()).add(attachment)
+        self._by_target.setdefault((spec.project, spec.target), AttachmentGroup()).add(attachment)
         for name in attachment.reads if spec.enabled else ():
             self.readers.setdefault((spec.project, spec.target, name), []).append(attachment.id)
 
-    def attached_to(self, project: str, target: TargetType) -> Group:
+    def attached_to(self, project: str, target: TargetType) -> AttachmentGroup:
         return self._by_target.get((project, target), _NO_ATTACHMENTS)
 
     def active(self, attachment_id: int, target: TargetType) -> Attachment | None:
@@ -75,7 +75,7 @@ class Snapshot:
 
     def named(self, project: str, name: str) -> Attachment:
         """Raises UnknownEntryError."""
-        entry = self.state.entries.get(key := Key("attachment", project, name))
+        entry = self.state.entries.get(key := EntryKey("attachment", project, name))
         if entry is None or entry.id not in self.by_id:
             raise UnknownEntryError(key, self.state.names("attachment", project))
         return self.by_id[entry.id]
@@ -87,19 +87,19 @@ class Snapshot:
 class LiveCatalog:
     def __init__(self, backends: Backends) -> None:
         self._backends = backends
-        self._snapshot = Snapshot()
+        self._snapshot = CatalogSnapshot()
 
     @property
-    def latest(self) -> Snapshot:
+    def latest(self) -> CatalogSnapshot:
         """As this process last read it."""
         return self._snapshot
 
-    async def current(self, tx: Transaction) -> Snapshot:
+    async def current(self, tx: Transaction) -> CatalogSnapshot:
         revision = await stored.revision(tx)
         if revision == self._snapshot.revision:
             return self._snapshot
-        snapshot = Snapshot(
-            revision, await State.read(tx), sink_ids=await destinations.sink_ids(tx)
+        snapshot = CatalogSnapshot(
+            revision, await CatalogState.read(tx), sink_ids=await destinations.sink_ids(tx)
         )
         for entry, definition in snapshot.state.present("attachment"):
             try:
@@ -110,7 +110,9 @@ class LiveCatalog:
         self._snapshot = snapshot
         return snapshot
 
-    def _compile(self, entry: stored.Entry, spec: AttachmentSpec, state: State) -> Attachment:
+    def _compile(
+        self, entry: stored.CatalogEntry, spec: AttachmentSpec, state: CatalogState
+    ) -> Attachment:
         known = self._snapshot.by_id.get(entry.id)
         versions = versions_of(spec.evaluator, state)
         if known and (known.version, known.resolved.versions) == (entry.version, versions):

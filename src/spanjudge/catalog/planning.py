@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from spanjudge.catalog.models import SPECS, Said
-from spanjudge.catalog.state import State
-from spanjudge.store.catalog import KINDS, Definition, Key, Kind
+from spanjudge.catalog.models import SPECS, DeclaredEntry
+from spanjudge.catalog.state import CatalogState
+from spanjudge.store.catalog import KINDS, Definition, EntryKey, Kind
 
 
 class Action(StrEnum):
@@ -32,15 +32,15 @@ class Change:
     """The old and the new value of each key that differs."""
 
     @property
-    def key(self) -> Key:
-        return Key(self.kind, self.scope, self.name)
+    def key(self) -> EntryKey:
+        return EntryKey(self.kind, self.scope, self.name)
 
 
-class Plan:
+class EditPlan:
     def __init__(
         self,
-        before: State,
-        applied: Mapping[Key, Definition] | None = None,
+        before: CatalogState,
+        applied: Mapping[EntryKey, Definition] | None = None,
         datasets: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         """With `applied`, which is what a file said last time, only its own edits are taken."""
@@ -51,10 +51,10 @@ class Plan:
         self._applied = applied
         self.changes: list[Change] = []
         self.writes: list[tuple[Change, Definition | None]] = []
-        self.said: dict[Key, Definition] = {}
+        self.said: dict[EntryKey, Definition] = {}
         """What to remember of the file: all of it but the conflicts."""
 
-    def take(self, entries: Sequence[Said]) -> None:
+    def take(self, entries: Sequence[DeclaredEntry]) -> None:
         newest = {each.key: each for each in entries}
         judges = (each.definition for each in entries if each.key.kind == "evaluator")
         followed_at_newest = {each.get("prompt") for each in judges if not each.get("tag")}
@@ -72,9 +72,9 @@ class Plan:
                 self.set(each.key, each.definition)
                 version = self._version_of(each)
             for tag in each.tags if version else ():
-                self.set(Key("tag", each.key.name, tag), {"version": version})
+                self.set(EntryKey("tag", each.key.name, tag), {"version": version})
 
-    def set(self, key: Key, definition: Definition) -> None:
+    def set(self, key: EntryKey, definition: Definition) -> None:
         current, version = self.after.definition(key), self.after.version(key)
         differences = differences_of(key.kind, current, definition) if current else {}
         action = Action.UPDATE if differences else Action.UNCHANGED if current else Action.CREATE
@@ -88,18 +88,18 @@ class Plan:
             shown = differences if action is Action.CONFLICT else {}
             self.changes.append(Change(*key, action, version, shown))
 
-    def derive(self, key: Key, definition: Definition) -> None:
+    def derive(self, key: EntryKey, definition: Definition) -> None:
         """For an entry that follows from others, whatever a file says of it."""
         current = self.after.definition(key)
         differences = differences_of(key.kind, current, definition) if current else {}
         if differences or not current:
             self._write(key, Action.UPDATE if current else Action.CREATE, definition, differences)
 
-    def remove(self, keys: Iterable[Key]) -> None:
+    def remove(self, keys: Iterable[EntryKey]) -> None:
         """A prompt takes its tags with it."""
         for key in keys:
             if key.kind == "prompt":
-                self.remove(Key("tag", key.name, tag) for tag in self.after.tags_of(key.name))
+                self.remove(EntryKey("tag", key.name, tag) for tag in self.after.tags_of(key.name))
             if self.after.definition(key) is not None and not self.after.is_built_in(key):
                 self._write(key, Action.REMOVE, None, {})
 
@@ -110,34 +110,40 @@ class Plan:
         self.remove(key for key in present if key not in named)
 
     def _write(
-        self, key: Key, action: Action, definition: Definition | None, differences: dict[str, Any]
+        self,
+        key: EntryKey,
+        action: Action,
+        definition: Definition | None,
+        differences: dict[str, Any],
     ) -> None:
         change = Change(*key, action, self.after.add_version(key, definition), differences)
         self.changes.append(change)
         self.writes.append((change, definition))
 
-    def _tagged_version_of(self, said: Said) -> int | None:
+    def _tagged_version_of(self, said: DeclaredEntry) -> int | None:
         """The version that one of its tags is on, if that says the same and the plan adds none."""
         if not said.tags or self.after.version(said.key) != self.before.version(said.key):
             return None
         name = said.key.name
-        for version in filter(None, (self.after.current(Key("tag", name, x)) for x in said.tags)):
+        for version in filter(
+            None, (self.after.current(EntryKey("tag", name, x)) for x in said.tags)
+        ):
             stored = self.after.prompt_versions[name, version]
             if not differences_of("prompt", stored, said.definition):
                 return version
         return None
 
-    def _version_of(self, said: Said) -> int | None:
+    def _version_of(self, said: DeclaredEntry) -> int | None:
         """The newest version of a prompt that says the same."""
         same = (
             version
             for (name, version), definition in self.after.prompt_versions.items()
-            if Key("prompt", "", name) == said.key
+            if EntryKey("prompt", "", name) == said.key
             and not differences_of("prompt", definition, said.definition)
         )
         return max(same, default=None) if self.after.definition(said.key) else None
 
-    def _unless_edited_elsewhere(self, key: Key, definition: Definition) -> Action | None:
+    def _unless_edited_elsewhere(self, key: EntryKey, definition: Definition) -> Action | None:
         existing = self.before.entries.get(key)
         if self._applied is None or existing is None or existing is not self.after.entries[key]:
             return None

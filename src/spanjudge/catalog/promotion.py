@@ -8,23 +8,23 @@ from spanjudge.catalog.editing import Applied, Editor
 from spanjudge.catalog.errors import InvalidCatalogError
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models import Catalog, PromptSpec
-from spanjudge.catalog.planning import Plan
+from spanjudge.catalog.planning import EditPlan
 from spanjudge.catalog.shadows import cast_shadow, remove_shadow, shadow_name, shadowed_version
-from spanjudge.catalog.state import State
+from spanjudge.catalog.state import CatalogState
 from spanjudge.config import Problem
 from spanjudge.store import Database, Transaction
 from spanjudge.store import catalog as stored
-from spanjudge.store.catalog import Definition, Key
+from spanjudge.store.catalog import Definition, EntryKey
 from spanjudge.store.preconditions import UNCONDITIONAL, Precondition
 
 _FIRST_TAG = "production"
 
 
-def with_prompt_version(state: State, evaluator: str, version: int) -> State:
+def with_prompt_version(state: CatalogState, evaluator: str, version: int) -> CatalogState:
     """A copy in which the judge follows that version, and is otherwise the same."""
     state, (key, judge) = state.copy(), _judge(state, evaluator)
     state.entries[key] = replace(state.entries[key], definition=judge | {"tag": "@"})
-    state.add_version(Key("tag", judge["prompt"], "@"), {"version": version})
+    state.add_version(EntryKey("tag", judge["prompt"], "@"), {"version": version})
     return state
 
 
@@ -33,14 +33,14 @@ async def promote(
 ) -> Applied:
     """Moves the judge's tag; one with no tag gets one. `expected` is the version that is live."""
 
-    def change(plan: Plan) -> None:
+    def change(plan: EditPlan) -> None:
         prompt = _judge(plan.before, evaluator, version)[1]["prompt"]
         followed = versions_of(evaluator, plan.before)[1]
         expected.check(f"the live version of '{evaluator}'", followed)
         # The newest went live when it was saved, so it is the one before that it takes over from.
         before = _version_before(plan.before, prompt, version) if followed == version else None
         tag = _pin(plan, evaluator, before or followed)
-        plan.set(Key("tag", prompt, tag), {"version": version})
+        plan.set(EntryKey("tag", prompt, tag), {"version": version})
 
     return await editor.edit(change)
 
@@ -50,18 +50,18 @@ async def move_back(
 ) -> Applied:
     """To the version that the judge followed before. Doing it twice undoes it."""
     async with database.read() as tx:
-        version = await previous_version(tx, await State.read(tx), evaluator)
+        version = await previous_version(tx, await CatalogState.read(tx), evaluator)
     if version is None:
         raise _refusal(f"'{evaluator}' has followed no other version of its prompt")
     return await promote(editor, evaluator, version, expected)
 
 
-async def previous_version(tx: Transaction, state: State, evaluator: str) -> int | None:
+async def previous_version(tx: Transaction, state: CatalogState, evaluator: str) -> int | None:
     """The one that the judge followed before the present one."""
     judge, followed = _judge(state, evaluator)[1], versions_of(evaluator, state)[1]
     if not judge.get("tag"):
         return _version_before(state, judge["prompt"], followed or 0)
-    history = await stored.history(tx, Key("tag", judge["prompt"], judge["tag"]))
+    history = await stored.history(tx, EntryKey("tag", judge["prompt"], judge["tag"]))
     versions = (each.definition["version"] for each in history if each.definition)
     return next((each for each in versions if each != followed), None)
 
@@ -75,7 +75,7 @@ async def save_candidate(
     base = state.prompt_versions[prompt, based_on or versions_of(evaluator, state)[1] or 0]
     entries = list(Catalog(prompts=[PromptSpec(**base | dict(changes))]).entries())
 
-    def change(plan: Plan) -> None:
+    def change(plan: EditPlan) -> None:
         for user in plan.before.users_of(entries[0].key):
             _pin(plan, user.name, plan.before.version(entries[0].key))
         plan.take(entries)
@@ -89,8 +89,8 @@ async def start_shadow(
 ) -> Applied:
     """`expected` is the version that runs in shadow now."""
 
-    def change(plan: Plan) -> None:
-        live = plan.before.require(key := Key("attachment", project, name))
+    def change(plan: EditPlan) -> None:
+        live = plan.before.require(key := EntryKey("attachment", project, name))
         _check_shadow(plan, key, expected)
         _judge(plan.before, live["evaluator"], version)
         if version == versions_of(live["evaluator"], plan.before)[1]:
@@ -104,20 +104,23 @@ async def start_shadow(
 async def end_shadow(
     editor: Editor, project: str, name: str, expected: Precondition = UNCONDITIONAL
 ) -> Applied:
-    def change(plan: Plan) -> None:
-        _check_shadow(plan, Key("attachment", project, name), expected)
-        if plan.before.definition(shadow := Key("attachment", project, shadow_name(name))) is None:
+    def change(plan: EditPlan) -> None:
+        _check_shadow(plan, EntryKey("attachment", project, name), expected)
+        if (
+            plan.before.definition(shadow := EntryKey("attachment", project, shadow_name(name)))
+            is None
+        ):
             raise _refusal(f"no version of {project}/{name} runs in shadow")
         remove_shadow(plan, shadow)
 
     return await editor.edit(change)
 
 
-def _check_shadow(plan: Plan, live: Key, expected: Precondition) -> None:
+def _check_shadow(plan: EditPlan, live: EntryKey, expected: Precondition) -> None:
     expected.check(f"the shadow of {live.path}", shadowed_version(plan.before, live))
 
 
-def _pin(plan: Plan, evaluator: str, version: int | None) -> str:
+def _pin(plan: EditPlan, evaluator: str, version: int | None) -> str:
     """Gives the judge's tag. One that follows the newest version gets a new tag, at `version`."""
     key, judge = _judge(plan.after, evaluator)
     if judge.get("tag"):
@@ -125,19 +128,21 @@ def _pin(plan: Plan, evaluator: str, version: int | None) -> str:
     taken = plan.after.tags_of(judge["prompt"])
     names = [_FIRST_TAG, *(f"{_FIRST_TAG}-{number + 2}" for number in range(len(taken)))]
     tag = next(name for name in names if name not in taken)
-    plan.set(Key("tag", judge["prompt"], tag), {"version": version})
+    plan.set(EntryKey("tag", judge["prompt"], tag), {"version": version})
     plan.set(key, judge | {"tag": tag})
     return tag
 
 
-def _version_before(state: State, prompt: str, version: int) -> int | None:
+def _version_before(state: CatalogState, prompt: str, version: int) -> int | None:
     return max(
         (n for name, n in state.prompt_versions if name == prompt and n < version), default=None
     )
 
 
-def _judge(state: State, name: str, version: int | None = None) -> tuple[Key, Definition]:
-    judge = state.require(key := Key("evaluator", "", name))
+def _judge(
+    state: CatalogState, name: str, version: int | None = None
+) -> tuple[EntryKey, Definition]:
+    judge = state.require(key := EntryKey("evaluator", "", name))
     if "prompt" not in judge:
         raise _refusal(f"'{name}' is no judge, so it has no prompt version")
     if version is not None and (judge["prompt"], version) not in state.prompt_versions:

@@ -10,7 +10,7 @@ from spanjudge.config import Problem
 from spanjudge.selection import Filter, FilterError, compile_filter
 from spanjudge.store import Transaction
 from spanjudge.store import catalog as stored
-from spanjudge.store.catalog import Entry, Key
+from spanjudge.store.catalog import CatalogEntry, EntryKey
 from spanjudge.store.engine.targets import TargetType
 
 
@@ -53,16 +53,16 @@ def filter_of(spec: AttachmentSpec) -> Filter | None:
         raise InvalidCatalogError(Problem(("filter",), str(error))) from None
 
 
-class Past:
+class AttachmentHistory:
     """Every version of one attachment."""
 
-    def __init__(self, versions: Sequence[Entry]) -> None:
+    def __init__(self, versions: Sequence[CatalogEntry]) -> None:
         self._versions = sorted(versions, key=lambda each: each.version)
         self._compiled: dict[int, Selector] = {}
 
     @classmethod
-    async def read(cls, tx: Transaction, project: str, name: str) -> "Past":
-        return cls(await stored.history(tx, Key("attachment", project, name)))
+    async def read(cls, tx: Transaction, project: str, name: str) -> "AttachmentHistory":
+        return cls(await stored.history(tx, EntryKey("attachment", project, name)))
 
     def in_force(self, catalog_revision: int) -> Selector | None:
         """None before it was made, and while it was removed."""
@@ -74,7 +74,7 @@ class Past:
         later = (self._selector(x) for x in self._versions if x.catalog_revision > catalog_revision)
         return list(filter(None, (self.in_force(catalog_revision), *later)))
 
-    def _selector(self, entry: Entry) -> Selector | None:
+    def _selector(self, entry: CatalogEntry) -> Selector | None:
         if entry.definition and entry.version not in self._compiled:
             spec = AttachmentSpec(**entry.definition)
             self._compiled[entry.version] = Selector(entry.version, spec, filter_of(spec))

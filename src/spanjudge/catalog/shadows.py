@@ -5,10 +5,10 @@ from spanjudge.catalog.backends import Backends
 from spanjudge.catalog.errors import InvalidCatalogError
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models import AttachmentSpec
-from spanjudge.catalog.planning import Plan
-from spanjudge.catalog.state import State
+from spanjudge.catalog.planning import EditPlan
+from spanjudge.catalog.state import CatalogState
 from spanjudge.config import Problem
-from spanjudge.store.catalog import Definition, Key
+from spanjudge.store.catalog import Definition, EntryKey
 
 _ROOM_FOR_A_SUFFIX = 88
 TAG_PREFIX = "@v"
@@ -22,23 +22,23 @@ def shadow_evaluator(evaluator: str, version: int) -> str:
     return f"{evaluator[:_ROOM_FOR_A_SUFFIX]}{TAG_PREFIX}{version}"
 
 
-def cast_shadow(plan: Plan, live: Key, version: int) -> None:
+def cast_shadow(plan: EditPlan, live: EntryKey, version: int) -> None:
     """Copies the attachment, rate and cohort included, so that both judge the same traffic."""
     attachment = plan.after.definition(live) or {}
     judge, name = _judge_of(plan.after, live), shadow_name(live.name)
     copy, tag = shadow_evaluator(attachment["evaluator"], version), f"{TAG_PREFIX}{version}"
-    plan.derive(Key("tag", judge["prompt"], tag), {"version": version})
-    plan.derive(Key("evaluator", "", copy), judge | {"name": copy, "tag": tag})
+    plan.derive(EntryKey("tag", judge["prompt"], tag), {"version": version})
+    plan.derive(EntryKey("evaluator", "", copy), judge | {"name": copy, "tag": tag})
     own = {"name": name, "evaluator": copy, "shadow": True}
     plan.derive(live._replace(name=name), attachment | own)
 
 
-def remove_shadow(plan: Plan, shadow: Key) -> None:
+def remove_shadow(plan: EditPlan, shadow: EntryKey) -> None:
     """With the evaluator and the tag that were made for it, unless another uses them."""
     state = plan.after
     if not (definition := state.definition(shadow)) or not definition.get("shadow"):
         return
-    judge, copy = _judge_of(state, shadow), Key("evaluator", "", definition["evaluator"])
+    judge, copy = _judge_of(state, shadow), EntryKey("evaluator", "", definition["evaluator"])
     plan.remove([shadow])
     prompt, tag = judge.get("prompt", ""), judge.get("tag") or ""
     if tag.startswith(TAG_PREFIX) and not state.users_of(copy) and copy.name not in plan.datasets:
@@ -46,10 +46,10 @@ def remove_shadow(plan: Plan, shadow: Key) -> None:
         if all(
             (x.get("prompt"), x.get("tag")) != (prompt, tag) for _, x in state.present(copy.kind)
         ):
-            plan.remove([Key("tag", prompt, tag)])
+            plan.remove([EntryKey("tag", prompt, tag)])
 
 
-def keep_shadows_in_step(plan: Plan, backends: Backends) -> None:
+def keep_shadows_in_step(plan: EditPlan, backends: Backends) -> None:
     """Part of every edit, so that a mask, a budget or a switch holds for the shadow too."""
     before, after = plan.before, plan.after
     for entry, was in before.present("attachment"):
@@ -70,13 +70,13 @@ def keep_shadows_in_step(plan: Plan, backends: Backends) -> None:
     _end_shadows_of_live_versions(plan)
 
 
-def shadowed_version(state: State, live: Key) -> int | None:
+def shadowed_version(state: CatalogState, live: EntryKey) -> int | None:
     """The version of the prompt that runs in this attachment's shadow."""
     shadow = state.definition(live._replace(name=shadow_name(live.name)))
     return versions_of(shadow["evaluator"], state)[1] if shadow else None
 
 
-def _end_shadows_of_live_versions(plan: Plan) -> None:
+def _end_shadows_of_live_versions(plan: EditPlan) -> None:
     """However the version went live, its shadow would only pay for each verdict a second time."""
     for entry, attachment in list(plan.after.present("attachment")):
         shadow = entry.key._replace(name=shadow_name(entry.key.name))
@@ -85,33 +85,33 @@ def _end_shadows_of_live_versions(plan: Plan) -> None:
             remove_shadow(plan, shadow)
 
 
-def _refuse_own_edit(plan: Plan, live: Key, shadow: Key, version: int) -> None:
+def _refuse_own_edit(plan: EditPlan, live: EntryKey, shadow: EntryKey, version: int) -> None:
     """Such as by an exported file, which would else bring back the shadow as it was then."""
-    in_step = Plan(plan.after)
+    in_step = EditPlan(plan.after)
     cast_shadow(in_step, live, version)
     if in_step.writes and plan.after.version(shadow) != plan.before.version(shadow):
         cause = f"{shadow.path} follows {live.path}; edit that one, or end the shadow"
         raise InvalidCatalogError(Problem((), cause))
 
 
-def _judge_of(state: State, attachment: Key) -> Definition:
+def _judge_of(state: CatalogState, attachment: EntryKey) -> Definition:
     name = (state.definition(attachment) or {}).get("evaluator", "")
-    return state.definition(Key("evaluator", "", name)) or {}
+    return state.definition(EntryKey("evaluator", "", name)) or {}
 
 
-def _judge_and_prompt(state: State, attachment: Key) -> tuple[str | None, str | None]:
+def _judge_and_prompt(state: CatalogState, attachment: EntryKey) -> tuple[str | None, str | None]:
     judge = _judge_of(state, attachment)
     return judge.get("name"), judge.get("prompt")
 
 
-def _version_on_trial(state: State, shadow: Key) -> int | None:
+def _version_on_trial(state: CatalogState, shadow: EntryKey) -> int | None:
     """None unless `cast_shadow` made it."""
     judge = _judge_of(state, shadow)
     tag = judge.get("tag") or ""
     return state.tags_of(judge["prompt"]).get(tag) if tag.startswith(TAG_PREFIX) else None
 
 
-def _can_run(state: State, shadow: Key, backends: Backends) -> bool:
+def _can_run(state: CatalogState, shadow: EntryKey, backends: Backends) -> bool:
     try:
         compile_attachment(AttachmentSpec(**state.definition(shadow) or {}), state, backends)
     except InvalidCatalogError:

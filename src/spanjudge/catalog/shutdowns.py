@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator
 
 from spanjudge.catalog.backends import Backends
 from spanjudge.catalog.evaluators import versions_of
-from spanjudge.catalog.models import Said
-from spanjudge.catalog.state import State
+from spanjudge.catalog.models import DeclaredEntry
+from spanjudge.catalog.state import CatalogState
 from spanjudge.config import Problem
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 
 
 def shutdown_warnings(
-    entries: Iterable[Said], state: State, backends: Backends
+    entries: Iterable[DeclaredEntry], state: CatalogState, backends: Backends
 ) -> Iterator[Problem]:
     """One for each prompt version, at the first of these valid entries that has or uses it."""
     seen: set[tuple[str, int]] = set()
@@ -26,12 +26,12 @@ def shutdown_warnings(
             yield Problem((*each.location, field), f"{warning}; {advice}")
 
 
-def _prompt_version(key: Key, state: State) -> tuple[str, int] | None:
+def _prompt_version(key: EntryKey, state: CatalogState) -> tuple[str, int] | None:
     """The prompt's newest version, or the one that a judge or an attachment follows."""
     if key.kind == "prompt":
         return key.name, state.version(key)
     if key.kind == "attachment":
-        key = Key("evaluator", "", (state.definition(key) or {}).get("evaluator", ""))
+        key = EntryKey("evaluator", "", (state.definition(key) or {}).get("evaluator", ""))
     prompt = (state.definition(key) or {}).get("prompt") if key.kind == "evaluator" else None
     version = versions_of(key.name, state)[1] if prompt else None
     return (prompt, version) if prompt and version else None

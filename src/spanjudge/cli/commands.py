@@ -34,7 +34,7 @@ app = typer.Typer(
 )
 
 
-class Target(StrEnum):
+class TargetOption(StrEnum):
     SPAN = "span"
     TRACE = "trace"
     SESSION = "session"
@@ -164,11 +164,11 @@ def evaluate(catalog: CatalogFile, files: OtlpFiles, topology: TopologyFile = No
 def extract(
     files: OtlpFiles,
     target: Annotated[
-        Target,
+        TargetOption,
         typer.Option(
             metavar="span|trace|session", case_sensitive=False, help="What each payload is of."
         ),
-    ] = Target.TRACE,
+    ] = TargetOption.TRACE,
     topology: TopologyFile = None,
 ) -> None:
     """Print the payloads that evaluators would get, as JSON Lines."""

@@ -8,14 +8,14 @@ from contextlib import aclosing
 from pathlib import Path
 from typing import NamedTuple
 
-from spanjudge.catalog import Snapshot
+from spanjudge.catalog import CatalogSnapshot
 from spanjudge.cli.logs import start_logging
 from spanjudge.cli.running import FAILED
 from spanjudge.cli.terminal import printable
 from spanjudge.config import KafkaSettings, load_topology
 from spanjudge.evals import EvaluationError, OutageError
 from spanjudge.evals.code import Language
-from spanjudge.features.status.status import Status, read_status
+from spanjudge.features.status.status import SystemStatus, read_status
 from spanjudge.sinks import DownError, RefusedError, sink_named
 from spanjudge.sinks.webhook import Webhook
 from spanjudge.store import Database, DatabaseRefusedError, DatabaseUnavailableError
@@ -26,7 +26,7 @@ _BEHIND_SECONDS = 60
 _LANGUAGES: tuple[Language, ...] = ("python", "typescript")
 
 
-class Check(NamedTuple):
+class DoctorCheck(NamedTuple):
     part: str
     found: str
     advice: str | None = None
@@ -51,19 +51,19 @@ async def doctor(topology: Path | None) -> int:
     return 0 if healthy else FAILED
 
 
-async def _checks(pipeline: Pipeline) -> AsyncIterator[Check]:
-    catalog, status = Snapshot(), None
+async def _checks(pipeline: Pipeline) -> AsyncIterator[DoctorCheck]:
+    catalog, status = CatalogSnapshot(), None
     try:
         await prepare_database(pipeline.database)
         async with pipeline.database.read() as tx:
             catalog = await pipeline.catalog.current(tx)
         status = await read_status(pipeline)
-        yield Check("database", f"{pipeline.database.name} is up to date")
+        yield DoctorCheck("database", f"{pipeline.database.name} is up to date")
     except DatabaseUnavailableError as error:
-        yield Check("database", str(error), "Start it, or correct SPANJUDGE_DATABASE_URL.")
+        yield DoctorCheck("database", str(error), "Start it, or correct SPANJUDGE_DATABASE_URL.")
     except DatabaseRefusedError as error:
         advice = "Check the user, password and name in SPANJUDGE_DATABASE_URL, and its rights."
-        yield Check("database", str(error), advice)
+        yield DoctorCheck("database", str(error), advice)
     if pipeline.topology.kafka:
         async for check in _kafka(pipeline.topology.kafka):
             yield check
@@ -82,18 +82,18 @@ async def _checks(pipeline: Pipeline) -> AsyncIterator[Check]:
             None, map(pipeline.backends.provider(name).shutdown_warning, sorted(models))
         ):
             advice = "Give the prompts that use it a current model, or their judges will pause."
-            yield Check(f"provider {name}", warning, advice, is_fault=False)
+            yield DoctorCheck(f"provider {name}", warning, advice, is_fault=False)
     for language in _LANGUAGES:
         yield await _sandbox(pipeline, language)
 
 
-async def _kafka(settings: KafkaSettings) -> AsyncIterator[Check]:
+async def _kafka(settings: KafkaSettings) -> AsyncIterator[DoctorCheck]:
     from spanjudge.sources.kafka import connection as kafka  # Faust is slow to import.
     from spanjudge.sources.kafka.reader import TopicReader
     from spanjudge.sources.kafka.topic_checks import check_topic
 
     try:
-        connection = kafka.Connection(settings)
+        connection = kafka.KafkaConnection(settings)
         async with asyncio.timeout(_PATIENCE_SECONDS * 2):
             await connection.check()
             async with connection.consumer(group_id=settings.group) as offsets:
@@ -105,50 +105,52 @@ async def _kafka(settings: KafkaSettings) -> AsyncIterator[Check]:
         said = str(connection.explain(error) if isinstance(error, kafka.FAILURES) else error)
         if "has no topic" in said:
             advice = "Create it, or make SPANJUDGE_KAFKA_TOPIC match the Collector's traces.topic."
-            yield Check("topic", said, advice)
+            yield DoctorCheck("topic", said, advice)
         elif "refused the connection" in said:
             advice = "Check kafka.sasl and kafka.tls, and the user's rights to the topic and group."
-            yield Check("broker", said, advice)
+            yield DoctorCheck("broker", said, advice)
         else:
-            yield Check("broker", said, "Start it, or correct SPANJUDGE_KAFKA_BROKERS.")
+            yield DoctorCheck("broker", said, "Start it, or correct SPANJUDGE_KAFKA_BROKERS.")
         return
-    yield Check("broker", f"{connection.name} lets us in")
+    yield DoctorCheck("broker", f"{connection.name} lets us in")
     found = f"{settings.topic} has {len(ends)} partitions"
     if any(ends.values()):
-        yield Check("topic", found)
+        yield DoctorCheck("topic", found)
     else:
         advice = "Point a Collector's Kafka exporter at it, as topologies/collector.yaml does."
-        yield Check("topic", f"{found} and has never had a record", advice, is_fault=False)
+        yield DoctorCheck("topic", f"{found} and has never had a record", advice, is_fault=False)
     for each in await check_topic(connection, os.environ):
-        yield Check("topic", *each)
-    yield Check("lag", f"group {settings.group} has {lag:,} records to read")
+        yield DoctorCheck("topic", *each)
+    yield DoctorCheck("lag", f"group {settings.group} has {lag:,} records to read")
 
 
-async def _sinks(pipeline: Pipeline) -> AsyncIterator[Check]:
+async def _sinks(pipeline: Pipeline) -> AsyncIterator[DoctorCheck]:
     for name in pipeline.topology.sinks:
         try:
             async with aclosing(sink_named(name, pipeline.topology)) as sink:
                 await sink.check()
-            yield Check(f"sink {name}", "it answers")
+            yield DoctorCheck(f"sink {name}", "it answers")
         except (DownError, RefusedError) as error:
-            yield Check(f"sink {name}", str(error), f"Start it, or correct sinks.{name}.")
+            yield DoctorCheck(f"sink {name}", str(error), f"Start it, or correct sinks.{name}.")
 
 
-async def _webhook(pipeline: Pipeline, name: str) -> Check:
+async def _webhook(pipeline: Pipeline, name: str) -> DoctorCheck:
     """Nothing is sent, since a message would wake someone."""
     part, topology = f"webhook {name}", pipeline.topology
     async with aclosing(Webhook(topology.webhooks[name], topology)) as webhook:
         try:
             await webhook.check()
         except DownError as error:
-            return Check(part, str(error), f"Correct webhooks.{name}, or its variable.")
+            return DoctorCheck(part, str(error), f"Correct webhooks.{name}, or its variable.")
     if webhook.has_plain_secret:
         found = "its secret is plain text, which Standard Webhooks libraries do not take"
-        return Check(part, found, "To use one, give both sides whsec_ and then base64.", False)
-    return Check(part, "it is set up; nothing was sent")
+        return DoctorCheck(
+            part, found, "To use one, give both sides whsec_ and then base64.", False
+        )
+    return DoctorCheck(part, "it is set up; nothing was sent")
 
 
-def _flow(status: Status) -> Iterator[Check]:
+def _flow(status: SystemStatus) -> Iterator[DoctorCheck]:
     for source in status.sources:
         behind = source.seconds_behind
         if behind is None or behind > _BEHIND_SECONDS:
@@ -160,49 +162,55 @@ def _flow(status: Status) -> Iterator[Check]:
             advice = (
                 "Start `spanjudge serve`, or more intakes. Its traces are not judged meanwhile."
             )
-            yield Check("intake", f"{source.name} {found}", advice, is_fault=source.lag > 0)
+            yield DoctorCheck("intake", f"{source.name} {found}", advice, is_fault=source.lag > 0)
     for each in status.attachments:
         title, waited = f"{each.project}/{each.name}", each.oldest_open_run_seconds or 0
         if each.paused:
             advice = "Mend that, and its waiting runs go on by themselves."
-            yield Check(title, f"paused: {each.paused.reason}", advice)
+            yield DoctorCheck(title, f"paused: {each.paused.reason}", advice)
         elif waited > _BEHIND_SECONDS:
             found = f"{each.open_runs:,} runs are open, the oldest for {waited:,.0f} s"
-            yield Check(title, found, "Start or add runners, or lower its sampling rate.", False)
+            yield DoctorCheck(
+                title, found, "Start or add runners, or lower its sampling rate.", False
+            )
     for outlet in status.destinations:
         found = outlet.trouble or f"it has {outlet.waiting:,} waiting"
-        yield Check(outlet.title, found, outlet.advice, outlet.failing_seconds is not None)
+        yield DoctorCheck(outlet.title, found, outlet.advice, outlet.failing_seconds is not None)
     if status.dead_letters:
         found = f"{status.dead_letters:,}; the latest: {status.latest_dead_letters[0]['reason']}"
-        yield Check("dead letters", found, "`spanjudge status` shows where they came from.", False)
+        yield DoctorCheck(
+            "dead letters", found, "`spanjudge status` shows where they came from.", False
+        )
 
 
-async def _provider(pipeline: Pipeline, name: str, models: set[str]) -> Check:
+async def _provider(pipeline: Pipeline, name: str, models: set[str]) -> DoctorCheck:
     part, provider = f"provider {name}", pipeline.backends.provider(name)
     is_wanted = bool(models) or name in pipeline.topology.providers
     if not is_wanted:
-        return Check(part, "no judge uses it, so it was not called")
+        return DoctorCheck(part, "no judge uses it, so it was not called")
     try:
         async with asyncio.timeout(_PATIENCE_SECONDS):
             listed = await provider.check()
     except (OutageError, TimeoutError) as error:
         advice = f"Check providers.{name}.base_url, and that this machine can reach it."
-        return Check(part, str(error) or "no answer in time", advice, is_fault=bool(models))
+        return DoctorCheck(part, str(error) or "no answer in time", advice, is_fault=bool(models))
     except EvaluationError as error:
         advice = f"Correct providers.{name} in the topology, or the variable that holds its key."
-        return Check(part, str(error), advice, is_fault=bool(models))
+        return DoctorCheck(part, str(error), advice, is_fault=bool(models))
     if absent := sorted(m for m in models if not any(m in each for each in listed)):
         advice = "Unless that is an alias or a deployment, correct the prompt's model."
-        return Check(part, f"it answers, but does not list {absent[0]!r}", advice, is_fault=False)
-    return Check(part, "it answers")
+        return DoctorCheck(
+            part, f"it answers, but does not list {absent[0]!r}", advice, is_fault=False
+        )
+    return DoctorCheck(part, "it answers")
 
 
-async def _sandbox(pipeline: Pipeline, language: Language) -> Check:
+async def _sandbox(pipeline: Pipeline, language: Language) -> DoctorCheck:
     sandboxes, part = pipeline.backends.sandboxes, f"{language} sandbox"
     try:
         await sandboxes.prepare(language, lambda step: print(f"     {part}: {step}", flush=True))
         await sandboxes.check(language)
     except EvaluationError as error:
         advice = "Reinstall spanjudge with pip, and check that the user's cache folder is writable."
-        return Check(part, str(error), advice)
-    return Check(part, "it runs code")
+        return DoctorCheck(part, str(error), advice)
+    return DoctorCheck(part, "it runs code")

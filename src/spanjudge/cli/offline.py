@@ -15,7 +15,7 @@ from spanjudge.cli.status import funnel_report
 from spanjudge.cli.terminal import console, print_json, progress_bars, warn
 from spanjudge.config import ConfigError, load_topology
 from spanjudge.features.search.payload_json import payload_json
-from spanjudge.features.status.status import Status, read_status
+from spanjudge.features.status.status import SystemStatus, read_status
 from spanjudge.otlp.files import Unreadable
 from spanjudge.sources.files import store_files
 from spanjudge.store import Database, catalog
@@ -57,7 +57,7 @@ async def evaluate(catalog_path: Path, paths: Sequence[Path], topology: Path | N
     return FAILED if any_failed or not all_read else 0
 
 
-def _nothing_to_judge(status: Status, *, all_read: bool) -> int:
+def _nothing_to_judge(status: SystemStatus, *, all_read: bool) -> int:
     """A slip in a project's name must not look like a clean run."""
     if not status.projects:
         warn("the files have no spans")
@@ -123,7 +123,7 @@ async def _show_failures(database: Database) -> None:
     async with database.read() as tx:
         for attachment in await catalog.current(tx, "attachment"):
             for run in await run_history.newest(
-                tx, attachment.id, runs.Status.FAILED, None, _FAILURES_SHOWN
+                tx, attachment.id, runs.RunStatus.FAILED, None, _FAILURES_SHOWN
             ):
                 kind = run["target_type"]
                 warn(

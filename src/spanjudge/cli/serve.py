@@ -18,7 +18,7 @@ from spanjudge.cli.editing import apply_file, summarise
 from spanjudge.cli.listening import address, http_server, listen
 from spanjudge.cli.logs import start_logging
 from spanjudge.config import ConfigError, Role, Topology, load_topology
-from spanjudge.runtime.loops import until_stored
+from spanjudge.runtime.loops import retry_while_unavailable
 from spanjudge.sinks import Dispatch
 from spanjudge.store import Database
 from spanjudge.topologies.roles import Pipeline, prepare_database
@@ -85,13 +85,13 @@ async def serving(
         pipeline = Pipeline(database, topology)
         stack.push_async_callback(pipeline.aclose)
         kafka = _kafka_source(pipeline)
-        await until_stored(partial(prepare_database, database))
-        await until_stored(partial(prepare_keys, database, topology))
+        await retry_while_unavailable(partial(prepare_database, database))
+        await retry_while_unavailable(partial(prepare_keys, database, topology))
         dispatch = Dispatch(database, topology)
         stack.push_async_callback(dispatch.aclose)
-        await until_stored(dispatch.announce)
+        await retry_while_unavailable(dispatch.announce)
         if catalog:
-            await until_stored(partial(_apply, pipeline, catalog))
+            await retry_while_unavailable(partial(_apply, pipeline, catalog))
 
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
         works = (*pipeline.background_work(), *([kafka.run] if kafka else []))

@@ -15,11 +15,11 @@ from spanjudge.cli.terminal import console, print_json, printable, table
 from spanjudge.config import load_topology
 from spanjudge.features.alerts.standing import AlertStatus
 from spanjudge.features.status.accounts import AccountStatus
-from spanjudge.features.status.status import AttachmentStatus, Status, read_status
-from spanjudge.store.engine.funnels import State
+from spanjudge.features.status.status import AttachmentStatus, SystemStatus, read_status
+from spanjudge.store.engine.funnels import FunnelState
 from spanjudge.topologies.roles import open_pipeline
 
-_COUNTS = ("seen", *State)
+_COUNTS = ("seen", *FunnelState)
 
 
 async def status(topology: Path | None, *, as_json: bool) -> int:
@@ -78,7 +78,7 @@ def _title(attachment: AttachmentStatus) -> str:
     return f"{attachment.project}/{attachment.name}" + ("" if attachment.enabled else " (disabled)")
 
 
-def _sections(current: Status) -> Iterator[RenderableType]:
+def _sections(current: SystemStatus) -> Iterator[RenderableType]:
     if current.projects:
         yield table(
             ["project", "spans", "traces", "last span stored"],
@@ -140,7 +140,7 @@ def _booked(accounts: Sequence[AccountStatus]) -> Iterator[Text]:
                 yield Text(printable(f"{each.name}: {worst} {said.format(calls)}"))
 
 
-def _dead_letters(current: Status) -> Iterator[str]:
+def _dead_letters(current: SystemStatus) -> Iterator[str]:
     for letter in current.latest_dead_letters:
         yield printable(f"  {letter['created_at']:%F %T} {place_of(letter)}: {letter['reason']}")
 

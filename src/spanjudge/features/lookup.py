@@ -17,7 +17,7 @@ class UnknownIdError(LookupError):
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundTarget:
     type: TargetType
     row: TraceRow | SessionRow
     span_id: bytes | None = None
@@ -35,15 +35,19 @@ def hex_id_of(text: str) -> str | None:
     return found[1] if found else None
 
 
-async def find_id(tx: Transaction, text: str, project: str | None = None) -> list[Found]:
+async def find_id(tx: Transaction, text: str, project: str | None = None) -> list[FoundTarget]:
     """Usually one. Raises UnknownIdError if there is none."""
-    found = [Found("session", row) for row in await traffic.find(tx, SessionRow, session_key(text))]
+    found = [
+        FoundTarget("session", row) for row in await traffic.find(tx, SessionRow, session_key(text))
+    ]
     if hex_id := hex_id_of(text):
         key = bytes.fromhex(hex_id)
         if len(key) == 16:
-            found += [Found("trace", row) for row in await traffic.find(tx, TraceRow, key)]
+            found += [FoundTarget("trace", row) for row in await traffic.find(tx, TraceRow, key)]
         else:
-            found += [Found("span", row, key) for row in await fragments.traces_with_span(tx, key)]
+            found += [
+                FoundTarget("span", row, key) for row in await fragments.traces_with_span(tx, key)
+            ]
     if own := [each for each in found if project in (None, each.row.project)]:
         return own
     if found:
@@ -64,7 +68,7 @@ async def what_was_not_kept(tx: Transaction, project: str | None) -> list[str]:
     ]
 
 
-async def traces_of(tx: Transaction, found: Found) -> list[TraceRow]:
+async def traces_of(tx: Transaction, found: FoundTarget) -> list[TraceRow]:
     """Oldest first."""
     if isinstance(found.row, TraceRow):
         return [found.row]
@@ -79,7 +83,7 @@ async def whole_of(tx: Transaction, row: TraceRow | SessionRow) -> Target:
     return (await traffic.session_targets(tx, [row]))[0]
 
 
-async def session_of(tx: Transaction, found: Found) -> SessionRow | None:
+async def session_of(tx: Transaction, found: FoundTarget) -> SessionRow | None:
     row = found.row
     if isinstance(row, SessionRow):
         return row

@@ -6,7 +6,7 @@ _OUTAGES_IN_A_ROW = 5
 _LONGEST_WAIT = 30
 
 
-class Breaker:
+class CircuitBreaker:
     """Once tripped, it lets one run through after each wait, until one gets an answer."""
 
     def __init__(self, first_wait: float) -> None:

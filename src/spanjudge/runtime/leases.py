@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection, Iterable
 from typing import Generic, TypeVar
 
-from spanjudge.runtime.loops import until_stored
+from spanjudge.runtime.loops import retry_while_unavailable
 from spanjudge.runtime.outcomes import NotCalledError, Postponed
 from spanjudge.store import Database
 from spanjudge.store.engine import leases
@@ -61,7 +61,7 @@ class Leases(Generic[Held]):
     async def confirm(self, run: Held) -> None:
         """Raises NotCalledError unless a call for this run is still worth making."""
         if self._sure_until.get((run.id, run.lease), 0) <= time.monotonic():
-            await until_stored(self._renew_if_lapsed)
+            await retry_while_unavailable(self._renew_if_lapsed)
         if (run.id, run.lease) not in self._held:
             raise NotCalledError(_LOST)
         if self.is_stopping:

@@ -29,7 +29,7 @@ async def repeat(
     while True:
         wake.clear()
         try:
-            if await until_stored(step):
+            if await retry_while_unavailable(step):
                 continue
         except DatabaseRefusedError:
             raise
@@ -45,7 +45,7 @@ async def wait_for(event: asyncio.Event, at_most: float) -> None:
             await event.wait()
 
 
-async def until_stored(step: Callable[[], Awaitable[Result]]) -> Result:
+async def retry_while_unavailable(step: Callable[[], Awaitable[Result]]) -> Result:
     """Waits out a database outage, which the database itself logs once."""
     while True:
         try:

@@ -12,7 +12,7 @@ REST_AFTER_SECONDS = 30
 _RESTING_INTERVAL = 3.0
 
 
-class Pace:
+class Scheduler:
     def __init__(self) -> None:
         self._worked_at = time.monotonic()
         self._wakes: set[asyncio.Event] = set()

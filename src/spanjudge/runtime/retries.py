@@ -4,7 +4,7 @@ from typing import Any
 
 from spanjudge.config import RunnerSettings
 from spanjudge.runtime.outcomes import Failed, Paused, Postponed, Skipped, Unavailable
-from spanjudge.store.engine.runs import Status
+from spanjudge.store.engine.runs import RunStatus
 
 MAX_WAITS = 30
 """A run that meets this many outages, over some two hours, is taken to be their cause."""
@@ -23,14 +23,14 @@ def after_setback(
     changes: dict[str, Any] = {"reason": setback.reason[:MAX_REASON]}
 
     def again(seconds: float, **more: Any) -> dict[str, Any]:
-        return changes | {"status": Status.QUEUED, "claimable_at": now + seconds} | more
+        return changes | {"status": RunStatus.QUEUED, "claimable_at": now + seconds} | more
 
     def backoff(times: int) -> float:
         return float(min(settings.first_retry * 2 ** (times - 1), _LONGEST_BACKOFF))
 
     match setback:
         case Skipped():
-            return changes | {"status": Status.SKIPPED}
+            return changes | {"status": RunStatus.SKIPPED}
         case Paused():
             return again(0, attempts=attempts - 1)
         case Postponed(_, seconds):
@@ -43,4 +43,4 @@ def after_setback(
             changes["error"] = error[:MAX_ERROR]
             if may_retry and attempts - waits < settings.max_attempts:
                 return again(backoff(attempts - waits))
-    return changes | {"status": Status.FAILED}
+    return changes | {"status": RunStatus.FAILED}

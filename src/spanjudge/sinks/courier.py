@@ -10,12 +10,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from spanjudge.runtime.loops import until_stored
+from spanjudge.runtime.loops import retry_while_unavailable
 from spanjudge.sinks.sink import DownError, RefusedError, Sink
 from spanjudge.store import Database, DatabaseUnavailableError, Transaction
 from spanjudge.store.engine import destinations, outbox
 from spanjudge.store.engine.destinations import DestinationKind
-from spanjudge.store.engine.outbox import Message
+from spanjudge.store.engine.outbox import OutboxMessage
 
 logger = logging.getLogger(__name__)
 
@@ -31,13 +31,13 @@ _PATIENCE = 86_400
 
 @dataclass
 class _Trip:
-    delivered: list[Message] = field(default_factory=list)
-    refused: list[tuple[Message, RefusedError]] = field(default_factory=list)
+    delivered: list[OutboxMessage] = field(default_factory=list)
+    refused: list[tuple[OutboxMessage, RefusedError]] = field(default_factory=list)
     outage: str | None = None
     retry_after: float = 0
 
 
-class Courier:
+class OutboxRelay:
     def __init__(self, database: Database, kind: DestinationKind, name: str, sink: Sink) -> None:
         self._database = database
         self._kind = kind
@@ -67,14 +67,16 @@ class Courier:
                     await self._database.write(partial(destinations.hand_back, lease=lease))
             raise
         self._note(trip)
-        await until_stored(partial(self._database.write, partial(self._record, lease, trip)))
+        await retry_while_unavailable(
+            partial(self._database.write, partial(self._record, lease, trip))
+        )
         return bool(messages) and trip.outage is None
 
-    async def _claim(self, tx: Transaction) -> tuple[str | None, list[Message]]:
+    async def _claim(self, tx: Transaction) -> tuple[str | None, list[OutboxMessage]]:
         lease = await destinations.claim(tx, self._id, self._deadline + _LEASE_MARGIN)
         return lease, await outbox.due(tx, self._id, self.sink.batch_size) if lease else []
 
-    async def _deliver(self, messages: Sequence[Message]) -> _Trip:
+    async def _deliver(self, messages: Sequence[OutboxMessage]) -> _Trip:
         trip = _Trip()
         try:
             async with asyncio.timeout(self._deadline):
@@ -87,7 +89,7 @@ class Courier:
             trip.outage = f"an unexpected {type(error).__name__}"
         return trip
 
-    async def _send(self, messages: Sequence[Message], trip: _Trip) -> None:
+    async def _send(self, messages: Sequence[OutboxMessage], trip: _Trip) -> None:
         if not messages:
             return
         try:

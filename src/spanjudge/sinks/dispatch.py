@@ -8,7 +8,7 @@ from spanjudge.config import Role, Topology
 from spanjudge.config.sinks import KafkaSinkSettings
 from spanjudge.features.status.sending import HEARTBEAT_SECONDS, KEEP_DAYS
 from spanjudge.runtime.loops import repeat
-from spanjudge.sinks.courier import POLL_SECONDS, Courier
+from spanjudge.sinks.courier import POLL_SECONDS, OutboxRelay
 from spanjudge.sinks.sink import Sink
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import destinations, outbox
@@ -36,13 +36,13 @@ def sink_named(name: str, topology: Topology) -> Sink:
             return PhoenixSink(settings)
 
 
-def _couriers(database: Database, topology: Topology) -> Iterator[Courier]:
+def _couriers(database: Database, topology: Topology) -> Iterator[OutboxRelay]:
     for name in topology.sinks:
-        yield Courier(database, "sink", name, sink_named(name, topology))
+        yield OutboxRelay(database, "sink", name, sink_named(name, topology))
     for name, settings in topology.webhooks.items():
         from spanjudge.sinks.webhook import Webhook
 
-        yield Courier(database, "webhook", name, Webhook(settings, topology))
+        yield OutboxRelay(database, "webhook", name, Webhook(settings, topology))
 
 
 class Dispatch:

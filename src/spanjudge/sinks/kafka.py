@@ -10,7 +10,7 @@ from spanjudge.config import KafkaSettings
 from spanjudge.sinks.sink import DownError, RefusedError
 from spanjudge.sources.kafka import connection as kafka
 from spanjudge.store.columns import to_json
-from spanjudge.store.engine.outbox import Message
+from spanjudge.store.engine.outbox import OutboxMessage
 
 _ABOUT_THE_CONTENT = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 _STOP_SECONDS = 2
@@ -21,13 +21,13 @@ class KafkaSink:
     timeout = 1.5 * kafka.REQUEST_SECONDS
 
     def __init__(self, settings: KafkaSettings) -> None:
-        self._connection = kafka.Connection(settings, "write to")
+        self._connection = kafka.KafkaConnection(settings, "write to")
         self._producer: AIOKafkaProducer | None = None
 
     async def check(self) -> None:
         await self.send([])
 
-    async def send(self, messages: Sequence[Message]) -> None:
+    async def send(self, messages: Sequence[OutboxMessage]) -> None:
         try:
             await self._produce(self._producer or await self._connect(), messages)
         except _ABOUT_THE_CONTENT:
@@ -49,7 +49,7 @@ class KafkaSink:
         await self._producer.start()
         return self._producer
 
-    async def _produce(self, producer: AIOKafkaProducer, messages: Sequence[Message]) -> None:
+    async def _produce(self, producer: AIOKafkaProducer, messages: Sequence[OutboxMessage]) -> None:
         topic, sent = self._connection.settings.topic, []
         try:
             for each in messages:

@@ -16,7 +16,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_INFO, LogRecord
 
 from spanjudge.config.sinks import HttpSinkSettings
 from spanjudge.sinks.http import HttpSink, expect_success, headers_of, url_of
-from spanjudge.store.engine.outbox import ERASED, Message
+from spanjudge.store.engine.outbox import ERASED, OutboxMessage
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class OtlpSink(HttpSink):
     async def check(self) -> None:
         await self.send([])
 
-    async def send(self, messages: Sequence[Message]) -> None:
+    async def send(self, messages: Sequence[OutboxMessage]) -> None:
         headers = headers_of(self._settings, "application/x-protobuf")
         body = _request(messages).SerializeToString()
         response = await self.post(url_of(self._settings, "/v1/logs"), body, headers)
@@ -47,7 +47,7 @@ class OtlpSink(HttpSink):
                 logger.warning("an OTLP sink dropped %d events", partly.rejected_log_records)
 
 
-def _request(messages: Sequence[Message]) -> ExportLogsServiceRequest:
+def _request(messages: Sequence[OutboxMessage]) -> ExportLogsServiceRequest:
     request = ExportLogsServiceRequest()
     resource_logs = request.resource_logs.add()
     resource_logs.resource.attributes.extend(_attributes({"service.name": "spanjudge"}))
@@ -57,7 +57,7 @@ def _request(messages: Sequence[Message]) -> ExportLogsServiceRequest:
     return request
 
 
-def _record(message: Message) -> LogRecord:
+def _record(message: OutboxMessage) -> LogRecord:
     event, said = message.body["event"], message.body["annotation"]
     result = {
         "gen_ai.evaluation.score.value": None if said["score"] is None else float(said["score"]),

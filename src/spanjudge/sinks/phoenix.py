@@ -14,7 +14,7 @@ from spanjudge.config.sinks import HttpSinkSettings
 from spanjudge.sinks.http import HttpSink, expect_success, headers_of, url_of
 from spanjudge.sinks.sink import RefusedError
 from spanjudge.store.columns import to_json
-from spanjudge.store.engine.outbox import ERASED, Message
+from spanjudge.store.engine.outbox import ERASED, OutboxMessage
 
 _UNKNOWN_IDS = re.compile(r"with IDs (.*) do not exist")
 # Phoenix deletes annotations only by filters that cannot name one target.
@@ -31,14 +31,14 @@ class PhoenixSink(HttpSink):
     async def check(self) -> None:
         await self._post("span", [])
 
-    async def send(self, messages: Sequence[Message]) -> None:
-        by_kind: dict[str, list[Message]] = {}
+    async def send(self, messages: Sequence[OutboxMessage]) -> None:
+        by_kind: dict[str, list[OutboxMessage]] = {}
         for each in messages:
             by_kind.setdefault(each.body["annotation"]["target_type"], []).append(each)
         for kind, own in by_kind.items():
             await self._post(kind, own)
 
-    async def _post(self, kind: str, messages: Sequence[Message]) -> None:
+    async def _post(self, kind: str, messages: Sequence[OutboxMessage]) -> None:
         url = url_of(self._settings, f"/v1/{kind}_annotations").copy_set_param("sync", "true")
         entries = [_entry(kind, each.body) for each in messages]
         body = to_json({"data": entries}).encode()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from spanjudge.store.engine.outbox import Message
+from spanjudge.store.engine.outbox import OutboxMessage
 
 
 class DownError(Exception):
@@ -19,7 +19,7 @@ class RefusedError(Exception):
     """The fault is in some of the messages. The others may or may not have been taken."""
 
     def __init__(
-        self, reason: str, culprits: Sequence[Message] = (), *, for_now: bool = False
+        self, reason: str, culprits: Sequence[OutboxMessage] = (), *, for_now: bool = False
     ) -> None:
         """With no `culprits`, the batch is halved until they are found."""
         super().__init__(reason)
@@ -32,7 +32,7 @@ class Sink(Protocol):
     timeout: float
     """The seconds that one request may take."""
 
-    async def send(self, messages: Sequence[Message]) -> None:
+    async def send(self, messages: Sequence[OutboxMessage]) -> None:
         """Returns once all are safely there. No two have the same subject."""
 
     async def check(self) -> None:

@@ -13,7 +13,7 @@ from spanjudge.config.sinks import WebhookSettings
 from spanjudge.sinks.http import HttpSink, expect_success
 from spanjudge.sinks.sink import DownError
 from spanjudge.store.columns import to_json
-from spanjudge.store.engine.outbox import Message
+from spanjudge.store.engine.outbox import OutboxMessage
 
 _BASE64_PREFIX = "whsec_"
 _LONGEST_SLACK_TEXT = 3000
@@ -40,7 +40,7 @@ class Webhook(HttpSink):
         secret = self._settings.value_of("secret")
         return bool(secret) and not secret.startswith(_BASE64_PREFIX)
 
-    async def send(self, messages: Sequence[Message]) -> None:
+    async def send(self, messages: Sequence[OutboxMessage]) -> None:
         await self.check()
         (message,), settings = messages, self._settings
         said = message.body | {"link": self._site + message.body["link"]}

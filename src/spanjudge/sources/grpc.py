@@ -9,7 +9,7 @@ import grpc
 
 from spanjudge.access import Keyring
 from spanjudge.engine.intake.intake import SMALL_BYTES, Intake
-from spanjudge.engine.intake.room import NoRoomError
+from spanjudge.engine.intake.room import IntakeFullError
 from spanjudge.otlp.decode import UndecodableError, decode_protobuf
 from spanjudge.sources.grpc_keys import KeyCheck
 from spanjudge.sources.receiving import CANNOT_STORE, NO_ROOM, response_to
@@ -39,7 +39,7 @@ async def grpc_receiver(
                 delivery = await intake.receive(
                     lambda: decode_protobuf(body), is_small=len(body) <= SMALL_BYTES
                 )
-        except NoRoomError:
+        except IntakeFullError:
             await context.abort(grpc.StatusCode.UNAVAILABLE, NO_ROOM)
         except UndecodableError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))

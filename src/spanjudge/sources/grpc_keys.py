@@ -5,7 +5,7 @@ from typing import Any
 
 import grpc
 
-from spanjudge.access import Keyring, Permission, RefusedError, bearer_of, require
+from spanjudge.access import AccessDeniedError, Keyring, Permission, bearer_of, require
 from spanjudge.sources.receiving import CANNOT_STORE
 from spanjudge.store import DatabaseUnavailableError
 
@@ -22,7 +22,7 @@ class KeyCheck(grpc.aio.ServerInterceptor):
         header = dict(handler_call_details.invocation_metadata or ()).get("authorization", "")
         try:
             require(await self._keyring.key_of(bearer_of(str(header))), Permission.SEND_SPANS)
-        except RefusedError as error:
+        except AccessDeniedError as error:
             code = grpc.StatusCode
             return _abort(code.PERMISSION_DENIED if error.has_key else code.UNAUTHENTICATED, error)
         except DatabaseUnavailableError:

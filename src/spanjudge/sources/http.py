@@ -13,7 +13,7 @@ from google.rpc.status_pb2 import Status
 from starlette.requests import ClientDisconnect
 
 from spanjudge.engine.intake.intake import SMALL_BYTES, Intake
-from spanjudge.engine.intake.room import NoRoomError
+from spanjudge.engine.intake.room import IntakeFullError
 from spanjudge.otlp.compression import CODECS, inflated
 from spanjudge.otlp.decode import Decoded, UndecodableError, decode_json, decode_protobuf
 from spanjudge.sources.receiving import CANNOT_STORE, NO_ROOM, response_to
@@ -61,7 +61,7 @@ def otlp_routes(intake: Intake, max_bytes: int) -> APIRouter:
                 is_small = is_plain and len(body) <= SMALL_BYTES
                 delivery = await intake.receive(decode, is_small=is_small)
                 return _answer(response_to(delivery), content_type)
-        except NoRoomError:
+        except IntakeFullError:
             return refuse(HTTPStatus.SERVICE_UNAVAILABLE, NO_ROOM)
         except _TooLargeError:
             message = f"the request is larger than {max_bytes:,} bytes; send smaller batches"

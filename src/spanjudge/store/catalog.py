@@ -18,7 +18,7 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 """Each may refer only to those before it."""
 
 
-class Key(NamedTuple):
+class EntryKey(NamedTuple):
     kind: Kind
     scope: str
     """A project, or a tag's prompt. Empty where names are unique by themselves."""
@@ -33,10 +33,10 @@ class Key(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Entry:
+class CatalogEntry:
     """One version of one entry."""
 
-    key: Key
+    key: EntryKey
     id: int
     version: int
     definition: Definition | None
@@ -69,7 +69,7 @@ async def lock(tx: Transaction) -> None:
     await tx.rows(select(catalog_state.c.revision).with_for_update())
 
 
-async def _read(tx: Transaction, kind: Kind, *conditions: Any) -> list[Entry]:
+async def _read(tx: Transaction, kind: Kind, *conditions: Any) -> list[CatalogEntry]:
     heads, versions, scope = entries[kind]
     query = select(
         heads.c[scope] if scope else literal(""),
@@ -80,36 +80,37 @@ async def _read(tx: Transaction, kind: Kind, *conditions: Any) -> list[Entry]:
         heads.c.created_at,
     ).join_from(heads, versions)
     found = [
-        Entry(Key(kind, *row[:2]), *row[2:]) for row in await tx.rows(query.where(*conditions))
+        CatalogEntry(EntryKey(kind, *row[:2]), *row[2:])
+        for row in await tx.rows(query.where(*conditions))
     ]
     return sorted(found, key=lambda each: (each.key, -each.version))
 
 
-async def current(tx: Transaction, kind: Kind) -> list[Entry]:
+async def current(tx: Transaction, kind: Kind) -> list[CatalogEntry]:
     """The newest version of each, removed ones too."""
     heads, versions, _ = entries[kind]
     return await _read(tx, kind, versions.c.version == heads.c.version)
 
 
-async def all_versions(tx: Transaction, kind: Kind) -> list[Entry]:
+async def all_versions(tx: Transaction, kind: Kind) -> list[CatalogEntry]:
     return await _read(tx, kind)
 
 
-async def history(tx: Transaction, key: Key) -> list[Entry]:
+async def history(tx: Transaction, key: EntryKey) -> list[CatalogEntry]:
     """Newest first."""
     heads = entries[key.kind].heads
     same = (heads.c[name] == value for name, value in _identity(key).items())
     return await _read(tx, key.kind, *same)
 
 
-def _identity(key: Key) -> dict[str, Any]:
+def _identity(key: EntryKey) -> dict[str, Any]:
     scope = entries[key.kind].scope
     return {scope: key.scope, "name": key.name} if scope else {"name": key.name}
 
 
 async def add_version(
     tx: Transaction,
-    key: Key,
+    key: EntryKey,
     version: int,
     definition: Definition | None,
     *,
@@ -131,13 +132,13 @@ async def add_version(
     await tx.execute(insert(versions).values(row | when))
 
 
-async def last_applied(tx: Transaction, file: str) -> dict[Key, Definition]:
+async def last_applied(tx: Transaction, file: str) -> dict[EntryKey, Definition]:
     """What `file` said of each entry when it was last applied."""
     rows = await tx.rows(select(applied_entries).where(applied_entries.c.file == file))
-    return {Key(row.kind, row.scope, row.name): row.definition for row in rows}
+    return {EntryKey(row.kind, row.scope, row.name): row.definition for row in rows}
 
 
-async def remember_applied(tx: Transaction, file: str, said: Mapping[Key, Definition]) -> None:
+async def remember_applied(tx: Transaction, file: str, said: Mapping[EntryKey, Definition]) -> None:
     statement = tx.upsert(applied_entries)
     await tx.execute_each(
         statement.on_conflict_do_update(

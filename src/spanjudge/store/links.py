@@ -21,7 +21,7 @@ ENGINE_OPTIONS: dict[str, Any] = {
 }
 
 
-class Link(Protocol):
+class DatabaseConnection(Protocol):
     """One connection, for one task at a time."""
 
     async def run(self, work: Callable[[Connection], Result]) -> Result:

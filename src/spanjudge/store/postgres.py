@@ -16,7 +16,7 @@ from spanjudge.store.links import (
     CONNECTIONS,
     ENGINE_OPTIONS,
     STATEMENT_SECONDS,
-    Link,
+    DatabaseConnection,
     Result,
 )
 
@@ -58,7 +58,7 @@ class Postgres:
                 await self._engine.dispose()
 
     @asynccontextmanager
-    async def link(self, *, to_write: bool) -> AsyncIterator[Link]:
+    async def link(self, *, to_write: bool) -> AsyncIterator[DatabaseConnection]:
         async with self._engine.connect() as connection:
             driver: Any = (await connection.get_raw_connection()).driver_connection
             try:

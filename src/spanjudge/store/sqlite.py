@@ -20,7 +20,7 @@ from spanjudge.store.links import (
     CONNECTIONS,
     ENGINE_OPTIONS,
     STATEMENT_SECONDS,
-    Link,
+    DatabaseConnection,
     Result,
 )
 
@@ -54,7 +54,7 @@ class Sqlite:
             await asyncio.wrap_future(self._threads.submit(engine.dispose))
 
     @asynccontextmanager
-    async def link(self, *, to_write: bool) -> AsyncIterator[Link]:
+    async def link(self, *, to_write: bool) -> AsyncIterator[DatabaseConnection]:
         async with self._turn_to_write if to_write else self._turn_to_read:
             link = _Link(self._threads)
             try:

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Executable, Row, Table, any_, literal
 from sqlalchemy.dialects import postgresql, sqlite
 
-from spanjudge.store.links import Link
+from spanjudge.store.links import DatabaseConnection
 
 AnyRow = Row[*tuple[Any, ...]]
 
@@ -15,7 +15,7 @@ _ROWS_PER_PART = 1000
 
 
 class Transaction:
-    def __init__(self, link: Link, now: float, *, is_postgres: bool) -> None:
+    def __init__(self, link: DatabaseConnection, now: float, *, is_postgres: bool) -> None:
         self.link = link
         self.now = now
         """When it began, by the one clock that all replicas share."""

@@ -16,7 +16,7 @@ from faust.contrib.asgi import bind_to_running_loop
 from faust.tables import TableManager
 
 from spanjudge.sources.kafka import stopping
-from spanjudge.sources.kafka.connection import METADATA_SECONDS, Connection
+from spanjudge.sources.kafka.connection import METADATA_SECONDS, KafkaConnection
 from spanjudge.sources.kafka.reader import Record
 from spanjudge.sources.kafka.throttle import Throttle
 
@@ -36,7 +36,7 @@ class _NoTables(TableManager):
 
 class Agent:
     def __init__(
-        self, connection: Connection, store: Callable[[Sequence[Record]], Awaitable[None]]
+        self, connection: KafkaConnection, store: Callable[[Sequence[Record]], Awaitable[None]]
     ) -> None:
         self._connection = connection
         self._store = store

@@ -8,11 +8,11 @@ from typing import NoReturn
 
 from spanjudge.config import KafkaSettings
 from spanjudge.engine.intake.intake import HEARTBEAT_SECONDS, kafka_source
-from spanjudge.runtime.loops import until_stored, wait_for
+from spanjudge.runtime.loops import retry_while_unavailable, wait_for
 from spanjudge.sources.errors import SourceStuckError
 from spanjudge.sources.kafka.connection import (
     FAILURES,
-    Connection,
+    KafkaConnection,
     KafkaRefusedError,
     KafkaUnavailableError,
 )
@@ -35,7 +35,7 @@ class KafkaSource:
     def __init__(self, settings: KafkaSettings, pipeline: Pipeline) -> None:
         source = kafka_source(settings.topic)
         self._settings = settings
-        self._connection = Connection(settings)
+        self._connection = KafkaConnection(settings)
         self._database = pipeline.database
         self._intake = pipeline.intake
         self._pace = pipeline.pace
@@ -75,14 +75,16 @@ class KafkaSource:
         async with self._connection.consumer(group_id=self._settings.group) as offsets:
             reader = TopicReader(self._connection, offsets)
             await reader.group_offset(0)  # Fails plainly if we may not use the group.
-            await until_stored(partial(self._probe.probe, reader))  # Gives each partition its row.
+            await retry_while_unavailable(
+                partial(self._probe.probe, reader)
+            )  # Gives each partition its row.
             self._probe.restart_stall_clock()
             agent = Agent(self._connection, partial(self._new_record_store().store, reader=reader))
             async with agent.running(on_started=self._wake.set):
                 while True:
                     await wait_for(self._wake, self._pace.interval(HEARTBEAT_SECONDS))
                     self._wake.clear()
-                    await until_stored(partial(self._probe.probe, reader))
+                    await retry_while_unavailable(partial(self._probe.probe, reader))
                     self._intake.on_watermark()
                     self._check(agent)
 

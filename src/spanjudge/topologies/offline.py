@@ -11,8 +11,8 @@ from pydantic import SecretStr
 
 from spanjudge.config import Topology
 from spanjudge.engine.intake.batch import RECEIVERS
-from spanjudge.engine.targets.contents import Contents
-from spanjudge.engine.targets.locating import Located, locate
+from spanjudge.engine.targets.contents import PayloadReader
+from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.store.engine import funnels, pauses, traffic
 from spanjudge.store.engine.targets import TargetType
@@ -65,7 +65,7 @@ async def judge_to_the_end(pipeline: Pipeline, on_progress: Callable[[int], None
 
 async def stored_payloads(
     pipeline: Pipeline, target: TargetType
-) -> AsyncIterator[tuple[Located, Payload]]:
+) -> AsyncIterator[tuple[LocatedTarget, Payload]]:
     """The payload of every stored target of one kind, in the order of the traffic."""
     async with pipeline.database.read() as tx:
         if target == "session":
@@ -81,8 +81,8 @@ async def stored_payloads(
             else:
                 targets = [row.target() for row in await traffic.load(tx, TraceRow, some)]
             with_spans = [each for each in targets if each.parts]
-            for group in await locate(tx, with_spans, pipeline.topology.limits):
-                contents = await Contents.read(tx, group, pipeline.topology)
+            for group in await locate_fragments(tx, with_spans, pipeline.topology.limits):
+                contents = await PayloadReader.read(tx, group, pipeline.topology)
                 for located in group:
                     for payload in _payloads(contents.payload(located), target):
                         yield located, payload

@@ -15,21 +15,21 @@ from spanjudge.engine.readiness.readiness import Readiness
 from spanjudge.engine.runner import shedding
 from spanjudge.engine.runner.caller import Caller
 from spanjudge.engine.runner.runner import Runner
-from spanjudge.engine.runner.shedding import Shedder
+from spanjudge.engine.runner.shedding import LoadShedder
 from spanjudge.engine.runner.tracing import JudgeTraces
 from spanjudge.evals import BUILT_INS, Evaluator
 from spanjudge.features.alerts import watch
-from spanjudge.features.alerts.watch import Watch
+from spanjudge.features.alerts.watch import AlertChecker
 from spanjudge.features.backfill import backfill
 from spanjudge.features.backfill.backfill import Backfiller
-from spanjudge.features.experiments.experimenter import Experimenter
+from spanjudge.features.experiments.experimenter import ExperimentRunner
 from spanjudge.features.feedback import dimensions, posting
-from spanjudge.features.feedback.posting import FeedbackDesk
+from spanjudge.features.feedback.posting import FeedbackWriter
 from spanjudge.features.retention import erasing, sweeper
-from spanjudge.features.retention.sweeper import Sweeper
+from spanjudge.features.retention.sweeper import RetentionSweeper
 from spanjudge.features.triggers import revisits
-from spanjudge.features.triggers.revisits import Revisitor
-from spanjudge.runtime.pace import Pace
+from spanjudge.features.triggers.revisits import TriggerProcessor
+from spanjudge.runtime.pace import Scheduler
 from spanjudge.store import Database
 from spanjudge.store.migrate import migrate
 
@@ -47,7 +47,7 @@ class Pipeline:
     ) -> None:
         self.database = database
         self.topology = topology
-        self.pace = Pace()
+        self.pace = Scheduler()
         self.backends = Backends(topology, built_ins)
         self.editor = Editor(database, self.backends)
         self.catalog = catalog = LiveCatalog(self.backends)
@@ -57,15 +57,15 @@ class Pipeline:
         )
         self.caller = Caller(database, JudgeTraces(self.intake, topology.judge_traces), catalog)
         self.runner = Runner(database, catalog, topology, self.caller, self.pace)
-        self.experimenter = Experimenter(
+        self.experimenter = ExperimentRunner(
             database, catalog, self.backends, topology.runner, self.caller
         )
         self.backfiller = Backfiller(database, catalog, topology, self.readiness)
-        self.feedback = FeedbackDesk(database, catalog, topology)
-        self.revisitor = Revisitor(database, catalog, topology, self.readiness)
-        self.watch = Watch(database, catalog)
-        self.shedder = Shedder(database, catalog, topology.runner)
-        self.sweeper = Sweeper(database, catalog, topology.retention)
+        self.feedback = FeedbackWriter(database, catalog, topology)
+        self.revisitor = TriggerProcessor(database, catalog, topology, self.readiness)
+        self.watch = AlertChecker(database, catalog)
+        self.shedder = LoadShedder(database, catalog, topology.runner)
+        self.sweeper = RetentionSweeper(database, catalog, topology.retention)
         self.dropped_topics = DroppedTopics(database, topology)
 
     def background_work(self) -> Iterator[Work]:

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from spanjudge.catalog import Snapshot
+from spanjudge.catalog import CatalogSnapshot
 from spanjudge.catalog.alerts import watched_attachment
 from spanjudge.catalog.models import AlertSpec
 from spanjudge.catalog.models.alert import ON_SCORES
@@ -54,7 +54,7 @@ def alert_pages(pipeline: Pipeline) -> APIRouter:
 
 
 async def _fault(
-    tx: Transaction, catalog: Snapshot, alert_id: int, since: int
+    tx: Transaction, catalog: CatalogSnapshot, alert_id: int, since: int
 ) -> tuple[AlertSpec, tuple[float, float | None]]:
     """The alert as it was then, and the range at fault, which has no end while it fires."""
     if firing := await alerts.find_firing(tx, alert_id, since):
@@ -67,7 +67,7 @@ async def _fault(
 
 
 async def _evidence_url(
-    tx: Transaction, catalog: Snapshot, spec: AlertSpec, since: float, until: float | None
+    tx: Transaction, catalog: CatalogSnapshot, spec: AlertSpec, since: float, until: float | None
 ) -> str:
     attachment, project = watched_attachment(spec, catalog.state), ("projects", spec.project)
     asked = {"since": iso(since), "until": until and iso(max(until, since) + 1)}

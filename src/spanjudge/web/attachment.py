@@ -14,7 +14,7 @@ from spanjudge.features.alerts.standing import read_alerts
 from spanjudge.features.backfill.progress import progress_of
 from spanjudge.features.explain.records import RunRecord
 from spanjudge.features.status.status import attachment_statuses
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine import run_history, runs
 from spanjudge.store.features import backfills
 from spanjudge.topologies.roles import Pipeline
@@ -35,7 +35,7 @@ def attachment_pages(pipeline: Pipeline) -> APIRouter:
         request: Request,
         project: str,
         name: str,
-        status: runs.Status | Literal["errors"] | None = None,
+        status: runs.RunStatus | Literal["errors"] | None = None,
         since: ChartMoment | None = None,
         until: ChartMoment | None = None,
         cursor: RowCursor = None,
@@ -45,7 +45,7 @@ def attachment_pages(pipeline: Pipeline) -> APIRouter:
             catalog = await pipeline.catalog.current(tx)
             found = catalog.named(project, name)
             statuses = await attachment_statuses(tx, catalog)
-            history = await find_versions(tx, Key("attachment", project, name))
+            history = await find_versions(tx, EntryKey("attachment", project, name))
             newest = await run_history.newest(
                 tx, found.id, status, cursor, RUNS + 1, since=since, until=until
             )

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from spanjudge.engine.annotations.rolling import OTHER
-from spanjudge.features.charts.figures import Figure, Line
+from spanjudge.features.charts.figures import ChartLine, Figure
 from spanjudge.features.charts.overview import Chart
 from spanjudge.features.charts.versions import VersionChange
 from spanjudge.features.charts.windows import Window
@@ -55,14 +55,14 @@ class Card:
         return Measure.of(self.chart.whole, self.chart.of.output)
 
     @cached_property
-    def drawn(self) -> list[tuple[Line, str]]:
+    def drawn(self) -> list[tuple[ChartLine, str]]:
         """Each line with its colour, which is empty for the whole series."""
         colours = self.colours or {}
         split = [(x, colours[x.value]) for x in self.by_value if x.value and x.value in colours]
         return split or ([(self.chart.whole, "")] if self.chart.whole else [])
 
     @property
-    def by_value(self) -> list[Line]:
+    def by_value(self) -> list[ChartLine]:
         """Empty if no score has a value, since the whole line then says the same."""
         if all(line.value == NO_VALUE for line in self.chart.split):
             return []

@@ -5,32 +5,32 @@ from typing import Any, NamedTuple
 from fastapi import APIRouter, Request, Response
 
 from spanjudge.api.entries import find_versions
-from spanjudge.catalog import State
+from spanjudge.catalog import CatalogState
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.shadows import TAG_PREFIX
-from spanjudge.store.catalog import Definition, Key, Kind
+from spanjudge.store.catalog import Definition, EntryKey, Kind
 from spanjudge.store.features import datasets
 from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.rendering import render
 from spanjudge.web.versions import versions_page
 
 
-class Evaluator(NamedTuple):
+class EvaluatorView(NamedTuple):
     name: str
     version: int
     definition: Definition
     prompt_version: int | None
     """The one that it follows just now."""
     prompt: Definition | None
-    used_by: list[Key]
+    used_by: list[EntryKey]
 
 
-class Prompt(NamedTuple):
+class PromptView(NamedTuple):
     name: str
     version: int
     definition: Definition
     tags: dict[str, int]
-    used_by: list[Evaluator]
+    used_by: list[EvaluatorView]
 
 
 def catalog_pages(pipeline: Pipeline) -> APIRouter:
@@ -38,7 +38,7 @@ def catalog_pages(pipeline: Pipeline) -> APIRouter:
 
     async def history(kind: Kind, name: str, version: int | None) -> dict[str, Any]:
         async with pipeline.database.read() as tx:
-            entries = await find_versions(tx, Key(kind, "", name))
+            entries = await find_versions(tx, EntryKey(kind, "", name))
         return {"name": name, "versions": versions_page(entries, version)}
 
     async def bound() -> dict[str, list[str]]:
@@ -82,14 +82,16 @@ def catalog_pages(pipeline: Pipeline) -> APIRouter:
     return router
 
 
-def _evaluator(state: State, name: str) -> Evaluator:
-    key = Key("evaluator", "", name)
+def _evaluator(state: CatalogState, name: str) -> EvaluatorView:
+    key = EntryKey("evaluator", "", name)
     definition, (version, followed) = state.definition(key) or {}, versions_of(name, state)
     prompt = state.prompt_versions[definition["prompt"], followed] if followed else None
-    return Evaluator(name, version, definition, followed, prompt, state.users_of(key))
+    return EvaluatorView(name, version, definition, followed, prompt, state.users_of(key))
 
 
-def _prompt(state: State, name: str) -> Prompt:
-    key = Key("prompt", "", name)
+def _prompt(state: CatalogState, name: str) -> PromptView:
+    key = EntryKey("prompt", "", name)
     users = [_evaluator(state, each.name) for each in state.users_of(key)]
-    return Prompt(name, state.version(key), state.definition(key) or {}, state.tags_of(name), users)
+    return PromptView(
+        name, state.version(key), state.definition(key) or {}, state.tags_of(name), users
+    )

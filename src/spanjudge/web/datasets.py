@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 
 from spanjudge.api.paging import RowCursor, page_of
 from spanjudge.api.parameters import RowId
-from spanjudge.catalog import Backends, InvalidCatalogError, State
+from spanjudge.catalog import Backends, CatalogState, InvalidCatalogError
 from spanjudge.catalog.evaluators import resolve_evaluator
 from spanjudge.catalog.shadows import TAG_PREFIX
 from spanjudge.engine.runner.tracing import is_judge_project
@@ -14,7 +14,7 @@ from spanjudge.features.datasets.editing import dataset_named
 from spanjudge.features.experiments import results
 from spanjudge.features.experiments.bindings import bindings_of
 from spanjudge.features.experiments.steps import field_names
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine import projects
 from spanjudge.store.features import datasets
 from spanjudge.topologies.roles import Pipeline
@@ -40,11 +40,11 @@ _CODE_PAGES = {
 }
 
 
-def _parameters_by_evaluator(state: State, backends: Backends) -> dict[str, list[str]]:
+def _parameters_by_evaluator(state: CatalogState, backends: Backends) -> dict[str, list[str]]:
     """Leaves out a shadow's copy, and what cannot run, such as a judge whose provider is gone."""
     found = {}
     for name in state.names("evaluator"):
-        if (state.require(Key("evaluator", "", name)).get("tag") or "").startswith(TAG_PREFIX):
+        if (state.require(EntryKey("evaluator", "", name)).get("tag") or "").startswith(TAG_PREFIX):
             continue
         with suppress(InvalidCatalogError):
             own = resolve_evaluator(name, None, state, backends).evaluator.parameters.values()

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from spanjudge.access import LOGIN_SECONDS, Keyring, Permission, RefusedError, require
+from spanjudge.access import LOGIN_SECONDS, AccessDeniedError, Keyring, Permission, require
 from spanjudge.api.guard import LOGIN_COOKIE
 from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.rendering import render
@@ -34,7 +34,7 @@ def login_pages(pipeline: Pipeline) -> APIRouter:
         secret = dict(parse_qsl((await request.body()).decode("latin-1"))).get("key", "")
         try:
             key = require(await keyring.key_of(secret.strip()), Permission.READ)
-        except RefusedError as error:
+        except AccessDeniedError as error:
             problem = str(error) if error.has_key else "that key is unknown, or has been revoked"
             return render(request, "login.html", status=HTTPStatus.FORBIDDEN, problem=problem)
         response = _go_to(back)

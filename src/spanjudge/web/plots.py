@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from spanjudge.features.charts.figures import Line, Point
+from spanjudge.features.charts.figures import ChartLine, Point
 from spanjudge.features.charts.intervals import Estimate
 from spanjudge.features.charts.windows import Window, round_times
 from spanjudge.store.engine.rollups import DAY, MINUTE
@@ -36,7 +36,7 @@ class Plot:
     """The values that have a grid line, from the bottom to the top."""
 
     @classmethod
-    def fitted(cls, window: Window, measure: Measure, lines: Sequence[Line]) -> "Plot":
+    def fitted(cls, window: Window, measure: Measure, lines: Sequence[ChartLine]) -> "Plot":
         """The wide interval of a point with few scores is cut off, and flattens no line."""
         found = [x for line in lines for point in line.points if (x := measure.read(point.figure))]
         values = [each.value for each in found]
@@ -88,7 +88,7 @@ class Plot:
         local = datetime.fromtimestamp(at, self.window.zone)
         return local.strftime("%b %d" if self.tick_seconds >= DAY else "%H:%M")
 
-    def shapes(self, line: Line) -> Shapes:
+    def shapes(self, line: ChartLine) -> Shapes:
         """A step with no score is a gap, and a point between gaps is a dot."""
         strokes, bands, dots = [], [], []
         runs = list(self._runs(line))
@@ -105,7 +105,7 @@ class Plot:
             bands.append("M" + "L".join(top + bottom[::-1]) + "Z")
         return Shapes("".join(strokes), "".join(bands), "".join(dots))
 
-    def _runs(self, line: Line) -> Iterator[Run]:
+    def _runs(self, line: ChartLine) -> Iterator[Run]:
         run: Run = []
         for point in line.points:
             if found := self.measure.read(point.figure):
@@ -116,7 +116,7 @@ class Plot:
         if run:
             yield run
 
-    def shares(self, line: Line, labels: Collection[str]) -> dict[str, str]:
+    def shares(self, line: ChartLine, labels: Collection[str]) -> dict[str, str]:
         """For each label, the path of its part of the stacked bars."""
         paths = dict.fromkeys(labels, "")
         for point in line.points:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fastapi import APIRouter, Request, Response
 
-from spanjudge.catalog import Snapshot
+from spanjudge.catalog import CatalogSnapshot
 from spanjudge.engine.runner.tracing import is_judge_project
 from spanjudge.features.alerts.standing import read_alerts
 from spanjudge.features.charts.overview import charted, read_chart, series_of, usual_range
@@ -25,7 +25,7 @@ MAX_PROJECTS = 30
 
 
 @dataclass(frozen=True)
-class Summary:
+class ProjectSummary:
     name: str
     traffic: Project | None
     seconds: int
@@ -71,11 +71,11 @@ def project_pages(pipeline: Pipeline) -> APIRouter:
 
 
 async def _summary(
-    tx: Transaction, catalog: Snapshot, name: str, traffic: Project | None
-) -> Summary:
+    tx: Transaction, catalog: CatalogSnapshot, name: str, traffic: Project | None
+) -> ProjectSummary:
     seconds = usual_range(await rollups.extent(tx, name), tx.now)
     window = window_up_to(tx.now, seconds)
     found = list(await series_of(tx, catalog, name, window.since, window.until))[:MAX_CHARTS]
     charts = [await read_chart(tx, charted(catalog, *series), window) for series in found]
     cards = [Card(each, window) for each in charts if each.whole or each.of.attachment]
-    return Summary(name, traffic, seconds, cards)
+    return ProjectSummary(name, traffic, seconds, cards)

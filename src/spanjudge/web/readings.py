@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from spanjudge.evals import Output
-from spanjudge.features.charts.figures import Figure, Line, charted_label
+from spanjudge.features.charts.figures import ChartLine, Figure, charted_label
 from spanjudge.features.charts.intervals import Estimate
 from spanjudge.web.formats import MISSING, number
 
@@ -25,7 +25,7 @@ class Measure:
     is_truth: bool = False
 
     @classmethod
-    def of(cls, line: Line | None, output: Output) -> "Measure":
+    def of(cls, line: ChartLine | None, output: Output) -> "Measure":
         labels = line.overall.labels if line else {}
         if line is None or (label := charted_label(line.overall, output)) is None:
             is_share = line is None or line.is_share
@@ -65,7 +65,7 @@ class Measure:
             return ""
         return "good" if (found.value - threshold) * sign >= 0 else "bad"
 
-    def trend(self, line: Line) -> Trend | None:
+    def trend(self, line: ChartLine) -> Trend | None:
         before, after = self.read(line.earlier), self.read(line.lately)
         if line.changed_at is None or before is None or after is None:
             return None

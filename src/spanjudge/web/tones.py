@@ -1,6 +1,6 @@
 """Is a score good news or bad?"""
 
-from spanjudge.catalog import Snapshot
+from spanjudge.catalog import CatalogSnapshot
 from spanjudge.evals import Output
 from spanjudge.features.feedback.manual import outputs_of
 from spanjudge.store.engine.annotations import Annotation
@@ -11,7 +11,7 @@ _TRUTH = {"true": 1, "false": 0}
 class Tones:
     """Goes by the output of the attachment whose name a score bears, whoever gave the score."""
 
-    def __init__(self, catalog: Snapshot, project: str) -> None:
+    def __init__(self, catalog: CatalogSnapshot, project: str) -> None:
         self.outputs = outputs_of(catalog, project)
 
     def of(self, name: str, label: str | None, score: float | None) -> str | None:

@@ -10,10 +10,10 @@ from spanjudge.extraction import SpanPayload, TracePayload
 from spanjudge.features.explain.explain import explain_attachment
 from spanjudge.features.explain.findings import Finding
 from spanjudge.features.lookup import UnknownIdError, find_id
-from spanjudge.features.search.reading import Stored
+from spanjudge.features.search.reading import StoredTarget
 from spanjudge.selection import FilterWorkError
 from spanjudge.store.engine.annotations import Annotation
-from spanjudge.store.engine.funnels import State
+from spanjudge.store.engine.funnels import FunnelState
 from spanjudge.store.features.browsing import Whole
 from spanjudge.topologies.roles import Pipeline
 
@@ -40,14 +40,14 @@ class Unscored(NamedTuple):
     def is_changing(self) -> bool:
         """Whether a verdict is to come, or has come since the page's annotations were read."""
         return any(
-            each.state == State.PENDING
-            or (each.state == State.SUCCEEDED and each.annotations and not self.is_lifted)
+            each.state == FunnelState.PENDING
+            or (each.state == FunnelState.SUCCEEDED and each.annotations and not self.is_lifted)
             for each in self.findings
         )
 
 
 async def unscored(
-    pipeline: Pipeline, project: str, kind: Whole, stored: Stored, chosen_span: str = ""
+    pipeline: Pipeline, project: str, kind: Whole, stored: StoredTarget, chosen_span: str = ""
 ) -> list[Unscored]:
     summary = stored.summary
     on_the_page = {each.id for each in summary.annotations if not each.stale}
@@ -80,7 +80,7 @@ async def unscored(
                 for each in findings
                 if spec.enabled
                 and not (summary.expired or summary.too_long)
-                and each.state not in (State.PENDING, State.SUCCEEDED)
+                and each.state not in (FunnelState.PENDING, FunnelState.SUCCEEDED)
                 and (spans is None or each.id in spans.passing)
             }
             if findings:
@@ -95,7 +95,7 @@ class _Spans(NamedTuple):
     unlisted: int
 
 
-def _spans_to_list(attachment: Attachment, stored: Stored, chosen: str) -> _Spans:
+def _spans_to_list(attachment: Attachment, stored: StoredTarget, chosen: str) -> _Spans:
     """The chosen span, and the first few that pass the filter and have no verdict.
 
     The ledger cannot tell which pass, since a span that is not sampled never meets the filter.

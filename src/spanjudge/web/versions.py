@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from rapidfuzz.distance import Indel
 
-from spanjudge.store.catalog import Entry
+from spanjudge.store.catalog import CatalogEntry
 from spanjudge.store.columns import to_json
 
 PER_PAGE = 10
@@ -18,31 +18,31 @@ _MOST_WORDS_MARKED = 20_000
 _WORD = re.compile(r"\w+|\s+|.")
 
 
-class Line(NamedTuple):
+class DiffLine(NamedTuple):
     kind: Literal["same", "removed", "added", "gap"]
     parts: list[tuple[str, bool]]
     """Its text in pieces, and whether each piece is what changed in it."""
 
 
-class Version(NamedTuple):
+class VersionView(NamedTuple):
     number: int
     saved_at: datetime
     is_removal: bool
-    lines: list[Line]
+    lines: list[DiffLine]
     """All of the first version, and of a later one its difference from the one before."""
 
 
-def versions_page(history: Sequence[Entry], newest: int | None) -> list[Version]:
+def versions_page(history: Sequence[CatalogEntry], newest: int | None) -> list[VersionView]:
     """`history` is newest first."""
     pairs = zip_longest(history, history[1:])
     shown = [(entry, old) for entry, old in pairs if newest is None or entry.version <= newest]
     return [
-        Version(entry.version, entry.saved_at, entry.definition is None, _lines(old, entry))
+        VersionView(entry.version, entry.saved_at, entry.definition is None, _lines(old, entry))
         for entry, old in shown[:PER_PAGE]
     ]
 
 
-def _lines(old: Entry | None, new: Entry) -> list[Line]:
+def _lines(old: CatalogEntry | None, new: CatalogEntry) -> list[DiffLine]:
     if new.definition is None:
         return []
     after = list(_outline(new.definition))
@@ -67,7 +67,7 @@ def _outline(fields: Mapping[str, Any], indent: str = "") -> Iterator[str]:
             yield f"{indent}{key}: {value if isinstance(value, str) else to_json(value)}"
 
 
-def difference(before: list[str], after: list[str]) -> Iterator[Line]:
+def difference(before: list[str], after: list[str]) -> Iterator[DiffLine]:
     """The lines that changed, among a few that did not."""
     for is_same, group in groupby(Indel.opcodes(before, after), lambda step: step.tag == "equal"):
         steps = list(group)
@@ -81,16 +81,16 @@ def difference(before: list[str], after: list[str]) -> Iterator[Line]:
             _CONTEXT if (steps[-1].src_end, steps[-1].dest_end) != (len(before), len(after)) else 0
         )
         if len(old) > head + tail + 1:
-            yield from (*_same(old[:head]), Line("gap", []))
+            yield from (*_same(old[:head]), DiffLine("gap", []))
             old = old[len(old) - tail :]
         yield from _same(old)
 
 
-def _same(lines: list[str]) -> list[Line]:
-    return [Line("same", [(each, False)]) for each in lines]
+def _same(lines: list[str]) -> list[DiffLine]:
+    return [DiffLine("same", [(each, False)]) for each in lines]
 
 
-def _changed(old: list[str], new: list[str]) -> Iterator[Line]:
+def _changed(old: list[str], new: list[str]) -> Iterator[DiffLine]:
     """In each side, the words that the other lacks are marked."""
     was, now = (_WORD.findall("\n".join(lines)) for lines in (old, new))
     is_marked = bool(old and new) and max(len(was), len(now)) <= _MOST_WORDS_MARKED
@@ -103,10 +103,10 @@ def _changed(old: list[str], new: list[str]) -> Iterator[Line]:
         yield from _split("added", [(now[a:b], tag != "equal") for tag, _, _, a, b in steps])
 
 
-def _split(kind: Literal["removed", "added"], runs: list[tuple[list[str], bool]]) -> list[Line]:
-    lines = [Line(kind, [])]
+def _split(kind: Literal["removed", "added"], runs: list[tuple[list[str], bool]]) -> list[DiffLine]:
+    lines = [DiffLine(kind, [])]
     for words, is_changed in runs:
         first, *others = "".join(words).split("\n")
         lines[-1].parts.append((first, is_changed))
-        lines += [Line(kind, [(each, is_changed)]) for each in others]
+        lines += [DiffLine(kind, [(each, is_changed)]) for each in others]
     return lines

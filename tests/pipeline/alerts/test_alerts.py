@@ -8,7 +8,7 @@ import pytest
 from spanjudge.catalog import Catalog, InvalidCatalogError
 from spanjudge.features.feedback.posting import Feedback
 from spanjudge.features.status.status import read_status
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 from tests.clients import client_for
 from tests.fake_provider import error
 from tests.judging import add_judge, by_tone, judged
@@ -215,7 +215,7 @@ async def test_an_edit_is_judged_afresh_and_removal_resolves(sqlite_app, dispatc
     for threshold in (0.9, 0.8, 0.4, 0.9):
         await app.apply(alerts=[alert("below", threshold=threshold, notify="ours")])
         await check(app, 1)
-    await app.pipeline.editor.remove(Key("alert", PROJECT, "watch"))
+    await app.pipeline.editor.remove(EntryKey("alert", PROJECT, "watch"))
     await app.pipeline.watch.step()
     await deliver(sending)
 

@@ -7,7 +7,7 @@ import pytest
 
 from spanjudge.catalog.models import AlertSpec
 from spanjudge.features.alerts.evidence import History
-from spanjudge.features.alerts.look import Look
+from spanjudge.features.alerts.look import AlertContext
 from spanjudge.features.alerts.scores import judge_scores
 from spanjudge.features.alerts.watch import POLL_SECONDS
 from spanjudge.features.charts.intervals import SHARE, Moments, Scale
@@ -62,7 +62,7 @@ class Traffic:
         spec, minute = self.spec, (len(self.at_minute) - 1) * 60
         baseline = 0 if spec.threshold else spec.baseline_seconds
         whole = self.since(int(minute - spec.window_seconds - baseline))
-        look = Look(spec, None, self.state, 0, self.now)
+        look = AlertContext(spec, None, self.state, 0, self.now)
         found = judge_scores(look, History(minute, self.since, whole, self.scale))
         self.next_check += math.ceil(found.holds_for / POLL_SECONDS) * POLL_SECONDS + 0.1
         if is_news := found.is_firing != self.state.is_firing:

@@ -6,7 +6,7 @@ import pytest
 
 from spanjudge.features.feedback import manual
 from spanjudge.store.engine import fragments
-from spanjudge.store.engine.annotations import Result
+from spanjudge.store.engine.annotations import AnnotationResult
 from spanjudge.store.engine.series import Series
 from spanjudge.store.engine.targets import Target
 from spanjudge.store.features.early_feedback import Feedback
@@ -69,9 +69,11 @@ async def test_a_correction_and_a_note_have_the_model_of_their_target(sqlite_app
     await app.send(call(1, 1))
     await app.settle()
     (verdict,) = await app.annotations()
-    await manual.correct(app.pipeline, PROJECT, verdict.id, Result("true", 1, None), UNCONDITIONAL)
+    await manual.correct(
+        app.pipeline, PROJECT, verdict.id, AnnotationResult("true", 1, None), UNCONDITIONAL
+    )
     trace = Target(PROJECT, "trace", trace_id(1))
-    await manual.add(app.pipeline, trace, "note", Result(None, None, "Odd."))
+    await manual.add(app.pipeline, trace, "note", AnnotationResult(None, None, "Odd."))
     assert [each.model for each in await app.annotations()] == ["small"] * 3
 
 

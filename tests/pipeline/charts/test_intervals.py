@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from spanjudge.engine.annotations.tallying import Member, Place, Tally
+from spanjudge.engine.annotations.tallying import Member, RollupKey, Tally
 from spanjudge.evals import Output, choices_of
 from spanjudge.features.charts.figures import figure_of
 from spanjudge.store.engine.rollups import MINUTE, Summed, Sums
@@ -23,7 +23,7 @@ def figure(clusters, output=None):
 
 
 def member(score, minute=0, rate=1, label=""):
-    return Member(Place(minute * MINUTE, ()), label, score, 1 / rate)
+    return Member(RollupKey(minute * MINUTE, ()), label, score, 1 / rate)
 
 
 def singles(*scores, output=None):

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 from sqlalchemy import func, select
 
-from spanjudge.engine.annotations.settling import erase_annotations, settle_verdicts
+from spanjudge.engine.annotations.settling import erase_annotations, write_verdicts
 from spanjudge.store.columns import utc
 from spanjudge.store.engine import rollups
 from spanjudge.store.engine.annotations import Annotation, Verdict
@@ -38,7 +38,7 @@ def verdict(number, *, seconds=0, score=0, rate=1, model=None, trace=1):
 
 async def settle(app, **changes):
     catalog = app.pipeline.catalog.latest
-    await app.database.write(partial(settle_verdicts, catalog=catalog, **changes))
+    await app.database.write(partial(write_verdicts, catalog=catalog, **changes))
 
 
 async def kept_sums(app):

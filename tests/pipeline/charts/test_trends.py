@@ -1,7 +1,7 @@
 import random
 
 from spanjudge.features.charts.intervals import SHARE, estimate_of
-from spanjudge.features.charts.trends import Step, latest_change
+from spanjudge.features.charts.trends import TrendPoint, latest_change
 from spanjudge.store.engine.rollups import Moments
 
 PER_STEP = 40
@@ -14,7 +14,7 @@ def change_in(rng, rates):
         count, passed = PER_STEP * len(passes[part]), sum(passes[part])
         return estimate_of(Moments(count, count, passed, passed, passed), SHARE, count)
 
-    return latest_change([Step(each / PER_STEP, PER_STEP) for each in passes], level)
+    return latest_change([TrendPoint(each / PER_STEP, PER_STEP) for each in passes], level)
 
 
 def test_steady_traffic_seldom_shows_a_trend():

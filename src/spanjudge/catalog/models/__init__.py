@@ -2,7 +2,7 @@
 
 from spanjudge.catalog.models.alert import AlertSpec
 from spanjudge.catalog.models.attachment import AttachmentSpec, BudgetSpec
-from spanjudge.catalog.models.catalog import SPECS, Catalog, Said
+from spanjudge.catalog.models.catalog import SPECS, Catalog, DeclaredEntry
 from spanjudge.catalog.models.evaluator import CodeSpec, EvaluatorSpec, JudgeSpec, evaluator_spec
 from spanjudge.catalog.models.fields import Name, OutputSpec
 from spanjudge.catalog.models.prompt import PromptSpec
@@ -14,11 +14,11 @@ __all__ = [
     "BudgetSpec",
     "Catalog",
     "CodeSpec",
+    "DeclaredEntry",
     "EvaluatorSpec",
     "JudgeSpec",
     "Name",
     "OutputSpec",
     "PromptSpec",
-    "Said",
     "evaluator_spec",
 ]

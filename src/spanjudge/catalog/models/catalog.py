@@ -11,7 +11,7 @@ from spanjudge.catalog.models.evaluator import EvaluatorSpec, TemplateSpec, eval
 from spanjudge.catalog.models.prompt import PromptSpec
 from spanjudge.config import StrictModel
 from spanjudge.config.problems import Location
-from spanjudge.store.catalog import Definition, Key, Kind
+from spanjudge.store.catalog import Definition, EntryKey, Kind
 
 SPECS: Mapping[Kind, Callable[[Any], BaseModel]] = {
     "prompt": PromptSpec.model_validate,
@@ -21,10 +21,10 @@ SPECS: Mapping[Kind, Callable[[Any], BaseModel]] = {
 }
 
 
-class Said(NamedTuple):
+class DeclaredEntry(NamedTuple):
     """One entry of a catalog, and where in it."""
 
-    key: Key
+    key: EntryKey
     definition: Definition
     location: Location
     tags: tuple[str, ...] = ()
@@ -37,7 +37,7 @@ class Catalog(StrictModel):
     attachments: list[AttachmentSpec] = []
     alerts: list[AlertSpec] = []
 
-    def entries(self) -> Iterator[Said]:
+    def entries(self) -> Iterator[DeclaredEntry]:
         for index, prompt in enumerate(self.prompts):
             yield _prompt(prompt, ("prompts", index))
         for index, evaluator in enumerate(self.evaluators):
@@ -45,16 +45,20 @@ class Catalog(StrictModel):
             if isinstance(evaluator, TemplateSpec):
                 prompt, evaluator = evaluator.expanded()
                 yield _prompt(prompt, place)
-            yield Said(Key("evaluator", "", evaluator.name), _dump(evaluator), place)
+            yield DeclaredEntry(EntryKey("evaluator", "", evaluator.name), _dump(evaluator), place)
         for index, each in enumerate(self.attachments):
-            key = Key("attachment", each.project, each.name)
-            yield Said(key, _dump(each), ("attachments", index))
+            key = EntryKey("attachment", each.project, each.name)
+            yield DeclaredEntry(key, _dump(each), ("attachments", index))
         for index, alert in enumerate(self.alerts):
-            yield Said(Key("alert", alert.project, alert.name), _dump(alert), ("alerts", index))
+            yield DeclaredEntry(
+                EntryKey("alert", alert.project, alert.name), _dump(alert), ("alerts", index)
+            )
 
 
-def _prompt(spec: PromptSpec, location: Location) -> Said:
-    return Said(Key("prompt", "", spec.name), spec.definition(), location, tuple(spec.tags))
+def _prompt(spec: PromptSpec, location: Location) -> DeclaredEntry:
+    return DeclaredEntry(
+        EntryKey("prompt", "", spec.name), spec.definition(), location, tuple(spec.tags)
+    )
 
 
 def _dump(spec: BaseModel) -> Definition:

@@ -14,7 +14,7 @@ from spanjudge.cli.options import Pairs
 from spanjudge.cli.terminal import console, print_json, printable, table, warn
 from spanjudge.config import load_topology
 from spanjudge.features.datasets import editing
-from spanjudge.features.datasets.choosing import Choice, add_matches, add_traffic
+from spanjudge.features.datasets.choosing import TrafficSelection, add_matches, add_traffic
 from spanjudge.features.datasets.files import MAX_FILE_BYTES, read_examples, write_examples
 from spanjudge.features.datasets.records import Columns
 from spanjudge.features.experiments import bindings
@@ -117,7 +117,7 @@ async def export(pipeline: Pipeline, name: str, file_format: str) -> None:
 
 
 async def add(pipeline: Pipeline, fields: Mapping[str, Any], limit: int) -> None:
-    choice, added = checked(Choice, fields), None
+    choice, added = checked(TrafficSelection, fields), None
     if choice.ids:
         print(await add_traffic(pipeline, choice))
         return

@@ -59,7 +59,7 @@ def run(
         raise typer.BadParameter("--version, --map and literals need --prompt")
     spec = {"evaluators": evaluators or None, "budget": work.budget(usd_per_day, tokens_per_day)}
     task = {"prompt": prompt, "version": version} if prompt else None
-    options = work.Options(dry_run, yes, wait)
+    options = work.ExperimentOptions(dry_run, yes, wait)
     running.run_on(topology, work.run, dataset, spec, task, mapping, options)
 
 

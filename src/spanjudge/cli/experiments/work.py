@@ -15,11 +15,11 @@ from spanjudge.cli.running import FAILED
 from spanjudge.cli.terminal import console, print_json, printable, progress_bars, table, warn
 from spanjudge.config import Role
 from spanjudge.features.experiments import results
-from spanjudge.features.experiments.planning import Plan, forecast, plan_experiment, start
-from spanjudge.features.experiments.results import StepSummary, Summary, read_summary
+from spanjudge.features.experiments.planning import ExperimentPlan, forecast, plan_experiment, start
+from spanjudge.features.experiments.results import ExperimentSummary, StepSummary, read_summary
 from spanjudge.features.experiments.specs import ExperimentSpec
 from spanjudge.store.features import experiments
-from spanjudge.store.features.experiments import Stage
+from spanjudge.store.features.experiments import ExperimentStage
 from spanjudge.topologies.roles import Pipeline
 
 _POLL_SECONDS = 0.5
@@ -27,7 +27,7 @@ _SECONDS_FOR_A_SERVER = 3
 _RESULTS_AT_ONCE = 200
 
 
-class Options(NamedTuple):
+class ExperimentOptions(NamedTuple):
     dry_run: bool
     yes: bool
     wait: bool
@@ -45,14 +45,14 @@ async def run(
     spec: Mapping[str, Any],
     task: Mapping[str, Any] | None,
     mapping: MappingOptions,
-    options: Options,
+    options: ExperimentOptions,
 ) -> int:
     task = task and {**task, "input_mapping": mapping.as_fields()}
     plan = await plan_experiment(pipeline, dataset, checked(ExperimentSpec, {**spec, "task": task}))
     return await run_plan(pipeline, plan, options)
 
 
-async def run_plan(pipeline: Pipeline, plan: Plan, options: Options) -> int:
+async def run_plan(pipeline: Pipeline, plan: ExperimentPlan, options: ExperimentOptions) -> int:
     expected = await forecast(pipeline, plan)
     for warning in expected.warnings:
         warn(warning)
@@ -72,7 +72,7 @@ async def _watch(pipeline: Pipeline, number: int) -> int:
     try:
         with progress_bars() as bars:
             bar = bars.add_task("Trials", total=summary.trials)
-            while summary.status == Stage.RUNNING and not (runner and runner.done()):
+            while summary.status == ExperimentStage.RUNNING and not (runner and runner.done()):
                 bars.update(bar, completed=summary.trials - summary.pending)
                 if summary.waiting_for and summary.waiting_for not in told:
                     told.add(summary.waiting_for)
@@ -91,7 +91,7 @@ async def _watch(pipeline: Pipeline, number: int) -> int:
                 await runner
     _print(summary)
     has_failed = any(step.counts["failed"] for step in summary.steps)
-    return FAILED if has_failed or summary.status != Stage.DONE else 0
+    return FAILED if has_failed or summary.status != ExperimentStage.DONE else 0
 
 
 async def _may_take_over(pipeline: Pipeline, number: int) -> bool:
@@ -114,7 +114,7 @@ async def list_experiments(pipeline: Pipeline, dataset: str) -> None:
 async def show(pipeline: Pipeline, number: int, as_json: bool) -> None:
     summary = await read_summary(pipeline.database, number)
     if as_json:
-        return print_json(TypeAdapter(Summary).dump_python(summary))
+        return print_json(TypeAdapter(ExperimentSummary).dump_python(summary))
     return _print(summary)
 
 
@@ -145,7 +145,7 @@ async def resume(pipeline: Pipeline, number: int, own: dict[str, Any] | None, wa
     return await _watch(pipeline, number) if wait else 0
 
 
-def _print(summary: Summary) -> None:
+def _print(summary: ExperimentSummary) -> None:
     cost = "" if summary.usd is None else f" and ${summary.usd:,.4f}"
     print(f"Experiment {summary.id} is {summary.status}, after {summary.tokens:,} tokens{cost}.")
     if summary.waiting_for:

@@ -12,7 +12,7 @@ app = typer.Typer(
 )
 
 
-class Role(StrEnum):
+class KeyRoleOption(StrEnum):
     INGEST = "ingest"
     READ = "read"
     ADMIN = "admin"
@@ -21,7 +21,7 @@ class Role(StrEnum):
 @app.command()
 def create(
     role: Annotated[
-        Role,
+        KeyRoleOption,
         typer.Option(
             metavar="ingest|read|admin",
             case_sensitive=False,

@@ -17,14 +17,14 @@ from spanjudge.cli.past.preview import describe_estimate, dollars
 from spanjudge.cli.running import FAILED
 from spanjudge.cli.terminal import console, printable, progress_bars, table, warn
 from spanjudge.config import ConfigError, Problem, load_topology
-from spanjudge.features.backfill.progress import Progress, read_progress
+from spanjudge.features.backfill.progress import BackfillProgress, read_progress
 from spanjudge.features.explain.explain import explain
 from spanjudge.features.lookup import find_id
 from spanjudge.features.preview.estimate import estimate_range
 from spanjudge.features.time_ranges import TimeRange
-from spanjudge.store.engine.funnels import State
+from spanjudge.store.engine.funnels import FunnelState
 from spanjudge.store.features import backfills
-from spanjudge.store.features.backfills import Stage
+from spanjudge.store.features.backfills import BackfillStage
 from spanjudge.topologies.roles import Pipeline, open_pipeline
 
 _POLL_SECONDS = 0.3
@@ -32,7 +32,7 @@ _POLLS_BEFORE_A_HINT = 20
 _NO_WORKER = "nothing has happened yet; is `spanjudge serve` running on this database?"
 
 
-class Options(NamedTuple):
+class BackfillOptions(NamedTuple):
     since: str | None
     until: str | None
     target_id: str | None
@@ -42,7 +42,7 @@ class Options(NamedTuple):
     cancel: bool
 
 
-async def backfill(name: str, options: Options, topology: Path | None) -> int:
+async def backfill(name: str, options: BackfillOptions, topology: Path | None) -> int:
     async with open_pipeline(load_topology(topology)) as pipeline:
         async with pipeline.database.read() as tx:
             catalog = await pipeline.catalog.current(tx)
@@ -55,7 +55,7 @@ async def backfill(name: str, options: Options, topology: Path | None) -> int:
         return await _list(pipeline, attachment, cancel=options.cancel and not options.dry_run)
 
 
-async def _start(pipeline: Pipeline, attachment: Attachment, options: Options) -> int:
+async def _start(pipeline: Pipeline, attachment: Attachment, options: BackfillOptions) -> int:
     try:
         period = TimeRange.model_validate({"since": options.since, "until": options.until})
     except ValidationError as error:
@@ -81,16 +81,20 @@ async def _start(pipeline: Pipeline, attachment: Attachment, options: Options) -
         return 0
     progress = await _watch(pipeline, backfill_id)
     print(f"Backfill {backfill_id} is {progress.status}: {_outcomes(progress)}.")
-    return FAILED if progress.runs.get(State.FAILED) or progress.status is Stage.CANCELLED else 0
+    return (
+        FAILED
+        if progress.runs.get(FunnelState.FAILED) or progress.status is BackfillStage.CANCELLED
+        else 0
+    )
 
 
-async def _watch(pipeline: Pipeline, backfill_id: int) -> Progress:
+async def _watch(pipeline: Pipeline, backfill_id: int) -> BackfillProgress:
     told, polls = set(), 0
     with progress_bars() as bars:
         bar = bars.add_task("Scanning traces")
         while (
             progress := await read_progress(pipeline.database, backfill_id)
-        ).status is Stage.RUNNING:
+        ).status is BackfillStage.RUNNING:
             bars.update(
                 bar,
                 total=progress.traces,
@@ -106,7 +110,9 @@ async def _watch(pipeline: Pipeline, backfill_id: int) -> Progress:
     return progress
 
 
-async def _run_one(pipeline: Pipeline, attachment: Attachment, text: str, options: Options) -> int:
+async def _run_one(
+    pipeline: Pipeline, attachment: Attachment, text: str, options: BackfillOptions
+) -> int:
     spec = attachment.spec
     async with pipeline.database.read() as tx:
         found = (await find_id(tx, text, spec.project))[0]
@@ -115,13 +121,13 @@ async def _run_one(pipeline: Pipeline, attachment: Attachment, text: str, option
     for polls in itertools.count():
         explanation = (await explain(pipeline, text, spec.project))[0]
         (own,) = (each for each in explanation.attachments if each.name == spec.name)
-        if options.dry_run or not options.wait or State.PENDING not in own.counts:
+        if options.dry_run or not options.wait or FunnelState.PENDING not in own.counts:
             break
         if polls == _POLLS_BEFORE_A_HINT:
             warn(own.findings[0].why)
         await asyncio.sleep(_POLL_SECONDS)
     print("\n".join(map(printable, describe(explanation, only=spec.name))))
-    return FAILED if State.FAILED in own.counts else 0
+    return FAILED if FunnelState.FAILED in own.counts else 0
 
 
 async def _list(pipeline: Pipeline, attachment: Attachment, *, cancel: bool) -> int:
@@ -141,7 +147,7 @@ async def _list(pipeline: Pipeline, attachment: Attachment, *, cancel: bool) -> 
     return 0
 
 
-def _outcomes(progress: Progress) -> str:
+def _outcomes(progress: BackfillProgress) -> str:
     parts = [f"{count:,} {status}" for status, count in sorted(progress.runs.items())]
     parts += [] if progress.cost is None else [dollars(progress.cost)]
     return ", ".join(parts) or "no runs"

@@ -67,7 +67,7 @@ def preview(
     from spanjudge.cli import running
     from spanjudge.cli.past import preview
 
-    options = preview.Options(ids or [], limit, evaluate, as_json)
+    options = preview.PreviewArguments(ids or [], limit, evaluate, as_json)
     running.run(preview.preview(attachment, name, options, topology))
 
 
@@ -97,5 +97,5 @@ def backfill(
 
     if sum((since is not None, target_id is not None, cancel)) > 1 or (until and not since):
         raise typer.BadParameter("give one of --since (with or without --until), --id and --cancel")
-    options = backfill.Options(since, until, target_id, dry_run, yes, wait, cancel)
+    options = backfill.BackfillOptions(since, until, target_id, dry_run, yes, wait, cancel)
     running.run(backfill.backfill(attachment, options, topology))

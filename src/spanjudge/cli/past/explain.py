@@ -9,7 +9,7 @@ from spanjudge.features.explain import explain as explaining
 from spanjudge.features.explain.explain import Explanation
 from spanjudge.features.explain.findings import Finding
 from spanjudge.features.lookup import UnknownIdError
-from spanjudge.store.engine.runs import Status
+from spanjudge.store.engine.runs import RunStatus
 from spanjudge.topologies.roles import open_pipeline
 
 
@@ -59,7 +59,7 @@ def _details(finding: Finding) -> Iterator[str]:
             yield "its earlier verdict stands, marked as stale"
         yield from (annotation.explanation or "").splitlines()
     for run in finding.runs[1:]:
-        if run.status is Status.SUCCEEDED and not run.reused:
+        if run.status is RunStatus.SUCCEEDED and not run.reused:
             said = " ".join(str(each) for each in (run.label, run.score) if each is not None)
             prompt = f", prompt version {run.prompt_version}" if run.prompt_version else ""
             versions = f"evaluator version {run.evaluator_version}{prompt}"

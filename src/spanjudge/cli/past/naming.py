@@ -1,11 +1,11 @@
 """Which attachment is meant by a name on the command line?"""
 
-from spanjudge.catalog import State
+from spanjudge.catalog import CatalogState
 from spanjudge.config import ConfigError, did_you_mean
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 
 
-def attachment_named(text: str, state: State) -> Key:
+def attachment_named(text: str, state: CatalogState) -> EntryKey:
     keys = [entry.key for entry, _ in state.present("attachment")]
     matches = [key for key in keys if text in (key.path, key.name)]
     if len(matches) == 1:

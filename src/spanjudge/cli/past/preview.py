@@ -15,7 +15,7 @@ from spanjudge.cli.terminal import print_json, printable, warn
 from spanjudge.config import ConfigError, load_topology
 from spanjudge.evals.json_values import as_text
 from spanjudge.features.preview import preview as previewing
-from spanjudge.features.preview.estimate import Estimate
+from spanjudge.features.preview.estimate import CostEstimate
 from spanjudge.features.preview.preview import attachment_to_preview
 from spanjudge.features.preview.showing import Preview, Previewed
 from spanjudge.topologies.roles import Pipeline, open_pipeline
@@ -25,14 +25,16 @@ _PARAMETER_WIDTH = 400
 _ROUNDED_DOWN = Context(prec=2, rounding=ROUND_DOWN)
 
 
-class Options(NamedTuple):
+class PreviewArguments(NamedTuple):
     ids: list[str]
     limit: int
     evaluate: bool
     as_json: bool
 
 
-async def preview(text: str, name: str | None, options: Options, topology: Path | None) -> int:
+async def preview(
+    text: str, name: str | None, options: PreviewArguments, topology: Path | None
+) -> int:
     any_failed = False
     async with open_pipeline(load_topology(topology)) as pipeline:
         attachments = await _attachments(pipeline, text, name)
@@ -74,7 +76,7 @@ async def _attachments(pipeline: Pipeline, text: str, name: str | None) -> list[
         raise file.document.refusal(error.problems) from None
 
 
-def describe_estimate(estimate: Estimate, target: str) -> str:
+def describe_estimate(estimate: CostEstimate, target: str) -> str:
     said = f"about {_count(estimate.matches)} matching {target}s"
     said += f" and {_count(estimate.evaluations)} evaluations"
     if estimate.tokens:
@@ -83,7 +85,7 @@ def describe_estimate(estimate: Estimate, target: str) -> str:
     return f"{said}, among what was kept ({estimate.not_kept})" if estimate.not_kept else said
 
 
-def _describe(attachment: Attachment, shown: Preview, options: Options) -> Iterator[str]:
+def _describe(attachment: Attachment, shown: Preview, options: PreviewArguments) -> Iterator[str]:
     """The figures come last, where a terminal leaves them in view."""
     spec, estimate = attachment.spec, shown.per_day
     title = f"{spec.project}/{spec.name}"
@@ -111,7 +113,7 @@ def _describe(attachment: Attachment, shown: Preview, options: Options) -> Itera
     yield ""
 
 
-def _share_paid_for(budget: BudgetSpec, day: Estimate) -> float:
+def _share_paid_for(budget: BudgetSpec, day: CostEstimate) -> float:
     pairs = (
         (budget.usd_per_day, day.usd),
         (budget.tokens_per_day, day.tokens),

@@ -2,7 +2,7 @@
 
 from spanjudge.catalog import Attachment, promotion
 from spanjudge.catalog.budgets import describe_budget
-from spanjudge.cli.experiments.work import Options, run_plan
+from spanjudge.cli.experiments.work import ExperimentOptions, run_plan
 from spanjudge.cli.past.naming import attachment_named
 from spanjudge.cli.terminal import console, print_json, printable, table
 from spanjudge.features.experiments.agreement import Agreement
@@ -36,7 +36,7 @@ async def test(
     comparison = (await report(pipeline, spec.project, spec.name, versions)).comparison
     if comparison.lacking:
         plan = await testing.plan_test(pipeline, spec.project, spec.name, list(comparison.versions))
-        status = await run_plan(pipeline, plan, Options(dry_run, yes, wait=True))
+        status = await run_plan(pipeline, plan, ExperimentOptions(dry_run, yes, wait=True))
         print()
     _print(await report(pipeline, spec.project, spec.name, versions))
     return status

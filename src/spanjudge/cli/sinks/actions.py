@@ -7,7 +7,7 @@ from spanjudge.config import ConfigError, did_you_mean, load_topology
 from spanjudge.store import Transaction
 from spanjudge.store.engine import destinations, outbox
 from spanjudge.store.engine.destinations import Destination
-from spanjudge.store.engine.outbox import Backlog
+from spanjudge.store.engine.outbox import OutboxBacklog
 from spanjudge.topologies.roles import open_pipeline
 
 
@@ -24,7 +24,7 @@ async def retry(name: str, topology: Path | None) -> int:
 async def forget(name: str, topology: Path | None) -> int:
     async def remove(tx: Transaction) -> int:
         key = (await _named(tx, name)).id
-        backlog = (await outbox.backlogs(tx)).get(key, Backlog())
+        backlog = (await outbox.backlogs(tx)).get(key, OutboxBacklog())
         await destinations.forget(tx, [key])
         return backlog.waiting + backlog.set_aside
 

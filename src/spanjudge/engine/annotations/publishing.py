@@ -4,18 +4,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from spanjudge.catalog import Snapshot
+from spanjudge.catalog import CatalogSnapshot
 from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
 from spanjudge.store.engine import outbox, revisits, withdrawals
-from spanjudge.store.engine.annotating import Changes
+from spanjudge.store.engine.annotating import AnnotationChanges
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.revisits import Revisit
 
 _SENT = [each.name for each in fields(Annotation) if each.name not in ("id", "shadow")]
 
 
-async def publish(tx: Transaction, catalog: Snapshot, changes: Changes) -> None:
+async def publish(tx: Transaction, catalog: CatalogSnapshot, changes: AnnotationChanges) -> None:
     """With no such attachment and no sink, it runs no statement."""
     if not (catalog.readers or catalog.sink_ids):
         return
@@ -28,7 +28,9 @@ async def publish(tx: Transaction, catalog: Snapshot, changes: Changes) -> None:
         await withdrawals.add(tx, {subject: body["annotation"] for subject, body in gone})
 
 
-async def publish_erasure(tx: Transaction, catalog: Snapshot, erased: Sequence[Annotation]) -> None:
+async def publish_erasure(
+    tx: Transaction, catalog: CatalogSnapshot, erased: Sequence[Annotation]
+) -> None:
     """Sinks learn which annotations are gone, and nothing of what those said."""
     if catalog.sink_ids:
         blank = (_blank(each) for each in erased if not each.shadow)
@@ -39,7 +41,7 @@ def _blank(annotation: Annotation) -> Annotation:
     return replace(annotation, label=None, score=None, explanation=None, metadata={}, dimensions={})
 
 
-def _events(changes: Changes) -> Iterator[tuple[str, Annotation]]:
+def _events(changes: AnnotationChanges) -> Iterator[tuple[str, Annotation]]:
     """An annotation that is written again, and says the same, is no event."""
     before = {_identity(each): each for each in changes.removed}
     for each in changes.written:
@@ -58,7 +60,7 @@ def _said(each: Annotation) -> tuple[Any, ...]:
     return each.label, each.score, each.explanation, each.annotator_kind, each.stale, each.metadata
 
 
-def _revisits(catalog: Snapshot, annotation: Annotation) -> Iterator[Revisit]:
+def _revisits(catalog: CatalogSnapshot, annotation: Annotation) -> Iterator[Revisit]:
     place = (annotation.project, annotation.target_type)
     ids = (annotation.trace_id, annotation.span_id, annotation.session_id)
     for attachment_id in catalog.readers.get((*place, annotation.name), ()):

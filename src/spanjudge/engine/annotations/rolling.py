@@ -8,11 +8,11 @@ from datetime import datetime
 from typing import NamedTuple
 
 from spanjudge.engine.annotations.large_clusters import LARGE, change_cluster, store_cluster
-from spanjudge.engine.annotations.tallying import Member, Place, Tally
+from spanjudge.engine.annotations.tallying import Member, RollupKey, Tally
 from spanjudge.evals.errors import BLOCKED
 from spanjudge.store import Transaction
 from spanjudge.store.engine import cluster_sums, rollups
-from spanjudge.store.engine.annotating import Changes
+from spanjudge.store.engine.annotating import AnnotationChanges
 from spanjudge.store.engine.annotations import IDENTIFIER_PREFIX, Annotation
 from spanjudge.store.engine.failures import Failure
 from spanjudge.store.engine.rollups import DAY, MINUTE, Admitted, SeriesDay
@@ -49,7 +49,7 @@ class _Members:
 
 async def roll_up(
     tx: Transaction,
-    changes: Changes,
+    changes: AnnotationChanges,
     failed: Sequence[Failure] = (),
     no_longer_failed: Sequence[Failure] = (),
 ) -> None:
@@ -134,10 +134,10 @@ class _Day:
         self.tally = Tally()
         self._bounded: dict[Facets, Facets] = {}
 
-    def place(self, time: datetime, facets: Facets) -> Place:
+    def place(self, time: datetime, facets: Facets) -> RollupKey:
         if facets not in self._bounded:
             self._bounded[facets] = tuple((key, self._admit(key, value)) for key, value in facets)
-        return Place(_start(time, MINUTE), self._bounded[facets])
+        return RollupKey(_start(time, MINUTE), self._bounded[facets])
 
     def member(self, annotation: Annotation) -> Member:
         label, score = annotation.label, annotation.score

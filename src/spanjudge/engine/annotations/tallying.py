@@ -15,13 +15,13 @@ Row = tuple[int, str, int, str]
 """A width, a facet, a start and a value."""
 
 
-class Place(NamedTuple):
+class RollupKey(NamedTuple):
     minute: int
     facets: Facets
 
 
 class Member(NamedTuple):
-    place: Place
+    place: RollupKey
     label: str
     """Empty if it has none."""
     score: float | None
@@ -32,8 +32,8 @@ class Share(NamedTuple):
     """The rows that all count the same members of a cluster, who are named by their places."""
 
     rows: tuple[Row, ...]
-    within: frozenset[Place]
-    at_any_time: frozenset[Place]
+    within: frozenset[RollupKey]
+    at_any_time: frozenset[RollupKey]
 
 
 class Tally:
@@ -46,11 +46,11 @@ class Tally:
     def add(self, members: Sequence[Member], sign: int) -> None:
         if not members:
             return
-        by_place: dict[Place, list[Member]] = {}
+        by_place: dict[RollupKey, list[Member]] = {}
         for member in members:
             by_place.setdefault(member.place, []).append(member)
         weights = {place: sum(x.weight for x in there) for place, there in by_place.items()}
-        wholes: dict[frozenset[Place], float] = {}
+        wholes: dict[frozenset[RollupKey], float] = {}
         for share in _shares(frozenset(by_place)):
             within = [member for place in share.within for member in by_place[place]]
             if share.at_any_time not in wholes:
@@ -58,7 +58,7 @@ class Tally:
             for label, sums in _sums_of(within, wholes[share.at_any_time]):
                 _add(self._sums, (share, label), sums, sign)
 
-    def add_failure(self, place: Place, sign: int, *, is_blocked: bool) -> None:
+    def add_failure(self, place: RollupKey, sign: int, *, is_blocked: bool) -> None:
         for share in _shares(frozenset([place])):
             _add(self._sums, (share, ""), Sums(failed=1, blocked=int(is_blocked)), sign)
 
@@ -80,9 +80,9 @@ def _add(totals: dict[Key, list[float]], key: Key, sums: Sequence[float], sign: 
 
 
 @lru_cache(256)
-def _shares(places: frozenset[Place]) -> list[Share]:
-    by_row: dict[Row, set[Place]] = {}
-    by_value: dict[tuple[str, str], set[Place]] = {}
+def _shares(places: frozenset[RollupKey]) -> list[Share]:
+    by_row: dict[Row, set[RollupKey]] = {}
+    by_value: dict[tuple[str, str], set[RollupKey]] = {}
     for place in places:
         for facet, value in (("", ""), *place.facets):
             by_value.setdefault((facet, value), set()).add(place)
@@ -90,7 +90,7 @@ def _shares(places: frozenset[Place]) -> list[Share]:
                 row = (width, facet, place.minute - place.minute % width, value)
                 by_row.setdefault(row, set()).add(place)
     wholes = {key: frozenset(each) for key, each in by_value.items()}
-    alike: dict[tuple[frozenset[Place], frozenset[Place]], list[Row]] = {}
+    alike: dict[tuple[frozenset[RollupKey], frozenset[RollupKey]], list[Row]] = {}
     for row, within in by_row.items():
         alike.setdefault((frozenset(within), wholes[row[1], row[3]]), []).append(row)
     return [Share(tuple(rows), *members) for members, rows in alike.items()]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from spanjudge.catalog import Attachment
 from spanjudge.engine.annotations.dimensions import dimension_fields
-from spanjudge.engine.targets.locating import Located
+from spanjudge.engine.targets.locating import LocatedTarget
 from spanjudge.evals import EvaluationError, Score
 from spanjudge.evals.results import MAX_EXPLANATION
 from spanjudge.extraction import Payload
@@ -18,7 +18,7 @@ _KINDS: Mapping[str, AnnotatorKind] = {"llm": "LLM", "code": "CODE", "human": "H
 _SAID_BY_THE_CALL = ("details", "direction", "judge_trace_id")
 
 
-class Draw(NamedTuple):
+class SampleInfo(NamedTuple):
     """How a target came to be judged."""
 
     run_id: int | None
@@ -27,7 +27,7 @@ class Draw(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Blank:
+class AnnotationTemplate:
     """A verdict that still lacks what the evaluator says."""
 
     key: str
@@ -74,14 +74,14 @@ class Blank:
         return Verdict(self.key, self.fingerprint, annotations)
 
 
-def blank_for(
+def template_for(
     attachment: Attachment,
-    located: Located,
+    located: LocatedTarget,
     payload: Payload,
-    draw: Draw,
+    draw: SampleInfo,
     keys: Sequence[str],
     fingerprint: bytes,
-) -> Blank:
+) -> AnnotationTemplate:
     target, level, evaluator = located.target, attachment.annotates, attachment.evaluator
     # A lifted verdict names where it came from, so that several can stand on one trace or session.
     lifted_from = {
@@ -118,7 +118,7 @@ def blank_for(
         run_id=draw.run_id,
         traffic_time=traffic_time(payload.start_ns, draw.queued_at),
     )
-    return Blank(target.verdict_key(attachment.id), fingerprint, annotation)
+    return AnnotationTemplate(target.verdict_key(attachment.id), fingerprint, annotation)
 
 
 def _shortened(explanation: str | None) -> str | None:

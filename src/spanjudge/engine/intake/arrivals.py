@@ -13,7 +13,7 @@ from spanjudge.engine.intake.batch import RECEIVERS, Arrived
 from spanjudge.engine.intake.delivery import Delivery, KafkaPlace
 from spanjudge.store import Transaction
 from spanjudge.store.engine import watermarks
-from spanjudge.store.engine.watermarks import Progress
+from spanjudge.store.engine.watermarks import PartitionProgress
 
 _LARGEST_STEP_SECONDS = 10
 """A producer's timestamp that is further from the watermark may come from a wrong clock."""
@@ -23,16 +23,16 @@ _HISTORY_SECONDS = 3600
 
 async def date_arrivals(
     tx: Transaction, deliveries: Iterable[Delivery], source: str
-) -> tuple[dict[tuple[str, bytes], Arrived], list[Progress]]:
+) -> tuple[dict[tuple[str, bytes], Arrived], list[PartitionProgress]]:
     """Groups spans by trace, with when they arrived, and says how far each partition has got."""
     stored = {} if source == RECEIVERS else await watermarks.of_partitions(tx, source)
-    progress: dict[int, Progress] = {}
+    progress: dict[int, PartitionProgress] = {}
     arrived: dict[tuple[str, bytes], Arrived] = {}
     for delivery in deliveries:
         arrival = tx.now
         if place := delivery.place:
             known = progress.get(place.partition) or stored.get(place.partition)
-            known = known or Progress(source, place.partition)
+            known = known or PartitionProgress(source, place.partition)
             # With one partition, any clock will do to start from. Several may have different ones.
             if not known.time and stored.keys() <= {place.partition} and place.time <= tx.now:
                 known = replace(known, time=place.time)
@@ -46,7 +46,9 @@ async def date_arrivals(
     return arrived, list(progress.values())
 
 
-def _date_record(place: KafkaPlace, known: Progress, now: float) -> tuple[float, Progress]:
+def _date_record(
+    place: KafkaPlace, known: PartitionProgress, now: float
+) -> tuple[float, PartitionProgress]:
     """The record's arrival, and its partition's progress once it is stored."""
     after = replace(known, next_offset=place.offset + 1, end_offset=place.offset + 1)
     if place.time > now:

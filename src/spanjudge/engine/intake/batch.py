@@ -5,18 +5,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
-from spanjudge.catalog import Attachment, Snapshot
+from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.config import Topology
 from spanjudge.engine.intake.assembly import absorb
 from spanjudge.engine.intake.delivery import Delivery
 from spanjudge.engine.intake.keeping import Unwanted
 from spanjudge.engine.targets.choosing import Sampler, new_run
 from spanjudge.engine.targets.ledger import (
+    FUNNEL_BUCKETS,
     PARTLY_KEPT,
-    STANDINGS,
     Decision,
-    Entry,
-    LeftOut,
+    Decisions,
+    SampledOutCounter,
     next_due,
 )
 from spanjudge.otlp.fragments import FragmentPacker
@@ -39,10 +39,10 @@ class Arrived:
     time: float = 0
 
 
-class Batch:
+class IntakeBatch:
     def __init__(
         self,
-        catalog: Snapshot,
+        catalog: CatalogSnapshot,
         source: str,
         topology: Topology,
         deliveries: Iterable[Delivery] = (),
@@ -58,8 +58,8 @@ class Batch:
         """The id and the latest arrival, by project and session key."""
         self.reopened: list[str] = []
         """The verdict keys of judged targets that now wait again."""
-        self.moves = funnels.Moves()
-        self._left_out = LeftOut()
+        self.moves = funnels.FunnelDeltas()
+        self._left_out = SampledOutCounter()
         self.new_spans: Counter[str] = Counter()
         self.spans_let_go: Counter[str] = Counter()
         self.new_traces: Counter[str] = Counter()
@@ -112,7 +112,7 @@ class Batch:
             session.decisions[PARTLY_KEPT] = True
         self._await_quiet(session, "session", sampler, pause)
 
-    def all_moves(self) -> funnels.Moves:
+    def all_moves(self) -> funnels.FunnelDeltas:
         self._left_out.move(self.moves)
         return self.moves
 
@@ -138,7 +138,7 @@ class Batch:
                 row.due_at = next_due(row, self.catalog, self.moves)
             return
         for attachment in group.attachments:
-            entry = Entry(row, target, attachment.id, self.moves)
+            entry = Decisions(row, target, attachment.id, self.moves)
             before = entry.letters or Decision.UNSEEN
             if before not in (Decision.UNSEEN, Decision.SAMPLED_OUT):
                 # Even if it is disabled or sampled out by now, an old verdict must be looked at.
@@ -170,7 +170,7 @@ class Batch:
                     self._decide_spans(trace, attachment, new)
                 continue
             # The new spans wait for their trace. So do the earlier ones, since it has changed.
-            entry = Entry(trace, "span", attachment.id, self.moves)
+            entry = Decisions(trace, "span", attachment.id, self.moves)
             if entry.letters:
                 entry.note_pause(attachment, pause)
                 moves_verdicts = has_new_session and attachment.annotates == "session"
@@ -187,9 +187,9 @@ class Batch:
         ]
         if attachment.predates(trace.last_arrival):  # It cannot be worked out later, so it is kept.
             letters = "".join(decisions).replace(Decision.RUN, Decision.TOO_OLD)
-            Entry(trace, "span", attachment.id, self.moves).append(letters)
+            Decisions(trace, "span", attachment.id, self.moves).append(letters)
             return
         for span_id, decision in zip(spans, decisions, strict=True):
-            self.moves.move(attachment.id, None, STANDINGS[decision])
+            self.moves.move(attachment.id, None, FUNNEL_BUCKETS[decision])
             if decision is Decision.RUN:
                 self._ready_spans.append((attachment, trace, span_id))

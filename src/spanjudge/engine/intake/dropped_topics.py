@@ -11,7 +11,7 @@ from spanjudge.engine.intake.batch import RECEIVERS
 from spanjudge.engine.intake.intake import kafka_source
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import watermarks
-from spanjudge.store.engine.watermarks import Progress
+from spanjudge.store.engine.watermarks import PartitionProgress
 
 POLL_SECONDS = 60
 DROPPED_SECONDS = 3600
@@ -39,5 +39,5 @@ class DroppedTopics:
         if tx.now - self._up_since >= _GRACE_SECONDS:
             for source in (x for x in others if tx.now - heard.get(x, tx.now) >= DROPPED_SECONDS):
                 partitions = await watermarks.of_partitions(tx, source)
-                progress += (Progress(source, each, tx.now) for each in partitions)
+                progress += (PartitionProgress(source, each, tx.now) for each in partitions)
         await watermarks.advance(tx, progress)

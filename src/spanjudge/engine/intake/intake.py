@@ -10,7 +10,7 @@ from spanjudge.catalog import LiveCatalog
 from spanjudge.config import Topology
 from spanjudge.engine.annotations.settling import uncount
 from spanjudge.engine.intake.arrivals import date_arrivals
-from spanjudge.engine.intake.batch import RECEIVERS, Arrived, Batch
+from spanjudge.engine.intake.batch import RECEIVERS, Arrived, IntakeBatch
 from spanjudge.engine.intake.delivery import Delivery, KafkaPlace
 from spanjudge.engine.intake.erased import ErasedFilter
 from spanjudge.engine.intake.keeping import (
@@ -20,12 +20,12 @@ from spanjudge.engine.intake.keeping import (
     unwanted_among,
 )
 from spanjudge.engine.intake.overflow import Overflow
-from spanjudge.engine.intake.room import Room
+from spanjudge.engine.intake.room import InflightBytesLimiter
 from spanjudge.engine.intake.span_filters import LARGE_TRACE_SPANS, filter_spans
 from spanjudge.otlp.decode import Decoded
 from spanjudge.otlp.split import split_by_trace
 from spanjudge.runtime.batching import Batcher
-from spanjudge.runtime.pace import Pace
+from spanjudge.runtime.pace import Scheduler
 from spanjudge.runtime.slices import in_slices
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import (
@@ -38,7 +38,7 @@ from spanjudge.store.engine import (
     watermarks,
 )
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
-from spanjudge.store.engine.watermarks import Progress
+from spanjudge.store.engine.watermarks import PartitionProgress
 
 Result = TypeVar("Result")
 
@@ -59,7 +59,7 @@ class Intake:
         database: Database,
         catalog: LiveCatalog,
         topology: Topology,
-        pace: Pace,
+        pace: Scheduler,
         on_queued: Callable[[], None],
         on_watermark: Callable[[], None],
     ) -> None:
@@ -72,7 +72,7 @@ class Intake:
         self.on_watermark = on_watermark
         # Its own threads, so that intake never queues behind evaluation.
         self.threads = ThreadPoolExecutor(2, "intake")
-        self.room = Room(topology.limits.intake_bytes)
+        self.room = InflightBytesLimiter(topology.limits.intake_bytes)
         self._requests = Batcher(self.store)
         self._known_projects: set[str] = set()
         self._erased = ErasedFilter(topology)
@@ -114,7 +114,7 @@ class Intake:
             catalog = await self._catalog.current(tx)
             if any(each.filtered_at != catalog.revision for each in deliveries):
                 return None
-            batch = Batch(catalog, source, self._topology, deliveries)
+            batch = IntakeBatch(catalog, source, self._topology, deliveries)
             kept = await self._erased.without_erased(tx, catalog.revision, deliveries)
             arrived, progress = await date_arrivals(tx, kept, source)
             periods = await self._periods.read(tx, {project for project, _ in arrived})
@@ -154,7 +154,7 @@ class Intake:
     async def _store_traces(
         self,
         tx: Transaction,
-        batch: Batch,
+        batch: IntakeBatch,
         arrived: Mapping[tuple[str, bytes], Arrived],
         keeping: Keeping,
     ) -> Overflow:
@@ -184,7 +184,7 @@ class Intake:
         await fragments.add(tx, batch.fragments, batch.catalog.revision)
         return overflow
 
-    async def _store_sessions(self, tx: Transaction, batch: Batch) -> None:
+    async def _store_sessions(self, tx: Transaction, batch: IntakeBatch) -> None:
         sessions = await traffic.lock(tx, SessionRow, batch.touched_sessions)
         for (project, key), (session_id, arrival) in batch.touched_sessions.items():
             new = SessionRow(project=project, session_id=session_id, session_key=key)
@@ -202,7 +202,7 @@ class Intake:
             last = (await watermarks.of_partitions(tx, RECEIVERS)).get(0)
             was_away = last is not None and tx.now - last.time > expected + _STALL_SECONDS
             outage = (last.time, tx.now) if last and was_away else (0, 0)
-            await watermarks.advance(tx, [Progress(RECEIVERS, 0, tx.now, 0, 0, *outage)])
+            await watermarks.advance(tx, [PartitionProgress(RECEIVERS, 0, tx.now, 0, 0, *outage)])
 
         await self._database.write(advance)
         self._heartbeat_due_in = self._pace.interval(HEARTBEAT_SECONDS)

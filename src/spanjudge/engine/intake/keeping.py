@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from spanjudge.catalog import Snapshot
+from spanjudge.catalog import CatalogSnapshot
 from spanjudge.config import Topology
 from spanjudge.conventions import session_id_of
 from spanjudge.engine.targets.choosing import Sampler
@@ -13,7 +13,7 @@ from spanjudge.selection import rho
 from spanjudge.store import Transaction
 from spanjudge.store.engine import unkept
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
-from spanjudge.store.engine.unkept import Period, Sample
+from spanjudge.store.engine.unkept import DropPeriod, KeptSample
 
 _MARGIN_NS = 3600 * 10**9
 """How long before its other spans an absent root may have begun, or a clock may be fast."""
@@ -34,9 +34,9 @@ class Keeping:
 
     def __init__(
         self,
-        catalog: Snapshot,
+        catalog: CatalogSnapshot,
         topology: Topology,
-        periods: Mapping[str, Sequence[Period]],
+        periods: Mapping[str, Sequence[DropPeriod]],
         now: float,
     ) -> None:
         self._catalog = catalog
@@ -67,7 +67,7 @@ class Keeping:
         }
         await unkept.extend(tx, latest)
 
-    def _may_have_cut(self, period: Period, trace: TraceRow) -> bool:
+    def _may_have_cut(self, period: DropPeriod, trace: TraceRow) -> bool:
         was_stored_before = trace.id and trace.stored_at < period.since
         if was_stored_before or (trace.has_root and period.sample.waits_for_root):
             return False
@@ -79,12 +79,12 @@ class Keeping:
         rates, own_id = period.sample.rates, trace.trace_id.hex()
         return began_ns <= period.latest_ns and all(rho(x, own_id) >= rates[x] for x in rates)
 
-    def _sample(self, project: str) -> Sample:
+    def _sample(self, project: str) -> KeptSample:
         rates: dict[str, float] = {}
         for group in (self._catalog.attached_to(project, x) for x in ("span", "trace")):
             for cohort, rate in group.highest_rates.items():
                 rates[cohort] = max(rates.get(cohort, 0), rate)
-        return Sample(rates, bool(self._catalog.attached_to(project, "session").enabled_ids))
+        return KeptSample(rates, bool(self._catalog.attached_to(project, "session").enabled_ids))
 
 
 class Periods:
@@ -92,11 +92,11 @@ class Periods:
 
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
-        self._at_start: Mapping[str, Sequence[Period]] | None = None
+        self._at_start: Mapping[str, Sequence[DropPeriod]] | None = None
 
     async def read(
         self, tx: Transaction, projects: Iterable[str]
-    ) -> Mapping[str, Sequence[Period]]:
+    ) -> Mapping[str, Sequence[DropPeriod]]:
         """A project that now keeps everything gets no new period, so its own are read only once."""
         if self._at_start is None:
             self._at_start = await unkept.all_periods(tx)
@@ -114,7 +114,9 @@ def mark_sessions_if_partial(
 
 
 def unwanted_among(
-    arrived: Mapping[tuple[str, bytes], Sequence[RawSpan]], catalog: Snapshot, topology: Topology
+    arrived: Mapping[tuple[str, bytes], Sequence[RawSpan]],
+    catalog: CatalogSnapshot,
+    topology: Topology,
 ) -> dict[tuple[str, bytes], Unwanted]:
     keys = {name: x.session_keys for name, x in topology.projects.items() if x.keep == "sampled"}
     return {
@@ -126,7 +128,11 @@ def unwanted_among(
 
 
 def _unwanted(
-    project: str, trace_id: bytes, spans: Sequence[RawSpan], catalog: Snapshot, keys: Sequence[str]
+    project: str,
+    trace_id: bytes,
+    spans: Sequence[RawSpan],
+    catalog: CatalogSnapshot,
+    keys: Sequence[str],
 ) -> Unwanted | None:
     sampler = Sampler(trace_id.hex())
     if sampler.is_in_any(catalog.attached_to(project, "span")) or sampler.is_in_any(

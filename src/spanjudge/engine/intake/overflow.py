@@ -5,7 +5,7 @@ They become dead letters, which can be replayed once the limit is raised.
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from spanjudge.catalog import Snapshot
+from spanjudge.catalog import CatalogSnapshot
 from spanjudge.config import Topology
 from spanjudge.otlp.spans import RawSpan, Rejection
 from spanjudge.otlp.split import Split, request_of
@@ -24,7 +24,7 @@ class Overflow:
         self._reasons: dict[RawSpan, str] = {}
         self._refused_projects: set[str] = set()
 
-    async def admit(self, tx: Transaction, names: set[str], catalog: Snapshot) -> None:
+    async def admit(self, tx: Transaction, names: set[str], catalog: CatalogSnapshot) -> None:
         """A project that the catalog or the topology names is admitted even past the limit.
 
         It asks the database only when a name is new to this process.
@@ -67,7 +67,7 @@ class Overflow:
                 yield Rejection(self._reasons[refused[0]], request_of(*refused), len(refused))
 
 
-def _configured_projects(catalog: Snapshot, topology: Topology) -> set[str]:
+def _configured_projects(catalog: CatalogSnapshot, topology: Topology) -> set[str]:
     entries = (*catalog.state.present("attachment"), *catalog.state.present("alert"))
     in_catalog = (entry.key.scope for entry, _ in entries)
     return {*in_catalog, *topology.projects, *topology.project_aliases.values()}

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 _BYTES_FOR_ANY_REQUEST = 32 * 1024
 
 
-class NoRoomError(Exception):
+class IntakeFullError(Exception):
     """The sender should wait, and send the request again."""
 
 
-class Room:
+class InflightBytesLimiter:
     def __init__(self, size: int) -> None:
         self._size = size
         self._taken = 0
@@ -26,7 +26,7 @@ class Room:
             nonlocal own
             with self._lock:
                 if not is_open or (self._taken > own and self._taken + size > self._size):
-                    raise NoRoomError
+                    raise IntakeFullError
                 self._taken += size
                 own += size
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from functools import cache
 
-from spanjudge.catalog import Attachment, Snapshot
+from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.config import Topology
 from spanjudge.engine.intake.delivery import Delivery
 from spanjudge.engine.targets.choosing import Sampler, filter_decision
@@ -18,7 +18,7 @@ _Trace = tuple[Delivery, str, bytes, Sequence[RawSpan]]
 
 
 async def filter_spans(
-    deliveries: Sequence[Delivery], catalog: Snapshot, topology: Topology, threads: Executor
+    deliveries: Sequence[Delivery], catalog: CatalogSnapshot, topology: Topology, threads: Executor
 ) -> None:
     """Fills in `decisions`, unless this revision of the catalog has done so already."""
 

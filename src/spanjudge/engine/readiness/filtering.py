@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from spanjudge.catalog import Attachment
 from spanjudge.config import Topology
-from spanjudge.engine.targets.annotated import Annotated, AnyRow
+from spanjudge.engine.targets.annotated import AnyRow, TargetAnnotations
 from spanjudge.engine.targets.choosing import filter_decision
-from spanjudge.engine.targets.contents import Contents
+from spanjudge.engine.targets.contents import PayloadReader
 from spanjudge.engine.targets.ledger import Decision
-from spanjudge.engine.targets.locating import Located, locate
+from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
 from spanjudge.extraction import TracePayload
 from spanjudge.store import Database
 from spanjudge.store.engine.annotations import Annotation
@@ -66,7 +66,7 @@ class FilterResults:
         whole: Target,
         attachment: Attachment,
         targets: Mapping[int, Target],
-        annotated: Annotated,
+        annotated: TargetAnnotations,
     ) -> FilterResult | None:
         """The result may be of an older revision, but never of other annotations."""
         inputs = {index: _read_by(attachment, annotated.on(x)) for index, x in targets.items()}
@@ -88,10 +88,12 @@ class FilterResults:
         while requests := list(self._requests.values()):
             self._requests = {}
             async with database.read() as tx:
-                groups = await locate(tx, [each.whole for each in requests], topology.limits)
+                groups = await locate_fragments(
+                    tx, [each.whole for each in requests], topology.limits
+                )
             for group in groups:
                 async with database.read() as tx:
-                    contents = await Contents.read(tx, group, topology)
+                    contents = await PayloadReader.read(tx, group, topology)
                 own = [requests[located.index] for located in group]
                 loop = asyncio.get_running_loop()
                 await loop.run_in_executor(threads, self._filter, own, group, contents)
@@ -99,7 +101,7 @@ class FilterResults:
                 yield [request.row for request in own]
 
     def _filter(
-        self, requests: Sequence[_Request], group: Sequence[Located], contents: Contents
+        self, requests: Sequence[_Request], group: Sequence[LocatedTarget], contents: PayloadReader
     ) -> None:
         for request, located in zip(requests, group, strict=True):
             for attachment, result in _results(request, located, contents):
@@ -107,7 +109,7 @@ class FilterResults:
 
 
 def _results(
-    request: _Request, located: Located, contents: Contents
+    request: _Request, located: LocatedTarget, contents: PayloadReader
 ) -> Iterator[tuple[Attachment, FilterResult]]:
     row, whole, is_cut = request.row, request.whole, bool(located.cut)
     span_count = row.span_count if isinstance(row, TraceRow) else 1

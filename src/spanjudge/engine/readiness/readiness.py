@@ -8,13 +8,13 @@ from typing import TypeVar
 
 from spanjudge.catalog import LiveCatalog
 from spanjudge.config import Topology
-from spanjudge.engine.annotations.settling import settle_verdicts
+from spanjudge.engine.annotations.settling import write_verdicts
 from spanjudge.engine.readiness.filtering import FilterResults
-from spanjudge.engine.readiness.round import Round
-from spanjudge.engine.targets.annotated import Annotated, AnyRow
+from spanjudge.engine.readiness.round import ReadinessBatch
+from spanjudge.engine.targets.annotated import AnyRow, TargetAnnotations
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import funnels, runs, traffic, watermarks
-from spanjudge.store.engine.runs import Status
+from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.engine.targets import MAX_TURNS
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
 from spanjudge.store.engine.watermarks import Watermark
@@ -74,7 +74,9 @@ class Readiness:
             await decide(tx, [row for row in locked if row.source == mark.source])
 
         async def decide(tx: Transaction, rows: Sequence[AnyRow]) -> None:
-            await self.decide(tx, Round(await self._catalog.current(tx), [mark], filters), rows)
+            await self.decide(
+                tx, ReadinessBatch(await self._catalog.current(tx), [mark], filters), rows
+            )
 
         if not await self._database.write(decide_due):
             return False
@@ -84,15 +86,17 @@ class Readiness:
             self.on_queued()
         return True
 
-    async def decide(self, tx: Transaction, decided: Round, rows: Sequence[AnyRow]) -> None:
+    async def decide(
+        self, tx: Transaction, decided: ReadinessBatch, rows: Sequence[AnyRow]
+    ) -> None:
         """Settles what is due in these locked rows, which are all of one kind. It reads no span."""
         if decided.catalog.readers:
-            decided.annotated = await Annotated.read_on(tx, decided.waiting_on(rows))
-        for row, whole in zip(rows, await traffic.wholes_of(tx, rows), strict=True):
+            decided.annotated = await TargetAnnotations.read_on(tx, decided.waiting_on(rows))
+        for row, whole in zip(rows, await traffic.targets_of(tx, rows), strict=True):
             decided.decide(row, whole, self._topology.runner.lease)
         await traffic.save_decisions(tx, rows)
         await _replace_runs(tx, decided)
-        await settle_verdicts(
+        await write_verdicts(
             tx,
             decided.catalog,
             withdrawn=decided.withdrawn,
@@ -112,7 +116,7 @@ def within_one_round(rows: Sequence[Row]) -> Sequence[Row]:
     return rows
 
 
-async def _replace_runs(tx: Transaction, decided: Round) -> None:
+async def _replace_runs(tx: Transaction, decided: ReadinessBatch) -> None:
     """Queues the new runs, in the place of any that were still queued for older content.
 
     A run that is under way may finish, since the new one can then reuse its verdict. But if no new
@@ -128,7 +132,7 @@ async def _replace_runs(tx: Transaction, decided: Round) -> None:
     older = [run for run in locked if run.verdict_key in settled]
     for attachment_id, standing in await runs.uncount(tx, decided.reopened):
         decided.moves.move(attachment_id, standing, None)
-    ended = [r for r in older if r.status == Status.QUEUED or r.verdict_key not in judged_again]
+    ended = [r for r in older if r.status == RunStatus.QUEUED or r.verdict_key not in judged_again]
     await runs.supersede(tx, [run.id for run in ended])
     await runs.queue(tx, decided.runs, places={run.verdict_key: run.claimable_at for run in ended})
     for attachment_id, standing in await runs.uncount(tx, decided.outdated):

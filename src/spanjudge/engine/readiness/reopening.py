@@ -4,14 +4,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
-from spanjudge.catalog import Attachment, Past
+from spanjudge.catalog import Attachment, AttachmentHistory
 from spanjudge.config import Topology
 from spanjudge.engine.readiness.filtering import FilterResults
 from spanjudge.engine.targets.annotated import AnyRow
-from spanjudge.engine.targets.ledger import Decision, Entry
+from spanjudge.engine.targets.ledger import Decision, Decisions
 from spanjudge.engine.targets.span_decisions import recall_spans
 from spanjudge.store import Database, Transaction
-from spanjudge.store.engine.funnels import Moves
+from spanjudge.store.engine.funnels import FunnelDeltas
 from spanjudge.store.engine.traffic import TraceRow
 from spanjudge.store.features import backfills
 
@@ -48,9 +48,11 @@ class Precomputed:
         if self._to_recall or self.filters.has_requests:
             raise _NotComputedError
 
-    def entries(self, attachment: Attachment, rows: Sequence[AnyRow], moves: Moves) -> list[Entry]:
+    def entries(
+        self, attachment: Attachment, rows: Sequence[AnyRow], moves: FunnelDeltas
+    ) -> list[Decisions]:
         """The attachment's lines in the ledger, with a letter for each span that it has seen."""
-        entries = [Entry(row, attachment.spec.target, attachment.id, moves) for row in rows]
+        entries = [Decisions(row, attachment.spec.target, attachment.id, moves) for row in rows]
         for row, entry in zip(rows, entries, strict=True):
             if not isinstance(row, TraceRow) or entry.target != "span":
                 continue
@@ -76,12 +78,12 @@ class Precomputed:
     async def _recall(self) -> None:
         """Only the spans that are new since the last time, so that it catches up with a trace."""
         wanted, self._to_recall = self._to_recall, []
-        pasts: dict[int, Past] = {}
+        pasts: dict[int, AttachmentHistory] = {}
         async with self._database.read() as tx:
             for row, attachment in wanted:
                 key, spec = attachment.id, attachment.spec
                 if key not in pasts:
-                    pasts[key] = await Past.read(tx, spec.project, spec.name)
+                    pasts[key] = await AttachmentHistory.read(tx, spec.project, spec.name)
                 revision, letters = self._recalled.get((row.id, key), (0, ""))
                 found = await recall_spans(tx, row, key, pasts[key], self._topology, revision + 1)
                 letters += "".join(each.decision for each in found.values())[len(letters) :]
@@ -91,7 +93,7 @@ class Precomputed:
 async def reopen(
     tx: Transaction,
     attachment: Attachment,
-    entry: Entry,
+    entry: Decisions,
     is_chosen: Sequence[bool],
     uncounted: set[str],
     decision: Decision = Decision.WAITING,

@@ -3,11 +3,11 @@
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from spanjudge.catalog import Attachment, Snapshot
+from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.engine.readiness.filtering import FilterResult, FilterResults
-from spanjudge.engine.targets.annotated import Annotated, AnyRow, awaits_trigger
-from spanjudge.engine.targets.choosing import Sampler, new_run, run_by_hand
-from spanjudge.engine.targets.ledger import PARTLY_KEPT, Decision, Entry, waiting_entries
+from spanjudge.engine.targets.annotated import AnyRow, TargetAnnotations, awaits_trigger
+from spanjudge.engine.targets.choosing import Sampler, manual_run, new_run
+from spanjudge.engine.targets.ledger import PARTLY_KEPT, Decision, Decisions, waiting_entries
 from spanjudge.store.engine import funnels
 from spanjudge.store.engine.runs import NewRun
 from spanjudge.store.engine.targets import Part, Target
@@ -41,10 +41,10 @@ class Revisited(NamedTuple):
     """The keys of those that feedback triggered, which are judged however old they are."""
 
 
-class Round:
+class ReadinessBatch:
     def __init__(
         self,
-        catalog: Snapshot,
+        catalog: CatalogSnapshot,
         marks: Sequence[Watermark],
         filters: FilterResults,
         backfill: Backfilled | None = None,
@@ -55,8 +55,8 @@ class Round:
         self._filters = filters
         self._backfill = backfill
         self._revisited = revisited
-        self.annotated = Annotated()
-        self.moves = funnels.Moves()
+        self.annotated = TargetAnnotations()
+        self.moves = funnels.FunnelDeltas()
         self.runs: list[NewRun] = []
         self.reopened: set[str] = set()
         """The verdict keys of judged targets that are decided anew."""
@@ -114,7 +114,7 @@ class Round:
         return target.revision > 1 or is_revisit or self._backfill_of(attachment_id) > 0
 
     def _without_spans(
-        self, entry: Entry, attachment: Attachment, whole: Target, sampler: Sampler
+        self, entry: Decisions, attachment: Attachment, whole: Target, sampler: Sampler
     ) -> Decision | None:
         """The decision for all of the row's targets, if no span need be read for it."""
         row = entry.row
@@ -133,7 +133,7 @@ class Round:
             return Decision.RUN
         return None
 
-    def _awaits_trigger(self, entry: Entry, attachment: Attachment) -> bool:
+    def _awaits_trigger(self, entry: Decisions, attachment: Attachment) -> bool:
         if attachment.spec.trigger is None:
             return False
         targets = entry.open_targets(attachment).values()
@@ -143,7 +143,7 @@ class Round:
         backfill = self._backfill
         return backfill.backfill_id if backfill and backfill.attachment_id == attachment_id else 0
 
-    def _decide_all(self, entry: Entry, whole: Target, decision: Decision) -> None:
+    def _decide_all(self, entry: Decisions, whole: Target, decision: Decision) -> None:
         """The same decision for each target of the entry that is waiting."""
         targets = entry.targets() if entry.target == "span" else [whole]
         letters = (
@@ -154,7 +154,7 @@ class Round:
 
     def _decide_by_filter(
         self,
-        entry: Entry,
+        entry: Decisions,
         attachment: Attachment,
         targets: Mapping[int, Target],
         result: FilterResult,
@@ -180,7 +180,9 @@ class Round:
             letters[index] = self._settle(entry, target, whole, decision)
         entry.write("".join(letters))
 
-    def _settle(self, entry: Entry, target: Target, whole: Target, decision: Decision) -> Decision:
+    def _settle(
+        self, entry: Decisions, target: Target, whole: Target, decision: Decision
+    ) -> Decision:
         """Notes the run or the withdrawal that follows from a decision, and gives the letter."""
         key = entry.attachment_id
         if decision is Decision.RUN and self._is_too_old(entry, target):
@@ -188,14 +190,14 @@ class Round:
         if decision is Decision.RUN:
             self.runs.append(new_run(self.catalog.by_id[key], target, self._backfill_of(key)))
         elif decision in _OVERRULED_BY_HAND and whole.parts and target.key in entry.by_hand:
-            self.runs.append(run_by_hand(self.catalog.by_id[key], target, whole))
+            self.runs.append(manual_run(self.catalog.by_id[key], target, whole))
             return Decision.RUN
         elif self.may_have_verdict(key, target):
             keys = self.withdrawn if decision is Decision.FILTERED_OUT else self.not_judged
             keys.add(target.verdict_key(key))
         return decision
 
-    def _is_too_old(self, entry: Entry, target: Target) -> bool:
+    def _is_too_old(self, entry: Decisions, target: Target) -> bool:
         key, revisited = entry.attachment_id, self._revisited
         if self._backfill_of(key) or not self.catalog.by_id[key].predates(entry.row.last_arrival):
             return False

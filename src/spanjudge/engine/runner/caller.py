@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from opentelemetry.trace import NoOpTracer
 
 from spanjudge.catalog import Attachment, LiveCatalog
-from spanjudge.engine.runner.budgets.accounts import Priority, Purse, Tab, amount_of
+from spanjudge.engine.runner.budgets.accounts import BudgetAccount, Priority, SpendMeter, amount_of
 from spanjudge.engine.runner.budgets.pacing import (
     SHARE_AT_RISK,
     budget_owner,
@@ -57,11 +57,11 @@ class Caller:
         self._database = database
         self._catalog = catalog
         self.traces = traces
-        self._purses: dict[str, Purse] = {}
+        self._purses: dict[str, BudgetAccount] = {}
 
-    def purse(self, account: str) -> Purse:
+    def purse(self, account: str) -> BudgetAccount:
         if account not in self._purses:
-            self._purses[account] = Purse(self._database, account)
+            self._purses[account] = BudgetAccount(self._database, account)
         return self._purses[account]
 
     async def save_spending(self) -> None:
@@ -109,13 +109,13 @@ class Caller:
 
     def _tab(
         self, attachment: Attachment, run: Run | None, confirm: Callable[[], Awaitable[None]] | None
-    ) -> Tab | None:
+    ) -> SpendMeter | None:
         if (judge := attachment.judge) is None:
             return None
         assert isinstance(judge.llm, LLM)
         owner = budget_owner(attachment, self._catalog.latest)
         purse, budget = self.purse(spending.account_of(owner.id)), shared_budget(attachment, owner)
-        tab = Tab(purse, budget, judge.llm, marker=judge.marker, before_call=confirm)
+        tab = SpendMeter(purse, budget, judge.llm, marker=judge.marker, before_call=confirm)
         tab.is_preview = run is None
         if run and run.backfill_id:
             tab.priority = Priority.BACKGROUND
@@ -127,7 +127,7 @@ class Caller:
         return tab
 
 
-def _has_cost_enough(run: Run, tab: Tab) -> bool:
+def _has_cost_enough(run: Run, tab: SpendMeter) -> bool:
     """Whether an input that times out while others are answered should get no further call."""
     if not (tab.timed_out_alone and run.calls and run.attempts > 1):
         return False
@@ -141,7 +141,7 @@ def _tracer_for(call: Call) -> EvaluationTracer:
     return EvaluationTracer(judge_project(spec.project, spec.name), id_prefix)
 
 
-def _drawn_rate(call: Call, tab: Tab | None) -> float | None:
+def _drawn_rate(call: Call, tab: SpendMeter | None) -> float | None:
     queued: float = call.blank.annotation.metadata["sampling_rate"]
     return None if tab is None or tab.paced_rate is None else min(queued, tab.paced_rate)
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from spanjudge.catalog import Attachment
-from spanjudge.engine.annotations.verdicts import Blank, Draw, blank_for
+from spanjudge.engine.annotations.verdicts import AnnotationTemplate, SampleInfo, template_for
 from spanjudge.engine.runner.tracing import is_judge_project
-from spanjudge.engine.targets.contents import Contents, PayloadCutError
+from spanjudge.engine.targets.contents import PayloadCutError, PayloadReader
 from spanjudge.engine.targets.ledger import EXPIRED_REASON, TOO_LARGE_REASON, TOO_LONG_REASON
-from spanjudge.engine.targets.locating import Located
+from spanjudge.engine.targets.locating import LocatedTarget
 from spanjudge.evals import Missing
 from spanjudge.extraction import Payload
 from spanjudge.runtime.outcomes import Failed, Outcome, Skipped, outcome_of
@@ -27,11 +27,15 @@ class Call:
 
     attachment: Attachment
     arguments: dict[str, Any]
-    blank: Blank
+    blank: AnnotationTemplate
 
 
 def prepare(
-    attachment: Attachment, located: Located, contents: Contents, draw: Draw, keys: Sequence[str]
+    attachment: Attachment,
+    located: LocatedTarget,
+    contents: PayloadReader,
+    draw: SampleInfo,
+    keys: Sequence[str],
 ) -> Call | Outcome:
     """`keys` are the metadata keys that the project has declared as dimensions."""
     target = located.target
@@ -54,7 +58,7 @@ def prepare(
         if attachment.mask:
             arguments = attachment.mask.apply(arguments)
         fingerprint = _fingerprint(attachment, arguments)
-        blank = blank_for(attachment, located, payload, draw, keys, fingerprint)
+        blank = template_for(attachment, located, payload, draw, keys, fingerprint)
         return Call(attachment, arguments, blank)
     except PayloadCutError:
         return Skipped(TOO_LARGE_REASON)
@@ -65,7 +69,7 @@ def prepare(
 
 
 def fields_of(
-    attachment: Attachment, located: Located, contents: Contents, payload: Payload
+    attachment: Attachment, located: LocatedTarget, contents: PayloadReader, payload: Payload
 ) -> Mapping[str, Any]:
     """The payload, with the attachment's own fields."""
     if not attachment.searches:

@@ -6,7 +6,7 @@ from multiprocessing import current_process
 
 from prometheus_client import Counter, Summary, disable_created_metrics
 
-from spanjudge.engine.runner.recording import Result
+from spanjudge.engine.runner.recording import RunResult
 from spanjudge.runtime.outcomes import Outcome, Scored
 
 OUTCOMES = ("scored", "reused", "skipped", "failed", "unavailable", "paused", "postponed")
@@ -17,7 +17,7 @@ _ATTEMPTS = Counter("spanjudge_attempts", "Attempts at runs, by how they ended",
 _SCORES = Summary("spanjudge_score", "The scores of new verdicts on live traffic", _OF)
 
 
-def count_results(results: Sequence[Result]) -> None:
+def count_results(results: Sequence[RunResult]) -> None:
     """They are all of one attachment."""
     if not (attachment := next((each.attachment for each in results if each.attachment), None)):
         return

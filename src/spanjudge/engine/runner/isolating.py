@@ -4,7 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 
 from spanjudge.engine.runner.caller import Attempt
-from spanjudge.engine.runner.recording import Result
+from spanjudge.engine.runner.recording import RunResult
 from spanjudge.runtime.outcomes import Failed
 from spanjudge.store import DatabaseRefusedError
 
@@ -14,7 +14,7 @@ UNSTORABLE = "its result could not be stored"
 
 
 async def write_isolating(
-    write: Callable[[Sequence[Result]], Awaitable[None]], results: Sequence[Result]
+    write: Callable[[Sequence[RunResult]], Awaitable[None]], results: Sequence[RunResult]
 ) -> None:
     try:
         return await write(results)

@@ -10,20 +10,20 @@ from functools import partial
 
 from spanjudge.catalog import Attachment, LiveCatalog
 from spanjudge.config import Topology
-from spanjudge.engine.annotations.verdicts import Draw
+from spanjudge.engine.annotations.verdicts import SampleInfo
 from spanjudge.engine.runner.caller import Attempt, Caller, call_in_place
 from spanjudge.engine.runner.calls import Call, prepare
 from spanjudge.engine.runner.counting import count_results
 from spanjudge.engine.runner.isolating import write_isolating
-from spanjudge.engine.runner.recording import CANCELLED, Result, record
-from spanjudge.engine.targets.contents import RecentContents
+from spanjudge.engine.runner.recording import BACKFILL_CANCELLED, RunResult, record
+from spanjudge.engine.targets.contents import PayloadReaderCache
 from spanjudge.engine.targets.ledger import INACTIVE_REASON
-from spanjudge.engine.targets.locating import Located, locate
+from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
 from spanjudge.evals.judges import LLM
 from spanjudge.runtime.batching import Batcher
-from spanjudge.runtime.breaker import Breaker
+from spanjudge.runtime.breaker import CircuitBreaker
 from spanjudge.runtime.leases import Leases
-from spanjudge.runtime.loops import until_stored, wait_for
+from spanjudge.runtime.loops import retry_while_unavailable, wait_for
 from spanjudge.runtime.outcomes import Failed, NotCalledError, Paused, Scored, Skipped
 from spanjudge.runtime.slices import in_slices
 from spanjudge.store import Database, Transaction
@@ -51,7 +51,7 @@ class Workplace:
     topology: Topology
     caller: Caller
     leases: Leases[Run]
-    recent: RecentContents = field(default_factory=RecentContents)
+    recent: PayloadReaderCache = field(default_factory=PayloadReaderCache)
     threads: ThreadPoolExecutor = field(
         default_factory=lambda: ThreadPoolExecutor(_GROUPS_IN_MEMORY, "runner")
     )
@@ -61,7 +61,7 @@ class Workplace:
 
 
 class Lane:
-    def __init__(self, attachment_id: int, place: Workplace, breaker: Breaker) -> None:
+    def __init__(self, attachment_id: int, place: Workplace, breaker: CircuitBreaker) -> None:
         self._attachment_id = attachment_id
         self._place = place
         self._breaker = breaker
@@ -84,7 +84,7 @@ class Lane:
                     await self._wait_for_room()
                     self.queued.clear()
                     room = min(self._window - len(self._held), _RUNS_PER_CLAIM)
-                    if claimed := await until_stored(self._claim):
+                    if claimed := await retry_while_unavailable(self._claim):
                         await self._start(claimed, calls)
                     elif not self._held:
                         return
@@ -145,47 +145,51 @@ class Lane:
         to_judge, ended = [], []
         for run in claimed:
             if attachment is None or not attachment.takes(run.target.type):
-                ended.append(Result(run, None, Attempt(Skipped(INACTIVE_REASON))))
+                ended.append(RunResult(run, None, Attempt(Skipped(INACTIVE_REASON))))
             elif run.attempts - run.waits > most:
                 error = f"no runner finished it in {most} attempts"
                 failed = Failed("its runners kept stopping", error)
-                ended.append(Result(run, attachment, Attempt(failed)))
+                ended.append(RunResult(run, attachment, Attempt(failed)))
             else:
                 to_judge.append(run)
         await self._record(ended)
         if attachment and to_judge:
-            for group in await until_stored(partial(self._locate, to_judge)):
+            for group in await retry_while_unavailable(partial(self._locate, to_judge)):
                 await self._start_group(
                     attachment, [to_judge[x.index] for x in group], group, calls
                 )
 
-    async def _locate(self, claimed: Sequence[Run]) -> list[list[Located]]:
+    async def _locate(self, claimed: Sequence[Run]) -> list[list[LocatedTarget]]:
         async with self._place.database.read() as tx:
-            return await locate(tx, [run.target for run in claimed], self._place.topology.limits)
+            return await locate_fragments(
+                tx, [run.target for run in claimed], self._place.topology.limits
+            )
 
     async def _start_group(
         self,
         attachment: Attachment,
         claimed: Sequence[Run],
-        group: Sequence[Located],
+        group: Sequence[LocatedTarget],
         calls: asyncio.TaskGroup,
     ) -> None:
         while self._bytes_in_flight > _BYTES_IN_FLIGHT:
             self._freed.clear()
             await self._freed.wait()
         async with self._place.room_to_read:
-            steps = await until_stored(partial(self._prepare, attachment, claimed, group))
+            steps = await retry_while_unavailable(
+                partial(self._prepare, attachment, claimed, group)
+            )
         ended = []
         for run, located, step in zip(claimed, group, steps, strict=True):
             if isinstance(step, Call):
                 self._bytes_in_flight += located.size
                 calls.create_task(self._finish(run, step, located.size))
             else:
-                ended.append(Result(run, attachment, step))
+                ended.append(RunResult(run, attachment, step))
         await self._record(ended)
 
     async def _prepare(
-        self, attachment: Attachment, claimed: Sequence[Run], group: Sequence[Located]
+        self, attachment: Attachment, claimed: Sequence[Run], group: Sequence[LocatedTarget]
     ) -> list[Call | Attempt]:
         place = self._place
         async with place.database.read() as tx:
@@ -197,9 +201,9 @@ class Lane:
         if attachment.judge:
             await asyncio.get_running_loop().run_in_executor(place.threads, attachment.warm_up)
 
-        def first_step(pair: tuple[Run, Located]) -> Call | Attempt:
+        def first_step(pair: tuple[Run, LocatedTarget]) -> Call | Attempt:
             run, located = pair
-            draw = Draw(run.id, run.sampling_rate, run.queued_at)
+            draw = SampleInfo(run.id, run.sampling_rate, run.queued_at)
             step = prepare(attachment, located, contents, draw, declared)
             if isinstance(step, Call):
                 return _without_waiting(run, step, current.get(run.verdict_key))
@@ -212,7 +216,7 @@ class Lane:
         attempt = await self._place.caller.call(call, run, confirm=partial(self._confirm, run))
         self._bytes_in_flight -= size
         self._breaker.note(attempt.outcome)
-        await self._recorder.submit(Result(run, call.attachment, attempt))
+        await self._recorder.submit(RunResult(run, call.attachment, attempt))
 
     async def _confirm(self, run: Run) -> None:
         """Raises NotCalledError unless a call for this run is still wanted."""
@@ -223,19 +227,19 @@ class Lane:
 
         if not self._place.catalog.latest.active(run.attachment_id, run.target.type):
             raise NotCalledError(Skipped(INACTIVE_REASON))
-        if run.backfill_id and await until_stored(is_cancelled):
-            raise NotCalledError(Skipped(CANCELLED))
+        if run.backfill_id and await retry_while_unavailable(is_cancelled):
+            raise NotCalledError(Skipped(BACKFILL_CANCELLED))
         await self._place.leases.confirm(run)
 
-    async def _record(self, results: Sequence[Result]) -> None:
+    async def _record(self, results: Sequence[RunResult]) -> None:
         if results:
             await write_isolating(self._write, results)
 
-    async def _write(self, results: Sequence[Result]) -> None:
+    async def _write(self, results: Sequence[RunResult]) -> None:
         place = self._place
         await place.caller.save_spending()
         if spans := [span for each in results for span in each.attempt.spans]:
-            await until_stored(partial(place.caller.traces.store, spans))
+            await retry_while_unavailable(partial(place.caller.traces.store, spans))
         outcomes = (each.attempt.outcome for each in results)
         pause = next((each for each in outcomes if isinstance(each, Paused)), None)
 
@@ -245,7 +249,7 @@ class Lane:
             if self._is_paused and not pause:
                 await pauses.resume(tx, self._attachment_id)
 
-        await until_stored(partial(place.database.write, write))
+        await retry_while_unavailable(partial(place.database.write, write))
         count_results(results)
         if pause and self._attachment and not self._is_paused:
             spec, reason = self._attachment.spec, pause.for_the_log or pause.reason

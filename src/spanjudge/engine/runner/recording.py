@@ -3,24 +3,24 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from spanjudge.catalog import Attachment, Snapshot
+from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.catalog.models import AttachmentSpec
 from spanjudge.config import RunnerSettings
-from spanjudge.engine.annotations.settling import settle_verdicts
+from spanjudge.engine.annotations.settling import write_verdicts
 from spanjudge.engine.runner.caller import Attempt
 from spanjudge.runtime.outcomes import Paused, Scored, Skipped
 from spanjudge.runtime.retries import MAX_ERROR, MAX_REASON, after_setback
 from spanjudge.store import Transaction
 from spanjudge.store.engine import funnels, pauses, runs
 from spanjudge.store.engine.failures import Failure
-from spanjudge.store.engine.runs import Ending, OpenRun, Run, Status
+from spanjudge.store.engine.runs import Ending, OpenRun, Run, RunStatus
 from spanjudge.store.engine.series import facets_of
 from spanjudge.store.features import backfills
 
-CANCELLED = "its backfill was cancelled"
+BACKFILL_CANCELLED = "its backfill was cancelled"
 
 
-class Result(NamedTuple):
+class RunResult(NamedTuple):
     run: Run
     attachment: Attachment | None
     """None if it is no longer active."""
@@ -28,7 +28,10 @@ class Result(NamedTuple):
 
 
 async def record(
-    tx: Transaction, results: Sequence[Result], settings: RunnerSettings, catalog: Snapshot
+    tx: Transaction,
+    results: Sequence[RunResult],
+    settings: RunnerSettings,
+    catalog: CatalogSnapshot,
 ) -> None:
     """The second of the two transactions: annotations, outcomes and counts, all or none.
 
@@ -44,17 +47,19 @@ async def record(
     cancelled = await backfills.cancelled(tx, filter(None, (x.backfill_id for x in not_scored)))
 
     endings, verdicts, stale, superseded, woken = [], [], set(), [], []
-    moves, failed = funnels.Moves(), []
+    moves, failed = funnels.FunnelDeltas(), []
     for result in sorted(results, key=lambda each: each.run.id, reverse=True):
         run, siblings = result.run, open_runs.get(result.run.verdict_key, {})
         if run.id not in siblings or siblings[run.id].lease != run.lease:
             continue
         ending = _ending(result, settings, tx.now)
-        if ending.status is Status.QUEUED and run.backfill_id in cancelled:
-            ending = ending._replace(status=Status.SKIPPED, reason=CANCELLED, claimable_at=None)
+        if ending.status is RunStatus.QUEUED and run.backfill_id in cancelled:
+            ending = ending._replace(
+                status=RunStatus.SKIPPED, reason=BACKFILL_CANCELLED, claimable_at=None
+            )
         endings.append(ending)
         woken += [each.id for each in siblings.values() if _awaits(each, run)]
-        if ending.status is Status.QUEUED:
+        if ending.status is RunStatus.QUEUED:
             continue
         superseded += [siblings.pop(other).id for other in list(siblings) if other < run.id]
         if isinstance(result.attempt.outcome, Scored):
@@ -62,24 +67,26 @@ async def record(
         else:
             stale.add(run.verdict_key)
         if siblings[run.id].counted:
-            standing = runs.standing_of(ending.status, ending.reason)
+            standing = runs.bucket_of(ending.status, ending.reason)
             moves.move(run.attachment_id, funnels.PENDING, standing)
-            if ending.status is Status.FAILED and result.attachment:
+            if ending.status is RunStatus.FAILED and result.attachment:
                 failed += _as_charted(result, result.attachment.spec, ending)
 
     await runs.end(tx, endings)
     await runs.wake(tx, woken)
     await runs.supersede(tx, superseded)
-    await settle_verdicts(tx, catalog, written=verdicts, stale=stale, failed=failed)
+    await write_verdicts(tx, catalog, written=verdicts, stale=stale, failed=failed)
     await _note_pauses(tx, results)
     await funnels.apply(tx, moves)
 
 
 def _awaits(other: OpenRun, run: Run) -> bool:
-    return other.id > run.id and other.status == Status.QUEUED and other.reason == runs.AWAITS_OLDER
+    return (
+        other.id > run.id and other.status == RunStatus.QUEUED and other.reason == runs.AWAITS_OLDER
+    )
 
 
-def _as_charted(result: Result, spec: AttachmentSpec, ending: Ending) -> list[Failure]:
+def _as_charted(result: RunResult, spec: AttachmentSpec, ending: Ending) -> list[Failure]:
     run, target, about = result.run, result.run.target, result.attempt.about
     ids = (target.trace_id, target.span_id, target.session_id)
     place = (dict(facets_of(about)), about.traffic_time) if about else ({}, run.traffic_time)
@@ -87,7 +94,7 @@ def _as_charted(result: Result, spec: AttachmentSpec, ending: Ending) -> list[Fa
     return [] if spec.shadow else [failure]
 
 
-async def _note_pauses(tx: Transaction, results: Sequence[Result]) -> None:
+async def _note_pauses(tx: Transaction, results: Sequence[RunResult]) -> None:
     reasons = {
         run.attachment_id: attempt.outcome.reason
         for run, _, attempt in results
@@ -97,7 +104,7 @@ async def _note_pauses(tx: Transaction, results: Sequence[Result]) -> None:
         await pauses.pause(tx, attachment_id, reason[:MAX_ERROR])
 
 
-def _ending(result: Result, settings: RunnerSettings, now: float) -> Ending:
+def _ending(result: RunResult, settings: RunnerSettings, now: float) -> Ending:
     run, ending, outcome = result.run, _so_far(result), result.attempt.outcome
     if isinstance(outcome, Scored):
         first = outcome.verdict.annotations[0]
@@ -106,7 +113,7 @@ def _ending(result: Result, settings: RunnerSettings, now: float) -> Ending:
     return ending._replace(**after_setback(outcome, run.attempts, run.waits, settings, now))
 
 
-def _so_far(result: Result) -> Ending:
+def _so_far(result: RunResult) -> Ending:
     """A success, with the versions that were used and all that the run's attempts have cost."""
     run, attachment, attempt = result
     is_drawn = attempt.sampling_rate is not None and isinstance(attempt.outcome, Scored | Skipped)
@@ -114,7 +121,7 @@ def _so_far(result: Result) -> Ending:
     spent = attempt.spent if attempt.spent and attempt.spent.calls else None
     return Ending(
         run.id,
-        Status.SUCCEEDED,
+        RunStatus.SUCCEEDED,
         attachment.version if attachment else run.attachment_version,
         rate,
         run.attempts,

@@ -18,10 +18,10 @@ from spanjudge.engine.runner.budgets import catch_up
 from spanjudge.engine.runner.budgets.catch_up import CatchUp
 from spanjudge.engine.runner.caller import Caller
 from spanjudge.engine.runner.lane import POLL_SECONDS, Lane, Workplace
-from spanjudge.runtime.breaker import Breaker
+from spanjudge.runtime.breaker import CircuitBreaker
 from spanjudge.runtime.leases import Leases
-from spanjudge.runtime.loops import until_stored
-from spanjudge.runtime.pace import Pace
+from spanjudge.runtime.loops import retry_while_unavailable
+from spanjudge.runtime.pace import Scheduler
 from spanjudge.runtime.working import Spawn, work_until_cancelled
 from spanjudge.store import Database, DatabaseRefusedError
 from spanjudge.store.engine import pauses, runs
@@ -39,7 +39,7 @@ class Runner:
         catalog: LiveCatalog,
         topology: Topology,
         caller: Caller,
-        pace: Pace,
+        pace: Scheduler,
     ) -> None:
         self._pace = pace
         self._database = database
@@ -47,8 +47,8 @@ class Runner:
         self._leases = Leases[Run](database, "runs", self._settings.lease)
         self._place = Workplace(database, catalog, topology, caller, self._leases)
         self._lanes: dict[int, Lane] = {}
-        self._breakers: dict[int, Breaker] = defaultdict(
-            partial(Breaker, self._settings.first_retry)
+        self._breakers: dict[int, CircuitBreaker] = defaultdict(
+            partial(CircuitBreaker, self._settings.first_retry)
         )
         self.wake = pace.waker()
         self._catch_up_at = 0.0
@@ -58,7 +58,7 @@ class Runner:
         """Without `catches_up`, stepping `catch_up` is left to the caller."""
         self._catch_up_at = 0 if catches_up else math.inf
         # A restart is how a new key arrives.
-        await until_stored(partial(self._database.write, pauses.retry_all_now))
+        await retry_while_unavailable(partial(self._database.write, pauses.retry_all_now))
         place = (self._leases, self._place.caller, self._settings)
         interval = partial(self._pace.interval, POLL_SECONDS)
         await work_until_cancelled(self._start_work, interval, self.wake, *place)

@@ -5,10 +5,10 @@ The rate of the waiting runs is lowered until they fit, so what is judged stays 
 
 from functools import partial
 
-from spanjudge.catalog import LiveCatalog, Snapshot
+from spanjudge.catalog import CatalogSnapshot, LiveCatalog
 from spanjudge.config import RunnerSettings
 from spanjudge.engine.runner.caller import Attempt
-from spanjudge.engine.runner.recording import Result, record
+from spanjudge.engine.runner.recording import RunResult, record
 from spanjudge.runtime.outcomes import Skipped
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import run_backlogs, runs
@@ -20,7 +20,7 @@ _KEPT_SHARE = 0.9
 _RUNS_PER_STEP = 5000
 
 
-class Shedder:
+class LoadShedder:
     def __init__(self, database: Database, catalog: LiveCatalog, settings: RunnerSettings) -> None:
         self._database = database
         self._catalog = catalog
@@ -43,9 +43,9 @@ class Shedder:
 
 
 async def skip_queued(
-    tx: Transaction, ids: list[int], reason: str, settings: RunnerSettings, catalog: Snapshot
+    tx: Transaction, ids: list[int], reason: str, settings: RunnerSettings, catalog: CatalogSnapshot
 ) -> None:
     """Ends locked runs just as a runner would, so that funnels and old verdicts follow."""
     leased = [run._replace(attempts=run.attempts - 1) for run in await runs.lease(tx, ids, 0)]
-    results = [Result(run, None, Attempt(Skipped(reason))) for run in leased]
+    results = [RunResult(run, None, Attempt(Skipped(reason))) for run in leased]
     await record(tx, results, settings, catalog)

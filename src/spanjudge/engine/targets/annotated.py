@@ -13,7 +13,7 @@ from spanjudge.store.engine.traffic import SessionRow, TraceRow, split_ids
 AnyRow = TraceRow | SessionRow
 
 
-class Annotated:
+class TargetAnnotations:
     """Those of some targets that some attachments read."""
 
     def __init__(self, annotations: Iterable[Annotation] = ()) -> None:
@@ -22,14 +22,16 @@ class Annotated:
             self._by_target.setdefault((each.project, each.target_key), []).append(each)
 
     @classmethod
-    async def read(cls, tx: Transaction, readers: Iterable[tuple[Selector, AnyRow]]) -> "Annotated":
+    async def read(
+        cls, tx: Transaction, readers: Iterable[tuple[Selector, AnyRow]]
+    ) -> "TargetAnnotations":
         """Those of all the targets in each row."""
         return await cls.read_on(tx, ((x, targets_in(row, x.spec.target)) for x, row in readers))
 
     @classmethod
     async def read_on(
         cls, tx: Transaction, readers: Iterable[tuple[Selector, Iterable[Target]]]
-    ) -> "Annotated":
+    ) -> "TargetAnnotations":
         """It runs no statement for attachments that read no annotation."""
         wanted: dict[TargetType, tuple[set[str], set[str]]] = {}
         for attachment, targets in readers:
@@ -43,7 +45,7 @@ class Annotated:
     @classmethod
     async def read_within(
         cls, tx: Transaction, attachment: Selector, wholes: Sequence[Target]
-    ) -> "Annotated":
+    ) -> "TargetAnnotations":
         """`wholes` are traces or sessions."""
         if not attachment.reads:
             return cls()

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from spanjudge.catalog import Attachment, Group, Selector
+from spanjudge.catalog import Attachment, AttachmentGroup, Selector
 from spanjudge.engine.targets.annotated import awaits_trigger, by_name
 from spanjudge.engine.targets.contents import PayloadCutError
 from spanjudge.engine.targets.ledger import Decision
@@ -28,7 +28,7 @@ class Sampler:
     def is_in(self, attachment: Selector) -> bool:
         return self._rho(attachment.spec.cohort) < attachment.spec.sampling_rate
 
-    def is_in_any(self, group: Group) -> bool:
+    def is_in_any(self, group: AttachmentGroup) -> bool:
         for cohort, rate in group.highest_rates.items():  # noqa: SIM110 A generator is slower.
             if self._rho(cohort) < rate:
                 return True
@@ -77,7 +77,7 @@ def new_run(attachment: Attachment, target: Target, backfill_id: int = 0) -> New
     return NewRun(attachment.id, attachment.version, *drawn, target, backfill_id)
 
 
-def run_by_hand(attachment: Attachment, target: Target, whole: Target) -> NewRun:
+def manual_run(attachment: Attachment, target: Target, whole: Target) -> NewRun:
     """For a target that someone asked for, which stands for no others."""
     readable = target._replace(parts=target.parts or whole.parts)
     return new_run(attachment, readable)._replace(sampling_rate=1, rho=1)

@@ -12,7 +12,7 @@ from spanjudge.engine.targets.ledger import TOO_LARGE_REASON
 from spanjudge.engine.targets.locating import (
     GROUP_BYTES,
     Fragments,
-    Located,
+    LocatedTarget,
     batches_of,
     both_ends,
     turns_of,
@@ -36,12 +36,12 @@ class PayloadCutError(FilterWorkError):
     """Something asked for the spans of a session that has too many to hold at once."""
 
 
-def _fragment_ids(group: Iterable[Located]) -> set[int]:
+def _fragment_ids(group: Iterable[LocatedTarget]) -> set[int]:
     distinct = {id(each.fragments): each.fragments for each in group}
     return {fragment.id for found in distinct.values() for fragment in found}
 
 
-class Contents:
+class PayloadReader:
     """The fragments of one group, each unpacked when it is first needed."""
 
     def __init__(self, topology: Topology) -> None:
@@ -56,8 +56,8 @@ class Contents:
 
     @classmethod
     async def read(
-        cls, tx: Transaction, group: Sequence[Located], topology: Topology
-    ) -> "Contents":
+        cls, tx: Transaction, group: Sequence[LocatedTarget], topology: Topology
+    ) -> "PayloadReader":
         contents, at_once = cls(topology), []
         for each in group:
             if each.target.type == "session" and contents.is_huge(each):
@@ -70,13 +70,13 @@ class Contents:
                 each.fragments, each.is_whole = [], False
         return contents
 
-    def is_huge(self, located: Located) -> bool:
+    def is_huge(self, located: LocatedTarget) -> bool:
         """Whether it is too much to unpack at once, if that can be avoided."""
         limits = self._topology.limits
         too_many = located.span_count > limits.payload_spans or located.index in self._condensed
         return too_many or located.size > min(GROUP_BYTES, limits.payload_bytes)
 
-    async def _condense(self, tx: Transaction, located: Located) -> None:
+    async def _condense(self, tx: Transaction, located: LocatedTarget) -> None:
         """Extracts a session turn by turn, so that the limit applies to what is extracted.
 
         Prompts repeat the history, so a chat's spans may be hundreds of times its conversation.
@@ -116,10 +116,10 @@ class Contents:
         if len(condensed) < len(turns):
             located.narrow_to([each for index in sorted(condensed) for each in turns[index]])
 
-    def has(self, group: Sequence[Located]) -> bool:
+    def has(self, group: Sequence[LocatedTarget]) -> bool:
         return _fragment_ids(group) <= self._bodies.keys()
 
-    def payload(self, located: Located) -> Payload:
+    def payload(self, located: LocatedTarget) -> Payload:
         target = located.target
         if target.type == "trace":
             return self.trace(located)
@@ -135,7 +135,7 @@ class Contents:
         ]
         return SessionPayload(target.session_id or "", traces)
 
-    def trace(self, located: Located) -> TracePayload:
+    def trace(self, located: LocatedTarget) -> TracePayload:
         """The spans of one trace come one after another, and share it."""
         found, last = located.fragments, self._last_trace
         if last is not None and (last[0] is found or last[0] == found):
@@ -153,7 +153,7 @@ class Contents:
             self._spans[fragment.id] = {span.proto.span_id.hex(): span for span in spans}
         return self._spans[fragment.id]
 
-    def holds_marker(self, located: Located, marker: str) -> bool:
+    def holds_marker(self, located: LocatedTarget, marker: str) -> bool:
         """Whether its spans record a call by the judge that has this marker."""
         if marker not in self._holding:
             self._holding[marker] = {k for k, body in self._bodies.items() if _holds(body, marker)}
@@ -176,18 +176,20 @@ def _refuse() -> NoReturn:
     raise PayloadCutError(TOO_LARGE_REASON)
 
 
-class RecentContents:
+class PayloadReaderCache:
     """Keeps the last traces with many spans unpacked, since their runs come a few at a time."""
 
     def __init__(self) -> None:
-        self._recent: deque[Contents] = deque(maxlen=2)
+        self._recent: deque[PayloadReader] = deque(maxlen=2)
         self._expiry: asyncio.TimerHandle | None = None
 
-    async def read(self, tx: Transaction, group: Sequence[Located], topology: Topology) -> Contents:
+    async def read(
+        self, tx: Transaction, group: Sequence[LocatedTarget], topology: Topology
+    ) -> PayloadReader:
         if not any(x.target.type == "span" and x.span_count > _MANY_SPANS for x in group):
-            return await Contents.read(tx, group, topology)
+            return await PayloadReader.read(tx, group, topology)
         if (contents := next((x for x in self._recent if x.has(group)), None)) is None:
-            self._recent.append(contents := await Contents.read(tx, group, topology))
+            self._recent.append(contents := await PayloadReader.read(tx, group, topology))
         if self._expiry:
             self._expiry.cancel()
         self._expiry = asyncio.get_running_loop().call_later(_KEEP_SECONDS, self._recent.clear)

@@ -9,10 +9,10 @@ from collections.abc import Collection, Iterable
 from enum import StrEnum
 from typing import Any
 
-from spanjudge.catalog import Attachment, Group, Snapshot
+from spanjudge.catalog import Attachment, AttachmentGroup, CatalogSnapshot
 from spanjudge.engine.targets.annotated import targets_in
 from spanjudge.store.engine import funnels
-from spanjudge.store.engine.funnels import Moves, Standing, State
+from spanjudge.store.engine.funnels import FunnelBucket, FunnelDeltas, FunnelState
 from spanjudge.store.engine.targets import MAX_TURNS, Target, TargetType
 from spanjudge.store.engine.traffic import ScheduledRow, SessionRow, TraceRow
 
@@ -54,27 +54,30 @@ class Decision(StrEnum):
     SPANS_NOT_KEPT = "k"
 
 
-STANDINGS: dict[str, Standing | None] = {
+FUNNEL_BUCKETS: dict[str, FunnelBucket | None] = {
     Decision.UNSEEN: None,
     Decision.SAMPLED_OUT: funnels.SAMPLED_OUT,
     Decision.WAITING: funnels.PENDING,
     Decision.FILTERED_OUT: funnels.FILTERED_OUT,
     Decision.RUN: funnels.PENDING,
-    Decision.INACTIVE: Standing(State.SKIPPED, INACTIVE_REASON),
-    Decision.CUT: Standing(State.SKIPPED, "the span was cut from a trace over the payload limit"),
-    Decision.TOO_OLD: Standing(
-        State.SKIPPED, "it reached Kafka over an hour before the judge was attached"
+    Decision.INACTIVE: FunnelBucket(FunnelState.SKIPPED, INACTIVE_REASON),
+    Decision.CUT: FunnelBucket(
+        FunnelState.SKIPPED, "the span was cut from a trace over the payload limit"
     ),
-    Decision.EXPIRED: Standing(State.SKIPPED, EXPIRED_REASON),
-    Decision.TOO_LONG: Standing(State.SKIPPED, TOO_LONG_REASON),
-    Decision.TOO_LARGE: Standing(State.SKIPPED, TOO_LARGE_REASON),
-    Decision.PARTLY_KEPT: Standing(
-        State.SKIPPED, "some of its traces came while it was in no sample, and were not kept"
+    Decision.TOO_OLD: FunnelBucket(
+        FunnelState.SKIPPED, "it reached Kafka over an hour before the judge was attached"
     ),
-    Decision.SPANS_NOT_KEPT: Standing(
-        State.SKIPPED, "it began while it was in no sample, so some spans may not have been kept"
+    Decision.EXPIRED: FunnelBucket(FunnelState.SKIPPED, EXPIRED_REASON),
+    Decision.TOO_LONG: FunnelBucket(FunnelState.SKIPPED, TOO_LONG_REASON),
+    Decision.TOO_LARGE: FunnelBucket(FunnelState.SKIPPED, TOO_LARGE_REASON),
+    Decision.PARTLY_KEPT: FunnelBucket(
+        FunnelState.SKIPPED, "some of its traces came while it was in no sample, and were not kept"
     ),
-    Decision.FILTER_FAILED: Standing(State.FAILED, "the filter could not be evaluated"),
+    Decision.SPANS_NOT_KEPT: FunnelBucket(
+        FunnelState.SKIPPED,
+        "it began while it was in no sample, so some spans may not have been kept",
+    ),
+    Decision.FILTER_FAILED: FunnelBucket(FunnelState.FAILED, "the filter could not be evaluated"),
 }
 
 _TO_WAITING = {
@@ -82,12 +85,14 @@ _TO_WAITING = {
 }
 
 
-class Entry:
+class Decisions:
     """One attachment's line: a letter for the trace or session, or one for each span."""
 
     __slots__ = ("attachment_id", "key", "moves", "row", "target")
 
-    def __init__(self, row: ScheduledRow, target: TargetType, attachment_id: int, moves: Moves):
+    def __init__(
+        self, row: ScheduledRow, target: TargetType, attachment_id: int, moves: FunnelDeltas
+    ):
         self.row = row
         self.moves = moves
         self.target = target
@@ -139,8 +144,8 @@ class Entry:
         old_letters = self.letters.ljust(len(letters), Decision.UNSEEN)
         for old, new in zip(old_letters[unchanged:], letters[unchanged:], strict=True):
             if old != new:
-                before = None if old == Decision.RUN else STANDINGS[old]
-                self.moves.move(self.attachment_id, before, STANDINGS[new])
+                before = None if old == Decision.RUN else FUNNEL_BUCKETS[old]
+                self.moves.move(self.attachment_id, before, FUNNEL_BUCKETS[new])
         decisions, since = self.row.decisions, f"{self.target}_since"
         decisions.setdefault(self.target, {})[self.key] = letters
         if Decision.WAITING in letters:
@@ -208,17 +213,19 @@ class Entry:
         return self.row.decisions.get(name) or {}
 
 
-class LeftOut:
+class SampledOutCounter:
     """Targets that a whole group samples out, which cost the same however many it has."""
 
     def __init__(self) -> None:
-        self._counts: Counter[tuple[Group, Standing]] = Counter()
-        self._letters: dict[Group, dict[str, str]] = {}
+        self._counts: Counter[tuple[AttachmentGroup, FunnelBucket]] = Counter()
+        self._letters: dict[AttachmentGroup, dict[str, str]] = {}
 
-    def count(self, group: Group, count: int, standing: Standing = funnels.SAMPLED_OUT) -> None:
+    def count(
+        self, group: AttachmentGroup, count: int, standing: FunnelBucket = funnels.SAMPLED_OUT
+    ) -> None:
         self._counts[group, standing] += count
 
-    def note(self, row: ScheduledRow, target: TargetType, group: Group) -> bool:
+    def note(self, row: ScheduledRow, target: TargetType, group: AttachmentGroup) -> bool:
         """False if the row has other decisions, so that each attachment must look at it."""
         if group not in self._letters:
             self._letters[group] = {
@@ -231,25 +238,25 @@ class LeftOut:
             self.count(group, 1)
         return True
 
-    def move(self, moves: Moves) -> None:
+    def move(self, moves: FunnelDeltas) -> None:
         for (group, standing), count in self._counts.items():
             for attachment_id in group.enabled_ids:
                 moves.move(attachment_id, None, standing, count)
         self._counts.clear()
 
 
-def waiting_entries(row: ScheduledRow, moves: Moves) -> list[Entry]:
+def waiting_entries(row: ScheduledRow, moves: FunnelDeltas) -> list[Decisions]:
     targets: tuple[TargetType, ...] = (
         ("trace", "span") if isinstance(row, TraceRow) else ("session",)
     )
     return [
-        Entry(row, target, int(key), moves)
+        Decisions(row, target, int(key), moves)
         for target in targets
         for key in row.decisions.get(f"{target}_since", ())
     ]
 
 
-def next_due(row: ScheduledRow, catalog: Snapshot, moves: Moves) -> float | None:
+def next_due(row: ScheduledRow, catalog: CatalogSnapshot, moves: FunnelDeltas) -> float | None:
     entries = waiting_entries(row, moves)
     times = (each.due_at(catalog.active(each.attachment_id, each.target)) for each in entries)
     return min(times, default=None)

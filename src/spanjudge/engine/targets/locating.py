@@ -19,7 +19,7 @@ _LARGE_BYTES = 128 * 2**10
 
 
 @dataclass(slots=True)
-class Located:
+class LocatedTarget:
     """A target, with the fragments from which its payload will be built."""
 
     index: int
@@ -44,14 +44,16 @@ class Located:
         self.cut = {"spans_kept": self.span_count, "spans": stored}
 
 
-async def locate(tx: Transaction, targets: Sequence[Target], limits: Limits) -> list[list[Located]]:
+async def locate_fragments(
+    tx: Transaction, targets: Sequence[Target], limits: Limits
+) -> list[list[LocatedTarget]]:
     """The targets in their order, in groups small enough to read at once."""
     stored = await fragments.of_traces(tx, {p.trace_row for each in targets for p in each.parts})
-    located: list[Located] = []
+    located: list[LocatedTarget] = []
     for index, target in enumerate(targets):
         if located and _same_content(target, (last := located[-1]).target):
             content = (last.fragments, last.is_whole, last.cut, last.size, last.span_count)
-            located.append(Located(index, target, *content))
+            located.append(LocatedTarget(index, target, *content))
         else:
             located.append(_locate(index, target, stored, limits))
     return list(_groups(located))
@@ -61,12 +63,14 @@ def _same_content(one: Target, other: Target) -> bool:
     return one.type == other.type == "span" and one.parts == other.parts
 
 
-def _locate(index: int, target: Target, stored: Mapping[int, Fragments], limits: Limits) -> Located:
+def _locate(
+    index: int, target: Target, stored: Mapping[int, Fragments], limits: Limits
+) -> LocatedTarget:
     turns = [_revisions(stored.get(part.trace_row, ()), part) for part in target.parts]
     found = [fragment for turn in turns for fragment in turn]
     is_whole = len(found) == sum(last - first + 1 for _, first, last in target.parts)
     is_whole &= not target.has_lost_turns
-    located = Located(index, target, found, is_whole, None, _size(found), _span_count(found))
+    located = LocatedTarget(index, target, found, is_whole, None, _size(found), _span_count(found))
     if located.size > limits.payload_bytes or located.span_count > limits.payload_spans:
         turns = [both_ends([[fragment] for fragment in turn], limits) for turn in turns]
         if len(kept := both_ends(turns, limits, SESSION_FACTOR)) < len(found):
@@ -110,8 +114,8 @@ def turns_of(found: Fragments) -> list[Fragments]:
     return [list(turn) for _, turn in groupby(found, lambda fragment: fragment.trace_row)]
 
 
-def _groups(located: list[Located]) -> Iterator[list[Located]]:
-    group: list[Located] = []
+def _groups(located: list[LocatedTarget]) -> Iterator[list[LocatedTarget]]:
+    group: list[LocatedTarget] = []
     included: set[int] = set()
     size = 0
     for each in located:

@@ -9,15 +9,15 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from spanjudge.catalog import Past, Selector
+from spanjudge.catalog import AttachmentHistory, Selector
 from spanjudge.config import Topology
 from spanjudge.engine.targets.choosing import Sampler, filter_decision
-from spanjudge.engine.targets.contents import Contents
-from spanjudge.engine.targets.ledger import Decision, Entry
-from spanjudge.engine.targets.locating import Located, locate
+from spanjudge.engine.targets.contents import PayloadReader
+from spanjudge.engine.targets.ledger import Decision, Decisions
+from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
 from spanjudge.extraction import SpanPayload
 from spanjudge.store import Transaction
-from spanjudge.store.engine.funnels import Moves
+from spanjudge.store.engine.funnels import FunnelDeltas
 from spanjudge.store.engine.targets import Part
 from spanjudge.store.engine.traffic import TraceRow, split_ids
 
@@ -33,26 +33,30 @@ async def recall_spans(
     tx: Transaction,
     trace: TraceRow,
     attachment_id: int,
-    past: Past,
+    past: AttachmentHistory,
     topology: Topology,
     first_revision: int = 1,
 ) -> dict[bytes, SpanRecall]:
     """By span id, in the order of the trace's row. Spans before `first_revision` are UNSEEN."""
-    letters = Entry(trace, "span", attachment_id, Moves()).letters
+    letters = Decisions(trace, "span", attachment_id, FunnelDeltas()).letters
     written = dict(zip(split_ids(trace.span_ids), letters, strict=False))
     whole = trace.target()
     revisions = range(first_revision, trace.revision + 1)
     one_by_one = [whole._replace(parts=(Part(trace.id, each, each),)) for each in revisions]
     recalled = dict.fromkeys(split_ids(trace.span_ids), SpanRecall(Decision.UNSEEN, 0, 0))
-    for group in await locate(tx, one_by_one, topology.limits):
-        contents = await Contents.read(tx, group, topology)
+    for group in await locate_fragments(tx, one_by_one, topology.limits):
+        contents = await PayloadReader.read(tx, group, topology)
         recalls = [_recall(located, contents, written, past, topology) for located in group]
         await asyncio.to_thread(recalled.update, chain(*recalls))
     return recalled
 
 
 def _recall(
-    located: Located, contents: Contents, written: dict[bytes, str], past: Past, topology: Topology
+    located: LocatedTarget,
+    contents: PayloadReader,
+    written: dict[bytes, str],
+    past: AttachmentHistory,
+    topology: Topology,
 ) -> Iterator[tuple[bytes, SpanRecall]]:
     target = located.target
     keys = topology.of_project(target.project).session_keys

@@ -7,7 +7,7 @@ from typing import get_args
 
 from spanjudge.evals import Output
 from spanjudge.features.alerts.evidence import History
-from spanjudge.features.alerts.look import Look
+from spanjudge.features.alerts.look import AlertContext
 from spanjudge.features.charts.figures import output_of, scale_of
 from spanjudge.features.charts.intervals import SHARE
 from spanjudge.store import Transaction
@@ -20,7 +20,7 @@ _BASELINE_WIDTH = WIDTHS[1]
 _NOTHING = Moments(0, 0, 0, 0, 0)
 
 
-def series_of(look: Look) -> list[Series]:
+def series_of(look: AlertContext) -> list[Series]:
     """A person's correction has the attachment's name too, but is no part of its scores."""
     project, name = look.spec.project, look.spec.watch
     if look.attachment:
@@ -28,13 +28,13 @@ def series_of(look: Look) -> list[Series]:
     return [Series(project, name, kind) for kind in get_args(AnnotatorKind)]
 
 
-async def read_minutes(tx: Transaction, look: Look, since: float) -> list[Summed]:
+async def read_minutes(tx: Transaction, look: AlertContext, since: float) -> list[Summed]:
     stretch = Stretch(MINUTE, _floor(since, MINUTE), _floor(look.now, MINUTE) + MINUTE)
     found = [await rollups.read(tx, each, [stretch], "", MINUTE) for each in series_of(look)]
     return [row for rows in found for row in rows]
 
 
-async def read_history(tx: Transaction, look: Look) -> History:
+async def read_history(tx: Transaction, look: AlertContext) -> History:
     spec = look.spec
     window = _floor(look.now - spec.window_seconds, _BASELINE_WIDTH)
     rows = await read_minutes(tx, look, window)

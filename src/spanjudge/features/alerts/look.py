@@ -12,7 +12,7 @@ CHECK_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Look:
+class AlertContext:
     spec: AlertSpec
     attachment: Attachment | None
     """None if it watches feedback."""
@@ -23,7 +23,7 @@ class Look:
 
 
 @dataclass(frozen=True)
-class Finding:
+class ConditionResult:
     is_firing: bool
     summary: str
     memo: dict[str, Any] = field(default_factory=dict)
@@ -32,5 +32,5 @@ class Finding:
     """The seconds until the next check."""
 
     @classmethod
-    def unchanged(cls, state: AlertState) -> "Finding":
+    def unchanged(cls, state: AlertState) -> "ConditionResult":
         return cls(state.is_firing, state.summary, state.memo)

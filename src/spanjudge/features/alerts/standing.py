@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from spanjudge.catalog import Snapshot
+from spanjudge.catalog import CatalogSnapshot
 from spanjudge.catalog.models.alert import Condition
 from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
@@ -69,7 +69,7 @@ def link_to(alert_id: int, since: int | None) -> str:
 
 
 async def read_alerts(
-    tx: Transaction, catalog: Snapshot, project: str | None = None
+    tx: Transaction, catalog: CatalogSnapshot, project: str | None = None
 ) -> list[AlertStatus]:
     """Those that are firing come first."""
     present = [x for x in catalog.state.present("alert") if project in (None, x[0].key.scope)]

@@ -10,15 +10,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from spanjudge.catalog import LiveCatalog, Snapshot
+from spanjudge.catalog import CatalogSnapshot, LiveCatalog
 from spanjudge.catalog.alerts import watched_attachment
 from spanjudge.catalog.models import AlertSpec
 from spanjudge.features.alerts.conditions import find
-from spanjudge.features.alerts.look import CHECK_SECONDS, Finding, Look
+from spanjudge.features.alerts.look import CHECK_SECONDS, AlertContext, ConditionResult
 from spanjudge.features.alerts.standing import link_to
 from spanjudge.store import Database, DatabaseUnavailableError, Transaction
 from spanjudge.store import catalog as stored
-from spanjudge.store.catalog import Entry
+from spanjudge.store.catalog import CatalogEntry
 from spanjudge.store.columns import utc
 from spanjudge.store.engine import destinations, outbox
 from spanjudge.store.features import alerts
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 POLL_SECONDS = 5
 
 
-class Watch:
+class AlertChecker:
     def __init__(self, database: Database, catalog: LiveCatalog) -> None:
         self._database = database
         self._catalog = catalog
@@ -54,12 +54,14 @@ class Watch:
                 except Exception:  # The other alerts must still be checked.
                     logger.exception("%s could not be checked", entry.key)
 
-    async def _check(self, catalog: Snapshot, entry: Entry, state: AlertState) -> None:
+    async def _check(
+        self, catalog: CatalogSnapshot, entry: CatalogEntry, state: AlertState
+    ) -> None:
         async with self._database.read() as tx:
             versions = [entry] if entry.definition else await stored.history(tx, entry.key)
             spec = AlertSpec(**next(each.definition for each in versions if each.definition))
             if entry.definition is None or not spec.enabled:
-                finding = Finding(
+                finding = ConditionResult(
                     False, f"The alert is {'disabled' if entry.definition else 'removed'}."
                 )
             else:
@@ -84,8 +86,12 @@ class Watch:
 
 
 async def _look(
-    tx: Transaction, catalog: Snapshot, entry: Entry, spec: AlertSpec, state: AlertState
-) -> Look:
+    tx: Transaction,
+    catalog: CatalogSnapshot,
+    entry: CatalogEntry,
+    spec: AlertSpec,
+    state: AlertState,
+) -> AlertContext:
     if state.version not in (0, entry.version):
         last = next(x for x in await stored.history(tx, entry.key) if x.version == state.version)
         if (
@@ -95,7 +101,7 @@ async def _look(
             state = AlertState(entry.id)
     name = watched_attachment(spec, catalog.state)
     attachment = catalog.named(spec.project, name) if name else None
-    return Look(spec, attachment, state, entry.created_at.timestamp(), tx.now)
+    return AlertContext(spec, attachment, state, entry.created_at.timestamp(), tx.now)
 
 
 def _news(spec: AlertSpec, before: AlertState, after: AlertState, mark: str) -> dict[str, Any]:

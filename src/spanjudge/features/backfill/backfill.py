@@ -12,19 +12,19 @@ from spanjudge.config import Topology
 from spanjudge.engine.annotations.settling import forget_failures, uncount
 from spanjudge.engine.readiness.readiness import Readiness, within_one_round
 from spanjudge.engine.readiness.reopening import Precomputed, reopen
-from spanjudge.engine.readiness.round import Backfilled, Round
-from spanjudge.engine.runner.recording import CANCELLED
+from spanjudge.engine.readiness.round import Backfilled, ReadinessBatch
+from spanjudge.engine.runner.recording import BACKFILL_CANCELLED
 from spanjudge.engine.runner.shedding import skip_queued
 from spanjudge.engine.targets.annotated import AnyRow
-from spanjudge.engine.targets.choosing import Sampler, run_by_hand
-from spanjudge.engine.targets.ledger import EXPIRED_REASON, PARTLY_KEPT, Decision, Entry
-from spanjudge.features.lookup import Found, session_of, sessions_begun_by, whole_of
+from spanjudge.engine.targets.choosing import Sampler, manual_run
+from spanjudge.engine.targets.ledger import EXPIRED_REASON, PARTLY_KEPT, Decision, Decisions
+from spanjudge.features.lookup import FoundTarget, session_of, sessions_begun_by, whole_of
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import failures, funnels, runs, traffic, watermarks
-from spanjudge.store.engine.funnels import Moves
-from spanjudge.store.engine.runs import Status
+from spanjudge.store.engine.funnels import FunnelDeltas
+from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.features import backfills
-from spanjudge.store.features.backfills import Backfill, Stage
+from spanjudge.store.features.backfills import Backfill, BackfillStage
 
 POLL_SECONDS = 1.0
 
@@ -77,12 +77,12 @@ class Backfiller:
             self._readiness.on_queued()
         return moved
 
-    async def run_one(self, project: str, name: str, found: Found) -> None:
+    async def run_one(self, project: str, name: str, found: FoundTarget) -> None:
         """Queues a run whatever the rate and the filter say, now and after any late span."""
         known = Precomputed(self._database, self._topology)
 
         async def queue(tx: Transaction) -> None:
-            attachment, moves = await self._enabled(tx, project, name), Moves()
+            attachment, moves = await self._enabled(tx, project, name), FunnelDeltas()
             if not (
                 rows := await traffic.lock_again(tx, [await _row_judged(tx, attachment, found)])
             ):
@@ -94,7 +94,7 @@ class Backfiller:
             judged: set[str] = set()
             taken = await reopen(tx, attachment, entry, is_chosen, judged, Decision.RUN)
             await uncount(tx, judged, moves)
-            by_hand = [run_by_hand(attachment, each, whole) for each in compress(targets, taken)]
+            by_hand = [manual_run(attachment, each, whole) for each in compress(targets, taken)]
             await runs.queue(tx, by_hand, places={})
             await traffic.save_decisions(tx, rows)
             await funnels.apply(tx, moves)
@@ -105,13 +105,13 @@ class Backfiller:
     async def retry_failed(self, project: str, name: str) -> int:
         async with self._database.read() as tx:
             attachment = await self._enabled(tx, project, name)
-        return await self.requeue(attachment.id, Status.FAILED)
+        return await self.requeue(attachment.id, RunStatus.FAILED)
 
-    async def requeue(self, attachment_id: int, status: Status, **equal_to: str) -> int:
+    async def requeue(self, attachment_id: int, status: RunStatus, **equal_to: str) -> int:
         """Queues again each target whose latest run ended so, some in each transaction."""
 
         async def requeue(ids: Sequence[int], tx: Transaction) -> int:
-            requeued, moves = await runs.requeue_ended(tx, ids, status), Moves()
+            requeued, moves = await runs.requeue_ended(tx, ids, status), FunnelDeltas()
             for standing in requeued.values():
                 moves.move(attachment_id, standing, funnels.PENDING)
             await forget_failures(tx, await failures.remove(tx, requeued))
@@ -132,11 +132,11 @@ class Backfiller:
         return attachment
 
     async def _cancel(self, tx: Transaction, backfill: Backfill) -> None:
-        await backfills.finish(tx, backfill.id, Stage.CANCELLED)
+        await backfills.finish(tx, backfill.id, BackfillStage.CANCELLED)
         still_open = await backfills.open_runs(tx, backfill, lock=True)
-        queued = [run.id for run in still_open if run.status == Status.QUEUED]
+        queued = [run.id for run in still_open if run.status == RunStatus.QUEUED]
         await skip_queued(
-            tx, queued, CANCELLED, self._topology.runner, await self._catalog.current(tx)
+            tx, queued, BACKFILL_CANCELLED, self._topology.runner, await self._catalog.current(tx)
         )
 
     async def _advance(self, backfill_id: int) -> bool:
@@ -157,14 +157,16 @@ class Backfiller:
         )
         if not traces:
             if not await backfills.open_runs(tx, backfill):
-                await backfills.finish(tx, backfill.id, Stage.DONE)
+                await backfills.finish(tx, backfill.id, BackfillStage.DONE)
             return False
         rows: Sequence[AnyRow] = traces
         if spec.target == "session":
             rows = await sessions_begun_by(tx, list(traces))
         rows = [row for row in await traffic.lock_again(tx, rows) if not row.expired_at]
         marks = await watermarks.of_sources(tx)
-        decided = Round(catalog, marks, known.filters, Backfilled(attachment.id, backfill.id))
+        decided = ReadinessBatch(
+            catalog, marks, known.filters, Backfilled(attachment.id, backfill.id)
+        )
         for entry in known.entries(attachment, rows, decided.moves):
             await _make_wait(tx, attachment, entry, decided)
         await self._readiness.decide(tx, decided, rows)
@@ -172,7 +174,9 @@ class Backfiller:
         return True
 
 
-async def _make_wait(tx: Transaction, attachment: Attachment, entry: Entry, decided: Round) -> None:
+async def _make_wait(
+    tx: Transaction, attachment: Attachment, entry: Decisions, decided: ReadinessBatch
+) -> None:
     targets = entry.targets()
     if Sampler(targets[0].sampling_id).is_in(attachment):
         await reopen(tx, attachment, entry, [True] * len(targets), decided.reopened)
@@ -181,7 +185,7 @@ async def _make_wait(tx: Transaction, attachment: Attachment, entry: Entry, deci
         entry.write(letters.replace(Decision.UNSEEN, Decision.SAMPLED_OUT))
 
 
-async def _row_judged(tx: Transaction, attachment: Attachment, found: Found) -> AnyRow:
+async def _row_judged(tx: Transaction, attachment: Attachment, found: FoundTarget) -> AnyRow:
     """A span's id stands for its trace or session too, and a trace's for its session."""
     target = attachment.spec.target
     row = await session_of(tx, found) if target == "session" else found.row

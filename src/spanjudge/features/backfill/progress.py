@@ -8,13 +8,13 @@ from spanjudge.store import Database, Transaction
 from spanjudge.store.columns import utc
 from spanjudge.store.engine import pauses
 from spanjudge.store.features import backfills
-from spanjudge.store.features.backfills import Backfill, Stage
+from spanjudge.store.features.backfills import Backfill, BackfillStage
 
 
 @dataclass(frozen=True)
-class Progress:
+class BackfillProgress:
     id: int
-    status: Stage
+    status: BackfillStage
     since: datetime
     until: datetime
     traces: int
@@ -28,14 +28,14 @@ class Progress:
     finished_at: datetime | None
 
 
-async def progress_of(tx: Transaction, backfill: Backfill) -> Progress:
+async def progress_of(tx: Transaction, backfill: Backfill) -> BackfillProgress:
     counts, cost = await backfills.outcomes(tx, backfill.id)
     reasons = [run.reason for run in await backfills.open_runs(tx, backfill) if run.reason]
-    if backfill.status is Stage.RUNNING and (
+    if backfill.status is BackfillStage.RUNNING and (
         pause := (await pauses.read(tx)).get(backfill.attachment_id)
     ):
         reasons.insert(0, f"the attachment is paused: {pause.reason}")
-    return Progress(
+    return BackfillProgress(
         backfill.id,
         backfill.status,
         utc(backfill.since_ns / 1e9),
@@ -50,7 +50,7 @@ async def progress_of(tx: Transaction, backfill: Backfill) -> Progress:
     )
 
 
-async def read_progress(database: Database, backfill_id: int) -> Progress:
+async def read_progress(database: Database, backfill_id: int) -> BackfillProgress:
     async with database.read() as tx:
         for backfill in await backfills.newest(tx, id=backfill_id):
             return await progress_of(tx, backfill)

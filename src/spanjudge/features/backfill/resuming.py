@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 
 from spanjudge.catalog import Attachment
-from spanjudge.engine.targets.ledger import INACTIVE_REASON, Decision, Entry
+from spanjudge.engine.targets.ledger import INACTIVE_REASON, Decision, Decisions
 from spanjudge.features.backfill.backfill import NotRunnableError
 from spanjudge.store import Transaction, catalog
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine import funnels, traffic
-from spanjudge.store.engine.funnels import Funnel, Moves, State
-from spanjudge.store.engine.runs import Status
+from spanjudge.store.engine.funnels import Funnel, FunnelDeltas, FunnelState
+from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.engine.traffic import ScheduledRow, SessionRow, TraceRow
 from spanjudge.store.features import ledger_scans
 from spanjudge.topologies.roles import Pipeline
@@ -22,10 +22,10 @@ _ROWS_PER_WRITE = 250
 
 async def count_to_offer(tx: Transaction, attachment: Attachment, funnel: Funnel) -> int:
     """For a week after it is enabled again. A change of target skips too, but for good."""
-    spec, count = attachment.spec, funnel.reasons[State.SKIPPED].get(INACTIVE_REASON, 0)
+    spec, count = attachment.spec, funnel.reasons[FunnelState.SKIPPED].get(INACTIVE_REASON, 0)
     if not (count and spec.enabled):
         return 0
-    for version in await catalog.history(tx, Key("attachment", spec.project, spec.name)):
+    for version in await catalog.history(tx, EntryKey("attachment", spec.project, spec.name)):
         if not version.definition or version.definition["target"] != spec.target:
             break
         if not version.definition.get("enabled", True):
@@ -48,11 +48,11 @@ async def resume_skipped(pipeline: Pipeline, project: str, name: str) -> int:
         ids = await ledger_scans.id_range(tx, kind)
     if not attachment.spec.enabled:
         raise NotRunnableError(f"{project}/{name} is disabled; enable it first")
-    skipped = funnel.reasons[State.SKIPPED].get(INACTIVE_REASON, 0)
+    skipped = funnel.reasons[FunnelState.SKIPPED].get(INACTIVE_REASON, 0)
     if not skipped:
         return 0
     resumed = await pipeline.backfiller.requeue(
-        attachment.id, Status.SKIPPED, target_type=attachment.spec.target, reason=INACTIVE_REASON
+        attachment.id, RunStatus.SKIPPED, target_type=attachment.spec.target, reason=INACTIVE_REASON
     )
 
     entry = (attachment.spec.target, attachment.id)
@@ -72,9 +72,9 @@ async def _make_wait(
 ) -> int:
     """These had no run yet, so readiness has still to sample and filter them."""
     locked = await traffic.lock(tx, kind, ((attachment.spec.project, key) for key in keys))
-    count, moves = 0, Moves()
+    count, moves = 0, FunnelDeltas()
     for row in locked.values():
-        entry = Entry(row, attachment.spec.target, attachment.id, moves)
+        entry = Decisions(row, attachment.spec.target, attachment.id, moves)
         if Decision.INACTIVE in entry.letters:
             count += entry.letters.count(Decision.INACTIVE)
             entry.write(

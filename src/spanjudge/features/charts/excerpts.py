@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from spanjudge.config import Topology
-from spanjudge.engine.targets.contents import Contents
-from spanjudge.engine.targets.locating import Located, locate
+from spanjudge.engine.targets.contents import PayloadReader
+from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.store import Transaction
 from spanjudge.store.engine import traffic
@@ -34,7 +34,7 @@ async def excerpts_of(
     targets = [row.target() for row in traces] + await traffic.session_targets(tx, sessions)
     found: dict[str, Excerpt] = {}
 
-    def read(group: Sequence[Located], contents: Contents) -> None:
+    def read(group: Sequence[LocatedTarget], contents: PayloadReader) -> None:
         for located in group:
             whole = contents.payload(located)
             for each in annotations:
@@ -46,7 +46,7 @@ async def excerpts_of(
                         texts = ((payload[field] or "")[:_LONGEST] for field in Excerpt._fields)
                         found[each.id] = Excerpt(*texts)
 
-    for group in await locate(tx, targets, topology.limits):
+    for group in await locate_fragments(tx, targets, topology.limits):
         small = [x for x in group if 0 < sum(f.span_count for f in x.fragments) <= _SPANS_READ]
-        await asyncio.to_thread(read, small, await Contents.read(tx, small, topology))
+        await asyncio.to_thread(read, small, await PayloadReader.read(tx, small, topology))
     return found

@@ -11,7 +11,7 @@ from spanjudge.catalog import Attachment
 from spanjudge.evals import Output
 from spanjudge.features.charts.intervals import SHARE, Estimate, Scale, estimate_of
 from spanjudge.features.charts.remainders import remainder
-from spanjudge.features.charts.trends import Step, latest_change
+from spanjudge.features.charts.trends import TrendPoint, latest_change
 from spanjudge.features.charts.windows import Window
 from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
@@ -49,7 +49,7 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Line:
+class ChartLine:
     value: str | None
     """Of the facet, or `(none)` for the scores that lack it. Null for the whole series."""
     overall: Figure
@@ -89,7 +89,7 @@ async def is_pass_or_fail(tx: Transaction, series: Series, since: float, until: 
 
 async def timeline(
     tx: Transaction, series: Series, output: Output, window: Window, facet: str = ""
-) -> list[Line]:
+) -> list[ChartLine]:
     """A line for each of the facet's values, the most frequent first."""
     edges, step = window.edges, window.step
     if any(edge % step for edge in edges):
@@ -110,7 +110,7 @@ def charted_label(overall: Figure, output: Output) -> str | None:
     return output.choices[0].label if output.choices else min(overall.labels)
 
 
-def _line_of(value: str, rows: Sequence[Summed], output: Output) -> Line:
+def _line_of(value: str, rows: Sequence[Summed], output: Output) -> ChartLine:
     is_binary, overall = not any(row.sums.graded for row in rows), figure_of(rows, output)
     by_start, label = dict(sorted(_grouped(rows, "start").items())), charted_label(overall, output)
     figures = {start: figure_of(each, output, is_binary) for start, each in by_start.items()}
@@ -120,10 +120,10 @@ def _line_of(value: str, rows: Sequence[Summed], output: Output) -> Line:
     def over(part: slice) -> Figure:
         return figure_of([row for at in starts[part] for row in by_start[at]], output, is_binary)
 
-    steps = [Step(found.value, _size(by_start[start])) for start, found in drawn.items()]
+    steps = [TrendPoint(found.value, _size(by_start[start])) for start, found in drawn.items()]
     change, cut = latest_change(steps, lambda part: over(part).of(label)), len(starts) * 3 // 4
     earlier, lately = change or (slice(cut), slice(cut, None))
-    return Line(
+    return ChartLine(
         value or None,
         overall,
         [Point(utc(start), figure) for start, figure in figures.items()],

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from spanjudge.catalog import Attachment, Snapshot
+from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.evals import Output
-from spanjudge.features.charts.figures import Line, output_of, timeline
+from spanjudge.features.charts.figures import ChartLine, output_of, timeline
 from spanjudge.features.charts.windows import Window
 from spanjudge.store import Transaction
 from spanjudge.store.engine import rollups
@@ -26,11 +26,13 @@ class Charted:
 @dataclass(frozen=True)
 class Chart:
     of: Charted
-    whole: Line | None
-    split: list[Line]
+    whole: ChartLine | None
+    split: list[ChartLine]
 
 
-def charted(catalog: Snapshot, project: str, name: str, source: str | None = None) -> Charted:
+def charted(
+    catalog: CatalogSnapshot, project: str, name: str, source: str | None = None
+) -> Charted:
     """With no `source`, the attachment of that name is meant."""
     series = Series(project, name, source or ATTACHED + name)
     by_name = {each.spec.name: each for each in catalog.of_project(project)}
@@ -40,7 +42,7 @@ def charted(catalog: Snapshot, project: str, name: str, source: str | None = Non
 
 
 async def series_of(
-    tx: Transaction, catalog: Snapshot, project: str, since: float, until: float
+    tx: Transaction, catalog: CatalogSnapshot, project: str, since: float, until: float
 ) -> dict[Series, set[str]]:
     """Attachments first, even those with nothing yet, and each series with its facets."""
     found = await rollups.series_between(tx, project, since, until)

@@ -15,13 +15,13 @@ Level = Callable[[slice], Estimate | None]
 """The estimate over some of the steps."""
 
 
-class Step(NamedTuple):
+class TrendPoint(NamedTuple):
     value: float
     size: float
     """The number of independent scores that it is worth."""
 
 
-def latest_change(steps: Sequence[Step], level: Level) -> tuple[slice, slice] | None:
+def latest_change(steps: Sequence[TrendPoint], level: Level) -> tuple[slice, slice] | None:
     """The steps at the level before the change, and those since. None if it may be chance."""
     *earlier, lately = _segments(steps, level, 0, len(steps))
     if not earlier:
@@ -34,7 +34,7 @@ def latest_change(steps: Sequence[Step], level: Level) -> tuple[slice, slice] | 
     return earlier[-1], lately
 
 
-def _segments(steps: Sequence[Step], level: Level, start: int, stop: int) -> list[slice]:
+def _segments(steps: Sequence[TrendPoint], level: Level, start: int, stop: int) -> list[slice]:
     if stop - start > 1:
         cut = start + _best_cut(steps[start:stop])
         if _differ(level(slice(start, cut)), level(slice(cut, stop))):
@@ -42,7 +42,7 @@ def _segments(steps: Sequence[Step], level: Level, start: int, stop: int) -> lis
     return [slice(start, stop)]
 
 
-def _best_cut(steps: Sequence[Step]) -> int:
+def _best_cut(steps: Sequence[TrendPoint]) -> int:
     """The one at which two levels fit the steps best, by least squares."""
     mean, total = _mean(steps), sum(each.size for each in steps)
     sizes = accumulate(each.size for each in steps[:-1])
@@ -51,7 +51,7 @@ def _best_cut(steps: Sequence[Step]) -> int:
     return 1 + fits.index(max(fits))
 
 
-def _mean(steps: Sequence[Step]) -> float:
+def _mean(steps: Sequence[TrendPoint]) -> float:
     return sum(each.value * each.size for each in steps) / sum(each.size for each in steps)
 
 

@@ -3,10 +3,10 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from spanjudge.catalog import Attachment, Snapshot
+from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.features.charts.windows import Window
 from spanjudge.store import Transaction, catalog
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 
 
 class VersionChange(NamedTuple):
@@ -15,14 +15,17 @@ class VersionChange(NamedTuple):
 
 
 async def version_changes(
-    tx: Transaction, snapshot: Snapshot, attachment: Attachment, window: Window
+    tx: Transaction, snapshot: CatalogSnapshot, attachment: Attachment, window: Window
 ) -> list[VersionChange]:
     """Of the attachment, and of the evaluator and prompt that it has now. Oldest first."""
     spec, state, prompt = attachment.spec, snapshot.state, attachment.resolved.prompt
-    keys = [Key("attachment", spec.project, spec.name), Key("evaluator", "", spec.evaluator)]
+    keys = [
+        EntryKey("attachment", spec.project, spec.name),
+        EntryKey("evaluator", "", spec.evaluator),
+    ]
     if prompt:
         tag = (state.definition(keys[1]) or {}).get("tag")
-        keys.append(Key("tag", prompt, tag) if tag else Key("prompt", "", prompt))
+        keys.append(EntryKey("tag", prompt, tag) if tag else EntryKey("prompt", "", prompt))
     changes = []
     for key in keys:
         newest = state.entries.get(key)

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from spanjudge.config import Topology
-from spanjudge.engine.targets.contents import Contents
-from spanjudge.engine.targets.locating import Located, locate
+from spanjudge.engine.targets.contents import PayloadReader
+from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
 from spanjudge.evals.json_values import TooDeepError, plain
 from spanjudge.extraction import Payload, SessionPayload
 from spanjudge.features.datasets.editing import (
     MAX_DATASET_BYTES,
     MAX_EXAMPLE_BYTES,
-    Added,
+    AddedExamples,
     add_examples,
     too_much,
 )
@@ -20,13 +20,13 @@ from spanjudge.features.lookup import UnknownIdError, find_id, whole_of
 from spanjudge.selection import FilterWorkError
 from spanjudge.store import Transaction
 from spanjudge.store.engine.targets import Target, TargetType
-from spanjudge.store.features.datasets import Example, Source
+from spanjudge.store.features.datasets import Example, ExampleSource
 from spanjudge.topologies.roles import Pipeline
 
 # What ready-made judges read, besides the input and the output.
 _KEPT_FIELDS = ("context", "conversation", "tool_calls", "available_tools")
 
-Adjust = Callable[[Example, Located, Contents, Payload], Example]
+Adjust = Callable[[Example, LocatedTarget, PayloadReader, Payload], Example]
 
 
 async def add_by_id(
@@ -37,7 +37,7 @@ async def add_by_id(
     kind: TargetType | None,
     *,
     must_exist: bool = True,
-) -> Added:
+) -> AddedExamples:
     """Spans, traces or sessions. Raises UnknownIdError, or else counts the id as left out."""
     ids, targets = list(dict.fromkeys(ids)), []
     async with pipeline.database.read() as tx:
@@ -61,7 +61,7 @@ async def _target(
 
 async def add_targets(
     pipeline: Pipeline, dataset: str, targets: Sequence[Target], adjust: Adjust | None = None
-) -> Added:
+) -> AddedExamples:
     async with pipeline.database.read() as tx:
         examples = await _capture(tx, pipeline.topology, targets, adjust)
     return await add_examples(pipeline.database, dataset, examples, len(targets) - len(examples))
@@ -70,15 +70,15 @@ async def add_targets(
 async def _capture(
     tx: Transaction, topology: Topology, targets: Sequence[Target], adjust: Adjust | None
 ) -> list[Example]:
-    def examples_in(group: Sequence[Located], contents: Contents) -> list[Example]:
+    def examples_in(group: Sequence[LocatedTarget], contents: PayloadReader) -> list[Example]:
         whole = (x for x in group if x.is_whole and not x.cut and not x.target.is_too_long)
         found = (_example(each, contents, adjust) for each in whole)
         return [each for each in found if each and each.size <= MAX_EXAMPLE_BYTES]
 
     examples, size = [], 0
-    for group in await locate(tx, targets, topology.limits):
+    for group in await locate_fragments(tx, targets, topology.limits):
         found = await asyncio.to_thread(
-            examples_in, group, await Contents.read(tx, group, topology)
+            examples_in, group, await PayloadReader.read(tx, group, topology)
         )
         examples += found
         if (size := size + sum(each.size for each in found)) > MAX_DATASET_BYTES:
@@ -86,13 +86,15 @@ async def _capture(
     return examples
 
 
-def _example(located: Located, contents: Contents, adjust: Adjust | None) -> Example | None:
+def _example(
+    located: LocatedTarget, contents: PayloadReader, adjust: Adjust | None
+) -> Example | None:
     target = located.target
     try:
         payload = contents.payload(located)
         traces = payload["traces"] if isinstance(payload, SessionPayload) else ()
         ids = (target.trace_id, target.span_id, target.session_id or payload["session_id"])
-        source = Source(target.project, target.type, *ids, [x["trace_id"] for x in traces])
+        source = ExampleSource(target.project, target.type, *ids, [x["trace_id"] for x in traces])
         kept = {name: payload[name] for name in _KEPT_FIELDS if payload.get(name)}
         content = plain([payload["input"], payload["output"], {**payload["metadata"], **kept}])
         example = Example(content[0], content[1], content[2], source=source)

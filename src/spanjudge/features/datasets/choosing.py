@@ -10,7 +10,7 @@ from spanjudge.catalog.models import Name
 from spanjudge.catalog.models.fields import OneOrMany
 from spanjudge.config import StrictModel
 from spanjudge.features.datasets.capture import add_by_id
-from spanjudge.features.datasets.editing import Added
+from spanjudge.features.datasets.editing import AddedExamples
 from spanjudge.features.search.criteria import Criteria
 from spanjudge.features.search.search import CURSOR, Search
 from spanjudge.runtime.errors import InvalidRequestError
@@ -22,7 +22,7 @@ MAX_AT_ONCE = 1000
 _MAX_PAGES = 20
 
 
-class Choice(StrictModel):
+class TrafficSelection(StrictModel):
     dataset: Name
     """It is made if it is new."""
     project: str | None = None
@@ -42,7 +42,7 @@ class Choice(StrictModel):
         return self
 
 
-async def add_traffic(pipeline: Pipeline, choice: Choice) -> Added:
+async def add_traffic(pipeline: Pipeline, choice: TrafficSelection) -> AddedExamples:
     if choice.ids:
         return await add_by_id(pipeline, choice.dataset, choice.ids, choice.project, choice.target)
     kind = choice.target or "trace"
@@ -63,7 +63,9 @@ async def add_traffic(pipeline: Pipeline, choice: Choice) -> Added:
     return replace(added, next_cursor=cursor)
 
 
-async def add_matches(pipeline: Pipeline, choice: Choice, limit: int) -> AsyncIterator[Added]:
+async def add_matches(
+    pipeline: Pipeline, choice: TrafficSelection, limit: int
+) -> AsyncIterator[AddedExamples]:
     """Adds up to `limit` matches, a part at a time, and gives the running total after each."""
     added = replaced = left_out = 0
     while (wanted := limit - added - replaced - left_out) > 0:
@@ -71,7 +73,7 @@ async def add_matches(pipeline: Pipeline, choice: Choice, limit: int) -> AsyncIt
         part = await add_traffic(pipeline, choice)
         added, replaced = added + part.added, replaced + part.replaced
         left_out += part.left_out
-        yield Added(part.dataset, added, replaced, left_out, next_cursor=part.next_cursor)
+        yield AddedExamples(part.dataset, added, replaced, left_out, next_cursor=part.next_cursor)
         if part.next_cursor is None:
             return
         choice = choice.model_copy(update={"cursor": part.next_cursor})

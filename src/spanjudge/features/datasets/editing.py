@@ -21,7 +21,7 @@ MAX_DATASET_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
-class Added:
+class AddedExamples:
     dataset: Dataset
     added: int
     replaced: int
@@ -58,7 +58,7 @@ async def dataset_named(tx: Transaction, name: str) -> Dataset:
 
 async def add_examples(
     database: Database, name: str, examples: Sequence[Example], left_out: int = 0
-) -> Added:
+) -> AddedExamples:
     """All of them or none. The dataset is made if it is new."""
     try:
         name = TypeAdapter(Name).validate_python(name)
@@ -67,7 +67,7 @@ async def add_examples(
 
     sources = [each.source for each in examples if each.source]
 
-    async def add(tx: Transaction) -> Added | None:
+    async def add(tx: Transaction) -> AddedExamples | None:
         dataset_id = await datasets.lock_or_create(tx, name)
         if await datasets.ids_by_source(tx, name, sources) != ids:
             return None
@@ -77,7 +77,7 @@ async def add_examples(
         if after.examples > MAX_EXAMPLES or after.size > MAX_DATASET_BYTES:
             raise too_much()
         added = len(changes.rows) - len(changes.outdated)
-        return Added(after, added, len(examples) - added, left_out)
+        return AddedExamples(after, added, len(examples) - added, left_out)
 
     while True:  # Again if another request changed the same examples meanwhile.
         async with database.read() as tx:

@@ -11,14 +11,14 @@ from pydantic import TypeAdapter, ValidationError
 from spanjudge.evals.json_values import as_text, parse_json, plain
 from spanjudge.features.datasets.editing import MAX_EXAMPLE_BYTES
 from spanjudge.otlp.split import MAX_PROJECT_NAME
-from spanjudge.store.features.datasets import Example, Source
+from spanjudge.store.features.datasets import Example, ExampleSource
 
 Record = dict[str, Any]
 
 PARTS = ("input", "output", "metadata", "label", "source")
 _MAX_LABEL = 300
 _HEX_ID = re.compile("(?:[0-9a-f]{16}){1,2}")
-_SOURCE = TypeAdapter(Source)
+_SOURCE = TypeAdapter(ExampleSource)
 
 
 def folded(name: str) -> str:
@@ -78,7 +78,7 @@ def example_of(record: Mapping[str, Any], columns: Columns) -> Example:
     return example
 
 
-def _source_of(value: Any) -> Source | None:
+def _source_of(value: Any) -> ExampleSource | None:
     """Other files have a `source` too, which means something else."""
     with suppress(ValidationError):
         source = _SOURCE.validate_python(value)

@@ -1,6 +1,6 @@
 """Which evaluators are bound to a dataset, and which versions do they stand for just now?"""
 
-from spanjudge.catalog import State
+from spanjudge.catalog import CatalogState
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models.mask import MaskSpec
 from spanjudge.config import did_you_mean
@@ -9,7 +9,7 @@ from spanjudge.features.experiments.specs import BindingSpec, StepSpec, TaskSpec
 from spanjudge.features.experiments.steps import compile_step
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store import Transaction, catalog
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 from spanjudge.store.features import datasets, trials
 from spanjudge.store.preconditions import UNCONDITIONAL, Precondition
 from spanjudge.topologies.roles import Pipeline
@@ -28,7 +28,7 @@ async def bind(
 
     async def save(tx: Transaction) -> None:
         await catalog.lock(tx)  # Or a removal of the evaluator could miss this binding.
-        _definition(Key("evaluator", "", binding.evaluator), await State.read(tx))
+        _definition(EntryKey("evaluator", "", binding.evaluator), await CatalogState.read(tx))
         dataset_id = await _lock_expected(tx, dataset, binding.name, expected)
         await datasets.bind(tx, dataset_id, binding.name, binding.model_dump(mode="json"))
 
@@ -55,9 +55,9 @@ async def _lock_expected(tx: Transaction, dataset: str, name: str, expected: Pre
 
 
 def evaluator_step(
-    binding: BindingSpec, number: int, state: State, renamed: dict[str, str]
+    binding: BindingSpec, number: int, state: CatalogState, renamed: dict[str, str]
 ) -> StepSpec:
-    definition = _definition(Key("evaluator", "", binding.evaluator), state)
+    definition = _definition(EntryKey("evaluator", "", binding.evaluator), state)
     prompt = definition.get("prompt")
     if binding.prompt_version and prompt is None:
         raise InvalidRequestError(f"'{binding.evaluator}' is no judge, so it has no prompt version")
@@ -73,8 +73,8 @@ def evaluator_step(
     )
 
 
-def task_step(task: TaskSpec, state: State) -> StepSpec:
-    _definition(key := Key("prompt", "", task.prompt), state)
+def task_step(task: TaskSpec, state: CatalogState) -> StepSpec:
+    _definition(key := EntryKey("prompt", "", task.prompt), state)
     return StepSpec(
         number=trials.TASK,
         name=task.prompt,
@@ -85,7 +85,7 @@ def task_step(task: TaskSpec, state: State) -> StepSpec:
     )
 
 
-async def mask_of_sources(tx: Transaction, dataset_id: int, state: State) -> MaskSpec | None:
+async def mask_of_sources(tx: Transaction, dataset_id: int, state: CatalogState) -> MaskSpec | None:
     """All that any attachment hides in the projects that the examples came from."""
     projects = await datasets.source_projects(tx, dataset_id)
     own = (x for entry, x in state.present("attachment") if entry.key.scope in projects)
@@ -99,7 +99,7 @@ async def mask_of_sources(tx: Transaction, dataset_id: int, state: State) -> Mas
     )
 
 
-def _definition(key: Key, state: State) -> dict[str, str]:
+def _definition(key: EntryKey, state: CatalogState) -> dict[str, str]:
     if (definition := state.definition(key)) is None:
         known = state.names(key.kind)
         hint = did_you_mean(key.name, known) if known else "there are none yet"
@@ -107,7 +107,7 @@ def _definition(key: Key, state: State) -> dict[str, str]:
     return definition
 
 
-def _version(prompt: str, version: int | None, state: State) -> int | None:
+def _version(prompt: str, version: int | None, state: CatalogState) -> int | None:
     if (prompt, version) not in state.prompt_versions:
         raise InvalidRequestError(f"the prompt '{prompt}' has no version {version}")
     return version

@@ -13,10 +13,10 @@ from pydantic import ValidationError
 from spanjudge.catalog.models import OutputSpec
 from spanjudge.evals import Choice, Output
 from spanjudge.store import Transaction, catalog
-from spanjudge.store.catalog import Definition, Entry, Key
+from spanjudge.store.catalog import CatalogEntry, Definition, EntryKey
 
 
-class Period(NamedTuple):
+class OutputPeriod(NamedTuple):
     """The time from one edit of the output to the next."""
 
     start: datetime
@@ -27,7 +27,7 @@ class Period(NamedTuple):
 class ChoiceHistory:
     """Labels are matched in any case, as a person may have typed them."""
 
-    def __init__(self, periods: Sequence[Period]) -> None:
+    def __init__(self, periods: Sequence[OutputPeriod]) -> None:
         self._starts = [each.start for each in periods]
         # For each period, its choices with the names that they have now.
         self._names = [{x.label.casefold(): x.label for x in periods[-1].output.choices}]
@@ -76,7 +76,7 @@ class ChoiceHistory:
         return in_force or [names for names in others if key in names][:1]
 
 
-def _renames(before: Period, after: Period) -> dict[Choice, str]:
+def _renames(before: OutputPeriod, after: OutputPeriod) -> dict[Choice, str]:
     """A choice was renamed if one edit replaced it, alone among those of its score, by another.
 
     If no choice kept its name, only a direction shows that the scores still mean the same.
@@ -98,23 +98,23 @@ def _renames(before: Period, after: Period) -> dict[Choice, str]:
 
 
 async def history_of_attachment(tx: Transaction, project: str, name: str) -> ChoiceHistory:
-    entries = await catalog.history(tx, Key("attachment", project, name))
+    entries = await catalog.history(tx, EntryKey("attachment", project, name))
     for evaluator in {each.definition["evaluator"] for each in entries if each.definition}:
-        entries += await catalog.history(tx, Key("evaluator", "", evaluator))
+        entries += await catalog.history(tx, EntryKey("evaluator", "", evaluator))
     return ChoiceHistory(_periods(entries, {}))
 
 
 async def renames_of_evaluator(
     tx: Transaction, name: str, override: OutputSpec | None
 ) -> dict[str, str]:
-    entries = await catalog.history(tx, Key("evaluator", "", name))
+    entries = await catalog.history(tx, EntryKey("evaluator", "", name))
     periods = _periods(entries, {"evaluator": name, "output": override and override.model_dump()})
     return ChoiceHistory(periods).renamed if periods else {}
 
 
-def _periods(entries: Iterable[Entry], user: Definition) -> list[Period]:
+def _periods(entries: Iterable[CatalogEntry], user: Definition) -> list[OutputPeriod]:
     """Replays the edits. `user` names the evaluator and may override its output."""
-    periods: list[Period] = []
+    periods: list[OutputPeriod] = []
     outputs: dict[str, Definition] = {}
     revision = attrgetter("catalog_revision")
     for _, edit in groupby(sorted(entries, key=revision), revision):
@@ -126,7 +126,7 @@ def _periods(entries: Iterable[Entry], user: Definition) -> list[Period]:
         if (name := user.get("evaluator")) in outputs:
             with suppress(ValidationError):  # An override need not fit every earlier version.
                 own, override = OutputSpec(**outputs[name]), OutputSpec(**user.get("output") or {})
-                period = Period(entry.saved_at, name, own.overridden_by(override).compiled())
+                period = OutputPeriod(entry.saved_at, name, own.overridden_by(override).compiled())
                 if not periods or periods[-1][1:] != period[1:]:
                     periods.append(period)
     return periods

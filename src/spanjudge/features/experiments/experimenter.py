@@ -8,17 +8,17 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NoReturn
 
-from spanjudge.catalog import Backends, LiveCatalog, State
+from spanjudge.catalog import Backends, CatalogState, LiveCatalog
 from spanjudge.config import RunnerSettings
 from spanjudge.engine.runner.caller import Caller
 from spanjudge.features.experiments.specs import StepSpec
-from spanjudge.features.experiments.steps import Step, compile_step
+from spanjudge.features.experiments.steps import ExperimentStep, compile_step
 from spanjudge.features.experiments.trying import Tried, abandoned, attempt, record
 from spanjudge.runtime.batching import Batcher
-from spanjudge.runtime.breaker import Breaker
+from spanjudge.runtime.breaker import CircuitBreaker
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.runtime.leases import Leases
-from spanjudge.runtime.loops import until_stored
+from spanjudge.runtime.loops import retry_while_unavailable
 from spanjudge.runtime.outcomes import Unavailable
 from spanjudge.runtime.working import Spawn, work_until_cancelled
 from spanjudge.store import Database, DatabaseRefusedError
@@ -36,7 +36,7 @@ _CODE_AT_ONCE = 16
 _LINGER_SECONDS = 0.02
 
 
-class Experimenter:
+class ExperimentRunner:
     def __init__(
         self,
         database: Database,
@@ -50,10 +50,12 @@ class Experimenter:
         self._backends = backends
         self._settings = settings
         self._caller = caller
-        self._steps: dict[int, list[Step]] = {}
+        self._steps: dict[int, list[ExperimentStep]] = {}
         self._leases = Leases[Trial](database, "trials", settings.lease)
         self._busy = Counter[str]()
-        self._breakers = defaultdict[str, Breaker](partial(Breaker, settings.first_retry))
+        self._breakers = defaultdict[str, CircuitBreaker](
+            partial(CircuitBreaker, settings.first_retry)
+        )
         self._recorder = Batcher(self._record, _LINGER_SECONDS)
         self.wake = asyncio.Event()
 
@@ -74,7 +76,7 @@ class Experimenter:
     async def _start_trials(self, spawn: Spawn) -> int:
         async with self._database.read() as tx:
             due = await experiments.due(tx)
-            state = (await self._catalog.current(tx)).state if due else State()
+            state = (await self._catalog.current(tx)).state if due else CatalogState()
         self._steps = {x.id: self._steps[x.id] for x in due if x.id in self._steps}
         started = 0
         for experiment in due:
@@ -86,10 +88,10 @@ class Experimenter:
                 await self._database.write(finish)
         return started
 
-    async def _steps_of(self, experiment: Experiment, state: State) -> list[Step]:
+    async def _steps_of(self, experiment: Experiment, state: CatalogState) -> list[ExperimentStep]:
         """The last first, so that examples are finished as it goes, and not all at the end."""
 
-        def compile_all() -> list[Step]:
+        def compile_all() -> list[ExperimentStep]:
             steps = [compile_step(StepSpec(**x), state, self._backends) for x in experiment.steps]
             _ = [step.llm.price for step in steps if step.llm]  # The price list is slow to read.
             return steps[::-1]
@@ -102,7 +104,7 @@ class Experimenter:
             await self._database.write(lambda tx: experiments.hold(tx, *wait))
         return self._steps.get(experiment.id, [])
 
-    def _room(self, experiment: Experiment, step: Step, now: float) -> int:
+    def _room(self, experiment: Experiment, step: ExperimentStep, now: float) -> int:
         """A quarter of a provider's slots for all experiments, and none while others queue."""
         pool = _pool_of(step)
         breaker, most = self._breakers[pool], _CODE_AT_ONCE
@@ -113,7 +115,9 @@ class Experimenter:
             most = min(most, breaker.lets_through(now))
         return max(most - self._busy[pool], 0)
 
-    async def _start(self, experiment: Experiment, step: Step, room: int, spawn: Spawn) -> int:
+    async def _start(
+        self, experiment: Experiment, step: ExperimentStep, room: int, spawn: Spawn
+    ) -> int:
         wanted = (experiment.id, step.spec.number, room, self._settings.lease)
         asked_at = time.monotonic()
         claimed = await self._database.write(lambda tx: trials.claim(tx, *wanted))
@@ -148,7 +152,7 @@ class Experimenter:
     async def _record(self, results: Sequence[tuple[str, Tried]]) -> None:
         await self._caller.save_spending()
         work = partial(record, results=[tried for _, tried in results], settings=self._settings)
-        now = await until_stored(partial(self._database.write, work))
+        now = await retry_while_unavailable(partial(self._database.write, work))
         for pool, tried in results:
             if isinstance(tried.outcome, Unavailable):
                 self._breakers[pool].note(tried.outcome)
@@ -157,6 +161,6 @@ class Experimenter:
                 self._breakers.pop(pool, None)
 
 
-def _pool_of(step: Step) -> str:
+def _pool_of(step: ExperimentStep) -> str:
     """What the step's calls compete for."""
     return step.llm.provider.name if step.llm else ""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from spanjudge.catalog import BudgetSpec, State
+from spanjudge.catalog import BudgetSpec, CatalogState
 from spanjudge.catalog.budgets import describe_budget
 from spanjudge.evals import EvaluationError, Spend
 from spanjudge.evals.json_values import as_text
@@ -20,11 +20,16 @@ from spanjudge.features.experiments.bindings import (
 )
 from spanjudge.features.experiments.choices import renames_of_evaluator
 from spanjudge.features.experiments.specs import BindingSpec, ExperimentSpec, StepSpec
-from spanjudge.features.experiments.steps import Step, compile_step, field_names, fields_of
+from spanjudge.features.experiments.steps import (
+    ExperimentStep,
+    compile_step,
+    field_names,
+    fields_of,
+)
 from spanjudge.features.experiments.trying import budget_of
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.store import Transaction
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 from spanjudge.store.features import datasets, estimates, experiments, trials
 from spanjudge.store.features.datasets import Example
 from spanjudge.store.preconditions import UNCONDITIONAL, Precondition, entity_tag
@@ -51,7 +56,7 @@ class Forecast:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ExperimentPlan:
     dataset_id: int
     work: Sequence[tuple[StepSpec, Sequence[int]]]
     """Each step, with the examples that it gets."""
@@ -64,9 +69,9 @@ class Plan:
         return [(step.model_dump(mode="json"), ids) for step, ids in self.work]
 
 
-async def plan_experiment(pipeline: Pipeline, dataset: str, spec: ExperimentSpec) -> Plan:
+async def plan_experiment(pipeline: Pipeline, dataset: str, spec: ExperimentSpec) -> ExperimentPlan:
     async with pipeline.database.read() as tx:
-        found, state = await dataset_named(tx, dataset), await State.read(tx)
+        found, state = await dataset_named(tx, dataset), await CatalogState.read(tx)
         bound = {each.name: each for each in await bindings_of(tx, found.id)}
         ids = await datasets.example_ids(tx, found.id)
         mask = await mask_of_sources(tx, found.id, state)
@@ -86,10 +91,10 @@ async def plan_experiment(pipeline: Pipeline, dataset: str, spec: ExperimentSpec
     if not ids:
         raise InvalidRequestError(f"the dataset '{dataset}' has no examples")
     steps = [x.model_copy(update={"mask": x.mask or mask}) if x.prompt else x for x in steps]
-    return Plan(found.id, [(step, ids) for step in steps], spec.budget)
+    return ExperimentPlan(found.id, [(step, ids) for step in steps], spec.budget)
 
 
-async def forecast(pipeline: Pipeline, plan: Plan) -> Forecast:
+async def forecast(pipeline: Pipeline, plan: ExperimentPlan) -> Forecast:
     """Calls no model. Raises InvalidRequestError for a plan that cannot work."""
     state = await pipeline.editor.state()
     has_task = plan.work[0][0].number == trials.TASK
@@ -136,18 +141,20 @@ def _describe_spend(spend: Spend) -> str:
     return f"{spend.tokens:,} tokens and ${spend.usd:,.{2 + 2 * (spend.usd < 1)}f}"
 
 
-async def _reply_tokens_on_traffic(tx: Transaction, spec: StepSpec, state: State) -> float | None:
+async def _reply_tokens_on_traffic(
+    tx: Transaction, spec: StepSpec, state: CatalogState
+) -> float | None:
     """The mean length of that judge's replies, if an attachment has used that prompt version."""
     if not (spec.evaluator and spec.prompt):
         return None
-    for user in state.users_of(Key("evaluator", "", spec.evaluator)):
+    for user in state.users_of(EntryKey("evaluator", "", spec.evaluator)):
         own = state.entries[user].id
         if mean := await estimates.mean_reply_tokens(tx, own, spec.evaluator, spec.prompt_version):
             return mean
     return None
 
 
-def _check_mapping(step: Step, sample: Sequence[Example], *, is_all: bool) -> list[str]:
+def _check_mapping(step: ExperimentStep, sample: Sequence[Example], *, is_all: bool) -> list[str]:
     names, given = field_names(sample), step.spec.input_mapping
     bound = {*names, *given.path_mapping, *given.literal_mapping}
     for name, parameter in step.mapping.parameters.items():
@@ -162,7 +169,7 @@ def _check_mapping(step: Step, sample: Sequence[Example], *, is_all: bool) -> li
     return [f"{step.spec.name}: {each}" for each in step.mapping.check_against(names)]
 
 
-def _has_no_reference(step: Step, sample: Sequence[Example]) -> bool:
+def _has_no_reference(step: ExperimentStep, sample: Sequence[Example]) -> bool:
     """Whether it would compare each output with itself, and so always be pleased."""
     given = step.spec.input_mapping
     names = step.mapping.parameters.keys() - given.literal_mapping.keys()
@@ -173,13 +180,15 @@ def _has_no_reference(step: Step, sample: Sequence[Example]) -> bool:
     )
 
 
-def _unknown_labels(step: Step, sample: Sequence[Example]) -> str:
+def _unknown_labels(step: ExperimentStep, sample: Sequence[Example]) -> str:
     choices = {each.casefold() for each in step.choices}
     labels = {step.spec.name_now(each.label) for each in sample if each.label and choices}
     return ", ".join(sorted(each for each in labels if each.casefold() not in choices)[:5])
 
 
-def _estimate_calls(step: Step, sample: Sequence[Example], follows_task: bool) -> list[Spend]:
+def _estimate_calls(
+    step: ExperimentStep, sample: Sequence[Example], follows_task: bool
+) -> list[Spend]:
     calls = []
     for example in sample:
         with suppress(EvaluationError):  # It would be skipped or fail, at no cost.
@@ -188,7 +197,9 @@ def _estimate_calls(step: Step, sample: Sequence[Example], follows_task: bool) -
     return calls
 
 
-def _scaled(step: Step, calls: Sequence[Spend], reply_tokens: float | None, scale: float) -> Spend:
+def _scaled(
+    step: ExperimentStep, calls: Sequence[Spend], reply_tokens: float | None, scale: float
+) -> Spend:
     """With no `reply_tokens`, the replies are short."""
     if step.llm and reply_tokens:
         calls = [step.llm.spend_of(Usage(x.input_tokens, round(reply_tokens))) for x in calls]
@@ -197,7 +208,9 @@ def _scaled(step: Step, calls: Sequence[Spend], reply_tokens: float | None, scal
     return Spend(next(counts), next(counts), next(counts), spend.usd and spend.usd * scale)
 
 
-async def start(pipeline: Pipeline, plan: Plan, expected: Precondition = UNCONDITIONAL) -> int:
+async def start(
+    pipeline: Pipeline, plan: ExperimentPlan, expected: Precondition = UNCONDITIONAL
+) -> int:
     """Gives the experiment's id. Call `forecast` first, which checks the plan."""
     expected.check("what the estimate covers", plan.outline)
     has_task = plan.work[0][0].number == trials.TASK

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from spanjudge.catalog import Attachment
-from spanjudge.engine.annotations.verdicts import Blank
+from spanjudge.engine.annotations.verdicts import AnnotationTemplate
 from spanjudge.engine.runner.calls import Call
 from spanjudge.evals import InputMapping, Missing, compile_path
 from spanjudge.evals.masking import Mask
@@ -77,5 +77,7 @@ def _step(
         metadata={"sampling_rate": 1.0},
         traffic_time=datetime.now(UTC),
     )
-    call = Call(attachment, mask.apply(arguments) if mask else arguments, Blank("", b"", blank))
+    call = Call(
+        attachment, mask.apply(arguments) if mask else arguments, AnnotationTemplate("", b"", blank)
+    )
     return step_of(shown, call)

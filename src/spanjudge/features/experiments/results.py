@@ -13,10 +13,10 @@ from spanjudge.features.experiments.agreement import Agreement, agreement_of
 from spanjudge.features.experiments.specs import StepSpec
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store import Database, Transaction
-from spanjudge.store.engine.runs import Status
+from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.features import datasets, experiments, trials
 from spanjudge.store.features.datasets import Example
-from spanjudge.store.features.experiments import Experiment, Group
+from spanjudge.store.features.experiments import Experiment, TrialGroup
 from spanjudge.topologies.roles import Pipeline
 
 _LISTED = 20
@@ -40,7 +40,7 @@ class StepSummary:
 
 
 @dataclass(frozen=True)
-class Summary:
+class ExperimentSummary:
     id: int
     dataset: str
     status: str
@@ -78,24 +78,24 @@ async def experiment_numbered(tx: Transaction, experiment_id: int) -> Experiment
     raise NotFoundError(f"there is no experiment {experiment_id}")
 
 
-async def read_summary(database: Database, experiment_id: int) -> Summary:
+async def read_summary(database: Database, experiment_id: int) -> ExperimentSummary:
     async with database.read() as tx:
         return await summary_of(tx, await experiment_numbered(tx, experiment_id))
 
 
-async def summaries_of(tx: Transaction, dataset: str) -> list[Summary]:
+async def summaries_of(tx: Transaction, dataset: str) -> list[ExperimentSummary]:
     """Newest first."""
     found = await experiments.newest(tx, _LISTED, dataset_id=(await dataset_named(tx, dataset)).id)
     return [await summary_of(tx, each) for each in found]
 
 
-async def summary_of(tx: Transaction, experiment: Experiment) -> Summary:
+async def summary_of(tx: Transaction, experiment: Experiment) -> ExperimentSummary:
     groups = await experiments.groups(tx, experiment.id)
     specs = [StepSpec(**each) for each in experiment.steps]
     has_task = specs[0].number == trials.TASK
     steps = [_step(x, [g for g in groups if g.step == x.number], has_task) for x in specs]
     costs = [group.cost for group in groups if group.cost is not None]
-    return Summary(
+    return ExperimentSummary(
         experiment.id,
         experiment.dataset,
         experiment.status,
@@ -110,12 +110,12 @@ async def summary_of(tx: Transaction, experiment: Experiment) -> Summary:
     )
 
 
-def _step(spec: StepSpec, groups: Sequence[Group], has_task: bool) -> StepSummary:
+def _step(spec: StepSpec, groups: Sequence[TrialGroup], has_task: bool) -> StepSummary:
     counts = dict.fromkeys(("pending", "succeeded", "skipped", "failed"), 0)
     reasons, labels, pairs = Counter[str](), Counter[str](), Counter[tuple[str, str]]()
     for group in groups:
         counts[group.status if group.status in counts else "pending"] += group.trials
-        if group.reason and group.status in (Status.SKIPPED, Status.FAILED):
+        if group.reason and group.status in (RunStatus.SKIPPED, RunStatus.FAILED):
             reasons[group.reason] += group.trials
         if group.label is not None:
             labels[group.label] += group.trials
@@ -129,7 +129,7 @@ def _step(spec: StepSpec, groups: Sequence[Group], has_task: bool) -> StepSummar
     )
 
 
-def _mean_and_error(groups: Sequence[Group]) -> tuple[float | None, float | None]:
+def _mean_and_error(groups: Sequence[TrialGroup]) -> tuple[float | None, float | None]:
     if not (count := sum(group.scores for group in groups)):
         return None, None
     mean = sum(group.total or 0 for group in groups) / count
@@ -154,7 +154,7 @@ async def results_of(
     ]
 
 
-async def cancel(pipeline: Pipeline, experiment_id: int) -> Summary:
+async def cancel(pipeline: Pipeline, experiment_id: int) -> ExperimentSummary:
     """Calls that are under way end, and their results are kept."""
     await pipeline.database.write(lambda tx: experiments.cancel(tx, experiment_id))
     return await read_summary(pipeline.database, experiment_id)
@@ -172,7 +172,9 @@ async def remove(database: Database, experiment_id: int) -> None:
     await database.write(delete)
 
 
-async def resume(pipeline: Pipeline, experiment_id: int, budget: BudgetSpec | None) -> Summary:
+async def resume(
+    pipeline: Pipeline, experiment_id: int, budget: BudgetSpec | None
+) -> ExperimentSummary:
     """Goes on with what is left, and tries again what failed. Nothing that succeeded is redone."""
 
     async def go_on(tx: Transaction) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from opentelemetry.trace import NoOpTracer
 
-from spanjudge.catalog import Backends, InvalidCatalogError, State
+from spanjudge.catalog import Backends, CatalogState, InvalidCatalogError
 from spanjudge.catalog.attachments import mapping_for
 from spanjudge.catalog.evaluators import compile_prompt, resolve_evaluator
 from spanjudge.catalog.models import PromptSpec
@@ -30,7 +30,7 @@ from spanjudge.evals.examples import example_fields
 from spanjudge.evals.judges.exchange import Request, Usage
 from spanjudge.features.experiments.specs import StepSpec
 from spanjudge.runtime.errors import InvalidRequestError
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 from spanjudge.store.features.datasets import Example
 
 _NO_TRACER = NoOpTracer()
@@ -51,7 +51,7 @@ def field_names(examples: Iterable[Example]) -> list[str]:
     return sorted(names, key=lambda name: name not in ("input", "output"))
 
 
-class Step(ABC):
+class ExperimentStep(ABC):
     llm: LLM | None = None
     max_output_tokens = 0
     choices: Sequence[str] = ()
@@ -77,10 +77,10 @@ class Step(ABC):
         """What a call is likely to cost, if the model does not reason before it answers."""
 
 
-class Task(Step):
+class Task(ExperimentStep):
     llm: LLM
 
-    def __init__(self, spec: StepSpec, state: State, backends: Backends) -> None:
+    def __init__(self, spec: StepSpec, state: CatalogState, backends: Backends) -> None:
         version = state.prompt_versions[spec.prompt or "", spec.prompt_version or 0]
         self._prompt, self.llm = compile_prompt(PromptSpec(**version), backends)
         self.max_output_tokens = self.llm.max_output_tokens
@@ -105,9 +105,9 @@ class Task(Step):
             raise EvaluationError(str(error), reason="the prompt could not be filled") from None
 
 
-class Evaluation(Step):
-    def __init__(self, spec: StepSpec, state: State, backends: Backends) -> None:
-        state, key = state.copy(), Key("evaluator", "", spec.evaluator or "")
+class Evaluation(ExperimentStep):
+    def __init__(self, spec: StepSpec, state: CatalogState, backends: Backends) -> None:
+        state, key = state.copy(), EntryKey("evaluator", "", spec.evaluator or "")
         then = {"version": spec.evaluator_version, "definition": spec.definition}
         state.entries[key] = replace(state.entries[key], **then)  # type: ignore[arg-type]
         if spec.prompt_version:
@@ -131,7 +131,7 @@ class Evaluation(Step):
         return judge.estimate(arguments) if isinstance(judge, Judge) else Spend()
 
 
-def compile_step(spec: StepSpec, state: State, backends: Backends) -> Step:
+def compile_step(spec: StepSpec, state: CatalogState, backends: Backends) -> ExperimentStep:
     """Raises InvalidRequestError."""
     try:
         return (Evaluation if spec.evaluator else Task)(spec, state, backends)

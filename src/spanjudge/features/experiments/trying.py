@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 from spanjudge.catalog import BudgetSpec
 from spanjudge.catalog.budgets import default_budget
 from spanjudge.config import RunnerSettings
-from spanjudge.engine.runner.budgets.accounts import NO_SPARE, Priority, Tab
+from spanjudge.engine.runner.budgets.accounts import NO_SPARE, Priority, SpendMeter
 from spanjudge.engine.runner.caller import Caller
 from spanjudge.evals import LLM, Spend
-from spanjudge.features.experiments.steps import Step
+from spanjudge.features.experiments.steps import ExperimentStep
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.runtime.outcomes import Failed, Paused, Postponed, Unavailable, outcome_of
 from spanjudge.runtime.retries import Setback, after_setback
 from spanjudge.store import Transaction
 from spanjudge.store.engine import leases, pauses, spending
-from spanjudge.store.engine.runs import Status
+from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.features import experiments, trials
 from spanjudge.store.features.datasets import Example
 from spanjudge.store.features.experiments import Experiment
@@ -45,7 +45,7 @@ def budget_of(llm: LLM, own: BudgetSpec | None) -> BudgetSpec:
 async def attempt(
     caller: Caller,
     experiment: Experiment,
-    step: Step,
+    step: ExperimentStep,
     trial: Trial,
     example: Example,
     output: str | None,
@@ -59,7 +59,7 @@ async def attempt(
             own = BudgetSpec(**experiment.budget) if experiment.budget else None
             account = spending.account_of_experiment(experiment.id) if own else spending.EXPERIMENTS
             budget, priority = budget_of(step.llm, own), Priority.BACKGROUND
-            tab = Tab(caller.purse(account), budget, step.llm, priority, before_call=confirm)
+            tab = SpendMeter(caller.purse(account), budget, step.llm, priority, before_call=confirm)
         with tab or nullcontext():
             outcome = await step.run(step.bind(example, output), tab)
     except InvalidRequestError as error:
@@ -112,7 +112,7 @@ def _ending(tried: Tried, settings: RunnerSettings, now: float) -> dict[str, Any
     trial, outcome, spent = tried
     is_priced = spent.calls and spent.usd is not None
     so_far = dict.fromkeys(_RESULTS) | {
-        "status": Status.SUCCEEDED,
+        "status": RunStatus.SUCCEEDED,
         "attempts": trial.attempts,
         "waits": trial.waits,
         "tokens": trial.tokens + spent.tokens,

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from spanjudge.catalog import Attachment, Past
-from spanjudge.engine.targets.annotated import Annotated
-from spanjudge.engine.targets.contents import Contents
-from spanjudge.engine.targets.ledger import Decision, Entry
-from spanjudge.engine.targets.locating import locate
+from spanjudge.catalog import Attachment, AttachmentHistory
+from spanjudge.engine.targets.annotated import TargetAnnotations
+from spanjudge.engine.targets.contents import PayloadReader
+from spanjudge.engine.targets.ledger import Decision, Decisions
+from spanjudge.engine.targets.locating import locate_fragments
 from spanjudge.engine.targets.span_decisions import recall_spans
 from spanjudge.features.explain.findings import Finding, Grounds, finding_for
-from spanjudge.features.lookup import Found, find_id, session_of, traces_of, whole_of
+from spanjudge.features.lookup import FoundTarget, find_id, session_of, traces_of, whole_of
 from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
 from spanjudge.store.engine import annotations, pauses, run_backlogs, run_history, watermarks
-from spanjudge.store.engine.funnels import Moves
+from spanjudge.store.engine.funnels import FunnelDeltas
 from spanjudge.store.engine.targets import TargetType
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
 from spanjudge.topologies.roles import Pipeline
@@ -69,7 +69,7 @@ async def explain_attachment(
     tx: Transaction,
     pipeline: Pipeline,
     attachment: Attachment,
-    found: Found,
+    found: FoundTarget,
     span_ids: Sequence[bytes] = (),
 ) -> AttachmentExplanation:
     """`span_ids` chooses among the spans of a trace."""
@@ -84,7 +84,7 @@ async def explain_attachment(
     else:
         rows = []
         explained.note = "it judges sessions, and no span of this trace has a session id"
-    past = await Past.read(tx, spec.project, spec.name)
+    past = await AttachmentHistory.read(tx, spec.project, spec.name)
     for row in rows[-_TRACES_EXPLAINED:]:
         explained.findings += await _findings(tx, pipeline, attachment, past, row, span_ids)
     too_many_spans = (
@@ -102,17 +102,17 @@ async def _findings(
     tx: Transaction,
     pipeline: Pipeline,
     attachment: Attachment,
-    past: Past,
+    past: AttachmentHistory,
     row: TraceRow | SessionRow,
     span_ids: Sequence[bytes],
 ) -> list[Finding]:
     topology = pipeline.topology
     whole = await whole_of(tx, row)
-    ((located,),) = await locate(tx, [whole], topology.limits)
-    entry = Entry(row, attachment.spec.target, attachment.id, Moves())
+    ((located,),) = await locate_fragments(tx, [whole], topology.limits)
+    entry = Decisions(row, attachment.spec.target, attachment.id, FunnelDeltas())
     payload = None
     if located.fragments and (entry.target == "span" or entry.letters == Decision.FILTERED_OUT):
-        contents = await Contents.read(tx, [located], topology)
+        contents = await PayloadReader.read(tx, [located], topology)
         payload = await asyncio.to_thread(contents.payload, located)
     if isinstance(row, TraceRow) and entry.target == "span":
         recalled = await recall_spans(tx, row, attachment.id, past, topology)
@@ -138,7 +138,7 @@ async def _findings(
     pause = (await pauses.read(tx)).get(attachment.id)
     is_open = any(run["finished_at"] is None for run in history)
     setback = await _setback(tx, attachment) if is_open else None
-    annotated = await Annotated.read(
+    annotated = await TargetAnnotations.read(
         tx, ((each, row) for each in past.since(0) if each.takes(entry.target))
     )
     findings = (

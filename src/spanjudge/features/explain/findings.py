@@ -9,16 +9,16 @@ from spanjudge.catalog import Attachment, Selector
 from spanjudge.config import format_duration
 from spanjudge.engine.runner.budgets.accounts import OVER_BUDGET
 from spanjudge.engine.runner.shedding import SHED
-from spanjudge.engine.targets.ledger import STANDINGS, Decision, Entry
+from spanjudge.engine.targets.ledger import FUNNEL_BUCKETS, Decision, Decisions
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.features.explain.reasons import why_filtered_out, why_sampled_out
 from spanjudge.features.explain.records import RunRecord
 from spanjudge.selection import rho
 from spanjudge.store.columns import utc
 from spanjudge.store.engine.annotations import Annotation
-from spanjudge.store.engine.funnels import State
+from spanjudge.store.engine.funnels import FunnelState
 from spanjudge.store.engine.pauses import Pause
-from spanjudge.store.engine.runs import Status
+from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.engine.targets import Target, TargetType
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
 from spanjudge.store.engine.watermarks import Watermark
@@ -56,7 +56,7 @@ class Grounds:
     whole: Payload | None
     """The payload of the trace or session."""
     row: TraceRow | SessionRow
-    entry: Entry
+    entry: Decisions
     mark: Watermark | None
     pause: Pause | None
     setback: str | None
@@ -76,7 +76,7 @@ class Grounds:
 
 def finding_for(grounds: Grounds) -> Finding:
     target, decision, payload = grounds.target, grounds.decision, grounds.payload
-    standing = STANDINGS[decision]
+    standing = FUNNEL_BUCKETS[decision]
     state: str = standing.state if standing else NOT_SEEN
     selector: Selector = grounds.attachment
     ready_at = None
@@ -155,24 +155,33 @@ def _why_waiting(grounds: Grounds, ready_at: datetime) -> str:
 
 def _of_run(grounds: Grounds) -> tuple[str, str]:
     if not grounds.runs:
-        return State.SUCCEEDED if grounds.annotations else NOT_SEEN, "retention has removed its run"
+        return (
+            FunnelState.SUCCEEDED if grounds.annotations else NOT_SEEN,
+            "retention has removed its run",
+        )
     run = grounds.runs[0]
-    match Status(run["status"]):
-        case Status.SUCCEEDED:
+    match RunStatus(run["status"]):
+        case RunStatus.SUCCEEDED:
             said = " ".join(f"{run[key]:{form}}" for key, form in _SAID if run[key] is not None)
-            return State.SUCCEEDED, f"scored: {said}"
-        case Status.SKIPPED:
+            return FunnelState.SUCCEEDED, f"scored: {said}"
+        case RunStatus.SKIPPED:
             could_be_judged = run["reason"].startswith((OVER_BUDGET, SHED))
-            return State.SKIPPED, f"skipped: {run['reason']}" + f"; {_BACKFILL}" * could_be_judged
-        case Status.FAILED:
-            return State.FAILED, f"failed: {run['error']}"
-        case Status.RUNNING if run["claimable_at"] > grounds.now:
-            return State.PENDING, f"being judged, in attempt {run['attempts']}"
+            return (
+                FunnelState.SKIPPED,
+                f"skipped: {run['reason']}" + f"; {_BACKFILL}" * could_be_judged,
+            )
+        case RunStatus.FAILED:
+            return FunnelState.FAILED, f"failed: {run['error']}"
+        case RunStatus.RUNNING if run["claimable_at"] > grounds.now:
+            return FunnelState.PENDING, f"being judged, in attempt {run['attempts']}"
     if grounds.pause:
-        return State.PENDING, f"waiting, since the attachment is paused: {grounds.pause.reason}"
+        return (
+            FunnelState.PENDING,
+            f"waiting, since the attachment is paused: {grounds.pause.reason}",
+        )
     if run["reason"] and (run["claimable_at"] or 0) > grounds.now:
         until = f"{utc(run['claimable_at']):%F %T} UTC"
-        return State.PENDING, f"to be tried again at {until}: {run['error'] or run['reason']}"
+        return FunnelState.PENDING, f"to be tried again at {until}: {run['error'] or run['reason']}"
     if grounds.setback:
-        return State.PENDING, f"waiting, since runs are held up: {grounds.setback}"
-    return State.PENDING, f"waiting for a runner since {run['queued_at']:%F %T} UTC"
+        return FunnelState.PENDING, f"waiting, since runs are held up: {grounds.setback}"
+    return FunnelState.PENDING, f"waiting for a runner since {run['queued_at']:%F %T} UTC"

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
 
-from spanjudge.store.engine.runs import Status
+from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.engine.targets import TargetType
 
 
@@ -16,7 +16,7 @@ class RunRecord:
     span_id: str | None
     session_id: str | None
     revision: int
-    status: Status
+    status: RunStatus
     attempts: int
     reason: str | None
     error: str | None
@@ -38,5 +38,5 @@ class RunRecord:
 
     @classmethod
     def of(cls, row: dict[str, Any]) -> "RunRecord":
-        row = row | {"status": Status(row["status"])}
+        row = row | {"status": RunStatus(row["status"])}
         return cls(**{each.name: row[each.name] for each in fields(cls)})

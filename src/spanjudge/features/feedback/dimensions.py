@@ -10,24 +10,24 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from spanjudge.catalog import Snapshot
+from spanjudge.catalog import CatalogSnapshot
 from spanjudge.config import Topology
 from spanjudge.engine.annotations.dimensions import dimension_fields
 from spanjudge.engine.annotations.rolling import roll_up
-from spanjudge.engine.annotations.settling import settle_feedback
+from spanjudge.engine.annotations.settling import write_feedback
 from spanjudge.engine.targets.annotated import AnyRow
-from spanjudge.engine.targets.contents import Contents
-from spanjudge.engine.targets.locating import Located, locate
+from spanjudge.engine.targets.contents import PayloadReader
+from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
 from spanjudge.runtime.slices import in_slices
 from spanjudge.store import Database, Transaction
 from spanjudge.store.columns import traffic_time, utc
 from spanjudge.store.engine import fragments, traffic
-from spanjudge.store.engine.annotating import Changes
+from spanjudge.store.engine.annotating import AnnotationChanges
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import Target, session_key
 from spanjudge.store.engine.traffic import SessionRow, TraceRow, split_ids
 from spanjudge.store.features import feedback_checks
-from spanjudge.store.features.feedback_checks import TARGET_FIELDS, Check
+from spanjudge.store.features.feedback_checks import TARGET_FIELDS, FeedbackCheck
 
 logger = logging.getLogger(__name__)
 
@@ -83,20 +83,22 @@ async def read_targets(
 
 
 async def save_feedback(
-    tx: Transaction, catalog: Snapshot, placed: Sequence[Annotation], states: States
+    tx: Transaction, catalog: CatalogSnapshot, placed: Sequence[Annotation], states: States
 ) -> list[str]:
     """Saves it with what `read_targets` found before the transaction. Gives the ids."""
     pairs = [(each, states[key_of(each)]) for each in placed]
-    ids = await settle_feedback(tx, catalog, [replace(x, **state.fields) for x, state in pairs])
+    ids = await write_feedback(tx, catalog, [replace(x, **state.fields) for x, state in pairs])
     checks = (_next_check(x, state, 0, tx.now) for x, (_, state) in zip(ids, pairs, strict=True))
     await feedback_checks.schedule(tx, filter(None, checks))
     return ids
 
 
-def _next_check(annotation_id: str, state: TargetState, age: float, now: float) -> Check | None:
+def _next_check(
+    annotation_id: str, state: TargetState, age: float, now: float
+) -> FeedbackCheck | None:
     """`age` is the seconds since the feedback was saved."""
     if state.may_grow and age < _FOLLOWED_SECONDS:
-        return Check(annotation_id, state.revision, now + max(age, POLL_SECONDS))
+        return FeedbackCheck(annotation_id, state.revision, now + max(age, POLL_SECONDS))
     return None
 
 
@@ -114,7 +116,7 @@ async def check_feedback(database: Database, topology: Topology) -> bool:
 
 async def _save(ids: Sequence[str], states: States, tx: Transaction) -> None:
     """The values commit with the revision that they came from, so a race only costs a check."""
-    changes, again = Changes(), {}
+    changes, again = AnnotationChanges(), {}
     for each in await feedback_checks.read_annotations(tx, ids, lock=True):
         state = states[key_of(each)]
         if (updated := replace(each, **state.fields)) != each:
@@ -166,7 +168,7 @@ async def _from_spans(
 ) -> dict[TargetKey, Fields]:
     found: dict[TargetKey, Fields] = {}
 
-    def read(contents: Contents, located: Located) -> None:
+    def read(contents: PayloadReader, located: LocatedTarget) -> None:
         target = located.target
         if not (located.is_whole and located.fragments):
             return
@@ -178,8 +180,8 @@ async def _from_spans(
         except Exception as error:  # The feedback is kept all the same.
             logger.warning("The target of some feedback was not read: %s", type(error).__name__)
 
-    for group in await locate(tx, targets, topology.limits):
-        contents = await Contents.read(tx, group, topology)
+    for group in await locate_fragments(tx, targets, topology.limits):
+        contents = await PayloadReader.read(tx, group, topology)
         await in_slices(partial(read, contents), group, lambda each: each.is_large)
     return found
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-from spanjudge.catalog import Attachment, Snapshot
+from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.engine.annotations.settling import withdraw_feedback
 from spanjudge.evals import Output, choices_of
 from spanjudge.evals.function import FunctionEvaluator
@@ -14,21 +14,25 @@ from spanjudge.features.feedback.placing import place
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store import Transaction
 from spanjudge.store.engine import annotating, annotations
-from spanjudge.store.engine.annotations import Annotation, Result
+from spanjudge.store.engine.annotations import Annotation, AnnotationResult
 from spanjudge.store.engine.targets import Target
 from spanjudge.store.features.early_feedback import Feedback
 from spanjudge.store.preconditions import Precondition
 from spanjudge.topologies.roles import Pipeline
 
 
-async def add(pipeline: Pipeline, target: Target, name: str, result: Result) -> str:
+async def add(pipeline: Pipeline, target: Target, name: str, result: AnnotationResult) -> str:
     """Gives its id. Its identifier is new, so it replaces nothing."""
     identifier = f"note:{secrets.token_hex(8)}"
     return await save(pipeline, target, name, identifier, result)
 
 
 async def correct(
-    pipeline: Pipeline, project: str, annotation_id: str, result: Result, expected: Precondition
+    pipeline: Pipeline,
+    project: str,
+    annotation_id: str,
+    result: AnnotationResult,
+    expected: Precondition,
 ) -> str:
     """Gives the correction's id. `expected` is about the correction that it replaces."""
     async with pipeline.database.read() as tx:
@@ -48,7 +52,7 @@ async def remove(
     project: str,
     annotation_id: str,
     expected: Precondition,
-    remove_copies: Callable[[Transaction, Snapshot, Annotation], Awaitable[None]],
+    remove_copies: Callable[[Transaction, CatalogSnapshot, Annotation], Awaitable[None]],
 ) -> None:
     async def withdraw(tx: Transaction) -> None:
         named = await _stored(tx, project, annotation_id)
@@ -74,7 +78,7 @@ def correction_identifier(annotation: Annotation) -> str:
     return ":".join(["correction", *filter(None, sources)])
 
 
-def outputs_of(catalog: Snapshot, project: str) -> dict[str, Output]:
+def outputs_of(catalog: CatalogSnapshot, project: str) -> dict[str, Output]:
     """By the name of each attachment."""
     return {each.spec.name: _output_of(each) for each in catalog.of_project(project)}
 
@@ -104,7 +108,7 @@ async def save(
     target: Target,
     name: str,
     identifier: str,
-    result: Result,
+    result: AnnotationResult,
     check: Callable[[Annotation | None], None] = lambda _: None,
     **metadata: Any,
 ) -> str:
@@ -129,7 +133,7 @@ async def save(
     return await pipeline.database.write(write)
 
 
-def _within(output: Output, name: str, result: Result) -> Result:
+def _within(output: Output, name: str, result: AnnotationResult) -> AnnotationResult:
     """The result with its choice's spelling and score. An explanation alone always fits."""
     if output.choices and (result.label, result.score) != (None, None):
         label = (result.label or "").strip().casefold()

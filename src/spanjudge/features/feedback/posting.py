@@ -38,7 +38,7 @@ class TooMuchEarlyFeedbackError(Exception):
     pass
 
 
-class FeedbackDesk:
+class FeedbackWriter:
     def __init__(self, database: Database, catalog: LiveCatalog, topology: Topology) -> None:
         self._database = database
         self._catalog = catalog

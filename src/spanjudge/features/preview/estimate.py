@@ -16,7 +16,7 @@ from spanjudge.evals import EvaluationError, InputMapping, Missing
 from spanjudge.evals.judges.exchange import Usage
 from spanjudge.evals.spend import Spend
 from spanjudge.features.lookup import sessions_begun_by, what_was_not_kept
-from spanjudge.features.preview.survey import Candidate, survey
+from spanjudge.features.preview.survey import PreviewTarget, survey
 from spanjudge.selection import FilterWorkError
 from spanjudge.store import Transaction
 from spanjudge.store.engine import traffic
@@ -24,7 +24,7 @@ from spanjudge.store.engine.spending import DAY
 from spanjudge.store.engine.targets import Target
 from spanjudge.store.engine.traffic import TraceRow
 from spanjudge.store.features import estimates
-from spanjudge.store.features.estimates import Window
+from spanjudge.store.features.estimates import TraceRange
 
 # The builder asks for a day's figures at every pause in typing, so they read less.
 _TRACES_READ_FOR_A_DAY = 200
@@ -39,7 +39,7 @@ Interval = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Estimate:
+class CostEstimate:
     """From traces spread over a day or a range, scaled up to all of it."""
 
     examined: int
@@ -95,7 +95,7 @@ class _Sample:
         self.resolved: Counter[str] = Counter()
         self.wholes: dict[str, _Sums] = defaultdict(_Sums)
 
-    def add(self, candidates: Iterator[Candidate]) -> None:
+    def add(self, candidates: Iterator[PreviewTarget]) -> None:
         for each in candidates:
             self.examined += 1
             sums = self.wholes[each.located.target.sampling_id]
@@ -105,7 +105,7 @@ class _Sample:
                 sums.matches += 1
                 self._add_match(sums, each)
 
-    def _add_match(self, sums: _Sums, match: Candidate) -> None:
+    def _add_match(self, sums: _Sums, match: PreviewTarget) -> None:
         try:
             fields = fields_of(self.attachment, match.located, match.contents, match.payload)
             self.resolved.update(
@@ -124,17 +124,17 @@ class _Sample:
         sums.longest += judge.llm.spend_of(Usage(short.input_tokens, judge.max_output_tokens))
 
 
-async def estimate_day(tx: Transaction, attachment: Attachment, topology: Topology) -> Estimate:
+async def estimate_day(tx: Transaction, attachment: Attachment, topology: Topology) -> CostEstimate:
     project, now_ns, day_ns = attachment.spec.project, int(tx.now * 1e9), DAY * 10**9
-    _, newest_ns = await estimates.extent(tx, Window(project, 0, now_ns), 1)
+    _, newest_ns = await estimates.extent(tx, TraceRange(project, 0, now_ns), 1)
     # Traffic that stopped over a day ago is measured up to its end.
     end_ns = newest_ns + 1 if newest_ns is not None and now_ns - newest_ns > day_ns else now_ns
-    window = Window(project, max(end_ns - day_ns, 0), end_ns)
+    window = TraceRange(project, max(end_ns - day_ns, 0), end_ns)
     traces, oldest_ns = await estimates.extent(tx, window, _TRACES_TIMED)
     seconds = (end_ns - (oldest_ns or end_ns)) / 1e9
     if traces == _TRACES_TIMED:
         seconds = max(seconds, 0.001)
-    elif (await estimates.extent(tx, Window(project, 0, window.since_ns), 1))[0]:
+    elif (await estimates.extent(tx, TraceRange(project, 0, window.since_ns), 1))[0]:
         seconds = DAY
     else:
         seconds = max(seconds, _SHORTEST_WINDOW)
@@ -146,9 +146,9 @@ async def estimate_day(tx: Transaction, attachment: Attachment, topology: Topolo
 
 async def estimate_range(
     tx: Transaction, attachment: Attachment, topology: Topology, since_ns: int, until_ns: int
-) -> Estimate:
+) -> CostEstimate:
     """An upper bound, where some verdicts are there already and can be reused."""
-    window = Window(attachment.spec.project, since_ns, until_ns)
+    window = TraceRange(attachment.spec.project, since_ns, until_ns)
     traces = await traffic.count_traces(tx, *window)
     sample = await _read(tx, attachment, topology, window, traces, _TRACES_READ_FOR_A_RANGE)
     wholes = list(sample.wholes.values())
@@ -169,7 +169,7 @@ async def _read(
     tx: Transaction,
     attachment: Attachment,
     topology: Topology,
-    window: Window,
+    window: TraceRange,
     traces: int,
     most: int,
 ) -> _Sample:
@@ -210,7 +210,7 @@ def _rounds(rows: list[int]) -> Iterator[list[int]]:
 
 async def _scaled(
     tx: Transaction, sample: _Sample, wholes: list[_Sums], rate: float = 1, times: float = 1
-) -> Estimate:
+) -> CostEstimate:
     """`rate` is the share of `wholes` that is sampled in; `times` scales the window up."""
     read, traces, judge = sample.traces_read, sample.traces, sample.attachment.judge
     scale = times * rate * traces / read if read else 0
@@ -223,7 +223,7 @@ async def _scaled(
         low, high = _interval_of_total(values, read, traces, rate)
         return times * low, times * high
 
-    estimate = Estimate(
+    estimate = CostEstimate(
         sample.examined,
         matched,
         {name: sample.resolved[name] / matched for name in sample.mappings if matched},
@@ -257,7 +257,7 @@ def _interval_of_total(values: list[float], read: int, traces: int, rate: float)
     return max(centre - reach, least), min(centre + reach, seen + unread * top)
 
 
-def _describe_accuracy(estimate: Estimate) -> Iterator[str]:
+def _describe_accuracy(estimate: CostEstimate) -> Iterator[str]:
     if estimate.traces_read < estimate.traces:
         low, high = estimate.evaluations_interval
         likely = f"{math.floor(low):,} to {math.ceil(high):,} evaluations"

@@ -20,10 +20,10 @@ from spanjudge.features.explain.reasons import why_filtered_out, why_sampled_out
 from spanjudge.features.lookup import UnknownIdError, find_id, session_of, traces_of
 from spanjudge.features.preview.estimate import estimate_day, wholes_of
 from spanjudge.features.preview.showing import Preview, Previewed, Step, finish, step_of
-from spanjudge.features.preview.survey import Candidate, survey
+from spanjudge.features.preview.survey import PreviewTarget, survey
 from spanjudge.selection import FilterWorkError
 from spanjudge.store import Transaction
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine import traffic
 from spanjudge.store.engine.targets import Target
 from spanjudge.topologies.roles import Pipeline
@@ -40,7 +40,7 @@ async def attachment_to_preview(
 ) -> Attachment:
     """As it is saved, or as it would be with `draft` applied."""
     state = await pipeline.editor.draft(draft or Catalog())
-    definition = state.require(Key("attachment", project, name))
+    definition = state.require(EntryKey("attachment", project, name))
     attachment = compile_attachment(AttachmentSpec(**definition), state, pipeline.backends)
     await asyncio.to_thread(attachment.warm_up)
     return attachment
@@ -72,7 +72,7 @@ async def _newest(
     )
     steps: list[Step] = []
 
-    def look(candidates: Iterator[Candidate]) -> list[Step]:
+    def look(candidates: Iterator[PreviewTarget]) -> list[Step]:
         matching = (each for each in candidates if each.by_filter is Decision.RUN)
         return [_step(pipeline, each) for each in islice(matching, limit - len(steps))]
 
@@ -99,12 +99,12 @@ async def _chosen(
             raise UnknownIdError(f"the {found.type} {found.id} has no session")
         wholes = await traffic.session_targets(tx, [session])
 
-    def is_meant(each: Candidate) -> bool:
+    def is_meant(each: PreviewTarget) -> bool:
         if found.type == "span" or target == "session" or found.type == target:
             return each.located.target.span_id in (None, found.id)
         return each.by_filter is Decision.RUN
 
-    def look(candidates: Iterator[Candidate]) -> list[Step]:
+    def look(candidates: Iterator[PreviewTarget]) -> list[Step]:
         return [
             _step(pipeline, each) for each in islice(filter(is_meant, candidates), MAX_EXAMPLES)
         ]
@@ -113,7 +113,7 @@ async def _chosen(
     return [step async for group in groups for step in group]
 
 
-def _step(pipeline: Pipeline, candidate: Candidate) -> Step:
+def _step(pipeline: Pipeline, candidate: PreviewTarget) -> Step:
     attachment, target = candidate.attachment, candidate.located.target
     left_out = None
     if not candidate.is_sampled:
@@ -128,7 +128,7 @@ def _step(pipeline: Pipeline, candidate: Candidate) -> Step:
     return step_of(example, candidate.prepare(keys))
 
 
-def _shown_payload(candidate: Candidate) -> dict[str, Any]:
+def _shown_payload(candidate: PreviewTarget) -> dict[str, Any]:
     fields: Mapping[str, Any] = candidate.payload
     with suppress(FilterWorkError):
         fields = fields_of(

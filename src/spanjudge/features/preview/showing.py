@@ -11,7 +11,7 @@ from spanjudge.catalog import (
 )
 from spanjudge.engine.runner.calls import Call
 from spanjudge.evals import EvaluationError
-from spanjudge.features.preview.estimate import Estimate
+from spanjudge.features.preview.estimate import CostEstimate
 from spanjudge.runtime.outcomes import Failed, Outcome, Scored, Skipped, Unavailable
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import TargetType
@@ -41,7 +41,7 @@ class Previewed:
 @dataclass(frozen=True)
 class Preview:
     examples: list[Previewed]
-    per_day: Estimate
+    per_day: CostEstimate
     warnings: list[str]
 
 
@@ -52,7 +52,7 @@ async def finish(
     pipeline: Pipeline,
     attachment: Attachment,
     steps: Sequence[Step],
-    per_day: Estimate,
+    per_day: CostEstimate,
     *,
     evaluate: bool,
 ) -> Preview:

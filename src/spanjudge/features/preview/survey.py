@@ -8,13 +8,13 @@ from typing import TypeVar
 
 from spanjudge.catalog import Attachment
 from spanjudge.config import Topology
-from spanjudge.engine.annotations.verdicts import Draw
+from spanjudge.engine.annotations.verdicts import SampleInfo
 from spanjudge.engine.runner.calls import Call, prepare
-from spanjudge.engine.targets.annotated import Annotated
+from spanjudge.engine.targets.annotated import TargetAnnotations
 from spanjudge.engine.targets.choosing import Sampler, filter_decision
-from spanjudge.engine.targets.contents import Contents
+from spanjudge.engine.targets.contents import PayloadReader
 from spanjudge.engine.targets.ledger import Decision
-from spanjudge.engine.targets.locating import Located, locate
+from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.runtime.outcomes import Outcome
 from spanjudge.store import Transaction
@@ -26,10 +26,10 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Candidate:
+class PreviewTarget:
     attachment: Attachment
-    located: Located
-    contents: Contents
+    located: LocatedTarget
+    contents: PayloadReader
     payload: Payload
     trace: TracePayload | None
     """Of a span."""
@@ -50,7 +50,7 @@ class Candidate:
         )
 
     def prepare(self, keys: Sequence[str] = ()) -> Call | Outcome:
-        draw = Draw(None, self.attachment.spec.sampling_rate, utc(self.now))
+        draw = SampleInfo(None, self.attachment.spec.sampling_rate, utc(self.now))
         return prepare(self.attachment, self.located, self.contents, draw, keys)
 
 
@@ -59,29 +59,33 @@ async def survey(
     attachment: Attachment,
     wholes: Sequence[Target],
     topology: Topology,
-    look: Callable[[Iterator[Candidate]], Result],
+    look: Callable[[Iterator[PreviewTarget]], Result],
 ) -> AsyncGenerator[Result]:
     """`wholes` are traces or sessions. `look` gets each group of their targets, in a thread."""
-    for group in await locate(tx, [each for each in wholes if each.parts], topology.limits):
-        contents = await Contents.read(tx, group, topology)
-        annotated = await Annotated.read_within(tx, attachment, [each.target for each in group])
+    for group in await locate_fragments(
+        tx, [each for each in wholes if each.parts], topology.limits
+    ):
+        contents = await PayloadReader.read(tx, group, topology)
+        annotated = await TargetAnnotations.read_within(
+            tx, attachment, [each.target for each in group]
+        )
         candidates = _candidates(attachment, group, contents, annotated, tx.now)
         yield await asyncio.to_thread(look, candidates)
 
 
 def _candidates(
     attachment: Attachment,
-    group: Sequence[Located],
-    contents: Contents,
-    annotated: Annotated,
+    group: Sequence[LocatedTarget],
+    contents: PayloadReader,
+    annotated: TargetAnnotations,
     now: float,
-) -> Iterator[Candidate]:
+) -> Iterator[PreviewTarget]:
     for located in group:
         if not located.fragments:
             continue
         if attachment.spec.target != "span":
             payload, own = contents.payload(located), annotated.on(located.target)
-            yield Candidate(
+            yield PreviewTarget(
                 attachment, located, contents, payload, None, now, own, bool(located.cut)
             )
             continue
@@ -93,4 +97,6 @@ def _candidates(
             if not attachment.searches:
                 part.fragments, part.cut = [fragment_of[span.span_id]], None
             own = annotated.on(target)
-            yield Candidate(attachment, part, contents, span, trace, now, own, bool(located.cut))
+            yield PreviewTarget(
+                attachment, part, contents, span, trace, now, own, bool(located.cut)
+            )

@@ -12,13 +12,13 @@ from enum import Enum, auto
 from functools import partial
 from typing import TYPE_CHECKING
 
-from spanjudge.catalog import Past, Snapshot
+from spanjudge.catalog import AttachmentHistory, CatalogSnapshot
 from spanjudge.engine.annotations.settling import erase_annotations, forget_failures
-from spanjudge.engine.intake.batch import Batch
+from spanjudge.engine.intake.batch import IntakeBatch
 from spanjudge.engine.runner.tracing import is_judge_project
-from spanjudge.engine.targets.ledger import Decision, Entry
+from spanjudge.engine.targets.ledger import Decision, Decisions
 from spanjudge.engine.targets.span_decisions import recall_spans
-from spanjudge.features.retention.subjects import Subject, judge_scopes, locate
+from spanjudge.features.retention.subjects import ErasureSubject, judge_scopes, locate
 from spanjudge.store import Database, Transaction
 from spanjudge.store.catalog import begin_edit
 from spanjudge.store.columns import utc
@@ -35,12 +35,12 @@ from spanjudge.store.engine import (
 )
 from spanjudge.store.engine.dead_letters import DeadLetter
 from spanjudge.store.engine.erasures import Erasure, name_bytes
-from spanjudge.store.engine.funnels import Moves
-from spanjudge.store.engine.runs import Status
+from spanjudge.store.engine.funnels import FunnelDeltas
+from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.engine.targets import TargetType
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
 from spanjudge.store.features import copies, erasing, retention
-from spanjudge.store.features.erasing import Scope
+from spanjudge.store.features.erasing import ErasureScope
 
 if TYPE_CHECKING:
     from spanjudge.topologies.roles import Pipeline
@@ -69,7 +69,7 @@ class _Prepared:
     """What was decided of each span, by a trace's row and revision, and then by attachment."""
 
 
-async def erase(pipeline: "Pipeline", subject: Subject) -> None:
+async def erase(pipeline: "Pipeline", subject: ErasureSubject) -> None:
     """Intake is told first, so that nothing of the subject is stored behind the removal."""
     database, project = pipeline.database, subject.redaction.project
     await _remember(database, subject)
@@ -91,12 +91,12 @@ async def finish_erasures(pipeline: "Pipeline") -> bool:
         traces = await traffic.load(tx, TraceRow, trace_rows)
     for project in {each.project for each in traces}:
         own = [each.trace_id.hex() for each in traces if each.project == project]
-        await _erase(pipeline, Scope(project, own))
+        await _erase(pipeline, ErasureScope(project, own))
     await pipeline.database.write(partial(erasures.finish, trace_rows=trace_rows))
     return True
 
 
-async def _remember(database: Database, subject: Subject) -> None:
+async def _remember(database: Database, subject: ErasureSubject) -> None:
     project, trace_ids = subject.redaction.project, list(subject.redaction.trace_ids or ())
 
     async def add_traces(some: Sequence[bytes], tx: Transaction) -> None:
@@ -118,7 +118,7 @@ async def _remember(database: Database, subject: Subject) -> None:
     await database.write(announce)
 
 
-async def _redact_dead_letters(pipeline: "Pipeline", subject: Subject) -> None:
+async def _redact_dead_letters(pipeline: "Pipeline", subject: ErasureSubject) -> None:
     async def rewrite(letter_id: int, old: DeadLetter, kept: list[bytes], tx: Transaction) -> None:
         await erasing.overwrite_what_is_deleted(tx)
         await dead_letters.rewrite(tx, letter_id, old, kept)
@@ -133,7 +133,7 @@ async def _redact_dead_letters(pipeline: "Pipeline", subject: Subject) -> None:
             await pipeline.database.write(partial(rewrite, letter_id, letter, kept))
 
 
-async def _erase(pipeline: "Pipeline", scope: Scope) -> None:
+async def _erase(pipeline: "Pipeline", scope: ErasureScope) -> None:
     async with pipeline.database.read() as tx:
         prepared = _Prepared(await erasing.newest_run(tx))
     await _erase_quotes(pipeline, scope)
@@ -150,7 +150,7 @@ async def _erase(pipeline: "Pipeline", scope: Scope) -> None:
             pass
 
 
-async def _erase_quotes(pipeline: "Pipeline", scope: Scope) -> None:
+async def _erase_quotes(pipeline: "Pipeline", scope: ErasureScope) -> None:
     async with pipeline.database.read() as tx:
         derived = await judge_scopes(tx, await pipeline.catalog.current(tx), scope)
         found = await copies.find(tx, scope)
@@ -166,11 +166,14 @@ async def _erase_quotes(pipeline: "Pipeline", scope: Scope) -> None:
         await _erase(pipeline, each)
 
 
-async def _prepare(pipeline: "Pipeline", scope: Scope, prepared: _Prepared) -> None:
+async def _prepare(pipeline: "Pipeline", scope: ErasureScope, prepared: _Prepared) -> None:
     async with pipeline.database.read() as tx:
         if scope.trace_ids is not None:  # A project's counts are cleared in the end.
             names = _attachments(await pipeline.catalog.current(tx), scope.project)
-            pasts = {key: await Past.read(tx, scope.project, name) for key, name in names.items()}
+            pasts = {
+                key: await AttachmentHistory.read(tx, scope.project, name)
+                for key, name in names.items()
+            }
             on_spans = {k: x for k, x in pasts.items() if any(y.takes("span") for y in x.since(0))}
             for trace in await erasing.read_rows(tx, TraceRow, scope):
                 if (trace.id, trace.revision) in prepared.span_letters:
@@ -182,21 +185,23 @@ async def _prepare(pipeline: "Pipeline", scope: Scope, prepared: _Prepared) -> N
         prepared.candidates = await erasing.find_candidates(tx, scope)
 
 
-async def _step(pipeline: "Pipeline", scope: Scope, prepared: _Prepared, tx: Transaction) -> _Left:
+async def _step(
+    pipeline: "Pipeline", scope: ErasureScope, prepared: _Prepared, tx: Transaction
+) -> _Left:
     await erasing.overwrite_what_is_deleted(tx)
-    catalog, moves = await pipeline.catalog.current(tx), Moves()
+    catalog, moves = await pipeline.catalog.current(tx), FunnelDeltas()
     traces = await erasing.read_rows(tx, TraceRow, scope, lock=True)
     if scope.trace_ids is not None and not _restore_span_letters(traces, prepared):
         return _Left.MORE
     sessions = await erasing.read_rows(tx, SessionRow, scope, lock=True)
     found = await erasing.lock_runs(tx, scope, prepared.candidates)
-    leased = (x for x in found if x.status == Status.RUNNING and x.claimable_at > tx.now)
+    leased = (x for x in found if x.status == RunStatus.RUNNING and x.claimable_at > tx.now)
     # Later ones are not waited for, or a project with live traffic would never be done.
     under_way = {run.id for run in leased if run.id <= prepared.newest_run}
     removed = [run for run in found if run.id not in under_way]
     await erasing.remove_runs(tx, (run.id for run in removed))
     for run in (each for each in removed if each.counted):
-        moves.move(run.attachment_id, runs.standing_of(run.status, run.reason), None)
+        moves.move(run.attachment_id, runs.bucket_of(run.status, run.reason), None)
     annotations = await erasing.lock_annotations(tx, scope, prepared.candidates)
     withdrawn = await _erase_withdrawn(tx, catalog, scope)
     await erase_annotations(tx, catalog, annotations)
@@ -220,13 +225,13 @@ def _restore_span_letters(traces: Sequence[TraceRow], prepared: _Prepared) -> bo
         if (by_attachment := prepared.span_letters.get((trace.id, trace.revision))) is None:
             return False
         for key, recalled in by_attachment.items():
-            entry = Entry(trace, "span", key, Moves())
+            entry = Decisions(trace, "span", key, FunnelDeltas())
             pairs = zip(entry.letters.ljust(len(recalled), Decision.UNSEEN), recalled, strict=True)
             entry.restore("".join(old if now == Decision.UNSEEN else now for now, old in pairs))
     return True
 
 
-async def _erase_withdrawn(tx: Transaction, catalog: Snapshot, scope: Scope) -> int:
+async def _erase_withdrawn(tx: Transaction, catalog: CatalogSnapshot, scope: ErasureScope) -> int:
     """Tells the sinks of the annotations that only they still have. Gives the rows handled."""
     taken = await withdrawals.take(tx, scope)
     messages = [
@@ -240,11 +245,11 @@ async def _erase_withdrawn(tx: Transaction, catalog: Snapshot, scope: Scope) -> 
 async def _remove_rows(
     tx: Transaction,
     pipeline: "Pipeline",
-    catalog: Snapshot,
-    scope: Scope,
+    catalog: CatalogSnapshot,
+    scope: ErasureScope,
     traces: Sequence[TraceRow],
     sessions: Sequence[SessionRow],
-    moves: Moves,
+    moves: FunnelDeltas,
 ) -> None:
     for key in _attachments(catalog, scope.project):
         for trace in traces:
@@ -261,19 +266,19 @@ async def _remove_rows(
         await retention.forget(tx, SessionRow, (each.id for each in sessions))
         return
     for session in sessions:  # It is judged anew, on the turns that it has left.
-        batch = Batch(catalog, session.source, pipeline.topology)
+        batch = IntakeBatch(catalog, session.source, pipeline.topology)
         batch.add_to_session(session, session.last_arrival)
         moves.changes.update(batch.all_moves().changes)
     await traffic.save(tx, sessions)
 
 
-def _uncount(row: TraceRow | SessionRow, target: TargetType, key: int, moves: Moves) -> None:
-    entry = Entry(row, target, key, moves)
+def _uncount(row: TraceRow | SessionRow, target: TargetType, key: int, moves: FunnelDeltas) -> None:
+    entry = Decisions(row, target, key, moves)
     if entry.letters:
         entry.write(Decision.UNSEEN * len(entry.letters))
 
 
-def _attachments(catalog: Snapshot, project: str) -> dict[int, str]:
+def _attachments(catalog: CatalogSnapshot, project: str) -> dict[int, str]:
     """The names by id, of removed ones too."""
     entries = catalog.state.entries.items()
     return {x.id: key.name for key, x in entries if key[:2] == ("attachment", project)}

@@ -11,7 +11,7 @@ from spanjudge.store import Transaction
 from spanjudge.store.engine import traffic
 from spanjudge.store.engine.traffic import SessionRow, TraceRow, split_ids
 from spanjudge.store.features import backfills, retention
-from spanjudge.store.features.backfills import Backfill, Stage
+from spanjudge.store.features.backfills import Backfill, BackfillStage
 
 _ALL = 2**31 - 1
 
@@ -41,7 +41,7 @@ async def expire_spans(
         and session.last_arrival - trace.last_arrival < tx.now - cutoff
     )
     attachments = (await catalog.current(tx)).by_id
-    for backfill in await backfills.newest(tx, _ALL, status=Stage.RUNNING):
+    for backfill in await backfills.newest(tx, _ALL, status=BackfillStage.RUNNING):
         if attachment := attachments.get(backfill.attachment_id):
             own = (each for each in traces if each.project == attachment.spec.project)
             by_session = attachment.spec.target == "session"

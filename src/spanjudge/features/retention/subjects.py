@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
-from spanjudge.catalog import Snapshot
+from spanjudge.catalog import CatalogSnapshot
 from spanjudge.config import Topology
 from spanjudge.engine.runner.tracing import is_judge_project, judge_project, trace_id_prefix
 from spanjudge.features.lookup import UnknownIdError
@@ -17,7 +17,7 @@ from spanjudge.store.engine import dead_letters, traffic
 from spanjudge.store.engine.targets import Target
 from spanjudge.store.engine.traffic import TraceRow
 from spanjudge.store.features import copies, erasing
-from spanjudge.store.features.erasing import Scope
+from spanjudge.store.features.erasing import ErasureScope
 
 if TYPE_CHECKING:
     from spanjudge.topologies.roles import Pipeline
@@ -28,10 +28,10 @@ _TRACES_PER_SCOPE = 500
 
 
 @dataclass(frozen=True)
-class Subject:
+class ErasureSubject:
     kind: SubjectType
     name: str
-    scopes: list[Scope]
+    scopes: list[ErasureScope]
     redaction: Redaction
     loose_turns: Sequence[TraceRow] = ()
     """Of a session: traces that are stored without its id, since their root is a dead letter."""
@@ -41,7 +41,7 @@ class Subject:
 
 async def find_subject(
     pipeline: "Pipeline", kind: SubjectType, name: str, project: str | None = None
-) -> Subject:
+) -> ErasureSubject:
     """In every project that has it, unless one is given. Raises UnknownIdError."""
     async with pipeline.database.read() as tx:
         catalog = await pipeline.catalog.current(tx)
@@ -58,14 +58,14 @@ async def find_subject(
 
 async def locate(
     tx: Transaction, topology: Topology, kind: SubjectType, name: str, project: str | None
-) -> Subject:
+) -> ErasureSubject:
     """Every place that may hold some of it, without the counts."""
     if kind == "project":
-        return Subject(kind, name, [Scope(name)], Redaction(topology, name))
+        return ErasureSubject(kind, name, [ErasureScope(name)], Redaction(topology, name))
     if kind == "trace":
         trace_id = _trace_id(name)
         redaction = Redaction(topology, project, {bytes.fromhex(trace_id)})
-        return Subject(kind, name, await _of_trace(tx, trace_id, project), redaction)
+        return ErasureSubject(kind, name, await _of_trace(tx, trace_id, project), redaction)
     redaction = Redaction(topology, project, set(), name)
     turns = await _turns_in_dead_letters(tx, redaction)
     rows = await traffic.find(tx, TraceRow, *(trace_id for _, trace_id in turns))
@@ -74,7 +74,7 @@ async def locate(
     scopes = await _of_session(tx, name, project, turns)
     trace_ids = {bytes.fromhex(each) for scope in scopes for each in scope.trace_ids or ()}
     loose_turns = [row for row in stored if row.session_id is None]
-    return Subject(kind, name, scopes, replace(redaction, trace_ids=trace_ids), loose_turns)
+    return ErasureSubject(kind, name, scopes, replace(redaction, trace_ids=trace_ids), loose_turns)
 
 
 async def _turns_in_dead_letters(tx: Transaction, redaction: Redaction) -> set[tuple[str, bytes]]:
@@ -86,7 +86,7 @@ async def _turns_in_dead_letters(tx: Transaction, redaction: Redaction) -> set[t
     }
 
 
-async def _count(tx: Transaction, catalog: Snapshot, scope: Scope) -> Counter[str]:
+async def _count(tx: Transaction, catalog: CatalogSnapshot, scope: ErasureScope) -> Counter[str]:
     counts = await erasing.count(tx, scope)
     for derived in await judge_scopes(tx, catalog, scope):
         counts["judges' traces"] += (await erasing.count(tx, derived))["traces"]
@@ -95,11 +95,15 @@ async def _count(tx: Transaction, catalog: Snapshot, scope: Scope) -> Counter[st
     return +counts
 
 
-async def judge_scopes(tx: Transaction, catalog: Snapshot, scope: Scope) -> list[Scope]:
+async def judge_scopes(
+    tx: Transaction, catalog: CatalogSnapshot, scope: ErasureScope
+) -> list[ErasureScope]:
     """The judges' own traces, which quote what they judged."""
     if scope.trace_ids is None:
         keys = (key for key in catalog.state.entries if key.kind == "attachment")
-        return [Scope(judge_project(x.scope, x.name)) for x in keys if x.scope == scope.project]
+        return [
+            ErasureScope(judge_project(x.scope, x.name)) for x in keys if x.scope == scope.project
+        ]
     judged = [Target(scope.project, "trace", trace_id) for trace_id in scope.trace_ids]
     if scope.session_id is not None:
         judged.append(Target(scope.project, "session", session_id=scope.session_id))
@@ -108,26 +112,26 @@ async def judge_scopes(tx: Transaction, catalog: Snapshot, scope: Scope) -> list
     for project, trace_id in await erasing.traces_beginning(tx, prefixes):
         by_project.setdefault(project, []).append(trace_id)
     return [
-        Scope(project, some)
+        ErasureScope(project, some)
         for project, ids in by_project.items()
         if is_judge_project(project)
         for some in _chunks(ids)
     ]
 
 
-async def _of_trace(tx: Transaction, trace_id: str, only: str | None) -> list[Scope]:
+async def _of_trace(tx: Transaction, trace_id: str, only: str | None) -> list[ErasureScope]:
     scopes = []
     sessions: dict[str, str | None] = dict.fromkeys(await copies.projects(tx))
     for project, session_id in (sessions | await erasing.projects_with_trace(tx, trace_id)).items():
         if only in (None, project) or not project:
             turns = await erasing.traces_of_session(tx, project, session_id) if session_id else None
-            scopes.append(Scope(project, [trace_id], session_id, turns == {trace_id}))
+            scopes.append(ErasureScope(project, [trace_id], session_id, turns == {trace_id}))
     return scopes
 
 
 async def _of_session(
     tx: Transaction, session_id: str, only: str | None, more_turns: set[tuple[str, bytes]]
-) -> list[Scope]:
+) -> list[ErasureScope]:
     scopes = []
     having = await erasing.projects_with_session(tx, session_id)
     for project in sorted({*having, *await copies.projects(tx), *dict(more_turns)}):
@@ -135,8 +139,8 @@ async def _of_session(
             stored = await erasing.traces_of_session(tx, project, session_id)
             turns = sorted(stored | {each.hex() for own, each in more_turns if own == project})
             *earlier, last = list(_chunks(turns)) or [[]]
-            scopes += [Scope(project, some) for some in earlier]
-            scopes.append(Scope(project, last, session_id, ends_session=True))
+            scopes += [ErasureScope(project, some) for some in earlier]
+            scopes.append(ErasureScope(project, last, session_id, ends_session=True))
     return scopes
 
 

@@ -16,7 +16,7 @@ from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import rollups
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
 from spanjudge.store.features import retention
-from spanjudge.store.features.retention import Page
+from spanjudge.store.features.retention import ExpiryBatch
 from spanjudge.store.schema.outbox import withdrawals
 from spanjudge.store.schema.results import annotations
 from spanjudge.store.schema.traffic import dead_letters
@@ -31,12 +31,12 @@ _REMOVED = Counter("spanjudge_expired", "What retention has removed in this proc
 class Sweep(NamedTuple):
     what: str
     period: float
-    find: Callable[[Transaction, Any, float], Awaitable[Page]]
+    find: Callable[[Transaction, Any, float], Awaitable[ExpiryBatch]]
     remove: Callable[[Transaction, Sequence[Any], float], Awaitable[int]]
     """Checks again under lock, and says how many went."""
 
 
-class Sweeper:
+class RetentionSweeper:
     """Several replicas may sweep at once, and a pass that is cut short just starts over."""
 
     def __init__(self, database: Database, catalog: LiveCatalog, kept: RetentionSettings) -> None:

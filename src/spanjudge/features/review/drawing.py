@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from spanjudge.catalog import Attachment
-from spanjudge.engine.annotations.verdicts import Draw
+from spanjudge.engine.annotations.verdicts import SampleInfo
 from spanjudge.engine.runner.calls import Call, prepare
-from spanjudge.engine.targets.contents import Contents
-from spanjudge.engine.targets.locating import Located, locate
+from spanjudge.engine.targets.contents import PayloadReader
+from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
 from spanjudge.features.experiments.choices import ChoiceHistory
 from spanjudge.features.feedback import manual
 from spanjudge.features.review.labels import choice_history, choices_of, human_labels, judge_named
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store import Transaction
 from spanjudge.store.engine import annotations
-from spanjudge.store.engine.annotations import Annotation, Result
+from spanjudge.store.engine.annotations import Annotation, AnnotationResult
 from spanjudge.store.features import labels
 from spanjudge.store.features.labels import Judged
 from spanjudge.store.preconditions import UNCONDITIONAL, Precondition, entity_tag
@@ -44,7 +44,7 @@ class Drawn:
 
 
 @dataclass(frozen=True)
-class Hand:
+class ReviewSample:
     data: list[Drawn]
     choices: list[str]
     labelled: int
@@ -60,7 +60,7 @@ class SavedLabel:
     """Send it as `If-Match` to change this label and no other."""
 
 
-async def draw(pipeline: Pipeline, project: str, name: str, limit: int) -> Hand:
+async def draw(pipeline: Pipeline, project: str, name: str, limit: int) -> ReviewSample:
     """Each of the newest unlabelled verdicts has the same chance, whatever it says.
 
     Drawing more of the rare or the doubtful ones would make agreement say little about traffic.
@@ -81,7 +81,7 @@ async def draw(pipeline: Pipeline, project: str, name: str, limit: int) -> Hand:
             runs = await labels.runs_by_id(tx, attachment.id, ids)
             runs.sort(key=lambda run: ids.index(run.id))
             drawn += await _shown(tx, pipeline, attachment, history, runs)
-    return Hand(drawn[:limit], choices, len(done), len(left))
+    return ReviewSample(drawn[:limit], choices, len(done), len(left))
 
 
 async def _shown(
@@ -94,11 +94,13 @@ async def _shown(
     keys = [run.target.verdict_key(attachment.id) for run in runs]
     verdicts = await annotations.current_verdicts(tx, attachment.annotates, keys)
 
-    def read(group: Sequence[Located], contents: Contents) -> list[Drawn]:
+    def read(group: Sequence[LocatedTarget], contents: PayloadReader) -> list[Drawn]:
         found = []
         for located in group:
             run, verdict = runs[located.index], verdicts.get(keys[located.index])
-            call = prepare(attachment, located, contents, Draw(run.id, 1, run.finished_at), ())
+            call = prepare(
+                attachment, located, contents, SampleInfo(run.id, 1, run.finished_at), ()
+            )
             if verdict and isinstance(call, Call):
                 ids = (run.target.trace_id, run.target.span_id, run.target.session_id)
                 label = history.name_now(run.label, run.finished_at)
@@ -107,8 +109,8 @@ async def _shown(
         return found
 
     drawn = []
-    for group in await locate(tx, [run.target for run in runs], pipeline.topology.limits):
-        contents = await Contents.read(tx, group, pipeline.topology)
+    for group in await locate_fragments(tx, [run.target for run in runs], pipeline.topology.limits):
+        contents = await PayloadReader.read(tx, group, pipeline.topology)
         drawn += await asyncio.to_thread(read, group, contents)
     return drawn
 
@@ -142,7 +144,10 @@ async def save_label(
         else:  # As in `draw`, a label whose choice was removed counts as none.
             expected.check("your label for this verdict", None)
 
-    identifier, result = f"review:{reviewer}" if reviewer else "review", Result(label, None, None)
+    identifier, result = (
+        f"review:{reviewer}" if reviewer else "review",
+        AnnotationResult(label, None, None),
+    )
     saved = await manual.save(
         pipeline, runs[0].target, name, identifier, result, check, run_id=run_id, drawn=True
     )

@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from spanjudge.catalog import Attachment, Snapshot
+from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.catalog.shadows import shadow_evaluator, shadow_name
 from spanjudge.features.experiments.choices import ChoiceHistory, history_of_attachment
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.store import Transaction
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import Target, TargetType
 from spanjudge.store.features import datasets, experiments, labels
-from spanjudge.store.features.datasets import Source
+from spanjudge.store.features.datasets import ExampleSource
 from spanjudge.store.features.labels import HumanLabel, Judged
 
 MAX_LABELS = 5000
@@ -24,7 +24,7 @@ _EXPERIMENTS_READ = 1000
 _SOURCE = re.compile(r"correction(?::([0-9a-f]{32}))?(?::([0-9a-f]{16}))?")
 
 
-class Said(NamedTuple):
+class JudgeLabel(NamedTuple):
     label: str
     explanation: str | None
     version: int
@@ -41,11 +41,11 @@ class Case:
     """With its parts if it was judged live. None for an example from a file."""
     is_drawn: bool = False
     example_id: int | None = None
-    versions: dict[int, Said] = field(default_factory=dict)
+    versions: dict[int, JudgeLabel] = field(default_factory=dict)
     """Only from a judge that had the person's label among its choices."""
 
 
-def judge_named(catalog: Snapshot, project: str, name: str) -> Attachment:
+def judge_named(catalog: CatalogSnapshot, project: str, name: str) -> Attachment:
     attachment = catalog.named(project, name)
     if attachment.judge is None:
         raise InvalidRequestError(f"{project}/{name} has no judge, so there is no prompt to test")
@@ -78,7 +78,7 @@ async def human_labels(tx: Transaction, attachment: Attachment) -> dict[str, Hum
     return latest
 
 
-async def remove_example_of(tx: Transaction, catalog: Snapshot, removed: Annotation) -> None:
+async def remove_example_of(tx: Transaction, catalog: CatalogSnapshot, removed: Annotation) -> None:
     """A label that is taken back would else go on counting through its example in the dataset."""
     judges = {x.spec.name: x for x in catalog.of_project(removed.project) if x.judge}
     attachment = judges.get(removed.name)
@@ -87,7 +87,9 @@ async def remove_example_of(tx: Transaction, catalog: Snapshot, removed: Annotat
     ids = (removed.trace_id, removed.span_id, removed.session_id)
     on = Target(removed.project, removed.target_type, *ids)
     if target := _judged_target(on, removed.identifier, attachment.spec.target):
-        source = Source(on.project, target.type, target.trace_id, target.span_id, target.session_id)
+        source = ExampleSource(
+            on.project, target.type, target.trace_id, target.span_id, target.session_id
+        )
         for dataset in await datasets.find(tx, dataset_of(attachment)):
             own = await datasets.ids_by_source(tx, dataset.name, [source])
             await datasets.remove_examples(tx, dataset.id, own)
@@ -105,11 +107,11 @@ def _judged_target(on: Target, identifier: str, kind: TargetType) -> Target | No
 
 
 async def cases_of(
-    tx: Transaction, catalog: Snapshot, attachment: Attachment, history: ChoiceHistory
+    tx: Transaction, catalog: CatalogSnapshot, attachment: Attachment, history: ChoiceHistory
 ) -> list[Case]:
     """From annotations, and from its dataset."""
     cases: dict[object, Case] = {}
-    said: dict[object, list[Said]] = {}
+    said: dict[object, list[JudgeLabel]] = {}
     tested = await _tested(tx, attachment)
     for example, origin_id in await datasets.labelled(tx, dataset_of(attachment)):
         target = example.source.target if example.source else None
@@ -118,7 +120,7 @@ async def cases_of(
         said[key] = tested.get(origin_id, [])
 
     given = await human_labels(tx, attachment)
-    shadow = Key("attachment", attachment.spec.project, shadow_name(attachment.spec.name))
+    shadow = EntryKey("attachment", attachment.spec.project, shadow_name(attachment.spec.name))
     ids = [attachment.id, *(x.id for x in [catalog.state.entries.get(shadow)] if x)]
     runs: dict[str, list[Judged]] = {key: [] for key in given}
     for run in await labels.runs_on(tx, (x.on.verdict_key(n) for x in given.values() for n in ids)):
@@ -139,7 +141,7 @@ async def cases_of(
     return list(cases.values())
 
 
-async def _tested(tx: Transaction, attachment: Attachment) -> dict[int, list[Said]]:
+async def _tested(tx: Transaction, attachment: Attachment) -> dict[int, list[JudgeLabel]]:
     """What the judge said in tests, oldest first, by the origin of the example."""
     steps = {
         (experiment.id, step["number"]): (step["prompt_version"], experiment.created_at)
@@ -150,10 +152,12 @@ async def _tested(tx: Transaction, attachment: Attachment) -> dict[int, list[Sai
         if (step["evaluator"], step["prompt"])
         == (attachment.spec.evaluator, attachment.resolved.prompt)
     }
-    said: dict[int, list[Said]] = {}
+    said: dict[int, list[JudgeLabel]] = {}
     for experiment_id, step, origin_id, label, why in await labels.trial_labels(tx, attachment.id):
         if (experiment_id, step) in steps:
-            said.setdefault(origin_id, []).append(Said(label, why, *steps[experiment_id, step]))
+            said.setdefault(origin_id, []).append(
+                JudgeLabel(label, why, *steps[experiment_id, step])
+            )
     return said
 
 
@@ -164,7 +168,7 @@ def _as_labelled(label: HumanLabel, runs: Sequence[Judged]) -> Target:
     return seen[-1].target if seen else label.on
 
 
-def _said_in(runs: Sequence[Judged], seen: Target, evaluator: str) -> Iterator[Said]:
+def _said_in(runs: Sequence[Judged], seen: Target, evaluator: str) -> Iterator[JudgeLabel]:
     for run in runs:
         is_same = seen.type == "span" or run.target.revision == seen.revision
         version = run.prompt_version
@@ -173,4 +177,4 @@ def _said_in(runs: Sequence[Judged], seen: Target, evaluator: str) -> Iterator[S
             and version
             and run.evaluator in (evaluator, shadow_evaluator(evaluator, version))
         ):
-            yield Said(run.label, None, version, run.finished_at)
+            yield JudgeLabel(run.label, None, version, run.finished_at)

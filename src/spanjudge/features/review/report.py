@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from spanjudge.catalog import Snapshot
+from spanjudge.catalog import CatalogSnapshot
 from spanjudge.catalog.promotion import previous_version
 from spanjudge.catalog.shadows import shadow_name
 from spanjudge.features.experiments.agreement import Agreement, agreement_of, chance_of_split
@@ -95,7 +95,7 @@ async def report(
     )
 
 
-def _shadow_version(catalog: Snapshot, project: str, name: str) -> int | None:
+def _shadow_version(catalog: CatalogSnapshot, project: str, name: str) -> int | None:
     shadows = (x for x in catalog.of_project(project) if x.spec.name == shadow_name(name))
     return next((each.resolved.prompt_version for each in shadows), None)
 

@@ -4,32 +4,32 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from spanjudge.catalog import Attachment, State
+from spanjudge.catalog import Attachment, CatalogState
 from spanjudge.catalog.attachments import unmapped_variables
 from spanjudge.catalog.evaluators import variables_in
 from spanjudge.catalog.models.fields import InputMappingSpec
 from spanjudge.engine.runner.calls import fields_of
-from spanjudge.engine.targets.contents import Contents
-from spanjudge.engine.targets.locating import Located
+from spanjudge.engine.targets.contents import PayloadReader
+from spanjudge.engine.targets.locating import LocatedTarget
 from spanjudge.evals import InputMapping, Parameter
 from spanjudge.extraction import Payload
 from spanjudge.features.datasets.capture import add_targets
-from spanjudge.features.datasets.editing import Added
+from spanjudge.features.datasets.editing import AddedExamples
 from spanjudge.features.experiments.bindings import evaluator_step
 from spanjudge.features.experiments.choices import ChoiceHistory
-from spanjudge.features.experiments.planning import Plan
+from spanjudge.features.experiments.planning import ExperimentPlan
 from spanjudge.features.experiments.specs import BindingSpec
 from spanjudge.features.review.labels import Case, cases_of, choice_history, dataset_of, judge_named
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.store.features import datasets, experiments
 from spanjudge.store.features.datasets import Example
-from spanjudge.store.features.experiments import Stage
+from spanjudge.store.features.experiments import ExperimentStage
 from spanjudge.topologies.roles import Pipeline
 
 
 async def keep_labels(
     pipeline: Pipeline, project: str, name: str, dataset: str | None = None
-) -> Added:
+) -> AddedExamples:
     """Makes an example of each labelled verdict, with all that any version of the prompt reads."""
     attachment, state, _, cases = await _read(pipeline, project, name)
     if not cases:
@@ -37,7 +37,9 @@ async def keep_labels(
     labels = {case.target.key: case.label for case in cases if case.target}
     mapping = _mapping_for_all_versions(attachment, state)
 
-    def adjust(example: Example, located: Located, contents: Contents, payload: Payload) -> Example:
+    def adjust(
+        example: Example, located: LocatedTarget, contents: PayloadReader, payload: Payload
+    ) -> Example:
         bound = mapping.bind(fields_of(attachment, located, contents, payload))
         values: dict[str, Any] = bound if isinstance(bound, dict) else {}
         return replace(
@@ -52,7 +54,7 @@ async def keep_labels(
     return await add_targets(pipeline, dataset or dataset_of(attachment), targets, adjust)
 
 
-def _mapping_for_all_versions(attachment: Attachment, state: State) -> InputMapping:
+def _mapping_for_all_versions(attachment: Attachment, state: CatalogState) -> InputMapping:
     given = attachment.spec.input_mapping
     used = variables_in(state.history_of(attachment.resolved.prompt or ""))
     parameters = {name: Parameter(name, required=False) for name in used}
@@ -61,7 +63,9 @@ def _mapping_for_all_versions(attachment: Attachment, state: State) -> InputMapp
     return InputMapping(parameters, paths, literals)
 
 
-async def plan_test(pipeline: Pipeline, project: str, name: str, versions: Sequence[int]) -> Plan:
+async def plan_test(
+    pipeline: Pipeline, project: str, name: str, versions: Sequence[int]
+) -> ExperimentPlan:
     """Each version gets the examples on which it has no label yet, from traffic or from a test."""
     kept = await keep_labels(pipeline, project, name)
     attachment, state, history, cases = await _read(pipeline, project, name)
@@ -69,7 +73,7 @@ async def plan_test(pipeline: Pipeline, project: str, name: str, versions: Seque
     async with pipeline.database.read() as tx:
         earlier = await experiments.newest(tx, attachment_id=attachment.id)
         ids = await datasets.example_ids(tx, kept.dataset.id)
-    if running := [each.id for each in earlier if each.status == Stage.RUNNING]:
+    if running := [each.id for each in earlier if each.status == ExperimentStage.RUNNING]:
         raise InvalidRequestError(f"experiment {running[0]} is testing it; wait, or cancel that")
     for version, names in unmapped_variables(attachment, state).items():
         if version in versions:
@@ -94,12 +98,12 @@ async def plan_test(pipeline: Pipeline, project: str, name: str, versions: Seque
             work.append((step, own))
     if not work:
         raise InvalidRequestError("those versions have judged every labelled example already")
-    return Plan(kept.dataset.id, work, attachment_id=attachment.id)
+    return ExperimentPlan(kept.dataset.id, work, attachment_id=attachment.id)
 
 
 async def _read(
     pipeline: Pipeline, project: str, name: str
-) -> tuple[Attachment, State, ChoiceHistory, list[Case]]:
+) -> tuple[Attachment, CatalogState, ChoiceHistory, list[Case]]:
     async with pipeline.database.read() as tx:
         catalog = await pipeline.catalog.current(tx)
         attachment = judge_named(catalog, project, name)

@@ -7,7 +7,7 @@ from pydantic import BaseModel, FiniteFloat, StringConstraints, model_validator
 from spanjudge.evals.results import MAX_LABEL
 from spanjudge.features.time_ranges import Moment, nanoseconds_of
 from spanjudge.otlp.spans import LATEST_TIME_NS
-from spanjudge.store.engine.annotations import Annotator, Wanted
+from spanjudge.store.engine.annotations import AnnotationFilter, Annotator
 
 
 class AnnotationCriteria(BaseModel, use_attribute_docstrings=True):
@@ -37,8 +37,8 @@ class AnnotationCriteria(BaseModel, use_attribute_docstrings=True):
             raise ValueError("min_score must not be above max_score")
         return self
 
-    def wanted_as(self, name: str | None) -> Wanted:
-        return Wanted(name, self.label, self.min_score, self.max_score, self.annotator)
+    def wanted_as(self, name: str | None) -> AnnotationFilter:
+        return AnnotationFilter(name, self.label, self.min_score, self.max_score, self.annotator)
 
     def nanoseconds(self) -> tuple[int, int]:
         since = nanoseconds_of(self.since) if self.since else 0
@@ -51,5 +51,5 @@ class Criteria(AnnotationCriteria):
     """One annotation must have this name, with the annotator, label and score that are given."""
 
     @property
-    def wanted(self) -> Wanted:
+    def wanted(self) -> AnnotationFilter:
         return self.wanted_as(self.annotation)

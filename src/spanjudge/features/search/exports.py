@@ -5,13 +5,13 @@ from dataclasses import asdict, fields
 from datetime import datetime
 
 from spanjudge.features.search.search import Search
-from spanjudge.features.search.summaries import Summary
+from spanjudge.features.search.summaries import TargetSummary
 from spanjudge.features.spreadsheets import UTF8_MARK, csv_lines
 from spanjudge.store.columns import to_json
 from spanjudge.store.features import browsing
 
 _PAGE = 100
-_OWN_COLUMNS = [each.name for each in fields(Summary) if each.name != "annotations"]
+_OWN_COLUMNS = [each.name for each in fields(TargetSummary) if each.name != "annotations"]
 _SAID = ("label", "score", "explanation")
 _MISSING = "\N{EN DASH}"
 
@@ -31,7 +31,7 @@ async def as_csv(search: Search) -> AsyncIterator[bytes]:
         yield _lines(_row(each, names) for each in page)
 
 
-async def _pages(search: Search) -> AsyncIterator[list[Summary]]:
+async def _pages(search: Search) -> AsyncIterator[list[TargetSummary]]:
     cursor: str | None = ""
     while cursor is not None:
         results = await search.page(cursor, _PAGE)
@@ -39,7 +39,7 @@ async def _pages(search: Search) -> AsyncIterator[list[Summary]]:
         cursor = results.next_cursor
 
 
-def _row(summary: Summary, names: list[tuple[str, bool]]) -> list[object]:
+def _row(summary: TargetSummary, names: list[tuple[str, bool]]) -> list[object]:
     row = [getattr(summary, name) for name in _OWN_COLUMNS]
     for name in names:
         own = [x for x in summary.annotations if (x.name, x.annotator_kind == "HUMAN") == name]

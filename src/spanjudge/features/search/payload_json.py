@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from typing import Any
 
 from spanjudge.config import Topology
-from spanjudge.engine.targets.contents import Contents
-from spanjudge.engine.targets.locating import Located, locate
+from spanjudge.engine.targets.contents import PayloadReader
+from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
 from spanjudge.extraction import Payload, SessionPayload, TracePayload, plain
 from spanjudge.store import Database
 from spanjudge.store.columns import to_json
@@ -17,7 +17,7 @@ _CHUNK_CHARACTERS = 2**20
 async def payload_json(
     database: Database,
     topology: Topology,
-    located: Located,
+    located: LocatedTarget,
     payload: Payload,
     more: Mapping[str, Any] | None = None,
 ) -> AsyncIterator[str]:
@@ -31,11 +31,11 @@ async def payload_json(
     as_trace = located.target._replace(type="trace")
     turns = [as_trace._replace(parts=(part,)) for part in as_trace.parts if part.trace_row in kept]
     async with database.read() as tx:
-        groups = await locate(tx, turns, topology.limits)
+        groups = await locate_fragments(tx, turns, topology.limits)
     separator = ""
     for group in groups:
         async with database.read() as tx:  # A slow reader must not hold a connection.
-            contents = await Contents.read(tx, group, topology)
+            contents = await PayloadReader.read(tx, group, topology)
         for turn in (each for each in group if each.fragments):
             yield separator
             async for chunk in _in_thread(_turn_pieces(contents, turn), turn.is_large):
@@ -44,7 +44,7 @@ async def payload_json(
     yield "]}"
 
 
-def _turn_pieces(contents: Contents, turn: Located) -> Iterator[str]:
+def _turn_pieces(contents: PayloadReader, turn: LocatedTarget) -> Iterator[str]:
     yield from _pieces(contents.trace(turn), {})
 
 

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from spanjudge.engine.targets.contents import Contents
-from spanjudge.engine.targets.locating import Located, locate
+from spanjudge.engine.targets.contents import PayloadReader
+from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
 from spanjudge.extraction import Payload
 from spanjudge.features.lookup import UnknownIdError, find_id, hex_id_of, whole_of
 from spanjudge.features.search.payload_json import payload_json
-from spanjudge.features.search.summaries import Summary, summary_of
+from spanjudge.features.search.summaries import TargetSummary, summary_of
 from spanjudge.store import Transaction
 from spanjudge.store.columns import to_json
 from spanjudge.store.engine.targets import TargetType
@@ -20,7 +20,7 @@ from spanjudge.topologies.roles import Pipeline
 
 
 @dataclass(frozen=True)
-class Hit:
+class IdMatch:
     project: str
     type: TargetType
     id: str
@@ -29,17 +29,17 @@ class Hit:
 
 
 @dataclass(frozen=True)
-class Stored:
-    summary: Summary
+class StoredTarget:
+    summary: TargetSummary
     payload: Payload | None
-    located: Located | None = None
+    located: LocatedTarget | None = None
     cut: dict[str, int] | None = None
     """How many of its spans the payload has, if they are too many to read at once."""
     is_remembered: bool = True
     """False if only its annotations are left, so that no more can be added."""
 
 
-async def look_up(pipeline: Pipeline, text: str) -> list[Hit]:
+async def look_up(pipeline: Pipeline, text: str) -> list[IdMatch]:
     """In every project. Raises UnknownIdError."""
     async with pipeline.database.read() as tx:
         try:
@@ -53,22 +53,22 @@ async def look_up(pipeline: Pipeline, text: str) -> list[Hit]:
     if not found:
         return await look_up(pipeline, text.strip())
     return [
-        Hit(x.row.project, x.type, x.id, x.row.target().trace_id if x.span_id else None)
+        IdMatch(x.row.project, x.type, x.id, x.row.target().trace_id if x.span_id else None)
         for x in found
     ]
 
 
-async def _with_scores_alone(tx: Transaction, text: str) -> list[Hit]:
+async def _with_scores_alone(tx: Transaction, text: str) -> list[IdMatch]:
     ids: dict[Whole, str] = {"session": text, "trace": hex_id_of(text) or ""}
     hits = [
-        Hit(annotation.project, kind, each)
+        IdMatch(annotation.project, kind, each)
         for kind, each in ids.items()
         for annotation in (await browsing.annotations_on(tx, None, kind, [each]))[each]
     ]
     return list(dict.fromkeys(hits))
 
 
-async def read_stored(pipeline: Pipeline, project: str, kind: Whole, text: str) -> Stored:
+async def read_stored(pipeline: Pipeline, project: str, kind: Whole, text: str) -> StoredTarget:
     """Raises UnknownIdError."""
     own_id, topology = text if kind == "session" else hex_id_of(text) or "", pipeline.topology
     async with pipeline.database.read() as tx:
@@ -79,20 +79,22 @@ async def read_stored(pipeline: Pipeline, project: str, kind: Whole, text: str) 
             if not annotations:
                 raise
             began = min(each.traffic_time for each in annotations)
-            return Stored(
-                Summary(own_id, None, began, True, annotations), None, is_remembered=False
+            return StoredTarget(
+                TargetSummary(own_id, None, began, True, annotations), None, is_remembered=False
             )
-        ((located,),) = await locate(tx, [await whole_of(tx, row)], topology.limits)
-        contents = await Contents.read(tx, [located], topology)
+        ((located,),) = await locate_fragments(tx, [await whole_of(tx, row)], topology.limits)
+        contents = await PayloadReader.read(tx, [located], topology)
 
-    def read() -> Stored:
+    def read() -> StoredTarget:
         payload = contents.payload(located) if located.fragments else None
-        return Stored(summary_of(located, payload, annotations), payload, located, located.cut)
+        return StoredTarget(
+            summary_of(located, payload, annotations), payload, located, located.cut
+        )
 
     return await asyncio.to_thread(read)
 
 
-async def stored_json(pipeline: Pipeline, stored: Stored) -> AsyncIterator[str]:
+async def stored_json(pipeline: Pipeline, stored: StoredTarget) -> AsyncIterator[str]:
     """The summary, with `cut` and the whole `payload`."""
     shown = to_json(vars(stored.summary) | {"cut": stored.cut, "payload": None})
     if stored.located is None or stored.payload is None:

@@ -14,11 +14,11 @@ from itertools import chain, pairwise
 from typing import Literal
 
 from spanjudge.engine.targets.annotated import by_name
-from spanjudge.engine.targets.contents import Contents
-from spanjudge.engine.targets.locating import Located, locate
+from spanjudge.engine.targets.contents import PayloadReader
+from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
 from spanjudge.extraction import Payload
 from spanjudge.features.search.criteria import Criteria
-from spanjudge.features.search.summaries import Summary, summary_of
+from spanjudge.features.search.summaries import TargetSummary, summary_of
 from spanjudge.runtime.slices import in_slices
 from spanjudge.selection import Annotations, FilterWorkError, compile_filter
 from spanjudge.selection.scope import PartAnnotations
@@ -29,7 +29,7 @@ from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import Target
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
 from spanjudge.store.features import browsing
-from spanjudge.store.features.browsing import Place, Whole
+from spanjudge.store.features.browsing import ListPosition, Whole
 from spanjudge.topologies.roles import Pipeline
 
 MAX_TRACES = 20_000
@@ -42,14 +42,14 @@ CURSOR = r"^([0-9]{1,19}-[0-9]{1,18})?$"
 _TRACES_PER_STATEMENT = 1000
 _READ_AT_ONCE = 50
 
-Stretch = list[tuple[Place, bool]]
-Look = Summary | Literal[False] | None
+Stretch = list[tuple[ListPosition, bool]]
+Look = TargetSummary | Literal[False] | None
 """A match, no match, or no telling."""
 
 
 @dataclass
 class Results:
-    data: list[Summary] = field(default_factory=list)
+    data: list[TargetSummary] = field(default_factory=list)
     """Newest first, by when each began."""
     next_cursor: str | None = None
     """Null once all is searched. Until then, even a page with no data may have more after it."""
@@ -60,7 +60,7 @@ class Results:
     undecided: int = 0
     """Those that the filter could not be tried on: their spans have expired, or are too many."""
 
-    def take(self, place: Place, look: Look) -> None:
+    def take(self, place: ListPosition, look: Look) -> None:
         self.scanned += 1
         self.reached = utc(place.start_ns / 1e9)
         self.undecided += look is None
@@ -120,10 +120,12 @@ class Search:
             total, last = await browsing.count_older(tx, *asked, MAX_COUNTED)
         return Count(total, last.cursor if last else None)
 
-    def _bounds(self, cursor: str | None) -> tuple[int, Place]:
+    def _bounds(self, cursor: str | None) -> tuple[int, ListPosition]:
         since_ns, until_ns = self._criteria.nanoseconds()
-        before = Place(until_ns, 0)
-        return since_ns, min(before, Place(*map(int, cursor.split("-")))) if cursor else before
+        before = ListPosition(until_ns, 0)
+        return since_ns, min(
+            before, ListPosition(*map(int, cursor.split("-")))
+        ) if cursor else before
 
     async def _read(self, tx: Transaction, piece: Stretch) -> dict[int, Look]:
         """By the row id of the trace, or of the session's first."""
@@ -135,15 +137,15 @@ class Search:
         on_parts = await self._on_parts(tx, targets.values(), annotations)
         looks: dict[int, Look] = {}
 
-        def look_at(contents: Contents, each: Located) -> None:
+        def look_at(contents: PayloadReader, each: LocatedTarget) -> None:
             started = time.thread_time()
             payload = contents.payload(each) if each.fragments else None
             own = annotations[each.target.sampling_id]
             looks[row_ids[each.index]] = self._look(each, payload, own, on_parts)
             self._cpu_seconds += time.thread_time() - started
 
-        for group in await locate(tx, list(targets.values()), topology.limits):
-            contents = await Contents.read(tx, group, topology)
+        for group in await locate_fragments(tx, list(targets.values()), topology.limits):
+            contents = await PayloadReader.read(tx, group, topology)
             await in_slices(partial(look_at, contents), group, lambda each: each.is_large)
         return looks
 
@@ -174,7 +176,7 @@ class Search:
 
     def _look(
         self,
-        located: Located,
+        located: LocatedTarget,
         payload: Payload | None,
         annotations: list[Annotation],
         on_parts: PartAnnotations,

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from spanjudge.engine.targets.locating import Located
+from spanjudge.engine.targets.locating import LocatedTarget
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.store.columns import utc
 from spanjudge.store.engine.annotations import Annotation
 
 
 @dataclass(frozen=True)
-class Summary:
+class TargetSummary:
     id: str
     session_id: str | None
     start_time: datetime | None
@@ -33,17 +33,17 @@ class Summary:
 
 
 def summary_of(
-    located: Located,
+    located: LocatedTarget,
     payload: Payload | None,
     annotations: Sequence[Annotation],
     max_text: int | None = None,
-) -> Summary:
+) -> TargetSummary:
     target = located.target
     start = utc(target.start_ns / 1e9) if target.start_ns else None
     known = (target.sampling_id, target.session_id, start, not located.is_whole, list(annotations))
     if payload is None:
-        return Summary(*known)
-    return Summary(
+        return TargetSummary(*known)
+    return TargetSummary(
         *known,
         too_long=target.is_too_long,
         name=payload.root.name if isinstance(payload, TracePayload) else None,
@@ -58,5 +58,5 @@ def summary_of(
     )
 
 
-def _span_count(located: Located) -> int:
+def _span_count(located: LocatedTarget) -> int:
     return sum(each.span_count for each in located.fragments)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from spanjudge.catalog import BudgetSpec, Snapshot
+from spanjudge.catalog import BudgetSpec, CatalogSnapshot
 from spanjudge.engine.runner.budgets.pacing import budget_owner
 from spanjudge.store import Transaction
 from spanjudge.store.engine import spending
@@ -28,7 +28,7 @@ class AccountStatus:
     """Null where it differs from call to call."""
 
 
-async def read_accounts(tx: Transaction, catalog: Snapshot) -> list[AccountStatus]:
+async def read_accounts(tx: Transaction, catalog: CatalogSnapshot) -> list[AccountStatus]:
     """Every judge's, and any other that was used today. The judges' budgets must be warmed up."""
     balances, accounts = await spending.today(tx), []
 

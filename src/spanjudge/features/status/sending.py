@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from spanjudge.store import Transaction
 from spanjudge.store.engine import destinations, outbox
 from spanjudge.store.engine.destinations import DestinationKind
-from spanjudge.store.engine.outbox import Backlog
+from spanjudge.store.engine.outbox import OutboxBacklog
 
 HEARTBEAT_SECONDS = 60
 KEEP_DAYS = 7
@@ -63,7 +63,7 @@ async def read_destinations(tx: Transaction) -> list[DestinationStatus]:
     backlogs = await outbox.backlogs(tx) if known else {}
     found = []
     for each in known:
-        waiting, oldest, set_aside = backlogs.get(each.id, Backlog())
+        waiting, oldest, set_aside = backlogs.get(each.id, OutboxBacklog())
         found.append(
             DestinationStatus(
                 each.kind,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from spanjudge.catalog import BudgetSpec, Snapshot
+from spanjudge.catalog import BudgetSpec, CatalogSnapshot
 from spanjudge.engine.intake.dropped_topics import DROPPED_SECONDS
 from spanjudge.engine.runner.budgets import pacing
 from spanjudge.engine.runner.budgets.accounts import NO_SPARE, TIMING_OUT
@@ -26,7 +26,7 @@ from spanjudge.store.engine import (
 )
 from spanjudge.store.engine.funnels import Funnel
 from spanjudge.store.engine.projects import Project
-from spanjudge.store.engine.run_backlogs import Backlog
+from spanjudge.store.engine.run_backlogs import RunBacklog
 from spanjudge.store.engine.spending import Amount, Balance
 from spanjudge.store.features import early_feedback
 from spanjudge.topologies.roles import Pipeline
@@ -37,7 +37,7 @@ _UNCLAIMED_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Paused:
+class PauseStatus:
     reason: str
     since: datetime
 
@@ -53,7 +53,7 @@ class AttachmentStatus:
     funnel: Funnel
     open_runs: int
     oldest_open_run_seconds: float | None
-    paused: Paused | None
+    paused: PauseStatus | None
     budget: BudgetSpec | None
     spent_today: Amount | None
     """This, the budget and the next two are null unless it is a judge with a budget of its own."""
@@ -81,7 +81,7 @@ class SourceStatus:
 
 
 @dataclass(frozen=True)
-class Status:
+class SystemStatus:
     projects: list[Project]
     attachments: list[AttachmentStatus]
     sources: list[SourceStatus]
@@ -96,7 +96,7 @@ class Status:
     spending: list[AccountStatus]
 
 
-async def read_status(pipeline: Pipeline) -> Status:
+async def read_status(pipeline: Pipeline) -> SystemStatus:
     async with pipeline.database.read() as tx:
         catalog = await pipeline.catalog.current(tx)
         attachments = await attachment_statuses(tx, catalog)
@@ -142,7 +142,7 @@ async def read_status(pipeline: Pipeline) -> Status:
         count = await dead_letters.count(tx)
         early = (await early_feedback.load(tx)).entries
         accounts = await read_accounts(tx, catalog)
-        return Status(
+        return SystemStatus(
             known,
             attachments,
             sources,
@@ -156,7 +156,7 @@ async def read_status(pipeline: Pipeline) -> Status:
         )
 
 
-async def attachment_statuses(tx: Transaction, catalog: Snapshot) -> list[AttachmentStatus]:
+async def attachment_statuses(tx: Transaction, catalog: CatalogSnapshot) -> list[AttachmentStatus]:
     by_id, backlogs = await funnels.read(tx), await run_backlogs.read(tx, catalog.by_id)
     paused, balances = await pauses.read(tx), await spending.today(tx)
     budgets = await asyncio.to_thread(lambda: {k: x.budget for k, x in catalog.by_id.items()})
@@ -180,7 +180,7 @@ async def attachment_statuses(tx: Transaction, catalog: Snapshot) -> list[Attach
                 funnel=funnel,
                 open_runs=backlog.runs if backlog else 0,
                 oldest_open_run_seconds=backlog and tx.now - backlog.oldest.timestamp(),
-                paused=pause and Paused(pause.reason, pause.since),
+                paused=pause and PauseStatus(pause.reason, pause.since),
                 budget=budget,
                 spent_today=balance.spent if budget else None,
                 unknown_today=balance.spent_unknown if budget else None,
@@ -194,7 +194,7 @@ async def attachment_statuses(tx: Transaction, catalog: Snapshot) -> list[Attach
 
 
 async def _waiting_for(
-    tx: Transaction, key: int, backlog: Backlog, balance: Balance, budget: BudgetSpec | None
+    tx: Transaction, key: int, backlog: RunBacklog, balance: Balance, budget: BudgetSpec | None
 ) -> str | None:
     if setback := await run_backlogs.setback(
         tx, key, backlog.runs, (NO_SPARE, TIMING_OUT), TIMING_OUT

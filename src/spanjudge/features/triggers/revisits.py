@@ -12,10 +12,10 @@ from spanjudge.catalog import LiveCatalog
 from spanjudge.config import Topology
 from spanjudge.engine.readiness.readiness import Readiness, within_one_round
 from spanjudge.engine.readiness.reopening import Precomputed, reopen
-from spanjudge.engine.readiness.round import Revisited, Round
-from spanjudge.engine.targets.annotated import Annotated, AnyRow, awaits_trigger
+from spanjudge.engine.readiness.round import ReadinessBatch, Revisited
+from spanjudge.engine.targets.annotated import AnyRow, TargetAnnotations, awaits_trigger
 from spanjudge.engine.targets.choosing import Sampler
-from spanjudge.engine.targets.ledger import Decision, Entry
+from spanjudge.engine.targets.ledger import Decision, Decisions
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import revisits, traffic, watermarks
 from spanjudge.store.engine.revisits import Revisit
@@ -28,7 +28,7 @@ _REVISITS_PER_STEP = 250
 _REFUSED = (Decision.FILTERED_OUT, Decision.FILTER_FAILED)
 
 
-class Revisitor:
+class TriggerProcessor:
     def __init__(
         self, database: Database, catalog: LiveCatalog, topology: Topology, readiness: Readiness
     ) -> None:
@@ -62,13 +62,13 @@ class Revisitor:
         # Feedback reaches any stored target. A verdict does not, or history would run up a bill.
         asked_for = {x.target.key for x in taken if x.is_feedback and attachment.spec.trigger}
         marks = await watermarks.of_sources(tx)
-        decided = Round(
+        decided = ReadinessBatch(
             catalog, marks, known.filters, revisited=Revisited(attachment.id, asked_for)
         )
         entries = known.entries(attachment, rows, decided.moves)
-        annotated = await Annotated.read_on(tx, [(attachment, changed.values())])
+        annotated = await TargetAnnotations.read_on(tx, [(attachment, changed.values())])
 
-        def may_change(row: AnyRow, whole: Target, entry: Entry) -> list[bool]:
+        def may_change(row: AnyRow, whole: Target, entry: Decisions) -> list[bool]:
             targets = entry.targets()
             letters = entry.letters.ljust(len(targets), Decision.UNSEEN)
             touched = {index: x for index, x in enumerate(targets) if x.key in changed}
@@ -82,7 +82,9 @@ class Revisitor:
                     is_chosen[index] = not awaits_trigger(attachment, annotated.on(target))
             return is_chosen
 
-        for row, whole, entry in zip(rows, await traffic.wholes_of(tx, rows), entries, strict=True):
+        for row, whole, entry in zip(
+            rows, await traffic.targets_of(tx, rows), entries, strict=True
+        ):
             if any(is_chosen := may_change(row, whole, entry)):
                 await reopen(
                     tx, attachment, entry, is_chosen, decided.reopened, even_under_way=True

@@ -42,7 +42,7 @@ class KafkaUnavailableError(Exception):
     """The topic cannot be read just now."""
 
 
-class Connection:
+class KafkaConnection:
     def __init__(self, settings: KafkaSettings, purpose: str = "read from") -> None:
         mend_closing()
         self.settings = settings

@@ -12,7 +12,7 @@ from spanjudge.sources.kafka.reader import TopicReader
 from spanjudge.sources.kafka.resuming import resume_offset
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import watermarks
-from spanjudge.store.engine.watermarks import Progress
+from spanjudge.store.engine.watermarks import PartitionProgress
 
 _RECHECK_SECONDS = 2
 _PROBE_GAP_SECONDS = 15
@@ -69,7 +69,9 @@ class LagProbe:
             position = await self._skip_what_needs_no_reading(reader, partition, position, end)
             self._note_position(partition, position, end, now)
             reached = self._time_reached(partition, position, end, now)
-            progress.append(Progress(self._source, partition, reached, position, end, *outage))
+            progress.append(
+                PartitionProgress(self._source, partition, reached, position, end, *outage)
+            )
 
         async def save(tx: Transaction) -> None:
             await watermarks.forget(tx, self._source, gone, anew)

@@ -7,7 +7,11 @@ from typing import Any, NamedTuple
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
 from spanjudge.engine.intake.delivery import KafkaPlace
-from spanjudge.sources.kafka.connection import REQUEST_SECONDS, Connection, KafkaUnavailableError
+from spanjudge.sources.kafka.connection import (
+    REQUEST_SECONDS,
+    KafkaConnection,
+    KafkaUnavailableError,
+)
 
 _LOG_APPEND_TIME = 1
 
@@ -27,7 +31,7 @@ class Record(NamedTuple):
 class TopicReader:
     """Looks at the topic from outside the consumer group."""
 
-    def __init__(self, connection: Connection, offsets: AIOKafkaConsumer) -> None:
+    def __init__(self, connection: KafkaConnection, offsets: AIOKafkaConsumer) -> None:
         self._connection = connection
         self._offsets = offsets
         self._topic = connection.settings.topic

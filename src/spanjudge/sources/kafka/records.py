@@ -10,7 +10,7 @@ from prometheus_client import Counter
 from spanjudge.engine.intake.delivery import Delivery
 from spanjudge.engine.intake.intake import SMALL_BYTES, Intake
 from spanjudge.otlp.decode import UndecodableError, decode_either, is_text
-from spanjudge.runtime.loops import until_stored
+from spanjudge.runtime.loops import retry_while_unavailable
 from spanjudge.runtime.slices import in_slices
 from spanjudge.sources.kafka.reader import Record, TopicReader
 from spanjudge.sources.kafka.resuming import resume_offset
@@ -71,12 +71,12 @@ class RecordStore:
     async def _store_alone(self, record: Record, delivery: Delivery) -> None:
         if error := await self._try_to_store([delivery]):
             letter = _dead(record, f"spanjudge failed on this record with {type(error).__name__}")
-            await until_stored(partial(self._intake.store, [letter], self._source))
+            await retry_while_unavailable(partial(self._intake.store, [letter], self._source))
             logger.error("%s is now a dead letter", record.place, exc_info=error)
 
     async def _try_to_store(self, deliveries: Sequence[Delivery]) -> Exception | None:
         try:
-            await until_stored(partial(self._intake.store, deliveries, self._source))
+            await retry_while_unavailable(partial(self._intake.store, deliveries, self._source))
         except DatabaseRefusedError:
             raise
         except Exception as error:

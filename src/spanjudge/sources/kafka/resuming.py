@@ -3,7 +3,7 @@
 import logging
 from functools import partial
 
-from spanjudge.runtime.loops import until_stored
+from spanjudge.runtime.loops import retry_while_unavailable
 from spanjudge.sources.kafka.reader import TopicReader
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import watermarks
@@ -20,7 +20,7 @@ async def resume_offset(
     async def note(tx: Transaction) -> int:
         return await watermarks.skip_lost(tx, source, partition, committed, first)
 
-    if first > committed and (lost := await until_stored(partial(database.write, note))):
+    if first > committed and (lost := await retry_while_unavailable(partial(database.write, note))):
         logger.error(
             "Kafka removed offsets %d to %d of %s, partition %d, before they were read; "
             "raise the topic's retention",

@@ -8,7 +8,7 @@ from aiokafka import errors
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from spanjudge.sources.kafka.connection import FAILURES, REQUEST_SECONDS, Connection
+from spanjudge.sources.kafka.connection import FAILURES, REQUEST_SECONDS, KafkaConnection
 
 BATCH_VARIABLE = "KAFKA_MAX_BATCH_BYTES"
 _DEFAULT_BATCH_BYTES = 900_000
@@ -26,7 +26,7 @@ class TopicCheck(NamedTuple):
     is_fault: bool = False
 
 
-async def check_topic(connection: Connection, environ: Mapping[str, str]) -> list[TopicCheck]:
+async def check_topic(connection: KafkaConnection, environ: Mapping[str, str]) -> list[TopicCheck]:
     """`environ` may have the Collector's batch size."""
     try:
         config = await _read_config(connection)
@@ -61,7 +61,7 @@ def _checks(topic: str, limit: int, timestamps: str, batch: int | None) -> Itera
         yield TopicCheck(found, advice)
 
 
-async def _read_config(connection: Connection) -> dict[str, str]:
+async def _read_config(connection: KafkaConnection) -> dict[str, str]:
     settings = connection.settings
     wanted = dict.fromkeys((_MESSAGE_LIMIT, _TIMESTAMP_TYPE))
     admin = AIOKafkaAdminClient(bootstrap_servers=settings.brokers, **connection.options())

@@ -34,15 +34,15 @@ _ROWS = {
 
 
 @dataclass(slots=True)
-class Changes:
+class AnnotationChanges:
     """An annotation that was replaced or marked stale is in both lists: as it was, and as it is."""
 
     removed: list[Annotation] = field(default_factory=list)
     written: list[Annotation] = field(default_factory=list)
     """A new verdict's have no `id` yet, since that costs a statement. `ids_of` looks them up."""
 
-    def __add__(self, other: "Changes") -> "Changes":
-        return Changes(self.removed + other.removed, self.written + other.written)
+    def __add__(self, other: "AnnotationChanges") -> "AnnotationChanges":
+        return AnnotationChanges(self.removed + other.removed, self.written + other.written)
 
     @property
     def withdrawn(self) -> list[Annotation]:
@@ -55,7 +55,7 @@ def _identity(annotation: Annotation) -> tuple[str, ...]:
     return (annotation.target_key, annotation.project, annotation.name, annotation.identifier)
 
 
-async def write_verdicts(tx: Transaction, verdicts: Sequence[Verdict]) -> Changes:
+async def write_verdicts(tx: Transaction, verdicts: Sequence[Verdict]) -> AnnotationChanges:
     """Replaces annotations in place, and removes any that the new verdict no longer has.
 
     The caller holds the verdicts' open runs, so nobody else writes them meanwhile.
@@ -66,18 +66,18 @@ async def write_verdicts(tx: Transaction, verdicts: Sequence[Verdict]) -> Change
         for annotation in verdict.annotations
     ]
     earlier = await _lock_verdicts(tx, [verdict.key for verdict in verdicts])
-    changes = Changes(earlier, await _upsert(tx, entries, earlier))
+    changes = AnnotationChanges(earlier, await _upsert(tx, entries, earlier))
     await remove(tx, changes.withdrawn)
     return changes
 
 
-async def write_feedback(tx: Transaction, annotations: Sequence[Annotation]) -> Changes:
+async def write_feedback(tx: Transaction, annotations: Sequence[Annotation]) -> AnnotationChanges:
     """Saves annotations that no run made. Of two that are the same, the later one holds."""
     await _lock_feedback(tx)
     latest = list({_identity(each): each for each in annotations}.values())
     earlier = await _lock_same(tx, latest)
     await _upsert(tx, [(each, None, None) for each in latest], earlier)
-    return Changes(earlier, await _lock_same(tx, latest))
+    return AnnotationChanges(earlier, await _lock_same(tx, latest))
 
 
 async def would_replace(tx: Transaction, feedback: Annotation) -> Annotation | None:
@@ -86,19 +86,19 @@ async def would_replace(tx: Transaction, feedback: Annotation) -> Annotation | N
     return next(iter(await _lock_same(tx, [feedback])), None)
 
 
-async def withdraw(tx: Transaction, verdict_keys: Collection[str]) -> Changes:
+async def withdraw(tx: Transaction, verdict_keys: Collection[str]) -> AnnotationChanges:
     earlier = await _lock_verdicts(tx, verdict_keys)
     await remove(tx, earlier)
-    return Changes(earlier)
+    return AnnotationChanges(earlier)
 
 
-async def mark_stale(tx: Transaction, verdict_keys: Collection[str]) -> Changes:
+async def mark_stale(tx: Transaction, verdict_keys: Collection[str]) -> AnnotationChanges:
     fresh = [each for each in await _lock_verdicts(tx, verdict_keys) if not each.stale]
     now = utc(tx.now)
     for kind, table in tables.items():
         statement = update(table).values(stale=True, updated_at=now)
         await tx.execute_among(statement, table.c.id, _row_ids(fresh, kind))
-    return Changes(fresh, [replace(each, stale=True, updated_at=now) for each in fresh])
+    return AnnotationChanges(fresh, [replace(each, stale=True, updated_at=now) for each in fresh])
 
 
 async def remove(tx: Transaction, stored: Sequence[Annotation]) -> None:

@@ -25,7 +25,7 @@ UNIQUE = ("target_key", "project", "name", "identifier")
 _ID = re.compile("(span|trace|session)-([0-9]{1,18})")
 
 
-class Result(NamedTuple):
+class AnnotationResult(NamedTuple):
     label: str | None
     score: float | None
     explanation: str | None
@@ -77,11 +77,11 @@ class Annotation:
         return self.span_id or (self.metadata.get("source_span_id") if self.is_verdict else None)
 
     @property
-    def result(self) -> Result:
-        return Result(self.label, self.score, self.explanation)
+    def result(self) -> AnnotationResult:
+        return AnnotationResult(self.label, self.score, self.explanation)
 
 
-class Wanted(NamedTuple):
+class AnnotationFilter(NamedTuple):
     """What one annotation must say, and who must have said it. None is anything."""
 
     name: str | None = None
@@ -166,7 +166,7 @@ async def newest(
     limit: int,
     before: Position | None = None,
     shadow: bool = False,
-    saying: Wanted | None = None,
+    saying: AnnotationFilter | None = None,
     since: datetime | None = None,
     until: datetime | None = None,
     **wanted: str | None,

@@ -12,7 +12,7 @@ from spanjudge.store.database import Transaction
 from spanjudge.store.schema.results import funnel_counts
 
 
-class State(StrEnum):
+class FunnelState(StrEnum):
     SAMPLED_OUT = "sampled_out"
     FILTERED_OUT = "filtered_out"
     PENDING = "pending"
@@ -23,18 +23,18 @@ class State(StrEnum):
     __hash__ = str.__hash__  # An enum's own is written in Python, and counting calls it often.
 
 
-class Standing(NamedTuple):
+class FunnelBucket(NamedTuple):
     """Where in the funnel one target is counted."""
 
-    state: State
+    state: FunnelState
     reason: str = ""
 
 
-SAMPLED_OUT = Standing(State.SAMPLED_OUT)
-NOT_KEPT = Standing(State.SAMPLED_OUT, "not kept")
-FILTERED_OUT = Standing(State.FILTERED_OUT)
-PENDING = Standing(State.PENDING)
-SUCCEEDED = Standing(State.SUCCEEDED)
+SAMPLED_OUT = FunnelBucket(FunnelState.SAMPLED_OUT)
+NOT_KEPT = FunnelBucket(FunnelState.SAMPLED_OUT, "not kept")
+FILTERED_OUT = FunnelBucket(FunnelState.FILTERED_OUT)
+PENDING = FunnelBucket(FunnelState.PENDING)
+SUCCEEDED = FunnelBucket(FunnelState.SUCCEEDED)
 
 
 @dataclass
@@ -47,20 +47,24 @@ class Funnel:
     skipped: int = 0
     failed: int = 0
     reasons: dict[str, dict[str, int]] = field(
-        default_factory=lambda: {State.SKIPPED.value: {}, State.FAILED.value: {}}
+        default_factory=lambda: {FunnelState.SKIPPED.value: {}, FunnelState.FAILED.value: {}}
     )
     approximate: bool | None = None
     """True if `seen` and `sampled_out` count traces that were not kept, repeats included."""
 
 
-class Moves:
+class FunnelDeltas:
     """What one transaction changes. `seen` is never stored: it is the sum of the states."""
 
     def __init__(self) -> None:
-        self.changes: Counter[tuple[int, Standing]] = Counter()
+        self.changes: Counter[tuple[int, FunnelBucket]] = Counter()
 
     def move(
-        self, attachment_id: int, before: Standing | None, after: Standing | None, count: int = 1
+        self,
+        attachment_id: int,
+        before: FunnelBucket | None,
+        after: FunnelBucket | None,
+        count: int = 1,
     ) -> None:
         if before is not None:
             self.changes[attachment_id, before] -= count
@@ -71,7 +75,7 @@ class Moves:
 _COUNTS = Bulk(funnel_counts, ("attachment_id", "state", "reason", "count"))
 
 
-async def apply(tx: Transaction, moves: Moves) -> None:
+async def apply(tx: Transaction, moves: FunnelDeltas) -> None:
     """Call it last: every replica wants these rows, and they stay locked until the commit."""
     changed = sorted(each for each in moves.changes.items() if each[1])
     rows = [(key, str(state), reason, change) for (key, (state, reason)), change in changed]

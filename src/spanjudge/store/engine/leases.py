@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 from sqlalchemy import select, update
 
 from spanjudge.store.database import Transaction
-from spanjudge.store.engine.runs import Status
+from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.schema.datasets import trials
 from spanjudge.store.schema.results import runs
 
@@ -39,7 +39,7 @@ async def renew(tx: Transaction, queue: Queue, held: Collection[Leased], seconds
 
 async def hand_back(tx: Transaction, queue: Queue, held: Collection[Leased]) -> None:
     """Returns them to the queue, without counting the attempt against them."""
-    values = {"status": Status.QUEUED, "lease": None, "attempts": _TABLES[queue].c.attempts - 1}
+    values = {"status": RunStatus.QUEUED, "lease": None, "attempts": _TABLES[queue].c.attempts - 1}
     await _update(tx, queue, held, claimable_at=tx.now, **values)
 
 

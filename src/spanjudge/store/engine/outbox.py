@@ -21,14 +21,14 @@ ERASED = "erased"
 """The one event that outlasts the erasing of its annotation."""
 
 
-class Message(NamedTuple):
+class OutboxMessage(NamedTuple):
     id: int
     subject: bytes
     queued_at: float
     body: dict[str, Any]
 
 
-class Backlog(NamedTuple):
+class OutboxBacklog(NamedTuple):
     waiting: int = 0
     oldest: float | None = None
     set_aside: int = 0
@@ -48,7 +48,7 @@ async def add(
     await tx.execute_each(insert(outbox), rows)
 
 
-async def due(tx: Transaction, destination_id: int, limit: int) -> list[Message]:
+async def due(tx: Transaction, destination_id: int, limit: int) -> list[OutboxMessage]:
     """At most one for each subject: a later one waits until the earlier has gone."""
     other = outbox.alias()
     earlier = select(other.c.id).where(
@@ -61,10 +61,12 @@ async def due(tx: Transaction, destination_id: int, limit: int) -> list[Message]
         column.destination_id == destination_id, column.due_at <= tx.now, ~earlier.exists()
     )
     rows = await tx.rows(query.order_by(column.due_at, column.id).limit(limit))
-    return [Message(row.id, row.subject, row.queued_at, orjson.loads(row.body)) for row in rows]
+    return [
+        OutboxMessage(row.id, row.subject, row.queued_at, orjson.loads(row.body)) for row in rows
+    ]
 
 
-async def remove(tx: Transaction, destination_id: int, delivered: Sequence[Message]) -> None:
+async def remove(tx: Transaction, destination_id: int, delivered: Sequence[OutboxMessage]) -> None:
     """With any older message of the same subject that was set aside, and is now out of date."""
     statement = delete(outbox).where(
         column.destination_id == destination_id,
@@ -102,9 +104,11 @@ async def expire(tx: Transaction, queued_before: float) -> None:
     await tx.execute(delete(outbox).where(column.destination_id.not_in(select(destinations.c.id))))
 
 
-async def backlogs(tx: Transaction) -> dict[int, Backlog]:
+async def backlogs(tx: Transaction) -> dict[int, OutboxBacklog]:
     """By destination id."""
     oldest = func.min(column.queued_at).filter(column.due_at.is_not(None))
     query = select(column.destination_id, func.count(column.due_at), oldest, func.count())
     rows = await tx.rows(query.group_by(column.destination_id))
-    return {key: Backlog(waiting, since, total - waiting) for key, waiting, since, total in rows}
+    return {
+        key: OutboxBacklog(waiting, since, total - waiting) for key, waiting, since, total in rows
+    }

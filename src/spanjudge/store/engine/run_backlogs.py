@@ -7,14 +7,14 @@ from typing import NamedTuple
 from sqlalchemy import func, select, update
 
 from spanjudge.store.database import Transaction
-from spanjudge.store.engine.runs import Status
+from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.schema.results import runs
 
 column = runs.c
 _IS_OPEN = column.claimable_at.is_not(None)
 
 
-class Backlog(NamedTuple):
+class RunBacklog(NamedTuple):
     runs: int
     oldest: datetime
     live_runs: int
@@ -23,16 +23,16 @@ class Backlog(NamedTuple):
     claimable_since: float
 
 
-async def read(tx: Transaction, attachment_ids: Iterable[int]) -> dict[int, Backlog]:
+async def read(tx: Transaction, attachment_ids: Iterable[int]) -> dict[int, RunBacklog]:
     """The unfinished runs of each attachment that has any."""
-    is_leased = (column.status == Status.RUNNING) & (column.claimable_at > tx.now)
+    is_leased = (column.status == RunStatus.RUNNING) & (column.claimable_at > tx.now)
     figures = (
         *(func.count(), func.min(column.queued_at), func.count().filter(column.backfill_id == 0)),
         *(func.count().filter(is_leased), func.min(column.claimable_at)),
     )
     query = select(column.attachment_id, *figures).where(_IS_OPEN).group_by(column.attachment_id)
     rows = await tx.rows_among(query, column.attachment_id, attachment_ids)
-    return {row[0]: Backlog(*row[1:]) for row in rows}
+    return {row[0]: RunBacklog(*row[1:]) for row in rows}
 
 
 async def setback(
@@ -53,7 +53,7 @@ async def setback(
     ((count, newest),) = await tx.rows(put_back)
     if not count:
         return None
-    later = select(column.id).where(ours, column.id > newest, column.status == Status.SUCCEEDED)
+    later = select(column.id).where(ours, column.id > newest, column.status == RunStatus.SUCCEEDED)
     if count < open_runs and await tx.rows(later.limit(1)):
         return None
     if foremost and await tx.rows(
@@ -72,7 +72,7 @@ async def thin(tx: Transaction, attachment_id: int, keep: int, limit: int) -> li
         column.backfill_id == 0,
         _IS_OPEN,
         column.unpaced_rate.is_(None),  # Its neighbours' weights already count on it.
-        column.status == Status.QUEUED,
+        column.status == RunStatus.QUEUED,
         column.rho < 1,  # One that was asked for by hand was not drawn.
     )
     rate = await tx.value(

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from sqlalchemy import select
 
 from spanjudge.store.database import Transaction
-from spanjudge.store.engine.runs import Status
+from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.schema.results import runs
 
 column = runs.c
@@ -22,7 +22,7 @@ async def of_targets(tx: Transaction, verdict_keys: Iterable[str]) -> list[dict[
 async def newest(
     tx: Transaction,
     attachment_id: int,
-    status: Status | Literal["errors"] | None,
+    status: RunStatus | Literal["errors"] | None,
     before_id: int | None,
     limit: int,
     *,

@@ -15,7 +15,7 @@ from sqlalchemy import bindparam, case, select, update
 from spanjudge.store.columns import traffic_time, utc
 from spanjudge.store.compiled import Bulk, Prepared
 from spanjudge.store.database import Transaction
-from spanjudge.store.engine.funnels import PENDING, Standing, State
+from spanjudge.store.engine.funnels import PENDING, FunnelBucket, FunnelState
 from spanjudge.store.engine.targets import Part, Target
 from spanjudge.store.schema.catalog import attachments
 from spanjudge.store.schema.results import backfills, runs
@@ -25,7 +25,7 @@ column = runs.c
 AWAITS_OLDER = "an earlier run of the same target is under way, whose verdict it may reuse"
 
 
-class Status(StrEnum):
+class RunStatus(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
     SUCCEEDED = "succeeded"
@@ -90,7 +90,7 @@ class Ending(NamedTuple):
     """What an attempt leaves in its run's row."""
 
     run_id: int
-    status: Status
+    status: RunStatus
     attachment_version: int
     sampling_rate: float
     attempts: int
@@ -143,7 +143,7 @@ _LEASE = Prepared(
         update(runs)
         .where(among(column.id))
         .values(
-            status=Status.RUNNING.value,
+            status=RunStatus.RUNNING.value,
             lease=bindparam("token"),
             attempts=column.attempts + 1,
             claimable_at=bindparam("until"),
@@ -172,7 +172,7 @@ async def queue(tx: Transaction, new: Sequence[NewRun], places: Mapping[str, flo
                 *(key, min(places.get(key, tx.now), tx.now), traffic_time(target.start_ns, now)),
                 *(target.project, target.type, target.trace_id, target.span_id, target.session_id),
                 *(target.revision, list(map(tuple, target.parts))),
-                *(now, Status.QUEUED.value, True, 0, 0, False),
+                *(now, RunStatus.QUEUED.value, True, 0, 0, False),
             )
         )
     await _NEW.insert(tx, rows)
@@ -199,7 +199,7 @@ async def claim(
     one which ends its runner fails alone. `one_per_target` is for evaluators that are paid.
     """
     rows = await _LOCK_CLAIMABLE.run(tx, attachment=attachment_id, now=tx.now, most=limit)
-    orphans = (row for row in rows if row.status == Status.RUNNING)
+    orphans = (row for row in rows if row.status == RunStatus.RUNNING)
     at_risk = [row.id for row in orphans if row.attempts - row.waits + 1 == last_attempt]
     has_room = all(run.attempts - run.waits != last_attempt for run in held)
     left = {*at_risk[has_room:], *(run.id for run in held)}
@@ -222,11 +222,11 @@ async def _one_per_target(tx: Transaction, locked: Sequence[Any]) -> list[int]:
         leases_end = [
             other.claimable_at
             for other in by_key[run.verdict_key]
-            if other.id < run.id and other.status == Status.RUNNING and other.id not in outdated
+            if other.id < run.id and other.status == RunStatus.RUNNING and other.id not in outdated
         ]
         if leases_end:
             until = max(*leases_end, tx.now + 1)
-            waiting.append((run.id, Status.QUEUED.value, None, until, AWAITS_OLDER))
+            waiting.append((run.id, RunStatus.QUEUED.value, None, until, AWAITS_OLDER))
         else:
             ready.append(run.id)
     await supersede(tx, list(outdated))
@@ -262,12 +262,12 @@ async def supersede(tx: Transaction, ids: Sequence[int]) -> None:
     if not ids:
         return
     statement = update(runs).values(
-        status=Status.SUPERSEDED, lease=None, claimable_at=None, finished_at=utc(tx.now)
+        status=RunStatus.SUPERSEDED, lease=None, claimable_at=None, finished_at=utc(tx.now)
     )
     await tx.execute_among(statement, column.id, ids)
 
 
-async def uncount(tx: Transaction, verdict_keys: Collection[str]) -> list[tuple[int, Standing]]:
+async def uncount(tx: Transaction, verdict_keys: Collection[str]) -> list[tuple[int, FunnelBucket]]:
     """Stops counting targets under their latest runs. Gives each attachment id and standing."""
     if not verdict_keys:
         return []
@@ -275,23 +275,23 @@ async def uncount(tx: Transaction, verdict_keys: Collection[str]) -> list[tuple[
     locking = query.where(column.counted).order_by(column.id).with_for_update()
     rows = await tx.rows_among(locking, column.verdict_key, verdict_keys)
     await tx.execute_among(update(runs).values(counted=False), column.id, (r.id for r in rows))
-    return [(row.attachment_id, standing_of(row.status, row.reason)) for row in rows]
+    return [(row.attachment_id, bucket_of(row.status, row.reason)) for row in rows]
 
 
-def standing_of(status: str, reason: str | None) -> Standing:
-    if status in (Status.QUEUED, Status.RUNNING):
+def bucket_of(status: str, reason: str | None) -> FunnelBucket:
+    if status in (RunStatus.QUEUED, RunStatus.RUNNING):
         return PENDING
-    return Standing(State(status), reason or "")
+    return FunnelBucket(FunnelState(status), reason or "")
 
 
 async def end(tx: Transaction, endings: Sequence[Ending]) -> None:
     now = utc(tx.now)
-    rows = [(*each, None if each.status is Status.QUEUED else now, None) for each in endings]
+    rows = [(*each, None if each.status is RunStatus.QUEUED else now, None) for each in endings]
     await _ENDED.update(tx, rows)
 
 
 async def ended_as(
-    tx: Transaction, attachment_id: int, status: Status, **equal_to: str
+    tx: Transaction, attachment_id: int, status: RunStatus, **equal_to: str
 ) -> list[int]:
     """The targets' latest runs with this status. It reads all runs, so call it in no write."""
     query = select(column.id).where(
@@ -301,20 +301,22 @@ async def ended_as(
     return [row.id for row in await tx.rows(query.order_by(column.id))]
 
 
-async def requeue_ended(tx: Transaction, ids: Sequence[int], status: Status) -> dict[str, Standing]:
+async def requeue_ended(
+    tx: Transaction, ids: Sequence[int], status: RunStatus
+) -> dict[str, FunnelBucket]:
     """Takes what `ended_as` gave, if it still holds. Gives where each verdict key was counted."""
     query = select(column.id, column.verdict_key, column.reason)
     query = query.where(column.status == status, column.counted).order_by(column.id)
     rows = await tx.rows_among(query.with_for_update(), column.id, ids)
     await requeue(tx, [row.id for row in rows])
-    return {row.verdict_key: standing_of(status, row.reason) for row in rows}
+    return {row.verdict_key: bucket_of(status, row.reason) for row in rows}
 
 
 async def requeue(tx: Transaction, ids: Sequence[int]) -> None:
     """For finished runs that the caller has locked. Those of a cancelled backfill become live."""
     cancelled = select(backfills.c.id).where(backfills.c.status == "cancelled")
     anew = update(runs).values(
-        status=Status.QUEUED,
+        status=RunStatus.QUEUED,
         attempts=0,
         waits=0,
         claimable_at=tx.now,

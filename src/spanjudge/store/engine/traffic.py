@@ -255,7 +255,7 @@ async def session_targets(tx: Transaction, sessions: Sequence[SessionRow]) -> li
     ]
 
 
-async def wholes_of(tx: Transaction, rows: Sequence[TraceRow | SessionRow]) -> list[Target]:
+async def targets_of(tx: Transaction, rows: Sequence[TraceRow | SessionRow]) -> list[Target]:
     """The traces or sessions, with all their parts. The rows are all of one kind."""
     sessions = [row for row in rows if isinstance(row, SessionRow)]
     return await session_targets(tx, sessions) or [row.target() for row in rows]

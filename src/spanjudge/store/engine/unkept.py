@@ -14,15 +14,15 @@ from spanjudge.store.schema.sampling import unkept_periods
 column = unkept_periods.c
 
 
-class Sample(NamedTuple):
+class KeptSample(NamedTuple):
     rates: Mapping[str, float]
     """The highest rate of each cohort, among the attachments on spans and traces."""
     waits_for_root: bool
     """With an attachment on sessions, a trace is let go only together with its root."""
 
 
-class Period(NamedTuple):
-    sample: Sample
+class DropPeriod(NamedTuple):
+    sample: KeptSample
     since: float
     latest_ns: int
 
@@ -35,21 +35,21 @@ _OF_PROJECT = Prepared(
 _EXTENDED = Bulk(unkept_periods, ("project", "digest", "sample", "since", "latest_ns"))
 
 
-async def periods(tx: Transaction, projects: Iterable[str]) -> dict[str, list[Period]]:
+async def periods(tx: Transaction, projects: Iterable[str]) -> dict[str, list[DropPeriod]]:
     return {
         project: [
-            Period(Sample(*json.loads(sample)), *times)
+            DropPeriod(KeptSample(*json.loads(sample)), *times)
             for sample, *times in await _OF_PROJECT.run(tx, project=project)
         ]
         for project in projects
     }
 
 
-async def all_periods(tx: Transaction) -> dict[str, list[Period]]:
+async def all_periods(tx: Transaction) -> dict[str, list[DropPeriod]]:
     return await periods(tx, (x for (x,) in await tx.rows(select(column.project).distinct())))
 
 
-async def extend(tx: Transaction, latest: Mapping[str, tuple[Sample, int]]) -> None:
+async def extend(tx: Transaction, latest: Mapping[str, tuple[KeptSample, int]]) -> None:
     """`latest` has, by project, its sample and the latest start of a span that was let go."""
     rows = []
     for project, (sample, latest_ns) in sorted(latest.items()):

@@ -22,7 +22,7 @@ _IS_PARTITION = column.partition != _HEARD
 
 
 @dataclass(frozen=True, slots=True)
-class Progress:
+class PartitionProgress:
     """How far one partition has got. Saving it never moves a stored value back."""
 
     source: str
@@ -51,7 +51,7 @@ class Watermark(NamedTuple):
     """Records that Kafka removed before they were read."""
 
 
-_PROGRESS = Bulk(watermarks, (each.name for each in fields(Progress)))
+_PROGRESS = Bulk(watermarks, (each.name for each in fields(PartitionProgress)))
 _NEVER_BACK = dict.fromkeys(_PROGRESS.names, "{greatest}({old}, {new})")
 _OF_PARTITIONS = Prepared(
     lambda _: select(watermarks).where(column.source == bindparam("source"), _IS_PARTITION)
@@ -73,14 +73,14 @@ _OF_SOURCES = Prepared(
 )
 
 
-async def advance(tx: Transaction, progress: Sequence[Progress]) -> None:
+async def advance(tx: Transaction, progress: Sequence[PartitionProgress]) -> None:
     rows = sorted(_PROGRESS.rows_of(progress), key=lambda row: tuple(row[:2]))
     await _PROGRESS.upsert(tx, rows, _PROGRESS.names[:2], **_NEVER_BACK)
 
 
-def heard(source: str, now: float) -> Progress:
+def heard(source: str, now: float) -> PartitionProgress:
     """To `advance` by, for an intake that has this source."""
-    return Progress(source, _HEARD, now)
+    return PartitionProgress(source, _HEARD, now)
 
 
 async def heard_at(tx: Transaction) -> dict[str, float]:
@@ -112,9 +112,9 @@ async def skip_lost(
     return lost
 
 
-async def of_partitions(tx: Transaction, source: str) -> Mapping[int, Progress]:
+async def of_partitions(tx: Transaction, source: str) -> Mapping[int, PartitionProgress]:
     rows = await _OF_PARTITIONS.run(tx, source=source)
-    return {row.partition: Progress(**row._asdict()) for row in rows}
+    return {row.partition: PartitionProgress(**row._asdict()) for row in rows}
 
 
 async def of_sources(tx: Transaction) -> list[Watermark]:

@@ -9,7 +9,7 @@ from sqlalchemy import delete, select
 from spanjudge.store.columns import to_json, utc
 from spanjudge.store.engine.annotations import UNIQUE
 from spanjudge.store.engine.targets import Target
-from spanjudge.store.features.erasing import ROWS_PER_STEP, Scope
+from spanjudge.store.features.erasing import ROWS_PER_STEP, ErasureScope
 from spanjudge.store.schema.outbox import withdrawals
 from spanjudge.store.schema.results import annotations
 from spanjudge.store.transaction import Transaction
@@ -32,7 +32,7 @@ async def add(tx: Transaction, withdrawn: Mapping[bytes, Identity]) -> None:
     await tx.execute_each(tx.upsert(withdrawals).on_conflict_do_nothing(), rows)
 
 
-async def take(tx: Transaction, scope: Scope) -> dict[bytes, Identity]:
+async def take(tx: Transaction, scope: ErasureScope) -> dict[bytes, Identity]:
     """Removes and gives one step's worth, by outbox subject."""
     query = select(column.id, column.subject, column.body).where(scope.of(withdrawals))
     rows = await tx.rows(query.order_by(column.id).limit(ROWS_PER_STEP).with_for_update())

@@ -8,7 +8,7 @@ from sqlalchemy import delete, func, select
 
 from spanjudge.store.columns import utc
 from spanjudge.store.database import Transaction
-from spanjudge.store.engine.runs import Status
+from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.schema.alerts import alert_firings, alert_states
 from spanjudge.store.schema.results import backfills, runs
 
@@ -43,7 +43,7 @@ class Firing(NamedTuple):
 class Outcomes(NamedTuple):
     """Runs that ended alike. One that is queued has an error, and is to be tried again."""
 
-    status: Status
+    status: RunStatus
     reason: str
     attachment_version: int
     runs: int
@@ -110,7 +110,7 @@ async def live_outcomes(tx: Transaction, attachment_id: int, since: float) -> li
     figures = (func.count(), func.max(newest.finished_at))
     counted = select(*alike, *figures).where(is_recent).group_by(*alike)
     rows = await tx.rows(counted.order_by(func.count().desc()))
-    return [Outcomes(Status(status), reason or "", *rest) for status, reason, *rest in rows]
+    return [Outcomes(RunStatus(status), reason or "", *rest) for status, reason, *rest in rows]
 
 
 async def backfilled_until(tx: Transaction, attachment_id: int) -> float:

@@ -11,13 +11,13 @@ from sqlalchemy import func, insert, literal_column, select, update
 from spanjudge.store.columns import utc
 from spanjudge.store.compiled import Prepared
 from spanjudge.store.database import Transaction
-from spanjudge.store.engine.runs import Status
+from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.schema.results import backfills, runs
 
 column = backfills.c
 
 
-class Stage(StrEnum):
+class BackfillStage(StrEnum):
     RUNNING = "running"
     DONE = "done"
     CANCELLED = "cancelled"
@@ -29,7 +29,7 @@ class Backfill:
     attachment_id: int
     since_ns: int
     until_ns: int
-    status: Stage
+    status: BackfillStage
     reached_ns: int
     reached_row: int
     traces: int
@@ -45,7 +45,7 @@ async def add(
         attachment_id=attachment_id,
         since_ns=since_ns,
         until_ns=until_ns,
-        status=Stage.RUNNING,
+        status=BackfillStage.RUNNING,
         reached_ns=since_ns,
         reached_row=0,
         traces=traces,
@@ -60,7 +60,7 @@ async def newest(tx: Transaction, limit: int = 100, **wanted: object) -> list[Ba
     return [_of(row) for row in await tx.rows(query.order_by(column.id.desc()).limit(limit))]
 
 
-_RUNNING = Prepared(lambda _: select(backfills).where(column.status == Stage.RUNNING.value))
+_RUNNING = Prepared(lambda _: select(backfills).where(column.status == BackfillStage.RUNNING.value))
 
 
 async def running(tx: Transaction) -> list[Backfill]:
@@ -69,12 +69,14 @@ async def running(tx: Transaction) -> list[Backfill]:
 
 async def cancelled(tx: Transaction, ids: Iterable[int]) -> set[int]:
     """Those of `ids` that were cancelled. With no ids it runs no statement."""
-    query = select(column.id).where(column.status == Stage.CANCELLED)
+    query = select(column.id).where(column.status == BackfillStage.CANCELLED)
     return {row.id for row in await tx.rows_among(query, column.id, ids)}
 
 
 async def lock_running(tx: Transaction, backfill_id: int) -> Backfill | None:
-    query = select(backfills).where(column.id == backfill_id, column.status == Stage.RUNNING)
+    query = select(backfills).where(
+        column.id == backfill_id, column.status == BackfillStage.RUNNING
+    )
     return next(map(_of, await tx.rows(query.with_for_update())), None)
 
 
@@ -86,7 +88,7 @@ async def advance(
     await tx.execute(statement.where(column.id == backfill_id))
 
 
-async def finish(tx: Transaction, backfill_id: int, status: Stage) -> None:
+async def finish(tx: Transaction, backfill_id: int, status: BackfillStage) -> None:
     statement = update(backfills).values(status=status, finished_at=utc(tx.now))
     await tx.execute(statement.where(column.id == backfill_id))
 
@@ -113,13 +115,13 @@ async def under_way(tx: Transaction, verdict_keys: Iterable[str]) -> set[str]:
     return {row.verdict_key for row in await tx.rows_among(query, runs.c.verdict_key, verdict_keys)}
 
 
-async def outcomes(tx: Transaction, backfill_id: int) -> tuple[dict[Status, int], float | None]:
+async def outcomes(tx: Transaction, backfill_id: int) -> tuple[dict[RunStatus, int], float | None]:
     """How many of its runs have each status, and what they have cost."""
     query = select(runs.c.status, func.count(), func.sum(runs.c.cost)).where(*_runs_of(backfill_id))
     rows = await tx.rows(query.group_by(runs.c.status))
     costs = [cost for _, _, cost in rows if cost is not None]
-    return {Status(status): count for status, count, _ in rows}, sum(costs) if costs else None
+    return {RunStatus(status): count for status, count, _ in rows}, sum(costs) if costs else None
 
 
 def _of(row: Any) -> Backfill:
-    return Backfill(**{**row._asdict(), "status": Stage(row.status)})
+    return Backfill(**{**row._asdict(), "status": BackfillStage(row.status)})

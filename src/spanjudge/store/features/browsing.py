@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import Table, Text, and_, case, func, or_, select, true
 
 from spanjudge.store.database import Transaction
-from spanjudge.store.engine.annotations import Annotation, Wanted, annotation_of
+from spanjudge.store.engine.annotations import Annotation, AnnotationFilter, annotation_of
 from spanjudge.store.engine.targets import Target, TargetType
 from spanjudge.store.schema.feedback import revisits
 from spanjudge.store.schema.results import annotations as tables
@@ -19,7 +19,7 @@ _LEVELS: dict[Whole, tuple[TargetType, ...]] = {"trace": ("trace", "span"), "ses
 _KEYS_PER_STATEMENT = 100
 
 
-class Place(NamedTuple):
+class ListPosition(NamedTuple):
     """A trace's place in a list. A session has that of its first trace."""
 
     start_ns: int
@@ -34,27 +34,29 @@ async def older(
     tx: Transaction,
     project: str,
     kind: Whole,
-    wanted: Wanted,
+    wanted: AnnotationFilter,
     since_ns: int,
-    before: Place,
+    before: ListPosition,
     limit: int,
-) -> list[tuple[Place, bool]]:
+) -> list[tuple[ListPosition, bool]]:
     """The next traces, and whether each is, or begins, a `kind` that has a wanted annotation."""
     trace = _newest_first(project, since_ns, before).limit(limit).subquery().c
     found = select(trace.start_ns, trace.id, _is_wanted(tx, project, kind, wanted, trace))
     rows = await tx.rows(found.order_by(trace.start_ns.desc(), trace.id.desc()))
-    return [(Place(start_ns, row_id), bool(is_wanted)) for start_ns, row_id, is_wanted in rows]
+    return [
+        (ListPosition(start_ns, row_id), bool(is_wanted)) for start_ns, row_id, is_wanted in rows
+    ]
 
 
 async def count_older(
     tx: Transaction,
     project: str,
     kind: Whole,
-    wanted: Wanted,
+    wanted: AnnotationFilter,
     since_ns: int,
-    before: Place,
+    before: ListPosition,
     limit: int,
-) -> tuple[int, Place | None]:
+) -> tuple[int, ListPosition | None]:
     """How many `older` would call wanted, and the last trace's place if there are more."""
     query = _newest_first(project, since_ns, before)
     trace = query.limit(limit).subquery()
@@ -63,10 +65,10 @@ async def count_older(
     ((count,),) = await tx.rows(select(func.count(one_if_wanted)).select_from(trace))
     places = query.with_only_columns(traces.c.start_ns, traces.c.id)
     last_and_next = await tx.rows(places.offset(limit - 1).limit(2))
-    return count, Place(*last_and_next[0]) if len(last_and_next) == 2 else None
+    return count, ListPosition(*last_and_next[0]) if len(last_and_next) == 2 else None
 
 
-def _newest_first(project: str, since_ns: int, before: Place) -> Any:
+def _newest_first(project: str, since_ns: int, before: ListPosition) -> Any:
     column = traces.c
     query = select(column.start_ns, column.id, column.trace_id, column.session_key).where(
         column.project == project,
@@ -76,7 +78,9 @@ def _newest_first(project: str, since_ns: int, before: Place) -> Any:
     return query.order_by(column.start_ns.desc(), column.id.desc())
 
 
-def _is_wanted(tx: Transaction, project: str, kind: Whole, wanted: Wanted, trace: Any) -> Any:
+def _is_wanted(
+    tx: Transaction, project: str, kind: Whole, wanted: AnnotationFilter, trace: Any
+) -> Any:
     conditions: list[Any] = [true()]
     if kind == "session":
         conditions.append(_begins_a_session(project, trace))
@@ -141,7 +145,7 @@ def _in(table: Any, project: str) -> Any:
     return table.c.project.concat("") == project
 
 
-def _says(table: Table, wanted: Wanted) -> list[Any]:
+def _says(table: Table, wanted: AnnotationFilter) -> list[Any]:
     """A shadow annotation counts only if it is named."""
     return wanted.conditions(table) + ([~table.c.shadow] if wanted.name is None else [])
 

@@ -10,7 +10,7 @@ from spanjudge.store.database import Transaction
 from spanjudge.store.engine.outbox import ERASED
 from spanjudge.store.engine.traffic import split_ids
 from spanjudge.store.features import datasets
-from spanjudge.store.features.erasing import Scope
+from spanjudge.store.features.erasing import ErasureScope
 from spanjudge.store.schema.datasets import examples
 from spanjudge.store.schema.feedback import early_feedback, revisits
 from spanjudge.store.schema.outbox import outbox, withdrawals
@@ -37,7 +37,7 @@ async def projects(tx: Transaction) -> list[str]:
     )
 
 
-async def find(tx: Transaction, scope: Scope) -> dict[str, list[int]]:
+async def find(tx: Transaction, scope: ErasureScope) -> dict[str, list[int]]:
     """The row ids, by kind."""
     sessions = (
         None
@@ -62,7 +62,7 @@ async def remove(tx: Transaction, found: Mapping[str, Collection[int]]) -> None:
         await tx.execute_among(delete(_TABLES[kind]), _TABLES[kind].c.id, ids)
 
 
-async def charted(tx: Transaction, scope: Scope) -> dict[str, int]:
+async def charted(tx: Transaction, scope: ErasureScope) -> dict[str, int]:
     """What the charts have beyond the annotations' share."""
     name, table = "failures", failures
     if scope.trace_ids is None:
@@ -70,7 +70,7 @@ async def charted(tx: Transaction, scope: Scope) -> dict[str, int]:
     return {name: await tx.value(select(func.count()).where(scope.of(table)))}
 
 
-async def _early_feedback(tx: Transaction, scope: Scope) -> list[int]:
+async def _early_feedback(tx: Transaction, scope: ErasureScope) -> list[int]:
     column = early_feedback.c
     if scope.trace_ids is None:
         return [

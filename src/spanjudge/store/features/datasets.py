@@ -23,7 +23,7 @@ _ORIGIN = func.coalesce(column.origin_id, column.id)
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class ExampleSource:
     """The traffic that an example was taken from."""
 
     project: str
@@ -55,7 +55,7 @@ class Example:
     metadata: dict[str, Any] = field(default_factory=dict)
     label: str | None = None
     """What a person says that a judge should answer. It is kept apart, so that none sees it."""
-    source: Source | None = None
+    source: ExampleSource | None = None
     id: int = 0
 
     @property
@@ -126,7 +126,7 @@ async def add_examples(tx: Transaction, dataset_id: int, rows: Sequence[dict[str
     await tx.execute_each(insert(examples), [row | {"dataset_id": dataset_id} for row in rows])
 
 
-async def ids_by_source(tx: Transaction, name: str, sources: Collection[Source]) -> set[int]:
+async def ids_by_source(tx: Transaction, name: str, sources: Collection[ExampleSource]) -> set[int]:
     """The ids of that dataset's examples from these sources."""
     keys = {each.key for each in sources}
     query = select(column.id, column.project, column.target_key).join(datasets)
@@ -168,7 +168,7 @@ async def labelled(tx: Transaction, name: str) -> list[StoredExample]:
     query = query.where(datasets.c.name == name, _IS_PRESENT, column.label.is_not(None))
     return [
         StoredExample(
-            Example(None, label=label, source=source and Source(**source), id=key), origin
+            Example(None, label=label, source=source and ExampleSource(**source), id=key), origin
         )
         for key, label, source, origin in await tx.rows(query.order_by(column.id))
     ]
@@ -179,7 +179,7 @@ def _in(dataset_id: int) -> tuple[Any, ...]:
 
 
 def _example_of(row: Any) -> Example:
-    source = row.source and Source(**row.source)
+    source = row.source and ExampleSource(**row.source)
     return Example(**row.content, label=row.label, source=source, id=row.id)
 
 

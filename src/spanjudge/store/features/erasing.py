@@ -23,7 +23,7 @@ ROWS_PER_STEP = 1000
 
 
 @dataclass(frozen=True)
-class Scope:
+class ErasureScope:
     project: str
     trace_ids: Collection[str] | None = None
     """In hex. None stands for the whole project."""
@@ -107,7 +107,7 @@ async def traces_beginning(tx: Transaction, prefixes: Iterable[bytes]) -> list[t
     return found
 
 
-async def count(tx: Transaction, scope: Scope) -> Counter[str]:
+async def count(tx: Transaction, scope: ErasureScope) -> Counter[str]:
     counted = [("traces", traces), ("runs", runs)]
     counted += [("annotations", table) for table in annotations.values()]
     counted += [("withdrawn annotations in sinks", withdrawals)]
@@ -119,7 +119,7 @@ async def count(tx: Transaction, scope: Scope) -> Counter[str]:
 
 
 async def read_rows(
-    tx: Transaction, kind: type[Row], scope: Scope, *, lock: bool = False
+    tx: Transaction, kind: type[Row], scope: ErasureScope, *, lock: bool = False
 ) -> list[Row]:
     query = select(kind.TABLE).where(scope.of(kind.TABLE)).limit(ROWS_PER_STEP)
     if tx.is_postgres:  # The order of row locks. SQLite would sort a whole project for it.
@@ -139,7 +139,7 @@ class Candidates(NamedTuple):
     """Of the whole table, at the time."""
 
 
-async def find_candidates(tx: Transaction, scope: Scope) -> dict[str, Candidates]:
+async def find_candidates(tx: Transaction, scope: ErasureScope) -> dict[str, Candidates]:
     """By the name of the table: the runs, and each kind of annotation."""
     found = {}
     for table in (runs, *annotations.values()):
@@ -150,7 +150,7 @@ async def find_candidates(tx: Transaction, scope: Scope) -> dict[str, Candidates
 
 
 def _one_step(
-    tx: Transaction, query: Any, table: Table, scope: Scope, found: Mapping[str, Candidates]
+    tx: Transaction, query: Any, table: Table, scope: ErasureScope, found: Mapping[str, Candidates]
 ) -> Any:
     """On SQLite a search would hold up every writer, so only these rows and newer ones are read.
 
@@ -167,7 +167,7 @@ def _one_step(
 
 
 async def lock_runs(
-    tx: Transaction, scope: Scope, candidates: Mapping[str, Candidates]
+    tx: Transaction, scope: ErasureScope, candidates: Mapping[str, Candidates]
 ) -> Sequence[AnyRow]:
     names = ("id", "attachment_id", "counted", "status", "reason", "claimable_at")
     query = select(*(runs.c[name] for name in names))
@@ -179,7 +179,7 @@ async def remove_runs(tx: Transaction, ids: Iterable[int]) -> None:
 
 
 async def lock_annotations(
-    tx: Transaction, scope: Scope, candidates: Mapping[str, Candidates]
+    tx: Transaction, scope: ErasureScope, candidates: Mapping[str, Candidates]
 ) -> list[Annotation]:
     found = []
     for kind, table in annotations.items():

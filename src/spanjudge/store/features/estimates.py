@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Subquery, func, select
 
 from spanjudge.store.database import Transaction
-from spanjudge.store.engine.runs import Status
+from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.schema.results import runs
 from spanjudge.store.schema.traffic import traces
 
@@ -15,7 +15,7 @@ _RUNS_SEARCHED = 20_000
 _REPLIES_AVERAGED = 200
 
 
-class Window(NamedTuple):
+class TraceRange(NamedTuple):
     """The traces of a project that began in a range, and that have not expired."""
 
     project: str
@@ -23,14 +23,14 @@ class Window(NamedTuple):
     until_ns: int
 
 
-async def extent(tx: Transaction, window: Window, most: int) -> tuple[int, int | None]:
+async def extent(tx: Transaction, window: TraceRange, most: int) -> tuple[int, int | None]:
     """The number of its newest traces, up to `most`, and when the oldest of those began."""
     newest = _newest(window, most)
     (row,) = await tx.rows(select(func.count(), func.min(newest.c.start_ns)))
     return row[0], row[1]
 
 
-async def traces_at(tx: Transaction, window: Window, ranks: Sequence[int]) -> list[int]:
+async def traces_at(tx: Transaction, window: TraceRange, ranks: Sequence[int]) -> list[int]:
     """The row ids at these ranks, newest first. The newest trace has rank 1."""
     newest = _newest(window, max(ranks, default=0))
     order: tuple[Any, ...] = (newest.c.start_ns.desc(), newest.c.id.desc())
@@ -47,7 +47,7 @@ async def mean_reply_tokens(
     own = select(*read).where(runs.c.attachment_id == attachment_id)
     recent = own.order_by(runs.c.id.desc()).limit(_RUNS_SEARCHED).subquery()
     query = select(recent.c.output_tokens).where(
-        recent.c.status == Status.SUCCEEDED,
+        recent.c.status == RunStatus.SUCCEEDED,
         recent.c.calls == 1,  # A run with more may hold a timeout, booked at the output limit.
         recent.c.evaluator == evaluator,
         recent.c.prompt_version == prompt_version,
@@ -57,7 +57,7 @@ async def mean_reply_tokens(
     return None if mean is None else float(mean)
 
 
-def _newest(window: Window, most: int) -> Subquery:
+def _newest(window: TraceRange, most: int) -> Subquery:
     column = traces.c
     query = select(column.id, column.start_ns).where(
         column.project == window.project,

@@ -16,7 +16,7 @@ from spanjudge.store.schema.datasets import datasets, examples, experiments, tri
 column = experiments.c
 
 
-class Stage(StrEnum):
+class ExperimentStage(StrEnum):
     RUNNING = "running"
     DONE = "done"
     CANCELLED = "cancelled"
@@ -35,7 +35,7 @@ class Experiment:
     created_at: datetime
 
 
-class Group(NamedTuple):
+class TrialGroup(NamedTuple):
     """The trials of one step that ended alike, on examples that have the same label."""
 
     step: int
@@ -52,7 +52,7 @@ class Group(NamedTuple):
 
 
 async def create(tx: Transaction, **values: Any) -> int:
-    start = {"status": Stage.RUNNING, "due_at": tx.now, "created_at": utc(tx.now)}
+    start = {"status": ExperimentStage.RUNNING, "due_at": tx.now, "created_at": utc(tx.now)}
     return int(await tx.value(insert(experiments).values(values | start).returning(column.id)))
 
 
@@ -86,7 +86,7 @@ async def note_wait(tx: Transaction, experiment_id: int, reason: str | None) -> 
 
 
 async def cancel(tx: Transaction, experiment_id: int) -> None:
-    await _stop(tx, experiment_id, Stage.CANCELLED)
+    await _stop(tx, experiment_id, ExperimentStage.CANCELLED)
 
 
 async def remove(tx: Transaction, experiment_id: int) -> bool:
@@ -99,7 +99,7 @@ async def finish_if_done(tx: Transaction, experiment_id: int) -> None:
     await tx.rows(select(column.id).where(column.id == experiment_id).with_for_update())
     left = (trials.c.experiment_id == experiment_id, trials.c.claimable_at.is_not(None))
     if not await tx.value(select(select(trials.c.id).where(*left).exists())):
-        await _stop(tx, experiment_id, Stage.DONE)
+        await _stop(tx, experiment_id, ExperimentStage.DONE)
 
 
 async def is_leased(tx: Transaction, experiment_id: int) -> bool:
@@ -110,11 +110,16 @@ async def is_leased(tx: Transaction, experiment_id: int) -> bool:
 
 
 async def resume(tx: Transaction, experiment_id: int, budget: dict[str, Any] | None) -> None:
-    going = {"status": Stage.RUNNING, "due_at": tx.now, "waiting_for": None, "budget": budget}
+    going = {
+        "status": ExperimentStage.RUNNING,
+        "due_at": tx.now,
+        "waiting_for": None,
+        "budget": budget,
+    }
     await tx.execute(update(experiments).where(column.id == experiment_id).values(going))
 
 
-async def _stop(tx: Transaction, experiment_id: int, stage: Stage) -> None:
+async def _stop(tx: Transaction, experiment_id: int, stage: ExperimentStage) -> None:
     await _change_if_running(tx, experiment_id, status=stage, due_at=None, waiting_for=None)
 
 
@@ -123,7 +128,7 @@ async def _change_if_running(tx: Transaction, experiment_id: int, **values: Any)
     await tx.execute(statement.values(values))
 
 
-async def groups(tx: Transaction, experiment_id: int) -> list[Group]:
+async def groups(tx: Transaction, experiment_id: int) -> list[TrialGroup]:
     own = trials.c
     alike = (own.step, own.status, own.reason, own.label, examples.c.label)
     # PostgreSQL fails on a square that is too small or too large for a float.
@@ -132,7 +137,7 @@ async def groups(tx: Transaction, experiment_id: int) -> list[Group]:
     sums = map(func.sum, (own.score, square, own.tokens, own.cost))
     query = select(*alike, func.count(), func.count(own.score), *sums).join_from(trials, examples)
     rows = await tx.rows(query.where(own.experiment_id == experiment_id).group_by(*alike))
-    return [Group(*row) for row in rows]
+    return [TrialGroup(*row) for row in rows]
 
 
 async def trials_of(

@@ -18,13 +18,13 @@ TARGET_FIELDS = ("model", "service", "environment", "dimensions", "traffic_time"
 """The fields of an annotation that are copied from its target."""
 
 
-class Check(NamedTuple):
+class FeedbackCheck(NamedTuple):
     annotation_id: str
     revision: int
     due_at: float
 
 
-_ROWS = Bulk(feedback_checks, ("target_type", *Check._fields))
+_ROWS = Bulk(feedback_checks, ("target_type", *FeedbackCheck._fields))
 _DUE = Prepared(
     lambda _: (
         select(feedback_checks)
@@ -35,12 +35,12 @@ _DUE = Prepared(
 )
 
 
-async def due(tx: Transaction, limit: int) -> list[Check]:
+async def due(tx: Transaction, limit: int) -> list[FeedbackCheck]:
     rows = await _DUE.run(tx, now=tx.now, most=limit)
-    return [Check(f"{kind}-{row_id}", *rest) for kind, row_id, *rest in rows]
+    return [FeedbackCheck(f"{kind}-{row_id}", *rest) for kind, row_id, *rest in rows]
 
 
-async def schedule(tx: Transaction, checks: Iterable[Check]) -> None:
+async def schedule(tx: Transaction, checks: Iterable[FeedbackCheck]) -> None:
     rows = {_key(each.annotation_id): each[1:] for each in checks}
     in_order = [(*key, *rows[key]) for key in sorted(rows)]
     await _ROWS.upsert(tx, in_order, ("target_type", "annotation_id"))

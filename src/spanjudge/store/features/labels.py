@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import func, select
 
 from spanjudge.store.database import Transaction
-from spanjudge.store.engine.runs import Status
+from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.engine.targets import Part, Target
 from spanjudge.store.schema.datasets import examples, experiments, trials
 from spanjudge.store.schema.results import annotations, runs
@@ -75,7 +75,7 @@ async def runs_on(tx: Transaction, verdict_keys: Iterable[str]) -> list[Judged]:
 
 
 def _gave_a_label() -> tuple[Any, ...]:
-    return column.status == Status.SUCCEEDED, column.label.is_not(None)
+    return column.status == RunStatus.SUCCEEDED, column.label.is_not(None)
 
 
 def _judged(row: Any) -> Judged:

@@ -32,7 +32,7 @@ _BLOCKS_PER_STEP = 100
 _DAYS_PER_STEP = 2
 
 
-class Page(NamedTuple):
+class ExpiryBatch(NamedTuple):
     """One step's worth of old rows."""
 
     old: Sequence[Any]
@@ -40,15 +40,15 @@ class Page(NamedTuple):
     """None once a young row or the end is reached."""
 
 
-async def _page(tx: Transaction, query: Any, after: int | None, cutoff: Any) -> Page:
+async def _page(tx: Transaction, query: Any, after: int | None, cutoff: Any) -> ExpiryBatch:
     """`query` selects the row id first and its time second."""
     row_id = query.selected_columns[0]
     rows = await tx.rows(query.where(row_id > (after or 0)).order_by(row_id).limit(ROWS_PER_STEP))
     young = next((place for place, row in enumerate(rows) if row[1] >= cutoff), len(rows))
-    return Page(rows[:young], rows[-1][0] if young == ROWS_PER_STEP else None)
+    return ExpiryBatch(rows[:young], rows[-1][0] if young == ROWS_PER_STEP else None)
 
 
-async def old_fragments(tx: Transaction, after: int | None, cutoff: float) -> Page:
+async def old_fragments(tx: Transaction, after: int | None, cutoff: float) -> ExpiryBatch:
     """Gives the rows of their traces, if those have been quiet since `cutoff`."""
     query = select(fragments.c.id, traces.c.stored_at, traces.c.last_arrival, fragments.c.trace_row)
     joined = query.join_from(fragments, traces, traces.c.id == fragments.c.trace_row)
@@ -56,7 +56,9 @@ async def old_fragments(tx: Transaction, after: int | None, cutoff: float) -> Pa
     return page._replace(old=[row.trace_row for row in page.old if row.last_arrival < cutoff])
 
 
-async def old_rows(kind: type[Row], tx: Transaction, after: int | None, cutoff: float) -> Page:
+async def old_rows(
+    kind: type[Row], tx: Transaction, after: int | None, cutoff: float
+) -> ExpiryBatch:
     """Gives the ids of those traces or sessions."""
     page = await _page(tx, select(kind.TABLE.c.id, kind.TABLE.c.stored_at), after, cutoff)
     return page._replace(old=[row.id for row in page.old])
@@ -136,7 +138,7 @@ async def forget(tx: Transaction, kind: type[Row], ids: Iterable[int]) -> None:
     await tx.execute_among(delete(kind.TABLE), kind.TABLE.c.id, ids)
 
 
-async def old_span_blocks(tx: Transaction, after: Any, cutoff: float) -> Page:
+async def old_span_blocks(tx: Transaction, after: Any, cutoff: float) -> ExpiryBatch:
     """Gives the keys of those blocks none of whose traces still has spans."""
     column, key = span_blocks.c, tuple_(*span_blocks.primary_key)
     query = select(span_blocks, traces.c.stored_at).outerjoin_from(
@@ -152,7 +154,7 @@ async def old_span_blocks(tx: Transaction, after: Any, cutoff: float) -> Page:
         resume_after = (block.bucket, block.trace_row, block.revision)
         old[resume_after] = _trace_rows_in(block.entries)
     needed = await with_spans(tx, set().union(*old.values()))
-    return Page([each for each, own in old.items() if needed.isdisjoint(own)], resume_after)
+    return ExpiryBatch([each for each, own in old.items() if needed.isdisjoint(own)], resume_after)
 
 
 def _trace_rows_in(entries: bytes) -> set[int]:
@@ -166,7 +168,7 @@ async def remove_span_blocks(tx: Transaction, keys: Sequence[Any], _: float) -> 
     return len(keys)
 
 
-async def old_runs(tx: Transaction, after: int | None, cutoff: float) -> Page:
+async def old_runs(tx: Transaction, after: int | None, cutoff: float) -> ExpiryBatch:
     """Gives the ids of those that ended before `cutoff`, and that no funnel will ask about."""
     names = ("id", "queued_at", "finished_at", "counted", "project", "trace_id", "session_id")
     page = await _page(tx, select(*(runs.c[name] for name in names)), after, utc(cutoff))
@@ -189,7 +191,9 @@ async def remove_runs(tx: Transaction, ids: Sequence[int], cutoff: float) -> int
     return await _remove(tx, runs, ids, runs.c.finished_at < utc(cutoff))
 
 
-async def old_annotations(table: Table, tx: Transaction, after: int | None, cutoff: float) -> Page:
+async def old_annotations(
+    table: Table, tx: Transaction, after: int | None, cutoff: float
+) -> ExpiryBatch:
     query = select(table.c.id, table.c.created_at, table.c.updated_at)
     page = await _page(tx, query, after, utc(cutoff))
     return page._replace(old=[row.id for row in page.old if row.updated_at < utc(cutoff)])
@@ -201,14 +205,16 @@ async def remove_annotations(
     return await _remove(tx, table, ids, table.c.updated_at < utc(cutoff))
 
 
-async def old_days(tx: Transaction, _: Any, cutoff: float) -> Page:
+async def old_days(tx: Transaction, _: Any, cutoff: float) -> ExpiryBatch:
     """Of rollups, which go by the day on which they are plotted."""
     day = series_days.c.day
     old = await tx.rows(select(day).where(day <= int(cutoff) - DAY).limit(_DAYS_PER_STEP))
-    return Page(old, True if old else None)
+    return ExpiryBatch(old, True if old else None)
 
 
-async def old_by_creation(table: Table, tx: Transaction, after: int | None, cutoff: float) -> Page:
+async def old_by_creation(
+    table: Table, tx: Transaction, after: int | None, cutoff: float
+) -> ExpiryBatch:
     page = await _page(tx, select(table.c.id, table.c.created_at), after, utc(cutoff))
     return page._replace(old=[row.id for row in page.old])
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Double, bindparam, insert, literal, select, update
 
 from spanjudge.store.database import Transaction
-from spanjudge.store.engine.runs import Status
+from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.schema.datasets import examples, trials
 
 TASK = 0
@@ -37,7 +37,7 @@ async def queue(
     *,
     awaits_task: bool,
 ) -> None:
-    values = {"experiment_id": experiment_id, "step": step, "status": Status.QUEUED.value}
+    values = {"experiment_id": experiment_id, "step": step, "status": RunStatus.QUEUED.value}
     values |= {"attempts": 0, "waits": 0, "tokens": 0}
     claimable_at = literal(None if awaits_task else tx.now, Double)
     for chosen in tx.among(examples.c.id, example_ids):
@@ -60,7 +60,7 @@ async def claim(
     )
     ids = [row.id for row in await tx.rows(claimable)]
     leased = update(trials).values(
-        status=Status.RUNNING,
+        status=RunStatus.RUNNING,
         lease=secrets.token_hex(8),
         attempts=column.attempts + 1,
         claimable_at=tx.now + lease_seconds,
@@ -74,7 +74,7 @@ async def task_outputs(tx: Transaction, claimed: Sequence[Trial]) -> dict[int, s
     query = select(column.example_id, column.output).where(
         column.experiment_id == claimed[0].experiment_id,
         column.step == TASK,
-        column.status == Status.SUCCEEDED,
+        column.status == RunStatus.SUCCEEDED,
     )
     rows = await tx.rows_among(query, column.example_id, (each.example_id for each in claimed))
     return {row.example_id: row.output for row in rows}
@@ -84,25 +84,25 @@ async def end(tx: Transaction, endings: Sequence[tuple[Trial, dict[str, Any]]]) 
     """Saves what each attempt left. A task that has ended releases, or skips, its evaluators."""
     own = update(trials).where(column.id == bindparam("trial")).values(lease=None)
     await tx.execute_each(own, [values | {"trial": trial.id} for trial, values in endings])
-    released = {"status": Status.QUEUED, "reason": None, "claimable_at": tx.now}
-    skipped = {"status": Status.SKIPPED, "reason": NO_OUTPUT, "claimable_at": None}
+    released = {"status": RunStatus.QUEUED, "reason": None, "claimable_at": tx.now}
+    skipped = {"status": RunStatus.SKIPPED, "reason": NO_OUTPUT, "claimable_at": None}
     followers = update(trials).where(
         column.experiment_id == bindparam("experiment"),
         column.example_id == bindparam("example"),
         column.step > TASK,
     )
     rows = [
-        (released if values["status"] is Status.SUCCEEDED else skipped)
+        (released if values["status"] is RunStatus.SUCCEEDED else skipped)
         | {"experiment": trial.experiment_id, "example": trial.example_id}
         for trial, values in endings
-        if trial.step == TASK and values["status"] is not Status.QUEUED
+        if trial.step == TASK and values["status"] is not RunStatus.QUEUED
     ]
     await tx.execute_each(followers, rows)
 
 
 async def requeue(tx: Transaction, experiment_id: int, skipped_for: str) -> None:
     """Those that failed, and those that were skipped for that reason."""
-    unlucky = (column.status == Status.FAILED) | (column.reason == skipped_for)
+    unlucky = (column.status == RunStatus.FAILED) | (column.reason == skipped_for)
     statement = update(trials).where(column.experiment_id == experiment_id, unlucky)
     anew = {"attempts": 0, "waits": 0, "reason": None, "error": None, "claimable_at": tx.now}
-    await tx.execute(statement.values(status=Status.QUEUED, **anew))
+    await tx.execute(statement.values(status=RunStatus.QUEUED, **anew))

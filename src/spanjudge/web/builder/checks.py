@@ -7,20 +7,20 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from spanjudge.catalog import Backends, Catalog, InvalidCatalogError, State
+from spanjudge.catalog import Backends, Catalog, CatalogState, InvalidCatalogError
 from spanjudge.catalog.checks import check_plan, clashes
 from spanjudge.catalog.models import SPECS, AttachmentSpec, OutputSpec
-from spanjudge.catalog.planning import Plan
+from spanjudge.catalog.planning import EditPlan
 from spanjudge.catalog.selector import filter_of
 from spanjudge.config import Problem
 from spanjudge.config.problems import Location
 from spanjudge.evals import Parameter
 from spanjudge.evals.code import SourceError
 from spanjudge.evals.judges import TemplateError
-from spanjudge.store.catalog import Key, Kind
+from spanjudge.store.catalog import EntryKey, Kind
 from spanjudge.web.builder.draft import ChoiceRow, Draft
 from spanjudge.web.builder.saving import changed_elsewhere, overwrites, to_save
-from spanjudge.web.builder.variables import Variable, variables_of
+from spanjudge.web.builder.variables import MappingRow, variables_of
 
 Result = TypeVar("Result")
 
@@ -39,14 +39,14 @@ class Checked:
 
     problems: list[Problem] = field(default_factory=list)
     doubts: list[Problem] = field(default_factory=list)
-    variables: list[Variable] | None = None
+    variables: list[MappingRow] | None = None
     """None while the prompt or the source cannot be read."""
     traffic: AttachmentSpec | None = None
     """The attachment, once its own keys and its filter are sound."""
     catalog: Catalog | None = None
-    plan: Plan | None = None
+    plan: EditPlan | None = None
     """These two only when there is no problem."""
-    outdated: list[Key] = field(default_factory=list)
+    outdated: list[EntryKey] = field(default_factory=list)
     """What the form shows as it was before an edit that was made elsewhere."""
 
     def attempt(self, place: Location, step: Callable[[], Result]) -> Result | None:
@@ -70,7 +70,7 @@ class Checked:
         return None
 
 
-def check(draft: Draft, state: State, backends: Backends) -> Checked:
+def check(draft: Draft, state: CatalogState, backends: Backends) -> Checked:
     """Calls no model and runs no code. Each part is checked alone, so that all faults show."""
     checked = Checked(outdated=changed_elsewhere(draft.opened, state))
     parameters = checked.attempt((), lambda: draft.parameters(state, backends))
@@ -112,9 +112,9 @@ def located(problems: Sequence[Problem]) -> Iterator[Problem]:
 
 
 def _check_together(
-    checked: Checked, catalog: Catalog, draft: Draft, state: State, backends: Backends
+    checked: Checked, catalog: Catalog, draft: Draft, state: CatalogState, backends: Backends
 ) -> None:
-    entries, plan = list(to_save(catalog, draft.opened).entries()), Plan(state)
+    entries, plan = list(to_save(catalog, draft.opened).entries()), EditPlan(state)
     problems = list(clashes(entries, state))
     if not problems:
         plan.take(entries)

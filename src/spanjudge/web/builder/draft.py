@@ -5,17 +5,17 @@ from typing import Any
 
 from pydantic import BaseModel, FiniteFloat
 
-from spanjudge.catalog import Backends, State
+from spanjudge.catalog import Backends, CatalogState
 from spanjudge.catalog.evaluators import resolve_evaluator, variables_in
 from spanjudge.config import StrictModel
 from spanjudge.evals import Parameter
 from spanjudge.evals.code import CodeEvaluator
 from spanjudge.evals.judges import Prompt
-from spanjudge.store.catalog import Definition, Key
+from spanjudge.store.catalog import Definition, EntryKey
 
 
 class Opened(BaseModel):
-    key: Key
+    key: EntryKey
     version: int
     """For a tag, the version that it is on."""
     digest: str = ""
@@ -40,7 +40,7 @@ class Draft(StrictModel):
     def output_owner(self) -> str:
         return "evaluator" if self.evaluator else "attachment"
 
-    def parameters(self, state: State, backends: Backends) -> Mapping[str, Parameter]:
+    def parameters(self, state: CatalogState, backends: Backends) -> Mapping[str, Parameter]:
         """They depend on the text alone, so a fault elsewhere does not hide them."""
         if self.prompt:
             prompt = Prompt(self.prompt["messages"], self.prompt["template_format"])
@@ -51,7 +51,7 @@ class Draft(StrictModel):
         name = self.attachment["evaluator"]
         return resolve_evaluator(name, None, state, backends).evaluator.parameters
 
-    def saved_variables(self, state: State) -> dict[str, list[int]]:
+    def saved_variables(self, state: CatalogState) -> dict[str, list[int]]:
         """Those of its prompt's saved versions, each with the versions that use it."""
         name = (self.prompt or {}).get("name")
         return variables_in(state.history_of(name)) if isinstance(name, str) else {}

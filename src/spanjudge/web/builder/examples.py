@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from spanjudge.catalog import Attachment, AttachmentSpec, State, compile_attachment
+from spanjudge.catalog import Attachment, AttachmentSpec, CatalogState, compile_attachment
 from spanjudge.config import Problem, StrictModel
 from spanjudge.evals import compile_path
 from spanjudge.features.experiments.previewing import dataset_fields, preview_on_dataset
@@ -110,7 +110,7 @@ class Tryout:
     """Whether it has the draft's evaluator, and not the stand-in."""
 
     @classmethod
-    def of(cls, checked: Checked, state: State, pipeline: Pipeline) -> "Tryout | None":
+    def of(cls, checked: Checked, state: CatalogState, pipeline: Pipeline) -> "Tryout | None":
         if (spec := checked.traffic) is None:
             return None
         is_mapped = checked.variables is not None and all(x.mapping for x in checked.variables)

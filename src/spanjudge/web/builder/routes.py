@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import AfterValidator
 
-from spanjudge.catalog import InvalidCatalogError, State, dump_catalog
+from spanjudge.catalog import CatalogState, InvalidCatalogError, dump_catalog
 from spanjudge.catalog.budgets import describe_budget
 from spanjudge.config import Problem, StrictModel
 from spanjudge.engine.runner.tracing import is_judge_project
@@ -22,7 +22,7 @@ from spanjudge.web.builder.examples import Examples, check_with_examples, first_
 from spanjudge.web.builder.outline import require_outline
 from spanjudge.web.builder.paths import paths_in
 from spanjudge.web.builder.saving import save
-from spanjudge.web.builder.starts import Link, open_draft
+from spanjudge.web.builder.starts import BuilderQuery, open_draft
 from spanjudge.web.rendering import render, templates
 from spanjudge.web.urls import page_url
 
@@ -36,11 +36,11 @@ def builder_pages(pipeline: Pipeline) -> APIRouter:
     router = APIRouter()
 
     @router.get("/builder")
-    async def builder_page(request: Request, link: Annotated[Link, Query()]) -> Response:
+    async def builder_page(request: Request, link: Annotated[BuilderQuery, Query()]) -> Response:
         if not request.state.viewer.may_edit:
             raise HTTPException(HTTPStatus.FORBIDDEN, "the builder takes a key with the role admin")
         async with pipeline.database.read() as tx:
-            state, stored = await State.read(tx), await projects.read(tx)
+            state, stored = await CatalogState.read(tx), await projects.read(tx)
             kept = await datasets.find(tx)
         names = [each.name for each in sorted(stored, key=lambda each: -each.trace_count)]
         names.sort(key=is_judge_project)  # The first is the default.

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from spanjudge.catalog import Action, Catalog, Editor, InvalidCatalogError, State
+from spanjudge.catalog import Action, Catalog, CatalogState, Editor, InvalidCatalogError
 from spanjudge.catalog.models import Said
-from spanjudge.catalog.planning import Plan
+from spanjudge.catalog.planning import EditPlan
 from spanjudge.config import Problem
-from spanjudge.store.catalog import Key
+from spanjudge.store.catalog import EntryKey
 from spanjudge.store.preconditions import entity_tag
 from spanjudge.web.builder.draft import Opened
 
@@ -20,11 +20,11 @@ def to_save(catalog: Catalog, opened: Sequence[Opened]) -> Catalog:
     return catalog.model_copy(update={f"{kind}s": [] for kind in unedited})
 
 
-def changed_elsewhere(opened: Sequence[Opened], state: State) -> list[Key]:
+def changed_elsewhere(opened: Sequence[Opened], state: CatalogState) -> list[EntryKey]:
     return [each.key for each in opened if state.current(each.key) != each.version]
 
 
-def overwrites(plan: Plan, opened: Sequence[Opened]) -> list[Problem]:
+def overwrites(plan: EditPlan, opened: Sequence[Opened]) -> list[Problem]:
     """Located within the catalog."""
     seen, outdated = {each.key for each in opened}, changed_elsewhere(opened, plan.before)
     problems = []
@@ -49,7 +49,7 @@ async def save(editor: Editor, catalog: Catalog, opened: Sequence[Opened]) -> li
     edited, now_open = to_save(catalog, opened), {each.key: each for each in opened}
     saved: list[Opened] = []
 
-    def refuse_overwrites(plan: Plan) -> None:
+    def refuse_overwrites(plan: EditPlan) -> None:
         if problems := overwrites(plan, opened):
             raise InvalidCatalogError(*problems)
         saved[:] = opened_as(list(edited.entries()), plan.after)
@@ -58,9 +58,9 @@ async def save(editor: Editor, catalog: Catalog, opened: Sequence[Opened]) -> li
     return list((now_open | {each.key: each for each in saved}).values())
 
 
-def opened_as(entries: Sequence[Said], state: State) -> list[Opened]:
+def opened_as(entries: Sequence[Said], state: CatalogState) -> list[Opened]:
     """The entries that a form shows, and their tags, at the versions that are stored."""
-    tags = [Key("tag", each.key.name, tag) for each in entries for tag in each.tags]
+    tags = [EntryKey("tag", each.key.name, tag) for each in entries for tag in each.tags]
     digests = {each.key: _digest_of(each) for each in entries} | dict.fromkeys(tags, "")
     return [Opened(key=x, version=state.current(x) or 0, digest=y) for x, y in digests.items()]
 

@@ -5,7 +5,7 @@ from itertools import count
 
 from pydantic import BaseModel
 
-from spanjudge.catalog import State, UnknownEntryError
+from spanjudge.catalog import CatalogState, UnknownEntryError
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models import SPECS, Catalog, CodeSpec, OutputSpec
 from spanjudge.catalog.models.evaluator import TemplateSpec
@@ -13,7 +13,7 @@ from spanjudge.config import Topology
 from spanjudge.evals.code.starters import PYTHON_STARTER, TYPESCRIPT_STARTER
 from spanjudge.evals.judges import TEMPLATES
 from spanjudge.runtime.errors import NotFoundError
-from spanjudge.store.catalog import Definition, Key, Kind
+from spanjudge.store.catalog import Definition, EntryKey, Kind
 from spanjudge.web.builder.draft import Draft
 from spanjudge.web.builder.saving import opened_as
 
@@ -33,7 +33,7 @@ Is this a good answer to the request?
 _JUDGED = ("text", "actual")
 
 
-class Link(BaseModel):
+class BuilderQuery(BaseModel):
     """The page's query."""
 
     project: str = ""
@@ -45,7 +45,7 @@ class Link(BaseModel):
 
 
 def open_draft(
-    link: Link, state: State, topology: Topology, projects: Sequence[str]
+    link: BuilderQuery, state: CatalogState, topology: Topology, projects: Sequence[str]
 ) -> Draft | None:
     """None if the link leaves the choice open. Raises UnknownEntryError or NotFoundError."""
     project = link.project or next(iter(projects), "")
@@ -62,11 +62,13 @@ def open_draft(
     if link.start and link.start not in state.names("evaluator"):
         raise NotFoundError("start is judge, python, typescript or the name of an evaluator")
     if name := link.evaluator or link.start:
-        return _of_evaluator(Key("evaluator", "", name), link, project, state)
+        return _of_evaluator(EntryKey("evaluator", "", name), link, project, state)
     return None
 
 
-def _judge(template: str, state: State, topology: Topology) -> tuple[Definition, Definition, str]:
+def _judge(
+    template: str, state: CatalogState, topology: Topology
+) -> tuple[Definition, Definition, str]:
     if template and template not in TEMPLATES:
         raise NotFoundError(f"no template has that name; there are {', '.join(TEMPLATES)}")
     name = _free(template or "quality", state)
@@ -81,7 +83,7 @@ def _judge(template: str, state: State, topology: Topology) -> tuple[Definition,
     return {"name": name, "kind": "llm", "prompt": name, "output": output}, blank, "trace"
 
 
-def _usual_model(state: State, topology: Topology) -> Definition:
+def _usual_model(state: CatalogState, topology: Topology) -> Definition:
     """That of the prompt saved last, or else one that the topology suggests."""
     if prompts := list(state.present("prompt")):
         _, newest = max(prompts, key=lambda each: each[0].saved_at)
@@ -94,7 +96,7 @@ def _usual_model(state: State, topology: Topology) -> Definition:
 
 def _new(
     project: str,
-    state: State,
+    state: CatalogState,
     evaluator: Definition,
     prompt: Definition | None = None,
     target: str = "trace",
@@ -103,28 +105,28 @@ def _new(
     return _with_rows(Draft(prompt=prompt, evaluator=evaluator, attachment=attachment))
 
 
-def _new_attachment(project: str, evaluator: str, state: State) -> Definition:
+def _new_attachment(project: str, evaluator: str, state: CatalogState) -> Definition:
     name = _unlike(evaluator, state.names("attachment", project))
     entry = {"project": project, "name": name, "evaluator": evaluator}
     return entry | {"target": "trace", "sampling_rate": 1, "enabled": True}
 
 
-def _attachment_key(link: Link, state: State) -> Key:
+def _attachment_key(link: BuilderQuery, state: CatalogState) -> EntryKey:
     """The project may be left out, or be written as PROJECT/NAME."""
     keys = [entry.key for entry, _ in state.present("attachment")]
     for key in keys:
         if link.attachment in (key.name, key.path) and link.project in ("", key.scope):
             return key
-    raise UnknownEntryError(Key("attachment", link.project, link.attachment))
+    raise UnknownEntryError(EntryKey("attachment", link.project, link.attachment))
 
 
-def _of_attachment(key: Key, state: State) -> Draft:
+def _of_attachment(key: EntryKey, state: CatalogState) -> Draft:
     attachment = _saved(key, state)
-    evaluator = Key("evaluator", "", attachment["evaluator"])
+    evaluator = EntryKey("evaluator", "", attachment["evaluator"])
     return _of_saved(evaluator, attachment, state, [key])
 
 
-def _of_evaluator(key: Key, link: Link, project: str, state: State) -> Draft:
+def _of_evaluator(key: EntryKey, link: BuilderQuery, project: str, state: CatalogState) -> Draft:
     """On the traffic that it judges, if there is any."""
     definition = state.definition(key)
     if definition is None:
@@ -141,14 +143,16 @@ def _of_evaluator(key: Key, link: Link, project: str, state: State) -> Draft:
     return _of_saved(key, attachment, state, []).model_copy(update={"attach": attach})
 
 
-def _of_saved(key: Key, attachment: Definition, state: State, opened: list[Key]) -> Draft:
+def _of_saved(
+    key: EntryKey, attachment: Definition, state: CatalogState, opened: list[EntryKey]
+) -> Draft:
     evaluator = prompt = None
     if (state.definition(key) or {}).get("kind") in ("llm", "code"):
         evaluator, opened = _saved(key, state), [*opened, key]
     if evaluator and (version := versions_of(key.name, state)[1]):
         prompt = _complete("prompt", state.prompt_versions[evaluator["prompt"], version])
         prompt["tags"] = [evaluator["tag"]] if evaluator["tag"] else []
-        opened.append(Key("prompt", "", prompt["name"]))
+        opened.append(EntryKey("prompt", "", prompt["name"]))
     shown = {"attachment": attachment, "evaluator": evaluator, "prompt": prompt}
     catalog = Catalog.model_validate({f"{each.kind}s": [shown[each.kind]] for each in opened})
     versions = opened_as(list(catalog.entries())[::-1], state)
@@ -157,7 +161,7 @@ def _of_saved(key: Key, attachment: Definition, state: State, opened: list[Key])
     )
 
 
-def _saved(key: Key, state: State) -> Definition:
+def _saved(key: EntryKey, state: CatalogState) -> Definition:
     return _complete(key.kind, state.definition(key))
 
 
@@ -171,7 +175,7 @@ def _with_rows(draft: Draft) -> Draft:
     return draft.model_copy(update={"choices": rows or None})
 
 
-def _free(name: str, state: State) -> str:
+def _free(name: str, state: CatalogState) -> str:
     taken = {*state.names("evaluator"), *state.names("prompt")}
     return _unlike(name, taken)
 

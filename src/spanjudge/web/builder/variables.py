@@ -10,7 +10,7 @@ from spanjudge.web.builder.paths import glimpse
 
 
 @dataclass
-class Variable:
+class MappingRow:
     parameter: Parameter
     is_field: bool
     """Whether payloads have a field of its name."""
@@ -47,7 +47,7 @@ def variables_of(
     parameters: Mapping[str, Parameter],
     saved_variables: Mapping[str, list[int]],
     attachment: Mapping[str, Any],
-) -> Iterator[Variable]:
+) -> Iterator[MappingRow]:
     """After the draft's own come those that a candidate or a rollback needs mapped."""
     fields = [
         *PAYLOAD_FIELDS.get(attachment.get("target", ""), ()),
@@ -60,7 +60,7 @@ def variables_of(
         if name not in parameters and (name in given or name not in fields)
     }
     for name, parameter in {**parameters, **others}.items():
-        variable = Variable(
+        variable = MappingRow(
             parameter, name in fields, saved_variables[name] if name in others else ()
         )
         paths, literals = (

@@ -19,7 +19,7 @@ from spanjudge.evals.judges.exchange import Request
 from spanjudge.evals.judges.prompt import Message
 from spanjudge.evals.spend import Spend
 from spanjudge.runtime.batching import Batcher
-from spanjudge.runtime.loops import until_stored, wait_for
+from spanjudge.runtime.loops import retry_while_unavailable, wait_for
 from spanjudge.runtime.outcomes import NotCalledError, Postponed, Skipped
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import run_backlogs, spending
@@ -52,10 +52,10 @@ class Priority(IntEnum):
 
 
 @dataclass
-class Tab:
+class SpendMeter:
     """The meter of one evaluation, however many calls it takes. It is used in a `with` block."""
 
-    purse: "Purse"
+    purse: "BudgetAccount"
     budget: BudgetSpec
     llm: LLM
     priority: Priority = Priority.LIVE
@@ -108,7 +108,9 @@ class Tab:
 
     async def _probe(self) -> None:
         """An error is an answer too. What it means is for the real call to find out."""
-        tab = Tab(self.purse, self.budget, self.llm, before_call=self.before_call, is_probe=True)
+        tab = SpendMeter(
+            self.purse, self.budget, self.llm, before_call=self.before_call, is_probe=True
+        )
         try:
             with tab:
                 await self.llm.ask(self.probe_request, NoOpTracer(), tab)
@@ -136,7 +138,7 @@ class _Answer(NamedTuple):
 
 
 class _Request(NamedTuple):
-    tab: Tab
+    tab: SpendMeter
     worst: Amount
     answer: asyncio.Future[_Answer]
 
@@ -157,7 +159,7 @@ class _Account:
     live_backlog: int = 0
 
 
-class Purse:
+class BudgetAccount:
     """One account, as this process uses it. A crash can only make it count too much."""
 
     def __init__(self, database: Database, account: str) -> None:
@@ -174,7 +176,7 @@ class Purse:
         self._probing = asyncio.Lock()
         self._timeouts = TimeoutWatch()
 
-    async def reserve(self, tab: Tab, worst: Amount) -> _Step:
+    async def reserve(self, tab: SpendMeter, worst: Amount) -> _Step:
         """Waits while calls under way may leave room. Raises NotCalledError."""
         request = _Request(tab, worst, asyncio.get_running_loop().create_future())
         self._waiting.append(request)
@@ -245,7 +247,7 @@ class Purse:
         unsaved = (self._unsaved, self._unsaved_unknown, self._unsaved_timed_out)
         added, self._is_saved = Balance(*unsaved, reserved=self._reserved), True
         try:
-            answers = await until_stored(
+            answers = await retry_while_unavailable(
                 partial(self._database.write, partial(self._decide, requests, added))
             )
         except BaseException:
@@ -294,7 +296,7 @@ class Purse:
         return answers
 
 
-def _answer(tab: Tab, worst: Amount, account: _Account) -> _Answer | None:
+def _answer(tab: SpendMeter, worst: Amount, account: _Account) -> _Answer | None:
     """None if it must wait for calls under way."""
     budget, spent, reserved = tab.budget, account.spent, account.reserved
     is_first = tab.paced_rate is None and not tab.spent.calls
@@ -322,7 +324,7 @@ def _answer(tab: Tab, worst: Amount, account: _Account) -> _Answer | None:
     return _Answer(step, rate) if _Answer(step).reserves else _Answer(step)
 
 
-def _is_spare(tab: Tab, worst: Amount, booked: Amount, account: _Account) -> bool:
+def _is_spare(tab: SpendMeter, worst: Amount, booked: Amount, account: _Account) -> bool:
     """Whether the call leaves live traffic all that it is likely to need."""
     budget, now = tab.budget, account.now
     if tab.priority is Priority.LIVE:
@@ -335,7 +337,7 @@ def _is_spare(tab: Tab, worst: Amount, booked: Amount, account: _Account) -> boo
     return pacing.spare_share(booked, needed, budget, now) >= each
 
 
-def _within_risk(tab: Tab, worst: Amount, account: _Account) -> _Step | Postponed | None:
+def _within_risk(tab: SpendMeter, worst: Amount, account: _Account) -> _Step | Postponed | None:
     """Keeps what is in flight, and what a spell of timeouts has cost, to a small share."""
     spell, wasted = account.spell, account.wasted
     share = partial(pacing.share_used, budget=tab.budget)

@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from spanjudge.catalog import Attachment, LiveCatalog, Snapshot
-from spanjudge.engine.annotations.settling import settle_verdicts
+from spanjudge.catalog import Attachment, CatalogSnapshot, LiveCatalog
+from spanjudge.engine.annotations.settling import write_verdicts
 from spanjudge.engine.runner.budgets import pacing
 from spanjudge.engine.runner.budgets.accounts import amount_of
 from spanjudge.evals.judges.exchange import Request
@@ -20,7 +20,7 @@ from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import annotations, funnels, paced_runs, run_backlogs, runs, spending
 from spanjudge.store.engine.annotations import Verdict
 from spanjudge.store.engine.paced_runs import PacedRun
-from spanjudge.store.engine.runs import Status
+from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.engine.spending import Amount, Balance
 
 INTERVAL_SECONDS = 5
@@ -97,26 +97,26 @@ def _full_rate(run: PacedRun, judge: Attachment) -> float:
 
 def _is_wanted(run: PacedRun, judge: Attachment) -> bool:
     """One that is not counted has been followed by another run, or by a filter's refusal."""
-    return run.status == Status.SKIPPED and run.counted and run.rho < _full_rate(run, judge)
+    return run.status == RunStatus.SKIPPED and run.counted and run.rho < _full_rate(run, judge)
 
 
 async def _restore(
-    judge: Attachment, stretch: Sequence[PacedRun], catalog: Snapshot, tx: Transaction
+    judge: Attachment, stretch: Sequence[PacedRun], catalog: CatalogSnapshot, tx: Transaction
 ) -> bool:
     """A crash before the commit leaves the stretch paced, with weights that are right for that."""
     locked = await paced_runs.lock_unchanged(tx, stretch)
     await paced_runs.restore_rates(tx, {run.id: _full_rate(run, judge) for run in locked})
 
-    moves, wanted = funnels.Moves(), [run for run in locked if _is_wanted(run, judge)]
+    moves, wanted = funnels.FunnelDeltas(), [run for run in locked if _is_wanted(run, judge)]
     await runs.requeue(tx, [run.id for run in wanted])
     for run in wanted:
-        moves.move(judge.id, runs.standing_of(run.status, run.reason), funnels.PENDING)
+        moves.move(judge.id, runs.bucket_of(run.status, run.reason), funnels.PENDING)
 
     # A later run may have reused the verdict with its weight, or have given it one of its own.
     rates = {
         (run.verdict_key, run.sampling_rate): _full_rate(run, judge)
         for run in locked
-        if run.status == Status.SUCCEEDED
+        if run.status == RunStatus.SUCCEEDED
     }
     current = await annotations.current_verdicts(tx, judge.annotates, (key for key, _ in rates))
     reweighted = [
@@ -124,7 +124,7 @@ async def _restore(
         for key, verdict in current.items()
         if (rate := rates.get((key, verdict.annotations[0].metadata["sampling_rate"])))
     ]
-    await settle_verdicts(tx, catalog, written=reweighted)
+    await write_verdicts(tx, catalog, written=reweighted)
     await funnels.apply(tx, moves)
     return bool(locked)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from spanjudge.catalog import Attachment, BudgetSpec, Snapshot
+from spanjudge.catalog import Attachment, BudgetSpec, CatalogSnapshot
 from spanjudge.catalog.shadows import shadow_name
 from spanjudge.store.engine.spending import DAY, Amount, Balance
 
@@ -16,7 +16,7 @@ _DEMAND_SECONDS = 1800
 _ROUNDING = 1e-9
 
 
-def budget_owner(attachment: Attachment, catalog: Snapshot) -> Attachment:
+def budget_owner(attachment: Attachment, catalog: CatalogSnapshot) -> Attachment:
     """The attachment whose account pays: for a shadow the one that it follows, else itself."""
     spec = attachment.spec
     for other in catalog.of_project(spec.project) if spec.shadow else ():
