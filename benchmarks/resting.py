@@ -14,7 +14,7 @@ from benchmarks import truth
 from benchmarks.figures import Figure, under
 from benchmarks.rig import Rig
 from benchmarks.throughput import RATE
-from spanjudge.runtime.pace import REST_AFTER_SECONDS
+from spanjudge.runtime.loops import REST_AFTER_SECONDS
 
 _IDLE_SECONDS = 20
 

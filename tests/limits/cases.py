@@ -9,7 +9,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanjudge.catalog import InvalidCatalogError, read_catalog
 from spanjudge.config import ConfigError
-from spanjudge.engine.targets.ledger import TOO_LARGE_REASON, TOO_LONG_REASON
+from spanjudge.engine.targets.decisions import TOO_LARGE_REASON, TOO_LONG_REASON
 from spanjudge.features.dead_letters.replay import replay
 from spanjudge.otlp.files import Unreadable, read_requests
 from spanjudge.store.engine import dead_letters

@@ -2,7 +2,7 @@
 
 import pytest
 
-from spanjudge.engine.targets import contents
+from spanjudge.engine.targets import payloads
 from spanjudge.features.explain.explain import explain
 from spanjudge.features.lookup import find_id
 from tests.judging import add_judge, judged, providers
@@ -67,8 +67,8 @@ async def test_the_wait_adapts_to_the_pauses(sqlite_app, provider_server, pause,
 
 
 async def test_ten_times_the_steps_unpack_at_most_ten_times_the_spans(sqlite_app, monkeypatch):
-    app, unpacked, unpack = sqlite_app, [], contents.unpack_fragment
-    monkeypatch.setattr(contents, "unpack_fragment", lambda x: unpacked.append(1) or unpack(x))
+    app, unpacked, unpack = sqlite_app, [], payloads.unpack_fragment
+    monkeypatch.setattr(payloads, "unpack_fragment", lambda x: unpacked.append(1) or unpack(x))
     await app.attach(apology("trace", filter="num_spans > 0"))
     await app.send(span(1, 1))
     await grow(app, 8)
@@ -84,8 +84,8 @@ async def test_ten_times_the_steps_unpack_at_most_ten_times_the_spans(sqlite_app
 async def test_the_runs_of_one_traces_spans_unpack_it_once(
     sqlite_app, provider_server, monkeypatch
 ):
-    app, unpacked, unpack = sqlite_app, [], contents.unpack_fragment
-    monkeypatch.setattr(contents, "unpack_fragment", lambda x: unpacked.append(1) or unpack(x))
+    app, unpacked, unpack = sqlite_app, [], payloads.unpack_fragment
+    monkeypatch.setattr(payloads, "unpack_fragment", lambda x: unpacked.append(1) or unpack(x))
     few_at_once = providers(provider_server, max_concurrency=8)
     extraction = {"plan": {"spans": "name == 'span-1'"}}
     await add_judge(

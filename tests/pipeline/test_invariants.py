@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from spanjudge.engine.readiness.filtering import FilterResults
+from spanjudge.engine.readiness.filters import FilterResults
 from tests.traffic import PROJECT, apology, span
 
 ATTACHMENTS = [

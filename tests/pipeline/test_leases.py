@@ -3,7 +3,7 @@
 import asyncio
 import signal
 
-from spanjudge.engine.runner import lane
+from spanjudge.engine.runner import runner
 from spanjudge.store.engine import runs
 from tests.harness import eventually, until_equal
 from tests.judging import add_judge, judge, judged, prompt, providers
@@ -80,8 +80,8 @@ async def test_a_result_that_cannot_be_stored_fails_alone(sqlite_app, monkeypatc
                 raise OverflowError
         await real(tx, results, *more)
 
-    app, real = sqlite_app, lane.record
-    monkeypatch.setattr(lane, "record", record)
+    app, real = sqlite_app, runner.record
+    monkeypatch.setattr(runner, "record", record)
     await app.attach(apology("span"))
     await app.send(*(span(1, number) for number in range(1, 8)))
     await app.settle()

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from spanjudge.runtime import pace
+from spanjudge.runtime import loops
 from spanjudge.store.engine import watermarks
 from tests.harness import until_equal
 from tests.traffic import span
@@ -14,13 +14,13 @@ from tests.traffic import span
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(ahead=0, monotonic=lambda: real() + clock.ahead)
-    real = pace.time.monotonic
-    monkeypatch.setattr(pace, "time", clock)
+    real = loops.time.monotonic
+    monkeypatch.setattr(loops, "time", clock)
     return clock
 
 
 async def test_a_span_ends_the_rest_of_every_loop(sqlite_app, clock, monkeypatch):
-    monkeypatch.setattr(pace, "_RESTING_INTERVAL", 3600)
+    monkeypatch.setattr(loops, "_RESTING_INTERVAL", 3600)
     clock.ahead, steps = 60, []
 
     async def step():

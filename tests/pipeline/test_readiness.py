@@ -1,4 +1,4 @@
-from spanjudge.engine.targets.ledger import INACTIVE_REASON
+from spanjudge.engine.targets.decisions import INACTIVE_REASON
 from spanjudge.features.feedback.posting import Feedback
 from spanjudge.store.catalog import EntryKey
 from tests.traffic import PROJECT, REMOTE_PARENT, apology, span, span_id, trace_id

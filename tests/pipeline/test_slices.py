@@ -1,7 +1,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from spanjudge.runtime.slices import in_slices
+from spanjudge.runtime.batching import in_slices
 
 
 async def test_work_moves_to_a_thread_at_the_first_large_item_and_keeps_its_order():

@@ -7,7 +7,7 @@ import pytest
 
 from spanjudge.api.metrics import render_metrics
 from spanjudge.config import ConfigError, load_topology
-from spanjudge.engine.annotations.settling import write_verdicts
+from spanjudge.engine.annotations.writing import write_verdicts
 from spanjudge.features.retention.erasing import erase
 from spanjudge.features.retention.subjects import find_subject
 from spanjudge.features.status.status import read_status

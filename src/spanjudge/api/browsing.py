@@ -14,7 +14,7 @@ from spanjudge.features.search.exports import as_csv, as_json_lines
 from spanjudge.features.search.reading import IdMatch, look_up, read_stored, stored_json
 from spanjudge.features.search.search import CURSOR, MAX_TEXT, Count, Results, Search
 from spanjudge.selection import FilterError
-from spanjudge.store.features.browsing import Whole
+from spanjudge.store.features.search import Whole
 from spanjudge.topologies.roles import Pipeline
 
 _FORMATS = {"csv": (as_csv, "text/csv"), "jsonl": (as_json_lines, "application/jsonl")}

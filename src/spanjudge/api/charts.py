@@ -9,8 +9,8 @@ from pydantic import AfterValidator, Field, model_validator
 
 from spanjudge.api.paging import Listing
 from spanjudge.api.parameters import PROJECT
-from spanjudge.engine.annotations.rolling import OTHER
-from spanjudge.features.alerts.standing import AlertFiring, read_firings
+from spanjudge.engine.annotations.rollups import OTHER
+from spanjudge.features.alerts.state import AlertFiring, read_firings
 from spanjudge.features.charts.cases import Cases, find_cases
 from spanjudge.features.charts.figures import ChartLine, Figure, estimate
 from spanjudge.features.charts.overview import Charted, charted, read_chart, series_of
@@ -19,7 +19,7 @@ from spanjudge.features.time_ranges import Moment, TimeRange
 from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
 from spanjudge.store.engine.series import ATTACHED, BUILT_IN_FACETS, METADATA
-from spanjudge.store.features.charted import Order
+from spanjudge.store.features.charts import Order
 from spanjudge.topologies.roles import Pipeline
 
 

@@ -10,8 +10,8 @@ from spanjudge.api.entries import find_versions
 from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Listing, Page, RowCursor, page_of
 from spanjudge.api.parameters import ATTACHMENT
 from spanjudge.api.past import Queued
-from spanjudge.features.backfill.resuming import resume_skipped
-from spanjudge.features.explain.records import RunRecord
+from spanjudge.features.backfill.requeue import resume_skipped
+from spanjudge.features.explain.findings import RunRecord
 from spanjudge.features.status.status import SystemStatus, read_status
 from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine import funnels, projects, run_history, runs

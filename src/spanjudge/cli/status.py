@@ -13,7 +13,7 @@ from spanjudge.catalog.budgets import describe_budget
 from spanjudge.cli.removal.dead_letters import place_of
 from spanjudge.cli.terminal import console, print_json, printable, table
 from spanjudge.config import load_topology
-from spanjudge.features.alerts.standing import AlertStatus
+from spanjudge.features.alerts.state import AlertStatus
 from spanjudge.features.status.accounts import AccountStatus
 from spanjudge.features.status.status import AttachmentStatus, SystemStatus, read_status
 from spanjudge.store.engine.funnels import FunnelState

@@ -8,7 +8,7 @@ from spanjudge.config import Role, Topology
 from spanjudge.config.sinks import KafkaSinkSettings
 from spanjudge.features.status.sending import HEARTBEAT_SECONDS, KEEP_DAYS
 from spanjudge.runtime.loops import repeat
-from spanjudge.sinks.courier import POLL_SECONDS, OutboxRelay
+from spanjudge.sinks.relay import POLL_SECONDS, OutboxRelay
 from spanjudge.sinks.sink import Sink
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import destinations, outbox

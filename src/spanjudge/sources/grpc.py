@@ -9,7 +9,7 @@ import grpc
 
 from spanjudge.access import Keyring
 from spanjudge.engine.intake.intake import SMALL_BYTES, Intake
-from spanjudge.engine.intake.room import IntakeFullError
+from spanjudge.engine.intake.limits import IntakeFullError
 from spanjudge.otlp.decode import UndecodableError, decode_protobuf
 from spanjudge.sources.grpc_keys import KeyCheck
 from spanjudge.sources.receiving import CANNOT_STORE, NO_ROOM, response_to

@@ -13,7 +13,7 @@ from google.rpc.status_pb2 import Status
 from starlette.requests import ClientDisconnect
 
 from spanjudge.engine.intake.intake import SMALL_BYTES, Intake
-from spanjudge.engine.intake.room import IntakeFullError
+from spanjudge.engine.intake.limits import IntakeFullError
 from spanjudge.otlp.compression import CODECS, inflated
 from spanjudge.otlp.decode import Decoded, UndecodableError, decode_json, decode_protobuf
 from spanjudge.sources.receiving import CANNOT_STORE, NO_ROOM, response_to

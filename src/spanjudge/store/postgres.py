@@ -11,7 +11,7 @@ from sqlalchemy import Connection, event, exc
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from spanjudge.store import postgres_urls
-from spanjudge.store.links import (
+from spanjudge.store.connection import (
     CONNECT_SECONDS,
     CONNECTIONS,
     ENGINE_OPTIONS,

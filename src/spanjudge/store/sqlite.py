@@ -15,7 +15,7 @@ from typing import Any, cast
 
 from sqlalchemy import Connection, Engine, QueuePool, create_engine
 
-from spanjudge.store.links import (
+from spanjudge.store.connection import (
     CONNECT_SECONDS,
     CONNECTIONS,
     ENGINE_OPTIONS,

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Executable, Row, Table, any_, literal
 from sqlalchemy.dialects import postgresql, sqlite
 
-from spanjudge.store.links import DatabaseConnection
+from spanjudge.store.connection import DatabaseConnection
 
 AnyRow = Row[*tuple[Any, ...]]
 

@@ -11,8 +11,8 @@ from pydantic import SecretStr
 
 from spanjudge.config import Topology
 from spanjudge.engine.intake.batch import RECEIVERS
-from spanjudge.engine.targets.contents import PayloadReader
-from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.store.engine import funnels, pauses, traffic
 from spanjudge.store.engine.targets import TargetType

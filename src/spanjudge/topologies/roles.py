@@ -7,29 +7,29 @@ from typing import Any
 
 from spanjudge.catalog import Backends, Editor, LiveCatalog, sync_built_ins
 from spanjudge.config import Role, Topology
-from spanjudge.engine.intake import dropped_topics, intake
-from spanjudge.engine.intake.dropped_topics import DroppedTopics
+from spanjudge.engine.intake import intake, watermarks
 from spanjudge.engine.intake.intake import Intake
+from spanjudge.engine.intake.watermarks import DroppedTopics
 from spanjudge.engine.readiness import readiness
 from spanjudge.engine.readiness.readiness import Readiness
 from spanjudge.engine.runner import shedding
-from spanjudge.engine.runner.caller import Caller
+from spanjudge.engine.runner.evaluation import Caller
+from spanjudge.engine.runner.judge_traces import JudgeTraces
 from spanjudge.engine.runner.runner import Runner
 from spanjudge.engine.runner.shedding import LoadShedder
-from spanjudge.engine.runner.tracing import JudgeTraces
 from spanjudge.evals import BUILT_INS, Evaluator
-from spanjudge.features.alerts import watch
-from spanjudge.features.alerts.watch import AlertChecker
+from spanjudge.features.alerts import checker
+from spanjudge.features.alerts.checker import AlertChecker
 from spanjudge.features.backfill import backfill
 from spanjudge.features.backfill.backfill import Backfiller
-from spanjudge.features.experiments.experimenter import ExperimentRunner
+from spanjudge.features.experiments.runner import ExperimentRunner
 from spanjudge.features.feedback import dimensions, posting
 from spanjudge.features.feedback.posting import FeedbackWriter
 from spanjudge.features.retention import erasing, sweeper
 from spanjudge.features.retention.sweeper import RetentionSweeper
 from spanjudge.features.triggers import revisits
 from spanjudge.features.triggers.revisits import TriggerProcessor
-from spanjudge.runtime.pace import Scheduler
+from spanjudge.runtime.loops import Scheduler
 from spanjudge.store import Database
 from spanjudge.store.migrate import migrate
 
@@ -73,14 +73,14 @@ class Pipeline:
         roles, repeat = self.topology.roles, self.pace.repeat
         if Role.INTAKE in roles:
             yield partial(repeat, self.intake.report_listening, intake.HEARTBEAT_SECONDS)
-            yield partial(repeat, self.dropped_topics.step, dropped_topics.POLL_SECONDS)
+            yield partial(repeat, self.dropped_topics.step, watermarks.POLL_SECONDS)
         if Role.READINESS in roles:
             yield partial(repeat, self.readiness.step, readiness.POLL_SECONDS, self.readiness.wake)
             yield partial(repeat, self.backfiller.step, backfill.POLL_SECONDS)
             yield partial(repeat, self.feedback.join_early, posting.POLL_SECONDS)
             yield partial(repeat, self.feedback.follow_targets, dimensions.POLL_SECONDS)
             yield partial(repeat, self.revisitor.step, revisits.POLL_SECONDS)
-            yield partial(repeat, self.watch.step, watch.POLL_SECONDS)
+            yield partial(repeat, self.watch.step, checker.POLL_SECONDS)
             yield partial(repeat, self.shedder.step, shedding.INTERVAL_SECONDS)
             yield partial(repeat, self.sweeper.step, sweeper.POLL_SECONDS)
             yield partial(repeat, partial(erasing.finish_erasures, self), erasing.POLL_SECONDS)

@@ -9,7 +9,7 @@ from spanjudge.catalog import CatalogSnapshot
 from spanjudge.catalog.alerts import watched_attachment
 from spanjudge.catalog.models import AlertSpec
 from spanjudge.catalog.models.alert import ON_SCORES
-from spanjudge.features.alerts.standing import read_firings
+from spanjudge.features.alerts.state import read_firings
 from spanjudge.features.time_ranges import Moment
 from spanjudge.store import Transaction
 from spanjudge.store.engine import rollups

@@ -9,10 +9,10 @@ from spanjudge.api.entries import find_versions
 from spanjudge.api.paging import RowCursor
 from spanjudge.catalog.chains import is_written_by
 from spanjudge.config import format_duration
-from spanjudge.engine.runner.tracing import judge_project
-from spanjudge.features.alerts.standing import read_alerts
+from spanjudge.engine.runner.judge_traces import judge_project
+from spanjudge.features.alerts.state import read_alerts
 from spanjudge.features.backfill.progress import progress_of
-from spanjudge.features.explain.records import RunRecord
+from spanjudge.features.explain.findings import RunRecord
 from spanjudge.features.status.status import attachment_statuses
 from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine import run_history, runs

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from spanjudge.engine.annotations.rolling import OTHER
+from spanjudge.engine.annotations.rollups import OTHER
 from spanjudge.features.charts.figures import ChartLine, Figure
 from spanjudge.features.charts.overview import Chart
 from spanjudge.features.charts.versions import VersionChange

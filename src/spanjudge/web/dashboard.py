@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from spanjudge.api.charts import AskedCases, ChartMoment, ChartRange, Facet
 from spanjudge.config import Duration, Problem
-from spanjudge.features.alerts.standing import read_alerts, read_firings
+from spanjudge.features.alerts.state import read_alerts, read_firings
 from spanjudge.features.charts.excerpts import excerpts_of
 from spanjudge.features.charts.figures import Figure, estimate, timeline
 from spanjudge.features.charts.overview import charted, read_chart, series_of, usual_range

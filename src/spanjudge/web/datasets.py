@@ -9,7 +9,7 @@ from spanjudge.api.parameters import RowId
 from spanjudge.catalog import Backends, CatalogState, InvalidCatalogError
 from spanjudge.catalog.evaluators import resolve_evaluator
 from spanjudge.catalog.shadows import TAG_PREFIX
-from spanjudge.engine.runner.tracing import is_judge_project
+from spanjudge.engine.runner.judge_traces import is_judge_project
 from spanjudge.features.datasets.editing import dataset_named
 from spanjudge.features.experiments import results
 from spanjudge.features.experiments.bindings import bindings_of

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fastapi import APIRouter, Request, Response
 
 from spanjudge.catalog import CatalogSnapshot
-from spanjudge.engine.runner.tracing import is_judge_project
-from spanjudge.features.alerts.standing import read_alerts
+from spanjudge.engine.runner.judge_traces import is_judge_project
+from spanjudge.features.alerts.state import read_alerts
 from spanjudge.features.charts.overview import charted, read_chart, series_of, usual_range
 from spanjudge.features.status.status import read_status
 from spanjudge.store import Transaction

@@ -21,8 +21,7 @@ from spanjudge.features.search.reading import look_up, read_stored
 from spanjudge.features.search.search import Search
 from spanjudge.selection import FilterError
 from spanjudge.store.engine.annotations import Annotation
-from spanjudge.store.features import browsing
-from spanjudge.store.features.browsing import Whole
+from spanjudge.store.features.search import Whole
 from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.formats import wall_clock
 from spanjudge.web.rendering import render
@@ -86,7 +85,7 @@ def traffic_pages(pipeline: Pipeline) -> APIRouter:
         # Read first, or the revisit could end in between and leave the page out of date.
         async with pipeline.database.read() as tx:
             own_id = text if kind == "session" else hex_id_of(text) or ""
-            is_revisited = await browsing.awaits_revisit(tx, project, kind, own_id)
+            is_revisited = await search.awaits_revisit(tx, project, kind, own_id)
         stored = await read_stored(pipeline, project, kind, text)
         entries = await unscored(pipeline, project, kind, stored, span)
         annotations = stored.summary.annotations
@@ -132,14 +131,12 @@ def traffic_pages(pipeline: Pipeline) -> APIRouter:
         ids = [each.trace_id for each in turns]
         start = _page_start(ids, turn, start, TURNS)
         async with pipeline.database.read() as tx:
-            on_turns = await browsing.annotations_on(
-                tx, project, "trace", ids[start : start + TURNS]
-            )
+            on_turns = await search.annotations_on(tx, project, "trace", ids[start : start + TURNS])
         shown |= {"turns": turns, "on_turns": on_turns, "start": start, "step": TURNS}
         return await asyncio.to_thread(render, request, "traffic/session.html", **shown)
 
     @router.get("/search")
-    async def search(request: Request, q: str = "") -> Response:
+    async def search_page(request: Request, q: str = "") -> Response:
         try:
             hits = await look_up(pipeline, q)
         except UnknownIdError:

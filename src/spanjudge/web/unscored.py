@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from spanjudge.catalog import Attachment
-from spanjudge.engine.targets.annotated import by_name
+from spanjudge.engine.targets.annotations import by_name
 from spanjudge.extraction import SpanPayload, TracePayload
 from spanjudge.features.explain.explain import explain_attachment
 from spanjudge.features.explain.findings import Finding
@@ -14,7 +14,7 @@ from spanjudge.features.search.reading import StoredTarget
 from spanjudge.selection import FilterWorkError
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.funnels import FunnelState
-from spanjudge.store.features.browsing import Whole
+from spanjudge.store.features.search import Whole
 from spanjudge.topologies.roles import Pipeline
 
 SPANS_LISTED = 5

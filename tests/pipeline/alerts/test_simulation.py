@@ -6,10 +6,10 @@ import random
 import pytest
 
 from spanjudge.catalog.models import AlertSpec
+from spanjudge.features.alerts.checker import POLL_SECONDS
 from spanjudge.features.alerts.evidence import History
 from spanjudge.features.alerts.look import AlertContext
 from spanjudge.features.alerts.scores import judge_scores
-from spanjudge.features.alerts.watch import POLL_SECONDS
 from spanjudge.features.charts.intervals import SHARE, Moments, Scale
 from spanjudge.store.features.alerts import AlertState
 

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 import pytest
 from sqlalchemy import select
 
-from spanjudge.engine.annotations.rolling import MAX_VALUES, OTHER
-from spanjudge.engine.annotations.settling import erase_annotations, forget_failures
+from spanjudge.engine.annotations.rollups import MAX_VALUES, OTHER
+from spanjudge.engine.annotations.writing import erase_annotations, forget_failures
 from spanjudge.evals import EvaluationError, Output
 from spanjudge.features.charts.figures import estimate, timeline
 from spanjudge.features.charts.windows import Window

@@ -6,7 +6,7 @@ from sqlalchemy import func, select, text
 
 from spanjudge.config import ConfigError, load_topology
 from spanjudge.engine.intake.delivery import Delivery
-from spanjudge.engine.targets.ledger import EXPIRED_REASON
+from spanjudge.engine.targets.decisions import EXPIRED_REASON
 from spanjudge.features.backfill.backfill import NotRunnableError
 from spanjudge.features.explain.explain import explain
 from spanjudge.features.lookup import UnknownIdError, find_id

@@ -6,16 +6,17 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from spanjudge.catalog import Attachment
-from spanjudge.engine.annotations.dimensions import dimension_fields
-from spanjudge.engine.targets.locating import LocatedTarget
+from spanjudge.engine.targets.fragments import LocatedTarget
 from spanjudge.evals import EvaluationError, Score
 from spanjudge.evals.results import MAX_EXPLANATION
 from spanjudge.extraction import Payload
-from spanjudge.store.columns import traffic_time
+from spanjudge.store.columns import to_json, traffic_time
 from spanjudge.store.engine.annotations import IDENTIFIER_PREFIX, Annotation, AnnotatorKind, Verdict
 
 _KINDS: Mapping[str, AnnotatorKind] = {"llm": "LLM", "code": "CODE", "human": "HUMAN"}
 _SAID_BY_THE_CALL = ("details", "direction", "judge_trace_id")
+
+_LONGEST = 200
 
 
 class SampleInfo(NamedTuple):
@@ -126,3 +127,16 @@ def _shortened(explanation: str | None) -> str | None:
         return explanation
     ending = f"… [cut from {len(explanation):,} characters]"
     return explanation[: MAX_EXPLANATION - len(ending)] + ending
+
+
+def dimension_fields(payload: Payload, keys: Sequence[str]) -> dict[str, Any]:
+    """Fields of an annotation. `keys` are the metadata keys that the project has declared."""
+    declared = {key: _as_text(payload["metadata"].get(key)) for key in keys}
+    built_in = {key: _as_text(value) for key, value in payload.dimensions.items()}
+    return built_in | {"dimensions": {key: x for key, x in declared.items() if x is not None}}
+
+
+def _as_text(value: Any) -> str | None:
+    if value is None:
+        return None
+    return (value if isinstance(value, str) else to_json(value))[:_LONGEST]

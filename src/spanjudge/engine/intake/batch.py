@@ -9,9 +9,8 @@ from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.config import Topology
 from spanjudge.engine.intake.assembly import absorb
 from spanjudge.engine.intake.delivery import Delivery
-from spanjudge.engine.intake.keeping import Unwanted
-from spanjudge.engine.targets.choosing import Sampler, new_run
-from spanjudge.engine.targets.ledger import (
+from spanjudge.engine.intake.keep_sampled import Unwanted
+from spanjudge.engine.targets.decisions import (
     FUNNEL_BUCKETS,
     PARTLY_KEPT,
     Decision,
@@ -19,6 +18,7 @@ from spanjudge.engine.targets.ledger import (
     SampledOutCounter,
     next_due,
 )
+from spanjudge.engine.targets.selection import Sampler, new_run
 from spanjudge.otlp.fragments import FragmentPacker
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.store.engine import funnels

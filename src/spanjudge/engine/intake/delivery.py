@@ -1,12 +1,19 @@
 """What a source hands to intake."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
-from spanjudge.engine.targets.ledger import Decision
+from spanjudge.catalog import Attachment, CatalogSnapshot
+from spanjudge.config import Topology
+from spanjudge.engine.targets.decisions import Decision
+from spanjudge.engine.targets.selection import Sampler, filter_decision
+from spanjudge.extraction import SpanPayload
 from spanjudge.otlp.spans import RawSpan, Rejection
 from spanjudge.otlp.split import Split
+from spanjudge.runtime.batching import in_slices
 from spanjudge.store.engine.dead_letters import DeadLetter
 
 SpanDecisions = dict[tuple[int, RawSpan], Decision]
@@ -40,3 +47,39 @@ class Delivery:
         faults += [self.undecodable] if self.undecodable else []
         place = self.place[:3] if self.place else ()
         return [DeadLetter(source, reason, body, *place) for reason, body in faults]
+
+
+LARGE_TRACE_SPANS = 200
+
+_Trace = tuple[Delivery, str, bytes, Sequence[RawSpan]]
+
+
+async def filter_spans(
+    deliveries: Sequence[Delivery], catalog: CatalogSnapshot, topology: Topology, threads: Executor
+) -> None:
+    """Fills in `decisions`, unless this revision of the catalog has done so already."""
+
+    @cache
+    def with_filters(project: str) -> list[Attachment]:
+        attached = catalog.attached_to(project, "span").attachments
+        return [x for x in attached if x.spec.enabled and x.filter and not x.waits_for_trace]
+
+    def decide(trace: _Trace) -> None:
+        delivery, project, trace_id, spans = trace
+        sampler, keys = Sampler(trace_id.hex()), topology.of_project(project).session_keys
+        if attachments := [each for each in with_filters(project) if sampler.is_in(each)]:
+            for span in spans:
+                payload = SpanPayload(span, keys)  # Decoded once, for all attachments.
+                for each in attachments:
+                    delivery.decisions[each.id, span] = filter_decision(each, payload)
+
+    to_filter = [each for each in deliveries if each.filtered_at != catalog.revision]
+    traces = [
+        (delivery, project, trace_id, spans)
+        for delivery in to_filter
+        for (project, trace_id), spans in delivery.split.traces.items()
+        if with_filters(project)
+    ]
+    await in_slices(decide, traces, lambda trace: len(trace[3]) > LARGE_TRACE_SPANS, threads)
+    for delivery in to_filter:
+        delivery.filtered_at = catalog.revision

@@ -8,25 +8,22 @@ from typing import TypeVar
 
 from spanjudge.catalog import LiveCatalog
 from spanjudge.config import Topology
-from spanjudge.engine.annotations.settling import uncount
-from spanjudge.engine.intake.arrivals import date_arrivals
+from spanjudge.engine.annotations.writing import uncount
 from spanjudge.engine.intake.batch import RECEIVERS, Arrived, IntakeBatch
-from spanjudge.engine.intake.delivery import Delivery, KafkaPlace
+from spanjudge.engine.intake.delivery import LARGE_TRACE_SPANS, Delivery, KafkaPlace, filter_spans
 from spanjudge.engine.intake.erased import ErasedFilter
-from spanjudge.engine.intake.keeping import (
+from spanjudge.engine.intake.keep_sampled import (
     Keeping,
     Periods,
     mark_sessions_if_partial,
     unwanted_among,
 )
-from spanjudge.engine.intake.overflow import Overflow
-from spanjudge.engine.intake.room import InflightBytesLimiter
-from spanjudge.engine.intake.span_filters import LARGE_TRACE_SPANS, filter_spans
+from spanjudge.engine.intake.limits import InflightBytesLimiter, Overflow
+from spanjudge.engine.intake.watermarks import date_arrivals
 from spanjudge.otlp.decode import Decoded
 from spanjudge.otlp.split import split_by_trace
-from spanjudge.runtime.batching import Batcher
-from spanjudge.runtime.pace import Scheduler
-from spanjudge.runtime.slices import in_slices
+from spanjudge.runtime.batching import Batcher, in_slices
+from spanjudge.runtime.loops import Scheduler
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import (
     dead_letters,

@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from spanjudge.catalog import LiveCatalog
 from spanjudge.config import Topology
-from spanjudge.engine.annotations.settling import write_verdicts
-from spanjudge.engine.readiness.filtering import FilterResults
-from spanjudge.engine.readiness.round import ReadinessBatch
-from spanjudge.engine.targets.annotated import AnyRow, TargetAnnotations
+from spanjudge.engine.annotations.writing import write_verdicts
+from spanjudge.engine.readiness.batch import ReadinessBatch
+from spanjudge.engine.readiness.filters import FilterResults
+from spanjudge.engine.targets.annotations import AnyRow, TargetAnnotations
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import funnels, runs, traffic, watermarks
 from spanjudge.store.engine.runs import RunStatus

@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from spanjudge.catalog import Attachment, AttachmentHistory
 from spanjudge.config import Topology
-from spanjudge.engine.readiness.filtering import FilterResults
-from spanjudge.engine.targets.annotated import AnyRow
-from spanjudge.engine.targets.ledger import Decision, Decisions
+from spanjudge.engine.readiness.filters import FilterResults
+from spanjudge.engine.targets.annotations import AnyRow
+from spanjudge.engine.targets.decisions import Decision, Decisions
 from spanjudge.engine.targets.span_decisions import recall_spans
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine.funnels import FunnelDeltas

@@ -1,16 +1,29 @@
 """How does a run's outcome become an annotation, once, and never over a newer one?"""
 
-from collections.abc import Sequence
+import logging
+from collections import Counter as Tally
+from collections.abc import Awaitable, Callable, Sequence
+from multiprocessing import current_process
 from typing import Any, NamedTuple
+
+from prometheus_client import Counter, Summary, disable_created_metrics
 
 from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.catalog.models import AttachmentSpec
 from spanjudge.config import RunnerSettings
-from spanjudge.engine.annotations.settling import write_verdicts
-from spanjudge.engine.runner.caller import Attempt
-from spanjudge.runtime.outcomes import Paused, Scored, Skipped
-from spanjudge.runtime.retries import MAX_ERROR, MAX_REASON, after_setback
-from spanjudge.store import Transaction
+from spanjudge.engine.annotations.writing import write_verdicts
+from spanjudge.engine.runner.evaluation import Attempt
+from spanjudge.runtime.outcomes import (
+    MAX_ERROR,
+    MAX_REASON,
+    Failed,
+    Outcome,
+    Paused,
+    Scored,
+    Skipped,
+    after_setback,
+)
+from spanjudge.store import DatabaseRefusedError, Transaction
 from spanjudge.store.engine import funnels, pauses, runs
 from spanjudge.store.engine.failures import Failure
 from spanjudge.store.engine.runs import Ending, OpenRun, Run, RunStatus
@@ -18,6 +31,17 @@ from spanjudge.store.engine.series import facets_of
 from spanjudge.store.features import backfills
 
 BACKFILL_CANCELLED = "its backfill was cancelled"
+
+logger = logging.getLogger(__name__)
+
+UNSTORABLE = "its result could not be stored"
+
+OUTCOMES = ("scored", "reused", "skipped", "failed", "unavailable", "paused", "postponed")
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+_OF = ["project", "attachment", "worker"]  # The workers of one server are scraped as one.
+_ATTEMPTS = Counter("spanjudge_attempts", "Attempts at runs, by how they ended", [*_OF, "outcome"])
+_SCORES = Summary("spanjudge_score", "The scores of new verdicts on live traffic", _OF)
 
 
 class RunResult(NamedTuple):
@@ -140,3 +164,44 @@ def _so_far(result: RunResult) -> Ending:
 
 def _sum(before: Any, added: Any) -> Any:
     return before if added is None else (before or 0) + added
+
+
+async def write_isolating(
+    write: Callable[[Sequence[RunResult]], Awaitable[None]], results: Sequence[RunResult]
+) -> None:
+    try:
+        return await write(results)
+    except DatabaseRefusedError:
+        raise
+    except Exception as error:
+        cause = type(error).__name__  # Its words might quote the result.
+    if middle := len(results) // 2:
+        await write_isolating(write, results[:middle])
+        await write_isolating(write, results[middle:])
+        return None
+    (result,) = results
+    logger.error("the result of run %d could not be stored: %s", result.run.id, cause)
+    failed = Attempt(Failed(UNSTORABLE, cause), result.attempt.spent)
+    return await write([result._replace(attempt=failed)])
+
+
+def count_results(results: Sequence[RunResult]) -> None:
+    """They are all of one attachment."""
+    if not (attachment := next((each.attachment for each in results if each.attachment), None)):
+        return
+    names = (attachment.spec.project, attachment.spec.name, current_process().name)
+    tally, scores = Tally(_name(x.attempt.outcome) for x in results), _SCORES.labels(*names)
+    for name in OUTCOMES:  # Zeros too, so that the first failure shows as a rise.
+        _ATTEMPTS.labels(*names, name).inc(tally[name])
+    for run, _, attempt in results:
+        if isinstance(outcome := attempt.outcome, Scored) and not (
+            outcome.reused or run.backfill_id
+        ):
+            score = outcome.verdict.annotations[0].score
+            if score is not None:
+                scores.observe(score)
+
+
+def _name(outcome: Outcome) -> str:
+    is_reused = isinstance(outcome, Scored) and outcome.reused
+    return "reused" if is_reused else type(outcome).__name__.lower()

@@ -7,7 +7,7 @@ from functools import partial
 
 from spanjudge.catalog import CatalogSnapshot, LiveCatalog
 from spanjudge.config import RunnerSettings
-from spanjudge.engine.runner.caller import Attempt
+from spanjudge.engine.runner.evaluation import Attempt
 from spanjudge.engine.runner.recording import RunResult, record
 from spanjudge.runtime.outcomes import Skipped
 from spanjudge.store import Database, Transaction

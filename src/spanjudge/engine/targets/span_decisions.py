@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from spanjudge.catalog import AttachmentHistory, Selector
 from spanjudge.config import Topology
-from spanjudge.engine.targets.choosing import Sampler, filter_decision
-from spanjudge.engine.targets.contents import PayloadReader
-from spanjudge.engine.targets.ledger import Decision, Decisions
-from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.decisions import Decision, Decisions
+from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.payloads import PayloadReader
+from spanjudge.engine.targets.selection import Sampler, filter_decision
 from spanjudge.extraction import SpanPayload
 from spanjudge.store import Transaction
 from spanjudge.store.engine.funnels import FunnelDeltas

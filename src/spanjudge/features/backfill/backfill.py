@@ -9,15 +9,15 @@ from itertools import compress
 
 from spanjudge.catalog import Attachment, LiveCatalog
 from spanjudge.config import Topology
-from spanjudge.engine.annotations.settling import forget_failures, uncount
+from spanjudge.engine.annotations.writing import forget_failures, uncount
+from spanjudge.engine.readiness.batch import Backfilled, ReadinessBatch
 from spanjudge.engine.readiness.readiness import Readiness, within_one_round
 from spanjudge.engine.readiness.reopening import Precomputed, reopen
-from spanjudge.engine.readiness.round import Backfilled, ReadinessBatch
 from spanjudge.engine.runner.recording import BACKFILL_CANCELLED
 from spanjudge.engine.runner.shedding import skip_queued
-from spanjudge.engine.targets.annotated import AnyRow
-from spanjudge.engine.targets.choosing import Sampler, manual_run
-from spanjudge.engine.targets.ledger import EXPIRED_REASON, PARTLY_KEPT, Decision, Decisions
+from spanjudge.engine.targets.annotations import AnyRow
+from spanjudge.engine.targets.decisions import EXPIRED_REASON, PARTLY_KEPT, Decision, Decisions
+from spanjudge.engine.targets.selection import Sampler, manual_run
 from spanjudge.features.lookup import FoundTarget, session_of, sessions_begun_by, whole_of
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import failures, funnels, runs, traffic, watermarks

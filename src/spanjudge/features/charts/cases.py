@@ -13,8 +13,8 @@ from spanjudge.store import Transaction
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.rollups import DAY
 from spanjudge.store.engine.series import Series
-from spanjudge.store.features import charted
-from spanjudge.store.features.charted import Order
+from spanjudge.store.features import charts
+from spanjudge.store.features.charts import Order
 
 SEARCHED = (1000, 50_000)
 """How many of the worst are searched for those that are wanted: at first, and at most."""
@@ -54,7 +54,7 @@ async def find_cases(
     series, (since, until) = of.series, (each.timestamp() for each in between)
     order = order or await _worst_end(tx, of, between)
     labels = [] if order == "newest" else await _ranked_labels(tx, of, since, until, order)
-    search = partial(charted.first_in_order, tx, series, between, wanted=wanted, limit=limit)
+    search = partial(charts.first_in_order, tx, series, between, wanted=wanted, limit=limit)
     first = partial(_first, series=series, order=order, labels=labels, limit=limit)
     # Sorting a month takes seconds. If the worst result is known, its newest cases will do.
     found: list[Annotation] = []
@@ -80,7 +80,7 @@ async def _worst_end(tx: Transaction, of: Charted, between: tuple[datetime, date
     direction = of.output.direction
     newest: list[Annotation] = []
     if direction is None:
-        search = partial(charted.first_in_order, tx, of.series, between, "newest", {})
+        search = partial(charts.first_in_order, tx, of.series, between, "newest", {})
         newest, _ = await search(searched=SEARCHED[0], limit=20)
     if newest and of.series.attachment:  # Code may give its score a direction.
         direction = newest[0].metadata.get("direction")

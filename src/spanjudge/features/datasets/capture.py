@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from spanjudge.config import Topology
-from spanjudge.engine.targets.contents import PayloadReader
-from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.evals.json_values import TooDeepError, plain
 from spanjudge.extraction import Payload, SessionPayload
 from spanjudge.features.datasets.editing import (

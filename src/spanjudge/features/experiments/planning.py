@@ -19,6 +19,7 @@ from spanjudge.features.experiments.bindings import (
     task_step,
 )
 from spanjudge.features.experiments.choices import renames_of_evaluator
+from spanjudge.features.experiments.runner import budget_of
 from spanjudge.features.experiments.specs import BindingSpec, ExperimentSpec, StepSpec
 from spanjudge.features.experiments.steps import (
     ExperimentStep,
@@ -26,7 +27,6 @@ from spanjudge.features.experiments.steps import (
     field_names,
     fields_of,
 )
-from spanjudge.features.experiments.trying import budget_of
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.store import Transaction
 from spanjudge.store.catalog import EntryKey

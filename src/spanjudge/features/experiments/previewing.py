@@ -7,7 +7,7 @@ from functools import partial
 
 from spanjudge.catalog import Attachment
 from spanjudge.engine.annotations.verdicts import AnnotationTemplate
-from spanjudge.engine.runner.calls import Call
+from spanjudge.engine.runner.evaluation import Call
 from spanjudge.evals import InputMapping, Missing, compile_path
 from spanjudge.evals.masking import Mask
 from spanjudge.features.experiments.bindings import mask_of_sources

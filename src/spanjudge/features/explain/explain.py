@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from spanjudge.catalog import Attachment, AttachmentHistory
-from spanjudge.engine.targets.annotated import TargetAnnotations
-from spanjudge.engine.targets.contents import PayloadReader
-from spanjudge.engine.targets.ledger import Decision, Decisions
-from spanjudge.engine.targets.locating import locate_fragments
+from spanjudge.engine.targets.annotations import TargetAnnotations
+from spanjudge.engine.targets.decisions import Decision, Decisions
+from spanjudge.engine.targets.fragments import locate_fragments
+from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.engine.targets.span_decisions import recall_spans
 from spanjudge.features.explain.findings import Finding, Grounds, finding_for
 from spanjudge.features.lookup import FoundTarget, find_id, session_of, traces_of, whole_of

@@ -1,7 +1,7 @@
 """What became of one target under one attachment, in a sentence?"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
 
@@ -9,10 +9,9 @@ from spanjudge.catalog import Attachment, Selector
 from spanjudge.config import format_duration
 from spanjudge.engine.runner.budgets.accounts import OVER_BUDGET
 from spanjudge.engine.runner.shedding import SHED
-from spanjudge.engine.targets.ledger import FUNNEL_BUCKETS, Decision, Decisions
+from spanjudge.engine.targets.decisions import FUNNEL_BUCKETS, Decision, Decisions
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.features.explain.reasons import why_filtered_out, why_sampled_out
-from spanjudge.features.explain.records import RunRecord
 from spanjudge.selection import rho
 from spanjudge.store.columns import utc
 from spanjudge.store.engine.annotations import Annotation
@@ -185,3 +184,37 @@ def _of_run(grounds: Grounds) -> tuple[str, str]:
     if grounds.setback:
         return FunnelState.PENDING, f"waiting, since runs are held up: {grounds.setback}"
     return FunnelState.PENDING, f"waiting for a runner since {run['queued_at']:%F %T} UTC"
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    id: int
+    target_type: TargetType
+    trace_id: str | None
+    span_id: str | None
+    session_id: str | None
+    revision: int
+    status: RunStatus
+    attempts: int
+    reason: str | None
+    error: str | None
+    label: str | None
+    score: float | None
+    reused: bool
+    attachment_version: int
+    evaluator: str | None
+    evaluator_version: int | None
+    prompt_version: int | None
+    sampling_rate: float
+    calls: int | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cost: float | None
+    judge_trace_id: str | None
+    queued_at: datetime
+    finished_at: datetime | None
+
+    @classmethod
+    def of(cls, row: dict[str, Any]) -> "RunRecord":
+        row = row | {"status": RunStatus(row["status"])}
+        return cls(**{each.name: row[each.name] for each in fields(cls)})

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from spanjudge.catalog import Selector
-from spanjudge.engine.targets.annotated import awaits_trigger, by_name
+from spanjudge.engine.targets.annotations import awaits_trigger, by_name
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.selection import FilterWorkError, rho
 from spanjudge.store.engine.annotations import Annotation

@@ -12,17 +12,17 @@ from typing import Any, NamedTuple
 
 from spanjudge.catalog import CatalogSnapshot
 from spanjudge.config import Topology
-from spanjudge.engine.annotations.dimensions import dimension_fields
-from spanjudge.engine.annotations.rolling import roll_up
-from spanjudge.engine.annotations.settling import write_feedback
-from spanjudge.engine.targets.annotated import AnyRow
-from spanjudge.engine.targets.contents import PayloadReader
-from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
-from spanjudge.runtime.slices import in_slices
+from spanjudge.engine.annotations.rollups import roll_up
+from spanjudge.engine.annotations.verdicts import dimension_fields
+from spanjudge.engine.annotations.writing import write_feedback
+from spanjudge.engine.targets.annotations import AnyRow
+from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.payloads import PayloadReader
+from spanjudge.runtime.batching import in_slices
 from spanjudge.store import Database, Transaction
 from spanjudge.store.columns import traffic_time, utc
 from spanjudge.store.engine import fragments, traffic
-from spanjudge.store.engine.annotating import AnnotationChanges
+from spanjudge.store.engine.annotation_writes import AnnotationChanges
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import Target, session_key
 from spanjudge.store.engine.traffic import SessionRow, TraceRow, split_ids

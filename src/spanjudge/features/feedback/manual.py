@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from spanjudge.catalog import Attachment, CatalogSnapshot
-from spanjudge.engine.annotations.settling import withdraw_feedback
+from spanjudge.engine.annotations.writing import withdraw_feedback
 from spanjudge.evals import Output, choices_of
 from spanjudge.evals.function import FunctionEvaluator
 from spanjudge.features.feedback.dimensions import read_targets, save_feedback
 from spanjudge.features.feedback.placing import place
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store import Transaction
-from spanjudge.store.engine import annotating, annotations
+from spanjudge.store.engine import annotation_writes, annotations
 from spanjudge.store.engine.annotations import Annotation, AnnotationResult
 from spanjudge.store.engine.targets import Target
 from spanjudge.store.features.early_feedback import Feedback
@@ -60,7 +60,7 @@ async def remove(
             raise InvalidRequestError(
                 "an attachment's verdict cannot be removed; correct it instead"
             )
-        locked = await annotating.would_replace(tx, named)
+        locked = await annotation_writes.would_replace(tx, named)
         if locked is None or locked.id != named.id:
             raise NotFoundError(f"the annotation {named.id} has just been removed")
         expected.check(f"the annotation '{named.name}'", locked.result)
@@ -127,7 +127,7 @@ async def save(
         raise NotFoundError(f"project {target.project!r} has no {target.type} {target_id[:200]!r}")
 
     async def write(tx: Transaction) -> str:
-        check(await annotating.would_replace(tx, placed))
+        check(await annotation_writes.would_replace(tx, placed))
         return (await save_feedback(tx, await pipeline.catalog.current(tx), [placed], states))[0]
 
     return await pipeline.database.write(write)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from spanjudge.engine.targets.annotated import AnyRow
+from spanjudge.engine.targets.annotations import AnyRow
 from spanjudge.store import Transaction
 from spanjudge.store.columns import traffic_time, utc
 from spanjudge.store.engine import fragments, traffic

@@ -20,7 +20,7 @@ from spanjudge.features.feedback.dimensions import (
 from spanjudge.features.feedback.placing import AmbiguousTargetError, place
 from spanjudge.store import Database, Transaction
 from spanjudge.store.columns import to_json
-from spanjudge.store.engine import annotating, dead_letters
+from spanjudge.store.engine import annotation_writes, dead_letters
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.dead_letters import DeadLetter
 from spanjudge.store.features import early_feedback
@@ -62,7 +62,7 @@ class FeedbackWriter:
             waiting = {each.feedback.key for each in await early_feedback.lock_about(tx, [entry])}
             if entry.key in waiting or (placed and waiting & _keys_of(entry, placed)):
                 return False
-            if placed and await annotating.would_replace(tx, placed):
+            if placed and await annotation_writes.would_replace(tx, placed):
                 return False
             await self._save([entry], [placed], states, tx)
             return True

@@ -10,13 +10,13 @@ from statistics import fmean, pvariance
 
 from spanjudge.catalog import Attachment
 from spanjudge.config import Topology
-from spanjudge.engine.runner.calls import Call, fields_of
-from spanjudge.engine.targets.ledger import Decision
+from spanjudge.engine.runner.evaluation import Call, fields_of
+from spanjudge.engine.targets.decisions import Decision
 from spanjudge.evals import EvaluationError, InputMapping, Missing
 from spanjudge.evals.judges.exchange import Usage
 from spanjudge.evals.spend import Spend
 from spanjudge.features.lookup import sessions_begun_by, what_was_not_kept
-from spanjudge.features.preview.survey import PreviewTarget, survey
+from spanjudge.features.preview.targets import PreviewTarget, survey
 from spanjudge.selection import FilterWorkError
 from spanjudge.store import Transaction
 from spanjudge.store.engine import traffic

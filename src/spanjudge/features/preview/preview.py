@@ -12,15 +12,15 @@ from spanjudge.catalog import (
     Catalog,
     compile_attachment,
 )
-from spanjudge.engine.runner.calls import fields_of
-from spanjudge.engine.targets.choosing import Sampler
-from spanjudge.engine.targets.ledger import Decision
+from spanjudge.engine.runner.evaluation import fields_of
+from spanjudge.engine.targets.decisions import Decision
+from spanjudge.engine.targets.selection import Sampler
 from spanjudge.extraction import plain
 from spanjudge.features.explain.reasons import why_filtered_out, why_sampled_out
 from spanjudge.features.lookup import UnknownIdError, find_id, session_of, traces_of
 from spanjudge.features.preview.estimate import estimate_day, wholes_of
 from spanjudge.features.preview.showing import Preview, Previewed, Step, finish, step_of
-from spanjudge.features.preview.survey import PreviewTarget, survey
+from spanjudge.features.preview.targets import PreviewTarget, survey
 from spanjudge.selection import FilterWorkError
 from spanjudge.store import Transaction
 from spanjudge.store.catalog import EntryKey

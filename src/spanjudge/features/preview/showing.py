@@ -9,7 +9,7 @@ from typing import Any
 from spanjudge.catalog import (
     Attachment,
 )
-from spanjudge.engine.runner.calls import Call
+from spanjudge.engine.runner.evaluation import Call
 from spanjudge.evals import EvaluationError
 from spanjudge.features.preview.estimate import CostEstimate
 from spanjudge.runtime.outcomes import Failed, Outcome, Scored, Skipped, Unavailable

@@ -13,10 +13,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from spanjudge.catalog import AttachmentHistory, CatalogSnapshot
-from spanjudge.engine.annotations.settling import erase_annotations, forget_failures
+from spanjudge.engine.annotations.writing import erase_annotations, forget_failures
 from spanjudge.engine.intake.batch import IntakeBatch
-from spanjudge.engine.runner.tracing import is_judge_project
-from spanjudge.engine.targets.ledger import Decision, Decisions
+from spanjudge.engine.runner.judge_traces import is_judge_project
+from spanjudge.engine.targets.decisions import Decision, Decisions
 from spanjudge.engine.targets.span_decisions import recall_spans
 from spanjudge.features.retention.subjects import ErasureSubject, judge_scopes, locate
 from spanjudge.store import Database, Transaction

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from spanjudge.catalog import CatalogSnapshot
 from spanjudge.config import Topology
-from spanjudge.engine.runner.tracing import is_judge_project, judge_project, trace_id_prefix
+from spanjudge.engine.runner.judge_traces import is_judge_project, judge_project, trace_id_prefix
 from spanjudge.features.lookup import UnknownIdError
 from spanjudge.features.retention.redacting import Redaction
 from spanjudge.otlp.split import NO_TRACE_ID

@@ -8,9 +8,9 @@ from typing import Any
 
 from spanjudge.catalog import Attachment
 from spanjudge.engine.annotations.verdicts import SampleInfo
-from spanjudge.engine.runner.calls import Call, prepare
-from spanjudge.engine.targets.contents import PayloadReader
-from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
+from spanjudge.engine.runner.evaluation import Call, prepare
+from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.features.experiments.choices import ChoiceHistory
 from spanjudge.features.feedback import manual
 from spanjudge.features.review.labels import choice_history, choices_of, human_labels, judge_named
@@ -18,8 +18,8 @@ from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store import Transaction
 from spanjudge.store.engine import annotations
 from spanjudge.store.engine.annotations import Annotation, AnnotationResult
-from spanjudge.store.features import labels
-from spanjudge.store.features.labels import Judged
+from spanjudge.store.features import review
+from spanjudge.store.features.review import Judged
 from spanjudge.store.preconditions import UNCONDITIONAL, Precondition, entity_tag
 from spanjudge.topologies.roles import Pipeline
 
@@ -73,12 +73,12 @@ async def draw(pipeline: Pipeline, project: str, name: str, limit: int) -> Revie
             for each in (await human_labels(tx, attachment)).values()
             if history.name_now(each.label, each.updated_at) in choices
         }
-        pool = await labels.current_runs(tx, attachment.id, POOL)
+        pool = await review.current_runs(tx, attachment.id, POOL)
         left = [run_id for run_id, key in pool.items() if key not in done]
         order, drawn = random.sample(left, min(len(left), _MOST_TRIED)), list[Drawn]()
         while order and len(drawn) < limit:  # The spans of some may have expired.
             ids, order = order[:_AT_ONCE], order[_AT_ONCE:]
-            runs = await labels.runs_by_id(tx, attachment.id, ids)
+            runs = await review.runs_by_id(tx, attachment.id, ids)
             runs.sort(key=lambda run: ids.index(run.id))
             drawn += await _shown(tx, pipeline, attachment, history, runs)
     return ReviewSample(drawn[:limit], choices, len(done), len(left))
@@ -130,7 +130,7 @@ async def save_label(
     """
     async with pipeline.database.read() as tx:
         attachment = judge_named(await pipeline.catalog.current(tx), project, name)
-        runs = await labels.runs_by_id(tx, attachment.id, [run_id])
+        runs = await review.runs_by_id(tx, attachment.id, [run_id])
         history, choices = await choice_history(tx, attachment), choices_of(attachment)
     if not runs:
         raise NotFoundError(f"{project}/{name} has no run {run_id} that gave a label")

@@ -14,9 +14,9 @@ from spanjudge.store import Transaction
 from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import Target, TargetType
-from spanjudge.store.features import datasets, experiments, labels
+from spanjudge.store.features import datasets, experiments, review
 from spanjudge.store.features.datasets import ExampleSource
-from spanjudge.store.features.labels import HumanLabel, Judged
+from spanjudge.store.features.review import HumanLabel, Judged
 
 MAX_LABELS = 5000
 
@@ -72,7 +72,7 @@ async def choice_history(tx: Transaction, attachment: Attachment) -> ChoiceHisto
 async def human_labels(tx: Transaction, attachment: Attachment) -> dict[str, HumanLabel]:
     """The latest on each judged target, by its key."""
     spec, latest = attachment.spec, {}
-    for each in await labels.human_labels(tx, spec.project, spec.name, MAX_LABELS):
+    for each in await review.human_labels(tx, spec.project, spec.name, MAX_LABELS):
         if on := _judged_target(each.on, each.identifier, spec.target):
             latest[on.key] = each._replace(on=on)
     return latest
@@ -123,7 +123,7 @@ async def cases_of(
     shadow = EntryKey("attachment", attachment.spec.project, shadow_name(attachment.spec.name))
     ids = [attachment.id, *(x.id for x in [catalog.state.entries.get(shadow)] if x)]
     runs: dict[str, list[Judged]] = {key: [] for key in given}
-    for run in await labels.runs_on(tx, (x.on.verdict_key(n) for x in given.values() for n in ids)):
+    for run in await review.runs_on(tx, (x.on.verdict_key(n) for x in given.values() for n in ids)):
         runs[run.target.key].append(run)
     for key, label in given.items():
         case = cases.setdefault(key, Case(label.label))
@@ -153,7 +153,7 @@ async def _tested(tx: Transaction, attachment: Attachment) -> dict[int, list[Jud
         == (attachment.spec.evaluator, attachment.resolved.prompt)
     }
     said: dict[int, list[JudgeLabel]] = {}
-    for experiment_id, step, origin_id, label, why in await labels.trial_labels(tx, attachment.id):
+    for experiment_id, step, origin_id, label, why in await review.trial_labels(tx, attachment.id):
         if (experiment_id, step) in steps:
             said.setdefault(origin_id, []).append(
                 JudgeLabel(label, why, *steps[experiment_id, step])

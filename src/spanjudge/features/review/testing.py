@@ -8,9 +8,9 @@ from spanjudge.catalog import Attachment, CatalogState
 from spanjudge.catalog.attachments import unmapped_variables
 from spanjudge.catalog.evaluators import variables_in
 from spanjudge.catalog.models.fields import InputMappingSpec
-from spanjudge.engine.runner.calls import fields_of
-from spanjudge.engine.targets.contents import PayloadReader
-from spanjudge.engine.targets.locating import LocatedTarget
+from spanjudge.engine.runner.evaluation import fields_of
+from spanjudge.engine.targets.fragments import LocatedTarget
+from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.evals import InputMapping, Parameter
 from spanjudge.extraction import Payload
 from spanjudge.features.datasets.capture import add_targets

@@ -8,7 +8,7 @@ from spanjudge.features.search.search import Search
 from spanjudge.features.search.summaries import TargetSummary
 from spanjudge.features.spreadsheets import UTF8_MARK, csv_lines
 from spanjudge.store.columns import to_json
-from spanjudge.store.features import browsing
+from spanjudge.store.features import search as browsing
 
 _PAGE = 100
 _OWN_COLUMNS = [each.name for each in fields(TargetSummary) if each.name != "annotations"]

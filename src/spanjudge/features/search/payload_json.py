@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from typing import Any
 
 from spanjudge.config import Topology
-from spanjudge.engine.targets.contents import PayloadReader
-from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.extraction import Payload, SessionPayload, TracePayload, plain
 from spanjudge.store import Database
 from spanjudge.store.columns import to_json

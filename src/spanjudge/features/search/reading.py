@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from spanjudge.engine.targets.contents import PayloadReader
-from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.extraction import Payload
 from spanjudge.features.lookup import UnknownIdError, find_id, hex_id_of, whole_of
 from spanjudge.features.search.payload_json import payload_json
@@ -14,8 +14,8 @@ from spanjudge.store import Transaction
 from spanjudge.store.columns import to_json
 from spanjudge.store.engine.targets import TargetType
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
-from spanjudge.store.features import browsing
-from spanjudge.store.features.browsing import Whole
+from spanjudge.store.features import search
+from spanjudge.store.features.search import Whole
 from spanjudge.topologies.roles import Pipeline
 
 
@@ -63,7 +63,7 @@ async def _with_scores_alone(tx: Transaction, text: str) -> list[IdMatch]:
     hits = [
         IdMatch(annotation.project, kind, each)
         for kind, each in ids.items()
-        for annotation in (await browsing.annotations_on(tx, None, kind, [each]))[each]
+        for annotation in (await search.annotations_on(tx, None, kind, [each]))[each]
     ]
     return list(dict.fromkeys(hits))
 
@@ -72,7 +72,7 @@ async def read_stored(pipeline: Pipeline, project: str, kind: Whole, text: str) 
     """Raises UnknownIdError."""
     own_id, topology = text if kind == "session" else hex_id_of(text) or "", pipeline.topology
     async with pipeline.database.read() as tx:
-        annotations = (await browsing.annotations_on(tx, project, kind, [own_id]))[own_id]
+        annotations = (await search.annotations_on(tx, project, kind, [own_id]))[own_id]
         try:
             row = await _row_of(tx, project, kind, text)
         except UnknownIdError:

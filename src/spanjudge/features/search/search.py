@@ -13,13 +13,13 @@ from functools import partial
 from itertools import chain, pairwise
 from typing import Literal
 
-from spanjudge.engine.targets.annotated import by_name
-from spanjudge.engine.targets.contents import PayloadReader
-from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.annotations import by_name
+from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.extraction import Payload
 from spanjudge.features.search.criteria import Criteria
 from spanjudge.features.search.summaries import TargetSummary, summary_of
-from spanjudge.runtime.slices import in_slices
+from spanjudge.runtime.batching import in_slices
 from spanjudge.selection import Annotations, FilterWorkError, compile_filter
 from spanjudge.selection.scope import PartAnnotations
 from spanjudge.store import Transaction
@@ -28,8 +28,8 @@ from spanjudge.store.engine import traffic
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import Target
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
-from spanjudge.store.features import browsing
-from spanjudge.store.features.browsing import ListPosition, Whole
+from spanjudge.store.features import search
+from spanjudge.store.features.search import ListPosition, Whole
 from spanjudge.topologies.roles import Pipeline
 
 MAX_TRACES = 20_000
@@ -98,7 +98,7 @@ class Search:
         since_ns, before = self._bounds(cursor)
         asked = (self.project, self.kind, self._criteria.wanted, since_ns)
         async with self.pipeline.database.read() as tx:
-            while stretch := await browsing.older(tx, *asked, before, _TRACES_PER_STATEMENT):
+            while stretch := await search.older(tx, *asked, before, _TRACES_PER_STATEMENT):
                 for piece in _pieces(stretch):
                     is_spent = results.scanned >= MAX_TRACES or self._cpu_seconds > MAX_CPU_SECONDS
                     is_over = is_spent or len(results.data) == limit
@@ -117,7 +117,7 @@ class Search:
             return Count(len(found.data), found.next_cursor, found.undecided)
         asked = (self.project, self.kind, self._criteria.wanted, *self._bounds(cursor))
         async with self.pipeline.database.read() as tx:
-            total, last = await browsing.count_older(tx, *asked, MAX_COUNTED)
+            total, last = await search.count_older(tx, *asked, MAX_COUNTED)
         return Count(total, last.cursor if last else None)
 
     def _bounds(self, cursor: str | None) -> tuple[int, ListPosition]:
@@ -133,7 +133,7 @@ class Search:
         targets = await self._targets(tx, rows)
         row_ids, topology = list(targets), self.pipeline.topology
         ids = [each.sampling_id for each in targets.values()]
-        annotations = await browsing.annotations_on(tx, self.project, self.kind, ids)
+        annotations = await search.annotations_on(tx, self.project, self.kind, ids)
         on_parts = await self._on_parts(tx, targets.values(), annotations)
         looks: dict[int, Look] = {}
 
@@ -167,7 +167,7 @@ class Search:
         if self.kind == "session":
             turns = (part.trace_row for each in targets for part in each.parts)
             ids = [row.trace_id.hex() for row in await traffic.load(tx, TraceRow, turns)]
-            listed = await browsing.annotations_on(tx, self.project, "trace", ids)
+            listed = await search.annotations_on(tx, self.project, "trace", ids)
         grouped = defaultdict(list)
         for each in chain.from_iterable(listed.values()):
             if each.name in self._filter.annotation_names:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from spanjudge.engine.targets.locating import LocatedTarget
+from spanjudge.engine.targets.fragments import LocatedTarget
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.store.columns import utc
 from spanjudge.store.engine.annotations import Annotation

@@ -6,11 +6,11 @@ from datetime import datetime
 from typing import Any
 
 from spanjudge.catalog import BudgetSpec, CatalogSnapshot
-from spanjudge.engine.intake.dropped_topics import DROPPED_SECONDS
+from spanjudge.engine.intake.watermarks import DROPPED_SECONDS
 from spanjudge.engine.runner.budgets import pacing
 from spanjudge.engine.runner.budgets.accounts import NO_SPARE, TIMING_OUT
-from spanjudge.features.alerts.standing import AlertStatus, read_alerts
-from spanjudge.features.backfill.resuming import count_to_offer
+from spanjudge.features.alerts.state import AlertStatus, read_alerts
+from spanjudge.features.backfill.requeue import count_to_offer
 from spanjudge.features.status.accounts import AccountStatus, read_accounts
 from spanjudge.features.status.hints import shared_session_ids, trouble_of, unknown_projects
 from spanjudge.features.status.sending import KEEP_DAYS, DestinationStatus, read_destinations

@@ -10,12 +10,12 @@ from functools import partial
 
 from spanjudge.catalog import LiveCatalog
 from spanjudge.config import Topology
+from spanjudge.engine.readiness.batch import ReadinessBatch, Revisited
 from spanjudge.engine.readiness.readiness import Readiness, within_one_round
 from spanjudge.engine.readiness.reopening import Precomputed, reopen
-from spanjudge.engine.readiness.round import ReadinessBatch, Revisited
-from spanjudge.engine.targets.annotated import AnyRow, TargetAnnotations, awaits_trigger
-from spanjudge.engine.targets.choosing import Sampler
-from spanjudge.engine.targets.ledger import Decision, Decisions
+from spanjudge.engine.targets.annotations import AnyRow, TargetAnnotations, awaits_trigger
+from spanjudge.engine.targets.decisions import Decision, Decisions
+from spanjudge.engine.targets.selection import Sampler
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import revisits, traffic, watermarks
 from spanjudge.store.engine.revisits import Revisit

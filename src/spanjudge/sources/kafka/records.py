@@ -10,8 +10,8 @@ from prometheus_client import Counter
 from spanjudge.engine.intake.delivery import Delivery
 from spanjudge.engine.intake.intake import SMALL_BYTES, Intake
 from spanjudge.otlp.decode import UndecodableError, decode_either, is_text
+from spanjudge.runtime.batching import in_slices
 from spanjudge.runtime.loops import retry_while_unavailable
-from spanjudge.runtime.slices import in_slices
 from spanjudge.sources.kafka.reader import Record, TopicReader
 from spanjudge.sources.kafka.resuming import resume_offset
 from spanjudge.store import Database, DatabaseRefusedError

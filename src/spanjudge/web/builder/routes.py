@@ -10,7 +10,7 @@ from pydantic import AfterValidator
 from spanjudge.catalog import CatalogState, InvalidCatalogError, dump_catalog
 from spanjudge.catalog.budgets import describe_budget
 from spanjudge.config import Problem, StrictModel
-from spanjudge.engine.runner.tracing import is_judge_project
+from spanjudge.engine.runner.judge_traces import is_judge_project
 from spanjudge.evals.judges import TEMPLATES
 from spanjudge.store.columns import to_json
 from spanjudge.store.engine import projects

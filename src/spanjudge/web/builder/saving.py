@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from spanjudge.catalog import Action, Catalog, CatalogState, Editor, InvalidCatalogError
-from spanjudge.catalog.models import Said
+from spanjudge.catalog.models import DeclaredEntry
 from spanjudge.catalog.planning import EditPlan
 from spanjudge.config import Problem
 from spanjudge.store.catalog import EntryKey
@@ -58,12 +58,12 @@ async def save(editor: Editor, catalog: Catalog, opened: Sequence[Opened]) -> li
     return list((now_open | {each.key: each for each in saved}).values())
 
 
-def opened_as(entries: Sequence[Said], state: CatalogState) -> list[Opened]:
+def opened_as(entries: Sequence[DeclaredEntry], state: CatalogState) -> list[Opened]:
     """The entries that a form shows, and their tags, at the versions that are stored."""
     tags = [EntryKey("tag", each.key.name, tag) for each in entries for tag in each.tags]
     digests = {each.key: _digest_of(each) for each in entries} | dict.fromkeys(tags, "")
     return [Opened(key=x, version=state.current(x) or 0, digest=y) for x, y in digests.items()]
 
 
-def _digest_of(entry: Said) -> str:
+def _digest_of(entry: DeclaredEntry) -> str:
     return entity_tag([entry.definition, entry.tags])

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 
 from spanjudge.catalog import Attachment, CatalogSnapshot, LiveCatalog
-from spanjudge.engine.annotations.settling import write_verdicts
+from spanjudge.engine.annotations.writing import write_verdicts
 from spanjudge.engine.runner.budgets import pacing
 from spanjudge.engine.runner.budgets.accounts import amount_of
 from spanjudge.evals.judges.exchange import Request

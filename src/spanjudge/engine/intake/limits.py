@@ -3,7 +3,9 @@
 They become dead letters, which can be replayed once the limit is raised.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from spanjudge.catalog import CatalogSnapshot
 from spanjudge.config import Topology
@@ -12,6 +14,8 @@ from spanjudge.otlp.split import Split, request_of
 from spanjudge.store import Transaction
 from spanjudge.store.engine import projects
 from spanjudge.store.engine.traffic import TraceRow, split_ids
+
+_BYTES_FOR_ANY_REQUEST = 32 * 1024
 
 
 class Overflow:
@@ -75,3 +79,35 @@ def _configured_projects(catalog: CatalogSnapshot, topology: Topology) -> set[st
 
 def _watched(names: Iterable[str]) -> list[str]:
     return sorted(name for name in names if not name.startswith(projects.JUDGE_PREFIX))
+
+
+class IntakeFullError(Exception):
+    """The sender should wait, and send the request again."""
+
+
+class InflightBytesLimiter:
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._taken = 0
+        self._lock = threading.Lock()  # Bodies are inflated in threads.
+
+    @contextmanager
+    def for_request(self) -> Iterator[Callable[[int], None]]:
+        """Gives a function that takes more bytes, or raises. A request that is alone fits."""
+        own, is_open = 0, True
+
+        def take(size: int) -> None:
+            nonlocal own
+            with self._lock:
+                if not is_open or (self._taken > own and self._taken + size > self._size):
+                    raise IntakeFullError
+                self._taken += size
+                own += size
+
+        try:
+            take(_BYTES_FOR_ANY_REQUEST)
+            yield take
+        finally:
+            with self._lock:
+                self._taken -= own
+                is_open = False

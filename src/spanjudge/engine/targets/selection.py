@@ -4,9 +4,9 @@ import logging
 from collections.abc import Sequence
 
 from spanjudge.catalog import Attachment, AttachmentGroup, Selector
-from spanjudge.engine.targets.annotated import awaits_trigger, by_name
-from spanjudge.engine.targets.contents import PayloadCutError
-from spanjudge.engine.targets.ledger import Decision
+from spanjudge.engine.targets.annotations import awaits_trigger, by_name
+from spanjudge.engine.targets.decisions import Decision
+from spanjudge.engine.targets.payloads import PayloadCutError
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.selection import FilterWorkError, rho
 from spanjudge.store.engine.annotations import Annotation

@@ -6,14 +6,14 @@ from typing import NamedTuple
 from spanjudge.catalog import CatalogSnapshot
 from spanjudge.config import Topology
 from spanjudge.conventions import session_id_of
-from spanjudge.engine.targets.choosing import Sampler
-from spanjudge.engine.targets.ledger import PARTLY_KEPT
+from spanjudge.engine.targets.decisions import PARTLY_KEPT
+from spanjudge.engine.targets.selection import Sampler
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.selection import rho
 from spanjudge.store import Transaction
-from spanjudge.store.engine import unkept
+from spanjudge.store.engine import drop_periods
+from spanjudge.store.engine.drop_periods import DropPeriod, KeptSample
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
-from spanjudge.store.engine.unkept import DropPeriod, KeptSample
 
 _MARGIN_NS = 3600 * 10**9
 """How long before its other spans an absent root may have begun, or a clock may be fast."""
@@ -65,7 +65,7 @@ class Keeping:
             project: (self._sample(project), min(latest_ns, plausible_ns))
             for project, latest_ns in self._latest_ns.items()
         }
-        await unkept.extend(tx, latest)
+        await drop_periods.extend(tx, latest)
 
     def _may_have_cut(self, period: DropPeriod, trace: TraceRow) -> bool:
         was_stored_before = trace.id and trace.stored_at < period.since
@@ -99,9 +99,9 @@ class Periods:
     ) -> Mapping[str, Sequence[DropPeriod]]:
         """A project that now keeps everything gets no new period, so its own are read only once."""
         if self._at_start is None:
-            self._at_start = await unkept.all_periods(tx)
+            self._at_start = await drop_periods.all_periods(tx)
         sampled = (name for name in projects if self._topology.of_project(name).keep == "sampled")
-        return {**self._at_start, **await unkept.periods(tx, sampled)}
+        return {**self._at_start, **await drop_periods.periods(tx, sampled)}
 
 
 def mark_sessions_if_partial(

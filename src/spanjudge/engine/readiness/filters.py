@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from spanjudge.catalog import Attachment
 from spanjudge.config import Topology
-from spanjudge.engine.targets.annotated import AnyRow, TargetAnnotations
-from spanjudge.engine.targets.choosing import filter_decision
-from spanjudge.engine.targets.contents import PayloadReader
-from spanjudge.engine.targets.ledger import Decision
-from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.annotations import AnyRow, TargetAnnotations
+from spanjudge.engine.targets.decisions import Decision
+from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.payloads import PayloadReader
+from spanjudge.engine.targets.selection import filter_decision
 from spanjudge.extraction import TracePayload
 from spanjudge.store import Database
 from spanjudge.store.engine.annotations import Annotation

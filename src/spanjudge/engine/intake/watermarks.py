@@ -4,14 +4,21 @@ A trace is ready once the watermark has passed its last arrival by the idle time
 be dated too late but never too early, and a watermark too early but never too late. A producer's
 timestamp can be wrong in both directions, so it is believed only where it follows on closely from
 its partition's watermark. Past any other record, the lag probe moves the watermark, by offsets.
+
+
+Each intake keeps saying which topic it has, even while the brokers are away. A topic that none has
+had for an hour will bring nothing more, so its watermark moves with the clock, as if caught up.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
+from spanjudge.config import Topology
 from spanjudge.engine.intake.batch import RECEIVERS, Arrived
 from spanjudge.engine.intake.delivery import Delivery, KafkaPlace
-from spanjudge.store import Transaction
+from spanjudge.engine.intake.intake import kafka_source
+from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import watermarks
 from spanjudge.store.engine.watermarks import PartitionProgress
 
@@ -19,6 +26,12 @@ _LARGEST_STEP_SECONDS = 10
 """A producer's timestamp that is further from the watermark may come from a wrong clock."""
 _HISTORY_SECONDS = 3600
 """Older records keep their age, so that a new judge is not billed for the topic's history."""
+
+POLL_SECONDS = 60
+DROPPED_SECONDS = 3600
+
+_GRACE_SECONDS = 3 * POLL_SECONDS
+"""After a stop or a database outage, the other intakes need time to be heard again."""
 
 
 async def date_arrivals(
@@ -62,3 +75,26 @@ def _date_record(
         return latest, replace(after, time=reached, record_time=latest)
     is_history = latest < now - _HISTORY_SECONDS
     return latest if is_history else now, replace(after, record_time=latest)
+
+
+class DroppedTopics:
+    def __init__(self, database: Database, topology: Topology) -> None:
+        self._database = database
+        self._own = [kafka_source(topology.kafka.topic)] if topology.kafka else []
+        self._last_step = self._up_since = -math.inf
+
+    async def step(self) -> None:
+        await self._database.write(self._step)
+
+    async def _step(self, tx: Transaction) -> None:
+        if tx.now - self._last_step > 1.5 * POLL_SECONDS:
+            self._up_since = tx.now
+        self._last_step = tx.now
+        heard = await watermarks.heard_at(tx)
+        others = {x.source for x in await watermarks.of_sources(tx)} - {RECEIVERS, *self._own}
+        progress = [watermarks.heard(each, tx.now) for each in (*self._own, *others - heard.keys())]
+        if tx.now - self._up_since >= _GRACE_SECONDS:
+            for source in (x for x in others if tx.now - heard.get(x, tx.now) >= DROPPED_SECONDS):
+                partitions = await watermarks.of_partitions(tx, source)
+                progress += (PartitionProgress(source, each, tx.now) for each in partitions)
+        await watermarks.advance(tx, progress)

@@ -8,8 +8,8 @@ from functools import partial
 from typing import NoReturn
 
 from spanjudge.config import Topology
-from spanjudge.engine.targets.ledger import TOO_LARGE_REASON
-from spanjudge.engine.targets.locating import (
+from spanjudge.engine.targets.decisions import TOO_LARGE_REASON
+from spanjudge.engine.targets.fragments import (
     GROUP_BYTES,
     Fragments,
     LocatedTarget,

@@ -9,12 +9,12 @@ from typing import TypeVar
 from spanjudge.catalog import Attachment
 from spanjudge.config import Topology
 from spanjudge.engine.annotations.verdicts import SampleInfo
-from spanjudge.engine.runner.calls import Call, prepare
-from spanjudge.engine.targets.annotated import TargetAnnotations
-from spanjudge.engine.targets.choosing import Sampler, filter_decision
-from spanjudge.engine.targets.contents import PayloadReader
-from spanjudge.engine.targets.ledger import Decision
-from spanjudge.engine.targets.locating import LocatedTarget, locate_fragments
+from spanjudge.engine.runner.evaluation import Call, prepare
+from spanjudge.engine.targets.annotations import TargetAnnotations
+from spanjudge.engine.targets.decisions import Decision
+from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.payloads import PayloadReader
+from spanjudge.engine.targets.selection import Sampler, filter_decision
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.runtime.outcomes import Outcome
 from spanjudge.store import Transaction

@@ -12,13 +12,13 @@ from spanjudge.engine.annotations.tallying import Member, RollupKey, Tally
 from spanjudge.evals.errors import BLOCKED
 from spanjudge.store import Transaction
 from spanjudge.store.engine import cluster_sums, rollups
-from spanjudge.store.engine.annotating import AnnotationChanges
+from spanjudge.store.engine.annotation_writes import AnnotationChanges
 from spanjudge.store.engine.annotations import IDENTIFIER_PREFIX, Annotation
 from spanjudge.store.engine.failures import Failure
 from spanjudge.store.engine.rollups import DAY, MINUTE, Admitted, SeriesDay
 from spanjudge.store.engine.series import Facets, Series, facets_of, hashed
 from spanjudge.store.engine.targets import TargetType
-from spanjudge.store.features import charted
+from spanjudge.store.features import charts
 
 MAX_VALUES = 20
 """Of one facet, and of labels, in one series on one day. Later ones are counted together."""
@@ -104,7 +104,7 @@ async def _add_neighbours(tx: Transaction, clusters: dict[_Cluster, _Members]) -
     for (kind, (series, day)), alike in shared.items():
         known = {(x.project, x.target_key, x.identifier) for m in alike.values() for x in m.after}
         keys = [cluster.key for cluster in alike]
-        for other in await charted.of_clusters(tx, kind, series, day, keys, known):
+        for other in await charts.of_clusters(tx, kind, series, day, keys, known):
             if own := alike.get(_cluster_of(other)):
                 own.before.append(other)
                 own.after.append(other)

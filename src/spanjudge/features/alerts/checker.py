@@ -15,7 +15,7 @@ from spanjudge.catalog.alerts import watched_attachment
 from spanjudge.catalog.models import AlertSpec
 from spanjudge.features.alerts.conditions import find
 from spanjudge.features.alerts.look import CHECK_SECONDS, AlertContext, ConditionResult
-from spanjudge.features.alerts.standing import link_to
+from spanjudge.features.alerts.state import link_to
 from spanjudge.store import Database, DatabaseUnavailableError, Transaction
 from spanjudge.store import catalog as stored
 from spanjudge.store.catalog import CatalogEntry

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from spanjudge.catalog import Attachment
-from spanjudge.engine.targets.ledger import INACTIVE_REASON, Decision, Decisions
+from spanjudge.engine.targets.decisions import INACTIVE_REASON, Decision, Decisions
 from spanjudge.features.backfill.backfill import NotRunnableError
 from spanjudge.store import Transaction, catalog
 from spanjudge.store.catalog import EntryKey

@@ -10,7 +10,7 @@ from enum import StrEnum
 from typing import Any
 
 from spanjudge.catalog import Attachment, AttachmentGroup, CatalogSnapshot
-from spanjudge.engine.targets.annotated import targets_in
+from spanjudge.engine.targets.annotations import targets_in
 from spanjudge.store.engine import funnels
 from spanjudge.store.engine.funnels import FunnelBucket, FunnelDeltas, FunnelState
 from spanjudge.store.engine.targets import MAX_TURNS, Target, TargetType

@@ -4,10 +4,10 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from spanjudge.catalog import Attachment, CatalogSnapshot
-from spanjudge.engine.readiness.filtering import FilterResult, FilterResults
-from spanjudge.engine.targets.annotated import AnyRow, TargetAnnotations, awaits_trigger
-from spanjudge.engine.targets.choosing import Sampler, manual_run, new_run
-from spanjudge.engine.targets.ledger import PARTLY_KEPT, Decision, Decisions, waiting_entries
+from spanjudge.engine.readiness.filters import FilterResult, FilterResults
+from spanjudge.engine.targets.annotations import AnyRow, TargetAnnotations, awaits_trigger
+from spanjudge.engine.targets.decisions import PARTLY_KEPT, Decision, Decisions, waiting_entries
+from spanjudge.engine.targets.selection import Sampler, manual_run, new_run
 from spanjudge.store.engine import funnels
 from spanjudge.store.engine.runs import NewRun
 from spanjudge.store.engine.targets import Part, Target

@@ -1,12 +1,16 @@
-"""How is an evaluator called? Within its budget, and with its trace kept."""
+"""What does an evaluator get for one target? Extracting and mapping, for runs and previews."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import hashlib
+from collections import ChainMap
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 from opentelemetry.trace import NoOpTracer
 
 from spanjudge.catalog import Attachment, LiveCatalog
+from spanjudge.engine.annotations.verdicts import AnnotationTemplate, SampleInfo, template_for
 from spanjudge.engine.runner.budgets.accounts import BudgetAccount, Priority, SpendMeter, amount_of
 from spanjudge.engine.runner.budgets.pacing import (
     SHARE_AT_RISK,
@@ -14,21 +18,106 @@ from spanjudge.engine.runner.budgets.pacing import (
     share_used,
     shared_budget,
 )
-from spanjudge.engine.runner.calls import Call
-from spanjudge.engine.runner.tracer import EvaluationTracer
-from spanjudge.engine.runner.tracing import JudgeTraces, judge_project, trace_id_prefix
+from spanjudge.engine.runner.judge_traces import (
+    EvaluationTracer,
+    JudgeTraces,
+    is_judge_project,
+    judge_project,
+    trace_id_prefix,
+)
+from spanjudge.engine.targets.decisions import EXPIRED_REASON, TOO_LARGE_REASON, TOO_LONG_REASON
+from spanjudge.engine.targets.fragments import LocatedTarget
+from spanjudge.engine.targets.payloads import PayloadCutError, PayloadReader
+from spanjudge.evals import Missing
 from spanjudge.evals.judges import LLM
 from spanjudge.evals.spend import Spend
+from spanjudge.extraction import Payload
 from spanjudge.otlp.spans import RawSpan
-from spanjudge.runtime.outcomes import Failed, Outcome, Paused, Scored, outcome_of
+from spanjudge.runtime.outcomes import Failed, Outcome, Paused, Scored, Skipped, outcome_of
+from spanjudge.selection import FilterWorkError
 from spanjudge.store import Database
+from spanjudge.store.columns import to_json
 from spanjudge.store.engine import spending
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.runs import Run
 
+_LOOP = "it is a judge's own call, which a gateway sent back as traffic"
+
 TOO_COSTLY = "its calls kept timing out, and cost too much to repeat"
 
 _NO_TRACER = NoOpTracer()
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """All that is needed from a payload, so that the spans can be let go."""
+
+    attachment: Attachment
+    arguments: dict[str, Any]
+    blank: AnnotationTemplate
+
+
+def prepare(
+    attachment: Attachment,
+    located: LocatedTarget,
+    contents: PayloadReader,
+    draw: SampleInfo,
+    keys: Sequence[str],
+) -> Call | Outcome:
+    """`keys` are the metadata keys that the project has declared as dimensions."""
+    target = located.target
+    if not located.is_whole:
+        return Skipped(EXPIRED_REASON)
+    if target.is_too_long:
+        return Skipped(TOO_LONG_REASON)
+    if located.cut and not attachment.judge:  # A judge's input is cut to its model's size anyway.
+        return Skipped(TOO_LARGE_REASON)
+    if attachment.annotates == "session" and target.session_id is None:
+        return Skipped("its trace has no session to annotate")
+    try:
+        judge = None if is_judge_project(target.project) else attachment.judge
+        if judge and contents.holds_marker(located, judge.marker):
+            return Skipped(_LOOP)
+        payload = contents.payload(located)
+        arguments = attachment.mapping.bind(fields_of(attachment, located, contents, payload))
+        if isinstance(arguments, Missing):
+            return Skipped(_why_missing(arguments, payload))
+        if attachment.mask:
+            arguments = attachment.mask.apply(arguments)
+        fingerprint = _fingerprint(attachment, arguments)
+        blank = template_for(attachment, located, payload, draw, keys, fingerprint)
+        return Call(attachment, arguments, blank)
+    except PayloadCutError:
+        return Skipped(TOO_LARGE_REASON)
+    except FilterWorkError as error:
+        return Failed("an extraction field could not be evaluated", str(error))
+    except Exception as error:
+        return outcome_of(error)
+
+
+def fields_of(
+    attachment: Attachment, located: LocatedTarget, contents: PayloadReader, payload: Payload
+) -> Mapping[str, Any]:
+    """The payload, with the attachment's own fields."""
+    if not attachment.searches:
+        return payload
+    trace = contents.trace(located) if located.target.type == "span" else None
+    own = {name: search.find(payload, trace) for name, search in attachment.searches.items()}
+    return ChainMap(own, payload)  # type: ignore[arg-type]
+
+
+def _why_missing(missing: Missing, payload: Payload) -> str:
+    if not payload.dropped_attributes:
+        return missing.reason
+    return (
+        f"{missing.reason}; the app's SDK dropped attributes at its limit, "
+        "so raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"
+    )
+
+
+def _fingerprint(attachment: Attachment, arguments: Mapping[str, Any]) -> bytes:
+    inputs = [attachment.resolved.identity, arguments]
+    return hashlib.sha256(to_json(inputs).encode()).digest()[:16]
 
 
 @dataclass(frozen=True, slots=True)
