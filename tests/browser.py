@@ -39,7 +39,7 @@ async def site(migrated_sqlite, tmp_path):
         site_of = cache(create_site)
 
         async def app(scope, receive, send):
-            await site_of(harness.pipeline)(scope, receive, send)
+            await site_of(harness.processors)(scope, receive, send)
 
         with listen("127.0.0.1", 0) as listener:
             harness.address = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -9,7 +9,7 @@ from spanjudge.web import create_site
 
 
 def client_for(harness):
-    transport = httpx.ASGITransport(create_site(harness.pipeline))
+    transport = httpx.ASGITransport(create_site(harness.processors))
     return httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1:4318")
 
 

@@ -8,15 +8,14 @@ from dataclasses import asdict
 
 from spanjudge.catalog import Catalog
 from spanjudge.config import Topology
-from spanjudge.engine.intake.batch import RECEIVERS
-from spanjudge.engine.intake.delivery import KafkaPlace
-from spanjudge.engine.intake.intake import kafka_source
+from spanjudge.engine.intake.delivery import RECEIVERS, KafkaPlace, kafka_source
 from spanjudge.evals import BUILT_INS, Evaluator
 from spanjudge.otlp.decode import decode_protobuf
+from spanjudge.runtime.context import Context, prepare_database
 from spanjudge.store import Database, catalog
 from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine import annotations, funnels, run_history, watermarks
-from spanjudge.topologies.roles import Pipeline, prepare_database
+from spanjudge.topologies.roles import Processors
 from tests.traffic import PROJECT, request
 
 TOPIC = "spans"
@@ -63,7 +62,7 @@ class Harness:
         self.database = Database(url, clock=None if real_time else lambda: self.now)
         self.contains = Watched()
         self._offsets = {}
-        self._pipelines = []
+        self._replicas = []
         self.configure(**topology)
 
     @classmethod
@@ -74,34 +73,39 @@ class Harness:
             await prepare_database(harness.database)
             yield harness
         finally:
-            for pipeline in harness._pipelines:
-                await pipeline.aclose()
+            for replica in harness._replicas:
+                await replica.aclose()
+                await replica.context.aclose()
             await harness.database.close()
 
     def configure(self, **topology):
         self.topology = Topology(**topology)
-        self.pipeline = self.replica()
+        self.processors = self.replica()
 
     def replica(self):
         built_ins = {**BUILT_INS, "contains": self.contains}
-        self._pipelines.append(Pipeline(self.database, self.topology, built_ins))
-        return self._pipelines[-1]
+        self._replicas.append(Processors(Context(self.database, self.topology, built_ins)))
+        return self._replicas[-1]
+
+    @property
+    def context(self):
+        return self.processors.context
 
     async def apply(self, **entries):
-        return await self.pipeline.editor.apply(Catalog(**entries))
+        return await self.context.editor.apply(Catalog(**entries))
 
     async def attach(self, *entries):
         return await self.apply(attachments=entries)
 
     async def send(self, *spans, project=PROJECT, to=None):
         body = request(*spans, project=project)
-        return await (to or self.pipeline).intake.receive(lambda: decode_protobuf(body))
+        return await (to or self.processors).intake.receive(lambda: decode_protobuf(body))
 
     async def consume(self, partition, record_time, *spans):
         """As if a Kafka record had been read just now."""
         offset = self._offsets[partition] = self._offsets.get(partition, -1) + 1
         place = KafkaPlace(TOPIC, partition, offset, record_time)
-        intake = self.pipeline.intake
+        intake = self.processors.intake
         await intake.store([intake.split(decode_protobuf(request(*spans)), place)], KAFKA)
 
     async def move_watermark(self, source, partition=0, **progress):
@@ -115,21 +119,21 @@ class Harness:
         await self.settle(judge=judge)
 
     async def settle(self, *, judge=True):
-        await self.pipeline.feedback.join_early()
-        await self.pipeline.feedback.follow_targets()
+        await self.processors.feedback.join_early()
+        await self.processors.feedback.follow_targets()
         while True:
-            while await self.pipeline.readiness.step():
+            while await self.processors.readiness.step():
                 pass
             if judge:
-                await self.pipeline.runner.drain()
-            if not await self.pipeline.revisitor.step():
+                await self.processors.runner.drain()
+            if not await self.processors.triggers.step():
                 return
 
     async def finish_backfills(self):
         for _ in range(2):  # It is marked done in the step after its last run.
-            while await self.pipeline.backfiller.step():
-                await self.pipeline.runner.drain()
-            await self.pipeline.runner.drain()
+            while await self.processors.backfiller.step():
+                await self.processors.runner.drain()
+            await self.processors.runner.drain()
 
     async def annotations(self, project=PROJECT, **wanted):
         async with self.database.read() as tx:

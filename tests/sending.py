@@ -38,13 +38,13 @@ async def deliver(sending):
 
 async def standing(app):
     """Of the only destination."""
-    (only,) = (await read_status(app.pipeline)).destinations
+    (only,) = (await read_status(app.context)).destinations
     return only
 
 
 async def say(app, label, trace=1, **more):
     said = {"name": "thumbs", "identifier": "", "annotator_kind": "HUMAN", "label": label} | more
-    await app.pipeline.feedback.save([Feedback("trace", trace_id(trace), said)])
+    await app.processors.feedback.save([Feedback("trace", trace_id(trace), said)])
 
 
 class Received(NamedTuple):

@@ -59,16 +59,14 @@ async def fill(app, provider):
     app.configure(providers=providers(provider), projects={UNWATCHED: {"keep": "sampled"}})
     alert = {"project": PROJECT, "name": "stuck", "watch": "tone", "when": "paused"}
     entries = {"prompts": [prompt(tags=["live"])], "evaluators": [judge()], "alerts": [alert]}
-    await app.pipeline.editor.apply(
-        Catalog(**entries, attachments=ATTACHMENTS), file="catalog.yaml"
-    )
+    await app.context.editor.apply(Catalog(**entries, attachments=ATTACHMENTS), file="catalog.yaml")
     key, _ = await create_key(app.database, "reader", "read")
     await Keyring(app.database).log_in(key)
     await app.database.write(lambda tx: destinations.announce(tx, "sink", "lake"))
 
     await app.send(*JUDGED, span(2, 3, metadata={"pattern": "("}), span(0, 4, trace_id=b"short"))
     await app.wait(300)
-    await app.pipeline.backfiller.start(PROJECT, "sorry", 0, 2**62)
+    await app.processors.backfiller.start(PROJECT, "sorry", 0, 2**62)
     await app.finish_backfills()
     async with client_for(app) as client:
         await _fill_dataset(app, client)
@@ -80,8 +78,8 @@ async def fill(app, provider):
     await app.wait(10)  # The judge is paused, and its run stays queued.
     await app.send(span(4, 6))
     said = {"name": "thumbs", "annotator_kind": "HUMAN", "identifier": "", "explanation": SECRET}
-    await app.pipeline.feedback.save([Feedback("trace", trace_id(n), said) for n in (1, 99)])
-    await app.pipeline.watch.step()
+    await app.processors.feedback.save([Feedback("trace", trace_id(n), said) for n in (1, 99)])
+    await app.processors.alerts.step()
     async with app.database.read() as tx:
         tables = schema.metadata.tables.items()
         empty = [name for name, table in tables if not await tx.rows(table.select().limit(1))]
@@ -90,7 +88,7 @@ async def fill(app, provider):
 
 async def _fill_rare_tables(app):
     await app.send(span(7, 7))
-    await erase(app.pipeline, await find_subject(app.pipeline, "trace", trace_id(7)))
+    await erase(app.context, await find_subject(app.context, "trace", trace_id(7)))
 
     # In a project of its own: a withdrawn verdict, a large cluster, and a trace that is let go.
     alone = apology("trace", "alone", project=OTHER, filter="num_spans == 1")
@@ -107,4 +105,4 @@ async def _fill_dataset(app, client):
     bound = await client.put("/v1/datasets/cases/evaluators/tone", json={"evaluator": "tone"})
     bound.raise_for_status()
     (await client.post("/v1/datasets/cases/experiments", json={})).raise_for_status()
-    await app.pipeline.experimenter.drain()
+    await app.processors.experiments.drain()

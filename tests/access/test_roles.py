@@ -29,7 +29,7 @@ async def send(client, headers):
 
 async def export(app, headers):
     async with (
-        grpc_receiver(app.pipeline.intake, "127.0.0.1:0", 10_000, Keyring(app.database)) as port,
+        grpc_receiver(app.processors.intake, "127.0.0.1:0", 10_000, Keyring(app.database)) as port,
         grpc.aio.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel,
     ):
         call = channel.unary_unary(EXPORT)(request(span(1, 1)), metadata=tuple(headers.items()))

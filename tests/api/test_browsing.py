@@ -29,7 +29,7 @@ def at(trace):
 
 
 async def found(app, kind="trace", **criteria):
-    results = await search.Search(app.pipeline, PROJECT, kind, Criteria(**criteria)).page("", 100)
+    results = await search.Search(app.context, PROJECT, kind, Criteria(**criteria)).page("", 100)
     return [int(each.id, 16) if kind == "trace" else each.id for each in results.data]
 
 
@@ -66,7 +66,7 @@ async def test_bounded_searches_go_on_from_each_other_with_no_gap_or_repeat(app,
     errors = {number: seeded.random() < 0.3 for number in range(1, 31)}
     starts = {number: START_NS + number // 5 for number in errors}
     await app.send(*(span(n, n, error=errors[n], start_time_unix_nano=starts[n]) for n in errors))
-    searching = search.Search(app.pipeline, PROJECT, "trace", Criteria(filter="error_count > 0"))
+    searching = search.Search(app.context, PROJECT, "trace", Criteria(filter="error_count > 0"))
 
     for limit in (1, 100):
         pages = [await searching.page("", limit)]
@@ -211,7 +211,7 @@ async def test_any_id_is_found_and_read_and_scores_outlive_spans(sqlite_app, api
 
     for days in (8, 30):  # The spans go, and then the runs.
         sqlite_app.now += days * DAY
-        await sqlite_app.pipeline.sweeper.step()
+        await sqlite_app.processors.sweeper.step()
         trace = (await api.get(f"{base}/traces/{trace_id(0xA)}")).json()
         assert (trace["expired"], trace["payload"]) == (True, None)
         assert [each["score"] for each in trace["annotations"]] == [1]

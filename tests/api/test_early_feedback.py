@@ -72,7 +72,7 @@ async def test_a_replay_does_not_overwrite_what_was_said_later(app, client):
     await post(client, "trace", thumbs("third", **both[0]))
 
     for letter in (await client.get("/v1/dead_letters")).json()["data"]:
-        assert (await replay(app.pipeline, letter["id"])).replayed
+        assert (await replay(app.context, app.processors.intake, letter["id"])).replayed
 
     said = {each["trace_id"]: each["label"] for each in await listed(client)}
     assert said == {trace_id(1): "third", trace_id(2): "second"}

@@ -38,7 +38,7 @@ def expecting(version):
 
 
 async def state_of(app):
-    return await app.pipeline.editor.state()
+    return await app.context.editor.state()
 
 
 async def test_a_write_is_refused_unless_what_it_names_is_stored(tagged, client):
@@ -147,7 +147,7 @@ async def test_an_export_applies_without_the_old_version_that_a_mapping_is_for(
     assert (await tagged.apply(prompts=[prompt("Fifth {{output}}")], **entries)).doubts == []
 
     async with Harness.open(sqlite_url, providers=providers(provider_server)) as elsewhere:
-        applied = await elsewhere.pipeline.editor.apply((await state_of(tagged)).as_catalog())
+        applied = await elsewhere.context.editor.apply((await state_of(tagged)).as_catalog())
 
     [warning] = applied.doubts
     assert "no version of the prompt 'tone' has the variable 'plan'" in str(warning)
@@ -168,7 +168,7 @@ async def test_a_file_adds_no_version_for_the_text_that_its_tag_is_on(tagged):
     entries = {"prompts": [prompt(tags=["live"])], "attachments": [judged()]}
 
     pinned = Catalog(**entries, evaluators=[judge(tag="live")])
-    await tagged.pipeline.editor.apply(pinned, prune=True)
+    await tagged.context.editor.apply(pinned, prune=True)
     assert await state_of(tagged) == before
 
     await tagged.apply(**entries, evaluators=[judge()])  # The candidate must not go live.
@@ -190,7 +190,7 @@ async def test_a_shadow_is_given_no_budget_of_its_own_and_is_not_offered_to_data
     tagged, client
 ):
     await client.post(f"{TONE}/shadow/start", json={"version": 2})
-    editor = tagged.pipeline.editor
+    editor = tagged.context.editor
     notes = (await editor.apply((await editor.state()).as_catalog())).notes
     assert [each.partition(" has no budget")[0] for each in notes] == [f"{PROJECT}/tone"]
 

@@ -15,7 +15,7 @@ TONE = EntryKey("prompt", "", "tone")
 @pytest.fixture
 def editor(app):
     app.configure(providers={"local": {"base_url": "http://127.0.0.1:9/v1"}})
-    return app.pipeline.editor
+    return app.context.editor
 
 
 def whole(**prompt_keys):
@@ -142,6 +142,6 @@ async def test_a_process_never_sees_half_of_an_edit(app, editor, monkeypatch):
 
     monkeypatch.setattr(catalog, "current", read_with_an_edit_between)
     async with app.database.read() as tx:
-        snapshot = await app.pipeline.catalog.current(tx)
+        snapshot = await app.context.catalog.current(tx)
 
     assert [each.spec.name for each in snapshot.by_id.values()] == ["tone"]

@@ -26,7 +26,7 @@ async def keep_letters(app):
     places = (KafkaPlace("spans", 0, offset, app.now) for offset in (7, 8))
     letters = [Delivery(place=x, undecodable=y) for x, y in zip(places, faults, strict=True)]
     for letter in letters:
-        await app.pipeline.intake.store([letter], KAFKA)
+        await app.processors.intake.store([letter], KAFKA)
 
 
 async def test_dead_letters_are_listed_saved_and_replayed(sqlite_app, run, tmp_path):
@@ -63,9 +63,9 @@ async def test_the_api_gives_and_replays_dead_letters(app):
 
 async def test_feedback_whose_target_came_too_late_is_replayed(sqlite_app, run):
     said = {"name": "thumbs", "annotator_kind": "HUMAN", "identifier": "", "score": 1}
-    await sqlite_app.pipeline.feedback.save([Feedback("trace", trace_id(1), said)])
+    await sqlite_app.processors.feedback.save([Feedback("trace", trace_id(1), said)])
     sqlite_app.now += 30 * 86_400
-    await sqlite_app.pipeline.feedback.join_early()
+    await sqlite_app.processors.feedback.join_early()
     await sqlite_app.send(span(1, 1))
     assert (await run("dead-letters", "replay")).stdout == "Replayed 1 of 1.\n"
     assert await sqlite_app.scores("thumbs") == {1: 1}

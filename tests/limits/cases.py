@@ -101,11 +101,11 @@ async def test_spans_of_a_trace_and_of_a_payload(app):
     assert (refusal.spans, "100,000 spans of limits.trace_spans" in refusal.reason) == (1, True)
 
     (letter,) = await letters(app)
-    again = await replay(app.pipeline, letter["id"])
+    again = await replay(app.context, app.processors.intake, letter["id"])
     (letter,) = await letters(app)  # Refused again, and not lost.
     assert again.reason == letter["reason"] == refusal.reason
     app.configure(limits={"trace_spans": 200_000, "payload_spans": 1000})
-    assert (await replay(app.pipeline, letter["id"])).reason is None
+    assert (await replay(app.context, app.processors.intake, letter["id"])).reason is None
     await app.wait(10)
     assert await app.funnel() == {"seen": 1, "skipped": 1, "reasons": {TOO_LARGE_REASON: 1}}
 
@@ -170,7 +170,7 @@ def code(source):
 )
 async def test_size_of_a_catalog_entry(app, kind, entry, message):
     with pytest.raises(InvalidCatalogError, match=message) as refusal:
-        await app.pipeline.editor.save(kind, entry)
+        await app.context.editor.save(kind, entry)
     assert len(str(refusal.value)) < 2000
 
 

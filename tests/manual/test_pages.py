@@ -16,8 +16,9 @@ from markdown_it import MarkdownIt
 from spanjudge.catalog import Catalog
 from spanjudge.cli.commands import app
 from spanjudge.config import Topology, load_topology
+from spanjudge.engine.intake.intake import Intake
+from spanjudge.runtime.context import open_context
 from spanjudge.sources.files import store_files
-from spanjudge.topologies.roles import open_pipeline
 from tests.clients import client_for
 from tests.commands import invoke
 from tests.processes import write_yaml
@@ -105,8 +106,8 @@ def test_a_newcomers_commands_run_in_order(tmp_path, monkeypatch, provider_serve
     Path("rag.yaml").write_text(recipe)
 
     async def store_traffic():
-        async with open_pipeline(load_topology(topology)) as pipeline:
-            async for _ in store_files(pipeline.intake, RECORDING):
+        async with open_context(load_topology(topology)) as context:
+            async for _ in store_files(Intake(context), RECORDING):
                 pass
 
     asyncio.run(store_traffic())

@@ -63,7 +63,7 @@ async def test_changes_arrive_in_order_after_an_outage(app, dispatch, receiver):
         await app.wait(10)
         await deliver(sending)
 
-    status = await read_status(app.pipeline)
+    status = await read_status(app.context)
     assert "sink out is down, with 3 waiting: it answered 503" in status.hints[-1]
     assert b'spanjudge_outbox_waiting{kind="sink",name="out"} 3.0' in render_metrics(status)
 
@@ -98,7 +98,7 @@ async def test_a_sink_that_is_down_holds_up_no_other(sqlite_app, dispatch, recei
     await say(app, "up")
     await deliver(sending)
 
-    found = (await read_status(app.pipeline)).destinations
+    found = (await read_status(app.context)).destinations
     assert [(x.name, x.waiting, x.set_aside) for x in found] == [("bad", 1, 0), ("out", 0, 0)]
 
 
@@ -158,7 +158,7 @@ async def test_erasing_blanks_what_a_sink_has_and_waits_for_nothing_that_it_lack
     await deliver(sending)
     await say(app, "unsent", 1)
 
-    await erase(app.pipeline, await find_subject(app.pipeline, "session", "s"))
+    await erase(app.context, await find_subject(app.context, "session", "s"))
     lacking = (404, f"Traces with IDs {trace_id(2)} do not exist.")
     receiver.answer = lambda asked: lacking if trace_id(2).encode() in asked.body else (200, "")
     await deliver(sending)
@@ -201,7 +201,7 @@ async def test_a_change_that_commits_late_is_not_passed_over(app, dispatch, rece
     first = min(run["verdict_key"] for run in await app.runs())
 
     async def withdraw_slowly(tx):
-        await write_verdicts(tx, await app.pipeline.catalog.current(tx), withdrawn=[first])
+        await write_verdicts(tx, await app.context.catalog.current(tx), withdrawn=[first])
         written.set()
         await may_commit.wait()
 
@@ -229,7 +229,7 @@ async def test_a_removed_sink_is_reported_and_then_forgotten(app, dispatch, rece
     await without.sweep()
     await say(app, "down")
 
-    assert ((await read_status(app.pipeline)).destinations, await waiting(app)) == ([], 0)
+    assert ((await read_status(app.context)).destinations, await waiting(app)) == ([], 0)
 
 
 async def test_a_sink_is_forgotten_on_command(sqlite_app, dispatch, receiver):

@@ -66,7 +66,7 @@ async def test_phoenix_gets_late_targets_withdrawals_and_all_that_waited(
     await asyncio.to_thread(phoenix.stop)
     await app.send(span(1, 9, parent=1, error=True, output=None))
     note = {"name": "note", "identifier": "", "annotator_kind": "HUMAN", "label": "hm"}
-    await app.pipeline.feedback.save([Feedback("span", span_id(1), note)])
+    await app.processors.feedback.save([Feedback("span", span_id(1), note)])
     await app.wait(30)
     await deliver(sending)
     assert "is down" in (await standing(app)).trouble
@@ -83,7 +83,7 @@ async def test_phoenix_gets_late_targets_withdrawals_and_all_that_waited(
     await app.send(span(3, 3, session="s3"))  # Phoenix never gets this one.
     await app.wait(300)
     for session in ("s2", "s3"):
-        await erase(app.pipeline, await find_subject(app.pipeline, "session", session))
+        await erase(app.context, await find_subject(app.context, "session", session))
     await until_waiting(0)
     assert (shown("span", span_id(2)), shown("session", "s2")) == ({"sorry": None}, {"chat": None})
     assert (await standing(app)).set_aside == 1

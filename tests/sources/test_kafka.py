@@ -130,7 +130,7 @@ async def test_a_record_that_trips_a_fault_of_ours_does_not_block_its_partition(
 
 async def test_a_stalled_partition_holds_verdicts_until_it_is_read(store, kafka, create_topic):
     async def far_behind():
-        sources = {each.name: each for each in (await read_status(store.pipeline)).sources}
+        sources = {each.name: each for each in (await read_status(store.context)).sources}
         return sources[f"kafka:{topic}"].seconds_behind > 3
 
     settings = settings_for(kafka, topic := create_topic(2))

@@ -46,7 +46,7 @@ def runs_after_each_record(live, monkeypatch):
             async def store(records):
                 for record in records:
                     await store_records([record])
-                    await live.pipeline.readiness.step()
+                    await live.processors.readiness.step()
                     counts.append(len(await live.runs()))
 
             super().__init__(connection, store)
@@ -94,7 +94,7 @@ async def test_a_new_group_does_not_bring_an_erased_trace_back(live, kafka, crea
     await live.attach(apology("span"))
     await live.send(span(1, 1))
     await produce(kafka, topic, request(span(1, 1), span(2, 2)))
-    await erase(live.pipeline, await find_subject(live.pipeline, "trace", trace_id(1)))
+    await erase(live.context, await find_subject(live.context, "trace", trace_id(1)))
 
     async with consuming(live, settings_for(kafka, topic)):
         await until_equal(lambda: has_score(live, 2), True)
@@ -134,7 +134,7 @@ async def test_under_steady_lag_and_wrong_clocks_each_trace_is_judged_once(sqlit
         partitions[chance.randrange(2)].append((start + at * step / 2, error, each))
     topic, probe = Topic(app, partitions), LagProbe(app.database, KAFKA)
     await probe.probe(topic)
-    read, intake, judged_while_behind = dict.fromkeys(partitions, 0), app.pipeline.intake, 0
+    read, intake, judged_while_behind = dict.fromkeys(partitions, 0), app.processors.intake, 0
 
     for _ in range(45):
         app.now += step
@@ -158,7 +158,7 @@ async def test_after_a_stop_a_dense_backlog_is_judged_as_it_is_read(sqlite_app):
     for partition in (0, 1):
         await app.move_watermark(KAFKA, partition)
     app.now += HOUR / 4
-    intake = app.pipeline.intake
+    intake = app.processors.intake
     for number in range(1, 21):
         error = {5: -2 * HOUR, 6: HOUR / 2}.get(number, 0)
         place = KafkaPlace(TOPIC, number % 2, number, stopped_at + 2 * number + error, True)

@@ -108,7 +108,7 @@ async def test_fetching_pauses_by_bytes_and_what_retention_removes_meanwhile_is_
         await eventually(lambda: _has_score(app, 12))
 
     app.now = time.time()  # The server's clock.
-    status = await read_status(app.pipeline)
+    status = await read_status(app.context)
     lost = {each.name: each.lost for each in status.sources}[f"kafka:{topic}"]
     assert 5 <= 12 - await seen(app) <= lost <= 10  # Those in hand are stored all the same.
     assert f"Kafka removed up to {lost} records" in " ".join(status.hints)

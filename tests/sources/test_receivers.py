@@ -51,7 +51,7 @@ async def in_chunks(body):
 
 async def export(harness, body):
     async with (
-        grpc_receiver(harness.pipeline.intake, "127.0.0.1:0", LIMIT) as port,
+        grpc_receiver(harness.processors.intake, "127.0.0.1:0", LIMIT) as port,
         grpc.aio.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel,
     ):
         return ExportTraceServiceResponse.FromString(await channel.unary_unary(EXPORT)(body))
@@ -153,7 +153,7 @@ async def test_the_sdks_grpc_exporter_is_heard(app):
         return sent.get_span_context().span_id
 
     await app.attach(apology("span"))
-    async with grpc_receiver(app.pipeline.intake, "127.0.0.1:0", LIMIT) as port:
+    async with grpc_receiver(app.processors.intake, "127.0.0.1:0", LIMIT) as port:
         number = await asyncio.to_thread(send, port)
     await app.settle()
 
@@ -161,9 +161,9 @@ async def test_the_sdks_grpc_exporter_is_heard(app):
 
 
 async def test_grpc_does_not_share_a_port(app):
-    async with grpc_receiver(app.pipeline.intake, "127.0.0.1:0", LIMIT) as port:
+    async with grpc_receiver(app.processors.intake, "127.0.0.1:0", LIMIT) as port:
         with pytest.raises(OSError, match="in use"):
-            async with grpc_receiver(app.pipeline.intake, f"127.0.0.1:{port}", LIMIT):
+            async with grpc_receiver(app.processors.intake, f"127.0.0.1:{port}", LIMIT):
                 pass
 
 
@@ -180,7 +180,7 @@ async def test_requests_beyond_the_bytes_in_hand_are_told_to_come_back(sqlite_ap
         writing = asyncio.create_task(app.database.write(stall))
         await stalled.wait()
         alone = asyncio.create_task(post(client, large, encoding="gzip"))
-        await eventually(lambda: app.pipeline.intake._requests._waiting)
+        await eventually(lambda: app.processors.intake._requests._waiting)
 
         refused = await post(client, small)
         with pytest.raises(grpc.aio.AioRpcError) as over_grpc:

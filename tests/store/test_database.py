@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from sqlalchemy import text
 
 from spanjudge.evals import BUILT_INS
+from spanjudge.runtime.context import prepare_database
 from spanjudge.store import (
     Database,
     DatabaseRefusedError,
@@ -19,7 +20,6 @@ from spanjudge.store import (
 )
 from spanjudge.store.columns import AnyText, to_json
 from spanjudge.store.migrate import VERSION_TABLE, migrate
-from spanjudge.topologies.roles import prepare_database
 from tests.harness import Harness, eventually
 from tests.traffic import apology, span
 

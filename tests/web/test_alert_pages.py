@@ -9,8 +9,8 @@ from spanjudge.store.features import alerts
 from tests.browser import in_browser
 from tests.clients import kept_client
 from tests.fake_provider import error
+from tests.features.alerts.test_alerts import alert, check, traffic
 from tests.judging import add_judge, by_tone
-from tests.pipeline.alerts.test_alerts import alert, check, traffic
 from tests.traffic import PROJECT, apology, trace_id
 from tests.web.test_dashboard import DASHBOARD, read
 
@@ -42,7 +42,7 @@ async def test_a_link_keeps_its_range_after_the_alert_resolves_and_is_removed(ap
     app.now += 2 * 86_400
     assert (await follow(app, "/alerts/1")).url == before.url
     second = await fault(app)
-    await app.pipeline.editor.remove(EntryKey("alert", PROJECT, "watch"))
+    await app.context.editor.remove(EntryKey("alert", PROJECT, "watch"))
 
     later, earlier = await history(app)
     assert "is 0 (95% interval" in earlier["summary"]

@@ -170,7 +170,7 @@ async def fill_site(site, client, provider_server):
     provider_server.respond = lambda _: verdict("no such choice")
     await send("POST", "/v1/datasets/cases/experiments")
     while (await client.get("/v1/experiments/1")).json()["status"] == "running":
-        await site.pipeline.experimenter.drain()
+        await site.processors.experiments.drain()
         site.now += 600
     provider_server.respond = by_tone
     await send("POST", "/v1/datasets/cases/experiments")
@@ -197,7 +197,7 @@ async def restore(site, stored):
     with connected(site) as connection:
         stored.backup(connection)
     async with site.database.read() as tx:
-        await site.pipeline.catalog.current(tx)
+        await site.context.catalog.current(tx)
 
 
 class Tab:

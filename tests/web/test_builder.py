@@ -113,7 +113,7 @@ async def test_an_edit_keeps_what_the_form_does_not_show(site, open_page, provid
         prompts=[prompt(parameters={"temperature": 0}, tags=["live"]), prompt("Newer {{output}}")],
         evaluators=[judge(tag="live", max_output_tokens=77, output={"choices": {"2": 1, "1": 0}})],
     )
-    before = (await site.pipeline.editor.state()).as_catalog()
+    before = (await site.context.editor.state()).as_catalog()
     page = await open_page(site.address, permissions=["clipboard-read", "clipboard-write"])
     await page.goto(f"/builder?project={PROJECT}&attachment=tone")
     await expect(page.get_by_text("All saved.")).to_be_visible()
@@ -121,7 +121,7 @@ async def test_an_edit_keeps_what_the_form_does_not_show(site, open_page, provid
     await page.get_by_label("Sampling rate").fill("0.5")
     await expect(page.locator("#summary")).to_contain_text("version 2 of the attachment")
     await save(page)
-    after = (await site.pipeline.editor.state()).as_catalog()
+    after = (await site.context.editor.state()).as_catalog()
     assert (after.prompts, after.evaluators) == (before.prompts, before.evaluators)
     assert after.attachments[1] == before.attachments[1].model_copy(update={"sampling_rate": 0.5})
 
@@ -139,7 +139,7 @@ async def open_tagged(site, page, provider_server, candidate="Newer {{output}}")
     await site.send(span(1, 1, metadata={"plan": "gold"}))
     await page.goto(f"/builder?project={PROJECT}&attachment=tone")
     await expect(page.get_by_text("All saved.")).to_be_visible()
-    return site.pipeline.editor
+    return site.context.editor
 
 
 async def test_saving_never_undoes_a_promotion_made_meanwhile(site, page, provider_server):
@@ -193,7 +193,7 @@ async def test_a_candidates_variable_is_mapped_and_outlasts_its_removal(
 
 async def test_a_number_in_a_literal_stays_as_it_was_written(site, page):
     async def stored():
-        [attachment] = (await site.pipeline.editor.state()).as_catalog().attachments
+        [attachment] = (await site.context.editor.state()).as_catalog().attachments
         return json.dumps(attachment.input_mapping.literal_mapping["expected"])
 
     written = "[1234567890123456789, 1.0, 123456789012345678901234567890]"

@@ -94,7 +94,7 @@ async def test_a_name_that_is_taken_or_an_edit_made_meanwhile_is_not_overwritten
     new["evaluator"]["name"] = new["attachment"]["evaluator"] = "tone"
     edit["prompt"]["messages"][0]["content"] = "Mine {{output}}"
     await judging_app.apply(prompts=[prompt("Theirs {{output}}")])
-    before = await judging_app.pipeline.editor.state()
+    before = await judging_app.context.editor.state()
 
     taken = problems(await ask(client, "save", new))
     overtaken = problems(await ask(client, "save", edit))
@@ -102,7 +102,7 @@ async def test_a_name_that_is_taken_or_an_edit_made_meanwhile_is_not_overwritten
     assert "another prompt named 'tone'" in taken["prompt.name"]
     assert "another evaluator named 'tone'" in taken["evaluator.name"]
     assert "changed after you opened it" in overtaken["prompt.name"]
-    assert await judging_app.pipeline.editor.state() == before
+    assert await judging_app.context.editor.state() == before
 
 
 async def test_an_evaluator_can_be_previewed_and_saved_without_attaching_it(judging_app, client):
@@ -112,7 +112,7 @@ async def test_an_evaluator_can_be_previewed_and_saved_without_attaching_it(judg
 
     assert "polite" in (await ask(client, "preview", draft, source="ids", ids=f"{1:032x}"))["html"]
     assert (await ask(client, "save", draft))["at"] == "/builder?evaluator=spare"
-    assert (await judging_app.pipeline.editor.state()).names("attachment", PROJECT) == ["tone"]
+    assert (await judging_app.context.editor.state()).names("attachment", PROJECT) == ["tone"]
 
 
 async def test_the_estimate_is_the_apis_and_calls_no_model(client, provider_server):

@@ -105,7 +105,7 @@ async def test_a_prompt_shows_what_changed_and_its_tags_move(site, page, provide
     await page.get_by_label("New tag", exact=True).fill("next?")
     await page.get_by_role("button", name="Add").click()
     await expect(page.locator("#v2 summary")).to_contain_text("next?")
-    assert (await site.pipeline.editor.state()).tags_of("tone") == {"live": 2, "next?": 2}
+    assert (await site.context.editor.state()).tags_of("tone") == {"live": 2, "next?": 2}
 
     await page.goto("/evaluators/tone")
     await expect(page.get_by_role("main")).to_contain_text("Is this kind?")

@@ -44,7 +44,7 @@ async def test_a_second_press_is_ignored_after_300_ms_and_taken_after_a_second(s
         await page.clock.set_fixed_time(NOW + later)
         await (page.mouse.click(*place) if by == "mouse" else page.keyboard.press("Enter"))
         await settled(page)
-        assert (await site.pipeline.editor.state()).version(KEY) == version
+        assert (await site.context.editor.state()).version(KEY) == version
         await expect(button(page, offered)).to_be_visible()
 
 
@@ -93,7 +93,7 @@ async def test_a_new_tag_never_moves_one_that_is_there(site, page, provider_serv
 
     await expect(page.get_by_role("alert")).to_contain_text("'tone/live' already exists")
     await expect(page.get_by_label("New tag", exact=True)).to_have_value("live")
-    assert (await site.pipeline.editor.state()).tags_of("tone") == {"live": 1}
+    assert (await site.context.editor.state()).tags_of("tone") == {"live": 1}
 
 
 async def test_a_page_that_cannot_refresh_gives_the_cause(site, page, monkeypatch):
@@ -117,7 +117,7 @@ async def test_a_page_that_cannot_refresh_gives_the_cause(site, page, monkeypatc
     await says("expected how long ago")
 
     await page.goto(SORRY)
-    await site.pipeline.editor.remove(KEY)
+    await site.context.editor.remove(KEY)
     await says("has no attachment 'sorry'")
 
     site.now += LOGIN_SECONDS

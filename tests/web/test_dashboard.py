@@ -64,7 +64,7 @@ async def test_scores_of_two_versions_are_all_shown_and_the_change_is_marked(
     await add_judge(app, provider_server)
     await app.send(*(ago(app, 1, n) for n in (1, 2, 3)))
     await app.wait(600)
-    await app.pipeline.editor.change(EntryKey("evaluator", "", "tone"), {"max_output_tokens": 99})
+    await app.context.editor.change(EntryKey("evaluator", "", "tone"), {"max_output_tokens": 99})
     await app.send(*(ago(app, 1, n) for n in (4, 5)))
     await app.wait(60)
     page = await read(app)
@@ -96,7 +96,7 @@ async def test_mondays_span_backfilled_on_friday_is_plotted_on_monday(sqlite_app
     monday = utc(app.now - 1)
     app.now += 4 * 86400
     await app.attach(apology("span"))
-    await app.pipeline.backfiller.start(PROJECT, "sorry", 0, int(app.now * 1e9))
+    await app.processors.backfiller.start(PROJECT, "sorry", 0, int(app.now * 1e9))
     await app.finish_backfills()
     assert "Nothing that happened in this range has a score" in await read(app)
     assert f"{monday:%b %d}, 06:00:00 UTC 100%" in await read(app, last="7d", view="tables")
@@ -131,7 +131,7 @@ async def test_a_firing_alert_is_shown_on_both_pages(sqlite_app):
     alert = {"project": PROJECT, "name": "quiet", "watch": "sorry", "when": "no_data"}
     await app.apply(attachments=[apology("span")], alerts=[alert])
     app.now += 86400
-    await app.pipeline.watch.step()
+    await app.processors.alerts.step()
     for address in ("/", DASHBOARD):
         assert "shop/quiet is firing" in await read(app, address)
 

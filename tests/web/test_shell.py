@@ -36,8 +36,8 @@ async def test_pages_fail_in_html_and_the_api_in_json(sqlite_app):
 
 
 async def test_a_crash_gives_a_page_that_keeps_the_cause_to_the_log(sqlite_app, monkeypatch):
-    monkeypatch.setattr(sqlite_app.pipeline.editor, "state", None)
-    transport = httpx.ASGITransport(create_site(sqlite_app.pipeline), raise_app_exceptions=False)
+    monkeypatch.setattr(sqlite_app.context.editor, "state", None)
+    transport = httpx.ASGITransport(create_site(sqlite_app.processors), raise_app_exceptions=False)
     async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
         page = await client.get("/prompts")
     assert (page.status_code, "<h1>Internal Server Error" in page.text) == (500, True)

@@ -30,7 +30,7 @@ async def spend_in_every_way(app, server):
     (await client.post("/v1/datasets/cases/examples", json=examples)).raise_for_status()
     steps = {"evaluators": [{"name": "tone", "evaluator": "tone"}]}
     (await client.post("/v1/datasets/cases/experiments", json=steps)).raise_for_status()
-    await app.pipeline.experimenter.drain()
+    await app.processors.experiments.drain()
     return client
 
 
@@ -47,7 +47,7 @@ async def test_all_spending_is_shown_with_what_is_unknown(site, page, provider_s
     }
     assert len(provider_server.requests) == 7
     printed = Console(width=100, record=True)
-    printed.print(*_sections(await read_status(site.pipeline)))
+    printed.print(*_sections(await read_status(site.context)))
     assert "of that is the worst case of 1 call whose outcome is unknown" in printed.export_text()
     await page.goto("/")
     await expect(page.locator("#health")).to_contain_text("7 judge calls")

@@ -23,9 +23,10 @@ from spanjudge.config.topology import ProjectName
 from spanjudge.evals.results import MAX_EXPLANATION, MAX_LABEL
 from spanjudge.features.feedback import manual
 from spanjudge.features.feedback.placing import AmbiguousTargetError
-from spanjudge.features.feedback.posting import TooMuchEarlyFeedbackError
+from spanjudge.features.feedback.posting import FeedbackWriter, TooMuchEarlyFeedbackError
 from spanjudge.features.review.labels import remove_example_of
 from spanjudge.features.search.criteria import AnnotationCriteria
+from spanjudge.runtime.context import Context
 from spanjudge.store.columns import to_json, utc
 from spanjudge.store.engine import annotations
 from spanjudge.store.engine.annotations import (
@@ -36,7 +37,6 @@ from spanjudge.store.engine.annotations import (
 )
 from spanjudge.store.engine.targets import Target, TargetType
 from spanjudge.store.features.early_feedback import Feedback
-from spanjudge.topologies.roles import Pipeline
 
 TraceId = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{32}$", to_lower=True)]
 SpanId = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{16}$", to_lower=True)]
@@ -166,14 +166,14 @@ class NewAnnotation(StrictModel):
         return Target(project, kind, self.trace_id, self.span_id, self.session_id)
 
 
-def annotation_routes(pipeline: Pipeline) -> APIRouter:
+def annotation_routes(context: Context) -> APIRouter:
     router = APIRouter(prefix=f"/v1{PROJECT}/annotations", tags=["Annotations"])
 
     @router.get("", response_model=Page[Annotation])
     async def list_annotations(project: str, asked: Annotated[Listed, Query()]) -> Any:
         """The most recently created first."""
         since, until = (utc(each / 1e9) for each in asked.nanoseconds())
-        async with pipeline.database.read() as tx:
+        async with context.database.read() as tx:
             found = await annotations.newest(
                 tx,
                 project,
@@ -191,7 +191,7 @@ def annotation_routes(pipeline: Pipeline) -> APIRouter:
     async def add_annotation(project: str, body: NewAnnotation) -> Saved:
         """A person's annotation on a stored target. It replaces no other."""
         result = annotations.AnnotationResult(**body.result.model_dump())
-        return Saved(id=await manual.add(pipeline, body.target(project), body.name, result))
+        return Saved(id=await manual.add(context, body.target(project), body.name, result))
 
     @router.put("/{annotation_id}/correction")
     async def correct_annotation(
@@ -202,23 +202,25 @@ def annotation_routes(pipeline: Pipeline) -> APIRouter:
     ) -> Saved:
         """Saves a person's answer beside an evaluator's. It replaces an earlier correction."""
         said = annotations.AnnotationResult(**result.model_dump())
-        return Saved(id=await manual.correct(pipeline, project, annotation_id, said, expected))
+        return Saved(id=await manual.correct(context, project, annotation_id, said, expected))
 
     @router.delete("/{annotation_id}", status_code=HTTPStatus.NO_CONTENT)
     async def remove_annotation(project: str, annotation_id: str, expected: Expected) -> None:
         """Removes one that was posted. Charts, triggers and sinks follow."""
-        await manual.remove(pipeline, project, annotation_id, expected, remove_example_of)
+        await manual.remove(context, project, annotation_id, expected, remove_example_of)
 
     return router
 
 
-def feedback_routes(pipeline: Pipeline) -> APIRouter:
+def feedback_routes(context: Context) -> APIRouter:
     """In Arize Phoenix's shape."""
     router = APIRouter(prefix="/v1", tags=["Annotations"])
 
     async def save(entries: list[Feedback]) -> Listing[Saved]:
         try:
-            return Listing(data=[Saved(id=each) for each in await pipeline.feedback.save(entries)])
+            return Listing(
+                data=[Saved(id=each) for each in await FeedbackWriter(context).save(entries)]
+            )
         except TooMuchEarlyFeedbackError as error:
             detail, headers = f"{error}; nothing was saved", {"Retry-After": "10"}
             raise HTTPException(HTTPStatus.TOO_MANY_REQUESTS, detail, headers) from None

@@ -5,7 +5,7 @@ from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import Depends, FastAPI, Request
+from fastapi import APIRouter, Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
@@ -34,24 +34,8 @@ from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.sources.http import otlp_routes
 from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError
 from spanjudge.store.preconditions import StaleEditError
-from spanjudge.topologies.roles import Pipeline
+from spanjudge.topologies.roles import Processors
 
-# A project's name may hold slashes, so the first route that fits a path takes it.
-_ROUTES = (
-    catalog_routes,
-    past_routes,
-    dataset_routes,
-    experiment_routes,
-    review_routes,
-    operation_routes,
-    entry_routes,
-    annotation_routes,
-    chart_routes,
-    dead_letter_routes,
-    browsing_routes,
-)
-# Phoenix's client sends parameters that mean nothing here, such as `sync`.
-_PHOENIX_ROUTES = (feedback_routes, phoenix_routes)
 _REFUSALS: Mapping[type[Exception], HTTPStatus] = {
     InvalidCatalogError: HTTPStatus.UNPROCESSABLE_ENTITY,
     InvalidRequestError: HTTPStatus.UNPROCESSABLE_ENTITY,
@@ -63,9 +47,10 @@ _REFUSALS: Mapping[type[Exception], HTTPStatus] = {
 }
 
 
-def create_app(pipeline: Pipeline, troubles: Callable[[], list[str]] = list) -> FastAPI:
+def create_app(processors: Processors, troubles: Callable[[], list[str]] = list) -> FastAPI:
     """`troubles` gives the reasons, besides the database, why the process is not ready."""
-    topology, database = pipeline.topology, pipeline.database
+    context = processors.context
+    topology, database = context.topology, context.database
     # FastAPI's own pages of documentation load scripts from a CDN.
     app = FastAPI(title="spanjudge", version=version("spanjudge"), docs_url=None, redoc_url=None)
     app.state.keyring = Keyring(database)
@@ -77,15 +62,34 @@ def create_app(pipeline: Pipeline, troubles: Callable[[], list[str]] = list) -> 
     app.add_exception_handler(DatabaseRefusedError, _no_database)
     for refusal in _REFUSALS:
         app.add_exception_handler(refusal, _refused)
-    app.include_router(health_routes(pipeline, troubles))
+    app.include_router(health_routes(context, troubles))
     if Role.INTAKE in topology.roles:
-        app.include_router(otlp_routes(pipeline.intake, topology.limits.request_bytes))
+        app.include_router(otlp_routes(processors.intake, topology.limits.request_bytes))
     if Role.WEB in topology.roles:
-        for routes in _ROUTES:
-            app.include_router(routes(pipeline), dependencies=[Depends(refuse_unknown_parameters)])
-        for routes in _PHOENIX_ROUTES:
-            app.include_router(routes(pipeline))
+        for routes in _routers(processors):
+            app.include_router(routes, dependencies=[Depends(refuse_unknown_parameters)])
+        # Phoenix's client sends parameters that mean nothing here, such as `sync`.
+        for routes in (feedback_routes(context), phoenix_routes(context)):
+            app.include_router(routes)
     return app
+
+
+def _routers(processors: Processors) -> list[APIRouter]:
+    """A project's name may hold slashes, so the first route that fits a path takes it."""
+    context = processors.context
+    return [
+        catalog_routes(context),
+        past_routes(context, processors.budgets),
+        dataset_routes(context),
+        experiment_routes(context),
+        review_routes(context),
+        operation_routes(context),
+        entry_routes(context),
+        annotation_routes(context),
+        chart_routes(context),
+        dead_letter_routes(context, processors.intake),
+        browsing_routes(context),
+    ]
 
 
 async def _invalid_request(_: Request, error: Exception) -> JSONResponse:

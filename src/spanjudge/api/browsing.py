@@ -13,9 +13,9 @@ from spanjudge.features.search.criteria import Criteria
 from spanjudge.features.search.exports import as_csv, as_json_lines
 from spanjudge.features.search.reading import IdMatch, look_up, read_stored, stored_json
 from spanjudge.features.search.search import CURSOR, MAX_TEXT, Count, Results, Search
+from spanjudge.runtime.context import Context
 from spanjudge.selection import FilterError
 from spanjudge.store.features.search import Whole
-from spanjudge.topologies.roles import Pipeline
 
 _FORMATS = {"csv": (as_csv, "text/csv"), "jsonl": (as_json_lines, "application/jsonl")}
 
@@ -28,18 +28,18 @@ class PagedCriteria(ResumedCriteria):
     limit: Annotated[int, Field(ge=1, le=1000)] = DEFAULT_LIMIT
 
 
-def browsing_routes(pipeline: Pipeline) -> APIRouter:
+def browsing_routes(context: Context) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["Traces and sessions"])
 
     def search(project: str, kind: Whole, criteria: Criteria, max_text: int | None) -> Search:
         try:
-            return Search(pipeline, project, kind, criteria, max_text)
+            return Search(context, project, kind, criteria, max_text)
         except FilterError as error:
             raise HTTPException(HTTPStatus.UNPROCESSABLE_ENTITY, f"filter: {error}") from None
 
     async def read(project: str, kind: Whole, own_id: str) -> Response:
-        stored = await read_stored(pipeline, project, kind, own_id)
-        return StreamingResponse(stored_json(pipeline, stored), media_type="application/json")
+        stored = await read_stored(context, project, kind, own_id)
+        return StreamingResponse(stored_json(context, stored), media_type="application/json")
 
     def add_lists(kind: Whole) -> None:
         @router.get(f"{PROJECT}/{kind}s", name=f"search_{kind}s")
@@ -78,6 +78,6 @@ def browsing_routes(pipeline: Pipeline) -> APIRouter:
     @router.get("/search")
     async def find_by_id(q: str) -> Listing[IdMatch]:
         """The spans, traces and sessions that have this id, in any project."""
-        return Listing(data=await look_up(pipeline, q))
+        return Listing(data=await look_up(context, q))
 
     return router

@@ -12,8 +12,8 @@ from spanjudge.api.preconditions import Expected
 from spanjudge.catalog import Catalog, Change
 from spanjudge.catalog.models import Name, OutputSpec
 from spanjudge.evals.judges import TEMPLATES, JudgeTemplate
+from spanjudge.runtime.context import Context
 from spanjudge.store.catalog import EntryKey
-from spanjudge.topologies.roles import Pipeline
 
 Shown = dict[str, Any]
 
@@ -24,8 +24,8 @@ class AppliedCatalog(BaseModel):
     notes: list[str]
 
 
-def catalog_routes(pipeline: Pipeline) -> APIRouter:
-    router, editor = APIRouter(prefix="/v1", tags=["Catalog"]), pipeline.editor
+def catalog_routes(context: Context) -> APIRouter:
+    router, editor = APIRouter(prefix="/v1", tags=["Catalog"]), context.editor
 
     @router.get("/catalog")
     async def get_catalog() -> Catalog:

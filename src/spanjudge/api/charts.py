@@ -16,11 +16,11 @@ from spanjudge.features.charts.figures import ChartLine, Figure, estimate
 from spanjudge.features.charts.overview import Charted, charted, read_chart, series_of
 from spanjudge.features.charts.windows import Window
 from spanjudge.features.time_ranges import Moment, TimeRange
+from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
 from spanjudge.store.engine.series import ATTACHED, BUILT_IN_FACETS, METADATA
 from spanjudge.store.features.charts import Order
-from spanjudge.topologies.roles import Pipeline
 
 
 def _facet(facet: str) -> str:
@@ -65,8 +65,8 @@ class Asked(ChartRange):
     """By default the attachment of that name. For posted annotations, their annotator kind."""
     split: Facet = ""
 
-    async def charted(self, tx: Transaction, pipeline: Pipeline, project: str) -> Charted:
-        catalog = await pipeline.catalog.current(tx)
+    async def charted(self, tx: Transaction, context: Context, project: str) -> Charted:
+        catalog = await context.catalog.current(tx)
         of = charted(catalog, project, self.name, self.source)
         if not self.source and not of.attachment:
             catalog.named(project, self.name)  # Raises, and suggests a name.
@@ -115,8 +115,8 @@ class Timeline:
     split: list[ChartLine]
 
 
-def chart_routes(pipeline: Pipeline) -> APIRouter:
-    database = pipeline.database
+def chart_routes(context: Context) -> APIRouter:
+    database = context.database
     router = APIRouter(prefix="/v1", tags=["Charts"])
 
     @router.get(f"{PROJECT}/series")
@@ -125,7 +125,7 @@ def chart_routes(pipeline: Pipeline) -> APIRouter:
     ) -> Listing[SeriesRecord]:
         """What can be charted on those days, and by what each can be split."""
         async with database.read() as tx:
-            catalog = await pipeline.catalog.current(tx)
+            catalog = await context.catalog.current(tx)
             found = await series_of(tx, catalog, project, *asked.seconds())
         return Listing(data=[SeriesRecord(x.name, x.source, sorted(found[x])) for x in found])
 
@@ -133,7 +133,7 @@ def chart_routes(pipeline: Pipeline) -> APIRouter:
     async def get_estimate(project: str, asked: Annotated[Asked, Query()]) -> Estimated:
         """The mean and the labels' shares with their 95% intervals, to whole minutes."""
         async with database.read() as tx:
-            of = await asked.charted(tx, pipeline, project)
+            of = await asked.charted(tx, context, project)
             about = (tx, of.series, of.output, *asked.seconds())
             split = await estimate(*about, asked.split) if asked.split else {}
             return Estimated((await estimate(*about)).get("", Figure()), split)
@@ -146,7 +146,7 @@ def chart_routes(pipeline: Pipeline) -> APIRouter:
         """
         window = Window.around(*asked.seconds(), asked.since.tzinfo or UTC)
         async with database.read() as tx:
-            of = await asked.charted(tx, pipeline, project)
+            of = await asked.charted(tx, context, project)
             chart = await read_chart(tx, of, window, asked.split)
         return Timeline(utc(window.since), utc(window.until), window.step, chart.whole, chart.split)
 
@@ -154,7 +154,7 @@ def chart_routes(pipeline: Pipeline) -> APIRouter:
     async def list_cases(project: str, asked: Annotated[AskedCases, Query()]) -> Cases:
         """The annotations behind a figure, by default the worst first."""
         async with database.read() as tx:
-            return await asked.cases(tx, await asked.charted(tx, pipeline, project))
+            return await asked.cases(tx, await asked.charted(tx, context, project))
 
     @router.get(f"{PROJECT}/alert-history")
     async def list_alert_history(

@@ -25,16 +25,16 @@ from spanjudge.features.datasets.files import (
 from spanjudge.features.datasets.records import Columns, example_of
 from spanjudge.features.experiments import bindings
 from spanjudge.features.experiments.specs import BindingSpec
+from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.store.features import datasets
 from spanjudge.store.features.datasets import Dataset, Example
-from spanjudge.topologies.roles import Pipeline
 
 _MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv"}
 
 
-def dataset_routes(pipeline: Pipeline) -> APIRouter:
-    router, database = APIRouter(prefix="/v1/datasets", tags=["Datasets"]), pipeline.database
+def dataset_routes(context: Context) -> APIRouter:
+    router, database = APIRouter(prefix="/v1/datasets", tags=["Datasets"]), context.database
 
     @router.get("")
     async def list_datasets() -> Listing[Dataset]:
@@ -43,7 +43,7 @@ def dataset_routes(pipeline: Pipeline) -> APIRouter:
 
     @router.post("/from_traffic")
     async def add_from_traffic(body: TrafficSelection) -> AddedExamples:
-        return await add_traffic(pipeline, body)
+        return await add_traffic(context, body)
 
     @router.get("/{name}")
     async def get_dataset(name: str) -> Dataset:
@@ -122,11 +122,11 @@ def dataset_routes(pipeline: Pipeline) -> APIRouter:
             binding = BindingSpec.model_validate(fields | {"name": local_name})
         except ValidationError as error:
             raise InvalidRequestError.of(error) from None
-        await bindings.bind(pipeline, name, binding, expected)
+        await bindings.bind(context, name, binding, expected)
         return binding
 
     @router.delete("/{name}/evaluators/{local_name}", status_code=HTTPStatus.NO_CONTENT)
     async def unbind(name: str, local_name: str, expected: Expected) -> None:
-        await bindings.unbind(pipeline, name, local_name, expected)
+        await bindings.unbind(context, name, local_name, expected)
 
     return router

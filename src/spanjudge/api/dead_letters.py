@@ -9,9 +9,10 @@ from pydantic import BaseModel
 
 from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Page, RowCursor, page_of
 from spanjudge.api.parameters import RowId
+from spanjudge.engine.intake.intake import Intake
 from spanjudge.features.dead_letters.replay import Replayed, body_of, replay
+from spanjudge.runtime.context import Context
 from spanjudge.store.engine import dead_letters
-from spanjudge.topologies.roles import Pipeline
 
 _BYTES = "application/octet-stream"
 
@@ -27,13 +28,13 @@ class DeadLetterRecord(BaseModel):
     created_at: datetime
 
 
-def dead_letter_routes(pipeline: Pipeline) -> APIRouter:
+def dead_letter_routes(context: Context, intake: Intake) -> APIRouter:
     router = APIRouter(prefix="/v1/dead_letters", tags=["Dead letters"])
 
     @router.get("", response_model=Page[DeadLetterRecord])
     async def list_dead_letters(limit: Limit = DEFAULT_LIMIT, cursor: RowCursor = None) -> Any:
         """Newest first."""
-        async with pipeline.database.read() as tx:
+        async with context.database.read() as tx:
             found = await dead_letters.newest(tx, cursor, limit + 1)
         return page_of([DeadLetterRecord(**each) for each in found], limit, attrgetter("id"))
 
@@ -46,12 +47,12 @@ def dead_letter_routes(pipeline: Pipeline) -> APIRouter:
             "Content-Disposition": f'attachment; filename="dead-letter-{letter_id}"',
             "X-Content-Type-Options": "nosniff",
         }
-        body = await body_of(pipeline.database, letter_id)
+        body = await body_of(context.database, letter_id)
         return Response(body, headers=headers, media_type=_BYTES)
 
     @router.post("/{letter_id}/replay")
     async def replay_dead_letter(letter_id: RowId) -> Replayed:
         """Takes it in again. One that still cannot be used stays as it is."""
-        return await replay(pipeline, letter_id)
+        return await replay(context, intake, letter_id)
 
     return router

@@ -12,9 +12,9 @@ from spanjudge.api.parameters import PROJECT
 from spanjudge.api.preconditions import Expected
 from spanjudge.catalog import CatalogState, UnknownEntryError
 from spanjudge.catalog.models import AlertSpec, AttachmentSpec
+from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction, catalog
 from spanjudge.store.catalog import CatalogEntry, Definition, EntryKey, Kind
-from spanjudge.topologies.roles import Pipeline
 
 Fields = Annotated[Definition, Body(description="The entry's keys, as in a catalog.")]
 
@@ -37,7 +37,7 @@ class EntryVersion(BaseModel):
     """Null for the version that removed it."""
 
 
-def entry_routes(pipeline: Pipeline) -> APIRouter:
+def entry_routes(context: Context) -> APIRouter:
     router = APIRouter(prefix="/v1")
     kinds: list[tuple[Kind, Any, str]] = [
         ("prompt", Definition, "Refused while an evaluator uses it."),
@@ -46,12 +46,12 @@ def entry_routes(pipeline: Pipeline) -> APIRouter:
         ("alert", SavedAlert, "One that is firing resolves."),
     ]
     for kind, model, on_removal in kinds:
-        router.include_router(_routes_of(pipeline, kind, model, on_removal))
+        router.include_router(_routes_of(context, kind, model, on_removal))
     return router
 
 
-def _routes_of(pipeline: Pipeline, kind: Kind, model: Any, on_removal: str) -> APIRouter:
-    editor, in_project = pipeline.editor, kind in ("attachment", "alert")
+def _routes_of(context: Context, kind: Kind, model: Any, on_removal: str) -> APIRouter:
+    editor, in_project = context.editor, kind in ("attachment", "alert")
     router = APIRouter(prefix=f"{PROJECT if in_project else ''}/{kind}s", tags=[f"{kind.title()}s"])
 
     async def key_in_project(project: str, name: str) -> EntryKey:
@@ -93,7 +93,7 @@ def _routes_of(pipeline: Pipeline, kind: Kind, model: Any, on_removal: str) -> A
 
     @router.get("/{name}/versions", name=f"list_{kind}_versions")
     async def list_versions(key: Annotated[EntryKey, Depends(key_of)]) -> Listing[EntryVersion]:
-        async with pipeline.database.read() as tx:
+        async with context.database.read() as tx:
             history = await find_versions(tx, key)
         return Listing(
             data=[

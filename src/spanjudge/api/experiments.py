@@ -13,25 +13,25 @@ from spanjudge.features.experiments import results
 from spanjudge.features.experiments.planning import Forecast, forecast, plan_experiment, start
 from spanjudge.features.experiments.results import ExampleResults, ExperimentSummary, read_summary
 from spanjudge.features.experiments.specs import ExperimentSpec
-from spanjudge.topologies.roles import Pipeline
+from spanjudge.runtime.context import Context
 
 
-def experiment_routes(pipeline: Pipeline) -> APIRouter:
-    router, database = APIRouter(prefix="/v1", tags=["Experiments"]), pipeline.database
+def experiment_routes(context: Context) -> APIRouter:
+    router, database = APIRouter(prefix="/v1", tags=["Experiments"]), context.database
 
     @router.post("/datasets/{name}/experiments/estimate")
     async def estimate_experiment(name: str, body: ExperimentSpec | None = None) -> Forecast:
         """What it would cost, and which budget would hold. No model is called."""
-        plan = await plan_experiment(pipeline, name, body or ExperimentSpec())
-        return await forecast(pipeline, plan)
+        plan = await plan_experiment(context, name, body or ExperimentSpec())
+        return await forecast(context, plan)
 
     @router.post("/datasets/{name}/experiments", status_code=HTTPStatus.ACCEPTED)
     async def start_experiment(
         name: str, expected: Expected, body: ExperimentSpec | None = None
     ) -> ExperimentSummary:
-        plan = await plan_experiment(pipeline, name, body or ExperimentSpec())
-        await forecast(pipeline, plan)
-        return await read_summary(database, await start(pipeline, plan, expected))
+        plan = await plan_experiment(context, name, body or ExperimentSpec())
+        await forecast(context, plan)
+        return await read_summary(database, await start(context, plan, expected))
 
     @router.get("/datasets/{name}/experiments")
     async def list_experiments(name: str) -> Listing[ExperimentSummary]:
@@ -59,13 +59,13 @@ def experiment_routes(pipeline: Pipeline) -> APIRouter:
 
     @router.post("/experiments/{experiment_id}/cancel")
     async def cancel_experiment(experiment_id: RowId) -> ExperimentSummary:
-        return await results.cancel(pipeline, experiment_id)
+        return await results.cancel(context, experiment_id)
 
     @router.post("/experiments/{experiment_id}/resume")
     async def resume_experiment(
         experiment_id: RowId, budget: Annotated[BudgetSpec | None, Body(embed=True)] = None
     ) -> ExperimentSummary:
         """Goes on with what is left, and tries again what failed."""
-        return await results.resume(pipeline, experiment_id, budget)
+        return await results.resume(context, experiment_id, budget)
 
     return router

@@ -11,15 +11,15 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from spanjudge.api.metrics import render_metrics
 from spanjudge.features.status.status import read_status
+from spanjudge.runtime.context import Context
 from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError, catalog
-from spanjudge.topologies.roles import Pipeline
 
 _READY_SECONDS = 3
 _METRICS_SECONDS = 8
 _NO_DATABASE = (DatabaseUnavailableError, DatabaseRefusedError, TimeoutError)
 
 
-def health_routes(pipeline: Pipeline, troubles: Callable[[], list[str]]) -> APIRouter:
+def health_routes(context: Context, troubles: Callable[[], list[str]]) -> APIRouter:
     router = APIRouter(tags=["Health"])
 
     @router.get("/healthz")
@@ -32,7 +32,7 @@ def health_routes(pipeline: Pipeline, troubles: Callable[[], list[str]]) -> APIR
         """The database answers and Kafka, if this process reads it, is being consumed."""
         reasons = troubles()
         try:
-            async with asyncio.timeout(_READY_SECONDS), pipeline.database.read() as tx:
+            async with asyncio.timeout(_READY_SECONDS), context.database.read() as tx:
                 await catalog.revision(tx)
         except _NO_DATABASE:
             reasons.append("the database cannot be used")
@@ -46,7 +46,7 @@ def health_routes(pipeline: Pipeline, troubles: Callable[[], list[str]]) -> APIR
         status = None
         with suppress(*_NO_DATABASE):
             async with asyncio.timeout(_METRICS_SECONDS):
-                status = await read_status(pipeline)
+                status = await read_status(context)
         return Response(render_metrics(status), media_type=CONTENT_TYPE_LATEST)
 
     return router

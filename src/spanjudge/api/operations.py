@@ -13,15 +13,15 @@ from spanjudge.api.past import Queued
 from spanjudge.features.backfill.requeue import resume_skipped
 from spanjudge.features.explain.findings import RunRecord
 from spanjudge.features.status.status import SystemStatus, read_status
+from spanjudge.runtime.context import Context
 from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine import funnels, projects, run_history, runs
 from spanjudge.store.engine.funnels import Funnel
 from spanjudge.store.engine.projects import Project
-from spanjudge.topologies.roles import Pipeline
 
 
-def operation_routes(pipeline: Pipeline) -> APIRouter:
-    database = pipeline.database
+def operation_routes(context: Context) -> APIRouter:
+    database = context.database
     router = APIRouter(prefix="/v1", tags=["Operations"])
 
     @router.get(f"{ATTACHMENT}/funnel", response_model_exclude_none=True)
@@ -48,7 +48,7 @@ def operation_routes(pipeline: Pipeline) -> APIRouter:
     @router.post(f"{ATTACHMENT}/resume", status_code=HTTPStatus.ACCEPTED)
     async def resume(project: str, name: str) -> Queued:
         """Queues again each target that was skipped because the attachment was disabled."""
-        return Queued(queued=await resume_skipped(pipeline, project, name))
+        return Queued(queued=await resume_skipped(context, project, name))
 
     @router.get("/projects")
     async def list_projects() -> Listing[Project]:
@@ -57,6 +57,6 @@ def operation_routes(pipeline: Pipeline) -> APIRouter:
 
     @router.get("/status")
     async def get_status() -> SystemStatus:
-        return await read_status(pipeline)
+        return await read_status(context)
 
     return router

@@ -12,6 +12,8 @@ from spanjudge.api.parameters import ATTACHMENT, PROJECT, RowId
 from spanjudge.catalog import AttachmentSpec, Catalog
 from spanjudge.catalog.models import EvaluatorSpec, PromptSpec
 from spanjudge.config import StrictModel
+from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
+from spanjudge.features.backfill.backfill import Backfiller
 from spanjudge.features.backfill.progress import BackfillProgress, progress_of, read_progress
 from spanjudge.features.explain.explain import Explanation, explain
 from spanjudge.features.lookup import UnknownIdError, find_id
@@ -19,8 +21,8 @@ from spanjudge.features.preview.estimate import CostEstimate, estimate_range
 from spanjudge.features.preview.preview import MAX_EXAMPLES, attachment_to_preview, preview
 from spanjudge.features.preview.showing import Preview
 from spanjudge.features.time_ranges import TimeRange
+from spanjudge.runtime.context import Context
 from spanjudge.store.features import backfills
-from spanjudge.topologies.roles import Pipeline
 
 
 class PreviewOptions(StrictModel):
@@ -42,21 +44,21 @@ class Queued(BaseModel):
     queued: int
 
 
-def past_routes(pipeline: Pipeline) -> APIRouter:
+def past_routes(context: Context, budgets: BudgetAccounts) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["Explain, preview and backfill"])
-    database, backfiller = pipeline.database, pipeline.backfiller
+    database, backfiller = context.database, Backfiller(context)
 
     async def run_preview(
         project: str, name: str, options: PreviewOptions, draft: Catalog | None
     ) -> Preview:
-        attachment = await attachment_to_preview(pipeline, project, name, draft)
+        attachment = await attachment_to_preview(context, project, name, draft)
         given = options.model_dump(include=set(PreviewOptions.model_fields))
-        return await preview(pipeline, attachment, **given)
+        return await preview(context, budgets, attachment, **given)
 
     @router.get(PROJECT + "/explain/{target_id:rest}")
     async def explain_id(project: str, target_id: str) -> Explanation:
         """What each attachment decided about a span, a trace or a session, and why."""
-        return (await explain(pipeline, target_id, project))[0]
+        return (await explain(context, target_id, project))[0]
 
     @router.post("/preview")
     async def preview_draft(body: DraftAttachment) -> Preview:
@@ -72,8 +74,8 @@ def past_routes(pipeline: Pipeline) -> APIRouter:
     @router.post(f"{ATTACHMENT}/backfills/estimate")
     async def estimate_backfill(project: str, name: str, body: TimeRange) -> CostEstimate:
         async with database.read() as tx:
-            attachment = (await pipeline.catalog.current(tx)).named(project, name)
-            return await estimate_range(tx, attachment, pipeline.topology, *body.nanoseconds())
+            attachment = (await context.catalog.current(tx)).named(project, name)
+            return await estimate_range(tx, attachment, context.topology, *body.nanoseconds())
 
     @router.post(f"{ATTACHMENT}/backfills", status_code=HTTPStatus.ACCEPTED)
     async def start_backfill(project: str, name: str, body: TimeRange) -> BackfillProgress:
@@ -83,7 +85,7 @@ def past_routes(pipeline: Pipeline) -> APIRouter:
     @router.get(f"{ATTACHMENT}/backfills")
     async def list_backfills(project: str, name: str) -> Listing[BackfillProgress]:
         async with database.read() as tx:
-            attachment = (await pipeline.catalog.current(tx)).named(project, name)
+            attachment = (await context.catalog.current(tx)).named(project, name)
             found = await backfills.newest(tx, attachment_id=attachment.id)
             return Listing(data=[await progress_of(tx, each) for each in found])
 
@@ -111,7 +113,7 @@ def past_routes(pipeline: Pipeline) -> APIRouter:
         if not any(within):
             raise UnknownIdError(f"{target_id!r} is not in the trace {trace_id}")
         await backfiller.run_one(project, name, matches[within.index(True)])
-        return (await explain(pipeline, target_id, project))[within.index(True)]
+        return (await explain(context, target_id, project))[within.index(True)]
 
     @router.post(f"{ATTACHMENT}/retry", status_code=HTTPStatus.ACCEPTED)
     async def retry_failed(project: str, name: str) -> Queued:

@@ -8,15 +8,15 @@ from fastapi.responses import PlainTextResponse
 from spanjudge.api.annotations import SpanId
 from spanjudge.api.paging import Page
 from spanjudge.api.parameters import PROJECT, Names
+from spanjudge.runtime.context import Context
 from spanjudge.store.engine import annotations
 from spanjudge.store.engine.annotations import Annotation, Position
-from spanjudge.topologies.roles import Pipeline
 
 _OLDEST_WITH_OUR_ROUTES = "12.0.0"
 _MOST_SPANS = 100
 
 
-def phoenix_routes(pipeline: Pipeline) -> APIRouter:
+def phoenix_routes(context: Context) -> APIRouter:
     router = APIRouter(tags=["Annotations"])
 
     @router.get("/arize_phoenix_version", response_class=PlainTextResponse)
@@ -32,7 +32,7 @@ def phoenix_routes(pipeline: Pipeline) -> APIRouter:
         exclude_annotation_names: Names = None,
     ) -> Page[dict[str, Any]]:
         """In Phoenix's shape, newest first, and all on one page."""
-        async with pipeline.database.read() as tx:
+        async with context.database.read() as tx:
             found = await annotations.of_spans(tx, project, span_ids)
         wanted = (
             each

@@ -20,7 +20,7 @@ from spanjudge.features.experiments.specs import MAX_EVALUATORS, Version
 from spanjudge.features.review import drawing, report, testing
 from spanjudge.features.review.drawing import ReviewSample, SavedLabel
 from spanjudge.features.review.report import Report
-from spanjudge.topologies.roles import Pipeline
+from spanjudge.runtime.context import Context
 
 OneVersion = Annotated[Version, Body(embed=True)]
 Versions = Annotated[list[Version], Body(embed=True, min_length=1, max_length=MAX_EVALUATORS)]
@@ -46,8 +46,8 @@ class PromptVersion(BaseModel):
     version: int | None
 
 
-def review_routes(pipeline: Pipeline) -> APIRouter:
-    router, editor = APIRouter(prefix="/v1", tags=["Judging the judge"]), pipeline.editor
+def review_routes(context: Context) -> APIRouter:
+    router, editor = APIRouter(prefix="/v1", tags=["Judging the judge"]), context.editor
 
     async def followed_by(evaluator: str) -> PromptVersion:
         return PromptVersion(version=versions_of(evaluator, await editor.state())[1])
@@ -57,13 +57,13 @@ def review_routes(pipeline: Pipeline) -> APIRouter:
         project: str, name: str, limit: Annotated[int, Query(ge=1, le=100)] = 10
     ) -> ReviewSample:
         """At random, among the newest that have no label."""
-        return await drawing.draw(pipeline, project, name, limit)
+        return await drawing.draw(context, project, name, limit)
 
     @router.post(f"{ATTACHMENT}/labels")
     async def label_verdict(project: str, name: str, body: Label, expected: Expected) -> SavedLabel:
         """Confirms or corrects a verdict that was drawn."""
         return await drawing.save_label(
-            pipeline, project, name, **body.model_dump(), expected=expected
+            context, project, name, **body.model_dump(), expected=expected
         )
 
     @router.post(f"{ATTACHMENT}/labels/dataset")
@@ -71,27 +71,27 @@ def review_routes(pipeline: Pipeline) -> APIRouter:
         project: str, name: str, dataset: Annotated[Name | None, Body(embed=True)] = None
     ) -> AddedExamples:
         """Makes an example of each labelled verdict."""
-        return await testing.keep_labels(pipeline, project, name, dataset)
+        return await testing.keep_labels(context, project, name, dataset)
 
     @router.get(f"{ATTACHMENT}/agreement")
     async def get_agreement(
         project: str, name: str, compared: Compared = None, only_drawn: bool = False
     ) -> Report:
-        return await report.report(pipeline, project, name, compared or (), only_drawn=only_drawn)
+        return await report.report(context, project, name, compared or (), only_drawn=only_drawn)
 
     @router.post(f"{ATTACHMENT}/tests/estimate")
     async def estimate_test(project: str, name: str, versions: Versions) -> Forecast:
         """Brings the dataset of labels up to date, and calls no model."""
-        return await forecast(pipeline, await testing.plan_test(pipeline, project, name, versions))
+        return await forecast(context, await testing.plan_test(context, project, name, versions))
 
     @router.post(f"{ATTACHMENT}/tests", status_code=HTTPStatus.ACCEPTED)
     async def start_test(
         project: str, name: str, versions: Versions, expected: Expected
     ) -> ExperimentSummary:
         """An experiment in which these versions judge the labelled examples that they have not."""
-        plan = await testing.plan_test(pipeline, project, name, versions)
-        await forecast(pipeline, plan)
-        return await read_summary(pipeline.database, await start(pipeline, plan, expected))
+        plan = await testing.plan_test(context, project, name, versions)
+        await forecast(context, plan)
+        return await read_summary(context.database, await start(context, plan, expected))
 
     @router.post(f"{ATTACHMENT}/shadow/start")
     async def start_shadow(
@@ -121,7 +121,7 @@ def review_routes(pipeline: Pipeline) -> APIRouter:
     @router.post("/evaluators/{name}/move_back")
     async def move_back(name: str, expected: Expected) -> PromptVersion:
         """`If-Match` names the version that is live."""
-        await promotion.move_back(editor, pipeline.database, name, expected)
+        await promotion.move_back(editor, context.database, name, expected)
         return await followed_by(name)
 
     return router

@@ -16,10 +16,10 @@ from spanjudge.config import KafkaSettings, load_topology
 from spanjudge.evals import EvaluationError, OutageError
 from spanjudge.evals.code import Language
 from spanjudge.features.status.status import SystemStatus, read_status
+from spanjudge.runtime.context import Context, prepare_database
 from spanjudge.sinks import DownError, RefusedError, sink_named
 from spanjudge.sinks.webhook import Webhook
 from spanjudge.store import Database, DatabaseRefusedError, DatabaseUnavailableError
-from spanjudge.topologies.roles import Pipeline, prepare_database
 
 _PATIENCE_SECONDS = 15
 _BEHIND_SECONDS = 60
@@ -39,8 +39,8 @@ async def doctor(topology: Path | None) -> int:
     start_logging(settings, logging.ERROR)
     database, healthy = Database(settings.database), True
     try:
-        async with aclosing(Pipeline(database, settings)) as pipeline:
-            async for check in _checks(pipeline):
+        async with aclosing(Context(database, settings)) as context:
+            async for check in _checks(context):
                 mark = "ok" if check.advice is None else "FAIL" if check.is_fault else "note"
                 print(printable(f"{mark:<5}{check.part}: {check.found}"), flush=True)
                 if check.advice:
@@ -51,40 +51,40 @@ async def doctor(topology: Path | None) -> int:
     return 0 if healthy else FAILED
 
 
-async def _checks(pipeline: Pipeline) -> AsyncIterator[DoctorCheck]:
+async def _checks(context: Context) -> AsyncIterator[DoctorCheck]:
     catalog, status = CatalogSnapshot(), None
     try:
-        await prepare_database(pipeline.database)
-        async with pipeline.database.read() as tx:
-            catalog = await pipeline.catalog.current(tx)
-        status = await read_status(pipeline)
-        yield DoctorCheck("database", f"{pipeline.database.name} is up to date")
+        await prepare_database(context.database)
+        async with context.database.read() as tx:
+            catalog = await context.catalog.current(tx)
+        status = await read_status(context)
+        yield DoctorCheck("database", f"{context.database.name} is up to date")
     except DatabaseUnavailableError as error:
         yield DoctorCheck("database", str(error), "Start it, or correct SPANJUDGE_DATABASE_URL.")
     except DatabaseRefusedError as error:
         advice = "Check the user, password and name in SPANJUDGE_DATABASE_URL, and its rights."
         yield DoctorCheck("database", str(error), advice)
-    if pipeline.topology.kafka:
-        async for check in _kafka(pipeline.topology.kafka):
+    if context.topology.kafka:
+        async for check in _kafka(context.topology.kafka):
             yield check
     for check in _flow(status) if status else ():
         yield check
-    async for check in _sinks(pipeline):
+    async for check in _sinks(context):
         yield check
-    for name in pipeline.topology.webhooks:
-        yield await _webhook(pipeline, name)
+    for name in context.topology.webhooks:
+        yield await _webhook(context, name)
     in_use = {(x.resolved.provider, x.resolved.model) for x in catalog.by_id.values() if x.judge}
-    for name in sorted({*pipeline.backends.providers, *(name or "" for name, _ in in_use)}):
+    for name in sorted({*context.backends.providers, *(name or "" for name, _ in in_use)}):
         models = {model or "" for own, model in in_use if own == name}
-        yield await _provider(pipeline, name, models)
+        yield await _provider(context, name, models)
         # After that check, whose list of models may bring dates that the installed one lacks.
         for warning in filter(
-            None, map(pipeline.backends.provider(name).shutdown_warning, sorted(models))
+            None, map(context.backends.provider(name).shutdown_warning, sorted(models))
         ):
             advice = "Give the prompts that use it a current model, or their judges will pause."
             yield DoctorCheck(f"provider {name}", warning, advice, is_fault=False)
     for language in _LANGUAGES:
-        yield await _sandbox(pipeline, language)
+        yield await _sandbox(context, language)
 
 
 async def _kafka(settings: KafkaSettings) -> AsyncIterator[DoctorCheck]:
@@ -124,19 +124,19 @@ async def _kafka(settings: KafkaSettings) -> AsyncIterator[DoctorCheck]:
     yield DoctorCheck("lag", f"group {settings.group} has {lag:,} records to read")
 
 
-async def _sinks(pipeline: Pipeline) -> AsyncIterator[DoctorCheck]:
-    for name in pipeline.topology.sinks:
+async def _sinks(context: Context) -> AsyncIterator[DoctorCheck]:
+    for name in context.topology.sinks:
         try:
-            async with aclosing(sink_named(name, pipeline.topology)) as sink:
+            async with aclosing(sink_named(name, context.topology)) as sink:
                 await sink.check()
             yield DoctorCheck(f"sink {name}", "it answers")
         except (DownError, RefusedError) as error:
             yield DoctorCheck(f"sink {name}", str(error), f"Start it, or correct sinks.{name}.")
 
 
-async def _webhook(pipeline: Pipeline, name: str) -> DoctorCheck:
+async def _webhook(context: Context, name: str) -> DoctorCheck:
     """Nothing is sent, since a message would wake someone."""
-    part, topology = f"webhook {name}", pipeline.topology
+    part, topology = f"webhook {name}", context.topology
     async with aclosing(Webhook(topology.webhooks[name], topology)) as webhook:
         try:
             await webhook.check()
@@ -183,9 +183,9 @@ def _flow(status: SystemStatus) -> Iterator[DoctorCheck]:
         )
 
 
-async def _provider(pipeline: Pipeline, name: str, models: set[str]) -> DoctorCheck:
-    part, provider = f"provider {name}", pipeline.backends.provider(name)
-    is_wanted = bool(models) or name in pipeline.topology.providers
+async def _provider(context: Context, name: str, models: set[str]) -> DoctorCheck:
+    part, provider = f"provider {name}", context.backends.provider(name)
+    is_wanted = bool(models) or name in context.topology.providers
     if not is_wanted:
         return DoctorCheck(part, "no judge uses it, so it was not called")
     try:
@@ -205,8 +205,8 @@ async def _provider(pipeline: Pipeline, name: str, models: set[str]) -> DoctorCh
     return DoctorCheck(part, "it answers")
 
 
-async def _sandbox(pipeline: Pipeline, language: Language) -> DoctorCheck:
-    sandboxes, part = pipeline.backends.sandboxes, f"{language} sandbox"
+async def _sandbox(context: Context, language: Language) -> DoctorCheck:
+    sandboxes, part = context.backends.sandboxes, f"{language} sandbox"
     try:
         await sandboxes.prepare(language, lambda step: print(f"     {part}: {step}", flush=True))
         await sandboxes.check(language)

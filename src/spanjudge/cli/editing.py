@@ -15,10 +15,10 @@ from spanjudge.cli.terminal import printable, progress_bars, warn
 from spanjudge.config import load_topology
 from spanjudge.evals import SetupError
 from spanjudge.features.status.hints import unknown_projects
+from spanjudge.runtime.context import Context, open_context
 from spanjudge.store.catalog import KINDS
 from spanjudge.store.columns import to_json
 from spanjudge.store.engine import projects
-from spanjudge.topologies.roles import Pipeline, open_pipeline
 
 _SIGNS = {Action.CREATE: "+", Action.UPDATE: "~", Action.REMOVE: "-"}
 _COUNTED = {
@@ -32,47 +32,47 @@ _COUNTED = {
 
 async def apply(path: Path, topology: Path | None, *, dry_run: bool, prune: bool) -> int:
     file = read_catalog(path)
-    async with open_pipeline(load_topology(topology)) as pipeline:
-        applied = await apply_file(pipeline, file, prune=prune, dry_run=dry_run)
-        await warn_of_unknown_projects(pipeline, file.catalog.attachments)
+    async with open_context(load_topology(topology)) as context:
+        applied = await apply_file(context, file, prune=prune, dry_run=dry_run)
+        await warn_of_unknown_projects(context, file.catalog.attachments)
     for line in (*(x for change in applied.changes for x in _describe(change)), *applied.notes):
         print(printable(line))
-    outcome = "Dry run, so nothing was saved" if dry_run else f"Saved in {pipeline.database.name}"
+    outcome = "Dry run, so nothing was saved" if dry_run else f"Saved in {context.database.name}"
     print(f"{summarise(applied.changes)}. {outcome}.")
     return 0
 
 
 async def export(topology: Path | None) -> int:
-    async with open_pipeline(load_topology(topology)) as pipeline:
-        state = await pipeline.editor.state()
+    async with open_context(load_topology(topology)) as context:
+        state = await context.editor.state()
     sys.stdout.buffer.write(dump_catalog(state.as_catalog()).encode())
     return 0
 
 
-async def apply_file(pipeline: Pipeline, file: CatalogFile, **options: bool) -> Applied:
+async def apply_file(context: Context, file: CatalogFile, **options: bool) -> Applied:
     """Warns of what is probably a slip. Raises ConfigError."""
-    await build_sandbox_for(pipeline, file)
-    applied = await file.apply(pipeline.editor, **options)
+    await build_sandbox_for(context, file)
+    applied = await file.apply(context.editor, **options)
     for doubt in applied.doubts:
         warn(file.document.describe(doubt))
     return applied
 
 
-async def warn_of_unknown_projects(pipeline: Pipeline, specs: Sequence[AttachmentSpec]) -> None:
+async def warn_of_unknown_projects(context: Context, specs: Sequence[AttachmentSpec]) -> None:
     """Where other projects have traffic, the name is probably a slip."""
-    async with pipeline.database.read() as tx:
+    async with context.database.read() as tx:
         known = [each.name for each in await projects.read(tx)]
     for hint in unknown_projects({each.project for each in specs}, known) if known else ():
         warn(hint)
 
 
-async def build_sandbox_for(pipeline: Pipeline, file: CatalogFile) -> None:
+async def build_sandbox_for(context: Context, file: CatalogFile) -> None:
     """Python's is built once for each machine, which takes long enough to be shown."""
     code = (each for each in file.catalog.evaluators if isinstance(each, CodeSpec))
     if any(each.language == "python" and not each.endpoint for each in code):
         # If it cannot be built, checking the source says so, with the file and the line.
         with progress_bars() as bars, suppress(SetupError):
-            await pipeline.backends.sandboxes.prepare(
+            await context.backends.sandboxes.prepare(
                 "python", lambda step: bars.add_task(f"Python sandbox: {step}", total=None)
             )
 

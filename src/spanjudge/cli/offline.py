@@ -14,15 +14,16 @@ from spanjudge.cli.running import FAILED, MISCONFIGURED
 from spanjudge.cli.status import funnel_report
 from spanjudge.cli.terminal import console, print_json, progress_bars, warn
 from spanjudge.config import ConfigError, load_topology
+from spanjudge.engine.intake.intake import Intake
 from spanjudge.features.search.payload_json import payload_json
 from spanjudge.features.status.status import SystemStatus, read_status
 from spanjudge.otlp.files import Unreadable
+from spanjudge.runtime.context import Context
 from spanjudge.sources.files import store_files
 from spanjudge.store import Database, catalog
 from spanjudge.store.engine import annotations, run_history, runs
 from spanjudge.store.engine.targets import TargetType
-from spanjudge.topologies.offline import judge_to_the_end, scratch_pipeline, stored_payloads
-from spanjudge.topologies.roles import Pipeline
+from spanjudge.topologies.offline import judge_to_the_end, scratch_context, stored_payloads
 
 # They describe the scratch database. Without them, the same input always prints the same.
 _NOT_PRINTED = ("id", "run_id", "stale", "created_at", "updated_at")
@@ -37,20 +38,20 @@ async def evaluate(catalog_path: Path, paths: Sequence[Path], topology: Path | N
     # Alerts watch live traffic, and may name webhooks that only the server has.
     file = replace(file, catalog=file.catalog.model_copy(update={"alerts": []}))
     start_logging()
-    async with scratch_pipeline(load_topology(topology)) as pipeline:
-        for note in (await apply_file(pipeline, file)).notes:
+    async with scratch_context(load_topology(topology)) as context:
+        for note in (await apply_file(context, file)).notes:
             warn(note, "note")
         with progress_bars() as bars:
-            all_read = await _read(pipeline, paths, bars)
-            await _judge(pipeline, bars)
-        async with pipeline.database.read() as tx:
+            all_read = await _read(context, paths, bars)
+            await _judge(context, bars)
+        async with context.database.read() as tx:
             async for annotation in annotations.in_traffic_order(tx):
                 print_json({k: v for k, v in asdict(annotation).items() if k not in _NOT_PRINTED})
-        status = await read_status(pipeline)
+        status = await read_status(context)
         if not {x.name for x in status.projects} & {x.project for x in status.attachments}:
             return _nothing_to_judge(status, all_read=all_read)
         console(stderr=True).print(funnel_report(status.attachments))
-        await _show_failures(pipeline.database)
+        await _show_failures(context.database)
     for warning in status.hints:
         warn(warning)
     any_failed = any(each.funnel.failed or each.paused for each in status.attachments)
@@ -69,15 +70,15 @@ def _nothing_to_judge(status: SystemStatus, *, all_read: bool) -> int:
 
 
 async def extract(target: TargetType, paths: Sequence[Path], topology: Path | None) -> int:
-    async with scratch_pipeline(load_topology(topology)) as pipeline:
+    async with scratch_context(load_topology(topology)) as context:
         with progress_bars() as bars:
-            all_read = await _read(pipeline, paths, bars)
+            all_read = await _read(context, paths, bars)
         printed = False
-        async for located, payload in stored_payloads(pipeline, target):
+        async for located, payload in stored_payloads(context, target):
             cut = {"cut": located.cut} if located.cut else {}
             more = {"project": located.target.project, **cut}
             async for chunk in payload_json(
-                pipeline.database, pipeline.topology, located, payload, more
+                context.database, context.topology, located, payload, more
             ):
                 sys.stdout.buffer.write(chunk.encode())
             sys.stdout.buffer.write(b"\n")
@@ -87,11 +88,11 @@ async def extract(target: TargetType, paths: Sequence[Path], topology: Path | No
     return 0 if all_read else FAILED
 
 
-async def _read(pipeline: Pipeline, paths: Sequence[Path], bars: Progress) -> bool:
+async def _read(context: Context, paths: Sequence[Path], bars: Progress) -> bool:
     files = [file for path in paths for file in _files_at(path)]
     bar = bars.add_task("Reading files", total=len(files))
     all_read = True
-    async for event in store_files(pipeline.intake, files):
+    async for event in store_files(Intake(context), files):
         if isinstance(event, Unreadable):
             warn(f"{event.where}: {event.reason}", "error")
             all_read = False
@@ -106,7 +107,7 @@ def _files_at(path: Path) -> list[Path]:
     return sorted(each for each in path.rglob("[!.]*") if each.is_file())
 
 
-async def _judge(pipeline: Pipeline, bars: Progress) -> None:
+async def _judge(context: Context, bars: Progress) -> None:
     bar = bars.add_task("Judging", total=None)
     total = 0
 
@@ -115,7 +116,7 @@ async def _judge(pipeline: Pipeline, bars: Progress) -> None:
         total = max(total, pending)
         bars.update(bar, total=total, completed=total - pending)
 
-    await judge_to_the_end(pipeline, show)
+    await judge_to_the_end(context, show)
 
 
 async def _show_failures(database: Database) -> None:

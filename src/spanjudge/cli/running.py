@@ -13,10 +13,10 @@ from spanjudge.cli.terminal import warn
 from spanjudge.config import ConfigError, load_topology
 from spanjudge.features.backfill.backfill import NotRunnableError
 from spanjudge.features.lookup import UnknownIdError
+from spanjudge.runtime.context import Context, open_context
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.sources.errors import SourceStuckError
 from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError
-from spanjudge.topologies.roles import Pipeline, open_pipeline
 
 Arguments = TypeVarTuple("Arguments")
 
@@ -64,14 +64,14 @@ async def _leaving_no_task(command: Coroutine[Any, Any, int]) -> int:
 
 def run_on(
     topology: Path | None,
-    command: Callable[[Pipeline, *Arguments], Awaitable[int | None]],
+    command: Callable[[Context, *Arguments], Awaitable[int | None]],
     *arguments: *Arguments,
 ) -> NoReturn:
     """For a command that needs the database from its start to its end."""
 
     async def opened() -> int:
-        async with open_pipeline(load_topology(topology)) as pipeline:
-            return await command(pipeline, *arguments) or 0
+        async with open_context(load_topology(topology)) as context:
+            return await command(context, *arguments) or 0
 
     run(opened())
 

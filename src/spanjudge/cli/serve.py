@@ -18,10 +18,12 @@ from spanjudge.cli.editing import apply_file, summarise
 from spanjudge.cli.listening import address, http_server, listen
 from spanjudge.cli.logs import start_logging
 from spanjudge.config import ConfigError, Role, Topology, load_topology
+from spanjudge.engine.intake.intake import Intake
+from spanjudge.runtime.context import Context, prepare_database
 from spanjudge.runtime.loops import retry_while_unavailable
 from spanjudge.sinks import Dispatch
 from spanjudge.store import Database
-from spanjudge.topologies.roles import Pipeline, prepare_database
+from spanjudge.topologies.roles import Processors
 from spanjudge.web import create_site
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Service:
-    pipeline: Pipeline
+    processors: Processors
     url: str
     grpc_address: str | None
 
@@ -82,26 +84,28 @@ async def serving(
         listener = stack.enter_context(shared or listen(topology.http.host, topology.http.port))
         database = Database(topology.database)
         stack.push_async_callback(database.close)
-        pipeline = Pipeline(database, topology)
-        stack.push_async_callback(pipeline.aclose)
-        kafka = _kafka_source(pipeline)
+        context = Context(database, topology)
+        stack.push_async_callback(context.aclose)
+        processors = Processors(context)
+        stack.push_async_callback(processors.aclose)
+        kafka = _kafka_source(context, processors.intake)
         await retry_while_unavailable(partial(prepare_database, database))
         await retry_while_unavailable(partial(prepare_keys, database, topology))
         dispatch = Dispatch(database, topology)
         stack.push_async_callback(dispatch.aclose)
         await retry_while_unavailable(dispatch.announce)
         if catalog:
-            await retry_while_unavailable(partial(_apply, pipeline, catalog))
+            await retry_while_unavailable(partial(_apply, context, catalog))
 
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
-        works = (*pipeline.background_work(), *([kafka.run] if kafka else []))
+        works = (*processors.background_work(), *([kafka.run] if kafka else []))
         running = [tasks.create_task(work()) for work in works]
         stack.push_async_callback(_wind_down, running)
         for work in dispatch.background_work():
             stack.callback(tasks.create_task(work()).cancel)
-        grpc_address = await _start_grpc(pipeline, stack, shared=bool(shared))
+        grpc_address = await _start_grpc(context, processors.intake, stack, shared=bool(shared))
         app = create_site(
-            pipeline, lambda: ["Kafka is not being read"] if kafka and kafka.trouble else []
+            processors, lambda: ["Kafka is not being read"] if kafka and kafka.trouble else []
         )
         await stack.enter_async_context(http_server(app, listener))
         for task in running:  # Cancelled first, so that they wind down while the listeners do.
@@ -110,7 +114,7 @@ async def serving(
         url = f"http://{address(topology.http.host, listener.getsockname()[1])}"
         logger.info("serving %s on %s, with %s", ", ".join(topology.roles), url, database.name)
         gc.freeze()  # What start-up made stays, so no collection need walk it again.
-        yield Service(pipeline, url, grpc_address)
+        yield Service(processors, url, grpc_address)
 
 
 async def _wind_down(running: list[asyncio.Task[object]]) -> None:
@@ -122,27 +126,27 @@ async def _wind_down(running: list[asyncio.Task[object]]) -> None:
         await asyncio.wait(running)
 
 
-def _kafka_source(pipeline: Pipeline) -> "KafkaSource | None":
-    settings = pipeline.topology.kafka
-    if settings is None or Role.INTAKE not in pipeline.topology.roles:
+def _kafka_source(context: Context, intake: Intake) -> "KafkaSource | None":
+    settings = context.topology.kafka
+    if settings is None or Role.INTAKE not in context.topology.roles:
         return None
     from spanjudge.topologies.kafka_intake import KafkaSource  # Faust is slow to import.
 
-    return KafkaSource(settings, pipeline)
+    return KafkaSource(settings, context, intake)
 
 
-async def _start_grpc(pipeline: Pipeline, stack: AsyncExitStack, shared: bool) -> str | None:
-    settings = pipeline.topology.grpc
-    if settings is None or Role.INTAKE not in pipeline.topology.roles:
+async def _start_grpc(
+    context: Context, intake: Intake, stack: AsyncExitStack, shared: bool
+) -> str | None:
+    settings = context.topology.grpc
+    if settings is None or Role.INTAKE not in context.topology.roles:
         return None
     from spanjudge.sources.grpc import grpc_receiver
 
     wanted = address(settings.host, settings.port)
-    topology = pipeline.topology
-    keyring = Keyring(pipeline.database) if topology.needs_key(settings.host) else None
-    receiver = grpc_receiver(
-        pipeline.intake, wanted, topology.limits.request_bytes, keyring, shared
-    )
+    topology = context.topology
+    keyring = Keyring(context.database) if topology.needs_key(settings.host) else None
+    receiver = grpc_receiver(intake, wanted, topology.limits.request_bytes, keyring, shared)
     try:
         bound = address(settings.host, await stack.enter_async_context(receiver))
     except OSError as error:
@@ -151,8 +155,8 @@ async def _start_grpc(pipeline: Pipeline, stack: AsyncExitStack, shared: bool) -
     return bound
 
 
-async def _apply(pipeline: Pipeline, file: CatalogFile) -> None:
-    applied = await apply_file(pipeline, file, only_edits=True)
+async def _apply(context: Context, file: CatalogFile) -> None:
+    applied = await apply_file(context, file, only_edits=True)
     logger.info("applied %s. %s", file.path, summarise(applied.changes))
     for note in applied.notes:
         logger.info("%s", note)

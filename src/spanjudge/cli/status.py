@@ -16,20 +16,20 @@ from spanjudge.config import load_topology
 from spanjudge.features.alerts.state import AlertStatus
 from spanjudge.features.status.accounts import AccountStatus
 from spanjudge.features.status.status import AttachmentStatus, SystemStatus, read_status
+from spanjudge.runtime.context import open_context
 from spanjudge.store.engine.funnels import FunnelState
-from spanjudge.topologies.roles import open_pipeline
 
 _COUNTS = ("seen", *FunnelState)
 
 
 async def status(topology: Path | None, *, as_json: bool) -> int:
-    async with open_pipeline(load_topology(topology)) as pipeline:
-        current = await read_status(pipeline)
+    async with open_context(load_topology(topology)) as context:
+        current = await read_status(context)
     if as_json:
         print_json(current)
         return 0
     output = console()
-    output.print(pipeline.database.name)
+    output.print(context.database.name)
     for section in _sections(current):
         output.print()
         output.print(section)

@@ -3,16 +3,18 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial, wraps
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError
 
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+Work = Callable[[], Coroutine[Any, Any, object]]
+"""Something that a process keeps doing until it is cancelled."""
 
 _OUTAGE_PAUSE = 1.0
 _FAULT_PAUSE = 5.0
@@ -63,6 +65,10 @@ class Scheduler:
     def __init__(self) -> None:
         self._worked_at = time.monotonic()
         self._wakes: set[asyncio.Event] = set()
+        # Within a process each stage wakes the next, so that none waits for its poll.
+        self.targets_due = self.waker()
+        self.runs_queued = self.waker()
+        self.trials_queued = asyncio.Event()
 
     @property
     def is_resting(self) -> bool:

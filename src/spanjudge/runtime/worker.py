@@ -4,10 +4,9 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable
 from contextlib import suppress
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
 from spanjudge.config import RunnerSettings
-from spanjudge.engine.runner.evaluation import Caller
 from spanjudge.runtime.loops import repeat, retry_while_unavailable
 from spanjudge.runtime.outcomes import (
     Failed,
@@ -123,12 +122,17 @@ class CircuitBreaker:
         return self._retry_at is None or self._retry_at <= now
 
 
+class Reservations(Protocol):
+    async def renew_reservations(self) -> None: ...
+    async def save_spending(self) -> None: ...
+
+
 async def work_until_cancelled(
     start: Callable[[Spawn], Awaitable[object]],
     interval: float | Callable[[], float],
     wake: asyncio.Event,
     leases: Leases[Any],
-    caller: Caller,
+    budgets: Reservations,
     settings: RunnerSettings,
 ) -> NoReturn:
     """Repeats `start`. At the end, calls in flight may finish, and other leases are handed back."""
@@ -145,7 +149,7 @@ async def work_until_cancelled(
 
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(repeat(leases.renew, settings.lease / 3))
-            tasks.create_task(repeat(caller.renew_reservations, RESERVATION_SECONDS / 3))
+            tasks.create_task(repeat(budgets.renew_reservations, RESERVATION_SECONDS / 3))
             await repeat(start_work, interval, wake)
 
     working = asyncio.create_task(work())
@@ -162,4 +166,4 @@ async def work_until_cancelled(
         with suppress(TimeoutError, DatabaseUnavailableError, DatabaseRefusedError):
             async with asyncio.timeout(_HAND_BACK_SECONDS):  # Else the leases just run out.
                 await leases.hand_back()
-                await caller.save_spending()
+                await budgets.save_spending()

@@ -7,12 +7,11 @@ from functools import partial
 from spanjudge.config import Role, Topology
 from spanjudge.config.sinks import KafkaSinkSettings
 from spanjudge.features.status.sending import HEARTBEAT_SECONDS, KEEP_DAYS
-from spanjudge.runtime.loops import repeat
+from spanjudge.runtime.loops import Work, repeat
 from spanjudge.sinks.relay import POLL_SECONDS, OutboxRelay
 from spanjudge.sinks.sink import Sink
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import destinations, outbox
-from spanjudge.topologies.roles import Work
 
 logger = logging.getLogger(__name__)
 

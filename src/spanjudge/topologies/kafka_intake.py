@@ -7,7 +7,9 @@ from functools import partial
 from typing import NoReturn
 
 from spanjudge.config import KafkaSettings
-from spanjudge.engine.intake.intake import HEARTBEAT_SECONDS, kafka_source
+from spanjudge.engine.intake.delivery import kafka_source
+from spanjudge.engine.intake.intake import HEARTBEAT_SECONDS, Intake
+from spanjudge.runtime.context import Context
 from spanjudge.runtime.loops import retry_while_unavailable, wait_for
 from spanjudge.sources.errors import SourceStuckError
 from spanjudge.sources.kafka.connection import (
@@ -21,7 +23,6 @@ from spanjudge.sources.kafka.reader import TopicReader
 from spanjudge.sources.kafka.records import RecordStore
 from spanjudge.store import DatabaseRefusedError
 from spanjudge.topologies.faust_app import Agent
-from spanjudge.topologies.roles import Pipeline
 
 logger = logging.getLogger(__name__)
 
@@ -32,21 +33,20 @@ _MOST_FRESH_STARTS = 5
 
 
 class KafkaSource:
-    def __init__(self, settings: KafkaSettings, pipeline: Pipeline) -> None:
+    def __init__(self, settings: KafkaSettings, context: Context, intake: Intake) -> None:
         source = kafka_source(settings.topic)
         self._settings = settings
         self._connection = KafkaConnection(settings)
-        self._database = pipeline.database
-        self._intake = pipeline.intake
-        self._pace = pipeline.pace
-        self._wake = pipeline.pace.waker()
-        self._probe = LagProbe(pipeline.database, source)
+        self._database = context.database
+        self._scheduler = context.scheduler
+        self._wake = context.scheduler.waker()
+        self._probe = LagProbe(context.database, source)
         self._new_record_store = partial(
             RecordStore,
-            pipeline.database,
-            pipeline.intake,
+            context.database,
+            intake,
             source,
-            pipeline.topology.limits.request_bytes,
+            context.topology.limits.request_bytes,
         )
         self._trouble_logged = False
         self._trouble: str | None = f"connecting to {self._connection.name}"
@@ -82,10 +82,10 @@ class KafkaSource:
             agent = Agent(self._connection, partial(self._new_record_store().store, reader=reader))
             async with agent.running(on_started=self._wake.set):
                 while True:
-                    await wait_for(self._wake, self._pace.interval(HEARTBEAT_SECONDS))
+                    await wait_for(self._wake, self._scheduler.interval(HEARTBEAT_SECONDS))
                     self._wake.clear()
                     await retry_while_unavailable(partial(self._probe.probe, reader))
-                    self._intake.on_watermark()
+                    self._scheduler.targets_due.set()
                     self._check(agent)
 
     def _check(self, agent: Agent) -> None:

@@ -11,13 +11,13 @@ from spanjudge.catalog.models import AlertSpec
 from spanjudge.catalog.models.alert import ON_SCORES
 from spanjudge.features.alerts.state import read_firings
 from spanjudge.features.time_ranges import Moment
+from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.engine import rollups
 from spanjudge.store.engine.rollups import MINUTE
 from spanjudge.store.engine.series import ATTACHED
 from spanjudge.store.features import alerts
 from spanjudge.store.features.alerts import AlertState
-from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.cards import iso
 from spanjudge.web.rendering import render
 from spanjudge.web.urls import PROJECT, page_url
@@ -25,12 +25,12 @@ from spanjudge.web.urls import PROJECT, page_url
 FIRINGS_PER_PAGE = 50
 
 
-def alert_pages(pipeline: Pipeline) -> APIRouter:
+def alert_pages(context: Context) -> APIRouter:
     router = APIRouter()
 
     @router.get(f"{PROJECT}/alert-history")
     async def history(request: Request, project: str, before: Moment | None = None) -> Response:
-        async with pipeline.database.read() as tx:
+        async with context.database.read() as tx:
             fired = await read_firings(tx, project, FIRINGS_PER_PAGE + 1, before)
         has_more = len(fired) > FIRINGS_PER_PAGE
         return render(
@@ -45,8 +45,8 @@ def alert_pages(pipeline: Pipeline) -> APIRouter:
     @router.get("/alerts/{alert_id}")
     async def alert(alert_id: int, since: Annotated[int, Query(ge=0, lt=2**33)] = 0) -> Response:
         """`since` chooses one of the times that it fired. By default the latest is meant."""
-        async with pipeline.database.read() as tx:
-            catalog = await pipeline.catalog.current(tx)
+        async with context.database.read() as tx:
+            catalog = await context.catalog.current(tx)
             spec, between = await _fault(tx, catalog, alert_id, since)
             return RedirectResponse(await _evidence_url(tx, catalog, spec, *between))
 

@@ -11,7 +11,8 @@ from starlette.exceptions import HTTPException
 
 from spanjudge.api import create_app
 from spanjudge.config import Role
-from spanjudge.topologies.roles import Pipeline
+from spanjudge.runtime.context import Context
+from spanjudge.topologies.roles import Processors
 from spanjudge.web.alerts import alert_pages
 from spanjudge.web.assets import Assets
 from spanjudge.web.attachment import attachment_pages
@@ -26,7 +27,7 @@ from spanjudge.web.review import review_pages
 from spanjudge.web.traffic import traffic_pages
 from spanjudge.web.urls import with_escaped_slashes
 
-PAGES: list[Callable[[Pipeline], APIRouter]] = [
+PAGES: list[Callable[[Context], APIRouter]] = [
     alert_pages,
     attachment_pages,
     catalog_pages,
@@ -36,17 +37,19 @@ PAGES: list[Callable[[Pipeline], APIRouter]] = [
     login_pages,
     dataset_pages,
     review_pages,
-    builder_pages,
 ]
 
 
-def create_site(pipeline: Pipeline, troubles: Callable[[], list[str]] = list) -> FastAPI:
+def create_site(processors: Processors, troubles: Callable[[], list[str]] = list) -> FastAPI:
     """The API, and with the `web` role the pages too."""
-    app = create_app(pipeline, troubles)
-    if Role.WEB in pipeline.topology.roles:
+    app, context = create_app(processors, troubles), processors.context
+    if Role.WEB in context.topology.roles:
         app.mount("/static", Assets())
-        for pages in PAGES:
-            app.include_router(pages(pipeline), include_in_schema=False)
+        for pages in (
+            *(each(context) for each in PAGES),
+            builder_pages(context, processors.budgets),
+        ):
+            app.include_router(pages, include_in_schema=False)
         app.add_exception_handler(Exception, _crashed)
         for kind, handler in app.exception_handlers.items():
             app.exception_handlers[kind] = _as_page(handler)

@@ -14,10 +14,10 @@ from spanjudge.features.alerts.state import read_alerts
 from spanjudge.features.backfill.progress import progress_of
 from spanjudge.features.explain.findings import RunRecord
 from spanjudge.features.status.status import attachment_statuses
+from spanjudge.runtime.context import Context
 from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine import run_history, runs
 from spanjudge.store.features import backfills
-from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.rendering import render
 from spanjudge.web.tones import Tones
 from spanjudge.web.urls import PROJECT
@@ -27,7 +27,7 @@ RUNS = 20
 BACKFILLS = 5
 
 
-def attachment_pages(pipeline: Pipeline) -> APIRouter:
+def attachment_pages(context: Context) -> APIRouter:
     router = APIRouter()
 
     @router.get(f"{PROJECT}/attachments/{{name:text}}")
@@ -41,8 +41,8 @@ def attachment_pages(pipeline: Pipeline) -> APIRouter:
         cursor: RowCursor = None,
         version: int | None = None,
     ) -> Response:
-        async with pipeline.database.read() as tx:
-            catalog = await pipeline.catalog.current(tx)
+        async with context.database.read() as tx:
+            catalog = await context.catalog.current(tx)
             found = catalog.named(project, name)
             statuses = await attachment_statuses(tx, catalog)
             history = await find_versions(tx, EntryKey("attachment", project, name))

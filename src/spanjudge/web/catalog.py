@@ -8,9 +8,9 @@ from spanjudge.api.entries import find_versions
 from spanjudge.catalog import CatalogState
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.shadows import TAG_PREFIX
+from spanjudge.runtime.context import Context
 from spanjudge.store.catalog import Definition, EntryKey, Kind
 from spanjudge.store.features import datasets
-from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.rendering import render
 from spanjudge.web.versions import versions_page
 
@@ -33,27 +33,27 @@ class PromptView(NamedTuple):
     used_by: list[EvaluatorView]
 
 
-def catalog_pages(pipeline: Pipeline) -> APIRouter:
+def catalog_pages(context: Context) -> APIRouter:
     router = APIRouter()
 
     async def history(kind: Kind, name: str, version: int | None) -> dict[str, Any]:
-        async with pipeline.database.read() as tx:
+        async with context.database.read() as tx:
             entries = await find_versions(tx, EntryKey(kind, "", name))
         return {"name": name, "versions": versions_page(entries, version)}
 
     async def bound() -> dict[str, list[str]]:
-        async with pipeline.database.read() as tx:
+        async with context.database.read() as tx:
             return await datasets.by_evaluator(tx)
 
     @router.get("/evaluators")
     async def evaluators(request: Request) -> Response:
-        state = await pipeline.editor.state()
+        state = await context.editor.state()
         found = [_evaluator(state, name) for name in state.names("evaluator")]
         return render(request, "catalog/evaluators.html", evaluators=found, datasets=await bound())
 
     @router.get("/evaluators/{name:text}")
     async def evaluator(request: Request, name: str, version: int | None = None) -> Response:
-        shown, state = await history("evaluator", name, version), await pipeline.editor.state()
+        shown, state = await history("evaluator", name, version), await context.editor.state()
         current = _evaluator(state, name) if name in state.names("evaluator") else None
         return render(
             request, "catalog/evaluator.html", evaluator=current, datasets=await bound(), **shown
@@ -61,13 +61,13 @@ def catalog_pages(pipeline: Pipeline) -> APIRouter:
 
     @router.get("/prompts")
     async def prompts(request: Request) -> Response:
-        state = await pipeline.editor.state()
+        state = await context.editor.state()
         found = [_prompt(state, name) for name in state.names("prompt")]
         return render(request, "catalog/prompts.html", prompts=found)
 
     @router.get("/prompts/{name:text}")
     async def prompt(request: Request, name: str, version: int | None = None) -> Response:
-        shown, state = await history("prompt", name, version), await pipeline.editor.state()
+        shown, state = await history("prompt", name, version), await context.editor.state()
         current = _prompt(state, name) if name in state.names("prompt") else None
         numbers = sorted((n for own, n in state.prompt_versions if own == name), reverse=True)
         return render(

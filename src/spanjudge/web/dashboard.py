@@ -17,10 +17,10 @@ from spanjudge.features.charts.versions import version_changes
 from spanjudge.features.charts.windows import Window
 from spanjudge.features.status.status import attachment_statuses
 from spanjudge.features.time_ranges import Moment, viewer_zone
+from spanjudge.runtime.context import Context
 from spanjudge.store.engine import failures, projects, rollups
 from spanjudge.store.engine.rollups import DAY
 from spanjudge.store.engine.series import NO_VALUE
-from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.cards import Card, colours_of, iso
 from spanjudge.web.readings import Measure, scored
 from spanjudge.web.rendering import render
@@ -71,13 +71,13 @@ def _address(request: Request, **changes: object) -> str:
     return f"?{urlencode(query)}"
 
 
-def dashboard_pages(pipeline: Pipeline) -> APIRouter:
+def dashboard_pages(context: Context) -> APIRouter:
     router = APIRouter()
 
     @router.get(PROJECT)
     async def dashboard(request: Request, project: str, view: Annotated[View, Query()]) -> Response:
-        async with pipeline.database.read() as tx:
-            catalog, extent = await pipeline.catalog.current(tx), await rollups.extent(tx, project)
+        async with context.database.read() as tx:
+            catalog, extent = await context.catalog.current(tx), await rollups.extent(tx, project)
             traffic = next((x for x in await projects.read(tx) if x.name == project), None)
             if not (traffic or extent or catalog.of_project(project)):
                 raise HTTPException(404, f"no project is named '{project}'")
@@ -122,14 +122,14 @@ def dashboard_pages(pipeline: Pipeline) -> APIRouter:
         request: Request, project: str, asked: Annotated[AskedCases, Query()]
     ) -> Response:
         facet, between = asked.split if asked.value else "", asked.in_utc()
-        async with pipeline.database.read() as tx:
-            of = await asked.charted(tx, pipeline, project)
+        async with context.database.read() as tx:
+            of = await asked.charted(tx, context, project)
             found = await asked.cases(tx, of)
             figures = await estimate(tx, of.series, of.output, *asked.seconds(), facet)
             lines = await timeline(tx, of.series, of.output, Window.around(*asked.seconds()))
             failed = await failures.newest(tx, of.series, *between, _FAILURES_SEARCHED)
-            tones = Tones(await pipeline.catalog.current(tx), project)
-            excerpts = await excerpts_of(tx, pipeline.topology, project, found.data)
+            tones = Tones(await context.catalog.current(tx), project)
+            excerpts = await excerpts_of(tx, context.topology, project, found.data)
         own = [x for x in failed if not facet or x.facets.get(facet, NO_VALUE) == asked.value]
         return render(
             request,

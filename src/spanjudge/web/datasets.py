@@ -14,10 +14,10 @@ from spanjudge.features.datasets.editing import dataset_named
 from spanjudge.features.experiments import results
 from spanjudge.features.experiments.bindings import bindings_of
 from spanjudge.features.experiments.steps import field_names
+from spanjudge.runtime.context import Context
 from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine import projects
 from spanjudge.store.features import datasets
-from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.rendering import render
 
 _ROWS = 50
@@ -52,8 +52,8 @@ def _parameters_by_evaluator(state: CatalogState, backends: Backends) -> dict[st
     return found
 
 
-def dataset_pages(pipeline: Pipeline) -> APIRouter:
-    router, database = APIRouter(), pipeline.database
+def dataset_pages(context: Context) -> APIRouter:
+    router, database = APIRouter(), context.database
 
     @router.get("/datasets")
     async def list_page(request: Request) -> Response:
@@ -69,7 +69,7 @@ def dataset_pages(pipeline: Pipeline) -> APIRouter:
         async with database.read() as tx:
             dataset = await dataset_named(tx, name)
             examples = await datasets.examples_of(tx, dataset.id, cursor or 0, _ROWS + 1)
-            state = (await pipeline.catalog.current(tx)).state
+            state = (await context.catalog.current(tx)).state
             return render(
                 request,
                 "datasets/dataset.html",
@@ -78,7 +78,7 @@ def dataset_pages(pipeline: Pipeline) -> APIRouter:
                 bindings=await bindings_of(tx, dataset.id),
                 experiments=await results.summaries_of(tx, name),
                 fields=field_names(examples),
-                evaluators=_parameters_by_evaluator(state, pipeline.backends),
+                evaluators=_parameters_by_evaluator(state, context.backends),
                 judges={x.key.name for x, own in state.present("evaluator") if "prompt" in own},
                 prompts=state.names("prompt"),
             )

@@ -10,7 +10,7 @@ from fastapi.responses import RedirectResponse
 
 from spanjudge.access import LOGIN_SECONDS, AccessDeniedError, Keyring, Permission, require
 from spanjudge.api.guard import LOGIN_COOKIE
-from spanjudge.topologies.roles import Pipeline
+from spanjudge.runtime.context import Context
 from spanjudge.web.rendering import render
 
 Next = Annotated[str, Query(alias="next")]
@@ -19,8 +19,8 @@ Next = Annotated[str, Query(alias="next")]
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
 
 
-def login_pages(pipeline: Pipeline) -> APIRouter:
-    router, topology = APIRouter(), pipeline.topology
+def login_pages(context: Context) -> APIRouter:
+    router, topology = APIRouter(), context.topology
 
     @router.get("/login")
     async def login_page(request: Request, back: Next = "/") -> Response:

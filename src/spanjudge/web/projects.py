@@ -10,11 +10,11 @@ from spanjudge.engine.runner.judge_traces import is_judge_project
 from spanjudge.features.alerts.state import read_alerts
 from spanjudge.features.charts.overview import charted, read_chart, series_of, usual_range
 from spanjudge.features.status.status import read_status
+from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.columns import to_json
 from spanjudge.store.engine import rollups
 from spanjudge.store.engine.projects import Project
-from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.cards import Card
 from spanjudge.web.dashboard import MAX_CHARTS, window_up_to
 from spanjudge.web.readings import scored
@@ -32,21 +32,21 @@ class ProjectSummary:
     cards: list[Card]
 
 
-def project_pages(pipeline: Pipeline) -> APIRouter:
+def project_pages(context: Context) -> APIRouter:
     router = APIRouter()
 
     @router.get("/")
     async def projects(request: Request) -> Response:
-        status = await read_status(pipeline)
+        status = await read_status(context)
         traffic = {each.name: each for each in status.projects}
         attached = {each.project for each in status.attachments}
         names = sorted(traffic.keys() | attached, key=lambda name: (name not in attached, name))
         own = [name for name in names if not is_judge_project(name)]
-        async with pipeline.database.read() as tx:
-            catalog = await pipeline.catalog.current(tx)
+        async with context.database.read() as tx:
+            catalog = await context.catalog.current(tx)
             shown = [await _summary(tx, catalog, x, traffic.get(x)) for x in own[:MAX_PROJECTS]]
             alerts = await read_alerts(tx, catalog)
-        topology = pipeline.topology
+        topology = context.topology
         awaited = [name for name in own if name in attached]
         service = awaited[0] if awaited else "my-app"
         return render(

@@ -11,21 +11,21 @@ from spanjudge.features.experiments.results import summary_of
 from spanjudge.features.review.drawing import POOL
 from spanjudge.features.review.labels import dataset_of, judge_named
 from spanjudge.features.review.report import report
+from spanjudge.runtime.context import Context
 from spanjudge.store.features import datasets, experiments
-from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.rendering import render
 from spanjudge.web.urls import PROJECT
 
 _ATTACHMENT = PROJECT + "/attachments/{name:text}"
 
 
-def review_pages(pipeline: Pipeline) -> APIRouter:
+def review_pages(context: Context) -> APIRouter:
     router = APIRouter()
 
     @router.get(f"{_ATTACHMENT}/review")
     async def review_page(request: Request, project: str, name: str) -> Response:
-        async with pipeline.database.read() as tx:
-            judge_named(await pipeline.catalog.current(tx), project, name)
+        async with context.database.read() as tx:
+            judge_named(await context.catalog.current(tx), project, name)
         return render(request, "review/review.html", project=project, name=name, pool=POOL)
 
     @router.get(f"{_ATTACHMENT}/agreement")
@@ -37,10 +37,10 @@ def review_pages(pipeline: Pipeline) -> APIRouter:
         only_drawn: bool = False,
         chosen_base: Annotated[int | None, Query(alias="from")] = None,
     ) -> Response:
-        found = await report(pipeline, project, name, compared or (), only_drawn=only_drawn)
+        found = await report(context, project, name, compared or (), only_drawn=only_drawn)
         base = chosen_base if chosen_base in found.versions else max(found.versions)
-        async with pipeline.database.read() as tx:
-            catalog = await pipeline.catalog.current(tx)
+        async with context.database.read() as tx:
+            catalog = await context.catalog.current(tx)
             attachment = judge_named(catalog, project, name)
             tests = await experiments.newest(tx, 1, attachment_id=attachment.id)
             ids = (each.example_id for each in found.comparison.disagreements if each.example_id)

@@ -19,10 +19,11 @@ from spanjudge.features.lookup import UnknownIdError, hex_id_of
 from spanjudge.features.search.criteria import Criteria
 from spanjudge.features.search.reading import look_up, read_stored
 from spanjudge.features.search.search import Search
+from spanjudge.runtime.context import Context
 from spanjudge.selection import FilterError
 from spanjudge.store.engine.annotations import Annotation
+from spanjudge.store.features import search
 from spanjudge.store.features.search import Whole
-from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.formats import wall_clock
 from spanjudge.web.rendering import render
 from spanjudge.web.timeline import timeline
@@ -39,12 +40,12 @@ _TIMES = ("since", "until")
 Start = Annotated[int, Query(ge=0)]
 
 
-def traffic_pages(pipeline: Pipeline) -> APIRouter:
+def traffic_pages(context: Context) -> APIRouter:
     router = APIRouter()
 
     async def tones_of(project: str) -> Tones:
-        async with pipeline.database.read() as tx:
-            return Tones(await pipeline.catalog.current(tx), project)
+        async with context.database.read() as tx:
+            return Tones(await context.catalog.current(tx), project)
 
     async def show_list(request: Request, project: str, kind: Whole) -> Response:
         """What is wrong with a search is shown in its form, beside what was typed."""
@@ -57,7 +58,7 @@ def traffic_pages(pipeline: Pipeline) -> APIRouter:
             exact = given | {name: moment.isoformat() for name, moment in times.items()}
             if exact != given and ZONE_COOKIE in request.cookies:
                 return RedirectResponse(page_url("projects", project, f"{kind}s", **exact))
-            results = await Search(pipeline, project, kind, asked).page(asked.cursor, asked.limit)
+            results = await Search(context, project, kind, asked).page(asked.cursor, asked.limit)
         except FilterError as error:
             errors["filter"] = str(error)
         except ValidationError as error:
@@ -83,11 +84,11 @@ def traffic_pages(pipeline: Pipeline) -> APIRouter:
 
     async def about(project: str, kind: Whole, text: str, span: str = "") -> dict[str, Any]:
         # Read first, or the revisit could end in between and leave the page out of date.
-        async with pipeline.database.read() as tx:
+        async with context.database.read() as tx:
             own_id = text if kind == "session" else hex_id_of(text) or ""
             is_revisited = await search.awaits_revisit(tx, project, kind, own_id)
-        stored = await read_stored(pipeline, project, kind, text)
-        entries = await unscored(pipeline, project, kind, stored, span)
+        stored = await read_stored(context, project, kind, text)
+        entries = await unscored(context, project, kind, stored, span)
         annotations = stored.summary.annotations
         return vars(stored) | {
             "annotations": sorted(annotations, key=lambda each: _rank(each, span)),
@@ -130,7 +131,7 @@ def traffic_pages(pipeline: Pipeline) -> APIRouter:
         turns = payload.traces if payload else []
         ids = [each.trace_id for each in turns]
         start = _page_start(ids, turn, start, TURNS)
-        async with pipeline.database.read() as tx:
+        async with context.database.read() as tx:
             on_turns = await search.annotations_on(tx, project, "trace", ids[start : start + TURNS])
         shown |= {"turns": turns, "on_turns": on_turns, "start": start, "step": TURNS}
         return await asyncio.to_thread(render, request, "traffic/session.html", **shown)
@@ -138,7 +139,7 @@ def traffic_pages(pipeline: Pipeline) -> APIRouter:
     @router.get("/search")
     async def search_page(request: Request, q: str = "") -> Response:
         try:
-            hits = await look_up(pipeline, q)
+            hits = await look_up(context, q)
         except UnknownIdError:
             return render(request, "traffic/search.html", status=HTTPStatus.NOT_FOUND, q=q, hits=[])
         addresses = [

@@ -11,11 +11,11 @@ from spanjudge.features.explain.explain import explain_attachment
 from spanjudge.features.explain.findings import Finding
 from spanjudge.features.lookup import UnknownIdError, find_id
 from spanjudge.features.search.reading import StoredTarget
+from spanjudge.runtime.context import Context
 from spanjudge.selection import FilterWorkError
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.funnels import FunnelState
 from spanjudge.store.features.search import Whole
-from spanjudge.topologies.roles import Pipeline
 
 SPANS_LISTED = 5
 
@@ -47,19 +47,19 @@ class Unscored(NamedTuple):
 
 
 async def unscored(
-    pipeline: Pipeline, project: str, kind: Whole, stored: StoredTarget, chosen_span: str = ""
+    context: Context, project: str, kind: Whole, stored: StoredTarget, chosen_span: str = ""
 ) -> list[Unscored]:
     summary = stored.summary
     on_the_page = {each.id for each in summary.annotations if not each.stale}
     entries = []
-    async with pipeline.database.read() as tx:
+    async with context.database.read() as tx:
         try:
             matches = await find_id(tx, summary.id, project)
         except UnknownIdError:
             matches = []
         if not (found := next((each for each in matches if each.type == kind), None)):
             return []  # Its scores alone are left.
-        attachments = (await pipeline.catalog.current(tx)).of_project(project)
+        attachments = (await context.catalog.current(tx)).of_project(project)
         for attachment in sorted(attachments, key=lambda each: each.spec.name):
             spec, spans = attachment.spec, None
             if (spec.target == "session") != (kind == "session"):
@@ -69,7 +69,7 @@ async def unscored(
                 if not spans.listed:
                     continue
             ids = [bytes.fromhex(each) for each in spans.listed] if spans else []
-            explained = await explain_attachment(tx, pipeline, attachment, found, ids)
+            explained = await explain_attachment(tx, context, attachment, found, ids)
             findings = [
                 each
                 for each in explained.findings

@@ -19,11 +19,11 @@ from spanjudge.features.datasets.files import MAX_FILE_BYTES, read_examples, wri
 from spanjudge.features.datasets.records import Columns
 from spanjudge.features.experiments import bindings
 from spanjudge.features.experiments.specs import BindingSpec
+from spanjudge.runtime.context import Context, open_context
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.store.features import datasets
 from spanjudge.store.features.datasets import Example
 from spanjudge.store.preconditions import ANY, UNCONDITIONAL, Precondition, StaleEditError
-from spanjudge.topologies.roles import Pipeline, open_pipeline
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -64,8 +64,8 @@ def _parsed(text: str, option: str) -> Any:
         raise InvalidRequestError(f"{option} is not valid JSON: {error}") from None
 
 
-async def list_datasets(pipeline: Pipeline, as_json: bool) -> None:
-    async with pipeline.database.read() as tx:
+async def list_datasets(context: Context, as_json: bool) -> None:
+    async with context.database.read() as tx:
         found = await datasets.find(tx)
         bound = {each.id: await bindings.bindings_of(tx, each.id) for each in found}
     if as_json:
@@ -90,8 +90,8 @@ async def import_file(
             warn(editing.describe_totals(totals), "note")
         sys.stdout.buffer.write(write_examples(examples, "jsonl"))
         return 0
-    async with open_pipeline(load_topology(topology)) as pipeline:
-        added = await editing.add_examples(pipeline.database, name, examples)
+    async with open_context(load_topology(topology)) as context:
+        added = await editing.add_examples(context.database, name, examples)
     print(replace(added, total_lines=totals))
     return 0
 
@@ -111,18 +111,18 @@ def _read(
         raise InvalidRequestError(f"{file}: {error}") from None
 
 
-async def export(pipeline: Pipeline, name: str, file_format: str) -> None:
-    examples = await editing.all_examples(pipeline.database, name)
+async def export(context: Context, name: str, file_format: str) -> None:
+    examples = await editing.all_examples(context.database, name)
     sys.stdout.buffer.write(write_examples(examples, "csv" if file_format == "csv" else "jsonl"))
 
 
-async def add(pipeline: Pipeline, fields: Mapping[str, Any], limit: int) -> None:
+async def add(context: Context, fields: Mapping[str, Any], limit: int) -> None:
     choice, added = checked(TrafficSelection, fields), None
     if choice.ids:
-        print(await add_traffic(pipeline, choice))
+        print(await add_traffic(context, choice))
         return
     try:
-        async for so_far in add_matches(pipeline, choice, limit):
+        async for so_far in add_matches(context, choice, limit):
             added = so_far
     finally:  # What was added before a failure stays.
         if added:
@@ -132,7 +132,7 @@ async def add(pipeline: Pipeline, fields: Mapping[str, Any], limit: int) -> None
 
 
 async def bind(
-    pipeline: Pipeline,
+    context: Context,
     dataset: str,
     fields: Mapping[str, Any],
     mapping: MappingOptions,
@@ -141,28 +141,28 @@ async def bind(
 ) -> None:
     more = {"input_mapping": mapping.as_fields(), "output": _parsed(output or "null", "--output")}
     binding = checked(BindingSpec, {**fields, **more})
-    async with pipeline.database.read() as tx:
+    async with context.database.read() as tx:
         bound = await bindings.bindings_of(tx, (await editing.dataset_named(tx, dataset)).id)
     try:
         expected = UNCONDITIONAL if may_replace or binding in bound else _ONLY_NEW
-        await bindings.bind(pipeline, dataset, binding, expected)
+        await bindings.bind(context, dataset, binding, expected)
     except StaleEditError as error:
         advice = "Give this one another name with --as, or add --replace"
         raise InvalidRequestError(f"{error}. {advice}") from None
     print(f"Experiments on '{dataset}' will use '{binding.name}'.")
 
 
-async def unbind(pipeline: Pipeline, dataset: str, name: str) -> None:
-    await bindings.unbind(pipeline, dataset, name)
+async def unbind(context: Context, dataset: str, name: str) -> None:
+    await bindings.unbind(context, dataset, name)
     print(f"Experiments on '{dataset}' will no longer use '{name}'.")
 
 
-async def remove(pipeline: Pipeline, name: str, yes: bool) -> None:
-    async with pipeline.database.read() as tx:
+async def remove(context: Context, name: str, yes: bool) -> None:
+    async with context.database.read() as tx:
         found = await editing.dataset_named(tx, name)
     what = printable(f"'{name}', with its {found.examples:,} examples and its experiments")
     if confirm_removal(what, yes):
-        await editing.remove_dataset(pipeline.database, name)
+        await editing.remove_dataset(context.database, name)
         print(f"Removed {what}.")
 
 

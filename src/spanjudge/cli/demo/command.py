@@ -24,9 +24,9 @@ from spanjudge.cli.terminal import console, table
 from spanjudge.config import Topology, load_topology
 from spanjudge.config.topology import ProjectSettings
 from spanjudge.features.status.status import read_status
+from spanjudge.runtime.context import Context
 from spanjudge.store.engine import annotations
 from spanjudge.topologies.offline import scratch_topology
-from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.urls import page_url
 
 _SCORES_SHOWN = 5  # So that it all fits in 24 lines.
@@ -50,15 +50,15 @@ async def demo(port: int | None, seconds: float | None, judge: str | None, brows
             )
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds), asyncio.TaskGroup() as tasks:
-                    await send_history(service.pipeline)
+                    await send_history(service.processors.intake)
                     if judge:  # Only now, since an attachment leaves what is already stored alone.
-                        await service.pipeline.editor.apply(_judging(judge))
+                        await service.processors.context.editor.apply(_judging(judge))
                     tasks.create_task(send_live(service.url))
                     if browser and output.is_terminal and _has_desktop():
                         Thread(target=webbrowser.open, args=[dashboard], daemon=True).start()
-                    await _show(service.pipeline, output)
+                    await _show(service.processors.context, output)
             if not output.is_terminal:
-                output.print(await _view(service.pipeline))
+                output.print(await _view(service.processors.context))
     return 0
 
 
@@ -90,18 +90,18 @@ def _topology(port: int | None) -> Topology:
     )
 
 
-async def _show(pipeline: Pipeline, output: Console) -> NoReturn:
+async def _show(context: Context, output: Console) -> NoReturn:
     while not output.is_terminal:
         await asyncio.sleep(_REPRINT_SECONDS)
-        output.print(await _view(pipeline), "")
+        output.print(await _view(context), "")
     with Live(console=output, auto_refresh=False) as live:
         while True:
-            live.update(await _view(pipeline), refresh=True)
+            live.update(await _view(context), refresh=True)
             await asyncio.sleep(_REDRAW_SECONDS)
 
 
-async def _view(pipeline: Pipeline) -> RenderableType:
-    async with pipeline.database.read() as tx:
+async def _view(context: Context) -> RenderableType:
+    async with context.database.read() as tx:
         newest = await annotations.newest(tx, PROJECT, limit=_SCORES_SHOWN)
     scores = [
         (
@@ -113,7 +113,7 @@ async def _view(pipeline: Pipeline) -> RenderableType:
         )
         for each in newest
     ]
-    attachments = (await read_status(pipeline)).attachments
+    attachments = (await read_status(context)).attachments
     paused = (f"{each.name} is paused: {each.paused.reason}" for each in attachments if each.paused)
     latest = table(["UTC", "annotation", "on", "label", "score"], scores)
     return Group(funnel_report(attachments), *paused, "", latest)

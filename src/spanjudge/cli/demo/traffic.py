@@ -11,8 +11,8 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcess
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from spanjudge.cli.demo.app import LONGEST_CHAT_SECONDS, SupportBot
+from spanjudge.engine.intake.intake import Intake
 from spanjudge.otlp.decode import Decoded, decode_protobuf
-from spanjudge.topologies.roles import Pipeline
 
 _HISTORY_SECONDS = 330 * 60
 _ROLLOUT_SECONDS = 80 * 60
@@ -23,7 +23,7 @@ _CHATS_PER_REQUEST = 120
 _SECONDS_BETWEEN_CHATS = 1
 
 
-async def send_history(pipeline: Pipeline) -> None:
+async def send_history(intake: Intake) -> None:
     """Returns once it is stored. It is judged as any traffic is, when it has gone quiet."""
     now, exporter = time.time(), InMemorySpanExporter()
     bot = SupportBot(SimpleSpanProcessor(exporter), seed=1)
@@ -36,7 +36,7 @@ async def send_history(pipeline: Pipeline) -> None:
         return decode_protobuf(encode_spans(exporter.get_finished_spans()).SerializeToString())
 
     for first in range(0, _PAST_CHATS, _CHATS_PER_REQUEST):
-        await pipeline.intake.receive(partial(request, first))
+        await intake.receive(partial(request, first))
 
 
 async def send_live(url: str) -> NoReturn:

@@ -14,13 +14,15 @@ from spanjudge.cli.datasets.work import MappingOptions, checked, confirm_removal
 from spanjudge.cli.running import FAILED
 from spanjudge.cli.terminal import console, print_json, printable, progress_bars, table, warn
 from spanjudge.config import Role
+from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
 from spanjudge.features.experiments import results
 from spanjudge.features.experiments.planning import ExperimentPlan, forecast, plan_experiment, start
 from spanjudge.features.experiments.results import ExperimentSummary, StepSummary, read_summary
+from spanjudge.features.experiments.runner import ExperimentRunner
 from spanjudge.features.experiments.specs import ExperimentSpec
+from spanjudge.runtime.context import Context
 from spanjudge.store.features import experiments
 from spanjudge.store.features.experiments import ExperimentStage
-from spanjudge.topologies.roles import Pipeline
 
 _POLL_SECONDS = 0.5
 _SECONDS_FOR_A_SERVER = 3
@@ -40,7 +42,7 @@ def budget(usd: float | None, tokens: int | None) -> dict[str, Any] | None:
 
 
 async def run(
-    pipeline: Pipeline,
+    context: Context,
     dataset: str,
     spec: Mapping[str, Any],
     task: Mapping[str, Any] | None,
@@ -48,27 +50,27 @@ async def run(
     options: ExperimentOptions,
 ) -> int:
     task = task and {**task, "input_mapping": mapping.as_fields()}
-    plan = await plan_experiment(pipeline, dataset, checked(ExperimentSpec, {**spec, "task": task}))
-    return await run_plan(pipeline, plan, options)
+    plan = await plan_experiment(context, dataset, checked(ExperimentSpec, {**spec, "task": task}))
+    return await run_plan(context, plan, options)
 
 
-async def run_plan(pipeline: Pipeline, plan: ExperimentPlan, options: ExperimentOptions) -> int:
-    expected = await forecast(pipeline, plan)
+async def run_plan(context: Context, plan: ExperimentPlan, options: ExperimentOptions) -> int:
+    expected = await forecast(context, plan)
     for warning in expected.warnings:
         warn(warning)
     print(expected.summary)
     asks = expected.calls and not options.yes and sys.stdin.isatty()
     if options.dry_run or (asks and not typer.confirm("Start it?")):
         return 0
-    number = await start(pipeline, plan)
+    number = await start(context, plan)
     print(f"Started experiment {number}.", flush=True)
-    return await _watch(pipeline, number) if options.wait else 0
+    return await _watch(context, number) if options.wait else 0
 
 
-async def _watch(pipeline: Pipeline, number: int) -> int:
+async def _watch(context: Context, number: int) -> int:
     """If no server takes it up, this process is its runner."""
     told, polls, runner = set(), 0, None
-    before = summary = await read_summary(pipeline.database, number)
+    before = summary = await read_summary(context.database, number)
     try:
         with progress_bars() as bars:
             bar = bars.add_task("Trials", total=summary.trials)
@@ -79,11 +81,12 @@ async def _watch(pipeline: Pipeline, number: int) -> int:
                     warn(f"waiting: {summary.waiting_for}")
                 polls += 1
                 is_late = not runner and polls * _POLL_SECONDS > _SECONDS_FOR_A_SERVER
-                if is_late and summary == before and await _may_take_over(pipeline, number):
+                if is_late and summary == before and await _may_take_over(context, number):
                     warn("no server has taken it up, so it runs here", "note")
-                    runner = asyncio.create_task(pipeline.experimenter.run())
+                    budgets = BudgetAccounts(context.database)
+                    runner = asyncio.create_task(ExperimentRunner(context, budgets).run())
                 await asyncio.sleep(_POLL_SECONDS)
-                summary = await read_summary(pipeline.database, number)
+                summary = await read_summary(context.database, number)
     finally:
         if runner:
             runner.cancel()
@@ -94,15 +97,13 @@ async def _watch(pipeline: Pipeline, number: int) -> int:
     return FAILED if has_failed or summary.status != ExperimentStage.DONE else 0
 
 
-async def _may_take_over(pipeline: Pipeline, number: int) -> bool:
-    async with pipeline.database.read() as tx:
-        return Role.RUNNER in pipeline.topology.roles and not await experiments.is_leased(
-            tx, number
-        )
+async def _may_take_over(context: Context, number: int) -> bool:
+    async with context.database.read() as tx:
+        return Role.RUNNER in context.topology.roles and not await experiments.is_leased(tx, number)
 
 
-async def list_experiments(pipeline: Pipeline, dataset: str) -> None:
-    async with pipeline.database.read() as tx:
+async def list_experiments(context: Context, dataset: str) -> None:
+    async with context.database.read() as tx:
         found = await results.summaries_of(tx, dataset)
     rows = [
         (x.id, x.status, f"{x.created_at:%F %T}", "; ".join(map(_headline, x.steps))) for x in found
@@ -111,15 +112,15 @@ async def list_experiments(pipeline: Pipeline, dataset: str) -> None:
     console().print(table(headings, rows) if rows else "It has no experiments.")
 
 
-async def show(pipeline: Pipeline, number: int, as_json: bool) -> None:
-    summary = await read_summary(pipeline.database, number)
+async def show(context: Context, number: int, as_json: bool) -> None:
+    summary = await read_summary(context.database, number)
     if as_json:
         return print_json(TypeAdapter(ExperimentSummary).dump_python(summary))
     return _print(summary)
 
 
-async def print_results(pipeline: Pipeline, number: int) -> None:
-    async with pipeline.database.read() as tx:
+async def print_results(context: Context, number: int) -> None:
+    async with context.database.read() as tx:
         experiment, after = await results.experiment_numbered(tx, number), 0
         while found := await results.results_of(tx, experiment, after, _RESULTS_AT_ONCE):
             after = found[-1].example.id
@@ -127,22 +128,22 @@ async def print_results(pipeline: Pipeline, number: int) -> None:
                 print_json(each)
 
 
-async def cancel(pipeline: Pipeline, number: int) -> None:
-    _print(await results.cancel(pipeline, number))
+async def cancel(context: Context, number: int) -> None:
+    _print(await results.cancel(context, number))
 
 
-async def remove(pipeline: Pipeline, number: int, yes: bool) -> None:
-    summary = await read_summary(pipeline.database, number)
+async def remove(context: Context, number: int, yes: bool) -> None:
+    summary = await read_summary(context.database, number)
     what = printable(f"experiment {number} on '{summary.dataset}', with its results")
     if confirm_removal(what, yes):
-        await results.remove(pipeline.database, number)
+        await results.remove(context.database, number)
         print(f"Removed {what}.")
 
 
-async def resume(pipeline: Pipeline, number: int, own: dict[str, Any] | None, wait: bool) -> int:
-    summary = await results.resume(pipeline, number, checked(BudgetSpec, own) if own else None)
+async def resume(context: Context, number: int, own: dict[str, Any] | None, wait: bool) -> int:
+    summary = await results.resume(context, number, checked(BudgetSpec, own) if own else None)
     print(f"Resumed experiment {number}, with {summary.pending:,} trials left.", flush=True)
-    return await _watch(pipeline, number) if wait else 0
+    return await _watch(context, number) if wait else 0
 
 
 def _print(summary: ExperimentSummary) -> None:

@@ -17,15 +17,16 @@ from spanjudge.cli.past.preview import describe_estimate, dollars
 from spanjudge.cli.running import FAILED
 from spanjudge.cli.terminal import console, printable, progress_bars, table, warn
 from spanjudge.config import ConfigError, Problem, load_topology
+from spanjudge.features.backfill.backfill import Backfiller
 from spanjudge.features.backfill.progress import BackfillProgress, read_progress
 from spanjudge.features.explain.explain import explain
 from spanjudge.features.lookup import find_id
 from spanjudge.features.preview.estimate import estimate_range
 from spanjudge.features.time_ranges import TimeRange
+from spanjudge.runtime.context import Context, open_context
 from spanjudge.store.engine.funnels import FunnelState
 from spanjudge.store.features import backfills
 from spanjudge.store.features.backfills import BackfillStage
-from spanjudge.topologies.roles import Pipeline, open_pipeline
 
 _POLL_SECONDS = 0.3
 _POLLS_BEFORE_A_HINT = 20
@@ -43,26 +44,26 @@ class BackfillOptions(NamedTuple):
 
 
 async def backfill(name: str, options: BackfillOptions, topology: Path | None) -> int:
-    async with open_pipeline(load_topology(topology)) as pipeline:
-        async with pipeline.database.read() as tx:
-            catalog = await pipeline.catalog.current(tx)
+    async with open_context(load_topology(topology)) as context:
+        async with context.database.read() as tx:
+            catalog = await context.catalog.current(tx)
         key = attachment_named(name, catalog.state)
         attachment = catalog.named(key.scope, key.name)
         if options.target_id is not None:
-            return await _run_one(pipeline, attachment, options.target_id, options)
+            return await _run_one(context, attachment, options.target_id, options)
         if options.since is not None:
-            return await _start(pipeline, attachment, options)
-        return await _list(pipeline, attachment, cancel=options.cancel and not options.dry_run)
+            return await _start(context, attachment, options)
+        return await _list(context, attachment, cancel=options.cancel and not options.dry_run)
 
 
-async def _start(pipeline: Pipeline, attachment: Attachment, options: BackfillOptions) -> int:
+async def _start(context: Context, attachment: Attachment, options: BackfillOptions) -> int:
     try:
         period = TimeRange.model_validate({"since": options.since, "until": options.until})
     except ValidationError as error:
         raise ConfigError(f"--{Problem.from_pydantic(error.errors()[0])}") from None
     spec, window = attachment.spec, period.nanoseconds()
-    async with pipeline.database.read() as tx:
-        estimate = await estimate_range(tx, attachment, pipeline.topology, *window)
+    async with context.database.read() as tx:
+        estimate = await estimate_range(tx, attachment, context.topology, *window)
     print(f"From {period.since:%F %T %Z} to {period.until:%F %T %Z}:", end=" ")
     print(f"{describe_estimate(estimate, spec.target)}. Verdicts that are up to date cost nothing.")
     if estimate.accuracy:
@@ -72,14 +73,14 @@ async def _start(pipeline: Pipeline, attachment: Attachment, options: BackfillOp
     asks = attachment.judge and not options.yes and sys.stdin.isatty()
     if options.dry_run or (asks and not typer.confirm("Start it?")):
         return 0
-    backfill_id = await pipeline.backfiller.start(spec.project, spec.name, *window)
+    backfill_id = await Backfiller(context).start(spec.project, spec.name, *window)
     print(
         f"Started backfill {backfill_id}. It goes on without this command; --cancel stops it.",
         flush=True,
     )
     if not options.wait:
         return 0
-    progress = await _watch(pipeline, backfill_id)
+    progress = await _watch(context, backfill_id)
     print(f"Backfill {backfill_id} is {progress.status}: {_outcomes(progress)}.")
     return (
         FAILED
@@ -88,12 +89,12 @@ async def _start(pipeline: Pipeline, attachment: Attachment, options: BackfillOp
     )
 
 
-async def _watch(pipeline: Pipeline, backfill_id: int) -> BackfillProgress:
+async def _watch(context: Context, backfill_id: int) -> BackfillProgress:
     told, polls = set(), 0
     with progress_bars() as bars:
         bar = bars.add_task("Scanning traces")
         while (
-            progress := await read_progress(pipeline.database, backfill_id)
+            progress := await read_progress(context.database, backfill_id)
         ).status is BackfillStage.RUNNING:
             bars.update(
                 bar,
@@ -111,15 +112,15 @@ async def _watch(pipeline: Pipeline, backfill_id: int) -> BackfillProgress:
 
 
 async def _run_one(
-    pipeline: Pipeline, attachment: Attachment, text: str, options: BackfillOptions
+    context: Context, attachment: Attachment, text: str, options: BackfillOptions
 ) -> int:
     spec = attachment.spec
-    async with pipeline.database.read() as tx:
+    async with context.database.read() as tx:
         found = (await find_id(tx, text, spec.project))[0]
     if not options.dry_run:
-        await pipeline.backfiller.run_one(spec.project, spec.name, found)
+        await Backfiller(context).run_one(spec.project, spec.name, found)
     for polls in itertools.count():
-        explanation = (await explain(pipeline, text, spec.project))[0]
+        explanation = (await explain(context, text, spec.project))[0]
         (own,) = (each for each in explanation.attachments if each.name == spec.name)
         if options.dry_run or not options.wait or FunnelState.PENDING not in own.counts:
             break
@@ -130,12 +131,12 @@ async def _run_one(
     return FAILED if FunnelState.FAILED in own.counts else 0
 
 
-async def _list(pipeline: Pipeline, attachment: Attachment, *, cancel: bool) -> int:
-    async with pipeline.database.read() as tx:
+async def _list(context: Context, attachment: Attachment, *, cancel: bool) -> int:
+    async with context.database.read() as tx:
         known = await backfills.newest(tx, attachment_id=attachment.id)
     for each in known if cancel else ():
-        await pipeline.backfiller.cancel(each.id)
-    all_progress = [await read_progress(pipeline.database, each.id) for each in known]
+        await Backfiller(context).cancel(each.id)
+    all_progress = [await read_progress(context.database, each.id) for each in known]
     rows = [
         (x.id, x.status, f"{x.since:%F %T}", f"{x.until:%F %T}", x.scanned, x.traces, _outcomes(x))
         for x in all_progress

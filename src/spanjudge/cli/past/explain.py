@@ -9,16 +9,16 @@ from spanjudge.features.explain import explain as explaining
 from spanjudge.features.explain.explain import Explanation
 from spanjudge.features.explain.findings import Finding
 from spanjudge.features.lookup import UnknownIdError
+from spanjudge.runtime.context import open_context
 from spanjudge.store.engine.runs import RunStatus
-from spanjudge.topologies.roles import open_pipeline
 
 
 async def explain(text: str, project: str | None, topology: Path | None, *, as_json: bool) -> int:
-    async with open_pipeline(load_topology(topology)) as pipeline:
+    async with open_context(load_topology(topology)) as context:
         try:
-            explanations = await explaining.explain(pipeline, text, project)
+            explanations = await explaining.explain(context, text, project)
         except UnknownIdError as error:  # Often, the server has another database.
-            raise UnknownIdError(f"{error}. This read {pipeline.database.name}") from None
+            raise UnknownIdError(f"{error}. This read {context.database.name}") from None
     for explanation in explanations:
         if as_json:
             print_json(explanation)

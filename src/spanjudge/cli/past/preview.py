@@ -1,7 +1,7 @@
 """`preview`."""
 
+import decimal
 from collections.abc import Iterator
-from decimal import ROUND_DOWN, Context
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,16 +13,17 @@ from spanjudge.cli.past.naming import attachment_named
 from spanjudge.cli.running import FAILED
 from spanjudge.cli.terminal import print_json, printable, warn
 from spanjudge.config import ConfigError, load_topology
+from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
 from spanjudge.evals.json_values import as_text
 from spanjudge.features.preview import preview as previewing
 from spanjudge.features.preview.estimate import CostEstimate
 from spanjudge.features.preview.preview import attachment_to_preview
 from spanjudge.features.preview.showing import Preview, Previewed
-from spanjudge.topologies.roles import Pipeline, open_pipeline
+from spanjudge.runtime.context import Context, open_context
 
 _FIELD_WIDTH = 100
 _PARAMETER_WIDTH = 400
-_ROUNDED_DOWN = Context(prec=2, rounding=ROUND_DOWN)
+_ROUNDED_DOWN = decimal.Context(prec=2, rounding=decimal.ROUND_DOWN)
 
 
 class PreviewArguments(NamedTuple):
@@ -36,12 +37,14 @@ async def preview(
     text: str, name: str | None, options: PreviewArguments, topology: Path | None
 ) -> int:
     any_failed = False
-    async with open_pipeline(load_topology(topology)) as pipeline:
-        attachments = await _attachments(pipeline, text, name)
-        await warn_of_unknown_projects(pipeline, [each.spec for each in attachments])
+    async with open_context(load_topology(topology)) as context:
+        attachments = await _attachments(context, text, name)
+        await warn_of_unknown_projects(context, [each.spec for each in attachments])
+        budgets = BudgetAccounts(context.database)
         for attachment in attachments:
             shown = await previewing.preview(
-                pipeline,
+                context,
+                budgets,
                 attachment,
                 ids=options.ids,
                 limit=options.limit,
@@ -59,18 +62,18 @@ async def preview(
     return FAILED if any_failed else 0
 
 
-async def _attachments(pipeline: Pipeline, text: str, name: str | None) -> list[Attachment]:
+async def _attachments(context: Context, text: str, name: str | None) -> list[Attachment]:
     if not text.endswith((".yaml", ".yml", ".json")):
-        key = attachment_named(text, await pipeline.editor.state())
-        return [await attachment_to_preview(pipeline, key.scope, key.name)]
+        key = attachment_named(text, await context.editor.state())
+        return [await attachment_to_preview(context, key.scope, key.name)]
     file = read_catalog(Path(text))
     specs = [each for each in file.catalog.attachments if name in (None, each.name)]
     if not specs:
         raise ConfigError(f"{text} has no attachment" + (f" named '{name}'" if name else ""))
-    await build_sandbox_for(pipeline, file)
+    await build_sandbox_for(context, file)
     try:
         return [
-            await attachment_to_preview(pipeline, x.project, x.name, file.catalog) for x in specs
+            await attachment_to_preview(context, x.project, x.name, file.catalog) for x in specs
         ]
     except InvalidCatalogError as error:
         raise file.document.refusal(error.problems) from None

@@ -6,15 +6,16 @@ from typing import Any
 from spanjudge.cli.running import FAILED
 from spanjudge.cli.terminal import console, print_json, table, warn
 from spanjudge.config import ConfigError, load_topology
-from spanjudge.engine.intake.batch import RECEIVERS
+from spanjudge.engine.intake.delivery import RECEIVERS
+from spanjudge.engine.intake.intake import Intake
 from spanjudge.features.dead_letters import replay as replaying
 from spanjudge.otlp.decode import is_text
+from spanjudge.runtime.context import Context, open_context
 from spanjudge.store.engine import dead_letters
-from spanjudge.topologies.roles import Pipeline, open_pipeline
 
 
 async def show(limit: int, topology: Path | None, *, as_json: bool) -> int:
-    async with open_pipeline(load_topology(topology)) as pipeline, pipeline.database.read() as tx:
+    async with open_context(load_topology(topology)) as context, context.database.read() as tx:
         letters, count = await dead_letters.newest(tx, None, limit), await dead_letters.count(tx)
     if as_json:
         for letter in letters:
@@ -38,10 +39,10 @@ def place_of(letter: dict[str, Any]) -> str:
 
 
 async def save(folder: Path, ids: list[int] | None, topology: Path | None) -> int:
-    async with open_pipeline(load_topology(topology)) as pipeline:
-        chosen = await _chosen(pipeline, ids)
+    async with open_context(load_topology(topology)) as context:
+        chosen = await _chosen(context, ids)
         for letter_id in chosen:
-            _write(folder, letter_id, await replaying.body_of(pipeline.database, letter_id))
+            _write(folder, letter_id, await replaying.body_of(context.database, letter_id))
     print(f"Saved {len(chosen):,} to {folder}.")
     return 0
 
@@ -58,10 +59,11 @@ def _write(folder: Path, letter_id: int, body: bytes) -> None:
 
 
 async def replay(ids: list[int] | None, topology: Path | None) -> int:
-    async with open_pipeline(load_topology(topology)) as pipeline:
-        chosen, whole = await _chosen(pipeline, ids), 0
+    async with open_context(load_topology(topology)) as context:
+        intake = Intake(context)
+        chosen, whole = await _chosen(context, ids), 0
         for letter_id in chosen:
-            outcome = await replaying.replay(pipeline, letter_id)
+            outcome = await replaying.replay(context, intake, letter_id)
             whole += outcome.reason is None
             if outcome.reason:
                 what = "has spans that are refused again" if outcome.replayed else "stays"
@@ -70,6 +72,6 @@ async def replay(ids: list[int] | None, topology: Path | None) -> int:
     return 0 if whole == len(chosen) else FAILED
 
 
-async def _chosen(pipeline: Pipeline, ids: list[int] | None) -> list[int]:
-    async with pipeline.database.read() as tx:
+async def _chosen(context: Context, ids: list[int] | None) -> list[int]:
+    async with context.database.read() as tx:
         return list(dict.fromkeys(ids or await dead_letters.ids(tx)))

@@ -9,7 +9,7 @@ from spanjudge.cli.terminal import printable
 from spanjudge.config import ConfigError, load_topology
 from spanjudge.features.retention import erasing
 from spanjudge.features.retention.subjects import SubjectType, find_subject
-from spanjudge.topologies.roles import open_pipeline
+from spanjudge.runtime.context import open_context
 
 
 async def erase(
@@ -21,8 +21,8 @@ async def erase(
     dry_run: bool,
     yes: bool,
 ) -> int:
-    async with open_pipeline(load_topology(topology)) as pipeline:
-        subject = await find_subject(pipeline, kind, name, project)
+    async with open_context(load_topology(topology)) as context:
+        subject = await find_subject(context, kind, name, project)
         projects = ", ".join(
             sorted({repr(scope.project) for scope in subject.scopes if scope.project})
         )
@@ -37,6 +37,6 @@ async def erase(
         if not yes and not sys.stdin.isatty():
             raise ConfigError("nothing was erased; there is no terminal to ask on, so give --yes")
         if yes or typer.confirm("Erase it?"):
-            await erasing.erase(pipeline, subject)
+            await erasing.erase(context, subject)
             print("Erased.")
     return 0

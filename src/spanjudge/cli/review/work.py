@@ -9,62 +9,62 @@ from spanjudge.features.experiments.agreement import Agreement
 from spanjudge.features.review import testing
 from spanjudge.features.review.labels import judge_named
 from spanjudge.features.review.report import Report, report
-from spanjudge.topologies.roles import Pipeline
+from spanjudge.runtime.context import Context
 
 _DISAGREEMENTS_SHOWN = 20
 
 
-async def _judge(pipeline: Pipeline, text: str) -> Attachment:
-    async with pipeline.database.read() as tx:
-        catalog = await pipeline.catalog.current(tx)
+async def _judge(context: Context, text: str) -> Attachment:
+    async with context.database.read() as tx:
+        catalog = await context.catalog.current(tx)
     key = attachment_named(text, catalog.state)
     return judge_named(catalog, key.scope, key.name)
 
 
 async def agreement(
-    pipeline: Pipeline, attachment: str, versions: list[int], only_drawn: bool, as_json: bool
+    context: Context, attachment: str, versions: list[int], only_drawn: bool, as_json: bool
 ) -> None:
-    spec = (await _judge(pipeline, attachment)).spec
-    found = await report(pipeline, spec.project, spec.name, versions, only_drawn=only_drawn)
+    spec = (await _judge(context, attachment)).spec
+    found = await report(context, spec.project, spec.name, versions, only_drawn=only_drawn)
     return print_json(found) if as_json else _print(found)
 
 
 async def test(
-    pipeline: Pipeline, attachment: str, versions: list[int], dry_run: bool, yes: bool
+    context: Context, attachment: str, versions: list[int], dry_run: bool, yes: bool
 ) -> int:
-    spec, status = (await _judge(pipeline, attachment)).spec, 0
-    comparison = (await report(pipeline, spec.project, spec.name, versions)).comparison
+    spec, status = (await _judge(context, attachment)).spec, 0
+    comparison = (await report(context, spec.project, spec.name, versions)).comparison
     if comparison.lacking:
-        plan = await testing.plan_test(pipeline, spec.project, spec.name, list(comparison.versions))
-        status = await run_plan(pipeline, plan, ExperimentOptions(dry_run, yes, wait=True))
+        plan = await testing.plan_test(context, spec.project, spec.name, list(comparison.versions))
+        status = await run_plan(context, plan, ExperimentOptions(dry_run, yes, wait=True))
         print()
-    _print(await report(pipeline, spec.project, spec.name, versions))
+    _print(await report(context, spec.project, spec.name, versions))
     return status
 
 
-async def dataset(pipeline: Pipeline, attachment: str, name: str | None) -> None:
-    spec = (await _judge(pipeline, attachment)).spec
-    print(await testing.keep_labels(pipeline, spec.project, spec.name, name))
+async def dataset(context: Context, attachment: str, name: str | None) -> None:
+    spec = (await _judge(context, attachment)).spec
+    print(await testing.keep_labels(context, spec.project, spec.name, name))
 
 
-async def promote(pipeline: Pipeline, attachment: str, version: int | None) -> None:
+async def promote(context: Context, attachment: str, version: int | None) -> None:
     """With no version, back to the one before."""
-    evaluator = (await _judge(pipeline, attachment)).spec.evaluator
+    evaluator = (await _judge(context, attachment)).spec.evaluator
     if version is None:
-        await promotion.move_back(pipeline.editor, pipeline.database, evaluator)
+        await promotion.move_back(context.editor, context.database, evaluator)
     else:
-        await promotion.promote(pipeline.editor, evaluator, version)
-    live = (await _judge(pipeline, attachment)).resolved
+        await promotion.promote(context.editor, evaluator, version)
+    live = (await _judge(context, attachment)).resolved
     print(f"'{evaluator}' now follows version {live.prompt_version} of the prompt '{live.prompt}'.")
 
 
-async def shadow(pipeline: Pipeline, attachment: str, version: int | None) -> None:
-    live = await _judge(pipeline, attachment)
+async def shadow(context: Context, attachment: str, version: int | None) -> None:
+    live = await _judge(context, attachment)
     if version is None:
-        await promotion.end_shadow(pipeline.editor, live.spec.project, live.spec.name)
+        await promotion.end_shadow(context.editor, live.spec.project, live.spec.name)
         print("The shadow has ended.")
         return
-    await promotion.start_shadow(pipeline.editor, live.spec.project, live.spec.name, version)
+    await promotion.start_shadow(context.editor, live.spec.project, live.spec.name, version)
     assert live.budget
     print(f"Version {version} runs in shadow, within the same {describe_budget(live.budget)}.")
 

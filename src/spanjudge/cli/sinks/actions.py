@@ -4,19 +4,19 @@ from pathlib import Path
 
 from spanjudge.cli.terminal import printable
 from spanjudge.config import ConfigError, did_you_mean, load_topology
+from spanjudge.runtime.context import open_context
 from spanjudge.store import Transaction
 from spanjudge.store.engine import destinations, outbox
 from spanjudge.store.engine.destinations import Destination
 from spanjudge.store.engine.outbox import OutboxBacklog
-from spanjudge.topologies.roles import open_pipeline
 
 
 async def retry(name: str, topology: Path | None) -> int:
     async def requeue(tx: Transaction) -> int:
         return await outbox.retry(tx, (await _named(tx, name)).id)
 
-    async with open_pipeline(load_topology(topology)) as pipeline:
-        count = await pipeline.database.write(requeue)
+    async with open_context(load_topology(topology)) as context:
+        count = await context.database.write(requeue)
     print(f"Messages queued again: {count:,}")
     return 0
 
@@ -28,8 +28,8 @@ async def forget(name: str, topology: Path | None) -> int:
         await destinations.forget(tx, [key])
         return backlog.waiting + backlog.set_aside
 
-    async with open_pipeline(load_topology(topology)) as pipeline:
-        count = await pipeline.database.write(remove)
+    async with open_context(load_topology(topology)) as context:
+        count = await context.database.write(remove)
     print(f"Messages deleted: {count:,}")
     print(printable(f"A running process whose topology has {name} adds it again within a minute."))
     return 0

@@ -18,7 +18,6 @@ from spanjudge.store.engine.failures import Failure
 from spanjudge.store.engine.rollups import DAY, MINUTE, Admitted, SeriesDay
 from spanjudge.store.engine.series import Facets, Series, facets_of, hashed
 from spanjudge.store.engine.targets import TargetType
-from spanjudge.store.features import charts
 
 MAX_VALUES = 20
 """Of one facet, and of labels, in one series on one day. Later ones are counted together."""
@@ -104,7 +103,7 @@ async def _add_neighbours(tx: Transaction, clusters: dict[_Cluster, _Members]) -
     for (kind, (series, day)), alike in shared.items():
         known = {(x.project, x.target_key, x.identifier) for m in alike.values() for x in m.after}
         keys = [cluster.key for cluster in alike]
-        for other in await charts.of_clusters(tx, kind, series, day, keys, known):
+        for other in await cluster_sums.annotations_of(tx, kind, series, day, keys, known):
             if own := alike.get(_cluster_of(other)):
                 own.before.append(other)
                 own.after.append(other)

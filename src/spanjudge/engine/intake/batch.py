@@ -8,7 +8,7 @@ from functools import partial
 from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.config import Topology
 from spanjudge.engine.intake.assembly import absorb
-from spanjudge.engine.intake.delivery import Delivery
+from spanjudge.engine.intake.delivery import RECEIVERS, Delivery
 from spanjudge.engine.intake.keep_sampled import Unwanted
 from spanjudge.engine.targets.decisions import (
     FUNNEL_BUCKETS,
@@ -26,9 +26,6 @@ from spanjudge.store.engine.fragments import NewFragment
 from spanjudge.store.engine.runs import NewRun
 from spanjudge.store.engine.targets import TargetType, session_key
 from spanjudge.store.engine.traffic import ScheduledRow, SessionRow, TraceRow
-
-RECEIVERS = "receivers"
-"""The source of all that does not come from Kafka."""
 
 
 @dataclass(slots=True)

@@ -20,6 +20,14 @@ SpanDecisions = dict[tuple[int, RawSpan], Decision]
 """What the filters said, by attachment id and span."""
 
 
+RECEIVERS = "receivers"
+"""The source of all that does not come from Kafka."""
+
+
+def kafka_source(topic: str) -> str:
+    return f"kafka:{topic}"
+
+
 class KafkaPlace(NamedTuple):
     topic: str
     partition: int

@@ -6,11 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from spanjudge.catalog import LiveCatalog
-from spanjudge.config import Topology
 from spanjudge.engine.annotations.writing import uncount
-from spanjudge.engine.intake.batch import RECEIVERS, Arrived, IntakeBatch
-from spanjudge.engine.intake.delivery import LARGE_TRACE_SPANS, Delivery, KafkaPlace, filter_spans
+from spanjudge.engine.intake.batch import Arrived, IntakeBatch
+from spanjudge.engine.intake.delivery import (
+    LARGE_TRACE_SPANS,
+    RECEIVERS,
+    Delivery,
+    KafkaPlace,
+    filter_spans,
+)
 from spanjudge.engine.intake.erased import ErasedFilter
 from spanjudge.engine.intake.keep_sampled import (
     Keeping,
@@ -23,8 +27,8 @@ from spanjudge.engine.intake.watermarks import date_arrivals
 from spanjudge.otlp.decode import Decoded
 from spanjudge.otlp.split import split_by_trace
 from spanjudge.runtime.batching import Batcher, in_slices
-from spanjudge.runtime.loops import Scheduler
-from spanjudge.store import Database, Transaction
+from spanjudge.runtime.context import Context
+from spanjudge.store import Transaction
 from spanjudge.store.engine import (
     dead_letters,
     fragments,
@@ -46,27 +50,14 @@ _STALL_SECONDS = 1.0
 """A request that takes longer holds the receivers' watermark, and a longer gap is an outage."""
 
 
-def kafka_source(topic: str) -> str:
-    return f"kafka:{topic}"
-
-
 class Intake:
-    def __init__(
-        self,
-        database: Database,
-        catalog: LiveCatalog,
-        topology: Topology,
-        pace: Scheduler,
-        on_queued: Callable[[], None],
-        on_watermark: Callable[[], None],
-    ) -> None:
-        self._database = database
-        self._catalog = catalog
+    def __init__(self, context: Context) -> None:
+        topology = context.topology
+        self._database = context.database
+        self._catalog = context.catalog
         self._topology = topology
-        self._pace = pace
+        self._scheduler = context.scheduler
         self._heartbeat_due_in = HEARTBEAT_SECONDS
-        self._on_queued = on_queued
-        self.on_watermark = on_watermark
         # Its own threads, so that intake never queues behind evaluation.
         self.threads = ThreadPoolExecutor(2, "intake")
         self.room = InflightBytesLimiter(topology.limits.intake_bytes)
@@ -134,7 +125,7 @@ class Intake:
             await funnels.apply(tx, batch.all_moves())
             return bool(span_runs), overflow
 
-        self._pace.note_work()
+        self._scheduler.note_work()
         written = None
         while written is None:
             await self._filter(deliveries)
@@ -143,7 +134,7 @@ class Intake:
         for each in deliveries:  # So that the sender is told.
             each.split.rejections += overflow.rejections(each.split)
         if has_queued:
-            self._on_queued()
+            self._scheduler.runs_queued.set()
 
     async def _filter(self, deliveries: Sequence[Delivery]) -> None:
         await filter_spans(deliveries, self._catalog.latest, self._topology, self.threads)
@@ -191,7 +182,7 @@ class Intake:
 
     async def report_listening(self) -> None:
         """Moves the receivers' watermark with the clock, unless a request is stuck."""
-        expected = max(self._heartbeat_due_in, self._pace.interval(HEARTBEAT_SECONDS))
+        expected = max(self._heartbeat_due_in, self._scheduler.interval(HEARTBEAT_SECONDS))
 
         async def advance(tx: Transaction) -> None:
             if self._requests_begun and time.monotonic() - self._requests_begun[0] > _STALL_SECONDS:
@@ -202,5 +193,5 @@ class Intake:
             await watermarks.advance(tx, [PartitionProgress(RECEIVERS, 0, tx.now, 0, 0, *outage)])
 
         await self._database.write(advance)
-        self._heartbeat_due_in = self._pace.interval(HEARTBEAT_SECONDS)
-        self.on_watermark()
+        self._heartbeat_due_in = self._scheduler.interval(HEARTBEAT_SECONDS)
+        self._scheduler.targets_due.set()

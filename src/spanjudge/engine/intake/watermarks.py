@@ -14,11 +14,10 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-from spanjudge.config import Topology
-from spanjudge.engine.intake.batch import RECEIVERS, Arrived
-from spanjudge.engine.intake.delivery import Delivery, KafkaPlace
-from spanjudge.engine.intake.intake import kafka_source
-from spanjudge.store import Database, Transaction
+from spanjudge.engine.intake.batch import Arrived
+from spanjudge.engine.intake.delivery import RECEIVERS, Delivery, KafkaPlace, kafka_source
+from spanjudge.runtime.context import Context
+from spanjudge.store import Transaction
 from spanjudge.store.engine import watermarks
 from spanjudge.store.engine.watermarks import PartitionProgress
 
@@ -78,8 +77,9 @@ def _date_record(
 
 
 class DroppedTopics:
-    def __init__(self, database: Database, topology: Topology) -> None:
-        self._database = database
+    def __init__(self, context: Context) -> None:
+        topology = context.topology
+        self._database = context.database
         self._own = [kafka_source(topology.kafka.topic)] if topology.kafka else []
         self._last_step = self._up_since = -math.inf
 

@@ -1,18 +1,16 @@
 """Readiness finds the traces and sessions that have gone quiet, and queues their runs."""
 
-import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
-from spanjudge.catalog import LiveCatalog
-from spanjudge.config import Topology
 from spanjudge.engine.annotations.writing import write_verdicts
 from spanjudge.engine.readiness.batch import ReadinessBatch
 from spanjudge.engine.readiness.filters import FilterResults
 from spanjudge.engine.targets.annotations import AnyRow, TargetAnnotations
-from spanjudge.store import Database, Transaction
+from spanjudge.runtime.context import Context
+from spanjudge.store import Transaction
 from spanjudge.store.engine import funnels, runs, traffic, watermarks
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.engine.targets import MAX_TURNS
@@ -27,19 +25,12 @@ _PARTS_PER_ROUND = 10_000
 
 
 class Readiness:
-    def __init__(
-        self,
-        database: Database,
-        catalog: LiveCatalog,
-        topology: Topology,
-        on_queued: Callable[[], None],
-    ) -> None:
-        self._database = database
-        self._catalog = catalog
-        self._topology = topology
-        self.on_queued = on_queued
+    def __init__(self, context: Context) -> None:
+        self._database = context.database
+        self._catalog = context.catalog
+        self._topology = context.topology
+        self._runs_queued = context.scheduler.runs_queued
         self._thread = ThreadPoolExecutor(1, "readiness")
-        self.wake = asyncio.Event()
 
     async def step(self, marks: Sequence[Watermark] | None = None) -> bool:
         """Settles some of what is due, and says whether there was any.
@@ -80,10 +71,10 @@ class Readiness:
 
         if not await self._database.write(decide_due):
             return False
-        self.on_queued()
+        self._runs_queued.set()
         async for rows in filters.compute(self._database, self._topology, self._thread):
             await self._database.write(partial(decide_again, rows))
-            self.on_queued()
+            self._runs_queued.set()
         return True
 
     async def decide(

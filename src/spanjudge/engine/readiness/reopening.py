@@ -11,9 +11,9 @@ from spanjudge.engine.targets.annotations import AnyRow
 from spanjudge.engine.targets.decisions import Decision, Decisions
 from spanjudge.engine.targets.span_decisions import recall_spans
 from spanjudge.store import Database, Transaction
+from spanjudge.store.engine import runs
 from spanjudge.store.engine.funnels import FunnelDeltas
 from spanjudge.store.engine.traffic import TraceRow
-from spanjudge.store.features import backfills
 
 Result = TypeVar("Result")
 
@@ -109,7 +109,7 @@ async def reopen(
     before = entry.letters.ljust(len(targets), Decision.UNSEEN)
     keys = [target.verdict_key(entry.attachment_id) for target in targets]
     judged = [key for key, letter in zip(keys, before, strict=True) if letter == Decision.RUN]
-    under_way = set() if even_under_way else await backfills.under_way(tx, judged)
+    under_way = set() if even_under_way else await runs.with_open_runs(tx, judged)
     taken = [
         wanted and letter != Decision.WAITING and key not in under_way
         for wanted, letter, key in zip(is_chosen, before, keys, strict=True)

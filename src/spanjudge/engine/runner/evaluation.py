@@ -11,7 +11,12 @@ from opentelemetry.trace import NoOpTracer
 
 from spanjudge.catalog import Attachment, LiveCatalog
 from spanjudge.engine.annotations.verdicts import AnnotationTemplate, SampleInfo, template_for
-from spanjudge.engine.runner.budgets.accounts import BudgetAccount, Priority, SpendMeter, amount_of
+from spanjudge.engine.runner.budgets.accounts import (
+    BudgetAccounts,
+    Priority,
+    SpendMeter,
+    amount_of,
+)
 from spanjudge.engine.runner.budgets.pacing import (
     SHARE_AT_RISK,
     budget_owner,
@@ -20,7 +25,6 @@ from spanjudge.engine.runner.budgets.pacing import (
 )
 from spanjudge.engine.runner.judge_traces import (
     EvaluationTracer,
-    JudgeTraces,
     is_judge_project,
     judge_project,
     trace_id_prefix,
@@ -35,7 +39,6 @@ from spanjudge.extraction import Payload
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.runtime.outcomes import Failed, Outcome, Paused, Scored, Skipped, outcome_of
 from spanjudge.selection import FilterWorkError
-from spanjudge.store import Database
 from spanjudge.store.columns import to_json
 from spanjudge.store.engine import spending
 from spanjudge.store.engine.annotations import Annotation
@@ -142,24 +145,9 @@ def call_in_place(call: Call) -> Attempt:
 
 
 class Caller:
-    def __init__(self, database: Database, traces: JudgeTraces, catalog: LiveCatalog) -> None:
-        self._database = database
+    def __init__(self, catalog: LiveCatalog, budgets: BudgetAccounts) -> None:
         self._catalog = catalog
-        self.traces = traces
-        self._purses: dict[str, BudgetAccount] = {}
-
-    def purse(self, account: str) -> BudgetAccount:
-        if account not in self._purses:
-            self._purses[account] = BudgetAccount(self._database, account)
-        return self._purses[account]
-
-    async def save_spending(self) -> None:
-        for purse in list(self._purses.values()):
-            await purse.save()
-
-    async def renew_reservations(self) -> None:
-        for purse in list(self._purses.values()):
-            await purse.renew()
+        self.budgets = budgets
 
     async def call(
         self,
@@ -203,7 +191,10 @@ class Caller:
             return None
         assert isinstance(judge.llm, LLM)
         owner = budget_owner(attachment, self._catalog.latest)
-        purse, budget = self.purse(spending.account_of(owner.id)), shared_budget(attachment, owner)
+        purse, budget = (
+            self.budgets.account(spending.account_of(owner.id)),
+            shared_budget(attachment, owner),
+        )
         tab = SpendMeter(purse, budget, judge.llm, marker=judge.marker, before_call=confirm)
         tab.is_preview = run is None
         if run and run.backfill_id:

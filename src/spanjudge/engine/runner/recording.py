@@ -28,7 +28,6 @@ from spanjudge.store.engine import funnels, pauses, runs
 from spanjudge.store.engine.failures import Failure
 from spanjudge.store.engine.runs import Ending, OpenRun, Run, RunStatus
 from spanjudge.store.engine.series import facets_of
-from spanjudge.store.features import backfills
 
 BACKFILL_CANCELLED = "its backfill was cancelled"
 
@@ -68,7 +67,9 @@ async def record(
         open_runs.setdefault(each.verdict_key, {})[each.id] = each
 
     not_scored = (x.run for x in results if not isinstance(x.attempt.outcome, Scored | Skipped))
-    cancelled = await backfills.cancelled(tx, filter(None, (x.backfill_id for x in not_scored)))
+    cancelled = await runs.cancelled_backfills(
+        tx, filter(None, (x.backfill_id for x in not_scored))
+    )
 
     endings, verdicts, stale, superseded, woken = [], [], set(), [], []
     moves, failed = funnels.FunnelDeltas(), []

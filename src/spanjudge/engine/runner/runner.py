@@ -18,9 +18,12 @@ from typing import NoReturn
 from spanjudge.catalog import Attachment, LiveCatalog
 from spanjudge.config import Topology
 from spanjudge.engine.annotations.verdicts import SampleInfo
+from spanjudge.engine.intake.intake import Intake
 from spanjudge.engine.runner.budgets import catch_up
+from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
 from spanjudge.engine.runner.budgets.catch_up import CatchUp
 from spanjudge.engine.runner.evaluation import Attempt, Call, Caller, call_in_place, prepare
+from spanjudge.engine.runner.judge_traces import JudgeTraces
 from spanjudge.engine.runner.recording import (
     BACKFILL_CANCELLED,
     RunResult,
@@ -33,14 +36,14 @@ from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
 from spanjudge.engine.targets.payloads import PayloadReaderCache
 from spanjudge.evals.judges import LLM
 from spanjudge.runtime.batching import Batcher, in_slices
-from spanjudge.runtime.loops import Scheduler, retry_while_unavailable, wait_for
+from spanjudge.runtime.context import Context
+from spanjudge.runtime.loops import retry_while_unavailable, wait_for
 from spanjudge.runtime.outcomes import Failed, NotCalledError, Paused, Scored, Skipped
 from spanjudge.runtime.worker import CircuitBreaker, Leases, Spawn, work_until_cancelled
 from spanjudge.store import Database, DatabaseRefusedError, Transaction
 from spanjudge.store.engine import annotations, pauses, runs
 from spanjudge.store.engine.annotations import Verdict
 from spanjudge.store.engine.runs import Run
-from spanjudge.store.features import backfills
 
 logger = logging.getLogger(__name__)
 
@@ -55,24 +58,19 @@ _LINGER_SECONDS = 0.08
 
 
 class Runner:
-    def __init__(
-        self,
-        database: Database,
-        catalog: LiveCatalog,
-        topology: Topology,
-        caller: Caller,
-        pace: Scheduler,
-    ) -> None:
-        self._pace = pace
+    def __init__(self, context: Context, budgets: BudgetAccounts, intake: Intake) -> None:
+        database, catalog, topology = context.database, context.catalog, context.topology
+        caller, traces = Caller(catalog, budgets), JudgeTraces(intake, topology.judge_traces)
+        self._scheduler = context.scheduler
         self._database = database
         self._settings = topology.runner
         self._leases = Leases[Run](database, "runs", self._settings.lease)
-        self._place = Workplace(database, catalog, topology, caller, self._leases)
+        self._place = Workplace(database, catalog, topology, caller, traces, self._leases)
         self._lanes: dict[int, Lane] = {}
         self._breakers: dict[int, CircuitBreaker] = defaultdict(
             partial(CircuitBreaker, self._settings.first_retry)
         )
-        self.wake = pace.waker()
+        self.wake = context.scheduler.runs_queued
         self._catch_up_at = 0.0
         self.catch_up = CatchUp(database, catalog, self.wake.set)
 
@@ -81,8 +79,8 @@ class Runner:
         self._catch_up_at = 0 if catches_up else math.inf
         # A restart is how a new key arrives.
         await retry_while_unavailable(partial(self._database.write, pauses.retry_all_now))
-        place = (self._leases, self._place.caller, self._settings)
-        interval = partial(self._pace.interval, POLL_SECONDS)
+        place = (self._leases, self._place.caller.budgets, self._settings)
+        interval = partial(self._scheduler.interval, POLL_SECONDS)
         await work_until_cancelled(self._start_work, interval, self.wake, *place)
 
     async def _start_work(self, spawn: Spawn) -> None:
@@ -93,7 +91,7 @@ class Runner:
 
     async def _open_lanes(self, spawn: Spawn) -> None:
         for key in await self._attachments_with_work():
-            self._pace.note_work()
+            self._scheduler.note_work()
             if key in self._lanes:
                 self._lanes[key].queued.set()
             else:
@@ -105,10 +103,13 @@ class Runner:
         while (keys := await self._attachments_with_work()) or await self.catch_up.step():
             await asyncio.gather(*(self._lane(key).run() for key in keys))
 
+    async def aclose(self) -> None:
+        await self._place.traces.aclose()
+
     async def renew_leases(self) -> None:
         await self._leases.renew()
 
-    def _lane(self, attachment_id: int) -> Lane:
+    def _lane(self, attachment_id: int) -> "Lane":
         return Lane(attachment_id, self._place, self._breakers[attachment_id])
 
     async def _attachments_with_work(self) -> list[int]:
@@ -142,6 +143,7 @@ class Workplace:
     catalog: LiveCatalog
     topology: Topology
     caller: Caller
+    traces: JudgeTraces
     leases: Leases[Run]
     recent: PayloadReaderCache = field(default_factory=PayloadReaderCache)
     threads: ThreadPoolExecutor = field(
@@ -315,7 +317,7 @@ class Lane:
 
         async def is_cancelled() -> bool:
             async with self._place.database.read() as tx:
-                return bool(await backfills.cancelled(tx, [run.backfill_id]))
+                return bool(await runs.cancelled_backfills(tx, [run.backfill_id]))
 
         if not self._place.catalog.latest.active(run.attachment_id, run.target.type):
             raise NotCalledError(Skipped(INACTIVE_REASON))
@@ -329,9 +331,9 @@ class Lane:
 
     async def _write(self, results: Sequence[RunResult]) -> None:
         place = self._place
-        await place.caller.save_spending()
+        await place.caller.budgets.save_spending()
         if spans := [span for each in results for span in each.attempt.spans]:
-            await retry_while_unavailable(partial(place.caller.traces.store, spans))
+            await retry_while_unavailable(partial(place.traces.store, spans))
         outcomes = (each.attempt.outcome for each in results)
         pause = next((each for each in outcomes if isinstance(each, Paused)), None)
 

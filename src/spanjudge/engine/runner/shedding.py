@@ -5,12 +5,13 @@ The rate of the waiting runs is lowered until they fit, so what is judged stays 
 
 from functools import partial
 
-from spanjudge.catalog import CatalogSnapshot, LiveCatalog
+from spanjudge.catalog import CatalogSnapshot
 from spanjudge.config import RunnerSettings
 from spanjudge.engine.runner.evaluation import Attempt
 from spanjudge.engine.runner.recording import RunResult, record
+from spanjudge.runtime.context import Context
 from spanjudge.runtime.outcomes import Skipped
-from spanjudge.store import Database, Transaction
+from spanjudge.store import Transaction
 from spanjudge.store.engine import run_backlogs, runs
 
 SHED = "shed: more runs were waiting than runner.max_backlog allows"
@@ -21,10 +22,10 @@ _RUNS_PER_STEP = 5000
 
 
 class LoadShedder:
-    def __init__(self, database: Database, catalog: LiveCatalog, settings: RunnerSettings) -> None:
-        self._database = database
-        self._catalog = catalog
-        self._settings = settings
+    def __init__(self, context: Context) -> None:
+        self._database = context.database
+        self._catalog = context.catalog
+        self._settings = context.topology.runner
 
     async def step(self) -> bool:
         """Says whether it shed any."""

@@ -10,13 +10,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from spanjudge.catalog import CatalogSnapshot, LiveCatalog
+from spanjudge.catalog import CatalogSnapshot
 from spanjudge.catalog.alerts import watched_attachment
 from spanjudge.catalog.models import AlertSpec
 from spanjudge.features.alerts.conditions import find
 from spanjudge.features.alerts.look import CHECK_SECONDS, AlertContext, ConditionResult
 from spanjudge.features.alerts.state import link_to
-from spanjudge.store import Database, DatabaseUnavailableError, Transaction
+from spanjudge.runtime.context import Context
+from spanjudge.store import DatabaseUnavailableError, Transaction
 from spanjudge.store import catalog as stored
 from spanjudge.store.catalog import CatalogEntry
 from spanjudge.store.columns import utc
@@ -30,9 +31,9 @@ POLL_SECONDS = 5
 
 
 class AlertChecker:
-    def __init__(self, database: Database, catalog: LiveCatalog) -> None:
-        self._database = database
-        self._catalog = catalog
+    def __init__(self, context: Context) -> None:
+        self._database = context.database
+        self._catalog = context.catalog
         self._holds_for: dict[int, float] = {}
 
     async def step(self) -> None:

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import compress
 
-from spanjudge.catalog import Attachment, LiveCatalog
-from spanjudge.config import Topology
+from spanjudge.catalog import Attachment
 from spanjudge.engine.annotations.writing import forget_failures, uncount
 from spanjudge.engine.readiness.batch import Backfilled, ReadinessBatch
 from spanjudge.engine.readiness.readiness import Readiness, within_one_round
@@ -19,7 +18,8 @@ from spanjudge.engine.targets.annotations import AnyRow
 from spanjudge.engine.targets.decisions import EXPIRED_REASON, PARTLY_KEPT, Decision, Decisions
 from spanjudge.engine.targets.selection import Sampler, manual_run
 from spanjudge.features.lookup import FoundTarget, session_of, sessions_begun_by, whole_of
-from spanjudge.store import Database, Transaction
+from spanjudge.runtime.context import Context
+from spanjudge.store import Transaction
 from spanjudge.store.engine import failures, funnels, runs, traffic, watermarks
 from spanjudge.store.engine.funnels import FunnelDeltas
 from spanjudge.store.engine.runs import RunStatus
@@ -38,13 +38,12 @@ class NotRunnableError(Exception):
 
 
 class Backfiller:
-    def __init__(
-        self, database: Database, catalog: LiveCatalog, topology: Topology, readiness: Readiness
-    ) -> None:
-        self._database = database
-        self._catalog = catalog
-        self._topology = topology
-        self._readiness = readiness
+    def __init__(self, context: Context) -> None:
+        self._database = context.database
+        self._catalog = context.catalog
+        self._topology = context.topology
+        self._readiness = Readiness(context)
+        self._runs_queued = context.scheduler.runs_queued
 
     async def start(self, project: str, name: str, since_ns: int, until_ns: int) -> int:
         """Gives the backfill's id. Raises UnknownEntryError and NotRunnableError."""
@@ -74,7 +73,7 @@ class Backfiller:
             ]
         moved = any([await self._advance(key) for key in with_room])
         if moved:
-            self._readiness.on_queued()
+            self._runs_queued.set()
         return moved
 
     async def run_one(self, project: str, name: str, found: FoundTarget) -> None:
@@ -100,7 +99,7 @@ class Backfiller:
             await funnels.apply(tx, moves)
 
         await known.write(queue)
-        self._readiness.on_queued()
+        self._runs_queued.set()
 
     async def retry_failed(self, project: str, name: str) -> int:
         async with self._database.read() as tx:
@@ -122,7 +121,7 @@ class Backfiller:
             ids, count = await runs.ended_as(tx, attachment_id, status, **equal_to), 0
         for at in range(0, len(ids), _RUNS_PER_WRITE):
             count += await self._database.write(partial(requeue, ids[at : at + _RUNS_PER_WRITE]))
-            self._readiness.on_queued()
+            self._runs_queued.set()
         return count
 
     async def _enabled(self, tx: Transaction, project: str, name: str) -> Attachment:

@@ -5,7 +5,8 @@ from functools import partial
 
 from spanjudge.catalog import Attachment
 from spanjudge.engine.targets.decisions import INACTIVE_REASON, Decision, Decisions
-from spanjudge.features.backfill.backfill import NotRunnableError
+from spanjudge.features.backfill.backfill import Backfiller, NotRunnableError
+from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction, catalog
 from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine import funnels, traffic
@@ -13,7 +14,6 @@ from spanjudge.store.engine.funnels import Funnel, FunnelDeltas, FunnelState
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.engine.traffic import ScheduledRow, SessionRow, TraceRow
 from spanjudge.store.features import ledger_scans
-from spanjudge.topologies.roles import Pipeline
 
 _OFFERED_SECONDS = 7 * 86_400
 _ROWS_PER_READ = 20_000
@@ -35,14 +35,14 @@ async def count_to_offer(tx: Transaction, attachment: Attachment, funnel: Funnel
     return 0
 
 
-async def resume_skipped(pipeline: Pipeline, project: str, name: str) -> int:
+async def resume_skipped(context: Context, project: str, name: str) -> int:
     """Gives how many wait again, as live work. Raises UnknownEntryError and NotRunnableError.
 
     Each transaction takes some of them, so after a crash a second call takes the rest.
     """
-    database = pipeline.database
+    database = context.database
     async with database.read() as tx:
-        attachment = (await pipeline.catalog.current(tx)).named(project, name)
+        attachment = (await context.catalog.current(tx)).named(project, name)
         funnel = (await funnels.read(tx)).get(attachment.id, Funnel())
         kind: type[ScheduledRow] = SessionRow if attachment.spec.target == "session" else TraceRow
         ids = await ledger_scans.id_range(tx, kind)
@@ -51,7 +51,7 @@ async def resume_skipped(pipeline: Pipeline, project: str, name: str) -> int:
     skipped = funnel.reasons[FunnelState.SKIPPED].get(INACTIVE_REASON, 0)
     if not skipped:
         return 0
-    resumed = await pipeline.backfiller.requeue(
+    resumed = await Backfiller(context).requeue(
         attachment.id, RunStatus.SKIPPED, target_type=attachment.spec.target, reason=INACTIVE_REASON
     )
 
@@ -63,7 +63,7 @@ async def resume_skipped(pipeline: Pipeline, project: str, name: str) -> int:
         for start in range(0, len(keys), _ROWS_PER_WRITE):
             batch = keys[start : start + _ROWS_PER_WRITE]
             resumed += await database.write(partial(_make_wait, attachment, kind, batch))
-    pipeline.readiness.wake.set()
+    context.scheduler.targets_due.set()
     return resumed
 
 

@@ -17,11 +17,11 @@ from spanjudge.features.datasets.editing import (
     too_much,
 )
 from spanjudge.features.lookup import UnknownIdError, find_id, whole_of
+from spanjudge.runtime.context import Context
 from spanjudge.selection import FilterWorkError
 from spanjudge.store import Transaction
 from spanjudge.store.engine.targets import Target, TargetType
 from spanjudge.store.features.datasets import Example, ExampleSource
-from spanjudge.topologies.roles import Pipeline
 
 # What ready-made judges read, besides the input and the output.
 _KEPT_FIELDS = ("context", "conversation", "tool_calls", "available_tools")
@@ -30,7 +30,7 @@ Adjust = Callable[[Example, LocatedTarget, PayloadReader, Payload], Example]
 
 
 async def add_by_id(
-    pipeline: Pipeline,
+    context: Context,
     dataset: str,
     ids: Sequence[str],
     project: str | None,
@@ -40,14 +40,14 @@ async def add_by_id(
 ) -> AddedExamples:
     """Spans, traces or sessions. Raises UnknownIdError, or else counts the id as left out."""
     ids, targets = list(dict.fromkeys(ids)), []
-    async with pipeline.database.read() as tx:
+    async with context.database.read() as tx:
         for each in ids:
             try:
                 targets.append(await _target(tx, each, project, kind))
             except UnknownIdError:
                 if must_exist:
                     raise
-    added = await add_targets(pipeline, dataset, targets)
+    added = await add_targets(context, dataset, targets)
     return replace(added, left_out=added.left_out + len(ids) - len(targets))
 
 
@@ -60,11 +60,11 @@ async def _target(
 
 
 async def add_targets(
-    pipeline: Pipeline, dataset: str, targets: Sequence[Target], adjust: Adjust | None = None
+    context: Context, dataset: str, targets: Sequence[Target], adjust: Adjust | None = None
 ) -> AddedExamples:
-    async with pipeline.database.read() as tx:
-        examples = await _capture(tx, pipeline.topology, targets, adjust)
-    return await add_examples(pipeline.database, dataset, examples, len(targets) - len(examples))
+    async with context.database.read() as tx:
+        examples = await _capture(tx, context.topology, targets, adjust)
+    return await add_examples(context.database, dataset, examples, len(targets) - len(examples))
 
 
 async def _capture(

@@ -13,9 +13,9 @@ from spanjudge.features.datasets.capture import add_by_id
 from spanjudge.features.datasets.editing import AddedExamples
 from spanjudge.features.search.criteria import Criteria
 from spanjudge.features.search.search import CURSOR, Search
+from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.selection import FilterError
-from spanjudge.topologies.roles import Pipeline
 
 MAX_AT_ONCE = 1000
 
@@ -42,12 +42,12 @@ class TrafficSelection(StrictModel):
         return self
 
 
-async def add_traffic(pipeline: Pipeline, choice: TrafficSelection) -> AddedExamples:
+async def add_traffic(context: Context, choice: TrafficSelection) -> AddedExamples:
     if choice.ids:
-        return await add_by_id(pipeline, choice.dataset, choice.ids, choice.project, choice.target)
+        return await add_by_id(context, choice.dataset, choice.ids, choice.project, choice.target)
     kind = choice.target or "trace"
     try:
-        search = Search(pipeline, choice.project or "", kind, choice.search)
+        search = Search(context, choice.project or "", kind, choice.search)
     except FilterError as error:
         raise InvalidRequestError(f"filter: {error}") from None
     ids, cursor, scanned = list[str](), choice.cursor, 0
@@ -59,18 +59,18 @@ async def add_traffic(pipeline: Pipeline, choice: TrafficSelection) -> AddedExam
             break
     if not (ids or cursor or choice.cursor):
         raise InvalidRequestError(f"nothing matches in {scanned:,} traces of {choice.project!r}")
-    added = await add_by_id(pipeline, choice.dataset, ids, choice.project, kind, must_exist=False)
+    added = await add_by_id(context, choice.dataset, ids, choice.project, kind, must_exist=False)
     return replace(added, next_cursor=cursor)
 
 
 async def add_matches(
-    pipeline: Pipeline, choice: TrafficSelection, limit: int
+    context: Context, choice: TrafficSelection, limit: int
 ) -> AsyncIterator[AddedExamples]:
     """Adds up to `limit` matches, a part at a time, and gives the running total after each."""
     added = replaced = left_out = 0
     while (wanted := limit - added - replaced - left_out) > 0:
         choice = choice.model_copy(update={"limit": min(wanted, MAX_AT_ONCE)})
-        part = await add_traffic(pipeline, choice)
+        part = await add_traffic(context, choice)
         added, replaced = added + part.added, replaced + part.replaced
         left_out += part.left_out
         yield AddedExamples(part.dataset, added, replaced, left_out, next_cursor=part.next_cursor)

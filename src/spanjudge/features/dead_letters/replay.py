@@ -6,14 +6,16 @@ from functools import partial
 import orjson
 
 from spanjudge.engine.intake.delivery import Delivery
+from spanjudge.engine.intake.intake import Intake
 from spanjudge.features.feedback import posting
 from spanjudge.features.feedback.placing import AmbiguousTargetError
+from spanjudge.features.feedback.posting import FeedbackWriter
 from spanjudge.features.lookup import UnknownIdError
 from spanjudge.otlp.decode import UndecodableError, decode_either
+from spanjudge.runtime.context import Context
 from spanjudge.store import Database
 from spanjudge.store.engine import dead_letters
 from spanjudge.store.features.early_feedback import Feedback
-from spanjudge.topologies.roles import Pipeline
 
 
 @dataclass(frozen=True)
@@ -33,15 +35,15 @@ async def body_of(database: Database, letter_id: int) -> bytes:
     return body
 
 
-async def replay(pipeline: Pipeline, letter_id: int) -> Replayed:
+async def replay(context: Context, intake: Intake, letter_id: int) -> Replayed:
     """It is removed only after its spans are stored, and storing them twice changes nothing."""
-    database, intake = pipeline.database, pipeline.intake
+    database = context.database
     body = await body_of(database, letter_id)
     async with database.read() as tx:
         source = await dead_letters.source(tx, letter_id)
     if source == posting.SOURCE:
-        return await _replay_feedback(pipeline, letter_id, body)
-    if len(body) > pipeline.topology.limits.request_bytes:
+        return await _replay_feedback(context, letter_id, body)
+    if len(body) > context.topology.limits.request_bytes:
         return Replayed(letter_id, False, f"{len(body):,} bytes is more than limits.request_bytes")
     try:
         delivery: Delivery = await intake.in_thread(lambda: intake.split(decode_either(body)))
@@ -56,11 +58,11 @@ async def replay(pipeline: Pipeline, letter_id: int) -> Replayed:
     return Replayed(letter_id, True, rejections[0].reason if rejections else None)
 
 
-async def _replay_feedback(pipeline: Pipeline, letter_id: int, body: bytes) -> Replayed:
+async def _replay_feedback(context: Context, letter_id: int, body: bytes) -> Replayed:
     """It is posted anew. If its target has still not come, it waits again."""
     try:
-        is_saved = await pipeline.feedback.restore(Feedback(**orjson.loads(body)))
+        is_saved = await FeedbackWriter(context).restore(Feedback(**orjson.loads(body)))
     except (AmbiguousTargetError, posting.TooMuchEarlyFeedbackError) as error:
         return Replayed(letter_id, False, str(error))
-    await pipeline.database.write(partial(dead_letters.remove, ids=[letter_id]))
+    await context.database.write(partial(dead_letters.remove, ids=[letter_id]))
     return Replayed(letter_id, True, None if is_saved else "newer feedback has taken its place")

@@ -7,12 +7,12 @@ from spanjudge.config import did_you_mean
 from spanjudge.features.datasets.editing import dataset_named
 from spanjudge.features.experiments.specs import BindingSpec, StepSpec, TaskSpec
 from spanjudge.features.experiments.steps import compile_step
+from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store import Transaction, catalog
 from spanjudge.store.catalog import EntryKey
 from spanjudge.store.features import datasets, trials
 from spanjudge.store.preconditions import UNCONDITIONAL, Precondition
-from spanjudge.topologies.roles import Pipeline
 
 
 async def bindings_of(tx: Transaction, dataset_id: int) -> list[BindingSpec]:
@@ -20,11 +20,11 @@ async def bindings_of(tx: Transaction, dataset_id: int) -> list[BindingSpec]:
 
 
 async def bind(
-    pipeline: Pipeline, dataset: str, binding: BindingSpec, expected: Precondition = UNCONDITIONAL
+    context: Context, dataset: str, binding: BindingSpec, expected: Precondition = UNCONDITIONAL
 ) -> None:
     """It replaces any binding of its name that `expected` allows."""
-    state = await pipeline.editor.state()
-    compile_step(evaluator_step(binding, 1, state, {}), state, pipeline.backends)
+    state = await context.editor.state()
+    compile_step(evaluator_step(binding, 1, state, {}), state, context.backends)
 
     async def save(tx: Transaction) -> None:
         await catalog.lock(tx)  # Or a removal of the evaluator could miss this binding.
@@ -32,17 +32,17 @@ async def bind(
         dataset_id = await _lock_expected(tx, dataset, binding.name, expected)
         await datasets.bind(tx, dataset_id, binding.name, binding.model_dump(mode="json"))
 
-    await pipeline.database.write(save)
+    await context.database.write(save)
 
 
 async def unbind(
-    pipeline: Pipeline, dataset: str, name: str, expected: Precondition = UNCONDITIONAL
+    context: Context, dataset: str, name: str, expected: Precondition = UNCONDITIONAL
 ) -> None:
     async def remove(tx: Transaction) -> None:
         if not await datasets.unbind(tx, await _lock_expected(tx, dataset, name, expected), name):
             raise NotFoundError(f"the dataset '{dataset}' has no evaluator named '{name}'")
 
-    await pipeline.database.write(remove)
+    await context.database.write(remove)
 
 
 async def _lock_expected(tx: Transaction, dataset: str, name: str, expected: Precondition) -> int:

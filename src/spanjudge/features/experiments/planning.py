@@ -27,13 +27,13 @@ from spanjudge.features.experiments.steps import (
     field_names,
     fields_of,
 )
+from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.store import Transaction
 from spanjudge.store.catalog import EntryKey
 from spanjudge.store.features import datasets, estimates, experiments, trials
 from spanjudge.store.features.datasets import Example
 from spanjudge.store.preconditions import UNCONDITIONAL, Precondition, entity_tag
-from spanjudge.topologies.roles import Pipeline
 
 _EXAMPLES_EXAMINED = 200
 
@@ -69,8 +69,8 @@ class ExperimentPlan:
         return [(step.model_dump(mode="json"), ids) for step, ids in self.work]
 
 
-async def plan_experiment(pipeline: Pipeline, dataset: str, spec: ExperimentSpec) -> ExperimentPlan:
-    async with pipeline.database.read() as tx:
+async def plan_experiment(context: Context, dataset: str, spec: ExperimentSpec) -> ExperimentPlan:
+    async with context.database.read() as tx:
         found, state = await dataset_named(tx, dataset), await CatalogState.read(tx)
         bound = {each.name: each for each in await bindings_of(tx, found.id)}
         ids = await datasets.example_ids(tx, found.id)
@@ -82,7 +82,7 @@ async def plan_experiment(pipeline: Pipeline, dataset: str, spec: ExperimentSpec
     if twice := [name for name, n in Counter(x.name for x in bindings).items() if n > 1]:
         raise InvalidRequestError(f"two evaluators are named '{twice[0]}'")
     steps = [task_step(spec.task, state)] if spec.task else []
-    async with pipeline.database.read() as tx:
+    async with context.database.read() as tx:
         for number, each in enumerate(bindings, 1):
             renamed = await renames_of_evaluator(tx, each.evaluator, each.output)
             steps.append(evaluator_step(each, number, state, renamed))
@@ -94,14 +94,14 @@ async def plan_experiment(pipeline: Pipeline, dataset: str, spec: ExperimentSpec
     return ExperimentPlan(found.id, [(step, ids) for step in steps], spec.budget)
 
 
-async def forecast(pipeline: Pipeline, plan: ExperimentPlan) -> Forecast:
+async def forecast(context: Context, plan: ExperimentPlan) -> Forecast:
     """Calls no model. Raises InvalidRequestError for a plan that cannot work."""
-    state = await pipeline.editor.state()
+    state = await context.editor.state()
     has_task = plan.work[0][0].number == trials.TASK
     total, longest, warnings, budgets = Spend(), Spend(), [], dict[str, None]()
     for spec, ids in plan.work:
-        step = compile_step(spec, state, pipeline.backends)
-        async with pipeline.database.read() as tx:
+        step = compile_step(spec, state, context.backends)
+        async with context.database.read() as tx:
             spread = ids[:: -(-len(ids) // _EXAMPLES_EXAMINED)]
             sample = list((await datasets.examples_by_id(tx, spread)).values())
             reply_tokens = await _reply_tokens_on_traffic(tx, spec, state)
@@ -209,7 +209,7 @@ def _scaled(
 
 
 async def start(
-    pipeline: Pipeline, plan: ExperimentPlan, expected: Precondition = UNCONDITIONAL
+    context: Context, plan: ExperimentPlan, expected: Precondition = UNCONDITIONAL
 ) -> int:
     """Gives the experiment's id. Call `forecast` first, which checks the plan."""
     expected.check("what the estimate covers", plan.outline)
@@ -228,6 +228,6 @@ async def start(
             await trials.queue(tx, experiment_id, step.number, ids, awaits_task=awaits_task)
         return experiment_id
 
-    experiment_id = await pipeline.database.write(queue)
-    pipeline.experimenter.wake.set()
+    experiment_id = await context.database.write(queue)
+    context.scheduler.trials_queued.set()
     return experiment_id

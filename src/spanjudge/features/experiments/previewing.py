@@ -7,6 +7,7 @@ from functools import partial
 
 from spanjudge.catalog import Attachment
 from spanjudge.engine.annotations.verdicts import AnnotationTemplate
+from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
 from spanjudge.engine.runner.evaluation import Call
 from spanjudge.evals import InputMapping, Missing, compile_path
 from spanjudge.evals.masking import Mask
@@ -14,16 +15,16 @@ from spanjudge.features.experiments.bindings import mask_of_sources
 from spanjudge.features.experiments.steps import field_names, fields_of
 from spanjudge.features.preview.estimate import estimate_day
 from spanjudge.features.preview.showing import Preview, Previewed, Step, finish, step_of
+from spanjudge.runtime.context import Context
 from spanjudge.runtime.outcomes import Skipped
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.features import datasets
 from spanjudge.store.features.datasets import Example
-from spanjudge.topologies.roles import Pipeline
 
 
-async def dataset_fields(pipeline: Pipeline, name: str, limit: int) -> list[str]:
+async def dataset_fields(context: Context, name: str, limit: int) -> list[str]:
     """Those of its first examples."""
-    async with pipeline.database.read() as tx:
+    async with context.database.read() as tx:
         found = await datasets.find(tx, name)
         return field_names(
             await datasets.examples_of(tx, found[0].id, limit=limit) if found else ()
@@ -31,20 +32,26 @@ async def dataset_fields(pipeline: Pipeline, name: str, limit: int) -> list[str]
 
 
 async def preview_on_dataset(
-    pipeline: Pipeline, attachment: Attachment, name: str, limit: int, *, evaluate: bool
+    context: Context,
+    budgets: BudgetAccounts,
+    attachment: Attachment,
+    name: str,
+    limit: int,
+    *,
+    evaluate: bool,
 ) -> Preview:
     """On its first examples, whatever the filter says. An unknown dataset has none."""
     steps: list[Step] = []
-    async with pipeline.database.read() as tx:
-        per_day = await estimate_day(tx, attachment, pipeline.topology)
-        state = (await pipeline.catalog.current(tx)).state
+    async with context.database.read() as tx:
+        per_day = await estimate_day(tx, attachment, context.topology)
+        state = (await context.catalog.current(tx)).state
         for dataset in await datasets.find(tx, name):
             mask = attachment.spec.mask or await mask_of_sources(tx, dataset.id, state)
             examples = await datasets.examples_of(tx, dataset.id, limit=limit)
             compiled = mask.compiled() if mask else None
             step = partial(_step, attachment, _mapping(attachment, field_names(examples)), compiled)
             steps = await asyncio.to_thread(list, map(step, examples))
-    return await finish(pipeline, attachment, steps, per_day, evaluate=evaluate)
+    return await finish(context, budgets, attachment, steps, per_day, evaluate=evaluate)
 
 
 def _mapping(attachment: Attachment, fields: Collection[str]) -> InputMapping:

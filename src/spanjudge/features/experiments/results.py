@@ -11,13 +11,13 @@ from spanjudge.engine.runner.budgets.accounts import OVER_BUDGET
 from spanjudge.features.datasets.editing import dataset_named
 from spanjudge.features.experiments.agreement import Agreement, agreement_of
 from spanjudge.features.experiments.specs import StepSpec
+from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.features import datasets, experiments, trials
 from spanjudge.store.features.datasets import Example
 from spanjudge.store.features.experiments import Experiment, TrialGroup
-from spanjudge.topologies.roles import Pipeline
 
 _LISTED = 20
 
@@ -154,10 +154,10 @@ async def results_of(
     ]
 
 
-async def cancel(pipeline: Pipeline, experiment_id: int) -> ExperimentSummary:
+async def cancel(context: Context, experiment_id: int) -> ExperimentSummary:
     """Calls that are under way end, and their results are kept."""
-    await pipeline.database.write(lambda tx: experiments.cancel(tx, experiment_id))
-    return await read_summary(pipeline.database, experiment_id)
+    await context.database.write(lambda tx: experiments.cancel(tx, experiment_id))
+    return await read_summary(context.database, experiment_id)
 
 
 async def remove(database: Database, experiment_id: int) -> None:
@@ -173,7 +173,7 @@ async def remove(database: Database, experiment_id: int) -> None:
 
 
 async def resume(
-    pipeline: Pipeline, experiment_id: int, budget: BudgetSpec | None
+    context: Context, experiment_id: int, budget: BudgetSpec | None
 ) -> ExperimentSummary:
     """Goes on with what is left, and tries again what failed. Nothing that succeeded is redone."""
 
@@ -183,6 +183,6 @@ async def resume(
         await experiments.resume(tx, experiment_id, own)
         await trials.requeue(tx, experiment_id, OVER_BUDGET)
 
-    await pipeline.database.write(go_on)
-    pipeline.experimenter.wake.set()
-    return await read_summary(pipeline.database, experiment_id)
+    await context.database.write(go_on)
+    context.scheduler.trials_queued.set()
+    return await read_summary(context.database, experiment_id)

@@ -9,15 +9,15 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
-from spanjudge.catalog import Backends, BudgetSpec, CatalogState, LiveCatalog
+from spanjudge.catalog import BudgetSpec, CatalogState
 from spanjudge.catalog.budgets import default_budget
 from spanjudge.config import RunnerSettings
-from spanjudge.engine.runner.budgets.accounts import NO_SPARE, Priority, SpendMeter
-from spanjudge.engine.runner.evaluation import Caller
+from spanjudge.engine.runner.budgets.accounts import NO_SPARE, BudgetAccounts, Priority, SpendMeter
 from spanjudge.evals import LLM, Spend
 from spanjudge.features.experiments.specs import StepSpec
 from spanjudge.features.experiments.steps import ExperimentStep, compile_step
 from spanjudge.runtime.batching import Batcher
+from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.runtime.loops import retry_while_unavailable
 from spanjudge.runtime.outcomes import (
@@ -30,7 +30,7 @@ from spanjudge.runtime.outcomes import (
     outcome_of,
 )
 from spanjudge.runtime.worker import CircuitBreaker, Leases, Spawn, work_until_cancelled
-from spanjudge.store import Database, DatabaseRefusedError, Transaction
+from spanjudge.store import DatabaseRefusedError, Transaction
 from spanjudge.store.engine import leases, pauses, spending
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.features import datasets, experiments, trials
@@ -50,20 +50,20 @@ _SPENT = "today's budget is spent; it goes on at 00:00 UTC, or when resumed with
 _RESULTS = ("output", "label", "score", "explanation", "reason", "error", "claimable_at")
 
 
+class Tried(NamedTuple):
+    trial: Trial
+    outcome: dict[str, Any] | Setback
+    spent: Spend = Spend()
+
+
 class ExperimentRunner:
-    def __init__(
-        self,
-        database: Database,
-        catalog: LiveCatalog,
-        backends: Backends,
-        settings: RunnerSettings,
-        caller: Caller,
-    ) -> None:
+    def __init__(self, context: Context, budgets: BudgetAccounts) -> None:
+        database, settings = context.database, context.topology.runner
         self._database = database
-        self._catalog = catalog
-        self._backends = backends
+        self._catalog = context.catalog
+        self._backends = context.backends
         self._settings = settings
-        self._caller = caller
+        self._budgets = budgets
         self._steps: dict[int, list[ExperimentStep]] = {}
         self._leases = Leases[Trial](database, "trials", settings.lease)
         self._busy = Counter[str]()
@@ -71,10 +71,10 @@ class ExperimentRunner:
             partial(CircuitBreaker, settings.first_retry)
         )
         self._recorder = Batcher(self._record, _LINGER_SECONDS)
-        self.wake = asyncio.Event()
+        self.wake = context.scheduler.trials_queued
 
     async def run(self) -> NoReturn:
-        place = (self._leases, self._caller, self._settings)
+        place = (self._leases, self._budgets, self._settings)
         await work_until_cancelled(self._start_trials, _POLL_SECONDS, self.wake, *place)
 
     async def drain(self) -> None:
@@ -146,7 +146,7 @@ class ExperimentRunner:
             confirm = partial(self._leases.confirm, trial)
             try:
                 tried = abandoned(trial, self._settings) or await attempt(
-                    self._caller, experiment, step, trial, example, output, confirm
+                    self._budgets, experiment, step, trial, example, output, confirm
                 )
                 await self._recorder.submit((_pool_of(step), tried))
             except DatabaseRefusedError:
@@ -164,7 +164,7 @@ class ExperimentRunner:
         return len(claimed)
 
     async def _record(self, results: Sequence[tuple[str, Tried]]) -> None:
-        await self._caller.save_spending()
+        await self._budgets.save_spending()
         work = partial(record, results=[tried for _, tried in results], settings=self._settings)
         now = await retry_while_unavailable(partial(self._database.write, work))
         for pool, tried in results:
@@ -180,12 +180,6 @@ def _pool_of(step: ExperimentStep) -> str:
     return step.llm.provider.name if step.llm else ""
 
 
-class Tried(NamedTuple):
-    trial: Trial
-    outcome: dict[str, Any] | Setback
-    spent: Spend = Spend()
-
-
 def budget_of(llm: LLM, own: BudgetSpec | None) -> BudgetSpec:
     """Raises InvalidRequestError."""
     if own and own.usd_per_day is not None and llm.price is None:
@@ -197,7 +191,7 @@ def budget_of(llm: LLM, own: BudgetSpec | None) -> BudgetSpec:
 
 
 async def attempt(
-    caller: Caller,
+    budgets: BudgetAccounts,
     experiment: Experiment,
     step: ExperimentStep,
     trial: Trial,
@@ -213,7 +207,9 @@ async def attempt(
             own = BudgetSpec(**experiment.budget) if experiment.budget else None
             account = spending.account_of_experiment(experiment.id) if own else spending.EXPERIMENTS
             budget, priority = budget_of(step.llm, own), Priority.BACKGROUND
-            tab = SpendMeter(caller.purse(account), budget, step.llm, priority, before_call=confirm)
+            tab = SpendMeter(
+                budgets.account(account), budget, step.llm, priority, before_call=confirm
+            )
         with tab or nullcontext():
             outcome = await step.run(step.bind(example, output), tab)
     except InvalidRequestError as error:

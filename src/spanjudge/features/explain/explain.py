@@ -14,13 +14,13 @@ from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.engine.targets.span_decisions import recall_spans
 from spanjudge.features.explain.findings import Finding, Grounds, finding_for
 from spanjudge.features.lookup import FoundTarget, find_id, session_of, traces_of, whole_of
+from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
 from spanjudge.store.engine import annotations, pauses, run_backlogs, run_history, watermarks
 from spanjudge.store.engine.funnels import FunnelDeltas
 from spanjudge.store.engine.targets import TargetType
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
-from spanjudge.topologies.roles import Pipeline
 
 _TRACES_EXPLAINED = 20
 _SPANS_EXPLAINED = 200
@@ -46,17 +46,17 @@ class Explanation:
     """When retention last removed spans of it."""
 
 
-async def explain(pipeline: Pipeline, text: str, project: str | None = None) -> list[Explanation]:
+async def explain(context: Context, text: str, project: str | None = None) -> list[Explanation]:
     """One for each stored thing with that id, which is usually one. Raises UnknownIdError."""
-    async with pipeline.database.read() as tx:
-        catalog = await pipeline.catalog.current(tx)
+    async with context.database.read() as tx:
+        catalog = await context.catalog.current(tx)
         return [
             Explanation(
                 found.row.project,
                 found.type,
                 found.id,
                 [
-                    await explain_attachment(tx, pipeline, x, found)
+                    await explain_attachment(tx, context, x, found)
                     for x in catalog.of_project(found.row.project)
                 ],
                 utc(found.row.expired_at) if found.row.expired_at else None,
@@ -67,7 +67,7 @@ async def explain(pipeline: Pipeline, text: str, project: str | None = None) -> 
 
 async def explain_attachment(
     tx: Transaction,
-    pipeline: Pipeline,
+    context: Context,
     attachment: Attachment,
     found: FoundTarget,
     span_ids: Sequence[bytes] = (),
@@ -86,7 +86,7 @@ async def explain_attachment(
         explained.note = "it judges sessions, and no span of this trace has a session id"
     past = await AttachmentHistory.read(tx, spec.project, spec.name)
     for row in rows[-_TRACES_EXPLAINED:]:
-        explained.findings += await _findings(tx, pipeline, attachment, past, row, span_ids)
+        explained.findings += await _findings(tx, context, attachment, past, row, span_ids)
     too_many_spans = (
         spec.target == "span"
         and not span_ids
@@ -100,13 +100,13 @@ async def explain_attachment(
 
 async def _findings(
     tx: Transaction,
-    pipeline: Pipeline,
+    context: Context,
     attachment: Attachment,
     past: AttachmentHistory,
     row: TraceRow | SessionRow,
     span_ids: Sequence[bytes],
 ) -> list[Finding]:
-    topology = pipeline.topology
+    topology = context.topology
     whole = await whole_of(tx, row)
     ((located,),) = await locate_fragments(tx, [whole], topology.limits)
     entry = Decisions(row, attachment.spec.target, attachment.id, FunnelDeltas())

@@ -30,6 +30,40 @@ _SAID = (("label", ""), ("score", "g"))
 
 
 @dataclass(frozen=True)
+class RunRecord:
+    id: int
+    target_type: TargetType
+    trace_id: str | None
+    span_id: str | None
+    session_id: str | None
+    revision: int
+    status: RunStatus
+    attempts: int
+    reason: str | None
+    error: str | None
+    label: str | None
+    score: float | None
+    reused: bool
+    attachment_version: int
+    evaluator: str | None
+    evaluator_version: int | None
+    prompt_version: int | None
+    sampling_rate: float
+    calls: int | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cost: float | None
+    judge_trace_id: str | None
+    queued_at: datetime
+    finished_at: datetime | None
+
+    @classmethod
+    def of(cls, row: dict[str, Any]) -> "RunRecord":
+        row = row | {"status": RunStatus(row["status"])}
+        return cls(**{each.name: row[each.name] for each in fields(cls)})
+
+
+@dataclass(frozen=True)
 class Finding:
     target_type: TargetType
     id: str
@@ -184,37 +218,3 @@ def _of_run(grounds: Grounds) -> tuple[str, str]:
     if grounds.setback:
         return FunnelState.PENDING, f"waiting, since runs are held up: {grounds.setback}"
     return FunnelState.PENDING, f"waiting for a runner since {run['queued_at']:%F %T} UTC"
-
-
-@dataclass(frozen=True)
-class RunRecord:
-    id: int
-    target_type: TargetType
-    trace_id: str | None
-    span_id: str | None
-    session_id: str | None
-    revision: int
-    status: RunStatus
-    attempts: int
-    reason: str | None
-    error: str | None
-    label: str | None
-    score: float | None
-    reused: bool
-    attachment_version: int
-    evaluator: str | None
-    evaluator_version: int | None
-    prompt_version: int | None
-    sampling_rate: float
-    calls: int | None
-    input_tokens: int | None
-    output_tokens: int | None
-    cost: float | None
-    judge_trace_id: str | None
-    queued_at: datetime
-    finished_at: datetime | None
-
-    @classmethod
-    def of(cls, row: dict[str, Any]) -> "RunRecord":
-        row = row | {"status": RunStatus(row["status"])}
-        return cls(**{each.name: row[each.name] for each in fields(cls)})

@@ -11,6 +11,7 @@ from spanjudge.evals import Output, choices_of
 from spanjudge.evals.function import FunctionEvaluator
 from spanjudge.features.feedback.dimensions import read_targets, save_feedback
 from spanjudge.features.feedback.placing import place
+from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store import Transaction
 from spanjudge.store.engine import annotation_writes, annotations
@@ -18,24 +19,23 @@ from spanjudge.store.engine.annotations import Annotation, AnnotationResult
 from spanjudge.store.engine.targets import Target
 from spanjudge.store.features.early_feedback import Feedback
 from spanjudge.store.preconditions import Precondition
-from spanjudge.topologies.roles import Pipeline
 
 
-async def add(pipeline: Pipeline, target: Target, name: str, result: AnnotationResult) -> str:
+async def add(context: Context, target: Target, name: str, result: AnnotationResult) -> str:
     """Gives its id. Its identifier is new, so it replaces nothing."""
     identifier = f"note:{secrets.token_hex(8)}"
-    return await save(pipeline, target, name, identifier, result)
+    return await save(context, target, name, identifier, result)
 
 
 async def correct(
-    pipeline: Pipeline,
+    context: Context,
     project: str,
     annotation_id: str,
     result: AnnotationResult,
     expected: Precondition,
 ) -> str:
     """Gives the correction's id. `expected` is about the correction that it replaces."""
-    async with pipeline.database.read() as tx:
+    async with context.database.read() as tx:
         wrong = await _stored(tx, project, annotation_id)
     if wrong.annotator_kind == "HUMAN":
         raise InvalidRequestError("only an evaluator's annotation can be corrected")
@@ -44,11 +44,11 @@ async def correct(
     def check(earlier: Annotation | None) -> None:
         expected.check(f"a person's answer for '{wrong.name}'", earlier and earlier.result)
 
-    return await save(pipeline, target, wrong.name, correction_identifier(wrong), result, check)
+    return await save(context, target, wrong.name, correction_identifier(wrong), result, check)
 
 
 async def remove(
-    pipeline: Pipeline,
+    context: Context,
     project: str,
     annotation_id: str,
     expected: Precondition,
@@ -64,11 +64,11 @@ async def remove(
         if locked is None or locked.id != named.id:
             raise NotFoundError(f"the annotation {named.id} has just been removed")
         expected.check(f"the annotation '{named.name}'", locked.result)
-        catalog = await pipeline.catalog.current(tx)
+        catalog = await context.catalog.current(tx)
         await withdraw_feedback(tx, catalog, locked)
         await remove_copies(tx, catalog, locked)
 
-    await pipeline.database.write(withdraw)
+    await context.database.write(withdraw)
 
 
 def correction_identifier(annotation: Annotation) -> str:
@@ -104,7 +104,7 @@ async def _stored(tx: Transaction, project: str, annotation_id: str) -> Annotati
 
 
 async def save(
-    pipeline: Pipeline,
+    context: Context,
     target: Target,
     name: str,
     identifier: str,
@@ -114,23 +114,23 @@ async def save(
 ) -> str:
     """Gives its id. `check` gets the annotation that it would replace, and may raise to refuse."""
     target_id = target.span_id or target.sampling_id
-    async with pipeline.database.read() as tx:
-        if output := outputs_of(await pipeline.catalog.current(tx), target.project).get(name):
+    async with context.database.read() as tx:
+        if output := outputs_of(await context.catalog.current(tx), target.project).get(name):
             result = _within(output, name, result)
         said = result._asdict() | {"metadata": metadata}
         said |= {"name": name, "identifier": identifier, "annotator_kind": "HUMAN"}
         placed = await place(
             tx, Feedback(target.type, target_id, said, target.project, target.trace_id)
         )
-        states = await read_targets(tx, pipeline.topology, [placed] if placed else [])
+        states = await read_targets(tx, context.topology, [placed] if placed else [])
     if placed is None:
         raise NotFoundError(f"project {target.project!r} has no {target.type} {target_id[:200]!r}")
 
     async def write(tx: Transaction) -> str:
         check(await annotation_writes.would_replace(tx, placed))
-        return (await save_feedback(tx, await pipeline.catalog.current(tx), [placed], states))[0]
+        return (await save_feedback(tx, await context.catalog.current(tx), [placed], states))[0]
 
-    return await pipeline.database.write(write)
+    return await context.database.write(write)
 
 
 def _within(output: Output, name: str, result: AnnotationResult) -> AnnotationResult:

@@ -9,8 +9,6 @@ from dataclasses import asdict
 from functools import partial
 from itertools import product
 
-from spanjudge.catalog import LiveCatalog
-from spanjudge.config import Topology
 from spanjudge.features.feedback.dimensions import (
     States,
     check_feedback,
@@ -18,7 +16,8 @@ from spanjudge.features.feedback.dimensions import (
     save_feedback,
 )
 from spanjudge.features.feedback.placing import AmbiguousTargetError, place
-from spanjudge.store import Database, Transaction
+from spanjudge.runtime.context import Context
+from spanjudge.store import Transaction
 from spanjudge.store.columns import to_json
 from spanjudge.store.engine import annotation_writes, dead_letters
 from spanjudge.store.engine.annotations import Annotation
@@ -39,11 +38,11 @@ class TooMuchEarlyFeedbackError(Exception):
 
 
 class FeedbackWriter:
-    def __init__(self, database: Database, catalog: LiveCatalog, topology: Topology) -> None:
-        self._database = database
-        self._catalog = catalog
-        self._topology = topology
-        self._settings = topology.early_feedback
+    def __init__(self, context: Context) -> None:
+        self._database = context.database
+        self._catalog = context.catalog
+        self._topology = context.topology
+        self._settings = context.topology.early_feedback
 
     async def save(self, entries: Sequence[Feedback]) -> list[str]:
         """Saves all of it or none. The id of an entry that must wait begins with `early-`."""

@@ -12,6 +12,7 @@ from spanjudge.catalog import (
     Catalog,
     compile_attachment,
 )
+from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
 from spanjudge.engine.runner.evaluation import fields_of
 from spanjudge.engine.targets.decisions import Decision
 from spanjudge.engine.targets.selection import Sampler
@@ -21,12 +22,12 @@ from spanjudge.features.lookup import UnknownIdError, find_id, session_of, trace
 from spanjudge.features.preview.estimate import estimate_day, wholes_of
 from spanjudge.features.preview.showing import Preview, Previewed, Step, finish, step_of
 from spanjudge.features.preview.targets import PreviewTarget, survey
+from spanjudge.runtime.context import Context
 from spanjudge.selection import FilterWorkError
 from spanjudge.store import Transaction
 from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine import traffic
 from spanjudge.store.engine.targets import Target
-from spanjudge.topologies.roles import Pipeline
 
 MAX_EXAMPLES = 100
 
@@ -36,18 +37,19 @@ _END_OF_TIME = 2**63 - 1
 
 
 async def attachment_to_preview(
-    pipeline: Pipeline, project: str, name: str, draft: Catalog | None = None
+    context: Context, project: str, name: str, draft: Catalog | None = None
 ) -> Attachment:
     """As it is saved, or as it would be with `draft` applied."""
-    state = await pipeline.editor.draft(draft or Catalog())
+    state = await context.editor.draft(draft or Catalog())
     definition = state.require(EntryKey("attachment", project, name))
-    attachment = compile_attachment(AttachmentSpec(**definition), state, pipeline.backends)
+    attachment = compile_attachment(AttachmentSpec(**definition), state, context.backends)
     await asyncio.to_thread(attachment.warm_up)
     return attachment
 
 
 async def preview(
-    pipeline: Pipeline,
+    context: Context,
+    budgets: BudgetAccounts,
     attachment: Attachment,
     *,
     ids: Sequence[str] = (),
@@ -55,17 +57,19 @@ async def preview(
     evaluate: bool = True,
 ) -> Preview:
     """On the chosen ids, or else on the newest targets that it would choose itself."""
-    async with pipeline.database.read() as tx:
-        per_day = await estimate_day(tx, attachment, pipeline.topology)
+    async with context.database.read() as tx:
+        per_day = await estimate_day(tx, attachment, context.topology)
         if ids:
-            steps = [x for each in ids for x in await _chosen(tx, pipeline, attachment, each)]
+            steps = [x for each in ids for x in await _chosen(tx, context, attachment, each)]
         else:
-            steps = await _newest(tx, pipeline, attachment, limit)
-    return await finish(pipeline, attachment, steps[:MAX_EXAMPLES], per_day, evaluate=evaluate)
+            steps = await _newest(tx, context, attachment, limit)
+    return await finish(
+        context, budgets, attachment, steps[:MAX_EXAMPLES], per_day, evaluate=evaluate
+    )
 
 
 async def _newest(
-    tx: Transaction, pipeline: Pipeline, attachment: Attachment, limit: int
+    tx: Transaction, context: Context, attachment: Attachment, limit: int
 ) -> list[Step]:
     newest = await traffic.newest_traces(
         tx, attachment.spec.project, 0, _END_OF_TIME, _TRACES_SEARCHED
@@ -74,13 +78,13 @@ async def _newest(
 
     def look(candidates: Iterator[PreviewTarget]) -> list[Step]:
         matching = (each for each in candidates if each.by_filter is Decision.RUN)
-        return [_step(pipeline, each) for each in islice(matching, limit - len(steps))]
+        return [_step(context, each) for each in islice(matching, limit - len(steps))]
 
     for start in range(0, len(newest), _TRACES_AT_ONCE):
         rows = [row for row, _ in newest[start : start + _TRACES_AT_ONCE]]
         wholes = await wholes_of(tx, attachment, rows)
         sampled = [each for each in wholes if Sampler(each.sampling_id).is_in(attachment)]
-        async with aclosing(survey(tx, attachment, sampled, pipeline.topology, look)) as groups:
+        async with aclosing(survey(tx, attachment, sampled, context.topology, look)) as groups:
             async for found in groups:
                 steps += found
                 if len(steps) >= limit:
@@ -89,7 +93,7 @@ async def _newest(
 
 
 async def _chosen(
-    tx: Transaction, pipeline: Pipeline, attachment: Attachment, text: str
+    tx: Transaction, context: Context, attachment: Attachment, text: str
 ) -> list[Step]:
     """An id wider than the attachment's target stands for those within it that pass the filter."""
     found, target = (await find_id(tx, text, attachment.spec.project))[0], attachment.spec.target
@@ -105,15 +109,13 @@ async def _chosen(
         return each.by_filter is Decision.RUN
 
     def look(candidates: Iterator[PreviewTarget]) -> list[Step]:
-        return [
-            _step(pipeline, each) for each in islice(filter(is_meant, candidates), MAX_EXAMPLES)
-        ]
+        return [_step(context, each) for each in islice(filter(is_meant, candidates), MAX_EXAMPLES)]
 
-    groups = survey(tx, attachment, wholes[-MAX_EXAMPLES:], pipeline.topology, look)
+    groups = survey(tx, attachment, wholes[-MAX_EXAMPLES:], context.topology, look)
     return [step async for group in groups for step in group]
 
 
-def _step(pipeline: Pipeline, candidate: PreviewTarget) -> Step:
+def _step(context: Context, candidate: PreviewTarget) -> Step:
     attachment, target = candidate.attachment, candidate.located.target
     left_out = None
     if not candidate.is_sampled:
@@ -124,7 +126,7 @@ def _step(pipeline: Pipeline, candidate: PreviewTarget) -> Step:
         )
     ids = (target.trace_id, target.span_id, target.session_id)
     example = Previewed(target.type, *ids, left_out, _shown_payload(candidate))
-    keys = pipeline.topology.of_project(target.project).metadata_keys
+    keys = context.topology.of_project(target.project).metadata_keys
     return step_of(example, candidate.prepare(keys))
 
 

@@ -9,13 +9,14 @@ from typing import Any
 from spanjudge.catalog import (
     Attachment,
 )
-from spanjudge.engine.runner.evaluation import Call
+from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
+from spanjudge.engine.runner.evaluation import Call, Caller
 from spanjudge.evals import EvaluationError
 from spanjudge.features.preview.estimate import CostEstimate
+from spanjudge.runtime.context import Context
 from spanjudge.runtime.outcomes import Failed, Outcome, Scored, Skipped, Unavailable
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import TargetType
-from spanjudge.topologies.roles import Pipeline
 
 
 @dataclass
@@ -49,7 +50,8 @@ Step = tuple[Previewed, Call | None]
 
 
 async def finish(
-    pipeline: Pipeline,
+    context: Context,
+    budgets: BudgetAccounts,
     attachment: Attachment,
     steps: Sequence[Step],
     per_day: CostEstimate,
@@ -57,14 +59,14 @@ async def finish(
     evaluate: bool,
 ) -> Preview:
     async def call(example: Previewed, step: Call) -> None:
-        attempt = await pipeline.caller.call(step, traced=False)
+        attempt = await Caller(context.catalog, budgets).call(step, traced=False)
         _note(example, attempt.outcome)
         if attempt.spent:
             example.tokens, example.usd = attempt.spent.tokens, attempt.spent.usd
 
     if evaluate:
         await asyncio.gather(*(call(example, step) for example, step in steps if step))
-        await pipeline.caller.save_spending()
+        await budgets.save_spending()
     return Preview([example for example, _ in steps], per_day, list(map(str, attachment.doubts)))
 
 

@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
-from typing import TYPE_CHECKING
 
 from spanjudge.catalog import AttachmentHistory, CatalogSnapshot
 from spanjudge.engine.annotations.writing import erase_annotations, forget_failures
@@ -19,6 +18,7 @@ from spanjudge.engine.runner.judge_traces import is_judge_project
 from spanjudge.engine.targets.decisions import Decision, Decisions
 from spanjudge.engine.targets.span_decisions import recall_spans
 from spanjudge.features.retention.subjects import ErasureSubject, judge_scopes, locate
+from spanjudge.runtime.context import Context
 from spanjudge.store import Database, Transaction
 from spanjudge.store.catalog import begin_edit
 from spanjudge.store.columns import utc
@@ -31,7 +31,6 @@ from spanjudge.store.engine import (
     rollups,
     runs,
     traffic,
-    withdrawals,
 )
 from spanjudge.store.engine.dead_letters import DeadLetter
 from spanjudge.store.engine.erasures import Erasure, name_bytes
@@ -41,9 +40,6 @@ from spanjudge.store.engine.targets import TargetType
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
 from spanjudge.store.features import copies, erasing, retention
 from spanjudge.store.features.erasing import ErasureScope
-
-if TYPE_CHECKING:
-    from spanjudge.topologies.roles import Pipeline
 
 POLL_SECONDS = 10
 
@@ -69,30 +65,30 @@ class _Prepared:
     """What was decided of each span, by a trace's row and revision, and then by attachment."""
 
 
-async def erase(pipeline: "Pipeline", subject: ErasureSubject) -> None:
+async def erase(context: Context, subject: ErasureSubject) -> None:
     """Intake is told first, so that nothing of the subject is stored behind the removal."""
-    database, project = pipeline.database, subject.redaction.project
+    database, project = context.database, subject.redaction.project
     await _remember(database, subject)
     async with database.read() as tx:  # More may have come while the user was being asked.
-        subject = await locate(tx, pipeline.topology, subject.kind, subject.name, project)
+        subject = await locate(tx, context.topology, subject.kind, subject.name, project)
     await _remember(database, subject)
-    await _redact_dead_letters(pipeline, subject)
+    await _redact_dead_letters(context, subject)
     for scope in subject.scopes:
-        await _erase(pipeline, scope)
+        await _erase(context, scope)
     async with database.read() as tx:
         await erasing.empty_the_log(tx)
 
 
-async def finish_erasures(pipeline: "Pipeline") -> bool:
+async def finish_erasures(context: Context) -> bool:
     """Removes turns of an erased session that were stored without its id. True if it found any."""
-    async with pipeline.database.read() as tx:
+    async with context.database.read() as tx:
         if not (trace_rows := await erasures.unfinished(tx, _UNFINISHED_PER_STEP)):
             return False
         traces = await traffic.load(tx, TraceRow, trace_rows)
     for project in {each.project for each in traces}:
         own = [each.trace_id.hex() for each in traces if each.project == project]
-        await _erase(pipeline, ErasureScope(project, own))
-    await pipeline.database.write(partial(erasures.finish, trace_rows=trace_rows))
+        await _erase(context, ErasureScope(project, own))
+    await context.database.write(partial(erasures.finish, trace_rows=trace_rows))
     return True
 
 
@@ -118,41 +114,41 @@ async def _remember(database: Database, subject: ErasureSubject) -> None:
     await database.write(announce)
 
 
-async def _redact_dead_letters(pipeline: "Pipeline", subject: ErasureSubject) -> None:
+async def _redact_dead_letters(context: Context, subject: ErasureSubject) -> None:
     async def rewrite(letter_id: int, old: DeadLetter, kept: list[bytes], tx: Transaction) -> None:
         await erasing.overwrite_what_is_deleted(tx)
         await dead_letters.rewrite(tx, letter_id, old, kept)
         await erasures.add(tx, [Erasure.of("dead_letter", old.body, None, tx.now)])
 
-    async with pipeline.database.read() as tx:
+    async with context.database.read() as tx:
         letter_ids = await dead_letters.ids(tx)
     for letter_id in letter_ids:
-        async with pipeline.database.read() as tx:
+        async with context.database.read() as tx:
             letter = await dead_letters.read(tx, letter_id)
         if letter and (kept := subject.redaction.remainder(letter)) is not None:
-            await pipeline.database.write(partial(rewrite, letter_id, letter, kept))
+            await context.database.write(partial(rewrite, letter_id, letter, kept))
 
 
-async def _erase(pipeline: "Pipeline", scope: ErasureScope) -> None:
-    async with pipeline.database.read() as tx:
+async def _erase(context: Context, scope: ErasureScope) -> None:
+    async with context.database.read() as tx:
         prepared = _Prepared(await erasing.newest_run(tx))
-    await _erase_quotes(pipeline, scope)
+    await _erase_quotes(context, scope)
     left = _Left.MORE
     while left is not _Left.NOTHING:
-        await _prepare(pipeline, scope, prepared)
-        left = await pipeline.database.write(partial(_step, pipeline, scope, prepared))
+        await _prepare(context, scope, prepared)
+        left = await context.database.write(partial(_step, context, scope, prepared))
         if left is _Left.CALLS_UNDER_WAY:
             await asyncio.sleep(_WAIT_SECONDS)
-    await _erase_quotes(pipeline, scope)  # Those of the calls that were under way.
+    await _erase_quotes(context, scope)  # Those of the calls that were under way.
     if scope.trace_ids is None:
         remove_days = partial(rollups.delete_before, cutoff=math.inf, project=scope.project)
-        while await pipeline.database.write(remove_days) > 0:
+        while await context.database.write(remove_days) > 0:
             pass
 
 
-async def _erase_quotes(pipeline: "Pipeline", scope: ErasureScope) -> None:
-    async with pipeline.database.read() as tx:
-        derived = await judge_scopes(tx, await pipeline.catalog.current(tx), scope)
+async def _erase_quotes(context: Context, scope: ErasureScope) -> None:
+    async with context.database.read() as tx:
+        derived = await judge_scopes(tx, await context.catalog.current(tx), scope)
         found = await copies.find(tx, scope)
 
     async def remove(tx: Transaction) -> None:
@@ -161,15 +157,15 @@ async def _erase_quotes(pipeline: "Pipeline", scope: ErasureScope) -> None:
         ids = (scope.trace_ids or (), scope.session_id)
         await forget_failures(tx, await failures.remove_of_traces(tx, scope.project, *ids))
 
-    await pipeline.database.write(remove)
+    await context.database.write(remove)
     for each in derived:
-        await _erase(pipeline, each)
+        await _erase(context, each)
 
 
-async def _prepare(pipeline: "Pipeline", scope: ErasureScope, prepared: _Prepared) -> None:
-    async with pipeline.database.read() as tx:
+async def _prepare(context: Context, scope: ErasureScope, prepared: _Prepared) -> None:
+    async with context.database.read() as tx:
         if scope.trace_ids is not None:  # A project's counts are cleared in the end.
-            names = _attachments(await pipeline.catalog.current(tx), scope.project)
+            names = _attachments(await context.catalog.current(tx), scope.project)
             pasts = {
                 key: await AttachmentHistory.read(tx, scope.project, name)
                 for key, name in names.items()
@@ -180,16 +176,16 @@ async def _prepare(pipeline: "Pipeline", scope: ErasureScope, prepared: _Prepare
                     continue
                 letters = prepared.span_letters[trace.id, trace.revision] = {}
                 for key, past in on_spans.items():
-                    recalled = await recall_spans(tx, trace, key, past, pipeline.topology)
+                    recalled = await recall_spans(tx, trace, key, past, context.topology)
                     letters[key] = "".join(each.decision for each in recalled.values())
         prepared.candidates = await erasing.find_candidates(tx, scope)
 
 
 async def _step(
-    pipeline: "Pipeline", scope: ErasureScope, prepared: _Prepared, tx: Transaction
+    context: Context, scope: ErasureScope, prepared: _Prepared, tx: Transaction
 ) -> _Left:
     await erasing.overwrite_what_is_deleted(tx)
-    catalog, moves = await pipeline.catalog.current(tx), FunnelDeltas()
+    catalog, moves = await context.catalog.current(tx), FunnelDeltas()
     traces = await erasing.read_rows(tx, TraceRow, scope, lock=True)
     if scope.trace_ids is not None and not _restore_span_letters(traces, prepared):
         return _Left.MORE
@@ -211,7 +207,7 @@ async def _step(
     if max(len(removed), len(annotations), withdrawn, *found_before) >= erasing.ROWS_PER_STEP:
         left = _Left.MORE if removed or not under_way else left
     if left is _Left.NOTHING:
-        await _remove_rows(tx, pipeline, catalog, scope, traces, sessions, moves)
+        await _remove_rows(tx, context, catalog, scope, traces, sessions, moves)
         left = _Left.MORE if max(len(traces), len(sessions)) >= erasing.ROWS_PER_STEP else left
     await funnels.apply(tx, moves)
     if left is _Left.NOTHING and scope.trace_ids is None:
@@ -233,10 +229,10 @@ def _restore_span_letters(traces: Sequence[TraceRow], prepared: _Prepared) -> bo
 
 async def _erase_withdrawn(tx: Transaction, catalog: CatalogSnapshot, scope: ErasureScope) -> int:
     """Tells the sinks of the annotations that only they still have. Gives the rows handled."""
-    taken = await withdrawals.take(tx, scope)
+    taken = await erasing.take_withdrawals(tx, scope)
     messages = [
         (subject, {"event": outbox.ERASED, "time": utc(tx.now), "annotation": annotation})
-        for subject, annotation in (await withdrawals.still_withdrawn(tx, taken)).items()
+        for subject, annotation in (await erasing.still_withdrawn(tx, taken)).items()
     ]
     await outbox.add(tx, catalog.sink_ids, messages)
     return len(taken)
@@ -244,7 +240,7 @@ async def _erase_withdrawn(tx: Transaction, catalog: CatalogSnapshot, scope: Era
 
 async def _remove_rows(
     tx: Transaction,
-    pipeline: "Pipeline",
+    context: Context,
     catalog: CatalogSnapshot,
     scope: ErasureScope,
     traces: Sequence[TraceRow],
@@ -266,7 +262,7 @@ async def _remove_rows(
         await retention.forget(tx, SessionRow, (each.id for each in sessions))
         return
     for session in sessions:  # It is judged anew, on the turns that it has left.
-        batch = IntakeBatch(catalog, session.source, pipeline.topology)
+        batch = IntakeBatch(catalog, session.source, context.topology)
         batch.add_to_session(session, session.last_arrival)
         moves.changes.update(batch.all_moves().changes)
     await traffic.save(tx, sessions)

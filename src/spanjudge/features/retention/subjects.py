@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from spanjudge.catalog import CatalogSnapshot
 from spanjudge.config import Topology
@@ -12,15 +12,13 @@ from spanjudge.engine.runner.judge_traces import is_judge_project, judge_project
 from spanjudge.features.lookup import UnknownIdError
 from spanjudge.features.retention.redacting import Redaction
 from spanjudge.otlp.split import NO_TRACE_ID
+from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.engine import dead_letters, traffic
 from spanjudge.store.engine.targets import Target
 from spanjudge.store.engine.traffic import TraceRow
 from spanjudge.store.features import copies, erasing
 from spanjudge.store.features.erasing import ErasureScope
-
-if TYPE_CHECKING:
-    from spanjudge.topologies.roles import Pipeline
 
 SubjectType = Literal["trace", "session", "project"]
 
@@ -40,12 +38,12 @@ class ErasureSubject:
 
 
 async def find_subject(
-    pipeline: "Pipeline", kind: SubjectType, name: str, project: str | None = None
+    context: Context, kind: SubjectType, name: str, project: str | None = None
 ) -> ErasureSubject:
     """In every project that has it, unless one is given. Raises UnknownIdError."""
-    async with pipeline.database.read() as tx:
-        catalog = await pipeline.catalog.current(tx)
-        subject = await locate(tx, pipeline.topology, kind, name, project)
+    async with context.database.read() as tx:
+        catalog = await context.catalog.current(tx)
+        subject = await locate(tx, context.topology, kind, name, project)
         found = [(scope, await _count(tx, catalog, scope)) for scope in subject.scopes]
         counts = sum((each for _, each in found), Counter[str]())
         async for _, letter in dead_letters.each_letter(tx):

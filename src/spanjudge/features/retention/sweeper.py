@@ -12,7 +12,8 @@ from prometheus_client import Counter
 from spanjudge.catalog import LiveCatalog
 from spanjudge.config.retention import RetentionSettings
 from spanjudge.features.retention import expiry
-from spanjudge.store import Database, Transaction
+from spanjudge.runtime.context import Context
+from spanjudge.store import Transaction
 from spanjudge.store.engine import rollups
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
 from spanjudge.store.features import retention
@@ -39,10 +40,10 @@ class Sweep(NamedTuple):
 class RetentionSweeper:
     """Several replicas may sweep at once, and a pass that is cut short just starts over."""
 
-    def __init__(self, database: Database, catalog: LiveCatalog, kept: RetentionSettings) -> None:
-        self._database = database
-        self._kept = kept
-        self._sweeps = list(_sweeps(catalog, kept))
+    def __init__(self, context: Context) -> None:
+        self._database = context.database
+        self._kept = context.topology.retention
+        self._sweeps = list(_sweeps(context.catalog, self._kept))
         self._next_pass: dict[float, float] = {}
 
     async def step(self) -> None:

@@ -14,6 +14,7 @@ from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.features.experiments.choices import ChoiceHistory
 from spanjudge.features.feedback import manual
 from spanjudge.features.review.labels import choice_history, choices_of, human_labels, judge_named
+from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store import Transaction
 from spanjudge.store.engine import annotations
@@ -21,7 +22,6 @@ from spanjudge.store.engine.annotations import Annotation, AnnotationResult
 from spanjudge.store.features import review
 from spanjudge.store.features.review import Judged
 from spanjudge.store.preconditions import UNCONDITIONAL, Precondition, entity_tag
-from spanjudge.topologies.roles import Pipeline
 
 POOL = 10_000
 
@@ -60,13 +60,13 @@ class SavedLabel:
     """Send it as `If-Match` to change this label and no other."""
 
 
-async def draw(pipeline: Pipeline, project: str, name: str, limit: int) -> ReviewSample:
+async def draw(context: Context, project: str, name: str, limit: int) -> ReviewSample:
     """Each of the newest unlabelled verdicts has the same chance, whatever it says.
 
     Drawing more of the rare or the doubtful ones would make agreement say little about traffic.
     """
-    async with pipeline.database.read() as tx:
-        attachment = judge_named(await pipeline.catalog.current(tx), project, name)
+    async with context.database.read() as tx:
+        attachment = judge_named(await context.catalog.current(tx), project, name)
         history, choices = await choice_history(tx, attachment), choices_of(attachment)
         done = {
             each.on.verdict_key(attachment.id)
@@ -80,13 +80,13 @@ async def draw(pipeline: Pipeline, project: str, name: str, limit: int) -> Revie
             ids, order = order[:_AT_ONCE], order[_AT_ONCE:]
             runs = await review.runs_by_id(tx, attachment.id, ids)
             runs.sort(key=lambda run: ids.index(run.id))
-            drawn += await _shown(tx, pipeline, attachment, history, runs)
+            drawn += await _shown(tx, context, attachment, history, runs)
     return ReviewSample(drawn[:limit], choices, len(done), len(left))
 
 
 async def _shown(
     tx: Transaction,
-    pipeline: Pipeline,
+    context: Context,
     attachment: Attachment,
     history: ChoiceHistory,
     runs: Sequence[Judged],
@@ -109,14 +109,14 @@ async def _shown(
         return found
 
     drawn = []
-    for group in await locate_fragments(tx, [run.target for run in runs], pipeline.topology.limits):
-        contents = await PayloadReader.read(tx, group, pipeline.topology)
+    for group in await locate_fragments(tx, [run.target for run in runs], context.topology.limits):
+        contents = await PayloadReader.read(tx, group, context.topology)
         drawn += await asyncio.to_thread(read, group, contents)
     return drawn
 
 
 async def save_label(
-    pipeline: Pipeline,
+    context: Context,
     project: str,
     name: str,
     run_id: int,
@@ -128,8 +128,8 @@ async def save_label(
 
     It replaces only the same reviewer's label, which `expected` is about.
     """
-    async with pipeline.database.read() as tx:
-        attachment = judge_named(await pipeline.catalog.current(tx), project, name)
+    async with context.database.read() as tx:
+        attachment = judge_named(await context.catalog.current(tx), project, name)
         runs = await review.runs_by_id(tx, attachment.id, [run_id])
         history, choices = await choice_history(tx, attachment), choices_of(attachment)
     if not runs:
@@ -149,6 +149,6 @@ async def save_label(
         AnnotationResult(label, None, None),
     )
     saved = await manual.save(
-        pipeline, runs[0].target, name, identifier, result, check, run_id=run_id, drawn=True
+        context, runs[0].target, name, identifier, result, check, run_id=run_id, drawn=True
     )
     return SavedLabel(saved, entity_tag(label))

@@ -9,8 +9,8 @@ from spanjudge.catalog.promotion import previous_version
 from spanjudge.catalog.shadows import shadow_name
 from spanjudge.features.experiments.agreement import Agreement, agreement_of, chance_of_split
 from spanjudge.features.review.labels import Case, cases_of, choice_history, choices_of, judge_named
+from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError
-from spanjudge.topologies.roles import Pipeline
 
 MAX_DISAGREEMENTS = 200
 
@@ -63,7 +63,7 @@ class Report:
 
 
 async def report(
-    pipeline: Pipeline,
+    context: Context,
     project: str,
     name: str,
     compared: Sequence[int] = (),
@@ -71,8 +71,8 @@ async def report(
     only_drawn: bool = False,
 ) -> Report:
     """By default it compares the live version with the one in shadow, the newest or the last."""
-    async with pipeline.database.read() as tx:
-        catalog = await pipeline.catalog.current(tx)
+    async with context.database.read() as tx:
+        catalog = await context.catalog.current(tx)
         attachment = judge_named(catalog, project, name)
         history = await choice_history(tx, attachment)
         everything = await cases_of(tx, catalog, attachment, history)

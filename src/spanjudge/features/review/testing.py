@@ -20,18 +20,18 @@ from spanjudge.features.experiments.choices import ChoiceHistory
 from spanjudge.features.experiments.planning import ExperimentPlan
 from spanjudge.features.experiments.specs import BindingSpec
 from spanjudge.features.review.labels import Case, cases_of, choice_history, dataset_of, judge_named
+from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.store.features import datasets, experiments
 from spanjudge.store.features.datasets import Example
 from spanjudge.store.features.experiments import ExperimentStage
-from spanjudge.topologies.roles import Pipeline
 
 
 async def keep_labels(
-    pipeline: Pipeline, project: str, name: str, dataset: str | None = None
+    context: Context, project: str, name: str, dataset: str | None = None
 ) -> AddedExamples:
     """Makes an example of each labelled verdict, with all that any version of the prompt reads."""
-    attachment, state, _, cases = await _read(pipeline, project, name)
+    attachment, state, _, cases = await _read(context, project, name)
     if not cases:
         raise InvalidRequestError(f"nobody has labelled a verdict of {project}/{name} yet")
     labels = {case.target.key: case.label for case in cases if case.target}
@@ -51,7 +51,7 @@ async def keep_labels(
         )
 
     targets = [case.target for case in cases if case.target and case.target.parts]
-    return await add_targets(pipeline, dataset or dataset_of(attachment), targets, adjust)
+    return await add_targets(context, dataset or dataset_of(attachment), targets, adjust)
 
 
 def _mapping_for_all_versions(attachment: Attachment, state: CatalogState) -> InputMapping:
@@ -64,13 +64,13 @@ def _mapping_for_all_versions(attachment: Attachment, state: CatalogState) -> In
 
 
 async def plan_test(
-    pipeline: Pipeline, project: str, name: str, versions: Sequence[int]
+    context: Context, project: str, name: str, versions: Sequence[int]
 ) -> ExperimentPlan:
     """Each version gets the examples on which it has no label yet, from traffic or from a test."""
-    kept = await keep_labels(pipeline, project, name)
-    attachment, state, history, cases = await _read(pipeline, project, name)
+    kept = await keep_labels(context, project, name)
+    attachment, state, history, cases = await _read(context, project, name)
     cases = [case for case in cases if case.label in history.choices]
-    async with pipeline.database.read() as tx:
+    async with context.database.read() as tx:
         earlier = await experiments.newest(tx, attachment_id=attachment.id)
         ids = await datasets.example_ids(tx, kept.dataset.id)
     if running := [each.id for each in earlier if each.status == ExperimentStage.RUNNING]:
@@ -102,10 +102,10 @@ async def plan_test(
 
 
 async def _read(
-    pipeline: Pipeline, project: str, name: str
+    context: Context, project: str, name: str
 ) -> tuple[Attachment, CatalogState, ChoiceHistory, list[Case]]:
-    async with pipeline.database.read() as tx:
-        catalog = await pipeline.catalog.current(tx)
+    async with context.database.read() as tx:
+        catalog = await context.catalog.current(tx)
         attachment = judge_named(catalog, project, name)
         history = await choice_history(tx, attachment)
         return attachment, catalog.state, history, await cases_of(tx, catalog, attachment, history)

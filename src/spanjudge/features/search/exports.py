@@ -23,7 +23,7 @@ async def as_json_lines(search: Search) -> AsyncIterator[bytes]:
 
 async def as_csv(search: Search) -> AsyncIterator[bytes]:
     """A row for each trace or session, and three columns for each annotation's name."""
-    async with search.pipeline.database.read() as tx:
+    async with search.context.database.read() as tx:
         names = sorted(await browsing.annotation_names(tx, search.project, search.kind))
     titles = [f"{name}{' (human)' * by_people}.{key}" for name, by_people in names for key in _SAID]
     yield UTF8_MARK.encode() + _lines([_OWN_COLUMNS + titles])

@@ -10,13 +10,13 @@ from spanjudge.extraction import Payload
 from spanjudge.features.lookup import UnknownIdError, find_id, hex_id_of, whole_of
 from spanjudge.features.search.payload_json import payload_json
 from spanjudge.features.search.summaries import TargetSummary, summary_of
+from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.columns import to_json
 from spanjudge.store.engine.targets import TargetType
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
 from spanjudge.store.features import search
 from spanjudge.store.features.search import Whole
-from spanjudge.topologies.roles import Pipeline
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ class StoredTarget:
     """False if only its annotations are left, so that no more can be added."""
 
 
-async def look_up(pipeline: Pipeline, text: str) -> list[IdMatch]:
+async def look_up(context: Context, text: str) -> list[IdMatch]:
     """In every project. Raises UnknownIdError."""
-    async with pipeline.database.read() as tx:
+    async with context.database.read() as tx:
         try:
             found = await find_id(tx, text)
         except UnknownIdError:
@@ -51,7 +51,7 @@ async def look_up(pipeline: Pipeline, text: str) -> list[IdMatch]:
                 raise
             found = []
     if not found:
-        return await look_up(pipeline, text.strip())
+        return await look_up(context, text.strip())
     return [
         IdMatch(x.row.project, x.type, x.id, x.row.target().trace_id if x.span_id else None)
         for x in found
@@ -68,10 +68,10 @@ async def _with_scores_alone(tx: Transaction, text: str) -> list[IdMatch]:
     return list(dict.fromkeys(hits))
 
 
-async def read_stored(pipeline: Pipeline, project: str, kind: Whole, text: str) -> StoredTarget:
+async def read_stored(context: Context, project: str, kind: Whole, text: str) -> StoredTarget:
     """Raises UnknownIdError."""
-    own_id, topology = text if kind == "session" else hex_id_of(text) or "", pipeline.topology
-    async with pipeline.database.read() as tx:
+    own_id, topology = text if kind == "session" else hex_id_of(text) or "", context.topology
+    async with context.database.read() as tx:
         annotations = (await search.annotations_on(tx, project, kind, [own_id]))[own_id]
         try:
             row = await _row_of(tx, project, kind, text)
@@ -94,7 +94,7 @@ async def read_stored(pipeline: Pipeline, project: str, kind: Whole, text: str) 
     return await asyncio.to_thread(read)
 
 
-async def stored_json(pipeline: Pipeline, stored: StoredTarget) -> AsyncIterator[str]:
+async def stored_json(context: Context, stored: StoredTarget) -> AsyncIterator[str]:
     """The summary, with `cut` and the whole `payload`."""
     shown = to_json(vars(stored.summary) | {"cut": stored.cut, "payload": None})
     if stored.located is None or stored.payload is None:
@@ -102,7 +102,7 @@ async def stored_json(pipeline: Pipeline, stored: StoredTarget) -> AsyncIterator
         return
     yield shown.removesuffix("null}")
     async for chunk in payload_json(
-        pipeline.database, pipeline.topology, stored.located, stored.payload
+        context.database, context.topology, stored.located, stored.payload
     ):
         yield chunk
     yield "}"

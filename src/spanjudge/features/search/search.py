@@ -20,6 +20,7 @@ from spanjudge.extraction import Payload
 from spanjudge.features.search.criteria import Criteria
 from spanjudge.features.search.summaries import TargetSummary, summary_of
 from spanjudge.runtime.batching import in_slices
+from spanjudge.runtime.context import Context
 from spanjudge.selection import Annotations, FilterWorkError, compile_filter
 from spanjudge.selection.scope import PartAnnotations
 from spanjudge.store import Transaction
@@ -30,7 +31,6 @@ from spanjudge.store.engine.targets import Target
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
 from spanjudge.store.features import search
 from spanjudge.store.features.search import ListPosition, Whole
-from spanjudge.topologies.roles import Pipeline
 
 MAX_TRACES = 20_000
 MAX_CPU_SECONDS = 1.0
@@ -81,14 +81,14 @@ class Count:
 class Search:
     def __init__(
         self,
-        pipeline: Pipeline,
+        context: Context,
         project: str,
         kind: Whole,
         criteria: Criteria,
         max_text: int | None = MAX_TEXT,
     ) -> None:
         """Raises FilterError."""
-        self.pipeline, self.project, self.kind = pipeline, project, kind
+        self.context, self.project, self.kind = context, project, kind
         self._criteria, self._max_text = criteria, max_text
         self._filter = compile_filter(criteria.filter, kind, with_part_annotations=True)
         self._cpu_seconds = 0.0
@@ -97,7 +97,7 @@ class Search:
         results, self._cpu_seconds = Results(), 0
         since_ns, before = self._bounds(cursor)
         asked = (self.project, self.kind, self._criteria.wanted, since_ns)
-        async with self.pipeline.database.read() as tx:
+        async with self.context.database.read() as tx:
             while stretch := await search.older(tx, *asked, before, _TRACES_PER_STATEMENT):
                 for piece in _pieces(stretch):
                     is_spent = results.scanned >= MAX_TRACES or self._cpu_seconds > MAX_CPU_SECONDS
@@ -116,7 +116,7 @@ class Search:
             found = await self.page(cursor, MAX_TRACES)
             return Count(len(found.data), found.next_cursor, found.undecided)
         asked = (self.project, self.kind, self._criteria.wanted, *self._bounds(cursor))
-        async with self.pipeline.database.read() as tx:
+        async with self.context.database.read() as tx:
             total, last = await search.count_older(tx, *asked, MAX_COUNTED)
         return Count(total, last.cursor if last else None)
 
@@ -131,7 +131,7 @@ class Search:
         """By the row id of the trace, or of the session's first."""
         rows = await traffic.load(tx, TraceRow, (x.row_id for x, is_wanted in piece if is_wanted))
         targets = await self._targets(tx, rows)
-        row_ids, topology = list(targets), self.pipeline.topology
+        row_ids, topology = list(targets), self.context.topology
         ids = [each.sampling_id for each in targets.values()]
         annotations = await search.annotations_on(tx, self.project, self.kind, ids)
         on_parts = await self._on_parts(tx, targets.values(), annotations)

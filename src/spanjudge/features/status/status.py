@@ -14,6 +14,7 @@ from spanjudge.features.backfill.requeue import count_to_offer
 from spanjudge.features.status.accounts import AccountStatus, read_accounts
 from spanjudge.features.status.hints import shared_session_ids, trouble_of, unknown_projects
 from spanjudge.features.status.sending import KEEP_DAYS, DestinationStatus, read_destinations
+from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.engine import (
     dead_letters,
@@ -29,7 +30,6 @@ from spanjudge.store.engine.projects import Project
 from spanjudge.store.engine.run_backlogs import RunBacklog
 from spanjudge.store.engine.spending import Amount, Balance
 from spanjudge.store.features import early_feedback
-from spanjudge.topologies.roles import Pipeline
 
 _LATEST_DEAD_LETTERS = 3
 _LATE_SECONDS = 30
@@ -96,9 +96,9 @@ class SystemStatus:
     spending: list[AccountStatus]
 
 
-async def read_status(pipeline: Pipeline) -> SystemStatus:
-    async with pipeline.database.read() as tx:
-        catalog = await pipeline.catalog.current(tx)
+async def read_status(context: Context) -> SystemStatus:
+    async with context.database.read() as tx:
+        catalog = await context.catalog.current(tx)
         attachments = await attachment_statuses(tx, catalog)
         known = await projects.read(tx)
         unheard = {name: tx.now - at for name, at in (await watermarks.heard_at(tx)).items()}
@@ -135,7 +135,7 @@ async def read_status(pipeline: Pipeline) -> SystemStatus:
             for each in attachments
             if each.skipped_while_disabled
         )
-        alerts = await read_alerts(tx, pipeline.catalog.latest)
+        alerts = await read_alerts(tx, context.catalog.latest)
         destinations = await read_destinations(tx)
         hints += (f"{each.title} {each.trouble}" for each in destinations if each.trouble)
         letters = await dead_letters.newest(tx, None, _LATEST_DEAD_LETTERS)

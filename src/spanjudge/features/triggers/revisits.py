@@ -8,15 +8,14 @@ A revisit says only where to look, so repeats and their order do not matter.
 from collections.abc import Sequence
 from functools import partial
 
-from spanjudge.catalog import LiveCatalog
-from spanjudge.config import Topology
 from spanjudge.engine.readiness.batch import ReadinessBatch, Revisited
 from spanjudge.engine.readiness.readiness import Readiness, within_one_round
 from spanjudge.engine.readiness.reopening import Precomputed, reopen
 from spanjudge.engine.targets.annotations import AnyRow, TargetAnnotations, awaits_trigger
 from spanjudge.engine.targets.decisions import Decision, Decisions
 from spanjudge.engine.targets.selection import Sampler
-from spanjudge.store import Database, Transaction
+from spanjudge.runtime.context import Context
+from spanjudge.store import Transaction
 from spanjudge.store.engine import revisits, traffic, watermarks
 from spanjudge.store.engine.revisits import Revisit
 from spanjudge.store.engine.targets import Target, session_key
@@ -29,13 +28,12 @@ _REFUSED = (Decision.FILTERED_OUT, Decision.FILTER_FAILED)
 
 
 class TriggerProcessor:
-    def __init__(
-        self, database: Database, catalog: LiveCatalog, topology: Topology, readiness: Readiness
-    ) -> None:
-        self._database = database
-        self._catalog = catalog
-        self._topology = topology
-        self._readiness = readiness
+    def __init__(self, context: Context) -> None:
+        self._database = context.database
+        self._catalog = context.catalog
+        self._topology = context.topology
+        self._readiness = Readiness(context)
+        self._runs_queued = context.scheduler.runs_queued
 
     async def step(self) -> bool:
         """Works off some of the queue, and says whether there was any."""
@@ -44,7 +42,7 @@ class TriggerProcessor:
                 return False
         known = Precomputed(self._database, self._topology)
         if moved := await known.write(partial(self._step, known)):
-            self._readiness.on_queued()
+            self._runs_queued.set()
         return moved
 
     async def _step(self, known: Precomputed, tx: Transaction) -> bool:

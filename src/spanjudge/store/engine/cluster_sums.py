@@ -1,13 +1,19 @@
 """Running sums of large clusters. Whoever holds a series' day may read and change its clusters."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, delete, select, update
+from sqlalchemy import Boolean, bindparam, delete, func, select, update
 
-from spanjudge.store.compiled import Bulk, Prepared
+from spanjudge.store.columns import utc
+from spanjudge.store.compiled import Among, Bulk, Prepared
 from spanjudge.store.database import Transaction
+from spanjudge.store.engine.annotations import Annotation, annotation_of
 from spanjudge.store.engine.rollups import DAY, WIDTHS, Cell
+from spanjudge.store.engine.series import Series
+from spanjudge.store.engine.targets import TargetType
+from spanjudge.store.schema.results import annotations as tables
 from spanjudge.store.schema.rollups import cluster_sums, rollups
 
 column = cluster_sums.c
@@ -78,3 +84,43 @@ async def add_reach(tx: Transaction, cluster: int, growth: Mapping[tuple[str, st
     )
     rows = [{"of_facet": f, "of_value": v, "growth": x} for (f, v), x in growth.items()]
     await tx.execute_each(statement, rows)
+
+
+def is_feedback(column: Any) -> Any:
+    return func.coalesce(column.verdict_key, "") == ""
+
+
+def _members(kind: str, among: Among) -> Any:
+    column = tables[kind].c
+    return select(column.id, column.project, column.target_key, column.identifier).where(
+        among(column.trace_id if kind == "span" else column.target_key),
+        column.name == bindparam("named"),
+        is_feedback(column) == bindparam("is_posted", type_=Boolean),
+        column.traffic_time >= bindparam("since"),
+        column.traffic_time < bindparam("until"),
+        ~column.stale,
+        ~column.shadow,
+    )
+
+
+_MEMBERS = {kind: Prepared(partial(_members, kind)) for kind in tables}
+
+
+async def annotations_of(
+    tx: Transaction,
+    kind: TargetType,
+    series: Series,
+    day: int,
+    keys: Collection[str],
+    known: Collection[tuple[str, str, str]],
+) -> list[Annotation]:
+    """`keys` are trace ids, or the target keys of sessions. Most clusters have no others.
+
+    `known` has the project, target key and identifier of those that need not be read.
+    """
+    alike = {"named": series.name, "is_posted": not series.attachment}
+    between = {"since": utc(day), "until": utc(day + DAY)}
+    table, found = tables[kind], await _MEMBERS[kind].among(tx, keys, **alike, **between)
+    others = [row.id for row in found if row[1:] not in known]
+    rows = await tx.rows_among(select(table), table.c.id, others) if others else []
+    return [annotation_of(kind, row) for row in rows]

@@ -326,3 +326,15 @@ async def requeue(tx: Transaction, ids: Sequence[int]) -> None:
         backfill_id=case((column.backfill_id.in_(cancelled), 0), else_=column.backfill_id),
     )
     await tx.execute_among(anew, column.id, ids)
+
+
+async def with_open_runs(tx: Transaction, verdict_keys: Iterable[str]) -> set[str]:
+    """The verdict keys, among those given, that have an unfinished run."""
+    query = select(runs.c.verdict_key).where(runs.c.finished_at.is_(None))
+    return {row.verdict_key for row in await tx.rows_among(query, runs.c.verdict_key, verdict_keys)}
+
+
+async def cancelled_backfills(tx: Transaction, ids: Iterable[int]) -> set[int]:
+    """The backfills, among those given, that were cancelled. With no ids it runs no statement."""
+    query = select(backfills.c.id).where(backfills.c.status == "cancelled")
+    return {row.id for row in await tx.rows_among(query, backfills.c.id, ids)}

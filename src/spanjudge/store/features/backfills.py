@@ -1,6 +1,5 @@
 """The backfills: how far each has scanned, and what became of the runs that it queued."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -67,12 +66,6 @@ async def running(tx: Transaction) -> list[Backfill]:
     return list(map(_of, await _RUNNING.run(tx)))
 
 
-async def cancelled(tx: Transaction, ids: Iterable[int]) -> set[int]:
-    """Those of `ids` that were cancelled. With no ids it runs no statement."""
-    query = select(column.id).where(column.status == BackfillStage.CANCELLED)
-    return {row.id for row in await tx.rows_among(query, column.id, ids)}
-
-
 async def lock_running(tx: Transaction, backfill_id: int) -> Backfill | None:
     query = select(backfills).where(
         column.id == backfill_id, column.status == BackfillStage.RUNNING
@@ -107,12 +100,6 @@ async def open_runs(tx: Transaction, backfill: Backfill, *, lock: bool = False) 
     # An expression, so that SQLite does not read all of the attachment's runs for their order.
     in_lock_order = query.order_by(runs.c.id + 0).with_for_update()
     return list(await tx.rows(in_lock_order if lock else query))
-
-
-async def under_way(tx: Transaction, verdict_keys: Iterable[str]) -> set[str]:
-    """Those that have an unfinished run."""
-    query = select(runs.c.verdict_key).where(runs.c.finished_at.is_(None))
-    return {row.verdict_key for row in await tx.rows_among(query, runs.c.verdict_key, verdict_keys)}
 
 
 async def outcomes(tx: Transaction, backfill_id: int) -> tuple[dict[RunStatus, int], float | None]:

@@ -1,62 +1,19 @@
 """Which annotations stand behind a figure? Those that are neither stale nor in the shadow."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from functools import partial
 from typing import Any, Literal
 
-from sqlalchemy import Boolean, Text, bindparam, case, func, select
+from sqlalchemy import Text, case, func, select
 
-from spanjudge.store.columns import to_json, utc
-from spanjudge.store.compiled import Among, Prepared
+from spanjudge.store.columns import to_json
 from spanjudge.store.database import Transaction
 from spanjudge.store.engine.annotations import Annotation, annotation_of
-from spanjudge.store.engine.rollups import DAY
+from spanjudge.store.engine.cluster_sums import is_feedback
 from spanjudge.store.engine.series import BUILT_IN_FACETS, METADATA, NO_VALUE, Series
-from spanjudge.store.engine.targets import TargetType
 from spanjudge.store.schema.results import annotations as tables
 
 Order = Literal["lowest", "highest", "newest"]
-
-
-def _is_posted(column: Any) -> Any:
-    return func.coalesce(column.verdict_key, "") == ""
-
-
-def _members(kind: str, among: Among) -> Any:
-    column = tables[kind].c
-    return select(column.id, column.project, column.target_key, column.identifier).where(
-        among(column.trace_id if kind == "span" else column.target_key),
-        column.name == bindparam("named"),
-        _is_posted(column) == bindparam("is_posted", type_=Boolean),
-        column.traffic_time >= bindparam("since"),
-        column.traffic_time < bindparam("until"),
-        ~column.stale,
-        ~column.shadow,
-    )
-
-
-_MEMBERS = {kind: Prepared(partial(_members, kind)) for kind in tables}
-
-
-async def of_clusters(
-    tx: Transaction,
-    kind: TargetType,
-    series: Series,
-    day: int,
-    keys: Collection[str],
-    known: Collection[tuple[str, str, str]],
-) -> list[Annotation]:
-    """`keys` are trace ids, or the target keys of sessions. Most clusters have no others.
-
-    `known` has the project, target key and identifier of those that need not be read.
-    """
-    alike = {"named": series.name, "is_posted": not series.attachment}
-    between = {"since": utc(day), "until": utc(day + DAY)}
-    table, found = tables[kind], await _MEMBERS[kind].among(tx, keys, **alike, **between)
-    others = [row.id for row in found if row[1:] not in known]
-    rows = await tx.rows_among(select(table), table.c.id, others) if others else []
-    return [annotation_of(kind, row) for row in rows]
 
 
 async def first_in_order(
@@ -106,7 +63,7 @@ def _sorting(column: Any, order: Order) -> list[Any]:
 
 
 def _is_from(column: Any, series: Series) -> Any:
-    is_posted = _is_posted(column)
+    is_posted = is_feedback(column)
     return ~is_posted if series.attachment else is_posted & (column.annotator_kind == series.source)
 
 

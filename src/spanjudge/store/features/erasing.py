@@ -8,11 +8,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import orjson
 from sqlalchemy import Table, case, delete, false, func, or_, select, text, union
 
-from spanjudge.store.engine.annotations import Annotation, annotation_of
-from spanjudge.store.engine.targets import session_key
+from spanjudge.store.engine.annotations import UNIQUE, Annotation, annotation_of
+from spanjudge.store.engine.targets import Target, session_key
 from spanjudge.store.engine.traffic import Row
+from spanjudge.store.engine.withdrawals import Identity
 from spanjudge.store.schema.outbox import withdrawals
 from spanjudge.store.schema.results import annotations, funnel_counts, runs
 from spanjudge.store.schema.sampling import unkept_periods
@@ -208,3 +210,32 @@ async def empty_the_log(tx: Transaction) -> None:
     """Outside of a write."""
     if not tx.is_postgres:
         await tx.execute(text("PRAGMA wal_checkpoint(TRUNCATE)"))
+
+
+async def take_withdrawals(tx: Transaction, scope: ErasureScope) -> dict[bytes, Identity]:
+    """Removes and gives one step's worth, by outbox subject."""
+    query = select(withdrawals.c.id, withdrawals.c.subject, withdrawals.c.body).where(
+        scope.of(withdrawals)
+    )
+    rows = await tx.rows(query.order_by(withdrawals.c.id).limit(ROWS_PER_STEP).with_for_update())
+    await tx.execute_among(delete(withdrawals), withdrawals.c.id, (row.id for row in rows))
+    return {row.subject: orjson.loads(row.body) for row in rows}
+
+
+async def still_withdrawn(
+    tx: Transaction, withdrawn: Mapping[bytes, Identity]
+) -> dict[bytes, Identity]:
+    """Leaves out those that have been written again since."""
+    keys = {subject: _unique_key(each) for subject, each in withdrawn.items()}
+    stored: set[tuple[Any, ...]] = set()
+    for table in annotations.values():
+        query = select(*(table.c[name] for name in UNIQUE))
+        target_keys = (key[0] for key in keys.values())
+        stored.update(map(tuple, await tx.rows_among(query, table.c.target_key, target_keys)))
+    return {subject: each for subject, each in withdrawn.items() if keys[subject] not in stored}
+
+
+def _unique_key(each: Identity) -> tuple[str, ...]:
+    place = ("project", "target_type", "trace_id", "span_id", "session_id")
+    target = Target(*(each[name] for name in place))
+    return target.key, each["project"], each["name"], each["identifier"]

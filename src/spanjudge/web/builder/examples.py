@@ -9,12 +9,13 @@ from pydantic import Field
 
 from spanjudge.catalog import Attachment, AttachmentSpec, CatalogState, compile_attachment
 from spanjudge.config import Problem, StrictModel
+from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
 from spanjudge.evals import compile_path
 from spanjudge.features.experiments.previewing import dataset_fields, preview_on_dataset
 from spanjudge.features.preview.preview import MAX_EXAMPLES, preview
 from spanjudge.features.preview.showing import Preview
+from spanjudge.runtime.context import Context
 from spanjudge.store.engine.annotations import Annotation
-from spanjudge.topologies.roles import Pipeline
 from spanjudge.web.builder.checks import Checked, check
 from spanjudge.web.builder.draft import Draft
 from spanjudge.web.builder.paths import glimpse
@@ -41,11 +42,11 @@ class Examples(StrictModel):
     dataset: str = ""
 
 
-async def check_with_examples(pipeline: Pipeline, draft: Draft, wanted: Examples) -> Checked:
+async def check_with_examples(context: Context, draft: Draft, wanted: Examples) -> Checked:
     """As `check`, but it says so where a variable is bound in the chosen dataset alone."""
-    state = await pipeline.editor.state()
-    checked = await asyncio.to_thread(check, draft, state, pipeline.backends)
-    names = await _bound_only_in_dataset(pipeline, draft, wanted, checked)
+    state = await context.editor.state()
+    checked = await asyncio.to_thread(check, draft, state, context.backends)
+    names = await _bound_only_in_dataset(context, draft, wanted, checked)
     places = [("attachment", "input_mapping", name) for name in names]
     checked.problems, checked.doubts = (
         [Problem(x.location, _ONLY_IN_THE_DATASET) if x.location in places else x for x in found]
@@ -55,28 +56,28 @@ async def check_with_examples(pipeline: Pipeline, draft: Draft, wanted: Examples
 
 
 async def tryout_of(
-    pipeline: Pipeline, draft: Draft, wanted: Examples
+    context: Context, draft: Draft, wanted: Examples
 ) -> tuple[Checked, "Tryout | None"]:
-    state = await pipeline.editor.state()
-    checked = await asyncio.to_thread(check, draft, state, pipeline.backends)
-    if names := await _bound_only_in_dataset(pipeline, draft, wanted, checked):
+    state = await context.editor.state()
+    checked = await asyncio.to_thread(check, draft, state, context.backends)
+    if names := await _bound_only_in_dataset(context, draft, wanted, checked):
         # An attachment may have a path to a field that traffic lacks, but no unbound variable.
         draft = draft.model_copy(deep=True)
         paths = draft.attachment.setdefault("input_mapping", {}).setdefault("path_mapping", {})
         for name in names:
             paths.setdefault(name, name if name.isidentifier() else f"$[{json.dumps(name)}]")
-        checked = await asyncio.to_thread(check, draft, state, pipeline.backends)
-    return checked, await asyncio.to_thread(Tryout.of, checked, state, pipeline)
+        checked = await asyncio.to_thread(check, draft, state, context.backends)
+    return checked, await asyncio.to_thread(Tryout.of, checked, state, context)
 
 
 async def _bound_only_in_dataset(
-    pipeline: Pipeline, draft: Draft, wanted: Examples, checked: Checked
+    context: Context, draft: Draft, wanted: Examples, checked: Checked
 ) -> list[str]:
     """The variables whose name, or whose path, is a field of the dataset and not of traffic."""
     faulty = [each for each in checked.variables or () if each.problem or each.doubt]
     if wanted.source != "dataset" or not faulty:
         return []
-    fields = await dataset_fields(pipeline, wanted.dataset, wanted.limit)
+    fields = await dataset_fields(context, wanted.dataset, wanted.limit)
     mapping = draft.attachment.get("input_mapping", {})
     paths, literals = (mapping.get(each, {}) for each in ("path_mapping", "literal_mapping"))
     return [
@@ -110,15 +111,15 @@ class Tryout:
     """Whether it has the draft's evaluator, and not the stand-in."""
 
     @classmethod
-    def of(cls, checked: Checked, state: CatalogState, pipeline: Pipeline) -> "Tryout | None":
+    def of(cls, checked: Checked, state: CatalogState, context: Context) -> "Tryout | None":
         if (spec := checked.traffic) is None:
             return None
         is_mapped = checked.variables is not None and all(x.mapping for x in checked.variables)
         if plan := checked.plan if is_mapped else None:
-            attachment = compile_attachment(spec, plan.after, pipeline.backends)
+            attachment = compile_attachment(spec, plan.after, context.backends)
         else:
             stand_in = AttachmentSpec(**spec.model_dump() | _STAND_IN)
-            attachment = compile_attachment(stand_in, state, pipeline.backends)
+            attachment = compile_attachment(stand_in, state, context.backends)
         attachment.warm_up()
         in_full = attachment.spec.model_copy(update={"sampling_rate": 1.0})
         return cls(replace(attachment, spec=in_full), spec.sampling_rate, plan is not None)
@@ -127,8 +128,10 @@ class Tryout:
         output = self.attachment.resolved.output.compiled()
         return Tones.within(output, verdict.label, verdict.score)
 
-    async def run(self, pipeline: Pipeline, wanted: Examples, *, evaluate: bool) -> Preview:
-        about = (pipeline, self.attachment)
+    async def run(
+        self, context: Context, budgets: BudgetAccounts, wanted: Examples, *, evaluate: bool
+    ) -> Preview:
+        about = (context, budgets, self.attachment)
         if wanted.source == "dataset":
             return await preview_on_dataset(*about, wanted.dataset, wanted.limit, evaluate=evaluate)
         if wanted.source == "ids":

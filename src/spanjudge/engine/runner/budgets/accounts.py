@@ -362,3 +362,24 @@ def _within_risk(tab: SpendMeter, worst: Amount, account: _Account) -> _Step | P
 
 def amount_of(spend: Spend) -> Amount:
     return Amount(spend.calls, spend.tokens, spend.usd or 0)
+
+
+class BudgetAccounts:
+    """The accounts that this process has used. Its runs, trials and previews share them."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._accounts: dict[str, BudgetAccount] = {}
+
+    def account(self, name: str) -> BudgetAccount:
+        if name not in self._accounts:
+            self._accounts[name] = BudgetAccount(self._database, name)
+        return self._accounts[name]
+
+    async def save_spending(self) -> None:
+        for account in list(self._accounts.values()):
+            await account.save()
+
+    async def renew_reservations(self) -> None:
+        for account in list(self._accounts.values()):
+            await account.renew()
