@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from spanjudge.catalog import Catalog, InvalidCatalogError, dump_catalog, read_catalog
-from spanjudge.evals.judges import TEMPLATES
+from spanjudge.evals import TEMPLATES
 from spanjudge.store import catalog
 from spanjudge.store.catalog import EntryKey
 from tests.judging import judge, judged, prompt

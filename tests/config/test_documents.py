@@ -2,7 +2,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from spanjudge.config import ConfigError, Document, dump_yaml, format_duration
+from spanjudge.config import ConfigError, YamlDocument, dump_yaml, format_duration
 from spanjudge.config.durations import parse_duration
 
 VALUES = st.recursive(
@@ -18,7 +18,7 @@ def read(tmp_path_factory):
 
     def write_and_read(content):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return Document.read(path).data
+        return YamlDocument.read(path).data
 
     return write_and_read
 
@@ -85,7 +85,7 @@ def test_a_refusal_names_the_place_and_the_cause(read, content, message):
 
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(ConfigError, match=r"absent\.yaml: No such file"):
-        Document.read(tmp_path / "absent.yaml")
+        YamlDocument.read(tmp_path / "absent.yaml")
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=150)

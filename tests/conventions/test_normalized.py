@@ -1,6 +1,6 @@
 import pytest
 
-from spanjudge.conventions import Convention, NormalSpan, registry
+from spanjudge.conventions import Convention, NormalizedSpan, registry
 from tests.extraction.traces import io, span
 
 ARGUMENTS = {"n": 1}
@@ -44,7 +44,7 @@ LANGCHAIN = [
 
 @pytest.mark.parametrize("messages", [OPENAI, RESPONSES, ANTHROPIC, GEMINI, LANGCHAIN])
 def test_a_raw_request_reads_the_same_in_every_spelling(messages):
-    llm = NormalSpan(span(1, None, "LLM", io({"model": "m", "messages": messages})))
+    llm = NormalizedSpan(span(1, None, "LLM", io({"model": "m", "messages": messages})))
     assert [
         (message.role, message.content, [(c.name, c.arguments) for c in message.tool_calls])
         for message in llm.input_messages
@@ -62,13 +62,13 @@ def test_a_raw_request_reads_the_same_in_every_spelling(messages):
     ],
 )
 def test_a_raw_reply_gives_its_text(reply):
-    assert NormalSpan(span(1, None, "LLM", io(returned=reply))).output == "A"
+    assert NormalizedSpan(span(1, None, "LLM", io(returned=reply))).output == "A"
 
 
 def test_an_image_part_of_a_raw_request_is_a_marker():
     source = {"type": "base64", "media_type": "image/avif", "data": "A" * 4000}
     request = [{"role": "user", "content": [{"type": "image", "source": source}]}]
-    assert NormalSpan(span(1, None, "LLM", io(request))).input == "[image/avif, 3.0 kB]"
+    assert NormalizedSpan(span(1, None, "LLM", io(request))).input == "[image/avif, 3.0 kB]"
 
 
 def test_messages_survive_the_loss_of_earlier_attributes():
@@ -76,7 +76,7 @@ def test_messages_survive_the_loss_of_earlier_attributes():
         f"llm.input_messages.{index}.message.content": text
         for index, text in [(100, "later"), (99, "earlier")]
     }
-    llm = NormalSpan(span(1, None, "LLM", attributes))
+    llm = NormalizedSpan(span(1, None, "LLM", attributes))
     assert [message.content for message in llm.input_messages] == ["earlier", "later"]
 
 
@@ -91,5 +91,5 @@ def test_one_span_can_mix_conventions(monkeypatch):
             return self.attributes.text("home.model")
 
     monkeypatch.setattr(registry, "CONVENTIONS", (*registry.CONVENTIONS, Homemade))
-    mixed = NormalSpan(span(1, None, "LLM", {"home.kind": "tool", "home.model": "small"}))
+    mixed = NormalizedSpan(span(1, None, "LLM", {"home.kind": "tool", "home.model": "small"}))
     assert (mixed.kind, mixed.model) == ("LLM", "small")

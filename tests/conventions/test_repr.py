@@ -2,13 +2,13 @@ import doctest
 
 import pytest
 
-from spanjudge.conventions import NormalSpan
+from spanjudge.conventions import NormalizedSpan
 from spanjudge.conventions.parsing import values
 from tests.extraction.traces import io, span
 
 
 def step(kind, given=None, returned=None):
-    return NormalSpan(span(1, None, kind, io(given, returned)))
+    return NormalizedSpan(span(1, None, kind, io(given, returned)))
 
 
 def test_the_example_runs():

@@ -5,7 +5,7 @@ import json
 import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from spanjudge.extraction import SpanPayload, plain
+from spanjudge.extraction import SpanPayload, plain_copy
 from tests.extraction.traces import chat, put, span, tokens
 
 CALL = {"id": "c", "type": "function", "function": {"name": "add", "arguments": '{"n": 1}'}}
@@ -97,7 +97,9 @@ SPELLINGS = {
 
 def meaning(payload):
     return {
-        key: value for key, value in plain(payload).items() if key not in ("attributes", "events")
+        key: value
+        for key, value in plain_copy(payload).items()
+        if key not in ("attributes", "events")
     }
 
 

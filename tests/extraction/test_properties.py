@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spanjudge.conventions import session_id_of
-from spanjudge.extraction import Payload, SessionPayload, TracePayload, plain
+from spanjudge.extraction import Payload, SessionPayload, TracePayload, plain_copy
 from tests.extraction.traces import CORPUS, recorded, span
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
@@ -70,14 +70,16 @@ def test_any_attributes_give_plain_json_of_the_declared_types(spans):
     for payload in (session, trace, *trace["spans"]):
         check_types(payload)
         assert payload.dimensions.keys() == {"model", "service", "environment"}
-    assert orjson.loads(orjson.dumps(plain(session))) == plain(session)
+    assert orjson.loads(orjson.dumps(plain_copy(session))) == plain_copy(session)
 
 
 @seeded
 @given(traces() | st.sampled_from(RECORDED), st.randoms(use_true_random=False))
 def test_the_order_of_arrival_changes_nothing(spans, random):
     shuffled = random.sample(spans, len(spans))
-    assert orjson.dumps(plain(TracePayload(shuffled))) == orjson.dumps(plain(TracePayload(spans)))
+    assert orjson.dumps(plain_copy(TracePayload(shuffled))) == orjson.dumps(
+        plain_copy(TracePayload(spans))
+    )
 
 
 @seeded

@@ -5,7 +5,7 @@ import orjson
 import pytest
 
 from spanjudge.evals import InputMapping, Parameter
-from spanjudge.extraction import SessionPayload, TracePayload, plain
+from spanjudge.extraction import SessionPayload, TracePayload, plain_copy
 from tests.extraction.traces import CORPUS, recorded
 
 FOLDERS = sorted(path.parent.name for path in CORPUS.glob("*/expected.json"))
@@ -67,7 +67,7 @@ def test_a_session_has_each_turn_once_and_in_order(folder):
     assert session["conversation"] == "\n".join(said)
     assert session["transcript"].count("assistant calls ") == len(truth["traces"][0]["tool_calls"])
     assert session["token_count_prompt"] == sum(turn["prompt_tokens"] for turn in truth["traces"])
-    assert orjson.loads(orjson.dumps(plain(session))) == plain(session)
+    assert orjson.loads(orjson.dumps(plain_copy(session))) == plain_copy(session)
 
 
 def test_a_sessions_transcript_has_the_tool_steps():

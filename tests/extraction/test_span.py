@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from spanjudge.extraction import SpanPayload, plain
+from spanjudge.extraction import SpanPayload, plain_copy
 from tests.extraction.traces import NOON, chat, documents, io, span, tokens
 
 IMAGE = "iVBORw0KGgo" + "A" * 10_666_657
@@ -13,7 +13,7 @@ def payload(kind=None, attributes=None, **options):
 
 
 def test_a_bare_span_has_every_field_and_invents_nothing():
-    fields = plain(payload(name="step"))
+    fields = plain_copy(payload(name="step"))
     assert fields.keys() == SpanPayload.FIELDS.keys()
     assert {name: value for name, value in fields.items() if value not in (None, [], {})} == {
         "trace_id": "0" * 31 + "1",
@@ -46,7 +46,7 @@ def test_kind_and_name_are_read_without_building_anything_else():
     llm = payload("llm", chat([("user", "Hi")], "Hello"), name="chat")
     assert (llm["span_kind"], llm["name"]) == ("LLM", "chat")
     assert {"attributes", "flat_attributes"}.isdisjoint(vars(llm))
-    assert {"input_messages", "output_messages"}.isdisjoint(vars(llm.normal))
+    assert {"input_messages", "output_messages"}.isdisjoint(vars(llm.normalized))
 
 
 def test_a_model_call_gives_the_last_question_and_the_reply():

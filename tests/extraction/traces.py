@@ -9,7 +9,7 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanjudge.otlp.files import read_requests
-from spanjudge.otlp.spans import Origin, RawSpan
+from spanjudge.otlp.spans import RawSpan, SpanOrigin
 from spanjudge.otlp.split import spans_of
 
 CORPUS = Path(__file__).parents[1] / "corpus"
@@ -28,7 +28,7 @@ def span(number, parent=None, kind=None, attributes=None, *, at=None, **options)
         end_time_unix_nano=0 if end is None else NOON + end * MS,
     )
     scope = InstrumentationScope(name=options.pop("scope", "test"))
-    origin = Origin(Resource(), scope, options.pop("resource", {}))
+    origin = SpanOrigin(Resource(), scope, options.pop("resource", {}))
     proto.MergeFrom(Span(**options))
     marked = {"openinference.span.kind": kind} if kind else {}
     for key, value in (marked | (attributes or {})).items():

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import zstandard
 
-from spanjudge.config import ConfigError, Document
+from spanjudge.config import ConfigError, YamlDocument
 from spanjudge.evals import PathError, compile_path
 from spanjudge.evals.judges.prompt import Prompt, TemplateError
 from spanjudge.evals.masking import Mask
-from spanjudge.extraction import TracePayload, plain
+from spanjudge.extraction import TracePayload, plain_copy
 from spanjudge.otlp.decode import UndecodableError, decode_json
 from spanjudge.otlp.files import read_requests
 from spanjudge.otlp.fragments import FragmentPacker, unpack_fragment
@@ -48,7 +48,7 @@ def otlp_json(data):
             assert [each.proto for each in stored] == [
                 each.proto for each in spans
             ] or b"NaN" in data
-            to_json(plain(TracePayload(stored)))
+            to_json(plain_copy(TracePayload(stored)))
 
 
 def files(data):
@@ -83,7 +83,7 @@ def templates(data):
 
 def yaml(data):
     with suppress(ConfigError):
-        Document.read(as_file(data))
+        YamlDocument.read(as_file(data))
 
 
 def masks(data):

@@ -11,7 +11,7 @@ from spanjudge.catalog import InvalidCatalogError, read_catalog
 from spanjudge.config import ConfigError
 from spanjudge.engine.targets.decisions import TOO_LARGE_REASON, TOO_LONG_REASON
 from spanjudge.features.dead_letters.replay import replay
-from spanjudge.otlp.files import Unreadable, read_requests
+from spanjudge.otlp.files import UnreadableRequest, read_requests
 from spanjudge.store.engine import dead_letters
 from spanjudge.store.engine.targets import MAX_TURNS
 from tests.clients import client_for
@@ -51,7 +51,7 @@ async def test_request_size_after_decompression(client):
 def test_request_size_in_a_file(tmp_path):
     (tmp_path / "spans.zst").write_bytes(zstandard.compress(b'{"a": "' + b" " * 2**27))
     first = next(read_requests(tmp_path / "spans.zst"))
-    assert isinstance(first, Unreadable)
+    assert isinstance(first, UnreadableRequest)
     assert "64 MiB" in first.reason
 
 

@@ -12,8 +12,13 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from spanjudge.otlp.decode import UndecodableError, decode_either, decode_json, decode_protobuf
-from spanjudge.otlp.values import plain_attributes
+from spanjudge.otlp.decode import (
+    UndecodableError,
+    decode_json,
+    decode_json_or_protobuf,
+    decode_protobuf,
+)
+from spanjudge.otlp.spans import plain_attributes
 from tests.extraction.traces import CORPUS, put
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
@@ -213,8 +218,8 @@ class TestProtobuf:
 def test_protobuf_that_opens_like_json_is_still_protobuf():
     requests = (protobuf_request(proto_span("x" * size)) for size in range(128))
     [request] = [one for one in requests if one.SerializeToString().startswith(b"\n{")]
-    assert decode_either(request.SerializeToString()).request == request
-    assert decode_either(b"\n" + otlp_json(request)).request == request
+    assert decode_json_or_protobuf(request.SerializeToString()).request == request
+    assert decode_json_or_protobuf(b"\n" + otlp_json(request)).request == request
 
 
 def trees(leaves, keys):
@@ -254,5 +259,7 @@ def test_a_damaged_request_is_refused_or_can_be_stored(as_json, place, damage):
     body = otlp_json(decode_protobuf(RECORDED).request) if as_json else RECORDED
     position = int(place * len(body))
     with suppress(UndecodableError):
-        request = decode_either(body[:position] + damage + body[position + len(damage) :]).request
+        request = decode_json_or_protobuf(
+            body[:position] + damage + body[position + len(damage) :]
+        ).request
         assert ExportTraceServiceRequest.FromString(request.SerializeToString()) == request

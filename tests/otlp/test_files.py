@@ -5,7 +5,7 @@ import pytest
 import zstandard
 
 from spanjudge.otlp import files
-from spanjudge.otlp.files import Unreadable, read_requests
+from spanjudge.otlp.files import UnreadableRequest, read_requests
 from tests.otlp.test_decode import GOOD, json_request, proto_span, protobuf_request
 
 NAMES = ["one", 'two {["', "three"]
@@ -35,7 +35,7 @@ def read(tmp_path):
         path.write_bytes(content)
         return [
             f"{item.where.removeprefix(str(path))}: {item.reason}"
-            if isinstance(item, Unreadable)
+            if isinstance(item, UnreadableRequest)
             else item.request.resource_spans[0].scope_spans[0].spans[0].name
             for item in read_requests(path)
         ]

@@ -5,7 +5,7 @@ from contextlib import suppress
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spanjudge.extraction import TracePayload, plain
+from spanjudge.extraction import TracePayload, plain_copy
 from spanjudge.selection import FilterError, compile_filter
 from tests.selection.naive import interpret
 from tests.selection.traffic import span
@@ -65,7 +65,7 @@ def expand(symbol, rng, depth=4):
 @seeded
 @given(traces, st.integers(0, 2**32).map(random.Random))
 def test_compiled_filters_agree_with_a_naive_interpreter(trace, rng):
-    fields = plain(trace)
+    fields = plain_copy(trace)
     for _ in range(10):
         condition = expand("condition", rng)
         expected = interpret(condition, {**fields, "s": fields["spans"][-1]})

@@ -10,10 +10,10 @@ from opentelemetry.proto.common.v1.common_pb2 import (
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from spanjudge.otlp.spans import Origin, RawSpan
+from spanjudge.otlp.spans import RawSpan, SpanOrigin
 
 NOON_ON_1_JUNE_2025_NS = 1_748_779_200 * 10**9
-ORIGIN = Origin(Resource(), InstrumentationScope(), {"service.name": "bot"})
+ORIGIN = SpanOrigin(Resource(), InstrumentationScope(), {"service.name": "bot"})
 
 
 def span(number, kind, attributes=(), *, parent=None, name="step", ms=100, failed=False, trace=1):

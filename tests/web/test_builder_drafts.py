@@ -10,8 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from devtools.ports import free_port
-from spanjudge.evals import BUILT_INS, compile_path
-from spanjudge.evals.judges import TEMPLATES
+from spanjudge.evals import BUILT_INS, TEMPLATES, compile_path
 from spanjudge.web.builder.paths import glimpse, paths_in
 from tests.clients import client_for
 from tests.commands import invoke

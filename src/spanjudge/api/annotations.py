@@ -20,7 +20,7 @@ from spanjudge.api.parameters import PROJECT
 from spanjudge.api.preconditions import Expected
 from spanjudge.config import StrictModel
 from spanjudge.config.topology import ProjectName
-from spanjudge.evals.results import MAX_EXPLANATION, MAX_LABEL
+from spanjudge.evals.score import MAX_EXPLANATION, MAX_LABEL
 from spanjudge.features.feedback import manual
 from spanjudge.features.feedback.placing import AmbiguousTargetError
 from spanjudge.features.feedback.posting import FeedbackWriter, TooMuchEarlyFeedbackError

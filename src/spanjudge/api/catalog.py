@@ -11,7 +11,7 @@ from spanjudge.api.paging import Listing
 from spanjudge.api.preconditions import Expected
 from spanjudge.catalog import Catalog, Change
 from spanjudge.catalog.models import Name, OutputSpec
-from spanjudge.evals.judges import TEMPLATES, JudgeTemplate
+from spanjudge.evals import TEMPLATES, JudgeTemplate
 from spanjudge.runtime.context import Context
 from spanjudge.store.catalog import EntryKey
 

@@ -15,7 +15,7 @@ from fastapi.dependencies.utils import get_flat_params
 from starlette.convertors import Convertor, register_url_convertor
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from spanjudge.config.problems import did_you_mean
+from spanjudge.config.validation import did_you_mean
 
 PROJECT = "/projects/{project:project}"
 ATTACHMENT = PROJECT + "/attachments/{name}"

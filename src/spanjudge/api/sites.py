@@ -3,7 +3,7 @@
 from starlette.datastructures import Headers
 
 from spanjudge.config import Topology
-from spanjudge.config.access import is_loopback
+from spanjudge.config.topology import is_loopback
 
 _SET_BY_PROXIES = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip")
 _ADVICE = "behind a proxy, set public_url in the topology"

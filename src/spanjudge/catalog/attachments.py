@@ -22,16 +22,18 @@ from spanjudge.config import Problem
 from spanjudge.evals import (
     Evaluator,
     InputMapping,
+    Judge,
     MappingError,
     Parameter,
     PathError,
+    Prompt,
+    TemplateError,
     compile_path,
 )
 from spanjudge.evals.function import FunctionEvaluator
-from spanjudge.evals.judges import Judge, Prompt, TemplateError
 from spanjudge.evals.masking import Mask
 from spanjudge.extraction import SessionPayload, SpanPayload, TracePayload
-from spanjudge.selection import FilterError, Search, compile_search
+from spanjudge.selection import FilterError, SpanSearch, compile_search
 from spanjudge.store.catalog import EntryKey
 
 PAYLOAD_FIELDS = {
@@ -50,7 +52,7 @@ class Attachment(Selector):
     created_at: float
     resolved: ResolvedEvaluator
     mapping: InputMapping
-    searches: Mapping[str, Search]
+    searches: Mapping[str, SpanSearch]
     doubts: list[Problem]
     """What is allowed but probably a slip, such as a path to a field that no payload has."""
 
@@ -179,7 +181,7 @@ def unmapped_variables(attachment: Attachment, state: CatalogState) -> dict[int,
     return unmapped
 
 
-def _searches(spec: AttachmentSpec, problems: list[Problem]) -> dict[str, Search]:
+def _searches(spec: AttachmentSpec, problems: list[Problem]) -> dict[str, SpanSearch]:
     searches = {}
     for name, search in spec.extraction.items():
         try:

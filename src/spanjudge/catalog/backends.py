@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from typing import Literal, cast, get_args
 
 from spanjudge.config import ConfigError, Problem, Topology, did_you_mean
-from spanjudge.config.outside import ProviderSettings
-from spanjudge.evals import BUILT_INS, Evaluator, SetupError
+from spanjudge.config.services import ProviderSettings
+from spanjudge.evals import BUILT_INS, Evaluator, Provider, SetupError
 from spanjudge.evals.code import Endpoint, Sandboxes
-from spanjudge.evals.judges import Provider, ProviderKind
-from spanjudge.evals.judges.endpoints import KINDS
+from spanjudge.evals.judges.connection import PROVIDER_KINDS, ProviderKind
 
 
 class Backends:
@@ -51,7 +50,7 @@ class Backends:
 
 class _UnusableProvider(Provider):
     def __init__(self, name: str, cause: str) -> None:
-        super().__init__(name, base_url=KINDS["openai"].url, api_key="")
+        super().__init__(name, base_url=PROVIDER_KINDS["openai"].url, api_key="")
         self.cause = cause
 
     async def open(self) -> None:

@@ -1,7 +1,7 @@
 """How much may a judge use in a day when nobody said?"""
 
 from spanjudge.catalog.models import BudgetSpec
-from spanjudge.evals.judges import Judge
+from spanjudge.evals import Judge
 
 _PRICED = BudgetSpec(usd_per_day=10, calls_per_day=10_000)
 _UNPRICED = BudgetSpec(tokens_per_day=5_000_000, calls_per_day=10_000)

@@ -15,9 +15,8 @@ from spanjudge.catalog.errors import InvalidCatalogError
 from spanjudge.catalog.models import CodeSpec, JudgeSpec, OutputSpec, PromptSpec
 from spanjudge.catalog.state import CatalogState
 from spanjudge.config import Problem, did_you_mean
-from spanjudge.evals import Evaluator, SetupError
+from spanjudge.evals import JUDGE_MARKER, LLM, Evaluator, Judge, Prompt, SetupError, TemplateError
 from spanjudge.evals.code import CodeEvaluator, SourceError
-from spanjudge.evals.judges import JUDGE_MARKER, LLM, Judge, Prompt, TemplateError
 from spanjudge.store.catalog import Definition, EntryKey
 
 Versions = tuple[int, int | None]

@@ -59,7 +59,7 @@ class _Formatter(logging.Formatter):
         self._redactor = Redactor(secrets)
 
     def format(self, record: logging.LogRecord) -> str:
-        message = _PASSWORD_IN_URL.sub(r"\1[hidden]@", self._redactor.reply(_message_of(record)))
+        message = _PASSWORD_IN_URL.sub(r"\1[hidden]@", self._redactor.redact(_message_of(record)))
         error = record.exc_info[1] if record.exc_info else None
         frames = "".join(_frames(error, set())).rstrip()
         if not self._as_json:

@@ -17,7 +17,7 @@ from spanjudge.config import ConfigError, load_topology
 from spanjudge.engine.intake.intake import Intake
 from spanjudge.features.search.payload_json import payload_json
 from spanjudge.features.status.status import SystemStatus, read_status
-from spanjudge.otlp.files import Unreadable
+from spanjudge.otlp.files import UnreadableRequest
 from spanjudge.runtime.context import Context
 from spanjudge.sources.files import store_files
 from spanjudge.store import Database, catalog
@@ -93,7 +93,7 @@ async def _read(context: Context, paths: Sequence[Path], bars: Progress) -> bool
     bar = bars.add_task("Reading files", total=len(files))
     all_read = True
     async for event in store_files(Intake(context), files):
-        if isinstance(event, Unreadable):
+        if isinstance(event, UnreadableRequest):
             warn(f"{event.where}: {event.reason}", "error")
             all_read = False
         else:

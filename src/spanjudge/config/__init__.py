@@ -1,14 +1,13 @@
 """The operator's topology, and the YAML reading and validation that it shares with the catalog."""
 
-from spanjudge.config.documents import Document, dump_yaml
+from spanjudge.config.documents import YamlDocument, dump_yaml
 from spanjudge.config.durations import Duration, format_duration
 from spanjudge.config.kafka import KafkaSettings
-from spanjudge.config.problems import ConfigError, Problem, StrictModel, did_you_mean
 from spanjudge.config.topology import Limits, Role, RunnerSettings, Topology, load_topology
+from spanjudge.config.validation import ConfigError, Problem, StrictModel, did_you_mean
 
 __all__ = [
     "ConfigError",
-    "Document",
     "Duration",
     "KafkaSettings",
     "Limits",
@@ -17,6 +16,7 @@ __all__ = [
     "RunnerSettings",
     "StrictModel",
     "Topology",
+    "YamlDocument",
     "did_you_mean",
     "dump_yaml",
     "format_duration",

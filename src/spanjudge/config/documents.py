@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from spanjudge.config.problems import ConfigError, Location, Problem
+from spanjudge.config.validation import ConfigError, Location, Problem
 
 MAX_BYTES = 4 * 2**20
 MAX_VALUES = 200_000
@@ -35,7 +35,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 @dataclass
-class Document:
+class YamlDocument:
     name: str
     data: Any = None
     _lines: dict[Location, int] = field(default_factory=dict)
@@ -43,7 +43,7 @@ class Document:
     _characters_read: int = 0
 
     @classmethod
-    def read(cls, path: Path) -> "Document":
+    def read(cls, path: Path) -> "YamlDocument":
         document = cls(str(path))
         try:
             with path.open("rb") as file:
@@ -77,9 +77,9 @@ class Document:
         try:
             return model.model_validate(self.data)
         except ValidationError as error:
-            raise self.refusal(map(Problem.from_pydantic, error.errors())) from None
+            raise self.error_for(map(Problem.from_pydantic, error.errors())) from None
 
-    def refusal(self, problems: Iterable[Problem]) -> ConfigError:
+    def error_for(self, problems: Iterable[Problem]) -> ConfigError:
         return ConfigError("\n".join(map(self.describe, problems)))
 
     def describe(self, problem: Problem) -> str:

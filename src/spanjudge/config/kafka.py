@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from spanjudge.config.durations import Duration
-from spanjudge.config.problems import StrictModel, split_commas
+from spanjudge.config.validation import StrictModel, split_commas
 
 
 def _check_topic(name: str) -> str:

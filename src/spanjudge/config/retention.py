@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from spanjudge.config.durations import format_duration, parse_duration
-from spanjudge.config.problems import StrictModel
+from spanjudge.config.validation import StrictModel
 
 _DAY = 86_400
 _ORDER = (("annotations", "spans"), ("rollups", "annotations"))

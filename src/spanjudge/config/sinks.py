@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
 from spanjudge.config.durations import Duration
 from spanjudge.config.kafka import KafkaCluster, KafkaSettings, TopicName
-from spanjudge.config.outside import EndpointSettings, SecretUrl
-from spanjudge.config.problems import StrictModel
+from spanjudge.config.services import EndpointSettings, SecretUrl
+from spanjudge.config.validation import StrictModel
 
 HttpKind = Literal["otlp", "phoenix"]
 Timeout = Annotated[Duration, Field(gt=0, le=60)]
@@ -21,7 +21,7 @@ class KafkaSinkSettings(StrictModel):
     cluster: KafkaCluster | None = None
     """The Kafka cluster to write to. By default, the one that spans are read from."""
 
-    def on(self, default: KafkaCluster | None) -> KafkaSettings:
+    def resolved(self, default: KafkaCluster | None) -> KafkaSettings:
         cluster = self.cluster or default
         assert cluster is not None
         access: dict[str, Any] = {key: getattr(cluster, key) for key in KafkaCluster.model_fields}
@@ -56,7 +56,7 @@ def check_kafka_sinks(sinks: Mapping[str, SinkSettings], source: KafkaSettings |
             continue
         if source is None and sink.cluster is None:
             raise ValueError(f"sinks.{name} needs cluster.brokers, since kafka is not set")
-        if source and (sink.topic, sink.on(source).brokers) == (source.topic, source.brokers):
+        if source and (sink.topic, sink.resolved(source).brokers) == (source.topic, source.brokers):
             raise ValueError(f"sinks.{name} would write to the topic that spans are read from")
 
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from enum import StrEnum
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -21,14 +22,13 @@ from pydantic import (
     model_validator,
 )
 
-from spanjudge.config.access import is_loopback
-from spanjudge.config.documents import Document
+from spanjudge.config.documents import YamlDocument
 from spanjudge.config.durations import Duration
 from spanjudge.config.kafka import KafkaSettings
-from spanjudge.config.outside import EndpointSettings, ProviderSettings
-from spanjudge.config.problems import ConfigError, Location, Problem, StrictModel, split_commas
 from spanjudge.config.retention import RetentionSettings
+from spanjudge.config.services import EndpointSettings, ProviderSettings
 from spanjudge.config.sinks import SinkSettings, WebhookSettings, check_kafka_sinks
+from spanjudge.config.validation import ConfigError, Location, Problem, StrictModel, split_commas
 from spanjudge.otlp.split import MAX_PROJECT_NAME
 
 VARIABLES: Mapping[str, tuple[str, ...]] = {
@@ -251,7 +251,7 @@ def load_topology(
     port: int | None = None,
 ) -> Topology:
     """Read the topology. Flags override environment variables, which override the file."""
-    document = Document.read(path) if path else Document("the environment", {})
+    document = YamlDocument.read(path) if path else YamlDocument("the environment", {})
     overrides: list[tuple[str, tuple[str, ...], object]]
     overrides = [(name, keys, environment.get(name)) for name, keys in VARIABLES.items()]
     overrides += [("--host", ("http", "host"), host), ("--port", ("http", "port"), port)]
@@ -279,7 +279,9 @@ def _override(data: Any, keys: tuple[str, ...], value: object) -> None:
     _override(data[keys[0]], keys[1:], value)
 
 
-def _describe(problem: Problem, origins: Mapping[Location, str], document: Document | None) -> str:
+def _describe(
+    problem: Problem, origins: Mapping[Location, str], document: YamlDocument | None
+) -> str:
     keys = tuple(step for step in problem.location if isinstance(step, str))
     if keys in origins:
         return f"{origins[keys]}: {problem.message}"
@@ -287,3 +289,10 @@ def _describe(problem: Problem, origins: Mapping[Location, str], document: Docum
         return document.describe(problem)
     variable = next((name for name, known in VARIABLES.items() if known == keys), None)
     return f"{variable} {problem.message}" if variable else str(problem)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

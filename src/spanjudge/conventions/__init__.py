@@ -5,7 +5,7 @@ To add a convention, subclass `Convention` in a file of its own and list it in `
 
 from spanjudge.conventions.attributes import Attributes, finite_only, nest
 from spanjudge.conventions.convention import Convention
-from spanjudge.conventions.normalized import NormalSpan
+from spanjudge.conventions.normalized import NormalizedSpan
 from spanjudge.conventions.parsing.dialogue import texts_in
 from spanjudge.conventions.parsing.documents import RetrievedDocument, documents_in, holds_documents
 from spanjudge.conventions.parsing.messages import ChatMessage, ToolCall, ToolDefinition
@@ -17,7 +17,7 @@ __all__ = [
     "Attributes",
     "ChatMessage",
     "Convention",
-    "NormalSpan",
+    "NormalizedSpan",
     "RetrievedDocument",
     "TokenUsage",
     "ToolCall",

@@ -20,7 +20,7 @@ from spanjudge.conventions.parsing.values import (
     list_items,
     parsed,
 )
-from spanjudge.otlp.values import plain_value
+from spanjudge.otlp.spans import plain_value
 
 MAX_KEY_DEPTH = 32
 """Beyond this many dots, the rest of a key stays in one piece."""

@@ -37,7 +37,7 @@ _RUNNING_METHOD = re.compile(r"\.(?:__call__|a?call|a?run|a?invoke)$")
 _MERGED_RESULTS_SPAN = "execute_tool (merged)"
 
 
-class NormalSpan:
+class NormalizedSpan:
     """One span, read through the conventions. Each value is computed when it is first read."""
 
     def __init__(self, raw: RawSpan) -> None:

@@ -33,10 +33,8 @@ from spanjudge.evals.judges.verdicts import JUDGE_MARKER
 from spanjudge.evals.mapping import InputMapping, MappingError, Missing
 from spanjudge.evals.output import Choice, Output, choices_of
 from spanjudge.evals.parameters import Parameter
-from spanjudge.evals.path_syntax import PathError
-from spanjudge.evals.paths import Path, compile_path
-from spanjudge.evals.results import score_of
-from spanjudge.evals.score import Direction, Kind, Score
+from spanjudge.evals.paths import Path, PathError, compile_path
+from spanjudge.evals.score import Direction, Kind, Score, score_of
 from spanjudge.evals.spend import Meter, Spend
 
 __all__ = [

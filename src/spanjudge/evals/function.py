@@ -9,8 +9,7 @@ from spanjudge.evals.blocking import run_blocking
 from spanjudge.evals.evaluator import Evaluator
 from spanjudge.evals.output import Output
 from spanjudge.evals.parameters import parameters_of
-from spanjudge.evals.results import score_of
-from spanjudge.evals.score import Direction, Score
+from spanjudge.evals.score import Direction, Score, score_of
 
 Function = Callable[..., Any]
 

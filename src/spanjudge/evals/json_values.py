@@ -16,7 +16,7 @@ class TooDeepError(ValueError):
         super().__init__(f"is nested more than {MAX_DEPTH} levels deep")
 
 
-def plain(value: Any, depth: int = 0) -> Any:
+def plain_json(value: Any, depth: int = 0) -> Any:
     """Copy a value using only dicts, lists, valid Unicode, finite numbers, booleans and None."""
     if isinstance(value, str):
         return _valid_unicode(value)
@@ -28,15 +28,15 @@ def plain(value: Any, depth: int = 0) -> Any:
     if depth >= MAX_DEPTH:
         raise TooDeepError
     if isinstance(value, Mapping):
-        return {as_text(key): plain(item, depth + 1) for key, item in value.items()}
+        return {as_text(key): plain_json(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item, depth + 1) for item in value]
+        return [plain_json(item, depth + 1) for item in value]
     return value.isoformat() if isinstance(value, date) else str(value)
 
 
 def as_text(value: Any) -> str:
     """Return text unchanged, and anything else as one line of JSON with Unicode unescaped."""
-    value = plain(value)
+    value = plain_json(value)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 

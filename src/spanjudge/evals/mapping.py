@@ -8,10 +8,9 @@ from difflib import get_close_matches
 from typing import Any
 
 from spanjudge.evals.errors import EvaluationError
-from spanjudge.evals.json_values import TooDeepError, plain
+from spanjudge.evals.json_values import TooDeepError, plain_json
 from spanjudge.evals.parameters import Parameter
-from spanjudge.evals.path_syntax import PathError
-from spanjudge.evals.paths import Path, compile_path
+from spanjudge.evals.paths import Path, PathError, compile_path
 
 Record = Mapping[str, Any]
 Source = str | Callable[[Any], Any]
@@ -67,7 +66,7 @@ class InputMapping:
         arguments = {}
         for name, parameter in self.parameters.items():
             if name in self._literals:
-                arguments[name] = plain(self._literals[name])  # The caller gets a copy.
+                arguments[name] = plain_json(self._literals[name])  # The caller gets a copy.
                 continue
             path = self._paths.get(name)
             source = path.text if path else name
@@ -117,20 +116,20 @@ class InputMapping:
             if value is None and parameter.required:
                 raise ValueError("is required, and cannot be null; for empty text, write ''")
             if value is None:
-                return plain(parameter.default)
+                return plain_json(parameter.default)
             _refuse_unquoted_text(parameter, value)
-            return plain(parameter.coerce(value))
+            return plain_json(parameter.coerce(value))
         except ValueError as error:
             raise MappingError(f"parameter {name!r} {error}", ("literal_mapping", name)) from None
 
 
 def _coerce_found(parameter: Parameter, value: Any) -> Any:
     if value is None:
-        return plain(parameter.default)
+        return plain_json(parameter.default)
     # A value that does not fit is not missing: the evaluator will refuse it, and say why.
     with suppress(ValueError):
         value = parameter.coerce(value)
-    return plain(value)
+    return plain_json(value)
 
 
 def _refuse_unquoted_text(parameter: Parameter, value: Any) -> None:

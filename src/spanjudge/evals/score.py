@@ -1,15 +1,24 @@
 """Score, the result of an evaluation, and the conversion of a function's return value to one."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any, Literal, SupportsFloat, get_args
+
+from spanjudge.evals.errors import EvaluationError, NotApplicableError
+from spanjudge.evals.json_values import TooDeepError, as_text, plain_json
 
 Kind = Literal["code", "llm", "human"]
 Direction = Literal["maximize", "minimize"]
 
 _KINDS = get_args(Kind)
 _DIRECTIONS = (*get_args(Direction), None)
+
+MAX_LABEL = 200
+MAX_EXPLANATION = 65_536
+
+_RESULT_KEYS = frozenset({"score", "label", "explanation", "metadata"})
+_RESULT_SHAPES = "a bool, a number, a label, (score, label, explanation), or a dict of those"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,3 +48,98 @@ def _is_finite(number: float) -> bool:
         return math.isfinite(number)
     except (TypeError, OverflowError):
         return False
+
+
+def score_of(name: str, result: Any) -> Score:
+    """Convert what an evaluator's function returned into a Score.
+
+    Raises NotApplicableError for None, and EvaluationError for an unsupported result.
+    """
+    if result is None:
+        raise NotApplicableError(
+            "the evaluator returned nothing", reason="the evaluator did not apply"
+        )
+    if isinstance(result, Score):
+        return result
+    if isinstance(result, str):
+        return _score(name, label=result)
+    if isinstance(result, tuple | list):
+        return _of_sequence(name, result)
+    if isinstance(result, Mapping):
+        if unknown := result.keys() - _RESULT_KEYS:
+            # The keys may have come from a span, so they are not in the message.
+            raise _invalid(
+                "the result has keys other than score, label, explanation and metadata",
+                detail=", ".join(sorted(map(str, unknown)))[:1000],
+            )
+        return _score(name, **result)
+    if isinstance(result, SupportsFloat):
+        return _score(name, score=result)
+    raise _invalid(f"the result is of type {type(result).__name__}; return {_RESULT_SHAPES}")
+
+
+def _of_sequence(name: str, items: Sequence[Any]) -> Score:
+    """A result that starts with a label has no score. One that starts with a bool has both."""
+    if items and isinstance(items[0], str):
+        items = (None, *items)
+    elif len(items) == 2 and isinstance(_native(items[0]), bool):
+        items = (items[0], None, items[1])
+    if not 1 <= len(items) <= 3:
+        raise _invalid("a tuple or list must be (score, label, explanation), or the start of that")
+    return _score(name, *items)
+
+
+def _score(
+    name: str, score: Any = None, label: Any = None, explanation: Any = None, metadata: Any = None
+) -> Score:
+    score, label = _native(score), _native(label)
+    if label is None and isinstance(score, bool):
+        label = score
+    if isinstance(label, bool):
+        score = label if score is None else score
+        label = str(label).lower()
+    if score is None and label is None:
+        raise _invalid("the result has neither a score nor a label")
+    if not isinstance(metadata, Mapping | None):
+        raise _invalid("the result's metadata must be a dict")
+    try:
+        return Score(
+            name,
+            None if label is None else _label(label),
+            None if score is None else _number(score),
+            None if explanation is None else as_text(explanation),
+            plain_json(metadata) if metadata else {},
+        )
+    except TooDeepError as error:
+        raise _invalid(f"the result {error}") from None
+
+
+def _native(value: Any) -> Any:
+    """Convert a NumPy boolean or number to Python's own."""
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
+def _number(score: Any) -> float:
+    if not isinstance(score, SupportsFloat):
+        raise _invalid(f"the score must be a number, not of type {type(score).__name__}")
+    try:
+        number = float(score)
+    except (OverflowError, TypeError, ValueError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise _invalid("the score is not a finite number")
+    return number
+
+
+def _label(label: Any) -> str:
+    if not isinstance(label, str):
+        raise _invalid(f"the label must be text, not of type {type(label).__name__}")
+    if not label.strip():
+        raise _invalid("the label is blank")
+    if len(label) > MAX_LABEL:
+        raise _invalid(f"the label is over {MAX_LABEL} characters; make it the explanation")
+    return as_text(label)
+
+
+def _invalid(message: str, detail: str = "") -> EvaluationError:
+    return EvaluationError(message, reason="the result was not a score", detail=detail)

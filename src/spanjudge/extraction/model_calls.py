@@ -11,13 +11,13 @@ from typing import Literal
 
 from spanjudge.conventions import (
     ChatMessage,
-    NormalSpan,
+    NormalizedSpan,
     TokenUsage,
     ToolCall,
     sum_known,
     total_usage,
 )
-from spanjudge.extraction.tree import Tree, end_order, start_order
+from spanjudge.extraction.tree import SpanTree, end_order, start_order
 
 AUXILIARY_KINDS = frozenset(
     {"TOOL", "RETRIEVER", "RERANKER", "EMBEDDING", "GUARDRAIL", "EVALUATOR"}
@@ -27,11 +27,11 @@ AUXILIARY_KINDS = frozenset(
 
 @dataclass(slots=True, eq=False)
 class ModelCall:
-    spans: list[NormalSpan]
+    spans: list[NormalizedSpan]
     """Every span that recorded the call, the one closest to the model first."""
 
     @property
-    def span(self) -> NormalSpan:
+    def span(self) -> NormalizedSpan:
         return self.spans[0]
 
     @property
@@ -52,9 +52,9 @@ class ModelCall:
 
 
 class ModelCalls:
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: SpanTree) -> None:
         self._tree = tree
-        self._duplicates: set[NormalSpan] = set()
+        self._duplicates: set[NormalizedSpan] = set()
         """Spans that record a call a second time, beside the first span and not around it."""
         self.all = self._without_duplicates(_without_empty_calls(_innermost_calls(tree)))
         """Every call, in start order."""
@@ -86,10 +86,12 @@ class ModelCalls:
                 costs.append(span.list_cost(call.model))
         return costs
 
-    def _spans_to_count(self, amount: Literal["usage", "cost"], searches: bool) -> list[NormalSpan]:
+    def _spans_to_count(
+        self, amount: Literal["usage", "cost"], searches: bool
+    ) -> list[NormalizedSpan]:
         """A span's amount counts if it made a call itself, or if no descendant has an amount."""
         callers = {call.span for call in self.all}
-        above_an_amount: set[NormalSpan | None] = set()
+        above_an_amount: set[NormalizedSpan | None] = set()
         counted = []
         for span, parent in reversed(self._tree.parent.items()):
             counts = span in callers or not (span in above_an_amount or span in self._duplicates)
@@ -127,7 +129,7 @@ class ModelCalls:
         self._duplicates.update(duplicate.spans)
         kept.spans += duplicate.spans
 
-    def _is_duplicate(self, earlier: NormalSpan, later: NormalSpan) -> bool:
+    def _is_duplicate(self, earlier: NormalizedSpan, later: NormalizedSpan) -> bool:
         if earlier.raw.origin.scope.name == later.raw.origin.scope.name:
             return False
         if earlier.usage and later.usage and earlier.usage[:2] != later.usage[:2]:
@@ -137,14 +139,14 @@ class ModelCalls:
         return siblings or end_order(later) <= end_order(earlier)
 
 
-def _is_search(span: NormalSpan) -> bool:
+def _is_search(span: NormalizedSpan) -> bool:
     return span.kind in ("EMBEDDING", "RERANKER")
 
 
-def _innermost_calls(tree: Tree) -> list[ModelCall]:
+def _innermost_calls(tree: SpanTree) -> list[ModelCall]:
     """An LLM span around other LLM spans is their wrapper, unless a tool stands between them."""
     enclosing = tree.nearest_above(lambda span: span.kind in ("LLM", "TOOL"))
-    inside: dict[NormalSpan | None, list[ModelCall]] = defaultdict(list)
+    inside: dict[NormalizedSpan | None, list[ModelCall]] = defaultdict(list)
     calls = []
     for span in reversed(tree.parent):
         if span.kind != "LLM":
@@ -171,7 +173,7 @@ def _has_result(call: ModelCall) -> bool:
     return bool(span.usage or span.failed or span.output_messages or span.answer)
 
 
-def _is_separate(outer: NormalSpan, inner: Sequence[ModelCall]) -> bool:
+def _is_separate(outer: NormalizedSpan, inner: Sequence[ModelCall]) -> bool:
     """A later call can end up under an earlier one, as when a stream is still open."""
     usages = [call.span.usage for call in inner]
     if not outer.usage or not all(usages) or outer.usage in (*usages, total_usage(usages)):
@@ -185,14 +187,14 @@ def _without_empty_calls(calls: list[ModelCall]) -> list[ModelCall]:
     return [call for call in calls if _has_result(call)] or calls
 
 
-def _match_keys(span: NormalSpan) -> list[Hashable]:
+def _match_keys(span: NormalizedSpan) -> list[Hashable]:
     """Returns the values that another span of the same call may share with this one."""
     if span.failed:
         return ["failed"]
     return [key for key in (span.usage and span.usage[:2], _reply(span)) if key]
 
 
-def _reply(span: NormalSpan) -> tuple[str | None, ...]:
+def _reply(span: NormalizedSpan) -> tuple[str | None, ...]:
     """Returns the model's text and tool calls for comparison, or () if they were not recorded."""
     if span.answer is None:
         return ()

@@ -15,7 +15,7 @@ class Payload(Mapping[str, Any]):
     """A read-only mapping whose fields are built when they are first read.
 
     Each name in `FIELDS` is a property of the class. Values are cached and shared between
-    readers, so take a copy with `plain` before changing one.
+    readers, so take a copy with `plain_copy` before changing one.
     """
 
     FIELDS: ClassVar[Mapping[str, type]]
@@ -84,12 +84,12 @@ class Payload(Mapping[str, Any]):
         return self.usage.total if self.usage else None
 
 
-def plain(value: Any) -> Any:
+def plain_copy(value: Any) -> Any:
     """Returns a deep copy in which every payload is a dict with all of its fields."""
     if isinstance(value, dict | Payload):
-        return {key: plain(item) for key, item in value.items()}
+        return {key: plain_copy(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [plain_copy(item) for item in value]
     return value
 
 

@@ -1,14 +1,14 @@
 """Finds the documents that a trace retrieved for its answer."""
 
-from spanjudge.conventions import NormalSpan, RetrievedDocument, documents_in, holds_documents
-from spanjudge.extraction.tree import Tree
+from spanjudge.conventions import NormalizedSpan, RetrievedDocument, documents_in, holds_documents
+from spanjudge.extraction.tree import SpanTree
 
 
-def is_retrieval(span: NormalSpan) -> bool:
+def is_retrieval(span: NormalizedSpan) -> bool:
     return span.kind in ("RETRIEVER", "RERANKER") or bool(span.documents)
 
 
-def documents_of(tree: Tree) -> list[RetrievedDocument] | None:
+def documents_of(tree: SpanTree) -> list[RetrievedDocument] | None:
     """Returns each document once, in the order found, or None if no retrieval ran."""
     retrievals = [span for span in tree.spans if is_retrieval(span)]
     if not retrievals:
@@ -27,7 +27,7 @@ def documents_of(tree: Tree) -> list[RetrievedDocument] | None:
     return list(found.values())
 
 
-def _inferred_documents(tree: Tree) -> list[RetrievedDocument] | None:
+def _inferred_documents(tree: SpanTree) -> list[RetrievedDocument] | None:
     """With no retriever span, uses the steps that return documents and were given none."""
     found = {
         _identity(document): document

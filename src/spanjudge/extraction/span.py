@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from spanjudge.conventions import (
     Attributes,
     ChatMessage,
-    NormalSpan,
+    NormalizedSpan,
     TokenUsage,
     as_text,
     finite_only,
@@ -61,17 +61,17 @@ class SpanPayload(Payload):
     def __repr__(self) -> str:
         return f"<SpanPayload {self.span_id}>"
 
-    def unread(self) -> "SpanPayload":
+    def uncached_copy(self) -> "SpanPayload":
         """Returns a copy with no field built, so that reading it caches nothing here."""
         return SpanPayload(self.raw, self._session_keys)
 
     @cached_property
-    def normal(self) -> NormalSpan:
-        return NormalSpan(self.raw)
+    def normalized(self) -> NormalizedSpan:
+        return NormalizedSpan(self.raw)
 
     @cached_property
     def flat_attributes(self) -> dict[str, Any]:
-        return self.normal.attributes.flat()
+        return self.normalized.attributes.flat()
 
     @property
     def start_ns(self) -> int:
@@ -93,7 +93,7 @@ class SpanPayload(Payload):
 
     @property
     def usage(self) -> TokenUsage | None:
-        return self.normal.usage
+        return self.normalized.usage
 
     @property
     def dropped_attributes(self) -> int:
@@ -123,7 +123,7 @@ class SpanPayload(Payload):
 
     @property
     def span_kind(self) -> str:
-        return self.normal.kind
+        return self.normalized.kind
 
     @property
     def status_code(self) -> str:
@@ -135,16 +135,16 @@ class SpanPayload(Payload):
 
     @property
     def input(self) -> str | None:
-        return self.normal.input
+        return self.normalized.input
 
     @property
     def output(self) -> str | None:
-        return self.normal.output
+        return self.normalized.output
 
     @cached_property
     def chat(self) -> list[ChatMessage]:
         """The messages that the span was given, then those that it added."""
-        given, returned = self.normal.input_messages, self.normal.output_messages
+        given, returned = self.normalized.input_messages, self.normalized.output_messages
         # A graph returns its whole state, which begins with what it was given.
         if self.span_kind != "LLM" and any(message.role == "user" for message in returned):
             return returned
@@ -165,32 +165,34 @@ class SpanPayload(Payload):
 
     @cached_property
     def tool_calls(self) -> list[dict[str, Any]]:
-        return [rendering.tool_call_fields(call) for call in self.normal.tool_calls]
+        return [rendering.tool_call_fields(call) for call in self.normalized.tool_calls]
 
     @cached_property
     def available_tools(self) -> list[dict[str, Any]]:
-        return [rendering.tool_fields(tool) for tool in self.normal.available_tools]
+        return [rendering.tool_fields(tool) for tool in self.normalized.available_tools]
 
     @cached_property
     def documents(self) -> list[dict[str, Any]]:
-        return [rendering.document_fields(document) for document in self.normal.documents]
+        return [rendering.document_fields(document) for document in self.normalized.documents]
 
     @cached_property
     def context(self) -> str | None:
-        return rendering.context_of(self.normal.documents if is_retrieval(self.normal) else None)
+        return rendering.context_of(
+            self.normalized.documents if is_retrieval(self.normalized) else None
+        )
 
     @property
     def model(self) -> str | None:
-        return self.normal.model
+        return self.normalized.model
 
     @cached_property
     def total_cost(self) -> float | None:
-        recorded = self.normal.cost
-        return self.normal.list_cost(self.model) if recorded is None else recorded
+        recorded = self.normalized.cost
+        return self.normalized.list_cost(self.model) if recorded is None else recorded
 
     @property
     def metadata(self) -> dict[str, Any]:
-        return self.normal.metadata
+        return self.normalized.metadata
 
     @cached_property
     def attributes(self) -> dict[str, Any]:

@@ -12,12 +12,12 @@ from itertools import takewhile
 
 import orjson
 
-from spanjudge.conventions import ChatMessage, NormalSpan, ToolCall
+from spanjudge.conventions import ChatMessage, NormalizedSpan, ToolCall
 from spanjudge.extraction.model_calls import ModelCall
-from spanjudge.extraction.tree import Tree, end_order, start_order
+from spanjudge.extraction.tree import SpanTree, end_order, start_order
 
 
-def tool_calls_of(tree: Tree, model_calls: Sequence[ModelCall]) -> list[ToolCall]:
+def tool_calls_of(tree: SpanTree, model_calls: Sequence[ModelCall]) -> list[ToolCall]:
     requested_at = _requests(model_calls)
     ran_at = _runs(tree)
     if not (model_calls or ran_at):
@@ -43,12 +43,12 @@ def _merged(request: ToolCall, run: ToolCall) -> ToolCall:
     )
 
 
-def _runs(tree: Tree) -> dict[ToolCall, int]:
+def _runs(tree: SpanTree) -> dict[ToolCall, int]:
     """Maps the calls that TOOL spans ran to their start times, merging duplicate records."""
     above = tree.nearest_above(lambda span: span.kind in ("TOOL", "LLM", "AGENT"))
-    runs: dict[NormalSpan, ToolCall] = {}
-    first_record: dict[NormalSpan, NormalSpan] = {}
-    latest_alike: dict[Hashable, NormalSpan] = {}
+    runs: dict[NormalizedSpan, ToolCall] = {}
+    first_record: dict[NormalizedSpan, NormalizedSpan] = {}
+    latest_alike: dict[Hashable, NormalizedSpan] = {}
     for span in (span for span in tree.parent if span.kind == "TOOL"):
         call, outer = span.tool_calls[0], above[span]
         key = _by_id(call) or _by_arguments(call)
@@ -70,13 +70,13 @@ def _may_be_same_call(outer: ToolCall, inner: ToolCall) -> bool:
     return _by_value(outer) == _by_value(inner) or _by_arguments(outer) == _by_arguments(inner)
 
 
-def _overlap_across_libraries(one: NormalSpan, other: NormalSpan) -> bool:
+def _overlap_across_libraries(one: NormalizedSpan, other: NormalizedSpan) -> bool:
     if one.raw.origin.scope.name == other.raw.origin.scope.name:
         return False
     return max(one.raw.start_ns, other.raw.start_ns) < min(end_order(one)[0], end_order(other)[0])
 
 
-def _calls_in_final_state(tree: Tree) -> list[ToolCall]:
+def _calls_in_final_state(tree: SpanTree) -> list[ToolCall]:
     """An agent whose steps have no spans may still return its chat, with this turn at the end."""
     for span in tree.spans:
         turn = list(takewhile(lambda message: message.role != "user", span.output_messages[::-1]))

@@ -85,7 +85,7 @@ class TracePayload(Payload):
 
     @cached_property
     def _turn(self) -> Turn:
-        return Turn(self.root.normal, (span.normal for span in self.spans))
+        return Turn(self.root.normalized, (span.normalized for span in self.spans))
 
     @cached_property
     def _tool_calls(self) -> list[ToolCall]:
@@ -172,7 +172,9 @@ class TracePayload(Payload):
 
     @cached_property
     def available_tools(self) -> list[dict[str, Any]]:
-        by_name = {tool.name: tool for span in self.spans for tool in span.normal.available_tools}
+        by_name = {
+            tool.name: tool for span in self.spans for tool in span.normalized.available_tools
+        }
         return [rendering.tool_fields(tool) for tool in by_name.values()]
 
     @cached_property

@@ -6,7 +6,7 @@ Parents may be missing or form a cycle, and a chain may be thousands deep, so no
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from spanjudge.conventions import NormalSpan
+from spanjudge.conventions import NormalizedSpan
 from spanjudge.otlp.spans import RawSpan
 
 
@@ -14,7 +14,7 @@ def start_order(span: RawSpan) -> tuple[int, bytes]:
     return span.start_ns, span.proto.span_id
 
 
-def end_order(span: NormalSpan) -> tuple[int, int, bytes]:
+def end_order(span: NormalizedSpan) -> tuple[int, int, bytes]:
     return span.raw.end_ns or span.raw.start_ns, *start_order(span.raw)
 
 
@@ -31,30 +31,30 @@ def find_root(spans: Sequence[RawSpan]) -> tuple[int, bool]:
     return (orphans[0] if orphans else 0), True
 
 
-class Tree:
+class SpanTree:
     """A trace's spans as a forest: a span whose parent is missing is at the top of its own tree."""
 
-    def __init__(self, spans: Sequence[NormalSpan]) -> None:
+    def __init__(self, spans: Sequence[NormalizedSpan]) -> None:
         self.spans = spans
         """Every span, in start order."""
-        self.parent: dict[NormalSpan, NormalSpan | None] = {}
+        self.parent: dict[NormalizedSpan, NormalizedSpan | None] = {}
         """Each span's parent. Parents come before their children."""
 
         present = {span.raw.proto.span_id for span in spans}
-        children: dict[bytes | None, list[NormalSpan]] = defaultdict(list)
+        children: dict[bytes | None, list[NormalizedSpan]] = defaultdict(list)
         for span in spans:
             parent_id = span.raw.parent_id
             children[parent_id if parent_id in present else None].append(span)
         # Spans that no top span reaches are under a cycle, which is cut at the earliest of them.
         for top in (*children[None], *spans):
-            unvisited: list[tuple[NormalSpan, NormalSpan | None]] = [(top, None)]
+            unvisited: list[tuple[NormalizedSpan, NormalizedSpan | None]] = [(top, None)]
             while unvisited:
                 span, parent = unvisited.pop()
                 if span not in self.parent:
                     self.parent[span] = parent
                     unvisited += [(child, span) for child in children[span.raw.proto.span_id]]
 
-    def path_to(self, span: NormalSpan) -> list[NormalSpan]:
+    def path_to(self, span: NormalizedSpan) -> list[NormalizedSpan]:
         """Returns the span's ancestors from the top down, and then the span itself."""
         path = [span]
         while parent := self.parent[path[-1]]:
@@ -62,10 +62,10 @@ class Tree:
         return path[::-1]
 
     def nearest_above(
-        self, wanted: Callable[[NormalSpan], bool]
-    ) -> dict[NormalSpan, NormalSpan | None]:
+        self, wanted: Callable[[NormalizedSpan], bool]
+    ) -> dict[NormalizedSpan, NormalizedSpan | None]:
         """Maps every span to its closest ancestor that is `wanted`."""
-        nearest: dict[NormalSpan, NormalSpan | None] = {}
+        nearest: dict[NormalizedSpan, NormalizedSpan | None] = {}
         for span, parent in self.parent.items():
             nearest[span] = parent if parent is None or wanted(parent) else nearest[parent]
         return nearest

@@ -8,9 +8,9 @@ is often the user's words inside a template.
 
 from collections.abc import Iterator
 
-from spanjudge.conventions import ChatMessage, NormalSpan, as_text, parsed, texts_in
+from spanjudge.conventions import ChatMessage, NormalizedSpan, as_text, parsed, texts_in
 from spanjudge.extraction.model_calls import AUXILIARY_KINDS, ModelCall, ModelCalls
-from spanjudge.extraction.tree import Tree, end_order
+from spanjudge.extraction.tree import SpanTree, end_order
 from spanjudge.lazy import cached_property
 
 _MAX_ARGUMENTS = 32
@@ -19,13 +19,13 @@ _MAX_ARGUMENTS = 32
 class Turn:
     """One trace as a turn of a conversation. Spans below the root are read only if needed."""
 
-    def __init__(self, root: NormalSpan, spans: Iterator[NormalSpan]) -> None:
+    def __init__(self, root: NormalizedSpan, spans: Iterator[NormalizedSpan]) -> None:
         self._root = root
         self._spans = spans
 
     @cached_property
-    def tree(self) -> Tree:
-        return Tree(list(self._spans))
+    def tree(self) -> SpanTree:
+        return SpanTree(list(self._spans))
 
     @cached_property
     def calls(self) -> ModelCalls:
@@ -73,7 +73,7 @@ class Turn:
         quoted = {text for text in texts if len(text) > 3 and text in prompt}
         return quoted.pop() if len(quoted) == 1 else None
 
-    def _structured_reply(self, span: NormalSpan) -> str | None:
+    def _structured_reply(self, span: NormalizedSpan) -> str | None:
         """JSON that the model itself wrote is the answer as a whole, not a wrapper around it."""
         is_structure = span.kind != "LLM" and isinstance(span.output_value, dict | list)
         if not is_structure or not (last := self.calls.last):
@@ -84,7 +84,7 @@ class Turn:
         reply = last.span.output
         return reply if reply and parsed(reply) == span.output_value else None
 
-    def _candidates(self, of_answer: bool) -> Iterator[NormalSpan]:
+    def _candidates(self, of_answer: bool) -> Iterator[NormalizedSpan]:
         """Yields the spans that may show the question or the answer, best first."""
         # A root with a parent may be only one of several top spans, so it is tried last.
         if self._root.raw.parent_id is None:
@@ -96,13 +96,13 @@ class Turn:
         if not (of_answer and self.calls.last and self.calls.last.span.failed):
             yield self._root
 
-    def _down_to(self, call: ModelCall | None) -> Iterator[NormalSpan]:
+    def _down_to(self, call: ModelCall | None) -> Iterator[NormalizedSpan]:
         if call:
             path = self.tree.path_to(call.span)
             yield from (span for span in path if span.kind != "LLM")
             yield from call.spans
 
-    def _outer_steps(self, of_answer: bool) -> list[NormalSpan]:
+    def _outer_steps(self, of_answer: bool) -> list[NormalizedSpan]:
         auxiliary = self.tree.nearest_above(lambda span: span.kind in AUXILIARY_KINDS)
         steps = [
             span

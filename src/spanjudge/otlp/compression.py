@@ -34,7 +34,7 @@ def decompressed(stream: BinaryIO, head_bytes: int) -> tuple[bytes, BinaryIO]:
     return content.peek(head_bytes), io.BufferedReader(content)
 
 
-def inflated(stream: BinaryIO, codec: str) -> Iterator[bytes]:
+def decompressed_chunks(stream: BinaryIO, codec: str) -> Iterator[bytes]:
     """Yields the content in chunks, for a body whose header names the codec."""
     return _inflate(_chunks(b"", stream, _STEP_BYTES), codec)
 

@@ -25,7 +25,13 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 from spanjudge.otlp.json_decoding import build_request, parse_json
 from spanjudge.otlp.spans import Rejection, UndecodableError
 
-__all__ = ["Decoded", "UndecodableError", "decode_either", "decode_json", "decode_protobuf"]
+__all__ = [
+    "DecodedRequest",
+    "UndecodableError",
+    "decode_json",
+    "decode_json_or_protobuf",
+    "decode_protobuf",
+]
 
 HEAD_BYTES = 1024
 _JSON_PREFIXES = (b"{", b"[", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -37,22 +43,22 @@ _NOT_OTLP = (
 
 
 @dataclass(slots=True)
-class Decoded:
+class DecodedRequest:
     request: ExportTraceServiceRequest
     rejections: list[Rejection]
 
 
-def decode_protobuf(body: bytes) -> Decoded:
+def decode_protobuf(body: bytes) -> DecodedRequest:
     try:
         request = ExportTraceServiceRequest.FromString(body)
     except DecodeError:
         _refuse_other_signals(body)
         try:
-            decoded = Decoded(*_decode_leniently(body))
+            decoded = DecodedRequest(*_decode_leniently(body))
         except DecodeError:
             raise UndecodableError(_NOT_OTLP) from None
     else:
-        decoded = Decoded(request, [])
+        decoded = DecodedRequest(request, [])
 
     # protobuf skips what it does not know, so logs, metrics and some junk parse without complaint.
     # None of them can put a value where a span has its start time.
@@ -64,11 +70,11 @@ def decode_protobuf(body: bytes) -> Decoded:
     return decoded
 
 
-def decode_json(body: bytes) -> Decoded:
-    return Decoded(*build_request(parse_json(body)))
+def decode_json(body: bytes) -> DecodedRequest:
+    return DecodedRequest(*build_request(parse_json(body)))
 
 
-def decode_either(body: bytes) -> Decoded:
+def decode_json_or_protobuf(body: bytes) -> DecodedRequest:
     """Detects the encoding, for files and Kafka records, where no header names it."""
     return decode_json(body) if is_text(body) else decode_protobuf(body)
 

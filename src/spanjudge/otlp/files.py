@@ -17,10 +17,10 @@ from typing import BinaryIO
 from spanjudge.otlp.compression import decompressed
 from spanjudge.otlp.decode import (
     HEAD_BYTES,
-    Decoded,
+    DecodedRequest,
     UndecodableError,
-    decode_either,
     decode_json,
+    decode_json_or_protobuf,
     decode_protobuf,
     is_text,
 )
@@ -33,13 +33,13 @@ _REQUEST_START = re.compile(r'\s*\{\s*"resource_?(?:spans|logs|metrics)"', re.IG
 
 
 @dataclass(frozen=True, slots=True)
-class Unreadable:
+class UnreadableRequest:
     where: str
     """The path, with the line or record number if the file holds several requests."""
     reason: str
 
 
-def read_requests(path: Path) -> Iterator[Decoded | Unreadable]:
+def read_requests(path: Path) -> Iterator[DecodedRequest | UnreadableRequest]:
     """Yields each request, or the reason why it is unreadable, and goes on to the next."""
     try:
         with path.open("rb") as file:
@@ -53,23 +53,23 @@ def read_requests(path: Path) -> Iterator[Decoded | Unreadable]:
             elif body := content.read(MAX_REQUEST_BYTES + 1):
                 yield _try_decode(decode_protobuf, body, str(path))
     except OSError as error:
-        yield Unreadable(str(path), error.strerror or str(error))
+        yield UnreadableRequest(str(path), error.strerror or str(error))
     except UndecodableError as error:
-        yield Unreadable(str(path), str(error))
+        yield UnreadableRequest(str(path), str(error))
 
 
 def _try_decode(
-    decode: Callable[[bytes], Decoded], body: bytes, where: str
-) -> Decoded | Unreadable:
+    decode: Callable[[bytes], DecodedRequest], body: bytes, where: str
+) -> DecodedRequest | UnreadableRequest:
     if len(body) > MAX_REQUEST_BYTES:
-        return Unreadable(where, _TOO_LARGE)
+        return UnreadableRequest(where, _TOO_LARGE)
     try:
         return decode(body)
     except UndecodableError as error:
-        return Unreadable(where, str(error))
+        return UnreadableRequest(where, str(error))
 
 
-def _records(content: BinaryIO, path: Path) -> Iterator[Decoded | Unreadable]:
+def _records(content: BinaryIO, path: Path) -> Iterator[DecodedRequest | UnreadableRequest]:
     for number in count(1):
         where = f"{path}, record {number}"
         try:
@@ -83,7 +83,7 @@ def _records(content: BinaryIO, path: Path) -> Iterator[Decoded | Unreadable]:
                 # Padding, or no record file at all. The Collector writes no empty batches.
                 raise UndecodableError("the record has no length; the rest of the file is skipped")
         except UndecodableError as error:
-            yield Unreadable(where, str(error))
+            yield UnreadableRequest(where, str(error))
             return
         yield _try_decode(_decode_record, body, where)
 
@@ -95,22 +95,24 @@ def _skip(content: BinaryIO, size: int) -> bool:
     return not size
 
 
-def _decode_record(record: bytes) -> Decoded:
+def _decode_record(record: bytes) -> DecodedRequest:
     _, content = decompressed(io.BytesIO(record), head_bytes=0)
     body = content.read(MAX_REQUEST_BYTES + 1)
     if len(body) > MAX_REQUEST_BYTES:
         raise UndecodableError(_TOO_LARGE)
-    return decode_either(body)
+    return decode_json_or_protobuf(body)
 
 
-def _json_documents(text: io.TextIOWrapper, path: Path) -> Iterator[Decoded | Unreadable]:
+def _json_documents(
+    text: io.TextIOWrapper, path: Path
+) -> Iterator[DecodedRequest | UnreadableRequest]:
     """A document ends where its brackets balance or, if it is cut off, where the next one opens."""
     body, depth, where = bytearray(), 0, ""
     for number in count(1):
         try:
             line = _bounded_line(text)
         except UndecodableError as error:
-            yield Unreadable(where if body else f"{path}, line {number}", str(error))
+            yield UnreadableRequest(where if body else f"{path}, line {number}", str(error))
             return
         if body and (not line or _REQUEST_START.match(line)):
             yield _try_decode(decode_json, bytes(body), where)

@@ -15,7 +15,7 @@ from google.protobuf.wrappers_pb2 import UInt64Value
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans
 
-from spanjudge.otlp.spans import Origin, RawSpan
+from spanjudge.otlp.spans import RawSpan, SpanOrigin
 from spanjudge.otlp.split import spans_of
 
 _FIRST_FIELD, _SECOND_FIELD = b"\x0a", b"\x12"
@@ -29,7 +29,7 @@ class FragmentPacker:
 
     def __init__(self) -> None:
         self._compressor = zstandard.ZstdCompressor(level=1)
-        self._headers: dict[Origin, tuple[bytes, bytes]] = {}
+        self._headers: dict[SpanOrigin, tuple[bytes, bytes]] = {}
 
     def pack(self, spans: Iterable[RawSpan]) -> tuple[bytes, int]:
         """Returns the fragment and its size before compression.
@@ -48,7 +48,7 @@ class FragmentPacker:
         request = b"".join(parts)
         return self._compressor.compress(request), len(request)
 
-    def _add_header(self, origin: Origin) -> tuple[bytes, bytes]:
+    def _add_header(self, origin: SpanOrigin) -> tuple[bytes, bytes]:
         resource = ResourceSpans(resource=origin.resource).SerializeToString()
         self._headers[origin] = (resource, ScopeSpans(scope=origin.scope).SerializeToString())
         return self._headers[origin]

@@ -1,9 +1,11 @@
 """Spans as they were received, their attribute values, and the errors of decoding them."""
 
+import base64
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationScope, KeyValue
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK, Span
 
@@ -13,7 +15,7 @@ LATEST_TIME_NS = 9_214_646_399_000_000_000
 
 
 @dataclass(slots=True, eq=False)
-class Origin:
+class SpanOrigin:
     """The resource and instrumentation scope that a group of spans shares."""
 
     resource: Resource
@@ -25,7 +27,7 @@ class Origin:
 @dataclass(slots=True, eq=False)
 class RawSpan:
     proto: Span
-    origin: Origin
+    origin: SpanOrigin
 
     @property
     def parent_id(self) -> bytes | None:
@@ -63,3 +65,28 @@ class Rejection:
 
 class UndecodableError(ValueError):
     """The bytes are not an OTLP trace request. The message says why and quotes no span content."""
+
+
+def plain_value(value: AnyValue) -> Any:
+    """Returns a str, number, bool, list, dict or None. Bytes become base64, as in OTLP JSON."""
+    match value.WhichOneof("value"):
+        case "string_value":
+            return value.string_value
+        case "int_value":
+            return value.int_value
+        case "double_value":
+            return value.double_value
+        case "bool_value":
+            return value.bool_value
+        case "array_value":
+            return [plain_value(item) for item in value.array_value.values]
+        case "kvlist_value":
+            return plain_attributes(value.kvlist_value.values)
+        case "bytes_value":
+            return base64.b64encode(value.bytes_value).decode()
+    return None
+
+
+def plain_attributes(attributes: Iterable[KeyValue]) -> dict[str, Any]:
+    """Returns the attributes by their flat, dotted keys."""
+    return {attribute.key: plain_value(attribute.value) for attribute in attributes}

@@ -11,8 +11,7 @@ from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from spanjudge.otlp.spans import NO_SPAN_ID, Origin, RawSpan, Rejection
-from spanjudge.otlp.values import plain_attributes
+from spanjudge.otlp.spans import NO_SPAN_ID, RawSpan, Rejection, SpanOrigin, plain_attributes
 
 DEFAULT_PROJECT = "default"
 MAX_PROJECT_NAME = 200
@@ -21,13 +20,13 @@ _MAX_CACHED_ORIGIN_BYTES = 4096
 
 
 @dataclass(slots=True)
-class Split:
+class SpansByTrace:
     traces: dict[tuple[str, bytes], list[RawSpan]] = field(default_factory=dict)
     """Spans by project and trace id."""
     rejections: list[Rejection] = field(default_factory=list)
 
 
-def _origins(request: ExportTraceServiceRequest) -> Iterator[tuple[Origin, Iterable[Span]]]:
+def _origins(request: ExportTraceServiceRequest) -> Iterator[tuple[SpanOrigin, Iterable[Span]]]:
     for resource_spans in request.resource_spans:
         resource, attributes = resource_spans.resource, None
         packed = resource.SerializeToString()
@@ -37,14 +36,14 @@ def _origins(request: ExportTraceServiceRequest) -> Iterator[tuple[Origin, Itera
                 yield _cached_origin(packed, scope), scope_spans.spans
             else:
                 attributes = attributes or plain_attributes(resource.attributes)
-                yield Origin(resource, scope_spans.scope, attributes), scope_spans.spans
+                yield SpanOrigin(resource, scope_spans.scope, attributes), scope_spans.spans
 
 
 @lru_cache(maxsize=256)
-def _cached_origin(resource: bytes, scope: bytes) -> Origin:
+def _cached_origin(resource: bytes, scope: bytes) -> SpanOrigin:
     """Cached because a process sends the same resource and scope with every request."""
     parsed = Resource.FromString(resource)
-    return Origin(
+    return SpanOrigin(
         parsed, InstrumentationScope.FromString(scope), plain_attributes(parsed.attributes)
     )
 
@@ -53,8 +52,8 @@ def spans_of(request: ExportTraceServiceRequest) -> list[RawSpan]:
     return [RawSpan(span, origin) for origin, spans in _origins(request) for span in spans]
 
 
-def split_by_trace(request: ExportTraceServiceRequest, aliases: Mapping[str, str]) -> Split:
-    split = Split()
+def split_by_trace(request: ExportTraceServiceRequest, aliases: Mapping[str, str]) -> SpansByTrace:
+    split = SpansByTrace()
     traces = split.traces
     for origin, spans in _origins(request):
         project = project_of(origin)
@@ -69,14 +68,14 @@ def split_by_trace(request: ExportTraceServiceRequest, aliases: Mapping[str, str
                 siblings.append(RawSpan(span, origin))
             elif reason := _rejection_reason(span, project):
                 split.rejections.append(
-                    Rejection(reason, request_of(RawSpan(span, origin)), trace=key)
+                    Rejection(reason, encode_request(RawSpan(span, origin)), trace=key)
                 )
             else:
                 traces[key] = [RawSpan(span, origin)]
     return split
 
 
-def project_of(origin: Origin) -> str:
+def project_of(origin: SpanOrigin) -> str:
     for key in ("openinference.project.name", "service.name"):
         name = origin.attributes.get(key)
         if name is not None and name != "":
@@ -99,7 +98,7 @@ def _rejection_reason(span: Span, project: str) -> str | None:
     return None
 
 
-def request_of(*spans: RawSpan) -> bytes:
+def encode_request(*spans: RawSpan) -> bytes:
     request = ExportTraceServiceRequest()
     for origin, group in groupby(spans, attrgetter("origin")):
         resource_spans = request.resource_spans.add(resource=origin.resource)

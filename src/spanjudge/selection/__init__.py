@@ -11,7 +11,7 @@ True
 from spanjudge.selection.filter import Filter, Mismatch, compile_filter
 from spanjudge.selection.sampling import rho
 from spanjudge.selection.scope import Annotations, FilterWorkError
-from spanjudge.selection.search import Search, compile_search
+from spanjudge.selection.search import SpanSearch, compile_search
 from spanjudge.selection.syntax import FilterError
 
 __all__ = [
@@ -20,7 +20,7 @@ __all__ = [
     "FilterError",
     "FilterWorkError",
     "Mismatch",
-    "Search",
+    "SpanSearch",
     "compile_filter",
     "compile_search",
     "rho",

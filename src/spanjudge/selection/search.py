@@ -14,7 +14,7 @@ Pick = Literal["first", "last", "all"]
 
 
 @dataclass(frozen=True, slots=True)
-class Search:
+class SpanSearch:
     spans: Filter
     pick: Pick
     path: Callable[[SpanPayload], Any]
@@ -57,9 +57,9 @@ class Search:
 
 def compile_search(
     spans: str, pick: Pick = "last", path: Callable[[SpanPayload], Any] = lambda span: span
-) -> Search:
+) -> SpanSearch:
     """Compiles a search for the spans that match the filter `spans`. Raises FilterError."""
     condition = compile_filter(spans, "span")
     if condition.annotation_names:
         raise FilterError("a search cannot read annotations; test them in the attachment's filter")
-    return Search(condition, pick, path)
+    return SpanSearch(condition, pick, path)

@@ -24,7 +24,7 @@ def sink_named(name: str, topology: Topology) -> Sink:
     if isinstance(settings, KafkaSinkSettings):
         from spanjudge.sinks.kafka import KafkaSink
 
-        return KafkaSink(settings.on(topology.kafka))
+        return KafkaSink(settings.resolved(topology.kafka))
     from spanjudge.sinks.otlp import OtlpSink
     from spanjudge.sinks.phoenix import PhoenixSink
 

@@ -6,19 +6,21 @@ from pathlib import Path
 
 from spanjudge.engine.intake.delivery import Delivery
 from spanjudge.engine.intake.intake import Intake
-from spanjudge.otlp.files import Unreadable, read_requests
+from spanjudge.otlp.files import UnreadableRequest, read_requests
 
 _SPANS_PER_TRANSACTION = 2000
 
 
-async def store_files(intake: Intake, paths: Sequence[Path]) -> AsyncIterator[Path | Unreadable]:
+async def store_files(
+    intake: Intake, paths: Sequence[Path]
+) -> AsyncIterator[Path | UnreadableRequest]:
     """Gives each path once it is read, and each part of it that could not be used."""
     waiting: list[tuple[Path, Delivery]] = []
     spans = 0
     for path in paths:
         deliveries = _deliveries(intake, path)
         while each := await intake.in_thread(partial(next, deliveries, None)):
-            if isinstance(each, Unreadable):
+            if isinstance(each, UnreadableRequest):
                 yield each
                 continue
             waiting.append((path, each))
@@ -32,12 +34,16 @@ async def store_files(intake: Intake, paths: Sequence[Path]) -> AsyncIterator[Pa
         yield refused
 
 
-async def _store(intake: Intake, waiting: Sequence[tuple[Path, Delivery]]) -> list[Unreadable]:
+async def _store(
+    intake: Intake, waiting: Sequence[tuple[Path, Delivery]]
+) -> list[UnreadableRequest]:
     """Which spans are past a limit is known only once they are stored."""
     await intake.store([each for _, each in waiting])
-    return [Unreadable(str(at), x.reason) for at, each in waiting for x in each.split.rejections]
+    return [
+        UnreadableRequest(str(at), x.reason) for at, each in waiting for x in each.split.rejections
+    ]
 
 
-def _deliveries(intake: Intake, path: Path) -> Iterator[Delivery | Unreadable]:
+def _deliveries(intake: Intake, path: Path) -> Iterator[Delivery | UnreadableRequest]:
     for each in read_requests(path):
-        yield each if isinstance(each, Unreadable) else intake.split(each)
+        yield each if isinstance(each, UnreadableRequest) else intake.split(each)

@@ -14,8 +14,8 @@ from starlette.requests import ClientDisconnect
 
 from spanjudge.engine.intake.intake import SMALL_BYTES, Intake
 from spanjudge.engine.intake.limits import IntakeFullError
-from spanjudge.otlp.compression import CODECS, inflated
-from spanjudge.otlp.decode import Decoded, UndecodableError, decode_json, decode_protobuf
+from spanjudge.otlp.compression import CODECS, decompressed_chunks
+from spanjudge.otlp.decode import DecodedRequest, UndecodableError, decode_json, decode_protobuf
 from spanjudge.sources.receiving import CANNOT_STORE, NO_ROOM, response_to
 from spanjudge.store import DatabaseUnavailableError
 
@@ -54,7 +54,7 @@ def otlp_routes(intake: Intake, max_bytes: int) -> APIRouter:
             with intake.room.for_request() as take:
                 body = await _read_body(request, max_bytes, take)
 
-                def decode() -> Decoded:
+                def decode() -> DecodedRequest:
                     return _DECODERS[content_type](_decompress(body, encoding, max_bytes, take))
 
                 is_plain = content_type != JSON and encoding == "identity"
@@ -100,7 +100,7 @@ def _decompress(body: bytes, encoding: str, max_bytes: int, take: Callable[[int]
         return body
     plain = io.BytesIO()
     try:
-        for chunk in inflated(io.BytesIO(body), encoding):
+        for chunk in decompressed_chunks(io.BytesIO(body), encoding):
             plain.write(chunk)
             if plain.tell() > max_bytes:
                 raise _TooLargeError

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from spanjudge.conventions import NormalSpan
+from spanjudge.conventions import NormalizedSpan
 from spanjudge.extraction import SpanPayload, TracePayload
-from spanjudge.extraction.tree import Tree
+from spanjudge.extraction.tree import SpanTree
 
 
 class Bar(NamedTuple):
@@ -18,10 +18,10 @@ class Bar(NamedTuple):
 
 def timeline(trace: TracePayload) -> list[Bar]:
     """Each span comes under its parent, and after the siblings that began before it."""
-    parents = Tree([span.normal for span in trace.spans]).parent
-    children: dict[NormalSpan | None, list[SpanPayload]] = defaultdict(list)
+    parents = SpanTree([span.normalized for span in trace.spans]).parent
+    children: dict[NormalizedSpan | None, list[SpanPayload]] = defaultdict(list)
     for span in trace.spans:
-        children[parents[span.normal]].append(span)
+        children[parents[span.normalized]].append(span)
     # A child whose clock is slow may begin before its root.
     times = [at for span in trace.spans for at in (span.start_ns, span.end_ns) if at] or [0]
     origin_ns = min(times)
@@ -33,5 +33,5 @@ def timeline(trace: TracePayload) -> list[Bar]:
         start_ns = span.start_ns or origin_ns
         length = (span.end_ns or start_ns) - start_ns
         bars.append(Bar(span, depth, (start_ns - origin_ns) * scale, length * scale))
-        waiting += [(child, depth + 1) for child in reversed(children[span.normal])]
+        waiting += [(child, depth + 1) for child in reversed(children[span.normalized])]
     return bars

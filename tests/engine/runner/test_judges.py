@@ -5,7 +5,7 @@ from dataclasses import asdict
 import pytest
 
 from spanjudge.catalog import InvalidCatalogError
-from spanjudge.evals.judges import JUDGE_MARKER
+from spanjudge.evals import JUDGE_MARKER
 from spanjudge.features.explain.explain import explain
 from spanjudge.features.status.status import read_status
 from spanjudge.store.engine.pauses import RETRY_SECONDS

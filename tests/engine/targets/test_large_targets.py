@@ -3,7 +3,7 @@
 import pytest
 
 from spanjudge.engine.targets.decisions import TOO_LARGE_REASON
-from spanjudge.extraction import CondensedTrace, SessionPayload, TracePayload, plain
+from spanjudge.extraction import CondensedTrace, SessionPayload, TracePayload, plain_copy
 from tests.clients import client_for
 from tests.extraction.traces import CORPUS, recorded
 from tests.judging import add_judge, judged
@@ -112,5 +112,5 @@ def test_a_condensed_session_has_the_same_fields_on_every_recording():
         whole = SessionPayload("s", [TracePayload(spans) for spans in traces])
         condensed = SessionPayload("s", [CondensedTrace(spans, (), list) for spans in traces])
         for name in SessionPayload.FIELDS.keys() - {"traces"}:
-            assert plain(condensed[name]) == plain(whole[name]), (recording, name)
+            assert plain_copy(condensed[name]) == plain_copy(whole[name]), (recording, name)
         assert condensed.dimensions == whole.dimensions

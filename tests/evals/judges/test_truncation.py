@@ -4,7 +4,7 @@ import re
 import pytest
 
 from spanjudge.evals import EvaluationError
-from spanjudge.evals.judges.exchange import likely_tokens
+from spanjudge.evals.judges.chat import likely_tokens
 from tests.fake_provider import error, first_label, verdict
 
 NOTE = re.compile(r"\n\[\.\.\. ([\d,]+) characters left out here for length \.\.\.\]\n")

@@ -8,7 +8,7 @@ from spanjudge.engine.intake.delivery import Delivery, KafkaPlace
 from spanjudge.features.dead_letters.replay import replay
 from spanjudge.features.retention import erasing
 from spanjudge.features.retention.subjects import find_subject
-from spanjudge.otlp.decode import decode_either
+from spanjudge.otlp.decode import decode_json_or_protobuf
 from spanjudge.otlp.split import spans_of
 from spanjudge.store import schema
 from spanjudge.store.engine import dead_letters, destinations, outbox
@@ -164,7 +164,9 @@ async def test_a_record_cut_anywhere_keeps_exactly_the_whole_spans_of_others(sql
         kept = redaction.remainder(dead_letters.DeadLetter(KAFKA, "cut off", cut))
         assert (kept is None) == (bytes.fromhex(trace_id(1)) not in cut)
         if kept is not None:
-            left = [x.proto for each in kept for x in spans_of(decode_either(each).request)]
+            left = [
+                x.proto for each in kept for x in spans_of(decode_json_or_protobuf(each).request)
+            ]
             assert left == [x for x in spans[::2] if x.SerializeToString() in cut]
 
 

@@ -10,7 +10,7 @@ from spanjudge.catalog.models.attachment import AttachmentSpec
 from spanjudge.catalog.models.evaluator import EvaluatorSpec, TemplateSpec, evaluator_spec
 from spanjudge.catalog.models.prompt import PromptSpec
 from spanjudge.config import StrictModel
-from spanjudge.config.problems import Location
+from spanjudge.config.validation import Location
 from spanjudge.store.catalog import Definition, EntryKey, Kind
 
 SPECS: Mapping[Kind, Callable[[Any], BaseModel]] = {

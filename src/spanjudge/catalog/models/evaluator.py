@@ -7,7 +7,8 @@ from pydantic import BeforeValidator, Field, field_validator
 from spanjudge.catalog.models.fields import AnyCase, Name, OneOrMany, OutputSpec
 from spanjudge.catalog.models.prompt import MessageSpec, ModelName, PromptSpec
 from spanjudge.config import Duration, StrictModel, did_you_mean
-from spanjudge.evals.judges import DEFAULT_MAX_INPUT_TOKENS, TEMPLATES
+from spanjudge.evals import TEMPLATES
+from spanjudge.evals.judges.judge import DEFAULT_MAX_INPUT_TOKENS
 
 InputTokens = Annotated[int, Field(ge=100, le=10_000_000)]
 OutputTokens = Annotated[int, Field(ge=1, le=1_000_000)]

@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from spanjudge.cli.demo.app import LONGEST_CHAT_SECONDS, SupportBot
 from spanjudge.engine.intake.intake import Intake
-from spanjudge.otlp.decode import Decoded, decode_protobuf
+from spanjudge.otlp.decode import DecodedRequest, decode_protobuf
 
 _HISTORY_SECONDS = 330 * 60
 _ROLLOUT_SECONDS = 80 * 60
@@ -28,7 +28,7 @@ async def send_history(intake: Intake) -> None:
     now, exporter = time.time(), InMemorySpanExporter()
     bot = SupportBot(SimpleSpanProcessor(exporter), seed=1)
 
-    def request(first: int) -> Decoded:
+    def request(first: int) -> DecodedRequest:
         exporter.clear()
         for number in range(first, first + _CHATS_PER_REQUEST):
             ago = LONGEST_CHAT_SECONDS + _HISTORY_SECONDS * (1 - number / _PAST_CHATS)

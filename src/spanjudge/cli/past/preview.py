@@ -76,7 +76,7 @@ async def _attachments(context: Context, text: str, name: str | None) -> list[At
             await attachment_to_preview(context, x.project, x.name, file.catalog) for x in specs
         ]
     except InvalidCatalogError as error:
-        raise file.document.refusal(error.problems) from None
+        raise file.document.error_for(error.problems) from None
 
 
 def describe_estimate(estimate: CostEstimate, target: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from spanjudge.catalog import Attachment
 from spanjudge.engine.targets.fragments import LocatedTarget
 from spanjudge.evals import EvaluationError, Score
-from spanjudge.evals.results import MAX_EXPLANATION
+from spanjudge.evals.score import MAX_EXPLANATION
 from spanjudge.extraction import Payload
 from spanjudge.store.columns import to_json, traffic_time
 from spanjudge.store.engine.annotations import IDENTIFIER_PREFIX, Annotation, AnnotatorKind, Verdict

@@ -12,7 +12,7 @@ from spanjudge.engine.targets.decisions import Decision
 from spanjudge.engine.targets.selection import Sampler, filter_decision
 from spanjudge.extraction import SpanPayload
 from spanjudge.otlp.spans import RawSpan, Rejection
-from spanjudge.otlp.split import Split
+from spanjudge.otlp.split import SpansByTrace
 from spanjudge.runtime.batching import in_slices
 from spanjudge.store.engine.dead_letters import DeadLetter
 
@@ -42,7 +42,7 @@ class KafkaPlace(NamedTuple):
 class Delivery:
     """One Kafka record or OTLP request, split by trace."""
 
-    split: Split = field(default_factory=Split)
+    split: SpansByTrace = field(default_factory=SpansByTrace)
     place: KafkaPlace | None = None
     undecodable: tuple[str, bytes] | None = None
     """The cause and the body, if none of it could be read."""

@@ -16,7 +16,7 @@ from spanjudge.config import Topology
 from spanjudge.conventions import session_id_of
 from spanjudge.engine.intake.delivery import Delivery
 from spanjudge.otlp.spans import RawSpan
-from spanjudge.otlp.split import Split
+from spanjudge.otlp.split import SpansByTrace
 from spanjudge.store import Transaction
 from spanjudge.store.engine import erasures, traffic
 from spanjudge.store.engine.erasures import Erasure, Kind, digest_of, name_bytes
@@ -136,7 +136,7 @@ def _without(delivery: Delivery, traces: set[TraceKey], bodies: set[bytes]) -> D
     split, undecodable = delivery.split, delivery.undecodable
     return replace(
         delivery,
-        split=Split(
+        split=SpansByTrace(
             {key: spans for key, spans in split.traces.items() if key not in traces},
             [x for x in split.rejections if x.body not in bodies and x.trace not in traces],
         ),

@@ -24,7 +24,7 @@ from spanjudge.engine.intake.keep_sampled import (
 )
 from spanjudge.engine.intake.limits import InflightBytesLimiter, Overflow
 from spanjudge.engine.intake.watermarks import date_arrivals
-from spanjudge.otlp.decode import Decoded
+from spanjudge.otlp.decode import DecodedRequest
 from spanjudge.otlp.split import split_by_trace
 from spanjudge.runtime.batching import Batcher, in_slices
 from spanjudge.runtime.context import Context
@@ -70,12 +70,14 @@ class Intake:
     async def in_thread(self, work: Callable[[], Result]) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self.threads, work)
 
-    def split(self, decoded: Decoded, place: KafkaPlace | None = None) -> Delivery:
+    def split(self, decoded: DecodedRequest, place: KafkaPlace | None = None) -> Delivery:
         split = split_by_trace(decoded.request, self._topology.project_aliases)
         split.rejections += decoded.rejections
         return Delivery(split, place)
 
-    async def receive(self, decode: Callable[[], Decoded], *, is_small: bool = False) -> Delivery:
+    async def receive(
+        self, decode: Callable[[], DecodedRequest], *, is_small: bool = False
+    ) -> Delivery:
         """Stores one OTLP request. Raises UndecodableError, which the sender is told."""
         begun = time.monotonic()
         self._requests_begun.append(begun)

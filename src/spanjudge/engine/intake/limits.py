@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from spanjudge.catalog import CatalogSnapshot
 from spanjudge.config import Topology
 from spanjudge.otlp.spans import RawSpan, Rejection
-from spanjudge.otlp.split import Split, request_of
+from spanjudge.otlp.split import SpansByTrace, encode_request
 from spanjudge.store import Transaction
 from spanjudge.store.engine import projects
 from spanjudge.store.engine.traffic import TraceRow, split_ids
@@ -63,12 +63,12 @@ class Overflow:
                 self._reasons[span] = reason
         return kept
 
-    def rejections(self, split: Split) -> Iterator[Rejection]:
+    def rejections(self, split: SpansByTrace) -> Iterator[Rejection]:
         """One for each trace."""
         for spans in split.traces.values() if self._reasons else ():
             refused: Sequence[RawSpan] = [span for span in spans if span in self._reasons]
             if refused:
-                yield Rejection(self._reasons[refused[0]], request_of(*refused), len(refused))
+                yield Rejection(self._reasons[refused[0]], encode_request(*refused), len(refused))
 
 
 def _configured_projects(catalog: CatalogSnapshot, topology: Topology) -> set[str]:

@@ -32,8 +32,7 @@ from spanjudge.engine.runner.judge_traces import (
 from spanjudge.engine.targets.decisions import EXPIRED_REASON, TOO_LARGE_REASON, TOO_LONG_REASON
 from spanjudge.engine.targets.fragments import LocatedTarget
 from spanjudge.engine.targets.payloads import PayloadCutError, PayloadReader
-from spanjudge.evals import Missing
-from spanjudge.evals.judges import LLM
+from spanjudge.evals import LLM, Missing
 from spanjudge.evals.spend import Spend
 from spanjudge.extraction import Payload
 from spanjudge.otlp.spans import RawSpan

@@ -24,13 +24,12 @@ from opentelemetry.trace import (
 )
 from opentelemetry.trace import Status as SdkStatus
 
-from spanjudge.config.outside import EndpointSettings
+from spanjudge.config.services import EndpointSettings
 from spanjudge.engine.intake.delivery import Delivery
 from spanjudge.engine.intake.intake import Intake
 from spanjudge.evals.json_values import as_text
-from spanjudge.otlp.spans import Origin, RawSpan
+from spanjudge.otlp.spans import RawSpan, SpanOrigin, plain_attributes
 from spanjudge.otlp.split import MAX_PROJECT_NAME, project_of
-from spanjudge.otlp.values import plain_attributes
 from spanjudge.store.engine.projects import JUDGE_PREFIX
 
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
@@ -106,12 +105,12 @@ def context_of(trace_id: bytes, span_id: bytes) -> SpanContext:
 
 
 @lru_cache(maxsize=1024)
-def _origin(project: str) -> Origin:
+def _origin(project: str) -> SpanOrigin:
     attributes = {"service.name": "spanjudge", "openinference.project.name": project}
     resource = Resource()
     for key, value in attributes.items():
         resource.attributes.add(key=key).value.string_value = value
-    return Origin(resource, InstrumentationScope(name="spanjudge"), attributes)
+    return SpanOrigin(resource, InstrumentationScope(name="spanjudge"), attributes)
 
 
 def judge_project(project: str, attachment: str) -> str:

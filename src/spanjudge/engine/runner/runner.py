@@ -34,7 +34,7 @@ from spanjudge.engine.runner.recording import (
 from spanjudge.engine.targets.decisions import INACTIVE_REASON
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
 from spanjudge.engine.targets.payloads import PayloadReaderCache
-from spanjudge.evals.judges import LLM
+from spanjudge.evals import LLM
 from spanjudge.runtime.batching import Batcher, in_slices
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.loops import retry_while_unavailable, wait_for

@@ -3,7 +3,7 @@
 from typing import Any
 
 from spanjudge.evals.errors import EvaluationError
-from spanjudge.evals.json_values import TooDeepError, parse_json, plain
+from spanjudge.evals.json_values import TooDeepError, parse_json, plain_json
 
 
 def json_distance(expected: object, actual: object, parse_strings: bool = True) -> int:
@@ -15,7 +15,7 @@ def json_distance(expected: object, actual: object, parse_strings: bool = True) 
 
 def _document(parameter: str, value: object, parse_strings: bool) -> Any:
     try:
-        return plain(parse_json(value) if parse_strings and isinstance(value, str) else value)
+        return plain_json(parse_json(value) if parse_strings and isinstance(value, str) else value)
     except TooDeepError as error:
         raise EvaluationError(f"parameter {parameter!r} {error}") from None
     except ValueError:

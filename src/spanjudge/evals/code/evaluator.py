@@ -23,10 +23,9 @@ from spanjudge.evals.code.sandboxes import Sandboxes, default_sandboxes
 from spanjudge.evals.code.typescript_signature import typescript_parameters
 from spanjudge.evals.errors import EvaluationError
 from spanjudge.evals.evaluator import Evaluator
-from spanjudge.evals.json_values import TooDeepError, as_text, plain
+from spanjudge.evals.json_values import TooDeepError, as_text, plain_json
 from spanjudge.evals.output import Output
-from spanjudge.evals.results import score_of
-from spanjudge.evals.score import Score
+from spanjudge.evals.score import Score, score_of
 
 _PARAMETER_READERS = {"python": python_parameters, "typescript": typescript_parameters}
 _TOO_LARGE = "the input is too large for the sandbox"
@@ -89,7 +88,7 @@ class CodeEvaluator(Evaluator):
             if value is not self.parameters[name].default
         }
         try:
-            request = _encode(plain(given)).encode()
+            request = _encode(plain_json(given)).encode()
         except TooDeepError as error:
             raise EvaluationError(f"an argument {error}", reason=_TOO_LARGE) from None
         if len(request) > MAX_INPUT_BYTES:

@@ -11,7 +11,7 @@ from spanjudge.evals.blocking import run_blocking
 from spanjudge.evals.errors import EvaluationError, NotApplicableError
 from spanjudge.evals.evaluator import Evaluator
 from spanjudge.evals.judges import verdicts
-from spanjudge.evals.judges.exchange import Request, Usage, likely_tokens
+from spanjudge.evals.judges.chat import ChatRequest, Usage, likely_tokens
 from spanjudge.evals.judges.langchain import LangChainModel
 from spanjudge.evals.judges.model import Model
 from spanjudge.evals.judges.prompt import (
@@ -155,8 +155,8 @@ class Judge(Evaluator):
         metadata = {"model": self.llm.model} | ({"cut": rendered.cut} if rendered.cut else {})
         return [Score(self.name, verdict.label, None, verdict.explanation, metadata, self.kind)]
 
-    def _request(self, rendered: RenderedPrompt) -> Request:
-        return Request(rendered.messages, self.max_output_tokens, self._schema)
+    def _request(self, rendered: RenderedPrompt) -> ChatRequest:
+        return ChatRequest(rendered.messages, self.max_output_tokens, self._schema)
 
     def _render(self, arguments: dict[str, Any], tokens: int) -> RenderedPrompt:
         try:
@@ -173,7 +173,7 @@ class Judge(Evaluator):
         return RenderedPrompt([*messages, Message("user", last + self._instructions)], cut)
 
     def _render_half(
-        self, arguments: dict[str, Any], refused: Request, overflow: TooLongError
+        self, arguments: dict[str, Any], refused: ChatRequest, overflow: TooLongError
     ) -> RenderedPrompt:
         try:
             return self._render(arguments, refused.likely_input_tokens // 2)
@@ -219,6 +219,6 @@ def _is_empty(value: Any) -> bool:
     return value is None or (isinstance(value, list | tuple | Mapping) and not value)
 
 
-def _is_output_limit_the_cause(request: Request, overflow: TooLongError) -> bool:
+def _is_output_limit_the_cause(request: ChatRequest, overflow: TooLongError) -> bool:
     is_larger = request.max_output_tokens > max(request.likely_input_tokens, _MIN_OUTPUT_TOKENS)
     return is_larger and bool(_NAMES_THE_OUTPUT.search(overflow.detail))

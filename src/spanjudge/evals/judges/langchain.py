@@ -8,7 +8,7 @@ from typing import Any
 from opentelemetry.trace import Tracer
 
 from spanjudge.evals.blocking import is_blocking_call
-from spanjudge.evals.judges.exchange import ChatReply, Request, Usage, content_text
+from spanjudge.evals.judges.chat import ChatReply, ChatRequest, Usage, content_text
 from spanjudge.evals.judges.model import Model
 from spanjudge.evals.spend import Meter
 from spanjudge.prices import Price, cost_of, price_of
@@ -33,14 +33,14 @@ class LangChainModel(Model):
     def price(self) -> Price | None:
         return price_of(self.model)
 
-    async def ask(self, request: Request, tracer: Tracer, meter: Meter | None) -> ChatReply:
+    async def ask(self, request: ChatRequest, tracer: Tracer, meter: Meter | None) -> ChatReply:
         return await self._call(request, {}, tracer, meter, nullcontext())
 
     def _cost_of(self, usage: Usage) -> float | None:
         return cost_of(self.model, usage.input_tokens, usage.output_tokens)
 
     async def _send(
-        self, request: Request, settings: Mapping[str, Any], headers: Mapping[str, str]
+        self, request: ChatRequest, settings: Mapping[str, Any], headers: Mapping[str, str]
     ) -> ChatReply:
         messages = [each._asdict() for each in request.messages]
         if is_blocking_call():  # The model's async client may belong to its owner's loop.

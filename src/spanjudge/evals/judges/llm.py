@@ -12,15 +12,15 @@ from typing import Any, cast
 from opentelemetry.trace import Tracer
 
 from spanjudge.evals.errors import FlakyError, OutageError, SetupError
-from spanjudge.evals.judges.endpoints import KINDS, ProviderKind
-from spanjudge.evals.judges.exchange import (
+from spanjudge.evals.judges.chat import (
     JSON_MODES,
     TOKEN_KEYS,
     ChatReply,
-    Request,
+    ChatRequest,
     RequestFormat,
     Usage,
 )
+from spanjudge.evals.judges.connection import PROVIDER_KINDS, ProviderKind
 from spanjudge.evals.judges.model import Model
 from spanjudge.evals.judges.provider import Provider
 from spanjudge.evals.judges.provider_errors import BadRequestError
@@ -72,7 +72,7 @@ class LLM(Model):
     def price(self) -> Price | None:
         return self.provider.price_of(self.model, self._asked_tier)
 
-    def worst_case(self, request: Request) -> Spend:
+    def worst_case(self, request: ChatRequest) -> Spend:
         """Priced at the highest possible tier, with the whole prompt written to the cache."""
         read, written = request.worst_case_input_tokens, request.max_output_tokens
         cases = [
@@ -82,7 +82,7 @@ class LLM(Model):
         ]
         return max(cases, key=lambda each: math.inf if each.usd is None else each.usd)
 
-    async def ask(self, request: Request, tracer: Tracer, meter: Meter | None) -> ChatReply:
+    async def ask(self, request: ChatRequest, tracer: Tracer, meter: Meter | None) -> ChatReply:
         """With a meter, an outage is raised at once, because the caller has its own retry queue."""
         await self.provider.open()
         for usual_wait in RETRY_WAITS if meter is None else ():
@@ -96,7 +96,7 @@ class LLM(Model):
         return await self._try_formats(request, tracer, meter)
 
     async def _try_formats(
-        self, request: Request, tracer: Tracer, meter: Meter | None
+        self, request: ChatRequest, tracer: Tracer, meter: Meter | None
     ) -> ChatReply:
         """Try request formats until one is accepted, and remember it. Refusals cost nothing."""
         tried = [self.provider.format_of(self.model)]
@@ -114,7 +114,7 @@ class LLM(Model):
             return reply
 
     def _next_format(
-        self, request: Request, tried: list[RequestFormat], refused: BadRequestError
+        self, request: ChatRequest, tried: list[RequestFormat], refused: BadRequestError
     ) -> RequestFormat:
         def is_named(key: str) -> bool:
             word = re.compile(rf"\b{re.escape(key)}\b")
@@ -137,7 +137,7 @@ class LLM(Model):
         raise refused
 
     @asynccontextmanager
-    async def _slot(self, request: Request, *, can_wait: bool) -> AsyncIterator[None]:
+    async def _slot(self, request: ChatRequest, *, can_wait: bool) -> AsyncIterator[None]:
         """Hold a concurrency slot for one request, and report an outage to the provider's limit."""
         slots = self.provider.slots
         async with slots.acquire() as round_:
@@ -170,7 +170,7 @@ class LLM(Model):
         return self.provider.cost_of(self.model, usage._replace(service_tier=self._asked_tier))
 
     async def _send(
-        self, request: Request, settings: Mapping[str, Any], headers: Mapping[str, str]
+        self, request: ChatRequest, settings: Mapping[str, Any], headers: Mapping[str, str]
     ) -> ChatReply:
         messages = [message._asdict() for message in request.messages]
         body = {"model": self.model, "messages": messages, **settings}
@@ -194,7 +194,7 @@ class _PoisonInputDetector:
     def record_success(self) -> None:
         self._successes += 1
 
-    def record_failure(self, request: Request) -> bool:
+    def record_failure(self, request: ChatRequest) -> bool:
         """Return whether the input has now failed too often, with others succeeding in between."""
         key = hash(tuple(request.messages))
         strikes, successes_then = self._failed.get(key, (0, self._successes))
@@ -207,9 +207,9 @@ class _PoisonInputDetector:
 
 def _provider(kind: str, parameters: dict[str, Any]) -> Provider:
     """Make a Provider, removing its settings from `parameters`."""
-    if not isinstance(kind, str) or kind not in KINDS:
+    if not isinstance(kind, str) or kind not in PROVIDER_KINDS:
         raise ValueError(
-            f"provider must be a Provider or one of {', '.join(KINDS)}; for Ollama, vLLM "
+            f"provider must be a Provider or one of {', '.join(PROVIDER_KINDS)}; for Ollama, vLLM "
             "and the like, use 'compatible' with a base_url; "
             "give a LangChain model to the judge itself"
         )

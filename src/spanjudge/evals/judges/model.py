@@ -11,7 +11,7 @@ from opentelemetry.trace import Span, Tracer, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from spanjudge.evals.errors import EvaluationError
-from spanjudge.evals.judges.exchange import ChatReply, Request, Usage
+from spanjudge.evals.judges.chat import ChatReply, ChatRequest, Usage
 from spanjudge.evals.judges.prompt import Messages, messages_of
 from spanjudge.evals.judges.provider_errors import refusal_error, token_limit_error
 from spanjudge.evals.spend import Meter, Spend
@@ -40,7 +40,7 @@ class Model(ABC):
         """Dollars per token; None when unknown."""
 
     @abstractmethod
-    async def ask(self, request: Request, tracer: Tracer, meter: Meter | None) -> ChatReply:
+    async def ask(self, request: ChatRequest, tracer: Tracer, meter: Meter | None) -> ChatReply:
         """Get a reply, in as many calls as that takes. Raises EvaluationError."""
 
     @abstractmethod
@@ -48,14 +48,14 @@ class Model(ABC):
 
     @abstractmethod
     async def _send(
-        self, request: Request, settings: Mapping[str, Any], headers: Mapping[str, str]
+        self, request: ChatRequest, settings: Mapping[str, Any], headers: Mapping[str, str]
     ) -> ChatReply: ...
 
     async def complete(
         self, messages: Messages, *, meter: Meter | None = None, tracer: Tracer | None = None
     ) -> str:
         """Send the messages unchanged and return the model's answer. Raises EvaluationError."""
-        request = Request(messages_of(messages), self.max_output_tokens)
+        request = ChatRequest(messages_of(messages), self.max_output_tokens)
         reply = await self.ask(request, tracer_or_global(tracer), meter)
         check_is_complete(reply, request)
         return reply.text
@@ -63,12 +63,12 @@ class Model(ABC):
     def spend_of(self, usage: Usage) -> Spend:
         return Spend(1, usage.input_tokens, usage.output_tokens, self._cost_of(usage))
 
-    def worst_case(self, request: Request) -> Spend:
+    def worst_case(self, request: ChatRequest) -> Spend:
         return self.spend_of(Usage(request.worst_case_input_tokens, request.max_output_tokens))
 
     async def _call(
         self,
-        request: Request,
+        request: ChatRequest,
         settings: Mapping[str, Any],
         tracer: Tracer,
         meter: Meter | None,
@@ -104,7 +104,7 @@ class Model(ABC):
                 meter.settle(worst, spent)
 
 
-def check_is_complete(reply: ChatReply, request: Request) -> None:
+def check_is_complete(reply: ChatReply, request: ChatRequest) -> None:
     if reply.is_refusal:
         raise refusal_error(reply.text)
     if reply.is_cut_short:
@@ -120,7 +120,7 @@ def _trace_headers(span: Span) -> dict[str, str]:
 
 
 def _record_request(
-    span: Span, provider: str, model: str, request: Request, settings: Mapping[str, Any]
+    span: Span, provider: str, model: str, request: ChatRequest, settings: Mapping[str, Any]
 ) -> None:
     if not span.is_recording():
         return

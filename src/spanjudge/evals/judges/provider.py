@@ -9,15 +9,15 @@ from typing import Any
 
 from spanjudge import prices as list_prices
 from spanjudge.evals.errors import EvaluationError, FlakyError, OutageError, SetupError
+from spanjudge.evals.judges.chat import ChatReply, RequestFormat, Usage, parse_reply
 from spanjudge.evals.judges.concurrency import ConcurrencySlots
-from spanjudge.evals.judges.endpoints import (
-    KINDS,
+from spanjudge.evals.judges.connection import (
+    PROVIDER_KINDS,
     NoResponseError,
     ProviderConnection,
     ProviderKind,
     endpoint_of,
 )
-from spanjudge.evals.judges.exchange import ChatReply, RequestFormat, Usage, parse_reply
 from spanjudge.evals.judges.provider_errors import MAX_DETAIL, ProviderResponse, classify_failure
 from spanjudge.evals.judges.redaction import Redactor
 from spanjudge.evals.judges.shutdowns import date_in, describe_shutdown, listed_shutdown_date
@@ -108,7 +108,7 @@ class Provider:
     async def open(self) -> None:
         """Prepare the connection. Raises SetupError if there is no key."""
         if self.lacks_key:
-            variable = KINDS[self.kind].key_variables[0]
+            variable = PROVIDER_KINDS[self.kind].key_variables[0]
             raise SetupError(
                 f"provider {self.name!r} has no key; set {variable}, or give it an api_key",
                 reason="the provider has no key",
@@ -125,13 +125,13 @@ class Provider:
             for each in listed
             if isinstance(each, dict) and "id" in each
         }
-        return sorted(self._redactor.reply(name) for name in self._shutdown_dates)
+        return sorted(self._redactor.redact(name) for name in self._shutdown_dates)
 
     async def chat(self, body: Mapping[str, Any], headers: Mapping[str, str]) -> ChatReply:
         """Make one request, with no slot, meter or retry. Raises EvaluationError."""
         path = self._endpoint.chat_path(body["model"])
         reply = parse_reply(await self._request(path, body, headers))
-        return replace(reply, text=self._redactor.reply(reply.text))
+        return replace(reply, text=self._redactor.redact(reply.text))
 
     async def aclose(self) -> None:
         """Close the sockets. A later call opens new ones."""
@@ -143,7 +143,7 @@ class Provider:
         try:
             response = await self._connection.request(path, body, headers)
         except NoResponseError as error:
-            outage = OutageError(f"provider {self.name!r} {self._redactor.reply(str(error))}")
+            outage = OutageError(f"provider {self.name!r} {self._redactor.redact(str(error))}")
             outage.may_be_billed = outage.may_be_caused_by_input = error.was_sent
             raise outage from None
         if response.status != 200 or not response.text.lstrip().startswith(("{", "[")):
@@ -170,7 +170,7 @@ class Provider:
             provider=self.name,
             model=body["model"] if body else None,
             prompt="\n".join(each["content"] for each in body["messages"]) if body else "",
-            detail=self._redactor.error(response.text[: 4 * MAX_DETAIL])[:MAX_DETAIL],
+            detail=self._redactor.redact_error(response.text[: 4 * MAX_DETAIL])[:MAX_DETAIL],
         )
         failure.may_be_billed |= response.status in (200, *_TIMED_OUT)
         if isinstance(failure, OutageError):

@@ -16,16 +16,16 @@ class Redactor:
         encodings = {encoding for secret in secrets for encoding in _encodings(secret)}
         self._secrets = sorted(encodings, key=len, reverse=True)
 
-    def reply(self, text: str) -> str:
+    def redact(self, text: str) -> str:
         """Hide secrets, except very short ones such as a header's `1`, which may be in a label."""
         for secret in self._secrets:
             if len(secret) >= _MIN_SECRET:
                 text = text.replace(secret, _HIDDEN)
         return text
 
-    def error(self, text: str) -> str:
+    def redact_error(self, text: str) -> str:
         """Hide every secret, including short ones and keys that the server has partly masked."""
-        text = self.reply(text)
+        text = self.redact(text)
         for secret in self._secrets:
             if len(secret) < _MIN_SECRET:
                 text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", _HIDDEN, text)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from spanjudge.evals.errors import EvaluationError
-from spanjudge.evals.judges.exchange import likely_tokens
+from spanjudge.evals.judges.chat import likely_tokens
 from spanjudge.evals.judges.prompt import RenderedValue, Segment, text_of
 
 # If fewer tokens of a value are kept, a verdict on it is a guess.

@@ -12,7 +12,7 @@ from opentelemetry.trace import Tracer
 
 from spanjudge.evals.errors import EvaluationError
 from spanjudge.evals.json_values import as_text
-from spanjudge.evals.judges.exchange import ChatReply, Request
+from spanjudge.evals.judges.chat import ChatReply, ChatRequest
 from spanjudge.evals.judges.model import Model, check_is_complete
 from spanjudge.evals.judges.prompt import Message
 from spanjudge.evals.judges.truncation import TooLongError
@@ -39,11 +39,11 @@ class UnusableReplyError(ValueError):
 
 
 async def ask_for_verdict(
-    model: Model, request: Request, output: Output, tracer: Tracer, meter: Meter | None
+    model: Model, request: ChatRequest, output: Output, tracer: Tracer, meter: Meter | None
 ) -> JudgeVerdict:
     """Raises EvaluationError."""
 
-    async def ask(request: Request) -> str:
+    async def ask(request: ChatRequest) -> str:
         reply = await model.ask(request, tracer, meter)
         if _was_cut_by_the_server(request, reply):
             raise TooLongError("the server cut the prompt to fit the model's context")
@@ -67,7 +67,7 @@ async def ask_for_verdict(
         ) from None
 
 
-def _was_cut_by_the_server(request: Request, reply: ChatReply) -> bool:
+def _was_cut_by_the_server(request: ChatRequest, reply: ChatReply) -> bool:
     """Ollama silently drops input that does not fit. Only its count of input tokens shows that.
 
     Cutting a message leaves a count near a power of two, and dropping one leaves far too few

@@ -7,7 +7,7 @@ from dataclasses import replace
 from spanjudge.config import Topology
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
 from spanjudge.engine.targets.payloads import PayloadReader
-from spanjudge.evals.json_values import TooDeepError, plain
+from spanjudge.evals.json_values import TooDeepError, plain_json
 from spanjudge.extraction import Payload, SessionPayload
 from spanjudge.features.datasets.editing import (
     MAX_DATASET_BYTES,
@@ -96,7 +96,7 @@ def _example(
         ids = (target.trace_id, target.span_id, target.session_id or payload["session_id"])
         source = ExampleSource(target.project, target.type, *ids, [x["trace_id"] for x in traces])
         kept = {name: payload[name] for name in _KEPT_FIELDS if payload.get(name)}
-        content = plain([payload["input"], payload["output"], {**payload["metadata"], **kept}])
+        content = plain_json([payload["input"], payload["output"], {**payload["metadata"], **kept}])
         example = Example(content[0], content[1], content[2], source=source)
         return adjust(example, located, contents, payload) if adjust else example
     except (TooDeepError, FilterWorkError):

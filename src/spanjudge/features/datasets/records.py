@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from spanjudge.evals.json_values import as_text, parse_json, plain
+from spanjudge.evals.json_values import as_text, parse_json, plain_json
 from spanjudge.features.datasets.editing import MAX_EXAMPLE_BYTES
 from spanjudge.otlp.split import MAX_PROJECT_NAME
 from spanjudge.store.features.datasets import Example, ExampleSource
@@ -49,7 +49,7 @@ class Columns:
 
 def example_of(record: Mapping[str, Any], columns: Columns) -> Example:
     """Keys that have no other use go into the metadata. Raises ValueError."""
-    rest: Record = plain(record)
+    rest: Record = plain_json(record)
 
     def take(names: Sequence[str]) -> Any:
         values: Record = {}
@@ -62,7 +62,7 @@ def example_of(record: Mapping[str, Any], columns: Columns) -> Example:
     metadata, label, source = take(["metadata"]), take(["label"]), take(["source"])
     if isinstance(metadata, str):
         with suppress(ValueError):
-            metadata = plain(parse_json(metadata))
+            metadata = plain_json(parse_json(metadata))
     if not isinstance(metadata, dict):
         metadata = {} if metadata is None else {"metadata": metadata}
     if label is not None and (isinstance(label, dict | list) or len(str(label)) > _MAX_LABEL):

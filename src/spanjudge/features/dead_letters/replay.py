@@ -11,7 +11,7 @@ from spanjudge.features.feedback import posting
 from spanjudge.features.feedback.placing import AmbiguousTargetError
 from spanjudge.features.feedback.posting import FeedbackWriter
 from spanjudge.features.lookup import UnknownIdError
-from spanjudge.otlp.decode import UndecodableError, decode_either
+from spanjudge.otlp.decode import UndecodableError, decode_json_or_protobuf
 from spanjudge.runtime.context import Context
 from spanjudge.store import Database
 from spanjudge.store.engine import dead_letters
@@ -46,7 +46,9 @@ async def replay(context: Context, intake: Intake, letter_id: int) -> Replayed:
     if len(body) > context.topology.limits.request_bytes:
         return Replayed(letter_id, False, f"{len(body):,} bytes is more than limits.request_bytes")
     try:
-        delivery: Delivery = await intake.in_thread(lambda: intake.split(decode_either(body)))
+        delivery: Delivery = await intake.in_thread(
+            lambda: intake.split(decode_json_or_protobuf(body))
+        )
     except UndecodableError as error:
         return Replayed(letter_id, False, str(error))
     rejections = delivery.split.rejections

@@ -10,7 +10,7 @@ from spanjudge.catalog import BudgetSpec, CatalogState
 from spanjudge.catalog.budgets import describe_budget
 from spanjudge.evals import EvaluationError, Spend
 from spanjudge.evals.json_values import as_text
-from spanjudge.evals.judges.exchange import Usage
+from spanjudge.evals.judges.chat import Usage
 from spanjudge.features.datasets.editing import dataset_named
 from spanjudge.features.experiments.bindings import (
     bindings_of,

@@ -26,8 +26,8 @@ from spanjudge.evals import (
     Spend,
     TemplateError,
 )
-from spanjudge.evals.examples import example_fields
-from spanjudge.evals.judges.exchange import Request, Usage
+from spanjudge.evals.experiments import example_fields
+from spanjudge.evals.judges.chat import ChatRequest, Usage
 from spanjudge.features.experiments.specs import StepSpec
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.store.catalog import EntryKey
@@ -94,7 +94,7 @@ class Task(ExperimentStep):
         return {"output": await self.llm.complete(messages, meter=meter, tracer=_NO_TRACER)}
 
     def estimate(self, arguments: Arguments) -> Spend:
-        request = Request(self._messages(arguments), self.max_output_tokens)
+        request = ChatRequest(self._messages(arguments), self.max_output_tokens)
         written = min(_LIKELY_ANSWER_TOKENS, request.max_output_tokens)
         return self.llm.spend_of(Usage(request.likely_input_tokens, written))
 

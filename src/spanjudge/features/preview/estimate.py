@@ -13,7 +13,7 @@ from spanjudge.config import Topology
 from spanjudge.engine.runner.evaluation import Call, fields_of
 from spanjudge.engine.targets.decisions import Decision
 from spanjudge.evals import EvaluationError, InputMapping, Missing
-from spanjudge.evals.judges.exchange import Usage
+from spanjudge.evals.judges.chat import Usage
 from spanjudge.evals.spend import Spend
 from spanjudge.features.lookup import sessions_begun_by, what_was_not_kept
 from spanjudge.features.preview.targets import PreviewTarget, survey

@@ -16,7 +16,7 @@ from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
 from spanjudge.engine.runner.evaluation import fields_of
 from spanjudge.engine.targets.decisions import Decision
 from spanjudge.engine.targets.selection import Sampler
-from spanjudge.extraction import plain
+from spanjudge.extraction import plain_copy
 from spanjudge.features.explain.reasons import why_filtered_out, why_sampled_out
 from spanjudge.features.lookup import UnknownIdError, find_id, session_of, traces_of
 from spanjudge.features.preview.estimate import estimate_day, wholes_of
@@ -139,5 +139,6 @@ def _shown_payload(candidate: PreviewTarget) -> dict[str, Any]:
     # All the spans of a large target would be gigabytes of JSON, and one shows their shape.
     shortened = ("traces", "spans") if candidate.contents.is_huge(candidate.located) else ()
     return {
-        name: plain(value[:1] if name in shortened else value) for name, value in fields.items()
+        name: plain_copy(value[:1] if name in shortened else value)
+        for name, value in fields.items()
     }

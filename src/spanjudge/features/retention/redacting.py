@@ -11,9 +11,9 @@ import orjson
 from spanjudge.config import Topology
 from spanjudge.conventions import session_id_of
 from spanjudge.features.feedback import posting
-from spanjudge.otlp.decode import UndecodableError, decode_either, is_text
+from spanjudge.otlp.decode import UndecodableError, decode_json_or_protobuf, is_text
 from spanjudge.otlp.spans import RawSpan
-from spanjudge.otlp.split import project_of, request_of, spans_of
+from spanjudge.otlp.split import encode_request, project_of, spans_of
 from spanjudge.store.engine.dead_letters import DeadLetter
 
 _SHORTEST_NAME = 8
@@ -44,7 +44,7 @@ class Redaction:
                 return None
         elif self.trace_ids is None and not others:
             return []  # A span that cannot be read does not say which project it belongs to.
-        return [request_of(*others), *kept] if others else kept
+        return [encode_request(*others), *kept] if others else kept
 
     def turns_in(self, letter: DeadLetter) -> Iterator[tuple[str, bytes]]:
         """The project and id of each of the letter's traces that names the session."""
@@ -105,7 +105,7 @@ def _read(body: bytes) -> tuple[list[RawSpan], list[bytes], bytes]:
     if is_text(body):
         whole, tail = body, b""
     with suppress(UndecodableError):
-        decoded = decode_either(whole)
+        decoded = decode_json_or_protobuf(whole)
         if (spans := spans_of(decoded.request)) or decoded.rejections:
             return spans, [each.body for each in decoded.rejections], tail
     return [], [], body

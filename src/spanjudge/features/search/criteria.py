@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, FiniteFloat, StringConstraints, model_validator
 
-from spanjudge.evals.results import MAX_LABEL
+from spanjudge.evals.score import MAX_LABEL
 from spanjudge.features.time_ranges import Moment, nanoseconds_of
 from spanjudge.otlp.spans import LATEST_TIME_NS
 from spanjudge.store.engine.annotations import AnnotationFilter, Annotator

@@ -7,7 +7,7 @@ from typing import Any
 from spanjudge.config import Topology
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
 from spanjudge.engine.targets.payloads import PayloadReader
-from spanjudge.extraction import Payload, SessionPayload, TracePayload, plain
+from spanjudge.extraction import Payload, SessionPayload, TracePayload, plain_copy
 from spanjudge.store import Database
 from spanjudge.store.columns import to_json
 
@@ -50,17 +50,17 @@ def _turn_pieces(contents: PayloadReader, turn: LocatedTarget) -> Iterator[str]:
 
 def _pieces(payload: Payload, more: Mapping[str, Any]) -> Iterator[str]:
     if not isinstance(payload, TracePayload):
-        yield to_json({**more, **plain(payload)})
+        yield to_json({**more, **plain_copy(payload)})
         return
     yield _opening(payload, more, "spans")
     for index, span in enumerate(payload.spans):
-        yield "," * bool(index) + to_json(plain(span.unread()))
+        yield "," * bool(index) + to_json(plain_copy(span.uncached_copy()))
     yield "]}"
 
 
 def _opening(payload: Payload, more: Mapping[str, Any], listed: str) -> str:
     """All fields but one list, up to where that list's first item goes."""
-    fields = {name: plain(payload[name]) for name in payload if name != listed}
+    fields = {name: plain_copy(payload[name]) for name in payload if name != listed}
     return to_json({**more, **fields, listed: []}).removesuffix("]}")
 
 

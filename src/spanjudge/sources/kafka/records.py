@@ -9,7 +9,7 @@ from prometheus_client import Counter
 
 from spanjudge.engine.intake.delivery import Delivery
 from spanjudge.engine.intake.intake import SMALL_BYTES, Intake
-from spanjudge.otlp.decode import UndecodableError, decode_either, is_text
+from spanjudge.otlp.decode import UndecodableError, decode_json_or_protobuf, is_text
 from spanjudge.runtime.batching import in_slices
 from spanjudge.runtime.loops import retry_while_unavailable
 from spanjudge.sources.kafka.reader import Record, TopicReader
@@ -90,7 +90,7 @@ class RecordStore:
         if len(body) > self._max_bytes:
             return _dead(record, f"{len(body):,} bytes is more than limits.request_bytes")
         try:
-            return self._intake.split(decode_either(body), record.place)
+            return self._intake.split(decode_json_or_protobuf(body), record.place)
         except UndecodableError as error:
             return _dead(record, str(error))
         except Exception as error:

@@ -13,10 +13,9 @@ from spanjudge.catalog.models import SPECS, AttachmentSpec, OutputSpec
 from spanjudge.catalog.planning import EditPlan
 from spanjudge.catalog.selector import filter_of
 from spanjudge.config import Problem
-from spanjudge.config.problems import Location
-from spanjudge.evals import Parameter
+from spanjudge.config.validation import Location
+from spanjudge.evals import Parameter, TemplateError
 from spanjudge.evals.code import SourceError
-from spanjudge.evals.judges import TemplateError
 from spanjudge.store.catalog import EntryKey, Kind
 from spanjudge.web.builder.draft import ChoiceRow, Draft
 from spanjudge.web.builder.saving import changed_elsewhere, overwrites, to_save

@@ -8,9 +8,8 @@ from pydantic import BaseModel, FiniteFloat
 from spanjudge.catalog import Backends, CatalogState
 from spanjudge.catalog.evaluators import resolve_evaluator, variables_in
 from spanjudge.config import StrictModel
-from spanjudge.evals import Parameter
+from spanjudge.evals import Parameter, Prompt
 from spanjudge.evals.code import CodeEvaluator
-from spanjudge.evals.judges import Prompt
 from spanjudge.store.catalog import Definition, EntryKey
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from spanjudge.evals.json_values import parse_json
-from spanjudge.evals.path_syntax import MAX_LENGTH
+from spanjudge.evals.paths import MAX_PATH_LENGTH
 
 MAX_PATHS = 2000
 
@@ -22,7 +22,7 @@ def paths_in(payload: Mapping[str, Any]) -> list[tuple[str, str]]:
     waiting = deque(_steps("", payload))
     while waiting and len(found) < MAX_PATHS:
         path, value = waiting.popleft()
-        if value is not None and len(path) <= MAX_LENGTH:
+        if value is not None and len(path) <= MAX_PATH_LENGTH:
             found.append((path, glimpse(value)))
             waiting.extend(_steps(path, value))
     return found

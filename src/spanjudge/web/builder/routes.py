@@ -12,7 +12,7 @@ from spanjudge.catalog.budgets import describe_budget
 from spanjudge.config import Problem, StrictModel
 from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
 from spanjudge.engine.runner.judge_traces import is_judge_project
-from spanjudge.evals.judges import TEMPLATES
+from spanjudge.evals import TEMPLATES
 from spanjudge.runtime.context import Context
 from spanjudge.store.columns import to_json
 from spanjudge.store.engine import projects

@@ -10,8 +10,8 @@ from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models import SPECS, Catalog, CodeSpec, OutputSpec
 from spanjudge.catalog.models.evaluator import TemplateSpec
 from spanjudge.config import Topology
+from spanjudge.evals import TEMPLATES
 from spanjudge.evals.code.starters import PYTHON_STARTER, TYPESCRIPT_STARTER
-from spanjudge.evals.judges import TEMPLATES
 from spanjudge.runtime.errors import NotFoundError
 from spanjudge.store.catalog import Definition, EntryKey, Kind
 from spanjudge.web.builder.draft import Draft

@@ -13,9 +13,8 @@ from opentelemetry.trace import NoOpTracer
 from spanjudge.catalog import BudgetSpec
 from spanjudge.engine.runner.budgets import pacing
 from spanjudge.engine.runner.budgets.timeouts import TimeoutSpell, TimeoutWatch
-from spanjudge.evals import EvaluationError, FlakyError, OutageError
-from spanjudge.evals.judges import LLM
-from spanjudge.evals.judges.exchange import Request
+from spanjudge.evals import LLM, EvaluationError, FlakyError, OutageError
+from spanjudge.evals.judges.chat import ChatRequest
 from spanjudge.evals.judges.prompt import Message
 from spanjudge.evals.spend import Spend
 from spanjudge.runtime.batching import Batcher
@@ -103,8 +102,8 @@ class SpendMeter:
         self.purse.settle(amount_of(worst), amount_of(actual), is_unknown=is_unknown)
 
     @cached_property
-    def probe_request(self) -> Request:
-        return Request([Message("user", f"Reply with OK. {self.marker}")], _PROBE_OUTPUT_TOKENS)
+    def probe_request(self) -> ChatRequest:
+        return ChatRequest([Message("user", f"Reply with OK. {self.marker}")], _PROBE_OUTPUT_TOKENS)
 
     async def _probe(self) -> None:
         """An error is an answer too. What it means is for the real call to find out."""

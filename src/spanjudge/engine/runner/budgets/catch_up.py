@@ -15,7 +15,7 @@ from spanjudge.catalog import Attachment, CatalogSnapshot, LiveCatalog
 from spanjudge.engine.annotations.writing import write_verdicts
 from spanjudge.engine.runner.budgets import pacing
 from spanjudge.engine.runner.budgets.accounts import amount_of
-from spanjudge.evals.judges.exchange import Request
+from spanjudge.evals.judges.chat import ChatRequest
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import annotations, funnels, paced_runs, run_backlogs, runs, spending
 from spanjudge.store.engine.annotations import Verdict
@@ -66,7 +66,7 @@ async def _calls_to_spare(
     budget, spent = pacing.shared_budget(judge, owner), balance.spent
     assert judge.judge is not None
     # The last call must still fit at its worst case, or the stretch would be left with a hole.
-    least_worst = judge.judge.llm.worst_case(Request([], judge.judge.max_output_tokens))
+    least_worst = judge.judge.llm.worst_case(ChatRequest([], judge.judge.max_output_tokens))
     booked = spent + replace(amount_of(least_worst), calls=0)
     spare = 1 - pacing.share_used(booked, budget)
     if expects_traffic:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from spanjudge.config.durations import Duration
-from spanjudge.config.problems import StrictModel
+from spanjudge.config.validation import StrictModel
 
 ProviderKind = Literal["openai", "azure", "anthropic", "google", "compatible"]
 

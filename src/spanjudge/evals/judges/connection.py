@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
-from spanjudge.evals.judges.exchange import RequestFormat
+from spanjudge.evals.judges.chat import RequestFormat
 from spanjudge.evals.judges.provider_errors import ProviderResponse
 
 ProviderKind = Literal["openai", "azure", "anthropic", "google", "compatible"]
@@ -27,7 +27,7 @@ class _KindDefaults(NamedTuple):
     key_variables: tuple[str, ...]
 
 
-KINDS: Mapping[str, _KindDefaults] = {
+PROVIDER_KINDS: Mapping[str, _KindDefaults] = {
     "openai": _KindDefaults("https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",)),
     "azure": _KindDefaults(None, "AZURE_OPENAI_ENDPOINT", ("AZURE_OPENAI_API_KEY",)),
     "anthropic": _KindDefaults(
@@ -59,13 +59,13 @@ class ProviderEndpoint:
     @property
     def lacks_key(self) -> bool:
         """Whether a needed key is missing. Only the vendors' own URLs are known to need one."""
-        return self.url == KINDS[self.kind].url and "authorization" not in self.headers
+        return self.url == PROVIDER_KINDS[self.kind].url and "authorization" not in self.headers
 
     @property
     def first_format(self) -> RequestFormat:
         # Anthropic accepts a response schema, and ignores it. A server that does not know
         # `max_completion_tokens` may ignore that too, while one that needs it says so.
-        is_openai = self.kind == "azure" or self.url == KINDS["openai"].url
+        is_openai = self.kind == "azure" or self.url == PROVIDER_KINDS["openai"].url
         return RequestFormat(
             "tool" if self.kind == "anthropic" else "schema",
             "max_completion_tokens" if is_openai else "max_tokens",
@@ -85,9 +85,9 @@ def endpoint_of(
     headers: Mapping[str, str],
 ) -> ProviderEndpoint:
     """Resolve a provider's settings. A ValueError quotes none of them, as they may be secret."""
-    if kind not in KINDS:
-        raise ValueError(f"the kind of provider must be one of {', '.join(KINDS)}")
-    defaults = KINDS[kind]
+    if kind not in PROVIDER_KINDS:
+        raise ValueError(f"the kind of provider must be one of {', '.join(PROVIDER_KINDS)}")
+    defaults = PROVIDER_KINDS[kind]
     default_url = (os.environ.get(defaults.url_variable or "", "").strip() or defaults.url) or ""
     if not (base_url or default_url):
         raise ValueError(f"a provider of kind {kind!r} needs a base_url")

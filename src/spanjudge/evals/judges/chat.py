@@ -37,7 +37,7 @@ class RequestFormat(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class ChatRequest:
     messages: Sequence[Message]
     max_output_tokens: int
     schema: Mapping[str, Any] | None = None
