@@ -4,7 +4,7 @@ from subprocess import CompletedProcess
 
 from typer.testing import CliRunner
 
-from spanjudge.cli.commands import app
+from spanjudge.cli.app import app
 
 
 def invoke(*arguments, env=None):

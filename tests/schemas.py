@@ -5,7 +5,7 @@ from functools import cache
 
 import jsonschema_rs
 
-from spanjudge.cli.starter.schemas import schema_text
+from spanjudge.cli.schema import schema_text
 
 
 @cache

@@ -6,7 +6,7 @@ import jsonschema_rs
 import pytest
 import yaml
 
-from spanjudge.cli.starter.schemas import MODELS
+from spanjudge.cli.schema import MODELS
 from spanjudge.config import load_topology
 from tests.commands import invoke
 from tests.schemas import schema_errors

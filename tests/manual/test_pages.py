@@ -14,7 +14,7 @@ import yaml
 from markdown_it import MarkdownIt
 
 from spanjudge.catalog import Catalog
-from spanjudge.cli.commands import app
+from spanjudge.cli.app import app
 from spanjudge.config import Topology, load_topology
 from spanjudge.engine.intake.intake import Intake
 from spanjudge.runtime.context import open_context

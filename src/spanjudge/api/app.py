@@ -11,20 +11,22 @@ from fastapi.responses import JSONResponse
 
 from spanjudge.access import Keyring
 from spanjudge.api.annotations import annotation_routes, feedback_routes
-from spanjudge.api.browsing import browsing_routes
+from spanjudge.api.backfill import backfill_routes
 from spanjudge.api.catalog import catalog_routes
 from spanjudge.api.charts import chart_routes
 from spanjudge.api.datasets import dataset_routes
 from spanjudge.api.dead_letters import dead_letter_routes
 from spanjudge.api.entries import entry_routes
 from spanjudge.api.experiments import experiment_routes
+from spanjudge.api.explain import explain_routes
 from spanjudge.api.guard import Guard
 from spanjudge.api.health import health_routes
 from spanjudge.api.operations import operation_routes
 from spanjudge.api.parameters import KeepEncodedSlashes, refuse_unknown_parameters
-from spanjudge.api.past import past_routes
 from spanjudge.api.phoenix import phoenix_routes
+from spanjudge.api.preview import preview_routes
 from spanjudge.api.review import review_routes
+from spanjudge.api.search import browsing_routes
 from spanjudge.api.time_zone import InViewerZone
 from spanjudge.catalog import InvalidCatalogError, UnknownEntryError
 from spanjudge.config import Problem, Role
@@ -79,7 +81,9 @@ def _routers(processors: Processors) -> list[APIRouter]:
     context = processors.context
     return [
         catalog_routes(context),
-        past_routes(context, processors.budgets),
+        explain_routes(context),
+        preview_routes(context, processors.budgets),
+        backfill_routes(context),
         dataset_routes(context),
         experiment_routes(context),
         review_routes(context),

@@ -4,7 +4,7 @@ import gc
 import io
 import sys
 
-from spanjudge.cli.commands import app
+from spanjudge.cli.app import app
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 from rich.text import Text
 
 from spanjudge.catalog.budgets import describe_budget
-from spanjudge.cli.removal.dead_letters import place_of
+from spanjudge.cli.dead_letters import place_of
 from spanjudge.cli.terminal import console, print_json, printable, table
 from spanjudge.config import load_topology
 from spanjudge.features.alerts.state import AlertStatus

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 
-from spanjudge.catalog import Backends, Editor, LiveCatalog, sync_built_ins
+from spanjudge.catalog import Backends, CatalogSnapshot, Editor, LiveCatalog, sync_built_ins
 from spanjudge.config import Topology
 from spanjudge.evals import BUILT_INS, Evaluator
 from spanjudge.runtime.loops import Scheduler
@@ -23,6 +23,11 @@ class Context:
         self.catalog = LiveCatalog(self.backends)
         self.editor = Editor(database, self.backends)
         self.scheduler = Scheduler()
+
+    async def current_catalog(self) -> CatalogSnapshot:
+        """In a transaction of its own. Within another, use `catalog.current`."""
+        async with self.database.read() as tx:
+            return await self.catalog.current(tx)
 
     async def aclose(self) -> None:
         """Stops the sandboxes and closes the connections to providers, but not the database."""

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import ValidationError
 
-from spanjudge.api.browsing import PagedCriteria
+from spanjudge.api.search import PagedCriteria
 from spanjudge.api.time_zone import ZONE_COOKIE
 from spanjudge.config import Problem
 from spanjudge.extraction import SessionPayload, TracePayload

@@ -148,7 +148,7 @@ async def test_a_preview_on_a_dataset_reads_its_own_fields(judging_app, provider
 
 
 def test_the_commands_import_evaluate_and_export_with_no_server(tmp_path, monkeypatch):
-    monkeypatch.setattr("spanjudge.cli.experiments.work._SECONDS_FOR_A_SERVER", 0)
+    monkeypatch.setattr("spanjudge.cli.experiments._SECONDS_FOR_A_SERVER", 0)
     (file := tmp_path / "cases.csv").write_text("q;a;expected\nOne?;1;1\nTwo?;3;2\n")
     refused = invoke("dataset", "import", "cases", file)
     assert (refused.returncode, "only 'q', 'a', 'expected'" in refused.stderr) == (2, True)

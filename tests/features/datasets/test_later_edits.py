@@ -297,7 +297,7 @@ async def test_a_write_from_an_outdated_reading_is_refused(sqlite_app):
 
 
 def test_the_command_replaces_a_binding_only_when_asked(tmp_path, monkeypatch):
-    monkeypatch.setattr("spanjudge.cli.experiments.work._SECONDS_FOR_A_SERVER", 0)
+    monkeypatch.setattr("spanjudge.cli.experiments._SECONDS_FOR_A_SERVER", 0)
 
     def bind(*more):
         return invoke("dataset", "bind", "cases", "contains", "--map=text=output", *more)

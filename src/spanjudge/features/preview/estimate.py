@@ -17,6 +17,7 @@ from spanjudge.evals.judges.chat import Usage
 from spanjudge.evals.spend import Spend
 from spanjudge.features.lookup import sessions_begun_by, what_was_not_kept
 from spanjudge.features.preview.targets import PreviewTarget, survey
+from spanjudge.runtime.context import Context
 from spanjudge.selection import FilterWorkError
 from spanjudge.store import Transaction
 from spanjudge.store.engine import traffic
@@ -284,3 +285,10 @@ def _one_mapping_each(attachment: Attachment) -> dict[str, InputMapping]:
         for name, parameter in attachment.evaluator.parameters.items()
         if name not in given.literal_mapping and (parameter.required or name in paths)
     }
+
+
+async def estimate_backfill(
+    context: Context, attachment: Attachment, since_ns: int, until_ns: int
+) -> CostEstimate:
+    async with context.database.read() as tx:
+        return await estimate_range(tx, attachment, context.topology, since_ns, until_ns)

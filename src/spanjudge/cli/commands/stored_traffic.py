@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from spanjudge.cli.options import AsJson, TopologyFile
+from spanjudge.cli.commands.options import AsJson, TopologyFile
 
 app = typer.Typer()
 
@@ -26,8 +26,7 @@ def explain(
     topology: TopologyFile = None,
 ) -> None:
     """Say what each attachment decided about an id, and why."""
-    from spanjudge.cli import running
-    from spanjudge.cli.past import explain
+    from spanjudge.cli import explain, running
 
     running.run(explain.explain(target_id, project, topology, as_json=as_json))
 
@@ -64,8 +63,7 @@ def preview(
 
     It stores no annotation. For the cost alone, which calls no model, give --limit 0.
     """
-    from spanjudge.cli import running
-    from spanjudge.cli.past import preview
+    from spanjudge.cli import preview, running
 
     options = preview.PreviewArguments(ids or [], limit, evaluate, as_json)
     running.run(preview.preview(attachment, name, options, topology))
@@ -92,8 +90,7 @@ def backfill(
 
     A running `spanjudge serve` does the work, within the budget and behind live traffic.
     """
-    from spanjudge.cli import running
-    from spanjudge.cli.past import backfill
+    from spanjudge.cli import backfill, running
 
     if sum((since is not None, target_id is not None, cancel)) > 1 or (until and not since):
         raise typer.BadParameter("give one of --since (with or without --until), --id and --cancel")

@@ -10,16 +10,18 @@ from typing import Annotated
 
 import typer
 
-from spanjudge.cli.datasets import commands as datasets
-from spanjudge.cli.experiments import commands as experiments
+from spanjudge.cli.commands import (
+    datasets,
+    experiments,
+    judge,
+    keys,
+    removal,
+    sinks,
+    starter,
+    stored_traffic,
+)
+from spanjudge.cli.commands.options import AsJson, TopologyFile
 from spanjudge.cli.help_text import show_arguments_plainly
-from spanjudge.cli.keys import commands as keys
-from spanjudge.cli.options import AsJson, TopologyFile
-from spanjudge.cli.past import commands as past
-from spanjudge.cli.removal import commands as removal
-from spanjudge.cli.review import commands as review
-from spanjudge.cli.sinks import commands as sinks
-from spanjudge.cli.starter import commands as starter
 
 app = typer.Typer(
     name="spanjudge",
@@ -200,11 +202,11 @@ def doctor(topology: TopologyFile = None) -> None:
 
 
 app.add_typer(starter.app)
-app.add_typer(past.app)
+app.add_typer(stored_traffic.app)
 app.add_typer(sinks.app, name="sinks")
 app.add_typer(datasets.app)
 app.add_typer(experiments.app)
-app.add_typer(review.app)
+app.add_typer(judge.app)
 app.add_typer(removal.app)
 app.add_typer(keys.app)
 show_arguments_plainly(app)

@@ -4,8 +4,16 @@ from typing import Annotated
 
 import typer
 
-from spanjudge.cli.datasets.commands import JsonLiterals, Literals
-from spanjudge.cli.options import AsJson, DatasetName, DryRun, Pairs, TopologyFile, Wait, Yes
+from spanjudge.cli.commands.datasets import JsonLiterals, Literals
+from spanjudge.cli.commands.options import (
+    AsJson,
+    DatasetName,
+    DryRun,
+    Pairs,
+    TopologyFile,
+    Wait,
+    Yes,
+)
 
 app = typer.Typer(
     name="experiment", help="Try prompts and evaluators on a dataset.", no_args_is_help=True
@@ -50,26 +58,27 @@ def run(
     topology: TopologyFile = None,
 ) -> None:
     """Start an experiment, after saying its cost. It keeps to a budget, behind live traffic."""
-    from spanjudge.cli import running
-    from spanjudge.cli.datasets.work import MappingOptions
-    from spanjudge.cli.experiments import work
+    from spanjudge.cli import experiments, running
+    from spanjudge.cli.datasets import MappingOptions
 
     mapping = MappingOptions(paths, literals, json_literals)
     if not prompt and (version or any(mapping)):
         raise typer.BadParameter("--version, --map and literals need --prompt")
-    spec = {"evaluators": evaluators or None, "budget": work.budget(usd_per_day, tokens_per_day)}
+    spec = {
+        "evaluators": evaluators or None,
+        "budget": experiments.budget(usd_per_day, tokens_per_day),
+    }
     task = {"prompt": prompt, "version": version} if prompt else None
-    options = work.ExperimentOptions(dry_run, yes, wait)
-    running.run_on(topology, work.run, dataset, spec, task, mapping, options)
+    options = experiments.ExperimentOptions(dry_run, yes, wait)
+    running.run_on(topology, experiments.run, dataset, spec, task, mapping, options)
 
 
 @app.command("list")
 def list_experiments(dataset: DatasetName, topology: TopologyFile = None) -> None:
     """Show a dataset's newest experiments."""
-    from spanjudge.cli import running
-    from spanjudge.cli.experiments import work
+    from spanjudge.cli import experiments, running
 
-    running.run_on(topology, work.list_experiments, dataset)
+    running.run_on(topology, experiments.list_experiments, dataset)
 
 
 @app.command()
@@ -82,30 +91,27 @@ def show(
     topology: TopologyFile = None,
 ) -> None:
     """Show an experiment's progress and scores."""
-    from spanjudge.cli import running
-    from spanjudge.cli.experiments import work
+    from spanjudge.cli import experiments, running
 
     if results:
-        running.run_on(topology, work.print_results, number)
-    running.run_on(topology, work.show, number, as_json)
+        running.run_on(topology, experiments.print_results, number)
+    running.run_on(topology, experiments.show, number, as_json)
 
 
 @app.command()
 def cancel(number: Number, topology: TopologyFile = None) -> None:
     """Stop an experiment. Its results so far are kept."""
-    from spanjudge.cli import running
-    from spanjudge.cli.experiments import work
+    from spanjudge.cli import experiments, running
 
-    running.run_on(topology, work.cancel, number)
+    running.run_on(topology, experiments.cancel, number)
 
 
 @app.command()
 def remove(number: Number, yes: Yes = False, topology: TopologyFile = None) -> None:
     """Remove an experiment that has stopped, with its results."""
-    from spanjudge.cli import running
-    from spanjudge.cli.experiments import work
+    from spanjudge.cli import experiments, running
 
-    running.run_on(topology, work.remove, number, yes)
+    running.run_on(topology, experiments.remove, number, yes)
 
 
 @app.command()
@@ -117,7 +123,12 @@ def resume(
     topology: TopologyFile = None,
 ) -> None:
     """Go on with what is left, and try again what failed."""
-    from spanjudge.cli import running
-    from spanjudge.cli.experiments import work
+    from spanjudge.cli import experiments, running
 
-    running.run_on(topology, work.resume, number, work.budget(usd_per_day, tokens_per_day), wait)
+    running.run_on(
+        topology,
+        experiments.resume,
+        number,
+        experiments.budget(usd_per_day, tokens_per_day),
+        wait,
+    )

@@ -33,7 +33,7 @@ def init(
 
     A file that is already there is kept. The starter calls no model.
     """
-    from spanjudge.cli.starter.files import write_starter
+    from spanjudge.cli.init import write_starter
 
     raise typer.Exit(write_starter(folder, project))
 
@@ -43,6 +43,6 @@ def schema(
     kind: Annotated[FileKind, typer.Argument(metavar="catalog|topology", case_sensitive=False)],
 ) -> None:
     """Print the JSON Schema of a catalog or a topology."""
-    from spanjudge.cli.starter.schemas import schema_text
+    from spanjudge.cli.schema import schema_text
 
     print(schema_text(kind.value), end="")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from spanjudge.cli.options import AsJson, TopologyFile
+from spanjudge.cli.commands.options import AsJson, TopologyFile
 
 app = typer.Typer(
     name="keys", help="Make, list and revoke the keys that guard a server.", no_args_is_help=True
@@ -34,8 +34,7 @@ def create(
     topology: TopologyFile = None,
 ) -> None:
     """Make a key and print it. It cannot be shown again."""
-    from spanjudge.cli import running
-    from spanjudge.cli.keys import keys
+    from spanjudge.cli import keys, running
 
     running.run(keys.create(name, role.value, topology))
 
@@ -43,8 +42,7 @@ def create(
 @app.command("list")
 def list_keys(as_json: AsJson = False, topology: TopologyFile = None) -> None:
     """Show each key's name, role and dates."""
-    from spanjudge.cli import running
-    from spanjudge.cli.keys import keys
+    from spanjudge.cli import keys, running
 
     running.run(keys.show(topology, as_json=as_json))
 
@@ -55,7 +53,6 @@ def revoke(
     topology: TopologyFile = None,
 ) -> None:
     """End a key and its logins, in every replica within seconds."""
-    from spanjudge.cli import running
-    from spanjudge.cli.keys import keys
+    from spanjudge.cli import keys, running
 
     running.run(keys.revoke(key, topology))

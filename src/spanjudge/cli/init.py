@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from spanjudge.cli.running import MISCONFIGURED
-from spanjudge.cli.starter.schemas import MODELS, schema_text
+from spanjudge.cli.schema import MODELS, schema_text
 from spanjudge.cli.terminal import warn
 
 _NEXT_STEPS = """
@@ -30,7 +30,7 @@ def write_starter(folder: Path, project: str) -> int:
 def _files(project: str) -> Iterator[tuple[str, str]]:
     quoted = json.dumps(project, ensure_ascii=False)
     for kind in MODELS:
-        text = Path(__file__).with_name(f"{kind}.yaml").read_text(encoding="utf-8")
+        text = (Path(__file__).with_name("starter") / f"{kind}.yaml").read_text(encoding="utf-8")
         yield f"{kind}.yaml", text.replace("support-bot", quoted)
         yield f"{kind}.schema.json", schema_text(kind)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import typer
 from pydantic import BaseModel, ValidationError
 
-from spanjudge.cli.options import Pairs
+from spanjudge.cli.commands.options import Pairs
 from spanjudge.cli.terminal import console, print_json, printable, table, warn
 from spanjudge.config import load_topology
 from spanjudge.features.datasets import editing

@@ -11,9 +11,9 @@ from pydantic import ValidationError
 
 from spanjudge.catalog import Attachment
 from spanjudge.catalog.budgets import describe_budget
-from spanjudge.cli.past.explain import describe
-from spanjudge.cli.past.naming import attachment_named
-from spanjudge.cli.past.preview import describe_estimate, dollars
+from spanjudge.cli.attachment_names import attachment_named
+from spanjudge.cli.explain import describe
+from spanjudge.cli.preview import describe_estimate, dollars
 from spanjudge.cli.running import FAILED
 from spanjudge.cli.terminal import console, printable, progress_bars, table, warn
 from spanjudge.config import ConfigError, Problem, load_topology
@@ -21,7 +21,7 @@ from spanjudge.features.backfill.backfill import Backfiller
 from spanjudge.features.backfill.progress import BackfillProgress, read_progress
 from spanjudge.features.explain.explain import explain
 from spanjudge.features.lookup import find_id
-from spanjudge.features.preview.estimate import estimate_range
+from spanjudge.features.preview.estimate import estimate_backfill
 from spanjudge.features.time_ranges import TimeRange
 from spanjudge.runtime.context import Context, open_context
 from spanjudge.store.engine.funnels import FunnelState
@@ -45,8 +45,7 @@ class BackfillOptions(NamedTuple):
 
 async def backfill(name: str, options: BackfillOptions, topology: Path | None) -> int:
     async with open_context(load_topology(topology)) as context:
-        async with context.database.read() as tx:
-            catalog = await context.catalog.current(tx)
+        catalog = await context.current_catalog()
         key = attachment_named(name, catalog.state)
         attachment = catalog.named(key.scope, key.name)
         if options.target_id is not None:
@@ -62,8 +61,7 @@ async def _start(context: Context, attachment: Attachment, options: BackfillOpti
     except ValidationError as error:
         raise ConfigError(f"--{Problem.from_pydantic(error.errors()[0])}") from None
     spec, window = attachment.spec, period.nanoseconds()
-    async with context.database.read() as tx:
-        estimate = await estimate_range(tx, attachment, context.topology, *window)
+    estimate = await estimate_backfill(context, attachment, *window)
     print(f"From {period.since:%F %T %Z} to {period.until:%F %T %Z}:", end=" ")
     print(f"{describe_estimate(estimate, spec.target)}. Verdicts that are up to date cost nothing.")
     if estimate.accuracy:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from spanjudge.cli.options import AsJson, TopologyFile
+from spanjudge.cli.commands.options import AsJson, TopologyFile
 
 app = typer.Typer()
 letters = typer.Typer(no_args_is_help=True, help="List, save and replay what could not be used.")
@@ -38,8 +38,7 @@ def erase(
     topology: TopologyFile = None,
 ) -> None:
     """Erase a trace, a session or a project. All that was derived from it goes too."""
-    from spanjudge.cli import running
-    from spanjudge.cli.removal import erase
+    from spanjudge.cli import erase, running
 
     running.run(erase.erase(kind.value, name, project, topology, dry_run=dry_run, yes=yes))
 
@@ -51,8 +50,7 @@ def list_letters(
     topology: TopologyFile = None,
 ) -> None:
     """Show the newest, each with its place and its cause."""
-    from spanjudge.cli import running
-    from spanjudge.cli.removal import dead_letters
+    from spanjudge.cli import dead_letters, running
 
     running.run(dead_letters.show(limit, topology, as_json=as_json))
 
@@ -64,8 +62,7 @@ def save(
     topology: TopologyFile = None,
 ) -> None:
     """Write each to a file, just as it came."""
-    from spanjudge.cli import running
-    from spanjudge.cli.removal import dead_letters
+    from spanjudge.cli import dead_letters, running
 
     running.run(dead_letters.save(folder, ids, topology))
 
@@ -73,7 +70,6 @@ def save(
 @letters.command()
 def replay(ids: LetterIds = None, topology: TopologyFile = None) -> None:
     """Take them in again. Those that still cannot be used stay."""
-    from spanjudge.cli import running
-    from spanjudge.cli.removal import dead_letters
+    from spanjudge.cli import dead_letters, running
 
     running.run(dead_letters.replay(ids, topology))

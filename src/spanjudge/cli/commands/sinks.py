@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from spanjudge.cli.options import TopologyFile
+from spanjudge.cli.commands.options import TopologyFile
 
 app = typer.Typer(no_args_is_help=True, help="Retry or forget what waits for a sink or a webhook.")
 
@@ -16,16 +16,14 @@ Name = Annotated[
 @app.command()
 def retry(name: Name, topology: TopologyFile = None) -> None:
     """Send again the messages that it refused."""
-    from spanjudge.cli import running
-    from spanjudge.cli.sinks import actions
+    from spanjudge.cli import running, sinks
 
-    running.run(actions.retry(name, topology))
+    running.run(sinks.retry(name, topology))
 
 
 @app.command()
 def forget(name: Name, topology: TopologyFile = None) -> None:
     """Stop keeping messages for it, and delete those that wait."""
-    from spanjudge.cli import running
-    from spanjudge.cli.sinks import actions
+    from spanjudge.cli import running, sinks
 
-    running.run(actions.forget(name, topology))
+    running.run(sinks.forget(name, topology))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from spanjudge.cli.options import AsJson, DatasetName, Pairs, TopologyFile, Yes
+from spanjudge.cli.commands.options import AsJson, DatasetName, Pairs, TopologyFile, Yes
 
 app = typer.Typer(name="dataset", help="Keep examples for experiments.", no_args_is_help=True)
 
@@ -29,10 +29,9 @@ class Format(StrEnum):
 @app.command("list")
 def list_datasets(as_json: AsJson = False, topology: TopologyFile = None) -> None:
     """Show each dataset's size and evaluators."""
-    from spanjudge.cli import running
-    from spanjudge.cli.datasets import work
+    from spanjudge.cli import datasets, running
 
-    running.run_on(topology, work.list_datasets, as_json)
+    running.run_on(topology, datasets.list_datasets, as_json)
 
 
 @app.command("import")
@@ -56,12 +55,11 @@ def import_file(
     topology: TopologyFile = None,
 ) -> None:
     """Add a file's examples: all of them or none. Other columns go into the metadata."""
-    from spanjudge.cli import running
-    from spanjudge.cli.datasets import work
+    from spanjudge.cli import datasets, running
     from spanjudge.features.datasets.records import Columns
 
     columns = Columns(inputs or (), outputs or ())
-    running.run(work.import_file(name, file, columns, encoding, topology, dry_run=dry_run))
+    running.run(datasets.import_file(name, file, columns, encoding, topology, dry_run=dry_run))
 
 
 @app.command()
@@ -73,10 +71,9 @@ def export(
     topology: TopologyFile = None,
 ) -> None:
     """Print the examples, in a form that `import` reads back unchanged."""
-    from spanjudge.cli import running
-    from spanjudge.cli.datasets import work
+    from spanjudge.cli import datasets, running
 
-    running.run_on(topology, work.export, name, file_format.value)
+    running.run_on(topology, datasets.export, name, file_format.value)
 
 
 @app.command()
@@ -99,15 +96,14 @@ def add(
     topology: TopologyFile = None,
 ) -> None:
     """Add stored traffic, by its ids or by a filter."""
-    from spanjudge.cli import running
-    from spanjudge.cli.datasets import work
+    from spanjudge.cli import datasets, running
 
     choice = {"dataset": name, "ids": ids, "project": project}
     search = {
         "search": {"filter": condition, "since": since},
         "target": "session" if sessions else None,
     }
-    running.run_on(topology, work.add, choice | search, limit)
+    running.run_on(topology, datasets.add, choice | search, limit)
 
 
 @app.command()
@@ -139,16 +135,15 @@ def bind(
     topology: TopologyFile = None,
 ) -> None:
     """Have the dataset's experiments use an evaluator."""
-    from spanjudge.cli import running
-    from spanjudge.cli.datasets import work
+    from spanjudge.cli import datasets, running
 
     own = {
         "name": local_name or evaluator,
         "evaluator": evaluator,
         "prompt_version": prompt_version,
     }
-    mapping = work.MappingOptions(paths, literals, json_literals)
-    running.run_on(topology, work.bind, name, own, mapping, output, replace)
+    mapping = datasets.MappingOptions(paths, literals, json_literals)
+    running.run_on(topology, datasets.bind, name, own, mapping, output, replace)
 
 
 @app.command()
@@ -158,16 +153,14 @@ def unbind(
     topology: TopologyFile = None,
 ) -> None:
     """Take an evaluator off the dataset."""
-    from spanjudge.cli import running
-    from spanjudge.cli.datasets import work
+    from spanjudge.cli import datasets, running
 
-    running.run_on(topology, work.unbind, name, local_name)
+    running.run_on(topology, datasets.unbind, name, local_name)
 
 
 @app.command()
 def remove(name: DatasetName, yes: Yes = False, topology: TopologyFile = None) -> None:
     """Remove a dataset, with its examples and experiments."""
-    from spanjudge.cli import running
-    from spanjudge.cli.datasets import work
+    from spanjudge.cli import datasets, running
 
-    running.run_on(topology, work.remove, name, yes)
+    running.run_on(topology, datasets.remove, name, yes)

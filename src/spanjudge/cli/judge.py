@@ -2,8 +2,8 @@
 
 from spanjudge.catalog import Attachment, promotion
 from spanjudge.catalog.budgets import describe_budget
-from spanjudge.cli.experiments.work import ExperimentOptions, run_plan
-from spanjudge.cli.past.naming import attachment_named
+from spanjudge.cli.attachment_names import attachment_named
+from spanjudge.cli.experiments import ExperimentOptions, run_plan
 from spanjudge.cli.terminal import console, print_json, printable, table
 from spanjudge.features.experiments.agreement import Agreement
 from spanjudge.features.review import testing

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from spanjudge.cli.options import AsJson, DryRun, TopologyFile, Yes
-from spanjudge.cli.past.commands import AttachmentName
+from spanjudge.cli.commands.options import AsJson, DryRun, TopologyFile, Yes
+from spanjudge.cli.commands.stored_traffic import AttachmentName
 
 app = typer.Typer(
     name="judge", help="Test a judge against people's labels, and promote it.", no_args_is_help=True
@@ -36,10 +36,9 @@ def agreement(
     topology: TopologyFile = None,
 ) -> None:
     """Show how far versions of its prompt agree with people. Calls no model."""
-    from spanjudge.cli import running
-    from spanjudge.cli.review import work
+    from spanjudge.cli import judge, running
 
-    running.run_on(topology, work.agreement, attachment, versions or [], only_drawn, as_json)
+    running.run_on(topology, judge.agreement, attachment, versions or [], only_drawn, as_json)
 
 
 @app.command("test")
@@ -51,10 +50,9 @@ def try_versions(
     topology: TopologyFile = None,
 ) -> None:
     """Compare versions on the labelled examples. Each first judges those that it has not."""
-    from spanjudge.cli import running
-    from spanjudge.cli.review import work
+    from spanjudge.cli import judge, running
 
-    running.run_on(topology, work.test, attachment, versions or [], dry_run, yes)
+    running.run_on(topology, judge.test, attachment, versions or [], dry_run, yes)
 
 
 @app.command()
@@ -69,28 +67,25 @@ def dataset(
     topology: TopologyFile = None,
 ) -> None:
     """Keep the labelled verdicts as examples. These outlast their spans."""
-    from spanjudge.cli import running
-    from spanjudge.cli.review import work
+    from spanjudge.cli import judge, running
 
-    running.run_on(topology, work.dataset, attachment, name)
+    running.run_on(topology, judge.dataset, attachment, name)
 
 
 @app.command()
 def promote(attachment: AttachmentName, version: Version, topology: TopologyFile = None) -> None:
     """Make a version the live one, for every attachment of the judge."""
-    from spanjudge.cli import running
-    from spanjudge.cli.review import work
+    from spanjudge.cli import judge, running
 
-    running.run_on(topology, work.promote, attachment, version)
+    running.run_on(topology, judge.promote, attachment, version)
 
 
 @app.command()
 def back(attachment: AttachmentName, topology: TopologyFile = None) -> None:
     """Move back to the version that was live before."""
-    from spanjudge.cli import running
-    from spanjudge.cli.review import work
+    from spanjudge.cli import judge, running
 
-    running.run_on(topology, work.promote, attachment, None)
+    running.run_on(topology, judge.promote, attachment, None)
 
 
 @app.command()
@@ -103,9 +98,8 @@ def shadow(
     topology: TopologyFile = None,
 ) -> None:
     """Have a version judge the same traffic too. Its verdicts are hidden."""
-    from spanjudge.cli import running
-    from spanjudge.cli.review import work
+    from spanjudge.cli import judge, running
 
     if end == (version is not None):
         raise typer.BadParameter("give either a version or --end")
-    running.run_on(topology, work.shadow, attachment, version)
+    running.run_on(topology, judge.shadow, attachment, version)

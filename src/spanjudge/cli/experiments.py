@@ -10,7 +10,7 @@ import typer
 from pydantic import TypeAdapter
 
 from spanjudge.catalog import BudgetSpec
-from spanjudge.cli.datasets.work import MappingOptions, checked, confirm_removal
+from spanjudge.cli.datasets import MappingOptions, checked, confirm_removal
 from spanjudge.cli.running import FAILED
 from spanjudge.cli.terminal import console, print_json, printable, progress_bars, table, warn
 from spanjudge.config import Role

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from spanjudge.catalog import Attachment, InvalidCatalogError, read_catalog
 from spanjudge.catalog.budgets import describe_budget
 from spanjudge.catalog.models import BudgetSpec
+from spanjudge.cli.attachment_names import attachment_named
 from spanjudge.cli.editing import build_sandbox_for, warn_of_unknown_projects
-from spanjudge.cli.past.naming import attachment_named
 from spanjudge.cli.running import FAILED
 from spanjudge.cli.terminal import print_json, printable, warn
 from spanjudge.config import ConfigError, load_topology

@@ -1,1 +1,0 @@
-"""`spanjudge dataset`."""

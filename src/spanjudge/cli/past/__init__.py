@@ -1,1 +1,0 @@
-"""The commands that look at stored traffic: `explain`, `preview` and `backfill`."""

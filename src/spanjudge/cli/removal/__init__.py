@@ -1,1 +1,0 @@
-"""The commands on dead letters, and `erase`."""

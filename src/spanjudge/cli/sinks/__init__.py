@@ -1,1 +1,0 @@
-"""`sinks`: what an operator can do about a sink or a webhook."""

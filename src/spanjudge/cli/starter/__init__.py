@@ -1,1 +1,0 @@
-"""`init` and `schema`: the first files of a new user."""
