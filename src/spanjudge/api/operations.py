@@ -6,10 +6,10 @@ from typing import Any
 
 from fastapi import APIRouter
 
+from spanjudge.api.backfill import Queued
 from spanjudge.api.entries import find_versions
 from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Listing, Page, RowCursor, page_of
 from spanjudge.api.parameters import ATTACHMENT
-from spanjudge.api.past import Queued
 from spanjudge.features.backfill.requeue import resume_skipped
 from spanjudge.features.explain.findings import RunRecord
 from spanjudge.features.status.status import SystemStatus, read_status
