@@ -150,11 +150,8 @@ def mapping_for(resolved: ResolvedEvaluator, given: InputMappingSpec) -> InputMa
     unused = unused_variables({*paths, *literals}, parameters, resolved.prompt_history)
     spare = {name: Parameter(name, required=False) for name in unused}
     InputMapping({**parameters, **spare}, paths, literals)  # Refuses a misspelling or a bad path.
-    return InputMapping(
-        parameters,
-        {name: path for name, path in paths.items() if name in parameters},
-        {name: value for name, value in literals.items() if name in parameters},
-    )
+    used = given.restricted_to(parameters)
+    return InputMapping(parameters, used.path_mapping, used.literal_mapping)
 
 
 def idle_mappings(attachment: Attachment) -> Iterator[Problem]:

@@ -1,6 +1,7 @@
 """The values that several kinds of entry have."""
 
 import unicodedata
+from collections.abc import Container
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -48,6 +49,14 @@ class InputMappingSpec(StrictModel):
     """From a parameter to a path into the payload."""
     literal_mapping: dict[str, JsonValue] = {}
     """From a parameter to a fixed value."""
+
+    def restricted_to(self, parameters: Container[str]) -> "InputMappingSpec":
+        """A copy without the paths and literals of names that are not among the parameters."""
+        paths, literals = self.path_mapping.items(), self.literal_mapping.items()
+        return InputMappingSpec(
+            path_mapping={name: path for name, path in paths if name in parameters},
+            literal_mapping={name: value for name, value in literals if name in parameters},
+        )
 
 
 class OutputSpec(StrictModel):
