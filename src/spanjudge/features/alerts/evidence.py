@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from spanjudge.features.charts.intervals import Scale, estimate_of
+from spanjudge.features.charts.intervals import Z_95, Scale, estimate_of
 from spanjudge.store.engine.rollups import MINUTE, Moments
 
 FEWEST_SCORES = 30
@@ -17,7 +17,6 @@ FEWEST_SCORES = 30
 
 _ERRORS = 4.8
 """The interval's reach, in standard errors. Chance crosses it about once in a million looks."""
-_ERRORS_IN_95_PERCENT = 2 * 1.959964
 _SMALL_EFFECT = 0.2
 _ROUNDING = 1e-9
 
@@ -109,7 +108,7 @@ def _errors_from(history: History, recent: Moments, line: float, usual: Moments)
     shown = estimate_of(recent, history.scale, 0, history.overlap)
     own, at_line = 0.0, _variance(usual) / history.size(recent)
     if shown.low is not None and shown.high is not None:
-        own = ((shown.high - shown.low) / _ERRORS_IN_95_PERCENT) ** 2
+        own = ((shown.high - shown.low) / (2 * Z_95)) ** 2
         (low, high, _), centre = history.scale, (shown.low + shown.high) / 2
         if math.isfinite(high - low) and low < centre < high:
             room = (line - low) * (high - line) / ((centre - low) * (high - centre))

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from spanjudge.store.engine.rollups import Moments
 
-_Z = 1.959964
+Z_95 = 1.959964
+"""The standard errors from a mean to either end of its 95% interval."""
+
 _ROUNDING = 1e-12
 
 
@@ -40,7 +42,7 @@ def estimate_of(moments: Moments, scale: Scale, count: int, overlap: float = 1) 
     squares = yy - 2 * mean * wy + mean * mean * ww
     variance = squares / ww if squares > _ROUNDING * yy and size > 1 + _ROUNDING**0.5 else 0
 
-    ends, quantile = (scale.low, scale.high), _Z
+    ends, quantile = (scale.low, scale.high), Z_95
     if variance and not scale.is_choice:
         freedom = max(size - 1, 1)
         variance *= (freedom + 1) / freedom
@@ -50,7 +52,7 @@ def estimate_of(moments: Moments, scale: Scale, count: int, overlap: float = 1) 
         return Estimate(mean, None, None, count)
 
     # As Agresti and Coull do: about two imagined scores at each end, so that no sample is certain.
-    imagined = _Z * _Z / 2
+    imagined = Z_95 * Z_95 / 2
     total = size + 2 * imagined
     centre = (size * mean + imagined * sum(ends)) / total
     spread = size * (variance + (mean - centre) ** 2)
@@ -71,5 +73,5 @@ def _skewed(half: float, mean: float, scale: Scale) -> tuple[float, float]:
 
 def _student(freedom: float) -> float:
     """The 97.5% quantile of Student's t, by Fisher's series. It is within 1% from 2 degrees up."""
-    terms = (_Z, 2.37227, 2.82250, 2.55585, 1.58953, 1.4)
+    terms = (Z_95, 2.37227, 2.82250, 2.55585, 1.58953, 1.4)
     return sum(term / freedom**power for power, term in enumerate(terms))

@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from spanjudge.features.charts.intervals import Estimate
+from spanjudge.features.charts.intervals import Z_95, Estimate
 
 _ERRORS = 3.5
 """More than the usual two, since the best of some 50 places is tested."""
-_ERRORS_TO_EACH_END = 1.959964
 
 Level = Callable[[slice], Estimate | None]
 """The estimate over some of the steps."""
@@ -62,5 +61,5 @@ def _differ(one: Estimate | None, other: Estimate | None) -> bool:
     if lower.high is None or higher.low is None:
         return False
     # An interval may be lopsided, so each counts with the side that faces the other.
-    error = math.hypot(lower.high - lower.value, higher.value - higher.low) / _ERRORS_TO_EACH_END
+    error = math.hypot(lower.high - lower.value, higher.value - higher.low) / Z_95
     return higher.value - lower.value > _ERRORS * error
