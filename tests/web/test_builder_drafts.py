@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from devtools.ports import free_port
 from spanjudge.evals import BUILT_INS, TEMPLATES, compile_path
-from spanjudge.web.builder.paths import glimpse, paths_in
+from spanjudge.features.builder.mapping import excerpt, paths_in
 from tests.clients import client_for
 from tests.commands import invoke
 from tests.judging import KEY, judge, prompt, providers
@@ -162,4 +162,4 @@ VALUES = st.recursive(
 @given(st.dictionaries(KEYS, VALUES, max_size=3))
 def test_each_offered_path_finds_the_value_shown_beside_it(payload):
     for path, shown in paths_in(payload):
-        assert glimpse(compile_path(path).find(payload)) == shown
+        assert excerpt(compile_path(path).find(payload)) == shown

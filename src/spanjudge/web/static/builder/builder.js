@@ -8,7 +8,7 @@ import { pick } from "./picker.js";
 import { goToProblem, showProblems } from "./problems.js";
 
 const form = document.getElementById("builder");
-const [variables, tryout, saveBar] = form.querySelectorAll("#variables, #tryout, .save-bar");
+const [variables, previewPanel, saveBar] = form.querySelectorAll("#variables, #preview-panel, .save-bar");
 const data = { ...parseJson(form.dataset.draft), examples: { source: "recent", limit: 3 } };
 const outputOwner = data.evaluator ?? data.attachment;
 const BOUNDS = ["min", "threshold", "max"];
@@ -66,17 +66,17 @@ function showCheck(reply) {
 }
 
 const check = afterTyping(200, "check", saveBar, showCheck);
-const estimate = afterTyping(450, "estimate", tryout, (reply) => {
+const estimate = afterTyping(450, "estimate", previewPanel, (reply) => {
   // While a filter is half typed, the last figures stay, dimmed, so that nothing jumps.
-  if (tryout.parentNode.classList.toggle("outdated", !reply.isCurrent && values !== null)) return;
+  if (previewPanel.parentNode.classList.toggle("outdated", !reply.isCurrent && values !== null)) return;
   showValues(variables, (values = reply.values));
-  showParts(reply.html, tryout.dataset.results && "examples"); // Results were paid for, so they stay.
+  showParts(reply.html, previewPanel.dataset.results && "examples"); // Results were paid for, so they stay.
 });
 
 function edited(control) {
   edits++;
-  if (tryout.dataset.results) tryout.dataset.results = "stale";
-  if (/^examples|^attachment.(project|target|filter)/.test(control?.name)) delete tryout.dataset.results;
+  if (previewPanel.dataset.results) previewPanel.dataset.results = "stale";
+  if (/^examples|^attachment.(project|target|filter)/.test(control?.name)) delete previewPanel.dataset.results;
   fill(form, data, control);
   check();
   estimate();
@@ -114,11 +114,11 @@ function refused(reply) {
 
 const actions = {
   preview: () =>
-    attempt(tryout, async () => {
+    attempt(previewPanel, async () => {
       const asked = edits;
       const reply = await ask("preview");
       if (!reply.html) return refused(reply);
-      tryout.dataset.results = asked === edits ? "fresh" : "stale";
+      previewPanel.dataset.results = asked === edits ? "fresh" : "stale";
       return showParts(reply.html);
     }),
   save: () =>

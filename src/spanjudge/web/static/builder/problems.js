@@ -19,14 +19,14 @@ function controlOf(place, at) {
 
 let count = 0;
 
-export function showProblems(form, { problems, doubts }) {
+export function showProblems(form, { problems, warnings }) {
   const spare = new Set(form.querySelectorAll(".problem"));
   const taken = new Set();
   for (const control of form.querySelectorAll("[aria-describedby]")) {
     control.removeAttribute("aria-invalid");
     control.removeAttribute("aria-describedby");
   }
-  for (const { at, message } of [...problems, ...doubts]) {
+  for (const { at, message } of [...problems, ...warnings]) {
     const place = placeOf(form, at);
     if (taken.has(place)) continue;
     taken.add(place);

@@ -1,9 +1,9 @@
-"""What has been typed so far, and which catalog entries does it stand for?"""
+"""The draft that the builder's form holds, and the catalog entries that it stands for."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import BaseModel, FiniteFloat
+from pydantic import BaseModel, ConfigDict, FiniteFloat
 
 from spanjudge.catalog import Backends, CatalogState
 from spanjudge.catalog.evaluators import resolve_evaluator, variables_in
@@ -13,34 +13,36 @@ from spanjudge.evals.code import CodeEvaluator
 from spanjudge.store.catalog import Definition, EntryKey
 
 
-class Opened(BaseModel):
+class OpenedEntry(BaseModel):
+    """A saved entry as it was when the form opened it."""
+
     key: EntryKey
     version: int
     """For a tag, the version that it is on."""
     digest: str = ""
-    """Of the entry as the form showed it, which tells whether it has been edited."""
+    """A hash of the entry as the form showed it, which tells whether it has been edited since."""
 
 
 class Draft(StrictModel):
-    """Its entries are as in a catalog, but may be unfinished."""
+    """The entries have the same keys as in a catalog, but may be unfinished."""
 
     prompt: Definition | None = None
     evaluator: Definition | None = None
     """None for a built-in."""
     attachment: Definition
     choices: list[Definition] | None = None
-    """The output's labels as rows, since an object in a script loses their order and repeats."""
+    """The output's labels as rows, since a JavaScript object loses their order and repeats."""
     attach: bool = True
-    """If not, the attachment only says what to preview on."""
-    opened: list[Opened] = []
-    """The saved entries that this is an edit of. No other may be replaced."""
+    """If false, the attachment is not saved, and only says what to preview on."""
+    opened: list[OpenedEntry] = []
+    """The saved entries that this draft edits. Saving may replace no other entry."""
 
     @property
     def output_owner(self) -> str:
         return "evaluator" if self.evaluator else "attachment"
 
     def parameters(self, state: CatalogState, backends: Backends) -> Mapping[str, Parameter]:
-        """They depend on the text alone, so a fault elsewhere does not hide them."""
+        """Reads only the prompt or the source, so that a fault elsewhere hides no parameter."""
         if self.prompt:
             prompt = Prompt(self.prompt["messages"], self.prompt["template_format"])
             return {x: Parameter(x, required=x not in prompt.optional) for x in prompt.variables}
@@ -51,12 +53,12 @@ class Draft(StrictModel):
         return resolve_evaluator(name, None, state, backends).evaluator.parameters
 
     def saved_variables(self, state: CatalogState) -> dict[str, list[int]]:
-        """Those of its prompt's saved versions, each with the versions that use it."""
+        """The variables of the prompt's saved versions, each with the versions that use it."""
         name = (self.prompt or {}).get("name")
         return variables_in(state.history_of(name)) if isinstance(name, str) else {}
 
     def entries(self, variables: Collection[str], choices: Any) -> dict[str, Definition]:
-        """By kind. The browser remembers the mapping of a variable that is gone; this does not."""
+        """The entries by kind, without mappings that the browser kept for deleted variables."""
         given = self.model_dump(include={"prompt", "evaluator", "attachment"})
         entries = {kind: entry for kind, entry in given.items() if entry}
         attachment, evaluator = entries["attachment"], entries.get("evaluator", {})
@@ -80,3 +82,61 @@ class ChoiceRow(StrictModel):
 
 def _unless_empty(section: Definition | None) -> Definition | None:
     return {key: value for key, value in (section or {}).items() if value is not None} or None
+
+
+class _Part(BaseModel):
+    """A part of a draft that is read before its entry is validated, and so must be sound."""
+
+    model_config = ConfigDict(strict=True)
+
+
+class _Message(_Part):
+    role: str
+    content: str
+
+
+class _Prompt(_Part):
+    messages: list[_Message]
+    template_format: str
+
+
+class _Evaluator(_Part):
+    output: Definition | None = None
+    skip_if_empty: list[str] = []
+
+
+class _Code(_Evaluator):
+    source: str
+    language: Literal["python", "typescript"]
+
+
+class _Mapping(_Part):
+    model_config = ConfigDict(extra="forbid")
+
+    path_mapping: dict[str, str] = {}
+    literal_mapping: dict[str, Any] = {}
+
+
+class _Attachment(_Part):
+    evaluator: str
+    target: str
+    input_mapping: _Mapping = _Mapping()
+    extraction: Definition = {}
+    output: Definition | None = None
+    budget: Definition | None = None
+
+
+class _Shape(_Part):
+    prompt: _Prompt | None = None
+    evaluator: _Evaluator | None = None
+    attachment: _Attachment
+
+
+class _CodeShape(_Shape):
+    evaluator: _Code | None = None
+
+
+def require_shape(draft: Draft) -> Draft:
+    """Raises ValidationError unless the draft has the keys that the page's script always sends."""
+    (_Shape if draft.prompt else _CodeShape).model_validate(draft.model_dump())
+    return draft

@@ -1,51 +1,60 @@
-"""The builder's page, and the routes that its script calls. Of these, only a preview spends."""
+"""The builder's page, and the routes that its script calls. Only `preview` calls a model."""
 
 import asyncio
+from functools import partial
 from http import HTTPStatus
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import AfterValidator
 
-from spanjudge.catalog import CatalogState, InvalidCatalogError, dump_catalog
+from spanjudge.catalog import InvalidCatalogError, dump_catalog
 from spanjudge.catalog.budgets import describe_budget
 from spanjudge.config import Problem, StrictModel
 from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
-from spanjudge.engine.runner.judge_traces import is_judge_project
 from spanjudge.evals import TEMPLATES
+from spanjudge.features.builder.checks import DraftCheck, located_in_draft
+from spanjudge.features.builder.draft import Draft, require_shape
+from spanjudge.features.builder.examples import (
+    ExampleSelection,
+    PreviewSetup,
+    check_with_examples,
+    first_values,
+    prepare_preview,
+)
+from spanjudge.features.builder.mapping import paths_in
+from spanjudge.features.builder.opening import BuilderQuery, open_builder
+from spanjudge.features.builder.saving import save_catalog
+from spanjudge.features.preview.showing import Preview
 from spanjudge.runtime.context import Context
 from spanjudge.store.columns import to_json
-from spanjudge.store.engine import projects
-from spanjudge.store.features import datasets
-from spanjudge.web.builder.checks import Checked, located
-from spanjudge.web.builder.draft import Draft
-from spanjudge.web.builder.examples import Examples, check_with_examples, first_values, tryout_of
-from spanjudge.web.builder.outline import require_outline
-from spanjudge.web.builder.paths import paths_in
-from spanjudge.web.builder.saving import save
-from spanjudge.web.builder.starts import BuilderQuery, open_draft
 from spanjudge.web.rendering import render, templates
+from spanjudge.web.tones import Tones
 from spanjudge.web.urls import page_url
 
 
-class Form(StrictModel):
-    draft: Annotated[Draft, AfterValidator(require_outline)]
-    examples: Examples = Examples()
+class BuilderForm(StrictModel):
+    draft: Annotated[Draft, AfterValidator(require_shape)]
+    examples: ExampleSelection = ExampleSelection()
 
 
 def builder_pages(context: Context, budgets: BudgetAccounts) -> APIRouter:
     router = APIRouter()
 
+    async def match_examples(
+        form: BuilderForm,
+    ) -> tuple[DraftCheck, PreviewSetup | None, Preview | None]:
+        """Finds the examples and the day's estimate, and evaluates nothing."""
+        checked, setup = await prepare_preview(context, form.draft, form.examples)
+        found = await setup.run(context, budgets, form.examples, evaluate=False) if setup else None
+        return checked, setup, found
+
     @router.get("/builder")
     async def builder_page(request: Request, link: Annotated[BuilderQuery, Query()]) -> Response:
         if not request.state.viewer.may_edit:
-            raise HTTPException(HTTPStatus.FORBIDDEN, "the builder takes a key with the role admin")
-        async with context.database.read() as tx:
-            state, stored = await CatalogState.read(tx), await projects.read(tx)
-            kept = await datasets.find(tx)
-        names = [each.name for each in sorted(stored, key=lambda each: -each.trace_count)]
-        names.sort(key=is_judge_project)  # The first is the default.
-        draft = open_draft(link, state, context.topology, names)
+            raise HTTPException(HTTPStatus.FORBIDDEN, "the builder needs a key with the role admin")
+        start = await open_builder(context, link)
+        draft, state = start.draft, start.state
         if draft is None:
             evaluators = [definition for _, definition in state.present("evaluator")]
             offered: dict[str, Any] = {"judges": TEMPLATES.values(), "evaluators": evaluators}
@@ -59,14 +68,16 @@ def builder_pages(context: Context, budgets: BudgetAccounts) -> APIRouter:
             draft=draft,
             about=built_in.description if built_in else "",
             draft_json=draft.model_dump_json(),
-            projects=sorted({*names, draft.attachment["project"]}) if names else [],
+            projects=sorted({*start.projects, draft.attachment["project"]})
+            if start.projects
+            else [],
             providers=sorted(context.backends.providers),
             models=sorted(models),
-            datasets=kept,
+            datasets=start.datasets,
         )
 
     @router.post("/v1/builder/check")
-    async def check_draft(form: Form) -> Response:
+    async def check_draft(form: BuilderForm) -> Response:
         checked = await check_with_examples(context, form.draft, form.examples)
         variables = checked.variables
         return _reply(
@@ -77,48 +88,41 @@ def builder_pages(context: Context, budgets: BudgetAccounts) -> APIRouter:
         )
 
     @router.post("/v1/builder/estimate")
-    async def estimate_draft(form: Form) -> Response:
-        checked, tryout = await tryout_of(context, form.draft, form.examples)
-        found = (
-            await tryout.run(context, budgets, form.examples, evaluate=False) if tryout else None
-        )
-        budget = tryout and tryout.attachment.budget
+    async def estimate_draft(form: BuilderForm) -> Response:
+        checked, setup, found = await match_examples(form)
+        budget = setup and setup.attachment.budget
         limit = describe_budget(budget) if budget else None
         return _reply(
             checked,
             isCurrent=found is not None,
             values=first_values(checked, found),
-            html=_part("estimate", tryout=tryout, found=found, limit=limit)
-            + _part("examples", tryout=tryout, found=found),
+            html=_part("estimate", setup=setup, found=found, limit=limit) + _examples(setup, found),
         )
 
     @router.post("/v1/builder/paths")
-    async def list_paths(form: Form) -> Response:
-        checked, tryout = await tryout_of(context, form.draft, form.examples)
-        found = (
-            await tryout.run(context, budgets, form.examples, evaluate=False) if tryout else None
-        )
+    async def list_paths(form: BuilderForm) -> Response:
+        checked, _, found = await match_examples(form)
         payload = found.examples[0].payload if found and found.examples else {}
         return _reply(checked, paths=await asyncio.to_thread(paths_in, payload))
 
     @router.post("/v1/builder/preview")
-    async def preview_draft(form: Form) -> Response:
-        checked, tryout = await tryout_of(context, form.draft, form.examples)
-        if tryout is None or not tryout.is_ready:
+    async def preview_draft(form: BuilderForm) -> Response:
+        checked, setup = await prepare_preview(context, form.draft, form.examples)
+        if setup is None or not setup.is_ready:
             return _reply(checked)
-        found = await tryout.run(context, budgets, form.examples, evaluate=True)
-        return _reply(checked, html=_part("examples", tryout=tryout, found=found))
+        found = await setup.run(context, budgets, form.examples, evaluate=True)
+        return _reply(checked, html=_examples(setup, found))
 
     @router.post("/v1/builder/save")
-    async def save_draft(form: Form) -> Response:
+    async def save_draft(form: BuilderForm) -> Response:
         draft = form.draft
         checked = await check_with_examples(context, draft, form.examples)
         if (catalog := checked.catalog) is None:
             return _reply(checked)
         try:
-            opened = await save(context.editor, catalog, draft.opened)
+            opened = await save_catalog(context.editor, catalog, draft.opened)
         except InvalidCatalogError as error:
-            checked.problems += located(error.problems)
+            checked.problems += located_in_draft(error.problems)
             return _reply(checked)
         links = [{"project": x.project, "attachment": x.name} for x in catalog.attachments]
         links += [{"evaluator": each.name} for each in catalog.evaluators]
@@ -132,9 +136,14 @@ def _part(name: str, **context: object) -> str:
     return templates.get_template(f"builder/{name}.html").render(**context)
 
 
-def _reply(checked: Checked, **more: Any) -> Response:
-    def shown(found: list[Problem]) -> list[dict[str, Any]]:
+def _examples(setup: PreviewSetup | None, found: Preview | None) -> str:
+    tone_of = setup and partial(Tones.within, setup.attachment.resolved.output.compiled())
+    return _part("examples", setup=setup, found=found, tone_of=tone_of)
+
+
+def _reply(checked: DraftCheck, **more: Any) -> Response:
+    def as_json(found: list[Problem]) -> list[dict[str, Any]]:
         return [{"at": each.location, "message": each.message} for each in found]
 
-    reply = {"problems": shown(checked.problems), "doubts": shown(checked.doubts)} | more
+    reply = {"problems": as_json(checked.problems), "warnings": as_json(checked.warnings)} | more
     return Response(to_json(reply), media_type="application/json")

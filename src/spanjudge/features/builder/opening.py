@@ -1,6 +1,7 @@
-"""What does the form hold when it opens?"""
+"""The draft that the builder opens with: a saved entry, a template or a blank evaluator."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container
+from dataclasses import dataclass
 from itertools import count
 
 from pydantic import BaseModel
@@ -10,12 +11,16 @@ from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models import SPECS, Catalog, CodeSpec, OutputSpec
 from spanjudge.catalog.models.evaluator import TemplateSpec
 from spanjudge.config import Topology
+from spanjudge.engine.runner.judge_traces import is_judge_project
 from spanjudge.evals import TEMPLATES
 from spanjudge.evals.code.starters import PYTHON_STARTER, TYPESCRIPT_STARTER
+from spanjudge.features.builder.draft import Draft
+from spanjudge.features.builder.saving import opened_entries
+from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import NotFoundError
 from spanjudge.store.catalog import Definition, EntryKey, Kind
-from spanjudge.web.builder.draft import Draft
-from spanjudge.web.builder.saving import opened_as
+from spanjudge.store.engine import projects
+from spanjudge.store.features import datasets
 
 _STARTERS = {"python": PYTHON_STARTER, "typescript": TYPESCRIPT_STARTER}
 _BLANK_PROMPT = """\
@@ -34,7 +39,7 @@ _JUDGED = ("text", "actual")
 
 
 class BuilderQuery(BaseModel):
-    """The page's query."""
+    """The query parameters of the builder's page, which say what to open."""
 
     project: str = ""
     template: str = ""
@@ -44,34 +49,53 @@ class BuilderQuery(BaseModel):
     attachment: str = ""
 
 
-def open_draft(
-    link: BuilderQuery, state: CatalogState, topology: Topology, projects: Sequence[str]
+@dataclass(frozen=True)
+class BuilderStart:
+    draft: Draft | None
+    """None if the link does not say what to start from."""
+    state: CatalogState
+    projects: list[str]
+    """The projects that have traffic. The first is the default."""
+    datasets: list[datasets.Dataset]
+
+
+async def open_builder(context: Context, link: BuilderQuery) -> BuilderStart:
+    """Raises UnknownEntryError or NotFoundError."""
+    async with context.database.read() as tx:
+        state, stored = await CatalogState.read(tx), await projects.read(tx)
+        all_datasets = await datasets.find(tx)
+    stored.sort(key=lambda each: (is_judge_project(each.name), -each.trace_count))
+    names = [each.name for each in stored]
+    draft = _open_draft(link, link.project or next(iter(names), ""), state, context.topology)
+    return BuilderStart(draft, state, names, all_datasets)
+
+
+def _open_draft(
+    link: BuilderQuery, project: str, state: CatalogState, topology: Topology
 ) -> Draft | None:
-    """None if the link leaves the choice open. Raises UnknownEntryError or NotFoundError."""
-    project = link.project or next(iter(projects), "")
     if link.attachment:
-        return _of_attachment(_attachment_key(link, state), state)
+        return _open_attachment(_attachment_key(link, state), state)
     if link.template or link.start == "judge":
-        return _new(project, state, *_judge(link.template, state, topology))
+        return _new_draft(project, state, *_new_judge(link.template, state, topology))
     if link.start in _STARTERS:
-        name = _free("answer_length", state)
+        name = _unique_evaluator_name("answer_length", state)
         code = {"name": name, "kind": "code", "language": link.start}
         spec = CodeSpec.model_validate(code | {"source": _STARTERS[link.start]})
         output = {"output": {"direction": "maximize"}}
-        return _new(project, state, spec.model_dump(mode="json") | output)
+        return _new_draft(project, state, spec.model_dump(mode="json") | output)
     if link.start and link.start not in state.names("evaluator"):
-        raise NotFoundError("start is judge, python, typescript or the name of an evaluator")
+        raise NotFoundError("start must be judge, python, typescript or the name of an evaluator")
     if name := link.evaluator or link.start:
-        return _of_evaluator(EntryKey("evaluator", "", name), link, project, state)
+        return _open_evaluator(EntryKey("evaluator", "", name), link, project, state)
     return None
 
 
-def _judge(
+def _new_judge(
     template: str, state: CatalogState, topology: Topology
 ) -> tuple[Definition, Definition, str]:
     if template and template not in TEMPLATES:
         raise NotFoundError(f"no template has that name; there are {', '.join(TEMPLATES)}")
-    name = _free(template or "quality", state)
+    name = _unique_evaluator_name(template or "quality", state)
     model = _usual_model(state, topology)
     if template:
         prompt, judge = TemplateSpec(name=name, template=template, model="unset").expanded()
@@ -84,7 +108,7 @@ def _judge(
 
 
 def _usual_model(state: CatalogState, topology: Topology) -> Definition:
-    """That of the prompt saved last, or else one that the topology suggests."""
+    """The model of the prompt that was saved last, or else one that the topology suggests."""
     if prompts := list(state.present("prompt")):
         _, newest = max(prompts, key=lambda each: each[0].saved_at)
         return {"provider": newest["provider"], "model": newest["model"]}
@@ -94,7 +118,7 @@ def _usual_model(state: CatalogState, topology: Topology) -> Definition:
     return {"provider": provider, "model": model}
 
 
-def _new(
+def _new_draft(
     project: str,
     state: CatalogState,
     evaluator: Definition,
@@ -102,11 +126,11 @@ def _new(
     target: str = "trace",
 ) -> Draft:
     attachment = _new_attachment(project, evaluator["name"], state) | {"target": target}
-    return _with_rows(Draft(prompt=prompt, evaluator=evaluator, attachment=attachment))
+    return _with_choice_rows(Draft(prompt=prompt, evaluator=evaluator, attachment=attachment))
 
 
 def _new_attachment(project: str, evaluator: str, state: CatalogState) -> Definition:
-    name = _unlike(evaluator, state.names("attachment", project))
+    name = _unique_name(evaluator, state.names("attachment", project))
     entry = {"project": project, "name": name, "evaluator": evaluator}
     return entry | {"target": "trace", "sampling_rate": 1, "enabled": True}
 
@@ -120,66 +144,59 @@ def _attachment_key(link: BuilderQuery, state: CatalogState) -> EntryKey:
     raise UnknownEntryError(EntryKey("attachment", link.project, link.attachment))
 
 
-def _of_attachment(key: EntryKey, state: CatalogState) -> Draft:
-    attachment = _saved(key, state)
+def _open_attachment(key: EntryKey, state: CatalogState) -> Draft:
+    attachment = _complete(key.kind, state.require(key))
     evaluator = EntryKey("evaluator", "", attachment["evaluator"])
-    return _of_saved(evaluator, attachment, state, [key])
+    return _open_saved(evaluator, attachment, state, [key])
 
 
-def _of_evaluator(key: EntryKey, link: BuilderQuery, project: str, state: CatalogState) -> Draft:
-    """On the traffic that it judges, if there is any."""
-    definition = state.definition(key)
-    if definition is None:
-        raise UnknownEntryError(key, state.names("evaluator"))
-    is_built_in = state.is_built_in(key)
+def _open_evaluator(key: EntryKey, link: BuilderQuery, project: str, state: CatalogState) -> Draft:
+    """Opens the evaluator with its first attachment, or else with a new one."""
+    definition, is_built_in = state.require(key), state.is_built_in(key)
     uses = [each for each in state.users_of(key) if link.project in ("", each.scope)]
     if uses and link.evaluator and not is_built_in:
-        return _of_attachment(uses[0], state)
+        return _open_attachment(uses[0], state)
     attachment = _new_attachment(project, key.name, state)
     if is_built_in:
         judged = [x["name"] for x in definition["parameters"] if x["name"] in _JUDGED]
         attachment["input_mapping"] = {"path_mapping": dict.fromkeys(judged, "output")}
     attach = is_built_in or bool(link.project or link.start)
-    return _of_saved(key, attachment, state, []).model_copy(update={"attach": attach})
+    return _open_saved(key, attachment, state, []).model_copy(update={"attach": attach})
 
 
-def _of_saved(
+def _open_saved(
     key: EntryKey, attachment: Definition, state: CatalogState, opened: list[EntryKey]
 ) -> Draft:
     evaluator = prompt = None
     if (state.definition(key) or {}).get("kind") in ("llm", "code"):
-        evaluator, opened = _saved(key, state), [*opened, key]
+        evaluator, opened = _complete(key.kind, state.require(key)), [*opened, key]
     if evaluator and (version := versions_of(key.name, state)[1]):
         prompt = _complete("prompt", state.prompt_versions[evaluator["prompt"], version])
         prompt["tags"] = [evaluator["tag"]] if evaluator["tag"] else []
         opened.append(EntryKey("prompt", "", prompt["name"]))
     shown = {"attachment": attachment, "evaluator": evaluator, "prompt": prompt}
     catalog = Catalog.model_validate({f"{each.kind}s": [shown[each.kind]] for each in opened})
-    versions = opened_as(list(catalog.entries())[::-1], state)
-    return _with_rows(
+    versions = opened_entries(list(catalog.entries())[::-1], state)
+    return _with_choice_rows(
         Draft(prompt=prompt, evaluator=evaluator, attachment=attachment, opened=versions)
     )
 
 
-def _saved(key: EntryKey, state: CatalogState) -> Definition:
-    return _complete(key.kind, state.definition(key))
-
-
-def _complete(kind: Kind, definition: Definition | None) -> Definition:
+def _complete(kind: Kind, definition: Definition) -> Definition:
     return SPECS[kind](definition).model_dump(mode="json")
 
 
-def _with_rows(draft: Draft) -> Draft:
+def _with_choice_rows(draft: Draft) -> Draft:
     output = OutputSpec(**(draft.evaluator or draft.attachment).get("output") or {})
     rows = [each._asdict() for each in output.compiled().choices]
     return draft.model_copy(update={"choices": rows or None})
 
 
-def _free(name: str, state: CatalogState) -> str:
+def _unique_evaluator_name(name: str, state: CatalogState) -> str:
     taken = {*state.names("evaluator"), *state.names("prompt")}
-    return _unlike(name, taken)
+    return _unique_name(name, taken)
 
 
-def _unlike(name: str, taken: Container[str]) -> str:
+def _unique_name(name: str, taken: Container[str]) -> str:
     numbered = (f"{name}_{number}" for number in count(2))
     return name if name not in taken else next(each for each in numbered if each not in taken)

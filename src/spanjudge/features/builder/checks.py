@@ -1,4 +1,4 @@
-"""What is wrong with a draft, beside which field, and what would saving it do?"""
+"""Checks a draft, finds the field that each problem is about, and plans what saving would do."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,16 +16,16 @@ from spanjudge.config import Problem
 from spanjudge.config.validation import Location
 from spanjudge.evals import Parameter, TemplateError
 from spanjudge.evals.code import SourceError
+from spanjudge.features.builder.draft import ChoiceRow, Draft
+from spanjudge.features.builder.mapping import MappingRow, mapping_rows
+from spanjudge.features.builder.saving import changed_elsewhere, edited_entries, overwrite_problems
 from spanjudge.store.catalog import EntryKey, Kind
-from spanjudge.web.builder.draft import ChoiceRow, Draft
-from spanjudge.web.builder.saving import changed_elsewhere, overwrites, to_save
-from spanjudge.web.builder.variables import MappingRow, variables_of
 
 Result = TypeVar("Result")
 
 _ROWS = TypeAdapter(list[ChoiceRow])
 _COPIES_OF_THE_NAME = (("evaluator", "prompt"), ("attachment", "evaluator"))
-_IN_PLAIN_WORDS = {
+_PLAIN_MESSAGES = {
     "string_too_short": "is required",
     "float_parsing": "must be a number, such as 0.5",
     "int_parsing": "must be a whole number",
@@ -33,28 +33,32 @@ _IN_PLAIN_WORDS = {
 
 
 @dataclass
-class Checked:
-    """A location begins with the kind of entry, as in `("attachment", "filter")`."""
+class DraftCheck:
+    """What checking a draft found.
+
+    A location begins with the kind of entry, as in `("attachment", "filter")`.
+    """
 
     problems: list[Problem] = field(default_factory=list)
-    doubts: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
     variables: list[MappingRow] | None = None
     """None while the prompt or the source cannot be read."""
-    traffic: AttachmentSpec | None = None
-    """The attachment, once its own keys and its filter are sound."""
+    attachment: AttachmentSpec | None = None
+    """None until its own keys and its filter are valid."""
     catalog: Catalog | None = None
     plan: EditPlan | None = None
-    """These two only when there is no problem."""
+    """The catalog and the plan are None while there is a problem."""
     outdated: list[EntryKey] = field(default_factory=list)
-    """What the form shows as it was before an edit that was made elsewhere."""
+    """The opened entries that have been edited elsewhere since."""
 
     def attempt(self, place: Location, step: Callable[[], Result]) -> Result | None:
+        """Runs the step. If it fails, records its problems under `place` and returns None."""
         try:
             return step()
         except ValidationError as error:
             found = [
                 Problem.from_pydantic(
-                    {**each, "msg": _IN_PLAIN_WORDS.get(each["type"], each["msg"])}
+                    {**each, "msg": _PLAIN_MESSAGES.get(each["type"], each["msg"])}
                 )
                 for each in error.errors()
             ]
@@ -69,9 +73,9 @@ class Checked:
         return None
 
 
-def check(draft: Draft, state: CatalogState, backends: Backends) -> Checked:
+def check_draft(draft: Draft, state: CatalogState, backends: Backends) -> DraftCheck:
     """Calls no model and runs no code. Each part is checked alone, so that all faults show."""
-    checked = Checked(outdated=changed_elsewhere(draft.opened, state))
+    checked = DraftCheck(outdated=changed_elsewhere(draft.opened, state))
     parameters = checked.attempt((), lambda: draft.parameters(state, backends))
     choices = checked.attempt(("choices",), lambda: _choices(draft.choices))
     saved_variables = draft.saved_variables(state)
@@ -82,63 +86,65 @@ def check(draft: Draft, state: CatalogState, backends: Backends) -> Checked:
             specs[kind] = checked.attempt((kind,), partial(validate, entries[kind]))
     if parameters is not None:
         _check_variables(checked, parameters, saved_variables, entries["attachment"])
-    if checked.attempt(("attachment",), partial(_has_sound_filter, entries["attachment"])):
-        checked.traffic = specs["attachment"]
-    echoes = set(_COPIES_OF_THE_NAME)
-    if draft.choices is not None and choices is None:  # Its rows have said what is wrong.
-        echoes.add((draft.output_owner, "output"))
-    checked.problems = [x for x in checked.problems if x.location[:2] not in echoes]
+    if checked.attempt(("attachment",), partial(_has_valid_filter, entries["attachment"])):
+        checked.attachment = specs["attachment"]
+    repeats = set(_COPIES_OF_THE_NAME)
+    if draft.choices is not None and choices is None:  # The rows have their own problems.
+        repeats.add((draft.output_owner, "output"))
+    checked.problems = [x for x in checked.problems if x.location[:2] not in repeats]
     if not draft.attach:
         del specs["attachment"]
-        checked.doubts += [x for x in checked.problems if x.location[0] == "attachment"]
+        checked.warnings += [x for x in checked.problems if x.location[0] == "attachment"]
         checked.problems = [x for x in checked.problems if x.location[0] != "attachment"]
     if not checked.problems and all(specs.values()):
         catalog = Catalog.model_validate({f"{kind}s": [spec] for kind, spec in specs.items()})
         _check_together(checked, catalog, draft, state, backends)
     if (prompt := specs.get("prompt")) and backends.provider(prompt.provider).lacks_key:
         advice = "give it one in the topology, or the judge will be paused"
-        checked.doubts.append(Problem(("prompt", "provider"), f"it has no API key; {advice}"))
+        checked.warnings.append(
+            Problem(("prompt", "provider"), f"the provider has no API key; {advice}")
+        )
     if prompt and (ending := backends.provider(prompt.provider).shutdown_warning(prompt.model)):
-        checked.doubts.append(Problem(("prompt", "model"), f"{ending}; choose a current one"))
+        checked.warnings.append(Problem(("prompt", "model"), f"{ending}; choose a current one"))
     return checked
 
 
-def located(problems: Sequence[Problem]) -> Iterator[Problem]:
-    """From a place in a catalog, such as `prompts[0].model`, to one in a draft."""
+def located_in_draft(problems: Sequence[Problem]) -> Iterator[Problem]:
+    """Moves each problem from its place in a catalog, such as `prompts[0].model`, to the draft."""
     for each in problems:
         place = each.location and (str(each.location[0]).removesuffix("s"), *each.location[2:])
         yield Problem(place, each.message)
 
 
 def _check_together(
-    checked: Checked, catalog: Catalog, draft: Draft, state: CatalogState, backends: Backends
+    checked: DraftCheck, catalog: Catalog, draft: Draft, state: CatalogState, backends: Backends
 ) -> None:
-    entries, plan = list(to_save(catalog, draft.opened).entries()), EditPlan(state)
+    entries, plan = list(edited_entries(catalog, draft.opened).entries()), EditPlan(state)
     problems = list(clashes(entries, state))
     if not problems:
         plan.take(entries)
-        problems = overwrites(plan, draft.opened)
+        problems = overwrite_problems(plan, draft.opened)
     if not problems:
         problems = check_plan(plan, entries, backends).problems
-    checked.problems += located(problems)
+    checked.problems += located_in_draft(problems)
     if not problems:
         checked.catalog, checked.plan = catalog, plan
 
 
 def _check_variables(
-    checked: Checked,
+    checked: DraftCheck,
     parameters: Mapping[str, Parameter],
     saved_variables: Mapping[str, list[int]],
     attachment: Mapping[str, Any],
 ) -> None:
-    checked.variables = list(variables_of(parameters, saved_variables, attachment))
+    checked.variables = list(mapping_rows(parameters, saved_variables, attachment))
     for each in checked.variables:
         place = ("attachment", "input_mapping", each.name)
         checked.problems += [Problem(place, each.problem)] if each.problem else []
-        checked.doubts += [Problem(place, each.doubt)] if each.doubt else []
+        checked.warnings += [Problem(place, each.warning)] if each.warning else []
 
 
-def _has_sound_filter(attachment: Mapping[str, Any]) -> bool:
+def _has_valid_filter(attachment: Mapping[str, Any]) -> bool:
     own = {"target": attachment["target"], "filter": attachment.get("filter", "")}
     filter_of(AttachmentSpec(project="any", name="any", evaluator="any", **own))
     return True
@@ -150,7 +156,7 @@ def _choices(given: list[dict[str, Any]] | None) -> Any:
     rows = [each for each in _ROWS.validate_python(given) if each != ChoiceRow()]
     choices = {each.label: [each.score, each.description] for each in rows}
     try:
-        OutputSpec.model_validate({"choices": [each.label for each in rows]})  # It sees repeats.
+        OutputSpec.model_validate({"choices": [each.label for each in rows]})  # Refuses repeats.
         return OutputSpec.model_validate({"choices": choices}).choices
     except ValidationError as error:
         cause = Problem.from_pydantic(error.errors()[0]).message

@@ -1,4 +1,4 @@
-"""Saving a draft, with no harm to an edit that its author has not seen."""
+"""Saves a draft without overwriting an edit that its author has not seen."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,12 @@ from spanjudge.catalog import Action, Catalog, CatalogState, Editor, InvalidCata
 from spanjudge.catalog.models import DeclaredEntry
 from spanjudge.catalog.planning import EditPlan
 from spanjudge.config import Problem
+from spanjudge.features.builder.draft import OpenedEntry
 from spanjudge.store.catalog import EntryKey
 from spanjudge.store.preconditions import entity_tag
-from spanjudge.web.builder.draft import Opened
 
 
-def to_save(catalog: Catalog, opened: Sequence[Opened]) -> Catalog:
+def edited_entries(catalog: Catalog, opened: Sequence[OpenedEntry]) -> Catalog:
     """Leaves out what the form has not changed, so that an edit made elsewhere stays."""
     digests = {each.key: each.digest for each in opened}
     unedited = {x.key.kind for x in catalog.entries() if digests.get(x.key) == _digest_of(x)}
@@ -20,12 +20,12 @@ def to_save(catalog: Catalog, opened: Sequence[Opened]) -> Catalog:
     return catalog.model_copy(update={f"{kind}s": [] for kind in unedited})
 
 
-def changed_elsewhere(opened: Sequence[Opened], state: CatalogState) -> list[EntryKey]:
+def changed_elsewhere(opened: Sequence[OpenedEntry], state: CatalogState) -> list[EntryKey]:
     return [each.key for each in opened if state.current(each.key) != each.version]
 
 
-def overwrites(plan: EditPlan, opened: Sequence[Opened]) -> list[Problem]:
-    """Located within the catalog."""
+def overwrite_problems(plan: EditPlan, opened: Sequence[OpenedEntry]) -> list[Problem]:
+    """A problem, located in the catalog, for each write over a version that was not opened."""
     seen, outdated = {each.key for each in opened}, changed_elsewhere(opened, plan.before)
     problems = []
     for change, _ in plan.writes:
@@ -44,25 +44,27 @@ def overwrites(plan: EditPlan, opened: Sequence[Opened]) -> list[Problem]:
     return problems
 
 
-async def save(editor: Editor, catalog: Catalog, opened: Sequence[Opened]) -> list[Opened]:
-    """Gives what is now open. Raises InvalidCatalogError."""
-    edited, now_open = to_save(catalog, opened), {each.key: each for each in opened}
-    saved: list[Opened] = []
+async def save_catalog(
+    editor: Editor, catalog: Catalog, opened: Sequence[OpenedEntry]
+) -> list[OpenedEntry]:
+    """Returns the entries that the form now has open. Raises InvalidCatalogError."""
+    edited, now_open = edited_entries(catalog, opened), {each.key: each for each in opened}
+    saved: list[OpenedEntry] = []
 
     def refuse_overwrites(plan: EditPlan) -> None:
-        if problems := overwrites(plan, opened):
+        if problems := overwrite_problems(plan, opened):
             raise InvalidCatalogError(*problems)
-        saved[:] = opened_as(list(edited.entries()), plan.after)
+        saved[:] = opened_entries(list(edited.entries()), plan.after)
 
     await editor.apply(edited, vet=refuse_overwrites)
     return list((now_open | {each.key: each for each in saved}).values())
 
 
-def opened_as(entries: Sequence[DeclaredEntry], state: CatalogState) -> list[Opened]:
+def opened_entries(entries: Sequence[DeclaredEntry], state: CatalogState) -> list[OpenedEntry]:
     """The entries that a form shows, and their tags, at the versions that are stored."""
     tags = [EntryKey("tag", each.key.name, tag) for each in entries for tag in each.tags]
     digests = {each.key: _digest_of(each) for each in entries} | dict.fromkeys(tags, "")
-    return [Opened(key=x, version=state.current(x) or 0, digest=y) for x, y in digests.items()]
+    return [OpenedEntry(key=x, version=state.current(x) or 0, digest=y) for x, y in digests.items()]
 
 
 def _digest_of(entry: DeclaredEntry) -> str:
