@@ -58,7 +58,7 @@ async def test_a_file_from_excel_is_imported_without_its_total(site, page):
 
 async def test_all_that_a_search_finds_is_added_and_sessions_too(site, page, monkeypatch):
     # So that it takes several requests.
-    monkeypatch.setattr("spanjudge.features.datasets.choosing._MAX_PAGES", 1)
+    monkeypatch.setattr("spanjudge.features.datasets.from_traffic._MAX_SEARCH_PAGES", 1)
     monkeypatch.setattr("spanjudge.features.search.search.MAX_TRACES", 50)
     await site.send(*(span(n, n, error=n > 2, session=f"s{n % 2}") for n in range(1, 131)))
 

@@ -1,7 +1,6 @@
 """Routes for datasets, their examples, and the evaluators that are bound to them."""
 
 import asyncio
-from dataclasses import replace
 from http import HTTPStatus
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -14,20 +13,21 @@ from spanjudge.api.parameters import Names, RowId
 from spanjudge.api.preconditions import Expected
 from spanjudge.catalog.models import Name
 from spanjudge.features.datasets import editing
-from spanjudge.features.datasets.choosing import TrafficSelection, add_traffic
-from spanjudge.features.datasets.editing import AddedExamples, dataset_named
-from spanjudge.features.datasets.files import (
+from spanjudge.features.datasets.editing import AddedExamples
+from spanjudge.features.datasets.from_traffic import TrafficSelection, add_traffic
+from spanjudge.features.datasets.records import (
     DEFAULT_ENCODING,
-    Format,
-    read_examples,
-    write_examples,
+    Columns,
+    FileFormat,
+    add_file,
+    example_from_record,
+    parse_file,
+    serialize_examples,
 )
-from spanjudge.features.datasets.records import Columns, example_of
-from spanjudge.features.experiments import bindings
+from spanjudge.features.experiments import bindings, listing
 from spanjudge.features.experiments.specs import BindingSpec
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError
-from spanjudge.store.features import datasets
 from spanjudge.store.features.datasets import Dataset, Example
 
 _MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv"}
@@ -38,8 +38,7 @@ def dataset_routes(context: Context) -> APIRouter:
 
     @router.get("")
     async def list_datasets() -> Listing[Dataset]:
-        async with database.read() as tx:
-            return Listing(data=await datasets.find(tx))
+        return Listing(data=await editing.list_datasets(database))
 
     @router.post("/from_traffic")
     async def add_from_traffic(body: TrafficSelection) -> AddedExamples:
@@ -47,39 +46,37 @@ def dataset_routes(context: Context) -> APIRouter:
 
     @router.get("/{name}")
     async def get_dataset(name: str) -> Dataset:
-        async with database.read() as tx:
-            return await dataset_named(tx, name)
+        return await editing.read_dataset(database, name)
 
     @router.delete("/{name}", status_code=HTTPStatus.NO_CONTENT)
     async def delete_dataset(name: str, expected: Expected) -> None:
-        """With its examples and experiments."""
+        """Removes the dataset with its examples and experiments."""
         await editing.remove_dataset(database, name, expected)
 
     @router.get("/{name}/examples")
     async def list_examples(
         name: str, limit: Limit = DEFAULT_LIMIT, cursor: RowCursor = None
     ) -> Page[Example]:
-        async with database.read() as tx:
-            dataset = await dataset_named(tx, name)
-            found = await datasets.examples_of(tx, dataset.id, cursor or 0, limit + 1)
+        found = await editing.all_examples(database, name, cursor or 0, limit + 1)
         return page_of(found, limit, lambda each: each.id)
 
     @router.post("/{name}/examples")
     async def add_examples(
         name: str, data: Annotated[list[dict[str, Any]], Body(embed=True)]
     ) -> AddedExamples:
-        """Each has `input`, and may have `output`, `metadata` and `label`."""
+        """Each example has `input`, and may have `output`, `metadata` and `label`."""
         examples = []
         for index, record in enumerate(data):
+            record.pop("id", None)  # An example that was read from the API has one.
             try:
-                examples.append(example_of({k: record[k] for k in record if k != "id"}, Columns()))
+                examples.append(example_from_record(record, Columns()))
             except ValueError as error:
                 raise InvalidRequestError(f"data[{index}]: {error}") from None
         return await editing.add_examples(database, name, examples)
 
     @router.delete("/{name}/examples/{example_id}", status_code=HTTPStatus.NO_CONTENT)
     async def delete_example(name: str, example_id: RowId) -> None:
-        """The experiments that used it keep it, with its results."""
+        """Experiments that used the example keep it, with its results."""
         await editing.remove_example(database, name, example_id)
 
     @router.post("/{name}/import")
@@ -91,32 +88,30 @@ def dataset_routes(context: Context) -> APIRouter:
         encoding: str = DEFAULT_ENCODING,
     ) -> AddedExamples:
         """The body is a CSV or JSON Lines file. `input` and `output` name its columns."""
-        columns, totals = Columns(inputs or (), outputs or ()), list[int]()
-        body = await request.body()
-        examples = await asyncio.to_thread(read_examples, body, columns, encoding, totals.append)
-        return replace(await editing.add_examples(database, name, examples), total_lines=totals)
+        body, columns = await request.body(), Columns(inputs or (), outputs or ())
+        file = await asyncio.to_thread(parse_file, body, columns, encoding)
+        return await add_file(database, name, file)
 
     @router.get("/{name}/export")
     async def export_file(
-        name: str, file_format: Annotated[Format, Query(alias="format")] = "jsonl"
+        name: str, file_format: Annotated[FileFormat, Query(alias="format")] = "jsonl"
     ) -> Response:
         examples = await editing.all_examples(database, name)
-        body = await asyncio.to_thread(write_examples, examples, file_format)
+        body = await asyncio.to_thread(serialize_examples, examples, file_format)
         saved_as = f"attachment; filename*=UTF-8''{quote(name, safe='')}.{file_format}"
         return Response(body, 200, {"Content-Disposition": saved_as}, _MEDIA_TYPES[file_format])
 
     @router.get("/{name}/evaluators")
     async def list_bindings(name: str) -> Listing[BindingSpec]:
-        async with database.read() as tx:
-            return Listing(data=await bindings.bindings_of(tx, (await dataset_named(tx, name)).id))
+        return Listing(data=await listing.list_bindings(database, name))
 
     @router.put("/{name}/evaluators/{local_name}")
     async def bind(
         name: str, local_name: Name, fields: Annotated[dict[str, Any], Body()], expected: Expected
     ) -> BindingSpec:
-        """Takes `evaluator`, `input_mapping`, `output` and `prompt_version`.
+        """Binds an evaluator, replacing the binding of that name unless `If-None-Match` is `*`.
 
-        It replaces the binding of that name, unless `If-None-Match` is `*`.
+        The body has `evaluator`, `input_mapping`, `output` and `prompt_version`.
         """
         try:
             binding = BindingSpec.model_validate(fields | {"name": local_name})

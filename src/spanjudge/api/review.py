@@ -1,4 +1,4 @@
-"""Routes that test a judge against people's labels, and change the version that it follows."""
+"""Routes that review and test a judge against human labels, and promote its prompt versions."""
 
 from http import HTTPStatus
 from typing import Annotated
@@ -17,25 +17,26 @@ from spanjudge.features.datasets.editing import AddedExamples
 from spanjudge.features.experiments.planning import Forecast, forecast, start
 from spanjudge.features.experiments.results import ExperimentSummary, read_summary
 from spanjudge.features.experiments.specs import MAX_EVALUATORS, Version
-from spanjudge.features.review import drawing, report, testing
-from spanjudge.features.review.drawing import ReviewSample, SavedLabel
-from spanjudge.features.review.report import Report
+from spanjudge.features.review import agreement_report, labels, prompt_testing, sampling
+from spanjudge.features.review.agreement_report import AgreementReport
+from spanjudge.features.review.labels import SavedLabel
+from spanjudge.features.review.sampling import ReviewSample
 from spanjudge.runtime.context import Context
 
 OneVersion = Annotated[Version, Body(embed=True)]
 Versions = Annotated[list[Version], Body(embed=True, min_length=1, max_length=MAX_EVALUATORS)]
-Compared = Annotated[list[Version] | None, Query(alias="version", max_length=2)]
+ComparedVersions = Annotated[list[Version] | None, Query(alias="version", max_length=2)]
 
 
-class Label(StrictModel):
+class LabelRequest(StrictModel):
     run_id: Annotated[int, Field(ge=0, lt=2**63)]
     label: str
     reviewer: Annotated[str, Field(max_length=100)] = ""
-    """Who gives it. A label replaces only the same reviewer's."""
+    """Who gives the label. A label replaces only the same reviewer's."""
 
 
 class CandidatePrompt(StrictModel):
-    """What is left out stays as in `based_on`, by default the version that the judge follows."""
+    """Omitted fields are copied from `based_on`, by default the version that the judge follows."""
 
     based_on: Version | None = None
     messages: Annotated[list[MessageSpec], Field(min_length=1, max_length=100)] | None = None
@@ -49,20 +50,22 @@ class PromptVersion(BaseModel):
 def review_routes(context: Context) -> APIRouter:
     router, editor = APIRouter(prefix="/v1", tags=["Judging the judge"]), context.editor
 
-    async def followed_by(evaluator: str) -> PromptVersion:
+    async def live_version(evaluator: str) -> PromptVersion:
         return PromptVersion(version=versions_of(evaluator, await editor.state())[1])
 
     @router.get(f"{ATTACHMENT}/review")
     async def draw_verdicts(
         project: str, name: str, limit: Annotated[int, Query(ge=1, le=100)] = 10
     ) -> ReviewSample:
-        """At random, among the newest that have no label."""
-        return await drawing.draw(context, project, name, limit)
+        """Draws a random sample of the newest verdicts that have no human label."""
+        return await sampling.draw_sample(context, project, name, limit)
 
     @router.post(f"{ATTACHMENT}/labels")
-    async def label_verdict(project: str, name: str, body: Label, expected: Expected) -> SavedLabel:
+    async def label_verdict(
+        project: str, name: str, body: LabelRequest, expected: Expected
+    ) -> SavedLabel:
         """Confirms or corrects a verdict that was drawn."""
-        return await drawing.save_label(
+        return await labels.save_label(
             context, project, name, **body.model_dump(), expected=expected
         )
 
@@ -70,26 +73,30 @@ def review_routes(context: Context) -> APIRouter:
     async def keep_labels(
         project: str, name: str, dataset: Annotated[Name | None, Body(embed=True)] = None
     ) -> AddedExamples:
-        """Makes an example of each labelled verdict."""
-        return await testing.keep_labels(context, project, name, dataset)
+        """Saves each labelled verdict as an example in a dataset."""
+        return await prompt_testing.save_labels_as_dataset(context, project, name, dataset)
 
     @router.get(f"{ATTACHMENT}/agreement")
     async def get_agreement(
-        project: str, name: str, compared: Compared = None, only_drawn: bool = False
-    ) -> Report:
-        return await report.report(context, project, name, compared or (), only_drawn=only_drawn)
+        project: str, name: str, compared: ComparedVersions = None, only_drawn: bool = False
+    ) -> AgreementReport:
+        return await agreement_report.read_report(
+            context, project, name, compared or (), only_drawn
+        )
 
     @router.post(f"{ATTACHMENT}/tests/estimate")
     async def estimate_test(project: str, name: str, versions: Versions) -> Forecast:
-        """Brings the dataset of labels up to date, and calls no model."""
-        return await forecast(context, await testing.plan_test(context, project, name, versions))
+        """Updates the dataset of labels and estimates a test's cost, without calling a model."""
+        return await forecast(
+            context, await prompt_testing.plan_test(context, project, name, versions)
+        )
 
     @router.post(f"{ATTACHMENT}/tests", status_code=HTTPStatus.ACCEPTED)
     async def start_test(
         project: str, name: str, versions: Versions, expected: Expected
     ) -> ExperimentSummary:
-        """An experiment in which these versions judge the labelled examples that they have not."""
-        plan = await testing.plan_test(context, project, name, versions)
+        """Starts an experiment in which each version judges the labelled examples new to it."""
+        plan = await prompt_testing.plan_test(context, project, name, versions)
         await forecast(context, plan)
         return await read_summary(context.database, await start(context, plan, expected))
 
@@ -97,7 +104,7 @@ def review_routes(context: Context) -> APIRouter:
     async def start_shadow(
         project: str, name: str, version: OneVersion, expected: Expected
     ) -> PromptVersion:
-        """It judges the same traffic, within the same budget, and its verdicts are hidden."""
+        """The shadow judges the same traffic within the same budget. Its verdicts are hidden."""
         await promotion.start_shadow(editor, project, name, version, expected)
         return PromptVersion(version=version)
 
@@ -107,7 +114,7 @@ def review_routes(context: Context) -> APIRouter:
 
     @router.post("/evaluators/{name}/candidates")
     async def save_candidate(name: str, body: CandidatePrompt) -> PromptVersion:
-        """A version of its prompt that does not go live."""
+        """Saves a version of the evaluator's prompt without making it live."""
         changes = body.model_dump(exclude_none=True, exclude={"based_on"})
         version = await promotion.save_candidate(editor, name, changes, body.based_on)
         return PromptVersion(version=version)
@@ -116,12 +123,12 @@ def review_routes(context: Context) -> APIRouter:
     async def promote(name: str, version: OneVersion, expected: Expected) -> PromptVersion:
         """`If-Match` names the version that is live."""
         await promotion.promote(editor, name, version, expected)
-        return await followed_by(name)
+        return await live_version(name)
 
     @router.post("/evaluators/{name}/move_back")
     async def move_back(name: str, expected: Expected) -> PromptVersion:
         """`If-Match` names the version that is live."""
         await promotion.move_back(editor, context.database, name, expected)
-        return await followed_by(name)
+        return await live_version(name)
 
     return router

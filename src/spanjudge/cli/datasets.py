@@ -1,9 +1,8 @@
-"""What do the commands on datasets do?"""
+"""Implements the `spanjudge dataset` commands."""
 
 import json
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,15 +13,20 @@ from spanjudge.cli.commands.options import Pairs
 from spanjudge.cli.terminal import console, print_json, printable, table, warn
 from spanjudge.config import load_topology
 from spanjudge.features.datasets import editing
-from spanjudge.features.datasets.choosing import TrafficSelection, add_matches, add_traffic
-from spanjudge.features.datasets.files import MAX_FILE_BYTES, read_examples, write_examples
-from spanjudge.features.datasets.records import Columns
-from spanjudge.features.experiments import bindings
+from spanjudge.features.datasets.from_traffic import TrafficSelection, add_matches, add_traffic
+from spanjudge.features.datasets.records import (
+    MAX_FILE_BYTES,
+    Columns,
+    FileFormat,
+    ParsedFile,
+    add_file,
+    parse_file,
+    serialize_examples,
+)
+from spanjudge.features.experiments import bindings, listing
 from spanjudge.features.experiments.specs import BindingSpec
 from spanjudge.runtime.context import Context, open_context
 from spanjudge.runtime.errors import InvalidRequestError
-from spanjudge.store.features import datasets
-from spanjudge.store.features.datasets import Example
 from spanjudge.store.preconditions import ANY, UNCONDITIONAL, Precondition, StaleEditError
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -43,21 +47,23 @@ class MappingOptions(NamedTuple):
     json_literals: Pairs
 
     def as_fields(self) -> dict[str, Any]:
-        given = _by_name(self.json_literals)
-        values = {name: _parsed(text, f"--literal-json {name}") for name, text in given.items()}
+        given = _parse_pairs(self.json_literals)
+        values = {
+            name: _parse_json_option(text, f"--literal-json {name}") for name, text in given.items()
+        }
         return {
-            "path_mapping": _by_name(self.paths),
-            "literal_mapping": _by_name(self.literals) | values,
+            "path_mapping": _parse_pairs(self.paths),
+            "literal_mapping": _parse_pairs(self.literals) | values,
         }
 
 
-def _by_name(pairs: Pairs) -> dict[str, str]:
-    if odd := [pair for pair in pairs or () if "=" not in pair]:
-        raise InvalidRequestError(f"write {odd[0]!r} as PARAMETER=VALUE")
+def _parse_pairs(pairs: Pairs) -> dict[str, str]:
+    if malformed := [pair for pair in pairs or () if "=" not in pair]:
+        raise InvalidRequestError(f"write {malformed[0]!r} as PARAMETER=VALUE")
     return {name.strip(): value for name, value in (x.split("=", 1) for x in pairs or ())}
 
 
-def _parsed(text: str, option: str) -> Any:
+def _parse_json_option(text: str, option: str) -> Any:
     try:
         return json.loads(text)
     except ValueError as error:
@@ -65,14 +71,12 @@ def _parsed(text: str, option: str) -> Any:
 
 
 async def list_datasets(context: Context, as_json: bool) -> None:
-    async with context.database.read() as tx:
-        found = await datasets.find(tx)
-        bound = {each.id: await bindings.bindings_of(tx, each.id) for each in found}
+    found = await listing.bindings_by_dataset(context.database)
     if as_json:
-        return print_json(found)
+        return print_json(list(found))
     rows = [
-        (each.name, each.examples, each.labelled, ", ".join(x.name for x in bound[each.id]))
-        for each in found
+        (each.name, each.examples, each.labelled, ", ".join(x.name for x in bound))
+        for each, bound in found.items()
     ]
     none = "There are no datasets. Make one with `spanjudge dataset import` or `add`."
     return console().print(
@@ -83,52 +87,48 @@ async def list_datasets(context: Context, as_json: bool) -> None:
 async def import_file(
     name: str, file: Path, columns: Columns, encoding: str, topology: Path | None, *, dry_run: bool
 ) -> int:
-    totals: list[int] = []
-    examples = _read(file, columns, encoding, totals.append)
+    parsed = _read_file(file, columns, encoding)
     if dry_run:
-        if totals:
-            warn(editing.describe_totals(totals), "note")
-        sys.stdout.buffer.write(write_examples(examples, "jsonl"))
+        if parsed.total_lines:
+            warn(editing.describe_totals(parsed.total_lines), "note")
+        sys.stdout.buffer.write(serialize_examples(parsed.examples, "jsonl"))
         return 0
     async with open_context(load_topology(topology)) as context:
-        added = await editing.add_examples(context.database, name, examples)
-    print(replace(added, total_lines=totals))
+        print(await add_file(context.database, name, parsed))
     return 0
 
 
-def _read(
-    file: Path, columns: Columns, encoding: str, on_total: Callable[[int], object]
-) -> list[Example]:
+def _read_file(file: Path, columns: Columns, encoding: str) -> ParsedFile:
     try:
         with file.open("rb") as opened:
             body = opened.read(MAX_FILE_BYTES + 1)
         if len(body) > MAX_FILE_BYTES:
             raise InvalidRequestError(f"a file may be {MAX_FILE_BYTES // 2**20} MiB at most")
-        return read_examples(body, columns, encoding, on_total)
+        return parse_file(body, columns, encoding)
     except OSError as error:
         raise InvalidRequestError(f"{file}: {error.strerror}") from None
     except InvalidRequestError as error:
         raise InvalidRequestError(f"{file}: {error}") from None
 
 
-async def export(context: Context, name: str, file_format: str) -> None:
+async def export(context: Context, name: str, file_format: FileFormat) -> None:
     examples = await editing.all_examples(context.database, name)
-    sys.stdout.buffer.write(write_examples(examples, "csv" if file_format == "csv" else "jsonl"))
+    sys.stdout.buffer.write(serialize_examples(examples, file_format))
 
 
 async def add(context: Context, fields: Mapping[str, Any], limit: int) -> None:
-    choice, added = checked(TrafficSelection, fields), None
-    if choice.ids:
-        print(await add_traffic(context, choice))
+    selection, added = checked(TrafficSelection, fields), None
+    if selection.ids:
+        print(await add_traffic(context, selection))
         return
     try:
-        async for so_far in add_matches(context, choice, limit):
+        async for so_far in add_matches(context, selection, limit):
             added = so_far
     finally:  # What was added before a failure stays.
         if added:
             print(added)
     if added and added.next_cursor:
-        warn(f"it stopped at {limit:,}, and older traffic may match too; raise --limit", "note")
+        warn(f"stopped at {limit:,} matches; raise --limit to search older traffic too", "note")
 
 
 async def bind(
@@ -139,10 +139,12 @@ async def bind(
     output: str | None,
     may_replace: bool,
 ) -> None:
-    more = {"input_mapping": mapping.as_fields(), "output": _parsed(output or "null", "--output")}
+    more = {
+        "input_mapping": mapping.as_fields(),
+        "output": _parse_json_option(output or "null", "--output"),
+    }
     binding = checked(BindingSpec, {**fields, **more})
-    async with context.database.read() as tx:
-        bound = await bindings.bindings_of(tx, (await editing.dataset_named(tx, dataset)).id)
+    bound = await listing.list_bindings(context.database, dataset)
     try:
         expected = UNCONDITIONAL if may_replace or binding in bound else _ONLY_NEW
         await bindings.bind(context, dataset, binding, expected)
@@ -158,8 +160,7 @@ async def unbind(context: Context, dataset: str, name: str) -> None:
 
 
 async def remove(context: Context, name: str, yes: bool) -> None:
-    async with context.database.read() as tx:
-        found = await editing.dataset_named(tx, name)
+    found = await editing.read_dataset(context.database, name)
     what = printable(f"'{name}', with its {found.examples:,} examples and its experiments")
     if confirm_removal(what, yes):
         await editing.remove_dataset(context.database, name)

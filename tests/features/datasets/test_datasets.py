@@ -1,6 +1,6 @@
 import json
 
-from spanjudge.features.datasets import choosing, editing
+from spanjudge.features.datasets import editing, from_traffic
 from spanjudge.features.retention.erasing import erase
 from spanjudge.features.retention.subjects import find_subject
 from tests.clients import client_for
@@ -44,10 +44,10 @@ async def test_every_match_is_added_a_part_at_a_time(app, client, monkeypatch):
     rest = (await add(client, **search, cursor=first["next_cursor"])).json()
     assert (first["added"], rest["added"], rest["next_cursor"]) == (3, 2, None)
 
-    monkeypatch.setattr(choosing, "MAX_AT_ONCE", 2)
-    sessions = choosing.TrafficSelection(dataset="chats", project=PROJECT, target="session")
+    monkeypatch.setattr(from_traffic, "MAX_BATCH_SIZE", 2)
+    sessions = from_traffic.TrafficSelection(dataset="chats", project=PROJECT, target="session")
     for limit, counts in ((3, [2, 3]), (50, [3, 4])):
-        parts = [each async for each in choosing.add_matches(app.context, sessions, limit)]
+        parts = [each async for each in from_traffic.add_matches(app.context, sessions, limit)]
         assert [each.dataset.examples for each in parts][:2] == counts
     assert (parts[-1].added, parts[-1].replaced, parts[-1].next_cursor) == (1, 3, None)
 

@@ -147,7 +147,7 @@ async def test_an_untested_candidate_hides_nothing_of_the_live_version(sqlite_ap
     both = (await agreement(client))["comparison"]
     assert both == alone | {"versions": alone["versions"] | {"2": None}, "lacking": 4}
     page = (await client.get("/projects/shop/attachments/tone/agreement")).text
-    assert ("3 of 4" in page, trace_id(4) in page, "mends" in page) == (True, True, False)
+    assert ("3 of 4" in page, trace_id(4) in page, "fixes" in page) == (True, True, False)
 
 
 async def test_a_label_that_is_removed_stops_counting(app, provider_server):

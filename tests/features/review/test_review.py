@@ -120,8 +120,8 @@ async def test_the_masks_of_a_project_are_joined_however_many_patterns_they_have
 async def test_each_verdict_is_as_likely_to_be_drawn_whatever_it_says(sqlite_app, provider_server):
     client = await set_up(sqlite_app, provider_server, ["Go away.", "a", "b", "c"])
     random.seed(1)
-    hands = [(await client.get(f"{A}/review?limit=2")).json()["data"] for _ in range(40)]
-    drawn = Counter(each["trace_id"] for hand in hands for each in hand)
+    samples = [(await client.get(f"{A}/review?limit=2")).json()["data"] for _ in range(40)]
+    drawn = Counter(each["trace_id"] for sample in samples for each in sample)
     assert len(drawn) == 4
     assert all(11 <= count <= 29 for count in drawn.values())
 

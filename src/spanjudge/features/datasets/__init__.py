@@ -1,1 +1,1 @@
-"""Examples that are kept for experiments: from traffic, from labels and from files."""
+"""Datasets: examples for experiments, taken from traffic or imported from files."""

@@ -1,4 +1,4 @@
-"""How do examples get into a dataset, within its limits?"""
+"""Reads, adds and removes datasets and their examples, and enforces the size limits."""
 
 import asyncio
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from spanjudge.catalog.models import Name
 from spanjudge.config import did_you_mean
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store import Database, Transaction
+from spanjudge.store.engine import projects
 from spanjudge.store.features import datasets
 from spanjudge.store.features.datasets import Dataset, Example, StoredExample
 from spanjudge.store.preconditions import UNCONDITIONAL, Precondition
@@ -25,27 +26,34 @@ class AddedExamples:
     dataset: Dataset
     added: int
     replaced: int
-    """Examples whose source was in the dataset already."""
+    """How many examples had a source that was in the dataset already."""
     left_out: int = 0
-    """Traffic that is too large for an example, or no longer stored whole."""
+    """How many targets were too large for an example, or no longer stored in full."""
     total_lines: Sequence[int] = ()
     """The lines of a file that were left out as a spreadsheet's totals."""
     next_cursor: str | None = None
-    """Pass it as `cursor` to go on with older traffic. Null once all is searched."""
+    """Pass it as `cursor` to continue with older traffic. Null once all traffic is searched."""
 
     def __str__(self) -> str:
-        said = f"Added {self.added:,} to '{self.dataset.name}'"
-        said += f" and refreshed {self.replaced:,}" if self.replaced else ""
-        said += f"; it has {self.dataset.examples:,} now."
+        text = f"Added {self.added:,} to '{self.dataset.name}'"
+        text += f" and refreshed {self.replaced:,}" if self.replaced else ""
+        text += f"; it has {self.dataset.examples:,} now."
         if self.left_out:
-            said += f" Left out {self.left_out:,}, as too large or no longer stored."
-        return f"{said} {describe_totals(self.total_lines)}".strip()
+            text += f" Left out {self.left_out:,}, as too large or no longer stored."
+        return f"{text} {describe_totals(self.total_lines)}".strip()
 
 
 def describe_totals(lines: Sequence[int]) -> str:
     if len(lines) > 1:
         return f"Left out {len(lines):,} rows of totals, the first on line {lines[0]}."
     return f"Left out the row of totals on line {lines[0]}." if lines else ""
+
+
+def dataset_too_large() -> InvalidRequestError:
+    return InvalidRequestError(
+        f"a dataset holds at most {MAX_EXAMPLES:,} examples and {MAX_DATASET_BYTES // 2**20} MiB; "
+        "these examples would not fit"
+    )
 
 
 async def dataset_named(tx: Transaction, name: str) -> Dataset:
@@ -56,10 +64,33 @@ async def dataset_named(tx: Transaction, name: str) -> Dataset:
     raise NotFoundError(f"no dataset is named '{name}'; {hint}")
 
 
+async def read_dataset(database: Database, name: str) -> Dataset:
+    async with database.read() as tx:
+        return await dataset_named(tx, name)
+
+
+async def list_datasets(database: Database) -> list[Dataset]:
+    async with database.read() as tx:
+        return await datasets.find(tx)
+
+
+async def list_datasets_and_projects(database: Database) -> tuple[list[Dataset], list[str]]:
+    """Returns the datasets, and the names of the projects whose traffic can be added to them."""
+    async with database.read() as tx:
+        return await datasets.find(tx), [each.name for each in await projects.read(tx)]
+
+
+async def all_examples(
+    database: Database, name: str, after_id: int = 0, limit: int | None = None
+) -> list[Example]:
+    async with database.read() as tx:
+        return await datasets.examples_of(tx, (await dataset_named(tx, name)).id, after_id, limit)
+
+
 async def add_examples(
     database: Database, name: str, examples: Sequence[Example], left_out: int = 0
 ) -> AddedExamples:
-    """All of them or none. The dataset is made if it is new."""
+    """Adds all the examples or none, and creates the dataset if it is new."""
     try:
         name = TypeAdapter(Name).validate_python(name)
     except ValidationError as error:
@@ -71,30 +102,30 @@ async def add_examples(
         dataset_id = await datasets.lock_or_create(tx, name)
         if await datasets.ids_by_source(tx, name, sources) != ids:
             return None
-        await datasets.remove_examples(tx, dataset_id, changes.outdated)
+        await datasets.remove_examples(tx, dataset_id, changes.replaced_ids)
         await datasets.add_examples(tx, dataset_id, changes.rows)
         after = await dataset_named(tx, name)
         if after.examples > MAX_EXAMPLES or after.size > MAX_DATASET_BYTES:
-            raise too_much()
-        added = len(changes.rows) - len(changes.outdated)
+            raise dataset_too_large()
+        added = len(changes.rows) - len(changes.replaced_ids)
         return AddedExamples(after, added, len(examples) - added, left_out)
 
-    while True:  # Again if another request changed the same examples meanwhile.
+    while True:  # Retries if another request changed the same examples meanwhile.
         async with database.read() as tx:
             ids = await datasets.ids_by_source(tx, name, sources)
             stored = await datasets.stored_by_id(tx, ids)
-        changes = await asyncio.to_thread(_changes, examples, stored)
+        changes = await asyncio.to_thread(_plan_changes, examples, stored)
         if added := await database.write(add):
             return added
 
 
 class _Changes(NamedTuple):
     rows: list[dict[str, Any]]
-    outdated: list[int]
+    replaced_ids: list[int]
 
 
-def _changes(examples: Sequence[Example], stored: Sequence[StoredExample]) -> _Changes:
-    """An example replaces the one from the same source, whose label stays if it has none."""
+def _plan_changes(examples: Sequence[Example], stored: Sequence[StoredExample]) -> _Changes:
+    """A new example replaces the one from the same source, and inherits its label by default."""
     before = {each.example.source.key: each for each in stored if each.example.source}
     latest: dict[object, Example] = {key: each.example for key, each in before.items()}
     for index, example in enumerate(examples):
@@ -106,11 +137,11 @@ def _changes(examples: Sequence[Example], stored: Sequence[StoredExample]) -> _C
     for example in latest.values():
         old = before.get(example.source.key) if example.source else None
         if old is None:
-            changes.rows.append(datasets.row_of(example))
+            changes.rows.append(datasets.example_row(example))
         elif example != old.example:
             origin_id = old.origin_id if _only_adds_to(example, old.example) else None
-            changes.rows.append(datasets.row_of(example, origin_id))
-            changes.outdated.append(old.example.id)
+            changes.rows.append(datasets.example_row(example, origin_id))
+            changes.replaced_ids.append(old.example.id)
     return changes
 
 
@@ -118,13 +149,6 @@ def _only_adds_to(new: Example, old: Example) -> bool:
     """Whether a judge that read the old example would read the same in the new one."""
     is_kept = all(value in (None, new.metadata.get(key)) for key, value in old.metadata.items())
     return is_kept and (new.input, new.output) == (old.input, old.output)
-
-
-def too_much() -> InvalidRequestError:
-    return InvalidRequestError(
-        f"a dataset holds at most {MAX_EXAMPLES:,} examples and {MAX_DATASET_BYTES // 2**20} MiB; "
-        "these would not fit"
-    )
 
 
 async def remove_dataset(
@@ -140,7 +164,7 @@ async def remove_dataset(
 
 
 async def remove_example(database: Database, name: str, example_id: int) -> None:
-    """The experiments that used it keep it."""
+    """Experiments that used the example keep it."""
 
     async def remove(tx: Transaction) -> None:
         dataset = await dataset_named(tx, name)
@@ -148,8 +172,3 @@ async def remove_example(database: Database, name: str, example_id: int) -> None
             raise NotFoundError(f"the dataset '{name}' has no example {example_id}")
 
     await database.write(remove)
-
-
-async def all_examples(database: Database, name: str) -> list[Example]:
-    async with database.read() as tx:
-        return await datasets.examples_of(tx, (await dataset_named(tx, name)).id)

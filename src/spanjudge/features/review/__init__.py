@@ -1,1 +1,1 @@
-"""People's labels on a judge's verdicts, and how far each prompt version agrees with them."""
+"""Human labels for a judge's verdicts, and each prompt version's agreement with them."""

@@ -1,4 +1,4 @@
-"""Which targets has a person labelled, and what did each prompt version say of them?"""
+"""Saves and reads human labels, and pairs each with the labels that prompt versions gave."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,40 +9,65 @@ from typing import NamedTuple
 from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.catalog.shadows import shadow_evaluator, shadow_name
 from spanjudge.features.experiments.choices import ChoiceHistory, history_of_attachment
-from spanjudge.runtime.errors import InvalidRequestError
+from spanjudge.features.feedback import manual
+from spanjudge.runtime.context import Context
+from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store import Transaction
 from spanjudge.store.catalog import EntryKey
-from spanjudge.store.engine.annotations import Annotation
+from spanjudge.store.engine.annotations import Annotation, AnnotationResult
 from spanjudge.store.engine.targets import Target, TargetType
 from spanjudge.store.features import datasets, experiments, review
 from spanjudge.store.features.datasets import ExampleSource
-from spanjudge.store.features.review import HumanLabel, Judged
+from spanjudge.store.features.review import HumanLabel, JudgeRun
+from spanjudge.store.preconditions import UNCONDITIONAL, Precondition, entity_tag
 
 MAX_LABELS = 5000
 
-_EXPERIMENTS_READ = 1000
-_SOURCE = re.compile(r"correction(?::([0-9a-f]{32}))?(?::([0-9a-f]{16}))?")
+_MAX_EXPERIMENTS = 1000
+_CORRECTION_IDENTIFIER = re.compile(r"correction(?::([0-9a-f]{32}))?(?::([0-9a-f]{16}))?")
+
+
+class ReviewedJudge(NamedTuple):
+    """A judge's attachment, with the catalog that it is in and the history of its choices."""
+
+    catalog: CatalogSnapshot
+    attachment: Attachment
+    history: ChoiceHistory
+
+    @property
+    def choices(self) -> list[str]:
+        return list(map(str, self.attachment.resolved.output.choices or ()))
 
 
 class JudgeLabel(NamedTuple):
+    """The label that one prompt version gave, on traffic or in a test."""
+
     label: str
     explanation: str | None
     version: int
-    at: datetime
+    given_at: datetime
 
 
 @dataclass
-class Case:
-    """One thing that a person has labelled."""
+class LabelledItem:
+    """A target or an imported example that has a human label."""
 
     label: str
-    """By the name that its choice has now, as are the versions' labels."""
+    """The human label. Like the versions' labels, it has the current name of its choice."""
     target: Target | None = None
-    """With its parts if it was judged live. None for an example from a file."""
+    """The target has its parts if it was judged live. It is None for an imported example."""
     is_drawn: bool = False
     example_id: int | None = None
     versions: dict[int, JudgeLabel] = field(default_factory=dict)
-    """Only from a judge that had the person's label among its choices."""
+    """The label of each version that had the human label among its choices."""
+
+
+@dataclass(frozen=True)
+class SavedLabel:
+    id: str
+    """The id of the label's annotation."""
+    etag: str
+    """Send it as `If-Match` to change this label and no other."""
 
 
 def judge_named(catalog: CatalogSnapshot, project: str, name: str) -> Attachment:
@@ -52,8 +77,15 @@ def judge_named(catalog: CatalogSnapshot, project: str, name: str) -> Attachment
     return attachment
 
 
-def dataset_of(attachment: Attachment) -> str:
-    """Where its labels are kept, for experiments and beyond retention."""
+async def read_judge(tx: Transaction, context: Context, project: str, name: str) -> ReviewedJudge:
+    catalog = await context.catalog.current(tx)
+    attachment = judge_named(catalog, project, name)
+    history = await history_of_attachment(tx, attachment.spec.project, attachment.spec.name)
+    return ReviewedJudge(catalog, attachment, history)
+
+
+def labels_dataset_name(attachment: Attachment) -> str:
+    """Names the dataset that keeps the attachment's labels for tests and beyond retention."""
     spec = attachment.spec
     path = "".join(
         x if x.isprintable() and x != "/" else "_" for x in f"{spec.project}.{spec.name}"
@@ -61,120 +93,156 @@ def dataset_of(attachment: Attachment) -> str:
     return f"{path}.labels" if len(path) < 90 else f"{path[:70]}.{attachment.id}.labels"
 
 
-def choices_of(attachment: Attachment) -> list[str]:
-    return list(map(str, attachment.resolved.output.choices or ()))
+async def save_label(
+    context: Context,
+    project: str,
+    name: str,
+    run_id: int,
+    label: str,
+    reviewer: str = "",
+    expected: Precondition = UNCONDITIONAL,
+) -> SavedLabel:
+    """Saves a label that confirms or corrects a sampled verdict.
 
+    It replaces only the same reviewer's label, and `expected` is checked against that label.
+    """
+    async with context.database.read() as tx:
+        judge = await read_judge(tx, context, project, name)
+        runs = await review.runs_by_id(tx, judge.attachment.id, [run_id])
+    history, choices = judge.history, judge.choices
+    if not runs:
+        raise NotFoundError(f"{project}/{name} has no run {run_id} that gave a label")
+    if (label := history.name_now(label)) not in choices:  # The page may predate a renaming.
+        raise InvalidRequestError(f"the label must be one of: {', '.join(choices)}")
 
-async def choice_history(tx: Transaction, attachment: Attachment) -> ChoiceHistory:
-    return await history_of_attachment(tx, attachment.spec.project, attachment.spec.name)
+    def check(earlier: Annotation | None) -> None:
+        given = earlier.result.label if earlier else None
+        if earlier and given and history.name_now(given, earlier.updated_at) in choices:
+            expected.check(f"your label for this verdict (now '{given}')", given)
+        else:  # As in the sample, a label whose choice was removed counts as none.
+            expected.check("your label for this verdict", None)
 
-
-async def human_labels(tx: Transaction, attachment: Attachment) -> dict[str, HumanLabel]:
-    """The latest on each judged target, by its key."""
-    spec, latest = attachment.spec, {}
-    for each in await review.human_labels(tx, spec.project, spec.name, MAX_LABELS):
-        if on := _judged_target(each.on, each.identifier, spec.target):
-            latest[on.key] = each._replace(on=on)
-    return latest
+    identifier = f"review:{reviewer}" if reviewer else "review"
+    result = AnnotationResult(label, None, None)
+    saved = await manual.save(
+        context, runs[0].target, name, identifier, result, check, run_id=run_id, drawn=True
+    )
+    return SavedLabel(saved, entity_tag(label))
 
 
 async def remove_example_of(tx: Transaction, catalog: CatalogSnapshot, removed: Annotation) -> None:
-    """A label that is taken back would else go on counting through its example in the dataset."""
+    """Removes the example of a removed human label, through which the label would still count."""
     judges = {x.spec.name: x for x in catalog.of_project(removed.project) if x.judge}
     attachment = judges.get(removed.name)
     if not (attachment and removed.label and removed.annotator_kind == "HUMAN"):
         return
     ids = (removed.trace_id, removed.span_id, removed.session_id)
-    on = Target(removed.project, removed.target_type, *ids)
-    if target := _judged_target(on, removed.identifier, attachment.spec.target):
+    annotated = Target(removed.project, removed.target_type, *ids)
+    if target := _judged_target(annotated, removed.identifier, attachment.spec.target):
         source = ExampleSource(
-            on.project, target.type, target.trace_id, target.span_id, target.session_id
+            target.project, target.type, target.trace_id, target.span_id, target.session_id
         )
-        for dataset in await datasets.find(tx, dataset_of(attachment)):
+        for dataset in await datasets.find(tx, labels_dataset_name(attachment)):
             own = await datasets.ids_by_source(tx, dataset.name, [source])
             await datasets.remove_examples(tx, dataset.id, own)
 
 
-def _judged_target(on: Target, identifier: str, kind: TargetType) -> Target | None:
-    """The correction of a lifted verdict has in its identifier where the verdict came from."""
-    if on.type == kind:
-        return on
-    found = _SOURCE.fullmatch(identifier)
+async def human_labels(tx: Transaction, attachment: Attachment) -> dict[str, HumanLabel]:
+    """Returns the latest human label of each judged target, by the target's key."""
+    spec, latest = attachment.spec, {}
+    for each in await review.human_labels(tx, spec.project, spec.name, MAX_LABELS):
+        if target := _judged_target(each.target, each.identifier, spec.target):
+            latest[target.key] = each._replace(target=target)
+    return latest
+
+
+def _judged_target(annotated: Target, identifier: str, kind: TargetType) -> Target | None:
+    """When a verdict annotates its target's parent, a correction's identifier names the target."""
+    if annotated.type == kind:
+        return annotated
+    found = _CORRECTION_IDENTIFIER.fullmatch(identifier)
     trace_id, span_id = found.groups() if found else (None, None)
     if not (trace_id or span_id) or kind != ("span" if span_id else "trace"):
         return None
-    return Target(on.project, kind, trace_id or on.trace_id, span_id)
+    return Target(annotated.project, kind, trace_id or annotated.trace_id, span_id)
 
 
-async def cases_of(
-    tx: Transaction, catalog: CatalogSnapshot, attachment: Attachment, history: ChoiceHistory
-) -> list[Case]:
-    """From annotations, and from its dataset."""
-    cases: dict[object, Case] = {}
-    said: dict[object, list[JudgeLabel]] = {}
-    tested = await _tested(tx, attachment)
-    for example, origin_id in await datasets.labelled(tx, dataset_of(attachment)):
+async def labelled_items(tx: Transaction, judge: ReviewedJudge) -> list[LabelledItem]:
+    """Joins the dataset of labels with the human annotations, whose labels take precedence."""
+    catalog, attachment, history = judge
+    items: dict[object, LabelledItem] = {}
+    judged: dict[object, list[JudgeLabel]] = {}
+    tested = await _labels_from_tests(tx, attachment)
+    for example, origin_id in await datasets.labelled_examples(tx, labels_dataset_name(attachment)):
         target = example.source.target if example.source else None
         key = target.key if target else example.id
-        cases[key] = Case(history.name_now(example.label or ""), target, example_id=example.id)
-        said[key] = tested.get(origin_id, [])
+        current_name = history.name_now(example.label or "")
+        items[key] = LabelledItem(current_name, target, example_id=example.id)
+        judged[key] = tested.get(origin_id, [])
 
     given = await human_labels(tx, attachment)
     shadow = EntryKey("attachment", attachment.spec.project, shadow_name(attachment.spec.name))
     ids = [attachment.id, *(x.id for x in [catalog.state.entries.get(shadow)] if x)]
-    runs: dict[str, list[Judged]] = {key: [] for key in given}
-    for run in await review.runs_on(tx, (x.on.verdict_key(n) for x in given.values() for n in ids)):
+    runs: dict[str, list[JudgeRun]] = {key: [] for key in given}
+    keys = (x.target.verdict_key(each) for x in given.values() for each in ids)
+    for run in await review.runs_by_verdict_key(tx, keys):
         runs[run.target.key].append(run)
     for key, label in given.items():
-        case = cases.setdefault(key, Case(label.label))
-        case.label = history.name_now(label.label, label.updated_at)
-        case.target = _as_labelled(label, runs[key])
-        case.is_drawn = label.metadata.get("drawn") is True
-        said.setdefault(key, []).extend(_said_in(runs[key], case.target, attachment.spec.evaluator))
+        item = items.setdefault(key, LabelledItem(label.label))
+        item.label = history.name_now(label.label, label.updated_at)
+        item.target = _target_as_labelled(label, runs[key])
+        item.is_drawn = label.metadata.get("drawn") is True
+        from_runs = _labels_from_runs(runs[key], item.target, attachment.spec.evaluator)
+        judged.setdefault(key, []).extend(from_runs)
 
-    for case_key, case in cases.items():
-        case.versions = {
-            each.version: each._replace(label=history.name_now(each.label, each.at))
-            for each in said[case_key]
-            if case.label in history.offered_with(each.label, each.at)
+    for item_key, item in items.items():
+        item.versions = {
+            each.version: each._replace(label=history.name_now(each.label, each.given_at))
+            for each in judged[item_key]
+            if item.label in history.offered_with(each.label, each.given_at)
         }
-    return list(cases.values())
+    return list(items.values())
 
 
-async def _tested(tx: Transaction, attachment: Attachment) -> dict[int, list[JudgeLabel]]:
-    """What the judge said in tests, oldest first, by the origin of the example."""
+async def _labels_from_tests(
+    tx: Transaction, attachment: Attachment
+) -> dict[int, list[JudgeLabel]]:
+    """Returns the judge's labels from tests, oldest first, by the origin id of the example."""
     steps = {
         (experiment.id, step["number"]): (step["prompt_version"], experiment.created_at)
         for experiment in await experiments.newest(
-            tx, _EXPERIMENTS_READ, attachment_id=attachment.id
+            tx, _MAX_EXPERIMENTS, attachment_id=attachment.id
         )
         for step in experiment.steps
         if (step["evaluator"], step["prompt"])
         == (attachment.spec.evaluator, attachment.resolved.prompt)
     }
-    said: dict[int, list[JudgeLabel]] = {}
-    for experiment_id, step, origin_id, label, why in await review.trial_labels(tx, attachment.id):
+    judged: dict[int, list[JudgeLabel]] = {}
+    for experiment_id, step, origin_id, label, explanation in await review.trial_labels(
+        tx, attachment.id
+    ):
         if (experiment_id, step) in steps:
-            said.setdefault(origin_id, []).append(
-                JudgeLabel(label, why, *steps[experiment_id, step])
+            judged.setdefault(origin_id, []).append(
+                JudgeLabel(label, explanation, *steps[experiment_id, step])
             )
-    return said
+    return judged
 
 
-def _as_labelled(label: HumanLabel, runs: Sequence[Judged]) -> Target:
-    """The target with the content that the person saw, for a trace or session may grow."""
+def _target_as_labelled(label: HumanLabel, runs: Sequence[JudgeRun]) -> Target:
+    """Returns the revision of the target that the person saw, since traces and sessions grow."""
     named = [run for run in runs if run.id == label.metadata.get("run_id")]
     seen = named or [x for x in runs if x.finished_at <= label.updated_at] or runs[:1]
-    return seen[-1].target if seen else label.on
+    return seen[-1].target if seen else label.target
 
 
-def _said_in(runs: Sequence[Judged], seen: Target, evaluator: str) -> Iterator[JudgeLabel]:
+def _labels_from_runs(
+    runs: Sequence[JudgeRun], seen: Target, evaluator: str
+) -> Iterator[JudgeLabel]:
+    """Yields the labels that the evaluator or its shadow gave to the revision that was seen."""
     for run in runs:
         is_same = seen.type == "span" or run.target.revision == seen.revision
         version = run.prompt_version
-        if (
-            is_same
-            and version
-            and run.evaluator in (evaluator, shadow_evaluator(evaluator, version))
-        ):
+        if not (is_same and version):
+            continue
+        if run.evaluator in (evaluator, shadow_evaluator(evaluator, version)):
             yield JudgeLabel(run.label, None, version, run.finished_at)

@@ -1,4 +1,4 @@
-"""Datasets, their examples, and the evaluators that are bound to them.
+"""SQL for datasets, their examples, and the evaluators that are bound to them.
 
 An example's row is never edited, since experiments refer to it. Refreshing it adds another row.
 """
@@ -19,7 +19,7 @@ column = examples.c
 
 _IS_PRESENT = column.removed_at.is_(None)
 _IS_USED = select(trials.c.id).where(trials.c.example_id == column.id).exists()
-_ORIGIN = func.coalesce(column.origin_id, column.id)
+ORIGIN_ID = func.coalesce(column.origin_id, column.id)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,12 +32,11 @@ class ExampleSource:
     span_id: str | None = None
     session_id: str | None = None
     trace_ids: Sequence[str] = ()
-    """Of a session."""
+    """The traces of a session."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "trace_ids", tuple(self.trace_ids)
-        )  # So that equal ones compare so.
+        # A list from JSON would not compare equal to a tuple of the same ids.
+        object.__setattr__(self, "trace_ids", tuple(self.trace_ids))
 
     @property
     def target(self) -> Target:
@@ -54,7 +53,7 @@ class Example:
     output: Any = None
     metadata: dict[str, Any] = field(default_factory=dict)
     label: str | None = None
-    """What a person says that a judge should answer. It is kept apart, so that none sees it."""
+    """The answer that a person expects of a judge. It is not in `content`, so no judge sees it."""
     source: ExampleSource | None = None
     id: int = 0
 
@@ -84,7 +83,7 @@ class StoredExample(NamedTuple):
 
 
 async def find(tx: Transaction, name: str | None = None) -> list[Dataset]:
-    """All of them, or the one of that name."""
+    """Returns all datasets, sorted by name, or only the one with this name."""
     totals = (func.count(column.id), func.count(column.label), func.sum(column.size))
     own = (column.dataset_id == datasets.c.id) & _IS_PRESENT
     query = select(datasets, *totals).outerjoin(examples, own).group_by(*datasets.c)
@@ -104,11 +103,11 @@ async def lock_or_create(tx: Transaction, name: str) -> int:
 
 
 async def remove(tx: Transaction, dataset_id: int) -> None:
-    """With its examples and experiments."""
+    """Deletes the dataset with its examples and experiments."""
     await tx.execute(delete(datasets).where(datasets.c.id == dataset_id))
 
 
-def row_of(example: Example, origin_id: int | None = None) -> dict[str, Any]:
+def example_row(example: Example, origin_id: int | None = None) -> dict[str, Any]:
     project, target_key = example.source.key if example.source else (None, None)
     return {
         "content": example.content,
@@ -122,12 +121,12 @@ def row_of(example: Example, origin_id: int | None = None) -> dict[str, Any]:
 
 
 async def add_examples(tx: Transaction, dataset_id: int, rows: Sequence[dict[str, Any]]) -> None:
-    """`rows` are from `row_of`. The dataset must have no example from the same sources."""
+    """`rows` are from `example_row`. The dataset must have no example from the same sources."""
     await tx.execute_each(insert(examples), [row | {"dataset_id": dataset_id} for row in rows])
 
 
 async def ids_by_source(tx: Transaction, name: str, sources: Collection[ExampleSource]) -> set[int]:
-    """The ids of that dataset's examples from these sources."""
+    """Returns the ids of the named dataset's examples that came from these sources."""
     keys = {each.key for each in sources}
     query = select(column.id, column.project, column.target_key).join(datasets)
     query = query.where(datasets.c.name == name, column.project.in_({x for x, _ in keys}))
@@ -136,25 +135,25 @@ async def ids_by_source(tx: Transaction, name: str, sources: Collection[ExampleS
 
 
 async def stored_by_id(tx: Transaction, ids: Iterable[int]) -> list[StoredExample]:
-    rows = await tx.rows_among(select(examples, _ORIGIN), column.id, ids)
+    rows = await tx.rows_among(select(examples, ORIGIN_ID), column.id, ids)
     return [StoredExample(_example_of(row), row[-1]) for row in rows]
 
 
 async def examples_of(
     tx: Transaction, dataset_id: int, after_id: int = 0, limit: int | None = None
 ) -> list[Example]:
-    """In the order in which they were added."""
-    query = select(examples).where(*_in(dataset_id), column.id > after_id)
+    """Returns the examples in the order in which they were added."""
+    query = select(examples).where(*_present_in(dataset_id), column.id > after_id)
     return [_example_of(row) for row in await tx.rows(query.order_by(column.id).limit(limit))]
 
 
 async def example_ids(tx: Transaction, dataset_id: int) -> list[int]:
-    query = select(column.id).where(*_in(dataset_id)).order_by(column.id)
+    query = select(column.id).where(*_present_in(dataset_id)).order_by(column.id)
     return [row.id for row in await tx.rows(query)]
 
 
 async def source_projects(tx: Transaction, dataset_id: int) -> set[str]:
-    query = select(column.project).where(*_in(dataset_id)).distinct()
+    query = select(column.project).where(*_present_in(dataset_id)).distinct()
     return {row.project for row in await tx.rows(query) if row.project}
 
 
@@ -162,9 +161,9 @@ async def examples_by_id(tx: Transaction, ids: Iterable[int]) -> dict[int, Examp
     return {x.id: _example_of(x) for x in await tx.rows_among(select(examples), column.id, ids)}
 
 
-async def labelled(tx: Transaction, name: str) -> list[StoredExample]:
-    """The examples of that dataset which have a label, without their content."""
-    query = select(column.id, column.label, column.source, _ORIGIN).join(datasets)
+async def labelled_examples(tx: Transaction, name: str) -> list[StoredExample]:
+    """Returns the named dataset's examples that have a label, without their content."""
+    query = select(column.id, column.label, column.source, ORIGIN_ID).join(datasets)
     query = query.where(datasets.c.name == name, _IS_PRESENT, column.label.is_not(None))
     return [
         StoredExample(
@@ -174,7 +173,7 @@ async def labelled(tx: Transaction, name: str) -> list[StoredExample]:
     ]
 
 
-def _in(dataset_id: int) -> tuple[Any, ...]:
+def _present_in(dataset_id: int) -> tuple[Any, ...]:
     return column.dataset_id == dataset_id, _IS_PRESENT
 
 
@@ -184,17 +183,17 @@ def _example_of(row: Any) -> Example:
 
 
 async def remove_examples(tx: Transaction, dataset_id: int, ids: Collection[int]) -> int:
-    """Those that an experiment used stay in that experiment. Gives how many there were."""
+    """Returns how many examples were removed. Experiments keep the examples that they used."""
     removal = update(examples).values(removed_at=utc(tx.now), target_key=None)
     found = await tx.rows_among(
-        removal.where(*_in(dataset_id)).returning(column.id), column.id, ids
+        removal.where(*_present_in(dataset_id)).returning(column.id), column.id, ids
     )
     await tx.execute_among(delete(examples).where(~_IS_USED), column.id, (x.id for x in found))
     return len(found)
 
 
 async def delete_unused(tx: Transaction, dataset_id: int) -> None:
-    """Deletes the removed examples that no experiment has any more."""
+    """Deletes the removed examples that no experiment uses any more."""
     unused = (column.dataset_id == dataset_id, ~_IS_PRESENT, ~_IS_USED)
     await tx.execute(delete(examples).where(*unused))
 
@@ -206,9 +205,9 @@ async def examples_from(
     trace_ids: Collection[str] | None = None,
     session_ids: Collection[str] | None = None,
 ) -> list[int]:
-    """The ids of what came from these traces (in hex) and sessions, or else from the project.
+    """Returns the ids of examples from these traces (in hex) and sessions, or from the project.
 
-    A session's example came from each of its traces.
+    A session's example counts as coming from each of its traces.
     """
     everything = trace_ids is None and session_ids is None
     traces, sessions = set(trace_ids or ()), set(session_ids or ())
@@ -229,7 +228,7 @@ async def bindings(tx: Transaction, dataset_id: int) -> list[dict[str, Any]]:
 
 
 async def by_evaluator(tx: Transaction) -> dict[str, list[str]]:
-    """The names of the datasets that each evaluator is bound to."""
+    """Returns the names of the datasets that each evaluator is bound to."""
     query = select(datasets.c.name, dataset_evaluators.c.definition).join(dataset_evaluators)
     found: dict[str, set[str]] = {}
     for row in await tx.rows(query):

@@ -2,14 +2,14 @@
 
 import { announce, attempt, call } from "./api.js";
 
-const AT_ONCE = 1000;
+const BATCH_SIZE = 1000;
 
 function describe({ added, replaced, left_out: leftOut }) {
   const counts = [[replaced, "already there"], [leftOut, "too large or expired"]].filter(([count]) => count);
   return [`Added ${added.toLocaleString()}`, ...counts.map(([count, why]) => `${count.toLocaleString()} ${why}`)].join(", ");
 }
 
-/** Goes through the matches a part at a time, up to the form's `limit`. Gives the dataset, and what was done. */
+/** Adds the matches in batches, up to the form's `limit`. Returns the dataset and a summary. */
 export async function addTraffic(form, choice) {
   const progress = form.querySelector("[data-progress]");
   const total = { added: 0, replaced: 0, left_out: 0 };
@@ -17,7 +17,7 @@ export async function addTraffic(form, choice) {
   let reply = null;
   try {
     do {
-      const part = { cursor: reply?.next_cursor, limit: Math.min(left, AT_ONCE) };
+      const part = { cursor: reply?.next_cursor, limit: Math.min(left, BATCH_SIZE) };
       reply = await call("POST", "/v1/datasets/from_traffic", { ...choice, ...part });
       for (const count of Object.keys(total)) {
         total[count] += reply[count];

@@ -1,10 +1,10 @@
-// The forms of the dataset and agreement pages that the API cannot take as they stand.
+// Submits the forms of the dataset and agreement pages whose fields need converting for the API.
 
 import { addTraffic } from "./adding.js";
 import { announce, attempt, call, leave, parseJson } from "./api.js";
 import { refresh } from "./live.js";
 
-/** Its page then shows `done`. */
+/** Opens the dataset's page, which then shows the message `done`. */
 function openDataset({ dataset, done }) {
   sessionStorage.setItem("justAdded", done);
   return leave(`/datasets/${encodeURIComponent(dataset.name.replaceAll("~", "~7E"))}`);
@@ -22,7 +22,7 @@ function describeImport({ added, replaced, total_lines: totals }) {
   return totals.length ? `${counts} Left out the row of totals on line ${totals[0]}.` : counts;
 }
 
-/** Undefined for a path. Quoted text has no escapes, so that a pattern stays as it was typed. */
+/** Returns undefined for a path. Quoted text has no escapes, so that a pattern stays as it was typed. */
 function literalOf(text) {
   const quoted = text.match(/^["“'](.*)["”']$/);
   try {
@@ -33,7 +33,7 @@ function literalOf(text) {
   }
 }
 
-/** Lines such as `actual = output`, `words = "sorry"` and `max_length = 200`. */
+/** Parses lines such as `actual = output`, `words = "sorry"` and `max_length = 200`. */
 function mappingOf(text) {
   const mapping = { path_mapping: {}, literal_mapping: {} };
   const names = new Set();
@@ -55,7 +55,7 @@ function experimentOf(form) {
   return prompt ? { task: { prompt, version: Number(version) || null, input_mapping: mappingOf(mapping) } } : {};
 }
 
-/** The evaluator's own name, with a number if the dataset has that already. */
+/** Returns the evaluator's name, with a number if a binding already has that name. */
 function freeName(evaluator) {
   const taken = new Set([...document.querySelectorAll("[data-bound]")].map((each) => each.dataset.bound));
   let name = evaluator;
@@ -72,7 +72,7 @@ function followChoices() {
   }
 }
 
-/** With no text, it goes back to asking for an estimate. */
+/** Without text, the form goes back to asking for an estimate. */
 function showForecast(form, text) {
   Object.assign(form.querySelector("[data-forecast]"), { textContent: text, hidden: !text });
   form.querySelector("[data-start]").hidden = !text;
@@ -82,7 +82,7 @@ function showForecast(form, text) {
 const forgetForecasts = () =>
   document.querySelectorAll("[data-experiment]").forEach((form) => showForecast(form, ""));
 
-// By the form's `data-` attribute, whose value is the address.
+// Submit handlers, by the form's `data-` attribute, whose value is the URL.
 const FORMS = {
   async import(_, fields) {
     const query = new URLSearchParams({ encoding: fields.encoding });

@@ -13,12 +13,12 @@ const reviewer = (localStorage.reviewer ??= crypto.getRandomValues(new BigUint64
 const drawn = [];
 let [place, choices, labelled] = [0, [], 0];
 
-/** Those that were skipped have no label, so they may be drawn again, and are then left out. */
+/** Skipped verdicts have no label, so the server may draw them again. Those repeats are dropped. */
 async function drawMore() {
   const skipped = drawn.filter((each) => !each.given).length;
-  const hand = await call("GET", `${root.dataset.attachment}/review?limit=${Math.min(skipped + 10, 100)}`);
-  ({ choices, labelled } = hand);
-  drawn.push(...hand.data.filter((each) => !drawn.some((seen) => seen.run_id === each.run_id)));
+  const sample = await call("GET", `${root.dataset.attachment}/review?limit=${Math.min(skipped + 10, 100)}`);
+  ({ choices, labelled } = sample);
+  drawn.push(...sample.data.filter((each) => !drawn.some((seen) => seen.run_id === each.run_id)));
 }
 
 function parameter([name, value]) {

@@ -1,4 +1,4 @@
-"""How are prompt versions tried on what people have labelled? By an experiment on a dataset."""
+"""Saves human labels as a dataset, and plans the experiment that tests prompt versions on it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,13 +13,12 @@ from spanjudge.engine.targets.fragments import LocatedTarget
 from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.evals import InputMapping, Parameter
 from spanjudge.extraction import Payload
-from spanjudge.features.datasets.capture import add_targets
 from spanjudge.features.datasets.editing import AddedExamples
+from spanjudge.features.datasets.from_traffic import add_targets
 from spanjudge.features.experiments.bindings import evaluator_step
-from spanjudge.features.experiments.choices import ChoiceHistory
 from spanjudge.features.experiments.planning import ExperimentPlan
 from spanjudge.features.experiments.specs import BindingSpec
-from spanjudge.features.review.labels import Case, cases_of, choice_history, dataset_of, judge_named
+from spanjudge.features.review.labels import labelled_items, labels_dataset_name, read_judge
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.store.features import datasets, experiments
@@ -27,20 +26,23 @@ from spanjudge.store.features.datasets import Example
 from spanjudge.store.features.experiments import ExperimentStage
 
 
-async def keep_labels(
+async def save_labels_as_dataset(
     context: Context, project: str, name: str, dataset: str | None = None
 ) -> AddedExamples:
-    """Makes an example of each labelled verdict, with all that any version of the prompt reads."""
-    attachment, state, _, cases = await _read(context, project, name)
-    if not cases:
+    """Saves each labelled target as an example, with the values that any prompt version reads."""
+    async with context.database.read() as tx:
+        judge = await read_judge(tx, context, project, name)
+        items = await labelled_items(tx, judge)
+    if not items:
         raise InvalidRequestError(f"nobody has labelled a verdict of {project}/{name} yet")
-    labels = {case.target.key: case.label for case in cases if case.target}
-    mapping = _mapping_for_all_versions(attachment, state)
+    labels = {item.target.key: item.label for item in items if item.target}
+    attachment = judge.attachment
+    mapping = _mapping_for_all_versions(attachment, judge.catalog.state)
 
-    def adjust(
-        example: Example, located: LocatedTarget, contents: PayloadReader, payload: Payload
+    def with_label_and_variables(
+        example: Example, located: LocatedTarget, reader: PayloadReader, payload: Payload
     ) -> Example:
-        bound = mapping.bind(fields_of(attachment, located, contents, payload))
+        bound = mapping.bind(fields_of(attachment, located, reader, payload))
         values: dict[str, Any] = bound if isinstance(bound, dict) else {}
         return replace(
             example,
@@ -50,31 +52,34 @@ async def keep_labels(
             label=labels[located.target.key],
         )
 
-    targets = [case.target for case in cases if case.target and case.target.parts]
-    return await add_targets(context, dataset or dataset_of(attachment), targets, adjust)
+    targets = [item.target for item in items if item.target and item.target.parts]
+    return await add_targets(
+        context, dataset or labels_dataset_name(attachment), targets, with_label_and_variables
+    )
 
 
 def _mapping_for_all_versions(attachment: Attachment, state: CatalogState) -> InputMapping:
-    given = attachment.spec.input_mapping
     used = variables_in(state.history_of(attachment.resolved.prompt or ""))
     parameters = {name: Parameter(name, required=False) for name in used}
-    paths = {name: path for name, path in given.path_mapping.items() if name in used}
-    literals = {name: value for name, value in given.literal_mapping.items() if name in used}
-    return InputMapping(parameters, paths, literals)
+    given = attachment.spec.input_mapping.restricted_to(used)
+    return InputMapping(parameters, given.path_mapping, given.literal_mapping)
 
 
 async def plan_test(
     context: Context, project: str, name: str, versions: Sequence[int]
 ) -> ExperimentPlan:
-    """Each version gets the examples on which it has no label yet, from traffic or from a test."""
-    kept = await keep_labels(context, project, name)
-    attachment, state, history, cases = await _read(context, project, name)
-    cases = [case for case in cases if case.label in history.choices]
+    """Plans for each version the examples that it has not judged yet, on traffic or in a test."""
+    saved = await save_labels_as_dataset(context, project, name)
     async with context.database.read() as tx:
+        judge = await read_judge(tx, context, project, name)
+        attachment, state, history = judge.attachment, judge.catalog.state, judge.history
+        items = [item for item in await labelled_items(tx, judge) if item.label in history.choices]
         earlier = await experiments.newest(tx, attachment_id=attachment.id)
-        ids = await datasets.example_ids(tx, kept.dataset.id)
+        ids = await datasets.example_ids(tx, saved.dataset.id)
     if running := [each.id for each in earlier if each.status == ExperimentStage.RUNNING]:
-        raise InvalidRequestError(f"experiment {running[0]} is testing it; wait, or cancel that")
+        raise InvalidRequestError(
+            f"experiment {running[0]} is testing {project}/{name}; wait for it, or cancel it"
+        )
     for version, names in unmapped_variables(attachment, state).items():
         if version in versions:
             raise InvalidRequestError(
@@ -93,19 +98,9 @@ async def plan_test(
             prompt_version=version,
         )
         step = evaluator_step(binding, number, state, history.renamed)
-        lacking = {case.example_id for case in cases if version not in case.versions}
-        if own := sorted(present & lacking):
-            work.append((step, own))
+        lacking = {item.example_id for item in items if version not in item.versions}
+        if untested := sorted(present & lacking):
+            work.append((step, untested))
     if not work:
         raise InvalidRequestError("those versions have judged every labelled example already")
-    return ExperimentPlan(kept.dataset.id, work, attachment_id=attachment.id)
-
-
-async def _read(
-    context: Context, project: str, name: str
-) -> tuple[Attachment, CatalogState, ChoiceHistory, list[Case]]:
-    async with context.database.read() as tx:
-        catalog = await context.catalog.current(tx)
-        attachment = judge_named(catalog, project, name)
-        history = await choice_history(tx, attachment)
-        return attachment, catalog.state, history, await cases_of(tx, catalog, attachment, history)
+    return ExperimentPlan(saved.dataset.id, work, attachment_id=attachment.id)

@@ -1,0 +1,163 @@
+"""Adds stored spans, traces and sessions to a dataset, chosen by their ids or by a search."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import replace
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from spanjudge.catalog.models import Name
+from spanjudge.catalog.models.fields import OneOrMany
+from spanjudge.config import StrictModel
+from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.payloads import PayloadReader
+from spanjudge.evals.json_values import TooDeepError, plain_json
+from spanjudge.extraction import Payload, SessionPayload
+from spanjudge.features.datasets.editing import (
+    MAX_DATASET_BYTES,
+    MAX_EXAMPLE_BYTES,
+    AddedExamples,
+    add_examples,
+    dataset_too_large,
+)
+from spanjudge.features.lookup import UnknownIdError, find_id, whole_of
+from spanjudge.features.search.criteria import Criteria
+from spanjudge.features.search.search import CURSOR, Search
+from spanjudge.runtime.context import Context
+from spanjudge.runtime.errors import InvalidRequestError
+from spanjudge.selection import FilterError, FilterWorkError
+from spanjudge.store import Transaction
+from spanjudge.store.engine.targets import Target, TargetType
+from spanjudge.store.features.datasets import Example, ExampleSource
+
+MAX_BATCH_SIZE = 1000
+
+_MAX_SEARCH_PAGES = 20
+# The metadata gets these payload fields, because the ready-made judges read them.
+_JUDGE_FIELDS = ("context", "conversation", "tool_calls", "available_tools")
+
+ExampleTransform = Callable[[Example, LocatedTarget, PayloadReader, Payload], Example]
+
+
+class TrafficSelection(StrictModel):
+    dataset: Name
+    """The dataset is created if it is new."""
+    project: str | None = None
+    ids: Annotated[list[str], OneOrMany, Field(max_length=MAX_BATCH_SIZE)] = []
+    """Ids of spans, traces or sessions. Without ids, the project is searched."""
+    search: Criteria = Criteria()
+    target: Literal["trace", "session"] | None = None
+    """What to search for, by default traces. With ids, which type is meant if two share an id."""
+    limit: Annotated[int, Field(ge=1, le=MAX_BATCH_SIZE)] = 100
+    cursor: Annotated[str | None, Field(pattern=CURSOR)] = None
+    """The `next_cursor` of the last response, to continue from there."""
+
+    @model_validator(mode="after")
+    def _has_ids_or_search(self) -> Self:
+        if (self.search != Criteria() or self.cursor) if self.ids else not self.project:
+            raise ValueError("give either ids, or a project to search")
+        return self
+
+
+async def add_traffic(context: Context, selection: TrafficSelection) -> AddedExamples:
+    if selection.ids:
+        return await _add_by_id(context, selection, selection.ids, selection.target)
+    kind = selection.target or "trace"
+    try:
+        search = Search(context, selection.project or "", kind, selection.search)
+    except FilterError as error:
+        raise InvalidRequestError(f"filter: {error}") from None
+    ids, cursor, scanned = list[str](), selection.cursor, 0
+    for _ in range(_MAX_SEARCH_PAGES):
+        page = await search.page(cursor, selection.limit - len(ids))
+        ids += [each.id for each in page.data]
+        cursor, scanned = page.next_cursor, scanned + page.scanned
+        if cursor is None or len(ids) == selection.limit:
+            break
+    if not (ids or cursor or selection.cursor):
+        raise InvalidRequestError(f"nothing matches in {scanned:,} traces of {selection.project!r}")
+    added = await _add_by_id(context, selection, ids, kind)
+    return replace(added, next_cursor=cursor)
+
+
+async def add_matches(
+    context: Context, selection: TrafficSelection, limit: int
+) -> AsyncIterator[AddedExamples]:
+    """Adds up to `limit` matches in batches, and yields the running total after each batch."""
+    added = replaced = left_out = 0
+    while (wanted := limit - added - replaced - left_out) > 0:
+        selection = selection.model_copy(update={"limit": min(wanted, MAX_BATCH_SIZE)})
+        batch = await add_traffic(context, selection)
+        added, replaced = added + batch.added, replaced + batch.replaced
+        left_out += batch.left_out
+        yield AddedExamples(batch.dataset, added, replaced, left_out, next_cursor=batch.next_cursor)
+        if batch.next_cursor is None:
+            return
+        selection = selection.model_copy(update={"cursor": batch.next_cursor})
+
+
+async def _add_by_id(
+    context: Context, selection: TrafficSelection, ids: Sequence[str], kind: TargetType | None
+) -> AddedExamples:
+    """An unknown id raises UnknownIdError if the user gave it, and is left out if a search did."""
+    ids, targets = list(dict.fromkeys(ids)), []
+    async with context.database.read() as tx:
+        for each in ids:
+            try:
+                targets.append(await _find_target(tx, each, selection.project, kind))
+            except UnknownIdError:
+                if selection.ids:
+                    raise
+    added = await add_targets(context, selection.dataset, targets)
+    return replace(added, left_out=added.left_out + len(ids) - len(targets))
+
+
+async def _find_target(
+    tx: Transaction, text: str, project: str | None, kind: TargetType | None
+) -> Target:
+    """`kind` decides between a trace and a session that share the id."""
+    found = min(await find_id(tx, text, project), key=lambda each: each.type != kind)
+    whole = await whole_of(tx, found.row)
+    return whole._replace(type="span", span_id=found.id) if found.span_id else whole
+
+
+async def add_targets(
+    context: Context,
+    dataset: str,
+    targets: Sequence[Target],
+    transform: ExampleTransform | None = None,
+) -> AddedExamples:
+    """Adds an example for each target that is stored in full and is small enough."""
+
+    def examples_in(group: Sequence[LocatedTarget], reader: PayloadReader) -> list[Example]:
+        whole = (x for x in group if x.is_whole and not x.cut and not x.target.is_too_long)
+        found = (_example_from_target(each, reader, transform) for each in whole)
+        return [each for each in found if each and each.size <= MAX_EXAMPLE_BYTES]
+
+    examples, size = [], 0
+    async with context.database.read() as tx:
+        for group in await locate_fragments(tx, targets, context.topology.limits):
+            reader = await PayloadReader.read(tx, group, context.topology)
+            found = await asyncio.to_thread(examples_in, group, reader)
+            examples += found
+            if (size := size + sum(each.size for each in found)) > MAX_DATASET_BYTES:
+                raise dataset_too_large()
+    return await add_examples(context.database, dataset, examples, len(targets) - len(examples))
+
+
+def _example_from_target(
+    located: LocatedTarget, reader: PayloadReader, transform: ExampleTransform | None
+) -> Example | None:
+    target = located.target
+    try:
+        payload = reader.payload(located)
+        traces = payload["traces"] if isinstance(payload, SessionPayload) else ()
+        ids = (target.trace_id, target.span_id, target.session_id or payload["session_id"])
+        source = ExampleSource(target.project, target.type, *ids, [x["trace_id"] for x in traces])
+        kept = {name: payload[name] for name in _JUDGE_FIELDS if payload.get(name)}
+        content = plain_json([payload["input"], payload["output"], {**payload["metadata"], **kept}])
+        example = Example(content[0], content[1], content[2], source=source)
+        return transform(example, located, reader, payload) if transform else example
+    except (TooDeepError, FilterWorkError):
+        return None

@@ -1,0 +1,178 @@
+"""Reports how well each version of a judge's prompt agrees with the human labels."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from spanjudge.catalog import CatalogSnapshot
+from spanjudge.catalog.models import AttachmentSpec
+from spanjudge.catalog.promotion import previous_version
+from spanjudge.catalog.shadows import shadow_name
+from spanjudge.features.experiments.agreement import Agreement, agreement_of, chance_of_split
+from spanjudge.features.experiments.results import ExperimentSummary, summary_of
+from spanjudge.features.review.labels import (
+    LabelledItem,
+    ReviewedJudge,
+    labelled_items,
+    labels_dataset_name,
+    read_judge,
+)
+from spanjudge.runtime.context import Context
+from spanjudge.runtime.errors import InvalidRequestError
+from spanjudge.store import Transaction
+from spanjudge.store.features import datasets, experiments
+from spanjudge.store.features.datasets import Dataset, Example
+
+MAX_DISAGREEMENTS = 200
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    trace_id: str | None
+    span_id: str | None
+    session_id: str | None
+    example_id: int | None
+    human: str
+    labels: dict[int, str]
+    """The judge's label, by prompt version."""
+    explanations: dict[int, str]
+
+
+@dataclass(frozen=True)
+class VersionComparison:
+    """Compares prompt versions on the labelled targets that all of them have judged."""
+
+    versions: dict[int, Agreement | None]
+    """A version that has judged no labelled target is null, and the other is then shown alone."""
+    lacking: int
+    """How many labelled targets lack a verdict of a compared version, which a test can add."""
+    fixed: int
+    """On how many targets the last version agrees with the person and the first does not."""
+    broken: int
+    p_value: float
+    """How often two equally good versions would differ at least so much."""
+    disagreements: list[Disagreement]
+
+
+@dataclass(frozen=True)
+class AgreementReport:
+    evaluator: str
+    prompt: str
+    live: int
+    previous: int | None
+    shadow: int | None
+    labelled: int
+    drawn: int
+    """How many labels are on sampled verdicts. The others are on traffic that someone chose."""
+    renamed: dict[str, str]
+    """Maps the earlier name of a choice to the name under which its labels count."""
+    not_choices: dict[str, int]
+    """Labels that are no longer a choice. They count only against verdicts from when they were."""
+    versions: dict[int, Agreement | None]
+    """Each version's agreement on all the labelled targets that it has judged."""
+    comparison: VersionComparison
+
+
+class AgreementOverview(NamedTuple):
+    judge: ReviewedJudge
+    report: AgreementReport
+    dataset: Dataset | None
+    """The dataset of labels, if it has been created."""
+    examples: dict[int, Example]
+    """The examples of the disagreements, by id."""
+    latest_test: ExperimentSummary | None
+
+
+async def read_report(
+    context: Context, project: str, name: str, compared: Sequence[int], only_drawn: bool = False
+) -> AgreementReport:
+    async with context.database.read() as tx:
+        return await _report(tx, await read_judge(tx, context, project, name), compared, only_drawn)
+
+
+async def read_overview(
+    context: Context, project: str, name: str, compared: Sequence[int], only_drawn: bool
+) -> AgreementOverview:
+    async with context.database.read() as tx:
+        judge = await read_judge(tx, context, project, name)
+        report = await _report(tx, judge, compared, only_drawn)
+        ids = (each.example_id for each in report.comparison.disagreements if each.example_id)
+        tests = await experiments.newest(tx, 1, attachment_id=judge.attachment.id)
+        return AgreementOverview(
+            judge,
+            report,
+            next(iter(await datasets.find(tx, labels_dataset_name(judge.attachment))), None),
+            await datasets.examples_by_id(tx, ids),
+            await summary_of(tx, tests[0]) if tests else None,
+        )
+
+
+async def _report(
+    tx: Transaction, judge: ReviewedJudge, compared: Sequence[int], only_drawn: bool
+) -> AgreementReport:
+    """By default, compares the live version with the shadow, the newest or the previous one."""
+    catalog, attachment, history = judge
+    everything = await labelled_items(tx, judge)
+    previous = await previous_version(tx, catalog.state, attachment.spec.evaluator)
+    items = [item for item in everything if item.is_drawn or not only_drawn]
+    prompt, live = attachment.resolved.prompt or "", attachment.resolved.prompt_version or 0
+    versions = sorted(n for each, n in catalog.state.prompt_versions if each == prompt)
+    if unknown := set(compared) - set(versions):
+        raise InvalidRequestError(f"the prompt '{prompt}' has no version {min(unknown)}")
+    shadow, choices = _shadow_version(catalog, attachment.spec), judge.choices
+    other = shadow or (versions[-1] if versions[-1] != live else previous) or live
+    return AgreementReport(
+        *(attachment.spec.evaluator, prompt, live, previous, shadow),
+        len(everything),
+        sum(item.is_drawn for item in everything),
+        history.renamed,
+        dict(Counter(x.label for x in everything if x.label not in choices).most_common()),
+        {version: _agreement(items, version, choices) for version in versions},
+        _compare(items, list(dict.fromkeys(compared or sorted([live, other]))), choices),
+    )
+
+
+def _shadow_version(catalog: CatalogSnapshot, spec: AttachmentSpec) -> int | None:
+    shadows = (x for x in catalog.of_project(spec.project) if x.spec.name == shadow_name(spec.name))
+    return next((each.resolved.prompt_version for each in shadows), None)
+
+
+def _agreement(
+    items: Sequence[LabelledItem], version: int, choices: Sequence[str]
+) -> Agreement | None:
+    pairs = Counter((x.label, x.versions[version].label) for x in items if version in x.versions)
+    return agreement_of(pairs, choices) if pairs else None
+
+
+def _compare(
+    items: Sequence[LabelledItem], versions: list[int], choices: Sequence[str]
+) -> VersionComparison:
+    def agrees(item: LabelledItem, version: int) -> bool:
+        return item.versions[version].label.casefold() == item.label.casefold()
+
+    with_verdicts = [x for x in versions if any(x in item.versions for item in items)] or versions
+    shared = [item for item in items if item.versions.keys() >= set(with_verdicts)]
+    changes = Counter(
+        agrees(item, with_verdicts[-1]) - agrees(item, with_verdicts[0]) for item in shared
+    )
+    wrong = [item for item in reversed(shared) if not all(agrees(item, x) for x in with_verdicts)]
+    return VersionComparison(
+        {version: _agreement(shared, version, choices) for version in versions},
+        sum(x.label in choices and not x.versions.keys() >= set(versions) for x in items),
+        changes[1],
+        changes[-1],
+        chance_of_split(changes[1], changes[-1]),
+        [_disagreement(item, with_verdicts) for item in wrong[:MAX_DISAGREEMENTS]],
+    )
+
+
+def _disagreement(item: LabelledItem, versions: Sequence[int]) -> Disagreement:
+    target, judged = item.target, {version: item.versions[version] for version in versions}
+    return Disagreement(
+        *((target.trace_id, target.span_id, target.session_id) if target else (None, None, None)),
+        item.example_id,
+        item.label,
+        {version: each.label for version, each in judged.items()},
+        {version: each.explanation for version, each in judged.items() if each.explanation},
+    )

@@ -1,0 +1,99 @@
+"""Draws a random sample of a judge's unlabelled verdicts for a person to review."""
+
+import asyncio
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from spanjudge.config import Topology
+from spanjudge.engine.annotations.verdicts import SampleInfo
+from spanjudge.engine.runner.evaluation import Call, prepare
+from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.payloads import PayloadReader
+from spanjudge.features.review.labels import ReviewedJudge, human_labels, read_judge
+from spanjudge.runtime.context import Context
+from spanjudge.store import Transaction
+from spanjudge.store.engine import annotations
+from spanjudge.store.features import review
+from spanjudge.store.features.review import JudgeRun
+
+POOL_SIZE = 10_000
+"""A sample is drawn from this many of the newest verdicts."""
+
+_BATCH_SIZE = 20
+_MAX_CANDIDATES = 400
+
+
+@dataclass(frozen=True)
+class SampledVerdict:
+    run_id: int
+    trace_id: str | None
+    span_id: str | None
+    session_id: str | None
+    parameters: dict[str, Any]
+    """The values that the judge read."""
+    label: str
+    """The current name of the choice, which may have been removed since."""
+    explanation: str | None
+    prompt_version: int | None
+
+
+@dataclass(frozen=True)
+class ReviewSample:
+    data: list[SampledVerdict]
+    choices: list[str]
+    labelled: int
+    left: int
+    """How many verdicts in the pool have no human label among the current choices."""
+
+
+async def draw_sample(context: Context, project: str, name: str, limit: int) -> ReviewSample:
+    """Gives each unlabelled verdict in the pool the same chance, whatever its label.
+
+    Favouring rare or doubtful verdicts would make the agreement unrepresentative of the traffic.
+    """
+    async with context.database.read() as tx:
+        judge = await read_judge(tx, context, project, name)
+        attachment_id, choices = judge.attachment.id, judge.choices
+        labelled = {
+            each.target.verdict_key(attachment_id)
+            for each in (await human_labels(tx, judge.attachment)).values()
+            if judge.history.name_now(each.label, each.updated_at) in choices
+        }
+        pool = await review.current_verdict_keys(tx, attachment_id, POOL_SIZE)
+        unlabelled = [run_id for run_id, key in pool.items() if key not in labelled]
+        candidates = random.sample(unlabelled, min(len(unlabelled), _MAX_CANDIDATES))
+        sample: list[SampledVerdict] = []
+        while candidates and len(sample) < limit:  # The spans of some candidates may have expired.
+            ids, candidates = candidates[:_BATCH_SIZE], candidates[_BATCH_SIZE:]
+            runs = await review.runs_by_id(tx, attachment_id, ids)
+            runs.sort(key=lambda run: ids.index(run.id))
+            sample += await _load_verdicts(tx, context.topology, judge, runs)
+    return ReviewSample(sample[:limit], choices, len(labelled), len(unlabelled))
+
+
+async def _load_verdicts(
+    tx: Transaction, topology: Topology, judge: ReviewedJudge, runs: Sequence[JudgeRun]
+) -> list[SampledVerdict]:
+    attachment = judge.attachment
+    keys = [run.target.verdict_key(attachment.id) for run in runs]
+    verdicts = await annotations.current_verdicts(tx, attachment.annotates, keys)
+
+    def read(group: Sequence[LocatedTarget], reader: PayloadReader) -> list[SampledVerdict]:
+        found = []
+        for located in group:
+            run, verdict = runs[located.index], verdicts.get(keys[located.index])
+            call = prepare(attachment, located, reader, SampleInfo(run.id, 1, run.finished_at), ())
+            if verdict and isinstance(call, Call):
+                ids = (run.target.trace_id, run.target.span_id, run.target.session_id)
+                label = judge.history.name_now(run.label, run.finished_at)
+                result = (label, verdict.annotations[0].explanation, run.prompt_version)
+                found.append(SampledVerdict(run.id, *ids, call.arguments, *result))
+        return found
+
+    sample = []
+    for group in await locate_fragments(tx, [run.target for run in runs], topology.limits):
+        reader = await PayloadReader.read(tx, group, topology)
+        sample += await asyncio.to_thread(read, group, reader)
+    return sample
