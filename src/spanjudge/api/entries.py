@@ -18,7 +18,7 @@ from spanjudge.store.catalog import CatalogEntry, Definition, EntryKey, Kind
 
 Fields = Annotated[Definition, Body(description="The entry's keys, as in a catalog.")]
 
-# They come back from a GET, so they are ignored in order that what was read can be sent again.
+# A GET returns these keys. A write ignores them, so that what was read can be sent back.
 _READ_ONLY = ("version", "used_by", "tag_versions")
 
 
@@ -43,14 +43,14 @@ def entry_routes(context: Context) -> APIRouter:
         ("prompt", Definition, "Refused while an evaluator uses it."),
         ("evaluator", Definition, "Refused while it is attached."),
         ("attachment", SavedAttachment, "Its annotations, runs and versions stay."),
-        ("alert", SavedAlert, "One that is firing resolves."),
+        ("alert", SavedAlert, "If the alert is firing, it resolves."),
     ]
     for kind, model, on_removal in kinds:
-        router.include_router(_routes_of(context, kind, model, on_removal))
+        router.include_router(_routes_of_kind(context, kind, model, on_removal))
     return router
 
 
-def _routes_of(context: Context, kind: Kind, model: Any, on_removal: str) -> APIRouter:
+def _routes_of_kind(context: Context, kind: Kind, model: Any, on_removal: str) -> APIRouter:
     editor, in_project = context.editor, kind in ("attachment", "alert")
     router = APIRouter(prefix=f"{PROJECT if in_project else ''}/{kind}s", tags=[f"{kind.title()}s"])
 
@@ -64,15 +64,15 @@ def _routes_of(context: Context, kind: Kind, model: Any, on_removal: str) -> API
 
     @router.get("/{name}", name=f"get_{kind}", response_model=model)
     async def get(key: Annotated[EntryKey, Depends(key_of)]) -> Definition:
-        """Its newest version."""
-        return shown(await editor.state(), key)
+        """Returns the entry's newest version."""
+        return entry_json(await editor.state(), key)
 
     @router.put("/{name}", name=f"put_{kind}", response_model=model)
     async def put(
         key: Annotated[EntryKey, Depends(key_of)], fields: Fields, expected: Expected
     ) -> Definition:
-        """Creates it or adds a version, unless the newest says the same."""
-        await editor.save(kind, _checked(key, fields), expected)
+        """Creates the entry or adds a version, unless its newest version is identical."""
+        await editor.save(kind, _with_identity(key, fields), expected)
         return await get(key)
 
     if in_project:
@@ -82,7 +82,7 @@ def _routes_of(context: Context, kind: Kind, model: Any, on_removal: str) -> API
             key: Annotated[EntryKey, Depends(key_of)], fields: Fields, expected: Expected
         ) -> Definition:
             """Changes only the keys given, as in `{"enabled": false}`. Null restores a default."""
-            await editor.change(key, _checked(key, fields), expected)
+            await editor.change(key, _with_identity(key, fields), expected)
             return await get(key)
 
     @router.delete(
@@ -93,8 +93,7 @@ def _routes_of(context: Context, kind: Kind, model: Any, on_removal: str) -> API
 
     @router.get("/{name}/versions", name=f"list_{kind}_versions")
     async def list_versions(key: Annotated[EntryKey, Depends(key_of)]) -> Listing[EntryVersion]:
-        async with context.database.read() as tx:
-            history = await find_versions(tx, key)
+        history = await editor.versions(key)
         return Listing(
             data=[
                 EntryVersion(version=x.version, created_at=x.saved_at, definition=x.definition)
@@ -106,7 +105,9 @@ def _routes_of(context: Context, kind: Kind, model: Any, on_removal: str) -> API
     @router.get("", name=f"list_{kind}s", response_model=Listing[model])
     async def list_all(scope: Annotated[str, Depends(scope_of)]) -> Any:
         state = await editor.state()
-        return {"data": [shown(state, EntryKey(kind, scope, x)) for x in state.names(kind, scope)]}
+        return {
+            "data": [entry_json(state, EntryKey(kind, scope, x)) for x in state.names(kind, scope)]
+        }
 
     return router
 
@@ -126,7 +127,7 @@ async def find_versions(tx: Transaction, key: EntryKey) -> list[CatalogEntry]:
     raise UnknownEntryError(key)
 
 
-def shown(state: CatalogState, key: EntryKey) -> Definition:
+def entry_json(state: CatalogState, key: EntryKey) -> Definition:
     fields = state.require(key) | {"version": state.version(key)}
     if key.kind == "prompt":
         fields["tag_versions"] = state.tags_of(key.name)
@@ -135,7 +136,7 @@ def shown(state: CatalogState, key: EntryKey) -> Definition:
     return fields
 
 
-def _checked(key: EntryKey, fields: Definition) -> Definition:
+def _with_identity(key: EntryKey, fields: Definition) -> Definition:
     """The body's keys, with the identity that the URL gives."""
     identity = {"name": key.name} | ({"project": key.scope} if key.scope else {})
     if any(fields.get(name, value) != value for name, value in identity.items()):

@@ -1,20 +1,21 @@
 """Prompts, evaluators and attachments as versioned data: read, checked, saved and kept current."""
 
-from spanjudge.catalog.attachments import Attachment, compile_attachment
+from spanjudge.catalog.attachments import (
+    Attachment,
+    AttachmentHistory,
+    Selector,
+    compile_attachment,
+)
 from spanjudge.catalog.backends import Backends
-from spanjudge.catalog.built_ins import sync_built_ins
-from spanjudge.catalog.editing import Applied, Editor
-from spanjudge.catalog.errors import InvalidCatalogError, UnknownEntryError
+from spanjudge.catalog.editing import Editor, EditResult, sync_built_ins
 from spanjudge.catalog.files import CatalogFile, dump_catalog, read_catalog
 from spanjudge.catalog.live import AttachmentGroup, CatalogSnapshot, LiveCatalog
 from spanjudge.catalog.models import AttachmentSpec, BudgetSpec, Catalog
 from spanjudge.catalog.planning import Action, Change
-from spanjudge.catalog.selector import AttachmentHistory, Selector
-from spanjudge.catalog.state import CatalogState
+from spanjudge.catalog.state import CatalogState, InvalidCatalogError, UnknownEntryError
 
 __all__ = [
     "Action",
-    "Applied",
     "Attachment",
     "AttachmentGroup",
     "AttachmentHistory",
@@ -26,6 +27,7 @@ __all__ = [
     "CatalogSnapshot",
     "CatalogState",
     "Change",
+    "EditResult",
     "Editor",
     "InvalidCatalogError",
     "LiveCatalog",

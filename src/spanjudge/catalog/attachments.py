@@ -1,13 +1,12 @@
-"""What does the pipeline need of an attachment? Its evaluator, filter and paths, compiled once."""
+"""Compiles an attachment for the engine: its filter, evaluator, input mapping and budget."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from spanjudge.catalog.backends import Backends
 from spanjudge.catalog.budgets import default_budget
-from spanjudge.catalog.errors import InvalidCatalogError
 from spanjudge.catalog.evaluators import (
     ResolvedEvaluator,
     resolve_evaluator,
@@ -16,8 +15,7 @@ from spanjudge.catalog.evaluators import (
 )
 from spanjudge.catalog.models import AttachmentSpec, BudgetSpec
 from spanjudge.catalog.models.fields import InputMappingSpec
-from spanjudge.catalog.selector import Selector, filter_of
-from spanjudge.catalog.state import CatalogState
+from spanjudge.catalog.state import CatalogState, InvalidCatalogError
 from spanjudge.config import Problem
 from spanjudge.evals import (
     Evaluator,
@@ -33,8 +31,11 @@ from spanjudge.evals import (
 from spanjudge.evals.function import FunctionEvaluator
 from spanjudge.evals.masking import Mask
 from spanjudge.extraction import SessionPayload, SpanPayload, TracePayload
-from spanjudge.selection import FilterError, SpanSearch, compile_search
-from spanjudge.store.catalog import EntryKey
+from spanjudge.selection import Filter, FilterError, SpanSearch, compile_filter, compile_search
+from spanjudge.store import Transaction
+from spanjudge.store import catalog as stored
+from spanjudge.store.catalog import CatalogEntry, EntryKey
+from spanjudge.store.engine.targets import TargetType
 
 PAYLOAD_FIELDS = {
     "span": SpanPayload.FIELDS,
@@ -46,15 +47,51 @@ _OLDEST_BILLED_SECONDS = 3600
 
 
 @dataclass(frozen=True, eq=False)
+class Selector:
+    """The part of an attachment that chooses targets. It can be compiled for past versions too."""
+
+    version: int
+    spec: AttachmentSpec
+    filter: Filter | None
+
+    @property
+    def annotates(self) -> TargetType:
+        return self.spec.annotate or self.spec.target
+
+    @cached_property
+    def reads(self) -> frozenset[str]:
+        """The names of the annotations that its trigger and its filter look at."""
+        names = self.filter.annotation_names if self.filter else frozenset()
+        return names | {self.spec.trigger.annotation} if self.spec.trigger else names
+
+    @cached_property
+    def waits_for_trace(self) -> bool:
+        """Whether deciding on a span needs its trace. The session id is often on the root only."""
+        waits = self.needs_whole or self.reads or self.annotates == "session"
+        return self.spec.target == "span" and bool(waits)
+
+    @property
+    def needs_whole(self) -> bool:
+        """Whether a trace or session that lacks some of its spans could get a wrong verdict."""
+        reads_others = self.spec.extraction or (self.filter and self.filter.needs_trace)
+        return self.spec.target != "span" or bool(reads_others)
+
+    def takes(self, target: TargetType) -> bool:
+        return self.spec.enabled and self.spec.target == target
+
+
+@dataclass(frozen=True, eq=False)
 class Attachment(Selector):
+    """An attachment that is ready to run."""
+
     id: int
-    """Zero if it has never been saved."""
+    """Zero if the attachment has never been saved."""
     created_at: float
     resolved: ResolvedEvaluator
     mapping: InputMapping
     searches: Mapping[str, SpanSearch]
     doubts: list[Problem]
-    """What is allowed but probably a slip, such as a path to a field that no payload has."""
+    """What is allowed but probably a mistake, such as a path to a field that no payload has."""
 
     @property
     def evaluator(self) -> Evaluator:
@@ -74,11 +111,12 @@ class Attachment(Selector):
 
     @cached_property
     def runs_in_place(self) -> bool:
+        """Whether it is a plain function that is not traced, which the runner calls directly."""
         return isinstance(self.evaluator, FunctionEvaluator) and not self.is_traced
 
     @cached_property
     def budget(self) -> BudgetSpec | None:
-        """Every judge has one."""
+        """None unless the evaluator is a judge, which always has a budget."""
         if self.judge is None:
             return None
         return self.spec.budget or default_budget(self.judge.price is not None)
@@ -98,8 +136,39 @@ class Attachment(Selector):
         _ = self.budget
 
     def predates(self, arrival: float) -> bool:
-        """So that a first start on a week of Kafka's history does not bill for it."""
+        """True of traffic from well before a judge was attached.
+
+        Otherwise a first start on a week of Kafka's history would pay to judge all of it.
+        """
         return self.judge is not None and arrival < self.created_at - _OLDEST_BILLED_SECONDS
+
+
+class AttachmentHistory:
+    """Every version of one attachment."""
+
+    def __init__(self, versions: Sequence[CatalogEntry]) -> None:
+        self._versions = sorted(versions, key=lambda each: each.version)
+        self._compiled: dict[int, Selector] = {}
+
+    @classmethod
+    async def read(cls, tx: Transaction, project: str, name: str) -> "AttachmentHistory":
+        return cls(await stored.history(tx, EntryKey("attachment", project, name)))
+
+    def in_force(self, catalog_revision: int) -> Selector | None:
+        """The version at that revision. None before the attachment was made, or while removed."""
+        saved = [each for each in self._versions if each.catalog_revision <= catalog_revision]
+        return self._selector(saved[-1]) if saved else None
+
+    def since(self, catalog_revision: int) -> list[Selector]:
+        """The version that was then in force, and all later ones."""
+        later = (self._selector(x) for x in self._versions if x.catalog_revision > catalog_revision)
+        return list(filter(None, (self.in_force(catalog_revision), *later)))
+
+    def _selector(self, entry: CatalogEntry) -> Selector | None:
+        if entry.definition and entry.version not in self._compiled:
+            spec = AttachmentSpec(**entry.definition)
+            self._compiled[entry.version] = Selector(entry.version, spec, filter_of(spec))
+        return self._compiled.get(entry.version)
 
 
 def compile_attachment(spec: AttachmentSpec, state: CatalogState, backends: Backends) -> Attachment:
@@ -110,16 +179,16 @@ def compile_attachment(spec: AttachmentSpec, state: CatalogState, backends: Back
         condition = filter_of(spec)
     except InvalidCatalogError as error:
         problems += error.problems
-    searches = _searches(spec, problems)
+    searches = _compile_searches(spec, problems)
     try:
         resolved = resolve_evaluator(spec.evaluator, spec.output, state, backends)
     except InvalidCatalogError as error:
         raise InvalidCatalogError(*problems, *error.problems) from None
     if spec.budget and resolved.prompt is None:
-        problems.append(Problem(("budget",), "only an LLM judge spends anything; remove it"))
+        problems.append(Problem(("budget",), "only an LLM judge can have a budget; remove it"))
     try:
         mapping = mapping_for(resolved, spec.input_mapping)
-        doubts = mapping.check_against([*PAYLOAD_FIELDS[spec.target], *spec.extraction])
+        warnings = mapping.check_against([*PAYLOAD_FIELDS[spec.target], *spec.extraction])
     except MappingError as error:
         problems.append(_problem_of(error))
     if problems:
@@ -134,14 +203,21 @@ def compile_attachment(spec: AttachmentSpec, state: CatalogState, backends: Back
         resolved,
         mapping,
         searches,
-        list(map(_problem_of, doubts)),
+        list(map(_problem_of, warnings)),
     )
 
 
-def mapping_for(resolved: ResolvedEvaluator, given: InputMappingSpec) -> InputMapping:
-    """A judge's mapping may have variables that this version of its prompt does not use.
+def filter_of(spec: AttachmentSpec) -> Filter | None:
+    try:
+        return compile_filter(spec.filter, spec.target) if spec.filter.strip() else None
+    except FilterError as error:
+        raise InvalidCatalogError.of(str(error), "filter") from None
 
-    So one mapping serves the live version, a candidate and a rollback. Raises MappingError.
+
+def mapping_for(resolved: ResolvedEvaluator, given: InputMappingSpec) -> InputMapping:
+    """Compiles a mapping, which may name variables that this version of a prompt does not use.
+
+    That lets one mapping serve the live version, a candidate and a rollback. Raises MappingError.
     """
     parameters = resolved.evaluator.parameters
     paths, literals = given.path_mapping, given.literal_mapping
@@ -154,7 +230,7 @@ def mapping_for(resolved: ResolvedEvaluator, given: InputMappingSpec) -> InputMa
     return InputMapping(parameters, used.path_mapping, used.literal_mapping)
 
 
-def idle_mappings(attachment: Attachment) -> Iterator[Problem]:
+def unused_mapping_warnings(attachment: Attachment) -> Iterator[Problem]:
     """Warnings for what is mapped although no stored version of the prompt uses it."""
     given, resolved = attachment.spec.input_mapping, attachment.resolved
     unused = {*given.path_mapping, *given.literal_mapping} - resolved.evaluator.parameters.keys()
@@ -165,7 +241,7 @@ def idle_mappings(attachment: Attachment) -> Iterator[Problem]:
 
 
 def unmapped_variables(attachment: Attachment, state: CatalogState) -> dict[int, list[str]]:
-    """By version of its prompt, the variables that nothing gives a value, so that it cannot run."""
+    """The variables that get no value, by version of the prompt. Such a version cannot run."""
     spec, given = attachment.spec, attachment.spec.input_mapping
     bound = {*PAYLOAD_FIELDS[spec.target], *spec.extraction, *given.path_mapping}
     bound |= given.literal_mapping.keys()
@@ -178,7 +254,7 @@ def unmapped_variables(attachment: Attachment, state: CatalogState) -> dict[int,
     return unmapped
 
 
-def _searches(spec: AttachmentSpec, problems: list[Problem]) -> dict[str, SpanSearch]:
+def _compile_searches(spec: AttachmentSpec, problems: list[Problem]) -> dict[str, SpanSearch]:
     searches = {}
     for name, search in spec.extraction.items():
         try:

@@ -1,4 +1,4 @@
-"""What do evaluators run on in this process? The topology's providers, and the sandboxes."""
+"""What evaluators run on in this process: the topology's model providers, and the sandboxes."""
 
 from collections.abc import Mapping
 from typing import Literal, cast, get_args
@@ -11,7 +11,7 @@ from spanjudge.evals.judges.connection import PROVIDER_KINDS, ProviderKind
 
 
 class Backends:
-    """Making one starts nothing. Raises ConfigError for a provider that cannot work."""
+    """Creating it opens no connection. Raises ConfigError for a provider that cannot work."""
 
     def __init__(self, topology: Topology, built_ins: Mapping[str, Evaluator] = BUILT_INS) -> None:
         self.built_ins = built_ins
@@ -27,19 +27,19 @@ class Backends:
         )
 
     def provider(self, name: str) -> Provider:
-        """An intake's topology need name none, so an unknown one fails only when it is called."""
+        """An unknown provider fails only when called, since an intake's topology need name none."""
         cause = f"the runner's topology has no provider named '{name}'"
         return self.providers.get(name) or _UnusableProvider(name, cause)
 
     def problems_with(
         self, kind: Literal["provider", "endpoint"], name: str | None
     ) -> list[Problem]:
-        known = self.providers if kind == "provider" else self.sandboxes.endpoints
-        if isinstance(found := known.get(name or ""), _UnusableProvider):
+        configured = self.providers if kind == "provider" else self.sandboxes.endpoints
+        if isinstance(found := configured.get(name or ""), _UnusableProvider):
             return [Problem((kind,), found.cause)]
-        if name is None or name in known:
+        if name is None or name in configured:
             return []
-        hint = did_you_mean(name, known) if known else f"add it under {kind}s"
+        hint = did_you_mean(name, configured) if configured else f"add it under {kind}s"
         return [Problem((kind,), f"the topology has no {kind} named '{name}'; {hint}")]
 
     async def aclose(self) -> None:
@@ -58,7 +58,7 @@ class _UnusableProvider(Provider):
 
 
 def _default_provider() -> Provider:
-    """Its variables may be meant for another program, so they trouble only a judge that uses it."""
+    """Bad OPENAI_ variables may be meant for another program, so only a judge fails on them."""
     try:
         return Provider("openai")
     except ValueError as error:

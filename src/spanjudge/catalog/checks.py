@@ -1,21 +1,29 @@
-"""Could every entry run as it is written, once an edit is made?"""
+"""Checks that every entry could still run after a planned edit, and warns of likely mistakes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 
-from spanjudge.catalog.alerts import alert_doubts, alert_problems
-from spanjudge.catalog.attachments import Attachment, compile_attachment, idle_mappings
+from spanjudge.catalog.alerts import watched_attachment
+from spanjudge.catalog.attachments import (
+    Attachment,
+    Selector,
+    compile_attachment,
+    filter_of,
+    unused_mapping_warnings,
+)
 from spanjudge.catalog.backends import Backends
-from spanjudge.catalog.budgets import describe_default_budget
-from spanjudge.catalog.chains import cycles_through, missed_levels
-from spanjudge.catalog.errors import InvalidCatalogError
-from spanjudge.catalog.evaluators import compile_prompt, resolve_evaluator
+from spanjudge.catalog.budgets import default_budget, describe_budget
+from spanjudge.catalog.chains import is_written_by
+from spanjudge.catalog.evaluators import compile_prompt, resolve_evaluator, versions_of
 from spanjudge.catalog.models import AlertSpec, AttachmentSpec, DeclaredEntry, PromptSpec
+from spanjudge.catalog.models.alert import ON_RUNS, ON_SCORES
 from spanjudge.catalog.planning import EditPlan
 from spanjudge.catalog.shadows import shadow_name
-from spanjudge.catalog.shutdowns import shutdown_warnings
-from spanjudge.catalog.state import CatalogState
-from spanjudge.config import Problem
+from spanjudge.catalog.state import CatalogState, InvalidCatalogError, UnknownEntryError
+from spanjudge.config import Problem, did_you_mean
+from spanjudge.evals import Output
 from spanjudge.store.catalog import KINDS, EntryKey
 
 MAX_ENTRIES = 2000
@@ -23,16 +31,16 @@ MAX_ENTRIES = 2000
 
 
 @dataclass
-class Checks:
+class CheckResult:
     problems: list[Problem] = field(default_factory=list)
     """Any one of these refuses the whole edit."""
-    doubts: list[Problem] = field(default_factory=list)
-    """What is allowed but probably a slip."""
+    warnings: list[Problem] = field(default_factory=list)
+    """What is allowed but probably a mistake."""
     notes: list[str] = field(default_factory=list)
 
 
-def clashes(entries: Sequence[DeclaredEntry], state: CatalogState) -> Iterator[Problem]:
-    """Names that are taken, by another entry or by a built-in."""
+def name_clashes(entries: Sequence[DeclaredEntry], state: CatalogState) -> Iterator[Problem]:
+    """A problem for each name that another entry or a built-in has, and each repeated tag."""
     seen: dict[EntryKey, DeclaredEntry] = {}
     tagged: set[tuple[EntryKey, str]] = set()
     for each in entries:
@@ -51,80 +59,206 @@ def clashes(entries: Sequence[DeclaredEntry], state: CatalogState) -> Iterator[P
         seen[key] = each
 
 
-def check_plan(plan: EditPlan, entries: Sequence[DeclaredEntry], backends: Backends) -> Checks:
+def check_plan(plan: EditPlan, entries: Sequence[DeclaredEntry], backends: Backends) -> CheckResult:
     """Stops at the first kind with a problem, since the later kinds would only repeat it."""
-    checks = Checks(list(_still_bound(plan)))
-    own = {each.key: each for each in entries if each.key in plan.said}
+    checks = CheckResult(list(_still_bound(plan)))
+    own = {each.key: each for each in entries if each.key in plan.declared}
     written = {change.kind for change, _ in plan.writes}
     for kind in KINDS:
         affects_others = bool(written if kind == "alert" else written - {"attachment", "alert"})
         before, after = (len(list(each.present(kind))) for each in (plan.before, plan.after))
         if after > max(before, MAX_ENTRIES):
             limit = f"the catalog would have {after:,} {kind}s, and may have {MAX_ENTRIES:,}"
-            return Checks([Problem((), limit)])
+            return CheckResult([Problem((), limit)])
         for entry, _ in plan.after.present(kind):
-            if said := own.get(entry.key):
+            if declared := own.get(entry.key):
                 found = _check_entry(entry.key, plan.after, backends)
-                checks.problems += [each.under(*said.location) for each in found.problems]
-                checks.doubts += [each.under(*said.location) for each in found.doubts]
+                checks.problems += [each.under(*declared.location) for each in found.problems]
+                checks.warnings += [each.under(*declared.location) for each in found.warnings]
                 checks.notes += found.notes
             elif affects_others:
                 checks.problems += _newly_broken(entry.key, plan, backends)
         if checks.problems:
             return checks
-    checks.doubts += shutdown_warnings(own.values(), plan.after, backends)
+    checks.warnings += _shutdown_warnings(own.values(), plan.after, backends)
     return checks
 
 
 def _still_bound(plan: EditPlan) -> Iterator[Problem]:
-    for change, definition in plan.writes:
-        if change.kind == "evaluator" and definition is None:
-            for dataset in plan.datasets.get(change.name, ()):
-                cause = f"the {change.key} is bound to it; unbind it there first"
-                yield Problem((), f"dataset '{dataset}' would stop working: {cause}")
+    for key in plan.removed_evaluators():
+        for dataset in plan.datasets.get(key.name, ()):
+            cause = f"the {key} is bound to it; unbind the evaluator from the dataset first"
+            yield Problem((), f"dataset '{dataset}' would stop working: {cause}")
 
 
 def _newly_broken(key: EntryKey, plan: EditPlan, backends: Backends) -> list[Problem]:
     problems = _check_entry(key, plan.after, backends).problems
     if problems and plan.before.definition(key):
-        known = _check_entry(key, plan.before, backends).problems
-        problems = [each for each in problems if each not in known]
+        previous = _check_entry(key, plan.before, backends).problems
+        problems = [each for each in problems if each not in previous]
     return [Problem((), f"{key} would stop working: {each}") for each in problems]
 
 
-def _check_entry(key: EntryKey, state: CatalogState, backends: Backends) -> Checks:
+def _check_entry(key: EntryKey, state: CatalogState, backends: Backends) -> CheckResult:
     definition = state.definition(key) or {}
     try:
         if key.kind == "prompt":
             spec = PromptSpec(**definition)
             compile_prompt(spec, backends)
-            return Checks(backends.problems_with("provider", spec.provider))
+            return CheckResult(backends.problems_with("provider", spec.provider))
         if key.kind == "evaluator" and not state.is_built_in(key):
             resolve_evaluator(key.name, None, state, backends)
-            return Checks(backends.problems_with("endpoint", definition.get("endpoint")))
+            return CheckResult(backends.problems_with("endpoint", definition.get("endpoint")))
         if key.kind == "alert":
             alert = AlertSpec(**definition)
-            return Checks([*alert_problems(alert, state, backends)], [*alert_doubts(alert, state)])
+            problems = list(_alert_problems(alert, state, backends))
+            return CheckResult(problems, list(_alert_warnings(alert, state)))
         if key.kind == "attachment":
-            return _check_attachment(
-                compile_attachment(AttachmentSpec(**definition), state, backends), state
-            )
+            attachment = compile_attachment(AttachmentSpec(**definition), state, backends)
+            return _check_attachment(attachment, state)
     except InvalidCatalogError as error:
-        return Checks(error.problems)
-    return Checks()
+        return CheckResult(error.problems)
+    return CheckResult()
+
+
+def _check_attachment(attachment: Attachment, state: CatalogState) -> CheckResult:
+    checks, spec = CheckResult(), attachment.spec
+    checks.warnings += [*attachment.doubts, *unused_mapping_warnings(attachment)]
+    if attachment.reads:
+        others = _selectors_of(spec.project, state)
+        checks.problems += _cycles_through(attachment, others)
+        checks.warnings += _level_mismatches(attachment, others)
+    if unenforceable := attachment.budget_problem:
+        checks.problems.append(Problem(("budget", "usd_per_day"), unenforceable))
+    elif (judge := attachment.judge) and spec.budget is None and not _shares_a_budget(spec, state):
+        is_priced = judge.price is not None
+        checks.notes.append(
+            f"{spec.project}/{spec.name} has no budget"
+            f"{'' if is_priced else ' and its model has no previous price'}, "
+            f"so it gets {describe_budget(default_budget(is_priced))}, with at most "
+            f"{judge.max_input_tokens:,} tokens in and {judge.max_output_tokens:,} out for a call."
+        )
+    return checks
 
 
 def _shares_a_budget(spec: AttachmentSpec, state: CatalogState) -> bool:
     return spec.shadow and spec.name in map(shadow_name, state.names("attachment", spec.project))
 
 
-def _check_attachment(attachment: Attachment, state: CatalogState) -> Checks:
-    doubts = [*attachment.doubts, *idle_mappings(attachment), *missed_levels(attachment, state)]
-    checks, spec = Checks(list(cycles_through(attachment, state)), doubts), attachment.spec
-    if unenforceable := attachment.budget_problem:
-        checks.problems.append(Problem(("budget", "usd_per_day"), unenforceable))
-    elif attachment.judge and spec.budget is None and not _shares_a_budget(spec, state):
-        checks.notes.append(
-            f"{spec.project}/{spec.name} {describe_default_budget(attachment.judge)}"
+def _cycles_through(attachment: Selector, others: dict[str, Selector]) -> Iterator[Problem]:
+    """Finds attachments that read each other's verdicts, which could undo each other for ever."""
+    own = attachment.spec.name
+    paths, reached = [[own]], set()
+    for path in paths:
+        for writer in sorted(_writers(others.get(path[-1], attachment), others)):
+            if writer == own:
+                chain = " reads ".join(f"'{name}'" for name in (*path, own))
+                key = _key_reading(attachment, (*path, own)[1])
+                yield Problem((key,), f"this makes a cycle: {chain}; break it at any link")
+                return
+            if writer not in reached:
+                reached.add(writer)
+                paths.append([*path, writer])
+
+
+def _level_mismatches(attachment: Selector, others: dict[str, Selector]) -> Iterator[Problem]:
+    """Warns of verdicts that the attachment reads, but which go to another kind of target."""
+    target = attachment.spec.target
+    for name in sorted(_writers(attachment, others)):
+        if (level := others[name].annotates) != target:
+            message = f"'{name}' annotates {level}s, and only annotations on the {target} are read"
+            yield Problem((_key_reading(attachment, name),), message)
+
+
+def _writers(reader: Selector, others: dict[str, Selector]) -> set[str]:
+    return {name for name in others for read in reader.reads if is_written_by(read, name)}
+
+
+def _key_reading(reader: Selector, writer: str) -> str:
+    trigger = reader.spec.trigger
+    return "trigger" if trigger and is_written_by(trigger.annotation, writer) else "filter"
+
+
+def _selectors_of(project: str, state: CatalogState) -> dict[str, Selector]:
+    selectors = {}
+    for entry, definition in state.present("attachment"):
+        if entry.key.scope == project:
+            with suppress(InvalidCatalogError):  # Its own check reports that.
+                spec = AttachmentSpec(**definition)
+                selectors[spec.name] = Selector(entry.version, spec, filter_of(spec))
+    return selectors
+
+
+def _alert_problems(spec: AlertSpec, state: CatalogState, backends: Backends) -> Iterator[Problem]:
+    for name in spec.notify or ():
+        if name not in (webhooks := backends.webhooks):
+            hint = did_you_mean(name, webhooks) if webhooks else "add it under webhooks"
+            yield Problem(("notify",), f"the topology has no webhook named '{name}'; {hint}")
+    watched = watched_attachment(spec, state)
+    if watched is None:
+        if spec.when in ON_RUNS:
+            key = EntryKey("attachment", spec.project, spec.watch)
+            names = state.names("attachment", spec.project)
+            yield Problem(("watch",), str(UnknownEntryError(key, names)))
+        return
+    attached = AttachmentSpec(**state.require(EntryKey("attachment", spec.project, watched)))
+    if attached.shadow and spec.when not in ON_RUNS:
+        yield Problem(("watch",), f"'{watched}' is in shadow, so its scores are not counted")
+    with suppress(InvalidCatalogError):  # The attachment's own check reports that.
+        resolved = resolve_evaluator(attached.evaluator, attached.output, state, backends)
+        if spec.when == "over_budget" and resolved.prompt is None:
+            yield Problem(("when",), f"only an LLM judge has a budget, and '{watched}' is not one")
+        if spec.when in ON_SCORES and spec.watch == watched:
+            yield from _output_mismatches(spec, resolved.output.compiled())
+
+
+def _alert_warnings(spec: AlertSpec, state: CatalogState) -> Iterator[Problem]:
+    names = state.names("attachment", spec.project)
+    if watched_attachment(spec, state) is None and (close := get_close_matches(spec.watch, names)):
+        message = (
+            f"'{spec.watch}' is taken to be feedback; did you mean the attachment '{close[0]}'?"
         )
-    return checks
+        yield Problem(("watch",), message)
+
+
+def _output_mismatches(spec: AlertSpec, output: Output) -> Iterator[Problem]:
+    labels = [each.label for each in output.choices]
+    scores = [each.score for each in output.choices if each.score is not None]
+    if spec.label is not None:
+        if labels and spec.label.casefold() not in map(str.casefold, labels):
+            hint = did_you_mean(spec.label, labels)
+            yield Problem(("label",), f"'{spec.watch}' never gives this label; {hint}")
+    elif labels and not scores:
+        yield Problem(("watch",), f"'{spec.watch}' gives no scores; name a label to watch")
+    elif spec.threshold is not None:
+        low, high = (min(scores), max(scores)) if scores else (output.min, output.max)
+        is_too_low = low is not None and spec.threshold < low
+        if is_too_low or (high is not None and spec.threshold > high):
+            yield Problem(("threshold",), f"it is outside the scores that '{spec.watch}' can give")
+
+
+def _shutdown_warnings(
+    entries: Iterable[DeclaredEntry], state: CatalogState, backends: Backends
+) -> Iterator[Problem]:
+    """Warns of a model that will be shut down, once for each prompt version that has it."""
+    seen: set[tuple[str, int]] = set()
+    for each in entries:
+        if not (used := _prompt_version(each.key, state)) or used in seen:
+            continue
+        seen.add(used)
+        prompt = state.prompt_versions[used]
+        if warning := backends.provider(prompt["provider"]).shutdown_warning(prompt["model"]):
+            field = {"prompt": "model", "evaluator": "prompt"}.get(each.key.kind, "evaluator")
+            advice = f"give the prompt '{used[0]}' a current model"
+            yield Problem((*each.location, field), f"{warning}; {advice}")
+
+
+def _prompt_version(key: EntryKey, state: CatalogState) -> tuple[str, int] | None:
+    """The prompt's newest version, or the one that a judge or an attachment follows."""
+    if key.kind == "prompt":
+        return key.name, state.version(key)
+    if key.kind == "attachment":
+        key = EntryKey("evaluator", "", (state.definition(key) or {}).get("evaluator", ""))
+    prompt = (state.definition(key) or {}).get("prompt") if key.kind == "evaluator" else None
+    version = versions_of(key.name, state)[1] if prompt else None
+    return (prompt, version) if prompt and version else None

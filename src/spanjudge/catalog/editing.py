@@ -1,4 +1,4 @@
-"""How does an edit get into the database? Planned, checked and saved in one transaction."""
+"""Writes to the catalog. Each edit is planned, checked and saved in one transaction."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -8,36 +8,36 @@ from typing import Any
 from pydantic import ValidationError
 
 from spanjudge.catalog.backends import Backends
-from spanjudge.catalog.checks import check_plan, clashes
-from spanjudge.catalog.errors import InvalidCatalogError
+from spanjudge.catalog.checks import check_plan, name_clashes
 from spanjudge.catalog.evaluators import check_source
 from spanjudge.catalog.models import Catalog, DeclaredEntry
 from spanjudge.catalog.planning import Action, Change, EditPlan
-from spanjudge.catalog.shadows import keep_shadows_in_step
-from spanjudge.catalog.state import CatalogState
+from spanjudge.catalog.shadows import sync_shadows
+from spanjudge.catalog.state import BUILT_IN, CatalogState, InvalidCatalogError, find_versions
 from spanjudge.config import Problem
+from spanjudge.evals import BUILT_INS, Evaluator
 from spanjudge.store import Database, Transaction
 from spanjudge.store import catalog as stored
-from spanjudge.store.catalog import EntryKey, Kind
+from spanjudge.store.catalog import CatalogEntry, Definition, EntryKey, Kind
 from spanjudge.store.engine import pauses, traffic
 from spanjudge.store.features import datasets
 from spanjudge.store.preconditions import UNCONDITIONAL, Precondition
 
 
 @dataclass(frozen=True)
-class Applied:
+class EditResult:
     changes: list[Change]
     doubts: list[Problem]
-    """What is allowed but probably a slip."""
+    """What is allowed but probably a mistake."""
     notes: list[str]
 
 
-class _OvertakenError(Exception):
-    pass
+class _StaleVersionError(Exception):
+    """Another edit changed the entry after it was read."""
 
 
 class Editor:
-    """Every method saves all or nothing, and raises InvalidCatalogError with each cause."""
+    """Each edit saves all or nothing, and raises InvalidCatalogError with every problem."""
 
     def __init__(self, database: Database, backends: Backends) -> None:
         self._database = database
@@ -47,6 +47,15 @@ class Editor:
         async with self._database.read() as tx:
             return await CatalogState.read(tx)
 
+    async def versions(self, key: EntryKey) -> list[CatalogEntry]:
+        """An entry's versions, newest first. Raises UnknownEntryError if it never existed."""
+        async with self._database.read() as tx:
+            return await find_versions(tx, key)
+
+    async def datasets_by_evaluator(self) -> dict[str, list[str]]:
+        async with self._database.read() as tx:
+            return await datasets.by_evaluator(tx)
+
     async def apply(
         self,
         catalog: Catalog,
@@ -55,26 +64,26 @@ class Editor:
         prune: bool = False,
         dry_run: bool = False,
         only_edits: bool = False,
-        vet: Callable[[EditPlan], None] | None = None,
-    ) -> Applied:
-        """Makes the database say what the catalog says. Only `prune` removes anything.
+        before_save: Callable[[EditPlan], None] | None = None,
+    ) -> EditResult:
+        """Saves the catalog's entries. Only `prune` removes the entries that it leaves out.
 
-        `only_edits` takes what changed in `file` since it was last applied, and nothing else.
-        `vet` sees the plan while no other edit can come between, and may raise to refuse it.
+        `only_edits` saves only what changed in `file` since it was last applied.
+        `before_save` sees the plan while other edits are locked out, and may raise to refuse it.
         """
         entries = list(catalog.entries())
         if prune and not catalog.model_fields_set:  # Such as a file whose download failed.
             advice = "to remove everything, write attachments: []"
-            raise InvalidCatalogError(Problem((), f"the catalog is empty; {advice}"))
+            raise InvalidCatalogError.of(f"the catalog is empty; {advice}")
 
-        def take(plan: EditPlan) -> None:
-            plan.take(entries)
+        def change(plan: EditPlan) -> None:
+            plan.add_entries(entries)
             if prune:
                 plan.prune()
-            if vet:
-                vet(plan)
+            if before_save:
+                before_save(plan)
 
-        return await self.edit(take, entries, file, dry_run=dry_run, only_edits=only_edits)
+        return await self.edit(change, entries, file, dry_run=dry_run, only_edits=only_edits)
 
     async def save(
         self,
@@ -82,18 +91,18 @@ class Editor:
         fields: Mapping[str, Any],
         expected: Precondition = UNCONDITIONAL,
         based_on: int | None = None,
-    ) -> Applied:
-        """One entry. Its problems are located within it."""
+    ) -> EditResult:
+        """Saves one entry. The locations of its problems are relative to that entry."""
 
-        def take(plan: EditPlan) -> None:
+        def change(plan: EditPlan) -> None:
             _check_expected(plan, entries[0].key, expected)
             if based_on and plan.before.version(entries[0].key) != based_on:
-                raise _OvertakenError
-            plan.take(entries)
+                raise _StaleVersionError
+            plan.add_entries(entries)
 
         try:
             entries = list(Catalog.model_validate({f"{kind}s": [fields]}).entries())
-            return await self.edit(take, entries)
+            return await self.edit(change, entries)
         except ValidationError as error:
             problems = [Problem.from_pydantic(each) for each in error.errors()]
         except InvalidCatalogError as error:
@@ -103,10 +112,10 @@ class Editor:
     async def change(
         self, key: EntryKey, fields: Mapping[str, Any], expected: Precondition = UNCONDITIONAL
     ) -> None:
-        """Only the given keys of one entry. It starts over if another edit came between."""
+        """Changes only the given keys of one entry, and starts over if another edit interferes."""
         while True:
             state = await self.state()
-            with suppress(_OvertakenError):
+            with suppress(_StaleVersionError):
                 merged = {**state.require(key), **fields}
                 await self.save(key.kind, merged, expected, based_on=state.version(key))
                 return
@@ -115,31 +124,29 @@ class Editor:
         """What the stored catalog would be with this one applied. Nothing is saved."""
         entries = list(catalog.entries())
         async with self._database.read() as tx:
-            plan, _ = await self._plan(tx, lambda each: each.take(entries), entries)
+            plan, _ = await self._plan(tx, lambda each: each.add_entries(entries), entries)
         return plan.after
 
     async def move_tag(
         self, prompt: str, tag: str, version: int, expected: Precondition = UNCONDITIONAL
-    ) -> Applied:
+    ) -> EditResult:
         def move(plan: EditPlan) -> None:
             plan.before.require(EntryKey("prompt", "", prompt))
             if (prompt, version) not in plan.before.prompt_versions:
-                raise InvalidCatalogError(
-                    Problem(("version",), f"the prompt has no version {version}")
-                )
+                raise InvalidCatalogError.of(f"the prompt has no version {version}", "version")
             _check_expected(plan, key := EntryKey("tag", prompt, tag), expected)
             plan.set(key, {"version": version})
 
         return await self.edit(move)
 
-    async def remove(self, key: EntryKey, expected: Precondition = UNCONDITIONAL) -> Applied:
-        """Refused while something uses it. Its versions, runs and annotations stay."""
+    async def remove(self, key: EntryKey, expected: Precondition = UNCONDITIONAL) -> EditResult:
+        """Refuses while another entry uses this one. Its versions, runs and annotations stay."""
 
         def remove(plan: EditPlan) -> None:
             _check_expected(plan, key, expected)
             plan.before.require(key)
             if plan.before.is_built_in(key):
-                raise InvalidCatalogError(Problem((), "a built-in cannot be removed"))
+                raise InvalidCatalogError.of("a built-in cannot be removed")
             plan.remove([key])
 
         return await self.edit(remove)
@@ -152,39 +159,47 @@ class Editor:
         *,
         dry_run: bool = False,
         only_edits: bool = False,
-    ) -> Applied:
-        """Every edit comes through here. `entries` say where to report what is wrong."""
-        since = file if only_edits else None
+    ) -> EditResult:
+        """Plans, checks and saves any edit. Problems are reported at the places of `entries`."""
+        since_file = file if only_edits else None
 
-        async def save(tx: Transaction) -> Applied:
+        async def save(tx: Transaction) -> EditResult:
             await stored.begin_edit(tx)
-            plan, applied = await self._plan(tx, change, entries, since)
+            plan, result = await self._plan(tx, change, entries, since_file)
             await _save(tx, plan, file)
-            return applied
+            return result
 
-        # First without the lock, since starting a sandbox or reading prices takes a while.
+        # Plan once without the lock, since starting a sandbox or reading prices takes a while.
         async with self._database.read() as tx:
-            plan, applied = await self._plan(tx, change, entries, since)
+            plan, result = await self._plan(tx, change, entries, since_file)
         await self._check_sources(plan, entries)
-        return applied if dry_run else await self._database.write(save)
+        return result if dry_run else await self._database.write(save)
 
     async def _plan(
         self,
         tx: Transaction,
         change: Callable[[EditPlan], None],
         entries: Sequence[DeclaredEntry],
-        since: str | None = None,
-    ) -> tuple[EditPlan, Applied]:
-        applied = await stored.last_applied(tx, since) if since else None
-        plan = EditPlan(await CatalogState.read(tx), applied, await datasets.by_evaluator(tx))
-        if taken := list(clashes(entries, plan.before)):
-            raise InvalidCatalogError(*taken)
-        change(plan)
-        keep_shadows_in_step(plan, self._backends)
+        since_file: str | None = None,
+    ) -> tuple[EditPlan, EditResult]:
+        last_applied = await stored.last_applied(tx, since_file) if since_file else None
+        before = await CatalogState.read(tx)
+        if clashes := list(name_clashes(entries, before)):
+            raise InvalidCatalogError(*clashes)
+
+        def planned(bound_datasets: Mapping[str, Sequence[str]]) -> EditPlan:
+            plan = EditPlan(before, last_applied, bound_datasets)
+            change(plan)
+            sync_shadows(plan, self._backends)
+            return plan
+
+        plan = planned({})
+        if plan.removed_evaluators():  # Only then does it matter which datasets use them.
+            plan = planned(await datasets.by_evaluator(tx))
         checked = check_plan(plan, entries, self._backends)
         if checked.problems:
             raise InvalidCatalogError(*checked.problems)
-        return plan, Applied(plan.changes, checked.doubts, checked.notes)
+        return plan, EditResult(plan.changes, checked.warnings, checked.notes)
 
     async def _check_sources(self, plan: EditPlan, entries: Sequence[DeclaredEntry]) -> None:
         written = {change.key for change, _ in plan.writes if change.kind == "evaluator"}
@@ -209,8 +224,54 @@ async def _save(tx: Transaction, plan: EditPlan, file: str | None) -> None:
             tx, change.key, change.version, definition, file=file, is_new=is_new
         )
     if file is not None:
-        await stored.remember_applied(tx, file, plan.said)
+        await stored.remember_applied(tx, file, plan.declared)
     edits = [change for change, _ in plan.writes if change.action is not Action.CREATE]
     await traffic.reconsider_waiting(tx, {x.scope for x in edits if x.kind == "attachment"})
     if edits:
         await pauses.retry_all_now(tx)
+
+
+async def sync_built_ins(
+    database: Database, built_ins: Mapping[str, Evaluator] = BUILT_INS
+) -> None:
+    """Stores the built-in evaluators that are new or newer, so an old replica undoes nothing.
+
+    A user's evaluator keeps its name if a later release brings a built-in of the same name.
+    """
+
+    async def outdated(tx: Transaction) -> list[Evaluator]:
+        existing = {each.key.name: each for each in await stored.current(tx, "evaluator")}
+        return [
+            evaluator
+            for name, evaluator in built_ins.items()
+            if (entry := existing.get(name)) is None
+            or (
+                (entry.definition or {}).get("kind") == BUILT_IN
+                and entry.version < evaluator.version
+            )
+        ]
+
+    async def sync(tx: Transaction) -> None:
+        await stored.begin_edit(tx)
+        for each in await outdated(tx):
+            key = EntryKey("evaluator", "", each.name)
+            await stored.add_version(tx, key, each.version, _built_in_definition(each))
+
+    async with database.read() as tx:
+        any_outdated = bool(await outdated(tx))
+    if any_outdated:
+        await database.write(sync)
+
+
+def _built_in_definition(evaluator: Evaluator) -> Definition:
+    parameters = [
+        {"name": each.name, "required": each.required, "default": each.default}
+        for each in evaluator.parameters.values()
+    ]
+    return {
+        "name": evaluator.name,
+        "kind": BUILT_IN,
+        "description": evaluator.description,
+        "direction": evaluator.direction,
+        "parameters": parameters,
+    }

@@ -1,4 +1,4 @@
-"""Which evaluator does a name stand for just now, with which prompt and which output?"""
+"""Resolves an evaluator's name to a runnable evaluator, with its current prompt and output."""
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -11,23 +11,22 @@ from typing import Any
 from pydantic import ValidationError
 
 from spanjudge.catalog.backends import Backends
-from spanjudge.catalog.errors import InvalidCatalogError
 from spanjudge.catalog.models import CodeSpec, JudgeSpec, OutputSpec, PromptSpec
-from spanjudge.catalog.state import CatalogState
+from spanjudge.catalog.state import CatalogState, InvalidCatalogError
 from spanjudge.config import Problem, did_you_mean
 from spanjudge.evals import JUDGE_MARKER, LLM, Evaluator, Judge, Prompt, SetupError, TemplateError
 from spanjudge.evals.code import CodeEvaluator, SourceError
 from spanjudge.store.catalog import Definition, EntryKey
 
-Versions = tuple[int, int | None]
-"""Of an evaluator and of its prompt."""
+EvaluatorVersions = tuple[int, int | None]
+"""The version of an evaluator, and of the prompt that it follows, if any."""
 
 
 @dataclass(frozen=True)
 class ResolvedEvaluator:
     evaluator: Evaluator
     output: OutputSpec
-    versions: Versions
+    versions: EvaluatorVersions
     is_built_in: bool = False
     prompt: str | None = None
     provider: str | None = None
@@ -46,7 +45,7 @@ class ResolvedEvaluator:
         return [self.evaluator.name, self.evaluator.version, self.prompt_version, output]
 
 
-def versions_of(name: str, state: CatalogState) -> Versions:
+def versions_of(name: str, state: CatalogState) -> EvaluatorVersions:
     key = EntryKey("evaluator", "", name)
     definition = state.definition(key) or {}
     prompt, tag = definition.get("prompt"), definition.get("tag")
@@ -69,9 +68,9 @@ def variables_in(history: Mapping[int, Definition]) -> dict[str, list[int]]:
 def unused_variables(
     named: Collection[str], used: Collection[str], history: Mapping[int, Definition]
 ) -> set[str]:
-    """Those of `named` that this version of a prompt does not use, and that are no misspelling.
+    """The names in `named` that this version of a prompt does not use, except misspellings.
 
-    The version that uses one need not be stored: an exported catalog leaves old versions out.
+    No stored version has to use such a name, since an exported catalog leaves old versions out.
     """
     unused, unnamed = set(named) - set(used), set(used) - set(named)
     misspelt = {each for each in unused if get_close_matches(each, unnamed, cutoff=0.8)}
@@ -84,11 +83,11 @@ def resolve_evaluator(
     """Raises InvalidCatalogError."""
     key = EntryKey("evaluator", "", name)
     definition, versions = state.definition(key), versions_of(name, state)
-    if (definition is None or state.is_built_in(key)) and name in backends.built_ins:
-        return _built_in(backends.built_ins[name], override, versions)
     if definition is None or state.is_built_in(key):
+        if name in backends.built_ins:
+            return _built_in(backends.built_ins[name], override, versions)
         hint = did_you_mean(name, {*state.names("evaluator"), *backends.built_ins} - {name})
-        raise _refusal("evaluator", f"no evaluator is named '{name}'; {hint}")
+        raise InvalidCatalogError.of(f"no evaluator is named '{name}'; {hint}", "evaluator")
     if definition["kind"] == "llm":
         return _judge(JudgeSpec(**definition), override, versions, state, backends)
     return _code(CodeSpec(**definition), override, versions, backends)
@@ -101,13 +100,13 @@ def compile_prompt(spec: PromptSpec, backends: Backends) -> tuple[Prompt, LLM]:
         return prompt, LLM(backends.provider(spec.provider), spec.model, **spec.parameters)
     except TemplateError as error:
         place = ("messages",) if error.index is None else ("messages", error.index, "content")
-        raise InvalidCatalogError(Problem(place, error.cause)) from None
+        raise InvalidCatalogError.of(error.cause, *place) from None
     except (TypeError, ValueError) as error:
-        raise _refusal("parameters", str(error)) from None
+        raise InvalidCatalogError.of(str(error), "parameters") from None
 
 
 async def check_source(name: str, state: CatalogState, backends: Backends) -> list[Problem]:
-    """What only a sandbox can tell of a code evaluator."""
+    """The problems of a code evaluator that only loading it in a sandbox can find."""
     evaluator = resolve_evaluator(name, None, state, backends).evaluator
     try:
         if isinstance(evaluator, CodeEvaluator):
@@ -118,7 +117,7 @@ async def check_source(name: str, state: CatalogState, backends: Backends) -> li
 
 
 def _built_in(
-    evaluator: Evaluator, override: OutputSpec | None, versions: Versions
+    evaluator: Evaluator, override: OutputSpec | None, versions: EvaluatorVersions
 ) -> ResolvedEvaluator:
     if override:
         evaluator = copy(evaluator)
@@ -130,17 +129,17 @@ def _built_in(
 def _judge(
     spec: JudgeSpec,
     override: OutputSpec | None,
-    versions: Versions,
+    versions: EvaluatorVersions,
     state: CatalogState,
     backends: Backends,
 ) -> ResolvedEvaluator:
     if state.definition(EntryKey("prompt", "", spec.prompt)) is None:
-        known = state.names("prompt")
-        hint = did_you_mean(spec.prompt, known) if known else "add it under prompts"
-        raise _refusal("prompt", f"no prompt is named '{spec.prompt}'; {hint}")
+        names = state.names("prompt")
+        hint = did_you_mean(spec.prompt, names) if names else "add it under prompts"
+        raise InvalidCatalogError.of(f"no prompt is named '{spec.prompt}'; {hint}", "prompt")
     if versions[1] is None:
-        advice = f"give one of its versions tags: [{spec.tag}]"
-        raise _refusal("tag", f"the prompt '{spec.prompt}' has no tag '{spec.tag}'; {advice}")
+        cause = f"the prompt '{spec.prompt}' has no tag '{spec.tag}'"
+        raise InvalidCatalogError.of(f"{cause}; give one of its versions tags: [{spec.tag}]", "tag")
     version = PromptSpec(**state.prompt_versions[spec.prompt, versions[1]])
     output = _overridden(spec.output, override)
     prompt, llm = compile_prompt(version, backends)
@@ -152,14 +151,14 @@ def _judge(
     try:
         judge = Judge(spec.name, prompt, llm, output.compiled(), version=versions[0], **options)
     except ValueError as error:
-        raise _refusal("prompt" if output.choices else "output", str(error)) from None
+        raise InvalidCatalogError.of(str(error), "prompt" if output.choices else "output") from None
     return ResolvedEvaluator(
         judge, output, versions, False, spec.prompt, version.provider, version.model, history
     )
 
 
 def _code(
-    spec: CodeSpec, override: OutputSpec | None, versions: Versions, backends: Backends
+    spec: CodeSpec, override: OutputSpec | None, versions: EvaluatorVersions, backends: Backends
 ) -> ResolvedEvaluator:
     output = _overridden(spec.output, override)
     try:
@@ -171,7 +170,7 @@ def _code(
             sandboxes=backends.sandboxes,
         )
     except SourceError as error:
-        raise _refusal("source", str(error)) from None
+        raise InvalidCatalogError.of(str(error), "source") from None
     return ResolvedEvaluator(evaluator, output, versions)
 
 
@@ -180,8 +179,5 @@ def _overridden(output: OutputSpec, override: OutputSpec | None) -> OutputSpec:
         return output.overridden_by(override)
     except ValidationError as error:
         cause = Problem.from_pydantic(error.errors()[0]).message
-        raise _refusal("output", f"together with the evaluator's own output, {cause}") from None
-
-
-def _refusal(key: str, message: str) -> InvalidCatalogError:
-    return InvalidCatalogError(Problem((key,), message))
+        message = f"together with the evaluator's own output, {cause}"
+        raise InvalidCatalogError.of(message, "output") from None

@@ -1,7 +1,7 @@
-"""Which attachments apply right now?
+"""Keeps each process's compiled attachments current.
 
-Each transaction of the pipeline asks, at the cost of reading one number. So an edit applies to all
-that is stored after it, in every process, and no timer is involved.
+Each transaction of the engine reads the catalog's revision, and the catalog too if that has risen.
+So an edit applies to everything that is stored after it, in every process, with no timer.
 """
 
 import logging
@@ -12,10 +12,9 @@ from pydantic import ValidationError
 
 from spanjudge.catalog.attachments import Attachment, compile_attachment
 from spanjudge.catalog.backends import Backends
-from spanjudge.catalog.errors import InvalidCatalogError, UnknownEntryError
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models import AttachmentSpec
-from spanjudge.catalog.state import CatalogState
+from spanjudge.catalog.state import CatalogState, InvalidCatalogError, UnknownEntryError
 from spanjudge.store import Transaction
 from spanjudge.store import catalog as stored
 from spanjudge.store.catalog import EntryKey
@@ -27,12 +26,12 @@ logger = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class AttachmentGroup:
-    """The attachments of one project on one kind of target. Most targets are in no one's sample."""
+    """The attachments of one project on one kind of target."""
 
     attachments: list[Attachment] = field(default_factory=list)
     enabled_ids: list[int] = field(default_factory=list)
     highest_rates: dict[str, float] = field(default_factory=dict)
-    """By cohort, among those that are enabled."""
+    """The highest enabled rate of each cohort, so that a target in no sample costs little."""
 
     def add(self, attachment: Attachment) -> None:
         spec, rates = attachment.spec, self.highest_rates
@@ -53,7 +52,7 @@ class CatalogSnapshot:
     state: CatalogState = field(default_factory=CatalogState)
     by_id: dict[int, Attachment] = field(default_factory=dict)
     sink_ids: Sequence[int] = ()
-    """Here since adding a sink raises the revision too, so that knowing costs no statement."""
+    """Kept here because adding a sink raises the revision too, so they cost no query."""
     readers: dict[tuple[str, TargetType, str], list[int]] = field(default_factory=dict)
     """The ids of the attachments that read an annotation, by its project, level and name."""
     _by_target: dict[tuple[str, TargetType], AttachmentGroup] = field(default_factory=dict)
@@ -91,7 +90,7 @@ class LiveCatalog:
 
     @property
     def latest(self) -> CatalogSnapshot:
-        """As this process last read it."""
+        """The snapshot that this process last read, which may be out of date."""
         return self._snapshot
 
     async def current(self, tx: Transaction) -> CatalogSnapshot:
@@ -105,7 +104,7 @@ class LiveCatalog:
             try:
                 snapshot.add(self._compile(entry, AttachmentSpec(**definition), snapshot.state))
             except (ValidationError, InvalidCatalogError) as error:
-                # Saved by a newer version. The other attachments, and intake, go on.
+                # A newer release saved it. Intake and the other attachments go on.
                 logger.error("this process cannot run %s: %s", entry.key, error)
         self._snapshot = snapshot
         return snapshot
@@ -113,8 +112,8 @@ class LiveCatalog:
     def _compile(
         self, entry: stored.CatalogEntry, spec: AttachmentSpec, state: CatalogState
     ) -> Attachment:
-        known = self._snapshot.by_id.get(entry.id)
+        compiled = self._snapshot.by_id.get(entry.id)
         versions = versions_of(spec.evaluator, state)
-        if known and (known.version, known.resolved.versions) == (entry.version, versions):
-            return known
+        if compiled and (compiled.version, compiled.resolved.versions) == (entry.version, versions):
+            return compiled
         return compile_attachment(spec, state, self._backends)

@@ -1,11 +1,12 @@
-"""What would a catalog change? Worked out in memory, for the editor to check and save."""
+"""Works out in memory what an edit would change, for the editor to check and save."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from spanjudge.catalog.models import SPECS, DeclaredEntry
+from spanjudge.catalog.models import DeclaredEntry
+from spanjudge.catalog.models.catalog import with_defaults
 from spanjudge.catalog.state import CatalogState
 from spanjudge.store.catalog import KINDS, Definition, EntryKey, Kind
 
@@ -37,24 +38,32 @@ class Change:
 
 
 class EditPlan:
+    """The catalog before and after an edit, and the versions that the edit has to write.
+
+    `last_applied` is what a file declared when it was last applied. If it is given, only the
+    file's own changes since then are planned.
+    """
+
     def __init__(
         self,
         before: CatalogState,
-        applied: Mapping[EntryKey, Definition] | None = None,
+        last_applied: Mapping[EntryKey, Definition] | None = None,
         datasets: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        """With `applied`, which is what a file said last time, only its own edits are taken."""
-        self.datasets = datasets or {}
-        """By evaluator, the datasets that it is bound to."""
         self.before = before
         self.after = before.copy()
-        self._applied = applied
+        self._last_applied = last_applied
+        self.datasets = datasets or {}
+        """The datasets that each evaluator is bound to. They matter only to its removal."""
         self.changes: list[Change] = []
         self.writes: list[tuple[Change, Definition | None]] = []
-        self.said: dict[EntryKey, Definition] = {}
-        """What to remember of the file: all of it but the conflicts."""
+        self.declared: dict[EntryKey, Definition] = {}
+        """What to remember as last applied: every entry of the file that is not in conflict."""
 
-    def take(self, entries: Sequence[DeclaredEntry]) -> None:
+    def removed_evaluators(self) -> list[EntryKey]:
+        return [x.key for x, new in self.writes if x.kind == "evaluator" and new is None]
+
+    def add_entries(self, entries: Sequence[DeclaredEntry]) -> None:
         newest = {each.key: each for each in entries}
         judges = (each.definition for each in entries if each.key.kind == "evaluator")
         followed_at_newest = {each.get("prompt") for each in judges if not each.get("tag")}
@@ -64,7 +73,7 @@ class EditPlan:
                 version = version or self._version_of(each)
             elif version and each.key.name not in followed_at_newest:
                 # A candidate that was saved since is no reason to add this text again.
-                self.said[each.key] = each.definition
+                self.declared[each.key] = each.definition
                 self.changes.append(Change(*each.key, Action.UNCHANGED, version))
             else:
                 version = None
@@ -76,12 +85,12 @@ class EditPlan:
 
     def set(self, key: EntryKey, definition: Definition) -> None:
         current, version = self.after.definition(key), self.after.version(key)
-        differences = differences_of(key.kind, current, definition) if current else {}
+        differences = _differences(key.kind, current, definition) if current else {}
         action = Action.UPDATE if differences else Action.UNCHANGED if current else Action.CREATE
         if action is not Action.UNCHANGED:
             action = self._unless_edited_elsewhere(key, definition) or action
         if action is not Action.CONFLICT:
-            self.said[key] = definition
+            self.declared[key] = definition
         if action in (Action.CREATE, Action.UPDATE):
             self._write(key, action, definition, differences)
         else:
@@ -89,14 +98,14 @@ class EditPlan:
             self.changes.append(Change(*key, action, version, shown))
 
     def derive(self, key: EntryKey, definition: Definition) -> None:
-        """For an entry that follows from others, whatever a file says of it."""
+        """Writes an entry that is computed from others, whatever a file declares for it."""
         current = self.after.definition(key)
-        differences = differences_of(key.kind, current, definition) if current else {}
+        differences = _differences(key.kind, current, definition) if current else {}
         if differences or not current:
             self._write(key, Action.UPDATE if current else Action.CREATE, definition, differences)
 
     def remove(self, keys: Iterable[EntryKey]) -> None:
-        """A prompt takes its tags with it."""
+        """Removing a prompt removes its tags too."""
         for key in keys:
             if key.kind == "prompt":
                 self.remove(EntryKey("tag", key.name, tag) for tag in self.after.tags_of(key.name))
@@ -104,7 +113,7 @@ class EditPlan:
                 self._write(key, Action.REMOVE, None, {})
 
     def prune(self) -> None:
-        """Tags stay while their prompt does, since they are moved outside the file too."""
+        """Removes what the edit did not name, except tags, which are also moved outside files."""
         named = {change.key for change in self.changes}
         present = [e.key for kind in KINDS if kind != "tag" for e, _ in self.after.present(kind)]
         self.remove(key for key in present if key not in named)
@@ -120,53 +129,46 @@ class EditPlan:
         self.changes.append(change)
         self.writes.append((change, definition))
 
-    def _tagged_version_of(self, said: DeclaredEntry) -> int | None:
-        """The version that one of its tags is on, if that says the same and the plan adds none."""
-        if not said.tags or self.after.version(said.key) != self.before.version(said.key):
+    def _tagged_version_of(self, entry: DeclaredEntry) -> int | None:
+        """The version that one of its tags is on, if it is identical and the plan adds none."""
+        if not entry.tags or self.after.version(entry.key) != self.before.version(entry.key):
             return None
-        name = said.key.name
-        for version in filter(
-            None, (self.after.current(EntryKey("tag", name, x)) for x in said.tags)
-        ):
+        name = entry.key.name
+        tagged = (self.after.current(EntryKey("tag", name, tag)) for tag in entry.tags)
+        for version in filter(None, tagged):
             stored = self.after.prompt_versions[name, version]
-            if not differences_of("prompt", stored, said.definition):
+            if not _differences("prompt", stored, entry.definition):
                 return version
         return None
 
-    def _version_of(self, said: DeclaredEntry) -> int | None:
-        """The newest version of a prompt that says the same."""
+    def _version_of(self, entry: DeclaredEntry) -> int | None:
+        """The newest version of the prompt that is identical to the entry."""
         same = (
             version
             for (name, version), definition in self.after.prompt_versions.items()
-            if EntryKey("prompt", "", name) == said.key
-            and not differences_of("prompt", definition, said.definition)
+            if EntryKey("prompt", "", name) == entry.key
+            and not _differences("prompt", definition, entry.definition)
         )
-        return max(same, default=None) if self.after.definition(said.key) else None
+        return max(same, default=None) if self.after.definition(entry.key) else None
 
     def _unless_edited_elsewhere(self, key: EntryKey, definition: Definition) -> Action | None:
-        existing = self.before.entries.get(key)
-        if self._applied is None or existing is None or existing is not self.after.entries[key]:
+        """None if the file may overwrite the stored entry, and otherwise the action to report."""
+        existing, applied = self.before.entries.get(key), self._last_applied
+        if applied is None or existing is None or existing is not self.after.entries[key]:
             return None
-        last = self._applied.get(key)
+        last = applied.get(key)
         if last is None:
             return Action.CONFLICT if existing.file is None else None
-        if not differences_of(key.kind, last, definition):
+        if not _differences(key.kind, last, definition):
             return Action.UNCHANGED
-        is_as_applied = existing.definition and not differences_of(
-            key.kind, last, existing.definition
-        )
-        return None if is_as_applied else Action.CONFLICT
+        stored = existing.definition
+        return None if stored and not _differences(key.kind, last, stored) else Action.CONFLICT
 
 
-def differences_of(kind: Kind, old: Definition, new: Definition) -> dict[str, tuple[Any, Any]]:
-    old, new = _complete(kind, old), _complete(kind, new)
+def _differences(kind: Kind, old: Definition, new: Definition) -> dict[str, tuple[Any, Any]]:
+    old, new = with_defaults(kind, old), with_defaults(kind, new)
     pairs = {key: (old.get(key), new.get(key)) for key in old | new}
     return {key: pair for key, pair in pairs.items() if not _same(*pair, key == "input_mapping")}
-
-
-def _complete(kind: Kind, definition: Definition) -> Definition:
-    """Through the model, so that a key added since the definition was stored has its default."""
-    return SPECS[kind](definition).model_dump(mode="json") if kind in SPECS else definition
 
 
 def _same(old: Any, new: Any, is_literal: bool) -> bool:

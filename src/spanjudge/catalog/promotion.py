@@ -1,17 +1,15 @@
-"""How does a judge come to follow another version of its prompt, or try one in shadow?"""
+"""Edits to the prompt version that a judge follows: candidates, shadows and promotion."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from spanjudge.catalog.editing import Applied, Editor
-from spanjudge.catalog.errors import InvalidCatalogError
+from spanjudge.catalog.editing import Editor, EditResult
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models import Catalog, PromptSpec
 from spanjudge.catalog.planning import EditPlan
-from spanjudge.catalog.shadows import cast_shadow, remove_shadow, shadow_name, shadowed_version
-from spanjudge.catalog.state import CatalogState
-from spanjudge.config import Problem
+from spanjudge.catalog.shadows import derive_shadow, remove_shadow, shadow_key, shadowed_version
+from spanjudge.catalog.state import CatalogState, InvalidCatalogError
 from spanjudge.store import Database, Transaction
 from spanjudge.store import catalog as stored
 from spanjudge.store.catalog import Definition, EntryKey
@@ -21,8 +19,8 @@ _FIRST_TAG = "production"
 
 
 def with_prompt_version(state: CatalogState, evaluator: str, version: int) -> CatalogState:
-    """A copy in which the judge follows that version, and is otherwise the same."""
-    state, (key, judge) = state.copy(), _judge(state, evaluator)
+    """A copy of the state in which the judge follows that version, and is otherwise the same."""
+    state, (key, judge) = state.copy(), _require_judge(state, evaluator)
     state.entries[key] = replace(state.entries[key], definition=judge | {"tag": "@"})
     state.add_version(EntryKey("tag", judge["prompt"], "@"), {"version": version})
     return state
@@ -30,14 +28,14 @@ def with_prompt_version(state: CatalogState, evaluator: str, version: int) -> Ca
 
 async def promote(
     editor: Editor, evaluator: str, version: int, expected: Precondition = UNCONDITIONAL
-) -> Applied:
-    """Moves the judge's tag; one with no tag gets one. `expected` is the version that is live."""
+) -> EditResult:
+    """Moves the judge's tag, or gives it one. `expected` is the version that is live now."""
 
     def change(plan: EditPlan) -> None:
-        prompt = _judge(plan.before, evaluator, version)[1]["prompt"]
+        prompt = _require_judge(plan.before, evaluator, version)[1]["prompt"]
         followed = versions_of(evaluator, plan.before)[1]
         expected.check(f"the live version of '{evaluator}'", followed)
-        # The newest went live when it was saved, so it is the one before that it takes over from.
+        # The newest version went live when it was saved, so moving back leads to the one before.
         before = _version_before(plan.before, prompt, version) if followed == version else None
         tag = _pin(plan, evaluator, before or followed)
         plan.set(EntryKey("tag", prompt, tag), {"version": version})
@@ -47,18 +45,18 @@ async def promote(
 
 async def move_back(
     editor: Editor, database: Database, evaluator: str, expected: Precondition = UNCONDITIONAL
-) -> Applied:
-    """To the version that the judge followed before. Doing it twice undoes it."""
+) -> EditResult:
+    """Promotes the version that the judge followed before. Doing so twice undoes it."""
     async with database.read() as tx:
         version = await previous_version(tx, await CatalogState.read(tx), evaluator)
     if version is None:
-        raise _refusal(f"'{evaluator}' has followed no other version of its prompt")
+        raise InvalidCatalogError.of(f"'{evaluator}' has followed no other version of its prompt")
     return await promote(editor, evaluator, version, expected)
 
 
 async def previous_version(tx: Transaction, state: CatalogState, evaluator: str) -> int | None:
-    """The one that the judge followed before the present one."""
-    judge, followed = _judge(state, evaluator)[1], versions_of(evaluator, state)[1]
+    """The version of its prompt that the judge followed before the present one."""
+    judge, followed = _require_judge(state, evaluator)[1], versions_of(evaluator, state)[1]
     if not judge.get("tag"):
         return _version_before(state, judge["prompt"], followed or 0)
     history = await stored.history(tx, EntryKey("tag", judge["prompt"], judge["tag"]))
@@ -69,16 +67,16 @@ async def previous_version(tx: Transaction, state: CatalogState, evaluator: str)
 async def save_candidate(
     editor: Editor, evaluator: str, changes: Mapping[str, Any], based_on: int | None = None
 ) -> int:
-    """Saves `based_on`, or else the live version, with `changes`. It does not go live."""
+    """Saves `based_on`, or else the live version, with `changes`, as a version that is not live."""
     state = await editor.state()
-    prompt = _judge(state, evaluator, based_on)[1]["prompt"]
+    prompt = _require_judge(state, evaluator, based_on)[1]["prompt"]
     base = state.prompt_versions[prompt, based_on or versions_of(evaluator, state)[1] or 0]
     entries = list(Catalog(prompts=[PromptSpec(**base | dict(changes))]).entries())
 
     def change(plan: EditPlan) -> None:
         for user in plan.before.users_of(entries[0].key):
             _pin(plan, user.name, plan.before.version(entries[0].key))
-        plan.take(entries)
+        plan.add_entries(entries)
 
     applied = await editor.edit(change, entries)
     return next(each.version for each in applied.changes if each.key == entries[0].key)
@@ -86,31 +84,28 @@ async def save_candidate(
 
 async def start_shadow(
     editor: Editor, project: str, name: str, version: int, expected: Precondition = UNCONDITIONAL
-) -> Applied:
+) -> EditResult:
     """`expected` is the version that runs in shadow now."""
 
     def change(plan: EditPlan) -> None:
         live = plan.before.require(key := EntryKey("attachment", project, name))
         _check_shadow(plan, key, expected)
-        _judge(plan.before, live["evaluator"], version)
+        _require_judge(plan.before, live["evaluator"], version)
         if version == versions_of(live["evaluator"], plan.before)[1]:
-            raise _refusal(f"version {version} is the one that it follows already")
-        remove_shadow(plan, key._replace(name=shadow_name(name)))
-        cast_shadow(plan, key, version)
+            raise InvalidCatalogError.of(f"version {version} is live already; choose another")
+        remove_shadow(plan, shadow_key(key))
+        derive_shadow(plan, key, version)
 
     return await editor.edit(change)
 
 
 async def end_shadow(
     editor: Editor, project: str, name: str, expected: Precondition = UNCONDITIONAL
-) -> Applied:
+) -> EditResult:
     def change(plan: EditPlan) -> None:
-        _check_shadow(plan, EntryKey("attachment", project, name), expected)
-        if (
-            plan.before.definition(shadow := EntryKey("attachment", project, shadow_name(name)))
-            is None
-        ):
-            raise _refusal(f"no version of {project}/{name} runs in shadow")
+        _check_shadow(plan, key := EntryKey("attachment", project, name), expected)
+        if plan.before.definition(shadow := shadow_key(key)) is None:
+            raise InvalidCatalogError.of(f"no version of {project}/{name} runs in shadow")
         remove_shadow(plan, shadow)
 
     return await editor.edit(change)
@@ -121,8 +116,8 @@ def _check_shadow(plan: EditPlan, live: EntryKey, expected: Precondition) -> Non
 
 
 def _pin(plan: EditPlan, evaluator: str, version: int | None) -> str:
-    """Gives the judge's tag. One that follows the newest version gets a new tag, at `version`."""
-    key, judge = _judge(plan.after, evaluator)
+    """Returns the judge's tag. A judge without one gets a new tag, on `version`."""
+    key, judge = _require_judge(plan.after, evaluator)
     if judge.get("tag"):
         return str(judge["tag"])
     taken = plan.after.tags_of(judge["prompt"])
@@ -134,21 +129,15 @@ def _pin(plan: EditPlan, evaluator: str, version: int | None) -> str:
 
 
 def _version_before(state: CatalogState, prompt: str, version: int) -> int | None:
-    return max(
-        (n for name, n in state.prompt_versions if name == prompt and n < version), default=None
-    )
+    return max((each for each in state.history_of(prompt) if each < version), default=None)
 
 
-def _judge(
+def _require_judge(
     state: CatalogState, name: str, version: int | None = None
 ) -> tuple[EntryKey, Definition]:
     judge = state.require(key := EntryKey("evaluator", "", name))
     if "prompt" not in judge:
-        raise _refusal(f"'{name}' is no judge, so it has no prompt version")
+        raise InvalidCatalogError.of(f"'{name}' is not a judge, so it has no prompt")
     if version is not None and (judge["prompt"], version) not in state.prompt_versions:
-        raise _refusal(f"the prompt '{judge['prompt']}' has no version {version}")
+        raise InvalidCatalogError.of(f"the prompt '{judge['prompt']}' has no version {version}")
     return key, judge
-
-
-def _refusal(message: str) -> InvalidCatalogError:
-    return InvalidCatalogError(Problem((), message))

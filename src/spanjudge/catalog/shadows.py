@@ -1,31 +1,36 @@
-"""How does a shadow stay the same as its attachment in all but the prompt's version?"""
+"""Shadows: copies of an attachment that differ from it only in the version of the prompt.
+
+A shadow is three derived entries: an attachment, a copy of its judge, and a tag for that to follow.
+"""
 
 from spanjudge.catalog.attachments import compile_attachment
 from spanjudge.catalog.backends import Backends
-from spanjudge.catalog.errors import InvalidCatalogError
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models import AttachmentSpec
 from spanjudge.catalog.planning import EditPlan
-from spanjudge.catalog.state import CatalogState
-from spanjudge.config import Problem
-from spanjudge.store.catalog import Definition, EntryKey
+from spanjudge.catalog.state import CatalogState, InvalidCatalogError
+from spanjudge.store.catalog import EntryKey
 
-_ROOM_FOR_A_SUFFIX = 88
+_MAX_STEM_LENGTH = 88  # Leaves room for a suffix within the 100 characters of a name.
 TAG_PREFIX = "@v"
 
 
 def shadow_name(attachment: str) -> str:
-    return f"{attachment[:_ROOM_FOR_A_SUFFIX]}@shadow"
+    return f"{attachment[:_MAX_STEM_LENGTH]}@shadow"
+
+
+def shadow_key(live: EntryKey) -> EntryKey:
+    return live._replace(name=shadow_name(live.name))
 
 
 def shadow_evaluator(evaluator: str, version: int) -> str:
-    return f"{evaluator[:_ROOM_FOR_A_SUFFIX]}{TAG_PREFIX}{version}"
+    return f"{evaluator[:_MAX_STEM_LENGTH]}{TAG_PREFIX}{version}"
 
 
-def cast_shadow(plan: EditPlan, live: EntryKey, version: int) -> None:
+def derive_shadow(plan: EditPlan, live: EntryKey, version: int) -> None:
     """Copies the attachment, rate and cohort included, so that both judge the same traffic."""
     attachment = plan.after.definition(live) or {}
-    judge, name = _judge_of(plan.after, live), shadow_name(live.name)
+    judge, name = plan.after.evaluator_of(live), shadow_name(live.name)
     copy, tag = shadow_evaluator(attachment["evaluator"], version), f"{TAG_PREFIX}{version}"
     plan.derive(EntryKey("tag", judge["prompt"], tag), {"version": version})
     plan.derive(EntryKey("evaluator", "", copy), judge | {"name": copy, "tag": tag})
@@ -34,35 +39,34 @@ def cast_shadow(plan: EditPlan, live: EntryKey, version: int) -> None:
 
 
 def remove_shadow(plan: EditPlan, shadow: EntryKey) -> None:
-    """With the evaluator and the tag that were made for it, unless another uses them."""
+    """Also removes the evaluator and the tag that were made for it, unless they are still used."""
     state = plan.after
     if not (definition := state.definition(shadow)) or not definition.get("shadow"):
         return
-    judge, copy = _judge_of(state, shadow), EntryKey("evaluator", "", definition["evaluator"])
+    judge, copy = state.evaluator_of(shadow), EntryKey("evaluator", "", definition["evaluator"])
     plan.remove([shadow])
     prompt, tag = judge.get("prompt", ""), judge.get("tag") or ""
     if tag.startswith(TAG_PREFIX) and not state.users_of(copy) and copy.name not in plan.datasets:
         plan.remove([copy])
-        if all(
-            (x.get("prompt"), x.get("tag")) != (prompt, tag) for _, x in state.present(copy.kind)
-        ):
+        followed = {(x.get("prompt"), x.get("tag")) for _, x in state.present("evaluator")}
+        if (prompt, tag) not in followed:
             plan.remove([EntryKey("tag", prompt, tag)])
 
 
-def keep_shadows_in_step(plan: EditPlan, backends: Backends) -> None:
-    """Part of every edit, so that a mask, a budget or a switch holds for the shadow too."""
+def sync_shadows(plan: EditPlan, backends: Backends) -> None:
+    """Runs in every edit, so that an attachment's mask, budget and switch hold for its shadow."""
     before, after = plan.before, plan.after
     for entry, was in before.present("attachment"):
-        live, shadow = entry.key, entry.key._replace(name=shadow_name(entry.key.name))
-        version = _version_on_trial(after, shadow)
-        if was.get("shadow") or version is None or _version_on_trial(before, shadow) != version:
+        live, shadow = entry.key, shadow_key(entry.key)
+        version = _derived_version(after, shadow)
+        if was.get("shadow") or version is None or _derived_version(before, shadow) != version:
             continue
-        now, prompt = after.definition(live), _judge_of(after, live).get("prompt")
-        is_edited = now != was or _judge_of(after, live) != _judge_of(before, live)
+        now, prompt = after.definition(live), after.evaluator_of(live).get("prompt")
+        is_edited = now != was or after.evaluator_of(live) != before.evaluator_of(live)
         if not is_edited:
             _refuse_own_edit(plan, live, shadow, version)
         elif now and (now["evaluator"], prompt) == _judge_and_prompt(before, live):
-            cast_shadow(plan, live, version)
+            derive_shadow(plan, live, version)
             if not _can_run(after, shadow, backends):
                 remove_shadow(plan, shadow)
         else:
@@ -72,41 +76,36 @@ def keep_shadows_in_step(plan: EditPlan, backends: Backends) -> None:
 
 def shadowed_version(state: CatalogState, live: EntryKey) -> int | None:
     """The version of the prompt that runs in this attachment's shadow."""
-    shadow = state.definition(live._replace(name=shadow_name(live.name)))
+    shadow = state.definition(shadow_key(live))
     return versions_of(shadow["evaluator"], state)[1] if shadow else None
 
 
 def _end_shadows_of_live_versions(plan: EditPlan) -> None:
-    """However the version went live, its shadow would only pay for each verdict a second time."""
+    """Ends each shadow whose version is now live, since it would pay for each verdict twice."""
     for entry, attachment in list(plan.after.present("attachment")):
-        shadow = entry.key._replace(name=shadow_name(entry.key.name))
-        version = None if attachment.get("shadow") else _version_on_trial(plan.after, shadow)
+        shadow = shadow_key(entry.key)
+        version = None if attachment.get("shadow") else _derived_version(plan.after, shadow)
         if version is not None and version == versions_of(attachment["evaluator"], plan.after)[1]:
             remove_shadow(plan, shadow)
 
 
 def _refuse_own_edit(plan: EditPlan, live: EntryKey, shadow: EntryKey, version: int) -> None:
-    """Such as by an exported file, which would else bring back the shadow as it was then."""
-    in_step = EditPlan(plan.after)
-    cast_shadow(in_step, live, version)
-    if in_step.writes and plan.after.version(shadow) != plan.before.version(shadow):
+    """Refuses a direct edit of a shadow, as by an export that would restore an old state."""
+    rederived = EditPlan(plan.after)
+    derive_shadow(rederived, live, version)
+    if rederived.writes and plan.after.version(shadow) != plan.before.version(shadow):
         cause = f"{shadow.path} follows {live.path}; edit that one, or end the shadow"
-        raise InvalidCatalogError(Problem((), cause))
-
-
-def _judge_of(state: CatalogState, attachment: EntryKey) -> Definition:
-    name = (state.definition(attachment) or {}).get("evaluator", "")
-    return state.definition(EntryKey("evaluator", "", name)) or {}
+        raise InvalidCatalogError.of(cause)
 
 
 def _judge_and_prompt(state: CatalogState, attachment: EntryKey) -> tuple[str | None, str | None]:
-    judge = _judge_of(state, attachment)
+    judge = state.evaluator_of(attachment)
     return judge.get("name"), judge.get("prompt")
 
 
-def _version_on_trial(state: CatalogState, shadow: EntryKey) -> int | None:
-    """None unless `cast_shadow` made it."""
-    judge = _judge_of(state, shadow)
+def _derived_version(state: CatalogState, shadow: EntryKey) -> int | None:
+    """The shadow's version of the prompt, or None unless `derive_shadow` made the attachment."""
+    judge = state.evaluator_of(shadow)
     tag = judge.get("tag") or ""
     return state.tags_of(judge["prompt"]).get(tag) if tag.startswith(TAG_PREFIX) else None
 

@@ -1,10 +1,10 @@
-"""What does the catalog say at one moment: as stored, or as it would be after an edit?"""
+"""The catalog at one moment, as stored or as an edit would leave it, and its errors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from spanjudge.catalog.errors import UnknownEntryError
 from spanjudge.catalog.models import Catalog
+from spanjudge.config import Problem, did_you_mean
 from spanjudge.store import Transaction
 from spanjudge.store import catalog as stored
 from spanjudge.store.catalog import KINDS, CatalogEntry, Definition, EntryKey, Kind
@@ -15,16 +15,37 @@ BUILT_IN = "builtin"
 _NEVER = utc(0)
 
 
+class InvalidCatalogError(Exception):
+    """Each problem's location is within what was given: an entry, or a whole catalog."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__("\n".join(map(str, problems)))
+        self.problems = list(problems)
+
+    @classmethod
+    def of(cls, message: str, *location: str | int) -> "InvalidCatalogError":
+        return cls(Problem(location, message))
+
+
+class UnknownEntryError(LookupError):
+    def __init__(self, key: EntryKey, known: Sequence[str] = ()) -> None:
+        message = f"there is no {key}"
+        if key.kind == "attachment":
+            message = f"project {key.scope!r} has no attachment {key.name!r}"
+        super().__init__(f"{message}; {did_you_mean(key.name, known)}" if known else message)
+
+
 @dataclass
 class CatalogState:
     entries: dict[EntryKey, CatalogEntry] = field(default_factory=dict)
-    """The newest version of each, removed ones too."""
+    """The newest version of each entry, including removed entries."""
     prompt_versions: dict[tuple[str, int], Definition] = field(default_factory=dict)
     mark: str = ""
+    """A random id of this database, so that no user can pass their text off as a judge's call."""
 
     @classmethod
     async def read(cls, tx: Transaction) -> "CatalogState":
-        """Each statement sees the latest commit, so it starts over if an edit comes between."""
+        """Starts over if an edit commits meanwhile, since each statement sees the latest commit."""
         revision = await stored.revision(tx)
         entries = {each.key: each for kind in KINDS for each in await stored.current(tx, kind)}
         prompts = await stored.all_versions(tx, "prompt")
@@ -49,12 +70,13 @@ class CatalogState:
         return self.entries[key].version if key in self.entries else 0
 
     def current(self, key: EntryKey) -> int | None:
-        """What an edit names to replace it: its version, or for a tag the one that it is on."""
+        """The version that an edit's precondition names. For a tag, the version that it is on."""
         if (definition := self.definition(key)) is None:
             return None
         return int(definition["version"]) if key.kind == "tag" else self.version(key)
 
     def present(self, kind: Kind) -> Iterator[tuple[CatalogEntry, Definition]]:
+        """The entries of this kind that have not been removed, in order of key."""
         for key in sorted(self.entries):
             if key.kind == kind and (definition := self.entries[key].definition) is not None:
                 yield self.entries[key], definition
@@ -66,12 +88,15 @@ class CatalogState:
         return {e.key.name: d["version"] for e, d in self.present("tag") if e.key.scope == prompt}
 
     def history_of(self, prompt: str) -> dict[int, Definition]:
-        """By version, oldest first."""
-        numbers, known = (
-            range(1, self.version(EntryKey("prompt", "", prompt)) + 1),
-            self.prompt_versions,
-        )
-        return {each: known[prompt, each] for each in numbers if (prompt, each) in known}
+        """The prompt's versions by number, oldest first."""
+        numbers = range(1, self.version(EntryKey("prompt", "", prompt)) + 1)
+        versions = self.prompt_versions
+        return {each: versions[prompt, each] for each in numbers if (prompt, each) in versions}
+
+    def evaluator_of(self, attachment: EntryKey) -> Definition:
+        """The definition of an attachment's evaluator. Empty if either does not exist."""
+        name = (self.definition(attachment) or {}).get("evaluator", "")
+        return self.definition(EntryKey("evaluator", "", name)) or {}
 
     def users_of(self, key: EntryKey) -> list[EntryKey]:
         """The evaluators of a prompt, or the attachments of an evaluator."""
@@ -82,7 +107,7 @@ class CatalogState:
         return key.kind == "evaluator" and (self.definition(key) or {}).get("kind") == BUILT_IN
 
     def add_version(self, key: EntryKey, definition: Definition | None) -> int:
-        """In memory alone. Gives the new version's number."""
+        """Adds the version in memory only, and returns its number."""
         before = self.entries.get(key) or CatalogEntry(key, 0, 0, None, None, 0, _NEVER, _NEVER)
         self.entries[key] = replace(before, version=before.version + 1, definition=definition)
         if key.kind == "prompt" and definition is not None:
@@ -90,23 +115,22 @@ class CatalogState:
         return before.version + 1
 
     def as_catalog(self) -> Catalog:
-        """Has each prompt's newest version, and before it any older one that has a tag."""
+        """The catalog to export. Of a prompt it has the newest version and those with a tag."""
         prompts = []
         for entry, _ in self.present("prompt"):
             name, tags = entry.key.name, self.tags_of(entry.key.name)
             for version in sorted({entry.version, *tags.values()}):
                 own_tags = [tag for tag in tags if tags[tag] == version]
                 prompts.append(self.prompt_versions[name, version] | {"tags": own_tags})
-        evaluators = [
-            d for entry, d in self.present("evaluator") if not self.is_built_in(entry.key)
-        ]
-        attachments = [definition for _, definition in self.present("attachment")]
-        alerts = [definition for _, definition in self.present("alert")]
-        return Catalog.model_validate(
-            {
-                "prompts": prompts,
-                "evaluators": evaluators,
-                "attachments": attachments,
-                "alerts": alerts,
-            }
-        )
+        sections = {
+            f"{kind}s": [each for x, each in self.present(kind) if not self.is_built_in(x.key)]
+            for kind in ("evaluator", "attachment", "alert")
+        }
+        return Catalog.model_validate({"prompts": prompts} | sections)
+
+
+async def find_versions(tx: Transaction, key: EntryKey) -> list[CatalogEntry]:
+    """An entry's versions, newest first. Raises UnknownEntryError if it never existed."""
+    if history := await stored.history(tx, key):
+        return history
+    raise UnknownEntryError(key)

@@ -1,4 +1,4 @@
-"""`apply` and `export`."""
+"""The `apply` and `export` commands, which load a catalog file into the database and back."""
 
 import difflib
 import sys
@@ -9,7 +9,15 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from spanjudge.catalog import Action, Applied, CatalogFile, Change, dump_catalog, read_catalog
+from spanjudge.catalog import (
+    Action,
+    CatalogFile,
+    Change,
+    EditResult,
+    InvalidCatalogError,
+    dump_catalog,
+    read_catalog,
+)
 from spanjudge.catalog.models import AttachmentSpec, CodeSpec
 from spanjudge.cli.terminal import printable, progress_bars, warn
 from spanjudge.config import load_topology
@@ -49,17 +57,20 @@ async def export(topology: Path | None) -> int:
     return 0
 
 
-async def apply_file(context: Context, file: CatalogFile, **options: bool) -> Applied:
-    """Warns of what is probably a slip. Raises ConfigError."""
+async def apply_file(context: Context, file: CatalogFile, **options: Any) -> EditResult:
+    """Prints the warnings. Raises ConfigError, with the file, line and cause of each problem."""
     await build_sandbox_for(context, file)
-    applied = await file.apply(context.editor, **options)
-    for doubt in applied.doubts:
-        warn(file.document.describe(doubt))
+    try:
+        applied = await context.editor.apply(file.catalog, file=file.path, **options)
+    except InvalidCatalogError as error:
+        raise file.document.error_for(error.problems) from None
+    for warning in applied.doubts:
+        warn(file.document.describe(warning))
     return applied
 
 
 async def warn_of_unknown_projects(context: Context, specs: Sequence[AttachmentSpec]) -> None:
-    """Where other projects have traffic, the name is probably a slip."""
+    """Warns of a project without traffic if others have some, since its name may be misspelt."""
     async with context.database.read() as tx:
         known = [each.name for each in await projects.read(tx)]
     for hint in unknown_projects({each.project for each in specs}, known) if known else ():
@@ -67,7 +78,7 @@ async def warn_of_unknown_projects(context: Context, specs: Sequence[AttachmentS
 
 
 async def build_sandbox_for(context: Context, file: CatalogFile) -> None:
-    """Python's is built once for each machine, which takes long enough to be shown."""
+    """Builds the Python sandbox with a progress bar, if the file needs it and it is not built."""
     code = (each for each in file.catalog.evaluators if isinstance(each, CodeSpec))
     if any(each.language == "python" and not each.endpoint for each in code):
         # If it cannot be built, checking the source says so, with the file and the line.

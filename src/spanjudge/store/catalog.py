@@ -15,7 +15,7 @@ from spanjudge.store.schema.catalog import applied_entries, catalog_state, entri
 Definition = dict[str, Any]
 Kind = Literal["prompt", "tag", "evaluator", "attachment", "alert"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
-"""Each may refer only to those before it."""
+"""An entry may refer only to entries of the kinds before its own."""
 
 
 class EntryKey(NamedTuple):
@@ -45,7 +45,7 @@ class CatalogEntry:
     catalog_revision: int
     saved_at: datetime
     created_at: datetime
-    """When the entry was first made, or made again after its removal."""
+    """When the entry was created, or created again after its removal."""
 
 
 _REVISION = Prepared(lambda _: select(catalog_state.c.revision))
@@ -60,7 +60,7 @@ async def mark(tx: Transaction) -> str:
 
 
 async def begin_edit(tx: Transaction) -> None:
-    """Makes editors take turns, and tells each process to read the catalog again."""
+    """Raises the revision, which locks out other edits and makes each process read again."""
     await tx.execute(update(catalog_state).values(revision=catalog_state.c.revision + 1))
 
 
@@ -87,7 +87,7 @@ async def _read(tx: Transaction, kind: Kind, *conditions: Any) -> list[CatalogEn
 
 
 async def current(tx: Transaction, kind: Kind) -> list[CatalogEntry]:
-    """The newest version of each, removed ones too."""
+    """The newest version of each entry, including removed entries."""
     heads, versions, _ = entries[kind]
     return await _read(tx, kind, versions.c.version == heads.c.version)
 
@@ -97,7 +97,7 @@ async def all_versions(tx: Transaction, kind: Kind) -> list[CatalogEntry]:
 
 
 async def history(tx: Transaction, key: EntryKey) -> list[CatalogEntry]:
-    """Newest first."""
+    """The entry's versions, newest first."""
     heads = entries[key.kind].heads
     same = (heads.c[name] == value for name, value in _identity(key).items())
     return await _read(tx, key.kind, *same)
@@ -133,17 +133,19 @@ async def add_version(
 
 
 async def last_applied(tx: Transaction, file: str) -> dict[EntryKey, Definition]:
-    """What `file` said of each entry when it was last applied."""
+    """What `file` declared for each entry when it was last applied."""
     rows = await tx.rows(select(applied_entries).where(applied_entries.c.file == file))
     return {EntryKey(row.kind, row.scope, row.name): row.definition for row in rows}
 
 
-async def remember_applied(tx: Transaction, file: str, said: Mapping[EntryKey, Definition]) -> None:
+async def remember_applied(
+    tx: Transaction, file: str, declared: Mapping[EntryKey, Definition]
+) -> None:
     statement = tx.upsert(applied_entries)
     await tx.execute_each(
         statement.on_conflict_do_update(
             index_elements=list(applied_entries.primary_key),
             set_={"definition": statement.excluded.definition},
         ),
-        [{"file": file, "definition": each, **key._asdict()} for key, each in said.items()],
+        [{"file": file, "definition": each, **key._asdict()} for key, each in declared.items()],
     )

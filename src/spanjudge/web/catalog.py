@@ -1,16 +1,14 @@
 """The pages of evaluators and prompts."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fastapi import APIRouter, Request, Response
 
-from spanjudge.api.entries import find_versions
 from spanjudge.catalog import CatalogState
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.shadows import TAG_PREFIX
 from spanjudge.runtime.context import Context
-from spanjudge.store.catalog import Definition, EntryKey, Kind
-from spanjudge.store.features import datasets
+from spanjudge.store.catalog import Definition, EntryKey
 from spanjudge.web.rendering import render
 from spanjudge.web.versions import versions_page
 
@@ -20,7 +18,7 @@ class EvaluatorView(NamedTuple):
     version: int
     definition: Definition
     prompt_version: int | None
-    """The one that it follows just now."""
+    """The version of its prompt that the judge follows now."""
     prompt: Definition | None
     used_by: list[EntryKey]
 
@@ -34,49 +32,47 @@ class PromptView(NamedTuple):
 
 
 def catalog_pages(context: Context) -> APIRouter:
-    router = APIRouter()
-
-    async def history(kind: Kind, name: str, version: int | None) -> dict[str, Any]:
-        async with context.database.read() as tx:
-            entries = await find_versions(tx, EntryKey(kind, "", name))
-        return {"name": name, "versions": versions_page(entries, version)}
-
-    async def bound() -> dict[str, list[str]]:
-        async with context.database.read() as tx:
-            return await datasets.by_evaluator(tx)
+    router, editor = APIRouter(), context.editor
 
     @router.get("/evaluators")
     async def evaluators(request: Request) -> Response:
-        state = await context.editor.state()
+        state = await editor.state()
         found = [_evaluator(state, name) for name in state.names("evaluator")]
-        return render(request, "catalog/evaluators.html", evaluators=found, datasets=await bound())
+        bound = await editor.datasets_by_evaluator()
+        return render(request, "catalog/evaluators.html", evaluators=found, datasets=bound)
 
     @router.get("/evaluators/{name:text}")
     async def evaluator(request: Request, name: str, version: int | None = None) -> Response:
-        shown, state = await history("evaluator", name, version), await context.editor.state()
-        current = _evaluator(state, name) if name in state.names("evaluator") else None
+        history, state = (
+            await editor.versions(EntryKey("evaluator", "", name)),
+            await editor.state(),
+        )
         return render(
-            request, "catalog/evaluator.html", evaluator=current, datasets=await bound(), **shown
+            request,
+            "catalog/evaluator.html",
+            name=name,
+            versions=versions_page(history, version),
+            evaluator=_evaluator(state, name) if name in state.names("evaluator") else None,
+            datasets=await editor.datasets_by_evaluator(),
         )
 
     @router.get("/prompts")
     async def prompts(request: Request) -> Response:
-        state = await context.editor.state()
+        state = await editor.state()
         found = [_prompt(state, name) for name in state.names("prompt")]
         return render(request, "catalog/prompts.html", prompts=found)
 
     @router.get("/prompts/{name:text}")
     async def prompt(request: Request, name: str, version: int | None = None) -> Response:
-        shown, state = await history("prompt", name, version), await context.editor.state()
-        current = _prompt(state, name) if name in state.names("prompt") else None
-        numbers = sorted((n for own, n in state.prompt_versions if own == name), reverse=True)
+        history, state = await editor.versions(EntryKey("prompt", "", name)), await editor.state()
         return render(
             request,
             "catalog/prompt.html",
-            prompt=current,
-            numbers=numbers,
+            name=name,
+            versions=versions_page(history, version),
+            prompt=_prompt(state, name) if name in state.names("prompt") else None,
+            numbers=sorted(state.history_of(name), reverse=True),
             shadow_tag=TAG_PREFIX,
-            **shown,
         )
 
     return router

@@ -1,4 +1,4 @@
-"""What changed from one version of a catalog entry to the next?"""
+"""The version history of a catalog entry, as differences from each version to the next."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,15 +13,15 @@ from spanjudge.store.columns import to_json
 
 PER_PAGE = 10
 
-_CONTEXT = 3
-_MOST_WORDS_MARKED = 20_000
+_CONTEXT_LINES = 3
+_MAX_WORDS_MARKED = 20_000
 _WORD = re.compile(r"\w+|\s+|.")
 
 
 class DiffLine(NamedTuple):
     kind: Literal["same", "removed", "added", "gap"]
     parts: list[tuple[str, bool]]
-    """Its text in pieces, and whether each piece is what changed in it."""
+    """The line's text in pieces, each with whether it is highlighted as changed."""
 
 
 class VersionView(NamedTuple):
@@ -29,11 +29,11 @@ class VersionView(NamedTuple):
     saved_at: datetime
     is_removal: bool
     lines: list[DiffLine]
-    """All of the first version, and of a later one its difference from the one before."""
+    """The whole text of a first version, or the difference from the version before."""
 
 
 def versions_page(history: Sequence[CatalogEntry], newest: int | None) -> list[VersionView]:
-    """`history` is newest first."""
+    """One page of versions, from `newest` down. `history` is newest first."""
     pairs = zip_longest(history, history[1:])
     shown = [(entry, old) for entry, old in pairs if newest is None or entry.version <= newest]
     return [
@@ -45,20 +45,20 @@ def versions_page(history: Sequence[CatalogEntry], newest: int | None) -> list[V
 def _lines(old: CatalogEntry | None, new: CatalogEntry) -> list[DiffLine]:
     if new.definition is None:
         return []
-    after = list(_outline(new.definition))
+    after = list(_as_lines(new.definition))
     if old is None or old.definition is None:
         return _same(after)
-    return list(difference(list(_outline(old.definition)), after))
+    return list(difference(list(_as_lines(old.definition)), after))
 
 
-def _outline(fields: Mapping[str, Any], indent: str = "") -> Iterator[str]:
+def _as_lines(fields: Mapping[str, Any], indent: str = "") -> Iterator[str]:
     """Like YAML, except that text keeps its own lines, with no quoting or folding."""
     for key, value in fields.items():
         if key == "messages" and not indent:
             for message in value:
-                yield from _outline({message["role"]: message["content"] + "\n"})
+                yield from _as_lines({message["role"]: message["content"] + "\n"})
         elif isinstance(value, dict):
-            if inner := list(_outline(value, indent + "  ")):
+            if inner := list(_as_lines(value, indent + "  ")):
                 yield from (f"{indent}{key}:", *inner)
         elif isinstance(value, str) and "\n" in value:
             yield f"{indent}{key}:"
@@ -68,7 +68,7 @@ def _outline(fields: Mapping[str, Any], indent: str = "") -> Iterator[str]:
 
 
 def difference(before: list[str], after: list[str]) -> Iterator[DiffLine]:
-    """The lines that changed, among a few that did not."""
+    """The lines that changed, with a few unchanged lines around them."""
     for is_same, group in groupby(Indel.opcodes(before, after), lambda step: step.tag == "equal"):
         steps = list(group)
         old = before[steps[0].src_start : steps[-1].src_end]
@@ -76,10 +76,9 @@ def difference(before: list[str], after: list[str]) -> Iterator[DiffLine]:
         if not is_same:
             yield from _changed(old, new)
             continue
-        head = _CONTEXT if steps[0].src_start or steps[0].dest_start else 0
-        tail = (
-            _CONTEXT if (steps[-1].src_end, steps[-1].dest_end) != (len(before), len(after)) else 0
-        )
+        is_last = (steps[-1].src_end, steps[-1].dest_end) == (len(before), len(after))
+        head = _CONTEXT_LINES if steps[0].src_start or steps[0].dest_start else 0
+        tail = 0 if is_last else _CONTEXT_LINES
         if len(old) > head + tail + 1:
             yield from (*_same(old[:head]), DiffLine("gap", []))
             old = old[len(old) - tail :]
@@ -91,9 +90,9 @@ def _same(lines: list[str]) -> list[DiffLine]:
 
 
 def _changed(old: list[str], new: list[str]) -> Iterator[DiffLine]:
-    """In each side, the words that the other lacks are marked."""
+    """The removed and the added lines, with the words marked that the other side lacks."""
     was, now = (_WORD.findall("\n".join(lines)) for lines in (old, new))
-    is_marked = bool(old and new) and max(len(was), len(now)) <= _MOST_WORDS_MARKED
+    is_marked = bool(old and new) and max(len(was), len(now)) <= _MAX_WORDS_MARKED
     steps = (
         Indel.opcodes(was, now).as_list() if is_marked else [("equal", 0, len(was), 0, len(now))]
     )

@@ -1,4 +1,4 @@
-"""What can a catalog say? YAML, REST and the pages go through these same models."""
+"""The models of catalog entries. YAML files, the API and the pages all go through them."""
 
 from spanjudge.catalog.models.alert import AlertSpec
 from spanjudge.catalog.models.attachment import AttachmentSpec, BudgetSpec

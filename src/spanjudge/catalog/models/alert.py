@@ -1,12 +1,11 @@
-"""An alert: what to watch, and what about it is worth waking someone for."""
+"""The model of an alert: which annotations or runs to watch, and when to fire."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
-from spanjudge.catalog.models.fields import AnyCase, Name, OneOrMany
-from spanjudge.catalog.models.trigger import AnnotationName, Label
+from spanjudge.catalog.models.fields import AnnotationName, AnyCase, Label, Name, OneOrMany
 from spanjudge.config import Duration, StrictModel
 from spanjudge.config.topology import ProjectName
 
@@ -35,19 +34,19 @@ class AlertSpec(StrictModel):
     label: Label | None = None
     """Watches the share of this label, in place of the mean score."""
     threshold: FiniteFloat | None = None
-    """For `failing` it is a share of the runs, by default 0.1."""
+    """The limit for `below` and `above`. For `failing`, a share of the runs, by default 0.1."""
     by: Annotated[FiniteFloat, Field(gt=0)] | None = None
     """The least change that matters. By default a fifth of the baseline's standard deviation."""
     window: Annotated[Duration, Field(ge=60, le=7 * _DAY)] | None = None
-    """How far back it looks: by default 24h for scores, and 1h for `no_data` and `failing`."""
+    """How far back to look: by default 24h for scores, and 1h for `no_data` and `failing`."""
     baseline: Annotated[Duration, Field(le=90 * _DAY)] | None = None
     """How much traffic before the window is also part of the baseline. By default 7d."""
     notify: Annotated[list[str], OneOrMany] | None = None
-    """Webhooks of the topology. By default all of them."""
+    """The names of the topology's webhooks to notify. By default all of them."""
     enabled: bool = True
 
     @model_validator(mode="after")
-    def _holds_together(self) -> Self:
+    def _keys_fit_condition(self) -> Self:
         for key, conditions in _APPLIES_TO.items():
             if getattr(self, key) is not None and self.when not in conditions:
                 raise ValueError(f"{key} is for {', '.join(conditions)}, and not for {self.when}")

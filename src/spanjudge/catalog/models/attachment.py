@@ -1,12 +1,26 @@
-"""An attachment: which traffic an evaluator judges, with what input, and at what cost."""
+"""The model of an attachment: which traffic an evaluator judges, with what input and budget."""
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from spanjudge.catalog.models.fields import AnyCase, InputMappingSpec, Name, OutputSpec
+from spanjudge.catalog.models.fields import (
+    AnnotationName,
+    AnyCase,
+    InputMappingSpec,
+    Label,
+    Name,
+    OneOrMany,
+    OutputSpec,
+)
 from spanjudge.catalog.models.mask import Masking
-from spanjudge.catalog.models.trigger import TriggerSpec
 from spanjudge.config import Duration, StrictModel
 from spanjudge.config.topology import ProjectName
 from spanjudge.store.engine.targets import TargetType
@@ -27,12 +41,47 @@ Level = Annotated[TargetType, AnyCase]
 
 
 class SearchSpec(StrictModel):
-    """A payload field that is found by searching the tree."""
+    """An extra payload field, whose value is found by searching the spans of the target."""
 
     spans: str = ""
-    """A span filter."""
+    """A span filter that says which spans to search."""
     pick: Annotated[Literal["first", "last", "all"], AnyCase] = "last"
+    """Which of the matching spans to take."""
     path: str = "output"
+    """The path to the value in each span that is taken."""
+
+
+class TriggerSpec(StrictModel):
+    """The annotation that a target must have to be judged. One annotation must meet every key."""
+
+    annotation: AnnotationName
+    """The name of some feedback, or of another attachment."""
+    label: Annotated[list[Label], OneOrMany] = []
+    """One label or several, in any case."""
+    score_below: FiniteFloat | None = None
+    score_above: FiniteFloat | None = None
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        below, above = self.score_below, self.score_above
+        if below is not None and above is not None and above >= below:
+            raise ValueError(f"no score is both above {above:g} and below {below:g}")
+        return self
+
+    def is_met_by(self, name: str, label: str | None, score: float | None) -> bool:
+        below, above = self.score_below, self.score_above
+        return (
+            name == self.annotation
+            and (not self.label or (label or "").casefold() in map(str.casefold, self.label))
+            and (below is None or (score is not None and score < below))
+            and (above is None or (score is not None and score > above))
+        )
+
+    def __str__(self) -> str:
+        wanted = [f"the label {' or '.join(map(repr, self.label))}"] if self.label else []
+        bounds = (("above", self.score_above), ("below", self.score_below))
+        wanted += [f"a score {side} {bound:g}" for side, bound in bounds if bound is not None]
+        return f"an annotation {self.annotation!r}" + f" with {' and '.join(wanted)}" * bool(wanted)
 
 
 class BudgetSpec(StrictModel):
@@ -61,17 +110,17 @@ class AttachmentSpec(StrictModel):
     """Where the verdict goes: the target, or the trace or session that holds it."""
     enabled: bool = True
     shadow: bool = False
-    """On trial: its annotations are listed only when asked for, and are not charted or sent."""
+    """If true, its annotations are listed only when asked for, and are not charted or sent."""
     filter: str = ""
     trigger: TriggerSpec | None = None
-    """It judges only the targets that have such an annotation."""
+    """Limits the attachment to the targets that have such an annotation."""
     sampling_rate: Annotated[float, Field(ge=0, le=1), BeforeValidator(_fraction)] = 1.0
     cohort: str = ""
     """Attachments with the same cohort sample the same targets."""
     idle: Duration | None = None
-    """The quiet after which a target is ready: by default 10s for a trace, 5m for a session."""
+    """A target is ready after this long with no new span: by default 10s, or 5m for a session."""
     root_wait: Duration = 300
-    """The quiet after which a trace with no root is ready."""
+    """A trace with no root span is ready after this long with no new span."""
     max_wait: Annotated[Duration, Field(gt=0)] = 3600
     """How often a target that never goes quiet is judged."""
     input_mapping: InputMappingSpec = InputMappingSpec()
@@ -82,18 +131,19 @@ class AttachmentSpec(StrictModel):
     output: OutputSpec | None = None
     """Overrides those keys of the evaluator's output that it gives."""
     budget: BudgetSpec | None = None
-    """For a judge. By default $10 and 10,000 calls a day."""
+    """A judge's daily limits. By default $10 and 10,000 calls."""
     tracing: bool | None = None
-    """Whether each evaluation is traced. By default a judge's are, and no other's."""
+    """Whether each evaluation is traced. By default only a judge's are."""
 
     @field_validator("annotate")
     @classmethod
-    def _only_upwards(cls, annotate: TargetType, info: ValidationInfo) -> TargetType:
+    def _not_narrower_than_target(cls, annotate: TargetType, info: ValidationInfo) -> TargetType:
         target = info.data.get("target", "span")
         if _NARROW_TO_WIDE.index(annotate) < _NARROW_TO_WIDE.index(target):
             raise ValueError(f"a verdict on a {target} cannot be put on a {annotate}")
         return annotate
 
     def quiet_needed(self, has_root: bool = True) -> float:
+        """The seconds without a new span after which a target is ready."""
         idle = DEFAULT_IDLE[self.target] if self.idle is None else self.idle
         return idle if has_root else max(idle, self.root_wait)

@@ -1,4 +1,4 @@
-"""A whole catalog, and the entries that it stands for."""
+"""A whole catalog: its model, the entries that it declares, and its YAML file."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ SPECS: Mapping[Kind, Callable[[Any], BaseModel]] = {
 
 
 class DeclaredEntry(NamedTuple):
-    """One entry of a catalog, and where in it."""
+    """One entry of a catalog, with its location in that catalog."""
 
     key: EntryKey
     definition: Definition
@@ -53,6 +53,11 @@ class Catalog(StrictModel):
             yield DeclaredEntry(
                 EntryKey("alert", alert.project, alert.name), _dump(alert), ("alerts", index)
             )
+
+
+def with_defaults(kind: Kind, definition: Definition) -> Definition:
+    """Gives its default to each key that was added to the model after the definition was stored."""
+    return _dump(SPECS[kind](definition)) if kind in SPECS else definition
 
 
 def _prompt(spec: PromptSpec, location: Location) -> DeclaredEntry:

@@ -20,7 +20,7 @@ class JudgeSpec(StrictModel):
     description: str = ""
     prompt: Name
     tag: Name | None = None
-    """The version to follow. By default, the newest."""
+    """The tag of the prompt's version to follow. By default the judge follows the newest."""
     output: OutputSpec
     skip_if_empty: Annotated[list[str], OneOrMany] = []
     """Parameters that, when empty, mean that there is nothing to judge."""
@@ -85,7 +85,7 @@ class CodeSpec(StrictModel):
 
 
 class _Kind(StrictModel):
-    """Only there to refuse a missing or unknown kind at its own line."""
+    """Validated first, so that a missing or unknown kind is reported at its own line."""
 
     kind: Annotated[Literal["llm", "code"], AnyCase]
 

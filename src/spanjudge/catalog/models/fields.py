@@ -1,4 +1,4 @@
-"""The values that several kinds of entry have."""
+"""Field types that several models share: names, labels, input mappings, outputs and masks."""
 
 import unicodedata
 from collections.abc import Container
@@ -10,6 +10,7 @@ from pydantic import (
     FiniteFloat,
     JsonValue,
     StringConstraints,
+    WithJsonSchema,
     field_validator,
     model_validator,
 )
@@ -35,6 +36,11 @@ def _one_or_many(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
+def _boolean_as_text(value: Any) -> Any:
+    """YAML reads a bare `true`, which is a label of the built-ins, as a boolean."""
+    return str(value).lower() if isinstance(value, bool) else value
+
+
 AnyCase = BeforeValidator(_any_case)
 OneOrMany = BeforeValidator(_one_or_many)
 Name = Annotated[
@@ -42,13 +48,24 @@ Name = Annotated[
     StringConstraints(strip_whitespace=True, min_length=1, max_length=100),
     AfterValidator(_fit_for_urls),
 ]
+Label = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True, min_length=1),
+    BeforeValidator(_boolean_as_text),
+    WithJsonSchema({"type": ["string", "number", "boolean"]}),
+]
+AnnotationName = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)
+]
 
 
 class InputMappingSpec(StrictModel):
+    """Where an evaluator's parameters get their values. By default, from fields of their names."""
+
     path_mapping: dict[str, str] = {}
-    """From a parameter to a path into the payload."""
+    """Maps a parameter to a path into the payload."""
     literal_mapping: dict[str, JsonValue] = {}
-    """From a parameter to a fixed value."""
+    """Maps a parameter to a fixed value."""
 
     def restricted_to(self, parameters: Container[str]) -> "InputMappingSpec":
         """A copy without the paths and literals of names that are not among the parameters."""
@@ -63,25 +80,25 @@ class OutputSpec(StrictModel):
     """What an evaluator may answer: one of some choices, or a number."""
 
     choices: list[JsonValue] | dict[str, JsonValue] | None = None
-    """Labels; or label to score; or label to [score, description]."""
+    """A list of labels, or a map from each label to its score or to [score, description]."""
     min: FiniteFloat | None = None
     max: FiniteFloat | None = None
     threshold: FiniteFloat | None = None
     """The score that divides good from bad."""
     direction: Annotated[Direction, AnyCase] | None = None
     explanation: bool | None = None
-    """Whether a judge is asked for one. By default it is."""
+    """Whether a judge is asked to explain its answer. By default it is."""
 
     @field_validator("choices", mode="before")
     @classmethod
-    def _one_spelling(cls, given: Any) -> Any:
+    def _normalized(cls, given: Any) -> Any:
         choices = choices_of(given)
         if all(each.score is None and each.description is None for each in choices):
             return [each.label for each in choices]
         return {each.label: _value_of(each) for each in choices}
 
     @model_validator(mode="after")
-    def _holds_together(self) -> Self:
+    def _compiles(self) -> Self:
         self.compiled()
         return self
 
@@ -100,9 +117,9 @@ class OutputSpec(StrictModel):
     @classmethod
     def of(cls, output: Output) -> "OutputSpec":
         choices = {each.label: [each.score, each.description] for each in output.choices}
-        said = {key: getattr(output, key) for key in (*_BOUNDS, "direction")}
+        given = {key: getattr(output, key) for key in (*_BOUNDS, "direction")}
         explanation = None if output.explanation else False
-        return cls.model_validate(said | {"choices": choices or None, "explanation": explanation})
+        return cls.model_validate(given | {"choices": choices or None, "explanation": explanation})
 
 
 def _value_of(choice: Choice) -> Any:

@@ -8,26 +8,28 @@ from spanjudge.catalog.models.fields import OneOrMany
 from spanjudge.config import StrictModel, did_you_mean
 from spanjudge.evals.masking import Mask, check_pattern
 
-_KINDS = ("emails", "cards", "keys")
-_MOST_PATTERNS = 50
+_MASKED_KINDS = ("emails", "cards", "keys")
+_MAX_PATTERNS = 50
 
 Pattern = Annotated[str, StringConstraints(max_length=1000), AfterValidator(check_pattern)]
 
 
 class MaskSpec(StrictModel):
+    """The kinds of data to hide from an evaluator."""
+
     emails: bool = True
     cards: bool = True
     """Numbers of 13 to 19 digits that pass the Luhn check."""
     keys: bool = True
     """API keys, tokens and passwords."""
     patterns: Annotated[list[Pattern], OneOrMany] = []
-    """More to hide, in RE2's syntax."""
+    """Regular expressions for more text to hide, in RE2's syntax."""
 
     def compiled(self) -> Mask:
         return Mask(self.emails, self.cards, self.keys, self.patterns)
 
 
-def _short_forms(value: Any) -> Any:
+def _expand_short_mask(value: Any) -> Any:
     """`true` is all three kinds, and a list is only those that it names."""
     if isinstance(value, bool):
         return {} if value else None
@@ -36,18 +38,20 @@ def _short_forms(value: Any) -> Any:
     given = value.split(",") if isinstance(value, str) else value
     names = [str(each).strip().lower() for each in given]
     for name in names:
-        if name not in _KINDS:
+        if name not in _MASKED_KINDS:
             raise ValueError(
-                f"'{name}' is not a kind of data to mask; {did_you_mean(name, _KINDS)}"
+                f"'{name}' is not a kind of data to mask; {did_you_mean(name, _MASKED_KINDS)}"
             )
-    return {kind: kind in names for kind in _KINDS}
+    return {kind: kind in names for kind in _MASKED_KINDS}
 
 
-def _within_limit(mask: MaskSpec | None) -> MaskSpec | None:
-    if mask and len(mask.patterns) > _MOST_PATTERNS:
-        raise ValueError(f"has {len(mask.patterns):,} patterns, and may have {_MOST_PATTERNS}")
+def _limit_patterns(mask: MaskSpec | None) -> MaskSpec | None:
+    if mask and len(mask.patterns) > _MAX_PATTERNS:
+        raise ValueError(f"has {len(mask.patterns):,} patterns, and may have {_MAX_PATTERNS}")
     return mask
 
 
-Masking = Annotated[MaskSpec | None, BeforeValidator(_short_forms), AfterValidator(_within_limit)]
-"""One that a user writes. A mask that joins several of them has no limit."""
+Masking = Annotated[
+    MaskSpec | None, BeforeValidator(_expand_short_mask), AfterValidator(_limit_patterns)
+]
+"""A mask as a user writes it. A mask that joins several of these has no limit on patterns."""

@@ -1,4 +1,4 @@
-"""A prompt: the messages, and the model that gets them."""
+"""The models of prompts, and of evaluators: judges that follow a prompt, and sandboxed code."""
 
 from typing import Annotated, Any, Literal
 
@@ -10,7 +10,7 @@ from spanjudge.config import StrictModel
 ModelName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 
 
-def _one_spelling(value: Any) -> Any:
+def _normalize_format(value: Any) -> Any:
     return "f-string" if value in ("f_string", "fstring") else value
 
 
@@ -25,7 +25,7 @@ class PromptSpec(StrictModel):
     """One of the topology's providers."""
     model: ModelName
     template_format: Annotated[
-        Literal["mustache", "f-string"], BeforeValidator(_one_spelling), AnyCase
+        Literal["mustache", "f-string"], BeforeValidator(_normalize_format), AnyCase
     ] = "mustache"
     messages: Annotated[list[MessageSpec], Field(min_length=1, max_length=100)]
     parameters: dict[str, JsonValue] = {}
@@ -34,5 +34,5 @@ class PromptSpec(StrictModel):
     """The tags to move to this version."""
 
     def definition(self) -> dict[str, Any]:
-        """Without the tags, which move while the version stays as it is."""
+        """What is stored as a version. Tags are left out, since they move between versions."""
         return self.model_dump(mode="json", exclude={"tags"})

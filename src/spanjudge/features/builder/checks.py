@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from spanjudge.catalog import Backends, Catalog, CatalogState, InvalidCatalogError
-from spanjudge.catalog.checks import check_plan, clashes
+from spanjudge.catalog.attachments import filter_of
+from spanjudge.catalog.checks import check_plan, name_clashes
 from spanjudge.catalog.models import SPECS, AttachmentSpec, OutputSpec
 from spanjudge.catalog.planning import EditPlan
-from spanjudge.catalog.selector import filter_of
 from spanjudge.config import Problem
 from spanjudge.config.validation import Location
 from spanjudge.evals import Parameter, TemplateError
@@ -120,9 +120,9 @@ def _check_together(
     checked: DraftCheck, catalog: Catalog, draft: Draft, state: CatalogState, backends: Backends
 ) -> None:
     entries, plan = list(edited_entries(catalog, draft.opened).entries()), EditPlan(state)
-    problems = list(clashes(entries, state))
+    problems = list(name_clashes(entries, state))
     if not problems:
-        plan.take(entries)
+        plan.add_entries(entries)
         problems = overwrite_problems(plan, draft.opened)
     if not problems:
         problems = check_plan(plan, entries, backends).problems

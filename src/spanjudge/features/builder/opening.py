@@ -8,7 +8,8 @@ from pydantic import BaseModel
 
 from spanjudge.catalog import CatalogState, UnknownEntryError
 from spanjudge.catalog.evaluators import versions_of
-from spanjudge.catalog.models import SPECS, Catalog, CodeSpec, OutputSpec
+from spanjudge.catalog.models import Catalog, CodeSpec, OutputSpec
+from spanjudge.catalog.models.catalog import with_defaults
 from spanjudge.catalog.models.evaluator import TemplateSpec
 from spanjudge.config import Topology
 from spanjudge.engine.runner.judge_traces import is_judge_project
@@ -18,7 +19,7 @@ from spanjudge.features.builder.draft import Draft
 from spanjudge.features.builder.saving import opened_entries
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import NotFoundError
-from spanjudge.store.catalog import Definition, EntryKey, Kind
+from spanjudge.store.catalog import Definition, EntryKey
 from spanjudge.store.engine import projects
 from spanjudge.store.features import datasets
 
@@ -145,7 +146,7 @@ def _attachment_key(link: BuilderQuery, state: CatalogState) -> EntryKey:
 
 
 def _open_attachment(key: EntryKey, state: CatalogState) -> Draft:
-    attachment = _complete(key.kind, state.require(key))
+    attachment = with_defaults(key.kind, state.require(key))
     evaluator = EntryKey("evaluator", "", attachment["evaluator"])
     return _open_saved(evaluator, attachment, state, [key])
 
@@ -169,9 +170,9 @@ def _open_saved(
 ) -> Draft:
     evaluator = prompt = None
     if (state.definition(key) or {}).get("kind") in ("llm", "code"):
-        evaluator, opened = _complete(key.kind, state.require(key)), [*opened, key]
+        evaluator, opened = with_defaults(key.kind, state.require(key)), [*opened, key]
     if evaluator and (version := versions_of(key.name, state)[1]):
-        prompt = _complete("prompt", state.prompt_versions[evaluator["prompt"], version])
+        prompt = with_defaults("prompt", state.prompt_versions[evaluator["prompt"], version])
         prompt["tags"] = [evaluator["tag"]] if evaluator["tag"] else []
         opened.append(EntryKey("prompt", "", prompt["name"]))
     shown = {"attachment": attachment, "evaluator": evaluator, "prompt": prompt}
@@ -180,10 +181,6 @@ def _open_saved(
     return _with_choice_rows(
         Draft(prompt=prompt, evaluator=evaluator, attachment=attachment, opened=versions)
     )
-
-
-def _complete(kind: Kind, definition: Definition) -> Definition:
-    return SPECS[kind](definition).model_dump(mode="json")
 
 
 def _with_choice_rows(draft: Draft) -> Draft:

@@ -56,7 +56,7 @@ async def save_catalog(
             raise InvalidCatalogError(*problems)
         saved[:] = opened_entries(list(edited.entries()), plan.after)
 
-    await editor.apply(edited, vet=refuse_overwrites)
+    await editor.apply(edited, before_save=refuse_overwrites)
     return list((now_open | {each.key: each for each in saved}).values())
 
 
