@@ -10,7 +10,7 @@ import pytest
 from spanjudge.config import Topology
 from spanjudge.features.feedback.posting import Feedback
 from spanjudge.features.status.status import read_status
-from spanjudge.sinks import Dispatch
+from spanjudge.sinks.registry import DestinationRegistry
 from tests.traffic import trace_id
 
 
@@ -20,8 +20,8 @@ async def dispatch():
     opened = []
 
     async def start(app, **topology):
-        opened.append(Dispatch(app.database, Topology(**topology)))
-        await opened[-1].announce()
+        opened.append(DestinationRegistry(app.database, Topology(**topology)))
+        await opened[-1].register()
         return opened[-1]
 
     yield start
@@ -30,14 +30,14 @@ async def dispatch():
 
 
 async def deliver(sending):
-    await sending.announce()
-    for courier in sending.couriers:
-        while await courier.step():
+    await sending.register()
+    for relay in sending.relays:
+        while await relay.step():
             pass
 
 
-async def standing(app):
-    """Of the only destination."""
+async def destination_status(app):
+    """There must be only one destination."""
     (only,) = (await read_status(app.context)).destinations
     return only
 

@@ -4,7 +4,7 @@ import json
 import pytest
 from aiokafka import AIOKafkaConsumer
 
-from tests.sending import deliver, say, standing
+from tests.sending import deliver, destination_status, say
 from tests.traffic import apology, span, trace_id
 
 
@@ -36,7 +36,10 @@ async def test_an_annotation_keeps_its_key_and_an_oversized_one_blocks_nothing(
     assert created["annotation"].items() >= {"trace_id": trace_id(1), "score": 0}.items()
     assert (first.key, first.partition) == (second.key, second.partition)
     assert first.offset < second.offset
-    assert ((await standing(app)).waiting, (await standing(app)).set_aside) == (0, 2)
+    assert ((await destination_status(app)).waiting, (await destination_status(app)).set_aside) == (
+        0,
+        2,
+    )
 
 
 @pytest.mark.slow
@@ -53,11 +56,11 @@ async def test_it_catches_up_after_the_broker_was_down(sqlite_app, dispatch, kaf
         await say(app, label)
         app.now += 30
         await deliver(sending)
-        trouble = (await standing(app)).trouble
+        trouble = (await destination_status(app)).trouble
         assert "is down" in trouble
         assert "127.0.0.1" not in trouble
     await asyncio.to_thread(kafka.start)
-    while (await standing(app)).waiting:
+    while (await destination_status(app)).waiting:
         app.now += 30
         await deliver(sending)
 

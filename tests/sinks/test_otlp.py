@@ -5,7 +5,7 @@ from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as co
 
 from tests.harness import eventually
 from tests.processes import write_yaml
-from tests.sending import deliver, say, standing
+from tests.sending import deliver, destination_status, say
 from tests.traffic import apology, span, span_id, trace_id
 
 
@@ -36,7 +36,7 @@ async def test_the_collector_gets_evaluation_events_and_catches_up(
     app, path = sqlite_app, tmp_path / "logs.json"
     collector = await asyncio.to_thread(start_collector, logs_to_file(tmp_path, path))
     sending = await dispatch(app, sinks={"out": {"kind": "otlp", "url": collector.http_endpoint}})
-    await sending.couriers[0].sink.check()
+    await sending.relays[0].sink.check()
     await app.attach(apology("span", filter="trace.error_count == 0"))
     await app.send(span(1, 2, output="sorry"))
     await app.wait(10)
@@ -47,7 +47,7 @@ async def test_the_collector_gets_evaluation_events_and_catches_up(
     await app.send(span(1, 3, parent=2, error=True))
     await app.wait(10)
     await deliver(sending)
-    assert "is down, with 2 waiting" in (await standing(app)).trouble
+    assert "is down, with 2 waiting" in (await destination_status(app)).trouble
     await asyncio.to_thread(collector.start)
     app.now += 30
     await deliver(sending)

@@ -1,4 +1,4 @@
-"""The outbox and its courier, seen through a Phoenix sink whose server can be made to fail."""
+"""The outbox and its relay, seen through a Phoenix sink whose server can be made to fail."""
 
 import asyncio
 import threading
@@ -15,7 +15,7 @@ from spanjudge.store.engine import outbox
 from tests.commands import invoke
 from tests.harness import eventually
 from tests.processes import write_yaml
-from tests.sending import deliver, say, standing
+from tests.sending import deliver, destination_status, say
 from tests.traffic import apology, span, trace_id
 
 
@@ -72,7 +72,7 @@ async def test_changes_arrive_in_order_after_an_outage(app, dispatch, receiver):
     await deliver(sending)
     assert taken(receiver) == [(1, "false"), (1, "true"), (1, None)]
     assert receiver.taken[-1].json()["data"][0]["metadata"]["withdrawn"] is True
-    assert (await standing(app)).trouble is None
+    assert (await destination_status(app)).trouble is None
 
 
 async def test_a_sink_is_left_alone_for_as_long_as_it_asks(sqlite_app, dispatch, receiver):
@@ -110,7 +110,7 @@ async def test_a_refused_message_is_set_aside_and_can_be_retried(app, dispatch, 
         await say(app, "odd" if number in (2, 4) else "up", number)
     await deliver(sending)
     assert taken(receiver) == [(1, "up"), (3, "up"), (5, "up")]
-    assert "has refused 2 of its messages" in (await standing(app)).trouble
+    assert "has refused 2 of its messages" in (await destination_status(app)).trouble
 
     await say(app, "up", 2)
     await deliver(sending)
@@ -143,7 +143,10 @@ async def test_what_phoenix_does_not_know_yet_waits_in_order(app, dispatch, rece
     app.now += 86_400
     await deliver(sending)
     assert taken(receiver)[1:] == [(1, "a"), (1, "b")]
-    assert ((await standing(app)).waiting, (await standing(app)).set_aside) == (0, 1)
+    assert ((await destination_status(app)).waiting, (await destination_status(app)).set_aside) == (
+        0,
+        1,
+    )
 
 
 async def test_erasing_blanks_what_a_sink_has_and_waits_for_nothing_that_it_lacks(
@@ -166,7 +169,10 @@ async def test_erasing_blanks_what_a_sink_has_and_waits_for_nothing_that_it_lack
     assert taken(receiver)[3:] == [(1, None)]
     assert receiver.taken[-1].json()["data"][0]["metadata"] == {"erased": True}
     assert b"private" not in receiver.taken[-1].body
-    assert ((await standing(app)).waiting, (await standing(app)).set_aside) == (0, 0)
+    assert ((await destination_status(app)).waiting, (await destination_status(app)).set_aside) == (
+        0,
+        0,
+    )
 
 
 async def test_one_replica_sends_at_a_time_and_another_takes_over(app, dispatch, receiver):
@@ -188,7 +194,7 @@ async def test_one_replica_sends_at_a_time_and_another_takes_over(app, dispatch,
     await stuck
 
     assert taken(receiver) == [(1, "a"), (1, "b")]
-    assert (await standing(app)).trouble is None
+    assert (await destination_status(app)).trouble is None
 
 
 @pytest.mark.parametrize("migrated_url", ["postgres"], indirect=True)
@@ -224,7 +230,7 @@ async def test_a_removed_sink_is_reported_and_then_forgotten(app, dispatch, rece
 
     app.now += 8 * 86_400
     await without.sweep()
-    assert "no running process, and has 1 waiting" in (await standing(app)).trouble
+    assert "no running process, and has 1 waiting" in (await destination_status(app)).trouble
     app.now += 3600
     await without.sweep()
     await say(app, "down")
@@ -256,7 +262,7 @@ async def test_an_error_shows_no_address_and_no_key(sqlite_app, dispatch, receiv
     await say(app, "up")
     await deliver(sending)
 
-    assert (await standing(app)).last_error == "it answered 401 Unauthorized"
+    assert (await destination_status(app)).last_error == "it answered 401 Unauthorized"
     assert "hunter2" not in caplog.text
 
 

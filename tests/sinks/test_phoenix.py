@@ -12,7 +12,7 @@ from spanjudge.features.retention.erasing import erase
 from spanjudge.features.retention.subjects import find_subject
 from tests.harness import eventually
 from tests.processes import PROTOBUF
-from tests.sending import deliver, standing
+from tests.sending import deliver, destination_status
 from tests.traffic import apology, request, span, span_id, trace_id
 
 
@@ -31,7 +31,7 @@ async def test_phoenix_gets_late_targets_withdrawals_and_all_that_waited(
 ):
     app = sqlite_app
     sending = await dispatch(app, sinks={"out": {"kind": "phoenix", "url": phoenix.url}})
-    await sending.couriers[0].sink.check()
+    await sending.relays[0].sink.check()
     await app.attach(
         apology("span"),
         apology("session", "chat"),
@@ -52,7 +52,7 @@ async def test_phoenix_gets_late_targets_withdrawals_and_all_that_waited(
         async def is_there():
             app.now += 30
             await deliver(sending)
-            return (await standing(app)).waiting == count
+            return (await destination_status(app)).waiting == count
 
         await eventually(is_there)
 
@@ -61,7 +61,7 @@ async def test_phoenix_gets_late_targets_withdrawals_and_all_that_waited(
     await app.wait(300)
     await until_waiting(3)
     assert shown("trace", trace_id(1)) == {"ok": 1}
-    assert "Phoenix does not have the" in (await standing(app)).last_error
+    assert "Phoenix does not have the" in (await destination_status(app)).last_error
 
     await asyncio.to_thread(phoenix.stop)
     await app.send(span(1, 9, parent=1, error=True, output=None))
@@ -69,7 +69,7 @@ async def test_phoenix_gets_late_targets_withdrawals_and_all_that_waited(
     await app.processors.feedback.save([Feedback("span", span_id(1), note)])
     await app.wait(30)
     await deliver(sending)
-    assert "is down" in (await standing(app)).trouble
+    assert "is down" in (await destination_status(app)).trouble
     await asyncio.to_thread(phoenix.start)
     export(2)
     await until_waiting(0)
@@ -78,7 +78,9 @@ async def test_phoenix_gets_late_targets_withdrawals_and_all_that_waited(
     assert shown("trace", trace_id(2)) == {"ok": 1}
     assert shown("span", span_id(2)) == {"sorry": 1}
     assert shown("session", "s2") == {"chat": 1}
-    assert (await standing(app)).set_aside == 1  # Phoenix keeps the name `note` for itself.
+    assert (
+        await destination_status(app)
+    ).set_aside == 1  # Phoenix keeps the name `note` for itself.
 
     await app.send(span(3, 3, session="s3"))  # Phoenix never gets this one.
     await app.wait(300)
@@ -86,4 +88,4 @@ async def test_phoenix_gets_late_targets_withdrawals_and_all_that_waited(
         await erase(app.context, await find_subject(app.context, "session", session))
     await until_waiting(0)
     assert (shown("span", span_id(2)), shown("session", "s2")) == ({"sorry": None}, {"chat": None})
-    assert (await standing(app)).set_aside == 1
+    assert (await destination_status(app)).set_aside == 1

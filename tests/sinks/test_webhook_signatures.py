@@ -7,7 +7,7 @@ import pytest
 import standardwebhooks
 
 from spanjudge.config import Topology
-from spanjudge.sinks import DownError
+from spanjudge.sinks.sink import SinkUnavailableError
 from spanjudge.sinks.webhook import Webhook
 from spanjudge.store.engine.outbox import OutboxMessage
 from tests.commands import invoke
@@ -34,7 +34,7 @@ async def test_the_library_verifies_a_whsec_secret_and_a_plain_one_as_bytes(rece
 
 @pytest.mark.parametrize("secret", ["whsec_", "whsec_abcde", "whsec_né"])
 async def test_a_whsec_secret_that_is_not_base64_is_named_and_nothing_is_sent(receiver, secret):
-    with pytest.raises(DownError, match="the rest is not base64"):
+    with pytest.raises(SinkUnavailableError, match="the rest is not base64"):
         await send(receiver, secret)
     assert not receiver.taken
 

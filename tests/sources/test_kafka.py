@@ -86,19 +86,19 @@ async def test_both_encodings_every_codec_and_an_8_mb_span_are_read(store, kafka
 async def test_records_that_the_consumer_drops_are_fetched_again(
     store, kafka, create_topic, monkeypatch
 ):
-    class Careless(faust_app.Agent):
-        def _create_app(self, datadir):
-            app = super()._create_app(datadir)
-            deliver = app.consumer.callback
+    def create_lossy_app(*arguments):
+        app = create_app(*arguments)
+        deliver = app.consumer.callback
 
-            async def drop_some(message):
-                if message.offset not in (0, 3, 4):
-                    await deliver(message)
+        async def drop_some(message):
+            if message.offset not in (0, 3, 4):
+                await deliver(message)
 
-            app.consumer.callback = drop_some
-            return app
+        app.consumer.callback = drop_some
+        return app
 
-    monkeypatch.setattr("spanjudge.topologies.kafka_intake.Agent", Careless)
+    create_app = faust_app.create_app
+    monkeypatch.setattr(faust_app, "create_app", create_lossy_app)
     settings = settings_for(kafka, topic := create_topic())
     await store.attach(apology("span"))
     await produce(kafka, topic, *(request(span(n, n)) for n in range(1, 8)))
@@ -160,7 +160,7 @@ async def test_a_stalled_partition_holds_verdicts_until_it_is_read(store, kafka,
 async def test_a_consumer_that_never_catches_up_still_gives_verdicts(
     store, kafka, create_topic, monkeypatch
 ):
-    class Slow(faust_app.Agent):
+    class Slow(faust_app.FaustWorker):
         def __init__(self, connection, store_records):
             async def only_the_first_half(records):
                 await store_records([each for each in records if each.place.offset < 10])
@@ -169,7 +169,7 @@ async def test_a_consumer_that_never_catches_up_still_gives_verdicts(
 
             super().__init__(connection, only_the_first_half)
 
-    monkeypatch.setattr("spanjudge.topologies.kafka_intake.Agent", Slow)
+    monkeypatch.setattr("spanjudge.topologies.kafka_intake.FaustWorker", Slow)
     settings = settings_for(kafka, topic := create_topic())
     await store.attach(apology("trace", idle="10s"))
     an_hour_ago = int(time.time() - 3600) * 1000

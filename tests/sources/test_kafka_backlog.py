@@ -14,7 +14,7 @@ from spanjudge.features.retention.erasing import erase
 from spanjudge.features.retention.subjects import find_subject
 from spanjudge.otlp.decode import decode_protobuf
 from spanjudge.sources.kafka.lag import LagProbe
-from spanjudge.sources.kafka.reader import Record
+from spanjudge.sources.kafka.reader import KafkaRecord
 from spanjudge.topologies import faust_app, kafka_intake
 from tests.commands import invoke
 from tests.harness import KAFKA, TOPIC, Harness, until_equal
@@ -41,7 +41,7 @@ def runs_after_each_record(live, monkeypatch):
     """Records are stored one by one, and readiness looks after each."""
     counts = []
 
-    class OneByOne(faust_app.Agent):
+    class OneByOne(faust_app.FaustWorker):
         def __init__(self, connection, store_records):
             async def store(records):
                 for record in records:
@@ -51,7 +51,7 @@ def runs_after_each_record(live, monkeypatch):
 
             super().__init__(connection, store)
 
-    monkeypatch.setattr(kafka_intake, "Agent", OneByOne)
+    monkeypatch.setattr(kafka_intake, "FaustWorker", OneByOne)
     return counts
 
 
@@ -120,7 +120,7 @@ class Topic:
         return 0, 0
 
     async def read(self, partition, start, _):
-        yield [Record(KafkaPlace(TOPIC, partition, start, 0), b"")]
+        yield [KafkaRecord(KafkaPlace(TOPIC, partition, start, 0), b"")]
 
 
 @pytest.mark.parametrize("lag", [20, 2 * HOUR])

@@ -12,7 +12,6 @@ from spanjudge.cli.serve import serving
 from spanjudge.config import Topology
 from spanjudge.features.status.status import read_status
 from spanjudge.sources.errors import SourceStuckError
-from spanjudge.sources.kafka import throttle
 from spanjudge.topologies import faust_app, kafka_intake
 from tests.harness import eventually, until_equal
 from tests.producing import produce, settings_for
@@ -35,7 +34,7 @@ async def consuming(app, settings):
 async def stall(sqlite_app, monkeypatch):
     """Every consumer stores nothing until `stall.ended` is set."""
 
-    class Stalling(faust_app.Agent):
+    class Stalling(faust_app.FaustWorker):
         ended, starts = asyncio.Event(), 0
 
         def __init__(self, connection, store_records):
@@ -47,7 +46,7 @@ async def stall(sqlite_app, monkeypatch):
             Stalling.latest = self
             super().__init__(connection, store)
 
-    monkeypatch.setattr(kafka_intake, "Agent", Stalling)
+    monkeypatch.setattr(kafka_intake, "FaustWorker", Stalling)
     monkeypatch.setattr(kafka_intake, "_RETRY_SECONDS", 0)
     await sqlite_app.attach(apology("span"))
     return Stalling
@@ -75,11 +74,11 @@ async def test_a_stalled_consumer_is_unready_until_it_makes_progress(
 
 
 @pytest.mark.usefixtures("stall")
-async def test_a_stall_that_fresh_starts_do_not_mend_ends_the_process(
+async def test_a_stall_that_restarts_do_not_fix_ends_the_process(
     sqlite_app, kafka, create_topic, monkeypatch
 ):
     monkeypatch.setattr(kafka_intake, "_STALL_MARGIN_SECONDS", -2.9)
-    monkeypatch.setattr(kafka_intake, "_MOST_FRESH_STARTS", 0)
+    monkeypatch.setattr(kafka_intake, "_MAX_RESTARTS", 0)
     settings = settings_for(kafka, topic := create_topic())
     await produce(kafka, topic, request(span(1, 1)))
 
@@ -92,12 +91,12 @@ async def test_fetching_pauses_by_bytes_and_what_retention_removes_meanwhile_is_
     sqlite_app, kafka, create_topic, stall, monkeypatch, caplog
 ):
     app, size = sqlite_app, 2**20
-    monkeypatch.setattr(throttle, "BYTES_IN_HAND", 2 * size)
+    monkeypatch.setattr(faust_app, "_MAX_BUFFERED_BYTES", 2 * size)
     settings = settings_for(kafka, topic := create_topic())
     await produce(kafka, topic, *(request(span(n, n, output="x" * size)) for n in range(1, 13)))
 
     async with consuming(app, settings):
-        await eventually(lambda: stall.starts and stall.latest._throttle._is_storing)
+        await eventually(lambda: stall.starts and stall.latest._flow._is_storing)
         await asyncio.sleep(1.2)  # Time enough to fetch it all.
         assert len(stall.latest._app.consumer.unacked) <= 3
         admin = AIOKafkaAdminClient(bootstrap_servers=kafka.brokers)

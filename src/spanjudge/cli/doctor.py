@@ -1,4 +1,4 @@
-"""`doctor`: does each part that this topology names work, and if not, what would mend it?"""
+"""`doctor`: checks each part that the topology names, and says how to fix what fails."""
 
 import asyncio
 import logging
@@ -17,11 +17,12 @@ from spanjudge.evals import EvaluationError, OutageError
 from spanjudge.evals.code import Language
 from spanjudge.features.status.status import SystemStatus, read_status
 from spanjudge.runtime.context import Context, prepare_database
-from spanjudge.sinks import DownError, RefusedError, sink_named
+from spanjudge.sinks.registry import create_sink
+from spanjudge.sinks.sink import MessagesRejectedError, SinkUnavailableError
 from spanjudge.sinks.webhook import Webhook
 from spanjudge.store import Database, DatabaseRefusedError, DatabaseUnavailableError
 
-_PATIENCE_SECONDS = 15
+_TIMEOUT_SECONDS = 15
 _BEHIND_SECONDS = 60
 _LANGUAGES: tuple[Language, ...] = ("python", "typescript")
 
@@ -30,7 +31,7 @@ class DoctorCheck(NamedTuple):
     part: str
     found: str
     advice: str | None = None
-    """Given if something is amiss."""
+    """How to fix the problem, or None if the check passed."""
     is_fault: bool = True
 
 
@@ -55,8 +56,7 @@ async def _checks(context: Context) -> AsyncIterator[DoctorCheck]:
     catalog, status = CatalogSnapshot(), None
     try:
         await prepare_database(context.database)
-        async with context.database.read() as tx:
-            catalog = await context.catalog.current(tx)
+        catalog = await context.current_catalog()
         status = await read_status(context)
         yield DoctorCheck("database", f"{context.database.name} is up to date")
     except DatabaseUnavailableError as error:
@@ -65,54 +65,55 @@ async def _checks(context: Context) -> AsyncIterator[DoctorCheck]:
         advice = "Check the user, password and name in SPANJUDGE_DATABASE_URL, and its rights."
         yield DoctorCheck("database", str(error), advice)
     if context.topology.kafka:
-        async for check in _kafka(context.topology.kafka):
+        async for check in _check_kafka(context.topology.kafka):
             yield check
-    for check in _flow(status) if status else ():
+    for check in _check_backlogs(status) if status else ():
         yield check
-    async for check in _sinks(context):
+    async for check in _check_sinks(context):
         yield check
     for name in context.topology.webhooks:
-        yield await _webhook(context, name)
+        yield await _check_webhook(context, name)
     in_use = {(x.resolved.provider, x.resolved.model) for x in catalog.by_id.values() if x.judge}
     for name in sorted({*context.backends.providers, *(name or "" for name, _ in in_use)}):
         models = {model or "" for own, model in in_use if own == name}
-        yield await _provider(context, name, models)
-        # After that check, whose list of models may bring dates that the installed one lacks.
-        for warning in filter(
-            None, map(context.backends.provider(name).shutdown_warning, sorted(models))
-        ):
+        yield await _check_provider(context, name, models)
+        # After that check, since the provider's list of models may have newer shutdown dates.
+        warnings = map(context.backends.provider(name).shutdown_warning, sorted(models))
+        for warning in filter(None, warnings):
             advice = "Give the prompts that use it a current model, or their judges will pause."
             yield DoctorCheck(f"provider {name}", warning, advice, is_fault=False)
     for language in _LANGUAGES:
-        yield await _sandbox(context, language)
+        yield await _check_sandbox(context, language)
 
 
-async def _kafka(settings: KafkaSettings) -> AsyncIterator[DoctorCheck]:
-    from spanjudge.sources.kafka import connection as kafka  # Faust is slow to import.
+async def _check_kafka(settings: KafkaSettings) -> AsyncIterator[DoctorCheck]:
+    from spanjudge.sources.kafka import connection as kafka  # aiokafka is slow to import.
     from spanjudge.sources.kafka.reader import TopicReader
     from spanjudge.sources.kafka.topic_checks import check_topic
 
     try:
         connection = kafka.KafkaConnection(settings)
-        async with asyncio.timeout(_PATIENCE_SECONDS * 2):
+        async with asyncio.timeout(_TIMEOUT_SECONDS * 2):
             await connection.check()
             async with connection.consumer(group_id=settings.group) as offsets:
                 reader = TopicReader(connection, offsets)
                 await reader.group_offset(0)  # Also fetches the topic's partitions.
                 ends = await reader.end_offsets()
                 lag = sum([end - await reader.group_offset(key) for key, end in ends.items()])
-    except (kafka.KafkaRefusedError, kafka.KafkaUnavailableError, *kafka.FAILURES) as error:
-        said = str(connection.explain(error) if isinstance(error, kafka.FAILURES) else error)
-        if "has no topic" in said:
+    except (kafka.KafkaRefusedError, kafka.KafkaUnavailableError, *kafka.CLIENT_ERRORS) as error:
+        # With bad TLS files there is no connection, and the error needs no classifying.
+        is_raw = isinstance(error, kafka.CLIENT_ERRORS)
+        reason = str(connection.classify(error) if is_raw else error)
+        if "has no topic" in reason:
             advice = "Create it, or make SPANJUDGE_KAFKA_TOPIC match the Collector's traces.topic."
-            yield DoctorCheck("topic", said, advice)
-        elif "refused the connection" in said:
+            yield DoctorCheck("topic", reason, advice)
+        elif "refused the connection" in reason:
             advice = "Check kafka.sasl and kafka.tls, and the user's rights to the topic and group."
-            yield DoctorCheck("broker", said, advice)
+            yield DoctorCheck("broker", reason, advice)
         else:
-            yield DoctorCheck("broker", said, "Start it, or correct SPANJUDGE_KAFKA_BROKERS.")
+            yield DoctorCheck("broker", reason, "Start it, or correct SPANJUDGE_KAFKA_BROKERS.")
         return
-    yield DoctorCheck("broker", f"{connection.name} lets us in")
+    yield DoctorCheck("broker", f"{connection.name} accepts the connection")
     found = f"{settings.topic} has {len(ends)} partitions"
     if any(ends.values()):
         yield DoctorCheck("topic", found)
@@ -124,72 +125,65 @@ async def _kafka(settings: KafkaSettings) -> AsyncIterator[DoctorCheck]:
     yield DoctorCheck("lag", f"group {settings.group} has {lag:,} records to read")
 
 
-async def _sinks(context: Context) -> AsyncIterator[DoctorCheck]:
+async def _check_sinks(context: Context) -> AsyncIterator[DoctorCheck]:
     for name in context.topology.sinks:
         try:
-            async with aclosing(sink_named(name, context.topology)) as sink:
+            async with aclosing(create_sink(name, context.topology)) as sink:
                 await sink.check()
             yield DoctorCheck(f"sink {name}", "it answers")
-        except (DownError, RefusedError) as error:
+        except (SinkUnavailableError, MessagesRejectedError) as error:
             yield DoctorCheck(f"sink {name}", str(error), f"Start it, or correct sinks.{name}.")
 
 
-async def _webhook(context: Context, name: str) -> DoctorCheck:
+async def _check_webhook(context: Context, name: str) -> DoctorCheck:
     """Nothing is sent, since a message would wake someone."""
     part, topology = f"webhook {name}", context.topology
     async with aclosing(Webhook(topology.webhooks[name], topology)) as webhook:
         try:
             await webhook.check()
-        except DownError as error:
+        except SinkUnavailableError as error:
             return DoctorCheck(part, str(error), f"Correct webhooks.{name}, or its variable.")
     if webhook.has_plain_secret:
         found = "its secret is plain text, which Standard Webhooks libraries do not take"
-        return DoctorCheck(
-            part, found, "To use one, give both sides whsec_ and then base64.", False
-        )
+        advice = "To use such a library, make the secret whsec_ followed by base64, on both sides."
+        return DoctorCheck(part, found, advice, is_fault=False)
     return DoctorCheck(part, "it is set up; nothing was sent")
 
 
-def _flow(status: SystemStatus) -> Iterator[DoctorCheck]:
+def _check_backlogs(status: SystemStatus) -> Iterator[DoctorCheck]:
     for source in status.sources:
         behind = source.seconds_behind
         if behind is None or behind > _BEHIND_SECONDS:
-            found = (
-                "has not been read to its end yet"
-                if behind is None
-                else f"is {behind:,.0f} s behind"
-            )
-            advice = (
-                "Start `spanjudge serve`, or more intakes. Its traces are not judged meanwhile."
-            )
+            found = "has not been read to its end yet"
+            if behind is not None:
+                found = f"is {behind:,.0f} s behind"
+            advice = "Start `spanjudge serve`, or more intakes. Until then, its traces wait."
             yield DoctorCheck("intake", f"{source.name} {found}", advice, is_fault=source.lag > 0)
     for each in status.attachments:
         title, waited = f"{each.project}/{each.name}", each.oldest_open_run_seconds or 0
         if each.paused:
-            advice = "Mend that, and its waiting runs go on by themselves."
+            advice = "Fix the cause, and its waiting runs resume by themselves."
             yield DoctorCheck(title, f"paused: {each.paused.reason}", advice)
         elif waited > _BEHIND_SECONDS:
             found = f"{each.open_runs:,} runs are open, the oldest for {waited:,.0f} s"
-            yield DoctorCheck(
-                title, found, "Start or add runners, or lower its sampling rate.", False
-            )
+            advice = "Start or add runners, or lower its sampling rate."
+            yield DoctorCheck(title, found, advice, is_fault=False)
     for outlet in status.destinations:
         found = outlet.trouble or f"it has {outlet.waiting:,} waiting"
         yield DoctorCheck(outlet.title, found, outlet.advice, outlet.failing_seconds is not None)
     if status.dead_letters:
         found = f"{status.dead_letters:,}; the latest: {status.latest_dead_letters[0]['reason']}"
-        yield DoctorCheck(
-            "dead letters", found, "`spanjudge status` shows where they came from.", False
-        )
+        advice = "`spanjudge status` shows where they came from."
+        yield DoctorCheck("dead letters", found, advice, is_fault=False)
 
 
-async def _provider(context: Context, name: str, models: set[str]) -> DoctorCheck:
+async def _check_provider(context: Context, name: str, models: set[str]) -> DoctorCheck:
     part, provider = f"provider {name}", context.backends.provider(name)
     is_wanted = bool(models) or name in context.topology.providers
     if not is_wanted:
         return DoctorCheck(part, "no judge uses it, so it was not called")
     try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             listed = await provider.check()
     except (OutageError, TimeoutError) as error:
         advice = f"Check providers.{name}.base_url, and that this machine can reach it."
@@ -199,13 +193,12 @@ async def _provider(context: Context, name: str, models: set[str]) -> DoctorChec
         return DoctorCheck(part, str(error), advice, is_fault=bool(models))
     if absent := sorted(m for m in models if not any(m in each for each in listed)):
         advice = "Unless that is an alias or a deployment, correct the prompt's model."
-        return DoctorCheck(
-            part, f"it answers, but does not list {absent[0]!r}", advice, is_fault=False
-        )
+        found = f"it answers, but does not list {absent[0]!r}"
+        return DoctorCheck(part, found, advice, is_fault=False)
     return DoctorCheck(part, "it answers")
 
 
-async def _sandbox(context: Context, language: Language) -> DoctorCheck:
+async def _check_sandbox(context: Context, language: Language) -> DoctorCheck:
     sandboxes, part = context.backends.sandboxes, f"{language} sandbox"
     try:
         await sandboxes.prepare(language, lambda step: print(f"     {part}: {step}", flush=True))

@@ -1,4 +1,4 @@
-"""How is the ASGI app put on a port?"""
+"""Opens the HTTP port, and serves the ASGI app on it with uvicorn."""
 
 import asyncio
 import errno
@@ -49,7 +49,7 @@ class _Server(uvicorn.Server):
         yield
 
     async def main_loop(self) -> None:
-        """uvicorn's own wakes ten times a second, which shows in an idle server's CPU."""
+        """uvicorn's own loop wakes ten times a second, which shows in an idle server's CPU."""
         while not self.stopping.is_set():
             await self.on_tick(0)  # Renews the Date header.
             await wait_for(self.stopping, 1)

@@ -1,7 +1,8 @@
-"""`eval` and `extract`."""
+"""`eval` and `extract`, which read OTLP files into a scratch database."""
 
 import sys
 from collections.abc import Sequence
+from contextlib import aclosing
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -15,17 +16,21 @@ from spanjudge.cli.status import funnel_report
 from spanjudge.cli.terminal import console, print_json, progress_bars, warn
 from spanjudge.config import ConfigError, load_topology
 from spanjudge.engine.intake.intake import Intake
+from spanjudge.features.search.extract import (
+    newest_failed_runs,
+    stored_annotations,
+    stored_payloads,
+)
 from spanjudge.features.search.payload_json import payload_json
 from spanjudge.features.status.status import SystemStatus, read_status
 from spanjudge.otlp.files import UnreadableRequest
 from spanjudge.runtime.context import Context
 from spanjudge.sources.files import store_files
-from spanjudge.store import Database, catalog
-from spanjudge.store.engine import annotations, run_history, runs
+from spanjudge.store import Database
 from spanjudge.store.engine.targets import TargetType
-from spanjudge.topologies.offline import judge_to_the_end, scratch_context, stored_payloads
+from spanjudge.topologies.offline import evaluate_stored, scratch_context
 
-# They describe the scratch database. Without them, the same input always prints the same.
+# These fields describe the scratch database. Without them, the same input prints the same.
 _NOT_PRINTED = ("id", "run_id", "stale", "created_at", "updated_at")
 _FAILURES_SHOWN = 3
 _PROJECTS_NAMED = 10
@@ -42,10 +47,10 @@ async def evaluate(catalog_path: Path, paths: Sequence[Path], topology: Path | N
         for note in (await apply_file(context, file)).notes:
             warn(note, "note")
         with progress_bars() as bars:
-            all_read = await _read(context, paths, bars)
+            all_read = await _read_files(context, paths, bars)
             await _judge(context, bars)
-        async with context.database.read() as tx:
-            async for annotation in annotations.in_traffic_order(tx):
+        async with aclosing(stored_annotations(context.database)) as annotations:
+            async for annotation in annotations:
                 print_json({k: v for k, v in asdict(annotation).items() if k not in _NOT_PRINTED})
         status = await read_status(context)
         if not {x.name for x in status.projects} & {x.project for x in status.attachments}:
@@ -59,7 +64,7 @@ async def evaluate(catalog_path: Path, paths: Sequence[Path], topology: Path | N
 
 
 def _nothing_to_judge(status: SystemStatus, *, all_read: bool) -> int:
-    """A slip in a project's name must not look like a clean run."""
+    """A typo in a project's name must not look like a clean run."""
     if not status.projects:
         warn("the files have no spans")
         return 0 if all_read else FAILED
@@ -72,7 +77,7 @@ def _nothing_to_judge(status: SystemStatus, *, all_read: bool) -> int:
 async def extract(target: TargetType, paths: Sequence[Path], topology: Path | None) -> int:
     async with scratch_context(load_topology(topology)) as context:
         with progress_bars() as bars:
-            all_read = await _read(context, paths, bars)
+            all_read = await _read_files(context, paths, bars)
         printed = False
         async for located, payload in stored_payloads(context, target):
             cut = {"cut": located.cut} if located.cut else {}
@@ -88,7 +93,7 @@ async def extract(target: TargetType, paths: Sequence[Path], topology: Path | No
     return 0 if all_read else FAILED
 
 
-async def _read(context: Context, paths: Sequence[Path], bars: Progress) -> bool:
+async def _read_files(context: Context, paths: Sequence[Path], bars: Progress) -> bool:
     files = [file for path in paths for file in _files_at(path)]
     bar = bars.add_task("Reading files", total=len(files))
     all_read = True
@@ -116,18 +121,11 @@ async def _judge(context: Context, bars: Progress) -> None:
         total = max(total, pending)
         bars.update(bar, total=total, completed=total - pending)
 
-    await judge_to_the_end(context, show)
+    await evaluate_stored(context, show)
 
 
 async def _show_failures(database: Database) -> None:
     """The runs are about to be deleted, so this is the only place to see their errors."""
-    async with database.read() as tx:
-        for attachment in await catalog.current(tx, "attachment"):
-            for run in await run_history.newest(
-                tx, attachment.id, runs.RunStatus.FAILED, None, _FAILURES_SHOWN
-            ):
-                kind = run["target_type"]
-                warn(
-                    f"{attachment.key.name} failed on {kind} {run[f'{kind}_id']}: {run['error']}",
-                    "error",
-                )
+    for name, run in await newest_failed_runs(database, _FAILURES_SHOWN):
+        kind = run["target_type"]
+        warn(f"{name} failed on {kind} {run[f'{kind}_id']}: {run['error']}", "error")

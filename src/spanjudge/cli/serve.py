@@ -1,4 +1,4 @@
-"""`serve`: which tasks run in this process, and how do they start and stop?"""
+"""`serve`: opens the listeners, runs the roles of `topologies`, and stops on a signal."""
 
 import asyncio
 import gc
@@ -10,30 +10,25 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from spanjudge.access import Keyring, prepare_keys
+from spanjudge.access import Keyring
 from spanjudge.catalog import Action, CatalogFile, read_catalog
 from spanjudge.cli.editing import apply_file, summarise
 from spanjudge.cli.listening import address, http_server, listen
 from spanjudge.cli.logs import start_logging
 from spanjudge.config import ConfigError, Role, Topology, load_topology
 from spanjudge.engine.intake.intake import Intake
-from spanjudge.runtime.context import Context, prepare_database
+from spanjudge.runtime.context import Context
 from spanjudge.runtime.loops import retry_while_unavailable
-from spanjudge.sinks import Dispatch
-from spanjudge.store import Database
+from spanjudge.topologies.process import open_process
 from spanjudge.topologies.roles import Processors
 from spanjudge.web import create_site
-
-if TYPE_CHECKING:
-    from spanjudge.topologies.kafka_intake import KafkaSource
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Service:
+class RunningServer:
     processors: Processors
     url: str
     grpc_address: str | None
@@ -54,7 +49,7 @@ async def serve(
 
 @contextmanager
 def until_signalled() -> Iterator[None]:
-    """SIGINT or SIGTERM ends the block in good order. A second one ends the process at once."""
+    """SIGINT or SIGTERM ends the block gracefully. A second signal ends the process at once."""
     task, loop = asyncio.current_task(), asyncio.get_running_loop()
     assert task is not None
     signals = (signal.SIGINT, signal.SIGTERM)
@@ -75,64 +70,28 @@ def until_signalled() -> Iterator[None]:
 @asynccontextmanager
 async def serving(
     topology: Topology, catalog: CatalogFile | None = None, shared: socket.socket | None = None
-) -> AsyncIterator[Service]:
+) -> AsyncIterator[RunningServer]:
     """Runs the topology's roles while the block lasts. A task that fails ends the block.
 
     `shared` is the HTTP listener of a server with several workers.
     """
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(shared or listen(topology.http.host, topology.http.port))
-        database = Database(topology.database)
-        stack.push_async_callback(database.close)
-        context = Context(database, topology)
-        stack.push_async_callback(context.aclose)
-        processors = Processors(context)
-        stack.push_async_callback(processors.aclose)
-        kafka = _kafka_source(context, processors.intake)
-        await retry_while_unavailable(partial(prepare_database, database))
-        await retry_while_unavailable(partial(prepare_keys, database, topology))
-        dispatch = Dispatch(database, topology)
-        stack.push_async_callback(dispatch.aclose)
-        await retry_while_unavailable(dispatch.announce)
+        process = await stack.enter_async_context(open_process(topology))
+        processors, context = process.processors, process.processors.context
         if catalog:
-            await retry_while_unavailable(partial(_apply, context, catalog))
-
-        tasks = await stack.enter_async_context(asyncio.TaskGroup())
-        works = (*processors.background_work(), *([kafka.run] if kafka else []))
-        running = [tasks.create_task(work()) for work in works]
-        stack.push_async_callback(_wind_down, running)
-        for work in dispatch.background_work():
-            stack.callback(tasks.create_task(work()).cancel)
+            await retry_while_unavailable(partial(_apply_catalog, context, catalog))
+        cancel_roles = await stack.enter_async_context(process.running())
         grpc_address = await _start_grpc(context, processors.intake, stack, shared=bool(shared))
-        app = create_site(
-            processors, lambda: ["Kafka is not being read"] if kafka and kafka.trouble else []
-        )
+        app = create_site(processors, process.unready_reasons)
         await stack.enter_async_context(http_server(app, listener))
-        for task in running:  # Cancelled first, so that they wind down while the listeners do.
-            stack.callback(task.cancel)
+        stack.callback(cancel_roles)  # First, so that the roles wind down while the listeners do.
 
         url = f"http://{address(topology.http.host, listener.getsockname()[1])}"
-        logger.info("serving %s on %s, with %s", ", ".join(topology.roles), url, database.name)
-        gc.freeze()  # What start-up made stays, so no collection need walk it again.
-        yield Service(processors, url, grpc_address)
-
-
-async def _wind_down(running: list[asyncio.Task[object]]) -> None:
-    """Each is cancelled only once, since a second time would cut its orderly stop short."""
-    for task in running:
-        if not task.cancelling():
-            task.cancel()
-    if running:
-        await asyncio.wait(running)
-
-
-def _kafka_source(context: Context, intake: Intake) -> "KafkaSource | None":
-    settings = context.topology.kafka
-    if settings is None or Role.INTAKE not in context.topology.roles:
-        return None
-    from spanjudge.topologies.kafka_intake import KafkaSource  # Faust is slow to import.
-
-    return KafkaSource(settings, context, intake)
+        roles = ", ".join(topology.roles)
+        logger.info("serving %s on %s, with %s", roles, url, context.database.name)
+        gc.freeze()  # The objects of start-up live for ever, so collections can skip them.
+        yield RunningServer(processors, url, grpc_address)
 
 
 async def _start_grpc(
@@ -143,19 +102,19 @@ async def _start_grpc(
         return None
     from spanjudge.sources.grpc import grpc_receiver
 
-    wanted = address(settings.host, settings.port)
+    requested = address(settings.host, settings.port)
     topology = context.topology
     keyring = Keyring(context.database) if topology.needs_key(settings.host) else None
-    receiver = grpc_receiver(intake, wanted, topology.limits.request_bytes, keyring, shared)
+    receiver = grpc_receiver(intake, requested, topology.limits.request_bytes, keyring, shared)
     try:
         bound = address(settings.host, await stack.enter_async_context(receiver))
     except OSError as error:
-        raise ConfigError(f"cannot listen for OTLP/gRPC on {wanted}: {error}") from error
+        raise ConfigError(f"cannot listen for OTLP/gRPC on {requested}: {error}") from error
     logger.info("taking OTLP/gRPC on %s", bound)
     return bound
 
 
-async def _apply(context: Context, file: CatalogFile) -> None:
+async def _apply_catalog(context: Context, file: CatalogFile) -> None:
     applied = await apply_file(context, file, only_edits=True)
     logger.info("applied %s. %s", file.path, summarise(applied.changes))
     for note in applied.notes:

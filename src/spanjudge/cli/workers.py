@@ -1,7 +1,7 @@
-"""`serve --workers`: how do several processes share the ports, and start and stop as one?
+"""`serve --workers`: several processes that share the ports, and start and stop together.
 
 The parent only forks and waits. Each worker holds the reading end of a pipe, its lifeline, and
-drains when that closes, which happens whether the parent stops in good order or is killed.
+drains when that closes, which happens whether the parent stops gracefully or is killed.
 """
 
 import asyncio
@@ -46,15 +46,15 @@ class _Workers:
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
         self._listener = listen(topology.http.host, topology.http.port)
-        self._lifeline, self._parents_end = multiprocessing.Pipe(duplex=False)
+        self._lifeline, self._lifeline_writer = multiprocessing.Pipe(duplex=False)
         self._processes: dict[int, BaseProcess] = {}
-        """By sentinel, which becomes readable when the process ends."""
+        """Keyed by sentinel, which becomes readable when the process ends."""
 
     async def run_until_one_ends(self, count: int, catalog: CatalogFile | None) -> BaseProcess:
-        """The first starts alone, so that it alone migrates, applies the catalog or is refused."""
-        ready, announce = multiprocessing.Pipe(duplex=False)
-        with ready, announce:
-            self._fork(catalog, lambda: announce.send(None))
+        """The first worker starts alone, so only it migrates, applies the catalog or is refused."""
+        ready, ready_sender = multiprocessing.Pipe(duplex=False)
+        with ready, ready_sender:
+            self._fork(catalog, lambda: ready_sender.send(None))
             if await _first_readable(ready.fileno(), *self._processes) == ready.fileno():
                 for _ in range(count - 1):
                     self._fork(None, lambda: None)
@@ -67,7 +67,7 @@ class _Workers:
 
     def stop(self) -> list[int | None]:
         self._listener.close()
-        self._parents_end.close()
+        self._lifeline_writer.close()
         for process in self._processes.values():
             process.join()
         return [process.exitcode for process in self._processes.values()]
@@ -81,7 +81,7 @@ class _Workers:
         self._processes[process.sentinel] = process
 
     async def _work(self, catalog: CatalogFile | None, on_ready: Callable[[], None]) -> int:
-        self._parents_end.close()
+        self._lifeline_writer.close()
         with until_signalled():
             asyncio.get_running_loop().add_reader(self._lifeline, self._drain)
             async with serving(self._topology, catalog, self._listener):
@@ -90,7 +90,7 @@ class _Workers:
         return 0
 
     def _drain(self) -> None:
-        """systemd signals the workers too, which must not count as a second, impatient signal."""
+        """systemd signals the workers too, which must not count as a second signal."""
         asyncio.get_running_loop().remove_reader(self._lifeline)
         if signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
             signal.raise_signal(signal.SIGTERM)
@@ -98,7 +98,7 @@ class _Workers:
 
 
 def _with_free_grpc_port(topology: Topology) -> Topology:
-    """Workers share it by SO_REUSEPORT, so would not notice another server that does the same."""
+    """Checks the port first: with SO_REUSEPORT, workers would share it with another server."""
     grpc = topology.grpc
     if grpc is None or Role.INTAKE not in topology.roles:
         return topology
@@ -125,7 +125,7 @@ async def _first_readable(*descriptors: int) -> int:
 
 def _status_after(ended: BaseProcess) -> int:
     status = ended.exitcode or 0
-    if status == running.MISCONFIGURED:  # It has said why.
+    if status == running.MISCONFIGURED:  # The worker has printed the reason.
         return status
     how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
     logger.error("worker %s %s, so all are stopping", ended.pid, how)

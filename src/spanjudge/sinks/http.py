@@ -1,4 +1,4 @@
-"""What does an HTTP answer mean for the messages that were posted?"""
+"""The base of the HTTP sinks. It turns failures and statuses into the errors of a sink."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -6,9 +6,9 @@ from functools import cached_property
 import httpx
 
 from spanjudge.config.sinks import HttpSinkSettings
-from spanjudge.sinks.sink import DownError, RefusedError
+from spanjudge.sinks.sink import MessagesRejectedError, SinkUnavailableError
 
-_ABOUT_THE_CONTENT = (400, 413, 422)
+_REJECTION_STATUSES = (400, 413, 422)
 
 
 class HttpSink:
@@ -25,12 +25,12 @@ class HttpSink:
         try:
             return await self._client.post(url, content=body, headers=headers)
         except httpx.TimeoutException:
-            raise DownError("no answer in time") from None
+            raise SinkUnavailableError("no answer in time") from None
         except httpx.ConnectError as error:  # A certificate's error quotes the host.
             cause = "its certificate was refused" if "CERTIFICATE" in str(error) else error
-            raise DownError(f"cannot connect: {cause}") from None
+            raise SinkUnavailableError(f"cannot connect: {cause}") from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:  # Its text may quote a header.
-            raise DownError(f"the request failed with {type(error).__name__}") from None
+            raise SinkUnavailableError(f"the request failed with {type(error).__name__}") from None
 
     async def aclose(self) -> None:
         if "_client" in vars(self):
@@ -38,19 +38,19 @@ class HttpSink:
 
 
 def expect_success(response: httpx.Response) -> None:
-    """The body is not quoted, since it may repeat the address or what was sent."""
+    """The error does not quote the body, which may repeat the address or what was sent."""
     code = response.status_code
-    said = f"it answered {code} {httpx.codes.get_reason_phrase(code)}".strip()
-    if code in _ABOUT_THE_CONTENT:
-        raise RefusedError(said)
+    reason = f"it answered {code} {httpx.codes.get_reason_phrase(code)}".strip()
+    if code in _REJECTION_STATUSES:
+        raise MessagesRejectedError(reason)
     if not response.is_success:
         wait = response.headers.get("retry-after", "")
-        raise DownError(said, float(wait) if wait.isdecimal() else 0)
+        raise SinkUnavailableError(reason, float(wait) if wait.isdecimal() else 0)
 
 
 def headers_of(settings: HttpSinkSettings, content_type: str) -> dict[str, str]:
     if settings.api_key_env and not settings.key:
-        raise DownError(f"the variable {settings.api_key_env} is not set")
+        raise SinkUnavailableError(f"the variable {settings.api_key_env} is not set")
     return settings.all_headers | {"Content-Type": content_type}
 
 

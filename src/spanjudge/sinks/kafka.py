@@ -7,12 +7,13 @@ from contextlib import suppress
 from aiokafka import AIOKafkaProducer, errors
 
 from spanjudge.config import KafkaSettings
-from spanjudge.sinks.sink import DownError, RefusedError
+from spanjudge.sinks.sink import MessagesRejectedError, SinkUnavailableError
 from spanjudge.sources.kafka import connection as kafka
+from spanjudge.sources.kafka.internals import abort_producer
 from spanjudge.store.columns import to_json
 from spanjudge.store.engine.outbox import OutboxMessage
 
-_ABOUT_THE_CONTENT = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
+_REJECTION_ERRORS = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 _STOP_SECONDS = 2
 
 
@@ -30,19 +31,19 @@ class KafkaSink:
     async def send(self, messages: Sequence[OutboxMessage]) -> None:
         try:
             await self._produce(self._producer or await self._connect(), messages)
-        except _ABOUT_THE_CONTENT:
-            raise RefusedError("the record is larger than the topic allows") from None
+        except _REJECTION_ERRORS:
+            raise MessagesRejectedError("the record is larger than the topic allows") from None
         except BaseException as error:
-            await self.aclose()  # Or what it holds could go out after what another replica sends.
-            cause = self._connection.explain(error) if isinstance(error, kafka.FAILURES) else error
+            await self.aclose()  # Its unsent records must not follow those of another replica.
+            cause = self._connection.classify(error)
             if isinstance(cause, kafka.KafkaRefusedError | kafka.KafkaUnavailableError):
-                raise DownError(self._without_addresses(str(cause))) from None
+                raise SinkUnavailableError(self._without_addresses(str(cause))) from None
             raise
 
     async def _connect(self) -> AIOKafkaProducer:
         connection = self._connection
         await connection.check()
-        # Not idempotent, since such a producer never gives a record up.
+        # Not idempotent, since such a producer retries a record for ever.
         self._producer = AIOKafkaProducer(
             bootstrap_servers=connection.settings.brokers, acks="all", **connection.options()
         )
@@ -61,22 +62,21 @@ class KafkaSink:
             if isinstance(answer, BaseException):
                 raise answer
 
-    def _without_addresses(self, said: str) -> str:
-        """The API shows it, and addresses stay in the topology."""
-        said = said.replace(self._connection.name, "Kafka")
+    def _without_addresses(self, reason: str) -> str:
+        """The API shows the reason, and must not reveal the brokers' addresses."""
+        reason = reason.replace(self._connection.name, "Kafka")
         for broker in self._connection.settings.brokers:
             host, _, port = broker.rpartition(":")
-            said = said.replace(f"('{host}', {port})", "").replace(broker, "the broker")
-        return said.strip()
+            reason = reason.replace(f"('{host}', {port})", "").replace(broker, "the broker")
+        return reason.strip()
 
     async def aclose(self) -> None:
         producer, self._producer = self._producer, None
         if producer is None:
             return
-        with suppress(*kafka.FAILURES):
+        with suppress(*kafka.CLIENT_ERRORS):
             try:
                 async with asyncio.timeout(_STOP_SECONDS):
                     await producer.stop()
-            except TimeoutError:  # It waits for all that is unsent, and has no way to give up.
-                await producer._sender.close()
-                await producer.client.close()
+            except TimeoutError:
+                await abort_producer(producer)

@@ -42,9 +42,9 @@ class OtlpSink(HttpSink):
         response = await self.post(url_of(self._settings, "/v1/logs"), body, headers)
         expect_success(response)
         with suppress(DecodeError):
-            partly = ExportLogsServiceResponse.FromString(response.content).partial_success
-            if partly.rejected_log_records:  # It does not say which, and OTLP forbids a retry.
-                logger.warning("an OTLP sink dropped %d events", partly.rejected_log_records)
+            partial = ExportLogsServiceResponse.FromString(response.content).partial_success
+            if partial.rejected_log_records:  # It does not say which, and OTLP forbids a retry.
+                logger.warning("an OTLP sink dropped %d events", partial.rejected_log_records)
 
 
 def _request(messages: Sequence[OutboxMessage]) -> ExportLogsServiceRequest:
@@ -58,26 +58,28 @@ def _request(messages: Sequence[OutboxMessage]) -> ExportLogsServiceRequest:
 
 
 def _record(message: OutboxMessage) -> LogRecord:
-    event, said = message.body["event"], message.body["annotation"]
+    event, annotation = message.body["event"], message.body["annotation"]
+    score = annotation["score"]
+    sampling_rate = annotation["run_id"] and annotation["metadata"].get("sampling_rate")
     result = {
-        "gen_ai.evaluation.score.value": None if said["score"] is None else float(said["score"]),
-        "gen_ai.evaluation.score.label": said["label"],
-        "gen_ai.evaluation.explanation": said["explanation"],
+        "gen_ai.evaluation.score.value": None if score is None else float(score),
+        "gen_ai.evaluation.score.label": annotation["label"],
+        "gen_ai.evaluation.explanation": annotation["explanation"],
     }
-    about = {
-        "gen_ai.evaluation.name": said["name"],
-        "gen_ai.conversation.id": said["session_id"],
+    context = {
+        "gen_ai.evaluation.name": annotation["name"],
+        "gen_ai.conversation.id": annotation["session_id"],
         "spanjudge.event": event,
         "spanjudge.sequence": message.id,
         "spanjudge.annotation.key": message.subject.hex(),
-        "spanjudge.project": said["project"],
-        "spanjudge.target_type": said["target_type"],
-        "spanjudge.annotator_kind": said["annotator_kind"],
-        "spanjudge.traffic_time": said["traffic_time"],
-        "spanjudge.model": said["model"],
-        "spanjudge.service": said["service"],
-        "spanjudge.environment": said["environment"],
-        "spanjudge.sampling_rate": said["run_id"] and said["metadata"].get("sampling_rate"),
+        "spanjudge.project": annotation["project"],
+        "spanjudge.target_type": annotation["target_type"],
+        "spanjudge.annotator_kind": annotation["annotator_kind"],
+        "spanjudge.traffic_time": annotation["traffic_time"],
+        "spanjudge.model": annotation["model"],
+        "spanjudge.service": annotation["service"],
+        "spanjudge.environment": annotation["environment"],
+        "spanjudge.sampling_rate": sampling_rate,
     }
     time_ns = round(datetime.fromisoformat(message.body["time"]).timestamp() * 1e6) * 1000
     return LogRecord(
@@ -85,9 +87,9 @@ def _record(message: OutboxMessage) -> LogRecord:
         time_unix_nano=time_ns,
         observed_time_unix_nano=time_ns,
         severity_number=SEVERITY_NUMBER_INFO,
-        trace_id=bytes.fromhex(said["trace_id"] or ""),
-        span_id=bytes.fromhex(said["span_id"] or ""),
-        attributes=_attributes(about if event in _OTHER_EVENTS else about | result),
+        trace_id=bytes.fromhex(annotation["trace_id"] or ""),
+        span_id=bytes.fromhex(annotation["span_id"] or ""),
+        attributes=_attributes(context if event in _OTHER_EVENTS else context | result),
     )
 
 

@@ -1,7 +1,7 @@
 """Annotations on the spans, traces and sessions of an Arize Phoenix server.
 
-It is called with `sync=true`, since otherwise it answers 200 and may drop the annotation later.
-Then one id that it does not know fails the whole request.
+Phoenix is called with `sync=true`, or it would answer 200 and might drop the annotation later.
+With that option, one id that Phoenix does not know fails the whole request.
 """
 
 import re
@@ -12,7 +12,7 @@ import httpx
 
 from spanjudge.config.sinks import HttpSinkSettings
 from spanjudge.sinks.http import HttpSink, expect_success, headers_of, url_of
-from spanjudge.sinks.sink import RefusedError
+from spanjudge.sinks.sink import MessagesRejectedError
 from spanjudge.store.columns import to_json
 from spanjudge.store.engine.outbox import ERASED, OutboxMessage
 
@@ -46,21 +46,22 @@ class PhoenixSink(HttpSink):
         if response.status_code == httpx.codes.NOT_FOUND and "do not exist" in response.text:
             named = _UNKNOWN_IDS.search(response.text)
             unknown = set(named[1].split(", ")) if named else set()
-            culprits = [x for x in messages if x.body["annotation"][f"{kind}_id"] in unknown]
-            suspects = culprits or (messages if len(messages) == 1 else ())
-            # What Phoenix does not have needs no erasing.
-            if not (moot := [x for x in suspects if x.body["event"] == ERASED]):
-                raise RefusedError(f"Phoenix does not have the {kind}", culprits, for_now=True)
-            if rest := [x for x in messages if x not in moot]:
+            rejected = [x for x in messages if x.body["annotation"][f"{kind}_id"] in unknown]
+            suspects = rejected or (messages if len(messages) == 1 else ())
+            # Erasing an annotation whose target Phoenix does not have counts as delivered.
+            if not (erasures := [x for x in suspects if x.body["event"] == ERASED]):
+                reason = f"Phoenix does not have the {kind}"
+                raise MessagesRejectedError(reason, rejected, retryable=True)
+            if rest := [x for x in messages if x not in erasures]:
                 await self._post(kind, rest)
         else:
             expect_success(response)
 
 
 def _entry(kind: str, body: dict[str, Any]) -> dict[str, Any]:
-    said, event = body["annotation"], body["event"]
-    kept = {key: said[key] for key in (f"{kind}_id", "name", "annotator_kind", "identifier")}
+    annotation, event = body["annotation"], body["event"]
+    kept = {key: annotation[key] for key in (f"{kind}_id", "name", "annotator_kind", "identifier")}
     is_gone = event in ("withdrawn", ERASED)
-    result = _WITHDRAWN if is_gone else {key: said[key] for key in _WITHDRAWN}
-    marks = {event: True} if is_gone or event == "stale" else {}
-    return kept | {"result": result, "metadata": said["metadata"] | marks}
+    result = _WITHDRAWN if is_gone else {key: annotation[key] for key in _WITHDRAWN}
+    flags = {event: True} if is_gone or event == "stale" else {}
+    return kept | {"result": result, "metadata": annotation["metadata"] | flags}

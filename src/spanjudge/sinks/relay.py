@@ -1,4 +1,4 @@
-"""How does one destination's outbox get emptied: at least once, in order, by one replica at a time?
+"""Sends one destination's outbox: at least once, in order, and from one replica at a time.
 
 A message is deleted only after the destination has taken it, so a crash in between repeats it.
 """
@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from spanjudge.runtime.loops import retry_while_unavailable
-from spanjudge.sinks.sink import DownError, RefusedError, Sink
+from spanjudge.sinks.sink import MessagesRejectedError, Sink, SinkUnavailableError
 from spanjudge.store import Database, DatabaseUnavailableError, Transaction
 from spanjudge.store.engine import destinations, outbox
 from spanjudge.store.engine.destinations import DestinationKind
@@ -21,18 +21,18 @@ logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 1.0
 
-_LONGEST_PAUSE = 30
-_LONGEST_RETRY_AFTER = 600
-_LEASE_MARGIN = 10
-_HAND_BACK_SECONDS = 2
-_PATIENCE = 86_400
-"""How long a message that is refused for now goes on being tried."""
+_MAX_BACKOFF_SECONDS = 30
+_MAX_RETRY_AFTER_SECONDS = 600
+_LEASE_MARGIN_SECONDS = 10
+_RETURN_LEASE_SECONDS = 2
+_RETRY_REJECTED_SECONDS = 86_400
+"""How long a message with a retryable rejection is retried before it is set aside."""
 
 
 @dataclass
-class _Trip:
+class _SendResult:
     delivered: list[OutboxMessage] = field(default_factory=list)
-    refused: list[tuple[OutboxMessage, RefusedError]] = field(default_factory=list)
+    rejections: list[tuple[OutboxMessage, MessagesRejectedError]] = field(default_factory=list)
     outage: str | None = None
     retry_after: float = 0
 
@@ -44,12 +44,12 @@ class OutboxRelay:
         self._name = name
         self.sink = sink
         self._id = 0
-        self._pause = 0.0
+        self._backoff = 0.0
         self._deadline = 2 * sink.timeout
 
-    async def announce(self) -> None:
-        announce = partial(destinations.announce, kind=self._kind, name=self._name)
-        self._id = await self._database.write(announce)
+    async def register(self) -> None:
+        register = partial(destinations.announce, kind=self._kind, name=self._name)
+        self._id = await self._database.write(register)
 
     async def step(self) -> bool:
         """Sends one batch, and says whether there may be more."""
@@ -60,71 +60,72 @@ class OutboxRelay:
         if lease is None:
             return False
         try:
-            trip = await self._deliver(messages)
+            result = await self._deliver(messages)
         except asyncio.CancelledError:
             with suppress(TimeoutError, DatabaseUnavailableError):
-                async with asyncio.timeout(_HAND_BACK_SECONDS):  # Else the lease just runs out.
-                    await self._database.write(partial(destinations.hand_back, lease=lease))
+                async with asyncio.timeout(_RETURN_LEASE_SECONDS):  # Otherwise it expires.
+                    await self._database.write(partial(destinations.return_lease, lease=lease))
             raise
-        self._note(trip)
-        await retry_while_unavailable(
-            partial(self._database.write, partial(self._record, lease, trip))
-        )
-        return bool(messages) and trip.outage is None
+        self._log(result)
+        doubled = min(self._backoff * 2 or POLL_SECONDS, _MAX_BACKOFF_SECONDS)
+        self._backoff = doubled if result.outage else 0
+        record = partial(self._record, lease, result)
+        await retry_while_unavailable(partial(self._database.write, record))
+        return bool(messages) and result.outage is None
 
     async def _claim(self, tx: Transaction) -> tuple[str | None, list[OutboxMessage]]:
-        lease = await destinations.claim(tx, self._id, self._deadline + _LEASE_MARGIN)
+        lease = await destinations.claim(tx, self._id, self._deadline + _LEASE_MARGIN_SECONDS)
         return lease, await outbox.due(tx, self._id, self.sink.batch_size) if lease else []
 
-    async def _deliver(self, messages: Sequence[OutboxMessage]) -> _Trip:
-        trip = _Trip()
+    async def _deliver(self, messages: Sequence[OutboxMessage]) -> _SendResult:
+        result = _SendResult()
         try:
             async with asyncio.timeout(self._deadline):
-                await self._send(messages, trip)
-        except DownError as error:
-            trip.outage, trip.retry_after = str(error), min(error.retry_after, _LONGEST_RETRY_AFTER)
+                await self._send(messages, result)
+        except SinkUnavailableError as error:
+            result.outage = str(error)
+            result.retry_after = min(error.retry_after, _MAX_RETRY_AFTER_SECONDS)
         except TimeoutError:
-            trip.outage = None if trip.delivered or trip.refused else "no answer in time"
+            result.outage = None if result.delivered or result.rejections else "no answer in time"
         except Exception as error:  # Its text could hold an address or a key.
-            trip.outage = f"an unexpected {type(error).__name__}"
-        return trip
+            result.outage = f"an unexpected {type(error).__name__}"
+        return result
 
-    async def _send(self, messages: Sequence[OutboxMessage], trip: _Trip) -> None:
+    async def _send(self, messages: Sequence[OutboxMessage], result: _SendResult) -> None:
         if not messages:
             return
         try:
             await self.sink.send(messages)
-        except RefusedError as error:
-            culprits = error.culprits or (messages if len(messages) == 1 else ())
-            trip.refused += [(each, error) for each in culprits]
-            refused_ids, half = {each.id for each in culprits}, len(messages) // 2
-            rest = [each for each in messages if each.id not in refused_ids]
-            for part in [rest] if culprits else [rest[:half], rest[half:]]:
-                await self._send(part, trip)
+        except MessagesRejectedError as error:
+            rejected = error.rejected or (messages if len(messages) == 1 else ())
+            result.rejections += [(each, error) for each in rejected]
+            rejected_ids, half = {each.id for each in rejected}, len(messages) // 2
+            rest = [each for each in messages if each.id not in rejected_ids]
+            for part in [rest] if rejected else [rest[:half], rest[half:]]:
+                await self._send(part, result)
         else:
-            trip.delivered += messages
+            result.delivered += messages
 
-    def _note(self, trip: _Trip) -> None:
+    def _log(self, result: _SendResult) -> None:
         title = f"{self._kind} {self._name}"
-        if trip.outage and not self._pause:
-            logger.warning("%s is down, and its messages wait: %s", title, trip.outage)
-        elif self._pause and not trip.outage:
+        if result.outage and not self._backoff:
+            logger.warning("%s is down, and its messages wait: %s", title, result.outage)
+        elif self._backoff and not result.outage:
             logger.info("%s is back", title)
-        if for_good := [error for _, error in trip.refused if not error.for_now]:
-            logger.warning("%s refused %d messages: %s", title, len(for_good), for_good[-1])
-        self._pause = min(self._pause * 2 or POLL_SECONDS, _LONGEST_PAUSE) if trip.outage else 0
+        if permanent := [error for _, error in result.rejections if not error.retryable]:
+            logger.warning("%s refused %d messages: %s", title, len(permanent), permanent[-1])
 
-    async def _record(self, lease: str, trip: _Trip, tx: Transaction) -> None:
-        error = trip.outage or (str(trip.refused[-1][1]) if trip.refused else None)
-        pause = max(self._pause, trip.retry_after) or None
+    async def _record(self, lease: str, result: _SendResult, tx: Transaction) -> None:
+        error = result.outage or (str(result.rejections[-1][1]) if result.rejections else None)
+        pause = max(self._backoff, result.retry_after) or None
         await destinations.release(tx, lease, error=error, pause=pause)
-        later, aside = {}, []
-        for message, refusal in trip.refused:
+        retry_at, given_up = {}, []
+        for message, rejection in result.rejections:
             age = tx.now - message.queued_at
-            if refusal.for_now and age < _PATIENCE:
-                later[message.subject] = tx.now + max(age / 2, POLL_SECONDS)
+            if rejection.retryable and age < _RETRY_REJECTED_SECONDS:
+                retry_at[message.subject] = tx.now + max(age / 2, POLL_SECONDS)
             else:
-                aside.append(message.id)
-        await outbox.remove(tx, self._id, trip.delivered)
-        await outbox.postpone(tx, self._id, later)
-        await outbox.set_aside(tx, aside)
+                given_up.append(message.id)
+        await outbox.remove(tx, self._id, result.delivered)
+        await outbox.postpone(tx, self._id, retry_at)
+        await outbox.set_aside(tx, given_up)

@@ -1,4 +1,4 @@
-"""What must a sink do, and how does it say that it could not?"""
+"""The protocol of a sink, and the two errors with which it reports a failed delivery."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -6,25 +6,25 @@ from typing import Protocol
 from spanjudge.store.engine.outbox import OutboxMessage
 
 
-class DownError(Exception):
-    """No message can be delivered until something changes. It names no address and no secret."""
+class SinkUnavailableError(Exception):
+    """No message can be delivered for now. The reason must name no address and no secret."""
 
     def __init__(self, reason: str, retry_after: float = 0) -> None:
-        """`retry_after` is the seconds that the destination asked to be left alone."""
+        """`retry_after` is the number of seconds that the destination asked us to wait."""
         super().__init__(reason)
         self.retry_after = retry_after
 
 
-class RefusedError(Exception):
-    """The fault is in some of the messages. The others may or may not have been taken."""
+class MessagesRejectedError(Exception):
+    """The destination rejected some of the messages. It may or may not have taken the others."""
 
     def __init__(
-        self, reason: str, culprits: Sequence[OutboxMessage] = (), *, for_now: bool = False
+        self, reason: str, rejected: Sequence[OutboxMessage] = (), *, retryable: bool = False
     ) -> None:
-        """With no `culprits`, the batch is halved until they are found."""
+        """If `rejected` is empty, the relay halves the batch until it finds those messages."""
         super().__init__(reason)
-        self.culprits = culprits
-        self.for_now = for_now
+        self.rejected = rejected
+        self.retryable = retryable
 
 
 class Sink(Protocol):
@@ -33,9 +33,9 @@ class Sink(Protocol):
     """The seconds that one request may take."""
 
     async def send(self, messages: Sequence[OutboxMessage]) -> None:
-        """Returns once all are safely there. No two have the same subject."""
+        """Returns once the destination has all the messages. No two have the same subject."""
 
     async def check(self) -> None:
-        """As `send`, with nothing."""
+        """Raises what `send` would raise, but delivers nothing."""
 
     async def aclose(self) -> None: ...

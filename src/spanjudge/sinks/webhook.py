@@ -11,12 +11,12 @@ from typing import Any
 from spanjudge.config import Topology
 from spanjudge.config.sinks import WebhookSettings
 from spanjudge.sinks.http import HttpSink, expect_success
-from spanjudge.sinks.sink import DownError
+from spanjudge.sinks.sink import SinkUnavailableError
 from spanjudge.store.columns import to_json
 from spanjudge.store.engine.outbox import OutboxMessage
 
 _BASE64_PREFIX = "whsec_"
-_LONGEST_SLACK_TEXT = 3000
+_MAX_SLACK_TEXT = 3000
 
 
 class Webhook(HttpSink):
@@ -31,8 +31,8 @@ class Webhook(HttpSink):
         for key in ("url", "secret"):
             variable = getattr(self._settings, f"{key}_env")
             if variable and not self._settings.value_of(key):
-                raise DownError(f"the variable {variable} is not set")
-        _key_of(self._settings.value_of("secret"))
+                raise SinkUnavailableError(f"the variable {variable} is not set")
+        _signing_key(self._settings.value_of("secret"))
 
     @property
     def has_plain_secret(self) -> bool:
@@ -43,37 +43,39 @@ class Webhook(HttpSink):
     async def send(self, messages: Sequence[OutboxMessage]) -> None:
         await self.check()
         (message,), settings = messages, self._settings
-        said = message.body | {"link": self._site + message.body["link"]}
-        body = to_json(_for_slack(said) if settings.format == "slack" else said).encode()
+        alert = message.body | {"link": self._site + message.body["link"]}
+        body = to_json(_slack_message(alert) if settings.format == "slack" else alert).encode()
         headers = {name: value.get_secret_value() for name, value in settings.headers.items()}
         headers["Content-Type"] = "application/json"
         if secret := settings.value_of("secret"):
-            headers |= _signed(secret, said["id"], body)
+            headers |= _signature_headers(secret, alert["id"], body)
         expect_success(await self.post(settings.value_of("url"), body, headers))
 
 
-def _key_of(secret: str) -> bytes:
+def _signing_key(secret: str) -> bytes:
     if not secret.startswith(_BASE64_PREFIX):
         return secret.encode()
     with suppress(ValueError):
         if key := base64.b64decode(secret.removeprefix(_BASE64_PREFIX) + "=="):
             return key
-    raise DownError(f"its secret begins with {_BASE64_PREFIX}, but the rest is not base64")
+    raise SinkUnavailableError(
+        f"its secret begins with {_BASE64_PREFIX}, but the rest is not base64"
+    )
 
 
-def _signed(secret: str, message_id: str, body: bytes) -> dict[str, str]:
+def _signature_headers(secret: str, message_id: str, body: bytes) -> dict[str, str]:
     """The headers of the Standard Webhooks specification."""
-    key, now = _key_of(secret), str(int(time.time()))
+    key, now = _signing_key(secret), str(int(time.time()))
     digest = hmac.digest(key, f"{message_id}.{now}.".encode() + body, "sha256")
     signature = f"v1,{base64.b64encode(digest).decode()}"
     return {"webhook-id": message_id, "webhook-timestamp": now, "webhook-signature": signature}
 
 
-def _for_slack(said: dict[str, Any]) -> dict[str, Any]:
+def _slack_message(alert: dict[str, Any]) -> dict[str, Any]:
     """Names and labels go only where Slack reads no markup, so none can link or mention."""
-    text = f"{said['state'].capitalize()}: {said['project']}/{said['alert']}. {said['summary']}"
-    plain = {"type": "plain_text", "text": text[:_LONGEST_SLACK_TEXT], "emoji": False}
-    link = {"type": "mrkdwn", "text": f"<{html.escape(said['link'], quote=False)}|See the cases>"}
+    text = f"{alert['state'].capitalize()}: {alert['project']}/{alert['alert']}. {alert['summary']}"
+    plain = {"type": "plain_text", "text": text[:_MAX_SLACK_TEXT], "emoji": False}
+    link = {"type": "mrkdwn", "text": f"<{html.escape(alert['link'], quote=False)}|See the cases>"}
     return {
         "text": html.escape(text, quote=False),  # For notifications.
         "mrkdwn": False,

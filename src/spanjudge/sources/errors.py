@@ -1,5 +1,5 @@
-"""How does a source give up?"""
+"""The error with which a source gives up."""
 
 
 class SourceStuckError(Exception):
-    """Starting over within this process has not helped, so the process should be replaced."""
+    """Restarting a source within this process has not helped, so the process should be replaced."""

@@ -1,4 +1,4 @@
-"""OTLP files, stored just as live traffic is."""
+"""Stores the spans of OTLP files, in the same way as live traffic."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 from functools import partial
@@ -14,7 +14,7 @@ _SPANS_PER_TRANSACTION = 2000
 async def store_files(
     intake: Intake, paths: Sequence[Path]
 ) -> AsyncIterator[Path | UnreadableRequest]:
-    """Gives each path once it is read, and each part of it that could not be used."""
+    """Yields each path once it is read, and each request in it that could not be used."""
     waiting: list[tuple[Path, Delivery]] = []
     spans = 0
     for path in paths:
@@ -37,7 +37,7 @@ async def store_files(
 async def _store(
     intake: Intake, waiting: Sequence[tuple[Path, Delivery]]
 ) -> list[UnreadableRequest]:
-    """Which spans are past a limit is known only once they are stored."""
+    """Returns the spans that a limit rejected, which are known only after storing."""
     await intake.store([each for _, each in waiting])
     return [
         UnreadableRequest(str(at), x.reason) for at, each in waiting for x in each.split.rejections

@@ -1,18 +1,17 @@
-"""OTLP over gRPC."""
+"""The OTLP/gRPC receiver."""
 
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
 import grpc
 
-from spanjudge.access import Keyring
+from spanjudge.access import AccessDeniedError, Keyring, Permission, bearer_of, require
 from spanjudge.engine.intake.intake import SMALL_BYTES, Intake
 from spanjudge.engine.intake.limits import IntakeFullError
 from spanjudge.otlp.decode import UndecodableError, decode_protobuf
-from spanjudge.sources.grpc_keys import KeyCheck
-from spanjudge.sources.receiving import CANNOT_STORE, NO_ROOM, response_to
+from spanjudge.sources.http import CANNOT_STORE, INTAKE_FULL, export_response
 from spanjudge.store import DatabaseUnavailableError
 
 logger = logging.getLogger(__name__)
@@ -29,7 +28,7 @@ async def grpc_receiver(
     keyring: Keyring | None = None,
     shared: bool = False,
 ) -> AsyncIterator[int]:
-    """Listens until the block ends, and gives the port. Raises OSError if it cannot."""
+    """Listens until the block ends, and yields the port. Raises OSError if it cannot."""
 
     # The request is taken as bytes, so that it is decoded just as one over HTTP is.
     async def export(body: bytes, context: grpc.aio.ServicerContext[Any, Any]) -> bytes:
@@ -40,19 +39,19 @@ async def grpc_receiver(
                     lambda: decode_protobuf(body), is_small=len(body) <= SMALL_BYTES
                 )
         except IntakeFullError:
-            await context.abort(grpc.StatusCode.UNAVAILABLE, NO_ROOM)
+            await context.abort(grpc.StatusCode.UNAVAILABLE, INTAKE_FULL)
         except UndecodableError as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         except Exception as error:
             if not isinstance(error, DatabaseUnavailableError):
                 logger.exception("an OTLP request could not be stored")
             await context.abort(grpc.StatusCode.UNAVAILABLE, CANNOT_STORE)
-        return response_to(delivery).SerializeToString()
+        return export_response(delivery).SerializeToString()
 
     methods: dict[str, Any] = {"Export": grpc.unary_unary_rpc_method_handler(export)}
     server = grpc.aio.server(
         handlers=[grpc.method_handlers_generic_handler(_SERVICE, methods)],
-        interceptors=[KeyCheck(keyring)] if keyring else [],
+        interceptors=[_KeyInterceptor(keyring)] if keyring else [],
         # By default gRPC shares a port with a Collector that has it, and each gets half the spans.
         options=[
             ("grpc.max_receive_message_length", int(max_bytes)),
@@ -68,3 +67,33 @@ async def grpc_receiver(
         yield port
     finally:
         await server.stop(_STOP_SECONDS)
+
+
+class _KeyInterceptor(grpc.aio.ServerInterceptor):
+    """Refuses a call that has no valid key, before its spans are read."""
+
+    def __init__(self, keyring: Keyring) -> None:
+        self._keyring = keyring
+
+    async def intercept_service(
+        self,
+        continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
+        handler_call_details: grpc.HandlerCallDetails,
+    ) -> Any:
+        header = dict(handler_call_details.invocation_metadata or ()).get("authorization", "")
+        try:
+            require(await self._keyring.key_of(bearer_of(str(header))), Permission.SEND_SPANS)
+        except AccessDeniedError as error:
+            code = grpc.StatusCode
+            return _abort(code.PERMISSION_DENIED if error.has_key else code.UNAUTHENTICATED, error)
+        except DatabaseUnavailableError:
+            return _abort(grpc.StatusCode.UNAVAILABLE, CANNOT_STORE)
+        return await continuation(handler_call_details)
+
+
+def _abort(code: grpc.StatusCode, cause: object) -> Any:
+    async def abort(_: object, context: grpc.aio.ServicerContext[Any, Any]) -> None:
+        await context.abort(code, str(cause))
+
+    # A handler of a stream runs without waiting for the message.
+    return grpc.stream_unary_rpc_method_handler(abort)

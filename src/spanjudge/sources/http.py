@@ -1,4 +1,4 @@
-"""OTLP over HTTP, in protobuf or JSON, compressed or not."""
+"""The OTLP/HTTP receiver, for protobuf and JSON, and the answers that gRPC shares with it."""
 
 import asyncio
 import io
@@ -10,13 +10,14 @@ from fastapi import APIRouter, Request, Response
 from google.protobuf import json_format
 from google.protobuf.message import Message
 from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from starlette.requests import ClientDisconnect
 
+from spanjudge.engine.intake.delivery import Delivery
 from spanjudge.engine.intake.intake import SMALL_BYTES, Intake
 from spanjudge.engine.intake.limits import IntakeFullError
 from spanjudge.otlp.compression import CODECS, decompressed_chunks
 from spanjudge.otlp.decode import DecodedRequest, UndecodableError, decode_json, decode_protobuf
-from spanjudge.sources.receiving import CANNOT_STORE, NO_ROOM, response_to
 from spanjudge.store import DatabaseUnavailableError
 
 logger = logging.getLogger(__name__)
@@ -25,10 +26,15 @@ PROTOBUF = "application/x-protobuf"
 JSON = "application/json"
 
 _UPLOAD_SECONDS = 120
-"""Or a sender that has vanished would keep its room for ever."""
+"""Without this limit, a vanished sender would keep its share of `intake_bytes` for ever."""
 _RETRY_SECONDS = 2
 """Python's SDK makes six attempts in at most 10 s, and waits this long in place of backing off."""
 _DECODERS = {PROTOBUF: decode_protobuf, "application/protobuf": decode_protobuf, JSON: decode_json}
+
+# Clients retry only some codes, and drop their spans on any other. So every failure that is not
+# the sender's fault is reported as temporary.
+CANNOT_STORE = "spanjudge cannot store spans just now; send them again"
+INTAKE_FULL = "spanjudge is holding more requests than limits.intake_bytes allows; send this again"
 
 
 class _TooLargeError(Exception):
@@ -60,9 +66,9 @@ def otlp_routes(intake: Intake, max_bytes: int) -> APIRouter:
                 is_plain = content_type != JSON and encoding == "identity"
                 is_small = is_plain and len(body) <= SMALL_BYTES
                 delivery = await intake.receive(decode, is_small=is_small)
-                return _answer(response_to(delivery), content_type)
+                return _response(export_response(delivery), content_type)
         except IntakeFullError:
-            return refuse(HTTPStatus.SERVICE_UNAVAILABLE, NO_ROOM)
+            return refuse(HTTPStatus.SERVICE_UNAVAILABLE, INTAKE_FULL)
         except _TooLargeError:
             message = f"the request is larger than {max_bytes:,} bytes; send smaller batches"
             return refuse(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
@@ -77,7 +83,7 @@ def otlp_routes(intake: Intake, max_bytes: int) -> APIRouter:
 
 
 def otlp_refusal(request: Request, status: HTTPStatus, message: str) -> Response:
-    return _answer(Status(message=message), _content_type(request), status)
+    return _response(Status(message=message), _content_type(request), status)
 
 
 def _content_type(request: Request) -> str:
@@ -110,10 +116,18 @@ def _decompress(body: bytes, encoding: str, max_bytes: int, take: Callable[[int]
     return plain.getvalue()
 
 
-def _answer(message: Message, content_type: str, status: HTTPStatus = HTTPStatus.OK) -> Response:
+def _response(message: Message, content_type: str, status: HTTPStatus = HTTPStatus.OK) -> Response:
     headers = (
         {"Retry-After": str(_RETRY_SECONDS)} if status is HTTPStatus.SERVICE_UNAVAILABLE else None
     )
     if _DECODERS.get(content_type) is decode_protobuf:
         return Response(message.SerializeToString(), status, headers, content_type)
     return Response(json_format.MessageToJson(message, indent=None), status, headers, JSON)
+
+
+def export_response(delivery: Delivery) -> ExportTraceServiceResponse:
+    response = ExportTraceServiceResponse()
+    if rejections := delivery.split.rejections:
+        response.partial_success.rejected_spans = sum(each.spans for each in rejections)
+        response.partial_success.error_message = f"kept as dead letters: {rejections[0].reason}"
+    return response

@@ -5,47 +5,102 @@ the next message. So this agent acknowledges by hand, and no exception leaves it
 """
 
 import asyncio
-import logging
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 import faust
 from faust.contrib.asgi import bind_to_running_loop
-from faust.tables import TableManager
 
-from spanjudge.sources.kafka import stopping
+from spanjudge.sources.kafka import internals
 from spanjudge.sources.kafka.connection import METADATA_SECONDS, KafkaConnection
-from spanjudge.sources.kafka.reader import Record
-from spanjudge.sources.kafka.throttle import Throttle
+from spanjudge.sources.kafka.reader import KafkaRecord
+
+StoreRecords = Callable[[Sequence[KafkaRecord]], Awaitable[None]]
 
 _RECORDS_PER_BATCH = 256
 _BATCH_WAIT_SECONDS = 0.1
-_BUFFERED_RECORDS = 256  # Faust counts records, not bytes, and each may be a megabyte.
+_MAX_BUFFERED_RECORDS = 256
+_MAX_BUFFERED_BYTES = 32 * 2**20
+_IDLE_SECONDS = 1
 
 
-class _NoTables(TableManager):
-    logger = logging.getLogger("faust")  # Or its chatter would pass for our own.
+def create_app(
+    connection: KafkaConnection, store: StoreRecords, flow: "FlowControl", datadir: str
+) -> Any:
+    """`store` returns once the database has committed the records, and must not raise."""
+    app: Any = faust.App(connection.settings.group, datadir=datadir, **_app_settings(connection))
+    app.boot_strategy = app.BootStrategy(app, enable_kafka_producer=False, enable_sensors=False)
+    bind_to_running_loop(app)
+    topic = app.topic(connection.settings.topic, key_type=bytes, value_type=bytes, allow_empty=True)
 
-    async def on_start(self) -> None:
-        """Faust's own first sleeps for a second, in which tables may still be declared."""
-        await self._update_channels()
-        await self.recovery.start()
+    @app.agent(topic, name="intake", concurrency=1)  # type: ignore[untyped-decorator]
+    async def intake(stream: Any) -> None:
+        await flow.wait_for_messages()
+        async for events in stream.noack_take(_RECORDS_PER_BATCH, within=_BATCH_WAIT_SECONDS):
+            records = [KafkaRecord.of(each.message, each.message.timestamp) for each in events]
+            with flow.storing(sum(len(each.value or b"") for each in records)):
+                await store(records)
+            for event in events:
+                await stream.ack(event)
+            await flow.wait_for_messages(after=events[-1].message)
+
+    app.finalize()
+    internals.make_stoppable(app)
+    internals.before_each_message(app, flow.admit)
+    return app
 
 
-class Agent:
-    def __init__(
-        self, connection: KafkaConnection, store: Callable[[Sequence[Record]], Awaitable[None]]
-    ) -> None:
+def _app_settings(connection: KafkaConnection) -> dict[str, Any]:
+    settings = connection.settings
+    return {
+        "broker": [f"kafka://{broker}" for broker in settings.brokers],
+        "broker_client_id": "spanjudge",
+        "broker_credentials": _credentials(connection),
+        "broker_session_timeout": settings.session_timeout,
+        "broker_heartbeat_interval": min(3.0, settings.session_timeout / 4),
+        "broker_request_timeout": settings.session_timeout + 60,
+        "broker_commit_interval": 1.0,
+        "broker_max_poll_records": _RECORDS_PER_BATCH,
+        "consumer_auto_offset_reset": "earliest",
+        "consumer_metadata_max_age_ms": METADATA_SECONDS * 1000,
+        "env_prefix": "SPANJUDGE_FAUST_",  # Otherwise a stray BROKER_URL overrides the topology.
+        "key_serializer": "raw",
+        "value_serializer": "raw",
+        "stream_buffer_maxsize": _MAX_BUFFERED_RECORDS,
+        "stream_recovery_delay": 0,
+        "stream_wait_empty": False,
+        "table_standby_replicas": 0,
+        "topic_allow_declare": False,
+        "topic_disable_leader": True,
+        "web_enabled": False,
+        "TableManager": internals.undelayed_table_manager(),
+    }
+
+
+def _credentials(connection: KafkaConnection) -> Any:
+    sasl, context = connection.settings.sasl, connection.tls_context
+    if sasl is None:
+        return faust.SSLCredentials(context) if context else None
+    return faust.SASLCredentials(
+        username=sasl.username,
+        password=sasl.password.get_secret_value(),
+        mechanism=sasl.mechanism,
+        ssl_context=context,
+    )
+
+
+class FaustWorker:
+    """Runs the app once, inside the server's event loop. A failed worker is replaced."""
+
+    def __init__(self, connection: KafkaConnection, store: StoreRecords) -> None:
         self._connection = connection
         self._store = store
+        self._flow = FlowControl()
         self._app: Any = None
         self._starting: asyncio.Task[Any] | None = None
         self._error: Exception | None = None
-        self._throttle = Throttle()
-        self._delivered = asyncio.Event()
-        self._last_delivered: Any = None
 
     @property
     def has_started(self) -> bool:
@@ -57,92 +112,71 @@ class Agent:
 
     @property
     def failure(self) -> BaseException | None:
-        """Why it is not consuming any more. Faust itself would stay up and say nothing."""
+        """The error that stopped the consumer. Faust itself would stay up and report nothing."""
         start_error = self._starting.exception() if self._starting and self.has_started else None
         return self._error or start_error or self._app.crash_reason
 
     @asynccontextmanager
     async def running(self, on_started: Callable[[], None]) -> AsyncIterator[None]:
         # Faust makes its data folder even with no tables.
-        with tempfile.TemporaryDirectory(prefix="spanjudge-faust-") as unused:
-            self._app = self._create_app(unused)
+        with tempfile.TemporaryDirectory(prefix="spanjudge-faust-") as datadir:
+            self._app = create_app(self._connection, self._store_or_halt, self._flow, datadir)
             self._starting = asyncio.create_task(self._app.start())
             self._starting.add_done_callback(lambda _: on_started())
             try:
                 yield
             finally:
                 self._starting.cancel()
-                await stopping.stop(self._app)
+                await internals.stop_app(self._app)
 
-    async def _consume(self, stream: Any) -> None:
-        """While nothing is on its way it waits by itself, since `noack_take` would keep polling."""
-        await self._delivered.wait()
-        async for events in stream.noack_take(_RECORDS_PER_BATCH, within=_BATCH_WAIT_SECONDS):
-            records = [Record.of(each.message, each.message.timestamp) for each in events]
+    async def _store_or_halt(self, records: Sequence[KafkaRecord]) -> None:
+        try:
+            await self._store(records)
+        except Exception as error:
+            self._error = error
+            await asyncio.Future()  # Nothing more is acknowledged until the app is replaced.
+
+
+class FlowControl:
+    """Pauses fetching while Faust's buffer holds too many bytes, and the agent while it is empty.
+
+    Faust limits its buffer only by the number of records, and each may be a megabyte.
+    """
+
+    def __init__(self) -> None:
+        self._buffered_bytes = 0
+        self._generation = -1
+        self._is_storing = False
+        self._freed = asyncio.Event()
+        self._has_messages = asyncio.Event()
+        self._newest_message: Any = None
+
+    async def admit(self, message: Any, generation: int) -> None:
+        if generation != self._generation:  # Faust drops its buffer at a rebalance.
+            self._generation, self._buffered_bytes = generation, 0
+        while self._buffered_bytes >= _MAX_BUFFERED_BYTES:
+            self._freed.clear()
             try:
-                with self._throttle.storing(sum(len(each.value or b"") for each in records)):
-                    await self._store(records)
-            except Exception as error:
-                self._error = error
-                await asyncio.Future()  # Nothing more is acknowledged until the app is replaced.
-            for event in events:
-                await stream.ack(event)
-            if events[-1].message is self._last_delivered:
-                self._last_delivered = None
-                self._delivered.clear()
-                await self._delivered.wait()
+                async with asyncio.timeout(_IDLE_SECONDS):
+                    await self._freed.wait()
+            except TimeoutError:
+                if not self._is_storing:  # If the agent is idle, the buffer must be empty.
+                    self._buffered_bytes = 0
+        self._buffered_bytes += len(message.value or b"")
+        self._newest_message = message
+        self._has_messages.set()
 
-    def _create_app(self, datadir: str) -> Any:
-        settings = self._connection.settings
-        app: Any = faust.App(
-            settings.group,
-            broker=[f"kafka://{broker}" for broker in settings.brokers],
-            broker_client_id="spanjudge",
-            broker_credentials=self._credentials(),
-            broker_session_timeout=settings.session_timeout,
-            broker_heartbeat_interval=min(3.0, settings.session_timeout / 4),
-            broker_request_timeout=settings.session_timeout + 60,
-            broker_commit_interval=1.0,
-            broker_max_poll_records=_RECORDS_PER_BATCH,
-            consumer_auto_offset_reset="earliest",
-            consumer_metadata_max_age_ms=METADATA_SECONDS * 1000,
-            datadir=datadir,
-            env_prefix="SPANJUDGE_FAUST_",  # Or a stray BROKER_URL would override the topology.
-            key_serializer="raw",
-            value_serializer="raw",
-            stream_buffer_maxsize=_BUFFERED_RECORDS,
-            stream_recovery_delay=0,
-            stream_wait_empty=False,
-            table_standby_replicas=0,
-            topic_allow_declare=False,
-            topic_disable_leader=True,
-            web_enabled=False,
-            TableManager=_NoTables,
-        )
-        app.boot_strategy = app.BootStrategy(app, enable_kafka_producer=False, enable_sensors=False)
-        bind_to_running_loop(app)
-        topic = app.topic(settings.topic, key_type=bytes, value_type=bytes, allow_empty=True)
-        app.agent(topic, name="intake", concurrency=1)(self._consume)
-        app.finalize()
-        stopping.make_stoppable(app)
-        deliver = app.consumer.callback
+    async def wait_for_messages(self, after: Any = None) -> None:
+        """Waits until there is a message newer than `after`, since `noack_take` would poll."""
+        if after is self._newest_message:
+            self._newest_message = None
+            self._has_messages.clear()
+            await self._has_messages.wait()
 
-        async def deliver_when_there_is_room(message: Any) -> None:
-            await self._throttle.admit(len(message.value or b""), app.consumer_generation_id)
-            self._last_delivered = message
-            self._delivered.set()
-            await deliver(message)
-
-        app.consumer.callback = deliver_when_there_is_room
-        return app
-
-    def _credentials(self) -> Any:
-        sasl, context = self._connection.settings.sasl, self._connection.tls_context
-        if sasl is None:
-            return faust.SSLCredentials(context) if context else None
-        return faust.SASLCredentials(
-            username=sasl.username,
-            password=sasl.password.get_secret_value(),
-            mechanism=sasl.mechanism,
-            ssl_context=context,
-        )
+    @contextmanager
+    def storing(self, size: int) -> Iterator[None]:
+        self._is_storing = True
+        yield
+        self._is_storing = False
+        self._buffered_bytes = max(self._buffered_bytes - size, 0)
+        self._freed.set()

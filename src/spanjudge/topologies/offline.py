@@ -1,9 +1,9 @@
-"""How are files judged to the end, with the live pipeline and without touching stored data?"""
+"""Runs the live processors on a scratch database until all its traffic is evaluated."""
 
 import asyncio
 import math
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 
@@ -11,19 +11,13 @@ from pydantic import SecretStr
 
 from spanjudge.config import Topology
 from spanjudge.engine.intake.delivery import RECEIVERS
-from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
-from spanjudge.engine.targets.payloads import PayloadReader
-from spanjudge.extraction import Payload, TracePayload
 from spanjudge.runtime.context import Context, open_context
-from spanjudge.store.engine import funnels, pauses, traffic
-from spanjudge.store.engine.targets import TargetType
-from spanjudge.store.engine.traffic import SessionRow, TraceRow
+from spanjudge.store.engine import funnels, pauses
 from spanjudge.store.engine.watermarks import Watermark
 from spanjudge.topologies.roles import Processors
 
 _END_OF_INPUT = Watermark(RECEIVERS, math.inf, 0, 0, 0)
 _PROGRESS_SECONDS = 0.05
-_TARGETS_PER_READ = 500
 
 
 @asynccontextmanager
@@ -40,10 +34,10 @@ async def scratch_context(topology: Topology) -> AsyncIterator[Context]:
         yield context
 
 
-async def judge_to_the_end(context: Context, on_progress: Callable[[int], None]) -> None:
-    """All input is stored, so all is quiet. `on_progress` is told how many targets remain.
+async def evaluate_stored(context: Context, on_progress: Callable[[int], None]) -> None:
+    """Treats every trace and session as quiet. `on_progress` is told how many targets remain.
 
-    It gives up on a paused attachment, since nobody is there to mend it.
+    It does not wait for a paused attachment, since nobody is there to fix the cause.
     """
     async with aclosing(Processors(context)) as processors, asyncio.TaskGroup() as tasks:
         runner = tasks.create_task(processors.runner.run(catches_up=False))
@@ -62,36 +56,3 @@ async def judge_to_the_end(context: Context, on_progress: Callable[[int], None])
             if not await processors.readiness.step([_END_OF_INPUT]):
                 await asyncio.sleep(_PROGRESS_SECONDS)
         runner.cancel()
-
-
-async def stored_payloads(
-    context: Context, target: TargetType
-) -> AsyncIterator[tuple[LocatedTarget, Payload]]:
-    """The payload of every stored target of one kind, in the order of the traffic."""
-    async with context.database.read() as tx:
-        if target == "session":
-            ids = await traffic.ids_in_traffic_order(tx, SessionRow)
-        else:
-            ids = await traffic.ids_in_traffic_order(tx, TraceRow)
-        for start in range(0, len(ids), _TARGETS_PER_READ):
-            some = ids[start : start + _TARGETS_PER_READ]
-            if target == "session":
-                targets = await traffic.session_targets(
-                    tx, await traffic.load(tx, SessionRow, some)
-                )
-            else:
-                targets = [row.target() for row in await traffic.load(tx, TraceRow, some)]
-            with_spans = [each for each in targets if each.parts]
-            for group in await locate_fragments(tx, with_spans, context.topology.limits):
-                contents = await PayloadReader.read(tx, group, context.topology)
-                for located in group:
-                    for payload in _payloads(contents.payload(located), target):
-                        yield located, payload
-
-
-def _payloads(whole: Payload, target: TargetType) -> Iterator[Payload]:
-    if target == "span":
-        assert isinstance(whole, TracePayload)
-        yield from whole["spans"]
-    else:
-        yield whole

@@ -1,6 +1,7 @@
 """The stream processors of one process, and the loops that each role runs."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from functools import partial
 
 from spanjudge.config import Role
@@ -22,14 +23,17 @@ from spanjudge.features.feedback import dimensions, posting
 from spanjudge.features.feedback.posting import FeedbackWriter
 from spanjudge.features.retention import erasing, sweeper
 from spanjudge.features.retention.sweeper import RetentionSweeper
+from spanjudge.features.status.sending import HEARTBEAT_SECONDS
 from spanjudge.features.triggers import revisits
 from spanjudge.features.triggers.revisits import TriggerProcessor
 from spanjudge.runtime.context import Context
-from spanjudge.runtime.loops import Work
+from spanjudge.runtime.loops import Work, repeat
+from spanjudge.sinks import registry, relay
+from spanjudge.sinks.registry import DestinationRegistry
 
 
 class Processors:
-    """They share nothing but the database. Making them starts nothing."""
+    """The processors share nothing but the database. Making them starts nothing."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -46,28 +50,48 @@ class Processors:
         self.sweeper = RetentionSweeper(context)
         self.dropped_topics = DroppedTopics(context)
 
-    def background_work(self) -> Iterator[Work]:
-        """What this process's roles keep doing until they are cancelled."""
-        context = self.context
-        roles, repeat = context.topology.roles, context.scheduler.repeat
-        if Role.INTAKE in roles:
-            yield partial(repeat, self.intake.report_listening, intake.HEARTBEAT_SECONDS)
-            yield partial(repeat, self.dropped_topics.step, watermarks.POLL_SECONDS)
-        if Role.READINESS in roles:
-            yield partial(
-                repeat, self.readiness.step, readiness.POLL_SECONDS, context.scheduler.targets_due
-            )
-            yield partial(repeat, self.backfiller.step, backfill.POLL_SECONDS)
-            yield partial(repeat, self.feedback.join_early, posting.POLL_SECONDS)
-            yield partial(repeat, self.feedback.follow_targets, dimensions.POLL_SECONDS)
-            yield partial(repeat, self.triggers.step, revisits.POLL_SECONDS)
-            yield partial(repeat, self.alerts.step, checker.POLL_SECONDS)
-            yield partial(repeat, self.shedder.step, shedding.INTERVAL_SECONDS)
-            yield partial(repeat, self.sweeper.step, sweeper.POLL_SECONDS)
-            yield partial(repeat, partial(erasing.finish_erasures, context), erasing.POLL_SECONDS)
-        if Role.RUNNER in roles:
-            yield self.runner.run
-            yield self.experiments.run
+    def loops_by_role(self, read_kafka: Work | None) -> dict[Role, list[Work]]:
+        """What each role runs until it is cancelled. A loop is a step and its polling interval."""
+        context, scheduler = self.context, self.context.scheduler
+
+        def loop(
+            step: Callable[[], Awaitable[object]], seconds: float, wake: asyncio.Event | None = None
+        ) -> Work:
+            return partial(scheduler.repeat, step, seconds, wake)
+
+        return {
+            Role.INTAKE: [
+                loop(self.intake.report_listening, intake.HEARTBEAT_SECONDS),
+                loop(self.dropped_topics.step, watermarks.POLL_SECONDS),
+                *([read_kafka] if read_kafka else []),
+            ],
+            Role.READINESS: [
+                loop(self.readiness.step, readiness.POLL_SECONDS, wake=scheduler.targets_due),
+                loop(self.backfiller.step, backfill.POLL_SECONDS),
+                loop(self.feedback.join_early, posting.POLL_SECONDS),
+                loop(self.feedback.follow_targets, dimensions.POLL_SECONDS),
+                loop(self.triggers.step, revisits.POLL_SECONDS),
+                loop(self.alerts.step, checker.POLL_SECONDS),
+                loop(self.shedder.step, shedding.INTERVAL_SECONDS),
+                loop(self.sweeper.step, sweeper.POLL_SECONDS),
+                loop(partial(erasing.finish_erasures, context), erasing.POLL_SECONDS),
+            ],
+            Role.RUNNER: [
+                self.runner.run,
+                self.experiments.run,
+            ],
+            Role.WEB: [],  # It only answers requests.
+        }
 
     async def aclose(self) -> None:
         await self.runner.aclose()
+
+
+def outbox_loops(destinations: DestinationRegistry, roles: Collection[Role]) -> Iterator[Work]:
+    """A process sends to every sink and webhook in its topology, whatever its roles."""
+    if destinations.relays:
+        yield partial(repeat, destinations.register, HEARTBEAT_SECONDS)
+    for each in destinations.relays:
+        yield partial(repeat, each.step, relay.POLL_SECONDS)
+    if Role.READINESS in roles:
+        yield partial(repeat, destinations.sweep, registry.SWEEP_SECONDS)

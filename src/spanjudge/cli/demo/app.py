@@ -3,21 +3,32 @@
 Its second model gives up and apologises far more often than its first.
 """
 
+import asyncio
 import json
 import random
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import NoReturn
 
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace import Span, StatusCode
+
+from spanjudge.engine.intake.intake import Intake
+from spanjudge.otlp.decode import DecodedRequest, decode_protobuf
 
 PROJECT = "support-bot"
 OLD_MODEL, NEW_MODEL = "scripted-1", "scripted-2"
 LONGEST_CHAT_SECONDS = 4
 
-_GIVES_UP = {OLD_MODEL: 0.02, NEW_MODEL: 0.55}
+_GIVE_UP_RATES = {OLD_MODEL: 0.02, NEW_MODEL: 0.55}
 _TOOL_FAILURE_RATE = 0.06
 _POLICY = "Unused items can be returned within 30 days."
 _QUESTIONS = ("Where is my order {}?", "When does order {} arrive?", "Any news of my order {}?")
@@ -28,12 +39,20 @@ _EXCUSES = (
     "message that we sent when you paid, or try asking again a little later.",
 )
 
+_HISTORY_SECONDS = 330 * 60
+_ROLLOUT_SECONDS = 80 * 60
+"""How long ago the new model began to take its share of the chats."""
+_NEW_MODEL_SHARE = 0.6
+_PAST_CHATS = 720
+_CHATS_PER_REQUEST = 120
+_SECONDS_BETWEEN_CHATS = 1
+
 
 class SupportBot:
-    """It is told when a chat begins, so the past is traced just as the present is."""
+    """Each chat is given its start time, so past chats are traced in the same way as live ones."""
 
     def __init__(self, processor: SpanProcessor, seed: int | None = None) -> None:
-        # All is given outright, so that the user's own OTEL_* variables do not steer the demo.
+        # Every setting is explicit, so that the user's own OTEL_* variables do not steer the demo.
         self.provider = TracerProvider(ALWAYS_ON, Resource({"service.name": PROJECT}), False)
         self.provider.add_span_processor(processor)
         self._tracer = self.provider.get_tracer(PROJECT)
@@ -41,33 +60,33 @@ class SupportBot:
         self._now = 0.0
 
     def chat(self, began: float, new_model_share: float) -> None:
-        draw, self._now = self._random, began
-        model = NEW_MODEL if draw.random() < new_model_share else OLD_MODEL
+        rng, self._now = self._random, began
+        model = NEW_MODEL if rng.random() < new_model_share else OLD_MODEL
         session = {
-            "session.id": f"chat-{draw.getrandbits(32):08x}",
-            "metadata": json.dumps({"plan": draw.choice(["free", "free", "pro"])}),
+            "session.id": f"chat-{rng.getrandbits(32):08x}",
+            "metadata": json.dumps({"plan": rng.choice(["free", "free", "pro"])}),
         }
 
         def turn(question: str) -> AbstractContextManager[Span]:
             return self._span("support_agent", "AGENT", question, session)
 
-        order = f"A-{draw.randrange(1000, 10000)}"
-        with turn(question := draw.choice(_QUESTIONS).format(order)) as root:
+        order = f"A-{rng.randrange(1000, 10000)}"
+        with turn(question := rng.choice(_QUESTIONS).format(order)) as root:
             day = self._look_up(order, session)
             answer = f"Order {order} has shipped and should arrive on {day} March."
             if day is None:
                 answer = "Sorry, the order service is not answering."
-            elif draw.random() < _GIVES_UP[model]:
-                day, answer = None, draw.choice(_EXCUSES)
+            elif rng.random() < _GIVE_UP_RATES[model]:
+                day, answer = None, rng.choice(_EXCUSES)
             self._answer(root, model, question, answer)
-        if draw.random() < 0.4:
+        if rng.random() < 0.4:
             with turn(question := "Can I send it back?") as root:
                 with self._span("search_policies", "RETRIEVER", "returns", session) as search:
                     search.set_attribute("retrieval.documents.0.document.content", _POLICY)
-                gives_up = draw.random() < _GIVES_UP[model]
-                answer = draw.choice(_EXCUSES) if gives_up else f"Yes. {_POLICY}"
+                gives_up = rng.random() < _GIVE_UP_RATES[model]
+                answer = rng.choice(_EXCUSES) if gives_up else f"Yes. {_POLICY}"
                 self._answer(root, model, question, answer)
-        if day is not None and draw.random() < 0.9:
+        if day is not None and rng.random() < 0.9:
             with turn(question := "Perfect, thanks.") as root:
                 self._answer(root, model, question, "You are welcome.")
 
@@ -106,3 +125,30 @@ class SupportBot:
             yield span
             self._now += 0.01
             span.end(int(self._now * 1e9))
+
+
+async def send_history(intake: Intake) -> None:
+    """Stores some hours of past chats. Like any traffic, they are judged once they are quiet."""
+    now, exporter = time.time(), InMemorySpanExporter()
+    bot = SupportBot(SimpleSpanProcessor(exporter), seed=1)
+
+    def request(first: int) -> DecodedRequest:
+        exporter.clear()
+        for number in range(first, first + _CHATS_PER_REQUEST):
+            ago = LONGEST_CHAT_SECONDS + _HISTORY_SECONDS * (1 - number / _PAST_CHATS)
+            bot.chat(now - ago, _NEW_MODEL_SHARE if ago < _ROLLOUT_SECONDS else 0)
+        return decode_protobuf(encode_spans(exporter.get_finished_spans()).SerializeToString())
+
+    for first in range(0, _PAST_CHATS, _CHATS_PER_REQUEST):
+        await intake.receive(partial(request, first))
+
+
+async def send_live(url: str) -> NoReturn:
+    exporter = OTLPSpanExporter(f"{url}/v1/traces", timeout=30)
+    bot = SupportBot(BatchSpanProcessor(exporter, schedule_delay_millis=200))
+    try:
+        while True:
+            bot.chat(time.time() - LONGEST_CHAT_SECONDS, _NEW_MODEL_SHARE)
+            await asyncio.sleep(_SECONDS_BETWEEN_CHATS)
+    finally:
+        await asyncio.to_thread(bot.provider.shutdown)

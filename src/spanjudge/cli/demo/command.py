@@ -1,4 +1,4 @@
-"""What does the demo start, and what does it show?"""
+"""`demo`: starts the server and the sample app, and shows the newest scores in the terminal."""
 
 import asyncio
 import logging
@@ -14,8 +14,7 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 
 from spanjudge.catalog import Catalog, read_catalog
-from spanjudge.cli.demo.app import PROJECT
-from spanjudge.cli.demo.traffic import send_history, send_live
+from spanjudge.cli.demo.app import PROJECT, send_history, send_live
 from spanjudge.cli.listening import PortInUseError, listen
 from spanjudge.cli.logs import start_logging
 from spanjudge.cli.serve import serving, until_signalled
@@ -23,9 +22,9 @@ from spanjudge.cli.status import funnel_report
 from spanjudge.cli.terminal import console, table
 from spanjudge.config import Topology, load_topology
 from spanjudge.config.topology import ProjectSettings
+from spanjudge.features.search.extract import newest_annotations
 from spanjudge.features.status.status import read_status
 from spanjudge.runtime.context import Context
-from spanjudge.store.engine import annotations
 from spanjudge.topologies.offline import scratch_topology
 from spanjudge.web.urls import page_url
 
@@ -40,9 +39,10 @@ async def demo(port: int | None, seconds: float | None, judge: str | None, brows
     with until_signalled():
         async with (
             scratch_topology(_topology(port)) as scratch,
-            serving(scratch, catalog) as service,
+            serving(scratch, catalog) as server,
         ):
-            dashboard = service.url + page_url("projects", PROJECT)
+            context = server.processors.context
+            dashboard = server.url + page_url("projects", PROJECT)
             output.print(
                 f"The dashboard is at {dashboard}\n"
                 "A sample app has begun to apologise more. Split by model to see why.\n"
@@ -50,25 +50,25 @@ async def demo(port: int | None, seconds: float | None, judge: str | None, brows
             )
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds), asyncio.TaskGroup() as tasks:
-                    await send_history(service.processors.intake)
-                    if judge:  # Only now, since an attachment leaves what is already stored alone.
-                        await service.processors.context.editor.apply(_judging(judge))
-                    tasks.create_task(send_live(service.url))
+                    await send_history(server.processors.intake)
+                    if judge:  # Only now, so that the judge is not paid to score the history.
+                        await context.editor.apply(_judge_catalog(judge))
+                    tasks.create_task(send_live(server.url))
                     if browser and output.is_terminal and _has_desktop():
                         Thread(target=webbrowser.open, args=[dashboard], daemon=True).start()
-                    await _show(service.processors.context, output)
+                    await _show_scores(context, output)
             if not output.is_terminal:
-                output.print(await _view(service.processors.context))
+                output.print(await _render_scores(context))
     return 0
 
 
 def _has_desktop() -> bool:
-    """Without one, a text browser would take over the terminal."""
+    """Without a desktop, a text browser would take over the terminal."""
     has_display = any(os.environ.get(each) for each in ("DISPLAY", "WAYLAND_DISPLAY"))
     return (has_display or sys.platform in ("darwin", "win32")) and "SSH_TTY" not in os.environ
 
 
-def _judging(model: str) -> Catalog:
+def _judge_catalog(model: str) -> Catalog:
     name = "answer_relevance"
     judge = {"name": name, "template": name, "model": model, "max_output_tokens": 1000}
     attachment: dict[str, object] = {"project": PROJECT, "name": name, "evaluator": name}
@@ -90,19 +90,18 @@ def _topology(port: int | None) -> Topology:
     )
 
 
-async def _show(context: Context, output: Console) -> NoReturn:
+async def _show_scores(context: Context, output: Console) -> NoReturn:
     while not output.is_terminal:
         await asyncio.sleep(_REPRINT_SECONDS)
-        output.print(await _view(context), "")
+        output.print(await _render_scores(context), "")
     with Live(console=output, auto_refresh=False) as live:
         while True:
-            live.update(await _view(context), refresh=True)
+            live.update(await _render_scores(context), refresh=True)
             await asyncio.sleep(_REDRAW_SECONDS)
 
 
-async def _view(context: Context) -> RenderableType:
-    async with context.database.read() as tx:
-        newest = await annotations.newest(tx, PROJECT, limit=_SCORES_SHOWN)
+async def _render_scores(context: Context) -> RenderableType:
+    newest = await newest_annotations(context.database, PROJECT, _SCORES_SHOWN)
     scores = [
         (
             f"{each.updated_at:%T}",

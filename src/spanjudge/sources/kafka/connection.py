@@ -1,4 +1,4 @@
-"""Can we reach the brokers, and will they let us in?
+"""Connects to the Kafka brokers, and tells a refused login from an outage.
 
 Faust hangs without a word on a refused login, and aiokafka's bootstrap reports it as a broker that
 is down. So each is preceded by one plain connection, whose error says which it is.
@@ -15,7 +15,7 @@ from aiokafka.conn import create_conn
 from aiokafka.protocol.metadata import MetadataRequest
 
 from spanjudge.config import ConfigError, KafkaSettings
-from spanjudge.sources.kafka.closing import mend_closing
+from spanjudge.sources.kafka.internals import patch_fetcher_close
 
 REQUEST_SECONDS = 10
 METADATA_SECONDS = 10
@@ -23,7 +23,7 @@ METADATA_SECONDS = 10
 
 _CLOSE_SECONDS = 2
 
-REFUSALS = (
+_AUTH_ERRORS = (
     errors.SaslAuthenticationFailed,
     errors.UnsupportedSaslMechanismError,
     errors.IllegalSaslStateError,
@@ -31,49 +31,52 @@ REFUSALS = (
     errors.GroupAuthorizationFailedError,
     ssl.SSLCertVerificationError,
 )
-FAILURES = (OSError, errors.KafkaError)
+CLIENT_ERRORS = (OSError, errors.KafkaError)
 
 
 class KafkaRefusedError(ConfigError):
-    """The brokers will not have us, and waiting does not help."""
+    """The login, the permissions or the TLS settings are wrong, so retrying cannot help."""
 
 
 class KafkaUnavailableError(Exception):
-    """The topic cannot be read just now."""
+    """The brokers or the topic are unavailable, and may come back."""
 
 
 class KafkaConnection:
     def __init__(self, settings: KafkaSettings, purpose: str = "read from") -> None:
-        mend_closing()
+        patch_fetcher_close()
         self.settings = settings
         self._purpose = purpose
         self.name = f"Kafka at {','.join(settings.brokers)}"
         self.tls_context = self._tls_context()
 
     async def check(self) -> None:
-        """Returns if some broker lets us in and has the topic."""
-        failure: Exception | None = None
+        """Raises unless some broker accepts the login and has the topic."""
+        failure: BaseException | None = None
         for broker in self.settings.brokers:
             try:
                 return await self._check_broker(broker)
-            except FAILURES as error:
-                failure = self.explain(error)
+            except CLIENT_ERRORS as error:
+                failure = self.classify(error)
                 if isinstance(failure, KafkaRefusedError):
                     break
         assert failure is not None
         raise failure
 
-    def explain(self, error: Exception) -> KafkaRefusedError | KafkaUnavailableError:
-        said = str(error) or "no answer in time"
-        if isinstance(error, REFUSALS):
-            return KafkaRefusedError(f"{self.name} refused the connection: {said}")
+    def classify(self, error: BaseException) -> BaseException:
+        """Turns a client's error into one of the two above. Any other is returned as it is."""
+        if not isinstance(error, CLIENT_ERRORS):
+            return error
+        cause = str(error) or "no answer in time"
+        if isinstance(error, _AUTH_ERRORS):
+            return KafkaRefusedError(f"{self.name} refused the connection: {cause}")
         if isinstance(error, ssl.SSLError | errors.KafkaConnectionError | ConnectionResetError):
-            said += " (if it is up, check that kafka.tls and kafka.sasl match its listener)"
-        return KafkaUnavailableError(f"cannot {self._purpose} {self.name}: {said}")
+            cause += " (if it is up, check that kafka.tls and kafka.sasl match its listener)"
+        return KafkaUnavailableError(f"cannot {self._purpose} {self.name}: {cause}")
 
     @asynccontextmanager
     async def consumer(self, **options: Any) -> AsyncIterator[AIOKafkaConsumer]:
-        """One that joins no group and commits nothing."""
+        """Opens a consumer that joins no group and commits nothing."""
         consumer = AIOKafkaConsumer(
             bootstrap_servers=self.settings.brokers,
             enable_auto_commit=False,
@@ -86,7 +89,7 @@ class KafkaConnection:
             await consumer.start()
             yield consumer
         finally:
-            with suppress(*FAILURES):
+            with suppress(*CLIENT_ERRORS):
                 async with asyncio.timeout(_CLOSE_SECONDS):
                     await consumer.stop()
 
@@ -129,5 +132,7 @@ class KafkaConnection:
                 # With no password given, OpenSSL would stop to ask for one.
                 context.load_cert_chain(tls.cert_file, tls.key_file, password="")
         except OSError as error:
-            raise KafkaRefusedError(f"kafka.tls: not unencrypted PEM files: {error}") from error
+            raise KafkaRefusedError(
+                f"kafka.tls must name readable, unencrypted PEM files: {error}"
+            ) from error
         return context

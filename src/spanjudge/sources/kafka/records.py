@@ -1,4 +1,4 @@
-"""How do records get stored, with none left out and none able to block its partition?"""
+"""Stores Kafka records, so that none is left out and none can block its partition."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -11,10 +11,10 @@ from spanjudge.engine.intake.delivery import Delivery
 from spanjudge.engine.intake.intake import SMALL_BYTES, Intake
 from spanjudge.otlp.decode import UndecodableError, decode_json_or_protobuf, is_text
 from spanjudge.runtime.batching import in_slices
+from spanjudge.runtime.context import Context
 from spanjudge.runtime.loops import retry_while_unavailable
-from spanjudge.sources.kafka.reader import Record, TopicReader
-from spanjudge.sources.kafka.resuming import resume_offset
-from spanjudge.store import Database, DatabaseRefusedError
+from spanjudge.sources.kafka.reader import KafkaRecord, TopicReader, resume_offset
+from spanjudge.store import DatabaseRefusedError
 
 logger = logging.getLogger(__name__)
 
@@ -23,42 +23,44 @@ _RECORDS = Counter("spanjudge_kafka_records", "Records that this process has rea
 _REREADS = Counter("spanjudge_kafka_rereads", "Holes in the offsets that this process read again")
 
 
-class RecordStore:
-    def __init__(self, database: Database, intake: Intake, source: str, max_bytes: int) -> None:
-        self._resume_offset = partial(resume_offset, database, source)
+class RecordWriter:
+    def __init__(self, context: Context, intake: Intake, source: str, reader: TopicReader) -> None:
+        self._resume_offset = partial(resume_offset, context.database, source, reader)
+        self._reader = reader
         self._intake = intake
         self._source = source
-        self._max_bytes = max_bytes
+        self._max_bytes = context.topology.limits.request_bytes
         self._next_offsets: dict[int, int] = {}
 
-    async def store(self, records: Sequence[Record], reader: TopicReader) -> None:
-        """Also stores any earlier record that the consumer passed over.
+    async def store(self, records: Sequence[KafkaRecord]) -> None:
+        """Also stores any earlier record that the consumer skipped.
 
-        Faust drops what it has in hand at a rebalance, and takes a hole in the offsets for a
-        compacted topic. So after a hole, that stretch of the partition is read from the broker.
+        At a rebalance Faust drops its buffered records, and takes the hole in the offsets for a
+        compacted topic. So after a hole, that range of the partition is read from the broker.
         """
-        by_partition: dict[int, list[Record]] = {}
+        by_partition: dict[int, list[KafkaRecord]] = {}
         for record in records:
             by_partition.setdefault(record.place.partition, []).append(record)
-        reached, patchy = {}, set()
+        reached, with_holes = {}, set()
         for partition, own in by_partition.items():
             offsets = [record.place.offset for record in own]
             start = self._next_offsets.get(partition)
             if start is None or start < offsets[0]:
-                start = max(start or 0, await self._resume_offset(reader, partition))
+                start = max(start or 0, await self._resume_offset(partition))
             start, reached[partition] = min(start, *offsets), max(offsets) + 1
             if offsets != list(range(start, start + len(offsets))):
-                patchy.add(partition)
+                with_holes.add(partition)
                 _REREADS.inc()
-                head = [x for _, x in takewhile(_is_in_place, enumerate(own, start))]
+                head = [x for _, x in takewhile(_has_expected_offset, enumerate(own, start))]
                 await self._store_all(head)  # The broker may no longer have these.
-                await self._resume_offset(reader, partition)
-                async for chunk in reader.read(partition, start + len(head), reached[partition]):
+                await self._resume_offset(partition)
+                missed = self._reader.read(partition, start + len(head), reached[partition])
+                async for chunk in missed:
                     await self._store_all(chunk)
-        await self._store_all([each for each in records if each.place.partition not in patchy])
+        await self._store_all([each for each in records if each.place.partition not in with_holes])
         self._next_offsets |= reached
 
-    async def _store_all(self, records: Sequence[Record]) -> None:
+    async def _store_all(self, records: Sequence[KafkaRecord]) -> None:
         for chunk in _chunks(records):
             deliveries = await in_slices(self._decode, chunk, _is_large, self._intake.threads)
             if await self._try_to_store(deliveries) is not None:
@@ -68,9 +70,9 @@ class RecordStore:
             if unusable := sum(len(each.dead_letters(self._source)) for each in deliveries):
                 logger.warning("kept %d dead letters; `spanjudge status` shows why", unusable)
 
-    async def _store_alone(self, record: Record, delivery: Delivery) -> None:
+    async def _store_alone(self, record: KafkaRecord, delivery: Delivery) -> None:
         if error := await self._try_to_store([delivery]):
-            letter = _dead(record, f"spanjudge failed on this record with {type(error).__name__}")
+            letter = _failed(record, error)
             await retry_while_unavailable(partial(self._intake.store, [letter], self._source))
             logger.error("%s is now a dead letter", record.place, exc_info=error)
 
@@ -83,35 +85,39 @@ class RecordStore:
             return error
         return None
 
-    def _decode(self, record: Record) -> Delivery:
+    def _decode(self, record: KafkaRecord) -> Delivery:
         body = record.value
         if body is None:
-            return _dead(record, "the record has no value")
+            return _dead_letter(record, "the record has no value")
         if len(body) > self._max_bytes:
-            return _dead(record, f"{len(body):,} bytes is more than limits.request_bytes")
+            return _dead_letter(record, f"{len(body):,} bytes is more than limits.request_bytes")
         try:
             return self._intake.split(decode_json_or_protobuf(body), record.place)
         except UndecodableError as error:
-            return _dead(record, str(error))
+            return _dead_letter(record, str(error))
         except Exception as error:
-            return _dead(record, f"spanjudge failed on this record with {type(error).__name__}")
+            return _failed(record, error)
 
 
-def _is_in_place(numbered: tuple[int, Record]) -> bool:
+def _has_expected_offset(numbered: tuple[int, KafkaRecord]) -> bool:
     return numbered[0] == numbered[1].place.offset
 
 
-def _is_large(record: Record) -> bool:
+def _is_large(record: KafkaRecord) -> bool:
     body = record.value or b""
     return len(body) > SMALL_BYTES or is_text(body)
 
 
-def _dead(record: Record, reason: str) -> Delivery:
+def _dead_letter(record: KafkaRecord, reason: str) -> Delivery:
     return Delivery(place=record.place, undecodable=(reason, record.value or b""))
 
 
-def _chunks(records: Sequence[Record]) -> Iterator[list[Record]]:
-    chunk: list[Record] = []
+def _failed(record: KafkaRecord, error: Exception) -> Delivery:
+    return _dead_letter(record, f"spanjudge failed on this record with {type(error).__name__}")
+
+
+def _chunks(records: Sequence[KafkaRecord]) -> Iterator[list[KafkaRecord]]:
+    chunk: list[KafkaRecord] = []
     size = 0
     for record in records:
         chunk.append(record)

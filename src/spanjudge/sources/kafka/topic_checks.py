@@ -8,11 +8,11 @@ from aiokafka import errors
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from spanjudge.sources.kafka.connection import FAILURES, REQUEST_SECONDS, KafkaConnection
+from spanjudge.sources.kafka.connection import CLIENT_ERRORS, REQUEST_SECONDS, KafkaConnection
 
 BATCH_VARIABLE = "KAFKA_MAX_BATCH_BYTES"
 _DEFAULT_BATCH_BYTES = 900_000
-"""As in topologies/collector.yaml."""
+"""The same default as in topologies/collector.yaml."""
 
 _MESSAGE_LIMIT = "max.message.bytes"
 _TIMESTAMP_TYPE = "message.timestamp.type"
@@ -27,11 +27,11 @@ class TopicCheck(NamedTuple):
 
 
 async def check_topic(connection: KafkaConnection, environ: Mapping[str, str]) -> list[TopicCheck]:
-    """`environ` may have the Collector's batch size."""
+    """The Collector's batch size is taken from `environ`, if it is set there."""
     try:
         config = await _read_config(connection)
         limit, timestamps = int(config[_MESSAGE_LIMIT]), config[_TIMESTAMP_TYPE]
-    except (*FAILURES, KeyError) as error:
+    except (*CLIENT_ERRORS, KeyError) as error:
         advice = (
             f"Check by hand that its {_MESSAGE_LIMIT} is above the Collector's {BATCH_VARIABLE}."
         )

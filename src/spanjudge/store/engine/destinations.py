@@ -1,4 +1,4 @@
-"""Which sinks and webhooks are there? Topologies differ, so the database keeps the one list."""
+"""The list of sinks and webhooks. It is in the database, since processes' topologies differ."""
 
 import secrets
 from collections.abc import Collection
@@ -34,7 +34,7 @@ async def sink_ids(tx: Transaction) -> list[int]:
 
 
 async def announce(tx: Transaction, kind: DestinationKind, name: str) -> int:
-    """Says that a running process sends to it, and gives its id."""
+    """Records that a running process sends to the destination, and returns its id."""
     same = update(destinations).where(column.kind == kind, column.name == name)
     heard = same.values(heard_at=tx.now).returning(column.id)
     if (known := await tx.value(heard)) is not None:
@@ -45,7 +45,7 @@ async def announce(tx: Transaction, kind: DestinationKind, name: str) -> int:
 
 
 async def forget(tx: Transaction, ids: Collection[int]) -> None:
-    """With all that waited for them."""
+    """Deletes the destinations and their messages."""
     if ids:
         await catalog.begin_edit(tx)
         await tx.execute_among(delete(destinations), column.id, ids)
@@ -59,7 +59,7 @@ async def has_work(tx: Transaction, destination_id: int) -> bool:
 
 
 async def claim(tx: Transaction, destination_id: int, seconds: float) -> str | None:
-    """A lease, unless another replica has one. With one sender at a time, order holds."""
+    """Returns a lease, unless another replica has one. One sender at a time keeps the order."""
     free = update(destinations).where(column.id == destination_id, column.claimable_at <= tx.now)
     leased = free.values(lease=secrets.token_hex(8), claimable_at=tx.now + seconds)
     return await tx.value(leased.returning(column.lease))  # type: ignore[no-any-return]
@@ -68,7 +68,7 @@ async def claim(tx: Transaction, destination_id: int, seconds: float) -> str | N
 async def release(
     tx: Transaction, lease: str, *, error: str | None = None, pause: float | None = None
 ) -> None:
-    """`pause` is given if it is down. The last error is kept until there is another."""
+    """`pause` is given if the destination is down. The last error stays until there is another."""
     held = update(destinations).where(column.lease == lease)
     await tx.execute(
         held.values(
@@ -80,6 +80,7 @@ async def release(
     )
 
 
-async def hand_back(tx: Transaction, lease: str) -> None:
+async def return_lease(tx: Transaction, lease: str) -> None:
+    """Ends the lease without recording an outcome, as when the process is stopping."""
     held = update(destinations).where(column.lease == lease)
     await tx.execute(held.values(lease=None, claimable_at=tx.now))

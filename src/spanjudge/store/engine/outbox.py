@@ -1,4 +1,4 @@
-"""What still has to be sent? Each destination has a row of its own for each message.
+"""The outbox: one row for each message that a destination has yet to be sent.
 
 A row is deleted once it is delivered. So there is no cursor that a late commit could slip behind.
 The messages of one subject are added under that subject's lock, so their ids are in order.
@@ -49,7 +49,7 @@ async def add(
 
 
 async def due(tx: Transaction, destination_id: int, limit: int) -> list[OutboxMessage]:
-    """At most one for each subject: a later one waits until the earlier has gone."""
+    """Returns at most one message for each subject, so that a subject's messages stay in order."""
     other = outbox.alias()
     earlier = select(other.c.id).where(
         other.c.destination_id == column.destination_id,
@@ -67,7 +67,7 @@ async def due(tx: Transaction, destination_id: int, limit: int) -> list[OutboxMe
 
 
 async def remove(tx: Transaction, destination_id: int, delivered: Sequence[OutboxMessage]) -> None:
-    """With any older message of the same subject that was set aside, and is now out of date."""
+    """Also deletes older messages of the same subjects that were set aside, and are now stale."""
     statement = delete(outbox).where(
         column.destination_id == destination_id,
         column.subject == bindparam("same"),
@@ -77,7 +77,7 @@ async def remove(tx: Transaction, destination_id: int, delivered: Sequence[Outbo
 
 
 async def postpone(tx: Transaction, destination_id: int, due_at: Mapping[bytes, float]) -> None:
-    """By subject. Its later messages move too, or they would look like work meanwhile."""
+    """`due_at` is by subject. All of a subject's messages move, or the later ones would be due."""
     statement = update(outbox).where(
         column.destination_id == destination_id,
         column.subject == bindparam("same"),
@@ -87,17 +87,18 @@ async def postpone(tx: Transaction, destination_id: int, due_at: Mapping[bytes, 
 
 
 async def set_aside(tx: Transaction, ids: Iterable[int]) -> None:
+    """Keeps rejected messages, but sends them no more until `retry` is called."""
     await tx.execute_among(update(outbox).values(due_at=None), column.id, ids)
 
 
 async def retry(tx: Transaction, destination_id: int) -> int:
-    """Queues again what was set aside, and says how many that is."""
+    """Queues the messages that were set aside again, and returns their number."""
     aside = update(outbox).where(column.destination_id == destination_id, column.due_at.is_(None))
     return len(await tx.rows(aside.values(due_at=tx.now).returning(column.id)))
 
 
 async def expire(tx: Transaction, queued_before: float) -> None:
-    """What was set aside long ago, and what was added while its destination was forgotten."""
+    """Deletes old messages that were set aside, and messages whose destination was forgotten."""
     await tx.execute(
         delete(outbox).where(column.due_at.is_(None), column.queued_at < queued_before)
     )
@@ -105,7 +106,7 @@ async def expire(tx: Transaction, queued_before: float) -> None:
 
 
 async def backlogs(tx: Transaction) -> dict[int, OutboxBacklog]:
-    """By destination id."""
+    """Returns the backlog of each destination that has messages, by its id."""
     oldest = func.min(column.queued_at).filter(column.due_at.is_not(None))
     query = select(column.destination_id, func.count(column.due_at), oldest, func.count())
     rows = await tx.rows(query.group_by(column.destination_id))

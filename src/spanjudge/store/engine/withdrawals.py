@@ -12,11 +12,11 @@ from spanjudge.store.transaction import Transaction
 column = withdrawals.c
 
 Identity = Mapping[str, Any]
-"""An annotation as sinks are sent it, without anything that it said."""
+"""An annotation as sinks are sent it, without its score, label or explanation."""
 
 
 async def add(tx: Transaction, withdrawn: Mapping[bytes, Identity]) -> None:
-    """By outbox subject."""
+    """The keys of `withdrawn` are outbox subjects."""
     rows = [
         {name: each[name] for name in ("project", "trace_id", "session_id")}
         | {"subject": subject, "body": to_json(each).encode(), "created_at": utc(tx.now)}
