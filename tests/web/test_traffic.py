@@ -89,7 +89,7 @@ async def test_a_verdict_is_found_and_corrected_by_keyboard(site, page, provider
 
 
 async def test_what_has_no_score_says_why_and_can_be_judged(site, page, monkeypatch):
-    monkeypatch.setattr(traffic, "SPANS", 2)
+    monkeypatch.setattr(traffic, "SPANS_PER_PAGE", 2)
     await site.attach(apology("trace", filter="error_count > 0"))
     await site.send(span(1, 1), span(1, 2, 1), span(1, 3, 1), span(1, 4, 2))
     await site.wait(10)

@@ -1,4 +1,4 @@
-"""Routes for what arrived but could not be used."""
+"""Routes that list, download and replay dead letters."""
 
 from datetime import datetime
 from operator import attrgetter
@@ -10,9 +10,8 @@ from pydantic import BaseModel
 from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Page, RowCursor, page_of
 from spanjudge.api.parameters import RowId
 from spanjudge.engine.intake.intake import Intake
-from spanjudge.features.dead_letters.replay import Replayed, body_of, replay
+from spanjudge.features.dead_letters.replay import ReplayOutcome, list_letters, read_letter, replay
 from spanjudge.runtime.context import Context
-from spanjudge.store.engine import dead_letters
 
 _BYTES = "application/octet-stream"
 
@@ -34,25 +33,24 @@ def dead_letter_routes(context: Context, intake: Intake) -> APIRouter:
     @router.get("", response_model=Page[DeadLetterRecord])
     async def list_dead_letters(limit: Limit = DEFAULT_LIMIT, cursor: RowCursor = None) -> Any:
         """Newest first."""
-        async with context.database.read() as tx:
-            found = await dead_letters.newest(tx, cursor, limit + 1)
+        found, _ = await list_letters(context.database, cursor, limit + 1)
         return page_of([DeadLetterRecord(**each) for each in found], limit, attrgetter("id"))
 
     @router.get(
         "/{letter_id}/body", response_class=Response, responses={200: {"content": {_BYTES: {}}}}
     )
     async def get_dead_letter_body(letter_id: RowId) -> Response:
-        """The bytes as they came."""
+        """The bytes as they were received."""
         headers = {
             "Content-Disposition": f'attachment; filename="dead-letter-{letter_id}"',
             "X-Content-Type-Options": "nosniff",
         }
-        body = await body_of(context.database, letter_id)
-        return Response(body, headers=headers, media_type=_BYTES)
+        letter = await read_letter(context.database, letter_id)
+        return Response(letter.body, headers=headers, media_type=_BYTES)
 
     @router.post("/{letter_id}/replay")
-    async def replay_dead_letter(letter_id: RowId) -> Replayed:
-        """Takes it in again. One that still cannot be used stays as it is."""
+    async def replay_dead_letter(letter_id: RowId) -> ReplayOutcome:
+        """Takes the letter in again. A letter that still cannot be used is kept unchanged."""
         return await replay(context, intake, letter_id)
 
     return router

@@ -1,4 +1,4 @@
-"""`dead-letters`."""
+"""The `dead-letters` commands, which list, save and replay dead letters."""
 
 from pathlib import Path
 from typing import Any
@@ -8,15 +8,15 @@ from spanjudge.cli.terminal import console, print_json, table, warn
 from spanjudge.config import ConfigError, load_topology
 from spanjudge.engine.intake.delivery import RECEIVERS
 from spanjudge.engine.intake.intake import Intake
-from spanjudge.features.dead_letters import replay as replaying
+from spanjudge.features.dead_letters.replay import letter_ids, list_letters, read_letter
+from spanjudge.features.dead_letters.replay import replay as replay_letter
 from spanjudge.otlp.decode import is_text
 from spanjudge.runtime.context import Context, open_context
-from spanjudge.store.engine import dead_letters
 
 
 async def show(limit: int, topology: Path | None, *, as_json: bool) -> int:
-    async with open_context(load_topology(topology)) as context, context.database.read() as tx:
-        letters, count = await dead_letters.newest(tx, None, limit), await dead_letters.count(tx)
+    async with open_context(load_topology(topology)) as context:
+        letters, count = await list_letters(context.database, None, limit)
     if as_json:
         for letter in letters:
             print_json(letter)
@@ -42,13 +42,13 @@ async def save(folder: Path, ids: list[int] | None, topology: Path | None) -> in
     async with open_context(load_topology(topology)) as context:
         chosen = await _chosen(context, ids)
         for letter_id in chosen:
-            _write(folder, letter_id, await replaying.body_of(context.database, letter_id))
+            _write(folder, letter_id, (await read_letter(context.database, letter_id)).body)
     print(f"Saved {len(chosen):,} to {folder}.")
     return 0
 
 
 def _write(folder: Path, letter_id: int, body: bytes) -> None:
-    """They hold what users said, so other accounts may not read them."""
+    """A letter holds users' text, so only the file's owner may read it."""
     path = folder / f"dead-letter-{letter_id}.{'json' if is_text(body) else 'pb'}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -61,17 +61,16 @@ def _write(folder: Path, letter_id: int, body: bytes) -> None:
 async def replay(ids: list[int] | None, topology: Path | None) -> int:
     async with open_context(load_topology(topology)) as context:
         intake = Intake(context)
-        chosen, whole = await _chosen(context, ids), 0
+        chosen, complete = await _chosen(context, ids), 0
         for letter_id in chosen:
-            outcome = await replaying.replay(context, intake, letter_id)
-            whole += outcome.reason is None
+            outcome = await replay_letter(context, intake, letter_id)
+            complete += outcome.reason is None
             if outcome.reason:
                 what = "has spans that are refused again" if outcome.replayed else "stays"
                 warn(f"dead letter {letter_id} {what}: {outcome.reason}")
-    print(f"Replayed {whole:,} of {len(chosen):,}.")
-    return 0 if whole == len(chosen) else FAILED
+    print(f"Replayed {complete:,} of {len(chosen):,}.")
+    return 0 if complete == len(chosen) else FAILED
 
 
 async def _chosen(context: Context, ids: list[int] | None) -> list[int]:
-    async with context.database.read() as tx:
-        return list(dict.fromkeys(ids or await dead_letters.ids(tx)))
+    return list(dict.fromkeys(ids or await letter_ids(context.database)))

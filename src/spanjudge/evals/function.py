@@ -3,15 +3,34 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 from spanjudge.evals.blocking import run_blocking
 from spanjudge.evals.evaluator import Evaluator
-from spanjudge.evals.output import Output
+from spanjudge.evals.output import Choice, Output
 from spanjudge.evals.parameters import parameters_of
 from spanjudge.evals.score import Direction, Score, score_of
 
 Function = Callable[..., Any]
+
+
+class ResultRange(NamedTuple):
+    """The results that a function can return. Unlike an `Output`, it is not checked on calls."""
+
+    min: float
+    max: float | None = None
+    choices: tuple[Choice, ...] = ()
+
+    def complete(self, output: Output) -> Output:
+        """Adds these choices or bounds to an output that has neither."""
+        if output.choices or output.min is not None or output.max is not None:
+            return output
+        if output.threshold is None and self.choices:
+            return replace(output, choices=self.choices)
+        # An output's bounds must include its threshold.
+        threshold = self.min if output.threshold is None else output.threshold
+        highest = None if self.max is None else max(self.max, threshold)
+        return replace(output, min=min(self.min, threshold), max=highest)
 
 
 class FunctionEvaluator(Evaluator):
@@ -25,6 +44,7 @@ class FunctionEvaluator(Evaluator):
         version: int = 1,
         direction: Direction | None = None,
         output: Output | None = None,
+        result_range: ResultRange | None = None,
     ) -> None:
         self.name = name or function.__name__
         self.description = inspect.getdoc(function) or ""
@@ -32,7 +52,7 @@ class FunctionEvaluator(Evaluator):
         self.version = version
         self.direction = direction or (output.direction if output else None)
         self.output = output
-        self.result_type = inspect.signature(function).return_annotation
+        self.result_range = result_range
         self._function = function
         self._is_async = inspect.iscoroutinefunction(function)
 

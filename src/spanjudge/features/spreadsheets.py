@@ -1,4 +1,4 @@
-"""How is untrusted text written as CSV, so that a spreadsheet runs none of it as a formula?"""
+"""Writes untrusted text as CSV, escaped so that a spreadsheet runs none of it as a formula."""
 
 import csv
 import io
@@ -19,7 +19,7 @@ def csv_lines(rows: Iterable[Iterable[object]]) -> str:
 
 
 def unescaped(cell: str) -> str:
-    """The text that `csv_lines` was given."""
+    """Undoes the escaping that `csv_lines` applied to a cell."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 

@@ -42,7 +42,7 @@ class TimeRange(StrictModel):
     until: Moment = Field(default_factory=lambda: datetime.now(UTC))
 
     @model_validator(mode="after")
-    def _runs_forwards(self) -> Self:
+    def _check_order(self) -> Self:
         if self.since >= self.until:
             raise ValueError("since must be before until")
         return self
@@ -52,5 +52,5 @@ class TimeRange(StrictModel):
 
 
 def nanoseconds_of(moment: datetime) -> int:
-    """Within the times that a span can have."""
+    """Nanoseconds since the epoch, clamped to the times that a span can have."""
     return min(max(round(moment.timestamp() * 1e6) * 1000, 0), LATEST_TIME_NS)

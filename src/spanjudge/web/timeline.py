@@ -1,4 +1,4 @@
-"""Where does each span stand in its trace's tree, and in its time?"""
+"""Lays out a trace's spans as the rows of a waterfall chart."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -8,15 +8,15 @@ from spanjudge.extraction import SpanPayload, TracePayload
 from spanjudge.extraction.tree import SpanTree
 
 
-class Bar(NamedTuple):
+class TimelineBar(NamedTuple):
     span: SpanPayload
     depth: int
     start: float
-    """This and the length are percentages of the trace's time."""
+    """`start` and `length` are percentages of the trace's time."""
     length: float
 
 
-def timeline(trace: TracePayload) -> list[Bar]:
+def timeline(trace: TracePayload) -> list[TimelineBar]:
     """Each span comes under its parent, and after the siblings that began before it."""
     parents = SpanTree([span.normalized for span in trace.spans]).parent
     children: dict[NormalizedSpan | None, list[SpanPayload]] = defaultdict(list)
@@ -27,11 +27,11 @@ def timeline(trace: TracePayload) -> list[Bar]:
     origin_ns = min(times)
     scale = 100 / max(max(times) - origin_ns, 1)
     bars = []
-    waiting = [(span, 0) for span in reversed(children[None])]
-    while waiting:
-        span, depth = waiting.pop()
+    stack = [(span, 0) for span in reversed(children[None])]
+    while stack:
+        span, depth = stack.pop()
         start_ns = span.start_ns or origin_ns
         length = (span.end_ns or start_ns) - start_ns
-        bars.append(Bar(span, depth, (start_ns - origin_ns) * scale, length * scale))
-        waiting += [(child, depth + 1) for child in reversed(children[span.normalized])]
+        bars.append(TimelineBar(span, depth, (start_ns - origin_ns) * scale, length * scale))
+        stack += [(child, depth + 1) for child in reversed(children[span.normalized])]
     return bars

@@ -1,4 +1,4 @@
-"""The pages of traces and sessions: their lists, one of each, and the search box's answer."""
+"""The pages that list and show traces and sessions, and the results of the search box."""
 
 import asyncio
 from contextlib import suppress
@@ -15,14 +15,14 @@ from spanjudge.api.time_zone import ZONE_COOKIE
 from spanjudge.config import Problem
 from spanjudge.extraction import SessionPayload, TracePayload
 from spanjudge.features.feedback.manual import correction_identifier
-from spanjudge.features.lookup import UnknownIdError, hex_id_of
+from spanjudge.features.lookup import UnknownIdError
+from spanjudge.features.search.annotations import trace_annotations
 from spanjudge.features.search.criteria import Criteria
-from spanjudge.features.search.reading import look_up, read_stored
+from spanjudge.features.search.reading import has_pending_revisit, read_stored, search_by_id
 from spanjudge.features.search.search import Search
 from spanjudge.runtime.context import Context
 from spanjudge.selection import FilterError
 from spanjudge.store.engine.annotations import Annotation
-from spanjudge.store.features import search
 from spanjudge.store.features.search import Whole
 from spanjudge.web.formats import wall_clock
 from spanjudge.web.rendering import render
@@ -31,9 +31,9 @@ from spanjudge.web.tones import Tones
 from spanjudge.web.unscored import unscored
 from spanjudge.web.urls import PROJECT, page_url, target_url
 
-ROWS = 50
-SPANS = 300
-TURNS = 50
+ROWS_PER_PAGE = 50
+SPANS_PER_PAGE = 300
+TURNS_PER_PAGE = 50
 
 _TIMES = ("since", "until")
 
@@ -43,22 +43,20 @@ Start = Annotated[int, Query(ge=0)]
 def traffic_pages(context: Context) -> APIRouter:
     router = APIRouter()
 
-    async def tones_of(project: str) -> Tones:
-        async with context.database.read() as tx:
-            return Tones(await context.catalog.current(tx), project)
-
     async def show_list(request: Request, project: str, kind: Whole) -> Response:
-        """What is wrong with a search is shown in its form, beside what was typed."""
+        """Shows the errors of a search in its form, beside what was typed."""
         given, results, errors = dict(request.query_params), None, {}
         times: dict[str, datetime] = {}
         try:
-            asked = PagedCriteria.model_validate({"limit": ROWS} | given)
-            times = {name: getattr(asked, name) for name in _TIMES if _is_a_time(given.get(name))}
-            # With their offsets, the address finds the same for someone in another zone.
+            query = PagedCriteria.model_validate({"limit": ROWS_PER_PAGE} | given)
+            times = {
+                name: getattr(query, name) for name in _TIMES if _is_absolute_time(given.get(name))
+            }
+            # With offsets in its times, the URL finds the same for someone in another zone.
             exact = given | {name: moment.isoformat() for name, moment in times.items()}
             if exact != given and ZONE_COOKIE in request.cookies:
                 return RedirectResponse(page_url("projects", project, f"{kind}s", **exact))
-            results = await Search(context, project, kind, asked).page(asked.cursor, asked.limit)
+            results = await Search(context, project, kind, query).page(query.cursor, query.limit)
         except FilterError as error:
             errors["filter"] = str(error)
         except ValidationError as error:
@@ -79,24 +77,27 @@ def traffic_pages(context: Context) -> APIRouter:
             is_first=not given.get("cursor"),
             results=results,
             errors=errors,
-            tones=await tones_of(project),
+            tones=Tones(await context.current_catalog(), project),
         )
 
-    async def about(project: str, kind: Whole, text: str, span: str = "") -> dict[str, Any]:
+    async def page_values(project: str, kind: Whole, text: str, span: str = "") -> dict[str, Any]:
+        """The template values that the pages of a trace and of a session have in common."""
         # Read first, or the revisit could end in between and leave the page out of date.
-        async with context.database.read() as tx:
-            own_id = text if kind == "session" else hex_id_of(text) or ""
-            is_revisited = await search.awaits_revisit(tx, project, kind, own_id)
+        is_revisited = await has_pending_revisit(context.database, project, kind, text)
         stored = await read_stored(context, project, kind, text)
         entries = await unscored(context, project, kind, stored, span)
         annotations = stored.summary.annotations
-        return vars(stored) | {
+        return {
+            "summary": stored.summary,
+            "payload": stored.payload,
+            "cut": stored.cut,
+            "can_annotate": stored.located is not None,
             "annotations": sorted(annotations, key=lambda each: _rank(each, span)),
             "corrections": _corrections(annotations),
             "chosen": None,
             "project": project,
             "kind": kind,
-            "tones": await tones_of(project),
+            "tones": Tones(await context.current_catalog(), project),
             "unscored": entries,
             "is_changing": is_revisited or any(each.is_changing for each in entries),
         }
@@ -113,33 +114,34 @@ def traffic_pages(context: Context) -> APIRouter:
     async def trace(
         request: Request, project: str, trace_id: str, span: str = "", start: Start = 0
     ) -> Response:
-        shown = await about(project, "trace", trace_id, span)
-        payload: TracePayload | None = shown["payload"]
+        values = await page_values(project, "trace", trace_id, span)
+        payload: TracePayload | None = values["payload"]
         bars = await asyncio.to_thread(timeline, payload) if payload else []
-        start = _page_start([bar.span.span_id for bar in bars], span, start, SPANS)
-        shown |= {"bars": bars, "start": start, "step": SPANS}
-        shown["chosen"] = payload.span_by_id(span) if payload else None
-        shown["on_spans"] = _by_span(shown["annotations"])
-        return await asyncio.to_thread(render, request, "traffic/trace.html", **shown)
+        start = _page_start([bar.span.span_id for bar in bars], span, start, SPANS_PER_PAGE)
+        values |= {"bars": bars, "start": start, "step": SPANS_PER_PAGE}
+        values["chosen"] = payload.span_by_id(span) if payload else None
+        values["on_spans"] = _by_span(values["annotations"])
+        return await asyncio.to_thread(render, request, "traffic/trace.html", **values)
 
     @router.get(f"{PROJECT}/sessions/{{session_id:text}}")
     async def session(
         request: Request, project: str, session_id: str, turn: str = "", start: Start = 0
     ) -> Response:
-        shown = await about(project, "session", session_id)
-        payload: SessionPayload | None = shown["payload"]
+        values = await page_values(project, "session", session_id)
+        payload: SessionPayload | None = values["payload"]
         turns = payload.traces if payload else []
         ids = [each.trace_id for each in turns]
-        start = _page_start(ids, turn, start, TURNS)
-        async with context.database.read() as tx:
-            on_turns = await search.annotations_on(tx, project, "trace", ids[start : start + TURNS])
-        shown |= {"turns": turns, "on_turns": on_turns, "start": start, "step": TURNS}
-        return await asyncio.to_thread(render, request, "traffic/session.html", **shown)
+        start = _page_start(ids, turn, start, TURNS_PER_PAGE)
+        on_turns = await trace_annotations(
+            context.database, project, ids[start : start + TURNS_PER_PAGE]
+        )
+        values |= {"turns": turns, "on_turns": on_turns, "start": start, "step": TURNS_PER_PAGE}
+        return await asyncio.to_thread(render, request, "traffic/session.html", **values)
 
     @router.get("/search")
     async def search_page(request: Request, q: str = "") -> Response:
         try:
-            hits = await look_up(context, q)
+            hits = await search_by_id(context.database, q)
         except UnknownIdError:
             return render(request, "traffic/search.html", status=HTTPStatus.NOT_FOUND, q=q, hits=[])
         addresses = [
@@ -157,13 +159,13 @@ def traffic_pages(context: Context) -> APIRouter:
 
 
 def _page_start(ids: list[str], chosen: str, start: int, step: int) -> int:
-    """Where the page begins that has the chosen id, or else the item at `start`."""
+    """The first index of the page that has the chosen id, or else the item at `start`."""
     index = ids.index(chosen) if chosen in ids else min(start, max(len(ids) - 1, 0))
     return index - index % step
 
 
-def _is_a_time(text: str | None) -> bool:
-    """As against how long ago, which must stay as it was typed."""
+def _is_absolute_time(text: str | None) -> bool:
+    """False for a relative time such as `24h`, which must stay as it was typed."""
     try:
         return bool(datetime.fromisoformat((text or "").strip()))
     except ValueError:
@@ -187,6 +189,6 @@ def _by_span(annotations: list[Annotation]) -> dict[str | None, list[Annotation]
 
 
 def _corrections(annotations: list[Annotation]) -> dict[str, Annotation | None]:
-    """By the id of what they correct."""
+    """Each annotation's correction, if it has one, by the annotation's id."""
     stored = {(each.target_key, each.name, each.identifier): each for each in annotations}
     return {x.id: stored.get((x.target_key, x.name, correction_identifier(x))) for x in annotations}

@@ -1,1 +1,1 @@
-"""Listing and replaying what arrived but could not be used."""
+"""Lists, reads and replays dead letters: input that arrived but could not be used."""

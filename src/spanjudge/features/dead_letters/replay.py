@@ -1,70 +1,88 @@
-"""How does a dead letter get another chance, once a limit is raised or a fault is mended?"""
+"""Lists, reads and replays dead letters: input that arrived but could not be used."""
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import orjson
 
-from spanjudge.engine.intake.delivery import Delivery
 from spanjudge.engine.intake.intake import Intake
 from spanjudge.features.feedback import posting
-from spanjudge.features.feedback.placing import AmbiguousTargetError
-from spanjudge.features.feedback.posting import FeedbackWriter
 from spanjudge.features.lookup import UnknownIdError
 from spanjudge.otlp.decode import UndecodableError, decode_json_or_protobuf
 from spanjudge.runtime.context import Context
 from spanjudge.store import Database
 from spanjudge.store.engine import dead_letters
+from spanjudge.store.engine.dead_letters import DeadLetter
 from spanjudge.store.features.early_feedback import Feedback
 
 
 @dataclass(frozen=True)
-class Replayed:
+class ReplayOutcome:
     id: int
     replayed: bool
-    """If so, the letter is gone. Any of its spans that are still refused are new letters."""
+    """If true, the letter was removed. Any of its spans that are refused again are new letters."""
     reason: str | None = None
-    """Why not, or why some of it was left out."""
+    """Why the letter was not replayed, or why some of it was left out."""
 
 
-async def body_of(database: Database, letter_id: int) -> bytes:
+async def list_letters(
+    database: Database, before_id: int | None, limit: int
+) -> tuple[list[dict[str, Any]], int]:
+    """The newest letters without their bodies, and the number of all letters."""
     async with database.read() as tx:
-        body = await dead_letters.body(tx, letter_id)
-    if body is None:
+        return await dead_letters.newest(tx, before_id, limit), await dead_letters.count(tx)
+
+
+async def letter_ids(database: Database) -> list[int]:
+    """Oldest first."""
+    async with database.read() as tx:
+        return await dead_letters.ids(tx)
+
+
+async def read_letter(database: Database, letter_id: int) -> DeadLetter:
+    async with database.read() as tx:
+        letter = await dead_letters.read(tx, letter_id)
+    if letter is None:
         raise UnknownIdError(f"there is no dead letter {letter_id}")
-    return body
+    return letter
 
 
-async def replay(context: Context, intake: Intake, letter_id: int) -> Replayed:
-    """It is removed only after its spans are stored, and storing them twice changes nothing."""
+async def replay(context: Context, intake: Intake, letter_id: int) -> ReplayOutcome:
+    """Takes a letter in again, as after a limit was raised or a fault was fixed.
+
+    The letter is removed only after its spans are stored, and storing them twice changes nothing.
+    """
     database = context.database
-    body = await body_of(database, letter_id)
-    async with database.read() as tx:
-        source = await dead_letters.source(tx, letter_id)
+    source, _, body, *_ = await read_letter(database, letter_id)
     if source == posting.SOURCE:
         return await _replay_feedback(context, letter_id, body)
     if len(body) > context.topology.limits.request_bytes:
-        return Replayed(letter_id, False, f"{len(body):,} bytes is more than limits.request_bytes")
-    try:
-        delivery: Delivery = await intake.in_thread(
-            lambda: intake.split(decode_json_or_protobuf(body))
+        return ReplayOutcome(
+            letter_id, False, f"{len(body):,} bytes is more than limits.request_bytes"
         )
+    try:
+        delivery = await intake.in_thread(lambda: intake.split(decode_json_or_protobuf(body)))
     except UndecodableError as error:
-        return Replayed(letter_id, False, str(error))
+        return ReplayOutcome(letter_id, False, str(error))
     rejections = delivery.split.rejections
     if not delivery.split.traces:
-        return Replayed(letter_id, False, rejections[0].reason if rejections else "it has no spans")
-    await database.write(partial(dead_letters.make_way, letter_id=letter_id))
+        return ReplayOutcome(
+            letter_id, False, rejections[0].reason if rejections else "it has no spans"
+        )
+    await database.write(partial(dead_letters.randomize_digest, letter_id=letter_id))
     await intake.store([delivery])
     await database.write(partial(dead_letters.remove, ids=[letter_id]))
-    return Replayed(letter_id, True, rejections[0].reason if rejections else None)
+    return ReplayOutcome(letter_id, True, rejections[0].reason if rejections else None)
 
 
-async def _replay_feedback(context: Context, letter_id: int, body: bytes) -> Replayed:
-    """It is posted anew. If its target has still not come, it waits again."""
+async def _replay_feedback(context: Context, letter_id: int, body: bytes) -> ReplayOutcome:
+    """Posts the feedback again. If its target is still not stored, it waits again."""
     try:
-        is_saved = await FeedbackWriter(context).restore(Feedback(**orjson.loads(body)))
-    except (AmbiguousTargetError, posting.TooMuchEarlyFeedbackError) as error:
-        return Replayed(letter_id, False, str(error))
+        is_saved = await posting.restore_feedback(context, Feedback(**orjson.loads(body)))
+    except (posting.AmbiguousTargetError, posting.TooMuchEarlyFeedbackError) as error:
+        return ReplayOutcome(letter_id, False, str(error))
     await context.database.write(partial(dead_letters.remove, ids=[letter_id]))
-    return Replayed(letter_id, True, None if is_saved else "newer feedback has taken its place")
+    return ReplayOutcome(
+        letter_id, True, None if is_saved else "newer feedback has taken its place"
+    )

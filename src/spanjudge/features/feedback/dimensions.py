@@ -1,7 +1,7 @@
-"""Gives feedback the model, service, environment and metadata of its target.
+"""Copies a target's model, service, environment and metadata to the feedback on it.
 
 They are read when the feedback is saved. The target may get more spans after that, so it is
-checked again at growing intervals, and intake does nothing for it.
+checked again at growing intervals, and intake has no work to do for it.
 """
 
 import logging
@@ -10,7 +10,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from spanjudge.catalog import CatalogSnapshot
 from spanjudge.config import Topology
 from spanjudge.engine.annotations.rollups import roll_up
 from spanjudge.engine.annotations.verdicts import dimension_fields
@@ -19,9 +18,10 @@ from spanjudge.engine.targets.annotations import AnyRow
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
 from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.runtime.batching import in_slices
-from spanjudge.store import Database, Transaction
+from spanjudge.runtime.context import Context
+from spanjudge.store import Transaction
 from spanjudge.store.columns import traffic_time, utc
-from spanjudge.store.engine import fragments, traffic
+from spanjudge.store.engine import annotations, fragments, traffic
 from spanjudge.store.engine.annotation_writes import AnnotationChanges
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import Target, session_key
@@ -46,15 +46,15 @@ Fields = dict[str, Any]
 
 class TargetState(NamedTuple):
     fields: Fields
-    """Those of `TARGET_FIELDS`. Empty if they were not read, or are no longer known."""
+    """The values of `TARGET_FIELDS`. Empty if they were not read, or are no longer known."""
     revision: int = 0
     may_grow: bool = False
 
 
-States = dict[TargetKey, TargetState]
+TargetStates = dict[TargetKey, TargetState]
 
 
-def key_of(annotation: Annotation) -> TargetKey:
+def _key_of(annotation: Annotation) -> TargetKey:
     return annotation.project, annotation.target_key
 
 
@@ -63,19 +63,22 @@ async def read_targets(
     topology: Topology,
     feedback: Sequence[Annotation],
     known: Mapping[str, int] | None = None,
-) -> States:
-    """`known` has, by annotation id, a revision whose spans need not be read again."""
+) -> TargetStates:
+    """Reads the fields that each annotation takes from its target.
+
+    `known` maps an annotation's id to a revision whose spans need not be read again.
+    """
     rows = await _rows_of(tx, feedback)
-    read = known or {}
+    known = known or {}
     wanted = {
         key: each
         for each in feedback
-        if (key := key_of(each)) not in rows or rows[key].revision != read.get(each.id)
+        if (key := _key_of(each)) not in rows or rows[key].revision != known.get(each.id)
     }
     stored = {key: x for key, x in wanted.items() if key in rows and not rows[key].expired_at}
     found = await _from_spans(tx, topology, await _targets(tx, stored, rows), rows)
     found |= await _from_siblings(tx, [x for key, x in wanted.items() if key not in found])
-    states = {key_of(each): TargetState(found.get(key_of(each), {})) for each in feedback}
+    states = {_key_of(each): TargetState(found.get(_key_of(each), {})) for each in feedback}
     for key, row in rows.items():
         may_grow = tx.now - max(row.last_arrival, row.stored_at) < _QUIET_SECONDS
         states[key] = TargetState(states[key].fields, row.revision, may_grow)
@@ -83,10 +86,13 @@ async def read_targets(
 
 
 async def save_feedback(
-    tx: Transaction, catalog: CatalogSnapshot, placed: Sequence[Annotation], states: States
+    tx: Transaction, context: Context, feedback: Sequence[Annotation], states: TargetStates
 ) -> list[str]:
-    """Saves it with what `read_targets` found before the transaction. Gives the ids."""
-    pairs = [(each, states[key_of(each)]) for each in placed]
+    """Saves feedback with what `read_targets` found before this transaction. Returns the ids."""
+    if not feedback:
+        return []
+    catalog = await context.catalog.current(tx)
+    pairs = [(each, states[_key_of(each)]) for each in feedback]
     ids = await write_feedback(tx, catalog, [replace(x, **state.fields) for x, state in pairs])
     checks = (_next_check(x, state, 0, tx.now) for x, (_, state) in zip(ids, pairs, strict=True))
     await feedback_checks.schedule(tx, filter(None, checks))
@@ -102,33 +108,33 @@ def _next_check(
     return None
 
 
-async def check_feedback(database: Database, topology: Topology) -> bool:
-    """Updates some feedback whose target has changed, and says whether more may be due."""
-    async with database.read() as tx:
+async def refresh_dimensions(context: Context) -> bool:
+    """Updates the feedback whose target has new spans. Returns whether more checks may be due."""
+    async with context.database.read() as tx:
         if not (due := await feedback_checks.due(tx, _CHECKS_PER_STEP)):
             return False
         known = {each.annotation_id: each.revision for each in due}
-        feedback = await feedback_checks.read_annotations(tx, list(known))
-        states = await read_targets(tx, topology, feedback, known)
-    await database.write(partial(_save, list(known), states))
+        feedback = await annotations.by_ids(tx, list(known))
+        states = await read_targets(tx, context.topology, feedback, known)
+    await context.database.write(partial(_save_refreshed, list(known), states))
     return len(due) == _CHECKS_PER_STEP
 
 
-async def _save(ids: Sequence[str], states: States, tx: Transaction) -> None:
+async def _save_refreshed(ids: Sequence[str], states: TargetStates, tx: Transaction) -> None:
     """The values commit with the revision that they came from, so a race only costs a check."""
-    changes, again = AnnotationChanges(), {}
-    for each in await feedback_checks.read_annotations(tx, ids, lock=True):
-        state = states[key_of(each)]
+    changes, next_checks = AnnotationChanges(), {}
+    for each in await annotations.by_ids(tx, ids, lock=True):
+        state = states[_key_of(each)]
         if (updated := replace(each, **state.fields)) != each:
             changes.removed.append(each)
             changes.written.append(updated)
         age = tx.now - (each.updated_at or each.traffic_time).timestamp()
         if check := _next_check(each.id, state, age, tx.now):
-            again[each.id] = check
+            next_checks[each.id] = check
     await feedback_checks.save_target_fields(tx, changes.written)
     await roll_up(tx, changes)
-    await feedback_checks.schedule(tx, again.values())
-    await feedback_checks.remove(tx, [each for each in ids if each not in again])
+    await feedback_checks.schedule(tx, next_checks.values())
+    await feedback_checks.remove(tx, [each for each in ids if each not in next_checks])
 
 
 async def _rows_of(tx: Transaction, feedback: Sequence[Annotation]) -> dict[TargetKey, AnyRow]:
@@ -139,14 +145,14 @@ async def _rows_of(tx: Transaction, feedback: Sequence[Annotation]) -> dict[Targ
         rows[trace.project, trace.trace_id.hex(), None] = trace
     for session in await traffic.find(tx, SessionRow, *keys):
         rows[session.project, None, session.session_id] = session
-    pairs = ((key_of(x), rows.get((x.project, x.trace_id, x.session_id))) for x in feedback)
+    pairs = ((_key_of(x), rows.get((x.project, x.trace_id, x.session_id))) for x in feedback)
     return {key: row for key, row in pairs if row}
 
 
 async def _targets(
     tx: Transaction, feedback: Mapping[TargetKey, Annotation], rows: Mapping[TargetKey, AnyRow]
 ) -> list[Target]:
-    """Of a span, only the fragment that holds it is read."""
+    """A span's target covers only the fragment that holds the span."""
     sessions = [row for key in feedback if isinstance(row := rows[key], SessionRow)]
     targets = [x for x in await traffic.session_targets(tx, sessions) if not x.is_too_long]
     spans: dict[int, tuple[TraceRow, set[bytes]]] = {}
@@ -168,21 +174,21 @@ async def _from_spans(
 ) -> dict[TargetKey, Fields]:
     found: dict[TargetKey, Fields] = {}
 
-    def read(contents: PayloadReader, located: LocatedTarget) -> None:
+    def read(reader: PayloadReader, located: LocatedTarget) -> None:
         target = located.target
         if not (located.is_whole and located.fragments):
             return
-        key, declared = (target.project, target.key), topology.of_project(target.project)
+        key, settings = (target.project, target.key), topology.of_project(target.project)
         try:
-            payload = contents.payload(located)
+            payload = reader.payload(located)
             began = traffic_time(payload.start_ns, utc(rows[key].last_arrival))
-            found[key] = dimension_fields(payload, declared.metadata_keys) | {"traffic_time": began}
-        except Exception as error:  # The feedback is kept all the same.
-            logger.warning("The target of some feedback was not read: %s", type(error).__name__)
+            found[key] = dimension_fields(payload, settings.metadata_keys) | {"traffic_time": began}
+        except Exception as error:  # The feedback is saved without dimensions.
+            logger.warning("reading the target of feedback raised %s", type(error).__name__)
 
     for group in await locate_fragments(tx, targets, topology.limits):
-        contents = await PayloadReader.read(tx, group, topology)
-        await in_slices(partial(read, contents), group, lambda each: each.is_large)
+        reader = await PayloadReader.read(tx, group, topology)
+        await in_slices(partial(read, reader), group, lambda each: each.is_large)
     return found
 
 
@@ -193,7 +199,7 @@ async def _from_siblings(
     found = {}
     for kind in {each.target_type for each in feedback}:
         keys = (each.target_key for each in feedback if each.target_type == kind)
-        for each in await feedback_checks.described_siblings(tx, kind, keys):
+        for each in await feedback_checks.annotations_with_dimensions(tx, kind, keys):
             if not each.metadata.keys() & {"source_span_id", "source_trace_id"}:  # Not lifted.
-                found[key_of(each)] = {name: getattr(each, name) for name in TARGET_FIELDS}
-    return {key: found[key] for key in map(key_of, feedback) if key in found}
+                found[_key_of(each)] = {name: getattr(each, name) for name in TARGET_FIELDS}
+    return {key: found[key] for key in map(_key_of, feedback) if key in found}

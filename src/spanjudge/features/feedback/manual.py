@@ -1,16 +1,15 @@
-"""What a person does to annotations on a page: adding one, correcting a verdict, removing one."""
+"""Adds, corrects and removes annotations by hand, within the labels or range of an attachment."""
 
 import secrets
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from typing import Any
 
 from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.engine.annotations.writing import withdraw_feedback
-from spanjudge.evals import Output, choices_of
+from spanjudge.evals import Output
 from spanjudge.evals.function import FunctionEvaluator
 from spanjudge.features.feedback.dimensions import read_targets, save_feedback
-from spanjudge.features.feedback.placing import place
+from spanjudge.features.feedback.posting import resolve_feedback
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store import Transaction
@@ -22,7 +21,7 @@ from spanjudge.store.preconditions import Precondition
 
 
 async def add(context: Context, target: Target, name: str, result: AnnotationResult) -> str:
-    """Gives its id. Its identifier is new, so it replaces nothing."""
+    """Returns the new annotation's id. Its identifier is random, so it replaces nothing."""
     identifier = f"note:{secrets.token_hex(8)}"
     return await save(context, target, name, identifier, result)
 
@@ -34,17 +33,53 @@ async def correct(
     result: AnnotationResult,
     expected: Precondition,
 ) -> str:
-    """Gives the correction's id. `expected` is about the correction that it replaces."""
+    """Returns the correction's id. `expected` is checked against any earlier correction."""
     async with context.database.read() as tx:
-        wrong = await _stored(tx, project, annotation_id)
-    if wrong.annotator_kind == "HUMAN":
+        original = await _get_annotation(tx, project, annotation_id)
+    if original.annotator_kind == "HUMAN":
         raise InvalidRequestError("only an evaluator's annotation can be corrected")
-    target = Target(project, wrong.target_type, wrong.trace_id, wrong.span_id, wrong.session_id)
+    target = Target(
+        project, original.target_type, original.trace_id, original.span_id, original.session_id
+    )
 
     def check(earlier: Annotation | None) -> None:
-        expected.check(f"a person's answer for '{wrong.name}'", earlier and earlier.result)
+        expected.check(f"a person's answer for '{original.name}'", earlier and earlier.result)
 
-    return await save(context, target, wrong.name, correction_identifier(wrong), result, check)
+    return await save(
+        context, target, original.name, correction_identifier(original), result, check
+    )
+
+
+async def save(
+    context: Context,
+    target: Target,
+    name: str,
+    identifier: str,
+    result: AnnotationResult,
+    check: Callable[[Annotation | None], None] = lambda _: None,
+    **metadata: Any,
+) -> str:
+    """Saves a person's annotation, and returns its id.
+
+    `check` is given the annotation that would be replaced, and may raise to refuse.
+    """
+    target_id = target.span_id or target.sampling_id
+    async with context.database.read() as tx:
+        if output := outputs_of(await context.catalog.current(tx), target.project).get(name):
+            result = _conform(output, name, result)
+        fields = result._asdict() | {"metadata": metadata}
+        fields |= {"name": name, "identifier": identifier, "annotator_kind": "HUMAN"}
+        entry = Feedback(target.type, target_id, fields, target.project, target.trace_id)
+        resolved = await resolve_feedback(tx, entry)
+        states = await read_targets(tx, context.topology, [resolved] if resolved else [])
+    if resolved is None:
+        raise NotFoundError(f"project {target.project!r} has no {target.type} {target_id[:200]!r}")
+
+    async def write(tx: Transaction) -> str:
+        check(await annotation_writes.would_replace(tx, resolved))
+        return (await save_feedback(tx, context, [resolved], states))[0]
+
+    return await context.database.write(write)
 
 
 async def remove(
@@ -54,16 +89,18 @@ async def remove(
     expected: Precondition,
     remove_copies: Callable[[Transaction, CatalogSnapshot, Annotation], Awaitable[None]],
 ) -> None:
+    """Removes a posted annotation. `remove_copies` runs in the same transaction."""
+
     async def withdraw(tx: Transaction) -> None:
-        named = await _stored(tx, project, annotation_id)
-        if named.is_verdict:
+        stored = await _get_annotation(tx, project, annotation_id)
+        if stored.is_verdict:
             raise InvalidRequestError(
                 "an attachment's verdict cannot be removed; correct it instead"
             )
-        locked = await annotation_writes.would_replace(tx, named)
-        if locked is None or locked.id != named.id:
-            raise NotFoundError(f"the annotation {named.id} has just been removed")
-        expected.check(f"the annotation '{named.name}'", locked.result)
+        locked = await annotation_writes.would_replace(tx, stored)
+        if locked is None or locked.id != stored.id:
+            raise NotFoundError(f"the annotation {stored.id} has just been removed")
+        expected.check(f"the annotation '{stored.name}'", locked.result)
         catalog = await context.catalog.current(tx)
         await withdraw_feedback(tx, catalog, locked)
         await remove_copies(tx, catalog, locked)
@@ -79,62 +116,29 @@ def correction_identifier(annotation: Annotation) -> str:
 
 
 def outputs_of(catalog: CatalogSnapshot, project: str) -> dict[str, Output]:
-    """By the name of each attachment."""
+    """The labels or range that each attachment can give, by the attachment's name."""
     return {each.spec.name: _output_of(each) for each in catalog.of_project(project)}
 
 
 def _output_of(attachment: Attachment) -> Output:
-    """A built-in declares no range, but gives either true or false, or a count."""
     output, evaluator = attachment.resolved.output.compiled(), attachment.evaluator
-    is_declared = output.choices or output.min is not None or output.max is not None
-    if is_declared or not isinstance(evaluator, FunctionEvaluator):
-        return output
-    is_check, threshold = evaluator.result_type is bool, output.threshold
-    if is_check and threshold is None:
-        return replace(output, choices=choices_of({"true": 1, "false": 0}))
-    highest = max(1, threshold or 0) if is_check else None
-    return replace(output, min=min(0, threshold or 0), max=highest)
+    if isinstance(evaluator, FunctionEvaluator) and evaluator.result_range:
+        return evaluator.result_range.complete(output)
+    return output
 
 
-async def _stored(tx: Transaction, project: str, annotation_id: str) -> Annotation:
+async def _get_annotation(tx: Transaction, project: str, annotation_id: str) -> Annotation:
     found = await annotations.by_id(tx, project, annotation_id)
     if found is None:
         raise NotFoundError(f"project {project!r} has no annotation {annotation_id[:100]!r}")
     return found
 
 
-async def save(
-    context: Context,
-    target: Target,
-    name: str,
-    identifier: str,
-    result: AnnotationResult,
-    check: Callable[[Annotation | None], None] = lambda _: None,
-    **metadata: Any,
-) -> str:
-    """Gives its id. `check` gets the annotation that it would replace, and may raise to refuse."""
-    target_id = target.span_id or target.sampling_id
-    async with context.database.read() as tx:
-        if output := outputs_of(await context.catalog.current(tx), target.project).get(name):
-            result = _within(output, name, result)
-        said = result._asdict() | {"metadata": metadata}
-        said |= {"name": name, "identifier": identifier, "annotator_kind": "HUMAN"}
-        placed = await place(
-            tx, Feedback(target.type, target_id, said, target.project, target.trace_id)
-        )
-        states = await read_targets(tx, context.topology, [placed] if placed else [])
-    if placed is None:
-        raise NotFoundError(f"project {target.project!r} has no {target.type} {target_id[:200]!r}")
+def _conform(output: Output, name: str, result: AnnotationResult) -> AnnotationResult:
+    """Checks a result against an output, and gives it its choice's spelling and score.
 
-    async def write(tx: Transaction) -> str:
-        check(await annotation_writes.would_replace(tx, placed))
-        return (await save_feedback(tx, await context.catalog.current(tx), [placed], states))[0]
-
-    return await context.database.write(write)
-
-
-def _within(output: Output, name: str, result: AnnotationResult) -> AnnotationResult:
-    """The result with its choice's spelling and score. An explanation alone always fits."""
+    A result with only an explanation always passes.
+    """
     if output.choices and (result.label, result.score) != (None, None):
         label = (result.label or "").strip().casefold()
         choice = next((x for x in output.choices if x.label.casefold() == label), None)

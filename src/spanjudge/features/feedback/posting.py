@@ -1,36 +1,43 @@
-"""What becomes of a posted annotation?
+"""Saves posted feedback as annotations on the span, trace or session that it names.
 
-If its target is not stored yet, the feedback waits in a table of its own, and the target
-is looked for again at growing intervals. So intake does nothing for it.
+Feedback whose target is not stored yet is early. It waits in a table of its own, and the target
+is looked up again at growing intervals, so that intake has no work to do for it.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from itertools import product
+from typing import Any
 
+from spanjudge.engine.targets.annotations import AnyRow
 from spanjudge.features.feedback.dimensions import (
-    States,
-    check_feedback,
+    TargetStates,
     read_targets,
+    refresh_dimensions,
     save_feedback,
 )
-from spanjudge.features.feedback.placing import AmbiguousTargetError, place
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
-from spanjudge.store.columns import to_json
-from spanjudge.store.engine import annotation_writes, dead_letters
+from spanjudge.store.columns import to_json, traffic_time, utc
+from spanjudge.store.engine import annotation_writes, dead_letters, fragments, traffic
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.dead_letters import DeadLetter
+from spanjudge.store.engine.targets import session_key
+from spanjudge.store.engine.traffic import SessionRow, TraceRow
 from spanjudge.store.features import early_feedback
-from spanjudge.store.features.early_feedback import Early, Feedback
+from spanjudge.store.features.early_feedback import EarlyFeedback, Feedback, FeedbackKey
 
 POLL_SECONDS = 1.0
 SOURCE = "feedback"
-"""Of the dead letters."""
+"""The `source` of the dead letters that hold feedback."""
 
-_LOOKS_PER_STEP = 100
-_LONGEST_PAUSE = 300
+_LOOKUPS_PER_STEP = 100
+_MAX_DELAY_SECONDS = 300
+
+
+class AmbiguousTargetError(Exception):
+    pass
 
 
 class TooMuchEarlyFeedbackError(Exception):
@@ -39,134 +46,159 @@ class TooMuchEarlyFeedbackError(Exception):
 
 class FeedbackWriter:
     def __init__(self, context: Context) -> None:
-        self._database = context.database
-        self._catalog = context.catalog
-        self._topology = context.topology
-        self._settings = context.topology.early_feedback
+        self.save = partial(post_feedback, context)
+        self.join_early = partial(join_early_feedback, context)
+        self.follow_targets = partial(refresh_dimensions, context)
 
-    async def save(self, entries: Sequence[Feedback]) -> list[str]:
-        """Saves all of it or none. The id of an entry that must wait begins with `early-`."""
-        async with self._database.read() as tx:
-            placed = [await place(tx, entry) for entry in entries]
-            states = await self._read_targets(tx, placed)
-        return await self._database.write(partial(self._save, entries, placed, states))
 
-    async def restore(self, entry: Feedback) -> bool:
-        """Posts a dead letter's entry anew, unless something newer has been said in its place."""
-        async with self._database.read() as tx:
-            placed = await place(tx, entry)
-            states = await self._read_targets(tx, [placed])
+async def post_feedback(context: Context, entries: Sequence[Feedback]) -> list[str]:
+    """Saves all entries or none, and returns their ids. An early entry's begins with `early-`."""
+    async with context.database.read() as tx:
+        resolved = [await resolve_feedback(tx, entry) for entry in entries]
+        states = await read_targets(tx, context.topology, list(filter(None, resolved)))
+    return await context.database.write(partial(_save, context, entries, resolved, states))
 
-        async def unless_overtaken(tx: Transaction) -> bool:
-            waiting = {each.feedback.key for each in await early_feedback.lock_about(tx, [entry])}
-            if entry.key in waiting or (placed and waiting & _keys_of(entry, placed)):
-                return False
-            if placed and await annotation_writes.would_replace(tx, placed):
-                return False
-            await self._save([entry], [placed], states, tx)
-            return True
 
-        return await self._database.write(unless_overtaken)
+async def restore_feedback(context: Context, entry: Feedback) -> bool:
+    """Posts a dead letter's entry again. Returns False if newer feedback has superseded it."""
+    async with context.database.read() as tx:
+        resolved = await resolve_feedback(tx, entry)
+        states = await read_targets(tx, context.topology, [resolved] if resolved else [])
 
-    async def _read_targets(self, tx: Transaction, placed: Iterable[object]) -> States:
-        found = [each for each in placed if isinstance(each, Annotation)]
-        return await read_targets(tx, self._topology, found)
+    async def save_unless_superseded(tx: Transaction) -> bool:
+        waiting = {x.feedback.key for x in await early_feedback.lock_same_subject(tx, [entry])}
+        if entry.key in waiting or (resolved and waiting & _equivalent_keys(entry, resolved)):
+            return False
+        if resolved and await annotation_writes.would_replace(tx, resolved):
+            return False
+        await _save(context, [entry], [resolved], states, tx)
+        return True
 
-    async def _save(
-        self,
-        entries: Sequence[Feedback],
-        placed: Sequence[Annotation | None],
-        states: States,
-        tx: Transaction,
-    ) -> list[str]:
-        pairs = list(zip(entries, placed, strict=True))
-        # What still waits must not be joined later, over what is said now.
-        replaced = {key for entry, found in pairs if found for key in _keys_of(entry, found)}
-        waiting = await early_feedback.lock_about(tx, entries)
-        await early_feedback.remove(tx, (x.id for x in waiting if x.feedback.key in replaced))
-        kept = await early_feedback.keep(tx, [entry for entry, found in pairs if not found])
-        if kept:
-            await self._check_room(tx)
-        saved = iter(await self._settle(tx, list(filter(None, placed)), states))
-        early = (f"early-{key}" for key in kept)
-        return [next(saved if annotation else early) for annotation in placed]
+    return await context.database.write(save_unless_superseded)
 
-    async def _check_room(self, tx: Transaction) -> None:
-        load, most = await early_feedback.load(tx), self._settings
-        if load.entries > most.max_entries or load.size > most.max_bytes:
+
+async def _save(
+    context: Context,
+    entries: Sequence[Feedback],
+    resolved: Sequence[Annotation | None],
+    states: TargetStates,
+    tx: Transaction,
+) -> list[str]:
+    pairs = list(zip(entries, resolved, strict=True))
+    # An older entry that still waits must not be joined later, and overwrite the new one.
+    replaced = {key for entry, found in pairs if found for key in _equivalent_keys(entry, found)}
+    waiting = await early_feedback.lock_same_subject(tx, entries)
+    await early_feedback.remove(tx, (x.id for x in waiting if x.feedback.key in replaced))
+    early_ids = await early_feedback.add(tx, [entry for entry, found in pairs if not found])
+    if early_ids:
+        totals, limits = await early_feedback.load(tx), context.topology.early_feedback
+        if totals.entries > limits.max_entries or totals.size > limits.max_bytes:
             raise TooMuchEarlyFeedbackError(
                 f"a target is not stored yet, and no more feedback can wait: the limits are "
-                f"{most.max_entries:,} entries and {most.max_bytes.human_readable()}"
+                f"{limits.max_entries:,} entries and {limits.max_bytes.human_readable()}"
             )
-
-    async def _settle(
-        self, tx: Transaction, placed: Sequence[Annotation], states: States
-    ) -> list[str]:
-        if not placed:
-            return []
-        return await save_feedback(tx, await self._catalog.current(tx), placed, states)
-
-    async def follow_targets(self) -> bool:
-        """Updates feedback whose target has new spans, and says whether more may be due."""
-        return await check_feedback(self._database, self._topology)
-
-    async def join_early(self) -> bool:
-        """Looks for the targets of some early feedback, and says whether more may be due."""
-        async with self._database.read() as tx:
-            due = await early_feedback.due(tx, _LOOKS_PER_STEP)
-            found = {each.id: await _look_for(tx, each.feedback) for each in due}
-            states = await self._read_targets(tx, found.values())
-        if due:
-            await self._database.write(partial(self._join, due, found, states))
-        return len(due) == _LOOKS_PER_STEP
-
-    async def _join(
-        self,
-        due: Sequence[Early],
-        found: dict[int, Annotation | AmbiguousTargetError | None],
-        states: States,
-        tx: Transaction,
-    ) -> None:
-        locked = await early_feedback.lock_about(tx, (each.feedback for each in due))
-        unchanged = [each for each in locked if each in due]
-        joined, letters, later = [], {}, {}
-        said_at: dict[tuple[bytes, str, str], float] = {}
-        for each in sorted(unchanged, key=lambda each: each.posted_at):
-            result, last_look = found[each.id], each.posted_at + self._settings.keep
-            if isinstance(result, Annotation):
-                joined.append(result)
-                said_at |= dict.fromkeys(_keys_of(each.feedback, result), each.posted_at)
-            elif result is None and tx.now < last_look:
-                later[each.id] = min(tx.now + _pause(each, tx.now), last_look)
-            else:
-                letters[repr(each.feedback.key).encode()] = _dead_letter(each.feedback, result)
-        await early_feedback.postpone(tx, later)
-        overtaken = {x.id for x in locked if x.posted_at < said_at.get(x.feedback.key, 0)}
-        await early_feedback.remove(tx, {x.id for x in unchanged if x.id not in later} | overtaken)
-        await self._settle(tx, joined, states)
-        await dead_letters.replace(tx, letters)
+    saved = iter(await save_feedback(tx, context, list(filter(None, resolved)), states))
+    early = (f"early-{each}" for each in early_ids)
+    return [next(saved if annotation else early) for annotation in resolved]
 
 
-def _keys_of(entry: Feedback, placed: Annotation) -> set[tuple[bytes, str, str]]:
-    """Each way in which feedback for the same annotation may be waiting."""
-    return set(product([entry.subject], ("", placed.project), ("", placed.trace_id or "")))
+def _equivalent_keys(entry: Feedback, resolved: Annotation) -> set[FeedbackKey]:
+    """Feedback for one annotation may be waiting with or without its project and trace id."""
+    return set(product([entry.subject], ("", resolved.project), ("", resolved.trace_id or "")))
 
 
-def _pause(early: Early, now: float) -> float:
-    """Finding a span by its bare id takes a search, where the others take an index."""
-    is_search = early.feedback.target_type == "span" and not early.feedback.trace_id
-    pause = max(now - early.posted_at, POLL_SECONDS) / 2
-    return pause if is_search else min(pause, _LONGEST_PAUSE)
+async def resolve_feedback(tx: Transaction, entry: Feedback) -> Annotation | None:
+    """The entry as an annotation, or None if its target is not stored.
+
+    Raises AmbiguousTargetError if several stored targets have the id.
+    """
+    kind, target_id = entry.target_type, entry.target_id
+    found = [row for row in await _rows_with_id(tx, entry) if entry.project in (None, row.project)]
+    if not found:
+        return None
+    if len(found) > 1:
+        keys = "project or trace_id" if kind == "span" else "project"
+        raise AmbiguousTargetError(
+            f"{len(found)} {kind}s have the id {target_id!r}; give its {keys}"
+        )
+    row = found[0]
+    if isinstance(row, SessionRow):
+        ids = {"session_id": row.session_id}
+        (session,) = await traffic.session_targets(tx, [row])
+        traces = await traffic.load(tx, TraceRow, (part.trace_row for part in session.parts[:1]))
+    else:
+        ids = {"trace_id": row.trace_id.hex()} | ({"span_id": target_id} if kind == "span" else {})
+        traces = [row]
+    began = traffic_time(traces[0].start_ns if traces else 0, utc(row.last_arrival))
+    given: dict[str, Any] = ids | entry.said
+    return Annotation(project=row.project, target_type=kind, traffic_time=began, **given)
+
+
+async def _rows_with_id(tx: Transaction, entry: Feedback) -> Sequence[AnyRow]:
+    if entry.target_type == "session":
+        return await traffic.find(tx, SessionRow, session_key(entry.target_id))
+    if entry.target_type == "trace":
+        return await traffic.find(tx, TraceRow, bytes.fromhex(entry.target_id))
+    span_id = bytes.fromhex(entry.target_id)
+    if entry.trace_id is None:
+        return await fragments.traces_with_span(tx, span_id)
+    traces = await traffic.find(tx, TraceRow, bytes.fromhex(entry.trace_id))
+    return [trace for trace in traces if span_id in traffic.split_ids(trace.span_ids)]
+
+
+async def join_early_feedback(context: Context) -> bool:
+    """Looks up the targets of the early feedback that is due. Returns whether more may be due."""
+    lookups: dict[int, Annotation | AmbiguousTargetError | None] = {}
+    async with context.database.read() as tx:
+        due = await early_feedback.due(tx, _LOOKUPS_PER_STEP)
+        for each in due:
+            try:
+                lookups[each.id] = await resolve_feedback(tx, each.feedback)
+            except AmbiguousTargetError as error:
+                lookups[each.id] = error
+        resolved = [each for each in lookups.values() if isinstance(each, Annotation)]
+        states = await read_targets(tx, context.topology, resolved)
+    if due:
+        await context.database.write(partial(_join, context, due, lookups, states))
+    return len(due) == _LOOKUPS_PER_STEP
+
+
+async def _join(
+    context: Context,
+    due: Sequence[EarlyFeedback],
+    lookups: dict[int, Annotation | AmbiguousTargetError | None],
+    states: TargetStates,
+    tx: Transaction,
+) -> None:
+    """Saves each entry whose target was found, and postpones or dead-letters the others."""
+    locked = await early_feedback.lock_same_subject(tx, (each.feedback for each in due))
+    unchanged = [each for each in locked if each in due]
+    joined, letters, later = [], {}, {}
+    posted_at: dict[FeedbackKey, float] = {}
+    for each in sorted(unchanged, key=lambda each: each.posted_at):
+        result, deadline = lookups[each.id], each.posted_at + context.topology.early_feedback.keep
+        if isinstance(result, Annotation):
+            joined.append(result)
+            posted_at |= dict.fromkeys(_equivalent_keys(each.feedback, result), each.posted_at)
+        elif result is None and tx.now < deadline:
+            later[each.id] = min(tx.now + _retry_delay(each, tx.now), deadline)
+        else:
+            letters[repr(each.feedback.key).encode()] = _dead_letter(each.feedback, result)
+    await early_feedback.postpone(tx, later)
+    superseded = {x.id for x in locked if x.posted_at < posted_at.get(x.feedback.key, 0)}
+    await early_feedback.remove(tx, {x.id for x in unchanged if x.id not in later} | superseded)
+    await save_feedback(tx, context, joined, states)
+    await dead_letters.replace(tx, letters)
+
+
+def _retry_delay(early: EarlyFeedback, now: float) -> float:
+    """The delay has no cap for a span id with no trace id, since that lookup can use no index."""
+    is_scan = early.feedback.target_type == "span" and not early.feedback.trace_id
+    delay = max(now - early.posted_at, POLL_SECONDS) / 2
+    return delay if is_scan else min(delay, _MAX_DELAY_SECONDS)
 
 
 def _dead_letter(entry: Feedback, error: Exception | None) -> DeadLetter:
     cause = error or f"no {entry.target_type} with the id {entry.target_id[:200]!r} came"
     reason = f"{entry.said['name']!r} was not joined: {cause}"
     return DeadLetter(SOURCE, reason, to_json(asdict(entry)).encode())
-
-
-async def _look_for(tx: Transaction, entry: Feedback) -> Annotation | AmbiguousTargetError | None:
-    try:
-        return await place(tx, entry)
-    except AmbiguousTargetError as error:
-        return error

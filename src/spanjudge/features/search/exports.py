@@ -1,18 +1,21 @@
-"""How does all that a search finds become a file, a page at a time?"""
+"""Streams the results of a search as CSV or JSON Lines, and a payload as JSON."""
 
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import asdict, fields
 from datetime import datetime
 
+from spanjudge.features.search.payload_json import payload_json
+from spanjudge.features.search.reading import StoredTarget, TargetSummary
 from spanjudge.features.search.search import Search
-from spanjudge.features.search.summaries import TargetSummary
 from spanjudge.features.spreadsheets import UTF8_MARK, csv_lines
+from spanjudge.runtime.context import Context
 from spanjudge.store.columns import to_json
-from spanjudge.store.features import search as browsing
+from spanjudge.store.engine.annotations import AnnotationResult
+from spanjudge.store.features.search import annotation_names
 
-_PAGE = 100
-_OWN_COLUMNS = [each.name for each in fields(TargetSummary) if each.name != "annotations"]
-_SAID = ("label", "score", "explanation")
+_PAGE_SIZE = 100
+_SUMMARY_COLUMNS = [each.name for each in fields(TargetSummary) if each.name != "annotations"]
+_RESULT_COLUMNS = AnnotationResult._fields
 _MISSING = "\N{EN DASH}"
 
 
@@ -24,26 +27,28 @@ async def as_json_lines(search: Search) -> AsyncIterator[bytes]:
 async def as_csv(search: Search) -> AsyncIterator[bytes]:
     """A row for each trace or session, and three columns for each annotation's name."""
     async with search.context.database.read() as tx:
-        names = sorted(await browsing.annotation_names(tx, search.project, search.kind))
-    titles = [f"{name}{' (human)' * by_people}.{key}" for name, by_people in names for key in _SAID]
-    yield UTF8_MARK.encode() + _lines([_OWN_COLUMNS + titles])
+        names = sorted(await annotation_names(tx, search.project, search.kind))
+    titles = [
+        f"{name}{' (human)' * human}.{key}" for name, human in names for key in _RESULT_COLUMNS
+    ]
+    yield UTF8_MARK.encode() + _csv_bytes([_SUMMARY_COLUMNS + titles])
     async for page in _pages(search):
-        yield _lines(_row(each, names) for each in page)
+        yield _csv_bytes(_row(each, names) for each in page)
 
 
 async def _pages(search: Search) -> AsyncIterator[list[TargetSummary]]:
     cursor: str | None = ""
     while cursor is not None:
-        results = await search.page(cursor, _PAGE)
+        results = await search.page(cursor, _PAGE_SIZE)
         yield results.data
         cursor = results.next_cursor
 
 
 def _row(summary: TargetSummary, names: list[tuple[str, bool]]) -> list[object]:
-    row = [getattr(summary, name) for name in _OWN_COLUMNS]
+    row = [getattr(summary, name) for name in _SUMMARY_COLUMNS]
     for name in names:
         own = [x for x in summary.annotations if (x.name, x.annotator_kind == "HUMAN") == name]
-        row += (_shared_cell([getattr(each, key) for each in own]) for key in _SAID)
+        row += (_shared_cell([getattr(each, key) for each in own]) for key in _RESULT_COLUMNS)
     return row
 
 
@@ -57,9 +62,23 @@ def _shared_cell(values: list[object]) -> object:
     return "\n".join(lines)
 
 
-def _lines(rows: Iterable[Iterable[object]]) -> bytes:
+def _csv_bytes(rows: Iterable[Iterable[object]]) -> bytes:
     return csv_lines(map(_cell, row) for row in rows).encode(errors="replace")
 
 
 def _cell(value: object) -> object:
     return value.isoformat() if isinstance(value, datetime) else value
+
+
+async def stored_json(context: Context, stored: StoredTarget) -> AsyncIterator[str]:
+    """One JSON object with the summary's fields, `cut` and the full `payload`."""
+    summary = to_json(vars(stored.summary) | {"cut": stored.cut, "payload": None})
+    if stored.located is None or stored.payload is None:
+        yield summary
+        return
+    yield summary.removesuffix("null}")
+    async for chunk in payload_json(
+        context.database, context.topology, stored.located, stored.payload
+    ):
+        yield chunk
+    yield "}"

@@ -1,4 +1,4 @@
-"""Writes a whole payload as JSON, piece by piece, since it may be many times its spans' size."""
+"""Streams a payload as JSON."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 from spanjudge.config import Topology
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
 from spanjudge.engine.targets.payloads import PayloadReader
-from spanjudge.extraction import Payload, SessionPayload, TracePayload, plain_copy
+from spanjudge.extraction import CondensedTrace, Payload, SessionPayload, TracePayload, plain_copy
 from spanjudge.store import Database
 from spanjudge.store.columns import to_json
 
@@ -21,56 +21,76 @@ async def payload_json(
     payload: Payload,
     more: Mapping[str, Any] | None = None,
 ) -> AsyncIterator[str]:
-    """One object, which has `more` before the payload's fields."""
-    if not isinstance(payload, SessionPayload):
-        async for chunk in _in_thread(_pieces(payload, more or {}), located.is_large):
+    """One JSON object, with `more` before the payload's fields.
+
+    It is written in chunks, since it may be many times the size of the payload's spans.
+    """
+    if isinstance(payload, SessionPayload) and isinstance(payload.traces[0], CondensedTrace):
+        yield await asyncio.to_thread(_opening, payload, more or {}, "traces")
+        async for chunk in _reread_turns(database, topology, located):
             yield chunk
-        return
-    yield await asyncio.to_thread(_opening, payload, more or {}, "traces")
-    kept = {fragment.trace_row for fragment in located.fragments}
-    as_trace = located.target._replace(type="trace")
+        yield "]}"
+    else:
+        async for chunk in _chunks(_pieces(payload, more or {}), located.is_large):
+            yield chunk
+
+
+async def _reread_turns(
+    database: Database, topology: Topology, session: LocatedTarget
+) -> AsyncIterator[str]:
+    """A large session's payload keeps no spans, so its turns are read again, a few at a time."""
+    kept = {fragment.trace_row for fragment in session.fragments}
+    as_trace = session.target._replace(type="trace")
     turns = [as_trace._replace(parts=(part,)) for part in as_trace.parts if part.trace_row in kept]
     async with database.read() as tx:
         groups = await locate_fragments(tx, turns, topology.limits)
     separator = ""
     for group in groups:
-        async with database.read() as tx:  # A slow reader must not hold a connection.
-            contents = await PayloadReader.read(tx, group, topology)
+        async with database.read() as tx:  # A slow client must not hold a connection.
+            reader = await PayloadReader.read(tx, group, topology)
         for turn in (each for each in group if each.fragments):
             yield separator
-            async for chunk in _in_thread(_turn_pieces(contents, turn), turn.is_large):
+            async for chunk in _chunks(_turn_pieces(reader, turn), turn.is_large):
                 yield chunk
             separator = ","
-    yield "]}"
 
 
-def _turn_pieces(contents: PayloadReader, turn: LocatedTarget) -> Iterator[str]:
-    yield from _pieces(contents.trace(turn), {})
+def _turn_pieces(reader: PayloadReader, turn: LocatedTarget) -> Iterator[str]:
+    """A generator, so that the spans are unpacked in the thread that consumes it."""
+    yield from _pieces(reader.trace(turn), {})
 
 
 def _pieces(payload: Payload, more: Mapping[str, Any]) -> Iterator[str]:
-    if not isinstance(payload, TracePayload):
+    if isinstance(payload, SessionPayload):
+        yield _opening(payload, more, "traces")
+        for index, trace in enumerate(payload.traces):
+            yield "," * bool(index)
+            yield from _pieces(trace, {})
+        yield "]}"
+    elif isinstance(payload, TracePayload):
+        yield _opening(payload, more, "spans")
+        for index, span in enumerate(payload.spans):
+            yield "," * bool(index) + to_json(plain_copy(span.uncached_copy()))
+        yield "]}"
+    else:
         yield to_json({**more, **plain_copy(payload)})
-        return
-    yield _opening(payload, more, "spans")
-    for index, span in enumerate(payload.spans):
-        yield "," * bool(index) + to_json(plain_copy(span.uncached_copy()))
-    yield "]}"
 
 
 def _opening(payload: Payload, more: Mapping[str, Any], listed: str) -> str:
-    """All fields but one list, up to where that list's first item goes."""
+    """The JSON of all fields, ending with the opening bracket of the list `listed`."""
     fields = {name: plain_copy(payload[name]) for name in payload if name != listed}
     return to_json({**more, **fields, listed: []}).removesuffix("]}")
 
 
-async def _in_thread(pieces: Iterator[str], is_large: bool) -> AsyncIterator[str]:
-    while chunk := await asyncio.to_thread(_chunk, pieces) if is_large else _chunk(pieces):
+async def _chunks(pieces: Iterator[str], is_large: bool) -> AsyncIterator[str]:
+    while (
+        chunk := await asyncio.to_thread(_next_chunk, pieces) if is_large else _next_chunk(pieces)
+    ):
         yield chunk
         await asyncio.sleep(0)
 
 
-def _chunk(pieces: Iterable[str]) -> str:
+def _next_chunk(pieces: Iterable[str]) -> str:
     taken, size = [], 0
     for piece in pieces:
         taken.append(piece)

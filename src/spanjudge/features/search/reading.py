@@ -1,22 +1,61 @@
-"""What is stored under an id? Scores outlive their spans, so it may be the scores alone."""
+"""Finds a stored trace or session by its id, and reads its summary and payload.
+
+Annotations outlive their spans, so they may be all that is left of a target.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from datetime import datetime
 
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
 from spanjudge.engine.targets.payloads import PayloadReader
-from spanjudge.extraction import Payload
+from spanjudge.extraction import Payload, TracePayload
 from spanjudge.features.lookup import UnknownIdError, find_id, hex_id_of, whole_of
-from spanjudge.features.search.payload_json import payload_json
-from spanjudge.features.search.summaries import TargetSummary, summary_of
 from spanjudge.runtime.context import Context
-from spanjudge.store import Transaction
-from spanjudge.store.columns import to_json
+from spanjudge.store import Database, Transaction
+from spanjudge.store.columns import utc
+from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import TargetType
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
-from spanjudge.store.features import search
-from spanjudge.store.features.search import Whole
+from spanjudge.store.features.search import Whole, annotations_on, awaits_revisit
+
+
+@dataclass(frozen=True)
+class TargetSummary:
+    """A trace or session as a list shows it."""
+
+    id: str
+    session_id: str | None
+    start_time: datetime | None
+    expired: bool
+    """Retention has removed some or all of its spans. Fields that need them are null."""
+    annotations: list[Annotation]
+    name: str | None = None
+    """The name of a trace's root span."""
+    latency_ms: float | None = None
+    num_traces: int | None = None
+    num_spans: int | None = None
+    error_count: int | None = None
+    token_count_total: int | None = None
+    total_cost: float | None = None
+    input: str | None = None
+    output: str | None = None
+    too_long: bool = False
+    """The session has too many turns to be judged. The other fields cover only some of them."""
+
+
+@dataclass(frozen=True)
+class StoredTarget:
+    summary: TargetSummary
+    payload: Payload | None = None
+    """None once the spans have expired."""
+    located: LocatedTarget | None = None
+    """None if only annotations are left, in which case no more can be added."""
+
+    @property
+    def cut(self) -> dict[str, int] | None:
+        """How many of the spans the payload has, if they are too many to read at once."""
+        return self.located.cut if self.located else None
 
 
 @dataclass(frozen=True)
@@ -25,87 +64,68 @@ class IdMatch:
     type: TargetType
     id: str
     trace_id: str | None = None
-    """Of a span."""
+    """The trace that holds the match, if the match is a span."""
 
 
-@dataclass(frozen=True)
-class StoredTarget:
-    summary: TargetSummary
-    payload: Payload | None
-    located: LocatedTarget | None = None
-    cut: dict[str, int] | None = None
-    """How many of its spans the payload has, if they are too many to read at once."""
-    is_remembered: bool = True
-    """False if only its annotations are left, so that no more can be added."""
+async def search_by_id(database: Database, text: str) -> list[IdMatch]:
+    """The spans, traces and sessions with this id, in every project. Raises UnknownIdError."""
+    try:
+        async with database.read() as tx:
+            return await _id_matches(tx, text)
+    except UnknownIdError:
+        if text == text.strip():
+            raise
+    return await search_by_id(database, text.strip())
 
 
-async def look_up(context: Context, text: str) -> list[IdMatch]:
-    """In every project. Raises UnknownIdError."""
-    async with context.database.read() as tx:
-        try:
-            found = await find_id(tx, text)
-        except UnknownIdError:
-            if hits := await _with_scores_alone(tx, text):
-                return hits
-            if text == text.strip():
-                raise
-            found = []
-    if not found:
-        return await look_up(context, text.strip())
-    return [
-        IdMatch(x.row.project, x.type, x.id, x.row.target().trace_id if x.span_id else None)
-        for x in found
-    ]
-
-
-async def _with_scores_alone(tx: Transaction, text: str) -> list[IdMatch]:
-    ids: dict[Whole, str] = {"session": text, "trace": hex_id_of(text) or ""}
-    hits = [
-        IdMatch(annotation.project, kind, each)
-        for kind, each in ids.items()
-        for annotation in (await search.annotations_on(tx, None, kind, [each]))[each]
-    ]
-    return list(dict.fromkeys(hits))
+async def _id_matches(tx: Transaction, text: str) -> list[IdMatch]:
+    try:
+        return [
+            IdMatch(x.row.project, x.type, x.id, x.row.target().trace_id if x.span_id else None)
+            for x in await find_id(tx, text)
+        ]
+    except UnknownIdError:
+        ids: dict[Whole, str] = {"session": text, "trace": _canonical_id("trace", text)}
+        annotated = [
+            IdMatch(annotation.project, kind, each)
+            for kind, each in ids.items()
+            for annotation in (await annotations_on(tx, None, kind, [each]))[each]
+        ]
+        if not annotated:
+            raise
+        return list(dict.fromkeys(annotated))
 
 
 async def read_stored(context: Context, project: str, kind: Whole, text: str) -> StoredTarget:
-    """Raises UnknownIdError."""
-    own_id, topology = text if kind == "session" else hex_id_of(text) or "", context.topology
+    """Reads the trace or session whose id is `text`. Raises UnknownIdError."""
+    target_id, topology = _canonical_id(kind, text), context.topology
     async with context.database.read() as tx:
-        annotations = (await search.annotations_on(tx, project, kind, [own_id]))[own_id]
+        annotations = (await annotations_on(tx, project, kind, [target_id]))[target_id]
         try:
             row = await _row_of(tx, project, kind, text)
         except UnknownIdError:
             if not annotations:
                 raise
             began = min(each.traffic_time for each in annotations)
-            return StoredTarget(
-                TargetSummary(own_id, None, began, True, annotations), None, is_remembered=False
-            )
+            return StoredTarget(TargetSummary(target_id, None, began, True, annotations))
         ((located,),) = await locate_fragments(tx, [await whole_of(tx, row)], topology.limits)
-        contents = await PayloadReader.read(tx, [located], topology)
+        reader = await PayloadReader.read(tx, [located], topology)
 
-    def read() -> StoredTarget:
-        payload = contents.payload(located) if located.fragments else None
-        return StoredTarget(
-            summary_of(located, payload, annotations), payload, located, located.cut
-        )
+    def extract() -> StoredTarget:
+        payload = reader.payload(located) if located.fragments else None
+        return StoredTarget(summary_of(located, payload, annotations), payload, located)
 
-    return await asyncio.to_thread(read)
+    return await asyncio.to_thread(extract)
 
 
-async def stored_json(context: Context, stored: StoredTarget) -> AsyncIterator[str]:
-    """The summary, with `cut` and the whole `payload`."""
-    shown = to_json(vars(stored.summary) | {"cut": stored.cut, "payload": None})
-    if stored.located is None or stored.payload is None:
-        yield shown
-        return
-    yield shown.removesuffix("null}")
-    async for chunk in payload_json(
-        context.database, context.topology, stored.located, stored.payload
-    ):
-        yield chunk
-    yield "}"
+async def has_pending_revisit(database: Database, project: str, kind: Whole, text: str) -> bool:
+    """Whether a trigger or a filter has yet to act on a change to the target's annotations."""
+    async with database.read() as tx:
+        return await awaits_revisit(tx, project, kind, _canonical_id(kind, text))
+
+
+def _canonical_id(kind: Whole, text: str) -> str:
+    return text if kind == "session" else hex_id_of(text) or ""
 
 
 async def _row_of(tx: Transaction, project: str, kind: Whole, text: str) -> TraceRow | SessionRow:
@@ -114,3 +134,29 @@ async def _row_of(tx: Transaction, project: str, kind: Whole, text: str) -> Trac
         if each.type == kind:
             return each.row
     raise UnknownIdError(f"{text!r} is the id of a {found[0].type}, not of a {kind}")
+
+
+def summary_of(
+    located: LocatedTarget,
+    payload: Payload | None,
+    annotations: list[Annotation],
+    max_text: int | None = None,
+) -> TargetSummary:
+    target = located.target
+    start = utc(target.start_ns / 1e9) if target.start_ns else None
+    known = (target.sampling_id, target.session_id, start, not located.is_whole, annotations)
+    if payload is None:
+        return TargetSummary(*known)
+    return TargetSummary(
+        *known,
+        too_long=target.is_too_long,
+        name=payload.root.name if isinstance(payload, TracePayload) else None,
+        latency_ms=payload.latency_ms,
+        num_traces=len(target.parts),
+        num_spans=located.cut["spans"] if located.cut else located.span_count,
+        error_count=payload["error_count"],
+        token_count_total=payload.token_count_total,
+        total_cost=payload["total_cost"],
+        input=payload["input"] and payload["input"][:max_text],
+        output=payload["output"] and payload["output"][:max_text],
+    )

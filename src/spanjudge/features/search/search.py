@@ -1,7 +1,7 @@
-"""Which traces or sessions meet some criteria?
+"""Searches the traces or sessions of a project.
 
-A filter can only be tried on decoded spans. So one search goes back through a bounded stretch of
-traffic and says how far it got, and the next goes on from there.
+A filter can only be applied to decoded spans. So one request scans a bounded range of traffic,
+newest first, and returns a cursor from which the next request continues.
 """
 
 import time
@@ -18,10 +18,10 @@ from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
 from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.extraction import Payload
 from spanjudge.features.search.criteria import Criteria
-from spanjudge.features.search.summaries import TargetSummary, summary_of
+from spanjudge.features.search.reading import TargetSummary, summary_of
 from spanjudge.runtime.batching import in_slices
 from spanjudge.runtime.context import Context
-from spanjudge.selection import Annotations, FilterWorkError, compile_filter
+from spanjudge.selection import FilterWorkError, compile_filter
 from spanjudge.selection.scope import PartAnnotations
 from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
@@ -29,53 +29,59 @@ from spanjudge.store.engine import traffic
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import Target
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
-from spanjudge.store.features import search
-from spanjudge.store.features.search import ListPosition, Whole
+from spanjudge.store.features.search import (
+    TracePosition,
+    Whole,
+    annotations_on,
+    count_older_traces,
+    older_traces,
+)
 
 MAX_TRACES = 20_000
 MAX_CPU_SECONDS = 1.0
 MAX_COUNTED = 100_000
-"""Of the traces that one count with no filter goes through."""
+"""The most traces that one count with no filter scans."""
 MAX_TEXT = 1000
 CURSOR = r"^([0-9]{1,19}-[0-9]{1,18})?$"
 
 _TRACES_PER_STATEMENT = 1000
 _READ_AT_ONCE = 50
 
-Stretch = list[tuple[ListPosition, bool]]
-Look = TargetSummary | Literal[False] | None
-"""A match, no match, or no telling."""
+_Candidates = list[tuple[TracePosition, bool]]
+"""Traces in list order, each with whether it meets the criteria that SQL can test."""
+_Match = TargetSummary | Literal[False] | None
+"""The summary of a match, False for no match, or None if the filter could not be applied."""
 
 
 @dataclass
-class Results:
+class SearchPage:
     data: list[TargetSummary] = field(default_factory=list)
     """Newest first, by when each began."""
     next_cursor: str | None = None
     """Null once all is searched. Until then, even a page with no data may have more after it."""
     scanned: int = 0
-    """How many traces it went through."""
+    """How many traces were scanned."""
     reached: datetime | None = None
-    """When the oldest of them began."""
+    """When the oldest scanned trace began."""
     undecided: int = 0
-    """Those that the filter could not be tried on: their spans have expired, or are too many."""
+    """How many the filter could not be applied to, since their spans expired or are too many."""
 
-    def take(self, place: ListPosition, look: Look) -> None:
+    def record(self, position: TracePosition, match: _Match) -> None:
         self.scanned += 1
-        self.reached = utc(place.start_ns / 1e9)
-        self.undecided += look is None
-        if look:
-            self.data.append(look)
+        self.reached = utc(position.start_ns / 1e9)
+        self.undecided += match is None
+        if match:
+            self.data.append(match)
 
 
 @dataclass(frozen=True)
-class Count:
+class SearchCount:
     total: int
-    """The matches in the stretch of traffic that was gone through."""
+    """The number of matches in the range of traffic that was scanned."""
     next_cursor: str | None
-    """Null once all is counted. Until then, add the totals that it leads to."""
+    """Null once all is counted. Until then, pass it as `cursor` and add up the totals."""
     undecided: int = 0
-    """Those that the filter could not be tried on."""
+    """How many the filter could not be applied to."""
 
 
 class Search:
@@ -90,64 +96,68 @@ class Search:
         """Raises FilterError."""
         self.context, self.project, self.kind = context, project, kind
         self._criteria, self._max_text = criteria, max_text
+        self._annotation_filter = criteria.annotation_filter(criteria.annotation)
         self._filter = compile_filter(criteria.filter, kind, with_part_annotations=True)
         self._cpu_seconds = 0.0
 
-    async def page(self, cursor: str | None, limit: int) -> Results:
-        results, self._cpu_seconds = Results(), 0
+    async def page(self, cursor: str | None, limit: int) -> SearchPage:
+        results, self._cpu_seconds = SearchPage(), 0
         since_ns, before = self._bounds(cursor)
-        asked = (self.project, self.kind, self._criteria.wanted, since_ns)
+        query = (self.project, self.kind, self._annotation_filter, since_ns)
         async with self.context.database.read() as tx:
-            while stretch := await search.older(tx, *asked, before, _TRACES_PER_STATEMENT):
-                for piece in _pieces(stretch):
-                    is_spent = results.scanned >= MAX_TRACES or self._cpu_seconds > MAX_CPU_SECONDS
-                    is_over = is_spent or len(results.data) == limit
-                    looks = {} if is_over else await self._read(tx, piece)
-                    for place, _ in piece:
-                        if is_over or len(results.data) == limit:
+            while candidates := await older_traces(tx, *query, before, _TRACES_PER_STATEMENT):
+                for batch in _batches(candidates):
+                    is_done = len(results.data) == limit or self._is_at_limit(results)
+                    matches = {} if is_done else await self._match_batch(tx, batch)
+                    for position, _ in batch:
+                        if is_done or len(results.data) == limit:
                             results.next_cursor = before.cursor
                             return results
-                        results.take(place, looks.get(place.row_id, False))
-                        before = place
+                        results.record(position, matches.get(position.row_id, False))
+                        before = position
         return results
 
-    async def count(self, cursor: str | None) -> Count:
+    async def count(self, cursor: str | None) -> SearchCount:
         if self._criteria.filter:
             found = await self.page(cursor, MAX_TRACES)
-            return Count(len(found.data), found.next_cursor, found.undecided)
-        asked = (self.project, self.kind, self._criteria.wanted, *self._bounds(cursor))
+            return SearchCount(len(found.data), found.next_cursor, found.undecided)
+        query = (self.project, self.kind, self._annotation_filter, *self._bounds(cursor))
         async with self.context.database.read() as tx:
-            total, last = await search.count_older(tx, *asked, MAX_COUNTED)
-        return Count(total, last.cursor if last else None)
+            total, last = await count_older_traces(tx, *query, MAX_COUNTED)
+        return SearchCount(total, last.cursor if last else None)
 
-    def _bounds(self, cursor: str | None) -> tuple[int, ListPosition]:
+    def _is_at_limit(self, results: SearchPage) -> bool:
+        """Whether this request has done as much work as one may."""
+        return results.scanned >= MAX_TRACES or self._cpu_seconds > MAX_CPU_SECONDS
+
+    def _bounds(self, cursor: str | None) -> tuple[int, TracePosition]:
         since_ns, until_ns = self._criteria.nanoseconds()
-        before = ListPosition(until_ns, 0)
-        return since_ns, min(
-            before, ListPosition(*map(int, cursor.split("-")))
-        ) if cursor else before
+        before = TracePosition(until_ns, 0)
+        if cursor:
+            before = min(before, TracePosition(*map(int, cursor.split("-"))))
+        return since_ns, before
 
-    async def _read(self, tx: Transaction, piece: Stretch) -> dict[int, Look]:
-        """By the row id of the trace, or of the session's first."""
-        rows = await traffic.load(tx, TraceRow, (x.row_id for x, is_wanted in piece if is_wanted))
+    async def _match_batch(self, tx: Transaction, batch: _Candidates) -> dict[int, _Match]:
+        """Tests the wanted candidates. The keys are the row ids of traces, or of first turns."""
+        rows = await traffic.load(tx, TraceRow, (x.row_id for x, is_wanted in batch if is_wanted))
         targets = await self._targets(tx, rows)
         row_ids, topology = list(targets), self.context.topology
         ids = [each.sampling_id for each in targets.values()]
-        annotations = await search.annotations_on(tx, self.project, self.kind, ids)
-        on_parts = await self._on_parts(tx, targets.values(), annotations)
-        looks: dict[int, Look] = {}
+        annotations = await annotations_on(tx, self.project, self.kind, ids)
+        on_parts = await self._part_annotations(tx, targets.values(), annotations)
+        matches: dict[int, _Match] = {}
 
-        def look_at(contents: PayloadReader, each: LocatedTarget) -> None:
+        def test(reader: PayloadReader, each: LocatedTarget) -> None:
             started = time.thread_time()
-            payload = contents.payload(each) if each.fragments else None
+            payload = reader.payload(each) if each.fragments else None
             own = annotations[each.target.sampling_id]
-            looks[row_ids[each.index]] = self._look(each, payload, own, on_parts)
+            matches[row_ids[each.index]] = self._match(each, payload, own, on_parts)
             self._cpu_seconds += time.thread_time() - started
 
         for group in await locate_fragments(tx, list(targets.values()), topology.limits):
-            contents = await PayloadReader.read(tx, group, topology)
-            await in_slices(partial(look_at, contents), group, lambda each: each.is_large)
-        return looks
+            reader = await PayloadReader.read(tx, group, topology)
+            await in_slices(partial(test, reader), group, lambda each: each.is_large)
+        return matches
 
     async def _targets(self, tx: Transaction, rows: list[TraceRow]) -> dict[int, Target]:
         if self.kind == "trace":
@@ -158,36 +168,36 @@ class Search:
         targets = await traffic.session_targets(tx, sessions)
         return {firsts[x.session_key]: target for x, target in zip(sessions, targets, strict=True)}
 
-    async def _on_parts(
+    async def _part_annotations(
         self, tx: Transaction, targets: Iterable[Target], listed: dict[str, list[Annotation]]
     ) -> PartAnnotations:
-        """What the filter reads of the annotations on spans, and on the turns of sessions."""
+        """The annotations on spans, and on sessions' turns, that the filter reads."""
         if not self._filter.reads_part_annotations:
             return {}
         if self.kind == "session":
             turns = (part.trace_row for each in targets for part in each.parts)
             ids = [row.trace_id.hex() for row in await traffic.load(tx, TraceRow, turns)]
-            listed = await search.annotations_on(tx, self.project, "trace", ids)
+            listed = await annotations_on(tx, self.project, "trace", ids)
         grouped = defaultdict(list)
         for each in chain.from_iterable(listed.values()):
             if each.name in self._filter.annotation_names:
                 grouped[each.trace_id, each.span_id].append(each)
         return {ids: by_name(own) or {} for ids, own in grouped.items()}
 
-    def _look(
+    def _match(
         self,
         located: LocatedTarget,
         payload: Payload | None,
         annotations: list[Annotation],
         on_parts: PartAnnotations,
-    ) -> Look:
+    ) -> _Match:
         named = {self._criteria.annotation, *self._filter.annotation_names}
         annotations = [each for each in annotations if not each.shadow or each.name in named]
         if self._criteria.filter:
             if payload is None or not located.is_whole or located.cut or located.target.is_too_long:
                 return None
             try:
-                own = _by_name(annotations, self.kind)
+                own = by_name([each for each in annotations if each.target_type == self.kind])
                 if not self._filter.matches(payload, None, own, on_parts):
                     return False
             except FilterWorkError:
@@ -195,12 +205,8 @@ class Search:
         return summary_of(located, payload, annotations, self._max_text)
 
 
-def _by_name(annotations: list[Annotation], kind: Whole) -> Annotations | None:
-    return by_name([each for each in annotations if each.target_type == kind])
-
-
-def _pieces(stretch: Stretch) -> Iterator[Stretch]:
-    """Each has few enough wanted traces to read at once."""
-    wanted = [index for index, (_, is_wanted) in enumerate(stretch) if is_wanted]
-    for start, end in pairwise([0, *wanted[_READ_AT_ONCE::_READ_AT_ONCE], len(stretch)]):
-        yield stretch[start:end]
+def _batches(candidates: _Candidates) -> Iterator[_Candidates]:
+    """Splits candidates into batches with few enough wanted traces to read at once."""
+    wanted = [index for index, (_, is_wanted) in enumerate(candidates) if is_wanted]
+    for start, end in pairwise([0, *wanted[_READ_AT_ONCE::_READ_AT_ONCE], len(candidates)]):
+        yield candidates[start:end]

@@ -1,6 +1,6 @@
-"""How are annotations written? Each write says what it changed.
+"""Writes and removes annotations, and reports what each write changed.
 
-Call these through `pipeline/annotating/settling.py`, which applies what follows from a change.
+Call these through `engine/annotations/writing.py`, which also updates the rollups and the outbox.
 """
 
 from collections.abc import Collection, Sequence
@@ -13,7 +13,15 @@ from sqlalchemy import delete, func, literal, select, union_all, update
 from spanjudge.store.columns import utc
 from spanjudge.store.compiled import Bulk, Prepared
 from spanjudge.store.database import Transaction
-from spanjudge.store.engine.annotations import STORED, UNIQUE, Annotation, Verdict, annotation_of
+from spanjudge.store.engine.annotations import (
+    STORED,
+    UNIQUE,
+    Annotation,
+    Verdict,
+    annotation_of,
+    by_ids,
+    row_ids,
+)
 from spanjudge.store.engine.targets import TargetType
 from spanjudge.store.schema.results import annotations as tables
 
@@ -39,14 +47,14 @@ class AnnotationChanges:
 
     removed: list[Annotation] = field(default_factory=list)
     written: list[Annotation] = field(default_factory=list)
-    """A new verdict's have no `id` yet, since that costs a statement. `ids_of` looks them up."""
+    """A verdict's annotations have no `id` here, since that costs a statement. See `ids_of`."""
 
     def __add__(self, other: "AnnotationChanges") -> "AnnotationChanges":
         return AnnotationChanges(self.removed + other.removed, self.written + other.written)
 
     @property
     def withdrawn(self) -> list[Annotation]:
-        """Those that were removed, with nothing in their place."""
+        """The annotations that were removed and not replaced."""
         kept = set(map(_identity, self.written)) if self.removed else set()
         return [each for each in self.removed if _identity(each) not in kept]
 
@@ -72,18 +80,18 @@ async def write_verdicts(tx: Transaction, verdicts: Sequence[Verdict]) -> Annota
 
 
 async def write_feedback(tx: Transaction, annotations: Sequence[Annotation]) -> AnnotationChanges:
-    """Saves annotations that no run made. Of two that are the same, the later one holds."""
+    """Saves posted annotations. Of two with one target, name and identifier, the later wins."""
     await _lock_feedback(tx)
     latest = list({_identity(each): each for each in annotations}.values())
-    earlier = await _lock_same(tx, latest)
+    earlier = await _lock_by_identity(tx, latest)
     await _upsert(tx, [(each, None, None) for each in latest], earlier)
-    return AnnotationChanges(earlier, await _lock_same(tx, latest))
+    return AnnotationChanges(earlier, await _lock_by_identity(tx, latest))
 
 
 async def would_replace(tx: Transaction, feedback: Annotation) -> Annotation | None:
-    """What is stored in its place. The answer holds until the transaction ends."""
+    """The annotation that saving `feedback` would replace. It is locked until the commit."""
     await _lock_feedback(tx)
-    return next(iter(await _lock_same(tx, [feedback])), None)
+    return next(iter(await _lock_by_identity(tx, [feedback])), None)
 
 
 async def withdraw(tx: Transaction, verdict_keys: Collection[str]) -> AnnotationChanges:
@@ -97,24 +105,20 @@ async def mark_stale(tx: Transaction, verdict_keys: Collection[str]) -> Annotati
     now = utc(tx.now)
     for kind, table in tables.items():
         statement = update(table).values(stale=True, updated_at=now)
-        await tx.execute_among(statement, table.c.id, _row_ids(fresh, kind))
+        await tx.execute_among(statement, table.c.id, row_ids((x.id for x in fresh), kind))
     return AnnotationChanges(fresh, [replace(each, stale=True, updated_at=now) for each in fresh])
 
 
 async def remove(tx: Transaction, stored: Sequence[Annotation]) -> None:
     for kind, table in tables.items():
-        await tx.execute_among(delete(table), table.c.id, _row_ids(stored, kind))
+        await tx.execute_among(delete(table), table.c.id, row_ids((x.id for x in stored), kind))
 
 
 async def ids_of(tx: Transaction, saved: Sequence[Annotation]) -> list[str]:
     ids = {_identity(each): each.id for each in saved if each.id}
     unknown = [each for each in saved if _identity(each) not in ids]
-    ids |= {_identity(each): each.id for each in await _lock_same(tx, unknown)}
+    ids |= {_identity(each): each.id for each in await _lock_by_identity(tx, unknown)}
     return [ids[_identity(each)] for each in saved]
-
-
-def _row_ids(stored: Sequence[Annotation], kind: str) -> list[int]:
-    return [int(each.id.partition("-")[2]) for each in stored if each.target_type == kind]
 
 
 async def _lock_feedback(tx: Transaction) -> None:
@@ -123,17 +127,15 @@ async def _lock_feedback(tx: Transaction) -> None:
 
 
 async def _lock_verdicts(tx: Transaction, keys: Collection[str]) -> list[Annotation]:
-    """One statement if there are none, as is usual. An edit of `annotate` may have moved them."""
+    """Looks in all three tables, since an edit of `annotate` may have moved the annotations.
+
+    It takes one statement if there are none, which is the usual case.
+    """
     hits = await _VERDICTS.among(tx, keys)
-    found = []
-    for kind, table in tables.items():
-        if ids := [row_id for hit_kind, row_id in hits if hit_kind == kind]:
-            query = select(table).order_by(table.c.id).with_for_update()
-            found += [annotation_of(kind, r) for r in await tx.rows_among(query, table.c.id, ids)]
-    return found
+    return await by_ids(tx, [f"{kind}-{row_id}" for kind, row_id in hits], lock=True)
 
 
-async def _lock_same(tx: Transaction, annotations: Sequence[Annotation]) -> list[Annotation]:
+async def _lock_by_identity(tx: Transaction, annotations: Sequence[Annotation]) -> list[Annotation]:
     wanted, found = set(map(_identity, annotations)), []
     for kind, table in tables.items():
         if ours := [each for each in annotations if each.target_type == kind]:

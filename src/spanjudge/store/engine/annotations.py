@@ -1,7 +1,7 @@
-"""The annotations on spans, traces and sessions, in a table for each, and how to read them."""
+"""The annotation model, and queries over its tables: one each for spans, traces and sessions."""
 
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
@@ -22,7 +22,7 @@ IDENTIFIER_PREFIX = "spanjudge:"
 
 UNIQUE = ("target_key", "project", "name", "identifier")
 
-_ID = re.compile("(span|trace|session)-([0-9]{1,18})")
+_ID = re.compile("(span|trace|session)-[0-9]{1,18}")
 
 
 class AnnotationResult(NamedTuple):
@@ -34,7 +34,7 @@ class AnnotationResult(NamedTuple):
 @dataclass(slots=True, kw_only=True)
 class Annotation:
     id: str = ""
-    """Given on saving. It stays the same when a verdict is replaced."""
+    """Assigned on saving. It stays the same when a verdict is replaced."""
     project: str
     name: str
     target_type: TargetType
@@ -50,7 +50,7 @@ class Annotation:
     stale: bool = False
     """The target has changed since, and judging it again gave no verdict."""
     shadow: bool = False
-    """From an attachment on trial. It is listed only when asked for, and is not charted or sent."""
+    """From a shadow attachment. It is listed only when asked for, and is not charted or sent."""
     model: str | None = None
     service: str | None = None
     environment: str | None = None
@@ -82,11 +82,11 @@ class Annotation:
 
 
 class AnnotationFilter(NamedTuple):
-    """What one annotation must say, and who must have said it. None is anything."""
+    """Conditions that a single annotation must meet. A field that is None matches anything."""
 
     name: str | None = None
     label: str | None = None
-    """In any case."""
+    """Case-insensitive."""
     min_score: float | None = None
     max_score: float | None = None
     annotator: Annotator | None = None
@@ -96,18 +96,18 @@ class AnnotationFilter(NamedTuple):
         if self.name is not None:
             conditions.append(column.name == self.name)
         if self.label is not None:
-            conditions.append(_equals_in_any_case(column.label, self.label))
+            conditions.append(_equals_ignoring_case(column.label, self.label))
         if self.min_score is not None:
             conditions.append(column.score >= self.min_score)
         if self.max_score is not None:
             conditions.append(column.score <= self.max_score)
         if self.annotator is not None:
-            by_people = column.annotator_kind == "HUMAN"
-            conditions.append(by_people if self.annotator == "human" else ~by_people)
+            is_human = column.annotator_kind == "HUMAN"
+            conditions.append(is_human if self.annotator == "human" else ~is_human)
         return conditions
 
 
-def _equals_in_any_case(column: Any, text: str) -> Any:
+def _equals_ignoring_case(column: Any, text: str) -> Any:
     """SQLite's `lower` knows only ASCII, and PostgreSQL's depends on the database's locale."""
     if text.isascii():
         return func.lower(column, type_=column.type) == text.lower()
@@ -117,29 +117,39 @@ def _equals_in_any_case(column: Any, text: str) -> Any:
 
 
 class Verdict(NamedTuple):
-    """All that one attachment says about one target."""
+    """The annotations that one attachment wrote for one target."""
 
     key: str
     fingerprint: bytes
     annotations: list[Annotation]
 
 
-class Position(NamedTuple):
-    """An annotation's place in a listing."""
+class AnnotationPosition(NamedTuple):
+    """An annotation's sort key in a listing."""
 
     created_at: datetime
     target_type: TargetType
     row_id: int
 
     @classmethod
-    def of(cls, annotation: Annotation) -> "Position":
+    def of(cls, annotation: Annotation) -> "AnnotationPosition":
         assert annotation.created_at is not None
-        row_id = int(annotation.id.partition("-")[2])
-        return cls(annotation.created_at, annotation.target_type, row_id)
+        return cls(annotation.created_at, annotation.target_type, split_id(annotation.id)[1])
 
 
 _FIELDS = [each.name for each in fields(Annotation) if each.name != "id"]
 STORED = {kind: [name for name in _FIELDS if name in table.c] for kind, table in tables.items()}
+
+
+def split_id(annotation_id: str) -> tuple[str, int]:
+    """The target type and the row id in an id such as `trace-7`."""
+    kind, _, number = annotation_id.partition("-")
+    return kind, int(number)
+
+
+def row_ids(annotation_ids: Iterable[str], kind: str) -> list[int]:
+    """The row ids of the annotations that are in the table of `kind`."""
+    return [number for its_kind, number in map(split_id, annotation_ids) if its_kind == kind]
 
 
 def _of_verdicts(table: Table) -> Prepared:
@@ -164,27 +174,27 @@ async def newest(
     project: str,
     *,
     limit: int,
-    before: Position | None = None,
+    before: AnnotationPosition | None = None,
     shadow: bool = False,
-    saying: AnnotationFilter | None = None,
+    matching: AnnotationFilter | None = None,
     since: datetime | None = None,
     until: datetime | None = None,
-    **wanted: str | None,
+    **exact: str | None,
 ) -> list[Annotation]:
-    """A page over all three tables. `wanted` has the values of fields that must match.
+    """A page over all three tables, newest first. `exact` has values that fields must equal.
 
     `since` and `until` bound the traffic's time. With `shadow`, shadow annotations are listed too.
     """
-    wanted = {name: value for name, value in wanted.items() if value is not None}
-    only_kind = wanted.pop("target_type", None)
+    exact = {name: value for name, value in exact.items() if value is not None}
+    only_kind = exact.pop("target_type", None)
     found = []
     for kind, table in tables.items():
-        if only_kind not in (None, kind) or any(name not in table.c for name in wanted):
+        if only_kind not in (None, kind) or any(name not in table.c for name in exact):
             continue
         query = select(table).where(table.c.project == project)
-        query = query.where(*(table.c[name] == value for name, value in wanted.items()))
-        if saying is not None:
-            query = query.where(*saying.conditions(table))
+        query = query.where(*(table.c[name] == value for name, value in exact.items()))
+        if matching is not None:
+            query = query.where(*matching.conditions(table))
         # SQLite compares times as text, without their offsets.
         if since is not None:
             query = query.where(table.c.traffic_time >= since.astimezone(UTC))
@@ -196,26 +206,34 @@ async def newest(
             query = query.where(_is_before(kind, table, before))
         query = query.order_by(table.c.created_at.desc(), table.c.id.desc()).limit(limit)
         found += [annotation_of(kind, row) for row in await tx.rows(query)]
-    return sorted(found, key=Position.of, reverse=True)[:limit]
+    return sorted(found, key=AnnotationPosition.of, reverse=True)[:limit]
 
 
 async def by_id(tx: Transaction, project: str, annotation_id: str) -> Annotation | None:
-    found = _ID.fullmatch(annotation_id)
-    if not found:
-        return None
-    table = tables[found[1]]
-    query = select(table).where(table.c.id == int(found[2]), table.c.project == project)
-    return next((annotation_of(found[1], row) for row in await tx.rows(query)), None)
+    """Accepts any text, since the id may come from a request."""
+    found = await by_ids(tx, [annotation_id]) if _ID.fullmatch(annotation_id) else []
+    return next((each for each in found if each.project == project), None)
+
+
+async def by_ids(tx: Transaction, ids: Sequence[str], *, lock: bool = False) -> list[Annotation]:
+    """Leaves out the annotations that no longer exist."""
+    found = []
+    for kind, table in tables.items():
+        if own := row_ids(ids, kind):
+            query = select(table).order_by(table.c.id)
+            rows = await tx.rows_among(query.with_for_update() if lock else query, table.c.id, own)
+            found += [annotation_of(kind, row) for row in rows]
+    return found
 
 
 async def of_spans(tx: Transaction, project: str, span_ids: Iterable[str]) -> list[Annotation]:
-    """By bare span id, for which there is no index."""
+    """Finds annotations by span id alone, for which there is no index."""
     table = tables["span"]
     query = select(table).where(table.c.project == project, ~table.c.shadow)
     return [annotation_of("span", x) for x in await tx.rows_among(query, table.c.span_id, span_ids)]
 
 
-def _is_before(kind: str, table: Table, position: Position) -> Any:
+def _is_before(kind: str, table: Table, position: AnnotationPosition) -> Any:
     created_at = table.c.created_at
     if kind == position.target_type:
         bound = (

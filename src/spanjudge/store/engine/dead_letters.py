@@ -1,4 +1,4 @@
-"""What arrived but could not be used, kept whole with the place and the cause."""
+"""Dead letters: input that could not be used, stored unchanged with its origin and the reason."""
 
 import hashlib
 import secrets
@@ -24,8 +24,8 @@ class DeadLetter(NamedTuple):
 
     @property
     def digest(self) -> bytes:
-        place = f"{self.source}/{self.partition}/{self.offset}/"
-        return hashlib.sha256(place.encode() + self.body).digest()
+        origin = f"{self.source}/{self.partition}/{self.offset}/"
+        return hashlib.sha256(origin.encode() + self.body).digest()
 
 
 async def add(tx: Transaction, letters: Sequence[DeadLetter]) -> None:
@@ -40,7 +40,7 @@ async def add(tx: Transaction, letters: Sequence[DeadLetter]) -> None:
 
 
 async def replace(tx: Transaction, by_subject: Mapping[bytes, DeadLetter]) -> None:
-    """Each takes the place of an earlier letter about the same subject."""
+    """Adds letters, each replacing any earlier letter with the same subject."""
     if not by_subject:
         return
     rows = [
@@ -59,7 +59,7 @@ async def count(tx: Transaction) -> int:
 
 
 async def newest(tx: Transaction, before_id: int | None, limit: int) -> list[dict[str, Any]]:
-    """Without their bodies."""
+    """Lists letters without their bodies."""
     shown = (each for each in column if each.name not in ("body", "digest"))
     query = select(*shown, func.length(column.body).label("size"))
     if before_id is not None:
@@ -73,10 +73,6 @@ async def body(tx: Transaction, letter_id: int) -> bytes | None:
     return found
 
 
-async def source(tx: Transaction, letter_id: int) -> str:
-    return str(await tx.value(select(column.source).where(column.id == letter_id)))
-
-
 async def ids(tx: Transaction) -> list[int]:
     """Oldest first."""
     return [row.id for row in await tx.rows(select(column.id).order_by(column.id))]
@@ -88,7 +84,7 @@ async def read(tx: Transaction, letter_id: int) -> DeadLetter | None:
 
 
 async def each_letter(tx: Transaction) -> AsyncIterator[tuple[int, DeadLetter]]:
-    """One at a time, since each may be as large as a request."""
+    """Reads one at a time, since each may be as large as a request."""
     for letter_id in await ids(tx):
         if letter := await read(tx, letter_id):
             yield letter_id, letter
@@ -103,10 +99,10 @@ async def rewrite(tx: Transaction, letter_id: int, old: DeadLetter, bodies: list
         await remove(tx, [letter_id])
 
 
-async def make_way(tx: Transaction, letter_id: int) -> None:
-    """So that if its spans are refused again, they are not taken for a repeat of this letter."""
-    unlike_any = secrets.token_bytes(32)
-    await tx.execute(update(dead_letters).where(column.id == letter_id).values(digest=unlike_any))
+async def randomize_digest(tx: Transaction, letter_id: int) -> None:
+    """Keeps spans that a replay refuses again from being taken for a repeat of this letter."""
+    digest = secrets.token_bytes(32)
+    await tx.execute(update(dead_letters).where(column.id == letter_id).values(digest=digest))
 
 
 async def remove(tx: Transaction, ids: Iterable[int]) -> None:

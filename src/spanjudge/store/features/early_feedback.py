@@ -1,4 +1,4 @@
-"""Feedback that came before its span, trace or session."""
+"""Stores feedback that was posted before its span, trace or session arrived."""
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,9 +18,14 @@ column = early_feedback.c
 
 _UNIQUE = ("subject", "project", "trace_id")
 
+FeedbackKey = tuple[bytes, str, str]
+"""The subject, project and trace id of an entry. The last two are empty if they were not given."""
+
 
 @dataclass(frozen=True)
 class Feedback:
+    """A posted annotation. Dead letters store it as JSON, so its field names must not change."""
+
     target_type: TargetType
     target_id: str
     said: dict[str, Any]
@@ -31,36 +36,37 @@ class Feedback:
 
     @property
     def subject(self) -> bytes:
+        """A hash of the target's type and id, and the annotation's name and identifier."""
         identity = [self.target_type, self.target_id, self.said["name"], self.said["identifier"]]
         return hashlib.sha256(to_json(identity).encode()).digest()[:16]
 
     @property
-    def key(self) -> tuple[bytes, str, str]:
+    def key(self) -> FeedbackKey:
         return self.subject, self.project or "", self.trace_id or ""
 
 
-class Early(NamedTuple):
+class EarlyFeedback(NamedTuple):
     id: int
     posted_at: float
     feedback: Feedback
 
 
-class Load(NamedTuple):
+class EarlyFeedbackTotals(NamedTuple):
     entries: int
     size: int
 
 
-async def keep(tx: Transaction, entries: Sequence[Feedback]) -> list[int]:
-    """Gives their ids. One that is posted again takes the earlier one's place."""
+async def add(tx: Transaction, entries: Sequence[Feedback]) -> list[int]:
+    """Returns the row ids. An entry that is posted again replaces the earlier one."""
     if not entries:
         return []
     rows = []
     for key, each in sorted({each.key: each for each in entries}.items()):
         said = to_json(each.said).encode()
         target = {"target_type": each.target_type, "target_id": each.target_id}
-        kept = {"said": said, "size": len(said) + len(each.target_id)}
+        content = {"said": said, "size": len(said) + len(each.target_id)}
         times = {"posted_at": tx.now, "due_at": tx.now}
-        rows.append(dict(zip(_UNIQUE, key, strict=True)) | target | kept | times)
+        rows.append(dict(zip(_UNIQUE, key, strict=True)) | target | content | times)
     insert = tx.upsert(early_feedback)
     changes = {name: insert.excluded[name] for name in ("said", "size", "posted_at", "due_at")}
     await tx.execute_each(insert.on_conflict_do_update(index_elements=_UNIQUE, set_=changes), rows)
@@ -70,25 +76,27 @@ async def keep(tx: Transaction, entries: Sequence[Feedback]) -> list[int]:
     return [ids[each.key] for each in entries]
 
 
-async def load(tx: Transaction) -> Load:
+async def load(tx: Transaction) -> EarlyFeedbackTotals:
     ((entries, size),) = await tx.rows(select(func.count(), func.sum(column.size)))
-    return Load(entries, size or 0)
+    return EarlyFeedbackTotals(entries, size or 0)
 
 
 _ANY_DUE = Prepared(lambda _: select(column.id).where(column.due_at <= bindparam("now")).limit(1))
 
 
-async def due(tx: Transaction, limit: int) -> list[Early]:
+async def due(tx: Transaction, limit: int) -> list[EarlyFeedback]:
     if not await _ANY_DUE.run(tx, now=tx.now):
         return []
     query = select(early_feedback).where(column.due_at <= tx.now).order_by(column.due_at)
-    return list(map(_of, await tx.rows(query.limit(limit))))
+    return list(map(_from_row, await tx.rows(query.limit(limit))))
 
 
-async def lock_about(tx: Transaction, entries: Iterable[Feedback]) -> list[Early]:
-    """All that waits with the same target id, name and identifier as one of these."""
+async def lock_same_subject(tx: Transaction, entries: Iterable[Feedback]) -> list[EarlyFeedback]:
+    """Locks and returns the waiting feedback that has the subject of any of these entries."""
     query = select(early_feedback).order_by(*(column[name] for name in _UNIQUE)).with_for_update()
-    return list(map(_of, await tx.rows_among(query, column.subject, (x.subject for x in entries))))
+    return list(
+        map(_from_row, await tx.rows_among(query, column.subject, (x.subject for x in entries)))
+    )
 
 
 async def postpone(tx: Transaction, due_at: Mapping[int, float]) -> None:
@@ -100,7 +108,7 @@ async def remove(tx: Transaction, ids: Iterable[int]) -> None:
     await tx.execute_among(delete(early_feedback), column.id, ids)
 
 
-def _of(row: Any) -> Early:
+def _from_row(row: Any) -> EarlyFeedback:
     hints = (row.project or None, row.trace_id or None)
     feedback = Feedback(row.target_type, row.target_id, orjson.loads(row.said), *hints)
-    return Early(row.id, row.posted_at, feedback)
+    return EarlyFeedback(row.id, row.posted_at, feedback)

@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, delete, select, update
 
 from spanjudge.store.compiled import Bulk, Prepared
 from spanjudge.store.database import Transaction
-from spanjudge.store.engine.annotations import Annotation, annotation_of
+from spanjudge.store.engine.annotations import Annotation, annotation_of, row_ids, split_id
 from spanjudge.store.engine.targets import TargetType
 from spanjudge.store.schema.feedback import feedback_checks
 from spanjudge.store.schema.results import annotations as tables
@@ -30,18 +30,18 @@ _DUE = Prepared(
         select(feedback_checks)
         .where(column.due_at <= bindparam("now"))
         .order_by(column.due_at)
-        .limit(bindparam("most"))
+        .limit(bindparam("limit"))
     )
 )
 
 
 async def due(tx: Transaction, limit: int) -> list[FeedbackCheck]:
-    rows = await _DUE.run(tx, now=tx.now, most=limit)
+    rows = await _DUE.run(tx, now=tx.now, limit=limit)
     return [FeedbackCheck(f"{kind}-{row_id}", *rest) for kind, row_id, *rest in rows]
 
 
 async def schedule(tx: Transaction, checks: Iterable[FeedbackCheck]) -> None:
-    rows = {_key(each.annotation_id): each[1:] for each in checks}
+    rows = {split_id(each.annotation_id): each[1:] for each in checks}
     in_order = [(*key, *rows[key]) for key in sorted(rows)]
     await _ROWS.upsert(tx, in_order, ("target_type", "annotation_id"))
 
@@ -49,23 +49,10 @@ async def schedule(tx: Transaction, checks: Iterable[FeedbackCheck]) -> None:
 async def remove(tx: Transaction, ids: Sequence[str]) -> None:
     for kind in tables:
         statement = delete(feedback_checks).where(column.target_type == kind)
-        await tx.execute_among(statement, column.annotation_id, _row_ids(ids, kind))
+        await tx.execute_among(statement, column.annotation_id, row_ids(ids, kind))
 
 
-async def read_annotations(
-    tx: Transaction, ids: Sequence[str], *, lock: bool = False
-) -> list[Annotation]:
-    """Those that still exist."""
-    found = []
-    for kind, table in tables.items():
-        query = select(table).order_by(table.c.id)
-        query = query.with_for_update() if lock else query
-        rows = await tx.rows_among(query, table.c.id, _row_ids(ids, kind))
-        found += [annotation_of(kind, row) for row in rows]
-    return found
-
-
-async def described_siblings(
+async def annotations_with_dimensions(
     tx: Transaction, kind: TargetType, target_keys: Iterable[str]
 ) -> list[Annotation]:
     """The annotations on these targets that have a service or a model, oldest first."""
@@ -76,20 +63,11 @@ async def described_siblings(
 
 
 async def save_target_fields(tx: Transaction, locked: Sequence[Annotation]) -> None:
-    """`updated_at` stays, since it says which of two people spoke last."""
+    """Leaves `updated_at` alone, since it tells which of two people's answers is the later."""
     for kind, table in tables.items():
         rows = [
-            {"row": _key(each.id)[1]} | {name: getattr(each, name) for name in TARGET_FIELDS}
+            {"row": split_id(each.id)[1]} | {name: getattr(each, name) for name in TARGET_FIELDS}
             for each in locked
             if each.target_type == kind
         ]
         await tx.execute_each(update(table).where(table.c.id == bindparam("row")), rows)
-
-
-def _key(annotation_id: str) -> tuple[str, int]:
-    kind, _, number = annotation_id.partition("-")
-    return kind, int(number)
-
-
-def _row_ids(ids: Sequence[str], kind: str) -> list[int]:
-    return [number for its_kind, number in map(_key, ids) if its_kind == kind]

@@ -1,4 +1,4 @@
-"""Which traces and sessions come next in a list, and what has been said about them?"""
+"""Queries that page through traces and sessions, and read the annotations on them."""
 
 from collections.abc import Collection
 from typing import Any, Literal, NamedTuple
@@ -15,12 +15,15 @@ from spanjudge.store.schema.traffic import traces
 Whole = Literal["trace", "session"]
 
 # A trace is listed with the annotations on its spans.
-_LEVELS: dict[Whole, tuple[TargetType, ...]] = {"trace": ("trace", "span"), "session": ("session",)}
+_ANNOTATED_TYPES: dict[Whole, tuple[TargetType, ...]] = {
+    "trace": ("trace", "span"),
+    "session": ("session",),
+}
 _KEYS_PER_STATEMENT = 100
 
 
-class ListPosition(NamedTuple):
-    """A trace's place in a list. A session has that of its first trace."""
+class TracePosition(NamedTuple):
+    """A trace's sort key in a list. A session is sorted by its first trace."""
 
     start_ns: int
     row_id: int
@@ -30,45 +33,45 @@ class ListPosition(NamedTuple):
         return f"{self.start_ns}-{self.row_id}"
 
 
-async def older(
+async def older_traces(
     tx: Transaction,
     project: str,
     kind: Whole,
     wanted: AnnotationFilter,
     since_ns: int,
-    before: ListPosition,
+    before: TracePosition,
     limit: int,
-) -> list[tuple[ListPosition, bool]]:
+) -> list[tuple[TracePosition, bool]]:
     """The next traces, and whether each is, or begins, a `kind` that has a wanted annotation."""
     trace = _newest_first(project, since_ns, before).limit(limit).subquery().c
     found = select(trace.start_ns, trace.id, _is_wanted(tx, project, kind, wanted, trace))
     rows = await tx.rows(found.order_by(trace.start_ns.desc(), trace.id.desc()))
     return [
-        (ListPosition(start_ns, row_id), bool(is_wanted)) for start_ns, row_id, is_wanted in rows
+        (TracePosition(start_ns, row_id), bool(is_wanted)) for start_ns, row_id, is_wanted in rows
     ]
 
 
-async def count_older(
+async def count_older_traces(
     tx: Transaction,
     project: str,
     kind: Whole,
     wanted: AnnotationFilter,
     since_ns: int,
-    before: ListPosition,
+    before: TracePosition,
     limit: int,
-) -> tuple[int, ListPosition | None]:
-    """How many `older` would call wanted, and the last trace's place if there are more."""
+) -> tuple[int, TracePosition | None]:
+    """Counts what `older_traces` would mark as wanted. Gives the last position if more follow."""
     query = _newest_first(project, since_ns, before)
     trace = query.limit(limit).subquery()
     # Not a WHERE, which PostgreSQL may turn into a join that reads whole tables.
     one_if_wanted = case((_is_wanted(tx, project, kind, wanted, trace.c), 1))
     ((count,),) = await tx.rows(select(func.count(one_if_wanted)).select_from(trace))
-    places = query.with_only_columns(traces.c.start_ns, traces.c.id)
-    last_and_next = await tx.rows(places.offset(limit - 1).limit(2))
-    return count, ListPosition(*last_and_next[0]) if len(last_and_next) == 2 else None
+    positions = query.with_only_columns(traces.c.start_ns, traces.c.id)
+    last_and_next = await tx.rows(positions.offset(limit - 1).limit(2))
+    return count, TracePosition(*last_and_next[0]) if len(last_and_next) == 2 else None
 
 
-def _newest_first(project: str, since_ns: int, before: ListPosition) -> Any:
+def _newest_first(project: str, since_ns: int, before: TracePosition) -> Any:
     column = traces.c
     query = select(column.start_ns, column.id, column.trace_id, column.session_key).where(
         column.project == project,
@@ -90,9 +93,13 @@ def _is_wanted(
             key = "session:" + _hex(tx, trace.session_key)
         annotated = (
             select(tables[level].c.id)
-            .where(_on(level, key), _in(tables[level], project), *_says(tables[level], wanted))
+            .where(
+                _on_target(level, key),
+                _in_project(tables[level], project),
+                *_filter_conditions(tables[level], wanted),
+            )
             .exists()
-            for level in _LEVELS[kind]
+            for level in _ANNOTATED_TYPES[kind]
         )
         conditions.append(or_(*annotated))
     return and_(*conditions)
@@ -101,14 +108,18 @@ def _is_wanted(
 async def annotations_on(
     tx: Transaction, project: str | None, kind: Whole, ids: Collection[str]
 ) -> dict[str, list[Annotation]]:
-    """By the id of the trace or session, and then by name, oldest first. Shadow ones too."""
+    """Groups annotations, shadow ones too, by trace or session id. Sorts each group by name."""
     keys = [Target("", kind, each, None, each).key for each in ids]
     found = []
-    for level in _LEVELS[kind]:
+    for level in _ANNOTATED_TYPES[kind]:
         table = tables[level]
-        query = select(table) if project is None else select(table).where(_in(table, project))
+        query = (
+            select(table) if project is None else select(table).where(_in_project(table, project))
+        )
         for start in range(0, len(keys), _KEYS_PER_STATEMENT):
-            on_any = or_(*(_on(level, key) for key in keys[start : start + _KEYS_PER_STATEMENT]))
+            on_any = or_(
+                *(_on_target(level, key) for key in keys[start : start + _KEYS_PER_STATEMENT])
+            )
             found += [annotation_of(level, row) for row in await tx.rows(query.where(on_any))]
     by_id: dict[str, list[Annotation]] = {each: [] for each in ids}
     for each in sorted(found, key=lambda x: (x.name, x.span_id or "", x.created_at, x.id)):
@@ -117,9 +128,9 @@ async def annotations_on(
 
 
 async def annotation_names(tx: Transaction, project: str, kind: Whole) -> set[tuple[str, bool]]:
-    """Each name, and whether it is people who use it. This reads all of the project's."""
+    """Pairs of a name and whether the annotator is human. Scans all the project's annotations."""
     names = set()
-    for level in _LEVELS[kind]:
+    for level in _ANNOTATED_TYPES[kind]:
         column = tables[level].c
         query = select(column.name, column.annotator_kind).where(column.project == project)
         names |= {(name, by == "HUMAN") for name, by in await tx.rows(query.distinct())}
@@ -132,7 +143,7 @@ def _hex(tx: Transaction, value: Any) -> Any:
     return func.lower(func.hex(value), type_=Text)
 
 
-def _on(level: TargetType, key: Any) -> Any:
+def _on_target(level: TargetType, key: Any) -> Any:
     """The keys of one trace's spans lie together, so they need no index of their own."""
     column = tables[level].c.target_key
     if level == "span":
@@ -140,28 +151,27 @@ def _on(level: TargetType, key: Any) -> Any:
     return column == key
 
 
-def _in(table: Any, project: str) -> Any:
+def _in_project(table: Any, project: str) -> Any:
     """Written so that SQLite cannot take the index on the project for the better one."""
     return table.c.project.concat("") == project
 
 
-def _says(table: Table, wanted: AnnotationFilter) -> list[Any]:
+def _filter_conditions(table: Table, wanted: AnnotationFilter) -> list[Any]:
     """A shadow annotation counts only if it is named."""
     return wanted.conditions(table) + ([~table.c.shadow] if wanted.name is None else [])
 
 
 def _begins_a_session(project: str, trace: Any) -> Any:
     other = traces.alias()
-    at_once = and_(other.c.start_ns == trace.start_ns, other.c.id < trace.id)
+    is_tied = and_(other.c.start_ns == trace.start_ns, other.c.id < trace.id)
     earlier = select(other.c.id).where(
         other.c.session_key == trace.session_key,
-        _in(other, project),
-        or_(other.c.start_ns < trace.start_ns, at_once),
+        _in_project(other, project),
+        or_(other.c.start_ns < trace.start_ns, is_tied),
     )
     return and_(trace.session_key.is_not(None), ~earlier.exists())
 
 
-async def awaits_revisit(tx: Transaction, project: str, kind: Whole, whole_id: str) -> bool:
-    """Whether a trigger or a filter has yet to act on a change to its annotations."""
-    ours = (revisits.c.project == project, revisits.c[f"{kind}_id"] == whole_id)
+async def awaits_revisit(tx: Transaction, project: str, kind: Whole, target_id: str) -> bool:
+    ours = (revisits.c.project == project, revisits.c[f"{kind}_id"] == target_id)
     return bool(await tx.rows(select(revisits.c.id).where(*ours).limit(1)))
