@@ -66,7 +66,7 @@ async def replay(ids: list[int] | None, topology: Path | None) -> int:
             outcome = await replay_letter(context, intake, letter_id)
             complete += outcome.reason is None
             if outcome.reason:
-                what = "has spans that are refused again" if outcome.replayed else "stays"
+                what = "was removed, but not all of it was stored" if outcome.replayed else "stays"
                 warn(f"dead letter {letter_id} {what}: {outcome.reason}")
     print(f"Replayed {complete:,} of {len(chosen):,}.")
     return 0 if complete == len(chosen) else FAILED
