@@ -1,7 +1,7 @@
 """Keys and logins: how they are made, how they are checked, and what each may do."""
 
 from spanjudge.access.keyring import LOGIN_SECONDS, Keyring
-from spanjudge.access.keys import ADMIN_VARIABLE, create_key, prepare_keys, revoke_key
+from spanjudge.access.keys import ADMIN_VARIABLE, create_key, list_keys, prepare_keys, revoke_key
 from spanjudge.access.permissions import AccessDeniedError, Permission, bearer_of, require
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "Permission",
     "bearer_of",
     "create_key",
+    "list_keys",
     "prepare_keys",
     "require",
     "revoke_key",

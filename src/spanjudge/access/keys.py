@@ -41,6 +41,12 @@ async def create_key(database: Database, name: str | None, role: KeyRole) -> tup
     return await database.write(add), secret
 
 
+async def list_keys(database: Database) -> list[AccessKey]:
+    """Oldest first, including revoked keys."""
+    async with database.read() as tx:
+        return list((await keys.read(tx)).values())
+
+
 async def revoke_key(database: Database, wanted: str) -> list[AccessKey]:
     """`wanted` is a name, an id or, for one that has leaked, the secret. Raises ConfigError."""
 

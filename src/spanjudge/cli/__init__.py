@@ -1,4 +1,6 @@
-"""The `spanjudge` command."""
+"""The `spanjudge` command. `app` lists the commands, `commands/` declares their arguments, and the
+other modules do their work.
+"""
 
 import gc
 import io

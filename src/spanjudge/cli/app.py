@@ -1,27 +1,45 @@
-"""Which commands are there, and what do they take?
+"""The list of all commands, in the order of `--help`, and the layout of their help."""
 
-Each imports its work only when it runs, so that `--help` is quick.
-"""
-
-import gc
-from enum import StrEnum
-from pathlib import Path
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperArgument, TyperCommand
 
 from spanjudge.cli.commands import (
     datasets,
     experiments,
+    files,
     judge,
-    keys,
-    removal,
-    sinks,
-    starter,
+    operations,
+    server,
     stored_traffic,
 )
-from spanjudge.cli.commands.options import AsJson, TopologyFile
-from spanjudge.cli.help_text import show_arguments_plainly
+
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": server.demo,
+    "serve": server.serve,
+    "apply": files.apply,
+    "export": files.export,
+    "eval": files.evaluate,
+    "extract": files.extract,
+    "status": server.status,
+    "doctor": server.doctor,
+    "init": files.init,
+    "schema": files.schema,
+    "explain": stored_traffic.explain,
+    "preview": stored_traffic.preview,
+    "backfill": stored_traffic.backfill,
+    "erase": stored_traffic.erase,
+}
+_GROUPS = {
+    "sinks": operations.sinks_app,
+    "dataset": datasets.app,
+    "experiment": experiments.app,
+    "judge": judge.app,
+    "dead-letters": operations.dead_letters_app,
+    "keys": operations.keys_app,
+}
 
 app = typer.Typer(
     name="spanjudge",
@@ -34,29 +52,6 @@ app = typer.Typer(
     "Exit status: 0; 1 if a run failed, input was unreadable or the database was "
     "unreachable; 2 for bad usage or configuration.",
 )
-
-
-class TargetOption(StrEnum):
-    SPAN = "span"
-    TRACE = "trace"
-    SESSION = "session"
-
-
-CatalogFile = Annotated[
-    Path,
-    typer.Argument(metavar="CATALOG", help="A YAML file of what to judge, as `init` writes."),
-]
-OtlpFiles = Annotated[
-    list[Path],
-    typer.Argument(
-        metavar="FILE",
-        help="OTLP requests in protobuf or JSON, files from the Collector, or folders of them.",
-    ),
-]
-Port = Annotated[
-    int | None,
-    typer.Option(metavar="N", help="For the pages, the API and OTLP/HTTP.  [default: 4318]"),
-]
 
 
 def _print_version(wanted: bool) -> None:
@@ -76,137 +71,29 @@ def spanjudge(
     """Score an LLM application's OpenTelemetry traces as they happen."""
 
 
-@app.command()
-def demo(
-    port: Port = None,
-    seconds: Annotated[
-        float | None, typer.Option(metavar="N", min=0, help="Stop after this long.")
-    ] = None,
-    judge: Annotated[
-        str | None,
-        typer.Option(
-            metavar="MODEL",
-            help="Add an LLM judge, for at most 100 calls on OPENAI_API_KEY and OPENAI_BASE_URL.",
-        ),
-    ] = None,
-    browser: Annotated[
-        bool, typer.Option(help="Open the dashboard, if this terminal is on a desktop.")
-    ] = True,
-) -> None:
-    """Score live sample traffic, in a scratch database. Needs no key."""
-    from spanjudge.cli import demo, running
+class _PlainHelpCommand(TyperCommand):
+    """Shows arguments by name alone. Typer would add braces and Python's types."""
 
-    running.run(demo.demo(port, seconds, judge, browser))
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        pieces = super().collect_usage_pieces(ctx)
+        return [piece.replace("{", "").replace("}", "") for piece in pieces]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        arguments, options = [], []
+        for each in self.get_params(ctx):
+            if not isinstance(each, TyperArgument):
+                options.append(each.get_help_record(ctx))
+            elif each.help:
+                arguments.append((each.metavar, each.help))
+        for title, rows in (("Arguments", arguments), ("Options", options)):
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
 
 
-@app.command()
-def serve(
-    topology: TopologyFile = None,
-    config: Annotated[
-        Path | None,
-        typer.Option(metavar="CATALOG", help="Apply what changed in this catalog first."),
-    ] = None,
-    host: Annotated[
-        str | None,
-        typer.Option(metavar="H", help="The address to listen on.  [default: 127.0.0.1]"),
-    ] = None,
-    port: Port = None,
-    workers: Annotated[
-        int, typer.Option(metavar="N", min=1, max=64, help="Processes, to use more cores.")
-    ] = 1,
-) -> None:
-    """Take in spans and score them, until stopped."""
-    gc.disable()  # Importing makes much that stays, and next to no garbage.
-    from spanjudge.cli import running, serve
-    from spanjudge.cli.workers import serve_in_workers
-
-    gc.freeze()
-    gc.enable()
-    if workers > 1:
-        running.run(serve_in_workers(workers, topology, config, host, port))
-    running.run(serve.serve(topology, config, host, port))
-
-
-@app.command()
-def apply(
-    catalog: CatalogFile,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Save nothing.")] = False,
-    prune: Annotated[
-        bool, typer.Option("--prune", help="Remove every entry that is not in the file.")
-    ] = False,
-    topology: TopologyFile = None,
-) -> None:
-    """Show how a catalog differs from the stored one, and save it."""
-    from spanjudge.cli import editing, running
-
-    running.run(editing.apply(catalog, topology, dry_run=dry_run, prune=prune))
-
-
-@app.command()
-def export(topology: TopologyFile = None) -> None:
-    """Print the stored catalog as YAML."""
-    from spanjudge.cli import editing, running
-
-    running.run(editing.export(topology))
-
-
-@app.command("eval")
-def evaluate(catalog: CatalogFile, files: OtlpFiles, topology: TopologyFile = None) -> None:
-    """Judge OTLP files to the end, touching no stored data.
-
-    Annotations go to stdout as JSON Lines, and funnels to stderr. The exit status is 1 if a run
-    failed or a file was unreadable, and 2 if no attachment's project is in the files.
-    """
-    from spanjudge.cli import offline, running
-
-    running.run(offline.evaluate(catalog, files, topology))
-
-
-@app.command()
-def extract(
-    files: OtlpFiles,
-    target: Annotated[
-        TargetOption,
-        typer.Option(
-            metavar="span|trace|session", case_sensitive=False, help="What each payload is of."
-        ),
-    ] = TargetOption.TRACE,
-    topology: TopologyFile = None,
-) -> None:
-    """Print the payloads that evaluators would get, as JSON Lines."""
-    from spanjudge.cli import offline, running
-
-    running.run(offline.extract(target.value, files, topology))
-
-
-@app.command()
-def status(
-    as_json: AsJson = False,
-    topology: TopologyFile = None,
-) -> None:
-    """Show traffic, lag, funnels, spending and alerts."""
-    from spanjudge.cli import running, status
-
-    running.run(status.status(topology, as_json=as_json))
-
-
-@app.command()
-def doctor(topology: TopologyFile = None) -> None:
-    """Check each part, and say how to mend what fails.
-
-    The parts are the database, Kafka, providers, sinks and sandboxes. It spends nothing.
-    """
-    from spanjudge.cli import doctor, running
-
-    running.run(doctor.doctor(topology))
-
-
-app.add_typer(starter.app)
-app.add_typer(stored_traffic.app)
-app.add_typer(sinks.app, name="sinks")
-app.add_typer(datasets.app)
-app.add_typer(experiments.app)
-app.add_typer(judge.app)
-app.add_typer(removal.app)
-app.add_typer(keys.app)
-show_arguments_plainly(app)
+for name, function in _COMMANDS.items():
+    app.command(name, cls=_PlainHelpCommand)(function)
+for name, group in _GROUPS.items():
+    app.add_typer(group, name=name, no_args_is_help=True)
+    for command in group.registered_commands:
+        command.cls = _PlainHelpCommand

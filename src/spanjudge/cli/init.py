@@ -1,4 +1,4 @@
-"""Which files does `init` write?"""
+"""`init`, which writes the files in `starter/` and their JSON Schemas."""
 
 import json
 from collections.abc import Iterator

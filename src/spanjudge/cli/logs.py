@@ -1,4 +1,4 @@
-"""What may a log say? No span content and no secret, whoever writes the record.
+"""Sets up logging so that no span content and no secret is logged, whoever writes the record.
 
 An exception's message may quote a span, so only its type and its frames are logged. A library may
 put anything into a message, so its values are left out.
@@ -26,11 +26,13 @@ logger = logging.getLogger(__name__)
 
 # In an outage they log a traceback for every attempt. spanjudge says what is wrong in one line.
 _NOISY_LIBRARIES = ("aiokafka", "faust", "mode", "sqlalchemy")
-_OWN_WORDS = ("spanjudge", "uvicorn.error")
+_TRUSTED_LOGGERS = ("spanjudge", "uvicorn.error")
 _SECRET_VARIABLE = re.compile(r"(_KEY|_TOKEN|PASSWORD)$")
 _PASSWORD_IN_URL = re.compile(r"(://[^\s/:@]*:)[^\s/]+@")
 _SHORTEST_SECRET = 16
-"""A short password may be an ordinary word, such as the database's name. No message has one."""
+"""A short password may be an ordinary word, such as the database's name, so it is not hidden.
+spanjudge's own messages never include a password.
+"""
 
 
 def start_logging(topology: Topology | None = None, level: int | None = None) -> None:
@@ -79,11 +81,11 @@ class _Formatter(logging.Formatter):
 
 
 def _message_of(record: logging.LogRecord) -> str:
-    if record.name.startswith(_OWN_WORDS):
+    if record.name.startswith(_TRUSTED_LOGGERS):
         return record.getMessage().strip()
     # With no arguments, its values may be in the text already.
-    said = f": {record.msg}" if record.args else ""
-    return f"{record.name} logged this at {record.filename}:{record.lineno}{said}"
+    template = f": {record.msg}" if record.args else ""
+    return f"{record.name} logged this at {record.filename}:{record.lineno}{template}"
 
 
 def _frames(error: BaseException | None, seen: set[int]) -> Iterator[str]:

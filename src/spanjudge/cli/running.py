@@ -1,4 +1,4 @@
-"""How does a command end: with which message, and which exit status?"""
+"""Executes a command's coroutine, and turns its result or error into a message and exit status."""
 
 import asyncio
 import logging
@@ -39,20 +39,20 @@ _FAILURES = (DatabaseUnavailableError, SourceStuckError, UnknownIdError)
 
 
 def run(command: Coroutine[Any, Any, int]) -> NoReturn:
-    # An outage ends a command that keeps no log, and is then said once, below.
+    # Without this, a command that keeps no log would report an outage twice.
     logging.getLogger("spanjudge.store").addHandler(logging.NullHandler())
     try:
-        status = asyncio.run(_leaving_no_task(command))
+        status = asyncio.run(_cancel_tasks_after(command))
         sys.stdout.flush()
     except KeyboardInterrupt:
         status = INTERRUPTED
     except Exception as error:
-        status = _status_after(error)
+        status = _report_error(error)
     sys.exit(status)
 
 
-async def _leaving_no_task(command: Coroutine[Any, Any, int]) -> int:
-    """asyncio cancels what is left once, and waits for ever. Faust's tasks can outlive that."""
+async def _cancel_tasks_after(command: Coroutine[Any, Any, int]) -> int:
+    """asyncio cancels leftover tasks only once and then waits, and Faust's can survive that."""
     try:
         return await command
     finally:
@@ -67,7 +67,7 @@ def run_on(
     command: Callable[[Context, *Arguments], Awaitable[int | None]],
     *arguments: *Arguments,
 ) -> NoReturn:
-    """For a command that needs the database from its start to its end."""
+    """Opens the topology's `Context`, and runs `command(context, *arguments)` in it."""
 
     async def opened() -> int:
         async with open_context(load_topology(topology)) as context:
@@ -76,11 +76,12 @@ def run_on(
     run(opened())
 
 
-def _status_after(error: Exception) -> int:
+def _report_error(error: Exception) -> int:
+    """Prints an expected error and returns its exit status. Any other is raised again."""
     cause = error
     while isinstance(cause, ExceptionGroup):
         cause = cause.exceptions[0]
-    if isinstance(cause, BrokenPipeError):  # As with `| head`, which has all that it wants.
+    if isinstance(cause, BrokenPipeError):  # As with `| head`, which has read enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     if not isinstance(cause, (*_BAD_USAGE, *_FAILURES)):

@@ -1,4 +1,4 @@
-"""What should an editor offer, and accept, in a catalog or a topology?
+"""`schema`: the JSON Schemas with which editors complete and check a catalog or a topology.
 
 Pydantic describes a model's values once they are read. A file may also use the short forms that
 the validators expand, so those are added here.
@@ -25,12 +25,12 @@ _FILLED_BY_VARIABLES = (KafkaSettings, SaslSettings)
 
 
 def schema_text(kind: str) -> str:
-    schema = MODELS[kind].model_json_schema(schema_generator=_AsTyped)
-    heading = {"$schema": _AsTyped.schema_dialect, "title": f"spanjudge {kind}"}
+    schema = MODELS[kind].model_json_schema(schema_generator=_FileSchemaGenerator)
+    heading = {"$schema": _FileSchemaGenerator.schema_dialect, "title": f"spanjudge {kind}"}
     return json.dumps(schema | heading, indent=2) + "\n"
 
 
-class _AsTyped(GenerateJsonSchema):
+class _FileSchemaGenerator(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 

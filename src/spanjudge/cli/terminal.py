@@ -1,4 +1,4 @@
-"""How do commands write? Text from spans is shown as text, never as markup or control codes."""
+"""Output of commands. Text from spans is shown as text, never as markup or control codes."""
 
 import sys
 from collections.abc import Iterable, Sequence

@@ -1,5 +1,4 @@
-"""The options and help of each command.
+"""The arguments and help of every command. `cli/app.py` lists which module has which.
 
-A command imports its work, from the module of its name in `cli`, only when it runs. That keeps
-`--help` quick.
+A command imports its work from a module of `cli` only when it runs, which keeps `--help` quick.
 """

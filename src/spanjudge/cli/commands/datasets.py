@@ -1,4 +1,4 @@
-"""What do they take? Each imports its work only when it runs."""
+"""Arguments of the `dataset` commands."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -6,22 +6,22 @@ from typing import Annotated
 
 import typer
 
-from spanjudge.cli.commands.options import AsJson, DatasetName, Pairs, TopologyFile, Yes
+from spanjudge.cli.commands.options import (
+    AsJson,
+    DatasetName,
+    JsonLiterals,
+    Literals,
+    Pairs,
+    TopologyFile,
+    Yes,
+)
 
-app = typer.Typer(name="dataset", help="Keep examples for experiments.", no_args_is_help=True)
+app = typer.Typer(help="Keep examples for experiments.")
 
 _SEVERAL = "Repeat it for an object of several."
 
-Literals = Annotated[
-    Pairs, typer.Option("--literal", metavar="NAME=TEXT", help="Fixed text. May be repeated.")
-]
-JsonLiterals = Annotated[
-    Pairs,
-    typer.Option("--literal-json", metavar="NAME=JSON", help="A fixed number, list or other JSON."),
-]
 
-
-class Format(StrEnum):
+class ExportFormatOption(StrEnum):
     JSONL = "jsonl"
     CSV = "csv"
 
@@ -66,8 +66,9 @@ def import_file(
 def export(
     name: DatasetName,
     file_format: Annotated[
-        Format, typer.Option("--format", metavar="jsonl|csv", help="JSON Lines, or CSV.")
-    ] = Format.JSONL,
+        ExportFormatOption,
+        typer.Option("--format", metavar="jsonl|csv", help="JSON Lines, or CSV."),
+    ] = ExportFormatOption.JSONL,
     topology: TopologyFile = None,
 ) -> None:
     """Print the examples, in a form that `import` reads back unchanged."""

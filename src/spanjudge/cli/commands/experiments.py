@@ -1,23 +1,22 @@
-"""What do they take? Each imports its work only when it runs."""
+"""Arguments of the `experiment` commands."""
 
 from typing import Annotated
 
 import typer
 
-from spanjudge.cli.commands.datasets import JsonLiterals, Literals
 from spanjudge.cli.commands.options import (
     AsJson,
     DatasetName,
     DryRun,
+    JsonLiterals,
+    Literals,
     Pairs,
     TopologyFile,
     Wait,
     Yes,
 )
 
-app = typer.Typer(
-    name="experiment", help="Try prompts and evaluators on a dataset.", no_args_is_help=True
-)
+app = typer.Typer(help="Try prompts and evaluators on a dataset.")
 
 Number = Annotated[
     int, typer.Argument(metavar="EXPERIMENT", min=0, max=2**63 - 1, help="Its number, from `list`.")
@@ -125,10 +124,5 @@ def resume(
     """Go on with what is left, and try again what failed."""
     from spanjudge.cli import experiments, running
 
-    running.run_on(
-        topology,
-        experiments.resume,
-        number,
-        experiments.budget(usd_per_day, tokens_per_day),
-        wait,
-    )
+    budget = experiments.budget(usd_per_day, tokens_per_day)
+    running.run_on(topology, experiments.resume, number, budget, wait)

@@ -1,15 +1,12 @@
-"""What do they take? Each imports its work only when it runs."""
+"""Arguments of the `judge` commands."""
 
 from typing import Annotated
 
 import typer
 
-from spanjudge.cli.commands.options import AsJson, DryRun, TopologyFile, Yes
-from spanjudge.cli.commands.stored_traffic import AttachmentName
+from spanjudge.cli.commands.options import AsJson, AttachmentName, DryRun, TopologyFile, Yes
 
-app = typer.Typer(
-    name="judge", help="Test a judge against people's labels, and promote it.", no_args_is_help=True
-)
+app = typer.Typer(help="Test a judge against people's labels, and promote it.")
 
 Version = Annotated[
     int, typer.Argument(metavar="VERSION", min=1, max=2**31 - 1, help="Of its prompt.")

@@ -1,22 +1,21 @@
-"""What do they take? Each imports its work only when it runs."""
+"""Arguments of `explain`, `preview`, `backfill` and `erase`."""
 
+from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from spanjudge.cli.commands.options import AsJson, TopologyFile
-
-app = typer.Typer()
+from spanjudge.cli.commands.options import AsJson, AttachmentName, DryRun, TopologyFile, Wait
 
 _WHEN = "How long ago, such as 6h or 7d, or a time such as 2026-03-14T09:00Z."
 
-AttachmentName = Annotated[
-    str,
-    typer.Argument(metavar="ATTACHMENT", help="Its name, or PROJECT/NAME if several have it."),
-]
+
+class ErasureKindOption(StrEnum):
+    TRACE = "trace"
+    SESSION = "session"
+    PROJECT = "project"
 
 
-@app.command()
 def explain(
     target_id: Annotated[str, typer.Argument(metavar="ID", help="A span, trace or session id.")],
     project: Annotated[
@@ -31,7 +30,6 @@ def explain(
     running.run(explain.explain(target_id, project, topology, as_json=as_json))
 
 
-@app.command()
 def preview(
     attachment: Annotated[
         str,
@@ -69,7 +67,6 @@ def preview(
     running.run(preview.preview(attachment, name, options, topology))
 
 
-@app.command()
 def backfill(
     attachment: AttachmentName,
     since: Annotated[str | None, typer.Option(metavar="T", help=_WHEN)] = None,
@@ -80,9 +77,9 @@ def backfill(
         str | None,
         typer.Option("--id", metavar="ID", help="Judge this alone, whatever the rate and filter."),
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate.")] = False,
+    dry_run: DryRun = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before spending.")] = False,
-    wait: Annotated[bool, typer.Option(help="Show progress until it ends.")] = True,
+    wait: Wait = True,
     cancel: Annotated[bool, typer.Option("--cancel", help="Stop its running backfills.")] = False,
     topology: TopologyFile = None,
 ) -> None:
@@ -96,3 +93,19 @@ def backfill(
         raise typer.BadParameter("give one of --since (with or without --until), --id and --cancel")
     options = backfill.BackfillOptions(since, until, target_id, dry_run, yes, wait, cancel)
     running.run(backfill.backfill(attachment, options, topology))
+
+
+def erase(
+    kind: Annotated[
+        ErasureKindOption, typer.Argument(metavar="trace|session|project", case_sensitive=False)
+    ],
+    name: Annotated[str, typer.Argument(metavar="ID", help="Its id, or the project's name.")],
+    project: Annotated[str | None, typer.Option(metavar="P", help="Erase it only here.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    topology: TopologyFile = None,
+) -> None:
+    """Erase a trace, a session or a project. All that was derived from it goes too."""
+    from spanjudge.cli import erase, running
+
+    running.run(erase.erase(kind.value, name, project, topology, dry_run=dry_run, yes=yes))

@@ -1,0 +1,114 @@
+"""Arguments of the commands that work on files: `init`, `schema`, `apply`, `export`, `eval` and
+`extract`.
+"""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spanjudge.cli.commands.options import TopologyFile
+
+CatalogFile = Annotated[
+    Path,
+    typer.Argument(metavar="CATALOG", help="A YAML file of what to judge, as `init` writes."),
+]
+OtlpFiles = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="FILE",
+        help="OTLP requests in protobuf or JSON, files from the Collector, or folders of them.",
+    ),
+]
+
+
+class FileKind(StrEnum):
+    CATALOG = "catalog"
+    TOPOLOGY = "topology"
+
+
+class TargetOption(StrEnum):
+    SPAN = "span"
+    TRACE = "trace"
+    SESSION = "session"
+
+
+def init(
+    folder: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FOLDER", help="Where to write them.  [default: here]", file_okay=False
+        ),
+    ] = Path(),
+    project: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME", help="Your app's openinference.project.name, or else its service.name."
+        ),
+    ] = "support-bot",
+) -> None:
+    """Write a commented starter catalog and topology.
+
+    A file that is already there is kept. The starter calls no model.
+    """
+    from spanjudge.cli.init import write_starter
+
+    raise typer.Exit(write_starter(folder, project))
+
+
+def schema(
+    kind: Annotated[FileKind, typer.Argument(metavar="catalog|topology", case_sensitive=False)],
+) -> None:
+    """Print the JSON Schema of a catalog or a topology."""
+    from spanjudge.cli.schema import schema_text
+
+    print(schema_text(kind.value), end="")
+
+
+def apply(
+    catalog: CatalogFile,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Save nothing.")] = False,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Remove every entry that is not in the file.")
+    ] = False,
+    topology: TopologyFile = None,
+) -> None:
+    """Show how a catalog differs from the stored one, and save it."""
+    from spanjudge.cli import editing, running
+
+    running.run(editing.apply(catalog, topology, dry_run=dry_run, prune=prune))
+
+
+def export(topology: TopologyFile = None) -> None:
+    """Print the stored catalog as YAML."""
+    from spanjudge.cli import editing, running
+
+    running.run(editing.export(topology))
+
+
+def evaluate(catalog: CatalogFile, files: OtlpFiles, topology: TopologyFile = None) -> None:
+    """Judge OTLP files to the end, touching no stored data.
+
+    Annotations go to stdout as JSON Lines, and funnels to stderr. The exit status is 1 if a run
+    failed or a file was unreadable, and 2 if no attachment's project is in the files.
+    """
+    from spanjudge.cli import offline, running
+
+    running.run(offline.evaluate(catalog, files, topology))
+
+
+def extract(
+    files: OtlpFiles,
+    target: Annotated[
+        TargetOption,
+        typer.Option(
+            metavar="span|trace|session", case_sensitive=False, help="What each payload is of."
+        ),
+    ] = TargetOption.TRACE,
+    topology: TopologyFile = None,
+) -> None:
+    """Print the payloads that evaluators would get, as JSON Lines."""
+    from spanjudge.cli import offline, running
+
+    running.run(offline.extract(target.value, files, topology))

@@ -1,0 +1,80 @@
+"""Arguments of `demo`, `serve`, `status` and `doctor`."""
+
+import gc
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spanjudge.cli.commands.options import AsJson, TopologyFile
+
+Port = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="For the pages, the API and OTLP/HTTP.  [default: 4318]"),
+]
+
+
+def demo(
+    port: Port = None,
+    seconds: Annotated[
+        float | None, typer.Option(metavar="N", min=0, help="Stop after this long.")
+    ] = None,
+    judge: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODEL",
+            help="Add an LLM judge, for at most 100 calls on OPENAI_API_KEY and OPENAI_BASE_URL.",
+        ),
+    ] = None,
+    browser: Annotated[
+        bool, typer.Option(help="Open the dashboard, if this terminal is on a desktop.")
+    ] = True,
+) -> None:
+    """Score live sample traffic, in a scratch database. Needs no key."""
+    from spanjudge.cli import demo, running
+
+    running.run(demo.demo(port, seconds, judge, browser))
+
+
+def serve(
+    topology: TopologyFile = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="CATALOG", help="Apply what changed in this catalog first."),
+    ] = None,
+    host: Annotated[
+        str | None,
+        typer.Option(metavar="H", help="The address to listen on.  [default: 127.0.0.1]"),
+    ] = None,
+    port: Port = None,
+    workers: Annotated[
+        int, typer.Option(metavar="N", min=1, max=64, help="Processes, to use more cores.")
+    ] = 1,
+) -> None:
+    """Take in spans and score them, until stopped."""
+    gc.disable()  # Imports create many lasting objects and almost no garbage.
+    from spanjudge.cli import running, serve
+    from spanjudge.cli.workers import serve_in_workers
+
+    gc.freeze()
+    gc.enable()
+    if workers > 1:
+        running.run(serve_in_workers(workers, topology, config, host, port))
+    running.run(serve.serve(topology, config, host, port))
+
+
+def status(as_json: AsJson = False, topology: TopologyFile = None) -> None:
+    """Show traffic, lag, funnels, spending and alerts."""
+    from spanjudge.cli import running, status
+
+    running.run(status.status(topology, as_json=as_json))
+
+
+def doctor(topology: TopologyFile = None) -> None:
+    """Check each part, and say how to fix what fails.
+
+    The parts are the database, Kafka, providers, sinks and sandboxes. It spends nothing.
+    """
+    from spanjudge.cli import doctor, running
+
+    running.run(doctor.doctor(topology))
