@@ -58,7 +58,7 @@ async def test_a_link_keeps_its_range_after_the_alert_resolves_and_is_removed(ap
 async def test_only_the_latest_firings_of_an_alert_are_kept(app, monkeypatch):
     monkeypatch.setattr(alerts, "KEPT_FIRINGS", 2)
     for at in (1, 2, 3):
-        firing = alerts.Firing(1, at, PROJECT, alert("no_data"), at, f"Number {at}.")
+        firing = alerts.FiringRow(1, at, PROJECT, alert("no_data"), at, f"Number {at}.")
         await app.database.write(partial(alerts.save_firing, firing=firing))
     assert [each["summary"] for each in await history(app)] == ["Number 3.", "Number 2."]
 

@@ -129,12 +129,12 @@ async def test_scores_with_no_value_for_a_split_are_a_line_of_their_own(app):
         spans = (ago(app, n % 20 * 99, n, model, output=x, metadata=metadata) for n, x in numbered)
         await app.send(*spans)
     await app.settle()
-    for facet, value in [("model", "small"), ("metadata.tier", "a")]:
-        split = (await ask(app, "/estimate", name="sorry", split=facet))["split"]
+    for dimension, value in [("model", "small"), ("metadata.tier", "a")]:
+        split = (await ask(app, "/estimate", name="sorry", split=dimension))["split"]
         assert split["(none)"] == split[value]
-        lines = (await ask(app, "/timeline", name="sorry", split=facet))["split"]
+        lines = (await ask(app, "/timeline", name="sorry", split=dimension))["split"]
         assert lines[0]["points"] == lines[1]["points"]
-        cases = await ask(app, "/cases", name="sorry", split=facet, value="(none)")
+        cases = await ask(app, "/cases", name="sorry", split=dimension, value="(none)")
         assert {int(each["trace_id"], 16) for each in cases["data"]} == set(range(21, 33))
     assert (await get(app, DASHBOARD, split="model")).count('class="line"') == 2
     assert "no model" in await read(app, split="model", view="tables")

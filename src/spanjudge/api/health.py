@@ -1,4 +1,4 @@
-"""Is this process alive, is it ready, and what does Prometheus get?"""
+"""Routes for monitoring: liveness, readiness and the Prometheus metrics."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,16 +10,16 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from spanjudge.api.metrics import render_metrics
-from spanjudge.features.status.status import read_status
+from spanjudge.features.status.status import ping_database, read_status
 from spanjudge.runtime.context import Context
-from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError, catalog
+from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError
 
 _READY_SECONDS = 3
 _METRICS_SECONDS = 8
 _NO_DATABASE = (DatabaseUnavailableError, DatabaseRefusedError, TimeoutError)
 
 
-def health_routes(context: Context, troubles: Callable[[], list[str]]) -> APIRouter:
+def health_routes(context: Context, reasons_not_ready: Callable[[], list[str]]) -> APIRouter:
     router = APIRouter(tags=["Health"])
 
     @router.get("/healthz")
@@ -30,10 +30,10 @@ def health_routes(context: Context, troubles: Callable[[], list[str]]) -> APIRou
     @router.get("/readyz")
     async def readyz() -> Response:
         """The database answers and Kafka, if this process reads it, is being consumed."""
-        reasons = troubles()
+        reasons = reasons_not_ready()
         try:
-            async with asyncio.timeout(_READY_SECONDS), context.database.read() as tx:
-                await catalog.revision(tx)
+            async with asyncio.timeout(_READY_SECONDS):
+                await ping_database(context.database)
         except _NO_DATABASE:
             reasons.append("the database cannot be used")
         if reasons:

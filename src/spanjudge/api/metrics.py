@@ -9,13 +9,15 @@ from spanjudge.features.status.status import SystemStatus
 from spanjudge.store.engine.funnels import FunnelState
 
 
-class _Snapshot:
+class _StatusCollector:
     def __init__(self, status: SystemStatus | None) -> None:
         self._status = status
 
     def collect(self) -> Iterator[Metric]:
         status = self._status
-        yield GaugeMetricFamily("spanjudge_database_up", "Whether it answers", status is not None)
+        yield GaugeMetricFamily(
+            "spanjudge_database_up", "1 if the database answers", status is not None
+        )
         if status is not None:
             yield from _traffic(status)
             yield from _sources(status)
@@ -26,8 +28,8 @@ class _Snapshot:
 
 
 def render_metrics(status: SystemStatus | None) -> bytes:
-    """With no status, since the database is down, only the process's own figures."""
-    return generate_latest(REGISTRY) + generate_latest(_Snapshot(status))
+    """`status` is None when the database is down. The process's own metrics are given even then."""
+    return generate_latest(REGISTRY) + generate_latest(_StatusCollector(status))
 
 
 def _traffic(status: SystemStatus) -> Iterator[Metric]:
@@ -67,7 +69,9 @@ def _attachments(status: SystemStatus) -> Iterator[Metric]:
     oldest = GaugeMetricFamily(
         "spanjudge_oldest_open_run_seconds", "Age of the oldest open run", labels=labels
     )
-    paused = GaugeMetricFamily("spanjudge_paused", "Whether it awaits mending", labels=labels)
+    paused = GaugeMetricFamily(
+        "spanjudge_paused", "1 while the attachment is paused", labels=labels
+    )
     for each in status.attachments:
         names = [each.project, each.name]
         for state in FunnelState:
@@ -81,7 +85,7 @@ def _attachments(status: SystemStatus) -> Iterator[Metric]:
 def _spending(status: SystemStatus) -> Iterator[Metric]:
     labels = ["project", "attachment", "unit"]
     spent = GaugeMetricFamily("spanjudge_spent_today", "Used since 00:00 UTC", labels=labels)
-    budget = GaugeMetricFamily("spanjudge_budget_per_day", "The most it may use", labels=labels)
+    budget = GaugeMetricFamily("spanjudge_budget_per_day", "The daily budget", labels=labels)
     for each in (judge for judge in status.attachments if judge.budget):
         for unit in ("usd", "tokens", "calls"):
             names = [each.project, each.name, unit]
@@ -100,7 +104,9 @@ def _spending(status: SystemStatus) -> Iterator[Metric]:
 
 
 def _alerts(status: SystemStatus) -> Metric:
-    firing = GaugeMetricFamily("spanjudge_alert_firing", "1 or 0", labels=["project", "alert"])
+    firing = GaugeMetricFamily(
+        "spanjudge_alert_firing", "1 while the alert fires", labels=["project", "alert"]
+    )
     for each in status.alerts:
         firing.add_metric([each.project, each.name], each.firing)
     return firing
@@ -111,7 +117,7 @@ def _destinations(status: SystemStatus) -> Iterator[Metric]:
         ("waiting", "Messages not yet delivered"),
         ("oldest_seconds", "Age of the oldest waiting message"),
         ("set_aside", "Messages that were refused"),
-        ("failing_seconds", "How long it has been down"),
+        ("failing_seconds", "How long the destination has been down"),
     ):
         metric = GaugeMetricFamily(f"spanjudge_outbox_{field}", meaning, labels=["kind", "name"])
         for each in status.destinations:

@@ -1,4 +1,4 @@
-"""Routes that show what the pipeline has done: funnels, runs and status."""
+"""Routes that show funnels, runs, projects and the status, and that resume skipped targets."""
 
 from http import HTTPStatus
 from operator import attrgetter
@@ -7,17 +7,16 @@ from typing import Any
 from fastapi import APIRouter
 
 from spanjudge.api.backfill import Queued
-from spanjudge.api.entries import find_versions
 from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Listing, Page, RowCursor, page_of
 from spanjudge.api.parameters import ATTACHMENT
 from spanjudge.features.backfill.requeue import resume_skipped
 from spanjudge.features.explain.findings import RunRecord
-from spanjudge.features.status.status import SystemStatus, read_status
+from spanjudge.features.status import attachments
+from spanjudge.features.status.status import SystemStatus, list_projects, read_status
 from spanjudge.runtime.context import Context
-from spanjudge.store.catalog import EntryKey
-from spanjudge.store.engine import funnels, projects, run_history, runs
 from spanjudge.store.engine.funnels import Funnel
 from spanjudge.store.engine.projects import Project
+from spanjudge.store.engine.runs import RunStatus
 
 
 def operation_routes(context: Context) -> APIRouter:
@@ -27,33 +26,28 @@ def operation_routes(context: Context) -> APIRouter:
     @router.get(f"{ATTACHMENT}/funnel", response_model_exclude_none=True)
     async def get_funnel(project: str, name: str) -> Funnel:
         """Each target that the attachment has seen, counted once under its latest state."""
-        async with database.read() as tx:
-            attachment = (await find_versions(tx, EntryKey("attachment", project, name)))[0]
-            return (await funnels.read(tx)).get(attachment.id, Funnel())
+        return await attachments.read_funnel(database, project, name)
 
     @router.get(f"{ATTACHMENT}/runs", response_model=Page[RunRecord])
     async def list_runs(
         project: str,
         name: str,
-        status: runs.RunStatus | None = None,
+        status: RunStatus | None = None,
         limit: Limit = DEFAULT_LIMIT,
         cursor: RowCursor = None,
     ) -> Any:
-        """Newest first."""
-        async with database.read() as tx:
-            attachment = (await find_versions(tx, EntryKey("attachment", project, name)))[0]
-            found = await run_history.newest(tx, attachment.id, status, cursor, limit + 1)
-        return page_of([RunRecord.of(each) for each in found], limit, attrgetter("id"))
+        """The attachment's runs, newest first."""
+        found = await attachments.list_runs(database, project, name, status, cursor, limit + 1)
+        return page_of(found, limit, attrgetter("id"))
 
     @router.post(f"{ATTACHMENT}/resume", status_code=HTTPStatus.ACCEPTED)
     async def resume(project: str, name: str) -> Queued:
         """Queues again each target that was skipped because the attachment was disabled."""
         return Queued(queued=await resume_skipped(context, project, name))
 
-    @router.get("/projects")
-    async def list_projects() -> Listing[Project]:
-        async with database.read() as tx:
-            return Listing(data=await projects.read(tx))
+    @router.get("/projects", name="list_projects")
+    async def get_projects() -> Listing[Project]:
+        return Listing(data=await list_projects(database))
 
     @router.get("/status")
     async def get_status() -> SystemStatus:

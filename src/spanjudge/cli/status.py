@@ -1,4 +1,4 @@
-"""`status`, and the table of funnels that other commands show too."""
+"""The `status` command, and the table of funnels that other commands show too."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,9 +13,10 @@ from spanjudge.catalog.budgets import describe_budget
 from spanjudge.cli.dead_letters import place_of
 from spanjudge.cli.terminal import console, print_json, printable, table
 from spanjudge.config import load_topology
-from spanjudge.features.alerts.state import AlertStatus
+from spanjudge.features.alerts.status import AlertStatus
 from spanjudge.features.status.accounts import AccountStatus
-from spanjudge.features.status.status import AttachmentStatus, SystemStatus, read_status
+from spanjudge.features.status.attachments import AttachmentStatus
+from spanjudge.features.status.status import SystemStatus, read_status
 from spanjudge.runtime.context import open_context
 from spanjudge.store.engine.funnels import FunnelState
 
@@ -96,13 +97,13 @@ def _sections(current: SystemStatus) -> Iterator[RenderableType]:
     if busy := [each for each in current.attachments if each.open_runs]:
         backlog = ((_title(x), x.open_runs, _age(x.oldest_open_run_seconds)) for x in busy)
         yield table(["attachment", "open runs", "oldest"], backlog)
-    if held_up := [each for each in current.attachments if each.waiting_for]:
-        yield Group(*(Text(printable(f"{_title(x)} waits: {x.waiting_for}")) for x in held_up))
+    if waiting := [each for each in current.attachments if each.waiting_for]:
+        yield Group(*(Text(printable(f"{_title(x)} waits: {x.waiting_for}")) for x in waiting))
     if accounts := current.spending:
         headings = ["account", "calls today", "tokens", "dollars", "budget"]
-        yield Group(table(headings, map(_spending, accounts)), *_booked(accounts))
+        yield Group(table(headings, map(_spending_row, accounts)), *_spending_notes(accounts))
     if current.alerts:
-        yield Group(*map(_alert, current.alerts))
+        yield Group(*map(_alert_line, current.alerts))
     if current.destinations:
         queues = (
             (x.title, x.waiting, _age(x.oldest_seconds or 0), x.set_aside)
@@ -116,28 +117,28 @@ def _sections(current: SystemStatus) -> Iterator[RenderableType]:
     yield from map(printable, current.hints)
 
 
-def _alert(alert: AlertStatus) -> str:
+def _alert_line(alert: AlertStatus) -> str:
     state = f"FIRING since {alert.changed_at:%F %T} UTC" if alert.firing else "quiet"
     return printable(f"Alert {alert.project}/{alert.name} is {state}. {alert.summary}")
 
 
-def _spending(account: AccountStatus) -> tuple[object, ...]:
+def _spending_row(account: AccountStatus) -> tuple[object, ...]:
     spent = account.spent
     usd = f"{spent.usd:,.4f}" if spent.usd or not spent.tokens else "no price"
     budget = describe_budget(account.budget) if account.budget else ""
     return account.name, spent.calls, spent.tokens, usd, budget
 
 
-def _booked(accounts: Sequence[AccountStatus]) -> Iterator[Text]:
+def _spending_notes(accounts: Sequence[AccountStatus]) -> Iterator[Text]:
     for each in accounts:
-        for amount, said in (
+        for amount, note in (
             (each.unknown, "of that is the worst case of {} whose outcome is unknown"),
             (each.in_flight, "more is set aside for {} in flight"),
         ):
             if amount.calls:
                 worst = f"${amount.usd:,.4f}" if amount.usd else f"{amount.tokens:,} tokens"
                 calls = f"{amount.calls:,} call{'s' * (amount.calls > 1)}"
-                yield Text(printable(f"{each.name}: {worst} {said.format(calls)}"))
+                yield Text(printable(f"{each.name}: {worst} {note.format(calls)}"))
 
 
 def _dead_letters(current: SystemStatus) -> Iterator[str]:

@@ -1,21 +1,21 @@
-"""Is a score good news or bad?"""
+"""Decides whether a score is shown in the colour for good or for bad."""
 
 from spanjudge.catalog import CatalogSnapshot
 from spanjudge.evals import Output
 from spanjudge.features.feedback.manual import outputs_of
 from spanjudge.store.engine.annotations import Annotation
 
-_TRUTH = {"true": 1, "false": 0}
+_BOOLEAN_SCORES = {"true": 1, "false": 0}
 
 
 class Tones:
-    """Goes by the output of the attachment whose name a score bears, whoever gave the score."""
+    """Uses the output of the attachment that has the score's name, whoever gave the score."""
 
     def __init__(self, catalog: CatalogSnapshot, project: str) -> None:
         self.outputs = outputs_of(catalog, project)
 
     def of(self, name: str, label: str | None, score: float | None) -> str | None:
-        """`good`, `bad`, or None where nothing says which way is better or where to divide."""
+        """Returns `good` or `bad`, or None if the output has no direction or no dividing line."""
         return self.within(self.outputs.get(name, Output()), label, score)
 
     @classmethod
@@ -31,11 +31,11 @@ class Tones:
         return "good" if is_good else "bad"
 
     def choices(self, annotation: Annotation) -> dict[str, float | None]:
-        """The labels that could stand in its place, with their scores. Empty if any could."""
+        """Returns the labels that a correction can choose, with their scores. Empty means any."""
         return self._choices(self.outputs.get(annotation.name, Output()), annotation.label)
 
     @staticmethod
     def _choices(output: Output, label: str | None) -> dict[str, float | None]:
-        if not output.choices and label in _TRUTH:
-            return dict(_TRUTH)
+        if not output.choices and label in _BOOLEAN_SCORES:
+            return dict(_BOOLEAN_SCORES)
         return {each.label: each.score for each in output.choices}

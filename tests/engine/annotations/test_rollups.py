@@ -9,8 +9,8 @@ from sqlalchemy import select
 from spanjudge.engine.annotations.rollups import MAX_VALUES, OTHER
 from spanjudge.engine.annotations.writing import erase_annotations, forget_failures
 from spanjudge.evals import EvaluationError, Output
-from spanjudge.features.charts.figures import estimate, timeline
-from spanjudge.features.charts.windows import Window
+from spanjudge.features.charts.summaries import read_summaries
+from spanjudge.features.charts.timelines import Window, read_lines
 from spanjudge.store.engine import failures, rollups
 from spanjudge.store.engine.rollups import DAY, WIDTHS, Sums
 from spanjudge.store.engine.series import Series, facets_of
@@ -23,9 +23,9 @@ SORRY = Series.of_attachment(PROJECT, "sorry")
 EVERYTHING = (0, 2 * START_NS)
 
 
-async def figures(app, series=SORRY, facet="", since=START - DAY, until=START + 3 * DAY):
+async def figures(app, series=SORRY, dimension="", since=START - DAY, until=START + 3 * DAY):
     async with app.database.read() as tx:
-        return await estimate(tx, series, Output(), since, until, facet)
+        return await read_summaries(tx, series, Output(), since, until, dimension)
 
 
 async def counts(app, series=SORRY):
@@ -44,16 +44,16 @@ def recount(annotations):
     for each in annotations:
         series, time = Series.of(each), int(each.traffic_time.timestamp())
         weight = 1 / each.metadata.get("sampling_rate", 1)
-        for facet, value in (("", ""), *facets_of(each)):
+        for dimension, value in (("", ""), *facets_of(each)):
             cluster = (each.target_type, each.trace_id or each.session_id, time // DAY)
-            clusters[series.key, facet, value, cluster].append((time, weight, each))
+            clusters[series.key, dimension, value, cluster].append((time, weight, each))
     rows = defaultdict(Counter)
-    for (series, facet, value, _), members in clusters.items():
+    for (series, dimension, value, _), members in clusters.items():
         for width, start in {(w, time - time % w) for w in WIDTHS for time, _, _ in members}:
             here = [(w, x) for time, w, x in members if start <= time < start + width]
             w, y = sum(w for w, _ in here), sum(w * x.score for w, x in here)
             reach = w * sum(weight for _, weight, _ in members)
-            row = (series, width, facet, start, value)
+            row = (series, width, dimension, start, value)
             rows[*row, ""].update(total=len(here), scored=len(here), all_w=w, all_ww=w * w)
             rows[*row, ""].update(reach=reach, w=w, ww=w * w, y=y, wy=w * y, yy=y * y)
             for label in {x.label for _, x in here}:
@@ -166,13 +166,13 @@ async def test_people_and_shadows_stay_out_of_the_machines_series(sqlite_app):
     assert {each.name for each in await app.annotations(shadow=True)} == {"sorry", "trial"}
 
 
-async def test_a_facet_has_few_values_and_the_rest_count_together(sqlite_app):
+async def test_a_dimension_has_few_values_and_the_rest_count_together(sqlite_app):
     app = sqlite_app
     app.configure(projects={PROJECT: {"metadata_keys": ["user"]}})
     await app.attach(apology("span"))
     await app.send(*(span(n, 1, metadata={"user": f"u{n}"}) for n in range(1, 51)))
     await app.settle()
-    by_user = await figures(app, facet="metadata.user")
+    by_user = await figures(app, dimension="metadata.user")
     assert (len(by_user), by_user[OTHER].count) == (MAX_VALUES + 1, 50 - MAX_VALUES)
 
 
@@ -190,7 +190,7 @@ async def test_any_window_counts_the_traffic_within_it(app):
         within = sum(first <= each < last for each in minutes)
         assert sum(each.count for each in found.values()) == within
     async with app.database.read() as tx:
-        (line,) = await timeline(tx, SORRY, Output(), Window.around(zero, zero + 3 * DAY))
+        (line,) = await read_lines(tx, SORRY, Output(), Window.around(zero, zero + 3 * DAY))
     assert sum(point.figure.count for point in line.points) == line.overall.count == 100
 
 

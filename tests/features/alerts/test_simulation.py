@@ -7,9 +7,8 @@ import pytest
 
 from spanjudge.catalog.models import AlertSpec
 from spanjudge.features.alerts.checker import POLL_SECONDS
-from spanjudge.features.alerts.evidence import History
-from spanjudge.features.alerts.look import AlertContext
-from spanjudge.features.alerts.scores import judge_scores
+from spanjudge.features.alerts.conditions import AlertContext, check_scores
+from spanjudge.features.alerts.significance import ScoreHistory
 from spanjudge.features.charts.intervals import SHARE, Moments, Scale
 from spanjudge.store.features.alerts import AlertState
 
@@ -62,11 +61,11 @@ class Traffic:
         spec, minute = self.spec, (len(self.at_minute) - 1) * 60
         baseline = 0 if spec.threshold else spec.baseline_seconds
         whole = self.since(int(minute - spec.window_seconds - baseline))
-        look = AlertContext(spec, None, self.state, 0, self.now)
-        found = judge_scores(look, History(minute, self.since, whole, self.scale))
-        self.next_check += math.ceil(found.holds_for / POLL_SECONDS) * POLL_SECONDS + 0.1
+        alert = AlertContext(spec, None, self.state, 0, self.now)
+        found = check_scores(alert, ScoreHistory(minute, self.since, whole, self.scale))
+        self.next_check += math.ceil(found.next_check_seconds / POLL_SECONDS) * POLL_SECONDS + 0.1
         if is_news := found.is_firing != self.state.is_firing:
-            self.state = AlertState(1, 0, 0, 0, found.is_firing, self.now, memo=found.memo)
+            self.state = AlertState(1, 0, 0, 0, found.is_firing, self.now, details=found.details)
         return is_news
 
     def news_within(self, minutes, score):

@@ -3,10 +3,10 @@ import random
 
 import pytest
 
-from spanjudge.engine.annotations.tallying import Member, RollupKey, Tally
+from spanjudge.engine.annotations.clusters import ClusterMember, MinuteBucket, RollupDeltas
 from spanjudge.evals import Output, choices_of
-from spanjudge.features.charts.figures import figure_of
-from spanjudge.store.engine.rollups import MINUTE, Summed, Sums
+from spanjudge.features.charts.summaries import summarise
+from spanjudge.store.engine.rollups import MINUTE, AggregatedRow, Sums
 
 TRIALS = 400
 STARS = Output(choices_of({str(stars): stars for stars in range(1, 6)}))
@@ -14,16 +14,16 @@ STARS = Output(choices_of({str(stars): stars for stars in range(1, 6)}))
 
 def figure(clusters, output=None):
     """Through the rollups' narrowest rows, which cut a cluster into the most parts."""
-    tally = Tally()
+    deltas = RollupDeltas()
     for cluster in clusters:
-        tally.add(cluster, 1)
-    cells = ((cell, sums) for cell, sums in tally.cells(0).items() if cell.width == MINUTE)
-    rows = [Summed(cell.start, "", cell.label, 1, Sums(*sums)) for cell, sums in cells]
-    return figure_of(rows, output or Output())
+        deltas.add(cluster, 1)
+    cells = ((cell, sums) for cell, sums in deltas.rows(0).items() if cell.width == MINUTE)
+    rows = [AggregatedRow(cell.start, "", cell.label, 1, Sums(*sums)) for cell, sums in cells]
+    return summarise(rows, output or Output())
 
 
 def member(score, minute=0, rate=1, label=""):
-    return Member(RollupKey(minute * MINUTE, ()), label, score, 1 / rate)
+    return ClusterMember(MinuteBucket(minute * MINUTE, ()), label, score, 1 / rate)
 
 
 def singles(*scores, output=None):

@@ -3,7 +3,7 @@ from datetime import datetime
 from itertools import pairwise
 from zoneinfo import ZoneInfo
 
-from spanjudge.features.charts.windows import MAX_STEPS, Window
+from spanjudge.features.charts.timelines import MAX_STEPS, Window
 from spanjudge.store.engine.rollups import DAY
 
 ZONES = ["UTC", "Europe/Berlin", "Asia/Kathmandu", "America/Santiago", "Australia/Lord_Howe"]

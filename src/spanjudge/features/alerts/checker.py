@@ -1,11 +1,10 @@
-"""How does an alert fire once and resolve once, however many replicas check it?
+"""Checks alerts regularly, and notifies the webhooks when one fires or resolves.
 
-A check is saved only if no other was saved since it read the state. The message goes into the
-outbox in that same transaction.
+Each change is sent once, however many replicas check: a check is saved only if no other was saved
+since it read the state, and its message goes into the outbox in that same transaction.
 """
 
 import logging
-import re
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,9 +12,13 @@ from typing import Any
 from spanjudge.catalog import CatalogSnapshot
 from spanjudge.catalog.alerts import watched_attachment
 from spanjudge.catalog.models import AlertSpec
-from spanjudge.features.alerts.conditions import find
-from spanjudge.features.alerts.look import CHECK_SECONDS, AlertContext, ConditionResult
-from spanjudge.features.alerts.state import link_to
+from spanjudge.features.alerts.conditions import (
+    CHECK_SECONDS,
+    AlertContext,
+    ConditionResult,
+    check_condition,
+)
+from spanjudge.features.alerts.status import link_to
 from spanjudge.runtime.context import Context
 from spanjudge.store import DatabaseUnavailableError, Transaction
 from spanjudge.store import catalog as stored
@@ -23,7 +26,7 @@ from spanjudge.store.catalog import CatalogEntry
 from spanjudge.store.columns import utc
 from spanjudge.store.engine import destinations, outbox
 from spanjudge.store.features import alerts
-from spanjudge.store.features.alerts import AlertState, Firing
+from spanjudge.store.features.alerts import AlertState, FiringRow
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +37,7 @@ class AlertChecker:
     def __init__(self, context: Context) -> None:
         self._database = context.database
         self._catalog = context.catalog
-        self._holds_for: dict[int, float] = {}
+        self._intervals: dict[int, float] = {}
 
     async def step(self) -> None:
         """Checks each alert that is due, or has been edited."""
@@ -44,9 +47,9 @@ class AlertChecker:
             states = await alerts.read(tx) if entries else {}
         for entry in entries:
             state = states.get(entry.id, AlertState(entry.id))
-            is_on = entry.definition and entry.definition["enabled"]
-            holds_for = self._holds_for.get(entry.id, CHECK_SECONDS)
-            is_due = is_on and now - state.checked_at >= holds_for
+            is_enabled = entry.definition and entry.definition["enabled"]
+            interval = self._intervals.get(entry.id, CHECK_SECONDS)
+            is_due = is_enabled and now - state.checked_at >= interval
             if entry.version > state.version or (entry.version == state.version and is_due):
                 try:
                     await self._check(catalog, entry, state)
@@ -62,51 +65,47 @@ class AlertChecker:
             versions = [entry] if entry.definition else await stored.history(tx, entry.key)
             spec = AlertSpec(**next(each.definition for each in versions if each.definition))
             if entry.definition is None or not spec.enabled:
-                finding = ConditionResult(
-                    False, f"The alert is {'disabled' if entry.definition else 'removed'}."
-                )
+                why = "disabled" if entry.definition else "removed"
+                result = ConditionResult(False, f"The alert is {why}.")
             else:
-                finding = await find(tx, await _look(tx, catalog, entry, spec, state))
-        self._holds_for[entry.id] = finding.holds_for
-        is_news = finding.is_firing != state.is_firing
+                alert = await _context_of(tx, catalog, entry, spec, state)
+                result = await check_condition(tx, alert)
+        self._intervals[entry.id] = result.next_check_seconds
         after = replace(
             state,
             turn=state.turn + 1,
             checked_at=tx.now,
             version=entry.version,
-            changed_at=tx.now if is_news else state.changed_at,
-            is_firing=finding.is_firing,
-            summary=finding.summary,
-            memo=finding.memo,
+            changed_at=state.changed_at if result.is_firing == state.is_firing else tx.now,
+            is_firing=result.is_firing,
+            summary=result.summary,
+            details=result.details,
         )
-        news = _news(spec, state, after, catalog.state.mark) if is_news else None
-        firing = _firing(spec, state, after) if is_news else None
-        if await self._database.write(partial(_save, spec, after, news, firing)):
+        if await self._database.write(partial(_save, spec, state, after, catalog.state.mark)):
             level = logging.WARNING if after.is_firing else logging.INFO
             logger.log(level, "%s %s", entry.key, "is firing" if after.is_firing else "is resolved")
 
 
-async def _look(
+async def _context_of(
     tx: Transaction,
     catalog: CatalogSnapshot,
     entry: CatalogEntry,
     spec: AlertSpec,
     state: AlertState,
 ) -> AlertContext:
+    """Any edit since the last check, other than to `notify`, resets the alert's state."""
     if state.version not in (0, entry.version):
-        last = next(x for x in await stored.history(tx, entry.key) if x.version == state.version)
-        if (
-            last.definition is None
-            or AlertSpec(**last.definition | {"notify": spec.notify}) != spec
-        ):
+        versions = await stored.history(tx, entry.key)
+        last = next(each.definition for each in versions if each.version == state.version)
+        if last is None or AlertSpec(**last | {"notify": spec.notify}) != spec:
             state = AlertState(entry.id)
     name = watched_attachment(spec, catalog.state)
     attachment = catalog.named(spec.project, name) if name else None
     return AlertContext(spec, attachment, state, entry.created_at.timestamp(), tx.now)
 
 
-def _news(spec: AlertSpec, before: AlertState, after: AlertState, mark: str) -> dict[str, Any]:
-    since = (after.memo or before.memo).get("since")
+def _message(spec: AlertSpec, before: AlertState, after: AlertState, mark: str) -> dict[str, Any]:
+    since = (after.details or before.details).get("since")
     return {
         "id": outbox.subject_of(mark, after.alert_id, after.turn).hex(),
         "state": "firing" if after.is_firing else "resolved",
@@ -120,32 +119,29 @@ def _news(spec: AlertSpec, before: AlertState, after: AlertState, mark: str) -> 
     }
 
 
-def _firing(spec: AlertSpec, before: AlertState, after: AlertState) -> Firing:
+def _firing(spec: AlertSpec, before: AlertState, after: AlertState) -> FiringRow:
     fired = after if after.is_firing else before
     at, summary = fired.changed_at or fired.checked_at, fired.summary
-    if spec.when == "paused":  # The provider's words might quote a span, and history is not erased.
-        summary = re.sub(r"(is paused: .*?) \(.*", r"\1", summary, flags=re.DOTALL)
-    since = fired.memo.get("since") or int(at - spec.window_seconds)
+    if spec.when == "paused":  # The full summary may quote a span.
+        summary = fired.details.get("history_summary", f"{spec.watch!r} is paused.")
+    since = fired.details.get("since") or int(at - spec.window_seconds)
     ending = (None, None) if after.is_firing else (after.changed_at, after.summary)
     definition = spec.model_dump(mode="json")
-    return Firing(after.alert_id, at, spec.project, definition, since, summary, *ending)
+    return FiringRow(after.alert_id, at, spec.project, definition, since, summary, *ending)
 
 
 async def _save(
-    spec: AlertSpec,
-    state: AlertState,
-    news: dict[str, Any] | None,
-    firing: Firing | None,
-    tx: Transaction,
+    spec: AlertSpec, before: AlertState, after: AlertState, mark: str, tx: Transaction
 ) -> bool:
-    """Says whether it is this replica that tells the news."""
-    if not (await alerts.save(tx, state) and news and firing):
+    """Returns whether this check fired or resolved the alert."""
+    if not await alerts.save(tx, after) or after.is_firing == before.is_firing:
         return False
-    await alerts.save_firing(tx, firing)
+    await alerts.save_firing(tx, _firing(spec, before, after))
     webhooks = [
         each.id
         for each in await destinations.read(tx)
         if each.kind == "webhook" and (spec.notify is None or each.name in spec.notify)
     ]
-    await outbox.add(tx, webhooks, [(outbox.subject_of("alert", state.alert_id), news)])
+    message = _message(spec, before, after, mark)
+    await outbox.add(tx, webhooks, [(outbox.subject_of("alert", after.alert_id), message)])
     return True

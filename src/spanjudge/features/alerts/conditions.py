@@ -1,80 +1,222 @@
-"""What does each condition find? Those on scores have modules of their own."""
+"""Decides when an alert fires and when it resolves, for each condition that its `when` can name."""
 
 import math
+from dataclasses import dataclass, field
+from typing import Any, get_args
 
 from spanjudge.catalog import Attachment
+from spanjudge.catalog.models import AlertSpec
 from spanjudge.catalog.models.alert import ON_SCORES
 from spanjudge.config import format_duration
 from spanjudge.engine.runner.budgets.accounts import OVER_BUDGET
-from spanjudge.features.alerts.history import read_history, read_minutes
-from spanjudge.features.alerts.look import AlertContext, ConditionResult
-from spanjudge.features.alerts.scores import judge_scores
+from spanjudge.features.alerts.significance import (
+    MIN_SCORES,
+    Breach,
+    ScoreHistory,
+    baseline_breach,
+    threshold_breach,
+)
+from spanjudge.features.charts.intervals import estimate_of
+from spanjudge.features.charts.series import output_of
 from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
-from spanjudge.store.engine import pauses, run_backlogs, spending
+from spanjudge.store.engine import pauses, rollups, run_backlogs, spending
+from spanjudge.store.engine.annotations import AnnotatorKind
+from spanjudge.store.engine.rollups import (
+    MINUTE,
+    WIDTHS,
+    AggregatedRow,
+    Moments,
+    RollupRange,
+    round_down,
+)
 from spanjudge.store.engine.runs import RunStatus
+from spanjudge.store.engine.series import ATTACHMENT_PREFIX, Series
 from spanjudge.store.features import alerts
-from spanjudge.store.features.alerts import Outcomes
+from spanjudge.store.features.alerts import AlertState, RunOutcomeCount
 
+CHECK_SECONDS = 60
+"""The usual time between checks, for all replicas together. Each check risks a false alarm."""
+
+_MIN_CHECK_SECONDS = 15
+_SCORES_PER_CHECK = 25
+_BASELINE_WIDTH = WIDTHS[1]
 _TOLERATED_FAILURES = 0.1
-_ERRORS = 3
-"""Fewer than for scores, since failures are rare when all is well, and not just under the line."""
+_FAILURE_STANDARD_ERRORS = 3
+"""Fewer than for scores, since a healthy failure rate is far below the threshold."""
 _FAILING = (RunStatus.FAILED, RunStatus.QUEUED, RunStatus.RUNNING)
 _OUTAGE_SECONDS = 60
 
 
-async def find(tx: Transaction, look: AlertContext) -> ConditionResult:
-    when, attachment = look.spec.when, look.attachment
+@dataclass(frozen=True)
+class AlertContext:
+    spec: AlertSpec
+    attachment: Attachment | None
+    """None if the alert watches feedback."""
+    before: AlertState
+    """The state at the last check. An edit resets it, so that the new condition starts afresh."""
+    created_at: float
+    now: float
+
+
+@dataclass(frozen=True)
+class ConditionResult:
+    is_firing: bool
+    summary: str
+    details: dict[str, Any] = field(default_factory=dict)
+    """Kept while the alert fires. `since` is the start of the traffic that is at fault."""
+    next_check_seconds: float = CHECK_SECONDS
+
+    @classmethod
+    def unchanged(cls, state: AlertState) -> "ConditionResult":
+        return cls(state.is_firing, state.summary, state.details)
+
+
+async def check_condition(tx: Transaction, alert: AlertContext) -> ConditionResult:
+    when, attachment = alert.spec.when, alert.attachment
     if attachment and not attachment.spec.enabled:
         return ConditionResult(False, f"The attachment {attachment.spec.name!r} is disabled.")
     if when in ON_SCORES:
         live_since = await alerts.backfilled_until(tx, attachment.id) if attachment else 0
-        return judge_scores(look, await read_history(tx, look), live_since)
+        return check_scores(alert, await _read_history(tx, alert), live_since)
     if when == "no_data":
-        return await _no_data(tx, look)
+        return await _no_data(tx, alert)
     if attachment is None:
-        return ConditionResult(False, f"There is no attachment {look.spec.watch!r}.")
+        return ConditionResult(False, f"There is no attachment {alert.spec.watch!r}.")
     by_runs = {"failing": _failing, "paused": _paused, "over_budget": _over_budget}
-    return await by_runs[when](tx, look, attachment)
+    return await by_runs[when](tx, alert, attachment)
 
 
-async def _no_data(tx: Transaction, look: AlertContext) -> ConditionResult:
-    name, window = look.spec.watch, look.spec.window_seconds
+def check_scores(
+    alert: AlertContext, history: ScoreHistory, live_since: float = 0
+) -> ConditionResult:
+    """Checks a condition on scores. Resolving takes as much evidence as firing, to avoid flapping.
+
+    Traffic before `live_since` may have been backfilled, and counts only as baseline.
+    """
+    spec, sign = alert.spec, -1 if alert.spec.is_downward else 1
+    # The scores that last made the alert fire or resolve are not counted again.
+    earliest = max(alert.now - spec.window_seconds, live_since, alert.before.changed_at or 0)
+    if alert.before.is_firing:
+        return _check_recovery(alert, history, earliest, sign)
+    if spec.threshold is not None:
+        breach = threshold_breach(history, earliest, spec.threshold, sign)
+    else:
+        breach = baseline_breach(history, earliest, spec.by, sign)
+    if breach:
+        details = {"line": breach.line, "since": breach.since}
+        return ConditionResult(True, _describe_breach(alert, history, breach), details)
+    if not (windows := list(history.windows(earliest))):
+        return ConditionResult(False, f"At its last check it had under {MIN_SCORES} recent scores.")
+    # Busy traffic is checked sooner. Scores may come minutes late, so each window gives a pace.
+    pace = min((alert.now - start) / history.effective_size(moments) for start, moments in windows)
+    wait = min(max(_SCORES_PER_CHECK * pace, _MIN_CHECK_SECONDS), CHECK_SECONDS)
+    summary = f"{_describe(alert, history, windows[-1][1])}."
+    return ConditionResult(False, summary, next_check_seconds=wait)
+
+
+def _check_recovery(
+    alert: AlertContext, history: ScoreHistory, earliest: float, sign: int
+) -> ConditionResult:
+    spec, line = alert.spec, alert.before.details["line"]
+    firing_for = alert.now - (alert.before.changed_at or 0)
+    if breach := threshold_breach(history, earliest, line, -sign):
+        return ConditionResult(False, f"{_describe(alert, history, breach.moments)} again.")
+    if firing_for < spec.window_seconds:
+        return ConditionResult.unchanged(alert.before)
+    # Thin traffic may never give that much evidence.
+    if not history.since(int(alert.now - spec.window_seconds)).w:
+        window = format_duration(spec.window_seconds)
+        return ConditionResult(False, f"{spec.watch!r} has had no score for {window}.")
+    longest = max((moments for _, moments in history.windows(earliest)), default=None)
+    if longest and sign * (longest.mean - line) <= 0:
+        return ConditionResult(False, f"{_describe(alert, history, longest)} again.")
+    if spec.threshold is None and firing_for >= spec.window_seconds + spec.baseline_seconds:
+        lasted = format_duration(spec.window_seconds + spec.baseline_seconds)
+        return ConditionResult(
+            False, f"It has not recovered, but after {lasted} this is its baseline."
+        )
+    return ConditionResult.unchanged(alert.before)
+
+
+def _describe_breach(alert: AlertContext, history: ScoreHistory, breach: Breach) -> str:
+    summary = f"{_describe(alert, history, breach.moments)} since {utc(breach.since):%F %H:%M} UTC"
+    if breach.baseline is None:
+        return f"{summary}, which is {alert.spec.when} {breach.line:g}."
+    return f"{summary}, {'down' if alert.spec.is_downward else 'up'} from {breach.baseline:.3g}."
+
+
+def _describe(alert: AlertContext, history: ScoreHistory, moments: Moments) -> str:
+    spec, estimate = alert.spec, estimate_of(moments, history.scale, 0, history.overlap)
+    what = "mean of" if spec.label is None else f"share of {spec.label!r} in"
+    text = f"The {what} {spec.watch!r} is {estimate.value:.3g}"
+    if estimate.low is None:
+        return text
+    return f"{text} (95% interval {estimate.low:.3g} to {estimate.high:.3g})"
+
+
+async def _read_history(tx: Transaction, alert: AlertContext) -> ScoreHistory:
+    spec = alert.spec
+    start = round_down(alert.now - spec.window_seconds, _BASELINE_WIDTH)
+    rows = await _read_minutes(tx, alert, start)
+    if spec.threshold is None:
+        baseline = RollupRange(_BASELINE_WIDTH, int(start - spec.baseline_seconds), start)
+        rows += await _read_rollups(tx, alert, baseline)  # With no step, these start at zero.
+    return ScoreHistory.of(rows, output_of(alert.attachment), spec.label, alert.now)
+
+
+async def _read_minutes(tx: Transaction, alert: AlertContext, since: float) -> list[AggregatedRow]:
+    minutes = RollupRange(MINUTE, round_down(since, MINUTE), round_down(alert.now, MINUTE) + MINUTE)
+    return await _read_rollups(tx, alert, minutes, MINUTE)
+
+
+async def _read_rollups(
+    tx: Transaction, alert: AlertContext, during: RollupRange, step: int | None = None
+) -> list[AggregatedRow]:
+    """A person's correction has the attachment's name too, but is no part of its scores."""
+    spec, attachment = alert.spec, alert.attachment
+    sources = [ATTACHMENT_PREFIX + attachment.spec.name] if attachment else get_args(AnnotatorKind)
+    watched = (Series(spec.project, spec.watch, source) for source in sources)
+    return [row for each in watched for row in await rollups.read(tx, each, [during], step=step)]
+
+
+async def _no_data(tx: Transaction, alert: AlertContext) -> ConditionResult:
+    name, window = alert.spec.watch, alert.spec.window_seconds
     recent = f"on the traffic of the last {format_duration(window)}"
-    rows = await read_minutes(tx, look, look.now - window)
+    rows = await _read_minutes(tx, alert, alert.now - window)
     if count := sum(row.sums.total for row in rows if not row.label):
         return ConditionResult(False, f"{name!r} has {count:,} annotations {recent}.")
-    return ConditionResult(
-        look.now - look.created_at >= window, f"{name!r} has no annotation {recent}."
-    )
+    is_old_enough = alert.now - alert.created_at >= window
+    return ConditionResult(is_old_enough, f"{name!r} has no annotation {recent}.")
 
 
-async def _failing(tx: Transaction, look: AlertContext, attachment: Attachment) -> ConditionResult:
-    """A run that waits for another attempt counts too, or an outage would go unsaid for hours."""
-    since = look.now - look.spec.window_seconds
+async def _failing(tx: Transaction, alert: AlertContext, attachment: Attachment) -> ConditionResult:
+    """A run that waits for another attempt counts too, or an outage would be missed for hours."""
+    since = alert.now - alert.spec.window_seconds
     outcomes = await alerts.live_outcomes(tx, attachment.id, since)
     failures = [each for each in outcomes if each.status in _FAILING]
     failed = sum(each.runs for each in failures)
-    failed += await _untried_in_outage(tx, attachment, outcomes, look.now)
+    failed += await _untried_in_outage(tx, attachment, outcomes, alert.now)
     tried = failed + sum(each.runs for each in outcomes if each.status is RunStatus.SUCCEEDED)
     if not tried:
         idle = ConditionResult(False, f"{attachment.spec.name!r} has no recent runs.")
-        return ConditionResult.unchanged(look.before) if look.before.is_firing else idle
-    share = _TOLERATED_FAILURES if look.spec.threshold is None else look.spec.threshold
-    expected, noise = tried * share, _ERRORS * math.sqrt(tried * share * (1 - share))
-    # Between these two bounds it stays as it is.
+        return ConditionResult.unchanged(alert.before) if alert.before.is_firing else idle
+    share = _TOLERATED_FAILURES if alert.spec.threshold is None else alert.spec.threshold
+    expected = tried * share
+    noise = _FAILURE_STANDARD_ERRORS * math.sqrt(expected * (1 - share))
+    # Between these two bounds the alert keeps its state.
     fires_above, resolves_at = expected + noise + (share > 0), max(expected - noise, expected / 2)
-    most = resolves_at if look.before.is_firing else fires_above
-    said = f"{failed:,} of the last {tried:,} runs of {attachment.spec.name!r} failed"
+    limit = resolves_at if alert.before.is_firing else fires_above
+    summary = f"{failed:,} of the last {tried:,} runs of {attachment.spec.name!r} failed"
     if any(each.status is not RunStatus.FAILED for each in failures):
-        said += " or wait for another attempt"
+        summary += " or wait for another attempt"
     cause = f", most often: {failures[0].reason}" if failures else ""
-    memo = {"since": look.before.memo.get("since", int(since))} if failed > most else {}
-    return ConditionResult(failed > most, f"{said}{cause}.", memo)
+    details = {"since": alert.before.details.get("since", int(since))} if failed > limit else {}
+    return ConditionResult(failed > limit, f"{summary}{cause}.", details)
 
 
 async def _untried_in_outage(
-    tx: Transaction, attachment: Attachment, outcomes: list[Outcomes], now: float
+    tx: Transaction, attachment: Attachment, outcomes: list[RunOutcomeCount], now: float
 ) -> int:
     """The runner stops calling a provider that is down, so most waiting runs have no error."""
     retrying = sum(each.runs for each in outcomes if each.last_finished_at is None)
@@ -86,23 +228,24 @@ async def _untried_in_outage(
     return max(backlog.live_runs - retrying, 0) if backlog and backlog.oldest <= began else 0
 
 
-async def _paused(tx: Transaction, look: AlertContext, attachment: Attachment) -> ConditionResult:
+async def _paused(tx: Transaction, alert: AlertContext, attachment: Attachment) -> ConditionResult:
     if pause := (await pauses.read(tx)).get(attachment.id):
-        return ConditionResult(True, f"{attachment.spec.name!r} is paused: {pause.reason}")
+        # The provider's words, in brackets, might quote a span, and history is never erased.
+        prefix, cause = f"{attachment.spec.name!r} is paused: ", pause.reason.partition(" (")[0]
+        return ConditionResult(True, prefix + pause.reason, {"history_summary": prefix + cause})
     return ConditionResult(False, f"{attachment.spec.name!r} is not paused.")
 
 
 async def _over_budget(
-    tx: Transaction, look: AlertContext, attachment: Attachment
+    tx: Transaction, alert: AlertContext, attachment: Attachment
 ) -> ConditionResult:
-    """Pacing lets some runs through all day, so it holds until the day or the budget changes."""
-    name, day = attachment.spec.name, spending.day_of(look.now)
-    memo = {"day": day, "budget": attachment.budget and attachment.budget.model_dump()}
-    if look.before.is_firing and look.before.memo == memo:
-        return ConditionResult.unchanged(look.before)
+    """Pacing lets some runs through all day, so this fires until the day or the budget changes."""
+    name, day = attachment.spec.name, spending.day_of(alert.now)
+    details = {"day": day, "budget": attachment.budget and attachment.budget.model_dump()}
+    if alert.before.is_firing and alert.before.details == details:
+        return ConditionResult.unchanged(alert.before)
     for each in await alerts.live_outcomes(tx, attachment.id, day * spending.DAY):
         if each.reason.startswith(OVER_BUDGET) and each.attachment_version == attachment.version:
-            return ConditionResult(
-                True, f"{name!r} skips live traffic, since it is {each.reason}.", memo
-            )
+            summary = f"{name!r} skips live traffic, since it is {each.reason}."
+            return ConditionResult(True, summary, details)
     return ConditionResult(False, f"{name!r} is within its budget.")

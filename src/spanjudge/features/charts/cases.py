@@ -1,26 +1,45 @@
-"""The annotations behind a figure, the worst first."""
+"""Finds the cases behind a chart: its annotations, the worst first, with excerpts of their text."""
 
+import asyncio
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
+from typing import Annotated, NamedTuple, Self
 
+from pydantic import Field, model_validator
+
+from spanjudge.config import Topology
+from spanjudge.engine.annotations.rollups import OTHER
+from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.evals import Output
-from spanjudge.features.charts.figures import estimate, is_pass_or_fail
-from spanjudge.features.charts.overview import Charted
+from spanjudge.extraction import Payload, TracePayload
+from spanjudge.features.charts.series import ChartSubject, SeriesQuery
+from spanjudge.features.charts.summaries import ScoreSummary, read_summaries
+from spanjudge.features.charts.timelines import ChartLine, Window, read_lines
+from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
+from spanjudge.store.engine import failures, rollups, traffic
 from spanjudge.store.engine.annotations import Annotation
-from spanjudge.store.engine.rollups import DAY
-from spanjudge.store.engine.series import Series
+from spanjudge.store.engine.failures import Failure
+from spanjudge.store.engine.rollups import DAY, WIDTHS, RollupRange, round_down, round_up
+from spanjudge.store.engine.series import NO_VALUE, Series
+from spanjudge.store.engine.targets import session_key
+from spanjudge.store.engine.traffic import SessionRow, TraceRow
 from spanjudge.store.features import charts
-from spanjudge.store.features.charts import Order
+from spanjudge.store.features.charts import CaseOrder
 
 SEARCHED = (1000, 50_000)
-"""How many of the worst are searched for those that are wanted: at first, and at most."""
+"""How many of the worst annotations are searched for matches: at first, and at most."""
 
-_USUAL_SECONDS = 30 * DAY
-"""How far back the traffic goes that tells a rare result from a common one."""
+_FAILURES_SHOWN = 20
+_FAILURES_SEARCHED = 1000
+_EXCERPT_LENGTH = 300
+_EXCERPT_SPANS = 300
+_BASELINE_SECONDS = 30 * DAY
+"""How much earlier traffic is used to tell a rare result from a common one."""
 _BAD_LABELS = {
     *("bad", "dislike", "down", "error", "fail", "failed", "failure", "hallucinated", "harmful"),
     *("incorrect", "invalid", "irrelevant", "negative", "rude", "thumbs_down", "toxic"),
@@ -32,97 +51,156 @@ _GOOD_LABELS = {
 }
 
 
+class CasesQuery(SeriesQuery):
+    value: str = ""
+    """A value of the dimension that `split` names, or `(none)` for annotations that lack one."""
+    label: str = ""
+    order: CaseOrder | None = None
+    limit: Annotated[int, Field(ge=1, le=200)] = 50
+
+    @model_validator(mode="after")
+    def _names_one_value(self) -> Self:
+        if self.value and not self.split:
+            raise ValueError("value needs split, which says what it is a value of")
+        if OTHER in (self.value, self.label):
+            raise ValueError(f"{OTHER} stands for many values; leave it out")
+        return self
+
+    def in_utc(self) -> tuple[datetime, datetime]:
+        return self.since.astimezone(UTC), self.until.astimezone(UTC)
+
+
 @dataclass(frozen=True)
 class Cases:
     data: list[Annotation]
-    order: Order
+    order: CaseOrder
     is_cut: bool
     """The search ended at its limit, so a shorter range may show more."""
     labels: list[str] = field(default_factory=list)
-    """The order of the labels, if the series has no scores to go by."""
+    """The order of the labels, if the series has no scores."""
 
 
-async def find_cases(
-    tx: Transaction,
-    of: Charted,
-    between: tuple[datetime, datetime],
-    order: Order | None,
-    wanted: Mapping[str, str],
-    limit: int,
-) -> Cases:
-    """`wanted` may have a `label`, and the value of any facet. No `order` means the worst first."""
-    series, (since, until) = of.series, (each.timestamp() for each in between)
-    order = order or await _worst_end(tx, of, between)
-    labels = [] if order == "newest" else await _ranked_labels(tx, of, since, until, order)
-    search = partial(charts.first_in_order, tx, series, between, wanted=wanted, limit=limit)
-    first = partial(_first, series=series, order=order, labels=labels, limit=limit)
+class Excerpt(NamedTuple):
+    """The start of what was asked and answered. A built-in's verdict has no other text to show."""
+
+    input: str
+    output: str
+
+
+@dataclass(frozen=True)
+class CaseDetails:
+    subject: ChartSubject
+    cases: Cases
+    excerpts: dict[str, Excerpt]
+    """By annotation id, where the spans are still stored and are few enough to read."""
+    summary: ScoreSummary
+    whole: ChartLine | None
+    failures: list[Failure]
+
+
+async def list_cases(context: Context, project: str, query: CasesQuery) -> Cases:
+    async with context.database.read() as tx:
+        subject = ChartSubject.of_query(await context.catalog.current(tx), project, query)
+        return await _find_cases(tx, subject, query)
+
+
+async def read_case_details(context: Context, project: str, query: CasesQuery) -> CaseDetails:
+    dimension = query.split if query.value else ""
+    async with context.database.read() as tx:
+        subject = ChartSubject.of_query(await context.catalog.current(tx), project, query)
+        series, output = subject.series, subject.output
+        cases = await _find_cases(tx, subject, query)
+        summaries = await read_summaries(tx, series, output, *query.seconds(), dimension)
+        lines = await read_lines(tx, series, output, Window.around(*query.seconds()))
+        failed = await failures.newest(tx, series, *query.in_utc(), _FAILURES_SEARCHED)
+        excerpts = await _read_excerpts(tx, context.topology, project, cases.data)
+    if dimension:
+        failed = [each for each in failed if each.facets.get(dimension, NO_VALUE) == query.value]
+    summary, whole = summaries.get(query.value, ScoreSummary()), lines[0] if lines else None
+    return CaseDetails(subject, cases, excerpts, summary, whole, failed[:_FAILURES_SHOWN])
+
+
+async def _find_cases(tx: Transaction, subject: ChartSubject, query: CasesQuery) -> Cases:
+    series, limit, (since, until) = subject.series, query.limit, query.seconds()
+    wanted = {key: x for key, x in ((query.split, query.value), ("label", query.label)) if x}
+    order = query.order or await _worst_end(tx, subject, query)
+    labels = [] if order == "newest" else await _ranked_labels(tx, subject, since, until, order)
+    search = partial(charts.first_in_order, tx, series, query.in_utc(), wanted=wanted, limit=limit)
+    first = partial(_first_in_order, series=series, order=order, labels=labels, limit=limit)
     # Sorting a month takes seconds. If the worst result is known, its newest cases will do.
     found: list[Annotation] = []
     if labels:
-        found, _ = await search(
-            "newest", searched=SEARCHED[0], wanted={"label": labels[0], **wanted}
-        )
-    elif order != "newest" and await is_pass_or_fail(tx, series, since, until):
+        worst_label = {"label": labels[0], **wanted}
+        found, _ = await search("newest", searched=SEARCHED[0], wanted=worst_label)
+    elif order != "newest" and await _is_pass_or_fail(tx, series, since, until):
         found, _ = await search("newest", searched=SEARCHED[0], score=float(order == "highest"))
     if len(worst := first(found)) == limit:
         return Cases(worst, order, False, labels)
+    index_order: CaseOrder = "newest" if labels else order
     for searched in SEARCHED:
-        found, is_cut = await search(
-            "newest" if labels else order, searched=searched, labels=labels
-        )
+        found, is_cut = await search(index_order, searched=searched, labels=labels)
         if not is_cut:
             break
     return Cases(first(found), order, is_cut, labels)
 
 
-async def _worst_end(tx: Transaction, of: Charted, between: tuple[datetime, datetime]) -> Order:
-    """By the direction; with none, by what the labels mean; and otherwise a low score is bad."""
-    direction = of.output.direction
+async def _is_pass_or_fail(tx: Transaction, series: Series, since: float, until: float) -> bool:
+    """Whether every score on those days is 0 or 1."""
+    days = RollupRange(WIDTHS[-1], round_down(since, DAY), round_up(until, DAY))
+    rows = await rollups.read(tx, series, [days])
+    return bool(rows) and not any(row.sums.graded for row in rows)
+
+
+async def _worst_end(tx: Transaction, subject: ChartSubject, query: CasesQuery) -> CaseOrder:
+    """Goes by the direction, or else by what the labels mean. Failing both, low scores are bad."""
+    direction = subject.output.direction
     newest: list[Annotation] = []
     if direction is None:
-        search = partial(charts.first_in_order, tx, of.series, between, "newest", {})
+        search = partial(charts.first_in_order, tx, subject.series, query.in_utc(), "newest", {})
         newest, _ = await search(searched=SEARCHED[0], limit=20)
-    if newest and of.series.attachment:  # Code may give its score a direction.
+    if newest and subject.series.attachment:  # Code may give its score a direction.
         direction = newest[0].metadata.get("direction")
     if direction:
         return "highest" if direction == "minimize" else "lowest"
-    pairs = [(x.label, x.score) for x in newest] + [x[:2] for x in of.output.choices]
+    pairs = [(x.label, x.score) for x in newest] + [x[:2] for x in subject.output.choices]
     scores = {label: score for label, score in pairs if label and score is not None}
-    if scores and scores.keys() <= {"true", "false"} and of.series.attachment:
-        # A check may look for a virtue or for a fault, and things mostly go well.
-        since, until = (each.timestamp() for each in between)
-        usual = (await estimate(tx, of.series, Output(), since - _USUAL_SECONDS, until)).get("")
-        return "lowest" if usual and usual.score and usual.score.value > 0.5 else "highest"
+    if scores and scores.keys() <= {"true", "false"} and subject.series.attachment:
+        # True may mean a pass or a fault. The rarer result is taken to be the bad one.
+        since, until = query.seconds()
+        found = await read_summaries(tx, subject.series, Output(), since - _BASELINE_SECONDS, until)
+        baseline = found.get("")
+        return "lowest" if baseline and baseline.score and baseline.score.value > 0.5 else "highest"
     ranked = sorted(scores, key=scores.__getitem__)
-    return "highest" if ranked and _merit(ranked[-1]) < _merit(ranked[0]) else "lowest"
+    return "highest" if ranked and _sentiment(ranked[-1]) < _sentiment(ranked[0]) else "lowest"
 
 
 async def _ranked_labels(
-    tx: Transaction, of: Charted, since: float, until: float, order: Order
+    tx: Transaction, subject: ChartSubject, since: float, until: float, order: CaseOrder
 ) -> list[str]:
-    """Empty if there are scores. `lowest` begins with the bad labels, and then the rare ones."""
-    figure = (await estimate(tx, of.series, of.output, since, until)).get("")
-    if figure is None or figure.score:
+    """Ranks the labels of a series with no scores. `lowest` puts bad, then rare labels first."""
+    read = partial(read_summaries, tx, subject.series, subject.output)
+    summary = (await read(since, until)).get("")
+    if summary is None or summary.score:
         return []
-    usual = (await estimate(tx, of.series, of.output, since - _USUAL_SECONDS, until))[""].labels
-    scores = {each.label: each.score or 0 for each in of.output.choices}
-    # The direction has turned `order` already, which is right only for labels that have scores.
-    sign = -1 if of.output.direction == "minimize" else 1
+    baseline = (await read(since - _BASELINE_SECONDS, until))[""].labels
+    scores = {each.label: each.score or 0 for each in subject.output.choices}
+    # The direction has already reversed `order`, which is right only for labels that have scores.
+    sign = -1 if subject.output.direction == "minimize" else 1
 
     def rank(label: str) -> tuple[float, ...]:
-        return scores.get(label, 0), sign * _merit(label), sign * usual[label].count
+        return scores.get(label, 0), sign * _sentiment(label), sign * baseline[label].count
 
-    present = (label for label, share in figure.labels.items() if share.count)
+    present = (label for label, share in summary.labels.items() if share.count)
     return sorted(present, key=rank, reverse=order == "highest")
 
 
-def _merit(label: str) -> int:
+def _sentiment(label: str) -> int:
     word = label.casefold().replace(" ", "_").replace("-", "_")
     return (word in _GOOD_LABELS) - (word in _BAD_LABELS)
 
 
-def _first(
-    found: list[Annotation], series: Series, order: Order, labels: Sequence[str], limit: int
+def _first_in_order(
+    found: list[Annotation], series: Series, order: CaseOrder, labels: Sequence[str], limit: int
 ) -> list[Annotation]:
     places = {label: place for place, label in enumerate(labels)}
 
@@ -132,3 +210,31 @@ def _first(
         return score, places.get(each.label or "", len(places)), -each.traffic_time.timestamp()
 
     return sorted((each for each in found if Series.of(each) == series), key=rank)[:limit]
+
+
+async def _read_excerpts(
+    tx: Transaction, topology: Topology, project: str, annotations: Sequence[Annotation]
+) -> dict[str, Excerpt]:
+    trace_ids = (bytes.fromhex(each.trace_id) for each in annotations if each.trace_id)
+    keys = (session_key(each.session_id) for each in annotations if each.session_id)
+    traces = [x for x in await traffic.find(tx, TraceRow, *trace_ids) if x.project == project]
+    sessions = [x for x in await traffic.find(tx, SessionRow, *keys) if x.project == project]
+    targets = [row.target() for row in traces] + await traffic.session_targets(tx, sessions)
+    found: dict[str, Excerpt] = {}
+
+    def read(group: Sequence[LocatedTarget], contents: PayloadReader) -> None:
+        for located in group:
+            whole = contents.payload(located)
+            for each in annotations:
+                if (each.trace_id or each.session_id) == located.target.sampling_id:
+                    payload: Payload | None = whole
+                    if each.span_id and isinstance(whole, TracePayload):
+                        payload = whole.span_by_id(each.span_id)
+                    if payload is not None:
+                        texts = ((payload[x] or "")[:_EXCERPT_LENGTH] for x in Excerpt._fields)
+                        found[each.id] = Excerpt(*texts)
+
+    for group in await locate_fragments(tx, targets, topology.limits):
+        small = [x for x in group if 0 < sum(f.span_count for f in x.fragments) <= _EXCERPT_SPANS]
+        await asyncio.to_thread(read, small, await PayloadReader.read(tx, small, topology))
+    return found

@@ -1,4 +1,4 @@
-"""How sure is a mean? `docs/dashboards.md` explains the method."""
+"""Computes a weighted mean and its 95% interval. `docs/dashboards.md` explains the method."""
 
 import math
 from dataclasses import dataclass
@@ -22,13 +22,16 @@ class Estimate:
 
 
 class Scale(NamedTuple):
+    """The range that scores can have."""
+
     low: float = -math.inf
     high: float = math.inf
     is_choice: bool = False
-    """Whether scores are a few fixed values, among them both ends."""
+    """Whether scores are a few fixed values, including both ends."""
 
 
 SHARE = Scale(0, 1, is_choice=True)
+"""The scale of a proportion, such as a pass rate or a label's share."""
 
 
 def estimate_of(moments: Moments, scale: Scale, count: int, overlap: float = 1) -> Estimate:
@@ -46,32 +49,32 @@ def estimate_of(moments: Moments, scale: Scale, count: int, overlap: float = 1) 
     if variance and not scale.is_choice:
         freedom = max(size - 1, 1)
         variance *= (freedom + 1) / freedom
-        reach, quantile = 2 * math.sqrt(variance), _student(freedom)
-        ends = (max(mean - reach, scale.low), min(mean + reach, scale.high))
+        deviations, quantile = 2 * math.sqrt(variance), _t_quantile(freedom)
+        ends = (max(mean - deviations, scale.low), min(mean + deviations, scale.high))
     if math.isinf(ends[1] - ends[0]):
         return Estimate(mean, None, None, count)
 
-    # As Agresti and Coull do: about two imagined scores at each end, so that no sample is certain.
+    # Agresti-Coull: about two imagined scores are added at each end, so no sample is certain.
     imagined = Z_95 * Z_95 / 2
     total = size + 2 * imagined
     centre = (size * mean + imagined * sum(ends)) / total
     spread = size * (variance + (mean - centre) ** 2)
     spread += imagined * sum((end - centre) * (end - centre) for end in ends)
-    half = quantile * math.sqrt(spread) / total
-    below, above = (half, half) if scale.is_choice else _skewed(half, mean, scale)
+    half_width = quantile * math.sqrt(spread) / total
+    below, above = (half_width, half_width) if scale.is_choice else _skewed(half_width, mean, scale)
     low, high = max(centre - below, scale.low), min(centre + above, scale.high)
     return Estimate(mean, min(low, mean), max(high, mean), count)
 
 
-def _skewed(half: float, mean: float, scale: Scale) -> tuple[float, float]:
-    """Numbers trail away from their nearer bound, and a sample tends to miss that tail."""
+def _skewed(half_width: float, mean: float, scale: Scale) -> tuple[float, float]:
+    """Lengthens the side away from the nearer bound, where a sample tends to miss the tail."""
     floor = 0 if math.isinf(scale.low) and mean > 0 else scale.low
     room = min(mean - floor, scale.high - mean)
-    longer = half * (1 + half / max(room, half))
-    return (half, longer) if mean - floor <= scale.high - mean else (longer, half)
+    longer = half_width * (1 + half_width / max(room, half_width))
+    return (half_width, longer) if mean - floor <= scale.high - mean else (longer, half_width)
 
 
-def _student(freedom: float) -> float:
+def _t_quantile(freedom: float) -> float:
     """The 97.5% quantile of Student's t, by Fisher's series. It is within 1% from 2 degrees up."""
     terms = (Z_95, 2.37227, 2.82250, 2.55585, 1.58953, 1.4)
     return sum(term / freedom**power for power, term in enumerate(terms))

@@ -7,21 +7,21 @@ from typing import NamedTuple
 
 from spanjudge.features.charts.intervals import Z_95, Estimate
 
-_ERRORS = 3.5
-"""More than the usual two, since the best of some 50 places is tested."""
+_STANDARD_ERRORS = 3.5
+"""The standard errors between two levels. It is over two since the best of 50 cuts is tested."""
 
-Level = Callable[[slice], Estimate | None]
-"""The estimate over some of the steps."""
+_LevelOf = Callable[[slice], Estimate | None]
+"""Gives the estimate over a slice of the steps."""
 
 
 class TrendPoint(NamedTuple):
     value: float
     size: float
-    """The number of independent scores that it is worth."""
+    """The number of independent scores that the step is worth."""
 
 
-def latest_change(steps: Sequence[TrendPoint], level: Level) -> tuple[slice, slice] | None:
-    """The steps at the level before the change, and those since. None if it may be chance."""
+def latest_change(steps: Sequence[TrendPoint], level: _LevelOf) -> tuple[slice, slice] | None:
+    """Returns the steps at the previous level and those since, or None if it may all be chance."""
     *earlier, lately = _segments(steps, level, 0, len(steps))
     if not earlier:
         return None
@@ -33,7 +33,7 @@ def latest_change(steps: Sequence[TrendPoint], level: Level) -> tuple[slice, sli
     return earlier[-1], lately
 
 
-def _segments(steps: Sequence[TrendPoint], level: Level, start: int, stop: int) -> list[slice]:
+def _segments(steps: Sequence[TrendPoint], level: _LevelOf, start: int, stop: int) -> list[slice]:
     if stop - start > 1:
         cut = start + _best_cut(steps[start:stop])
         if _differ(level(slice(start, cut)), level(slice(cut, stop))):
@@ -42,7 +42,7 @@ def _segments(steps: Sequence[TrendPoint], level: Level, start: int, stop: int) 
 
 
 def _best_cut(steps: Sequence[TrendPoint]) -> int:
-    """The one at which two levels fit the steps best, by least squares."""
+    """Returns the index at which two levels fit the steps best, by least squares."""
     mean, total = _mean(steps), sum(each.size for each in steps)
     sizes = accumulate(each.size for each in steps[:-1])
     excesses = accumulate((each.value - mean) * each.size for each in steps[:-1])
@@ -62,4 +62,4 @@ def _differ(one: Estimate | None, other: Estimate | None) -> bool:
         return False
     # An interval may be lopsided, so each counts with the side that faces the other.
     error = math.hypot(lower.high - lower.value, higher.value - higher.low) / Z_95
-    return higher.value - lower.value > _ERRORS * error
+    return higher.value - lower.value > _STANDARD_ERRORS * error

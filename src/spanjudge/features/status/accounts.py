@@ -11,28 +11,33 @@ from spanjudge.store.engine import spending
 from spanjudge.store.engine.spending import Amount, Balance
 from spanjudge.store.features import experiments
 
-Kind = Literal["attachment", "previews", "experiments", "removed"]
+AccountKind = Literal["attachment", "previews", "experiments", "removed"]
 
 
 @dataclass(frozen=True)
 class AccountStatus:
-    kind: Kind
+    kind: AccountKind
     name: str
     """For an attachment, `PROJECT/NAME`. Its account pays for its shadow and its previews too."""
     spent: Amount
     unknown: Amount
     """The part of `spent` that is the worst case of calls whose outcome is unknown."""
     in_flight: Amount
-    """The worst case of the calls under way, which is set aside and not yet in `spent`."""
+    """The worst case of the calls under way, which is reserved and not yet in `spent`."""
     budget: BudgetSpec | None
-    """Null where it differs from call to call."""
+    """Null where the budget differs from call to call."""
 
 
-async def read_accounts(tx: Transaction, catalog: CatalogSnapshot) -> list[AccountStatus]:
-    """Every judge's, and any other that was used today. The judges' budgets must be warmed up."""
-    balances, accounts = await spending.today(tx), []
+async def read_accounts(
+    tx: Transaction, catalog: CatalogSnapshot, today: Mapping[str, Balance]
+) -> list[AccountStatus]:
+    """Returns every judge's account, and any other that was used today.
 
-    def add(kind: Kind, name: str, budget: BudgetSpec | None, *keys: str) -> None:
+    Call `attachment_statuses` first, which works out the judges' budgets off the event loop.
+    """
+    balances, accounts = dict(today), []
+
+    def add(kind: AccountKind, name: str, budget: BudgetSpec | None, *keys: str) -> None:
         own = [balances.pop(key) for key in keys if key in balances]
         if own or kind == "attachment":
             spent = sum((each.spent for each in own), Amount())

@@ -1,14 +1,11 @@
-"""Hints for `status`: projects, sessions and attachments that are not as they were meant."""
+"""Hints in the status about projects, sessions and attachments that seem to be set up wrongly."""
 
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
-from typing import TYPE_CHECKING
 
+from spanjudge.features.status.attachments import AttachmentStatus
 from spanjudge.store import Transaction
 from spanjudge.store.engine import projects
-
-if TYPE_CHECKING:
-    from spanjudge.features.status.status import AttachmentStatus
 
 _PLACEHOLDERS = {"default", "none", "null", "nil", "undefined", "unknown", "anonymous", "n/a"}
 _TURNS_OF_SHARED_ID = 1000
@@ -16,21 +13,29 @@ _TURNS_OF_SHARED_ID_PAST_RETENTION = 5
 _SHOWN_ID_LENGTH = 100
 
 
+async def traces_across_projects(tx: Transaction) -> list[str]:
+    return [
+        f"Traces span the projects '{one}' and '{other}', and each part is judged alone. "
+        f"To join them, give the topology project_aliases: {{{other}: {one}}}"
+        for one, other in await projects.sharing_traces(tx)
+    ]
+
+
 async def shared_session_ids(tx: Transaction) -> list[str]:
     """Names each session id that many conversations seem to have in common."""
     hints = []
     for each in await projects.busiest_sessions(tx, _TURNS_OF_SHARED_ID):
         if each.turns >= _TURNS_OF_SHARED_ID:
-            sign = f"has {each.turns:,} turns or more"
+            symptom = f"has {each.turns:,} turns or more"
         elif each.has_lost_turns and each.turns >= _TURNS_OF_SHARED_ID_PAST_RETENTION:
-            sign = "has gone on for longer than retention.spans, and is no longer judged"
+            symptom = "has gone on for longer than retention.spans, and is no longer judged"
         elif each.session_id.lower() in _PLACEHOLDERS and each.turns > 1:
-            sign = f"has {each.turns:,} turns, and a placeholder for an id"
+            symptom = f"has {each.turns:,} turns, and a placeholder for an id"
         else:
             continue
         hints.append(
             f"The session {each.session_id[:_SHOWN_ID_LENGTH]!r} of project {each.project!r} "
-            f"{sign}. If conversations share that id, give each its own session.id, or name the "
+            f"{symptom}. If conversations share that id, give each its own session.id, or name the "
             "attribute that tells them apart in the project's session_keys"
         )
     return hints
@@ -44,7 +49,17 @@ def unknown_projects(named: set[str], known: Sequence[str]) -> Iterator[str]:
         yield f"No spans of project {name!r} have been stored{hint}"
 
 
-def trouble_of(attachment: "AttachmentStatus") -> str | None:
+def attachment_hints(attachments: Sequence[AttachmentStatus]) -> Iterator[str]:
+    yield from filter(None, map(_problem_of, attachments))
+    for each in attachments:
+        if skipped := each.skipped_while_disabled:
+            yield (
+                f"Disabling {each.project}/{each.name} skipped {skipped:,} waiting {each.target}s. "
+                "To judge them, use the button on its page or its /resume route"
+            )
+
+
+def _problem_of(attachment: AttachmentStatus) -> str | None:
     funnel, title = attachment.funnel, f"{attachment.project}/{attachment.name}"
     ended = funnel.succeeded + funnel.skipped + funnel.failed
     if not attachment.enabled:

@@ -1,4 +1,4 @@
-"""How are the sinks and webhooks doing?"""
+"""The status of each sink and webhook: its waiting messages, its errors, and what to do."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from spanjudge.store.engine.outbox import OutboxBacklog
 
 HEARTBEAT_SECONDS = 60
 KEEP_DAYS = 7
-"""For what was set aside, and for a destination or a topic that no process has any more."""
+"""How long refused messages are kept, and a destination or topic that no process has any more."""
 
 _UNHEARD_SECONDS = 5 * HEARTBEAT_SECONDS
 
@@ -21,12 +21,12 @@ class DestinationStatus:
     waiting: int
     oldest_seconds: float | None
     set_aside: int
-    """Messages that it refused."""
+    """Messages that the destination refused."""
     failing_seconds: float | None
-    """Null unless it is down."""
+    """Null unless the destination is down."""
     last_error: str | None
     is_served: bool
-    """Whether a running process has it in its topology."""
+    """Whether a running process has the destination in its topology."""
 
     @property
     def title(self) -> str:
@@ -54,8 +54,8 @@ class DestinationStatus:
                 f"which otherwise happens after {KEEP_DAYS} days."
             )
         if self.set_aside and self.failing_seconds is None:
-            return f"Mend the cause, and run `spanjudge sinks retry {self.name}`."
-        return self.trouble and "Mend the cause, and they are sent by themselves."
+            return f"Fix the cause, then run `spanjudge sinks retry {self.name}`."
+        return self.trouble and "Fix the cause, and the messages will be sent automatically."
 
 
 async def read_destinations(tx: Transaction) -> list[DestinationStatus]:

@@ -1,4 +1,4 @@
-"""Running sums of large clusters. Whoever holds a series' day may read and change its clusters."""
+"""Running sums of large clusters. Reading or changing them needs the lock of their series' day."""
 
 from collections.abc import Collection, Iterable, Mapping
 from functools import partial
@@ -10,7 +10,7 @@ from spanjudge.store.columns import utc
 from spanjudge.store.compiled import Among, Bulk, Prepared
 from spanjudge.store.database import Transaction
 from spanjudge.store.engine.annotations import Annotation, annotation_of
-from spanjudge.store.engine.rollups import DAY, WIDTHS, Cell
+from spanjudge.store.engine.rollups import DAY, WIDTHS, RollupKey
 from spanjudge.store.engine.series import Series
 from spanjudge.store.engine.targets import TargetType
 from spanjudge.store.schema.results import annotations as tables
@@ -30,8 +30,8 @@ class LinearSums(NamedTuple):
     y: float = 0
 
 
-_KEY = ("cluster", *Cell._fields[1:])
-_ROWS = Bulk(cluster_sums, ("cluster", *Cell._fields, *LinearSums._fields))
+_KEY = ("cluster", *RollupKey._fields[1:])
+_ROWS = Bulk(cluster_sums, ("cluster", *RollupKey._fields, *LinearSums._fields))
 _STORED = Prepared(
     lambda among: select(column.cluster).where(
         among(column.cluster),
@@ -43,36 +43,38 @@ _STORED = Prepared(
 )
 
 
-async def stored(tx: Transaction, clusters: Iterable[int]) -> set[int]:
+async def find_stored(tx: Transaction, clusters: Iterable[int]) -> set[int]:
     return {row.cluster for row in await _STORED.among(tx, clusters)}
 
 
-async def read(tx: Transaction, cluster: int, cells: Collection[Cell]) -> dict[Cell, LinearSums]:
-    """Those cells under every label, and the widest cells of their values for the whole day."""
-    rows = {(x.width, x.facet, x.start, x.value) for x in cells}
-    day = min(x.start for x in cells) // DAY * DAY
+async def read(
+    tx: Transaction, cluster: int, keys: Collection[RollupKey]
+) -> dict[RollupKey, LinearSums]:
+    """Reads those rows under every label, and the widest rows of their values for the whole day."""
+    rows = {(x.width, x.facet, x.start, x.value) for x in keys}
+    day = min(x.start for x in keys) // DAY * DAY
     widest = range(day, day + DAY, WIDTHS[-1])
-    rows |= {(WIDTHS[-1], facet, at, value) for _, facet, _, value in rows for at in widest}
+    rows |= {(WIDTHS[-1], name, at, value) for _, name, _, value in rows for at in widest}
     names = ("width", "facet", "start", "value")
-    query = select(*(column[name] for name in (*Cell._fields, *LinearSums._fields))).where(
+    query = select(*(column[name] for name in (*RollupKey._fields, *LinearSums._fields))).where(
         column.cluster == cluster,
         *(column[name].in_({row[n] for row in rows}) for n, name in enumerate(names)),
     )
-    found = ((Cell(*row[:6]), LinearSums(*row[6:])) for row in await tx.rows(query))
-    return {cell: sums for cell, sums in found if cell[1:5] in rows}
+    found = ((RollupKey(*row[:6]), LinearSums(*row[6:])) for row in await tx.rows(query))
+    return {key: sums for key, sums in found if key[1:5] in rows}
 
 
-async def save(tx: Transaction, cluster: int, cells: Mapping[Cell, LinearSums]) -> None:
-    """A cell that counts nothing is deleted."""
-    await _ROWS.upsert(tx, [(cluster, *cell, *x) for cell, x in cells.items() if x.total > 0], _KEY)
-    emptied = [cell._asdict() | {"cluster": cluster} for cell, x in cells.items() if x.total <= 0]
+async def save(tx: Transaction, cluster: int, sums: Mapping[RollupKey, LinearSums]) -> None:
+    """A row that counts nothing is deleted."""
+    await _ROWS.upsert(tx, [(cluster, *key, *x) for key, x in sums.items() if x.total > 0], _KEY)
+    emptied = [key._asdict() | {"cluster": cluster} for key, x in sums.items() if x.total <= 0]
     if emptied:
         same = (column[name] == bindparam(name) for name in _KEY)
         await tx.execute_each(delete(cluster_sums).where(*same), emptied)
 
 
 async def add_reach(tx: Transaction, cluster: int, growth: Mapping[tuple[str, str], float]) -> None:
-    """Updates `reach` in the cluster's rollups. `growth` is its change in weight by facet value."""
+    """Updates `reach` in the cluster's rollups. `growth` is its change in weight by value."""
     if not growth:
         return
     statement = (
@@ -80,7 +82,7 @@ async def add_reach(tx: Transaction, cluster: int, growth: Mapping[tuple[str, st
         .values(reach=rollups.c.reach + column.all_w * bindparam("growth"))
         .where(column.cluster == cluster, column.label == "")
         .where(column.facet == bindparam("of_facet"), column.value == bindparam("of_value"))
-        .where(*(rollups.c[name] == column[name] for name in Cell._fields))
+        .where(*(rollups.c[name] == column[name] for name in RollupKey._fields))
     )
     rows = [{"of_facet": f, "of_value": v, "growth": x} for (f, v), x in growth.items()]
     await tx.execute_each(statement, rows)
@@ -114,13 +116,14 @@ async def annotations_of(
     keys: Collection[str],
     known: Collection[tuple[str, str, str]],
 ) -> list[Annotation]:
-    """`keys` are trace ids, or the target keys of sessions. Most clusters have no others.
+    """Reads the members of the clusters with those trace ids, or target keys of sessions.
 
-    `known` has the project, target key and identifier of those that need not be read.
+    `known` has the project, target key and identifier of the members that need not be read. Most
+    clusters have no others.
     """
-    alike = {"named": series.name, "is_posted": not series.attachment}
+    of_series = {"named": series.name, "is_posted": not series.attachment}
     between = {"since": utc(day), "until": utc(day + DAY)}
-    table, found = tables[kind], await _MEMBERS[kind].among(tx, keys, **alike, **between)
+    table, found = tables[kind], await _MEMBERS[kind].among(tx, keys, **of_series, **between)
     others = [row.id for row in found if row[1:] not in known]
     rows = await tx.rows_among(select(table), table.c.id, others) if others else []
     return [annotation_of(kind, row) for row in rows]

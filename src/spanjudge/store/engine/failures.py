@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import delete, insert, select
 
 from spanjudge.store.database import Transaction
+from spanjudge.store.engine.rollups import DAY, SeriesDay, round_down
 from spanjudge.store.engine.series import Series
 from spanjudge.store.schema.rollups import failures
 
@@ -22,16 +23,17 @@ class Failure(NamedTuple):
     session_id: str | None
     reason: str
     facets: dict[str, str]
-    """Empty if it failed before its spans were read."""
+    """The target's dimensions. Empty if the run failed before its spans were read."""
     traffic_time: datetime
 
     @property
-    def series(self) -> Series:
-        return Series.of_attachment(self.project, self.attachment)
+    def day(self) -> SeriesDay:
+        series = Series.of_attachment(self.project, self.attachment)
+        return series, round_down(self.traffic_time.timestamp(), DAY)
 
 
 async def replace(tx: Transaction, new: Sequence[Failure]) -> list[Failure]:
-    """Gives the earlier failures of the same targets, whose runs retention has removed."""
+    """Returns the failures that were replaced. Those are of runs that retention has removed."""
     earlier = await remove(tx, (each.verdict_key for each in new))
     await tx.execute_each(insert(failures), [each._asdict() for each in new])
     return earlier
@@ -39,20 +41,21 @@ async def replace(tx: Transaction, new: Sequence[Failure]) -> list[Failure]:
 
 async def remove(tx: Transaction, verdict_keys: Iterable[str]) -> list[Failure]:
     statement = delete(failures).returning(*column)
-    return _failures(await tx.rows_among(statement, column.verdict_key, verdict_keys))
+    rows = await tx.rows_among(statement, column.verdict_key, verdict_keys)
+    return [Failure(*row) for row in rows]
 
 
 async def remove_of_traces(
     tx: Transaction, project: str, trace_ids: Iterable[str], session_id: str | None
 ) -> list[Failure]:
-    """With a `session_id`, also those of that session as a whole."""
+    """With a `session_id`, the failures of that session as a whole are removed too."""
     statement = delete(failures).where(column.project == project).returning(*column)
     rows = await tx.rows_among(statement, column.trace_id, trace_ids)
     if session_id is not None:
         rows += await tx.rows(
             statement.where(column.trace_id.is_(None), column.session_id == session_id)
         )
-    return _failures(rows)
+    return [Failure(*row) for row in rows]
 
 
 async def newest(
@@ -64,8 +67,5 @@ async def newest(
         column.traffic_time >= since,
         column.traffic_time < until,
     )
-    return _failures(await tx.rows(query.order_by(column.traffic_time.desc()).limit(limit)))
-
-
-def _failures(rows: Sequence[Any]) -> list[Failure]:
+    rows = await tx.rows(query.order_by(column.traffic_time.desc()).limit(limit))
     return [Failure(*row) for row in rows]

@@ -1,4 +1,4 @@
-"""Sums over annotations for each stretch of traffic time, from which every figure is worked out."""
+"""The rollups: sums over annotations by traffic time, from which charts and alerts are computed."""
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
@@ -18,8 +18,17 @@ WIDTHS = (MINUTE, 15 * MINUTE, 360 * MINUTE)
 
 column = rollups.c
 
-Admitted = dict[str, list[int]]
+AdmittedValues = dict[str, list[int]]
+"""By dimension, the checksums of the values that have rows of their own on one day."""
 SeriesDay = tuple[Series, int]
+
+
+def round_down(seconds: float, width: int) -> int:
+    return int(seconds // width) * width
+
+
+def round_up(seconds: float, width: int) -> int:
+    return -round_down(-seconds, width)
 
 
 class Moments(NamedTuple):
@@ -31,9 +40,18 @@ class Moments(NamedTuple):
     wy: float
     yy: float
 
+    @property
+    def mean(self) -> float:
+        return self.y / self.w
+
+    @property
+    def variance(self) -> float:
+        mean = self.mean
+        return max(self.yy - 2 * mean * self.wy + mean**2 * self.ww, 0) / self.ww
+
 
 class Sums(NamedTuple):
-    """With W the weight of one cluster's scores, and Y their weighted sum, summed over clusters.
+    """Sums over clusters, where W is the weight of one cluster's scores and Y their weighted sum.
 
     A label's row has only `total`, `y`, `wy` and `yy`. There W is the weight of all the cluster's
     annotations, and Y that of those with the label.
@@ -45,7 +63,7 @@ class Sums(NamedTuple):
     graded: int = 0
     """Scores other than 0 and 1."""
     all_w: float = 0
-    """This and `all_ww` take in annotations with no score too."""
+    """This and `all_ww` include annotations with no score too."""
     all_ww: float = 0
     reach: float = 0
     """As `all_ww`, but one factor includes the cluster's parts at other times."""
@@ -55,14 +73,14 @@ class Sums(NamedTuple):
     wy: float = 0
     yy: float = 0
     blocked: int = 0
-    """Those of `failed` that a provider's content filter stopped."""
+    """The failures that a provider's content filter caused."""
 
     @classmethod
     def of_cluster(
-        cls, total: int, scored: int, graded: int, all_w: float, w: float, y: float, whole: float
+        cls, total: int, scored: int, graded: int, all_w: float, w: float, y: float, day_w: float
     ) -> "Sums":
-        """One cluster's part of a row. `whole` is the cluster's weight at all times of the day."""
-        weights = (all_w, all_w * all_w, all_w * whole)
+        """One cluster's part of a row. `day_w` is the cluster's weight over the whole day."""
+        weights = (all_w, all_w * all_w, all_w * day_w)
         return cls(total, 0, scored, graded, *weights, w, w * w, y, w * y, y * y)
 
     @classmethod
@@ -77,20 +95,21 @@ class Sums(NamedTuple):
         return Moments(self.w, self.ww, self.y, self.wy, self.yy)
 
     def share_of(self, total: "Sums") -> Moments:
-        """For a label's row. Its weights are in `total`, the row of all annotations."""
+        """For a label's row. The weights are in `total`, the row of all annotations."""
         return Moments(total.all_w, total.all_ww, self.y, self.wy, self.yy)
 
 
-class Cell(NamedTuple):
+class RollupKey(NamedTuple):
     series: int
     width: int
     facet: str
+    """The dimension. It and `value` are empty for the whole series."""
     start: int
     value: str
     label: str
 
 
-class Stretch(NamedTuple):
+class RollupRange(NamedTuple):
     """The rows of one width, from one time to just before another."""
 
     width: int
@@ -98,15 +117,17 @@ class Stretch(NamedTuple):
     until: int
 
 
-class Summed(NamedTuple):
+class AggregatedRow(NamedTuple):
+    """The total of the rollups of one step, dimension value and label."""
+
     start: int
     value: str
     label: str
-    rows: int
+    row_count: int
     sums: Sums
 
 
-_ROWS = Bulk(rollups, (*Cell._fields, *Sums._fields))
+_ROWS = Bulk(rollups, (*RollupKey._fields, *Sums._fields))
 _LOCK_DAYS = Prepared(
     lambda among: (
         select(series_days.c.series, series_days.c.day, series_days.c.admitted)
@@ -120,12 +141,12 @@ _LOCK_DAYS = Prepared(
 
 async def lock_days(
     tx: Transaction, wanted: Collection[SeriesDay], create: Collection[SeriesDay]
-) -> dict[SeriesDay, Admitted]:
-    """A day that is missing, and not in `create`, has been deleted by retention."""
+) -> dict[SeriesDay, AdmittedValues]:
+    """Locks the days. One that is missing, and not in `create`, was deleted by retention."""
     by_key = {(series.key, day): (series, day) for series, day in wanted}
     first, last = min(day for _, day in wanted), max(day for _, day in wanted)
 
-    async def read() -> dict[SeriesDay, Admitted]:
+    async def read() -> dict[SeriesDay, AdmittedValues]:
         rows = await _LOCK_DAYS.among(tx, (key for key, _ in by_key), first=first, last=last)
         return {by_key[key, day]: admitted for key, day, admitted in rows if (key, day) in by_key}
 
@@ -141,7 +162,7 @@ async def lock_days(
     return await read()
 
 
-async def save_admitted(tx: Transaction, days: Mapping[SeriesDay, Admitted]) -> None:
+async def save_admitted(tx: Transaction, days: Mapping[SeriesDay, AdmittedValues]) -> None:
     if not days:
         return
     same = (series_days.c.series == bindparam("of"), series_days.c.day == bindparam("on"))
@@ -149,46 +170,46 @@ async def save_admitted(tx: Transaction, days: Mapping[SeriesDay, Admitted]) -> 
     await tx.execute_each(update(series_days).where(*same), rows)
 
 
-async def add(tx: Transaction, changes: Mapping[Cell, Sequence[float]]) -> None:
-    """For locked days. A row that counts nothing any more goes, with its rounding errors."""
-    rows = [(*cell, *sums) for cell, sums in changes.items() if any(sums)]
-    await _ROWS.upsert(tx, rows, Cell._fields, **dict.fromkeys(Sums._fields, "{old} + {new}"))
-    lowered = [cell for cell, (total, failed, *_) in changes.items() if min(total, failed) < 0]
+async def add(tx: Transaction, changes: Mapping[RollupKey, Sequence[float]]) -> None:
+    """Adds to rows of locked days. A row that falls to zero goes, with its rounding errors."""
+    rows = [(*key, *sums) for key, sums in changes.items() if any(sums)]
+    await _ROWS.upsert(tx, rows, RollupKey._fields, **dict.fromkeys(Sums._fields, "{old} + {new}"))
+    lowered = [key for key, (total, failed, *_) in changes.items() if min(total, failed) < 0]
     if lowered:
-        same = (column[name] == bindparam(name) for name in Cell._fields)
+        same = (column[name] == bindparam(name) for name in RollupKey._fields)
         statement = delete(rollups).where(*same, column.total + column.failed <= 0)
-        await tx.execute_each(statement, [cell._asdict() for cell in lowered])
+        await tx.execute_each(statement, [key._asdict() for key in lowered])
 
 
 async def read(
     tx: Transaction,
     series: Series,
-    stretches: Sequence[Stretch],
-    facet: str,
-    step: int | Sequence[int] | None,
-) -> list[Summed]:
-    """By value and label, and by `step` if it is given: its seconds, or the start of each."""
-    if not stretches:
+    ranges: Sequence[RollupRange],
+    dimension: str = "",
+    step: int | Sequence[int] | None = None,
+) -> list[AggregatedRow]:
+    """Sums by value and label, and by step if `step` gives their length or the start of each."""
+    if not ranges:
         return []
-    ours = select(rollups).where(column.series == series.key, column.facet == facet)
+    ours = select(rollups).where(column.series == series.key, column.facet == dimension)
     parts = (
-        ours.where(column.width == width, *_within(sorted(x for x in stretches if x[0] == width)))
-        for width in sorted({each.width for each in stretches})
+        ours.where(column.width == width, *_within(sorted(x for x in ranges if x[0] == width)))
+        for width in sorted({each.width for each in ranges})
     )
     found = union_all(*parts).subquery().c
     start = _step_of(found.start, step).label("step_start")
     sums = (func.sum(found[name]).cast(found[name].type) for name in Sums._fields)
     query = select(start, found.value, found.label, func.count(), *sums)
     rows = await tx.rows(query.group_by("step_start", found.value, found.label))
-    return [Summed(row[0], row[1], row[2], row[3], Sums(*row[4:])) for row in rows]
+    return [AggregatedRow(row[0], row[1], row[2], row[3], Sums(*row[4:])) for row in rows]
 
 
-def _within(stretches: Sequence[Stretch]) -> list[Any]:
-    """For stretches of one width, in order. Wide rows have small gaps, and narrow ones large."""
-    width, since, until = stretches[0].width, stretches[0].since, stretches[-1].until
-    if len(stretches) > 1 and width != WIDTHS[-1]:
-        return [column.start.in_([at for x in stretches for at in range(x.since, x.until, width)])]
-    gaps = [at for a, b in pairwise(stretches) for at in range(a.until, b.since, width)]
+def _within(ranges: Sequence[RollupRange]) -> list[Any]:
+    """Matches sorted ranges of one width. Wide rows have small gaps, and narrow ones large."""
+    width, since, until = ranges[0].width, ranges[0].since, ranges[-1].until
+    if len(ranges) > 1 and width != WIDTHS[-1]:
+        return [column.start.in_([at for x in ranges for at in range(x.since, x.until, width)])]
+    gaps = [at for a, b in pairwise(ranges) for at in range(a.until, b.since, width)]
     between = [column.start >= since, column.start < until]
     return [*between, column.start.not_in(gaps)] if gaps else between
 
@@ -204,7 +225,7 @@ def _step_of(start: Any, step: int | Sequence[int] | None) -> Any:
 async def series_between(
     tx: Transaction, project: str, since: float, until: float
 ) -> dict[Series, set[str]]:
-    """Each series that has something on those days, with the facets that can split it."""
+    """Returns each series that has rollups on those days, with the dimensions that can split it."""
     days = series_days.c
     query = select(days.name, days.source, days.admitted).where(
         days.project == project, days.day > int(since) - DAY, days.day <= int(until)
@@ -232,7 +253,7 @@ async def extent(tx: Transaction, project: str) -> tuple[int, int] | None:
 async def delete_before(
     tx: Transaction, cutoff: float, *, project: str | None = None, limit: int = 5
 ) -> int:
-    """Deletes up to `limit` days, each of one series, that ended by `cutoff`. Says how many.
+    """Deletes up to `limit` days, each of one series, that ended by `cutoff`. Returns how many.
 
     Keep rollups at least as long as annotations: a replaced verdict is subtracted from them.
     """

@@ -1,4 +1,4 @@
-"""Which annotations are charted together, and by what can they be split?"""
+"""A series is the annotations that are charted together. It can be split by their dimensions."""
 
 import hashlib
 from collections.abc import Mapping
@@ -7,25 +7,26 @@ from typing import Any, NamedTuple
 from spanjudge.store.columns import to_json
 from spanjudge.store.engine.annotations import IDENTIFIER_PREFIX, Annotation
 
-BUILT_IN_FACETS = ("model", "service", "environment")
-METADATA = "metadata."
-"""Begins the facet of a declared metadata key."""
-ATTACHED = "attachment:"
+BUILT_IN_DIMENSIONS = ("model", "service", "environment")
+METADATA_PREFIX = "metadata."
+"""Begins the dimension of a declared metadata key."""
+ATTACHMENT_PREFIX = "attachment:"
 NO_VALUE = "(none)"
-"""Stands for the value of a facet that an annotation lacks."""
+"""Stands for the value of a dimension that an annotation lacks."""
 
-Facets = tuple[tuple[str, str], ...]
+Dimensions = tuple[tuple[str, str], ...]
+"""Pairs of a dimension and its value. Stored columns call a dimension a facet."""
 
 
 class Series(NamedTuple):
     project: str
     name: str
     source: str
-    """`attachment:NAME`, or for what was posted its annotator kind, such as `HUMAN`."""
+    """`attachment:NAME`, or the annotator kind of posted annotations, such as `HUMAN`."""
 
     @classmethod
     def of_attachment(cls, project: str, name: str) -> "Series":
-        return cls(project, name, ATTACHED + name)
+        return cls(project, name, ATTACHMENT_PREFIX + name)
 
     @classmethod
     def of(cls, annotation: Annotation) -> "Series":
@@ -34,15 +35,19 @@ class Series(NamedTuple):
 
     @property
     def attachment(self) -> str | None:
-        """Differs from `name` where an evaluator gives several scores."""
-        return self.source.removeprefix(ATTACHED) if self.source.startswith(ATTACHED) else None
+        """The attachment's name. It differs from `name` where an evaluator gives several scores."""
+        return (
+            self.source.removeprefix(ATTACHMENT_PREFIX)
+            if self.source.startswith(ATTACHMENT_PREFIX)
+            else None
+        )
 
     @property
     def key(self) -> int:
-        return hashed(*self)
+        return hash_key(*self)
 
 
-def hashed(*parts: str | int) -> int:
+def hash_key(*parts: str | int) -> int:
     """A key that fits a signed 64-bit column."""
     return int.from_bytes(hashlib.sha256(to_json(parts).encode()).digest()[:8]) >> 1
 
@@ -51,12 +56,14 @@ def source_of(identifier: str, annotator_kind: str, metadata: Mapping[str, Any])
     if not identifier.startswith(IDENTIFIER_PREFIX):
         return annotator_kind
     lifted_from = ("source_trace_id" in metadata) + ("source_span_id" in metadata)
-    return ATTACHED + identifier.removeprefix(IDENTIFIER_PREFIX).rsplit(":", lifted_from)[0]
+    return (
+        ATTACHMENT_PREFIX + identifier.removeprefix(IDENTIFIER_PREFIX).rsplit(":", lifted_from)[0]
+    )
 
 
-def facets_of(annotation: Annotation) -> Facets:
-    """Those that have a value."""
+def facets_of(annotation: Annotation) -> Dimensions:
+    """Returns the annotation's dimensions that have a value."""
     values = (annotation.model, annotation.service, annotation.environment)
-    declared = ((METADATA + key, value) for key, value in annotation.dimensions.items())
-    pairs = (*zip(BUILT_IN_FACETS, values, strict=True), *declared)
-    return tuple((facet, value) for facet, value in pairs if value)
+    declared = ((METADATA_PREFIX + key, value) for key, value in annotation.dimensions.items())
+    pairs = (*zip(BUILT_IN_DIMENSIONS, values, strict=True), *declared)
+    return tuple((dimension, value) for dimension, value in pairs if value)

@@ -14,22 +14,24 @@ from spanjudge.store.schema.results import backfills, runs
 
 _RUNS_READ = 1000
 KEPT_FIRINGS = 200
-"""Of each alert."""
+"""The length of each alert's history."""
 
 
 @dataclass(frozen=True)
 class AlertState:
     alert_id: int
     turn: int = 0
+    """The number of checks that have been saved."""
     checked_at: float = 0
     version: int = 0
     is_firing: bool = False
     changed_at: float | None = None
     summary: str = "It has not been checked yet."
-    memo: dict[str, Any] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+    """What the condition needs at its next check. The column is named `memo`."""
 
 
-class Firing(NamedTuple):
+class FiringRow(NamedTuple):
     alert_id: int
     fired_at: float
     project: str
@@ -40,8 +42,8 @@ class Firing(NamedTuple):
     resolution: str | None = None
 
 
-class Outcomes(NamedTuple):
-    """Runs that ended alike. One that is queued has an error, and is to be tried again."""
+class RunOutcomeCount(NamedTuple):
+    """Runs with the same outcome. A queued run here has failed once and will be tried again."""
 
     status: RunStatus
     reason: str
@@ -51,12 +53,13 @@ class Outcomes(NamedTuple):
 
 
 async def read(tx: Transaction) -> dict[int, AlertState]:
-    return {row.alert_id: AlertState(**row._mapping) for row in await tx.rows(select(alert_states))}
+    return {row.alert_id: AlertState(*row) for row in await tx.rows(select(alert_states))}
 
 
 async def save(tx: Transaction, state: AlertState) -> bool:
-    """False if another replica has taken this turn."""
+    """Returns False, and saves nothing, if another replica has saved this turn's check."""
     values, column = asdict(state), alert_states.c
+    values["memo"] = values.pop("details")
     statement = tx.upsert(alert_states).values(values)
     in_turn = statement.on_conflict_do_update(
         index_elements=["alert_id"], set_=values, where=column.turn == state.turn - 1
@@ -64,8 +67,8 @@ async def save(tx: Transaction, state: AlertState) -> bool:
     return await tx.value(in_turn.returning(column.alert_id)) is not None
 
 
-async def save_firing(tx: Transaction, firing: Firing) -> None:
-    """Adds it, or notes that it has resolved. The caller has saved the alert's state."""
+async def save_firing(tx: Transaction, firing: FiringRow) -> None:
+    """Adds the firing, or notes that it has resolved. The caller has saved the alert's state."""
     column = alert_firings.c
     ending = {"resolved_at": firing.resolved_at, "resolution": firing.resolution}
     statement = tx.upsert(alert_firings).values(firing._asdict())
@@ -77,44 +80,46 @@ async def save_firing(tx: Transaction, firing: Firing) -> None:
     await tx.execute(delete(alert_firings).where(ours, column.fired_at < oldest_kept))
 
 
-async def find_firing(tx: Transaction, alert_id: int, since: int = 0) -> Firing | None:
-    """The latest, or the latest whose range begins at `since`."""
+async def find_firing(tx: Transaction, alert_id: int, since: int = 0) -> FiringRow | None:
+    """Returns the latest firing, or the latest whose range begins at `since`."""
     column = alert_firings.c
     if not 0 < alert_id < 2**63:
         return None
     query = select(alert_firings).where(column.alert_id == alert_id)
     query = query.where(column.since == since) if since else query
     rows = await tx.rows(query.order_by(column.fired_at.desc()).limit(1))
-    return Firing(*rows[0]) if rows else None
+    return FiringRow(*rows[0]) if rows else None
 
 
 async def newest_firings(
     tx: Transaction, project: str, limit: int, before: float | None = None
-) -> list[Firing]:
+) -> list[FiringRow]:
     column = alert_firings.c
     query = select(alert_firings).where(column.project == project)
     query = query if before is None else query.where(column.fired_at < before)
     rows = await tx.rows(query.order_by(column.fired_at.desc(), column.alert_id).limit(limit))
-    return [Firing(*row) for row in rows]
+    return [FiringRow(*row) for row in rows]
 
 
-async def live_outcomes(tx: Transaction, attachment_id: int, since: float) -> list[Outcomes]:
-    """Among the newest runs that were tried, those since that time. The commonest come first."""
+async def live_outcomes(tx: Transaction, attachment_id: int, since: float) -> list[RunOutcomeCount]:
+    """Counts the newest live runs that were tried since that time, the commonest outcome first."""
     column = runs.c
     is_tried = column.finished_at.is_not(None) | column.error.is_not(None)
     ours = (column.attachment_id == attachment_id, column.backfill_id == 0, is_tried)
     query = select(column.status, column.reason, column.attachment_version, column.finished_at)
     newest = query.where(*ours).order_by(column.id.desc()).limit(_RUNS_READ).subquery().c
-    alike = (newest.status, newest.reason, newest.attachment_version)
+    outcome = (newest.status, newest.reason, newest.attachment_version)
     is_recent = newest.finished_at.is_(None) | (newest.finished_at >= utc(since))
-    figures = (func.count(), func.max(newest.finished_at))
-    counted = select(*alike, *figures).where(is_recent).group_by(*alike)
+    totals = (func.count(), func.max(newest.finished_at))
+    counted = select(*outcome, *totals).where(is_recent).group_by(*outcome)
     rows = await tx.rows(counted.order_by(func.count().desc()))
-    return [Outcomes(RunStatus(status), reason or "", *rest) for status, reason, *rest in rows]
+    return [
+        RunOutcomeCount(RunStatus(status), reason or "", *rest) for status, reason, *rest in rows
+    ]
 
 
 async def backfilled_until(tx: Transaction, attachment_id: int) -> float:
-    """The newest traffic that any of its backfills was started on."""
+    """Returns the time of the newest traffic that any backfill of the attachment covers."""
     query = select(backfills.c.until_ns, backfills.c.created_at)
     rows = await tx.rows(query.where(backfills.c.attachment_id == attachment_id))
     return max((min(until / 1e9, began.timestamp()) for until, began in rows), default=0)

@@ -1,4 +1,4 @@
-"""Which annotations stand behind a figure? Those that are neither stale nor in the shadow."""
+"""Finds the annotations behind a chart, leaving out stale and shadow annotations."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -10,17 +10,17 @@ from spanjudge.store.columns import to_json
 from spanjudge.store.database import Transaction
 from spanjudge.store.engine.annotations import Annotation, annotation_of
 from spanjudge.store.engine.cluster_sums import is_feedback
-from spanjudge.store.engine.series import BUILT_IN_FACETS, METADATA, NO_VALUE, Series
+from spanjudge.store.engine.series import BUILT_IN_DIMENSIONS, METADATA_PREFIX, NO_VALUE, Series
 from spanjudge.store.schema.results import annotations as tables
 
-Order = Literal["lowest", "highest", "newest"]
+CaseOrder = Literal["lowest", "highest", "newest"]
 
 
 async def first_in_order(
     tx: Transaction,
     series: Series,
     between: tuple[datetime, datetime],
-    order: Order,
+    order: CaseOrder,
     wanted: Mapping[str, str],
     *,
     searched: int,
@@ -28,10 +28,10 @@ async def first_in_order(
     score: float | None = None,
     labels: Sequence[str] = (),
 ) -> tuple[list[Annotation], bool]:
-    """Up to `limit` from each table, and whether the search of one ended too soon to find them.
+    """Returns up to `limit` from each table, and whether a search stopped before finding them all.
 
-    `wanted` has a label, or facets' values. The index alone gives the first `searched` in order,
-    and only those rows are read. With `labels`, those rows are put in the order of their labels.
+    `wanted` has a label or values of dimensions. The index alone gives the first `searched` in
+    order, and only those rows are read. With `labels`, they are sorted in the order of the labels.
     """
     found, is_cut = [], False
     for kind, table in tables.items():
@@ -46,7 +46,7 @@ async def first_in_order(
         candidates = first.order_by(*_sorting(column, order)).limit(searched).subquery()
         query = select(table).join_from(candidates, table, column.id == candidates.c.id)
         query = query.where(~column.stale, ~column.shadow, _is_from(column, series))
-        query = query.where(*(_has(column, key, value) for key, value in wanted.items()))
+        query = query.where(*(_matches(column, key, value) for key, value in wanted.items()))
         if labels:
             places = ((column.label == label, place) for place, label in enumerate(labels))
             query = query.order_by(case(*places, else_=len(labels)))
@@ -57,7 +57,7 @@ async def first_in_order(
     return found, is_cut
 
 
-def _sorting(column: Any, order: Order) -> list[Any]:
+def _sorting(column: Any, order: CaseOrder) -> list[Any]:
     by_score = column.score.asc() if order == "lowest" else column.score.desc()
     return [*([] if order == "newest" else [by_score.nulls_last()]), column.traffic_time.desc()]
 
@@ -67,20 +67,20 @@ def _is_from(column: Any, series: Series) -> Any:
     return ~is_posted if series.attachment else is_posted & (column.annotator_kind == series.source)
 
 
-def _has(column: Any, key: str, value: str) -> Any:
+def _matches(column: Any, key: str, value: str) -> Any:
     if key == "label":
         return column.label == value
-    if key in BUILT_IN_FACETS:
+    if key in BUILT_IN_DIMENSIONS:
         is_missing = func.coalesce(column[key], "") == ""
         return (column[key] == value) | is_missing if value == NO_VALUE else column[key] == value
 
-    def holds(pair: str) -> Any:
-        # As text, since PostgreSQL's JSON operators refuse a document that holds NUL.
+    def contains(pair: str) -> Any:
+        # As text, since PostgreSQL's JSON operators refuse a document that contains NUL.
         text = column.dimensions.cast(Text)
         return func.replace(text, pair, "") != text
 
-    name = to_json(key.removeprefix(METADATA))
-    has_value = holds(f"{name}:{to_json(value)}")
+    name = to_json(key.removeprefix(METADATA_PREFIX))
+    has_value = contains(f"{name}:{to_json(value)}")
     if value != NO_VALUE:
         return has_value
-    return has_value | holds(f'{name}:""') | ~(holds(f"{{{name}:") | holds(f",{name}:"))
+    return has_value | contains(f'{name}:""') | ~(contains(f"{{{name}:") | contains(f",{name}:"))

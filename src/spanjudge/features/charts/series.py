@@ -1,0 +1,191 @@
+"""Lists the series that a project can chart, and reads one as a summary or as a chart."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import AfterValidator, model_validator
+
+from spanjudge.catalog import Attachment, CatalogSnapshot
+from spanjudge.evals import Output
+from spanjudge.features.charts.summaries import ScoreSummary, read_summaries
+from spanjudge.features.charts.timelines import ChartLine, Window, read_lines
+from spanjudge.features.time_ranges import Moment, TimeRange
+from spanjudge.runtime.context import Context
+from spanjudge.store import Transaction
+from spanjudge.store.catalog import EntryKey, history
+from spanjudge.store.engine import rollups
+from spanjudge.store.engine.rollups import DAY, WIDTHS, RollupRange
+from spanjudge.store.engine.series import (
+    ATTACHMENT_PREFIX,
+    BUILT_IN_DIMENSIONS,
+    METADATA_PREFIX,
+    Series,
+)
+
+
+def _check_dimension(dimension: str) -> str:
+    if (
+        dimension
+        and dimension not in BUILT_IN_DIMENSIONS
+        and not dimension.startswith(METADATA_PREFIX)
+    ):
+        raise ValueError(f"must be {', '.join(BUILT_IN_DIMENSIONS)} or {METADATA_PREFIX}KEY")
+    return dimension
+
+
+def _check_source(source: str) -> str:
+    if source not in ("", "HUMAN", "LLM", "CODE") and not source.startswith(ATTACHMENT_PREFIX):
+        raise ValueError(f"must be HUMAN, LLM, CODE or {ATTACHMENT_PREFIX}NAME")
+    return source
+
+
+def _check_year(moment: datetime) -> datetime:
+    if not 1970 <= moment.year <= 2500:
+        raise ValueError("must be between the years 1970 and 2500")
+    return moment
+
+
+Dimension = Annotated[str, AfterValidator(_check_dimension)]
+ChartMoment = Annotated[Moment, AfterValidator(_check_year)]
+
+
+class ChartRange(TimeRange):
+    @model_validator(mode="after")
+    def _can_be_charted(self) -> Self:
+        if self.since.year < 1970 or self.until.year > 2500:
+            raise ValueError("since and until must be between the years 1970 and 2500")
+        return self
+
+    def seconds(self) -> tuple[float, float]:
+        return self.since.timestamp(), self.until.timestamp()
+
+
+class SeriesQuery(ChartRange):
+    name: str
+    source: Annotated[str, AfterValidator(_check_source)] = ""
+    """By default the attachment of that name. For posted annotations, their annotator kind."""
+    split: Dimension = ""
+
+
+@dataclass(frozen=True)
+class ChartSubject:
+    """A series, with what the catalog says about its scores."""
+
+    series: Series
+    attachment: Attachment | None
+    """None for posted annotations, and once the attachment is removed."""
+    output: Output
+    """Feedback that has an attachment's name, such as a correction, uses that one's output."""
+
+    @classmethod
+    def of(cls, catalog: CatalogSnapshot, series: Series) -> Self:
+        by_name = {each.spec.name: each for each in catalog.of_project(series.project)}
+        named = by_name.get(series.attachment or series.name)
+        return cls(series, named if series.attachment else None, output_of(named))
+
+    @classmethod
+    def of_query(cls, catalog: CatalogSnapshot, project: str, query: SeriesQuery) -> Self:
+        source = query.source or ATTACHMENT_PREFIX + query.name
+        subject = cls.of(catalog, Series(project, query.name, source))
+        if not query.source and not subject.attachment:
+            catalog.named(project, query.name)  # Raises, and suggests a name.
+        return subject
+
+
+@dataclass(frozen=True)
+class Chart:
+    subject: ChartSubject
+    whole: ChartLine | None
+    split: list[ChartLine]
+
+
+@dataclass(frozen=True)
+class SplitSummary:
+    overall: ScoreSummary
+    split: dict[str, ScoreSummary]
+
+
+class VersionChange(NamedTuple):
+    """A change in the way of scoring. It can cause a step in a chart that the app did not."""
+
+    at: datetime
+    what: str
+
+
+def output_of(attachment: Attachment | None) -> Output:
+    return attachment.resolved.output.compiled() if attachment else Output()
+
+
+async def list_series(context: Context, project: str, during: ChartRange) -> dict[Series, set[str]]:
+    async with context.database.read() as tx:
+        return await find_series(tx, await context.catalog.current(tx), project, *during.seconds())
+
+
+async def summarise_series(context: Context, project: str, query: SeriesQuery) -> SplitSummary:
+    async with context.database.read() as tx:
+        subject = ChartSubject.of_query(await context.catalog.current(tx), project, query)
+        read = partial(read_summaries, tx, subject.series, subject.output, *query.seconds())
+        split = await read(query.split) if query.split else {}
+        return SplitSummary((await read()).get("", ScoreSummary()), split)
+
+
+async def chart_series(context: Context, project: str, query: SeriesQuery, window: Window) -> Chart:
+    async with context.database.read() as tx:
+        subject = ChartSubject.of_query(await context.catalog.current(tx), project, query)
+        return await read_chart(tx, subject, window, query.split)
+
+
+async def find_series(
+    tx: Transaction, catalog: CatalogSnapshot, project: str, since: float, until: float
+) -> dict[Series, set[str]]:
+    """Returns each series with its dimensions. Attachments come first, even with no scores yet."""
+    found = await rollups.series_between(tx, project, since, until)
+    for attachment in catalog.of_project(project):
+        if not attachment.spec.shadow:
+            found.setdefault(Series.of_attachment(project, attachment.spec.name), set())
+    # An evaluator that gives several scores has nothing but failures under its own name.
+    several = {each.source for each in found if each.attachment not in (None, each.name)}
+    days = RollupRange(WIDTHS[-1], int(since) - DAY, int(until))
+    for series in list(found):
+        if series.source in several and series.name == series.attachment:
+            rows = await rollups.read(tx, series, [days])
+            if not any(row.sums.total for row in rows):
+                del found[series]
+    return dict(sorted(found.items(), key=lambda each: (each[0].attachment is None, each[0])))
+
+
+async def read_chart(
+    tx: Transaction, subject: ChartSubject, window: Window, dimension: str = ""
+) -> Chart:
+    read = partial(read_lines, tx, subject.series, subject.output, window)
+    if not (whole := await read()):
+        return Chart(subject, None, [])
+    return Chart(subject, whole[0], await read(dimension) if dimension else [])
+
+
+async def version_changes(
+    tx: Transaction, catalog: CatalogSnapshot, attachment: Attachment, window: Window
+) -> list[VersionChange]:
+    """Returns the changes to the attachment and its current evaluator and prompt, in order."""
+    spec, state, prompt = attachment.spec, catalog.state, attachment.resolved.prompt
+    keys = [
+        EntryKey("attachment", spec.project, spec.name),
+        EntryKey("evaluator", "", spec.evaluator),
+    ]
+    if prompt:
+        tag = (state.definition(keys[1]) or {}).get("tag")
+        keys.append(EntryKey("tag", prompt, tag) if tag else EntryKey("prompt", "", prompt))
+    changes = []
+    for key in keys:
+        newest = state.entries.get(key)
+        if newest is None or newest.version == 1 or newest.saved_at.timestamp() < window.since:
+            continue
+        for entry in await history(tx, key):
+            if entry.version > 1 and window.since <= entry.saved_at.timestamp() < window.until:
+                what = f"{key.kind} v{entry.version}"
+                if key.kind == "tag" and entry.definition:
+                    what = f"prompt v{entry.definition['version']}"
+                changes.append(VersionChange(entry.saved_at, what))
+    return sorted(changes)

@@ -1,0 +1,202 @@
+"""Reads what the list of projects, a project's dashboard and an attachment's page show."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from spanjudge.catalog import Attachment, CatalogSnapshot
+from spanjudge.catalog.chains import is_written_by
+from spanjudge.config import Duration, Problem
+from spanjudge.features.alerts.status import AlertFiring, AlertStatus, read_alerts, read_firings
+from spanjudge.features.backfill.progress import BackfillProgress, progress_of
+from spanjudge.features.charts.series import (
+    Chart,
+    ChartMoment,
+    ChartRange,
+    ChartSubject,
+    Dimension,
+    VersionChange,
+    find_series,
+    read_chart,
+    version_changes,
+)
+from spanjudge.features.charts.timelines import Window
+from spanjudge.features.explain.findings import RunRecord
+from spanjudge.features.status.attachments import AttachmentStatus, statuses_of_project
+from spanjudge.features.time_ranges import Moment, viewer_zone
+from spanjudge.runtime.context import Context
+from spanjudge.store import Transaction
+from spanjudge.store.catalog import CatalogEntry, EntryKey, history
+from spanjudge.store.engine import projects, rollups, run_history
+from spanjudge.store.engine.projects import Project
+from spanjudge.store.engine.rollups import DAY
+from spanjudge.store.engine.runs import RunStatus
+from spanjudge.store.engine.series import Series
+from spanjudge.store.features import backfills
+
+_MAX_CHARTS = 60
+_FIRINGS_SHOWN = 3
+_RUNS_SHOWN = 20
+_BACKFILLS_SHOWN = 5
+_SHORT_RANGES = (3600, 6 * 3600)
+
+
+class DashboardQuery(BaseModel):
+    last: Annotated[Duration, Field(gt=0, le=3660 * DAY)] | None = None
+    since: Moment | None = None
+    until: ChartMoment | None = None
+    split: Dimension = ""
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> Self:
+        try:
+            if self.since:
+                ChartRange(**self.model_dump(include={"since", "until"}, exclude_none=True))
+        except ValidationError as error:
+            raise ValueError(Problem.from_pydantic(error.errors()[0]).message) from None
+        return self
+
+    def window(self, now: float, seconds: float) -> Window:
+        if not (self.since or self.until):
+            return _window_up_to(now, seconds)
+        until = self.until.timestamp() if self.until else now
+        since = self.since.timestamp() if self.since else until - seconds
+        return Window.around(since, until, viewer_zone.get())
+
+
+@dataclass(frozen=True)
+class Dashboard:
+    traffic: Project | None
+    window: Window
+    last_seconds: float | None
+    """The length of the range, if it ends now."""
+    latest_window: Window | None
+    """A range that has the project's latest scores."""
+    charts: list[tuple[Chart, list[VersionChange]]]
+    left_out: int
+    """The series beyond the most that are charted."""
+    dimensions: list[str]
+    statuses: dict[str, AttachmentStatus]
+    shadows: list[str]
+    alerts: list[AlertStatus]
+    resolved: list[AlertFiring]
+
+
+@dataclass(frozen=True)
+class ProjectOverview:
+    name: str
+    last_seconds: int
+    window: Window
+    charts: list[Chart]
+
+
+@dataclass(frozen=True)
+class AttachmentOverview:
+    attachment: Attachment
+    status: AttachmentStatus
+    versions: list[CatalogEntry]
+    runs: list[RunRecord]
+    has_older_runs: bool
+    alerts: list[AlertStatus]
+    backfills: list[BackfillProgress]
+
+
+async def read_dashboard(context: Context, project: str, query: DashboardQuery) -> Dashboard | None:
+    """Returns None for a project with no traffic, scores or attachments."""
+    async with context.database.read() as tx:
+        catalog, extent = await context.catalog.current(tx), await rollups.extent(tx, project)
+        traffic = next((x for x in await projects.read(tx) if x.name == project), None)
+        if not (traffic or extent or catalog.of_project(project)):
+            return None
+        seconds = query.last or _default_range(extent, tx.now)
+        window = query.window(tx.now, seconds)
+        series = await find_series(tx, catalog, project, window.since, window.until)
+        charts = []
+        for chart in await _read_charts(tx, catalog, series, window, query.split):
+            own = chart.subject.attachment
+            charts.append((chart, await version_changes(tx, catalog, own, window) if own else []))
+        alerts = await read_alerts(tx, catalog, project)
+        firings = await read_firings(tx, project, _FIRINGS_SHOWN + len(alerts))
+        return Dashboard(
+            traffic=traffic,
+            window=window,
+            last_seconds=None if query.since or query.until else seconds,
+            latest_window=extent
+            and _window_up_to(extent[1] - 1, _default_range(extent, extent[1])),
+            charts=charts,
+            left_out=max(len(series) - _MAX_CHARTS, 0),
+            dimensions=sorted(set().union(*series.values(), [query.split]) - {""}),
+            statuses=await statuses_of_project(tx, catalog, project),
+            shadows=[x.spec.name for x in catalog.of_project(project) if x.spec.shadow],
+            alerts=alerts,
+            resolved=[each for each in firings if each.resolved_at][:_FIRINGS_SHOWN],
+        )
+
+
+async def read_project_overviews(context: Context, names: Sequence[str]) -> list[ProjectOverview]:
+    overviews = []
+    async with context.database.read() as tx:
+        catalog = await context.catalog.current(tx)
+        for name in names:
+            seconds = _default_range(await rollups.extent(tx, name), tx.now)
+            window = _window_up_to(tx.now, seconds)
+            series = await find_series(tx, catalog, name, window.since, window.until)
+            charts = await _read_charts(tx, catalog, series, window)
+            overviews.append(ProjectOverview(name, seconds, window, charts))
+    return overviews
+
+
+async def read_attachment_overview(
+    context: Context,
+    project: str,
+    name: str,
+    *,
+    status: RunStatus | Literal["errors"] | None,
+    before_id: int | None,
+    since: datetime | None,
+    until: datetime | None,
+) -> AttachmentOverview:
+    """The keyword arguments choose the runs that are listed."""
+    async with context.database.read() as tx:
+        catalog = await context.catalog.current(tx)
+        attachment = catalog.named(project, name)
+        runs = await run_history.newest(
+            tx, attachment.id, status, before_id, _RUNS_SHOWN + 1, since=since, until=until
+        )
+        alerts = await read_alerts(tx, catalog, project)
+        started = await backfills.newest(tx, _BACKFILLS_SHOWN, attachment_id=attachment.id)
+        return AttachmentOverview(
+            attachment=attachment,
+            status=(await statuses_of_project(tx, catalog, project))[name],
+            versions=await history(tx, EntryKey("attachment", project, name)),
+            runs=[RunRecord.of(each) for each in runs[:_RUNS_SHOWN]],
+            has_older_runs=len(runs) > _RUNS_SHOWN,
+            alerts=[each for each in alerts if is_written_by(each.watch, name)],
+            backfills=[await progress_of(tx, each) for each in started],
+        )
+
+
+async def _read_charts(
+    tx: Transaction,
+    catalog: CatalogSnapshot,
+    series: Iterable[Series],
+    window: Window,
+    dimension: str = "",
+) -> list[Chart]:
+    """A series with nothing in the window is left out, unless it is an attachment's."""
+    subjects = [ChartSubject.of(catalog, each) for each in list(series)[:_MAX_CHARTS]]
+    charts = [await read_chart(tx, each, window, dimension) for each in subjects]
+    return [each for each in charts if each.whole or each.subject.attachment]
+
+
+def _default_range(extent: tuple[int, int] | None, now: float) -> int:
+    """Returns a day in seconds, or less for a project so new that its chart would be a sliver."""
+    age = now - extent[0] if extent else 0
+    return next((each for each in _SHORT_RANGES if age <= each), DAY)
+
+
+def _window_up_to(now: float, seconds: float) -> Window:
+    return Window.around(now + 1 - seconds, now + 1, viewer_zone.get())

@@ -1,0 +1,149 @@
+"""The state of each attachment: its funnel, its runs, its budget, and why its runs are waiting."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from spanjudge.catalog import BudgetSpec, CatalogSnapshot, UnknownEntryError
+from spanjudge.engine.runner.budgets import pacing
+from spanjudge.engine.runner.budgets.accounts import NO_SPARE, TIMING_OUT
+from spanjudge.features.backfill.requeue import count_to_offer
+from spanjudge.features.explain.findings import RunRecord
+from spanjudge.store import Database, Transaction
+from spanjudge.store.catalog import EntryKey, history
+from spanjudge.store.engine import funnels, pauses, run_backlogs, run_history, spending
+from spanjudge.store.engine.funnels import Funnel
+from spanjudge.store.engine.run_backlogs import RunBacklog
+from spanjudge.store.engine.runs import RunStatus
+from spanjudge.store.engine.spending import Amount, Balance
+
+_LATE_SECONDS = 30
+_UNCLAIMED_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class PauseStatus:
+    reason: str
+    since: datetime
+
+
+@dataclass(frozen=True)
+class AttachmentStatus:
+    project: str
+    name: str
+    version: int
+    evaluator: str
+    target: str
+    enabled: bool
+    funnel: Funnel
+    open_runs: int
+    oldest_open_run_seconds: float | None
+    paused: PauseStatus | None
+    budget: BudgetSpec | None
+    spent_today: Amount | None
+    """Null, like the budget and the next two fields, except for a judge with its own budget."""
+    unknown_today: Amount | None = None
+    """The part of `spent_today` that is the worst case of calls whose outcome is unknown."""
+    in_flight: Amount | None = None
+    """The amount that is reserved for the calls under way."""
+    shares_budget_with: str | None = None
+    """For a shadow, the attachment whose figures include its spending."""
+    waiting_for: str | None = None
+    """Why the open runs are not moving, unless the attachment is paused."""
+    skipped_while_disabled: int = 0
+    """The skipped targets that can be queued again, now that the attachment is enabled."""
+
+
+async def read_funnel(database: Database, project: str, name: str) -> Funnel:
+    async with database.read() as tx:
+        attachment_id = await _attachment_id(tx, project, name)
+        return (await funnels.read(tx)).get(attachment_id, Funnel())
+
+
+async def list_runs(
+    database: Database,
+    project: str,
+    name: str,
+    status: RunStatus | None,
+    before_id: int | None,
+    limit: int,
+) -> list[RunRecord]:
+    """Returns the newest runs first."""
+    async with database.read() as tx:
+        attachment_id = await _attachment_id(tx, project, name)
+        found = await run_history.newest(tx, attachment_id, status, before_id, limit)
+    return [RunRecord.of(each) for each in found]
+
+
+async def _attachment_id(tx: Transaction, project: str, name: str) -> int:
+    """Finds an attachment that has been removed too, since its funnel and runs are kept."""
+    if versions := await history(tx, key := EntryKey("attachment", project, name)):
+        return versions[0].id
+    raise UnknownEntryError(key)
+
+
+async def statuses_of_project(
+    tx: Transaction, catalog: CatalogSnapshot, project: str
+) -> dict[str, AttachmentStatus]:
+    statuses = await attachment_statuses(tx, catalog, await spending.today(tx))
+    return {each.name: each for each in statuses if each.project == project}
+
+
+async def attachment_statuses(
+    tx: Transaction, catalog: CatalogSnapshot, balances: Mapping[str, Balance]
+) -> list[AttachmentStatus]:
+    all_funnels, backlogs = await funnels.read(tx), await run_backlogs.read(tx, catalog.by_id)
+    paused = await pauses.read(tx)
+    budgets = await asyncio.to_thread(lambda: {k: x.budget for k, x in catalog.by_id.items()})
+    attachments = []
+    for key, attachment in catalog.by_id.items():
+        spec, backlog, pause = attachment.spec, backlogs.get(key), paused.get(key)
+        owner, funnel = pacing.budget_owner(attachment, catalog), all_funnels.get(key, Funnel())
+        budget = budgets[key] if owner is attachment else None
+        balance = balances.get(spending.account_of(owner.id), Balance())
+        waiting_for = None
+        if backlog and not pause:
+            waiting_for = await _waiting_for(tx, key, backlog, balance, budgets[key])
+        attachments.append(
+            AttachmentStatus(
+                spec.project,
+                spec.name,
+                attachment.version,
+                evaluator=spec.evaluator,
+                target=spec.target,
+                enabled=spec.enabled,
+                funnel=funnel,
+                open_runs=backlog.runs if backlog else 0,
+                oldest_open_run_seconds=backlog and tx.now - backlog.oldest.timestamp(),
+                paused=pause and PauseStatus(pause.reason, pause.since),
+                budget=budget,
+                spent_today=balance.spent if budget else None,
+                unknown_today=balance.spent_unknown if budget else None,
+                in_flight=balance.reserved if budget else None,
+                shares_budget_with=None if owner is attachment else owner.spec.name,
+                waiting_for=waiting_for,
+                skipped_while_disabled=await count_to_offer(tx, attachment, funnel),
+            )
+        )
+    return attachments
+
+
+async def _waiting_for(
+    tx: Transaction, key: int, backlog: RunBacklog, balance: Balance, budget: BudgetSpec | None
+) -> str | None:
+    if setback := await run_backlogs.setback(
+        tx, key, backlog.runs, (NO_SPARE, TIMING_OUT), TIMING_OUT
+    ):
+        return setback
+    if not backlog.leased and tx.now - backlog.claimable_since > _UNCLAIMED_SECONDS:
+        return "no runner takes them; check that a process has the runner role"
+    calls, is_late = balance.reserved.calls, tx.now - backlog.oldest.timestamp() > _LATE_SECONDS
+    if budget and is_late and 0 < calls < backlog.runs:
+        with_one_more = pacing.share_used(balance.reserved, budget) * (calls + 1) / calls
+        if with_one_more > pacing.SHARE_AT_RISK:
+            return (
+                f"only {pacing.SHARE_AT_RISK:.0%} of the day's budget may be in flight, so they go "
+                f"{calls:,} at a time; for more, lower max_output_tokens or raise the budget"
+            )
+    return None
