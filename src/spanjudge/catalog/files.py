@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from spanjudge.catalog.models import Catalog
+from spanjudge.catalog.models.catalog import Catalog
 from spanjudge.config import YamlDocument, dump_yaml
 
 
