@@ -9,10 +9,9 @@ from sqlalchemy import func, select
 
 from spanjudge.engine.annotations.writing import erase_annotations, write_verdicts
 from spanjudge.store.columns import utc
-from spanjudge.store.engine import rollups
+from spanjudge.store.engine import cluster_sums, rollups
 from spanjudge.store.engine.annotations import Annotation, Verdict
 from spanjudge.store.engine.rollups import DAY
-from spanjudge.store.features import charts
 from spanjudge.store.schema import metadata
 from tests.engine.annotations.test_rollups import START, recount, stored
 from tests.traffic import PROJECT, apology, span, span_id, trace_id
@@ -54,8 +53,8 @@ async def assert_exact(app):
 
 
 async def test_a_verdict_does_not_read_the_earlier_verdicts_of_a_large_trace(app, monkeypatch):
-    read, convert = [], charts.annotation_of
-    monkeypatch.setattr(charts, "annotation_of", lambda *row: read.append(1) or convert(*row))
+    read, convert = [], cluster_sums.annotation_of
+    monkeypatch.setattr(cluster_sums, "annotation_of", lambda *row: read.append(1) or convert(*row))
     await app.attach(apology("span"))
     await app.send(*(span(1, number) for number in range(1, 1001)))
     await app.settle()
