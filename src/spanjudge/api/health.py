@@ -19,7 +19,7 @@ _METRICS_SECONDS = 8
 _NO_DATABASE = (DatabaseUnavailableError, DatabaseRefusedError, TimeoutError)
 
 
-def health_routes(context: Context, reasons_not_ready: Callable[[], list[str]]) -> APIRouter:
+def health_routes(context: Context, unready_reasons: Callable[[], list[str]]) -> APIRouter:
     router = APIRouter(tags=["Health"])
 
     @router.get("/healthz")
@@ -30,7 +30,7 @@ def health_routes(context: Context, reasons_not_ready: Callable[[], list[str]]) 
     @router.get("/readyz")
     async def readyz() -> Response:
         """The database answers and Kafka, if this process reads it, is being consumed."""
-        reasons = reasons_not_ready()
+        reasons = unready_reasons()
         try:
             async with asyncio.timeout(_READY_SECONDS):
                 await ping_database(context.database)

@@ -48,7 +48,7 @@ class AttachmentStatus:
     in_flight: Amount | None = None
     """The amount that is reserved for the calls under way."""
     shares_budget_with: str | None = None
-    """For a shadow, the attachment whose figures include its spending."""
+    """For a shadow, the attachment whose amounts include its spending."""
     waiting_for: str | None = None
     """Why the open runs are not moving, unless the attachment is paused."""
     skipped_while_disabled: int = 0
