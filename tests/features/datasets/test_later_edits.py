@@ -139,6 +139,50 @@ async def test_a_test_gives_the_attachments_literals_to_examples_from_a_file(
     assert figures(await agreement(client), "2") == (1, 1)
 
 
+async def set_audience(app, audience):
+    await app.attach(judged("trace", input_mapping={"literal_mapping": {"audience": audience}}))
+
+
+async def run_test(app, client, *versions):
+    """Returns the number of calls that testing these versions takes."""
+    started = await client.post(f"{A}/tests", json={"versions": versions})
+    await app.processors.experiments.drain()
+    return started.json().get("trials", 0)
+
+
+async def test_changing_a_literal_keeps_the_verdicts_of_versions_that_do_not_read_it(
+    sqlite_app, provider_server
+):
+    app, client = sqlite_app, await set_up(sqlite_app, provider_server, ["Gladly."])
+    await review_all(client)
+    await add_candidate(client, "Is {{output}} fit for {{audience}}?")
+    await add_candidate(client)
+    await set_audience(app, "children")
+    assert await run_test(app, client, 2, 3) == 2
+
+    await set_audience(app, "pirates")
+    assert await run_test(app, client, 3) == 0
+    assert figures(await agreement(client), "3") == (1, 1)
+    assert await run_test(app, client, 2, 3) == 1
+    assert "fit for pirates" in provider_server.requests[-1].text
+
+
+async def test_changing_a_literal_drops_the_verdicts_of_versions_that_read_it(
+    sqlite_app, provider_server
+):
+    app, client = sqlite_app, await set_up(sqlite_app, provider_server, [])
+    await add_candidate(client, "Is {{output}} fit for {{audience}}?")
+    data = [{"input": "Hello", "output": "Go away.", "label": "rude"}]
+    await client.post("/v1/datasets/shop.tone.labels/examples", json={"data": data})
+    await set_audience(app, "children")
+    assert [await run_test(app, client, 2) for _ in range(2)] == [1, 0]
+
+    await set_audience(app, "pirates")
+    assert (await agreement(client))["versions"]["2"] is None
+    assert await run_test(app, client, 2) == 1
+    assert "fit for pirates" in provider_server.requests[-1].text
+
+
 async def test_an_untested_candidate_hides_nothing_of_the_live_version(sqlite_app, provider_server):
     client = await set_up(sqlite_app, provider_server)
     await review_all(client)

@@ -1,7 +1,7 @@
 """Reads, adds and removes datasets and their examples, and enforces the size limits."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -88,9 +88,17 @@ async def all_examples(
 
 
 async def add_examples(
-    database: Database, name: str, examples: Sequence[Example], left_out: int = 0
+    database: Database,
+    name: str,
+    examples: Sequence[Example],
+    left_out: int = 0,
+    literal_keys: Container[str] = (),
 ) -> AddedExamples:
-    """Adds all the examples or none, and creates the dataset if it is new."""
+    """Adds all the examples or none, and creates the dataset if it is new.
+
+    `literal_keys` are metadata keys that hold an attachment's literals. An example keeps its origin
+    when only they change, since a test records the literals that it used.
+    """
     try:
         name = TypeAdapter(Name).validate_python(name)
     except ValidationError as error:
@@ -114,7 +122,7 @@ async def add_examples(
         async with database.read() as tx:
             ids = await datasets.ids_by_source(tx, name, sources)
             stored = await datasets.stored_by_id(tx, ids)
-        changes = await asyncio.to_thread(_plan_changes, examples, stored)
+        changes = await asyncio.to_thread(_plan_changes, examples, stored, literal_keys)
         if added := await database.write(add):
             return added
 
@@ -124,7 +132,9 @@ class _Changes(NamedTuple):
     replaced_ids: list[int]
 
 
-def _plan_changes(examples: Sequence[Example], stored: Sequence[StoredExample]) -> _Changes:
+def _plan_changes(
+    examples: Sequence[Example], stored: Sequence[StoredExample], literal_keys: Container[str]
+) -> _Changes:
     """A new example replaces the one from the same source, and inherits its label by default."""
     before = {each.example.source.key: each for each in stored if each.example.source}
     latest: dict[object, Example] = {key: each.example for key, each in before.items()}
@@ -139,15 +149,16 @@ def _plan_changes(examples: Sequence[Example], stored: Sequence[StoredExample]) 
         if old is None:
             changes.rows.append(datasets.example_row(example))
         elif example != old.example:
-            origin_id = old.origin_id if _only_adds_to(example, old.example) else None
+            origin_id = old.origin_id if _only_adds_to(example, old.example, literal_keys) else None
             changes.rows.append(datasets.example_row(example, origin_id))
             changes.replaced_ids.append(old.example.id)
     return changes
 
 
-def _only_adds_to(new: Example, old: Example) -> bool:
+def _only_adds_to(new: Example, old: Example, ignored: Container[str]) -> bool:
     """Whether a judge that read the old example would read the same in the new one."""
-    is_kept = all(value in (None, new.metadata.get(key)) for key, value in old.metadata.items())
+    keys = (key for key in old.metadata if key not in ignored)
+    is_kept = all(old.metadata[key] in (None, new.metadata.get(key)) for key in keys)
     return is_kept and (new.input, new.output) == (old.input, old.output)
 
 

@@ -1,7 +1,7 @@
 """Adds stored spans, traces and sessions to a dataset, chosen by their ids or by a search."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Container, Sequence
 from dataclasses import replace
 from typing import Annotated, Literal, Self
 
@@ -127,6 +127,7 @@ async def add_targets(
     dataset: str,
     targets: Sequence[Target],
     transform: ExampleTransform | None = None,
+    literal_keys: Container[str] = (),
 ) -> AddedExamples:
     """Adds an example for each target that is stored in full and is small enough."""
 
@@ -143,7 +144,8 @@ async def add_targets(
             examples += found
             if (size := size + sum(each.size for each in found)) > MAX_DATASET_BYTES:
                 raise dataset_too_large()
-    return await add_examples(context.database, dataset, examples, len(targets) - len(examples))
+    left_out = len(targets) - len(examples)
+    return await add_examples(context.database, dataset, examples, left_out, literal_keys)
 
 
 def _example_from_target(

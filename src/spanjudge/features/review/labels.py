@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spanjudge.catalog import Attachment, CatalogSnapshot
+from spanjudge.catalog.evaluators import variables_in
+from spanjudge.catalog.models.fields import InputMappingSpec
 from spanjudge.catalog.shadows import shadow_evaluator, shadow_name
 from spanjudge.features.experiments.choices import ChoiceHistory, history_of_attachment
 from spanjudge.features.feedback import manual
@@ -172,7 +174,7 @@ async def labelled_items(tx: Transaction, judge: ReviewedJudge) -> list[Labelled
     catalog, attachment, history = judge
     items: dict[object, LabelledItem] = {}
     judged: dict[object, list[JudgeLabel]] = {}
-    tested = await _labels_from_tests(tx, attachment)
+    tested = await _labels_from_tests(tx, judge)
     for example, origin_id in await datasets.labelled_examples(tx, labels_dataset_name(attachment)):
         target = example.source.target if example.source else None
         key = target.key if target else example.id
@@ -204,28 +206,29 @@ async def labelled_items(tx: Transaction, judge: ReviewedJudge) -> list[Labelled
     return list(items.values())
 
 
-async def _labels_from_tests(
-    tx: Transaction, attachment: Attachment
-) -> dict[int, list[JudgeLabel]]:
+async def _labels_from_tests(tx: Transaction, judge: ReviewedJudge) -> dict[int, list[JudgeLabel]]:
     """Returns the judge's labels from tests, oldest first, by the origin id of the example."""
+    attachment_id = judge.attachment.id
+    spec, prompt = judge.attachment.spec, judge.attachment.resolved.prompt
+    variables = variables_in(judge.catalog.state.history_of(prompt or ""))
+
+    def is_current(step: dict[str, Any]) -> bool:
+        """Whether the step ran this judge, with the literals that its version would read now."""
+        used = {name for name, versions in variables.items() if step["prompt_version"] in versions}
+        then = InputMappingSpec(**step["input_mapping"]).restricted_to(used).literal_mapping
+        now = spec.input_mapping.restricted_to(used).literal_mapping
+        return (step["evaluator"], step["prompt"], then) == (spec.evaluator, prompt, now)
+
     steps = {
-        (experiment.id, step["number"]): (step["prompt_version"], experiment.created_at)
-        for experiment in await experiments.newest(
-            tx, _MAX_EXPERIMENTS, attachment_id=attachment.id
-        )
-        for step in experiment.steps
-        if (step["evaluator"], step["prompt"])
-        == (attachment.spec.evaluator, attachment.resolved.prompt)
+        (test.id, step["number"]): (step["prompt_version"], test.created_at)
+        for test in await experiments.newest(tx, _MAX_EXPERIMENTS, attachment_id=attachment_id)
+        for step in filter(is_current, test.steps)
     }
-    judged: dict[int, list[JudgeLabel]] = {}
-    for experiment_id, step, origin_id, label, explanation in await review.trial_labels(
-        tx, attachment.id
-    ):
-        if (experiment_id, step) in steps:
-            judged.setdefault(origin_id, []).append(
-                JudgeLabel(label, explanation, *steps[experiment_id, step])
-            )
-    return judged
+    labels: dict[int, list[JudgeLabel]] = {}
+    for test_id, step, origin_id, label, reason in await review.trial_labels(tx, attachment_id):
+        if version_and_time := steps.get((test_id, step)):
+            labels.setdefault(origin_id, []).append(JudgeLabel(label, reason, *version_and_time))
+    return labels
 
 
 def _target_as_labelled(label: HumanLabel, runs: Sequence[JudgeRun]) -> Target:

@@ -53,9 +53,9 @@ async def save_labels_as_dataset(
         )
 
     targets = [item.target for item in items if item.target and item.target.parts]
-    return await add_targets(
-        context, dataset or labels_dataset_name(attachment), targets, with_label_and_variables
-    )
+    dataset = dataset or labels_dataset_name(attachment)
+    literals = attachment.spec.input_mapping.literal_mapping
+    return await add_targets(context, dataset, targets, with_label_and_variables, literals)
 
 
 def _mapping_for_all_versions(attachment: Attachment, state: CatalogState) -> InputMapping:

@@ -79,7 +79,7 @@ class Dataset:
 class StoredExample(NamedTuple):
     example: Example
     origin_id: int
-    """Examples with the same origin differ only in their label, or by added metadata."""
+    """Examples with the same origin differ only in their label, literals or added metadata."""
 
 
 async def find(tx: Transaction, name: str | None = None) -> list[Dataset]:
