@@ -155,9 +155,7 @@ def example_from_record(record: Mapping[str, Any], columns: Columns) -> Example:
             metadata = plain_json(parse_json(metadata))
     if not isinstance(metadata, dict):
         metadata = {} if metadata is None else {"metadata": metadata}
-    if label is not None and (
-        isinstance(label, dict | list) or len(str(label)) > _MAX_LABEL_LENGTH
-    ):
+    if isinstance(label, dict | list) or len(str(label)) > _MAX_LABEL_LENGTH:
         raise ValueError(f"a label must be text of at most {_MAX_LABEL_LENGTH} characters")
     parsed_source = _parse_source(source)
     rest |= {"source": source} if source is not None and parsed_source is None else {}
