@@ -1,7 +1,7 @@
 """Routes that list annotations, and that take them from people and apps."""
 
 from http import HTTPStatus
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Generic, Self, TypeVar
 
 from fastapi import APIRouter, Body, HTTPException, Query
 from pydantic import (
@@ -28,8 +28,9 @@ from spanjudge.features.feedback.posting import (
 )
 from spanjudge.features.review.labels import remove_example_of
 from spanjudge.features.search.annotations import (
-    ANNOTATION_CURSOR,
-    AnnotationCriteria,
+    AnnotationQuery,
+    SpanId,
+    TraceId,
     cursor_after,
     list_annotations,
 )
@@ -44,19 +45,11 @@ from spanjudge.store.engine.annotations import (
 from spanjudge.store.engine.targets import Target, TargetType
 from spanjudge.store.features.early_feedback import Feedback
 
-TraceId = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{32}$", to_lower=True)]
-SpanId = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{16}$", to_lower=True)]
+__all__ = ["TraceId", "annotation_routes", "feedback_routes"]
+
+Entry = TypeVar("Entry")
 Trimmed = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
-_EXACT_FIELDS = {
-    "name",
-    "annotator_kind",
-    "identifier",
-    "target_type",
-    "trace_id",
-    "span_id",
-    "session_id",
-}
 _MAX_NAME = 100
 _MAX_METADATA = 65_536
 
@@ -71,6 +64,9 @@ class PostedResult(StrictModel):
         if self.label is None and self.score is None and self.explanation is None:
             raise ValueError("needs a label, a score or an explanation")
         return self
+
+    def parsed(self) -> AnnotationResult:
+        return AnnotationResult(self.label, self.score, self.explanation)
 
 
 class PostedAnnotation(StrictModel):
@@ -115,16 +111,8 @@ class SessionFeedback(PostedAnnotation):
     session_id: str
 
 
-class SpanAnnotations(StrictModel):
-    data: Annotated[list[SpanFeedback], Field(max_length=1000)]
-
-
-class TraceAnnotations(StrictModel):
-    data: Annotated[list[TraceFeedback], Field(max_length=1000)]
-
-
-class SessionAnnotations(StrictModel):
-    data: Annotated[list[SessionFeedback], Field(max_length=1000)]
+class FeedbackBatch(StrictModel, Generic[Entry]):
+    data: Annotated[list[Entry], Field(max_length=1000)]
 
 
 class SavedAnnotation(BaseModel):
@@ -132,18 +120,8 @@ class SavedAnnotation(BaseModel):
     """It begins with `early-` if the target is not stored yet, and the entry waits for it."""
 
 
-class AnnotationQuery(AnnotationCriteria):
-    name: str | None = None
-    annotator_kind: AnnotatorKind | None = None
-    identifier: str | None = None
-    target_type: TargetType | None = None
-    trace_id: TraceId | None = None
-    span_id: SpanId | None = None
-    session_id: str | None = None
-    shadow: bool = False
-    """Shadow annotations are listed only if this is true."""
+class PagedAnnotationQuery(AnnotationQuery):
     limit: Annotated[int, Field(ge=1, le=1000)] = DEFAULT_LIMIT
-    cursor: Annotated[str, Field(pattern=ANNOTATION_CURSOR)] | None = None
 
 
 class ManualResult(PostedResult):
@@ -174,26 +152,16 @@ def annotation_routes(context: Context) -> APIRouter:
     router = APIRouter(prefix=f"/v1{PROJECT}/annotations", tags=["Annotations"])
 
     @router.get("", response_model=Page[Annotation], name="list_annotations")
-    async def list_page(project: str, query: Annotated[AnnotationQuery, Query()]) -> Any:
+    async def list_page(project: str, query: Annotated[PagedAnnotationQuery, Query()]) -> Any:
         """The most recently created first."""
-        found = await list_annotations(
-            context.database,
-            project,
-            query,
-            query.model_dump(include=_EXACT_FIELDS),
-            shadow=query.shadow,
-            cursor=query.cursor,
-            limit=query.limit + 1,
-        )
+        found = await list_annotations(context.database, project, query, query.limit + 1)
         return page_of(found, query.limit, cursor_after)
 
     @router.post("", status_code=HTTPStatus.CREATED)
     async def add_annotation(project: str, body: ManualAnnotation) -> SavedAnnotation:
         """Adds a person's annotation to a stored target. It replaces no other."""
-        result = AnnotationResult(**body.result.model_dump())
-        return SavedAnnotation(
-            id=await manual.add(context, body.target(project), body.name, result)
-        )
+        added = await manual.add(context, body.target(project), body.name, body.result.parsed())
+        return SavedAnnotation(id=added)
 
     @router.put("/{annotation_id}/correction")
     async def correct_annotation(
@@ -203,10 +171,8 @@ def annotation_routes(context: Context) -> APIRouter:
         expected: Expected,
     ) -> SavedAnnotation:
         """Saves a person's answer beside an evaluator's. It replaces an earlier correction."""
-        given = AnnotationResult(**result.model_dump())
-        return SavedAnnotation(
-            id=await manual.correct(context, project, annotation_id, given, expected)
-        )
+        saved = await manual.correct(context, project, annotation_id, result.parsed(), expected)
+        return SavedAnnotation(id=saved)
 
     @router.delete("/{annotation_id}", status_code=HTTPStatus.NO_CONTENT)
     async def remove_annotation(project: str, annotation_id: str, expected: Expected) -> None:
@@ -222,27 +188,24 @@ def feedback_routes(context: Context) -> APIRouter:
 
     async def save(entries: list[Feedback]) -> Listing[SavedAnnotation]:
         try:
-            return Listing(
-                data=[SavedAnnotation(id=x) for x in await post_feedback(context, entries)]
-            )
+            ids = await post_feedback(context, entries)
         except TooMuchEarlyFeedbackError as error:
             detail, headers = f"{error}; nothing was saved", {"Retry-After": "10"}
             raise HTTPException(HTTPStatus.TOO_MANY_REQUESTS, detail, headers) from None
         except AmbiguousTargetError as error:
             raise HTTPException(HTTPStatus.CONFLICT, f"{error}; nothing was saved") from None
+        return Listing(data=[SavedAnnotation(id=each) for each in ids])
 
     @router.post("/span_annotations")
-    async def annotate_spans(body: SpanAnnotations) -> Listing[SavedAnnotation]:
-        return await save(
-            [each.feedback("span", each.span_id, each.trace_id) for each in body.data]
-        )
+    async def annotate_spans(body: FeedbackBatch[SpanFeedback]) -> Listing[SavedAnnotation]:
+        return await save([x.feedback("span", x.span_id, x.trace_id) for x in body.data])
 
     @router.post("/trace_annotations")
-    async def annotate_traces(body: TraceAnnotations) -> Listing[SavedAnnotation]:
+    async def annotate_traces(body: FeedbackBatch[TraceFeedback]) -> Listing[SavedAnnotation]:
         return await save([each.feedback("trace", each.trace_id) for each in body.data])
 
     @router.post("/session_annotations")
-    async def annotate_sessions(body: SessionAnnotations) -> Listing[SavedAnnotation]:
+    async def annotate_sessions(body: FeedbackBatch[SessionFeedback]) -> Listing[SavedAnnotation]:
         return await save([each.feedback("session", each.session_id) for each in body.data])
 
     return router

@@ -5,10 +5,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from fastapi.responses import PlainTextResponse
 
-from spanjudge.api.annotations import SpanId
 from spanjudge.api.paging import Page
 from spanjudge.api.parameters import PROJECT, Names
-from spanjudge.features.search.annotations import span_annotations
+from spanjudge.features.search.annotations import SpanId, span_annotations
 from spanjudge.runtime.context import Context
 from spanjudge.store.engine.annotations import Annotation
 

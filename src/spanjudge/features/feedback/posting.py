@@ -11,12 +11,8 @@ from itertools import product
 from typing import Any
 
 from spanjudge.engine.targets.annotations import AnyRow
-from spanjudge.features.feedback.dimensions import (
-    TargetStates,
-    read_targets,
-    refresh_dimensions,
-    save_feedback,
-)
+from spanjudge.features.feedback import dimensions
+from spanjudge.features.feedback.dimensions import TargetStates, read_targets, save_feedback
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.columns import to_json, traffic_time, utc
@@ -48,7 +44,7 @@ class FeedbackWriter:
     def __init__(self, context: Context) -> None:
         self.save = partial(post_feedback, context)
         self.join_early = partial(join_early_feedback, context)
-        self.follow_targets = partial(refresh_dimensions, context)
+        self.follow_targets = partial(dimensions.refresh_dimensions, context)
 
 
 async def post_feedback(context: Context, entries: Sequence[Feedback]) -> list[str]:

@@ -1,10 +1,9 @@
 """Lists a project's annotations, by criteria or by their targets."""
 
-from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Self, cast
 
-from pydantic import BaseModel, FiniteFloat, StringConstraints, model_validator
+from pydantic import BaseModel, Field, FiniteFloat, StringConstraints, model_validator
 
 from spanjudge.evals.score import MAX_LABEL
 from spanjudge.features.time_ranges import Moment, nanoseconds_of
@@ -17,12 +16,15 @@ from spanjudge.store.engine.annotations import (
     AnnotationFilter,
     AnnotationPosition,
     Annotator,
+    AnnotatorKind,
 )
 from spanjudge.store.engine.targets import TargetType
 from spanjudge.store.features.search import annotations_on
 
-ANNOTATION_CURSOR = r"^\d{1,17}-(span|trace|session)-\d{1,18}$"
+TraceId = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{32}$", to_lower=True)]
+SpanId = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{16}$", to_lower=True)]
 
+_CURSOR = r"^\d{1,17}-(span|trace|session)-\d{1,18}$"
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -54,7 +56,7 @@ class AnnotationCriteria(BaseModel, use_attribute_docstrings=True):
             raise ValueError("min_score must not be above max_score")
         return self
 
-    def annotation_filter(self, name: str | None = None) -> AnnotationFilter:
+    def annotation_filter(self, name: str | None) -> AnnotationFilter:
         return AnnotationFilter(name, self.label, self.min_score, self.max_score, self.annotator)
 
     def nanoseconds(self) -> tuple[int, int]:
@@ -62,29 +64,36 @@ class AnnotationCriteria(BaseModel, use_attribute_docstrings=True):
         return since, nanoseconds_of(self.until) if self.until else LATEST_TIME_NS
 
 
+class AnnotationQuery(AnnotationCriteria):
+    name: str | None = None
+    annotator_kind: AnnotatorKind | None = None
+    identifier: str | None = None
+    target_type: TargetType | None = None
+    trace_id: TraceId | None = None
+    span_id: SpanId | None = None
+    session_id: str | None = None
+    shadow: bool = False
+    """Shadow annotations are listed only if this is true."""
+    cursor: Annotated[str, Field(pattern=_CURSOR)] | None = None
+
+
 async def list_annotations(
-    database: Database,
-    project: str,
-    criteria: AnnotationCriteria,
-    exact: Mapping[str, str | None],
-    *,
-    shadow: bool,
-    cursor: str | None,
-    limit: int,
+    database: Database, project: str, query: AnnotationQuery, limit: int
 ) -> list[Annotation]:
-    """The most recently created first. `exact` has values that fields must equal."""
-    since, until = (utc(each / 1e9) for each in criteria.nanoseconds())
+    """The most recently created first."""
+    since, until = (utc(each / 1e9) for each in query.nanoseconds())
+    exact = {"annotator_kind", "identifier", "target_type", "trace_id", "span_id", "session_id"}
     async with database.read() as tx:
         return await annotations.newest(
             tx,
             project,
             limit=limit,
-            before=_position_of(cursor) if cursor else None,
-            shadow=shadow,
-            matching=criteria.annotation_filter(),
-            since=criteria.since and since,
-            until=criteria.until and until,
-            **exact,
+            before=_position_of(query.cursor) if query.cursor else None,
+            shadow=query.shadow,
+            matching=query.annotation_filter(query.name),
+            since=query.since and since,
+            until=query.until and until,
+            **query.model_dump(include=exact),
         )
 
 

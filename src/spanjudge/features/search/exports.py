@@ -28,9 +28,8 @@ async def as_csv(search: Search) -> AsyncIterator[bytes]:
     """A row for each trace or session, and three columns for each annotation's name."""
     async with search.context.database.read() as tx:
         names = sorted(await annotation_names(tx, search.project, search.kind))
-    titles = [
-        f"{name}{' (human)' * human}.{key}" for name, human in names for key in _RESULT_COLUMNS
-    ]
+    prefixes = (name + " (human)" * is_human for name, is_human in names)
+    titles = [f"{prefix}.{column}" for prefix in prefixes for column in _RESULT_COLUMNS]
     yield UTF8_MARK.encode() + _csv_bytes([_SUMMARY_COLUMNS + titles])
     async for page in _pages(search):
         yield _csv_bytes(_row(each, names) for each in page)

@@ -61,19 +61,19 @@ def _turn_pieces(reader: PayloadReader, turn: LocatedTarget) -> Iterator[str]:
 
 
 def _pieces(payload: Payload, more: Mapping[str, Any]) -> Iterator[str]:
+    items: Iterable[Payload]
     if isinstance(payload, SessionPayload):
-        yield _opening(payload, more, "traces")
-        for index, trace in enumerate(payload.traces):
-            yield "," * bool(index)
-            yield from _pieces(trace, {})
-        yield "]}"
+        listed, items = "traces", payload.traces
     elif isinstance(payload, TracePayload):
-        yield _opening(payload, more, "spans")
-        for index, span in enumerate(payload.spans):
-            yield "," * bool(index) + to_json(plain_copy(span.uncached_copy()))
-        yield "]}"
+        listed, items = "spans", (span.uncached_copy() for span in payload.spans)
     else:
         yield to_json({**more, **plain_copy(payload)})
+        return
+    yield _opening(payload, more, listed)
+    for index, item in enumerate(items):
+        yield "," * bool(index)
+        yield from _pieces(item, {})
+    yield "]}"
 
 
 def _opening(payload: Payload, more: Mapping[str, Any], listed: str) -> str:

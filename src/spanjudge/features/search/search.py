@@ -29,13 +29,8 @@ from spanjudge.store.engine import traffic
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import Target
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
-from spanjudge.store.features.search import (
-    TracePosition,
-    Whole,
-    annotations_on,
-    count_older_traces,
-    older_traces,
-)
+from spanjudge.store.features import search
+from spanjudge.store.features.search import TracePosition, TraceScan, Whole
 
 MAX_TRACES = 20_000
 MAX_CPU_SECONDS = 1.0
@@ -96,17 +91,18 @@ class Search:
         """Raises FilterError."""
         self.context, self.project, self.kind = context, project, kind
         self._criteria, self._max_text = criteria, max_text
-        self._annotation_filter = criteria.annotation_filter(criteria.annotation)
+        since_ns, self._until_ns = criteria.nanoseconds()
+        wanted = criteria.annotation_filter(criteria.annotation)
+        self._scan = TraceScan(project, kind, wanted, since_ns)
         self._filter = compile_filter(criteria.filter, kind, with_part_annotations=True)
         self._cpu_seconds = 0.0
 
     async def page(self, cursor: str | None, limit: int) -> SearchPage:
         results, self._cpu_seconds = SearchPage(), 0
-        since_ns, before = self._bounds(cursor)
-        query = (self.project, self.kind, self._annotation_filter, since_ns)
+        before = self._start(cursor)
         async with self.context.database.read() as tx:
-            while candidates := await older_traces(tx, *query, before, _TRACES_PER_STATEMENT):
-                for batch in _batches(candidates):
+            while found := await search.older_traces(tx, self._scan, before, _TRACES_PER_STATEMENT):
+                for batch in _batches(found):
                     is_done = len(results.data) == limit or self._is_at_limit(results)
                     matches = {} if is_done else await self._match_batch(tx, batch)
                     for position, _ in batch:
@@ -121,21 +117,18 @@ class Search:
         if self._criteria.filter:
             found = await self.page(cursor, MAX_TRACES)
             return SearchCount(len(found.data), found.next_cursor, found.undecided)
-        query = (self.project, self.kind, self._annotation_filter, *self._bounds(cursor))
+        before = self._start(cursor)
         async with self.context.database.read() as tx:
-            total, last = await count_older_traces(tx, *query, MAX_COUNTED)
+            total, last = await search.count_older_traces(tx, self._scan, before, MAX_COUNTED)
         return SearchCount(total, last.cursor if last else None)
 
     def _is_at_limit(self, results: SearchPage) -> bool:
         """Whether this request has done as much work as one may."""
         return results.scanned >= MAX_TRACES or self._cpu_seconds > MAX_CPU_SECONDS
 
-    def _bounds(self, cursor: str | None) -> tuple[int, TracePosition]:
-        since_ns, until_ns = self._criteria.nanoseconds()
-        before = TracePosition(until_ns, 0)
-        if cursor:
-            before = min(before, TracePosition(*map(int, cursor.split("-"))))
-        return since_ns, before
+    def _start(self, cursor: str | None) -> TracePosition:
+        newest = TracePosition(self._until_ns, 0)
+        return min(newest, TracePosition(*map(int, cursor.split("-")))) if cursor else newest
 
     async def _match_batch(self, tx: Transaction, batch: _Candidates) -> dict[int, _Match]:
         """Tests the wanted candidates. The keys are the row ids of traces, or of first turns."""
@@ -143,7 +136,7 @@ class Search:
         targets = await self._targets(tx, rows)
         row_ids, topology = list(targets), self.context.topology
         ids = [each.sampling_id for each in targets.values()]
-        annotations = await annotations_on(tx, self.project, self.kind, ids)
+        annotations = await search.annotations_on(tx, self.project, self.kind, ids)
         on_parts = await self._part_annotations(tx, targets.values(), annotations)
         matches: dict[int, _Match] = {}
 
@@ -177,7 +170,7 @@ class Search:
         if self.kind == "session":
             turns = (part.trace_row for each in targets for part in each.parts)
             ids = [row.trace_id.hex() for row in await traffic.load(tx, TraceRow, turns)]
-            listed = await annotations_on(tx, self.project, "trace", ids)
+            listed = await search.annotations_on(tx, self.project, "trace", ids)
         grouped = defaultdict(list)
         for each in chain.from_iterable(listed.values()):
             if each.name in self._filter.annotation_names:

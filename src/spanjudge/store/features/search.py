@@ -15,9 +15,9 @@ from spanjudge.store.schema.traffic import traces
 Whole = Literal["trace", "session"]
 
 # A trace is listed with the annotations on its spans.
-_ANNOTATED_TYPES: dict[Whole, tuple[TargetType, ...]] = {
-    "trace": ("trace", "span"),
-    "session": ("session",),
+_TABLES: dict[Whole, dict[TargetType, Table]] = {
+    "trace": {"trace": tables["trace"], "span": tables["span"]},
+    "session": {"session": tables["session"]},
 }
 _KEYS_PER_STATEMENT = 100
 
@@ -33,57 +33,51 @@ class TracePosition(NamedTuple):
         return f"{self.start_ns}-{self.row_id}"
 
 
+class TraceScan(NamedTuple):
+    """What a scan looks for, and the time at which it stops going back."""
+
+    project: str
+    kind: Whole
+    wanted: AnnotationFilter
+    since_ns: int
+
+
 async def older_traces(
-    tx: Transaction,
-    project: str,
-    kind: Whole,
-    wanted: AnnotationFilter,
-    since_ns: int,
-    before: TracePosition,
-    limit: int,
+    tx: Transaction, scan: TraceScan, before: TracePosition, limit: int
 ) -> list[tuple[TracePosition, bool]]:
-    """The next traces, and whether each is, or begins, a `kind` that has a wanted annotation."""
-    trace = _newest_first(project, since_ns, before).limit(limit).subquery().c
-    found = select(trace.start_ns, trace.id, _is_wanted(tx, project, kind, wanted, trace))
+    """The next traces, each with whether it is, or begins, a target with a wanted annotation."""
+    trace = _newest_first(scan, before).limit(limit).subquery().c
+    found = select(trace.start_ns, trace.id, _is_wanted(tx, scan, trace))
     rows = await tx.rows(found.order_by(trace.start_ns.desc(), trace.id.desc()))
-    return [
-        (TracePosition(start_ns, row_id), bool(is_wanted)) for start_ns, row_id, is_wanted in rows
-    ]
+    return [(TracePosition(start_ns, row_id), bool(wanted)) for start_ns, row_id, wanted in rows]
 
 
 async def count_older_traces(
-    tx: Transaction,
-    project: str,
-    kind: Whole,
-    wanted: AnnotationFilter,
-    since_ns: int,
-    before: TracePosition,
-    limit: int,
+    tx: Transaction, scan: TraceScan, before: TracePosition, limit: int
 ) -> tuple[int, TracePosition | None]:
     """Counts what `older_traces` would mark as wanted. Gives the last position if more follow."""
-    query = _newest_first(project, since_ns, before)
+    query = _newest_first(scan, before)
     trace = query.limit(limit).subquery()
     # Not a WHERE, which PostgreSQL may turn into a join that reads whole tables.
-    one_if_wanted = case((_is_wanted(tx, project, kind, wanted, trace.c), 1))
+    one_if_wanted = case((_is_wanted(tx, scan, trace.c), 1))
     ((count,),) = await tx.rows(select(func.count(one_if_wanted)).select_from(trace))
     positions = query.with_only_columns(traces.c.start_ns, traces.c.id)
     last_and_next = await tx.rows(positions.offset(limit - 1).limit(2))
     return count, TracePosition(*last_and_next[0]) if len(last_and_next) == 2 else None
 
 
-def _newest_first(project: str, since_ns: int, before: TracePosition) -> Any:
+def _newest_first(scan: TraceScan, before: TracePosition) -> Any:
     column = traces.c
     query = select(column.start_ns, column.id, column.trace_id, column.session_key).where(
-        column.project == project,
-        column.start_ns.between(since_ns, before.start_ns),
+        column.project == scan.project,
+        column.start_ns.between(scan.since_ns, before.start_ns),
         or_(column.start_ns < before.start_ns, column.id < before.row_id),
     )
     return query.order_by(column.start_ns.desc(), column.id.desc())
 
 
-def _is_wanted(
-    tx: Transaction, project: str, kind: Whole, wanted: AnnotationFilter, trace: Any
-) -> Any:
+def _is_wanted(tx: Transaction, scan: TraceScan, trace: Any) -> Any:
+    project, kind, wanted, _ = scan
     conditions: list[Any] = [true()]
     if kind == "session":
         conditions.append(_begins_a_session(project, trace))
@@ -92,14 +86,10 @@ def _is_wanted(
         if kind == "session":
             key = "session:" + _hex(tx, trace.session_key)
         annotated = (
-            select(tables[level].c.id)
-            .where(
-                _on_target(level, key),
-                _in_project(tables[level], project),
-                *_filter_conditions(tables[level], wanted),
-            )
+            select(table.c.id)
+            .where(_on_target(level, key), _in_project(table, project), *_matches(table, wanted))
             .exists()
-            for level in _ANNOTATED_TYPES[kind]
+            for level, table in _TABLES[kind].items()
         )
         conditions.append(or_(*annotated))
     return and_(*conditions)
@@ -111,8 +101,7 @@ async def annotations_on(
     """Groups annotations, shadow ones too, by trace or session id. Sorts each group by name."""
     keys = [Target("", kind, each, None, each).key for each in ids]
     found = []
-    for level in _ANNOTATED_TYPES[kind]:
-        table = tables[level]
+    for level, table in _TABLES[kind].items():
         query = (
             select(table) if project is None else select(table).where(_in_project(table, project))
         )
@@ -130,9 +119,8 @@ async def annotations_on(
 async def annotation_names(tx: Transaction, project: str, kind: Whole) -> set[tuple[str, bool]]:
     """Pairs of a name and whether the annotator is human. Scans all the project's annotations."""
     names = set()
-    for level in _ANNOTATED_TYPES[kind]:
-        column = tables[level].c
-        query = select(column.name, column.annotator_kind).where(column.project == project)
+    for table in _TABLES[kind].values():
+        query = select(table.c.name, table.c.annotator_kind).where(table.c.project == project)
         names |= {(name, by == "HUMAN") for name, by in await tx.rows(query.distinct())}
     return names
 
@@ -156,7 +144,7 @@ def _in_project(table: Any, project: str) -> Any:
     return table.c.project.concat("") == project
 
 
-def _filter_conditions(table: Table, wanted: AnnotationFilter) -> list[Any]:
+def _matches(table: Table, wanted: AnnotationFilter) -> list[Any]:
     """A shadow annotation counts only if it is named."""
     return wanted.conditions(table) + ([~table.c.shadow] if wanted.name is None else [])
 
