@@ -96,10 +96,10 @@ class ProjectOverview:
 @dataclass(frozen=True)
 class AttachmentOverview:
     attachment: Attachment
-    status: AttachmentStatus
-    versions: list[CatalogEntry]
+    health: AttachmentStatus
+    history: list[CatalogEntry]
     runs: list[RunRecord]
-    has_older_runs: bool
+    next_cursor: int | None
     alerts: list[AlertStatus]
     backfills: list[BackfillProgress]
 
@@ -170,10 +170,10 @@ async def read_attachment_overview(
         started = await backfills.newest(tx, _BACKFILLS_SHOWN, attachment_id=attachment.id)
         return AttachmentOverview(
             attachment=attachment,
-            status=(await statuses_of_project(tx, catalog, project))[name],
-            versions=await history(tx, EntryKey("attachment", project, name)),
+            health=(await statuses_of_project(tx, catalog, project))[name],
+            history=await history(tx, EntryKey("attachment", project, name)),
             runs=[RunRecord.of(each) for each in runs[:_RUNS_SHOWN]],
-            has_older_runs=len(runs) > _RUNS_SHOWN,
+            next_cursor=runs[_RUNS_SHOWN - 1]["id"] if len(runs) > _RUNS_SHOWN else None,
             alerts=[each for each in alerts if is_written_by(each.watch, name)],
             backfills=[await progress_of(tx, each) for each in started],
         )

@@ -37,19 +37,14 @@ def attachment_pages(context: Context) -> APIRouter:
         return render(
             request,
             "attachment/page.html",
+            **vars(found),
             project=project,
-            attachment=found.attachment,
-            health=found.status,
             idle=format_duration(found.attachment.spec.quiet_needed()),
             judge_project=judge_project(project, name),
-            runs=found.runs,
-            alerts=found.alerts,
             only=status,
             between={"since": since and since.isoformat(), "until": until and until.isoformat()},
             cursor=cursor,
-            next_cursor=found.runs[-1].id if found.has_older_runs else None,
-            backfills=found.backfills,
-            versions=versions_page(found.versions, version),
+            versions=versions_page(found.history, version),
             tones=Tones(await context.current_catalog(), project),
         )
 
