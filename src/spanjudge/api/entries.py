@@ -10,11 +10,10 @@ from pydantic import BaseModel
 from spanjudge.api.paging import Listing
 from spanjudge.api.parameters import PROJECT
 from spanjudge.api.preconditions import Expected
-from spanjudge.catalog import CatalogState, UnknownEntryError
+from spanjudge.catalog import CatalogState
 from spanjudge.catalog.models import AlertSpec, AttachmentSpec
 from spanjudge.runtime.context import Context
-from spanjudge.store import Transaction, catalog
-from spanjudge.store.catalog import CatalogEntry, Definition, EntryKey, Kind
+from spanjudge.store.catalog import Definition, EntryKey, Kind
 
 Fields = Annotated[Definition, Body(description="The entry's keys, as in a catalog.")]
 
@@ -118,13 +117,6 @@ async def _project(project: str) -> str:
 
 async def _no_project() -> str:
     return ""
-
-
-async def find_versions(tx: Transaction, key: EntryKey) -> list[CatalogEntry]:
-    """Newest first. Raises UnknownEntryError if it never existed."""
-    if history := await catalog.history(tx, key):
-        return history
-    raise UnknownEntryError(key)
 
 
 def entry_json(state: CatalogState, key: EntryKey) -> Definition:

@@ -1,4 +1,4 @@
-"""How much may a judge use in a day when nobody said?"""
+"""A judge's default daily budget, and how a budget is described to users."""
 
 from spanjudge.catalog.models import BudgetSpec
 

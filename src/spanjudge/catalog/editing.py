@@ -13,7 +13,7 @@ from spanjudge.catalog.evaluators import check_source
 from spanjudge.catalog.models import Catalog, DeclaredEntry
 from spanjudge.catalog.planning import Action, Change, EditPlan
 from spanjudge.catalog.shadows import sync_shadows
-from spanjudge.catalog.state import BUILT_IN, CatalogState, InvalidCatalogError, find_versions
+from spanjudge.catalog.state import BUILT_IN, CatalogState, InvalidCatalogError, UnknownEntryError
 from spanjudge.config import Problem
 from spanjudge.evals import BUILT_INS, Evaluator
 from spanjudge.store import Database, Transaction
@@ -50,7 +50,9 @@ class Editor:
     async def versions(self, key: EntryKey) -> list[CatalogEntry]:
         """An entry's versions, newest first. Raises UnknownEntryError if it never existed."""
         async with self._database.read() as tx:
-            return await find_versions(tx, key)
+            if history := await stored.history(tx, key):
+                return history
+        raise UnknownEntryError(key)
 
     async def datasets_by_evaluator(self) -> dict[str, list[str]]:
         async with self._database.read() as tx:

@@ -127,10 +127,3 @@ class CatalogState:
             for kind in ("evaluator", "attachment", "alert")
         }
         return Catalog.model_validate({"prompts": prompts} | sections)
-
-
-async def find_versions(tx: Transaction, key: EntryKey) -> list[CatalogEntry]:
-    """An entry's versions, newest first. Raises UnknownEntryError if it never existed."""
-    if history := await stored.history(tx, key):
-        return history
-    raise UnknownEntryError(key)

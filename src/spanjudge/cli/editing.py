@@ -23,10 +23,10 @@ from spanjudge.cli.terminal import printable, progress_bars, warn
 from spanjudge.config import load_topology
 from spanjudge.evals import SetupError
 from spanjudge.features.status.hints import unknown_projects
+from spanjudge.features.status.status import list_projects
 from spanjudge.runtime.context import Context, open_context
 from spanjudge.store.catalog import KINDS
 from spanjudge.store.columns import to_json
-from spanjudge.store.engine import projects
 
 _SIGNS = {Action.CREATE: "+", Action.UPDATE: "~", Action.REMOVE: "-"}
 _COUNTED = {
@@ -71,8 +71,7 @@ async def apply_file(context: Context, file: CatalogFile, **options: Any) -> Edi
 
 async def warn_of_unknown_projects(context: Context, specs: Sequence[AttachmentSpec]) -> None:
     """Warns of a project without traffic if others have some, since its name may be misspelt."""
-    async with context.database.read() as tx:
-        known = [each.name for each in await projects.read(tx)]
+    known = [each.name for each in await list_projects(context.database)]
     for hint in unknown_projects({each.project for each in specs}, known) if known else ():
         warn(hint)
 
