@@ -12,18 +12,10 @@ from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Listing, Page, RowCursor,
 from spanjudge.api.parameters import Names, RowId
 from spanjudge.api.preconditions import Expected
 from spanjudge.catalog.models import Name
-from spanjudge.features.datasets import editing
+from spanjudge.features.datasets import editing, records
 from spanjudge.features.datasets.editing import AddedExamples
 from spanjudge.features.datasets.from_traffic import TrafficSelection, add_traffic
-from spanjudge.features.datasets.records import (
-    DEFAULT_ENCODING,
-    Columns,
-    FileFormat,
-    add_file,
-    example_from_record,
-    parse_file,
-    serialize_examples,
-)
+from spanjudge.features.datasets.records import DEFAULT_ENCODING, Columns, FileFormat
 from spanjudge.features.experiments import bindings, listing
 from spanjudge.features.experiments.specs import BindingSpec
 from spanjudge.runtime.context import Context
@@ -69,7 +61,7 @@ def dataset_routes(context: Context) -> APIRouter:
         for index, record in enumerate(data):
             record.pop("id", None)  # An example that was read from the API has one.
             try:
-                examples.append(example_from_record(record, Columns()))
+                examples.append(records.example_from_record(record, Columns()))
             except ValueError as error:
                 raise InvalidRequestError(f"data[{index}]: {error}") from None
         return await editing.add_examples(database, name, examples)
@@ -89,15 +81,15 @@ def dataset_routes(context: Context) -> APIRouter:
     ) -> AddedExamples:
         """The body is a CSV or JSON Lines file. `input` and `output` name its columns."""
         body, columns = await request.body(), Columns(inputs or (), outputs or ())
-        file = await asyncio.to_thread(parse_file, body, columns, encoding)
-        return await add_file(database, name, file)
+        file = await asyncio.to_thread(records.parse_file, body, columns, encoding)
+        return await records.add_file(database, name, file)
 
     @router.get("/{name}/export")
     async def export_file(
         name: str, file_format: Annotated[FileFormat, Query(alias="format")] = "jsonl"
     ) -> Response:
         examples = await editing.all_examples(database, name)
-        body = await asyncio.to_thread(serialize_examples, examples, file_format)
+        body = await asyncio.to_thread(records.serialize_examples, examples, file_format)
         saved_as = f"attachment; filename*=UTF-8''{quote(name, safe='')}.{file_format}"
         return Response(body, 200, {"Content-Disposition": saved_as}, _MEDIA_TYPES[file_format])
 

@@ -12,17 +12,9 @@ from pydantic import BaseModel, ValidationError
 from spanjudge.cli.commands.options import Pairs
 from spanjudge.cli.terminal import console, print_json, printable, table, warn
 from spanjudge.config import load_topology
-from spanjudge.features.datasets import editing
+from spanjudge.features.datasets import editing, records
 from spanjudge.features.datasets.from_traffic import TrafficSelection, add_matches, add_traffic
-from spanjudge.features.datasets.records import (
-    MAX_FILE_BYTES,
-    Columns,
-    FileFormat,
-    ParsedFile,
-    add_file,
-    parse_file,
-    serialize_examples,
-)
+from spanjudge.features.datasets.records import MAX_FILE_BYTES, Columns, FileFormat
 from spanjudge.features.experiments import bindings, listing
 from spanjudge.features.experiments.specs import BindingSpec
 from spanjudge.runtime.context import Context, open_context
@@ -91,20 +83,20 @@ async def import_file(
     if dry_run:
         if parsed.total_lines:
             warn(editing.describe_totals(parsed.total_lines), "note")
-        sys.stdout.buffer.write(serialize_examples(parsed.examples, "jsonl"))
+        sys.stdout.buffer.write(records.serialize_examples(parsed.examples, "jsonl"))
         return 0
     async with open_context(load_topology(topology)) as context:
-        print(await add_file(context.database, name, parsed))
+        print(await records.add_file(context.database, name, parsed))
     return 0
 
 
-def _read_file(file: Path, columns: Columns, encoding: str) -> ParsedFile:
+def _read_file(file: Path, columns: Columns, encoding: str) -> records.ParsedFile:
     try:
         with file.open("rb") as opened:
             body = opened.read(MAX_FILE_BYTES + 1)
         if len(body) > MAX_FILE_BYTES:
             raise InvalidRequestError(f"a file may be {MAX_FILE_BYTES // 2**20} MiB at most")
-        return parse_file(body, columns, encoding)
+        return records.parse_file(body, columns, encoding)
     except OSError as error:
         raise InvalidRequestError(f"{file}: {error.strerror}") from None
     except InvalidRequestError as error:
@@ -113,7 +105,7 @@ def _read_file(file: Path, columns: Columns, encoding: str) -> ParsedFile:
 
 async def export(context: Context, name: str, file_format: FileFormat) -> None:
     examples = await editing.all_examples(context.database, name)
-    sys.stdout.buffer.write(serialize_examples(examples, file_format))
+    sys.stdout.buffer.write(records.serialize_examples(examples, file_format))
 
 
 async def add(context: Context, fields: Mapping[str, Any], limit: int) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -110,32 +110,30 @@ async def add_examples(
         dataset_id = await datasets.lock_or_create(tx, name)
         if await datasets.ids_by_source(tx, name, sources) != ids:
             return None
-        await datasets.remove_examples(tx, dataset_id, changes.replaced_ids)
-        await datasets.add_examples(tx, dataset_id, changes.rows)
+        await datasets.remove_examples(tx, dataset_id, replaced_ids)
+        await datasets.add_examples(tx, dataset_id, rows)
         after = await dataset_named(tx, name)
         if after.examples > MAX_EXAMPLES or after.size > MAX_DATASET_BYTES:
             raise dataset_too_large()
-        added = len(changes.rows) - len(changes.replaced_ids)
+        added = len(rows) - len(replaced_ids)
         return AddedExamples(after, added, len(examples) - added, left_out)
 
     while True:  # Retries if another request changed the same examples meanwhile.
         async with database.read() as tx:
             ids = await datasets.ids_by_source(tx, name, sources)
             stored = await datasets.stored_by_id(tx, ids)
-        changes = await asyncio.to_thread(_plan_changes, examples, stored, literal_keys)
+        rows, replaced_ids = await asyncio.to_thread(_plan_changes, examples, stored, literal_keys)
         if added := await database.write(add):
             return added
 
 
-class _Changes(NamedTuple):
-    rows: list[dict[str, Any]]
-    replaced_ids: list[int]
-
-
 def _plan_changes(
     examples: Sequence[Example], stored: Sequence[StoredExample], literal_keys: Container[str]
-) -> _Changes:
-    """A new example replaces the one from the same source, and inherits its label by default."""
+) -> tuple[list[dict[str, Any]], list[int]]:
+    """Returns the rows to insert, and the ids of the examples that they replace.
+
+    A new example replaces the one from the same source, and inherits its label by default.
+    """
     before = {each.example.source.key: each for each in stored if each.example.source}
     latest: dict[object, Example] = {key: each.example for key, each in before.items()}
     for index, example in enumerate(examples):
@@ -143,16 +141,16 @@ def _plan_changes(
         if earlier := latest.get(key):
             example = replace(example, label=example.label or earlier.label, id=earlier.id)
         latest[key] = example
-    changes = _Changes([], [])
+    rows, replaced_ids = [], []
     for example in latest.values():
         old = before.get(example.source.key) if example.source else None
         if old is None:
-            changes.rows.append(datasets.example_row(example))
+            rows.append(datasets.example_row(example))
         elif example != old.example:
             origin_id = old.origin_id if _only_adds_to(example, old.example, literal_keys) else None
-            changes.rows.append(datasets.example_row(example, origin_id))
-            changes.replaced_ids.append(old.example.id)
-    return changes
+            rows.append(datasets.example_row(example, origin_id))
+            replaced_ids.append(old.example.id)
+    return rows, replaced_ids
 
 
 def _only_adds_to(new: Example, old: Example, ignored: Container[str]) -> bool:

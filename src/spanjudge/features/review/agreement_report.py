@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from spanjudge.catalog import CatalogSnapshot
-from spanjudge.catalog.models import AttachmentSpec
 from spanjudge.catalog.promotion import previous_version
 from spanjudge.catalog.shadows import shadow_name
 from spanjudge.features.experiments.agreement import Agreement, agreement_of, chance_of_split
@@ -113,17 +111,19 @@ async def _report(
 ) -> AgreementReport:
     """By default, compares the live version with the shadow, the newest or the previous one."""
     catalog, attachment, history = judge
+    spec, choices = attachment.spec, judge.choices
     everything = await labelled_items(tx, judge)
-    previous = await previous_version(tx, catalog.state, attachment.spec.evaluator)
+    previous = await previous_version(tx, catalog.state, spec.evaluator)
     items = [item for item in everything if item.is_drawn or not only_drawn]
     prompt, live = attachment.resolved.prompt or "", attachment.resolved.prompt_version or 0
     versions = sorted(n for each, n in catalog.state.prompt_versions if each == prompt)
     if unknown := set(compared) - set(versions):
         raise InvalidRequestError(f"the prompt '{prompt}' has no version {min(unknown)}")
-    shadow, choices = _shadow_version(catalog, attachment.spec), judge.choices
+    by_name = {x.spec.name: x.resolved.prompt_version for x in catalog.of_project(spec.project)}
+    shadow = by_name.get(shadow_name(spec.name))
     other = shadow or (versions[-1] if versions[-1] != live else previous) or live
     return AgreementReport(
-        *(attachment.spec.evaluator, prompt, live, previous, shadow),
+        *(spec.evaluator, prompt, live, previous, shadow),
         len(everything),
         sum(item.is_drawn for item in everything),
         history.renamed,
@@ -131,11 +131,6 @@ async def _report(
         {version: _agreement(items, version, choices) for version in versions},
         _compare(items, list(dict.fromkeys(compared or sorted([live, other]))), choices),
     )
-
-
-def _shadow_version(catalog: CatalogSnapshot, spec: AttachmentSpec) -> int | None:
-    shadows = (x for x in catalog.of_project(spec.project) if x.spec.name == shadow_name(spec.name))
-    return next((each.resolved.prompt_version for each in shadows), None)
 
 
 def _agreement(
