@@ -273,6 +273,7 @@ async def test_an_unreachable_broker_is_one_line_and_not_ready(serve):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("create_topic")  # It restarts the broker, which this test leaves stopped.
 async def test_it_waits_for_its_topic_and_outlasts_a_broker_restart(serve, kafka):
     settings = settings_for(kafka, topic := f"late-{free_port()}")
     server = serve(apology("trace", idle="100ms"), kafka=settings)
