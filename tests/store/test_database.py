@@ -161,10 +161,10 @@ async def test_an_outage_is_one_line_and_work_goes_on_after_it(postgres, postgre
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.text(alphabet="\0\uffff01aé"))
 def test_any_text_comes_back_as_it_went_in(value):
-    stored = AnyText().process_bind_param(value, None)
+    stored = AnyText().bind_processor(None)(value)
 
     assert "\0" not in stored
-    assert AnyText().process_result_value(stored, None) == value
+    assert AnyText().result_processor(None, None)(stored) == value
 
 
 def test_what_json_cannot_hold_does_not_stop_it_being_stored():

@@ -1,4 +1,4 @@
-"""How do awkward values fit into both databases?"""
+"""Column types and conversions that make text, times and JSON behave alike in both databases."""
 
 import json
 import re
@@ -6,17 +6,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 import orjson
-from sqlalchemy import (
-    JSON,
-    BigInteger,
-    ColumnElement,
-    DateTime,
-    Dialect,
-    Integer,
-    Text,
-    TypeDecorator,
-    cast,
-)
+from sqlalchemy import ColumnElement, Dialect, cast
+from sqlalchemy.types import JSON, BigInteger, DateTime, Integer, Text, TypeDecorator
 
 # SQLite numbers rows by itself only in a column declared INTEGER, which is 64 bits wide there.
 RowId = BigInteger().with_variant(Integer(), "sqlite")
@@ -34,11 +25,12 @@ class AnyText(TypeDecorator[str]):
     impl = Text
     cache_ok = True
 
-    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return escaped(value)
+    # `process_bind_param` and `process_result_value` would cost two more calls for each value.
+    def bind_processor(self, dialect: Dialect) -> Any:
+        return escaped
 
-    def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
-        return unescaped(value)
+    def result_processor(self, dialect: Dialect, coltype: Any) -> Any:
+        return _unescaped
 
 
 def escaped(value: str | None) -> str | None:
@@ -49,7 +41,7 @@ def escaped(value: str | None) -> str | None:
     return value.replace("\0", _ESCAPE + "0")
 
 
-def unescaped(value: str | None) -> str | None:
+def _unescaped(value: str | None) -> str | None:
     if value is None or _ESCAPE not in value:
         return value
     return value.replace(_ESCAPE + "0", "\0").replace(_ESCAPE + "1", _ESCAPE)
@@ -95,10 +87,13 @@ def _null(_: str) -> None:
     """JSON has no NaN or infinity."""
 
 
+JSON_OPTIONS: dict[str, Any] = {"json_serializer": to_json, "json_deserializer": orjson.loads}
+
+
 def utc(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
 def traffic_time(start_ns: int, arrived_by: datetime) -> datetime:
-    """When something began. A clock that was unset or ahead gives way to its arrival."""
+    """When a span or trace began, or when it arrived if its sender's clock was unset or ahead."""
     return min(utc(start_ns / 1e9), arrived_by) if start_ns else arrived_by

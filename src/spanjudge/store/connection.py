@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
-import orjson
 from sqlalchemy import Connection
 
-from spanjudge.store.columns import to_json
+from spanjudge.store.columns import JSON_OPTIONS
 
 Result = TypeVar("Result")
 
@@ -14,8 +13,7 @@ CONNECT_SECONDS = 10
 STATEMENT_SECONDS = 60
 CONNECTIONS = 12
 ENGINE_OPTIONS: dict[str, Any] = {
-    "json_serializer": to_json,
-    "json_deserializer": orjson.loads,
+    **JSON_OPTIONS,
     "hide_parameters": True,  # They hold span text, and errors are logged.
     "pool_use_lifo": True,  # So that few connections do most of the work, with warm caches.
 }
