@@ -1,4 +1,4 @@
-"""How routes read their paths and query strings.
+"""Parameters that routes share: names in paths, query strings, preconditions and the time zone.
 
 Proxies may turn `%2F` back into a slash, and clients resolve `.` and `..` however they are encoded.
 So a project's name or a session's id may also be written with `~2F`, `~2E` and `~7E`.
@@ -6,19 +6,22 @@ So a project's name or a session's id may also be written with `~2F`, `~2E` and 
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Annotated, Any, get_args, get_origin
 from urllib.parse import quote, unquote
 
 from fastapi import HTTPException, Path, Query, Request, params
 from fastapi.dependencies.utils import get_flat_params
-from starlette.convertors import Convertor, register_url_convertor
+from starlette.convertors import CONVERTOR_TYPES, Convertor, register_url_convertor
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from spanjudge.config.validation import did_you_mean
 
 PROJECT = "/projects/{project:project}"
 ATTACHMENT = PROJECT + "/attachments/{name}"
+SESSION = PROJECT + "/sessions/{session_id:rest}"
+EXPLANATION = PROJECT + "/explain/{target_id:rest}"
 
 RowId = Annotated[int, Path(ge=0, lt=2**63)]
 Names = Annotated[list[str] | None, Query()]
@@ -30,7 +33,7 @@ def escape_segment(text: str) -> str:
     return quote(escaped.replace(".", "~2E") if text in (".", "..") else escaped, safe="")
 
 
-class _Escaped(Convertor[str]):
+class _EscapedText(Convertor[str]):
     def __init__(self, regex: str) -> None:
         self.regex = regex  # type: ignore[misc]
 
@@ -41,10 +44,24 @@ class _Escaped(Convertor[str]):
         return escape_segment(value)
 
 
-register_url_convertor("text", _Escaped("[^/]+"))
-register_url_convertor("rest", _Escaped("(?s:.+)"))
+register_url_convertor("text", _EscapedText("[^/]+"))
+register_url_convertor("rest", _EscapedText("(?s:.+)"))
 # A name may hold bare slashes, but it ends where a route that takes the rest of the path begins.
-register_url_convertor("project", _Escaped("(?s:(?!/(?:sessions|explain)/).)+"))
+register_url_convertor("project", _EscapedText("(?s:(?!/(?:sessions|explain)/).)+"))
+
+
+def route_path(segments: Sequence[str]) -> str:
+    """The path under `/v1` that has these segments, each written as its route will read it."""
+    written = [quote(each, safe="") for each in segments]
+    for template in (SESSION, EXPLANATION):  # Between them, they have every converter of the API.
+        for index, (part, segment) in enumerate(
+            zip(template.split("/")[1:], segments, strict=False)
+        ):
+            if converter := re.fullmatch(r"{\w+:(\w+)}", part):
+                written[index] = CONVERTOR_TYPES[converter[1]].to_string(segment)
+            elif part != segment:
+                break
+    return "/".join(written)
 
 
 class KeepEncodedSlashes:
@@ -60,7 +77,7 @@ class KeepEncodedSlashes:
 
 
 async def refuse_unknown_parameters(request: Request) -> None:
-    """A parameter that was ignored would make a wider answer pass for the one that was asked."""
+    """Answers 422, since ignoring a misspelt filter would return more than was asked for."""
     if not request.scope["query_string"]:
         return
     known = {

@@ -1,11 +1,11 @@
 """The addresses of pages and of API routes, with any text as one of their segments."""
 
 import re
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 from fastapi import Request
 
-from spanjudge.api.parameters import escape_segment
+from spanjudge.api.parameters import escape_segment, route_path
 
 PROJECT = "/projects/{project:text}"
 
@@ -25,17 +25,12 @@ def target_url(
 
 
 def api_url(*parts: object, **query: object) -> str:
-    """The same for a route under `/v1`."""
-    segments = [quote(str(part), safe="") for part in parts]
-    for index, before in enumerate(parts[:-1]):
-        # Every other name is fit for a URL as it is, and its route undoes no escapes.
-        if (index, before) in ((0, "projects"), (2, "sessions"), (2, "explain")):
-            segments[index + 1] = escape_segment(str(parts[index + 1]))
-    return "/v1/" + "/".join(segments) + _query(query)
+    """As `page_url`, for a route under `/v1`."""
+    return f"/v1/{route_path([str(part) for part in parts])}{_query(query)}"
 
 
 def with_escaped_slashes(request: Request) -> str | None:
-    """The address that was meant by one that has `%2F` in a name."""
+    """The correct address of a page that was requested with `%2F` in a name, if it was."""
     path, count = re.subn("%2[Ff]", "~2F", request.scope["raw_path"].decode("latin-1"))
     if not count or not path.startswith("/projects/"):
         return None
