@@ -19,12 +19,12 @@ def clock(monkeypatch):
     return clock
 
 
-async def test_a_span_ends_the_rest_of_every_loop(sqlite_app, clock, monkeypatch):
-    monkeypatch.setattr(loops, "_RESTING_INTERVAL", 3600)
+async def test_a_span_ends_the_back_off_of_every_loop(sqlite_app, clock, monkeypatch):
+    monkeypatch.setattr(loops, "_IDLE_POLL_SECONDS", 3600)
     clock.ahead, steps = 60, []
 
     async def step():
-        steps.append(sqlite_app.context.scheduler.is_resting)
+        steps.append(sqlite_app.context.scheduler.is_idle)
 
     loop = asyncio.create_task(sqlite_app.context.scheduler.repeat(step, 0.001))
     await asyncio.sleep(0.05)
@@ -35,7 +35,9 @@ async def test_a_span_ends_the_rest_of_every_loop(sqlite_app, clock, monkeypatch
     loop.cancel()
 
 
-async def test_the_longer_gaps_of_a_rest_are_no_outage_but_a_longer_one_is(sqlite_app, clock):
+async def test_the_longer_gaps_of_an_idle_process_are_no_outage_but_a_longer_one_is(
+    sqlite_app, clock
+):
     async def outage_after(seconds):
         sqlite_app.now += seconds
         await sqlite_app.processors.intake.report_listening()

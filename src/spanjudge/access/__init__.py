@@ -1,8 +1,14 @@
 """Keys and logins: how they are made, how they are checked, and what each may do."""
 
-from spanjudge.access.keyring import LOGIN_SECONDS, Keyring
+from spanjudge.access.keyring import (
+    LOGIN_SECONDS,
+    AccessDeniedError,
+    Keyring,
+    Permission,
+    bearer_of,
+    require,
+)
 from spanjudge.access.keys import ADMIN_VARIABLE, create_key, list_keys, prepare_keys, revoke_key
-from spanjudge.access.permissions import AccessDeniedError, Permission, bearer_of, require
 
 __all__ = [
     "ADMIN_VARIABLE",

@@ -1,26 +1,68 @@
-"""Whose secret is this? Answered from memory, which is never more than a moment old."""
+"""Checks a request: which key its secret or login belongs to, and what that key may do."""
 
 import asyncio
 import math
 import time
 from collections.abc import Callable
+from enum import Enum
 
 from spanjudge.access.keys import digest_of, new_secret
 from spanjudge.store import Database, DatabaseRefusedError, DatabaseUnavailableError, keys
-from spanjudge.store.keys import AccessKey
+from spanjudge.store.keys import AccessKey, KeyRole
 
 FRESH_SECONDS = 2.0
 LOGIN_SECONDS = 30 * 86_400
 
 _SECONDS_BETWEEN_READS = 0.2
-_PATIENCE_SECONDS = 5.0  # Half of what an exporter waits for its answer.
+_READ_TIMEOUT_SECONDS = 5.0  # Half of what an exporter waits for its answer.
+
+
+class Permission(Enum):
+    SEND_SPANS = "send spans"
+    ANNOTATE = "post annotations"
+    READ = "read"
+    EDIT = "change anything"
+
+
+_ROLES: dict[Permission, tuple[KeyRole, ...]] = {
+    Permission.SEND_SPANS: ("ingest", "admin"),
+    Permission.ANNOTATE: ("ingest", "admin"),
+    Permission.READ: ("read", "admin"),
+    Permission.EDIT: ("admin",),
+}
+
+
+class AccessDeniedError(Exception):
+    def __init__(self, message: str, *, has_key: bool) -> None:
+        super().__init__(message)
+        self.has_key = has_key
+        """Whether the caller is known, and only lacks the role."""
+
+
+def bearer_of(authorization: str) -> str:
+    """The key in an Authorization header. The word Bearer may be left out."""
+    return authorization.strip().rpartition(" ")[2]
+
+
+def require(key: AccessKey | None, permission: Permission) -> AccessKey:
+    """Returns the key if its role has the permission, and else raises AccessDeniedError."""
+    if key is None:
+        advice = "send the header 'Authorization: Bearer KEY'"
+        raise AccessDeniedError(f"the key is missing, unknown or revoked; {advice}", has_key=False)
+    if key.role not in (roles := _ROLES[permission]):
+        raise AccessDeniedError(
+            f"the key '{key.name}' has the role {key.role}, which may not {permission.value}; "
+            f"that takes {' or '.join(roles)}",
+            has_key=True,
+        )
+    return key
 
 
 class Keyring:
-    """Reads the database only when asked, and once for all who ask at the time.
+    """A cache of the keys and logins, at most FRESH_SECONDS old. Callers share each read.
 
-    In an outage, a secret that was good stays good, since nothing can be had with it. For any
-    other, DatabaseUnavailableError is raised: it may belong to a key that was just made.
+    In an outage, a secret that was valid stays valid, since no data can be reached with it. For
+    any other, DatabaseUnavailableError is raised: it may belong to a key that was just made.
     """
 
     def __init__(self, database: Database) -> None:
@@ -50,19 +92,19 @@ class Keyring:
         await self._database.write(lambda tx: keys.remove_login(tx, digest))
         await self._read_since(time.monotonic())
 
-    async def _find(self, look: Callable[[], AccessKey | None]) -> AccessKey | None:
+    async def _find(self, lookup: Callable[[], AccessKey | None]) -> AccessKey | None:
         now = time.monotonic()
-        is_current = await self._read_since(now - FRESH_SECONDS if look() else now)
-        if (key := look()) or is_current:
+        is_current = await self._read_since(now - FRESH_SECONDS if lookup() else now)
+        if (key := lookup()) or is_current:
             return key
         raise DatabaseUnavailableError(f"cannot read the keys in {self._database.name}")
 
     async def _read_since(self, moment: float) -> bool:
-        """Whether memory now holds all that was committed before `moment`."""
+        """Whether the cache now holds all that was committed before `moment`."""
         while self._read_at < moment:
             if self._reading is None or self._reading.done():
                 self._reading = asyncio.create_task(self._read())
-            done, _ = await asyncio.wait([self._reading], timeout=_PATIENCE_SECONDS)
+            done, _ = await asyncio.wait([self._reading], timeout=_READ_TIMEOUT_SECONDS)
             if not done or not done.pop().result():
                 return False
         return True

@@ -1,4 +1,4 @@
-"""How does a key come to be, and how does it end?"""
+"""Creates, lists and revokes access keys."""
 
 import hashlib
 import logging
@@ -31,7 +31,7 @@ async def create_key(database: Database, name: str | None, role: KeyRole) -> tup
     if not 0 < len(name) <= _LONGEST_NAME or not name.isprintable() or name.isdecimal():
         raise ConfigError(f"a key's name is 1 to {_LONGEST_NAME} characters, and not a number")
     if name == ADMIN_VARIABLE:
-        raise ConfigError(f"the name {name} is kept for the key in that variable")
+        raise ConfigError(f"the name {name} is reserved for the key in that variable")
 
     async def add(tx: Transaction) -> AccessKey:
         if any(each.name == name for each in await _live(tx)):
@@ -78,7 +78,7 @@ async def prepare_keys(database: Database, topology: Topology) -> None:
             if key.revoked_at:
                 logger.warning("the key in %s has been revoked, and is ignored", ADMIN_VARIABLE)
             else:
-                await keys.remove_namesakes(tx, key)
+                await keys.remove_others_with_name(tx, key)
         return bool(await _live(tx))
 
     if not await database.write(prepare) and (exposure := topology.exposure):

@@ -1,6 +1,7 @@
-"""Which routes does a process serve, and how do their failures look?"""
+"""Builds the API from the routes of a process's roles, and maps errors to HTTP statuses."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any
@@ -27,7 +28,7 @@ from spanjudge.api.phoenix import phoenix_routes
 from spanjudge.api.preview import preview_routes
 from spanjudge.api.review import review_routes
 from spanjudge.api.search import browsing_routes
-from spanjudge.api.time_zone import InViewerZone
+from spanjudge.api.time_zone import ViewerZoneMiddleware
 from spanjudge.catalog import InvalidCatalogError, UnknownEntryError
 from spanjudge.config import Problem, Role
 from spanjudge.features.backfill.backfill import NotRunnableError
@@ -38,7 +39,7 @@ from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError
 from spanjudge.store.preconditions import StaleEditError
 from spanjudge.topologies.roles import Processors
 
-_REFUSALS: Mapping[type[Exception], HTTPStatus] = {
+_ERROR_STATUSES: Mapping[type[Exception], HTTPStatus] = {
     InvalidCatalogError: HTTPStatus.UNPROCESSABLE_ENTITY,
     InvalidRequestError: HTTPStatus.UNPROCESSABLE_ENTITY,
     NotFoundError: HTTPStatus.NOT_FOUND,
@@ -49,22 +50,22 @@ _REFUSALS: Mapping[type[Exception], HTTPStatus] = {
 }
 
 
-def create_app(processors: Processors, troubles: Callable[[], list[str]] = list) -> FastAPI:
-    """`troubles` gives the reasons, besides the database, why the process is not ready."""
+def create_app(processors: Processors, unready_reasons: Callable[[], list[str]] = list) -> FastAPI:
+    """`unready_reasons` says why the process is not ready, apart from the database."""
     context = processors.context
     topology, database = context.topology, context.database
     # FastAPI's own pages of documentation load scripts from a CDN.
     app = FastAPI(title="spanjudge", version=version("spanjudge"), docs_url=None, redoc_url=None)
     app.state.keyring = Keyring(database)
     app.add_middleware(KeepEncodedSlashes)
-    app.add_middleware(InViewerZone)
+    app.add_middleware(ViewerZoneMiddleware)
     app.add_middleware(Guard, topology=topology, keyring=app.state.keyring)
     app.add_exception_handler(RequestValidationError, _invalid_request)
     app.add_exception_handler(DatabaseUnavailableError, _no_database)
     app.add_exception_handler(DatabaseRefusedError, _no_database)
-    for refusal in _REFUSALS:
-        app.add_exception_handler(refusal, _refused)
-    app.include_router(health_routes(context, troubles))
+    for error_type, status in _ERROR_STATUSES.items():
+        app.add_exception_handler(error_type, partial(_error_response, status))
+    app.include_router(health_routes(context, unready_reasons))
     if Role.INTAKE in topology.roles:
         app.include_router(otlp_routes(processors.intake, topology.limits.request_bytes))
     if Role.WEB in topology.roles:
@@ -113,8 +114,8 @@ def _describe(error: Mapping[str, Any]) -> str:
     return str(Problem(problem.location[1:] or problem.location, problem.message))
 
 
-async def _refused(_: Request, error: Exception) -> JSONResponse:
-    return JSONResponse({"detail": str(error)}, _REFUSALS[type(error)])
+async def _error_response(status: HTTPStatus, _: Request, error: Exception) -> JSONResponse:
+    return JSONResponse({"detail": str(error)}, status)
 
 
 async def _no_database(_: Request, error: Exception) -> JSONResponse:

@@ -1,4 +1,4 @@
-"""How is a long list handed out?"""
+"""The parameters and response bodies of routes that return a list, whole or a page at a time."""
 
 from collections.abc import Callable, Sequence
 from typing import Annotated, Generic, TypeVar
@@ -27,7 +27,7 @@ class Page(Listing[Item], Generic[Item]):
 
 
 def page_of(found: Sequence[Item], limit: int, cursor_of: Callable[[Item], object]) -> Page[Item]:
-    """`found` was asked for one more than `limit`, which tells whether a next page exists."""
+    """Fetch `limit + 1` items as `found`: the extra one shows that a next page exists."""
     more = len(found) > limit
     cursor = str(cursor_of(found[limit - 1])) if more else None
     return Page(data=list(found[:limit]), next_cursor=cursor)

@@ -13,7 +13,9 @@ ZONE_COOKIE = "spanjudge_zone"
 """Set by `web/static/zone.js`. A program sends none, and so has UTC."""
 
 
-class InViewerZone:
+class ViewerZoneMiddleware:
+    """Reads a browser's requests in the time zone in which its pages show times."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 

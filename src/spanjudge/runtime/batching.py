@@ -1,8 +1,5 @@
-"""How do many tasks share one transaction?
-
-
-In a thread it costs about a sixth more CPU, and waits for the interpreter's lock after each
-fragment that it unpacks.
+"""Batching on the event loop: `Batcher` joins the writes of many tasks in one transaction, and
+`in_slices` splits long CPU work so that other tasks can run.
 """
 
 import asyncio
@@ -12,34 +9,33 @@ from concurrent.futures import Executor
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
-
 Result = TypeVar("Result")
 
 _SLICE_SECONDS = 0.02
 
 
 class Batcher(Generic[Item]):
-    """Items that come while a write is under way go together in the next one."""
+    """Collects the items submitted during one write, and writes them all in the next."""
 
     def __init__(self, write: Callable[[list[Item]], Awaitable[None]], linger: float = 0) -> None:
         self._write = write
         self._linger = linger
-        # A lock would let its waiters go one by one, each in a turn of the loop.
-        self._under_way: asyncio.Event | None = None
+        # A lock would release its waiters one by one, each in a turn of the loop.
+        self._write_ended: asyncio.Event | None = None
         self._waiting: dict[object, Item] = {}
 
     async def submit(self, item: Item) -> None:
-        """Returns once it is written. If a shared write fails, the others in it try again."""
+        """Returns once the item is written. If a shared write fails, the others are retried."""
         ticket = object()
         self._waiting[ticket] = item
         try:
             while ticket in self._waiting:
-                await (self._under_way.wait() if self._under_way else self._write_waiting())
+                await (self._write_ended.wait() if self._write_ended else self._write_waiting())
         finally:
             self._waiting.pop(ticket, None)
 
     async def _write_waiting(self) -> None:
-        self._under_way = ended = asyncio.Event()
+        self._write_ended = ended = asyncio.Event()
         try:
             await asyncio.sleep(self._linger)
             batch = dict(self._waiting)
@@ -47,7 +43,7 @@ class Batcher(Generic[Item]):
             for written in batch:
                 self._waiting.pop(written, None)
         finally:
-            self._under_way = None
+            self._write_ended = None
             ended.set()
 
 
@@ -57,7 +53,12 @@ async def in_slices(
     is_large: Callable[[Item], bool],
     threads: Executor | None = None,
 ) -> list[Result]:
-    """In order. From the first item that is large, or that was slow, the rest go to a thread."""
+    """Maps `work` over `items` in order, and yields to the event loop after each time slice.
+
+    From the first item that is large, or after one that was slow, the rest go to a thread. That is
+    not the default, since a thread costs about a sixth more CPU, and waits for the interpreter's
+    lock after each fragment that it unpacks.
+    """
     results: list[Result] = []
     began, cpu_before = time.monotonic(), time.thread_time()
     for item in items:

@@ -1,4 +1,7 @@
-"""How is a request refused that cannot be met, or that names what is not there?"""
+"""Errors that any feature may raise to refuse a request.
+
+`api/app.py` maps each to an HTTP status, and `cli/running.py` to an exit status.
+"""
 
 from pydantic import ValidationError
 
@@ -14,4 +17,4 @@ class InvalidRequestError(ValueError):
 
 
 class NotFoundError(LookupError):
-    pass
+    """The request names something that does not exist, such as a dataset or an experiment."""

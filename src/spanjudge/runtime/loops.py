@@ -1,4 +1,4 @@
-"""How does a background task keep going?"""
+"""Background loops that survive failures, and the `Scheduler` that times their polls."""
 
 import asyncio
 import logging
@@ -14,13 +14,13 @@ logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 Work = Callable[[], Coroutine[Any, Any, object]]
-"""Something that a process keeps doing until it is cancelled."""
+"""A loop that a process runs until it is cancelled."""
 
-_OUTAGE_PAUSE = 1.0
-_FAULT_PAUSE = 5.0
+_OUTAGE_RETRY_SECONDS = 1.0
+_FAULT_RETRY_SECONDS = 5.0
 
 REST_AFTER_SECONDS = 30
-_RESTING_INTERVAL = 3.0
+_IDLE_POLL_SECONDS = 3.0
 
 
 async def repeat(
@@ -42,7 +42,7 @@ async def repeat(
             raise
         except Exception:
             logger.exception("%s failed, and will be tried again", step.__qualname__)
-            await asyncio.sleep(_FAULT_PAUSE)
+            await asyncio.sleep(_FAULT_RETRY_SECONDS)
         await wait_for(wake, interval() if callable(interval) else interval)
 
 
@@ -58,33 +58,44 @@ async def retry_while_unavailable(step: Callable[[], Awaitable[Result]]) -> Resu
         try:
             return await step()
         except DatabaseUnavailableError:
-            await asyncio.sleep(_OUTAGE_PAUSE)
+            await asyncio.sleep(_OUTAGE_RETRY_SECONDS)
 
 
 class Scheduler:
+    """Times the polling of one process's loops, and holds the events by which they wake each other.
+
+    Polling finds the work of other processes, and backs off while this one is idle. Within a
+    process, a stage sets the next stage's event, so that no work waits for a poll.
+    """
+
     def __init__(self) -> None:
-        self._worked_at = time.monotonic()
-        self._wakes: set[asyncio.Event] = set()
-        # Within a process each stage wakes the next, so that none waits for its poll.
+        self._last_work_at = time.monotonic()
+        self._wake_events: set[asyncio.Event] = set()
         self.targets_due = self.waker()
+        """Wakes readiness, when a trace or session may have become quiet."""
         self.runs_queued = self.waker()
+        """Wakes the runner."""
         self.trials_queued = asyncio.Event()
+        """Wakes the runner of experiments."""
 
     @property
-    def is_resting(self) -> bool:
-        return time.monotonic() - self._worked_at > REST_AFTER_SECONDS
+    def is_idle(self) -> bool:
+        return time.monotonic() - self._last_work_at > REST_AFTER_SECONDS
 
     def note_work(self) -> None:
-        for wake in self._wakes if self.is_resting else ():
-            wake.set()
-        self._worked_at = time.monotonic()
+        """Ends the back-off. If the process was idle, every loop is woken from its long wait."""
+        if self.is_idle:
+            for wake in self._wake_events:
+                wake.set()
+        self._last_work_at = time.monotonic()
 
     def interval(self, when_busy: float) -> float:
-        return max(when_busy, _RESTING_INTERVAL) if self.is_resting else when_busy
+        """The seconds to wait before the next poll."""
+        return max(when_busy, _IDLE_POLL_SECONDS) if self.is_idle else when_busy
 
     def waker(self, wake: asyncio.Event | None = None) -> asyncio.Event:
-        """An event that is also set when a rest ends."""
-        self._wakes.add(wake := wake or asyncio.Event())
+        """Returns `wake` or a new event, which is set whenever the process stops being idle."""
+        self._wake_events.add(wake := wake or asyncio.Event())
         return wake
 
     async def repeat(
@@ -93,12 +104,12 @@ class Scheduler:
         interval: float,
         wake: asyncio.Event | None = None,
     ) -> NoReturn:
-        """As `loops.repeat`. A step that returns something true counts as work."""
+        """As the function `repeat`, with idle back-off. A true result of `step` counts as work."""
 
         @wraps(step)
-        async def noting_work() -> object:
+        async def tracked_step() -> object:
             if result := await step():
                 self.note_work()
             return result
 
-        await repeat(noting_work, partial(self.interval, interval), self.waker(wake))
+        await repeat(tracked_step, partial(self.interval, interval), self.waker(wake))

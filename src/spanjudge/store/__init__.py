@@ -2,7 +2,7 @@
 
 Writers take row locks in one order, so that replicas do not deadlock: early feedback, traces,
 sessions, runs, annotations, failures, series days with their cluster sums, feedback checks, dead
-letters, watermarks, unkept periods, projects, funnels. Within a table they go by key.
+letters, watermarks, drop periods, projects, funnels. Within a table they go by key.
 """
 
 from spanjudge.store.database import (

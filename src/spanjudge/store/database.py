@@ -1,4 +1,4 @@
-"""How does a transaction begin and end, and what does it mean when one fails?"""
+"""`Database` begins and commits transactions, and sorts the drivers' errors into three kinds."""
 
 import logging
 import sqlite3
@@ -8,9 +8,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TypeVar
 
 import asyncpg
-from sqlalchemy import (
-    exc,
-)
+from sqlalchemy import exc
 
 from spanjudge.store import sqlite
 from spanjudge.store.postgres import CONNECTION_LOST, Postgres
@@ -29,14 +27,14 @@ logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 Clock = Callable[[], float]
 
-_RACE_ATTEMPTS = 10
+_CONFLICT_ATTEMPTS = 10
 # SQLSTATE classes, and SQLite's result codes.
 _REFUSED = ("28", "3D", "42501", "SQLITE_CANTOPEN", "SQLITE_NOTADB", "SQLITE_READONLY")
 _UNAVAILABLE = ("08", "25", "53", "55P03", "57", "58", "SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR")
-_RACED = ("40",)
+_CONFLICT = ("40",)
 _BEHIND_A_POOLER = ("26000", "42P05")  # A prepared statement is missing, or is another client's.
 _NO_WRITES = ("53100", "25006", "SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR")
-_CALM_SECONDS = 35
+_RECOVERY_SECONDS = 35
 """Reads and small writes still work on a full disk, so one success does not end that outage."""
 
 
@@ -45,7 +43,7 @@ class DatabaseUnavailableError(Exception):
 
 
 class DatabaseRefusedError(Exception):
-    """The database will not have us, and waiting does not help."""
+    """The database refuses this login, file, setting or schema. Waiting does not help."""
 
 
 class RacedError(Exception):
@@ -60,18 +58,18 @@ class Database:
         """For messages, without the password."""
         self._clock = clock
         self.is_in_outage = False
-        self._calm_at = 0.0
+        self._recovered_at = 0.0
 
     async def close(self) -> None:
         await self._driver.close()
 
     def read(self) -> AbstractAsyncContextManager[Transaction]:
-        """Statements that each see the latest commit, and change nothing."""
+        """For reading only. Each statement sees the latest commit."""
         return self._transaction(to_write=False)
 
     async def write(self, work: Callable[[Transaction], Awaitable[Result]]) -> Result:
         """Commits all that `work` does, or none of it. `work` may be run more than once."""
-        for _ in range(_RACE_ATTEMPTS):
+        for _ in range(_CONFLICT_ATTEMPTS):
             try:
                 async with self._transaction(to_write=True) as tx:
                     result = await work(tx)
@@ -84,39 +82,39 @@ class Database:
     @asynccontextmanager
     async def _transaction(self, *, to_write: bool) -> AsyncIterator[Transaction]:
         try:
-            async with self._driver.link(to_write=to_write) as link:
-                now = self._clock() if self._clock else await link.now()
-                yield Transaction(link, now, is_postgres=isinstance(self._driver, Postgres))
+            async with self._driver.connect(to_write=to_write) as connection:
+                now = self._clock() if self._clock else await connection.now()
+                yield Transaction(connection, now, is_postgres=isinstance(self._driver, Postgres))
         except Exception as error:
             failure = self._classify(error)
             if failure is None:
                 raise
             if isinstance(failure, DatabaseUnavailableError):
                 if _code_of(_cause_of(error)).startswith(_NO_WRITES):
-                    self._calm_at = time.monotonic() + _CALM_SECONDS
+                    self._recovered_at = time.monotonic() + _RECOVERY_SECONDS
                 if not self.is_in_outage:
                     logger.warning("%s", failure)
                 self.is_in_outage = True
             raise failure from error
-        if self.is_in_outage and time.monotonic() >= self._calm_at:
+        if self.is_in_outage and time.monotonic() >= self._recovered_at:
             self.is_in_outage = False
             logger.info("%s is back", self.name)
 
     def _classify(self, error: Exception) -> Exception | None:
         cause = _cause_of(error)
         code = _code_of(cause)
-        said = (str(cause) or type(cause).__name__).splitlines()[0]
-        if code.startswith(_RACED):
+        message = (str(cause) or type(cause).__name__).splitlines()[0]
+        if code.startswith(_CONFLICT):
             return RacedError()
         if code.startswith(_REFUSED) or isinstance(cause, asyncpg.ClientConfigurationError):
-            return DatabaseRefusedError(f"{self.name} refused the connection: {said}")
+            return DatabaseRefusedError(f"{self.name} refused the connection: {message}")
         if code.startswith(_BEHIND_A_POOLER):
             advice = "if it is behind PgBouncer, set pool_mode = session"
             return DatabaseRefusedError(f"{self.name} mixes up prepared statements; {advice}")
         lost = isinstance(cause, (exc.TimeoutError, *CONNECTION_LOST))
         lost = lost and not isinstance(cause, ValueError | sqlite3.Error)
         if lost or code.startswith(_UNAVAILABLE) or getattr(error, "connection_invalidated", False):
-            return DatabaseUnavailableError(f"cannot use {self.name}: {said}")
+            return DatabaseUnavailableError(f"cannot use {self.name}: {message}")
         return None
 
 

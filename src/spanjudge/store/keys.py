@@ -1,4 +1,4 @@
-"""Which keys are there, and who is logged in with them?"""
+"""SQL for access keys, and for the browser logins that were made with them."""
 
 from datetime import datetime
 from typing import Literal, NamedTuple
@@ -28,7 +28,7 @@ _FIELDS = [column[name] for name in AccessKey._fields]
 
 
 async def read(tx: Transaction) -> dict[str, AccessKey]:
-    """By digest, oldest first, and revoked ones too."""
+    """All keys by their digests, oldest first, including revoked ones."""
     rows = await tx.rows(select(column.digest, *_FIELDS).order_by(column.id))
     return {row[0]: AccessKey(*row[1:]) for row in rows}
 
@@ -45,14 +45,14 @@ async def revoke(tx: Transaction, key_id: int) -> None:
     await tx.execute(live.values(revoked_at=utc(tx.now)))
 
 
-async def remove_namesakes(tx: Transaction, key: AccessKey) -> None:
-    """Revoked ones are kept, as the record that they are."""
+async def remove_others_with_name(tx: Transaction, key: AccessKey) -> None:
+    """Deletes the other live keys that have this key's name. Revoked ones stay, as a record."""
     others = (column.name == key.name, column.id != key.id, column.revoked_at.is_(None))
     await tx.execute(delete(access_keys).where(*others))
 
 
 async def read_logins(tx: Transaction) -> dict[str, int]:
-    """From the digest of each login that has not expired to its key's id."""
+    """Maps the digest of each login that has not expired to its key's id."""
     current = select(logins.c.digest, logins.c.key_id).where(logins.c.expires_at > tx.now)
     return {row.digest: row.key_id for row in await tx.rows(current)}
 

@@ -1,4 +1,4 @@
-"""How does a database get this version's tables?"""
+"""Brings a database's tables up to this version, with the Alembic scripts in `migrations/`."""
 
 from pathlib import Path
 

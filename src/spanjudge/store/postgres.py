@@ -1,20 +1,22 @@
-"""How is PostgreSQL connected to?"""
+"""The PostgreSQL driver: the connection pool, its timeouts, and URLs as `psql` reads them."""
 
 import asyncio
+import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
 import asyncpg
 from sqlalchemy import Connection, event, exc
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
-from spanjudge.store import postgres_urls
-from spanjudge.store.connection import (
+from spanjudge.store.transaction import (
     CONNECT_SECONDS,
-    CONNECTIONS,
     ENGINE_OPTIONS,
+    POOL_SIZE,
     STATEMENT_SECONDS,
     DatabaseConnection,
     Result,
@@ -35,6 +37,21 @@ _END_FROZEN_SESSIONS = """
         AND state_change < now() - make_interval(secs => $1)
 """
 
+_IGNORED_OPTIONS = (
+    "connect_timeout",
+    "keepalives",
+    "tcp_user_timeout",
+    "fallback_application_name",
+)
+"""Prefixes of URL options. spanjudge sets its own timeouts and application name."""
+_UNSUPPORTED_OPTIONS = ("channel_binding", "gssencmode")
+_FILE_OPTIONS = ("sslrootcert", "sslcert", "sslkey", "sslcrl")
+_BAD_SETTING = (
+    asyncpg.UndefinedObjectError,
+    asyncpg.CantChangeRuntimeParamError,
+    asyncpg.InvalidParameterValueError,
+)
+
 
 class Postgres:
     def __init__(self, url: str) -> None:
@@ -45,7 +62,7 @@ class Postgres:
             "postgresql+asyncpg://",
             async_creator=lambda: _connect(url),
             isolation_level="AUTOCOMMIT",  # A write begins its own transaction, and a read none.
-            pool_size=CONNECTIONS,
+            pool_size=POOL_SIZE,
             max_overflow=0,
             **ENGINE_OPTIONS,
         )
@@ -58,13 +75,13 @@ class Postgres:
                 await self._engine.dispose()
 
     @asynccontextmanager
-    async def link(self, *, to_write: bool) -> AsyncIterator[DatabaseConnection]:
+    async def connect(self, *, to_write: bool) -> AsyncIterator[DatabaseConnection]:
         async with self._engine.connect() as connection:
             driver: Any = (await connection.get_raw_connection()).driver_connection
             try:
                 if to_write:
                     await driver.execute("BEGIN", timeout=CONNECT_SECONDS)
-                yield _Link(connection, driver)
+                yield _PostgresConnection(connection, driver)
             except BaseException as error:
                 if isinstance(error, TimeoutError):
                     self._timed_out_at = time.monotonic()
@@ -79,8 +96,29 @@ class Postgres:
             raise exc.DisconnectionError
 
 
+class _PostgresConnection:
+    def __init__(self, connection: AsyncConnection, driver: Any) -> None:
+        self._connection = connection
+        self._driver = driver
+
+    async def run(self, work: Callable[[Connection], Result]) -> Result:
+        return await self._connection.run_sync(work)
+
+    async def fetch(self, sql: str, values: Sequence[Any]) -> Sequence[Sequence[Any]]:
+        return await self._driver.fetch(sql, *values)  # type: ignore[no-any-return]
+
+    async def now(self) -> float:
+        clock = "SELECT date_part('epoch', clock_timestamp())"
+        return float(await self._driver.fetchval(clock, timeout=CONNECT_SECONDS))
+
+    async def commit(self) -> None:
+        # After an error that was caught, COMMIT rolls back and reports no failure.
+        if await self._driver.execute("COMMIT") != "COMMIT":
+            raise RuntimeError("the transaction had failed, and was rolled back")
+
+
 async def _connect(url: str) -> Any:
-    driver = await postgres_urls.connect(
+    driver = await _open_url(
         url,
         timeout=CONNECT_SECONDS,
         command_timeout=STATEMENT_SECONDS,
@@ -102,6 +140,33 @@ async def _connect(url: str) -> Any:
     return driver
 
 
+async def _open_url(url: str, **arguments: Any) -> Any:
+    """Opens a URL written for `psql`. Raises ClientConfigurationError if waiting cannot help.
+
+    asyncpg sends each option that it does not know to the server, as a setting. It also reports a
+    missing certificate as it does a server that is down, for which spanjudge would wait for ever.
+    """
+    address, _, query = url.partition("?")
+    options = {key: x for key, x in parse_qsl(query) if not key.startswith(_IGNORED_OPTIONS)}
+    for key in _UNSUPPORTED_OPTIONS:
+        if options.pop(key, None) == "require":
+            raise asyncpg.ClientConfigurationError(
+                f"{key}=require is not supported; use sslmode=verify-full in its place"
+            )
+    if options.get("sslrootcert") == "system":
+        del options["sslrootcert"]
+        arguments["ssl"] = True  # As with psql, the host's name is then checked too.
+        if "sslcert" in options:
+            raise asyncpg.ClientConfigurationError("with sslcert, sslrootcert must name a file")
+    for key in _FILE_OPTIONS:
+        if key in options and not Path(options[key]).is_file():  # noqa: ASYNC240
+            raise asyncpg.ClientConfigurationError(f"{key} names no file")
+    try:
+        return await asyncpg.connect(f"{address}?{urlencode(options)}", **arguments)
+    except (ssl.SSLCertVerificationError, *_BAD_SETTING) as error:
+        raise asyncpg.ClientConfigurationError(str(error)) from None
+
+
 async def _abandon(connection: AsyncConnection, driver: Any, error: BaseException) -> None:
     """Only a connection that is known to be outside a transaction goes back to the pool."""
     is_clean = False
@@ -116,24 +181,3 @@ async def _abandon(connection: AsyncConnection, driver: Any, error: BaseExceptio
         if not is_clean:
             driver.terminate()
             await connection.invalidate()
-
-
-class _Link:
-    def __init__(self, connection: AsyncConnection, driver: Any) -> None:
-        self._connection = connection
-        self._driver = driver
-
-    async def run(self, work: Callable[[Connection], Result]) -> Result:
-        return await self._connection.run_sync(work)
-
-    async def fetch(self, sql: str, values: Sequence[Any]) -> Sequence[Sequence[Any]]:
-        return await self._driver.fetch(sql, *values)  # type: ignore[no-any-return]
-
-    async def now(self) -> float:
-        clock = "SELECT date_part('epoch', clock_timestamp())"
-        return float(await self._driver.fetchval(clock, timeout=CONNECT_SECONDS))
-
-    async def commit(self) -> None:
-        # After an error that somebody caught, COMMIT rolls back and reports no failure.
-        if await self._driver.execute("COMMIT") != "COMMIT":
-            raise RuntimeError("the transaction had failed, and was rolled back")

@@ -1,7 +1,7 @@
-"""How is SQLite connected to?
+"""The SQLite driver: one writer, a pool of readers, and their threads.
 
 Handing a statement to a thread costs more than most statements do. So only what may take long goes
-there: waiting for the lock, committing, and queries that do not go by key.
+there: waiting for the lock, committing, and queries that do not look rows up by key.
 """
 
 import asyncio
@@ -15,10 +15,10 @@ from typing import Any, cast
 
 from sqlalchemy import Connection, Engine, QueuePool, create_engine
 
-from spanjudge.store.connection import (
+from spanjudge.store.transaction import (
     CONNECT_SECONDS,
-    CONNECTIONS,
     ENGINE_OPTIONS,
+    POOL_SIZE,
     STATEMENT_SECONDS,
     DatabaseConnection,
     Result,
@@ -43,34 +43,34 @@ class Sqlite:
         self.name = f"SQLite at {path}"
         # A connection drops its cache when another one writes, so all writes share one.
         self._writers = _engine(path, 1, _WRITERS_CACHE)
-        self._readers = _engine(path, CONNECTIONS)
+        self._readers = _engine(path, POOL_SIZE)
         # A queue here is fairer and quicker than SQLite's busy handler.
-        self._turn_to_write = asyncio.Lock()
-        self._turn_to_read = asyncio.Semaphore(CONNECTIONS)
-        self._threads = ThreadPoolExecutor(CONNECTIONS + 1, "sqlite")
+        self._write_lock = asyncio.Lock()
+        self._read_slots = asyncio.Semaphore(POOL_SIZE)
+        self._threads = ThreadPoolExecutor(POOL_SIZE + 1, "sqlite")
 
     async def close(self) -> None:
         for engine in (self._readers, self._writers):
             await asyncio.wrap_future(self._threads.submit(engine.dispose))
 
     @asynccontextmanager
-    async def link(self, *, to_write: bool) -> AsyncIterator[DatabaseConnection]:
-        async with self._turn_to_write if to_write else self._turn_to_read:
-            link = _Link(self._threads)
+    async def connect(self, *, to_write: bool) -> AsyncIterator[DatabaseConnection]:
+        async with self._write_lock if to_write else self._read_slots:
+            connection = _SqliteConnection(self._threads)
             try:
-                await link.open(self._writers if to_write else self._readers, to_write)
-                yield link
+                await connection.open(self._writers if to_write else self._readers, to_write)
+                yield connection
             finally:
-                link.close()
+                connection.close()
 
 
-class _Link:
+class _SqliteConnection:
     _connection: Connection
     _driver: sqlite3.Connection
 
     def __init__(self, threads: ThreadPoolExecutor) -> None:
         self._threads = threads
-        self._under_way: Future[Any] | None = None
+        self._pending: Future[Any] | None = None
 
     async def open(self, engine: Engine, to_write: bool) -> None:
         def connect() -> None:
@@ -85,11 +85,11 @@ class _Link:
             await self._in_thread(connect)
 
     def close(self) -> None:
-        """Rolls back. If its task was cancelled, that waits until the thread has let go."""
-        if self._under_way is None or self._under_way.done():
+        """Rolls back. If its task was cancelled, that waits until the thread's work has ended."""
+        if self._pending is None or self._pending.done():
             self._release()
         else:
-            self._under_way.add_done_callback(lambda _: self._release())
+            self._pending.add_done_callback(lambda _: self._release())
 
     async def run(self, work: Callable[[Connection], Result]) -> Result:
         return await self._in_thread(lambda: work(self._connection))
@@ -104,7 +104,7 @@ class _Link:
         await self._in_thread(self._driver.commit)
 
     async def _in_thread(self, work: Callable[[], Result]) -> Result:
-        self._under_way = future = self._threads.submit(work)
+        self._pending = future = self._threads.submit(work)
         return await asyncio.wrap_future(future)
 
     def _release(self) -> None:
@@ -124,7 +124,7 @@ def _engine(path: Path, size: int, more_pragmas: str = "") -> Engine:
 
 def _connect(path: Path, pragmas: str) -> sqlite3.Connection:
     _create_privately(path)
-    # With no isolation level the driver begins no transaction, and a link to write does.
+    # With no isolation level the driver begins no transaction, so `open` does, for a write.
     connection = sqlite3.connect(
         path,
         STATEMENT_SECONDS,

@@ -1,24 +1,50 @@
-"""What can be done within a transaction?"""
+"""`Transaction`, through which every statement runs, and what it needs from a database driver."""
 
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
 
-from sqlalchemy import ColumnElement, Executable, Row, Table, any_, literal
+from sqlalchemy import ColumnElement, Connection, Executable, Row, Table, any_, literal
 from sqlalchemy.dialects import postgresql, sqlite
 
-from spanjudge.store.connection import DatabaseConnection
+from spanjudge.store.columns import JSON_OPTIONS
 
 AnyRow = Row[*tuple[Any, ...]]
 
 KEYS_PER_STATEMENT = 8192  # SQLite takes 32,766 variables.
-_ROWS_PER_PART = 1000
+_ROWS_PER_FETCH = 1000
+
+Result = TypeVar("Result")
+
+CONNECT_SECONDS = 10
+STATEMENT_SECONDS = 60
+POOL_SIZE = 12
+ENGINE_OPTIONS: dict[str, Any] = {
+    **JSON_OPTIONS,
+    "hide_parameters": True,  # They hold span text, and errors are logged.
+    "pool_use_lifo": True,  # So that few connections do most of the work, with warm caches.
+}
+
+
+class DatabaseConnection(Protocol):
+    """One connection, for one task at a time."""
+
+    async def run(self, work: Callable[[Connection], Result]) -> Result:
+        """Runs `work` on a SQLAlchemy connection, without blocking the event loop."""
+
+    async def fetch(self, sql: str, values: Sequence[Any]) -> Sequence[Sequence[Any]]:
+        """Bypasses SQLAlchemy. Only for statements that look rows up by key, and so end quickly."""
+
+    async def now(self) -> float:
+        """Seconds since 1970, by the one clock that all replicas share."""
+
+    async def commit(self) -> None: ...
 
 
 class Transaction:
     def __init__(self, link: DatabaseConnection, now: float, *, is_postgres: bool) -> None:
         self.link = link
         self.now = now
-        """When it began, by the one clock that all replicas share."""
+        """When the transaction began, by the one clock that all replicas share."""
         self.is_postgres = is_postgres
 
     async def rows(self, statement: Executable) -> Sequence[AnyRow]:
@@ -35,10 +61,10 @@ class Transaction:
             await self.link.run(lambda connection: connection.execute(statement, rows).close())
 
     async def stream(self, statement: Executable) -> AsyncIterator[AnyRow]:
-        """On SQLite, without holding all rows in memory."""
+        """Yields the rows one by one. On SQLite they are not all held in memory."""
         result = await self.link.run(lambda connection: connection.execute(statement))
         try:
-            while rows := await self.link.run(lambda _: result.fetchmany(_ROWS_PER_PART)):
+            while rows := await self.link.run(lambda _: result.fetchmany(_ROWS_PER_FETCH)):
                 for row in rows:
                     yield row
         finally:

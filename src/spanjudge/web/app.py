@@ -1,4 +1,4 @@
-"""Which pages are served, and how do their failures look?"""
+"""Adds the pages to the API, and shows their errors as pages."""
 
 import json
 from collections.abc import Callable
@@ -40,9 +40,9 @@ PAGES: list[Callable[[Context], APIRouter]] = [
 ]
 
 
-def create_site(processors: Processors, troubles: Callable[[], list[str]] = list) -> FastAPI:
+def create_site(processors: Processors, unready_reasons: Callable[[], list[str]] = list) -> FastAPI:
     """The API, and with the `web` role the pages too."""
-    app, context = create_app(processors, troubles), processors.context
+    app, context = create_app(processors, unready_reasons), processors.context
     if Role.WEB in context.topology.roles:
         app.mount("/static", Assets())
         for pages in (
@@ -62,19 +62,17 @@ async def _crashed(_: Request, error: Exception) -> Response:
 
 
 def _as_page(handler: Callable[..., Any]) -> Callable[..., Any]:
-    """A page fails with the API's status and words."""
+    """Wraps an error handler of the API, so that a page shows the same status and message."""
 
     async def handle(request: Request, error: Exception) -> Response:
         response: Response = await handler(request, error)
         if request.url.path.startswith("/v1/") or response.media_type != "application/json":
             return response
-        status, detail = (
-            HTTPStatus(response.status_code),
-            json.loads(bytes(response.body))["detail"],
-        )
+        status = HTTPStatus(response.status_code)
+        detail = json.loads(bytes(response.body))["detail"]
         if type(error) is HTTPException and status is HTTPStatus.NOT_FOUND:
-            if meant := with_escaped_slashes(request):
-                return RedirectResponse(meant)
+            if corrected := with_escaped_slashes(request):
+                return RedirectResponse(corrected)
             detail = "there is no page at this address"
         return render(request, "error.html", status=status, code=status, detail=detail)
 

@@ -1,4 +1,4 @@
-"""How are the stylesheet and the scripts served, so that a browser asks for each only once?"""
+"""Serves the stylesheets and scripts under a digest of their content, so browsers cache them."""
 
 import hashlib
 from functools import cache

@@ -1,4 +1,4 @@
-"""How do numbers, times and structures read on a page? Each function is a template filter."""
+"""The template filters that format numbers, times and JSON."""
 
 import json
 import re

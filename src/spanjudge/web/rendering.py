@@ -1,4 +1,4 @@
-"""How does a template become a response?"""
+"""The Jinja environment, and `render`, which turns a template into a response."""
 
 from http import HTTPStatus
 

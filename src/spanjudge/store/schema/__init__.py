@@ -1,10 +1,10 @@
-"""Which tables are there? `migrations/` builds them, and a test checks that the two agree.
+"""The definitions of all tables. `migrations/` builds them, and a test checks that the two agree.
 
 Times that schedule work are seconds since 1970 on the database's clock. Times that people query
 are timestamps.
 """
 
-from spanjudge.store.schema import (
+from spanjudge.store.schema import (  # noqa: F401 (each adds its tables to `metadata`)
     access,
     alerts,
     catalog,
@@ -18,16 +18,4 @@ from spanjudge.store.schema import (
 )
 from spanjudge.store.schema.base import metadata
 
-__all__ = [
-    "access",
-    "alerts",
-    "catalog",
-    "datasets",
-    "feedback",
-    "metadata",
-    "outbox",
-    "results",
-    "rollups",
-    "sampling",
-    "traffic",
-]
+__all__ = ["metadata"]

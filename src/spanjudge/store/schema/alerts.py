@@ -1,4 +1,4 @@
-"""The tables of where each alert stands, and of the times that it fired."""
+"""The tables of each alert's state, and of the times that it fired."""
 
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, Table
 

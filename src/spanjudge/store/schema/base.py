@@ -1,14 +1,8 @@
-"""What do all tables have in common?"""
+"""The metadata that all tables share, and shorthands for their columns and indexes."""
 
 from typing import Any
 
-from sqlalchemy import (
-    Column,
-    Index,
-    MetaData,
-    Table,
-    text,
-)
+from sqlalchemy import Column, Index, MetaData, Table, text
 
 from spanjudge.store.columns import RowId
 

@@ -2,29 +2,21 @@
 
 from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    BigInteger,
-    CheckConstraint,
-    Column,
-    ForeignKey,
-    Integer,
-    Table,
-    Text,
-    UniqueConstraint,
-)
+from sqlalchemy import CheckConstraint, Column, ForeignKey, Table, UniqueConstraint
+from sqlalchemy.types import BigInteger, Integer, Text
 
 from spanjudge.store.columns import AnyText, ExactJson, UtcTime
 from spanjudge.store.schema.base import key, metadata, numbered, required
 
 
-class Versioned(NamedTuple):
+class VersionedTables(NamedTuple):
     heads: Table
     versions: Table
     scope: str | None
     """The column within whose value a name is unique."""
 
 
-def _versioned(singular: str, scope: str | None, *more: Any) -> Versioned:
+def _versioned(singular: str, scope: str | None, *more: Any) -> VersionedTables:
     identity = [scope, "name"] if scope else ["name"]
     heads = numbered(
         f"{singular}s",
@@ -44,7 +36,7 @@ def _versioned(singular: str, scope: str | None, *more: Any) -> Versioned:
         required("catalog_revision", BigInteger),
         required("saved_at", UtcTime),
     )
-    return Versioned(heads, versions, scope)
+    return VersionedTables(heads, versions, scope)
 
 
 catalog_state = Table(

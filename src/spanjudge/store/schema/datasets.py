@@ -2,18 +2,8 @@
 
 from typing import Any
 
-from sqlalchemy import (
-    JSON,
-    BigInteger,
-    Column,
-    Double,
-    ForeignKey,
-    Index,
-    Integer,
-    Table,
-    Text,
-    UniqueConstraint,
-)
+from sqlalchemy import Column, ForeignKey, Index, Table, UniqueConstraint
+from sqlalchemy.types import JSON, BigInteger, Double, Integer, Text
 
 from spanjudge.store.columns import AnyText, ExactJson, UtcTime
 from spanjudge.store.schema.base import key, metadata, numbered, partial_index, required

@@ -1,17 +1,7 @@
-"""The tables of what waits on an annotation, and of annotations that wait on their target."""
+"""The tables of feedback that waits for its target, and of targets that wait for a trigger."""
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    Double,
-    Index,
-    Integer,
-    LargeBinary,
-    Table,
-    Text,
-    UniqueConstraint,
-)
+from sqlalchemy import Column, Index, Table, UniqueConstraint
+from sqlalchemy.types import BigInteger, Boolean, Double, Integer, LargeBinary, Text
 
 from spanjudge.store.columns import AnyText
 from spanjudge.store.schema.base import key, metadata, numbered, required

@@ -1,21 +1,9 @@
-"""The tables that the runner writes."""
+"""The tables of runs, backfills, pauses, spending, funnels and annotations."""
 
 from typing import Any
 
-from sqlalchemy import (
-    JSON,
-    BigInteger,
-    Boolean,
-    Column,
-    Double,
-    Index,
-    Integer,
-    LargeBinary,
-    Table,
-    Text,
-    UniqueConstraint,
-    text,
-)
+from sqlalchemy import Column, Index, Table, UniqueConstraint, text
+from sqlalchemy.types import JSON, BigInteger, Boolean, Double, Integer, LargeBinary, Text
 
 from spanjudge.store.columns import AnyText, UtcTime
 from spanjudge.store.schema.base import key, metadata, numbered, partial_index, required
@@ -90,7 +78,7 @@ pauses = Table(
     key("attachment_id", BigInteger),
     required("reason", AnyText),
     required("since", UtcTime),
-    required("retry_at", Double),  # When one run is next let through, to see if it is mended.
+    required("retry_at", Double),  # When one run is next let through, to see if the cause is fixed.
 )
 
 spending = Table(

@@ -1,20 +1,9 @@
-"""The tables that intake writes."""
+"""The tables that intake writes: traces, sessions, their spans, and the progress of sources."""
 
 from typing import Any
 
-from sqlalchemy import (
-    JSON,
-    BigInteger,
-    Boolean,
-    Column,
-    Double,
-    Index,
-    Integer,
-    LargeBinary,
-    Table,
-    Text,
-    UniqueConstraint,
-)
+from sqlalchemy import Column, Index, Table, UniqueConstraint
+from sqlalchemy.types import JSON, BigInteger, Boolean, Double, Integer, LargeBinary, Text
 
 from spanjudge.store.columns import AnyText, UtcTime
 from spanjudge.store.schema.base import key, metadata, numbered, partial_index, required

@@ -51,7 +51,7 @@ document.addEventListener("submit", (event) => {
   });
 });
 
-// What was typed stays, and the rest of the page shows what someone else has made of it.
+// What was typed stays, and the rest of the page shows the other person's change.
 document.addEventListener("stale", async ({ target: form, detail: refusal }) => {
   const read = () => [form.isConnected, form.dataset.api, form.dataset.body].join();
   const before = read();

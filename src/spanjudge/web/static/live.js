@@ -5,7 +5,7 @@
 
 import { LOGIN_ENDED, announce, request } from "./api.js";
 
-const READERS_OWN = new Set(["open", "aria-busy", "aria-disabled"]);
+const LOCAL_ATTRIBUTES = new Set(["open", "aria-busy", "aria-disabled"]);
 const CLOCK = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
 const thisYear = new Intl.DateTimeFormat(undefined, CLOCK);
 const otherYear = new Intl.DateTimeFormat(undefined, { ...CLOCK, year: "numeric" });
@@ -64,7 +64,7 @@ export function morph(node, fresh) {
   }
   for (const name of new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (READERS_OWN.has(name) || value === node.getAttribute(name)) continue;
+    if (LOCAL_ATTRIBUTES.has(name) || value === node.getAttribute(name)) continue;
     if (value === null) node.removeAttribute(name);
     else node.setAttribute(name, value);
   }
