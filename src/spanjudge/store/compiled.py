@@ -191,7 +191,8 @@ def _chunks(count: int) -> Iterator[tuple[int, int]]:
 
 
 def _bind_processor(column: ColumnElement[Any], dialect: Dialect) -> _Processor:
-    if not _needs_conversion(column):
+    # Both drivers take a bool, so its processor would only spend time on checking it.
+    if not _needs_conversion(column) or isinstance(column.type, types.Boolean):
         return None
     process = column.type.dialect_impl(dialect).bind_processor(dialect)
     # Formatting a time is slow, and the rows of one transaction share theirs.
