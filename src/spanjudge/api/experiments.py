@@ -21,7 +21,7 @@ def experiment_routes(context: Context) -> APIRouter:
 
     @router.post("/datasets/{name}/experiments/estimate")
     async def estimate_experiment(name: str, body: ExperimentSpec | None = None) -> Forecast:
-        """What it would cost, and which budget would hold. No model is called."""
+        """Estimates an experiment's cost, and names its budget. No model is called."""
         plan = await plan_experiment(context, name, body or ExperimentSpec())
         return await forecast(context, plan)
 
@@ -35,9 +35,8 @@ def experiment_routes(context: Context) -> APIRouter:
 
     @router.get("/datasets/{name}/experiments")
     async def list_experiments(name: str) -> Listing[ExperimentSummary]:
-        """The newest 20."""
-        async with database.read() as tx:
-            return Listing(data=await results.summaries_of(tx, name))
+        """Lists the dataset's newest 20 experiments."""
+        return Listing(data=await results.read_summaries(database, name))
 
     @router.get("/experiments/{experiment_id}")
     async def get_experiment(experiment_id: RowId) -> ExperimentSummary:
@@ -45,16 +44,14 @@ def experiment_routes(context: Context) -> APIRouter:
 
     @router.delete("/experiments/{experiment_id}", status_code=HTTPStatus.NO_CONTENT)
     async def delete_experiment(experiment_id: RowId) -> None:
-        """With its results. One that is running must be cancelled first."""
+        """Deletes an experiment and its results. A running one must be cancelled first."""
         await results.remove(database, experiment_id)
 
     @router.get("/experiments/{experiment_id}/results")
     async def list_results(
         experiment_id: RowId, limit: Limit = DEFAULT_LIMIT, cursor: RowCursor = None
     ) -> Page[ExampleResults]:
-        async with database.read() as tx:
-            experiment = await results.experiment_numbered(tx, experiment_id)
-            found = await results.results_of(tx, experiment, cursor or 0, limit + 1)
+        found = await results.read_results(database, experiment_id, cursor or 0, limit + 1)
         return page_of(found, limit, lambda each: each.example.id)
 
     @router.post("/experiments/{experiment_id}/cancel")
@@ -65,7 +62,7 @@ def experiment_routes(context: Context) -> APIRouter:
     async def resume_experiment(
         experiment_id: RowId, budget: Annotated[BudgetSpec | None, Body(embed=True)] = None
     ) -> ExperimentSummary:
-        """Goes on with what is left, and tries again what failed."""
+        """Runs the trials that are left, and retries those that failed."""
         return await results.resume(context, experiment_id, budget)
 
     return router

@@ -27,7 +27,7 @@ class DraftAttachment(PreviewOptions):
     attachment: AttachmentSpec
     evaluators: list[EvaluatorSpec] = []
     prompts: list[PromptSpec] = []
-    """These and the evaluators stand in for any saved ones of the same name."""
+    """These prompts and evaluators stand in for any saved ones of the same name."""
 
 
 def preview_routes(context: Context, budgets: BudgetAccounts) -> APIRouter:

@@ -1,9 +1,9 @@
-"""What do the commands on experiments do?"""
+"""The `experiment` commands, which start experiments, follow them and print their results."""
 
 import asyncio
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any, NamedTuple
 
 import typer
@@ -21,12 +21,10 @@ from spanjudge.features.experiments.results import ExperimentSummary, StepSummar
 from spanjudge.features.experiments.runner import ExperimentRunner
 from spanjudge.features.experiments.specs import ExperimentSpec
 from spanjudge.runtime.context import Context
-from spanjudge.store.features import experiments
 from spanjudge.store.features.experiments import ExperimentStage
 
 _POLL_SECONDS = 0.5
 _SECONDS_FOR_A_SERVER = 3
-_RESULTS_AT_ONCE = 200
 
 
 class ExperimentOptions(NamedTuple):
@@ -68,16 +66,16 @@ async def run_plan(context: Context, plan: ExperimentPlan, options: ExperimentOp
 
 
 async def _watch(context: Context, number: int) -> int:
-    """If no server takes it up, this process is its runner."""
-    told, polls, runner = set(), 0, None
+    """Shows the progress. If no server starts on the experiment, this process runs it."""
+    warned, polls, runner = set(), 0, None
     before = summary = await read_summary(context.database, number)
     try:
         with progress_bars() as bars:
             bar = bars.add_task("Trials", total=summary.trials)
             while summary.status == ExperimentStage.RUNNING and not (runner and runner.done()):
                 bars.update(bar, completed=summary.trials - summary.pending)
-                if summary.waiting_for and summary.waiting_for not in told:
-                    told.add(summary.waiting_for)
+                if summary.waiting_for and summary.waiting_for not in warned:
+                    warned.add(summary.waiting_for)
                     warn(f"waiting: {summary.waiting_for}")
                 polls += 1
                 is_late = not runner and polls * _POLL_SECONDS > _SECONDS_FOR_A_SERVER
@@ -98,13 +96,12 @@ async def _watch(context: Context, number: int) -> int:
 
 
 async def _may_take_over(context: Context, number: int) -> bool:
-    async with context.database.read() as tx:
-        return Role.RUNNER in context.topology.roles and not await experiments.is_leased(tx, number)
+    is_runner = Role.RUNNER in context.topology.roles
+    return is_runner and not await results.is_leased(context.database, number)
 
 
 async def list_experiments(context: Context, dataset: str) -> None:
-    async with context.database.read() as tx:
-        found = await results.summaries_of(tx, dataset)
+    found = await results.read_summaries(context.database, dataset)
     rows = [
         (x.id, x.status, f"{x.created_at:%F %T}", "; ".join(map(_headline, x.steps))) for x in found
     ]
@@ -120,12 +117,9 @@ async def show(context: Context, number: int, as_json: bool) -> None:
 
 
 async def print_results(context: Context, number: int) -> None:
-    async with context.database.read() as tx:
-        experiment, after = await results.experiment_numbered(tx, number), 0
-        while found := await results.results_of(tx, experiment, after, _RESULTS_AT_ONCE):
-            after = found[-1].example.id
-            for each in found:
-                print_json(each)
+    async with aclosing(results.all_results(context.database, number)) as found:
+        async for each in found:
+            print_json(each)
 
 
 async def cancel(context: Context, number: int) -> None:
@@ -161,6 +155,6 @@ def _print(summary: ExperimentSummary) -> None:
 def _headline(step: StepSummary) -> str:
     if step.evaluator is None:
         return f"prompt {step.prompt} v{step.prompt_version}"
-    said = step.name + ("" if step.mean is None else f" {step.mean:.3g}")
-    said += f" +/- {step.standard_error:.2g}" if step.standard_error else ""
-    return said + (f", agreement {step.agreement.rate:.0%}" if step.agreement else "")
+    text = step.name + ("" if step.mean is None else f" {step.mean:.3g}")
+    text += f" +/- {step.standard_error:.2g}" if step.standard_error else ""
+    return text + (f", agreement {step.agreement.rate:.0%}" if step.agreement else "")

@@ -1,4 +1,4 @@
-"""`preview`."""
+"""The `preview` command, which prints what an attachment would judge, say and cost."""
 
 import decimal
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from spanjudge.evals.json_values import as_text
 from spanjudge.features.preview import preview as previewing
 from spanjudge.features.preview.estimate import CostEstimate
 from spanjudge.features.preview.preview import attachment_to_preview
-from spanjudge.features.preview.showing import Preview, Previewed
+from spanjudge.features.preview.showing import Preview, PreviewExample
 from spanjudge.runtime.context import Context, open_context
 
 _FIELD_WIDTH = 100
@@ -80,12 +80,12 @@ async def _attachments(context: Context, text: str, name: str | None) -> list[At
 
 
 def describe_estimate(estimate: CostEstimate, target: str) -> str:
-    said = f"about {_count(estimate.matches)} matching {target}s"
-    said += f" and {_count(estimate.evaluations)} evaluations"
+    text = f"about {_count(estimate.matches)} matching {target}s"
+    text += f" and {_count(estimate.evaluations)} evaluations"
     if estimate.tokens:
         cost = "at no known price" if estimate.usd is None else f"for {dollars(estimate.usd)}"
-        said += f", with {_count(estimate.tokens)} tokens {cost}"
-    return f"{said}, among what was kept ({estimate.not_kept})" if estimate.not_kept else said
+        text += f", with {_count(estimate.tokens)} tokens {cost}"
+    return f"{text}, among what was kept ({estimate.not_kept})" if estimate.not_kept else text
 
 
 def _describe(attachment: Attachment, shown: Preview, options: PreviewArguments) -> Iterator[str]:
@@ -125,7 +125,7 @@ def _share_paid_for(budget: BudgetSpec, day: CostEstimate) -> float:
     return min((limit / need for limit, need in pairs if limit is not None and need), default=1)
 
 
-def _example(title: str, example: Previewed, *, in_full: bool) -> Iterator[str]:
+def _example(title: str, example: PreviewExample, *, in_full: bool) -> Iterator[str]:
     yield f"{title} on {example.target_type} {getattr(example, f'{example.target_type}_id')}"
     if example.left_out:
         yield f"  Live traffic would not judge it, since it is {example.left_out}"
@@ -144,9 +144,9 @@ def _example(title: str, example: Previewed, *, in_full: bool) -> Iterator[str]:
     if example.reason:
         yield from (f"  {line}" for line in f"{example.outcome}: {example.reason}".splitlines())
     for annotation in example.annotations:
-        said = {key: getattr(annotation, key) for key in ("label", "score", "explanation")}
+        result = {key: getattr(annotation, key) for key in ("label", "score", "explanation")}
         yield f"  annotation {annotation.name}:"
-        yield from (f"    {key}: {value}" for key, value in said.items() if value is not None)
+        yield from (f"    {key}: {value}" for key, value in result.items() if value is not None)
 
 
 def _shortened(value: Any, width: int) -> str:

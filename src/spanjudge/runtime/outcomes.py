@@ -1,5 +1,6 @@
-"""How can an attempt at a run end?"""
+"""The ways in which an attempt at a run or a trial can end, and the rules for retrying."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,16 +10,38 @@ from spanjudge.evals import (
     FlakyError,
     NotApplicableError,
     OutageError,
+    Score,
     SetupError,
 )
-from spanjudge.store.engine.annotations import Verdict
+from spanjudge.store.engine.leases import LeasedJob
 from spanjudge.store.engine.runs import RunStatus
+
+MAX_WAITS = 30
+"""A job that meets this many outages, over some two hours, is taken to be their cause."""
+MAX_REASON = 300
+MAX_ERROR = 4000
+
+_LONGEST_BACKOFF = 300
 
 
 @dataclass(frozen=True, slots=True)
 class Scored:
-    verdict: Verdict
-    reused: bool
+    scores: Sequence[Score]
+
+    def __post_init__(self) -> None:
+        if not self.scores:
+            raise EvaluationError("the evaluator gave no score")
+
+
+class Reused:
+    """No evaluator was called, because the same input has been scored before."""
+
+
+@dataclass(frozen=True, slots=True)
+class Generated:
+    """An experiment's prompt produced this output."""
+
+    output: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,14 +52,14 @@ class Skipped:
 @dataclass(frozen=True, slots=True)
 class Failed:
     reason: str
-    """One of a few, by which the funnel counts."""
+    """One of a few fixed texts, by which the funnel counts."""
     error: str
     may_retry: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Unavailable:
-    """The provider is down or rate-limited, which is not held against the run."""
+    """The provider is down or rate-limited. This does not use up the job's attempts."""
 
     reason: str
     error: str
@@ -45,24 +68,25 @@ class Unavailable:
 
 @dataclass(frozen=True, slots=True)
 class Paused:
-    """No run of the attachment can work until someone mends this."""
+    """No job of the attachment or experiment can work until someone fixes its setup."""
 
     reason: str
-    for_the_log: str = ""
-    """Without the provider's own words, if it had any: they might quote the input."""
+    loggable_reason: str = ""
+    """The reason without the provider's own words, which might quote the input."""
 
 
 @dataclass(frozen=True, slots=True)
 class Postponed:
-    """It was not attempted."""
+    """The job was not attempted."""
 
     reason: str
     seconds: float
     holds_others: bool = False
-    """Whether the attachment's other runs would meet the same, and so should wait as long."""
+    """True if the jobs behind it would be postponed too, and so should wait as long."""
 
 
-Outcome = Scored | Skipped | Failed | Unavailable | Paused | Postponed
+NoResult = Skipped | Failed | Unavailable | Paused | Postponed
+Outcome = Scored | Reused | Generated | NoResult
 
 
 class NotCalledError(Exception):
@@ -73,7 +97,7 @@ class NotCalledError(Exception):
         self.outcome = outcome
 
 
-def outcome_of(error: Exception) -> Outcome:
+def outcome_of(error: Exception) -> NoResult:
     match error:
         case NotCalledError():
             return error.outcome
@@ -84,47 +108,38 @@ def outcome_of(error: Exception) -> Outcome:
         case SetupError():
             return Paused(f"{error} ({error.detail})" if error.detail else str(error), str(error))
         case EvaluationError():
-            said = f"{error}\n{error.detail}".strip()
-            return Failed(error.reason, said, may_retry=isinstance(error, FlakyError))
+            message = f"{error}\n{error.detail}".strip()
+            return Failed(error.reason, message, may_retry=isinstance(error, FlakyError))
     name = type(error).__name__
     return Failed(f"an unexpected {name}", f"{name}: {error}", may_retry=True)
 
 
-MAX_WAITS = 30
-"""A run that meets this many outages, over some two hours, is taken to be their cause."""
-MAX_REASON = 300
-MAX_ERROR = 4000
-
-_LONGEST_BACKOFF = 300
-
-Setback = Skipped | Failed | Unavailable | Paused | Postponed
-
-
-def after_setback(
-    setback: Setback, attempts: int, waits: int, settings: RunnerSettings, now: float
+def retry_or_end(
+    job: LeasedJob, outcome: NoResult, settings: RunnerSettings, now: float
 ) -> dict[str, Any]:
-    """The columns that change."""
-    changes: dict[str, Any] = {"reason": setback.reason[:MAX_REASON]}
+    """Returns the new values of the job's columns, which queue it again, skip it or fail it."""
+    attempts, waits = job.attempts, job.waits
+    changes: dict[str, Any] = {"reason": outcome.reason[:MAX_REASON]}
 
-    def again(seconds: float, **more: Any) -> dict[str, Any]:
+    def retry_in(seconds: float, **more: Any) -> dict[str, Any]:
         return changes | {"status": RunStatus.QUEUED, "claimable_at": now + seconds} | more
 
     def backoff(times: int) -> float:
         return float(min(settings.first_retry * 2 ** (times - 1), _LONGEST_BACKOFF))
 
-    match setback:
+    match outcome:
         case Skipped():
             return changes | {"status": RunStatus.SKIPPED}
         case Paused():
-            return again(0, attempts=attempts - 1)
+            return retry_in(0, attempts=attempts - 1)
         case Postponed(_, seconds):
-            return again(seconds, attempts=attempts - 1)
+            return retry_in(seconds, attempts=attempts - 1)
         case Unavailable(_, error, retry_after):
             changes |= {"error": error[:MAX_ERROR], "waits": waits + 1}
             if waits + 1 < MAX_WAITS:
-                return again(max(retry_after or 0, backoff(waits + 1)))
+                return retry_in(max(retry_after or 0, backoff(waits + 1)))
         case Failed(_, error, may_retry):
             changes["error"] = error[:MAX_ERROR]
             if may_retry and attempts - waits < settings.max_attempts:
-                return again(backoff(attempts - waits))
+                return retry_in(backoff(attempts - waits))
     return changes | {"status": RunStatus.FAILED}

@@ -1,169 +1,292 @@
-"""Which runs or trials does this process hold, and is each still its own to pay for?"""
+"""The leased worker, which works through a queue of jobs: runs, or the trials of experiments.
+
+A `LeasedWorker` holds a process's leases. It renews them, and hands them back when it stops. Its
+jobs are divided among `Lane`s, which claim them and record their results. Subclasses supply what
+to claim, how to evaluate it, and the transaction that records it.
+"""
 
 import asyncio
+import logging
 import time
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable
-from contextlib import suppress
-from typing import Any, Generic, NoReturn, Protocol, TypeVar
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, NoReturn, Protocol, Self, TypeVar
 
-from spanjudge.config import RunnerSettings
+from spanjudge.evals import Spend
+from spanjudge.runtime.batching import Batcher
+from spanjudge.runtime.context import Context
 from spanjudge.runtime.loops import repeat, retry_while_unavailable
 from spanjudge.runtime.outcomes import (
     Failed,
+    Generated,
     NotCalledError,
     Outcome,
     Postponed,
     Scored,
     Unavailable,
 )
-from spanjudge.store import Database, DatabaseRefusedError, DatabaseUnavailableError
-from spanjudge.store.engine import leases
-from spanjudge.store.engine.leases import Leased, Queue
+from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError, Transaction
+from spanjudge.store.engine.leases import JobQueue, LeasedJob, LeaseKey
 from spanjudge.store.engine.spending import RESERVATION_SECONDS
 
-Held = TypeVar("Held", bound=Leased)
+logger = logging.getLogger(__name__)
 
-_LOST = Postponed("another runner has taken it", 0)
-_STOPPING = Postponed("its runner was stopping", 0)
-
-_OUTAGES_IN_A_ROW = 5
-_LONGEST_WAIT = 30
-
+Job = TypeVar("Job", bound=LeasedJob)
+Result = TypeVar("Result", bound="JobResult[Any]")
 Spawn = Callable[[Coroutine[Any, Any, None]], object]
 
+_OUTAGES_IN_A_ROW = 5
+_LONGEST_BREAKER_WAIT = 30
 _HAND_BACK_SECONDS = 3
 
 
-class Leases(Generic[Held]):
-    """Keyed by run and lease, since a run that was lost may be claimed again."""
+@dataclass(slots=True)
+class JobResult(Generic[Job]):
+    job: Job
+    outcome: Outcome
+    spent: Spend | None = None
 
-    def __init__(self, database: Database, queue: Queue, seconds: float) -> None:
-        self._database = database
-        self._queue = queue
-        self._seconds = seconds
-        self._held: dict[tuple[int, str], Held] = {}
-        self._sure_until: dict[tuple[int, str], float] = {}
-        self._turn_to_renew = asyncio.Lock()
+    def as_failure(self, failure: Failed) -> Self:
+        """Keeps the cost, and drops whatever else the evaluator produced."""
+        return type(self)(self.job, failure, self.spent)
+
+
+class Budgets(Protocol):
+    """The part of the engine's `BudgetAccounts` that a worker uses."""
+
+    async def renew_reservations(self) -> None: ...
+    async def save_spending(self) -> None: ...
+
+
+class LeasedWorker(ABC, Generic[Job]):
+    def __init__(
+        self, context: Context, budgets: Budgets, queue: JobQueue, wake: asyncio.Event
+    ) -> None:
+        self.context = context
+        self.budgets = budgets
+        self.settings = context.topology.runner
+        self.wake = wake
         self.is_stopping = False
+        self.held: dict[LeaseKey, Job] = {}
+        self.breakers = defaultdict[Hashable, CircuitBreaker](
+            partial(CircuitBreaker, self.settings.first_retry)
+        )
+        self._queue = queue
+        self._valid_until: dict[LeaseKey, float] = {}
+        self._renewing = asyncio.Lock()
 
-    @property
-    def held(self) -> Collection[Held]:
-        return self._held.values()
+    @abstractmethod
+    async def start_jobs(self, spawn: Spawn) -> object:
+        """Looks for work and spawns tasks that do it. Called on `wake` and at each poll."""
 
-    def add(self, claimed: Iterable[Held], asked_at: float) -> None:
-        """`asked_at` is the monotonic time before the claim, so the lease is not overrated."""
-        for run in claimed:
-            self._held[run.id, run.lease] = run
-            self._sure_until[run.id, run.lease] = asked_at + self._seconds
+    @abstractmethod
+    def poll_seconds(self) -> float:
+        """How often to look for retries that fall due, and for work from other processes."""
 
-    def drop(self, ended: Iterable[Held]) -> None:
-        for run in ended:
-            self._held.pop((run.id, run.lease), None)
-            self._sure_until.pop((run.id, run.lease), None)
+    async def run(self) -> NoReturn:
+        """When it is cancelled, calls in flight may finish, and other leases are handed back."""
+        under_way: set[asyncio.Task[None]] = set()
+        working = asyncio.create_task(self._work(under_way))
+        try:
+            await asyncio.shield(working)
+        finally:
+            self.is_stopping = True
+            try:
+                if under_way:
+                    await asyncio.wait(under_way, timeout=self.settings.stop_grace)
+            finally:
+                working.cancel()
+            await asyncio.gather(working, return_exceptions=True)
+            await self._hand_back()
 
-    async def renew(self) -> None:
-        if held := list(self.held):
-            asked_at = time.monotonic()
-            kept = await self._database.write(
-                lambda tx: leases.renew(tx, self._queue, held, self._seconds)
+    async def _work(self, under_way: set[asyncio.Task[None]]) -> NoReturn:
+        def spawn(work: Coroutine[Any, Any, None]) -> None:
+            under_way.add(task := tasks.create_task(_logging_errors(work)))
+            task.add_done_callback(under_way.discard)
+            task.add_done_callback(lambda _: work.close())  # If cancelled before it began.
+
+        async def start_jobs() -> None:
+            if not self.is_stopping:
+                await self.start_jobs(spawn)
+
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(repeat(self.renew_leases, self.settings.lease / 3))
+            tasks.create_task(repeat(self.budgets.renew_reservations, RESERVATION_SECONDS / 3))
+            await repeat(start_jobs, self.poll_seconds, self.wake)
+
+    async def _hand_back(self) -> None:
+        """If this fails, the leases simply run out."""
+        with suppress(TimeoutError, DatabaseUnavailableError, DatabaseRefusedError):
+            async with asyncio.timeout(_HAND_BACK_SECONDS):
+                if held := set(self.held):
+                    await self.context.database.write(lambda tx: self._queue.hand_back(tx, held))
+                await self.budgets.save_spending()
+
+    async def renew_leases(self) -> None:
+        if held := set(self.held):
+            seconds, asked_at = self.settings.lease, time.monotonic()
+            kept = await self.context.database.write(
+                lambda tx: self._queue.renew(tx, held, seconds)
             )
-            self.drop(run for run in held if (run.id, run.lease) not in kept)
-            self._sure_until |= dict.fromkeys(kept & self._held.keys(), asked_at + self._seconds)
+            self.forget(held - kept)
+            self._valid_until |= dict.fromkeys(kept & self.held.keys(), asked_at + seconds)
+
+    async def confirm(self, job: Job) -> None:
+        """Raises NotCalledError if the job's lease is lost, or the worker is stopping."""
+        if self._valid_until.get((job.id, job.lease), 0) <= time.monotonic():
+            await retry_while_unavailable(self._renew_if_lapsed)
+        if (job.id, job.lease) not in self.held:
+            raise NotCalledError(Postponed("another runner has taken it", 0))
+        if self.is_stopping:
+            raise NotCalledError(Postponed("its runner was stopping", 0))
 
     async def _renew_if_lapsed(self) -> None:
-        async with self._turn_to_renew:
-            if self._sure_until and min(self._sure_until.values()) <= time.monotonic():
-                await self.renew()
+        async with self._renewing:
+            if self._valid_until and min(self._valid_until.values()) <= time.monotonic():
+                await self.renew_leases()
 
-    async def confirm(self, run: Held) -> None:
-        """Raises NotCalledError unless a call for this run is still worth making."""
-        if self._sure_until.get((run.id, run.lease), 0) <= time.monotonic():
-            await retry_while_unavailable(self._renew_if_lapsed)
-        if (run.id, run.lease) not in self._held:
-            raise NotCalledError(_LOST)
+    def abandoned(self, job: Job) -> Failed | None:
+        """The failure of a job whose lease has run out on each of its attempts."""
+        most = self.settings.max_attempts
+        if job.attempts - job.waits <= most:
+            return None
+        return Failed("its runners kept stopping", f"no runner finished it in {most} attempts")
+
+    async def claim(
+        self, claim: Callable[[Transaction], Awaitable[list[Job]]]
+    ) -> dict[LeaseKey, Job]:
         if self.is_stopping:
-            raise NotCalledError(_STOPPING)
+            return {}
+        # Counted from before the transaction, so that it is never later than the lease's end.
+        valid_until = time.monotonic() + self.settings.lease
+        claimed = {(job.id, job.lease): job for job in await self.context.database.write(claim)}
+        self.held |= claimed
+        self._valid_until |= dict.fromkeys(claimed, valid_until)
+        return claimed
 
-    async def hand_back(self) -> None:
-        if held := list(self.held):
-            await self._database.write(lambda tx: leases.hand_back(tx, self._queue, held))
+    def forget(self, leases: Iterable[LeaseKey]) -> None:
+        for key in leases:
+            self.held.pop(key, None)
+            self._valid_until.pop(key, None)
+
+
+async def _logging_errors(work: Awaitable[None]) -> None:
+    try:
+        await work
+    except* DatabaseRefusedError:
+        raise
+    except* Exception:
+        logger.exception("some runs or trials failed, and will be retried when their leases end")
+
+
+class Lane(ABC, Generic[Job, Result]):
+    """A share of a worker's jobs: the runs of one attachment, or the trials on one provider.
+
+    Each lane has its own circuit breaker and its own batches of results, so none holds up another.
+    """
+
+    def __init__(self, worker: LeasedWorker[Job], key: Hashable, linger_seconds: float) -> None:
+        self.breaker = worker.breakers[key]
+        self.unfinished: dict[LeaseKey, Job] = {}
+        self._worker = worker
+        self._batcher = Batcher(self.record, linger_seconds)
+
+    @abstractmethod
+    async def write(self, tx: Transaction, results: Sequence[Result]) -> None:
+        """The transaction that records results. It must leave out jobs whose lease was lost."""
+
+    async def claim(self, claim: Callable[[Transaction], Awaitable[list[Job]]]) -> list[Job]:
+        """Runs the transaction `claim`. The leases are then renewed until the jobs are released."""
+        claimed = await retry_while_unavailable(partial(self._worker.claim, claim))
+        self.unfinished |= claimed
+        return list(claimed.values())
+
+    async def finish(self, result: Result) -> None:
+        """Records the result of a call, in one batch with others that end about now."""
+        self.breaker.note(result.outcome)
+        await self._batcher.submit(result)
+
+    async def record(self, results: Sequence[Result]) -> None:
+        """Records the results at once. One that cannot be stored fails alone."""
+        if not results:
+            return
+        await self._worker.budgets.save_spending()
+        try:
+            await self.commit(results)
+            return
+        except DatabaseRefusedError:
+            raise
+        except Exception as error:
+            cause = type(error).__name__  # Its message might quote the result.
+        if middle := len(results) // 2:
+            await self.record(results[:middle])
+            await self.record(results[middle:])
+            return
+        job = results[0].job
+        kind = type(job).__name__.lower()
+        logger.error("the result of %s %d could not be stored: %s", kind, job.id, cause)
+        await self.commit([results[0].as_failure(Failed("its result could not be stored", cause))])
+
+    async def commit(self, results: Sequence[Result]) -> None:
+        async def write(tx: Transaction) -> None:
+            await self.write(tx, results)
+            self.breaker.start_waiting(tx.now)
+
+        await retry_while_unavailable(partial(self._worker.context.database.write, write))
+        self.release(each.job for each in results)
+
+    def release(self, jobs: Iterable[Job]) -> None:
+        """Stops renewing their leases, and frees their room in the lane."""
+        leases = [(job.id, job.lease) for job in jobs]
+        self._worker.forget(leases)
+        for key in leases:
+            self.unfinished.pop(key, None)
+
+    @contextmanager
+    def releasing_on_error(self, jobs: Iterable[Job]) -> Iterator[None]:
+        """A cancellation is no error: the jobs then stay held, so that they are handed back."""
+        try:
+            yield
+        except Exception:
+            self.release(jobs)
+            raise
 
 
 class CircuitBreaker:
-    """Once tripped, it lets one run through after each wait, until one gets an answer."""
+    """Trips after several outages in a row, and then lets one job through after each wait."""
 
     def __init__(self, first_wait: float) -> None:
         self._first_wait = first_wait
         self._outages = 0
+        self._has_new_outage = False
         self._wait = 0.0
-        self._retry_at: float | None = None
         self._asked_to_wait = 0.0
+        self._retry_at = 0.0
 
     @property
     def is_tripped(self) -> bool:
         return self._outages >= _OUTAGES_IN_A_ROW
 
+    def lets_through(self, now: float) -> bool:
+        return self._retry_at <= now
+
     def note(self, outcome: Outcome) -> None:
         if isinstance(outcome, Unavailable):
-            self._outages += 1
+            self._outages, self._has_new_outage = self._outages + 1, True
         elif isinstance(outcome, Postponed) and outcome.holds_others:
             self._asked_to_wait = outcome.seconds
-        elif isinstance(outcome, Scored | Failed):
-            self._outages, self._wait, self._retry_at = 0, 0, None
+        elif isinstance(outcome, Scored | Generated | Failed):
+            self._outages, self._wait, self._retry_at = 0, 0, 0
 
     def start_waiting(self, now: float) -> None:
+        """Begins any wait that the noted outcomes call for. `now` is the database's time."""
         if self._asked_to_wait:
-            self._retry_at, self._asked_to_wait = now + self._asked_to_wait, 0
-        elif self.is_tripped and (self._retry_at is None or self._retry_at <= now):
-            self._wait = min(self._wait * 2 or self._first_wait, _LONGEST_WAIT)
+            self._retry_at = now + self._asked_to_wait
+        elif self._has_new_outage and self.is_tripped and self.lets_through(now):
+            self._wait = min(self._wait * 2 or self._first_wait, _LONGEST_BREAKER_WAIT)
             self._retry_at = now + self._wait
-
-    def lets_through(self, now: float) -> bool:
-        return self._retry_at is None or self._retry_at <= now
-
-
-class Reservations(Protocol):
-    async def renew_reservations(self) -> None: ...
-    async def save_spending(self) -> None: ...
-
-
-async def work_until_cancelled(
-    start: Callable[[Spawn], Awaitable[object]],
-    interval: float | Callable[[], float],
-    wake: asyncio.Event,
-    leases: Leases[Any],
-    budgets: Reservations,
-    settings: RunnerSettings,
-) -> NoReturn:
-    """Repeats `start`. At the end, calls in flight may finish, and other leases are handed back."""
-    under_way: set[asyncio.Task[None]] = set()
-
-    async def work() -> NoReturn:
-        def spawn(job: Coroutine[Any, Any, None]) -> None:
-            under_way.add(task := tasks.create_task(job))
-            task.add_done_callback(under_way.discard)
-
-        async def start_work() -> None:
-            if not leases.is_stopping:
-                await start(spawn)
-
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(repeat(leases.renew, settings.lease / 3))
-            tasks.create_task(repeat(budgets.renew_reservations, RESERVATION_SECONDS / 3))
-            await repeat(start_work, interval, wake)
-
-    working = asyncio.create_task(work())
-    try:
-        await asyncio.shield(working)
-    finally:
-        leases.is_stopping = True
-        try:
-            if under_way:
-                await asyncio.wait(under_way, timeout=settings.stop_grace)
-        finally:
-            working.cancel()
-        await asyncio.gather(working, return_exceptions=True)
-        with suppress(TimeoutError, DatabaseUnavailableError, DatabaseRefusedError):
-            async with asyncio.timeout(_HAND_BACK_SECONDS):  # Else the leases just run out.
-                await leases.hand_back()
-                await budgets.save_spending()
+        self._asked_to_wait, self._has_new_outage = 0, False

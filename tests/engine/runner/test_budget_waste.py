@@ -189,7 +189,7 @@ async def test_a_run_that_met_an_outage_is_not_tried_again_beside_its_successor(
     await until_equal(lambda: provider_server.in_flight, 1)
     await app.send(span(1, 11, 1))
     await app.wait(10, judge=False)
-    app.processors.runner._leases.is_stopping = True  # So that both are left for the next runner.
+    app.processors.runner.is_stopping = True  # So that both are left for the next runner.
     provider_server.release()
 
     async def is_put_back():

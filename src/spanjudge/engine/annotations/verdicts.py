@@ -1,5 +1,6 @@
-"""How do an evaluator's scores become annotations?"""
+"""Makes annotations from an evaluator's scores, by a template that is read from the target."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -7,16 +8,16 @@ from typing import Any, NamedTuple
 
 from spanjudge.catalog import Attachment
 from spanjudge.engine.targets.fragments import LocatedTarget
-from spanjudge.evals import EvaluationError, Score
+from spanjudge.evals import Score
 from spanjudge.evals.score import MAX_EXPLANATION
 from spanjudge.extraction import Payload
 from spanjudge.store.columns import to_json, traffic_time
 from spanjudge.store.engine.annotations import IDENTIFIER_PREFIX, Annotation, AnnotatorKind, Verdict
 
 _KINDS: Mapping[str, AnnotatorKind] = {"llm": "LLM", "code": "CODE", "human": "HUMAN"}
-_SAID_BY_THE_CALL = ("details", "direction", "judge_trace_id")
+_METADATA_OF_THE_CALL = ("details", "direction", "judge_trace_id")
 
-_LONGEST = 200
+_MAX_DIMENSION_LENGTH = 200
 
 
 class SampleInfo(NamedTuple):
@@ -29,36 +30,40 @@ class SampleInfo(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class AnnotationTemplate:
-    """A verdict that still lacks what the evaluator says."""
+    """A verdict that still lacks its scores. `fingerprint` identifies the evaluator and input."""
 
     key: str
     fingerprint: bytes
     annotation: Annotation
 
-    def filled(self, scores: Sequence[Score], **metadata: Any) -> Verdict:
-        if not scores:
-            raise EvaluationError("the evaluator gave no score")
-        if len(scores) > 1 and len({score.name for score in scores}) < len(scores):
-            raise EvaluationError("the evaluator gave two scores of the same name")
-        blank, annotations = self.annotation, []
+    def filled(
+        self, scores: Sequence[Score], paced_rate: float | None = None, trace_id: str | None = None
+    ) -> Verdict:
+        """Makes one annotation of each score. `trace_id` names the judge's own trace."""
+        base, annotations = self.annotation, []
         for score in scores:
-            said = {"details": dict(score.metadata), "direction": score.direction} | metadata
+            added = {
+                "details": dict(score.metadata),
+                "direction": score.direction,
+                "sampling_rate": paced_rate,
+                "judge_trace_id": trace_id,
+            }
             annotations.append(
                 replace(
-                    blank,
-                    name=blank.name if len(scores) == 1 else f"{blank.name}.{score.name}",
+                    base,
+                    name=base.name if len(scores) == 1 else f"{base.name}.{score.name}",
                     label=score.label,
                     score=score.score,
                     explanation=_shortened(score.explanation),
                     annotator_kind=_KINDS[score.kind],
-                    metadata=blank.metadata | {key: value for key, value in said.items() if value},
+                    metadata=base.metadata | {key: value for key, value in added.items() if value},
                 )
             )
         return Verdict(self.key, self.fingerprint, annotations)
 
     def renewed(self, current: Verdict, *, keep_rate: bool) -> Verdict:
-        """What the current verdict says, for the target as it is now."""
-        kept = (*_SAID_BY_THE_CALL, "sampling_rate") if keep_rate else _SAID_BY_THE_CALL
+        """Keeps the current verdict's scores, and takes all else from the target as it is now."""
+        kept = (*_METADATA_OF_THE_CALL, "sampling_rate") if keep_rate else _METADATA_OF_THE_CALL
         annotations = [
             replace(
                 self.annotation,
@@ -79,9 +84,9 @@ def template_for(
     attachment: Attachment,
     located: LocatedTarget,
     payload: Payload,
-    draw: SampleInfo,
-    keys: Sequence[str],
-    fingerprint: bytes,
+    arguments: Mapping[str, Any],
+    sample: SampleInfo,
+    dimension_keys: Sequence[str],
 ) -> AnnotationTemplate:
     target, level, evaluator = located.target, attachment.annotates, attachment.evaluator
     # A lifted verdict names where it came from, so that several can stand on one trace or session.
@@ -100,7 +105,7 @@ def template_for(
         "attachment_version": attachment.version,
         "evaluator": evaluator.name,
         "evaluator_version": evaluator.version,
-        "sampling_rate": float(draw.sampling_rate),
+        "sampling_rate": float(sample.sampling_rate),
         **sources,
         **{key: value for key, value in optional.items() if value},
     }
@@ -115,10 +120,12 @@ def template_for(
         identifier=IDENTIFIER_PREFIX + ":".join([attachment.spec.name, *sources.values()]),
         metadata=metadata,
         shadow=attachment.spec.shadow,
-        **dimension_fields(payload, keys),
-        run_id=draw.run_id,
-        traffic_time=traffic_time(payload.start_ns, draw.queued_at),
+        **dimension_fields(payload, dimension_keys),
+        run_id=sample.run_id,
+        traffic_time=traffic_time(payload.start_ns, sample.queued_at),
     )
+    inputs = to_json([attachment.resolved.identity, arguments])
+    fingerprint = hashlib.sha256(inputs.encode()).digest()[:16]
     return AnnotationTemplate(target.verdict_key(attachment.id), fingerprint, annotation)
 
 
@@ -130,7 +137,7 @@ def _shortened(explanation: str | None) -> str | None:
 
 
 def dimension_fields(payload: Payload, keys: Sequence[str]) -> dict[str, Any]:
-    """Fields of an annotation. `keys` are the metadata keys that the project has declared."""
+    """An annotation's dimensions. `keys` are the metadata keys that the project has declared."""
     declared = {key: _as_text(payload["metadata"].get(key)) for key in keys}
     built_in = {key: _as_text(value) for key, value in payload.dimensions.items()}
     return built_in | {"dimensions": {key: x for key, x in declared.items() if x is not None}}
@@ -139,4 +146,4 @@ def dimension_fields(payload: Payload, keys: Sequence[str]) -> dict[str, Any]:
 def _as_text(value: Any) -> str | None:
     if value is None:
         return None
-    return (value if isinstance(value, str) else to_json(value))[:_LONGEST]
+    return (value if isinstance(value, str) else to_json(value))[:_MAX_DIMENSION_LENGTH]

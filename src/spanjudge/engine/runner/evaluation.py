@@ -1,72 +1,63 @@
-"""What does an evaluator get for one target? Extracting and mapping, for runs and previews."""
+"""Evaluating one target: binding its payload to the evaluator's parameters, and making the call.
 
-import hashlib
+Runs and previews share these steps. A call gives scores, and `recording` makes annotations of them.
+"""
+
 from collections import ChainMap
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from opentelemetry.trace import NoOpTracer
+from opentelemetry.trace import NoOpTracer, Tracer
 
-from spanjudge.catalog import Attachment, LiveCatalog
+from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.engine.annotations.verdicts import AnnotationTemplate, SampleInfo, template_for
-from spanjudge.engine.runner.budgets.accounts import (
-    BudgetAccounts,
-    Priority,
-    SpendMeter,
-    amount_of,
-)
-from spanjudge.engine.runner.budgets.pacing import (
-    SHARE_AT_RISK,
-    budget_owner,
-    share_used,
-    shared_budget,
-)
-from spanjudge.engine.runner.judge_traces import (
-    EvaluationTracer,
-    is_judge_project,
-    judge_project,
-    trace_id_prefix,
-)
+from spanjudge.engine.runner.budgets import pacing
+from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
+from spanjudge.engine.runner.budgets.admission import CallTerms, Priority
+from spanjudge.engine.runner.budgets.meter import Attempt, Confirm, SpendMeter, call_metered
+from spanjudge.engine.runner.judge_traces import is_judge_project
 from spanjudge.engine.targets.decisions import EXPIRED_REASON, TOO_LARGE_REASON, TOO_LONG_REASON
 from spanjudge.engine.targets.fragments import LocatedTarget
 from spanjudge.engine.targets.payloads import PayloadCutError, PayloadReader
-from spanjudge.evals import LLM, Missing
-from spanjudge.evals.spend import Spend
+from spanjudge.evals import LLM, EvaluationError, Missing, Score, Spend
 from spanjudge.extraction import Payload
-from spanjudge.otlp.spans import RawSpan
-from spanjudge.runtime.outcomes import Failed, Outcome, Paused, Scored, Skipped, outcome_of
+from spanjudge.runtime.outcomes import (
+    Failed,
+    NoResult,
+    Paused,
+    Scored,
+    Skipped,
+    Unavailable,
+    outcome_of,
+)
 from spanjudge.selection import FilterWorkError
-from spanjudge.store.columns import to_json
 from spanjudge.store.engine import spending
-from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.runs import Run
-
-_LOOP = "it is a judge's own call, which a gateway sent back as traffic"
 
 TOO_COSTLY = "its calls kept timing out, and cost too much to repeat"
 
 _NO_TRACER = NoOpTracer()
 
 
+class BoundTarget(NamedTuple):
+    payload: Payload
+    arguments: dict[str, Any]
+
+
 @dataclass(frozen=True, slots=True)
 class Call:
-    """All that is needed from a payload, so that the spans can be let go."""
+    """Everything that is needed from a payload, so that its spans can be freed before the call."""
 
     attachment: Attachment
     arguments: dict[str, Any]
-    blank: AnnotationTemplate
+    template: AnnotationTemplate
 
 
-def prepare(
-    attachment: Attachment,
-    located: LocatedTarget,
-    contents: PayloadReader,
-    draw: SampleInfo,
-    keys: Sequence[str],
-) -> Call | Outcome:
-    """`keys` are the metadata keys that the project has declared as dimensions."""
+def bind_target(
+    attachment: Attachment, located: LocatedTarget, contents: PayloadReader
+) -> BoundTarget | NoResult:
+    """Returns the evaluator's masked arguments, or the reason why the target cannot be judged."""
     target = located.target
     if not located.is_whole:
         return Skipped(EXPIRED_REASON)
@@ -79,28 +70,38 @@ def prepare(
     try:
         judge = None if is_judge_project(target.project) else attachment.judge
         if judge and contents.holds_marker(located, judge.marker):
-            return Skipped(_LOOP)
+            return Skipped("it is a judge's own call, which a gateway sent back as traffic")
         payload = contents.payload(located)
-        arguments = attachment.mapping.bind(fields_of(attachment, located, contents, payload))
-        if isinstance(arguments, Missing):
-            return Skipped(_why_missing(arguments, payload))
-        if attachment.mask:
-            arguments = attachment.mask.apply(arguments)
-        fingerprint = _fingerprint(attachment, arguments)
-        blank = template_for(attachment, located, payload, draw, keys, fingerprint)
-        return Call(attachment, arguments, blank)
-    except PayloadCutError:
-        return Skipped(TOO_LARGE_REASON)
-    except FilterWorkError as error:
-        return Failed("an extraction field could not be evaluated", str(error))
+        bound = attachment.mapping.bind(fields_of(attachment, located, contents, payload))
+        if isinstance(bound, Missing):
+            return Skipped(_why_missing(bound, payload))
+        return BoundTarget(payload, attachment.mask.apply(bound) if attachment.mask else bound)
     except Exception as error:
-        return outcome_of(error)
+        return _outcome_of_reading(error)
+
+
+def prepare(
+    attachment: Attachment,
+    located: LocatedTarget,
+    contents: PayloadReader,
+    sample: SampleInfo,
+    dimension_keys: Sequence[str],
+) -> Call | NoResult:
+    """Binds the target, and also reads from its payload what its annotations will need."""
+    bound = bind_target(attachment, located, contents)
+    if not isinstance(bound, BoundTarget):
+        return bound
+    try:
+        template = template_for(attachment, located, *bound, sample, dimension_keys)
+    except Exception as error:
+        return _outcome_of_reading(error)
+    return Call(attachment, bound.arguments, template)
 
 
 def fields_of(
     attachment: Attachment, located: LocatedTarget, contents: PayloadReader, payload: Payload
 ) -> Mapping[str, Any]:
-    """The payload, with the attachment's own fields."""
+    """The payload, with the fields that the attachment's `extraction` adds."""
     if not attachment.searches:
         return payload
     trace = contents.trace(located) if located.target.type == "span" else None
@@ -117,117 +118,82 @@ def _why_missing(missing: Missing, payload: Payload) -> str:
     )
 
 
-def _fingerprint(attachment: Attachment, arguments: Mapping[str, Any]) -> bytes:
-    inputs = [attachment.resolved.identity, arguments]
-    return hashlib.sha256(to_json(inputs).encode()).digest()[:16]
+def _outcome_of_reading(error: Exception) -> NoResult:
+    if isinstance(error, PayloadCutError):
+        return Skipped(TOO_LARGE_REASON)
+    if isinstance(error, FilterWorkError):
+        return Failed("an extraction field could not be evaluated", str(error))
+    return outcome_of(error)
 
 
-@dataclass(frozen=True, slots=True)
-class Attempt:
-    outcome: Outcome
-    spent: Spend | None = None
-    sampling_rate: float | None = None
-    """The rate at which it was drawn, if pacing lowered it."""
-    trace_id: str | None = None
-    spans: Sequence[RawSpan] = ()
-    about: Annotation | None = None
-    """The blank of a call that gave no verdict, by which charts date and split its failure."""
-
-
-def call_in_place(call: Call) -> Attempt:
-    """For a built-in, which costs less than a task would."""
+def evaluate_in_place(attachment: Attachment, arguments: Mapping[str, Any]) -> Attempt:
+    """Calls a built-in directly, since it costs less than a task would."""
     try:
-        scores = call.attachment.evaluator.evaluate(call.arguments, tracer=_NO_TRACER)
-        return Attempt(Scored(call.blank.filled(scores), reused=False))
+        return Attempt(_scored(attachment.evaluator.evaluate(arguments, tracer=_NO_TRACER)))
     except Exception as error:
-        return Attempt(outcome_of(error), about=call.blank.annotation)
+        return Attempt(outcome_of(error))
 
 
-class Caller:
-    def __init__(self, catalog: LiveCatalog, budgets: BudgetAccounts) -> None:
-        self._catalog = catalog
-        self.budgets = budgets
+async def evaluate(
+    attachment: Attachment,
+    arguments: Mapping[str, Any],
+    budgets: BudgetAccounts,
+    catalog: CatalogSnapshot,
+    run: Run | None = None,
+    *,
+    tracer: Tracer | None = None,
+    confirm: Confirm | None = None,
+) -> Attempt:
+    """Calls the attachment's evaluator within its budget. A preview has no `run`."""
+    if problem := attachment.budget_problem:
+        return Attempt(Paused(problem))
+    meter = None
+    if attachment.judge:
+        owner = pacing.budget_owner(attachment, catalog)
+        account = budgets.account(spending.account_of(owner.id))
+        meter = SpendMeter(account, _terms(attachment, owner, run), confirm)
 
-    async def call(
-        self,
-        call: Call,
-        run: Run | None = None,
-        *,
-        traced: bool = True,
-        confirm: Callable[[], Awaitable[None]] | None = None,
-    ) -> Attempt:
-        """A preview has no `run`. `confirm` is awaited before each call, and may raise to stop."""
-        attachment = call.attachment
-        if problem := attachment.budget_problem:
-            return Attempt(Paused(problem))
-        tab = self._tab(attachment, run, confirm)
-        tracer = _tracer_for(call) if traced and attachment.is_traced else None
-        spans = tracer.spans if tracer else []
-        try:
-            if confirm:
-                await confirm()
-            with tab or nullcontext():
-                scores = await attachment.evaluator.async_evaluate(
-                    call.arguments, tracer=tracer or _NO_TRACER, meter=tab
-                )
-            rate = _drawn_rate(call, tab)
-            verdict = call.blank.filled(scores, sampling_rate=rate, judge_trace_id=_trace_id(spans))
-            return Attempt(Scored(verdict, False), tab.spent if tab else None, rate, *_kept(spans))
-        except Exception as error:
-            outcome = outcome_of(error)
-            if tab and run and _has_cost_enough(run, tab):
-                outcome = Failed(TOO_COSTLY, f"{error}, for this input and not for the first time")
-        # An outage, a pause or a skip would fill the project with traces of nothing.
-        tells_something = isinstance(outcome, Failed) or (tab is not None and tab.spent.calls > 0)
-        kept = _kept(spans if tells_something else [])
-        spent = tab.spent if tab else None
-        return Attempt(outcome, spent, _drawn_rate(call, tab), *kept, call.blank.annotation)
-
-    def _tab(
-        self, attachment: Attachment, run: Run | None, confirm: Callable[[], Awaitable[None]] | None
-    ) -> SpendMeter | None:
-        if (judge := attachment.judge) is None:
-            return None
-        assert isinstance(judge.llm, LLM)
-        owner = budget_owner(attachment, self._catalog.latest)
-        purse, budget = (
-            self.budgets.account(spending.account_of(owner.id)),
-            shared_budget(attachment, owner),
+    async def call() -> Scored:
+        if confirm:
+            await confirm()
+        scores = await attachment.evaluator.async_evaluate(
+            arguments, tracer=tracer or _NO_TRACER, meter=meter
         )
-        tab = SpendMeter(purse, budget, judge.llm, marker=judge.marker, before_call=confirm)
-        tab.is_preview = run is None
-        if run and run.backfill_id:
-            tab.priority = Priority.BACKGROUND
-        # Neither one that was asked for by hand, nor one that the budget has found room for.
-        elif run and run.rho < run.sampling_rate and run.unpaced_rate is None:
-            tab.draw = (run.rho, attachment.spec.sampling_rate)
-            if owner is not attachment:
-                tab.priority, tab.shadow_of = Priority.SHADOW, owner.id
-        return tab
+        return _scored(scores)
+
+    attempt = await call_metered(call(), meter)
+    outcome = attempt.outcome
+    if meter and run and isinstance(outcome, Failed | Unavailable) and _is_too_costly(run, meter):
+        message = outcome.error.partition("\n")[0]
+        failed = Failed(TOO_COSTLY, f"{message}, for this input and not for the first time")
+        return attempt._replace(outcome=failed)
+    return attempt
 
 
-def _has_cost_enough(run: Run, tab: SpendMeter) -> bool:
+def _scored(scores: Sequence[Score]) -> Scored:
+    if len(scores) > 1 and len({score.name for score in scores}) < len(scores):
+        raise EvaluationError("the evaluator gave two scores of the same name")
+    return Scored(scores)
+
+
+def _terms(attachment: Attachment, owner: Attachment, run: Run | None) -> CallTerms:
+    judge, budget = attachment.judge, pacing.shared_budget(attachment, owner)
+    assert judge is not None
+    assert isinstance(judge.llm, LLM)
+    terms = CallTerms(budget, judge.llm, marker=judge.marker, is_preview=run is None)
+    if run and run.backfill_id:
+        terms.priority = Priority.BACKGROUND
+    # A run that was asked for by hand is not paced, nor is one that catching up has restored.
+    elif run and run.rho < run.sampling_rate and run.unpaced_rate is None:
+        terms.sampling = (run.rho, attachment.spec.sampling_rate)
+        if owner is not attachment:
+            terms.priority, terms.shadow_of = Priority.SHADOW, owner.id
+    return terms
+
+
+def _is_too_costly(run: Run, meter: SpendMeter) -> bool:
     """Whether an input that times out while others are answered should get no further call."""
-    if not (tab.timed_out_alone and run.calls and run.attempts > 1):
+    if not (meter.timed_out_alone and run.calls and run.attempts > 1):
         return False
-    before = Spend(run.calls, run.input_tokens or 0, run.output_tokens or 0, run.cost)
-    return share_used(amount_of(before + tab.spent), tab.budget) > SHARE_AT_RISK
-
-
-def _tracer_for(call: Call) -> EvaluationTracer:
-    spec = call.attachment.spec
-    id_prefix = trace_id_prefix(spec.project, call.blank.key.partition("/")[2])
-    return EvaluationTracer(judge_project(spec.project, spec.name), id_prefix)
-
-
-def _drawn_rate(call: Call, tab: SpendMeter | None) -> float | None:
-    queued: float = call.blank.annotation.metadata["sampling_rate"]
-    return None if tab is None or tab.paced_rate is None else min(queued, tab.paced_rate)
-
-
-def _trace_id(spans: Sequence[RawSpan]) -> str | None:
-    return spans[-1].proto.trace_id.hex() if spans else None
-
-
-def _kept(spans: Sequence[RawSpan]) -> tuple[str | None, Sequence[RawSpan]]:
-    return _trace_id(spans), spans
+    spent = Spend(run.calls, run.input_tokens or 0, run.output_tokens or 0, run.cost) + meter.spent
+    return pacing.share_used(pacing.amount_of(spent), meter.terms.budget) > pacing.SHARE_AT_RISK

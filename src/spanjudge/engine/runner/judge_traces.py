@@ -1,45 +1,82 @@
-"""How are the spans of one evaluation taken down? As the protobuf in which they are stored.
+"""The traces of judges' own calls: recording them, storing them, and exporting a copy.
 
-OpenTelemetry's SDK would take a tenth of a judge call's CPU to build and then encode them.
+Spans are built directly as protobuf, since OpenTelemetry's SDK would take a tenth of a judge
+call's CPU to build and then encode them.
 """
 
 import asyncio
 import hashlib
+import logging
 import secrets
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
-from opentelemetry.trace import (
-    NonRecordingSpan,
-    SpanContext,
-    StatusCode,
-    TraceFlags,
-    Tracer,
-)
-from opentelemetry.trace import Status as SdkStatus
+from opentelemetry.trace import NonRecordingSpan, SpanContext, StatusCode, TraceFlags, Tracer
 
+from spanjudge.catalog import Attachment
 from spanjudge.config.services import EndpointSettings
 from spanjudge.engine.intake.delivery import Delivery
 from spanjudge.engine.intake.intake import Intake
 from spanjudge.evals.json_values import as_text
-from spanjudge.otlp.spans import RawSpan, SpanOrigin, plain_attributes
-from spanjudge.otlp.split import MAX_PROJECT_NAME, project_of
+from spanjudge.otlp.spans import RawSpan, SpanOrigin
+from spanjudge.otlp.split import MAX_PROJECT_NAME, encode_request, project_of
+from spanjudge.runtime.loops import wait_for
 from spanjudge.store.engine.projects import JUDGE_PREFIX
+
+if TYPE_CHECKING:
+    import httpx
+
+logger = logging.getLogger(__name__)
 
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 
-if TYPE_CHECKING:
-    from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
+_MAX_QUEUED_SPANS = 2048
+_SPANS_PER_POST = 128
+_GATHER_SECONDS = 1
+_POST_SECONDS = 5
+"""The time that one batch may take, retries included."""
+_RETRY_WAITS = (0, 1, 2)
+_FLUSH_SECONDS = 30
+
+
+def judge_project(project: str, attachment: str) -> str:
+    """The project of an attachment's traces. It is never the watched one, so no loop can form."""
+    name = f"{JUDGE_PREFIX}{project}:{attachment}"
+    if len(name) <= MAX_PROJECT_NAME:
+        return name
+    return name[: MAX_PROJECT_NAME - 16] + hashlib.sha256(name.encode()).hexdigest()[:16]
+
+
+def is_judge_project(project: str) -> bool:
+    return project.startswith(JUDGE_PREFIX)
+
+
+def trace_id_prefix(project: str, target_key: str) -> bytes:
+    """The first bytes of the id of each judge trace about that trace, its spans or that session.
+
+    Erasing finds the judge traces by it, even those of attempts that no run refers to.
+    """
+    subject = target_key if target_key.startswith("session:") else target_key.partition(":")[0]
+    return hashlib.sha256(f"{subject}/{project}".encode(errors="replace")).digest()[:8]
+
+
+def tracer_for(attachment: Attachment, verdict_key: str) -> "EvaluationTracer | None":
+    if not attachment.is_traced:
+        return None
+    spec = attachment.spec
+    id_prefix = trace_id_prefix(spec.project, verdict_key.partition("/")[2])
+    return EvaluationTracer(judge_project(spec.project, spec.name), id_prefix)
 
 
 class EvaluationTracer(Tracer):
-    """For one trace, whose spans nest. It has as much of a tracer as `evals.tracing` uses."""
+    """Records one trace of nested spans. It implements only what `evals.tracing` uses."""
 
     def __init__(self, project: str, id_prefix: bytes) -> None:
         self._trace_id = (id_prefix + secrets.token_bytes(16))[:16]
@@ -80,28 +117,25 @@ class _OpenSpan(NonRecordingSpan):
         self.proto = proto
 
     def get_span_context(self) -> SpanContext:
-        return context_of(self.proto.trace_id, self.proto.span_id)
+        trace_id, span_id = map(int.from_bytes, (self.proto.trace_id, self.proto.span_id))
+        return SpanContext(trace_id, span_id, False, _SAMPLED)
 
     def is_recording(self) -> bool:
         return True
 
     def set_attribute(self, key: str, value: Any) -> None:
-        held = self.proto.attributes.add(key=key).value
+        field = self.proto.attributes.add(key=key).value
         if isinstance(value, int):
-            held.int_value = value
+            field.int_value = value
         elif isinstance(value, float):
-            held.double_value = value
+            field.double_value = value
         else:
-            held.string_value = as_text(value)
+            field.string_value = as_text(value)
 
     def set_status(self, status: Any, description: str | None = None) -> None:
         is_ok = status is StatusCode.OK
         self.proto.status.code = Status.STATUS_CODE_OK if is_ok else Status.STATUS_CODE_ERROR
         self.proto.status.message = as_text(description or "")
-
-
-def context_of(trace_id: bytes, span_id: bytes) -> SpanContext:
-    return SpanContext(int.from_bytes(trace_id), int.from_bytes(span_id), False, _SAMPLED)
 
 
 @lru_cache(maxsize=1024)
@@ -113,71 +147,92 @@ def _origin(project: str) -> SpanOrigin:
     return SpanOrigin(resource, InstrumentationScope(name="spanjudge"), attributes)
 
 
-def judge_project(project: str, attachment: str) -> str:
-    """Never the watched project's own name, so judging judges ends where attachments do."""
-    name = f"{JUDGE_PREFIX}{project}:{attachment}"
-    if len(name) <= MAX_PROJECT_NAME:
-        return name
-    return name[: MAX_PROJECT_NAME - 16] + hashlib.sha256(name.encode()).hexdigest()[:16]
-
-
-def is_judge_project(project: str) -> bool:
-    return project.startswith(JUDGE_PREFIX)
-
-
-def trace_id_prefix(project: str, target_key: str) -> bytes:
-    """Begins the id of each trace of a call on that trace, its spans or that session.
-
-    So erasing finds them all, even those of attempts that no run remembers.
-    """
-    whole = target_key if target_key.startswith("session:") else target_key.partition(":")[0]
-    return hashlib.sha256(f"{whole}/{project}".encode(errors="replace")).digest()[:8]
-
-
 class JudgeTraces:
     def __init__(self, intake: Intake, export: EndpointSettings | None) -> None:
         self._intake = intake
-        self._exporter = _exporter(export) if export else None
+        self._exporter = _Exporter(export) if export else None
 
     async def store(self, spans: Sequence[RawSpan]) -> None:
-        """As any other traffic, except that no alias can lead them into a watched project."""
+        """Stores spans like other traffic, but no alias can move them to a watched project."""
         delivery = Delivery()
         for span in spans:
             key = project_of(span.origin), span.proto.trace_id
             delivery.split.traces.setdefault(key, []).append(span)
         await self._intake.store([delivery])
         if self._exporter:
-            for span in spans:
-                self._exporter.on_end(_for_export(span))
+            self._exporter.add(spans)
 
     async def aclose(self) -> None:
         if self._exporter:
-            await asyncio.to_thread(self._exporter.shutdown)
+            await self._exporter.aclose()
 
 
-def _for_export(span: RawSpan) -> "ReadableSpan":
-    from opentelemetry.sdk.resources import Resource
-    from opentelemetry.sdk.trace import ReadableSpan
-    from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+class _Exporter:
+    """Posts spans as OTLP in the background, so that the receiver never holds up or fails a run.
 
-    proto = span.proto
-    return ReadableSpan(
-        proto.name,
-        context_of(proto.trace_id, proto.span_id),
-        context_of(proto.trace_id, proto.parent_span_id) if proto.parent_span_id else None,
-        Resource(span.origin.attributes),
-        plain_attributes(proto.attributes),
-        status=SdkStatus(StatusCode(proto.status.code), proto.status.message or None),
-        start_time=proto.start_time_unix_nano,
-        end_time=proto.end_time_unix_nano,
-        instrumentation_scope=InstrumentationScope(span.origin.scope.name),
-    )
+    A batch that cannot be posted is dropped, and so are the oldest spans when the queue is full.
+    """
 
+    def __init__(self, settings: EndpointSettings) -> None:
+        self._settings = settings
+        self._queue = deque[RawSpan](maxlen=_MAX_QUEUED_SPANS)
+        self._sending: asyncio.Task[None] | None = None
+        self._client: httpx.AsyncClient | None = None
+        self._is_closing = False
+        self._wake = asyncio.Event()
 
-def _exporter(settings: EndpointSettings) -> "SpanProcessor":
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    def add(self, spans: Sequence[RawSpan]) -> None:
+        if (excess := len(self._queue) + len(spans) - _MAX_QUEUED_SPANS) > 0:
+            logger.warning("the queue for judge_traces is full, so %d spans were dropped", excess)
+        self._queue.extend(spans)
+        if len(self._queue) >= _SPANS_PER_POST:
+            self._wake.set()
+        if self._sending is None or self._sending.done():
+            self._sending = asyncio.create_task(self._send_queued())
 
-    url, headers = settings.url.get_secret_value(), settings.all_headers
-    exporter = OTLPSpanExporter(url, headers=headers or {"x-sender": "spanjudge"}, timeout=5)
-    return BatchSpanProcessor(exporter, schedule_delay_millis=1000, max_export_batch_size=128)
+    async def aclose(self) -> None:
+        """Sends what is still queued."""
+        self._is_closing = True
+        self._wake.set()
+        if self._sending:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._sending, _FLUSH_SECONDS)
+        if self._client:
+            await self._client.aclose()
+
+    async def _send_queued(self) -> None:
+        while self._queue:
+            if len(self._queue) < _SPANS_PER_POST and not self._is_closing:
+                self._wake.clear()
+                await wait_for(self._wake, _GATHER_SECONDS)
+            batch = [self._queue.popleft() for _ in range(min(len(self._queue), _SPANS_PER_POST))]
+            try:
+                async with asyncio.timeout(_POST_SECONDS):
+                    problem = await self._post(encode_request(*batch))
+            except Exception as error:
+                problem = type(error).__name__  # Its message might quote the URL or a header.
+            if problem:
+                logger.warning("%d spans were not sent to judge_traces: %s", len(batch), problem)
+
+    async def _post(self, body: bytes) -> str | None:
+        """Retries through a brief outage. Returns the problem if the body was not accepted."""
+        import httpx
+
+        if self._client is None:  # In a thread, since loading the certificates is slow.
+            self._client = await asyncio.to_thread(httpx.AsyncClient, timeout=_POST_SECONDS)
+        url = self._settings.url.get_secret_value()
+        headers = httpx.Headers({"Content-Type": "application/x-protobuf"})
+        headers.update(self._settings.all_headers)
+        for wait in _RETRY_WAITS:
+            await asyncio.sleep(wait)
+            try:
+                response = await self._client.post(url, content=body, headers=headers)
+            except httpx.TransportError as error:
+                problem = type(error).__name__
+                continue
+            if response.is_success:
+                return None
+            problem = f"it answered {response.status_code}"
+            if not (response.is_server_error or response.status_code in (408, 429)):
+                break
+        return problem

@@ -1,10 +1,10 @@
-"""How does a run's outcome become an annotation, once, and never over a newer one?"""
+"""Recording runs: scores become annotations, which are written once and never over newer ones."""
 
-import logging
 from collections import Counter as Tally
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from multiprocessing import current_process
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 from prometheus_client import Counter, Summary, disable_created_metrics
 
@@ -12,42 +12,73 @@ from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.catalog.models import AttachmentSpec
 from spanjudge.config import RunnerSettings
 from spanjudge.engine.annotations.writing import write_verdicts
-from spanjudge.engine.runner.evaluation import Attempt
+from spanjudge.engine.runner.budgets.meter import Attempt
+from spanjudge.engine.runner.evaluation import Call
+from spanjudge.otlp.spans import RawSpan
 from spanjudge.runtime.outcomes import (
     MAX_ERROR,
     MAX_REASON,
     Failed,
-    Outcome,
+    NoResult,
     Paused,
+    Reused,
     Scored,
     Skipped,
-    after_setback,
+    retry_or_end,
 )
-from spanjudge.store import DatabaseRefusedError, Transaction
+from spanjudge.runtime.worker import JobResult
+from spanjudge.store import Transaction
 from spanjudge.store.engine import funnels, pauses, runs
+from spanjudge.store.engine.annotations import Annotation, Verdict
 from spanjudge.store.engine.failures import Failure
-from spanjudge.store.engine.runs import Ending, OpenRun, Run, RunStatus
+from spanjudge.store.engine.runs import OpenRun, Run, RunStatus, RunUpdate
 from spanjudge.store.engine.series import facets_of
 
 BACKFILL_CANCELLED = "its backfill was cancelled"
 
-logger = logging.getLogger(__name__)
-
-UNSTORABLE = "its result could not be stored"
-
 OUTCOMES = ("scored", "reused", "skipped", "failed", "unavailable", "paused", "postponed")
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
-_OF = ["project", "attachment", "worker"]  # The workers of one server are scraped as one.
-_ATTEMPTS = Counter("spanjudge_attempts", "Attempts at runs, by how they ended", [*_OF, "outcome"])
-_SCORES = Summary("spanjudge_score", "The scores of new verdicts on live traffic", _OF)
+_LABELS = ["project", "attachment", "worker"]  # The workers of one server are scraped as one.
+_ATTEMPTS = Counter(
+    "spanjudge_attempts", "Attempts at runs, by how they ended", [*_LABELS, "outcome"]
+)
+_SCORES = Summary("spanjudge_score", "The scores of new verdicts on live traffic", _LABELS)
 
 
-class RunResult(NamedTuple):
-    run: Run
-    attachment: Attachment | None
-    """None if it is no longer active."""
-    attempt: Attempt
+@dataclass(slots=True)
+class RunResult(JobResult[Run]):
+    attachment: Attachment | None = None
+    """None if the attachment is no longer active."""
+    verdict: Verdict | None = None
+    template: Annotation | None = None
+    """What the run would have annotated. Charts date and split a failure by it."""
+    paced_rate: float | None = None
+    spans: Sequence[RawSpan] = ()
+    """The judge's own trace."""
+
+    def as_failure(self, failure: Failed) -> Self:
+        return type(self)(self.job, failure, self.spent, self.attachment)
+
+
+def annotate(run: Run, call: Call, attempt: Attempt, spans: Sequence[RawSpan] = ()) -> RunResult:
+    """Makes the run's result, with a verdict if the attempt gave scores."""
+    (outcome, spent, paced_rate), template, verdict = attempt, call.template, None
+    rate = None if paced_rate is None else min(float(run.sampling_rate), paced_rate)
+    if isinstance(outcome, Scored):
+        verdict = template.filled(outcome.scores, rate, _trace_id(spans))
+    elif not (isinstance(outcome, Failed) or (spent and spent.calls)):
+        spans = ()  # An outage, a pause or a skip would fill the project with empty traces.
+    return RunResult(
+        run, outcome, spent, call.attachment, verdict, template.annotation, rate, spans
+    )
+
+
+def reuse(run: Run, call: Call, current: Verdict) -> RunResult:
+    """Makes the result of a run whose target's current verdict came from the same input."""
+    # Only a backfill samples anew. A late span leaves the verdict with the weight that it had.
+    verdict = call.template.renewed(current, keep_rate=not run.backfill_id)
+    return RunResult(run, Reused(), None, call.attachment, verdict)
 
 
 async def record(
@@ -63,46 +94,46 @@ async def record(
     from all older runs of its target, so old content never overwrites new.
     """
     open_runs: dict[str, dict[int, OpenRun]] = {}
-    for each in await runs.lock_open(tx, (result.run.verdict_key for result in results)):
+    for each in await runs.lock_open(tx, (result.job.verdict_key for result in results)):
         open_runs.setdefault(each.verdict_key, {})[each.id] = each
 
-    not_scored = (x.run for x in results if not isinstance(x.attempt.outcome, Scored | Skipped))
-    cancelled = await runs.cancelled_backfills(
-        tx, filter(None, (x.backfill_id for x in not_scored))
-    )
+    may_retry = (x.job for x in results if x.verdict is None and not isinstance(x.outcome, Skipped))
+    cancelled = await runs.cancelled_backfills(tx, filter(None, (x.backfill_id for x in may_retry)))
 
-    endings, verdicts, stale, superseded, woken = [], [], set(), [], []
-    moves, failed = funnels.FunnelDeltas(), []
-    for result in sorted(results, key=lambda each: each.run.id, reverse=True):
-        run, siblings = result.run, open_runs.get(result.run.verdict_key, {})
+    updates, verdicts, stale, superseded, woken = [], [], set(), [], []
+    deltas, failed = funnels.FunnelDeltas(), []
+    for result in sorted(results, key=lambda each: each.job.id, reverse=True):
+        run, siblings = result.job, open_runs.get(result.job.verdict_key, {})
         if run.id not in siblings or siblings[run.id].lease != run.lease:
             continue
-        ending = _ending(result, settings, tx.now)
-        if ending.status is RunStatus.QUEUED and run.backfill_id in cancelled:
-            ending = ending._replace(
+        update = _update_for(result, settings, tx.now)
+        if update.status is RunStatus.QUEUED and run.backfill_id in cancelled:
+            update = update._replace(
                 status=RunStatus.SKIPPED, reason=BACKFILL_CANCELLED, claimable_at=None
             )
-        endings.append(ending)
+        updates.append(update)
         woken += [each.id for each in siblings.values() if _awaits(each, run)]
-        if ending.status is RunStatus.QUEUED:
+        if update.status is RunStatus.QUEUED:
             continue
         superseded += [siblings.pop(other).id for other in list(siblings) if other < run.id]
-        if isinstance(result.attempt.outcome, Scored):
-            verdicts.append(result.attempt.outcome.verdict)
+        if result.verdict is not None:
+            verdicts.append(result.verdict)
         else:
             stale.add(run.verdict_key)
         if siblings[run.id].counted:
-            standing = runs.bucket_of(ending.status, ending.reason)
-            moves.move(run.attachment_id, funnels.PENDING, standing)
-            if ending.status is RunStatus.FAILED and result.attachment:
-                failed += _as_charted(result, result.attachment.spec, ending)
+            bucket = runs.bucket_of(update.status, update.reason)
+            deltas.move(run.attachment_id, funnels.PENDING, bucket)
+            if update.status is RunStatus.FAILED and result.attachment:
+                failed += _charted_failures(result, result.attachment.spec, update.reason or "")
 
-    await runs.end(tx, endings)
+    await runs.end(tx, updates)
     await runs.wake(tx, woken)
     await runs.supersede(tx, superseded)
     await write_verdicts(tx, catalog, written=verdicts, stale=stale, failed=failed)
-    await _note_pauses(tx, results)
-    await funnels.apply(tx, moves)
+    paused = {x.job.attachment_id: x.outcome for x in results if isinstance(x.outcome, Paused)}
+    for attachment_id in sorted(paused):
+        await pauses.pause(tx, attachment_id, paused[attachment_id].reason[:MAX_ERROR])
+    await funnels.apply(tx, deltas)
 
 
 def _awaits(other: OpenRun, run: Run) -> bool:
@@ -111,40 +142,23 @@ def _awaits(other: OpenRun, run: Run) -> bool:
     )
 
 
-def _as_charted(result: RunResult, spec: AttachmentSpec, ending: Ending) -> list[Failure]:
-    run, target, about = result.run, result.run.target, result.attempt.about
+def _charted_failures(result: RunResult, spec: AttachmentSpec, reason: str) -> list[Failure]:
+    run, target, about = result.job, result.job.target, result.template
     ids = (target.trace_id, target.span_id, target.session_id)
     place = (dict(facets_of(about)), about.traffic_time) if about else ({}, run.traffic_time)
-    failure = Failure(run.verdict_key, spec.project, spec.name, *ids, ending.reason or "", *place)
+    failure = Failure(run.verdict_key, spec.project, spec.name, *ids, reason, *place)
     return [] if spec.shadow else [failure]
 
 
-async def _note_pauses(tx: Transaction, results: Sequence[RunResult]) -> None:
-    reasons = {
-        run.attachment_id: attempt.outcome.reason
-        for run, _, attempt in results
-        if isinstance(attempt.outcome, Paused)
-    }
-    for attachment_id, reason in sorted(reasons.items()):
-        await pauses.pause(tx, attachment_id, reason[:MAX_ERROR])
-
-
-def _ending(result: RunResult, settings: RunnerSettings, now: float) -> Ending:
-    run, ending, outcome = result.run, _so_far(result), result.attempt.outcome
-    if isinstance(outcome, Scored):
-        first = outcome.verdict.annotations[0]
-        label = first.label and first.label[:MAX_REASON]
-        return ending._replace(reused=outcome.reused, label=label, score=first.score)
-    return ending._replace(**after_setback(outcome, run.attempts, run.waits, settings, now))
-
-
-def _so_far(result: RunResult) -> Ending:
-    """A success, with the versions that were used and all that the run's attempts have cost."""
-    run, attachment, attempt = result
-    is_drawn = attempt.sampling_rate is not None and isinstance(attempt.outcome, Scored | Skipped)
-    rate = (attempt.sampling_rate or 0) if is_drawn else run.sampling_rate
-    spent = attempt.spent if attempt.spent and attempt.spent.calls else None
-    return Ending(
+def _update_for(result: RunResult, settings: RunnerSettings, now: float) -> RunUpdate:
+    """The run's new row, with the versions that were used and the cost of all its attempts."""
+    run, outcome, attachment = result.job, result.outcome, result.attachment
+    rate = run.sampling_rate
+    if result.paced_rate is not None and isinstance(outcome, Scored | Skipped):
+        rate = result.paced_rate
+    spent = result.spent if result.spent and result.spent.calls else None
+    first = None if result.verdict is None else result.verdict.annotations[0]
+    update = RunUpdate(
         run.id,
         RunStatus.SUCCEEDED,
         attachment.version if attachment else run.attachment_version,
@@ -155,54 +169,38 @@ def _so_far(result: RunResult) -> Ending:
         evaluator=attachment.evaluator.name if attachment else None,
         evaluator_version=attachment.evaluator.version if attachment else None,
         prompt_version=attachment.resolved.prompt_version if attachment else None,
+        label=first.label and first.label[:MAX_REASON] if first else None,
+        score=first.score if first else None,
+        reused=isinstance(outcome, Reused),
         calls=_sum(run.calls, spent and spent.calls),
         input_tokens=_sum(run.input_tokens, spent and spent.input_tokens),
         output_tokens=_sum(run.output_tokens, spent and spent.output_tokens),
         cost=_sum(run.cost, spent and spent.usd),
-        judge_trace_id=attempt.trace_id or run.judge_trace_id,
+        judge_trace_id=_trace_id(result.spans) or run.judge_trace_id,
     )
+    if isinstance(outcome, NoResult):
+        return update._replace(**retry_or_end(run, outcome, settings, now))
+    return update
 
 
 def _sum(before: Any, added: Any) -> Any:
     return before if added is None else (before or 0) + added
 
 
-async def write_isolating(
-    write: Callable[[Sequence[RunResult]], Awaitable[None]], results: Sequence[RunResult]
-) -> None:
-    try:
-        return await write(results)
-    except DatabaseRefusedError:
-        raise
-    except Exception as error:
-        cause = type(error).__name__  # Its words might quote the result.
-    if middle := len(results) // 2:
-        await write_isolating(write, results[:middle])
-        await write_isolating(write, results[middle:])
-        return None
-    (result,) = results
-    logger.error("the result of run %d could not be stored: %s", result.run.id, cause)
-    failed = Attempt(Failed(UNSTORABLE, cause), result.attempt.spent)
-    return await write([result._replace(attempt=failed)])
+def _trace_id(spans: Sequence[RawSpan]) -> str | None:
+    return spans[-1].proto.trace_id.hex() if spans else None
 
 
-def count_results(results: Sequence[RunResult]) -> None:
-    """They are all of one attachment."""
+def update_metrics(results: Sequence[RunResult]) -> None:
+    """Counts recorded results for Prometheus. They are all of one attachment."""
     if not (attachment := next((each.attachment for each in results if each.attachment), None)):
         return
-    names = (attachment.spec.project, attachment.spec.name, current_process().name)
-    tally, scores = Tally(_name(x.attempt.outcome) for x in results), _SCORES.labels(*names)
+    labels = (attachment.spec.project, attachment.spec.name, current_process().name)
+    tally = Tally(type(each.outcome).__name__.lower() for each in results)
     for name in OUTCOMES:  # Zeros too, so that the first failure shows as a rise.
-        _ATTEMPTS.labels(*names, name).inc(tally[name])
-    for run, _, attempt in results:
-        if isinstance(outcome := attempt.outcome, Scored) and not (
-            outcome.reused or run.backfill_id
-        ):
-            score = outcome.verdict.annotations[0].score
-            if score is not None:
-                scores.observe(score)
-
-
-def _name(outcome: Outcome) -> str:
-    is_reused = isinstance(outcome, Scored) and outcome.reused
-    return "reused" if is_reused else type(outcome).__name__.lower()
+        _ATTEMPTS.labels(*labels, name).inc(tally[name])
+    scores = _SCORES.labels(*labels)
+    for each in results:
+        is_new = isinstance(each.outcome, Scored) and not each.job.backfill_id
+        if is_new and each.verdict and (score := each.verdict.annotations[0].score) is not None:
+            scores.observe(score)

@@ -1,4 +1,4 @@
-"""What happens when runs come faster than an evaluator can take them?
+"""Load shedding, for when runs arrive faster than an evaluator can take them.
 
 The rate of the waiting runs is lowered until they fit, so what is judged stays a fair sample.
 """
@@ -7,7 +7,6 @@ from functools import partial
 
 from spanjudge.catalog import CatalogSnapshot
 from spanjudge.config import RunnerSettings
-from spanjudge.engine.runner.evaluation import Attempt
 from spanjudge.engine.runner.recording import RunResult, record
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.outcomes import Skipped
@@ -23,23 +22,23 @@ _RUNS_PER_STEP = 5000
 
 class LoadShedder:
     def __init__(self, context: Context) -> None:
-        self._database = context.database
-        self._catalog = context.catalog
+        self._context = context
         self._settings = context.topology.runner
 
     async def step(self) -> bool:
-        """Says whether it shed any."""
-        async with self._database.read() as tx:
-            catalog = await self._catalog.current(tx)
+        """Returns True if it shed any run."""
+        database = self._context.database
+        async with database.read() as tx:
+            catalog = await self._context.catalog.current(tx)
             bounded = [key for key, each in catalog.by_id.items() if not each.resolved.is_built_in]
             backlogs = await run_backlogs.read(tx, bounded)
         over = [key for key, each in backlogs.items() if each.runs > self._settings.max_backlog]
-        return any([await self._database.write(partial(self._shed, key)) for key in over])
+        return any([await database.write(partial(self._shed, key)) for key in over])
 
     async def _shed(self, attachment_id: int, tx: Transaction) -> bool:
         keep = max(int(self._settings.max_backlog * _KEPT_SHARE), 1)
-        shed = await run_backlogs.thin(tx, attachment_id, keep, _RUNS_PER_STEP)
-        await skip_queued(tx, shed, SHED, self._settings, self._catalog.latest)
+        shed = await run_backlogs.downsample(tx, attachment_id, keep, _RUNS_PER_STEP)
+        await skip_queued(tx, shed, SHED, self._settings, self._context.catalog.latest)
         return bool(shed)
 
 
@@ -48,5 +47,5 @@ async def skip_queued(
 ) -> None:
     """Ends locked runs just as a runner would, so that funnels and old verdicts follow."""
     leased = [run._replace(attempts=run.attempts - 1) for run in await runs.lease(tx, ids, 0)]
-    results = [RunResult(run, None, Attempt(Skipped(reason))) for run in leased]
+    results = [RunResult(run, Skipped(reason)) for run in leased]
     await record(tx, results, settings, catalog)

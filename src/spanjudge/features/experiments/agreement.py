@@ -1,10 +1,10 @@
-"""How far do a judge's labels agree with a person's?"""
+"""Statistics of the agreement between a judge's labels and a person's."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-_Z = 1.96
+from spanjudge.features.charts.intervals import Z_95
 
 
 @dataclass(frozen=True)
@@ -13,9 +13,9 @@ class Agreement:
     agreed: int
     rate: float
     interval: tuple[float, float]
-    """Wilson's, at 95%."""
+    """Wilson's 95% interval for the rate."""
     kappa: float | None
-    """Cohen's: 0 is what chance gives, and 1 is perfect. Null if both only ever gave one label."""
+    """Cohen's kappa: 0 is chance and 1 is perfect. Null if both only ever gave one label."""
     matrix: dict[str, dict[str, int]]
     """By the person's label, and then by the judge's."""
 
@@ -32,15 +32,15 @@ def agreement_of(pairs: Mapping[tuple[str, str], int], choices: Sequence[str] = 
     by_chance = sum(
         sum(matrix[label].values()) * sum(row[label] for row in matrix.values()) for label in matrix
     )
-    room = total * total - by_chance
-    kappa = (agreed * total - by_chance) / room if room else None
+    above_chance = total * total - by_chance
+    kappa = (agreed * total - by_chance) / above_chance if above_chance else None
     return Agreement(total, agreed, agreed / total, _wilson(agreed, total), kappa, matrix)
 
 
 def _wilson(agreed: int, total: int) -> tuple[float, float]:
-    middle = agreed + _Z**2 / 2
-    margin = _Z * math.sqrt(agreed * (total - agreed) / total + _Z**2 / 4)
-    return max((middle - margin) / (total + _Z**2), 0), min((middle + margin) / (total + _Z**2), 1)
+    middle, padded = agreed + Z_95**2 / 2, total + Z_95**2
+    margin = Z_95 * math.sqrt(agreed * (total - agreed) / total + Z_95**2 / 4)
+    return max((middle - margin) / padded, 0), min((middle + margin) / padded, 1)
 
 
 def chance_of_split(fixed: int, broken: int) -> float:

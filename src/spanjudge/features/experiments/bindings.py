@@ -1,4 +1,4 @@
-"""Which evaluators are bound to a dataset, and which versions do they stand for just now?"""
+"""Binds evaluators to datasets, and resolves a binding or a task to the current versions."""
 
 from spanjudge.catalog import CatalogState
 from spanjudge.catalog.evaluators import versions_of
@@ -22,7 +22,7 @@ async def bindings_of(tx: Transaction, dataset_id: int) -> list[BindingSpec]:
 async def bind(
     context: Context, dataset: str, binding: BindingSpec, expected: Precondition = UNCONDITIONAL
 ) -> None:
-    """It replaces any binding of its name that `expected` allows."""
+    """Saves the binding. It replaces one of the same name, if `expected` allows that."""
     state = await context.editor.state()
     compile_step(evaluator_step(binding, 1, state, {}), state, context.backends)
 
@@ -46,7 +46,7 @@ async def unbind(
 
 
 async def _lock_expected(tx: Transaction, dataset: str, name: str, expected: Precondition) -> int:
-    """Gives the dataset's id."""
+    """Locks the dataset, checks the binding against `expected`, and returns the dataset's id."""
     await datasets.lock(tx, dataset)
     dataset_id = (await dataset_named(tx, dataset)).id
     bound = {each.name: each.model_dump(mode="json") for each in await bindings_of(tx, dataset_id)}
@@ -86,7 +86,7 @@ def task_step(task: TaskSpec, state: CatalogState) -> StepSpec:
 
 
 async def mask_of_sources(tx: Transaction, dataset_id: int, state: CatalogState) -> MaskSpec | None:
-    """All that any attachment hides in the projects that the examples came from."""
+    """The union of the masks of all attachments in the projects that the examples came from."""
     projects = await datasets.source_projects(tx, dataset_id)
     own = (x for entry, x in state.present("attachment") if entry.key.scope in projects)
     if not (masks := [MaskSpec(**each["mask"]) for each in own if each.get("mask")]):

@@ -64,7 +64,7 @@ class ChoiceHistory:
         return {name for names in self._periods_with(label, given_at) for name in names.values()}
 
     def _periods_with(self, label: str, at: datetime | None) -> list[dict[str, str]]:
-        """Those in force at that time, or else the nearest: a call or a page may span an edit."""
+        """The periods in force at that time, or else the nearest, as a call may span an edit."""
         key = label.strip().casefold()
         start, end = (
             (max(bisect_left(self._starts, at) - 1, 0), bisect_right(self._starts, at))
@@ -88,12 +88,12 @@ def _renames(before: OutputPeriod, after: OutputPeriod) -> dict[Choice, str]:
         return {}
     renamed: dict[Choice, str] = {}
     for score in {each.score for each in old.choices}:
-        gone, came = (
+        removed, added = (
             [x for x in output.choices if x.score == score and x.label.casefold() not in kept]
             for output in (old, new)
         )
-        if len(gone) == len(came) == 1:
-            renamed[gone[0]] = came[0].label
+        if len(removed) == len(added) == 1:
+            renamed[removed[0]] = added[0].label
     return renamed
 
 
@@ -112,20 +112,23 @@ async def renames_of_evaluator(
     return ChoiceHistory(periods).renamed if periods else {}
 
 
-def _periods(entries: Iterable[CatalogEntry], user: Definition) -> list[OutputPeriod]:
-    """Replays the edits. `user` names the evaluator and may override its output."""
+def _periods(entries: Iterable[CatalogEntry], attachment: Definition) -> list[OutputPeriod]:
+    """Replays the edits. `attachment` names the evaluator and may override its output."""
     periods: list[OutputPeriod] = []
     outputs: dict[str, Definition] = {}
     revision = attrgetter("catalog_revision")
     for _, edit in groupby(sorted(entries, key=revision), revision):
         for entry in edit:
             if entry.definition and entry.key.kind == "attachment":
-                user = entry.definition
+                attachment = entry.definition
             elif entry.definition:
                 outputs[entry.key.name] = entry.definition.get("output") or {}
-        if (name := user.get("evaluator")) in outputs:
+        if (name := attachment.get("evaluator")) in outputs:
             with suppress(ValidationError):  # An override need not fit every earlier version.
-                own, override = OutputSpec(**outputs[name]), OutputSpec(**user.get("output") or {})
+                own, override = (
+                    OutputSpec(**outputs[name]),
+                    OutputSpec(**attachment.get("output") or {}),
+                )
                 period = OutputPeriod(entry.saved_at, name, own.overridden_by(override).compiled())
                 if not periods or periods[-1][1:] != period[1:]:
                     periods.append(period)

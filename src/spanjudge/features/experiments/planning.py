@@ -1,4 +1,4 @@
-"""What would an experiment do and cost, and how does it start?"""
+"""Plans an experiment, forecasts its cost, and starts it."""
 
 import asyncio
 from collections import Counter
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from spanjudge.catalog import BudgetSpec, CatalogState
 from spanjudge.catalog.budgets import describe_budget
-from spanjudge.evals import EvaluationError, Spend
+from spanjudge.evals import EvaluationError, MappingError, Spend
 from spanjudge.evals.json_values import as_text
 from spanjudge.evals.judges.chat import Usage
 from spanjudge.features.datasets.editing import dataset_named
@@ -19,13 +19,13 @@ from spanjudge.features.experiments.bindings import (
     task_step,
 )
 from spanjudge.features.experiments.choices import renames_of_evaluator
-from spanjudge.features.experiments.runner import budget_of
 from spanjudge.features.experiments.specs import BindingSpec, ExperimentSpec, StepSpec
 from spanjudge.features.experiments.steps import (
     ExperimentStep,
+    budget_of,
     compile_step,
     field_names,
-    fields_of,
+    fields_of_example,
 )
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError
@@ -42,7 +42,7 @@ _EXAMPLES_EXAMINED = 200
 class Forecast:
     examples: int
     calls: int
-    """To models."""
+    """Calls to models."""
     tokens: int
     usd: float | None
     """Null if a model has no known price."""
@@ -64,8 +64,12 @@ class ExperimentPlan:
     attachment_id: int | None = None
 
     @property
+    def has_task(self) -> bool:
+        return self.work[0][0].number == trials.TASK
+
+    @property
     def outline(self) -> object:
-        """What its cost depends on."""
+        """Everything that the plan's cost depends on."""
         return [(step.model_dump(mode="json"), ids) for step, ids in self.work]
 
 
@@ -97,7 +101,6 @@ async def plan_experiment(context: Context, dataset: str, spec: ExperimentSpec) 
 async def forecast(context: Context, plan: ExperimentPlan) -> Forecast:
     """Calls no model. Raises InvalidRequestError for a plan that cannot work."""
     state = await context.editor.state()
-    has_task = plan.work[0][0].number == trials.TASK
     total, longest, warnings, budgets = Spend(), Spend(), [], dict[str, None]()
     for spec, ids in plan.work:
         step = compile_step(spec, state, context.backends)
@@ -106,11 +109,11 @@ async def forecast(context: Context, plan: ExperimentPlan) -> Forecast:
             sample = list((await datasets.examples_by_id(tx, spread)).values())
             reply_tokens = await _reply_tokens_on_traffic(tx, spec, state)
         warnings += _check_mapping(step, sample, is_all=len(spread) == len(ids))
-        if not has_task and _has_no_reference(step, sample):
+        if not plan.has_task and _has_no_reference(step, sample):
             warnings.append(f"{spec.name}: with no prompt, the reference is the output itself")
-        if not has_task and (unknown := _unknown_labels(step, sample)):
+        if not plan.has_task and (unknown := _unknown_labels(step, sample)):
             warnings.append(f"{spec.name}: it cannot agree with labels that it lacks: {unknown}")
-        follows_task = has_task and spec.number != trials.TASK
+        follows_task = plan.has_task and spec.number != trials.TASK
         calls = await asyncio.to_thread(_estimate_calls, step, sample, follows_task)
         scale = len(ids) / max(len(sample), 1)
         total += _scaled(step, calls, reply_tokens, scale)
@@ -155,27 +158,22 @@ async def _reply_tokens_on_traffic(
 
 
 def _check_mapping(step: ExperimentStep, sample: Sequence[Example], *, is_all: bool) -> list[str]:
-    names, given = field_names(sample), step.spec.input_mapping
-    bound = {*names, *given.path_mapping, *given.literal_mapping}
-    for name, parameter in step.mapping.parameters.items():
-        if parameter.required and name not in bound:
-            cause = (
-                f"nothing gives parameter {name!r} a value; "
-                f"map it to a field, as in {name}=input, or to a fixed value"
-            )
-            if is_all:
-                raise InvalidRequestError(f"{step.spec.name}: {cause}")
-            return [f"{step.spec.name}: in the examples that were looked at, {cause}"]
-    return [f"{step.spec.name}: {each}" for each in step.mapping.check_against(names)]
+    name = step.spec.name
+    try:
+        return [f"{name}: {each}" for each in step.mapping.check_against(field_names(sample))]
+    except MappingError as error:
+        if is_all:
+            raise InvalidRequestError(f"{name}: {error}") from None
+        return [f"{name}: in the examples that were looked at, {error}"]
 
 
 def _has_no_reference(step: ExperimentStep, sample: Sequence[Example]) -> bool:
-    """Whether it would compare each output with itself, and so always be pleased."""
+    """Whether the step would compare each output with itself, and so always find a match."""
     given = step.spec.input_mapping
     names = step.mapping.parameters.keys() - given.literal_mapping.keys()
     read = {given.path_mapping.get(name, name) for name in names}
     return "output" in read and any(
-        all(fields_of(each)[field] is each.output for each in sample)
+        all(fields_of_example(each)[field] is each.output for each in sample)
         for field in read & {"reference", "expected"}
     )
 
@@ -200,7 +198,7 @@ def _estimate_calls(
 def _scaled(
     step: ExperimentStep, calls: Sequence[Spend], reply_tokens: float | None, scale: float
 ) -> Spend:
-    """With no `reply_tokens`, the replies are short."""
+    """Scales the sample's calls up to all examples. Without `reply_tokens`, replies are short."""
     if step.llm and reply_tokens:
         calls = [step.llm.spend_of(Usage(x.input_tokens, round(reply_tokens))) for x in calls]
     spend = sum(calls, Spend())
@@ -211,9 +209,8 @@ def _scaled(
 async def start(
     context: Context, plan: ExperimentPlan, expected: Precondition = UNCONDITIONAL
 ) -> int:
-    """Gives the experiment's id. Call `forecast` first, which checks the plan."""
+    """Returns the experiment's id. Call `forecast` first, which checks the plan."""
     expected.check("what the estimate covers", plan.outline)
-    has_task = plan.work[0][0].number == trials.TASK
 
     async def queue(tx: Transaction) -> int:
         experiment_id = await experiments.create(
@@ -224,7 +221,7 @@ async def start(
             budget=plan.budget and plan.budget.model_dump(),
         )
         for step, ids in plan.work:
-            awaits_task = has_task and step.number != trials.TASK
+            awaits_task = plan.has_task and step.number != trials.TASK
             await trials.queue(tx, experiment_id, step.number, ids, awaits_task=awaits_task)
         return experiment_id
 

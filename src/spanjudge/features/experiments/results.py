@@ -1,13 +1,13 @@
-"""How far is an experiment, what did it find, and how is it stopped or resumed?"""
+"""Reads an experiment's progress and results, and cancels, resumes or removes it."""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from spanjudge.catalog import BudgetSpec
-from spanjudge.engine.runner.budgets.accounts import OVER_BUDGET
+from spanjudge.engine.runner.budgets.admission import OVER_BUDGET
 from spanjudge.features.datasets.editing import dataset_named
 from spanjudge.features.experiments.agreement import Agreement, agreement_of
 from spanjudge.features.experiments.specs import StepSpec
@@ -20,6 +20,7 @@ from spanjudge.store.features.datasets import Example
 from spanjudge.store.features.experiments import Experiment, TrialGroup
 
 _LISTED = 20
+_RESULTS_AT_ONCE = 200
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,13 @@ class StepSummary:
     evaluator: str | None
     """Null for the task."""
     counts: dict[str, int]
-    """Of trials that are pending, succeeded, skipped and failed."""
+    """The numbers of trials that are pending, succeeded, skipped and failed."""
     reasons: dict[str, int]
     labels: dict[str, int]
     mean: float | None
     standard_error: float | None
     agreement: Agreement | None
-    """With the examples' own labels, if it judged their stored outputs."""
+    """Agreement with the examples' own labels, if the step judged their stored outputs."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,16 @@ async def experiment_numbered(tx: Transaction, experiment_id: int) -> Experiment
 async def read_summary(database: Database, experiment_id: int) -> ExperimentSummary:
     async with database.read() as tx:
         return await summary_of(tx, await experiment_numbered(tx, experiment_id))
+
+
+async def read_summaries(database: Database, dataset: str) -> list[ExperimentSummary]:
+    async with database.read() as tx:
+        return await summaries_of(tx, dataset)
+
+
+async def is_leased(database: Database, experiment_id: int) -> bool:
+    async with database.read() as tx:
+        return await experiments.is_leased(tx, experiment_id)
 
 
 async def summaries_of(tx: Transaction, dataset: str) -> list[ExperimentSummary]:
@@ -137,6 +148,22 @@ def _mean_and_error(groups: Sequence[TrialGroup]) -> tuple[float | None, float |
     return mean, math.sqrt(max(spread, 0) / (count - 1)) if count > 1 else None
 
 
+async def read_results(
+    database: Database, experiment_id: int, after_id: int, limit: int
+) -> list[ExampleResults]:
+    async with database.read() as tx:
+        return await results_of(tx, await experiment_numbered(tx, experiment_id), after_id, limit)
+
+
+async def all_results(database: Database, experiment_id: int) -> AsyncGenerator[ExampleResults]:
+    async with database.read() as tx:
+        experiment, after_id = await experiment_numbered(tx, experiment_id), 0
+        while found := await results_of(tx, experiment, after_id, _RESULTS_AT_ONCE):
+            after_id = found[-1].example.id
+            for each in found:
+                yield each
+
+
 async def results_of(
     tx: Transaction, experiment: Experiment, after_id: int, limit: int
 ) -> list[ExampleResults]:
@@ -145,8 +172,8 @@ async def results_of(
     names = {step["number"]: step["name"] for step in experiment.steps}
     by_example: dict[int, dict[int, TrialResult]] = {each: {} for each in ids}
     for row in await experiments.trials_of(tx, [experiment.id], ids):
-        said = (getattr(row, name) for name in TrialResult.__dataclass_fields__)
-        by_example[row.example_id][row.step] = TrialResult(*said)
+        values = (getattr(row, name) for name in TrialResult.__dataclass_fields__)
+        by_example[row.example_id][row.step] = TrialResult(*values)
     return [
         ExampleResults(examples[key], own.pop(trials.TASK, None), {names[n]: own[n] for n in own})
         for key, own in by_example.items()
@@ -155,13 +182,13 @@ async def results_of(
 
 
 async def cancel(context: Context, experiment_id: int) -> ExperimentSummary:
-    """Calls that are under way end, and their results are kept."""
+    """Calls that are under way still finish, and their results are kept."""
     await context.database.write(lambda tx: experiments.cancel(tx, experiment_id))
     return await read_summary(context.database, experiment_id)
 
 
 async def remove(database: Database, experiment_id: int) -> None:
-    """With its results, and the examples that only it still had."""
+    """Deletes the experiment, its results, and the removed examples that only it still used."""
 
     async def delete(tx: Transaction) -> None:
         experiment = await experiment_numbered(tx, experiment_id)
@@ -177,12 +204,12 @@ async def resume(
 ) -> ExperimentSummary:
     """Goes on with what is left, and tries again what failed. Nothing that succeeded is redone."""
 
-    async def go_on(tx: Transaction) -> None:
+    async def requeue(tx: Transaction) -> None:
         experiment = await experiment_numbered(tx, experiment_id)
         own = budget.model_dump() if budget else experiment.budget
         await experiments.resume(tx, experiment_id, own)
         await trials.requeue(tx, experiment_id, OVER_BUDGET)
 
-    await context.database.write(go_on)
+    await context.database.write(requeue)
     context.scheduler.trials_queued.set()
     return await read_summary(context.database, experiment_id)

@@ -1,4 +1,4 @@
-"""What can be asked of an experiment, and what does it keep so that later edits do not reach it?"""
+"""The request for an experiment, and the copy of its steps that later edits cannot change."""
 
 from typing import Annotated, Any
 
@@ -24,7 +24,7 @@ class BindingSpec(StrictModel):
     output: OutputSpec | None = None
     """Overrides those keys of the evaluator's output that it gives."""
     mask: Masking = None
-    """By default, a judge is kept from all that the projects of the examples mask."""
+    """By default, a judge's input gets all masks of the projects that the examples came from."""
     prompt_version: Version | None = None
     """For a judge. By default, the one that it follows when the experiment starts."""
 
@@ -43,7 +43,7 @@ class ExperimentSpec(StrictModel):
     evaluators: Annotated[list[Name | BindingSpec], Field(max_length=MAX_EVALUATORS)] | None = None
     """Bindings, or names of the dataset's or the catalog's. By default, all of the dataset's."""
     budget: BudgetSpec | None = None
-    """Its own. By default it shares one with all other experiments."""
+    """The experiment's own budget. By default it shares one with all other experiments."""
 
 
 class StepSpec(StrictModel):
@@ -60,7 +60,7 @@ class StepSpec(StrictModel):
     definition: dict[str, Any] | None = None
     output: OutputSpec | None = None
     renamed: dict[str, str] = {}
-    """From the earlier names of its choices, which examples may have as labels."""
+    """The current name of each renamed choice, since examples may have the old one as a label."""
 
     def name_now(self, label: str) -> str:
         return self.renamed.get(label.casefold(), label)

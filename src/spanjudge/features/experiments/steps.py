@@ -1,4 +1,4 @@
-"""What does one step of an experiment do with an example?"""
+"""The steps of an experiment: a prompt that generates an output, and evaluators that score it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -7,8 +7,9 @@ from typing import Any
 
 from opentelemetry.trace import NoOpTracer
 
-from spanjudge.catalog import Backends, CatalogState, InvalidCatalogError
+from spanjudge.catalog import Backends, BudgetSpec, CatalogState, InvalidCatalogError
 from spanjudge.catalog.attachments import mapping_for
+from spanjudge.catalog.budgets import default_budget
 from spanjudge.catalog.evaluators import compile_prompt, resolve_evaluator
 from spanjudge.catalog.models import PromptSpec
 from spanjudge.catalog.promotion import with_prompt_version
@@ -30,6 +31,7 @@ from spanjudge.evals.experiments import example_fields
 from spanjudge.evals.judges.chat import ChatRequest, Usage
 from spanjudge.features.experiments.specs import StepSpec
 from spanjudge.runtime.errors import InvalidRequestError
+from spanjudge.runtime.outcomes import Generated, Scored
 from spanjudge.store.catalog import EntryKey
 from spanjudge.store.features.datasets import Example
 
@@ -39,15 +41,15 @@ _LIKELY_ANSWER_TOKENS = 300
 Arguments = dict[str, Any]
 
 
-def fields_of(example: Example, output: str | None = None) -> dict[str, Any]:
+def fields_of_example(example: Example, output: str | None = None) -> dict[str, Any]:
     """`output` is the task's. A person's label reaches only a mapping that names `human_label`."""
     made = {} if output is None else {"output": output}
     return example_fields(example.content) | {"human_label": example.label} | made
 
 
 def field_names(examples: Iterable[Example]) -> list[str]:
-    """The fields that any of them has, the input and the output first."""
-    names = dict.fromkeys(name for each in examples for name in fields_of(each))
+    """The fields that any of the examples has, the input and the output first."""
+    names = dict.fromkeys(name for each in examples for name in fields_of_example(each))
     return sorted(names, key=lambda name: name not in ("input", "output"))
 
 
@@ -63,21 +65,23 @@ class ExperimentStep(ABC):
 
     def bind(self, example: Example, output: str | None = None) -> Arguments:
         """Raises NotApplicableError."""
-        arguments = self.mapping.bind(fields_of(example, output))
+        arguments = self.mapping.bind(fields_of_example(example, output))
         if isinstance(arguments, Missing):
             raise NotApplicableError(arguments.reason)
         return self._mask.apply(arguments) if self._mask else arguments
 
     @abstractmethod
-    async def run(self, arguments: Arguments, meter: Meter | None) -> dict[str, Any]:
-        """The trial's results, by column. Raises EvaluationError."""
+    async def run(
+        self, example: Example, output: str | None, meter: Meter | None
+    ) -> Scored | Generated:
+        """`output` is the task's output for the example, if any. Raises EvaluationError."""
 
     @abstractmethod
     def estimate(self, arguments: Arguments) -> Spend:
         """What a call is likely to cost, if the model does not reason before it answers."""
 
 
-class Task(ExperimentStep):
+class PromptStep(ExperimentStep):
     llm: LLM
 
     def __init__(self, spec: StepSpec, state: CatalogState, backends: Backends) -> None:
@@ -89,9 +93,9 @@ class Task(ExperimentStep):
         given = spec.input_mapping
         super().__init__(spec, InputMapping(parameters, given.path_mapping, given.literal_mapping))
 
-    async def run(self, arguments: Arguments, meter: Meter | None) -> dict[str, Any]:
-        messages = self._messages(arguments)
-        return {"output": await self.llm.complete(messages, meter=meter, tracer=_NO_TRACER)}
+    async def run(self, example: Example, output: str | None, meter: Meter | None) -> Generated:
+        messages = self._messages(self.bind(example, output))
+        return Generated(await self.llm.complete(messages, meter=meter, tracer=_NO_TRACER))
 
     def estimate(self, arguments: Arguments) -> Spend:
         request = ChatRequest(self._messages(arguments), self.max_output_tokens)
@@ -105,7 +109,7 @@ class Task(ExperimentStep):
             raise EvaluationError(str(error), reason="the prompt could not be filled") from None
 
 
-class Evaluation(ExperimentStep):
+class EvaluatorStep(ExperimentStep):
     def __init__(self, spec: StepSpec, state: CatalogState, backends: Backends) -> None:
         state, key = state.copy(), EntryKey("evaluator", "", spec.evaluator or "")
         then = {"version": spec.evaluator_version, "definition": spec.definition}
@@ -120,11 +124,11 @@ class Evaluation(ExperimentStep):
             self.max_output_tokens = self._evaluator.max_output_tokens
         super().__init__(spec, mapping_for(resolved, spec.input_mapping))
 
-    async def run(self, arguments: Arguments, meter: Meter | None) -> dict[str, Any]:
-        scores = await self._evaluator.async_evaluate(arguments, tracer=_NO_TRACER, meter=meter)
-        if not scores:
-            raise EvaluationError("the evaluator gave no score")
-        return {name: getattr(scores[0], name) for name in ("label", "score", "explanation")}
+    async def run(self, example: Example, output: str | None, meter: Meter | None) -> Scored:
+        arguments = self.bind(example, output)
+        return Scored(
+            await self._evaluator.async_evaluate(arguments, tracer=_NO_TRACER, meter=meter)
+        )
 
     def estimate(self, arguments: Arguments) -> Spend:
         judge = self._evaluator
@@ -134,6 +138,16 @@ class Evaluation(ExperimentStep):
 def compile_step(spec: StepSpec, state: CatalogState, backends: Backends) -> ExperimentStep:
     """Raises InvalidRequestError."""
     try:
-        return (Evaluation if spec.evaluator else Task)(spec, state, backends)
+        return (EvaluatorStep if spec.evaluator else PromptStep)(spec, state, backends)
     except (InvalidCatalogError, MappingError) as error:
         raise InvalidRequestError(f"{spec.name}: {error}") from None
+
+
+def budget_of(llm: LLM, own: BudgetSpec | None) -> BudgetSpec:
+    """The budget for a step's calls. Raises InvalidRequestError if it cannot be enforced."""
+    if own and own.usd_per_day is not None and llm.price is None:
+        raise InvalidRequestError(
+            f"the price of the model '{llm.model}' is not known; give it in the topology under "
+            f"providers.{llm.provider.name}.prices, or use tokens_per_day"
+        )
+    return own or default_budget(llm.price is not None)

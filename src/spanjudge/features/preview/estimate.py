@@ -1,4 +1,4 @@
-"""How much would an attachment judge, and at what cost? No model is called."""
+"""Estimates how much an attachment would judge, and at what cost. No model is called."""
 
 import math
 import random
@@ -10,13 +10,14 @@ from statistics import fmean, pvariance
 
 from spanjudge.catalog import Attachment
 from spanjudge.config import Topology
-from spanjudge.engine.runner.evaluation import Call, fields_of
+from spanjudge.engine.runner.evaluation import BoundTarget, bind_target, fields_of
 from spanjudge.engine.targets.decisions import Decision
 from spanjudge.evals import EvaluationError, InputMapping, Missing
 from spanjudge.evals.judges.chat import Usage
 from spanjudge.evals.spend import Spend
+from spanjudge.features.charts.intervals import Z_95
 from spanjudge.features.lookup import sessions_begun_by, what_was_not_kept
-from spanjudge.features.preview.targets import PreviewTarget, survey
+from spanjudge.features.preview.targets import PreviewTarget, scan_targets
 from spanjudge.runtime.context import Context
 from spanjudge.selection import FilterWorkError
 from spanjudge.store import Transaction
@@ -34,7 +35,6 @@ _TRACES_TIMED = 100_000
 _TRACES_AT_ONCE = 100
 _BYTES_READ = 64 * 2**20
 _SHORTEST_WINDOW = 60
-_Z = 1.96
 
 Interval = tuple[float, float]
 
@@ -44,15 +44,15 @@ class CostEstimate:
     """From traces spread over a day or a range, scaled up to all of it."""
 
     examined: int
-    """Targets that were looked at, whatever the sampling rate."""
+    """Targets that were read, whatever the sampling rate."""
     matched: int
-    """Those of them that pass the filter."""
+    """The examined targets that pass the filter."""
     resolved: dict[str, float]
     """For each parameter, the share of the matched targets that give it a value."""
     matches: float
     """Targets that would be sampled in and pass the filter."""
     evaluations: float
-    """Those of them that would not be skipped."""
+    """The matches that would not be skipped."""
     tokens: float | None
     usd: float | None
     """Null unless it is a judge whose model has a price."""
@@ -72,19 +72,19 @@ class CostEstimate:
 
 
 @dataclass
-class _Sums:
+class _UnitCost:
     """What one trace or session would cost if it were sampled in."""
 
     is_sampled: bool = False
     size: int = 0
     matches: int = 0
     likely: Spend = field(default_factory=Spend)
-    """Its `calls` are evaluations, by a judge or not."""
+    """`likely.calls` counts evaluations, whether or not a judge makes them."""
     longest: Spend = field(default_factory=Spend)
 
 
 class _Sample:
-    """What the attachment makes of the traces that have been read."""
+    """The matches and costs in the traces that have been read so far."""
 
     def __init__(self, attachment: Attachment, traces: int, reply_tokens: float | None) -> None:
         self.attachment = attachment
@@ -94,35 +94,36 @@ class _Sample:
         self.examined = 0
         self.mappings = _one_mapping_each(attachment)
         self.resolved: Counter[str] = Counter()
-        self.wholes: dict[str, _Sums] = defaultdict(_Sums)
+        self.units: dict[str, _UnitCost] = defaultdict(_UnitCost)
 
     def add(self, candidates: Iterator[PreviewTarget]) -> None:
         for each in candidates:
             self.examined += 1
-            sums = self.wholes[each.located.target.sampling_id]
-            sums.size = each.located.size
-            if each.by_filter is Decision.RUN:
-                sums.is_sampled = each.is_sampled
-                sums.matches += 1
-                self._add_match(sums, each)
+            cost = self.units[each.located.target.sampling_id]
+            cost.size = each.located.size
+            if each.filter_result is Decision.RUN:
+                cost.is_sampled = each.is_sampled
+                cost.matches += 1
+                self._add_match(cost, each)
 
-    def _add_match(self, sums: _Sums, match: PreviewTarget) -> None:
+    def _add_match(self, cost: _UnitCost, match: PreviewTarget) -> None:
         try:
             fields = fields_of(self.attachment, match.located, match.contents, match.payload)
             self.resolved.update(
                 n for n, m in self.mappings.items() if not isinstance(m.bind(fields), Missing)
             )
-            if not isinstance(call := match.prepare(), Call):
+            bound = bind_target(self.attachment, match.located, match.contents)
+            if not isinstance(bound, BoundTarget):
                 return
             if not (judge := self.attachment.judge):
-                sums.likely += Spend(calls=1)
+                cost.likely += Spend(calls=1)
                 return
-            short = judge.estimate(call.arguments)
+            short = judge.estimate(bound.arguments)
         except (EvaluationError, FilterWorkError):
             return  # It would be skipped or fail, at no cost.
         written = round(self.reply_tokens or short.output_tokens)
-        sums.likely += judge.llm.spend_of(Usage(short.input_tokens, written))
-        sums.longest += judge.llm.spend_of(Usage(short.input_tokens, judge.max_output_tokens))
+        cost.likely += judge.llm.spend_of(Usage(short.input_tokens, written))
+        cost.longest += judge.llm.spend_of(Usage(short.input_tokens, judge.max_output_tokens))
 
 
 async def estimate_day(tx: Transaction, attachment: Attachment, topology: Topology) -> CostEstimate:
@@ -139,26 +140,28 @@ async def estimate_day(tx: Transaction, attachment: Attachment, topology: Topolo
         seconds = DAY
     else:
         seconds = max(seconds, _SHORTEST_WINDOW)
-    sample = await _read(tx, attachment, topology, window, traces, _TRACES_READ_FOR_A_DAY)
-    wholes, rate = list(sample.wholes.values()), attachment.spec.sampling_rate
-    estimate = await _scaled(tx, sample, wholes, rate, DAY / seconds)
+    sample = await _read_sample(tx, attachment, topology, window, traces, _TRACES_READ_FOR_A_DAY)
+    units, rate = list(sample.units.values()), attachment.spec.sampling_rate
+    estimate = await _scaled(tx, sample, units, rate, DAY / seconds)
     return replace(estimate, seconds_observed=seconds)
 
 
 async def estimate_range(
     tx: Transaction, attachment: Attachment, topology: Topology, since_ns: int, until_ns: int
 ) -> CostEstimate:
-    """An upper bound, where some verdicts are there already and can be reused."""
+    """The estimate is an upper bound, since existing verdicts may be reused."""
     window = TraceRange(attachment.spec.project, since_ns, until_ns)
     traces = await traffic.count_traces(tx, *window)
-    sample = await _read(tx, attachment, topology, window, traces, _TRACES_READ_FOR_A_RANGE)
-    wholes = list(sample.wholes.values())
+    sample = await _read_sample(tx, attachment, topology, window, traces, _TRACES_READ_FOR_A_RANGE)
+    units = list(sample.units.values())
     if sample.traces_read == traces:
-        return await _scaled(tx, sample, [each for each in wholes if each.is_sampled])
-    return await _scaled(tx, sample, wholes, attachment.spec.sampling_rate)
+        return await _scaled(tx, sample, [each for each in units if each.is_sampled])
+    return await _scaled(tx, sample, units, attachment.spec.sampling_rate)
 
 
-async def wholes_of(tx: Transaction, attachment: Attachment, rows: Sequence[int]) -> list[Target]:
+async def sampling_units(
+    tx: Transaction, attachment: Attachment, rows: Sequence[int]
+) -> list[Target]:
     """These traces or, for an attachment on sessions, the sessions that they begin."""
     traces = await traffic.load(tx, TraceRow, rows)
     if attachment.spec.target == "session":
@@ -166,7 +169,7 @@ async def wholes_of(tx: Transaction, attachment: Attachment, rows: Sequence[int]
     return [trace.target() for trace in traces]
 
 
-async def _read(
+async def _read_sample(
     tx: Transaction,
     attachment: Attachment,
     topology: Topology,
@@ -182,10 +185,10 @@ async def _read(
     sample = _Sample(attachment, traces, reply_tokens)
     rows = await estimates.traces_at(tx, window, _spread(traces, min(most, traces)))
     for batch in _rounds(rows):
-        if sum(each.size for each in sample.wholes.values()) > _BYTES_READ:
+        if sum(each.size for each in sample.units.values()) > _BYTES_READ:
             break
-        wholes = await wholes_of(tx, attachment, batch)
-        async for _ in survey(tx, attachment, wholes, topology, sample.add):
+        units = await sampling_units(tx, attachment, batch)
+        async for _ in scan_targets(tx, attachment, units, topology, sample.add):
             pass
         sample.traces_read += len(batch)
     return sample
@@ -196,28 +199,28 @@ def _spread(total: int, count: int) -> list[int]:
 
     A fixed stride could fall in step with the traffic. The seed keeps the figures steady.
     """
-    chance, ends = random.Random(0), (total * n // max(count, 1) for n in range(count + 1))
-    return [chance.randint(start + 1, end) for start, end in pairwise(ends)]
+    rng, ends = random.Random(0), (total * n // max(count, 1) for n in range(count + 1))
+    return [rng.randint(start + 1, end) for start, end in pairwise(ends)]
 
 
 def _rounds(rows: list[int]) -> Iterator[list[int]]:
-    """Each round takes one row, by chance, from every run of neighbours."""
-    chance, count = random.Random(0), math.ceil(len(rows) / _TRACES_AT_ONCE)
+    """Each round takes one row at random from every run of neighbours."""
+    rng, count = random.Random(0), math.ceil(len(rows) / _TRACES_AT_ONCE)
     runs = [rows[start : start + count] for start in range(0, len(rows), count or 1)]
-    places = [chance.sample(range(count), count) for _ in runs]
+    places = [rng.sample(range(count), count) for _ in runs]
     for n in range(count):
         yield [run[own[n]] for run, own in zip(runs, places, strict=True) if own[n] < len(run)]
 
 
 async def _scaled(
-    tx: Transaction, sample: _Sample, wholes: list[_Sums], rate: float = 1, times: float = 1
+    tx: Transaction, sample: _Sample, units: list[_UnitCost], rate: float = 1, times: float = 1
 ) -> CostEstimate:
-    """`rate` is the share of `wholes` that is sampled in; `times` scales the window up."""
+    """`rate` is the share of `units` that is sampled in; `times` scales the window up."""
     read, traces, judge = sample.traces_read, sample.traces, sample.attachment.judge
     scale = times * rate * traces / read if read else 0
-    matched = sum(each.matches for each in sample.wholes.values())
-    likely = sum((each.likely for each in wholes), Spend())
-    longest = sum((each.longest for each in wholes), Spend())
+    matched = sum(each.matches for each in sample.units.values())
+    likely = sum((each.likely for each in units), Spend())
+    longest = sum((each.longest for each in units), Spend())
     usd = likely.usd if judge and matched else None
 
     def interval(values: list[float]) -> Interval:
@@ -228,14 +231,14 @@ async def _scaled(
         sample.examined,
         matched,
         {name: sample.resolved[name] / matched for name in sample.mappings if matched},
-        sum(each.matches for each in wholes) * scale,
+        sum(each.matches for each in units) * scale,
         likely.calls * scale,
         likely.tokens * scale if judge else None,
         None if usd is None else usd * scale,
         traces,
         read,
-        interval([each.likely.calls for each in wholes]),
-        interval([each.likely.usd or 0 for each in wholes]) if usd else None,
+        interval([each.likely.calls for each in units]),
+        interval([each.likely.usd or 0 for each in units]) if usd else None,
         longest.usd * scale if longest.usd and sample.reply_tokens is None else None,
         not_kept=next(iter(await what_was_not_kept(tx, sample.attachment.spec.project)), None),
     )
@@ -243,7 +246,7 @@ async def _scaled(
 
 
 def _interval_of_total(values: list[float], read: int, traces: int, rate: float) -> Interval:
-    """For the sum over all traces, of which `rate` are sampled in. Zeros may be left out."""
+    """The interval of the sum over all traces, at that sampling rate. `values` may omit zeros."""
     seen, unread = sum(values), traces - read
     if not (unread and read):
         return rate * seen, rate * seen
@@ -253,9 +256,9 @@ def _interval_of_total(values: list[float], read: int, traces: int, rate: float)
     from_reading = rate**2 * pvariance(padded) * traces * unread / len(padded)
     from_sampling = rate * (1 - rate) * traces * fmean(each * each for each in padded)
     centre = rate * (seen + unread * fmean(padded))
-    reach = _Z * math.sqrt(from_reading + from_sampling)
+    margin = Z_95 * math.sqrt(from_reading + from_sampling)
     least = seen if rate == 1 else 0
-    return max(centre - reach, least), min(centre + reach, seen + unread * top)
+    return max(centre - margin, least), min(centre + margin, seen + unread * top)
 
 
 def _describe_accuracy(estimate: CostEstimate) -> Iterator[str]:
@@ -275,7 +278,7 @@ def _describe_accuracy(estimate: CostEstimate) -> Iterator[str]:
 
 
 def _one_mapping_each(attachment: Attachment) -> dict[str, InputMapping]:
-    """For the parameters that are read from the payload."""
+    """A mapping of its own for each parameter that is read from the payload."""
     given = attachment.spec.input_mapping
     paths = given.path_mapping
     return {

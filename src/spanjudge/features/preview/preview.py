@@ -1,4 +1,4 @@
-"""Which stored targets is an attachment previewed on? No annotation or run is stored."""
+"""Previews an attachment on stored traffic. No annotation or run is stored."""
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,16 +12,17 @@ from spanjudge.catalog import (
     Catalog,
     compile_attachment,
 )
+from spanjudge.engine.annotations.verdicts import AnnotationTemplate
 from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
-from spanjudge.engine.runner.evaluation import fields_of
+from spanjudge.engine.runner.evaluation import Call, fields_of
 from spanjudge.engine.targets.decisions import Decision
 from spanjudge.engine.targets.selection import Sampler
 from spanjudge.extraction import plain_copy
 from spanjudge.features.explain.reasons import why_filtered_out, why_sampled_out
 from spanjudge.features.lookup import UnknownIdError, find_id, session_of, traces_of
-from spanjudge.features.preview.estimate import estimate_day, wholes_of
-from spanjudge.features.preview.showing import Preview, Previewed, Step, finish, step_of
-from spanjudge.features.preview.targets import PreviewTarget, survey
+from spanjudge.features.preview.estimate import estimate_day, sampling_units
+from spanjudge.features.preview.showing import Preview, PreviewExample, score_examples
+from spanjudge.features.preview.targets import PreviewTarget, scan_targets
 from spanjudge.runtime.context import Context
 from spanjudge.selection import FilterWorkError
 from spanjudge.store import Transaction
@@ -35,11 +36,14 @@ _TRACES_SEARCHED = 2000
 _TRACES_AT_ONCE = 50
 _END_OF_TIME = 2**63 - 1
 
+_Prepared = tuple[PreviewExample, AnnotationTemplate | None]
+"""An example, with the template for its annotations if it can be evaluated."""
+
 
 async def attachment_to_preview(
     context: Context, project: str, name: str, draft: Catalog | None = None
 ) -> Attachment:
-    """As it is saved, or as it would be with `draft` applied."""
+    """Compiles the attachment as it is saved, or as it would be with `draft` applied."""
     state = await context.editor.draft(draft or Catalog())
     definition = state.require(EntryKey("attachment", project, name))
     attachment = compile_attachment(AttachmentSpec(**definition), state, context.backends)
@@ -56,78 +60,90 @@ async def preview(
     limit: int = 3,
     evaluate: bool = True,
 ) -> Preview:
-    """On the chosen ids, or else on the newest targets that it would choose itself."""
+    """Uses the targets with those ids, or else the newest that the attachment would choose."""
     async with context.database.read() as tx:
         per_day = await estimate_day(tx, attachment, context.topology)
         if ids:
-            steps = [x for each in ids for x in await _chosen(tx, context, attachment, each)]
+            prepared = [x for each in ids for x in await _chosen(tx, context, attachment, each)]
         else:
-            steps = await _newest(tx, context, attachment, limit)
-    return await finish(
-        context, budgets, attachment, steps[:MAX_EXAMPLES], per_day, evaluate=evaluate
-    )
+            prepared = await _newest(tx, context, attachment, limit)
+    del prepared[MAX_EXAMPLES:]
+    examples = [example for example, _ in prepared]
+    if evaluate:
+        scores = await score_examples(context, budgets, attachment, examples)
+        for (example, template), own in zip(prepared, scores, strict=True):
+            example.annotations = template.filled(own).annotations if template else []
+    return Preview.of(attachment, examples, per_day)
 
 
 async def _newest(
     tx: Transaction, context: Context, attachment: Attachment, limit: int
-) -> list[Step]:
+) -> list[_Prepared]:
     newest = await traffic.newest_traces(
         tx, attachment.spec.project, 0, _END_OF_TIME, _TRACES_SEARCHED
     )
-    steps: list[Step] = []
+    prepared: list[_Prepared] = []
 
-    def look(candidates: Iterator[PreviewTarget]) -> list[Step]:
-        matching = (each for each in candidates if each.by_filter is Decision.RUN)
-        return [_step(context, each) for each in islice(matching, limit - len(steps))]
+    def visit(candidates: Iterator[PreviewTarget]) -> list[_Prepared]:
+        matching = (each for each in candidates if each.filter_result is Decision.RUN)
+        return [_prepare(context, each) for each in islice(matching, limit - len(prepared))]
 
     for start in range(0, len(newest), _TRACES_AT_ONCE):
         rows = [row for row, _ in newest[start : start + _TRACES_AT_ONCE]]
-        wholes = await wholes_of(tx, attachment, rows)
-        sampled = [each for each in wholes if Sampler(each.sampling_id).is_in(attachment)]
-        async with aclosing(survey(tx, attachment, sampled, context.topology, look)) as groups:
+        units = await sampling_units(tx, attachment, rows)
+        sampled = [each for each in units if Sampler(each.sampling_id).is_in(attachment)]
+        async with aclosing(
+            scan_targets(tx, attachment, sampled, context.topology, visit)
+        ) as groups:
             async for found in groups:
-                steps += found
-                if len(steps) >= limit:
-                    return steps
-    return steps
+                prepared += found
+                if len(prepared) >= limit:
+                    return prepared
+    return prepared
 
 
 async def _chosen(
     tx: Transaction, context: Context, attachment: Attachment, text: str
-) -> list[Step]:
+) -> list[_Prepared]:
     """An id wider than the attachment's target stands for those within it that pass the filter."""
     found, target = (await find_id(tx, text, attachment.spec.project))[0], attachment.spec.target
-    wholes: list[Target] = [trace.target() for trace in await traces_of(tx, found)]
+    units: list[Target] = [trace.target() for trace in await traces_of(tx, found)]
     if target == "session":
         if not (session := await session_of(tx, found)):
             raise UnknownIdError(f"the {found.type} {found.id} has no session")
-        wholes = await traffic.session_targets(tx, [session])
+        units = await traffic.session_targets(tx, [session])
 
     def is_meant(each: PreviewTarget) -> bool:
         if found.type == "span" or target == "session" or found.type == target:
             return each.located.target.span_id in (None, found.id)
-        return each.by_filter is Decision.RUN
+        return each.filter_result is Decision.RUN
 
-    def look(candidates: Iterator[PreviewTarget]) -> list[Step]:
-        return [_step(context, each) for each in islice(filter(is_meant, candidates), MAX_EXAMPLES)]
+    def visit(candidates: Iterator[PreviewTarget]) -> list[_Prepared]:
+        return [
+            _prepare(context, each) for each in islice(filter(is_meant, candidates), MAX_EXAMPLES)
+        ]
 
-    groups = survey(tx, attachment, wholes[-MAX_EXAMPLES:], context.topology, look)
-    return [step async for group in groups for step in group]
+    groups = scan_targets(tx, attachment, units[-MAX_EXAMPLES:], context.topology, visit)
+    return [each async for group in groups for each in group]
 
 
-def _step(context: Context, candidate: PreviewTarget) -> Step:
+def _prepare(context: Context, candidate: PreviewTarget) -> _Prepared:
     attachment, target = candidate.attachment, candidate.located.target
     left_out = None
     if not candidate.is_sampled:
         left_out = why_sampled_out(attachment, target.sampling_id)
-    elif candidate.by_filter is not Decision.RUN:
+    elif candidate.filter_result is not Decision.RUN:
         left_out = why_filtered_out(
             attachment, candidate.payload, candidate.trace, candidate.annotations
         )
     ids = (target.trace_id, target.span_id, target.session_id)
-    example = Previewed(target.type, *ids, left_out, _shown_payload(candidate))
+    example = PreviewExample(target.type, *ids, left_out, _shown_payload(candidate))
     keys = context.topology.of_project(target.project).metadata_keys
-    return step_of(example, candidate.prepare(keys))
+    if not isinstance(call := candidate.prepare(keys), Call):
+        example.show_no_result(call)
+        return example, None
+    example.show_arguments(attachment, call.arguments)
+    return example, call.template
 
 
 def _shown_payload(candidate: PreviewTarget) -> dict[str, Any]:

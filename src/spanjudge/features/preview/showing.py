@@ -1,4 +1,4 @@
-"""What does a preview show of each target, and what does the evaluator say of it?"""
+"""What a preview shows of each example, and the calls to the evaluator that complete it."""
 
 import asyncio
 from collections.abc import Sequence
@@ -6,21 +6,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from spanjudge.catalog import (
-    Attachment,
-)
+from spanjudge.catalog import Attachment
 from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
-from spanjudge.engine.runner.evaluation import Call, Caller
-from spanjudge.evals import EvaluationError
+from spanjudge.engine.runner.evaluation import evaluate
+from spanjudge.evals import EvaluationError, Score
 from spanjudge.features.preview.estimate import CostEstimate
 from spanjudge.runtime.context import Context
-from spanjudge.runtime.outcomes import Failed, Outcome, Scored, Skipped, Unavailable
+from spanjudge.runtime.outcomes import Failed, NoResult, Scored, Skipped, Unavailable
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import TargetType
 
 
 @dataclass
-class Previewed:
+class PreviewExample:
     target_type: TargetType
     trace_id: str | None
     span_id: str | None
@@ -38,57 +36,58 @@ class Previewed:
     tokens: int | None = None
     usd: float | None = None
 
+    @property
+    def results(self) -> Sequence[Annotation | Score]:
+        """The labels, scores and explanations that a page shows."""
+        return self.annotations
+
+    def show_arguments(self, attachment: Attachment, arguments: dict[str, Any]) -> None:
+        self.parameters = arguments
+        if judge := attachment.judge:
+            with suppress(EvaluationError):  # The call gives the same error, as its outcome.
+                messages = judge.render(arguments).messages
+                self.messages = [{"role": role, "content": text} for role, text in messages]
+
+    def show_no_result(self, outcome: NoResult) -> None:
+        self.outcome = "skipped" if isinstance(outcome, Skipped) else "failed"
+        self.reason = outcome.error if isinstance(outcome, Failed | Unavailable) else outcome.reason
+
 
 @dataclass(frozen=True)
 class Preview:
-    examples: list[Previewed]
+    examples: list[PreviewExample]
     per_day: CostEstimate
     warnings: list[str]
 
+    @classmethod
+    def of(
+        cls, attachment: Attachment, examples: Sequence[PreviewExample], per_day: CostEstimate
+    ) -> "Preview":
+        return cls(list(examples), per_day, list(map(str, attachment.doubts)))
 
-Step = tuple[Previewed, Call | None]
 
-
-async def finish(
+async def score_examples(
     context: Context,
     budgets: BudgetAccounts,
     attachment: Attachment,
-    steps: Sequence[Step],
-    per_day: CostEstimate,
-    *,
-    evaluate: bool,
-) -> Preview:
-    async def call(example: Previewed, step: Call) -> None:
-        attempt = await Caller(context.catalog, budgets).call(step, traced=False)
-        _note(example, attempt.outcome)
-        if attempt.spent:
-            example.tokens, example.usd = attempt.spent.tokens, attempt.spent.usd
+    examples: Sequence[PreviewExample],
+) -> list[Sequence[Score]]:
+    """Evaluates each example that has parameters, and shows the outcome and the cost in it."""
 
-    if evaluate:
-        await asyncio.gather(*(call(example, step) for example, step in steps if step))
-        await budgets.save_spending()
-    return Preview([example for example, _ in steps], per_day, list(map(str, attachment.doubts)))
+    async def score(example: PreviewExample) -> Sequence[Score]:
+        if example.parameters is None:
+            return ()
+        catalog = context.catalog.latest
+        outcome, spent, _ = await evaluate(attachment, example.parameters, budgets, catalog)
+        if spent:
+            example.tokens, example.usd = spent.tokens, spent.usd
+        if isinstance(outcome, NoResult):
+            example.show_no_result(outcome)
+            return ()
+        assert isinstance(outcome, Scored)
+        example.outcome = "succeeded"
+        return outcome.scores
 
-
-def step_of(example: Previewed, step: Call | Outcome) -> Step:
-    if not isinstance(step, Call):
-        _note(example, step)
-        return example, None
-    example.parameters = step.arguments
-    if judge := step.attachment.judge:
-        with suppress(EvaluationError):  # Calling it gives the same error, as the outcome.
-            rendered = judge.render(step.arguments)
-            example.messages = [{"role": role, "content": text} for role, text in rendered.messages]
-    return example, step
-
-
-def _note(example: Previewed, outcome: Outcome) -> None:
-    match outcome:
-        case Scored(verdict):
-            example.outcome, example.annotations = "succeeded", verdict.annotations
-        case Skipped(reason):
-            example.outcome, example.reason = "skipped", reason
-        case Failed(_, error) | Unavailable(_, error):
-            example.outcome, example.reason = "failed", error
-        case _:
-            example.outcome, example.reason = "failed", outcome.reason
+    scores = await asyncio.gather(*map(score, examples))
+    await budgets.save_spending()
+    return scores

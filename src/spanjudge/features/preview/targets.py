@@ -1,4 +1,4 @@
-"""What would an attachment make of these stored traces? The live steps, with nothing written."""
+"""Reads stored traffic as an attachment's targets, by the live steps but writing nothing."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
 from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.engine.targets.selection import Sampler, filter_decision
 from spanjudge.extraction import Payload, TracePayload
-from spanjudge.runtime.outcomes import Outcome
+from spanjudge.runtime.outcomes import NoResult
 from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
 from spanjudge.store.engine.annotations import Annotation
@@ -32,45 +32,45 @@ class PreviewTarget:
     contents: PayloadReader
     payload: Payload
     trace: TracePayload | None
-    """Of a span."""
+    """The trace of a span target."""
     now: float
     annotations: Sequence[Annotation]
-    """Those on it that the attachment reads."""
+    """The target's annotations that the attachment reads."""
     is_cut: bool
-    """Whether its trace or session was."""
+    """Whether the target's trace or session was cut to the size limit."""
 
     @property
     def is_sampled(self) -> bool:
         return Sampler(self.located.target.sampling_id).is_in(self.attachment)
 
     @cached_property
-    def by_filter(self) -> Decision:
+    def filter_result(self) -> Decision:
         return filter_decision(
             self.attachment, self.payload, self.trace, self.annotations, is_cut=self.is_cut
         )
 
-    def prepare(self, keys: Sequence[str] = ()) -> Call | Outcome:
-        draw = SampleInfo(None, self.attachment.spec.sampling_rate, utc(self.now))
-        return prepare(self.attachment, self.located, self.contents, draw, keys)
+    def prepare(self, dimension_keys: Sequence[str]) -> Call | NoResult:
+        sample = SampleInfo(None, self.attachment.spec.sampling_rate, utc(self.now))
+        return prepare(self.attachment, self.located, self.contents, sample, dimension_keys)
 
 
-async def survey(
+async def scan_targets(
     tx: Transaction,
     attachment: Attachment,
-    wholes: Sequence[Target],
+    units: Sequence[Target],
     topology: Topology,
-    look: Callable[[Iterator[PreviewTarget]], Result],
+    visit: Callable[[Iterator[PreviewTarget]], Result],
 ) -> AsyncGenerator[Result]:
-    """`wholes` are traces or sessions. `look` gets each group of their targets, in a thread."""
+    """Calls `visit`, in a thread, on each group of the targets in these traces or sessions."""
     for group in await locate_fragments(
-        tx, [each for each in wholes if each.parts], topology.limits
+        tx, [each for each in units if each.parts], topology.limits
     ):
         contents = await PayloadReader.read(tx, group, topology)
         annotated = await TargetAnnotations.read_within(
             tx, attachment, [each.target for each in group]
         )
         candidates = _candidates(attachment, group, contents, annotated, tx.now)
-        yield await asyncio.to_thread(look, candidates)
+        yield await asyncio.to_thread(visit, candidates)
 
 
 def _candidates(

@@ -32,7 +32,7 @@ _IS_PACED = column.unpaced_rate > column.sampling_rate
 
 
 async def attachment_ids(tx: Transaction) -> list[int]:
-    """Those that have any."""
+    """The attachments that have paced runs today."""
     is_today = column.queued_at >= utc(day_of(tx.now) * DAY)
     paced = select(column.id).where(column.attachment_id == attachments.c.id, _IS_PACED, is_today)
     return [row.id for row in await tx.rows(select(attachments.c.id).where(paced.exists()))]
@@ -54,5 +54,5 @@ async def lock_unchanged(tx: Transaction, read: Sequence[PacedRun]) -> list[Pace
 
 
 async def restore_rates(tx: Transaction, rates: Mapping[int, float]) -> None:
-    """By run id. Such a run is not paced again."""
+    """`rates` are by run id. A run whose rate is restored is not paced again."""
     await _RATES.update(tx, [(key, rate, rate) for key, rate in rates.items()])

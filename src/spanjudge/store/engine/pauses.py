@@ -1,4 +1,4 @@
-"""Which attachments wait for someone to mend a key, a model or a quota?"""
+"""Paused attachments, which wait for someone to fix an API key, a model's name or a quota."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -23,7 +23,7 @@ class Pause(NamedTuple):
 
 
 async def read(tx: Transaction) -> dict[int, Pause]:
-    """By attachment id."""
+    """Returns the pauses by attachment id."""
     return {row[0]: Pause(*row[1:]) for row in await _ALL.run(tx)}
 
 

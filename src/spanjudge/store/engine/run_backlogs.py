@@ -1,14 +1,17 @@
-"""How many runs wait for each attachment, and which of them go when there are too many?"""
+"""Each attachment's backlog of runs: its size, what holds it up, and which runs to shed."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import func, select, update
+from sqlalchemy import case, func, select, update
 
 from spanjudge.store.database import Transaction
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.schema.results import runs
+
+ANY_ERROR = "any error"
+"""Stands for the errors of failed attempts, in the order of reasons that `holdup` takes."""
 
 column = runs.c
 _IS_OPEN = column.claimable_at.is_not(None)
@@ -18,7 +21,7 @@ class RunBacklog(NamedTuple):
     runs: int
     oldest: datetime
     live_runs: int
-    """Those of no backfill."""
+    """The runs that belong to no backfill."""
     leased: int
     claimable_since: float
 
@@ -35,45 +38,46 @@ async def read(tx: Transaction, attachment_ids: Iterable[int]) -> dict[int, RunB
     return {row[0]: RunBacklog(*row[1:]) for row in rows}
 
 
-async def setback(
-    tx: Transaction,
-    attachment_id: int,
-    open_runs: int,
-    reasons: Collection[str],
-    foremost: str = "",
+async def holdup(
+    tx: Transaction, attachment_id: int, open_runs: int, reasons: Sequence[str] = (ANY_ERROR,)
 ) -> str | None:
-    """The error, or the one of `reasons`, that put back the newest run that has one.
+    """Why runs were put back in the queue: the first of `reasons` that any open run has.
 
-    None if it is the trouble of a few, while later runs succeed. The reason `foremost` is given if
-    any run has it, since it says more than the errors that led to it.
+    Returns None if only some runs were put back, and later ones succeed.
     """
     ours = column.attachment_id == attachment_id
-    is_put_back = column.error.is_not(None) | column.reason.in_(reasons)
-    put_back = select(func.count(), func.max(column.id)).where(ours, _IS_OPEN, is_put_back)
-    ((count, newest),) = await tx.rows(put_back)
+    tests = (column.error.is_not(None) if x == ANY_ERROR else column.reason == x for x in reasons)
+    rank = case(*((test, number) for number, test in enumerate(tests)))
+    is_put_back = (ours, _IS_OPEN, rank.is_not(None))
+    ((count, newest),) = await tx.rows(
+        select(func.count(), func.max(column.id)).where(*is_put_back)
+    )
     if not count:
         return None
     later = select(column.id).where(ours, column.id > newest, column.status == RunStatus.SUCCEEDED)
     if count < open_runs and await tx.rows(later.limit(1)):
         return None
-    if foremost and await tx.rows(
-        select(column.id).where(ours, _IS_OPEN, column.reason == foremost).limit(1)
-    ):
-        return foremost
-    said = select(func.coalesce(column.error, column.reason)).where(column.id == newest)
-    text: str | None = await tx.value(said)
+    cause = select(func.coalesce(column.error, column.reason)).where(*is_put_back)
+    text: str | None = await tx.value(cause.order_by(rank, column.id.desc()).limit(1))
     return text and text.partition("\n")[0]  # The rest may be a reply, which quotes the input.
 
 
-async def thin(tx: Transaction, attachment_id: int, keep: int, limit: int) -> list[int]:
-    """Lowers the rate of the queued live runs until `keep` are under it. Locks some of the rest."""
+async def setback(
+    tx: Transaction, attachment_id: int, open_runs: int, reasons: Sequence[str], foremost: str = ""
+) -> str | None:
+    order = [*filter(None, [foremost]), ANY_ERROR, *reasons]
+    return await holdup(tx, attachment_id, open_runs, order)
+
+
+async def downsample(tx: Transaction, attachment_id: int, keep: int, limit: int) -> list[int]:
+    """Lowers the rate of queued live runs until `keep` remain. Locks and returns some to shed."""
     queued = (
         column.attachment_id == attachment_id,
         column.backfill_id == 0,
         _IS_OPEN,
         column.unpaced_rate.is_(None),  # Its neighbours' weights already count on it.
         column.status == RunStatus.QUEUED,
-        column.rho < 1,  # One that was asked for by hand was not drawn.
+        column.rho < 1,  # A run that was asked for by hand was not sampled.
     )
     rate = await tx.value(
         select(column.rho).where(*queued).order_by(column.rho).offset(keep).limit(1)

@@ -1,4 +1,4 @@
-"""What has become of runs? For people to read, so each is its whole row."""
+"""Reads runs as whole rows, for the pages and commands that show them to people."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime

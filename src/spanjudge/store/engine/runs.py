@@ -1,10 +1,5 @@
-"""The queue of runs.
+"""The queue of runs: queuing, claiming, superseding, ending and requeuing them."""
 
-A run is queued, then running under a lease, then finished. One column, `claimable_at`, holds both
-the end of a backoff and the end of a lease, so claiming recovers orphans with no sweep of its own.
-"""
-
-import secrets
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
@@ -15,6 +10,7 @@ from sqlalchemy import bindparam, case, select, update
 from spanjudge.store.columns import traffic_time, utc
 from spanjudge.store.compiled import Bulk, Prepared
 from spanjudge.store.database import Transaction
+from spanjudge.store.engine import leases
 from spanjudge.store.engine.funnels import PENDING, FunnelBucket, FunnelState
 from spanjudge.store.engine.targets import Part, Target
 from spanjudge.store.schema.catalog import attachments
@@ -26,13 +22,13 @@ AWAITS_OLDER = "an earlier run of the same target is under way, whose verdict it
 
 
 class RunStatus(StrEnum):
-    QUEUED = "queued"
-    RUNNING = "running"
+    QUEUED = leases.QUEUED
+    RUNNING = leases.RUNNING
     SUCCEEDED = "succeeded"
     SKIPPED = "skipped"
     FAILED = "failed"
     SUPERSEDED = "superseded"
-    """Newer content of the same target got there first."""
+    """A run on newer content of the same target has replaced it."""
 
 
 class NewRun(NamedTuple):
@@ -73,9 +69,6 @@ class Run(NamedTuple):
     """Set if the budget once left it out, and now has room for it."""
 
 
-_STORED_FIELDS = Run._fields[1:]
-
-
 class OpenRun(NamedTuple):
     id: int
     verdict_key: str
@@ -86,8 +79,8 @@ class OpenRun(NamedTuple):
     reason: str | None
 
 
-class Ending(NamedTuple):
-    """What an attempt leaves in its run's row."""
+class RunUpdate(NamedTuple):
+    """The values that an attempt writes to its run's row."""
 
     run_id: int
     status: RunStatus
@@ -122,34 +115,18 @@ _NEW = Bulk(
         *("queued_at", "status", "counted", "attempts", "waits", "reused"),
     ),
 )
-_ENDED = Bulk(runs, ("id", *Ending._fields[1:], "finished_at", "lease"))
+_ENDED = Bulk(runs, ("id", *RunUpdate._fields[1:], "finished_at", "lease"))
 _IS_CLAIMABLE = column.claimable_at <= bindparam("now")
 _WITH_WORK = Prepared(
     lambda _: select(attachments.c.id).where(
         select(column.id).where(column.attachment_id == attachments.c.id, _IS_CLAIMABLE).exists()
     )
 )
-_LOCK_CLAIMABLE = Prepared(
-    lambda _: (
-        select(column.id, column.verdict_key, column.status, column.attempts, column.waits)
-        .where(column.attachment_id == bindparam("attachment"), _IS_CLAIMABLE)
-        .order_by(column.backfill_id, column.claimable_at)
-        .limit(bindparam("most"))
-        .with_for_update(skip_locked=True)
-    )
-)
-_LEASE = Prepared(
-    lambda among: (
-        update(runs)
-        .where(among(column.id))
-        .values(
-            status=RunStatus.RUNNING.value,
-            lease=bindparam("token"),
-            attempts=column.attempts + 1,
-            claimable_at=bindparam("until"),
-        )
-        .returning(*(column[name] for name in (*_OF_TARGET, *_STORED_FIELDS)))
-    )
+QUEUE = leases.JobQueue(runs, (*_OF_TARGET, *Run._fields[1:]))
+_LOCK_CLAIMABLE = QUEUE.claimable(
+    select(column.id, column.verdict_key, column.status, column.attempts, column.waits)
+    .where(column.attachment_id == bindparam("attachment"))
+    .order_by(column.backfill_id)
 )
 _UNFINISHED = select(*(column[name] for name in OpenRun._fields)).where(
     column.finished_at.is_(None)
@@ -162,7 +139,7 @@ _POSTPONED = Bulk(runs, ("id", "status", "lease", "claimable_at", "reason"))
 
 
 async def queue(tx: Transaction, new: Sequence[NewRun], places: Mapping[str, float]) -> None:
-    """`places` has, by verdict key, the turn of an older run that the new one takes over."""
+    """`places` has, by verdict key, the place in the queue of an older run that is replaced."""
     now, rows = utc(tx.now), []
     for attachment_id, version, rate, rho, target, backfill_id in new:
         key = target.verdict_key(attachment_id)
@@ -194,9 +171,9 @@ async def claim(
 ) -> list[Run]:
     """Leases the runs that have waited longest, those of a runner that died among them.
 
-    Backfills get only the places that live work leaves. What the caller has `held` all along is
-    left, even if its lease has lapsed. Orphans have their `last_attempt` one at a time, so that
-    one which ends its runner fails alone. `one_per_target` is for evaluators that are paid.
+    Backfills get only the places that live work leaves. Runs that the caller has `held` are not
+    claimed again, even if their leases have lapsed. Orphans get their `last_attempt` one at a time,
+    so that one which crashes its runner fails alone. `one_per_target` is for paid evaluators.
     """
     rows = await _LOCK_CLAIMABLE.run(tx, attachment=attachment_id, now=tx.now, most=limit)
     orphans = (row for row in rows if row.status == RunStatus.RUNNING)
@@ -209,9 +186,9 @@ async def claim(
 
 
 async def _one_per_target(tx: Transaction, locked: Sequence[Any]) -> list[int]:
-    """The runs that may start. One with a successor ends, and one with a running elder waits.
+    """Returns the runs that may start. A run is superseded if its target has a newer one.
 
-    The wait ends with the elder's lease, or earlier by `wake`.
+    If an older one is running, it waits until that lease ends, or until `wake`.
     """
     by_key: dict[str, list[OpenRun]] = {}
     for row in await _OPEN.among(tx, (each.verdict_key for each in locked)):
@@ -242,8 +219,8 @@ async def wake(tx: Transaction, ids: Sequence[int]) -> None:
 
 
 async def lease(tx: Transaction, ids: Sequence[int], lease_seconds: float) -> list[Run]:
-    """For runs that the caller has locked."""
-    rows = await _LEASE.among(tx, ids, token=secrets.token_hex(8), until=tx.now + lease_seconds)
+    """Leases runs that the caller has locked."""
+    rows = await QUEUE.lease(tx, ids, lease_seconds)
     leased = []
     for project, kind, trace_id, span_id, session_id, revision, parts, *stored in rows:
         ids_of_target = (trace_id, span_id, session_id)
@@ -253,7 +230,7 @@ async def lease(tx: Transaction, ids: Sequence[int], lease_seconds: float) -> li
 
 
 async def lock_open(tx: Transaction, verdict_keys: Iterable[str]) -> list[OpenRun]:
-    """The unfinished runs. Whoever holds them decides what happens to those verdicts."""
+    """Locks the unfinished runs. Whoever holds the locks decides what happens to the verdicts."""
     return list(map(OpenRun._make, await _LOCK_OPEN.among(tx, verdict_keys)))
 
 
@@ -268,7 +245,7 @@ async def supersede(tx: Transaction, ids: Sequence[int]) -> None:
 
 
 async def uncount(tx: Transaction, verdict_keys: Collection[str]) -> list[tuple[int, FunnelBucket]]:
-    """Stops counting targets under their latest runs. Gives each attachment id and standing."""
+    """Stops counting targets under their latest runs. Returns each attachment id and bucket."""
     if not verdict_keys:
         return []
     query = select(column.id, column.attachment_id, column.status, column.reason)
@@ -284,9 +261,9 @@ def bucket_of(status: str, reason: str | None) -> FunnelBucket:
     return FunnelBucket(FunnelState(status), reason or "")
 
 
-async def end(tx: Transaction, endings: Sequence[Ending]) -> None:
+async def end(tx: Transaction, updates: Sequence[RunUpdate]) -> None:
     now = utc(tx.now)
-    rows = [(*each, None if each.status is RunStatus.QUEUED else now, None) for each in endings]
+    rows = [(*each, None if each.status is RunStatus.QUEUED else now, None) for each in updates]
     await _ENDED.update(tx, rows)
 
 
@@ -304,7 +281,7 @@ async def ended_as(
 async def requeue_ended(
     tx: Transaction, ids: Sequence[int], status: RunStatus
 ) -> dict[str, FunnelBucket]:
-    """Takes what `ended_as` gave, if it still holds. Gives where each verdict key was counted."""
+    """Requeues runs from `ended_as` that are unchanged. Returns each verdict key's old bucket."""
     query = select(column.id, column.verdict_key, column.reason)
     query = query.where(column.status == status, column.counted).order_by(column.id)
     rows = await tx.rows_among(query.with_for_update(), column.id, ids)
@@ -313,19 +290,11 @@ async def requeue_ended(
 
 
 async def requeue(tx: Transaction, ids: Sequence[int]) -> None:
-    """For finished runs that the caller has locked. Those of a cancelled backfill become live."""
+    """Requeues finished, locked runs. The runs of a cancelled backfill become live runs."""
     cancelled = select(backfills.c.id).where(backfills.c.status == "cancelled")
-    anew = update(runs).values(
-        status=RunStatus.QUEUED,
-        attempts=0,
-        waits=0,
-        claimable_at=tx.now,
-        finished_at=None,
-        reason=None,
-        error=None,
-        backfill_id=case((column.backfill_id.in_(cancelled), 0), else_=column.backfill_id),
-    )
-    await tx.execute_among(anew, column.id, ids)
+    backfill_id = case((column.backfill_id.in_(cancelled), 0), else_=column.backfill_id)
+    statement = QUEUE.requeuing(tx.now).values(finished_at=None, backfill_id=backfill_id)
+    await tx.execute_among(statement, column.id, ids)
 
 
 async def with_open_runs(tx: Transaction, verdict_keys: Iterable[str]) -> set[str]:

@@ -1,4 +1,4 @@
-"""What has each account spent on judges today, and what is set aside for calls under way?"""
+"""What each account has spent on judges today, and what is reserved for calls under way."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ from spanjudge.store.schema.results import spending
 
 DAY = 86_400
 RESERVATION_SECONDS = 15
-"""After this long without a word from a process, the outcome of its calls counts as unknown."""
+"""If a process does not renew its reservation for this long, it counts as spent in full."""
 UNSAVED_ATTACHMENTS = "attachment:0"
 EXPERIMENTS = "experiments"
 EXPERIMENT_PREFIX = "experiment:"
 
-# Holders that are no process.
+# A row's holder is the process that has reserved it, or else one of these totals.
 _SETTLED = ""
 _UNKNOWN = "unknown"
 _TIMED_OUT = "timed out"
@@ -48,7 +48,7 @@ class Balance(NamedTuple):
     """The part of `unknown` that the provider left unanswered."""
     abandoned: Amount = Amount()
     reserved: Amount = Amount()
-    """By processes other than the one that asks."""
+    """Reserved by processes other than the one that asks."""
     demand: float = 0
     updated_at: float = 0
 
@@ -84,7 +84,7 @@ _ROWS = Bulk(
     spending, ("account", "day", "holder", "calls", "tokens", "usd", "demand", "updated_at")
 )
 _KEY = _ROWS.names[:3]
-_AS_IT_IS = dict.fromkeys(_ROWS.names, "{old}")
+_UNCHANGED = dict.fromkeys(_ROWS.names, "{old}")
 _OF_ACCOUNT = column.account == bindparam("account")
 _OF_THE_DAY = Prepared(
     lambda _: select(spending).where(_OF_ACCOUNT, column.day == bindparam("day"))
@@ -95,8 +95,8 @@ _RELEASE = Prepared(
 
 
 async def lock(tx: Transaction, account: str, holder: str | None = None) -> Balance:
-    """Today's balance. Until the commit, nobody else can change it."""
-    await _ROWS.upsert(tx, [_row(tx, account, _SETTLED, Amount())], _KEY, **_AS_IT_IS)
+    """Locks and returns today's balance, without the reservation of `holder`."""
+    await _ROWS.upsert(tx, [_row(tx, account, _SETTLED, Amount())], _KEY, **_UNCHANGED)
     rows = await _OF_THE_DAY.run(tx, account=account, day=day_of(tx.now))
     return _balance((row for row in rows if row.holder != holder), tx.now)
 

@@ -80,7 +80,7 @@ async def hold(tx: Transaction, experiment_id: int, reason: str, seconds: float)
 
 
 async def note_wait(tx: Transaction, experiment_id: int, reason: str | None) -> None:
-    """Unless it is on hold, whose reason still stands."""
+    """Sets what the experiment is waiting for, unless it is on hold for another reason."""
     going = update(experiments).where(column.id == experiment_id, column.due_at <= tx.now)
     await tx.execute(going.values(waiting_for=reason))
 
@@ -90,7 +90,7 @@ async def cancel(tx: Transaction, experiment_id: int) -> None:
 
 
 async def remove(tx: Transaction, experiment_id: int) -> bool:
-    """With its trials, unless it is running."""
+    """Deletes the experiment and its trials. Returns False if it is running."""
     statement = delete(experiments).where(column.id == experiment_id, column.due_at.is_(None))
     return bool(await tx.rows(statement.returning(column.id)))
 
@@ -103,7 +103,7 @@ async def finish_if_done(tx: Transaction, experiment_id: int) -> None:
 
 
 async def is_leased(tx: Transaction, experiment_id: int) -> bool:
-    """Whether a runner is at work on it."""
+    """Whether a runner holds any of the experiment's trials."""
     own = trials.c
     held = (own.experiment_id == experiment_id, own.lease.is_not(None), own.claimable_at > tx.now)
     return bool(await tx.value(select(select(own.id).where(*held).exists())))

@@ -1,12 +1,12 @@
-"""The queue of trials: one step of an experiment on one example. They are leased as runs are."""
+"""The queue of trials. A trial is one step of an experiment on one example."""
 
-import secrets
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Double, bindparam, insert, literal, select, update
 
 from spanjudge.store.database import Transaction
+from spanjudge.store.engine.leases import JobQueue
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.schema.datasets import examples, trials
 
@@ -29,6 +29,14 @@ class Trial(NamedTuple):
     cost: float | None
 
 
+QUEUE = JobQueue(trials, Trial._fields)
+_LOCK_CLAIMABLE = QUEUE.claimable(
+    select(column.id).where(
+        column.experiment_id == bindparam("experiment"), column.step == bindparam("step")
+    )
+)
+
+
 async def queue(
     tx: Transaction,
     experiment_id: int,
@@ -49,28 +57,15 @@ async def queue(
 async def claim(
     tx: Transaction, experiment_id: int, step: int, limit: int, lease_seconds: float
 ) -> list[Trial]:
-    """Leases those that have waited longest, those of a runner that died among them."""
-    claimable = (
-        select(column.id)
-        .where(column.experiment_id == experiment_id, column.step == step)
-        .where(column.claimable_at <= tx.now)
-        .order_by(column.claimable_at)
-        .limit(limit)
-        .with_for_update(skip_locked=True)
+    """Leases the trials that have waited longest, those of a runner that died among them."""
+    rows = await _LOCK_CLAIMABLE.run(
+        tx, experiment=experiment_id, step=step, now=tx.now, most=limit
     )
-    ids = [row.id for row in await tx.rows(claimable)]
-    leased = update(trials).values(
-        status=RunStatus.RUNNING,
-        lease=secrets.token_hex(8),
-        attempts=column.attempts + 1,
-        claimable_at=tx.now + lease_seconds,
-    )
-    returning = leased.returning(*(column[name] for name in Trial._fields))
-    return sorted(Trial(*row) for row in await tx.rows_among(returning, column.id, ids))
+    return sorted(map(Trial._make, await QUEUE.lease(tx, (x.id for x in rows), lease_seconds)))
 
 
 async def task_outputs(tx: Transaction, claimed: Sequence[Trial]) -> dict[int, str]:
-    """For trials of one experiment, by example."""
+    """The task's output for each example of these trials, which are of one experiment."""
     query = select(column.example_id, column.output).where(
         column.experiment_id == claimed[0].experiment_id,
         column.step == TASK,
@@ -80,10 +75,10 @@ async def task_outputs(tx: Transaction, claimed: Sequence[Trial]) -> dict[int, s
     return {row.example_id: row.output for row in rows}
 
 
-async def end(tx: Transaction, endings: Sequence[tuple[Trial, dict[str, Any]]]) -> None:
-    """Saves what each attempt left. A task that has ended releases, or skips, its evaluators."""
+async def end(tx: Transaction, updates: Sequence[tuple[Trial, dict[str, Any]]]) -> None:
+    """Saves each attempt's columns. A task that has ended releases, or skips, its evaluators."""
     own = update(trials).where(column.id == bindparam("trial")).values(lease=None)
-    await tx.execute_each(own, [values | {"trial": trial.id} for trial, values in endings])
+    await tx.execute_each(own, [values | {"trial": trial.id} for trial, values in updates])
     released = {"status": RunStatus.QUEUED, "reason": None, "claimable_at": tx.now}
     skipped = {"status": RunStatus.SKIPPED, "reason": NO_OUTPUT, "claimable_at": None}
     followers = update(trials).where(
@@ -94,15 +89,15 @@ async def end(tx: Transaction, endings: Sequence[tuple[Trial, dict[str, Any]]]) 
     rows = [
         (released if values["status"] is RunStatus.SUCCEEDED else skipped)
         | {"experiment": trial.experiment_id, "example": trial.example_id}
-        for trial, values in endings
+        for trial, values in updates
         if trial.step == TASK and values["status"] is not RunStatus.QUEUED
     ]
     await tx.execute_each(followers, rows)
 
 
 async def requeue(tx: Transaction, experiment_id: int, skipped_for: str) -> None:
-    """Those that failed, and those that were skipped for that reason."""
-    unlucky = (column.status == RunStatus.FAILED) | (column.reason == skipped_for)
-    statement = update(trials).where(column.experiment_id == experiment_id, unlucky)
-    anew = {"attempts": 0, "waits": 0, "reason": None, "error": None, "claimable_at": tx.now}
-    await tx.execute(statement.values(status=RunStatus.QUEUED, **anew))
+    """Requeues the trials that failed, and those that were skipped for that reason."""
+    is_wanted = (column.status == RunStatus.FAILED) | (column.reason == skipped_for)
+    await tx.execute(
+        QUEUE.requeuing(tx.now).where(column.experiment_id == experiment_id, is_wanted)
+    )

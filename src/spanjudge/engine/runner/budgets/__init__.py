@@ -1,1 +1,5 @@
-"""Daily budgets for model calls: reserving, pacing, and catching up on what was left out."""
+"""Daily budgets for model calls.
+
+A `meter` asks its account to reserve the worst case of each call, and the account decides by the
+rules in `admission`, `pacing` and `timeouts`. `catch_up` later judges what pacing left out.
+"""

@@ -1,4 +1,4 @@
-"""Judging what a budget left out, later that day, once it has room.
+"""Catching up: runs that pacing left out are judged later that day, once the budget has room.
 
 Pacing lowers the rate of a stretch of traffic, and each verdict from it counts for those that were
 left out. So a stretch gets its rate back whole, oldest first: its skipped runs are queued again,
@@ -7,16 +7,16 @@ and its verdicts lose their extra weight. What the room does not reach stays a f
 
 import asyncio
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from spanjudge.catalog import Attachment, CatalogSnapshot, LiveCatalog
+from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.engine.annotations.writing import write_verdicts
 from spanjudge.engine.runner.budgets import pacing
-from spanjudge.engine.runner.budgets.accounts import amount_of
 from spanjudge.evals.judges.chat import ChatRequest
-from spanjudge.store import Database, Transaction
+from spanjudge.runtime.context import Context
+from spanjudge.store import Transaction
 from spanjudge.store.engine import annotations, funnels, paced_runs, run_backlogs, runs, spending
 from spanjudge.store.engine.annotations import Verdict
 from spanjudge.store.engine.paced_runs import PacedRun
@@ -29,19 +29,16 @@ _RUNS_PER_STEP = 500
 
 
 class CatchUp:
-    def __init__(
-        self, database: Database, catalog: LiveCatalog, on_queued: Callable[[], None]
-    ) -> None:
-        self._database = database
-        self._catalog = catalog
-        self._on_queued = on_queued
+    def __init__(self, context: Context) -> None:
+        self._context = context
 
     async def step(self, *, expects_traffic: bool = True) -> bool:
-        """Says whether it restored any run. Unless it `expects_traffic`, it keeps nothing back."""
-        async with self._database.read() as tx:
+        """Returns True if it restored a run. If it `expects_traffic`, it keeps budget for that."""
+        database = self._context.database
+        async with database.read() as tx:
             if not (paced := await paced_runs.attachment_ids(tx)):
                 return False
-            catalog = await self._catalog.current(tx)
+            catalog = await self._context.catalog.current(tx)
         judges = [x for key in paced if (x := catalog.by_id.get(key)) and x.spec.enabled]
         restored = False
         for judge in (each for each in judges if each.judge):
@@ -49,13 +46,13 @@ class CatchUp:
             if owner is not judge and owner.id in paced:  # Live traffic first.
                 continue
             await asyncio.to_thread(judge.warm_up)
-            async with self._database.read() as tx:
+            async with database.read() as tx:
                 room = await _calls_to_spare(tx, judge, owner, expects_traffic)
                 oldest = await paced_runs.oldest(tx, judge.id, _RUNS_PER_STEP)
             if stretch := _within(room, oldest, judge):
-                restored |= await self._database.write(partial(_restore, judge, stretch, catalog))
+                restored |= await database.write(partial(_restore, judge, stretch, catalog))
         if restored:
-            self._on_queued()
+            self._context.scheduler.runs_queued.set()
         return restored
 
 
@@ -67,7 +64,7 @@ async def _calls_to_spare(
     assert judge.judge is not None
     # The last call must still fit at its worst case, or the stretch would be left with a hole.
     least_worst = judge.judge.llm.worst_case(ChatRequest([], judge.judge.max_output_tokens))
-    booked = spent + replace(amount_of(least_worst), calls=0)
+    booked = spent + replace(pacing.amount_of(least_worst), calls=0)
     spare = 1 - pacing.share_used(booked, budget)
     if expects_traffic:
         demand = pacing.demand_after_silence(balance, tx.now)
@@ -96,7 +93,7 @@ def _full_rate(run: PacedRun, judge: Attachment) -> float:
 
 
 def _is_wanted(run: PacedRun, judge: Attachment) -> bool:
-    """One that is not counted has been followed by another run, or by a filter's refusal."""
+    """A run that is no longer counted was followed by another run, or by a filter's refusal."""
     return run.status == RunStatus.SKIPPED and run.counted and run.rho < _full_rate(run, judge)
 
 
@@ -107,10 +104,10 @@ async def _restore(
     locked = await paced_runs.lock_unchanged(tx, stretch)
     await paced_runs.restore_rates(tx, {run.id: _full_rate(run, judge) for run in locked})
 
-    moves, wanted = funnels.FunnelDeltas(), [run for run in locked if _is_wanted(run, judge)]
+    deltas, wanted = funnels.FunnelDeltas(), [run for run in locked if _is_wanted(run, judge)]
     await runs.requeue(tx, [run.id for run in wanted])
     for run in wanted:
-        moves.move(judge.id, runs.bucket_of(run.status, run.reason), funnels.PENDING)
+        deltas.move(judge.id, runs.bucket_of(run.status, run.reason), funnels.PENDING)
 
     # A later run may have reused the verdict with its weight, or have given it one of its own.
     rates = {
@@ -125,7 +122,7 @@ async def _restore(
         if (rate := rates.get((key, verdict.annotations[0].metadata["sampling_rate"])))
     ]
     await write_verdicts(tx, catalog, written=reweighted)
-    await funnels.apply(tx, moves)
+    await funnels.apply(tx, deltas)
     return bool(locked)
 
 

@@ -1,16 +1,18 @@
-"""What does a budget allow, given what has been spent and how much of the day is left?"""
+"""Pacing: the arithmetic that makes a budget last the day, from what is spent and the traffic."""
 
 import math
 from collections.abc import Iterator
 
 from spanjudge.catalog import Attachment, BudgetSpec, CatalogSnapshot
 from spanjudge.catalog.shadows import shadow_name
+from spanjudge.evals import Spend
 from spanjudge.store.engine.spending import DAY, Amount, Balance
 
 SHARE_AT_RISK = 0.04
 """The most that is in flight, and so the most that a crash or a round of timeouts can waste."""
 
-_FREE_SHARE = 0.5
+_UNPACED_SHARE = 0.5
+"""Pacing begins once this share of the budget is spent."""
 _DEMAND_SECONDS = 1800
 """About how far back the rate of traffic is averaged."""
 _ROUNDING = 1e-9
@@ -34,21 +36,26 @@ def shared_budget(judge: Attachment, owner: Attachment) -> BudgetSpec:
     return BudgetSpec(**owners | {key: min(x, owners.get(key, x)) for key, x in own.items()})
 
 
+def amount_of(spend: Spend) -> Amount:
+    return Amount(spend.calls, spend.tokens, spend.usd or 0)
+
+
 def fits(amount: Amount, budget: BudgetSpec) -> bool:
     return all(used <= limit + _ROUNDING for used, limit in _pairs(amount, budget))
 
 
 def share_used(amount: Amount, budget: BudgetSpec) -> float:
-    """Of whichever limit is nearest."""
+    """The share of the budget that the amount takes, by whichever limit is nearest."""
     return max(used / limit if limit else float(used > 0) for used, limit in _pairs(amount, budget))
 
 
 def demand_now(balance: Balance, now: float, added: int) -> float:
+    """The count of recent live runs, in which each fades exponentially with its age."""
     return balance.demand * math.exp(-max(now - balance.updated_at, 0) / _DEMAND_SECONDS) + added
 
 
 def share_needed(spent: Amount, demand: float, budget: BudgetSpec, now: float) -> float:
-    """What judging all live traffic until midnight would take."""
+    """The share of the budget that judging all live traffic until midnight would take."""
     if not spent.calls:
         return 0
     calls = demand / _DEMAND_SECONDS * (DAY - now % DAY)
@@ -58,7 +65,7 @@ def share_needed(spent: Amount, demand: float, budget: BudgetSpec, now: float) -
 def pace(spent: Amount, demand: float, budget: BudgetSpec, now: float) -> float:
     """The factor on the sampling rate with which the rest of the budget lasts the day."""
     used = share_used(spent, budget)
-    if used < _FREE_SHARE:
+    if used < _UNPACED_SHARE:
         return 1
     needed = share_needed(spent, demand, budget, now)
     return min(max(1 - used, 0) / needed, 1) if needed else 1
@@ -70,16 +77,16 @@ def has_spare(spent: Amount, demand: float, budget: BudgetSpec, now: float) -> b
 
 
 def spare_share(spent: Amount, needed: float, budget: BudgetSpec, now: float) -> float:
-    """What shadows and runs that were left out may use, with `needed` kept for live traffic.
+    """The share that shadows and catching up may use, with `needed` kept for live traffic.
 
     Traffic may rise, so at least the paced half's part for the rest of the day is kept.
     """
-    kept = max(needed, (1 - _FREE_SHARE) * (1 - now % DAY / DAY))
+    kept = max(needed, (1 - _UNPACED_SHARE) * (1 - now % DAY / DAY))
     return 1 - share_used(spent, budget) - kept
 
 
 def demand_after_silence(balance: Balance, now: float) -> float:
-    """Discounted by the chance of so long a silence at that rate, so that a burst is soon over."""
+    """The demand, discounted by the chance of so long a silence, so that a burst soon fades."""
     demand, silence = demand_now(balance, now, 0), max(now - balance.updated_at, 0)
     return demand * math.exp(-silence * balance.demand / _DEMAND_SECONDS)
 
