@@ -71,6 +71,15 @@ async def app(migrated_url):
         yield harness
 
 
+@pytest.fixture(params=["in_a_task", "in_place"])
+async def app_on_each_path(request, migrated_url):
+    """As `app`, with `contains` called in each of the runner's two ways."""
+    async with Harness.open(migrated_url, in_place=request.param == "in_place") as harness:
+        yield harness
+        if harness.in_place:
+            assert harness.contains.awaited_calls == 0, "the runner did not call it in place"
+
+
 @pytest.fixture
 async def sqlite_app(migrated_sqlite, tmp_path):
     """As `app`, for a test in which the kind of database plays no part."""

@@ -10,6 +10,7 @@ from spanjudge.catalog import Catalog
 from spanjudge.config import Topology
 from spanjudge.engine.intake.delivery import RECEIVERS, KafkaPlace, kafka_source
 from spanjudge.evals import BUILT_INS, Evaluator
+from spanjudge.evals.function import FunctionEvaluator
 from spanjudge.otlp.decode import decode_protobuf
 from spanjudge.runtime.context import Context, prepare_database
 from spanjudge.store import Database, catalog
@@ -23,7 +24,7 @@ KAFKA = kafka_source(TOPIC)
 
 
 class Watched(Evaluator):
-    """`contains`, with a record of its calls and a hook for delays and faults."""
+    """`contains`, called in a task as a judge is. It records its calls, and has a hook in each."""
 
     name = "contains"
     parameters = BUILT_INS["contains"].parameters
@@ -42,6 +43,23 @@ class Watched(Evaluator):
         return BUILT_INS["contains"].evaluate(arguments)
 
 
+class WatchedInPlace(FunctionEvaluator):
+    """`contains` as in production, where the runner calls it in place. It records its calls."""
+
+    def __init__(self):
+        vars(self).update(vars(BUILT_INS["contains"]))
+        self.calls = []
+        self.awaited_calls = 0
+
+    async def _async_evaluate(self, arguments):
+        self.awaited_calls += 1
+        return await super()._async_evaluate(arguments)
+
+    def _evaluate(self, arguments):
+        self.calls.append(arguments["text"])
+        return super()._evaluate(arguments)
+
+
 class Gate:
     """Holds up calls on one text until it is opened."""
 
@@ -56,11 +74,12 @@ class Gate:
 
 
 class Harness:
-    def __init__(self, url, real_time=False, **topology):
+    def __init__(self, url, real_time=False, in_place=False, **topology):
+        self.in_place = in_place
         self.url = url
         self.now = 1_800_000_000.0
         self.database = Database(url, clock=None if real_time else lambda: self.now)
-        self.contains = Watched()
+        self.contains = WatchedInPlace() if in_place else Watched()
         self._offsets = {}
         self._replicas = []
         self.configure(**topology)

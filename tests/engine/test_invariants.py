@@ -23,6 +23,11 @@ ATTACHMENTS = [
 ]
 
 
+@pytest.fixture
+def app(app_on_each_path):
+    return app_on_each_path
+
+
 def invent(rng):
     return [
         {

@@ -4,6 +4,7 @@ from contextlib import suppress
 import pytest
 
 from spanjudge.catalog import BudgetSpec, budgets
+from spanjudge.store.features import trials
 from tests.clients import client_for
 from tests.fake_provider import completion, error, verdict
 from tests.harness import eventually
@@ -240,3 +241,32 @@ async def test_a_score_that_is_almost_zero_can_be_summed_up(app, provider_server
     }
     await lab.start({"evaluators": [tiny]})
     assert (await lab.work())["steps"][0]["mean"] == 1e-200
+
+
+async def test_a_result_that_cannot_be_stored_fails_alone_and_is_not_paid_for_again(
+    lab, monkeypatch
+):
+    async def end(tx, updates):
+        if any(trial.id == 2 and columns["label"] for trial, columns in updates):
+            raise OverflowError
+        await real(tx, updates)
+
+    real = trials.end
+    monkeypatch.setattr(trials, "end", end)
+    await lab.set_up()
+    await lab.start()
+    summary = await lab.work()
+
+    assert (summary["status"], len(lab.server.requests)) == ("done", 3)
+    assert summary["steps"][0]["reasons"] == {"its result could not be stored": 1}
+
+
+async def test_a_trial_that_outlives_every_runner_fails_without_another_call(lab):
+    await lab.set_up(examples=1)
+    await lab.start()
+    for _ in range(5):
+        await lab.app.database.write(lambda tx: trials.claim(tx, 1, 1, 1, 15))
+        lab.app.now += 15
+
+    assert (await lab.work())["steps"][0]["reasons"] == {"its runners kept stopping": 1}
+    assert lab.server.requests == []
