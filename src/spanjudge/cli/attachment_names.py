@@ -1,4 +1,4 @@
-"""Which attachment is meant by a name on the command line?"""
+"""Finds the attachment that is meant by NAME or PROJECT/NAME on the command line."""
 
 from spanjudge.catalog import CatalogState
 from spanjudge.config import ConfigError, did_you_mean

@@ -1,4 +1,4 @@
-"""`backfill`."""
+"""The `backfill` command, which starts, follows, lists and cancels backfills."""
 
 import asyncio
 import itertools
@@ -17,15 +17,20 @@ from spanjudge.cli.preview import describe_estimate, dollars
 from spanjudge.cli.running import FAILED
 from spanjudge.cli.terminal import console, printable, progress_bars, table, warn
 from spanjudge.config import ConfigError, Problem, load_topology
-from spanjudge.features.backfill.backfill import Backfiller
-from spanjudge.features.backfill.progress import BackfillProgress, read_progress
+from spanjudge.features.backfill.backfill import (
+    BackfillProgress,
+    cancel_backfill,
+    list_backfills,
+    read_progress,
+    start_backfill,
+)
+from spanjudge.features.backfill.requeue import run_one
 from spanjudge.features.explain.explain import explain
-from spanjudge.features.lookup import find_id
+from spanjudge.features.lookup import find_target
 from spanjudge.features.preview.estimate import estimate_backfill
 from spanjudge.features.time_ranges import TimeRange
 from spanjudge.runtime.context import Context, open_context
 from spanjudge.store.engine.funnels import FunnelState
-from spanjudge.store.features import backfills
 from spanjudge.store.features.backfills import BackfillStage
 
 _POLL_SECONDS = 0.3
@@ -71,7 +76,7 @@ async def _start(context: Context, attachment: Attachment, options: BackfillOpti
     asks = attachment.judge and not options.yes and sys.stdin.isatty()
     if options.dry_run or (asks and not typer.confirm("Start it?")):
         return 0
-    backfill_id = await Backfiller(context).start(spec.project, spec.name, *window)
+    backfill_id = await start_backfill(context, spec.project, spec.name, *window)
     print(
         f"Started backfill {backfill_id}. It goes on without this command; --cancel stops it.",
         flush=True,
@@ -92,7 +97,7 @@ async def _watch(context: Context, backfill_id: int) -> BackfillProgress:
     with progress_bars() as bars:
         bar = bars.add_task("Scanning traces")
         while (
-            progress := await read_progress(context.database, backfill_id)
+            progress := await read_progress(context, backfill_id)
         ).status is BackfillStage.RUNNING:
             bars.update(
                 bar,
@@ -113,10 +118,10 @@ async def _run_one(
     context: Context, attachment: Attachment, text: str, options: BackfillOptions
 ) -> int:
     spec = attachment.spec
-    async with context.database.read() as tx:
-        found = (await find_id(tx, text, spec.project))[0]
     if not options.dry_run:
-        await Backfiller(context).run_one(spec.project, spec.name, found)
+        await run_one(
+            context, spec.project, spec.name, await find_target(context, spec.project, text)
+        )
     for polls in itertools.count():
         explanation = (await explain(context, text, spec.project))[0]
         (own,) = (each for each in explanation.attachments if each.name == spec.name)
@@ -130,14 +135,12 @@ async def _run_one(
 
 
 async def _list(context: Context, attachment: Attachment, *, cancel: bool) -> int:
-    async with context.database.read() as tx:
-        known = await backfills.newest(tx, attachment_id=attachment.id)
-    for each in known if cancel else ():
-        await Backfiller(context).cancel(each.id)
-    all_progress = [await read_progress(context.database, each.id) for each in known]
+    project, name = attachment.spec.project, attachment.spec.name
+    for each in await list_backfills(context, project, name) if cancel else ():
+        await cancel_backfill(context, each.id)
     rows = [
         (x.id, x.status, f"{x.since:%F %T}", f"{x.until:%F %T}", x.scanned, x.traces, _outcomes(x))
-        for x in all_progress
+        for x in await list_backfills(context, project, name)
     ]
     headings = ["id", "status", "since (UTC)", "until", "scanned", "traces", "runs"]
     console().print(

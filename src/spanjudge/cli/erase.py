@@ -1,4 +1,4 @@
-"""`erase`."""
+"""The `erase` command, which says what it would remove and asks first."""
 
 import sys
 from pathlib import Path

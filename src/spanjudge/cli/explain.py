@@ -1,4 +1,4 @@
-"""`explain`."""
+"""The `explain` command, and its text, which `backfill --id` prints too."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,12 +1,15 @@
-"""Which stored span, trace or session has this id?"""
+"""Finds the stored span, trace or session that has an id, and the rows around it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from spanjudge.engine.targets.kinds import TargetKind
+from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.engine import fragments, projects, traffic
-from spanjudge.store.engine.targets import Target, TargetType, session_key
-from spanjudge.store.engine.traffic import SessionRow, TraceRow
+from spanjudge.store.engine.targets import TargetType, session_key
+from spanjudge.store.engine.traffic import ContainerRow, SessionRow, TraceRow
 
 _PROJECTS_NAMED = 3
 _HEX_ID = re.compile(r"(?:0x)?([0-9a-f]{16}|[0-9a-f]{32})")
@@ -19,24 +22,34 @@ class UnknownIdError(LookupError):
 @dataclass(frozen=True)
 class FoundTarget:
     type: TargetType
-    row: TraceRow | SessionRow
+    row: ContainerRow
     span_id: bytes | None = None
 
     @property
     def id(self) -> str:
-        if isinstance(self.row, SessionRow):
-            return self.row.session_id
-        return (self.span_id or self.row.trace_id).hex()
+        return self.span_id.hex() if self.span_id else self.row.public_id
 
 
 def hex_id_of(text: str) -> str | None:
-    """A span's or a trace's id, however it was pasted."""
+    """Returns a span's or a trace's id, however it was pasted, or None if the text is neither."""
     found = _HEX_ID.fullmatch(text.strip().lower().replace("-", ""))
     return found[1] if found else None
 
 
-async def find_id(tx: Transaction, text: str, project: str | None = None) -> list[FoundTarget]:
-    """Usually one. Raises UnknownIdError if there is none."""
+async def find_target(
+    context: Context, project: str, text: str, trace_id: str | None = None
+) -> FoundTarget:
+    async with context.database.read() as tx:
+        return (await find_id(tx, text, project, trace_id))[0]
+
+
+async def find_id(
+    tx: Transaction, text: str, project: str | None = None, trace_id: str | None = None
+) -> list[FoundTarget]:
+    """Returns everything with that id, which is usually one thing. Raises UnknownIdError.
+
+    A span's id is unique only within its trace, so `trace_id` may choose among several.
+    """
     found = [
         FoundTarget("session", row) for row in await traffic.find(tx, SessionRow, session_key(text))
     ]
@@ -49,50 +62,50 @@ async def find_id(tx: Transaction, text: str, project: str | None = None) -> lis
                 FoundTarget("span", row, key) for row in await fragments.traces_with_span(tx, key)
             ]
     if own := [each for each in found if project in (None, each.row.project)]:
-        return own
+        if meant := [each for each in own if trace_id in (None, each.row.target().trace_id)]:
+            return meant
+        raise UnknownIdError(f"{text!r} is not in the trace {trace_id}")
     if found:
         raise UnknownIdError(f"{text!r} is in project {found[0].row.project!r}, not {project!r}")
     raise UnknownIdError(
         f"no span, trace or session with the id {text!r} is stored: it has not arrived, "
         "or was a dead letter, or retention has removed it"
-        + "".join([f"; {note}" for note in await what_was_not_kept(tx, project)][:_PROJECTS_NAMED])
+        + "".join(
+            [f"; {note}" for note in await notes_on_dropped_spans(tx, project)][:_PROJECTS_NAMED]
+        )
     )
 
 
-async def what_was_not_kept(tx: Transaction, project: str | None) -> list[str]:
+async def notes_on_dropped_spans(tx: Transaction, project: str | None) -> list[str]:
     return [
-        f"project {each.name!r} has let {each.spans_let_go:,} spans go under `keep: sampled`, "
+        f"project {each.name!r} has dropped {each.spans_let_go:,} spans under `keep: sampled`, "
         "since they were in no attachment's sample"
         for each in await projects.read(tx)
         if each.spans_let_go and project in (None, each.name)
     ]
 
 
-async def traces_of(tx: Transaction, found: FoundTarget) -> list[TraceRow]:
-    """Oldest first."""
-    if isinstance(found.row, TraceRow):
-        return [found.row]
-    target = await whole_of(tx, found.row)
-    return await traffic.load(tx, TraceRow, (part.trace_row for part in target.parts))
+async def rows_for(tx: Transaction, found: FoundTarget, kind: TargetKind) -> list[ContainerRow]:
+    """Returns the rows in which targets of `kind` in or around the found one are decided.
 
-
-async def whole_of(tx: Transaction, row: TraceRow | SessionRow) -> Target:
-    """The trace or session, with all its parts."""
-    if isinstance(row, TraceRow):
-        return row.target()
-    return (await traffic.session_targets(tx, [row]))[0]
-
-
-async def session_of(tx: Transaction, found: FoundTarget) -> SessionRow | None:
+    That is its own row, a session's traces with the oldest first, or a trace's session, if any.
+    """
     row = found.row
+    if type(row) is kind.row_type:
+        return [row]
     if isinstance(row, SessionRow):
-        return row
+        parts = (await traffic.target_of(tx, row)).parts
+        return [*await traffic.load(tx, TraceRow, (part.trace_row for part in parts))]
     sessions = await traffic.find(tx, SessionRow, row.session_key) if row.session_key else []
-    return next((each for each in sessions if each.project == row.project), None)
+    return [each for each in sessions if each.project == row.project]
 
 
-async def sessions_begun_by(tx: Transaction, traces: list[TraceRow]) -> list[SessionRow]:
-    """Those whose first trace is among these, so that a scan meets each session once."""
+async def rows_begun_by(
+    tx: Transaction, traces: Sequence[TraceRow], kind: TargetKind
+) -> Sequence[ContainerRow]:
+    """Returns the traces, or the sessions that begin with one, so that a scan meets each once."""
+    if kind.row_type is TraceRow:
+        return traces
     keys = {trace.session_key for trace in traces if trace.session_key}
     rows = [x for x in await traffic.find(tx, SessionRow, *keys) if x.project == traces[0].project]
     places = {trace.id: place for place, trace in enumerate(traces)}

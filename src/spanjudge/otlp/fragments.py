@@ -42,9 +42,9 @@ class FragmentPacker:
             scope_spans = [scope]
             for span in group:
                 serialized = span.proto.SerializeToString()
-                scope_spans += (_field_prefix(_SECOND_FIELD, len(serialized)), serialized)
-            prefix = resource + _field_prefix(_SECOND_FIELD, size := sum(map(len, scope_spans)))
-            parts += (_field_prefix(_FIRST_FIELD, len(prefix) + size), prefix, *scope_spans)
+                scope_spans += (field_prefix(_SECOND_FIELD, len(serialized)), serialized)
+            prefix = resource + field_prefix(_SECOND_FIELD, size := sum(map(len, scope_spans)))
+            parts += (field_prefix(_FIRST_FIELD, len(prefix) + size), prefix, *scope_spans)
         request = b"".join(parts)
         return self._compressor.compress(request), len(request)
 
@@ -55,9 +55,9 @@ class FragmentPacker:
 
 
 @lru_cache(maxsize=2**15)
-def _field_prefix(tag: bytes, length: int) -> bytes:
+def field_prefix(tag: bytes, length: int) -> bytes:
     """Returns protobuf's tag and length, which precede a nested message."""
-    return tag + UInt64Value(value=length).SerializeToString()[1:]
+    return tag + (UInt64Value(value=length).SerializeToString()[1:] or b"\0")
 
 
 def unpack_fragment(fragment: bytes) -> list[RawSpan]:

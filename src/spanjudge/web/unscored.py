@@ -1,18 +1,19 @@
-"""The attachments that have no verdict on a page's trace or session, with their reasons."""
+"""The attachments that have no verdict on a trace or session, with their reasons, for its page."""
 
 import asyncio
 from collections import defaultdict
 from typing import NamedTuple
 
 from spanjudge.catalog import Attachment
-from spanjudge.engine.targets.annotations import by_name
+from spanjudge.engine.targets.decisions import Decision
+from spanjudge.engine.targets.kinds import KINDS
+from spanjudge.engine.targets.selection import filter_decision
 from spanjudge.extraction import SpanPayload, TracePayload
 from spanjudge.features.explain.explain import explain_attachment
 from spanjudge.features.explain.findings import Finding
 from spanjudge.features.lookup import UnknownIdError, find_id
 from spanjudge.features.search.reading import StoredTarget
 from spanjudge.runtime.context import Context
-from spanjudge.selection import FilterWorkError
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.funnels import FunnelState
 from spanjudge.store.features.search import Whole
@@ -20,16 +21,16 @@ from spanjudge.store.features.search import Whole
 SPANS_LISTED = 5
 
 
-class Unscored(NamedTuple):
+class UnscoredAttachment(NamedTuple):
     attachment: Attachment
     findings: list[Finding]
-    """One for a trace or session, or one for each listed span."""
+    """There is one for a trace or session, or one for each listed span."""
     runnable: set[str]
-    """The ids of those that can be judged now."""
+    """The ids of the targets that can be judged now."""
     passing: set[str] | None
-    """For an attachment on spans, the ids of all that pass its filter."""
+    """For an attachment on spans, the ids of all that pass its trigger and filter."""
     unlisted: int
-    """How many more of those have no verdict."""
+    """How many more of the passing spans have no verdict."""
 
     @property
     def is_lifted(self) -> bool:
@@ -48,7 +49,7 @@ class Unscored(NamedTuple):
 
 async def unscored(
     context: Context, project: str, kind: Whole, stored: StoredTarget, chosen_span: str = ""
-) -> list[Unscored]:
+) -> list[UnscoredAttachment]:
     summary = stored.summary
     on_the_page = {each.id for each in summary.annotations if not each.stale}
     entries = []
@@ -58,13 +59,13 @@ async def unscored(
         except UnknownIdError:
             matches = []
         if not (found := next((each for each in matches if each.type == kind), None)):
-            return []  # Its scores alone are left.
+            return []  # Its spans have gone, and only its scores are left.
         attachments = (await context.catalog.current(tx)).of_project(project)
         for attachment in sorted(attachments, key=lambda each: each.spec.name):
             spec, spans = attachment.spec, None
-            if (spec.target == "session") != (kind == "session"):
+            if KINDS[spec.target].row_type is not type(found.row):
                 continue
-            if spec.target == "span":
+            if not KINDS[spec.target].is_container:
                 spans = await asyncio.to_thread(_spans_to_list, attachment, stored, chosen_span)
                 if not spans.listed:
                     continue
@@ -85,7 +86,7 @@ async def unscored(
             }
             if findings:
                 more = (spans.passing, spans.unlisted) if spans else (None, 0)
-                entries.append(Unscored(attachment, findings, runnable, *more))
+                entries.append(UnscoredAttachment(attachment, findings, runnable, *more))
     return entries
 
 
@@ -96,9 +97,9 @@ class _Spans(NamedTuple):
 
 
 def _spans_to_list(attachment: Attachment, stored: StoredTarget, chosen: str) -> _Spans:
-    """The chosen span, and the first few that pass the filter and have no verdict.
+    """Lists the chosen span, and the first few with no verdict that pass the trigger and filter.
 
-    The ledger cannot tell which pass, since a span that is not sampled never meets the filter.
+    Stored decisions cannot tell which pass, since an unsampled span never meets the filter.
     """
     trace = stored.payload
     if not isinstance(trace, TracePayload):
@@ -112,11 +113,8 @@ def _spans_to_list(attachment: Attachment, stored: StoredTarget, chosen: str) ->
             judged.add(each.about_span_id)
 
     def passes(span: SpanPayload) -> bool:
-        condition = attachment.filter
-        try:
-            return not condition or condition.matches(span, trace, by_name(on_span[span.span_id]))
-        except FilterWorkError:
-            return False
+        own, is_cut = on_span[span.span_id], bool(stored.located and stored.located.cut)
+        return filter_decision(attachment, span, trace, own, is_cut=is_cut) is Decision.RUN
 
     passing = [span.span_id for span in trace.spans if passes(span)]
     waiting = [each for each in passing if each not in judged]

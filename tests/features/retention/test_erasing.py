@@ -150,13 +150,13 @@ async def test_scores_are_erased_even_when_their_spans_have_expired(sqlite_app):
 
 
 async def test_spans_are_not_read_while_erasing_holds_the_write_lock(sqlite_app, monkeypatch):
-    app, recall_spans = sqlite_app, removal.recall_spans
+    app, reconstruct_decisions = sqlite_app, removal.reconstruct_decisions
 
     async def while_another_project_writes(*arguments):
         await asyncio.wait_for(app.send(span(2, 2), project="other"), 20)
-        return await recall_spans(*arguments)
+        return await reconstruct_decisions(*arguments)
 
-    monkeypatch.setattr(removal, "recall_spans", while_another_project_writes)
+    monkeypatch.setattr(removal, "reconstruct_decisions", while_another_project_writes)
     await app.attach(apology("span", filter="span_kind == 'LLM'"))
     await app.send(*turn(1, "conversation"))
     await app.settle()

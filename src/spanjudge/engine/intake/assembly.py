@@ -1,4 +1,4 @@
-"""How do new spans change the row of their trace?"""
+"""Trace assembly: how new spans change their trace's row, with its root, start and session."""
 
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
@@ -16,10 +16,10 @@ _MAX_ROOT_NAME = 200
 _MAX_SESSION_ID = 65_536
 
 
-def absorb(
+def add_spans(
     trace: TraceRow, spans: Iterable[RawSpan], session_keys: Sequence[str]
 ) -> dict[bytes, RawSpan]:
-    """Adds the spans that the trace does not have yet, and gives those by id."""
+    """Adds the spans that the trace does not have yet, and returns those by id."""
     known = set(split_ids(trace.span_ids)) if trace.span_ids else set()
     new: dict[bytes, RawSpan] = {}
     for span in spans:
@@ -29,9 +29,10 @@ def absorb(
             new[span_id] = span
     if new:
         added = list(new.values())
+        tops = [span for span in added if span.proto.parent_span_id not in known]
         _summarise(trace, added)
-        _date(trace, added, known)
-        _find_root(trace, added, known)
+        _find_start(trace, added, tops)
+        _find_root(trace, tops, known)
         _find_session(trace, added, session_keys)
         trace.span_ids += b"".join(new)
         trace.revision += 1
@@ -44,9 +45,9 @@ def _summarise(trace: TraceRow, spans: Sequence[RawSpan]) -> None:
     trace.error_count += codes.count(_ERROR)
 
 
-def _date(trace: TraceRow, spans: Sequence[RawSpan], known: set[bytes]) -> None:
+def _find_start(trace: TraceRow, spans: Sequence[RawSpan], tops: Sequence[RawSpan]) -> None:
     """A trace begins with its root, since a child's clock may be off. Until then, with any span."""
-    tops = [span for span in spans if span.proto.parent_span_id not in known and span.start_ns]
+    tops = [span for span in tops if span.start_ns]
     if parentless := [span for span in tops if span.parent_id is None]:
         dating, keeps_earlier = parentless, trace.has_parentless_span
     elif trace.has_parentless_span and trace.start_ns:
@@ -61,12 +62,10 @@ def _date(trace: TraceRow, spans: Sequence[RawSpan], known: set[bytes]) -> None:
     trace.start_ns = min(filter(None, starts), default=0)
 
 
-def _find_root(trace: TraceRow, spans: Sequence[RawSpan], known: set[bytes]) -> None:
+def _find_root(trace: TraceRow, tops: Sequence[RawSpan], known: set[bytes]) -> None:
     """A span with a remote parent is a root only for as long as that parent stays absent."""
     remote_parents = set(split_ids(trace.remote_parent_ids)) if trace.remote_parent_ids else set()
-    for span in spans:
-        if span.proto.parent_span_id in known:
-            continue
+    for span in tops:
         if (parent_id := span.parent_id) is None:
             trace.has_parentless_span = True
             trace.root_name = span.proto.name[:_MAX_ROOT_NAME]

@@ -1,4 +1,4 @@
-"""What a source hands to intake."""
+"""What a source hands to intake, and the span filters that run on it before any lock is taken."""
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
@@ -16,10 +16,6 @@ from spanjudge.otlp.split import SpansByTrace
 from spanjudge.runtime.batching import in_slices
 from spanjudge.store.engine.dead_letters import DeadLetter
 
-SpanDecisions = dict[tuple[int, RawSpan], Decision]
-"""What the filters said, by attachment id and span."""
-
-
 RECEIVERS = "receivers"
 """The source of all that does not come from Kafka."""
 
@@ -35,7 +31,7 @@ class KafkaPlace(NamedTuple):
     time: float
     """The record's timestamp."""
     dated_by_producer: bool = False
-    """If not, the broker dated it on arrival."""
+    """If it is false, the broker dated the record on arrival."""
 
 
 @dataclass(slots=True)
@@ -46,7 +42,8 @@ class Delivery:
     place: KafkaPlace | None = None
     undecodable: tuple[str, bytes] | None = None
     """The cause and the body, if none of it could be read."""
-    decisions: SpanDecisions = field(default_factory=dict)
+    decisions: dict[tuple[int, RawSpan], Decision] = field(default_factory=dict)
+    """What the filters said, by attachment id and span."""
     filtered_at: int | None = None
     """The revision of the catalog whose filters made `decisions`."""
 
@@ -62,10 +59,18 @@ LARGE_TRACE_SPANS = 200
 _Trace = tuple[Delivery, str, bytes, Sequence[RawSpan]]
 
 
+@dataclass(slots=True)
+class ArrivedSpans:
+    """The spans of one trace in one batch, and when the last of them arrived."""
+
+    spans: list[RawSpan]
+    time: float
+
+
 async def filter_spans(
     deliveries: Sequence[Delivery], catalog: CatalogSnapshot, topology: Topology, threads: Executor
 ) -> None:
-    """Fills in `decisions`, unless this revision of the catalog has done so already."""
+    """Filters the spans that need no trace, unless this catalog revision has done so already."""
 
     @cache
     def with_filters(project: str) -> list[Attachment]:

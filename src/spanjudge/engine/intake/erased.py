@@ -53,7 +53,9 @@ class ErasedFilter:
         if not self._latest:
             return deliveries
         lookups = [x for each in deliveries for x in self._lookups(each)]
-        letters = {body: digest_of("dead_letter", body) for x in deliveries for body in _faults(x)}
+        letters = {
+            body: digest_of("dead_letter", body) for x in deliveries for body in _rejected_bodies(x)
+        }
         found = await erasures.find(tx, [*(each.digest for each in lookups), *letters.values()])
         if not found:
             return deliveries
@@ -61,7 +63,7 @@ class ErasedFilter:
             (each.trace, erasure.kind)
             for each in lookups
             for erasure in found.get(each.digest, ())
-            if erasure.holds_in(each.trace[0]) and erasure.erased_at >= each.since
+            if erasure.applies_to(each.trace[0]) and erasure.erased_at >= each.since
         ]
         traces = {trace for trace, kind in matches if kind != "session"}
         traces |= await _erase_turns(tx, {trace for trace, _ in matches} - traces)
@@ -126,8 +128,7 @@ async def _erase_turns(tx: Transaction, turns: set[TraceKey]) -> set[TraceKey]:
     return erased
 
 
-def _faults(delivery: Delivery) -> list[bytes]:
-    """The bodies that would become dead letters."""
+def _rejected_bodies(delivery: Delivery) -> list[bytes]:
     whole = [delivery.undecodable[1]] if delivery.undecodable else []
     return whole + [each.body for each in delivery.split.rejections]
 

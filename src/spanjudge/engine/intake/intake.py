@@ -1,28 +1,31 @@
-"""Intake turns delivered spans into stored traces and queued runs."""
+"""The first transaction, which turns delivered spans into stored traces and queued runs."""
 
 import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 from spanjudge.engine.annotations.writing import uncount
-from spanjudge.engine.intake.batch import Arrived, IntakeBatch
+from spanjudge.engine.intake.batch import IntakeBatch
 from spanjudge.engine.intake.delivery import (
     LARGE_TRACE_SPANS,
     RECEIVERS,
+    ArrivedSpans,
     Delivery,
     KafkaPlace,
     filter_spans,
 )
 from spanjudge.engine.intake.erased import ErasedFilter
 from spanjudge.engine.intake.keep_sampled import (
-    Keeping,
-    Periods,
+    DropPeriodReader,
+    DropTracker,
     mark_sessions_if_partial,
-    unwanted_among,
+    unsampled_among,
 )
-from spanjudge.engine.intake.limits import InflightBytesLimiter, Overflow
+from spanjudge.engine.intake.limits import InflightBytesLimiter, SpanLimiter
 from spanjudge.engine.intake.watermarks import date_arrivals
 from spanjudge.otlp.decode import DecodedRequest
 from spanjudge.otlp.split import split_by_trace
@@ -60,11 +63,11 @@ class Intake:
         self._heartbeat_due_in = HEARTBEAT_SECONDS
         # Its own threads, so that intake never queues behind evaluation.
         self.threads = ThreadPoolExecutor(2, "intake")
-        self.room = InflightBytesLimiter(topology.limits.intake_bytes)
+        self.inflight_bytes = InflightBytesLimiter(topology.limits.intake_bytes)
         self._requests = Batcher(self.store)
         self._known_projects: set[str] = set()
         self._erased = ErasedFilter(topology)
-        self._periods = Periods(topology)
+        self._drop_periods = DropPeriodReader(topology)
         self._requests_begun: list[float] = []
 
     async def in_thread(self, work: Callable[[], Result]) -> Result:
@@ -93,78 +96,76 @@ class Intake:
             self._requests_begun.remove(begun)
 
     async def store(self, deliveries: Sequence[Delivery], source: str = RECEIVERS) -> None:
-        """The first of the two transactions. Acknowledge the deliveries only after it returns.
+        """Stores a batch in one transaction. Acknowledge the deliveries only after it returns.
 
         A crash before the commit leaves nothing, and the sender delivers again. After a crash
         between commit and acknowledgement, the trace rows know every span id, and the repeat
         changes nothing. Filters run before it, and again if the catalog has changed by then.
         """
-
-        async def write(tx: Transaction) -> tuple[bool, Overflow] | None:
-            catalog = await self._catalog.current(tx)
-            if any(each.filtered_at != catalog.revision for each in deliveries):
-                return None
-            batch = IntakeBatch(catalog, source, self._topology, deliveries)
-            kept = await self._erased.without_erased(tx, catalog.revision, deliveries)
-            arrived, progress = await date_arrivals(tx, kept, source)
-            periods = await self._periods.read(tx, {project for project, _ in arrived})
-            keeping = Keeping(catalog, self._topology, periods, tx.now)
-            overflow = await self._store_traces(tx, batch, arrived, keeping)
-            await self._store_sessions(tx, batch)
-            await uncount(tx, batch.reopened, batch.moves)
-            await runs.queue(tx, span_runs := batch.span_runs(), places={})
-            await dead_letters.add(
-                tx,
-                [
-                    x
-                    for each in kept
-                    for x in each.dead_letters(source, overflow.rejections(each.split))
-                ],
-            )
-            await watermarks.advance(tx, progress)
-            await keeping.save(tx)
-            await projects.count_traffic(tx, batch.new_spans, batch.new_traces, batch.spans_let_go)
-            await funnels.apply(tx, batch.all_moves())
-            return bool(span_runs), overflow
-
         self._scheduler.note_work()
         written = None
         while written is None:
             await self._filter(deliveries)
-            written = await self._database.write(write)
-        has_queued, overflow = written
+            written = await self._database.write(partial(self._write, deliveries, source))
+        has_queued, limiter = written
         for each in deliveries:  # So that the sender is told.
-            each.split.rejections += overflow.rejections(each.split)
+            each.split.rejections += limiter.rejections(each.split)
         if has_queued:
             self._scheduler.runs_queued.set()
 
     async def _filter(self, deliveries: Sequence[Delivery]) -> None:
         await filter_spans(deliveries, self._catalog.latest, self._topology, self.threads)
 
+    async def _write(
+        self, deliveries: Sequence[Delivery], source: str, tx: Transaction
+    ) -> tuple[bool, SpanLimiter] | None:
+        """Returns whether it queued runs, and what it refused. None means: filter again."""
+        catalog = await self._catalog.current(tx)
+        if any(each.filtered_at != catalog.revision for each in deliveries):
+            return None
+        batch = IntakeBatch(catalog, source, self._topology, deliveries)
+        kept = await self._erased.without_erased(tx, catalog.revision, deliveries)
+        arrived, progress = await date_arrivals(tx, kept, source)
+        project_names = {project for project, _ in arrived}
+        periods = await self._drop_periods.read(tx, project_names)
+        drops = DropTracker(catalog, self._topology, periods, tx.now)
+        limiter = SpanLimiter(self._topology, self._known_projects)
+        await limiter.admit_projects(tx, project_names, catalog)
+
+        await self._store_traces(tx, batch, arrived, drops, limiter)
+        await self._store_sessions(tx, batch)
+        await uncount(tx, batch.reopened, batch.deltas)
+        await runs.queue(tx, span_runs := batch.span_runs(), places={})
+        letters = (each.dead_letters(source, limiter.rejections(each.split)) for each in kept)
+        await dead_letters.add(tx, list(chain.from_iterable(letters)))
+        await watermarks.advance(tx, progress)
+        await drops.save(tx)
+        await projects.count_traffic(tx, batch.new_spans, batch.new_traces, batch.dropped_spans)
+        await funnels.apply(tx, batch.all_deltas())
+        return bool(span_runs), limiter
+
     async def _store_traces(
         self,
         tx: Transaction,
         batch: IntakeBatch,
-        arrived: Mapping[tuple[str, bytes], Arrived],
-        keeping: Keeping,
-    ) -> Overflow:
-        overflow = Overflow(self._topology, self._known_projects)
-        await overflow.admit(tx, {project for project, _ in arrived}, batch.catalog)
-        unwanted = unwanted_among(
-            {k: x.spans for k, x in arrived.items()}, batch.catalog, self._topology
-        )
+        arrived: Mapping[tuple[str, bytes], ArrivedSpans],
+        drops: DropTracker,
+        limiter: SpanLimiter,
+    ) -> None:
+        by_trace = {key: each.spans for key, each in arrived.items()}
+        unsampled = unsampled_among(by_trace, batch.catalog, self._topology)
         stored = await traffic.lock(tx, TraceRow, arrived)
 
         def add(key: tuple[str, bytes]) -> None:
-            (project, trace_id), spans, trace = key, arrived[key], stored.get(key)
-            if trace is None and key in unwanted:
-                batch.let_go(project, spans, unwanted[key])
-                keeping.note_let_go(project, spans.spans)
+            (project, trace_id), new, trace = key, arrived[key], stored.get(key)
+            if trace is None and key in unsampled:
+                batch.drop(project, new, unsampled[key])
+                drops.record_drop(project, new.spans)
             else:
                 trace = trace or TraceRow(project=project, trace_id=trace_id)
-                spans.spans = overflow.within_limits(trace, spans.spans)
-                batch.add_to_trace(trace, spans)
-                keeping.mark_if_partial(trace)
+                new.spans = limiter.within_limits(trace, new.spans)
+                batch.add_to_trace(trace, new)
+                drops.mark_if_partial(trace)
 
         def is_large(key: tuple[str, bytes]) -> bool:
             return len(arrived[key].spans) > LARGE_TRACE_SPANS
@@ -172,7 +173,6 @@ class Intake:
         await in_slices(add, list(arrived), is_large, self.threads)
         await traffic.save(tx, batch.traces)
         await fragments.add(tx, batch.fragments, batch.catalog.revision)
-        return overflow
 
     async def _store_sessions(self, tx: Transaction, batch: IntakeBatch) -> None:
         sessions = await traffic.lock(tx, SessionRow, batch.touched_sessions)

@@ -1,4 +1,4 @@
-"""Under `keep: sampled`, the traces that no attachment can select, and those that lack spans."""
+"""`keep: sampled` drops the traces that no attachment can select, and marks those it has cut."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from spanjudge.catalog import CatalogSnapshot
 from spanjudge.config import Topology
 from spanjudge.conventions import session_id_of
-from spanjudge.engine.targets.decisions import PARTLY_KEPT
+from spanjudge.engine.targets.decisions import is_partly_kept, set_partly_kept
 from spanjudge.engine.targets.selection import Sampler
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.selection import rho
@@ -19,17 +19,17 @@ _MARGIN_NS = 3600 * 10**9
 """How long before its other spans an absent root may have begun, or a clock may be fast."""
 
 
-class Unwanted(NamedTuple):
+class UnsampledTrace(NamedTuple):
     has_root: bool
     session_id: str | None = None
-    """The session that loses a turn by it."""
+    """The session that loses a turn when this trace is dropped."""
 
 
-class Keeping:
-    """What one transaction lets go, and what earlier ones have.
+class DropTracker:
+    """Records what one transaction drops, and marks the traces that earlier drops may have cut.
 
-    A trace that is let go leaves no row. So when a rate is raised, the only sign that a trace has
-    lost spans is that it was outside an earlier sample, and began before the last span let go.
+    A dropped trace leaves no row. So when a rate is raised, the only sign that a trace has lost
+    spans is that it was outside an earlier sample, and began before the last span that was dropped.
     """
 
     def __init__(
@@ -45,7 +45,7 @@ class Keeping:
         self._now = now
         self._latest_ns: dict[str, int] = {}
 
-    def note_let_go(self, project: str, spans: Sequence[RawSpan]) -> None:
+    def record_drop(self, project: str, spans: Sequence[RawSpan]) -> None:
         latest = max(span.proto.start_time_unix_nano for span in spans)
         self._latest_ns[project] = max(self._latest_ns.get(project, 0), latest)
 
@@ -53,10 +53,7 @@ class Keeping:
         """Call it after each new span, since the root tells better when the trace began."""
         if not (periods := self._periods.get(trace.project)):
             return
-        if any(self._may_have_cut(period, trace) for period in periods):
-            trace.decisions[PARTLY_KEPT] = True
-        else:
-            trace.decisions.pop(PARTLY_KEPT, None)
+        set_partly_kept(trace, any(self._may_have_cut(period, trace) for period in periods))
 
     async def save(self, tx: Transaction) -> None:
         # One span with a wrong clock must not make all later traces suspect.
@@ -87,8 +84,8 @@ class Keeping:
         return KeptSample(rates, bool(self._catalog.attached_to(project, "session").enabled_ids))
 
 
-class Periods:
-    """Reads in which periods a project's spans were let go."""
+class DropPeriodReader:
+    """Reads the periods in which each project's spans were dropped."""
 
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
@@ -109,31 +106,31 @@ def mark_sessions_if_partial(
 ) -> None:
     """A session keeps the mark, so only a trace with its root, whose own is final, passes it on."""
     for trace in traces:
-        if PARTLY_KEPT in trace.decisions and trace.has_root and trace.session_key:
-            sessions[trace.project, trace.session_key].decisions[PARTLY_KEPT] = True
+        if is_partly_kept(trace) and trace.has_root and trace.session_key:
+            set_partly_kept(sessions[trace.project, trace.session_key], True)
 
 
-def unwanted_among(
+def unsampled_among(
     arrived: Mapping[tuple[str, bytes], Sequence[RawSpan]],
     catalog: CatalogSnapshot,
     topology: Topology,
-) -> dict[tuple[str, bytes], Unwanted]:
+) -> dict[tuple[str, bytes], UnsampledTrace]:
     keys = {name: x.session_keys for name, x in topology.projects.items() if x.keep == "sampled"}
     return {
-        (project, trace_id): unwanted
+        (project, trace_id): unsampled
         for (project, trace_id), spans in arrived.items()
         if project in keys
-        and (unwanted := _unwanted(project, trace_id, spans, catalog, keys[project]))
+        and (unsampled := _unsampled(project, trace_id, spans, catalog, keys[project]))
     }
 
 
-def _unwanted(
+def _unsampled(
     project: str,
     trace_id: bytes,
     spans: Sequence[RawSpan],
     catalog: CatalogSnapshot,
     keys: Sequence[str],
-) -> Unwanted | None:
+) -> UnsampledTrace | None:
     sampler = Sampler(trace_id.hex())
     if sampler.is_in_any(catalog.attached_to(project, "span")) or sampler.is_in_any(
         catalog.attached_to(project, "trace")
@@ -143,10 +140,10 @@ def _unwanted(
     of_sessions = catalog.attached_to(project, "session")
     if not of_sessions.enabled_ids:
         found = session_id_of(spans, keys)  # For an attachment on sessions that is added later.
-        return Unwanted(root is not None, found and found[1])
+        return UnsampledTrace(root is not None, found and found[1])
     # Only a root's session id is final, and with the project's own keys, only under one of those.
     roots = [root] if root else []
     found = session_id_of(roots, keys)
     if not found or (keys and found == session_id_of(roots)):
         return None
-    return None if Sampler(found[1]).is_in_any(of_sessions) else Unwanted(True, found[1])
+    return None if Sampler(found[1]).is_in_any(of_sessions) else UnsampledTrace(True, found[1])

@@ -1,7 +1,4 @@
-"""What happens to spans past the limits on a trace's size and on the number of projects?
-
-They become dead letters, which can be replayed once the limit is raised.
-"""
+"""The limits of intake: on a trace's spans, on the number of projects, and on bytes in flight."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,8 +15,11 @@ from spanjudge.store.engine.traffic import TraceRow, split_ids
 _BYTES_FOR_ANY_REQUEST = 32 * 1024
 
 
-class Overflow:
-    """Of one transaction."""
+class SpanLimiter:
+    """Refuses the spans of one transaction that are past `limits.trace_spans` or `limits.projects`.
+
+    They become dead letters, which can be replayed once the limit is raised.
+    """
 
     def __init__(self, topology: Topology, known_projects: set[str]) -> None:
         self._topology = topology
@@ -28,7 +28,9 @@ class Overflow:
         self._reasons: dict[RawSpan, str] = {}
         self._refused_projects: set[str] = set()
 
-    async def admit(self, tx: Transaction, names: set[str], catalog: CatalogSnapshot) -> None:
+    async def admit_projects(
+        self, tx: Transaction, names: set[str], catalog: CatalogSnapshot
+    ) -> None:
         """A project that the catalog or the topology names is admitted even past the limit.
 
         It asks the database only when a name is new to this process.
@@ -38,8 +40,8 @@ class Overflow:
         self._known_projects.clear()
         self._known_projects.update(each.name for each in await projects.read(tx))
         admitted = self._known_projects | (names & _configured_projects(catalog, self._topology))
-        room = self._limits.projects - len(_watched(admitted))
-        self._refused_projects = set(_watched(names - admitted)[max(room, 0) :])
+        room = self._limits.projects - len(_without_judges(admitted))
+        self._refused_projects = set(_without_judges(names - admitted)[max(room, 0) :])
 
     def within_limits(self, trace: TraceRow, spans: list[RawSpan]) -> list[RawSpan]:
         most = self._limits.trace_spans
@@ -64,7 +66,7 @@ class Overflow:
         return kept
 
     def rejections(self, split: SpansByTrace) -> Iterator[Rejection]:
-        """One for each trace."""
+        """Yields one rejection for each trace that had spans refused."""
         for spans in split.traces.values() if self._reasons else ():
             refused: Sequence[RawSpan] = [span for span in spans if span in self._reasons]
             if refused:
@@ -77,7 +79,7 @@ def _configured_projects(catalog: CatalogSnapshot, topology: Topology) -> set[st
     return {*in_catalog, *topology.projects, *topology.project_aliases.values()}
 
 
-def _watched(names: Iterable[str]) -> list[str]:
+def _without_judges(names: Iterable[str]) -> list[str]:
     return sorted(name for name in names if not name.startswith(projects.JUDGE_PREFIX))
 
 
@@ -86,6 +88,8 @@ class IntakeFullError(Exception):
 
 
 class InflightBytesLimiter:
+    """Bounds the bytes of OTLP requests that wait for the database."""
+
     def __init__(self, size: int) -> None:
         self._size = size
         self._taken = 0
@@ -93,7 +97,7 @@ class InflightBytesLimiter:
 
     @contextmanager
     def for_request(self) -> Iterator[Callable[[int], None]]:
-        """Gives a function that takes more bytes, or raises. A request that is alone fits."""
+        """Yields a function that takes more bytes, or raises. A request that is alone fits."""
         own, is_open = 0, True
 
         def take(size: int) -> None:

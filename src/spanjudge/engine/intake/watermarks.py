@@ -5,17 +5,19 @@ be dated too late but never too early, and a watermark too early but never too l
 timestamp can be wrong in both directions, so it is believed only where it follows on closely from
 its partition's watermark. Past any other record, the lag probe moves the watermark, by offsets.
 
-
-Each intake keeps saying which topic it has, even while the brokers are away. A topic that none has
-had for an hour will bring nothing more, so its watermark moves with the clock, as if caught up.
 """
 
 import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-from spanjudge.engine.intake.batch import Arrived
-from spanjudge.engine.intake.delivery import RECEIVERS, Delivery, KafkaPlace, kafka_source
+from spanjudge.engine.intake.delivery import (
+    RECEIVERS,
+    ArrivedSpans,
+    Delivery,
+    KafkaPlace,
+    kafka_source,
+)
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.engine import watermarks
@@ -35,48 +37,54 @@ _GRACE_SECONDS = 3 * POLL_SECONDS
 
 async def date_arrivals(
     tx: Transaction, deliveries: Iterable[Delivery], source: str
-) -> tuple[dict[tuple[str, bytes], Arrived], list[PartitionProgress]]:
+) -> tuple[dict[tuple[str, bytes], ArrivedSpans], list[PartitionProgress]]:
     """Groups spans by trace, with when they arrived, and says how far each partition has got."""
     stored = {} if source == RECEIVERS else await watermarks.of_partitions(tx, source)
     progress: dict[int, PartitionProgress] = {}
-    arrived: dict[tuple[str, bytes], Arrived] = {}
+    arrived: dict[tuple[str, bytes], ArrivedSpans] = {}
     for delivery in deliveries:
         arrival = tx.now
         if place := delivery.place:
-            known = progress.get(place.partition) or stored.get(place.partition)
-            known = known or PartitionProgress(source, place.partition)
+            before = progress.get(place.partition) or stored.get(place.partition)
+            before = before or PartitionProgress(source, place.partition)
             # With one partition, any clock will do to start from. Several may have different ones.
-            if not known.time and stored.keys() <= {place.partition} and place.time <= tx.now:
-                known = replace(known, time=place.time)
-            arrival, progress[place.partition] = _date_record(place, known, tx.now)
+            if not before.time and stored.keys() <= {place.partition} and place.time <= tx.now:
+                before = replace(before, time=place.time)
+            arrival, progress[place.partition] = _date_record(place, before, tx.now)
         for key, spans in delivery.split.traces.items():
             if earlier := arrived.get(key):
                 earlier.spans += spans
                 earlier.time = max(earlier.time, arrival)
             else:
-                arrived[key] = Arrived(spans.copy(), arrival)
+                arrived[key] = ArrivedSpans(spans.copy(), arrival)
     return arrived, list(progress.values())
 
 
 def _date_record(
-    place: KafkaPlace, known: PartitionProgress, now: float
+    place: KafkaPlace, before: PartitionProgress, now: float
 ) -> tuple[float, PartitionProgress]:
-    """The record's arrival, and its partition's progress once it is stored."""
-    after = replace(known, next_offset=place.offset + 1, end_offset=place.offset + 1)
+    """Returns the record's arrival, and its partition's progress once it is stored."""
+    after = replace(before, next_offset=place.offset + 1, end_offset=place.offset + 1)
     if place.time > now:
         return now, after
     # A record that is dated before the watermark came after it all the same.
-    reached = max(place.time, known.time)
+    reached = max(place.time, before.time)
     if not place.dated_by_producer:
         return reached, replace(after, time=reached)
-    latest = max(reached, known.record_time)
-    if abs(place.time - known.time) <= _LARGEST_STEP_SECONDS:
+    latest = max(reached, before.record_time)
+    if abs(place.time - before.time) <= _LARGEST_STEP_SECONDS:
         return latest, replace(after, time=reached, record_time=latest)
     is_history = latest < now - _HISTORY_SECONDS
     return latest if is_history else now, replace(after, record_time=latest)
 
 
 class DroppedTopics:
+    """Moves the watermark of a topic that has left every topology, so that its traces are judged.
+
+    Each intake keeps saying which topic it has, even while the brokers are away. A topic that none
+    has had for an hour will bring nothing more, so its watermark moves with the clock.
+    """
+
     def __init__(self, context: Context) -> None:
         topology = context.topology
         self._database = context.database
@@ -90,9 +98,11 @@ class DroppedTopics:
         if tx.now - self._last_step > 1.5 * POLL_SECONDS:
             self._up_since = tx.now
         self._last_step = tx.now
-        heard = await watermarks.heard_at(tx)
+        heard = await watermarks.heartbeats(tx)
         others = {x.source for x in await watermarks.of_sources(tx)} - {RECEIVERS, *self._own}
-        progress = [watermarks.heard(each, tx.now) for each in (*self._own, *others - heard.keys())]
+        progress = [
+            watermarks.heartbeat(each, tx.now) for each in (*self._own, *others - heard.keys())
+        ]
         if tx.now - self._up_since >= _GRACE_SECONDS:
             for source in (x for x in others if tx.now - heard.get(x, tx.now) >= DROPPED_SECONDS):
                 partitions = await watermarks.of_partitions(tx, source)

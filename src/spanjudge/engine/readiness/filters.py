@@ -1,60 +1,62 @@
 """Runs the filters of traces and sessions outside of any write transaction.
 
-A transaction asks for a filter's result. If there is none yet, that is noted, and `compute` works
-it out once the transaction has ended. A later transaction finds it.
+A transaction asks for a filter's result. If there is none yet, the request is kept, and `compute`
+works it out once the transaction has ended. A later transaction then finds the result.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import NamedTuple
 
 from spanjudge.catalog import Attachment
-from spanjudge.config import Topology
-from spanjudge.engine.targets.annotations import AnyRow, TargetAnnotations
 from spanjudge.engine.targets.decisions import Decision
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.kinds import KINDS, payload_of
 from spanjudge.engine.targets.payloads import PayloadReader
-from spanjudge.engine.targets.selection import filter_decision
-from spanjudge.extraction import TracePayload
-from spanjudge.store import Database
+from spanjudge.engine.targets.selection import TargetAnnotations, filter_decision
+from spanjudge.extraction import Payload
+from spanjudge.runtime.context import Context
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import Target
-from spanjudge.store.engine.traffic import TraceRow
+from spanjudge.store.engine.traffic import ContainerRow
 
 _Inputs = Mapping[int, Sequence[Annotation]]
-"""The targets to filter, by the index of their letters, each with the annotations to be read."""
+"""The annotations that the filter reads on each target to be filtered, by the target's index."""
 
 
 class FilterResult(NamedTuple):
     """What one attachment's filter said of a trace or session, or of some spans of a trace."""
 
-    whole: Target
+    container: Target
     """The trace or session, as it was when it was read."""
-    index_limit: int
+    target_count: int
     """A target with this index or a higher one is a span that has come since."""
     inputs: _Inputs
     decisions: Mapping[int, Decision]
-    fragment_of: Mapping[str, int]
-    """The revision that brought each span."""
+    revisions: Mapping[str | None, int]
+    """The revision that brought each span, if runs read their span alone."""
 
     def answers(self, inputs: _Inputs) -> bool:
         """Spans that have come since do not count, or a growing trace would never be decided."""
-        return all(self.inputs.get(x) == inputs[x] for x in inputs if x < self.index_limit)
+        return all(self.inputs.get(x) == inputs[x] for x in inputs if x < self.target_count)
 
 
 class _Request(NamedTuple):
-    row: AnyRow
-    whole: Target
+    row: ContainerRow
+    container: Target
     inputs: dict[Attachment, _Inputs]
 
 
 class FilterResults:
-    """For rows of one kind."""
+    """The results and open requests for rows of one type: traces or sessions."""
 
-    def __init__(self) -> None:
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._results: dict[tuple[int, Attachment], FilterResult] = {}
         self._requests: dict[int, _Request] = {}
+        self.lease_seconds = context.topology.runner.lease
+        """How long other processes leave a row alone while its filters run here."""
 
     @property
     def has_requests(self) -> bool:
@@ -62,78 +64,74 @@ class FilterResults:
 
     def get(
         self,
-        row: AnyRow,
-        whole: Target,
+        row: ContainerRow,
+        container: Target,
         attachment: Attachment,
         targets: Mapping[int, Target],
-        annotated: TargetAnnotations,
+        annotations: TargetAnnotations,
     ) -> FilterResult | None:
-        """The result may be of an older revision, but never of other annotations."""
-        inputs = {index: _read_by(attachment, annotated.on(x)) for index, x in targets.items()}
+        """The result may be of an older revision of the row, but never of other annotations."""
+        inputs = {index: _read_by(attachment, annotations.on(x)) for index, x in targets.items()}
         result = self._results.get((row.id, attachment))
         if result is not None and result.answers(inputs):
             return result
         request = self._requests.get(row.id)
         if request is None or request.row is not row:  # The transaction has started over.
-            request = self._requests[row.id] = _Request(row, whole, {})
+            request = self._requests[row.id] = _Request(row, container, {})
         # The next result replaces this one, so it must answer all that was asked before.
         earlier = request.inputs.get(attachment) or (result.inputs if result else {})
         request.inputs[attachment] = {**earlier, **inputs}
         return None
 
-    async def compute(
-        self, database: Database, topology: Topology, threads: Executor | None = None
-    ) -> AsyncIterator[list[AnyRow]]:
-        """Works off the requests a group at a time, and gives each group's rows."""
+    async def compute(self, threads: Executor | None = None) -> AsyncIterator[list[ContainerRow]]:
+        """Answers the requests a group at a time, and yields each group's rows."""
+        database, topology = self._context.database, self._context.topology
         while requests := list(self._requests.values()):
             self._requests = {}
             async with database.read() as tx:
-                groups = await locate_fragments(
-                    tx, [each.whole for each in requests], topology.limits
-                )
+                containers = [each.container for each in requests]
+                groups = await locate_fragments(tx, containers, topology.limits)
             for group in groups:
                 async with database.read() as tx:
-                    contents = await PayloadReader.read(tx, group, topology)
+                    reader = await PayloadReader.read(tx, group, topology)
                 own = [requests[located.index] for located in group]
                 loop = asyncio.get_running_loop()
-                await loop.run_in_executor(threads, self._filter, own, group, contents)
-                del contents
+                await loop.run_in_executor(threads, self._filter, own, group, reader)
+                del reader
                 yield [request.row for request in own]
 
     def _filter(
-        self, requests: Sequence[_Request], group: Sequence[LocatedTarget], contents: PayloadReader
+        self, requests: Sequence[_Request], group: Sequence[LocatedTarget], reader: PayloadReader
     ) -> None:
         for request, located in zip(requests, group, strict=True):
-            for attachment, result in _results(request, located, contents):
+            payload = payload_of(reader, located) if located.is_whole else None
+            for attachment in request.inputs:
+                result = _run_filter(attachment, request, located, reader, payload)
                 self._results[request.row.id, attachment] = result
 
 
-def _results(
-    request: _Request, located: LocatedTarget, contents: PayloadReader
-) -> Iterator[tuple[Attachment, FilterResult]]:
-    row, whole, is_cut = request.row, request.whole, bool(located.cut)
-    span_count = row.span_count if isinstance(row, TraceRow) else 1
-    payload = contents.payload(located) if located.is_whole else None
-    for attachment, inputs in request.inputs.items():
-        fragment_of: dict[str, int] = {}
-        if payload is None:  # As when a late span has put an expired trace into this session.
-            decisions = dict.fromkeys(inputs, Decision.EXPIRED)
-        elif isinstance(row, TraceRow) and attachment.spec.target == "span":
-            decisions = _on_spans(attachment, inputs, row, contents.trace(located), is_cut)
-            fragment_of = {key: x.revision for x in located.fragments for key in contents.spans(x)}
-        else:
-            decisions = {0: filter_decision(attachment, payload, None, inputs[0], is_cut=is_cut)}
-        yield attachment, FilterResult(whole, span_count, inputs, decisions, fragment_of)
+def _run_filter(
+    attachment: Attachment,
+    request: _Request,
+    located: LocatedTarget,
+    reader: PayloadReader,
+    container: Payload | None,
+) -> FilterResult:
+    kind, inputs = KINDS[attachment.spec.target], request.inputs[attachment]
 
+    def decide(index: int) -> Decision:
+        if container is None:  # As when a late span has put an expired trace into this session.
+            return Decision.EXPIRED
+        if (payload := kind.payload_within(container, kind.target_at(request.row, index))) is None:
+            return Decision.CUT
+        is_cut = bool(located.cut)
+        return filter_decision(attachment, payload, container, inputs[index], is_cut=is_cut)
 
-def _on_spans(
-    attachment: Attachment, inputs: _Inputs, row: TraceRow, trace: TracePayload, is_cut: bool
-) -> dict[int, Decision]:
-    decisions = dict.fromkeys(inputs, Decision.CUT)
-    for index, annotations in inputs.items():
-        if (span := trace.span_by_id(row.span_id_at(index).hex())) is not None:
-            decisions[index] = filter_decision(attachment, span, trace, annotations, is_cut=is_cut)
-    return decisions
+    decisions = {index: decide(index) for index in inputs}
+    revisions: dict[str | None, int] = {}
+    if container is not None and not kind.reads_container(attachment):
+        revisions = {key: x.revision for key, x in reader.fragments_by_span(located).items()}
+    return FilterResult(request.container, kind.count_in(request.row), inputs, decisions, revisions)
 
 
 def _read_by(attachment: Attachment, annotations: Sequence[Annotation]) -> list[Annotation]:

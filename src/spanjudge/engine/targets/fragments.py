@@ -23,7 +23,7 @@ class LocatedTarget:
     """A target, with the fragments from which its payload will be built."""
 
     index: int
-    """Its place among the targets that were asked for."""
+    """The target's position among those that were asked for."""
     target: Target
     fragments: Fragments
     is_whole: bool
@@ -35,7 +35,7 @@ class LocatedTarget:
 
     @property
     def is_large(self) -> bool:
-        """Too much to read on the event loop."""
+        """Whether it is too much to read on the event loop."""
         return self.size > _LARGE_BYTES
 
     def narrow_to(self, kept: Fragments) -> None:
@@ -47,7 +47,7 @@ class LocatedTarget:
 async def locate_fragments(
     tx: Transaction, targets: Sequence[Target], limits: Limits
 ) -> list[list[LocatedTarget]]:
-    """The targets in their order, in groups small enough to read at once."""
+    """Returns the targets in their order, in groups small enough to read at once."""
     stored = await fragments.of_traces(tx, {p.trace_row for each in targets for p in each.parts})
     located: list[LocatedTarget] = []
     for index, target in enumerate(targets):
@@ -94,12 +94,12 @@ def _span_count(found: Fragments) -> int:
 
 
 def _ends_first(count: int) -> Iterator[int]:
-    """0, the last, 1, and so on: the question, the root and the answer are at the ends."""
+    """Yields 0, the last, 1 and so on, since the question and the answer are at the ends."""
     return (count - 1 - step // 2 if step % 2 else step // 2 for step in range(count))
 
 
 def both_ends(pieces: Sequence[Fragments], limits: Limits, factor: int = 1) -> Fragments:
-    """As many whole pieces as the limits allow, and at least one."""
+    """Keeps as many pieces from both ends as the limits allow, and at least one."""
     kept: list[int] = []
     size = spans = 0
     for index in _ends_first(len(pieces)):
@@ -132,7 +132,7 @@ def _groups(located: list[LocatedTarget]) -> Iterator[list[LocatedTarget]]:
 
 
 def batches_of(turns: Sequence[Fragments]) -> Iterator[list[int]]:
-    """The turns' indexes, from both ends inwards, as many at a time as may be read at once."""
+    """Yields the turns' indexes from both ends inwards, as many as may be read at once."""
     batch: list[int] = []
     size = 0
     for index in _ends_first(len(turns)):

@@ -8,7 +8,6 @@ from functools import partial
 from typing import NoReturn
 
 from spanjudge.config import Topology
-from spanjudge.engine.targets.decisions import TOO_LARGE_REASON
 from spanjudge.engine.targets.fragments import (
     GROUP_BYTES,
     Fragments,
@@ -18,7 +17,7 @@ from spanjudge.engine.targets.fragments import (
     turns_of,
 )
 from spanjudge.evals.judges.verdicts import JUDGE_MARKER
-from spanjudge.extraction import CondensedTrace, Payload, SessionPayload, SpanPayload, TracePayload
+from spanjudge.extraction import CondensedTrace, SessionPayload, SpanPayload, TracePayload
 from spanjudge.otlp.fragments import decompress_fragment, unpack_fragment
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.selection import FilterWorkError
@@ -27,6 +26,11 @@ from spanjudge.store.engine import fragments
 from spanjudge.store.engine.fragments import StoredFragment
 
 logger = logging.getLogger(__name__)
+
+TOO_LARGE_REASON = (
+    "it is too large to read whole (limits.payload_bytes, limits.payload_spans), "
+    "and a part is never judged for the whole"
+)
 
 _MANY_SPANS = 100
 _KEEP_SECONDS = 30
@@ -42,7 +46,7 @@ def _fragment_ids(group: Iterable[LocatedTarget]) -> set[int]:
 
 
 class PayloadReader:
-    """The fragments of one group, each unpacked when it is first needed."""
+    """Holds the fragments of one group of targets, and unpacks each when it is first needed."""
 
     def __init__(self, topology: Topology) -> None:
         self._bodies: dict[int, bytes] = {}
@@ -51,27 +55,27 @@ class PayloadReader:
         self._spans: dict[int, dict[str, RawSpan]] = {}
         self._condensed: dict[int, list[CondensedTrace]] = {}
         """The turns of each large session, by its index."""
-        self._holding: dict[str, set[int]] = {}
+        self._with_marker: dict[str, set[int]] = {}
         """The fragments that hold each judge's marker."""
 
     @classmethod
     async def read(
         cls, tx: Transaction, group: Sequence[LocatedTarget], topology: Topology
     ) -> "PayloadReader":
-        contents, at_once = cls(topology), []
+        reader, at_once = cls(topology), []
         for each in group:
-            if each.target.type == "session" and contents.is_huge(each):
-                await contents._condense(tx, each)
+            if each.target.type == "session" and reader.is_huge(each):
+                await reader._condense(tx, each)
             else:
                 at_once.append(each)
-        contents._bodies |= await fragments.bodies(tx, ids := _fragment_ids(at_once))
-        for each in () if ids <= contents._bodies.keys() else at_once:
-            if not contents.has([each]):  # It has been removed since it was located.
+        reader._bodies |= await fragments.bodies(tx, ids := _fragment_ids(at_once))
+        for each in () if ids <= reader._bodies.keys() else at_once:
+            if not reader.has([each]):  # Retention removed it after it was located.
                 each.fragments, each.is_whole = [], False
-        return contents
+        return reader
 
     def is_huge(self, located: LocatedTarget) -> bool:
-        """Whether it is too much to unpack at once, if that can be avoided."""
+        """Whether the target should be read piece by piece, where that is possible."""
         limits = self._topology.limits
         too_many = located.span_count > limits.payload_spans or located.index in self._condensed
         return too_many or located.size > min(GROUP_BYTES, limits.payload_bytes)
@@ -84,9 +88,9 @@ class PayloadReader:
         """
         limits, turns = self._topology.limits, turns_of(located.fragments)
         held = {fragment.id for fragment in both_ends(turns, limits)}
-        keys = self._topology.of_project(located.target.project).session_keys
+        keys = self._session_keys(located)
         condensed: dict[int, CondensedTrace] = {}
-        room: int = limits.payload_bytes
+        bytes_left: int = limits.payload_bytes
 
         def condense(turn: Fragments, bodies: Mapping[int, bytes]) -> CondensedTrace:
             own = {each.id: bodies[each.id] for each in turn}
@@ -107,10 +111,10 @@ class PayloadReader:
                 except Exception as error:  # One odd turn must stop no other target.
                     logger.error("extracting a turn raised %s", type(error).__name__)
                     continue
-                if (room := room - trace.size) < 0 and condensed:
+                if (bytes_left := bytes_left - trace.size) < 0 and condensed:
                     break
                 condensed[index] = trace
-            if room < 0:
+            if bytes_left < 0:
                 break
         self._condensed[located.index] = list(condensed.values())
         if len(condensed) < len(turns):
@@ -119,46 +123,53 @@ class PayloadReader:
     def has(self, group: Sequence[LocatedTarget]) -> bool:
         return _fragment_ids(group) <= self._bodies.keys()
 
-    def payload(self, located: LocatedTarget) -> Payload:
-        target = located.target
-        if target.type == "trace":
-            return self.trace(located)
-        keys = self._topology.of_project(target.project).session_keys
-        if target.type == "span" and len(located.fragments) == 1 and not located.cut:
-            return SpanPayload(self.spans(located.fragments[0])[target.span_id or ""], keys)
-        if target.type == "span":
-            if (span := self.trace(located).span_by_id(target.span_id or "")) is None:
-                raise PayloadCutError(TOO_LARGE_REASON)
-            return span
+    def span(self, located: LocatedTarget) -> SpanPayload:
+        span_id = located.target.span_id or ""
+        if len(located.fragments) == 1 and not located.cut:
+            raw = self.spans(located.fragments[0])[span_id]
+            return SpanPayload(raw, self._session_keys(located))
+        if (span := self.trace(located).span_by_id(span_id)) is None:
+            raise PayloadCutError(TOO_LARGE_REASON)
+        return span
+
+    def session(self, located: LocatedTarget) -> SessionPayload:
+        keys = self._session_keys(located)
         traces: Sequence[TracePayload] = self._condensed.get(located.index) or [
             TracePayload(self._all_spans(turn), keys) for turn in turns_of(located.fragments)
         ]
-        return SessionPayload(target.session_id or "", traces)
+        return SessionPayload(located.target.session_id or "", traces)
 
     def trace(self, located: LocatedTarget) -> TracePayload:
-        """The spans of one trace come one after another, and share it."""
+        """Keeps the last trace, since the runs on its spans come one after another."""
         found, last = located.fragments, self._last_trace
         if last is not None and (last[0] is found or last[0] == found):
             trace = last[1]
         else:
-            keys = self._topology.of_project(located.target.project).session_keys
-            trace = TracePayload(self._all_spans(found), keys)
+            trace = TracePayload(self._all_spans(found), self._session_keys(located))
         self._last_trace = (found, trace)
         return trace
 
     def spans(self, fragment: StoredFragment) -> dict[str, RawSpan]:
-        """By hex id."""
+        """Returns the fragment's spans by their ids in hex."""
         if fragment.id not in self._spans:
             spans = unpack_fragment(self._bodies[fragment.id])
             self._spans[fragment.id] = {span.proto.span_id.hex(): span for span in spans}
         return self._spans[fragment.id]
 
+    def fragments_by_span(self, located: LocatedTarget) -> dict[str, StoredFragment]:
+        return {span_id: each for each in located.fragments for span_id in self.spans(each)}
+
     def holds_marker(self, located: LocatedTarget, marker: str) -> bool:
-        """Whether its spans record a call by the judge that has this marker."""
-        if marker not in self._holding:
-            self._holding[marker] = {k for k, body in self._bodies.items() if _holds(body, marker)}
-        holding = self._holding[marker]
-        return bool(holding) and any(each.id in holding for each in located.fragments)
+        """Whether the target's spans record a call by the judge that has this marker."""
+        if marker not in self._with_marker:
+            self._with_marker[marker] = {
+                k for k, body in self._bodies.items() if _holds(body, marker)
+            }
+        with_marker = self._with_marker[marker]
+        return bool(with_marker) and any(each.id in with_marker for each in located.fragments)
+
+    def _session_keys(self, located: LocatedTarget) -> Sequence[str]:
+        return self._topology.of_project(located.target.project).session_keys
 
     def _all_spans(self, found: Fragments) -> list[RawSpan]:
         return [span for each in found for span in self.spans(each).values()]
@@ -188,9 +199,9 @@ class PayloadReaderCache:
     ) -> PayloadReader:
         if not any(x.target.type == "span" and x.span_count > _MANY_SPANS for x in group):
             return await PayloadReader.read(tx, group, topology)
-        if (contents := next((x for x in self._recent if x.has(group)), None)) is None:
-            self._recent.append(contents := await PayloadReader.read(tx, group, topology))
+        if (reader := next((x for x in self._recent if x.has(group)), None)) is None:
+            self._recent.append(reader := await PayloadReader.read(tx, group, topology))
         if self._expiry:
             self._expiry.cancel()
         self._expiry = asyncio.get_running_loop().call_later(_KEEP_SECONDS, self._recent.clear)
-        return contents
+        return reader

@@ -1,17 +1,21 @@
-"""Is this target one that the attachment should judge?"""
+"""Whether an attachment judges a target: its sample, then its trigger, then its filter."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from spanjudge.catalog import Attachment, AttachmentGroup, Selector
-from spanjudge.engine.targets.annotations import awaits_trigger, by_name
 from spanjudge.engine.targets.decisions import Decision
+from spanjudge.engine.targets.kinds import KINDS
 from spanjudge.engine.targets.payloads import PayloadCutError
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.selection import FilterWorkError, rho
+from spanjudge.selection.scope import Annotations
+from spanjudge.store import Transaction
+from spanjudge.store.engine import revisits, traffic
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.runs import NewRun
-from spanjudge.store.engine.targets import Target
+from spanjudge.store.engine.targets import Target, TargetType
+from spanjudge.store.engine.traffic import TraceRow
 
 logger = logging.getLogger(__name__)
 
@@ -43,23 +47,24 @@ class Sampler:
 def filter_decision(
     attachment: Selector,
     payload: Payload,
-    trace: TracePayload | None = None,
+    container: Payload | None = None,
     annotations: Sequence[Annotation] = (),
     *,
     is_cut: bool = False,
 ) -> Decision:
-    """RUN, or why not. It never raises, so one odd span stops no other.
+    """Returns RUN, or why not. It never raises, so one odd span stops no other.
 
-    `is_cut` says that spans of the trace or session were left out, to stay within the limits.
+    `is_cut` says that spans of the container were left out, to stay within the limits.
     """
     if attachment.reads and awaits_trigger(attachment, annotations):
         return Decision.FILTERED_OUT
     if (condition := attachment.filter) is None:
         return Decision.RUN
-    if is_cut and (condition.target != "span" or condition.needs_trace):
+    if is_cut and (KINDS[attachment.spec.target].is_container or condition.needs_trace):
         return Decision.TOO_LARGE
+    trace = container if isinstance(container, TracePayload) else None
     try:
-        if condition.matches(payload, trace, by_name(annotations)):
+        if condition.matches(payload, trace, annotations_by_name(annotations)):
             return Decision.RUN
     except PayloadCutError:
         return Decision.TOO_LARGE
@@ -71,13 +76,79 @@ def filter_decision(
     return Decision.FILTERED_OUT
 
 
+def awaits_trigger(attachment: Selector, annotations: Iterable[Annotation]) -> bool:
+    """Of several annotations with the trigger's name, any one can meet it."""
+    trigger = attachment.spec.trigger
+    return trigger is not None and not any(
+        trigger.is_met_by(each.name, each.label, each.score) for each in annotations
+    )
+
+
+def annotations_by_name(annotations: Sequence[Annotation]) -> Annotations | None:
+    """Returns what a filter sees. Of several with one name, a person's counts, then the latest.
+
+    An annotation that is only an explanation hides no label or score.
+    """
+    if not annotations:
+        return None
+    ranked = sorted(
+        annotations,
+        key=lambda x: (
+            (x.label, x.score) != (None, None),
+            x.annotator_kind == "HUMAN",
+            x.updated_at,
+            x.id,
+        ),
+    )
+    return {
+        each.name: {"label": each.label, "score": each.score, "explanation": each.explanation}
+        for each in ranked
+    }
+
+
+class TargetAnnotations:
+    """The annotations that triggers and filters read, by target."""
+
+    def __init__(self, annotations: Iterable[Annotation] = ()) -> None:
+        self._by_target: dict[tuple[str, str], list[Annotation]] = {}
+        for each in annotations:
+            self._by_target.setdefault((each.project, each.target_key), []).append(each)
+
+    @classmethod
+    async def read(
+        cls, tx: Transaction, readers: Iterable[tuple[Selector, Iterable[Target]]]
+    ) -> "TargetAnnotations":
+        """Runs no statement for attachments that read no annotation."""
+        wanted: dict[TargetType, tuple[set[str], set[str]]] = {}
+        for attachment, targets in readers:
+            if attachment.reads:
+                keys, names = wanted.setdefault(attachment.spec.target, (set(), set()))
+                keys.update(each.key for each in targets)
+                names.update(attachment.reads)
+        found = [await revisits.annotations_on(tx, kind, *each) for kind, each in wanted.items()]
+        return cls(each for some in found for each in some)
+
+    @classmethod
+    async def read_within(
+        cls, tx: Transaction, attachment: Selector, containers: Sequence[Target]
+    ) -> "TargetAnnotations":
+        kind = KINDS[attachment.spec.target]
+        if kind.is_container or not attachment.reads:
+            return await cls.read(tx, [(attachment, containers)])
+        ids = (part.trace_row for each in containers for part in each.parts)
+        rows = await traffic.load(tx, TraceRow, ids)
+        return await cls.read(tx, ((attachment, kind.targets_in(row)) for row in rows))
+
+    def on(self, target: Target) -> Sequence[Annotation]:
+        return self._by_target.get((target.project, target.key), ()) if self._by_target else ()
+
+
 def new_run(attachment: Attachment, target: Target, backfill_id: int = 0) -> NewRun:
     spec = attachment.spec
     drawn = (spec.sampling_rate, rho(spec.cohort, target.sampling_id))
     return NewRun(attachment.id, attachment.version, *drawn, target, backfill_id)
 
 
-def manual_run(attachment: Attachment, target: Target, whole: Target) -> NewRun:
-    """For a target that someone asked for, which stands for no others."""
-    readable = target._replace(parts=target.parts or whole.parts)
-    return new_run(attachment, readable)._replace(sampling_rate=1, rho=1)
+def manual_run(attachment: Attachment, target: Target) -> NewRun:
+    """A target that someone asked for stands for no others, so its sampling rate is 1."""
+    return new_run(attachment, target)._replace(sampling_rate=1, rho=1)

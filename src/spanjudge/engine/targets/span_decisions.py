@@ -1,77 +1,66 @@
-"""What did an attachment decide about each span of a trace?
+"""Reconstructs what an attachment decided about each span of a trace.
 
-A span that is decided as it arrives leaves nothing in the ledger. The decision is deterministic
-and the attachment's versions are kept, so it is worked out again.
+A span that is decided as it arrives stores no decision. The decision is deterministic and the
+attachment's versions are kept, so explain, backfill and erasing work it out again.
 """
 
 import asyncio
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from spanjudge.catalog import AttachmentHistory, Selector
 from spanjudge.config import Topology
 from spanjudge.engine.targets.decisions import Decision, Decisions
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.kinds import SPAN
 from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.engine.targets.selection import Sampler, filter_decision
 from spanjudge.extraction import SpanPayload
 from spanjudge.store import Transaction
-from spanjudge.store.engine.funnels import FunnelDeltas
 from spanjudge.store.engine.targets import Part
 from spanjudge.store.engine.traffic import TraceRow, split_ids
 
 
-class SpanRecall(NamedTuple):
+class SpanDecision(NamedTuple):
     decision: Decision
-    fragment: int
-    """The revision of the trace that brought the span."""
     catalog_revision: int
+    """The revision that was in force when the span was stored."""
 
 
-async def recall_spans(
+async def reconstruct_decisions(
     tx: Transaction,
     trace: TraceRow,
     attachment_id: int,
-    past: AttachmentHistory,
+    history: AttachmentHistory,
     topology: Topology,
     first_revision: int = 1,
-) -> dict[bytes, SpanRecall]:
-    """By span id, in the order of the trace's row. Spans before `first_revision` are UNSEEN."""
-    letters = Decisions(trace, "span", attachment_id, FunnelDeltas()).letters
-    written = dict(zip(split_ids(trace.span_ids), letters, strict=False))
-    whole = trace.target()
+) -> dict[bytes, SpanDecision]:
+    """Returns them by span id, in the row's order. Spans before `first_revision` are UNSEEN."""
+    stored, span_ids = Decisions(trace, SPAN, attachment_id), split_ids(trace.span_ids)
+    indexes = {span_id: index for index, span_id in enumerate(span_ids)}
+    keys, sampler = topology.of_project(trace.project).session_keys, Sampler(trace.public_id)
+
+    def decide(
+        group: Sequence[LocatedTarget], reader: PayloadReader
+    ) -> Iterator[tuple[bytes, SpanDecision]]:
+        for fragment in (each for located in group for each in located.fragments):
+            selector = history.in_force(fragment.catalog_revision)
+            for span in reader.spans(fragment).values():
+                decision = stored[indexes[span.proto.span_id]]
+                if decision is Decision.UNSEEN and selector and selector.takes("span"):
+                    decision = _on_arrival(selector, sampler, SpanPayload(span, keys))
+                yield span.proto.span_id, SpanDecision(decision, fragment.catalog_revision)
+
     revisions = range(first_revision, trace.revision + 1)
-    one_by_one = [whole._replace(parts=(Part(trace.id, each, each),)) for each in revisions]
-    recalled = dict.fromkeys(split_ids(trace.span_ids), SpanRecall(Decision.UNSEEN, 0, 0))
+    one_by_one = [trace.target()._replace(parts=(Part(trace.id, x, x),)) for x in revisions]
+    found = dict.fromkeys(span_ids, SpanDecision(Decision.UNSEEN, 0))
     for group in await locate_fragments(tx, one_by_one, topology.limits):
-        contents = await PayloadReader.read(tx, group, topology)
-        recalls = [_recall(located, contents, written, past, topology) for located in group]
-        await asyncio.to_thread(recalled.update, chain(*recalls))
-    return recalled
+        reader = await PayloadReader.read(tx, group, topology)
+        await asyncio.to_thread(found.update, decide(group, reader))
+    return found
 
 
-def _recall(
-    located: LocatedTarget,
-    contents: PayloadReader,
-    written: dict[bytes, str],
-    past: AttachmentHistory,
-    topology: Topology,
-) -> Iterator[tuple[bytes, SpanRecall]]:
-    target = located.target
-    keys = topology.of_project(target.project).session_keys
-    sampler = Sampler(target.sampling_id)
-    for fragment in located.fragments:
-        selector = past.in_force(fragment.catalog_revision)
-        for span in contents.spans(fragment).values():
-            decision = Decision(written.get(span.proto.span_id, Decision.UNSEEN))
-            if decision is Decision.UNSEEN and selector and selector.takes("span"):
-                decision = _decide_again(selector, sampler, SpanPayload(span, keys))
-            when = (fragment.revision, fragment.catalog_revision)
-            yield span.proto.span_id, SpanRecall(decision, *when)
-
-
-def _decide_again(selector: Selector, sampler: Sampler, span: SpanPayload) -> Decision:
+def _on_arrival(selector: Selector, sampler: Sampler, span: SpanPayload) -> Decision:
     if not sampler.is_in(selector):
         return Decision.SAMPLED_OUT
     return Decision.UNSEEN if selector.waits_for_trace else filter_decision(selector, span)

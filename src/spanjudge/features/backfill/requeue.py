@@ -1,27 +1,112 @@
-"""Judging the targets that were skipped because their attachment was disabled while they waited."""
+"""Judges chosen targets again: one by its id, those that failed, or those that were skipped."""
 
 from collections.abc import Sequence
 from functools import partial
 
 from spanjudge.catalog import Attachment
-from spanjudge.engine.targets.decisions import INACTIVE_REASON, Decision, Decisions
-from spanjudge.features.backfill.backfill import Backfiller, NotRunnableError
+from spanjudge.engine.annotations.writing import forget_failures, uncount
+from spanjudge.engine.readiness.reopening import SpanLookahead, reopen
+from spanjudge.engine.targets.decisions import (
+    EXPIRED_REASON,
+    INACTIVE_REASON,
+    Decision,
+    Decisions,
+    is_partly_kept,
+)
+from spanjudge.engine.targets.kinds import KINDS, SESSION
+from spanjudge.engine.targets.selection import manual_run
+from spanjudge.features.backfill.backfill import NotRunnableError, enabled_attachment
+from spanjudge.features.lookup import FoundTarget, rows_for
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction, catalog
 from spanjudge.store.catalog import EntryKey
-from spanjudge.store.engine import funnels, traffic
+from spanjudge.store.engine import failures, funnels, runs, traffic
 from spanjudge.store.engine.funnels import Funnel, FunnelDeltas, FunnelState
 from spanjudge.store.engine.runs import RunStatus
-from spanjudge.store.engine.traffic import ScheduledRow, SessionRow, TraceRow
-from spanjudge.store.features import ledger_scans
+from spanjudge.store.engine.traffic import ContainerRow
 
 _OFFERED_SECONDS = 7 * 86_400
 _ROWS_PER_READ = 20_000
 _ROWS_PER_WRITE = 250
+_RUNS_PER_WRITE = 1000
 
 
-async def count_to_offer(tx: Transaction, attachment: Attachment, funnel: Funnel) -> int:
-    """For a week after it is enabled again. A change of target skips too, but for good."""
+async def run_one(context: Context, project: str, name: str, found: FoundTarget) -> None:
+    """Judges a target whatever the rate and the filter say, now and after any late span."""
+    lookahead = SpanLookahead(context)
+
+    async def queue(tx: Transaction) -> None:
+        attachment, deltas = await enabled_attachment(tx, context, project, name), FunnelDeltas()
+        if not (rows := await traffic.lock_again(tx, [await _row_to_judge(tx, attachment, found)])):
+            raise NotRunnableError(f"{found.id} has just been removed")
+        (decisions,) = lookahead.decisions(attachment, rows, deltas)
+        kind, container = decisions.kind, await traffic.target_of(tx, rows[0])
+        chosen = {
+            index: kind.with_content(target, container)
+            for index, target in enumerate(kind.targets_in(rows[0]))
+            if found.span_id is None or target.span_id in (None, found.id)
+        }
+        decisions.mark_manual(chosen.values())
+        had_runs: set[str] = set()
+        reopened = await reopen(tx, attachment, decisions, chosen, had_runs)
+        decisions.decide(dict.fromkeys(reopened, Decision.RUN))
+        await uncount(tx, had_runs, deltas)
+        await runs.queue(tx, [manual_run(attachment, chosen[x]) for x in reopened], places={})
+        await traffic.save_decisions(tx, rows)
+        await funnels.apply(tx, deltas)
+
+    await lookahead.write(queue)
+    context.scheduler.runs_queued.set()
+
+
+async def _row_to_judge(
+    tx: Transaction, attachment: Attachment, found: FoundTarget
+) -> ContainerRow:
+    """A span's id stands for its trace or session too, and a trace's for its session."""
+    kind = KINDS[attachment.spec.target]
+    if kind is not SESSION and found.type not in ("span", kind.name):
+        raise NotRunnableError(f"'{attachment.spec.name}' judges {kind.name}s; give the id of one")
+    if not (rows := await rows_for(tx, found, kind)):
+        raise NotRunnableError(f"the {found.type} {found.id} has no session")
+    if rows[0].expired_at:
+        raise NotRunnableError(f"{found.id} cannot be judged: {EXPIRED_REASON}")
+    if is_partly_kept(rows[0]) and attachment.needs_whole:
+        raise NotRunnableError(
+            f"{found.id} cannot be judged: `keep: sampled` may have dropped a part of it"
+        )
+    return rows[0]
+
+
+async def retry_failed(context: Context, project: str, name: str) -> int:
+    async with context.database.read() as tx:
+        attachment = await enabled_attachment(tx, context, project, name)
+    return await _requeue(context, attachment.id, RunStatus.FAILED)
+
+
+async def _requeue(context: Context, attachment_id: int, status: RunStatus, **equal_to: str) -> int:
+    """Queues again each target whose latest run has this status, some in each transaction."""
+
+    async def requeue(ids: Sequence[int], tx: Transaction) -> int:
+        requeued, deltas = await runs.requeue_ended(tx, ids, status), FunnelDeltas()
+        for bucket in requeued.values():
+            deltas.move(attachment_id, bucket, funnels.PENDING)
+        await forget_failures(tx, await failures.remove(tx, requeued))
+        await funnels.apply(tx, deltas)
+        return len(requeued)
+
+    async with context.database.read() as tx:
+        ids, count = await runs.ended_as(tx, attachment_id, status, **equal_to), 0
+    for at in range(0, len(ids), _RUNS_PER_WRITE):
+        count += await context.database.write(partial(requeue, ids[at : at + _RUNS_PER_WRITE]))
+        context.scheduler.runs_queued.set()
+    return count
+
+
+async def count_resumable(tx: Transaction, attachment: Attachment, funnel: Funnel) -> int:
+    """Counts the targets skipped while the attachment was disabled, for a week after that ended.
+
+    A change of target skips them too, but those cannot be resumed.
+    """
     spec, count = attachment.spec, funnel.reasons[FunnelState.SKIPPED].get(INACTIVE_REASON, 0)
     if not (count and spec.enabled):
         return 0
@@ -36,51 +121,47 @@ async def count_to_offer(tx: Transaction, attachment: Attachment, funnel: Funnel
 
 
 async def resume_skipped(context: Context, project: str, name: str) -> int:
-    """Gives how many wait again, as live work. Raises UnknownEntryError and NotRunnableError.
+    """Makes live work of what was skipped while the attachment was disabled, and returns the count.
 
     Each transaction takes some of them, so after a crash a second call takes the rest.
     """
     database = context.database
     async with database.read() as tx:
-        attachment = (await context.catalog.current(tx)).named(project, name)
+        attachment = await enabled_attachment(tx, context, project, name)
         funnel = (await funnels.read(tx)).get(attachment.id, Funnel())
-        kind: type[ScheduledRow] = SessionRow if attachment.spec.target == "session" else TraceRow
-        ids = await ledger_scans.id_range(tx, kind)
-    if not attachment.spec.enabled:
-        raise NotRunnableError(f"{project}/{name} is disabled; enable it first")
-    skipped = funnel.reasons[FunnelState.SKIPPED].get(INACTIVE_REASON, 0)
-    if not skipped:
+        kind = KINDS[attachment.spec.target]
+        ids = await traffic.id_range(tx, kind.row_type)
+    if not (skipped := funnel.reasons[FunnelState.SKIPPED].get(INACTIVE_REASON, 0)):
         return 0
-    resumed = await Backfiller(context).requeue(
-        attachment.id, RunStatus.SKIPPED, target_type=attachment.spec.target, reason=INACTIVE_REASON
+    resumed = await _requeue(
+        context, attachment.id, RunStatus.SKIPPED, target_type=kind.name, reason=INACTIVE_REASON
     )
-
-    entry = (attachment.spec.target, attachment.id)
+    owner = (kind.name, attachment.id)
     while resumed < skipped and ids:  # Newest first, so it mostly ends at once.
         ids, some = ids[:-_ROWS_PER_READ], ids[-_ROWS_PER_READ:]
         async with database.read() as tx:
-            keys = await ledger_scans.keys_with_letter(tx, kind, some, entry, Decision.INACTIVE)
-        for start in range(0, len(keys), _ROWS_PER_WRITE):
-            batch = keys[start : start + _ROWS_PER_WRITE]
-            resumed += await database.write(partial(_make_wait, attachment, kind, batch))
+            keys = await traffic.keys_with_decision(
+                tx, kind.row_type, some, owner, Decision.INACTIVE
+            )
+        for at in range(0, len(keys), _ROWS_PER_WRITE):
+            resumed += await database.write(
+                partial(_resume, attachment, keys[at : at + _ROWS_PER_WRITE])
+            )
     context.scheduler.targets_due.set()
     return resumed
 
 
-async def _make_wait(
-    attachment: Attachment, kind: type[ScheduledRow], keys: Sequence[bytes], tx: Transaction
-) -> int:
-    """These had no run yet, so readiness has still to sample and filter them."""
-    locked = await traffic.lock(tx, kind, ((attachment.spec.project, key) for key in keys))
-    count, moves = 0, FunnelDeltas()
+async def _resume(attachment: Attachment, keys: Sequence[bytes], tx: Transaction) -> int:
+    """These targets had no run yet, so readiness has still to sample and filter them."""
+    kind, count, deltas = KINDS[attachment.spec.target], 0, FunnelDeltas()
+    locked: dict[tuple[str, bytes], ContainerRow]
+    locked = await traffic.lock(tx, kind.row_type, ((attachment.spec.project, key) for key in keys))
     for row in locked.values():
-        entry = Decisions(row, attachment.spec.target, attachment.id, moves)
-        if Decision.INACTIVE in entry.letters:
-            count += entry.letters.count(Decision.INACTIVE)
-            entry.write(
-                entry.letters.replace(Decision.INACTIVE, Decision.WAITING), row.last_arrival
-            )
+        decisions = Decisions(row, kind, attachment.id, deltas)
+        if inactive := decisions.targets_with(Decision.INACTIVE):
+            count += len(inactive)
+            decisions.decide(dict.fromkeys(inactive, Decision.WAITING))
             row.due_at = 0
     await traffic.save_decisions(tx, list(locked.values()))
-    await funnels.apply(tx, moves)
+    await funnels.apply(tx, deltas)
     return count

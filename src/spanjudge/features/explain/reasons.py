@@ -1,17 +1,17 @@
-"""How is it said that sampling or a filter left a target out?"""
+"""The sentences that say why sampling or a filter left a target out, in explain and preview."""
 
 import math
 from collections.abc import Sequence
 
 from spanjudge.catalog import Selector
-from spanjudge.engine.targets.annotations import awaits_trigger, by_name
+from spanjudge.engine.targets.selection import annotations_by_name, awaits_trigger
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.selection import FilterWorkError, rho
 from spanjudge.store.engine.annotations import Annotation
 
 
 def why_sampled_out(selector: Selector, sampling_id: str) -> str | None:
-    """None if it is sampled in."""
+    """Returns None for a target that is in the sample."""
     drawn, rate = rho(selector.spec.cohort, sampling_id), selector.spec.sampling_rate
     if drawn < rate:
         return None
@@ -22,15 +22,17 @@ def why_sampled_out(selector: Selector, sampling_id: str) -> str | None:
 def why_filtered_out(
     selector: Selector,
     payload: Payload,
-    trace: TracePayload | None,
+    container: Payload | None,
     annotations: Sequence[Annotation],
 ) -> str | None:
-    """None if it passes."""
+    """Returns None for a target that passes."""
     if awaits_trigger(selector, annotations):
         spec = selector.spec
         return f"it awaits its trigger: {spec.trigger} on the {spec.target} itself"
+    trace = container if isinstance(container, TracePayload) else None
+    named = annotations_by_name(annotations)
     try:
-        mismatch = selector.filter and selector.filter.explain(payload, trace, by_name(annotations))
+        mismatch = selector.filter and selector.filter.explain(payload, trace, named)
     except FilterWorkError as error:
         return f"the filter could not be evaluated: {error}"
     return f"filtered out: {mismatch}" if mismatch else None

@@ -1,4 +1,4 @@
-"""How does an old trace go? Its spans first, and much later the row that remembers it.
+"""Expires old traces: their spans first, and much later the row that remembers each.
 
 While the row lasts, a repeat of its spans changes nothing, and a late span is known to belong to
 a trace that is no longer whole. So the row stays for as long as it has an annotation.
@@ -7,9 +7,11 @@ a trace that is no longer whole. So the row stays for as long as it has an annot
 from collections.abc import Iterator, Sequence
 
 from spanjudge.catalog import LiveCatalog
+from spanjudge.engine.targets.decisions import stored_in
+from spanjudge.engine.targets.kinds import SPAN, TRACE
 from spanjudge.store import Transaction
 from spanjudge.store.engine import traffic
-from spanjudge.store.engine.traffic import SessionRow, TraceRow, split_ids
+from spanjudge.store.engine.traffic import SessionRow, TraceRow
 from spanjudge.store.features import backfills, retention
 from spanjudge.store.features.backfills import Backfill, BackfillStage
 
@@ -46,14 +48,14 @@ async def expire_spans(
             own = (each for each in traces if each.project == attachment.spec.project)
             by_session = attachment.spec.target == "session"
             needed.update(each.id for each in own if _will_read(backfill, each, by_session))
-    going = [each.id for each in traces if each.id not in needed]
-    await retention.remove_spans(tx, going)
-    await retention.mark_expired(tx, TraceRow, going)
-    touched = {keys.get(trace_row) for trace_row in going}
+    expired = [each.id for each in traces if each.id not in needed]
+    await retention.remove_spans(tx, expired)
+    await retention.mark_expired(tx, TraceRow, expired)
+    touched = {keys.get(trace_row) for trace_row in expired}
     await retention.mark_expired(
         tx, SessionRow, (x.id for k, x in sessions.items() if k in touched)
     )
-    return len(going)
+    return len(expired)
 
 
 def _will_read(backfill: Backfill, trace: TraceRow, by_session: bool) -> bool:
@@ -62,17 +64,17 @@ def _will_read(backfill: Backfill, trace: TraceRow, by_session: bool) -> bool:
     return is_within and trace.start_ns >= backfill.reached_ns
 
 
-async def forget_traces(tx: Transaction, ids: Sequence[int], cutoff: float) -> int:
+async def remove_traces(tx: Transaction, ids: Sequence[int], cutoff: float) -> int:
     rows = await retention.lock_idle(tx, TraceRow, ids, cutoff)
-    return await _forget(tx, rows, await retention.with_spans(tx, ids))
+    return await _remove_unless_needed(tx, rows, await retention.with_spans(tx, ids))
 
 
-async def forget_sessions(tx: Transaction, ids: Sequence[int], cutoff: float) -> int:
+async def remove_sessions(tx: Transaction, ids: Sequence[int], cutoff: float) -> int:
     rows = await retention.lock_idle(tx, SessionRow, ids, cutoff)
-    return await _forget(tx, rows, await retention.with_traces(tx, rows))
+    return await _remove_unless_needed(tx, rows, await retention.with_traces(tx, rows))
 
 
-async def _forget(
+async def _remove_unless_needed(
     tx: Transaction, rows: Sequence[TraceRow] | Sequence[SessionRow], kept: set[int]
 ) -> int:
     if not rows:
@@ -82,12 +84,13 @@ async def _forget(
     owners = {key: trace.id for trace in turns for key in _verdict_keys(trace)}
     kept |= {owners[key] for key in await retention.lifted_to_sessions(tx, owners)}
     kept |= await retention.with_open_runs(tx, rows)
-    going = [row.id for row in rows if row.id not in kept]
-    await retention.forget(tx, type(rows[0]), going)
-    return len(going)
+    expired = [row.id for row in rows if row.id not in kept]
+    await retention.remove_containers(tx, type(rows[0]), expired)
+    return len(expired)
 
 
 def _verdict_keys(trace: TraceRow) -> Iterator[str]:
-    yield from (trace.target().verdict_key(int(key)) for key in trace.decisions.get("trace", ()))
-    for key in trace.decisions.get("span", ()):
-        yield from (trace.span_target(x).verdict_key(int(key)) for x in split_ids(trace.span_ids))
+    for decisions in (*stored_in(trace, TRACE), *stored_in(trace, SPAN)):
+        yield from (
+            x.verdict_key(decisions.attachment_id) for x in decisions.kind.targets_in(trace)
+        )

@@ -12,6 +12,7 @@ from spanjudge.config import Topology
 from spanjudge.conventions import session_id_of
 from spanjudge.features.feedback import posting
 from spanjudge.otlp.decode import UndecodableError, decode_json_or_protobuf, is_text
+from spanjudge.otlp.fragments import field_prefix
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.otlp.split import encode_request, project_of, spans_of
 from spanjudge.store.engine.dead_letters import DeadLetter
@@ -33,7 +34,7 @@ class Redaction:
     session_id: str | None = None
 
     def remainder(self, letter: DeadLetter) -> list[bytes] | None:
-        """The bodies that may stay in the letter's place, or None if it has nothing to erase."""
+        """Returns the bodies that may stay in its place, or None if it has nothing to erase."""
         if letter.source == posting.SOURCE:
             return [] if self._covers_feedback(letter.body) else None
         spans, unreadable, tail = _read(letter.body)
@@ -47,7 +48,7 @@ class Redaction:
         return [encode_request(*others), *kept] if others else kept
 
     def turns_in(self, letter: DeadLetter) -> Iterator[tuple[str, bytes]]:
-        """The project and id of each of the letter's traces that names the session."""
+        """Yields the project and id of each of the letter's traces that names the session."""
         traces: dict[tuple[str, bytes], list[RawSpan]] = {}
         for span in _read(letter.body)[0] if letter.source != posting.SOURCE else ():
             traces.setdefault((self._project_of(span), span.proto.trace_id), []).append(span)
@@ -83,25 +84,25 @@ class Redaction:
         return bytes.fromhex(entry["trace_id"] or entry["target_id"]) in self.trace_ids
 
     def _is_named_in(self, body: bytes) -> bool:
-        """For bytes that cannot be decoded."""
+        """Searches bytes that cannot be decoded."""
         if any(each in body for each in self._spelled_trace_ids):
             return True
         name = self.project if self.trace_ids is None else self.session_id
         if name is None or len(encoded := name.encode(errors="replace")) < _SHORTEST_NAME:
             return False
         as_text = rb"(?<![\w-])" + re.escape(encoded) + rb"(?![\w-])"
-        return _varint(len(encoded)) + encoded in body or bool(re.search(as_text, body))
+        return field_prefix(b"", len(encoded)) + encoded in body or bool(re.search(as_text, body))
 
     @cached_property
     def _spelled_trace_ids(self) -> list[bytes]:
-        """As protobuf and JSON write them."""
+        """The trace ids as protobuf and JSON write them."""
         ids = self.trace_ids or ()
         return [x for id_ in ids for x in (id_, id_.hex().encode(), id_.hex().upper().encode())]
 
 
 def _read(body: bytes) -> tuple[list[RawSpan], list[bytes], bytes]:
-    """The spans, those of them that cannot be read, and the part that is in no whole span."""
-    whole, tail = _close(body, _LEVELS_ABOVE_SPANS)
+    """Returns the spans, the bodies of unreadable spans, and the bytes that are in no span."""
+    whole, tail = _close_protobuf(body, _LEVELS_ABOVE_SPANS)
     if is_text(body):
         whole, tail = body, b""
     with suppress(UndecodableError):
@@ -111,7 +112,7 @@ def _read(body: bytes) -> tuple[list[RawSpan], list[bytes], bytes]:
     return [], [], body
 
 
-def _close(message: bytes, levels: int) -> tuple[bytes, bytes]:
+def _close_protobuf(message: bytes, levels: int) -> tuple[bytes, bytes]:
     """Splits protobuf that was cut off into a well-formed message and the bytes left over."""
     start = 0
     while start < len(message) and message[start] & 7 == _LENGTH_DELIMITED:
@@ -125,13 +126,8 @@ def _close(message: bytes, levels: int) -> tuple[bytes, bytes]:
         if content + size <= len(message):
             start = content + size
         elif levels:
-            inner, tail = _close(message[content:], levels - 1)
-            return message[: start + 1] + _varint(len(inner)) + inner, tail
+            inner, tail = _close_protobuf(message[content:], levels - 1)
+            return message[: start + 1] + field_prefix(b"", len(inner)) + inner, tail
         else:
             break
     return message[:start], message[start:]
-
-
-def _varint(number: int) -> bytes:
-    low, high = number & 0x7F, number >> 7
-    return bytes([low | 0x80]) + _varint(high) if high else bytes([low])

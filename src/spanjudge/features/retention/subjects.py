@@ -1,6 +1,5 @@
-"""What would erasing a trace, a session or a project remove?"""
+"""Finds and counts what erasing a trace, a session or a project would remove."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +8,7 @@ from typing import Literal
 from spanjudge.catalog import CatalogSnapshot
 from spanjudge.config import Topology
 from spanjudge.engine.runner.judge_traces import is_judge_project, judge_project, trace_id_prefix
-from spanjudge.features.lookup import UnknownIdError
+from spanjudge.features.lookup import UnknownIdError, hex_id_of
 from spanjudge.features.retention.redacting import Redaction
 from spanjudge.otlp.split import NO_TRACE_ID
 from spanjudge.runtime.context import Context
@@ -32,18 +31,18 @@ class ErasureSubject:
     scopes: list[ErasureScope]
     redaction: Redaction
     loose_turns: Sequence[TraceRow] = ()
-    """Of a session: traces that are stored without its id, since their root is a dead letter."""
+    """A session's traces that are stored without its id, since their root is a dead letter."""
     counts: Counter[str] = field(default_factory=Counter)
-    """What there is of it just now, by kind."""
+    """How much of it is stored just now, by kind."""
 
 
 async def find_subject(
     context: Context, kind: SubjectType, name: str, project: str | None = None
 ) -> ErasureSubject:
-    """In every project that has it, unless one is given. Raises UnknownIdError."""
+    """Looks in every project, unless one is given. Raises UnknownIdError."""
     async with context.database.read() as tx:
         catalog = await context.catalog.current(tx)
-        subject = await locate(tx, context.topology, kind, name, project)
+        subject = await locate_subject(tx, context.topology, kind, name, project)
         found = [(scope, await _count(tx, catalog, scope)) for scope in subject.scopes]
         counts = sum((each for _, each in found), Counter[str]())
         async for _, letter in dead_letters.each_letter(tx):
@@ -54,10 +53,10 @@ async def find_subject(
     return replace(subject, scopes=[scope for scope, own in found if own], counts=counts)
 
 
-async def locate(
+async def locate_subject(
     tx: Transaction, topology: Topology, kind: SubjectType, name: str, project: str | None
 ) -> ErasureSubject:
-    """Every place that may hold some of it, without the counts."""
+    """Finds every place that may hold some of the subject, and counts nothing."""
     if kind == "project":
         return ErasureSubject(kind, name, [ErasureScope(name)], Redaction(topology, name))
     if kind == "trace":
@@ -89,14 +88,14 @@ async def _count(tx: Transaction, catalog: CatalogSnapshot, scope: ErasureScope)
     for derived in await judge_scopes(tx, catalog, scope):
         counts["judges' traces"] += (await erasing.count(tx, derived))["traces"]
     counts.update({kind: len(ids) for kind, ids in (await copies.find(tx, scope)).items()})
-    counts.update(await copies.charted(tx, scope))
+    counts.update(await erasing.count_charted(tx, scope))
     return +counts
 
 
 async def judge_scopes(
     tx: Transaction, catalog: CatalogSnapshot, scope: ErasureScope
 ) -> list[ErasureScope]:
-    """The judges' own traces, which quote what they judged."""
+    """Finds the judges' own traces, which quote what they judged."""
     if scope.trace_ids is None:
         keys = (key for key in catalog.state.entries if key.kind == "attachment")
         return [
@@ -147,6 +146,6 @@ def _chunks(ids: list[str]) -> Iterator[list[str]]:
 
 
 def _trace_id(text: str) -> str:
-    if found := re.fullmatch(r"(?:0x)?([0-9a-f]{32})", text.strip().lower().replace("-", "")):
-        return found[1]
+    if len(found := hex_id_of(text) or "") == 32:
+        return found
     raise UnknownIdError(f"{text!r} is no trace id, which has 32 hexadecimal digits")

@@ -1,4 +1,4 @@
-"""When is old data removed? In passes of small steps, which leave intake half of the time."""
+"""Removes old data in passes of small steps, which leave intake half of the time."""
 
 import asyncio
 import math
@@ -34,7 +34,7 @@ class Sweep(NamedTuple):
     period: float
     find: Callable[[Transaction, Any, float], Awaitable[ExpiryBatch]]
     remove: Callable[[Transaction, Sequence[Any], float], Awaitable[int]]
-    """Checks again under lock, and says how many went."""
+    """It checks again under lock, and returns how many rows it removed."""
 
 
 class RetentionSweeper:
@@ -90,8 +90,8 @@ def _sweeps(catalog: LiveCatalog, kept: RetentionSettings) -> Iterator[Sweep]:
         find, remove = retention.old_annotations, retention.remove_annotations
         yield Sweep("annotations", kept.annotations, partial(find, table), partial(remove, table))
     old_traces, old_sessions = (partial(retention.old_rows, x) for x in (TraceRow, SessionRow))
-    yield Sweep("traces", kept.runs, old_traces, expiry.forget_traces)
-    yield Sweep("sessions", kept.runs, old_sessions, expiry.forget_sessions)
+    yield Sweep("traces", kept.runs, old_traces, expiry.remove_traces)
+    yield Sweep("sessions", kept.runs, old_sessions, expiry.remove_sessions)
     yield Sweep("runs", kept.runs, retention.old_runs, retention.remove_runs)
     yield Sweep("days_of_rollups", kept.rollups, retention.old_days, _remove_days)
     for table, period in ((dead_letters, kept.dead_letters), (withdrawals, kept.annotations)):

@@ -1,4 +1,4 @@
-"""The periods in which `keep: sampled` let spans go, and the sample that was kept in each."""
+"""The periods in which `keep: sampled` dropped spans, and the sample that was kept in each."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ class KeptSample(NamedTuple):
     rates: Mapping[str, float]
     """The highest rate of each cohort, among the attachments on spans and traces."""
     waits_for_root: bool
-    """With an attachment on sessions, a trace is let go only together with its root."""
+    """With an attachment on sessions, a trace is dropped only together with its root."""
 
 
 class DropPeriod(NamedTuple):
@@ -50,7 +50,7 @@ async def all_periods(tx: Transaction) -> dict[str, list[DropPeriod]]:
 
 
 async def extend(tx: Transaction, latest: Mapping[str, tuple[KeptSample, int]]) -> None:
-    """`latest` has, by project, its sample and the latest start of a span that was let go."""
+    """`latest` has, by project, its sample and the latest start of a span that was dropped."""
     rows = []
     for project, (sample, latest_ns) in sorted(latest.items()):
         text = json.dumps(sample, sort_keys=True)

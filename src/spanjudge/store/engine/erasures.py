@@ -30,10 +30,10 @@ class Erasure(NamedTuple):
 
     @classmethod
     def of(cls, kind: Kind, identity: bytes, project: str | None, now: float) -> "Erasure":
-        """With no project, it holds in all of them."""
+        """With no project, the erasure applies to all projects."""
         return cls(digest_of(kind, identity), _project_digest(project), kind, now)
 
-    def holds_in(self, project: str | None) -> bool:
+    def applies_to(self, project: str | None) -> bool:
         return self.project_digest in (_ALL_PROJECTS, _project_digest(project))
 
 
@@ -52,7 +52,7 @@ def _project_digest(project: str | None) -> bytes:
 
 
 def name_bytes(name: str) -> bytes:
-    """The identity of a session or a project."""
+    """Returns the identity of a session or a project."""
     return name.encode(errors="replace")
 
 
@@ -63,7 +63,7 @@ async def add(tx: Transaction, added: Iterable[Erasure]) -> None:
 
 
 async def latest_by_kind(tx: Transaction) -> dict[Kind, float]:
-    """When something of each kind was last erased. A kind with no erasure is left out."""
+    """Returns the time of the latest erasure of each kind that has any."""
     kinds = get_args(Kind)
     latest = (select(func.max(column.erased_at)).where(column.kind == x) for x in kinds)
     (times,) = await tx.rows(select(*(each.scalar_subquery() for each in latest)))
@@ -78,7 +78,7 @@ async def find(tx: Transaction, digests: Iterable[bytes]) -> dict[bytes, list[Er
 
 
 async def unfinished(tx: Transaction, limit: int) -> list[int]:
-    """The rows of traces that are erased, and of which a part is still stored."""
+    """Returns the rows of erased traces of which a part is still stored."""
     query = select(column.trace_row).where(column.trace_row.is_not(None)).limit(limit)
     return [row.trace_row for row in await tx.rows(query)]
 

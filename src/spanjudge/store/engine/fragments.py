@@ -1,4 +1,4 @@
-"""The spans themselves, and the way from a bare span id to its trace.
+"""The stored spans, and the index from a bare span id to its trace.
 
 An index entry for each span would cost more than storing the span. So a batch packs its span ids,
 each followed by its trace's row id, into one block for each of a few buckets, and a look-up
@@ -21,7 +21,7 @@ _BUCKETS = 16
 
 class NewFragment(NamedTuple):
     trace: TraceRow
-    """At the revision that this fragment makes."""
+    """The row at the revision that this fragment makes."""
     span_ids: Sequence[bytes]
     body: bytes
     size: int
@@ -74,7 +74,7 @@ def _span_blocks(new: Sequence[NewFragment]) -> list[tuple[int, int, int, bytes]
 
 
 async def traces_with_span(tx: Transaction, span_id: bytes) -> list[TraceRow]:
-    """Usually one. A span id need only be unique within its trace."""
+    """There may be several, since a span id need only be unique within its trace."""
     column = span_blocks.c
     search = func.pg_catalog.position if tx.is_postgres else func.instr
     query = select(column.entries).where(
@@ -89,7 +89,7 @@ async def traces_with_span(tx: Transaction, span_id: bytes) -> list[TraceRow]:
 
 
 async def of_traces(tx: Transaction, trace_rows: Iterable[int]) -> dict[int, list[StoredFragment]]:
-    """What each trace has, by revision, without reading any span."""
+    """Lists each trace's fragments in the order of their revisions, and reads no span."""
     by_trace: dict[int, list[StoredFragment]] = {}
     for row in await _OF_TRACES.among(tx, trace_rows):
         by_trace.setdefault(row.trace_row, []).append(StoredFragment(*row))

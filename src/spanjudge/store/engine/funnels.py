@@ -1,4 +1,4 @@
-"""How many targets has each attachment seen, and what became of them?"""
+"""The funnels: each attachment's targets, counted by their latest state."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -75,15 +75,15 @@ class FunnelDeltas:
 _COUNTS = Bulk(funnel_counts, ("attachment_id", "state", "reason", "count"))
 
 
-async def apply(tx: Transaction, moves: FunnelDeltas) -> None:
+async def apply(tx: Transaction, deltas: FunnelDeltas) -> None:
     """Call it last: every replica wants these rows, and they stay locked until the commit."""
-    changed = sorted(each for each in moves.changes.items() if each[1])
+    changed = sorted(each for each in deltas.changes.items() if each[1])
     rows = [(key, str(state), reason, change) for (key, (state, reason)), change in changed]
     await _COUNTS.upsert(tx, rows, _COUNTS.names[:3], count="{old} + {new}")
 
 
 async def read(tx: Transaction) -> dict[int, Funnel]:
-    """By attachment id. One that has seen nothing is absent."""
+    """Returns the funnels by attachment id. An attachment that has seen nothing has none."""
     funnels: dict[int, Funnel] = {}
     query = select(funnel_counts).where(funnel_counts.c["count"] != 0)
     for attachment_id, state, reason, count in await tx.rows(query):

@@ -1,4 +1,4 @@
-"""Which projects have sent spans, and how many?"""
+"""The projects that have sent spans, with their counts."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class Project:
     span_count: int
     trace_count: int
     spans_let_go: int
-    """Not stored, under `keep: sampled`."""
+    """The spans that `keep: sampled` has dropped."""
     last_stored_at: datetime
 
 
@@ -39,9 +39,9 @@ class BusySession:
 
 
 async def count_traffic(
-    tx: Transaction, spans: Counter[str], traces: Counter[str], let_go: Counter[str]
+    tx: Transaction, spans: Counter[str], traces: Counter[str], dropped: Counter[str]
 ) -> None:
-    rows = [(x, spans[x], traces[x], let_go[x], utc(tx.now)) for x in sorted(spans | let_go)]
+    rows = [(x, spans[x], traces[x], dropped[x], utc(tx.now)) for x in sorted(spans | dropped)]
     await _COUNTS.upsert(tx, rows, ["name"], span_count=_SUM, trace_count=_SUM, spans_let_go=_SUM)
 
 
@@ -50,7 +50,7 @@ async def read(tx: Transaction) -> list[Project]:
 
 
 async def sharing_traces(tx: Transaction) -> list[tuple[str, str]]:
-    """Pairs of projects that each hold a part of some recent trace."""
+    """Returns the pairs of projects that each hold a part of some recent trace."""
     newest = select(traces.c.project, traces.c.trace_id).order_by(traces.c.id.desc())
     recent = newest.limit(_RECENT_TRACES).subquery()
     query = select(recent.c.project, traces.c.project).where(
@@ -60,7 +60,7 @@ async def sharing_traces(tx: Transaction) -> list[tuple[str, str]]:
 
 
 async def busiest_sessions(tx: Transaction, count_up_to: int) -> list[BusySession]:
-    """The sessions with the most turns among the recent traces."""
+    """Returns the sessions with the most turns among the recent traces."""
     newest = select(traces.c.project, traces.c.session_key).order_by(traces.c.id.desc())
     recent = newest.limit(_RECENT_TRACES).subquery()
     by_size = select(recent).where(recent.c.session_key.is_not(None)).group_by(*recent.c)

@@ -45,7 +45,7 @@ async def any_waiting(tx: Transaction) -> bool:
 
 
 async def take(tx: Transaction, limit: int) -> Sequence[Revisit]:
-    """The oldest, with those after it for the same attachment. A rollback puts them back.
+    """Takes the oldest revisit and later ones of the same attachment. A rollback puts them back.
 
     Other spans of their traces are taken past the limit, since each step reads the whole trace.
     """
@@ -66,7 +66,7 @@ async def take(tx: Transaction, limit: int) -> Sequence[Revisit]:
 async def annotations_on(
     tx: Transaction, kind: TargetType, target_keys: Iterable[str], names: Iterable[str]
 ) -> list[Annotation]:
-    """Of any project, and without those in shadow."""
+    """Returns those of every project, but no shadow's."""
     table = annotations[kind]
     query = select(table).where(table.c.name.in_(sorted(names)), ~table.c.shadow)
     rows = await tx.rows_among(query, table.c.target_key, target_keys)

@@ -1,4 +1,4 @@
-"""Which span, trace or session is meant, and which stored fragments make it up?"""
+"""The identity of a span, trace or session, and the stored fragments that make it up."""
 
 import hashlib
 from typing import Literal, NamedTuple
@@ -23,17 +23,17 @@ class Target(NamedTuple):
     trace_id: str | None = None
     span_id: str | None = None
     session_id: str | None = None
-    """Of a span or trace too, where known, so that its verdict can be lifted to the session."""
+    """A span or trace has it too, where known, so that its verdict can go on the session."""
     revision: int = 1
     parts: tuple[Part, ...] = ()
     start_ns: int = 0
     """When its trace or session began; zero if that is not known."""
     has_lost_turns: bool = False
-    """Of a session. `parts` cannot tell, once retention has removed those traces' rows."""
+    """Whether a session's traces have expired. `parts` cannot tell once their rows are gone."""
 
     @property
     def is_too_long(self) -> bool:
-        """Then `parts` has only some of the session's turns."""
+        """If it is true, `parts` has only some of the session's turns."""
         return len(self.parts) > MAX_TURNS
 
     @property
@@ -42,7 +42,7 @@ class Target(NamedTuple):
 
     @property
     def key(self) -> str:
-        """Short, ASCII, and the same at every revision."""
+        """The stored key: short, ASCII, and the same at every revision."""
         match self.type:
             case "span":
                 return f"{self.trace_id}:{self.span_id}"

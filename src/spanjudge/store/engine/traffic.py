@@ -9,7 +9,7 @@ from sqlalchemy import Select, Table, bindparam, func, literal, or_, select, upd
 from spanjudge.store.columns import AnyText, escaped
 from spanjudge.store.compiled import Among, Bulk, Prepared
 from spanjudge.store.database import RacedError, Transaction
-from spanjudge.store.engine.targets import MAX_TURNS, Part, Target
+from spanjudge.store.engine.targets import MAX_TURNS, Part, Target, TargetType
 from spanjudge.store.schema import traffic as schema
 
 
@@ -17,6 +17,7 @@ from spanjudge.store.schema import traffic as schema
 class ScheduledRow:
     TABLE: ClassVar[Table]
     KEY: ClassVar[str]
+    TYPE: ClassVar[TargetType]
 
     id: int = 0
     """Zero until it is saved."""
@@ -29,12 +30,14 @@ class ScheduledRow:
     """Once it is set, some or all of its spans are gone, and it is never judged again."""
     due_at: float | None = None
     decisions: dict[str, Any] = field(default_factory=dict)
+    """Only `engine/targets/decisions.py` knows its layout."""
 
 
 @dataclass(slots=True, kw_only=True)
 class TraceRow(ScheduledRow):
     TABLE = schema.traces
     KEY = "trace_id"
+    TYPE = "trace"
 
     trace_id: bytes
     span_ids: bytes = b""
@@ -49,12 +52,20 @@ class TraceRow(ScheduledRow):
     session_rank: int | None = None
 
     @property
+    def public_id(self) -> str:
+        return self.trace_id.hex()
+
+    @property
     def has_root(self) -> bool:
         return self.has_parentless_span or bool(self.remote_parent_ids)
 
     @property
     def span_count(self) -> int:
         return len(self.span_ids) // 8
+
+    @property
+    def part_count(self) -> int:
+        return self.span_count
 
     def span_id_at(self, index: int) -> bytes:
         return self.span_ids[index * 8 : index * 8 + 8]
@@ -75,9 +86,24 @@ class TraceRow(ScheduledRow):
 class SessionRow(ScheduledRow):
     TABLE = schema.sessions
     KEY = "session_key"
+    TYPE = "session"
 
     session_id: str
     session_key: bytes
+
+    @property
+    def public_id(self) -> str:
+        return self.session_id
+
+    @property
+    def has_root(self) -> bool:
+        """A session has no root span to wait for."""
+        return True
+
+    @property
+    def part_count(self) -> int:
+        """At least as many as the turns that `session_targets` lists."""
+        return min(self.revision, MAX_TURNS)
 
     def target(self, parts: Iterable[Part] = (), start_ns: int = 0) -> Target:
         ids = (None, None, self.session_id)
@@ -85,6 +111,7 @@ class SessionRow(ScheduledRow):
         return Target(self.project, "session", *ids, self.revision, tuple(parts), start_ns, lost)
 
 
+ContainerRow = TraceRow | SessionRow
 Row = TypeVar("Row", bound=ScheduledRow)
 
 
@@ -119,7 +146,7 @@ _OF: dict[type[ScheduledRow], _Statements] = {
 async def lock(
     tx: Transaction, kind: type[Row], keys: Iterable[tuple[str, bytes]]
 ) -> dict[tuple[str, bytes], Row]:
-    """Those rows that exist, by project and trace id or session key."""
+    """Locks the rows that exist, and returns them by project and trace id or session key."""
     by_project: dict[str, list[bytes]] = {}
     for project, key in keys:
         by_project.setdefault(project, []).append(key)
@@ -131,7 +158,7 @@ async def lock(
 
 
 async def lock_again(tx: Transaction, rows: Sequence[Row]) -> list[Row]:
-    """These rows as they are now, of those that still exist. They are all of one kind."""
+    """Locks these rows, all of one kind, and returns those that still exist as they are now."""
     if not rows:
         return []
     keys = [(row.project, getattr(row, row.KEY)) for row in rows]
@@ -142,7 +169,7 @@ async def lock_again(tx: Transaction, rows: Sequence[Row]) -> list[Row]:
 async def lock_due(
     tx: Transaction, kind: type[Row], source: str, watermark: float, limit: int
 ) -> list[Row]:
-    """The rows longest due, passing over those that another transaction has."""
+    """Locks the rows that are longest due, and skips those that another transaction holds."""
     rows = await _OF[kind].lock_due.run(tx, source=source, watermark=watermark, most=limit)
     return [kind(**row._asdict()) for row in rows]
 
@@ -212,7 +239,7 @@ def _too_long(among: Among) -> Any:
 
 
 def _some_turns(session: SessionRow) -> Any:
-    """In the index's order. Given an order or the key itself, PostgreSQL would read every trace."""
+    """It sets no order and looks the key up, or PostgreSQL would read every trace."""
     column = schema.sessions.c
     key = select(column.session_key).where(column.id == session.id).scalar_subquery()
     own = (schema.traces.c.session_key == key, literal(session.project, AnyText) == _PROJECT)
@@ -228,9 +255,9 @@ _TURNS = Prepared(
 
 
 async def session_targets(tx: Transaction, sessions: Sequence[SessionRow]) -> list[Target]:
-    """Each session with its traces as they now stand, oldest first.
+    """Returns each session with its traces, oldest first.
 
-    One that is too long has only MAX_TURNS + 1 of them, since it may have millions.
+    A session that is too long gets only MAX_TURNS + 1 of them, since it may have millions.
     """
     too_long = {row.id for row in await _TOO_LONG.among(tx, (each.id for each in sessions))}
     rows: list[Any] = []
@@ -255,20 +282,24 @@ async def session_targets(tx: Transaction, sessions: Sequence[SessionRow]) -> li
     ]
 
 
-async def targets_of(tx: Transaction, rows: Sequence[TraceRow | SessionRow]) -> list[Target]:
-    """The traces or sessions, with all their parts. The rows are all of one kind."""
+async def targets_of(tx: Transaction, rows: Sequence[ContainerRow]) -> list[Target]:
+    """Returns the traces or sessions with all their parts. The rows are all of one kind."""
     sessions = [row for row in rows if isinstance(row, SessionRow)]
     return await session_targets(tx, sessions) or [row.target() for row in rows]
 
 
+async def target_of(tx: Transaction, row: ContainerRow) -> Target:
+    return (await targets_of(tx, [row]))[0]
+
+
 async def find(tx: Transaction, kind: type[Row], *keys: bytes) -> list[Row]:
-    """The rows with these trace ids or session keys: one for each project that has it."""
+    """Returns the rows with these trace ids or session keys, of every project."""
     rows = await tx.rows_among(select(kind.TABLE), kind.TABLE.c[kind.KEY], keys)
     return [kind(**row._mapping) for row in rows]
 
 
 async def load(tx: Transaction, kind: type[Row], ids: Iterable[int]) -> list[Row]:
-    """In the order of `ids`."""
+    """Returns the rows that exist, in the order of `ids`."""
     ids = list(ids)
     found = await tx.rows_among(select(kind.TABLE), kind.TABLE.c.id, ids)
     by_id = {row.id: kind(**row._mapping) for row in found}
@@ -288,7 +319,7 @@ async def count_traces(tx: Transaction, project: str, since_ns: int, until_ns: i
 async def traces_after(
     tx: Transaction, project: str, after: tuple[int, int], until_ns: int, limit: int
 ) -> list[TraceRow]:
-    """By start and row id, from just past `after`."""
+    """Returns traces by start and row id, from just past `after`."""
     column = schema.traces.c
     later = or_(column.start_ns > after[0], column.id > after[1])
     query = select(schema.traces).where(*_began(project, after[0], until_ns), later)
@@ -299,7 +330,7 @@ async def traces_after(
 async def newest_traces(
     tx: Transaction, project: str, since_ns: int, until_ns: int, limit: int
 ) -> list[tuple[int, int]]:
-    """The row id and the start of each, newest first."""
+    """Returns the row id and the start of each trace, newest first."""
     column = schema.traces.c
     query = select(column.id, column.start_ns).where(*_began(project, since_ns, until_ns))
     rows = await tx.rows(query.order_by(column.start_ns.desc(), column.id.desc()).limit(limit))
@@ -307,7 +338,23 @@ async def newest_traces(
 
 
 async def ids_in_traffic_order(tx: Transaction, kind: type[Row]) -> list[int]:
-    """Every row, in an order that does not depend on when it arrived."""
+    """Returns every row's id, in an order that does not depend on when it arrived."""
     column = kind.TABLE.c
     order = (column.start_ns, column.trace_id) if kind is TraceRow else (column.session_id,)
     return [row.id for row in await tx.rows(select(column.id).order_by(column.project, *order))]
+
+
+async def id_range(tx: Transaction, kind: type[ScheduledRow]) -> range:
+    lowest = await tx.value(select(func.min(kind.TABLE.c.id))) or 1
+    return range(lowest, (await tx.value(select(func.max(kind.TABLE.c.id))) or 0) + 1)
+
+
+async def keys_with_decision(
+    tx: Transaction, kind: type[ScheduledRow], ids: range, owner: tuple[str, int], letter: str
+) -> list[bytes]:
+    """Scans the rows with `ids`. `owner` is a type of target and an attachment's id."""
+    column, (target, attachment_id) = kind.TABLE.c, owner
+    letters = column.decisions[target, str(attachment_id)].as_string()
+    within = (column.id >= ids.start, column.id < ids.stop)
+    query = select(column[kind.KEY]).where(*within, letters.contains(letter))
+    return [row[0] for row in await tx.rows(query)]

@@ -1,4 +1,4 @@
-"""Up to what time has everything that arrived been stored?
+"""The watermarks: the time up to which everything from each source has been stored.
 
 Each partition of each source has a row. The OTLP receivers of all replicas share one. A topic has
 one more, whose time says when an intake last had it in its topology.
@@ -16,9 +16,9 @@ from spanjudge.store.schema.traffic import watermarks
 
 column = watermarks.c
 
-_HEARD = -1
-"""In the place of a partition."""
-_IS_PARTITION = column.partition != _HEARD
+_HEARTBEAT = -1
+"""The partition number of a topic's extra row."""
+_IS_PARTITION = column.partition != _HEARTBEAT
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +38,7 @@ class PartitionProgress:
 
 
 class Watermark(NamedTuple):
-    """A whole source, which is as far as its slowest partition."""
+    """How far a source has been stored, which is as far as its slowest partition."""
 
     source: str
     time: float
@@ -78,12 +78,12 @@ async def advance(tx: Transaction, progress: Sequence[PartitionProgress]) -> Non
     await _PROGRESS.upsert(tx, rows, _PROGRESS.names[:2], **_NEVER_BACK)
 
 
-def heard(source: str, now: float) -> PartitionProgress:
-    """To `advance` by, for an intake that has this source."""
-    return PartitionProgress(source, _HEARD, now)
+def heartbeat(source: str, now: float) -> PartitionProgress:
+    """Returns the row by which an intake says that it has this source."""
+    return PartitionProgress(source, _HEARTBEAT, now)
 
 
-async def heard_at(tx: Transaction) -> dict[str, float]:
+async def heartbeats(tx: Transaction) -> dict[str, float]:
     rows = await tx.rows(select(column.source, column.time).where(~_IS_PARTITION))
     return {row.source: row.time for row in rows}
 
@@ -101,7 +101,7 @@ async def forget(
 async def skip_lost(
     tx: Transaction, source: str, partition: int, committed: int, first: int
 ) -> int:
-    """Moves on to the `first` offset that Kafka has. Gives how many before it were never read."""
+    """Moves on to the `first` offset that Kafka has. Returns how many were never read."""
     row = (column.source == source, column.partition == partition)
     stored = await tx.value(select(column.next_offset).where(*row).with_for_update())
     if stored is None or (lost := first - max(int(stored), committed)) <= 0:

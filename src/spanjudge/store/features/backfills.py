@@ -91,7 +91,7 @@ def _runs_of(backfill_id: int) -> tuple[Any, ...]:
 
 
 async def open_runs(tx: Transaction, backfill: Backfill, *, lock: bool = False) -> list[Any]:
-    """The id, status and reason of each."""
+    """Returns the id, status and reason of each unfinished run."""
     query = select(runs.c.id, runs.c.status, runs.c.reason).where(
         runs.c.attachment_id == backfill.attachment_id,
         runs.c.backfill_id == backfill.id,
@@ -103,7 +103,7 @@ async def open_runs(tx: Transaction, backfill: Backfill, *, lock: bool = False) 
 
 
 async def outcomes(tx: Transaction, backfill_id: int) -> tuple[dict[RunStatus, int], float | None]:
-    """How many of its runs have each status, and what they have cost."""
+    """Returns the number of the backfill's runs in each status, and their cost."""
     query = select(runs.c.status, func.count(), func.sum(runs.c.cost)).where(*_runs_of(backfill_id))
     rows = await tx.rows(query.group_by(runs.c.status))
     costs = [cost for _, _, cost in rows if cost is not None]

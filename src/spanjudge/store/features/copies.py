@@ -1,10 +1,10 @@
-"""What else quotes a trace, a session or a project? Examples, early feedback, unsent messages."""
+"""Finds copies of erased text: dataset examples, early feedback and unsent messages."""
 
 from collections.abc import AsyncIterator, Collection, Mapping
 from typing import Any
 
 import orjson
-from sqlalchemy import Table, delete, func, select, union
+from sqlalchemy import Table, delete, select, union
 
 from spanjudge.store.database import Transaction
 from spanjudge.store.engine.outbox import ERASED
@@ -14,7 +14,7 @@ from spanjudge.store.features.erasing import ErasureScope
 from spanjudge.store.schema.datasets import examples
 from spanjudge.store.schema.feedback import early_feedback, revisits
 from spanjudge.store.schema.outbox import outbox, withdrawals
-from spanjudge.store.schema.rollups import failures, series_days
+from spanjudge.store.schema.rollups import series_days
 from spanjudge.store.schema.traffic import traces
 
 _TABLES: Mapping[str, Table] = {
@@ -27,7 +27,7 @@ _ROWS_PER_READ = 1000
 
 
 async def projects(tx: Transaction) -> list[str]:
-    """Those that may have some, even when retention has removed all else.
+    """Returns the projects that may have copies, even when retention has removed all else.
 
     The empty name stands for early feedback that named no project.
     """
@@ -38,14 +38,9 @@ async def projects(tx: Transaction) -> list[str]:
 
 
 async def find(tx: Transaction, scope: ErasureScope) -> dict[str, list[int]]:
-    """The row ids, by kind."""
-    sessions = (
-        None
-        if scope.trace_ids is None
-        else [scope.session_id]
-        if scope.ends_session and scope.session_id
-        else []
-    )
+    """Returns the ids of the rows that hold copies, by kind."""
+    ended = [scope.session_id] if scope.ends_session and scope.session_id else []
+    sessions = None if scope.trace_ids is None else ended
     found = [
         await datasets.examples_from(
             tx, scope.project, trace_ids=scope.trace_ids, session_ids=sessions
@@ -60,14 +55,6 @@ async def find(tx: Transaction, scope: ErasureScope) -> dict[str, list[int]]:
 async def remove(tx: Transaction, found: Mapping[str, Collection[int]]) -> None:
     for kind, ids in found.items():
         await tx.execute_among(delete(_TABLES[kind]), _TABLES[kind].c.id, ids)
-
-
-async def charted(tx: Transaction, scope: ErasureScope) -> dict[str, int]:
-    """What the charts have beyond the annotations' share."""
-    name, table = "failures", failures
-    if scope.trace_ids is None:
-        name, table = "days of charts", series_days
-    return {name: await tx.value(select(func.count()).where(scope.of(table)))}
 
 
 async def _early_feedback(tx: Transaction, scope: ErasureScope) -> list[int]:
@@ -89,7 +76,7 @@ async def _early_feedback(tx: Transaction, scope: ErasureScope) -> list[int]:
 
 
 async def _unsent(tx: Transaction) -> AsyncIterator[tuple[int, dict[str, Any]]]:
-    """The messages that carry an annotation."""
+    """Yields the messages that carry an annotation."""
     query, after = select(outbox.c.id, outbox.c.body).order_by(outbox.c.id), 0
     while rows := await tx.rows(query.where(outbox.c.id > after).limit(_ROWS_PER_READ)):
         after = rows[-1].id

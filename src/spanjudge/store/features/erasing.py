@@ -1,4 +1,4 @@
-"""Which rows belong to a trace, a session or a project, or were derived from one?
+"""Finds and removes the rows of a trace, a session or a project, and those derived from it.
 
 Erasing is rare, so it reads through a project's runs and annotations and has no index of its own.
 """
@@ -17,6 +17,7 @@ from spanjudge.store.engine.traffic import Row
 from spanjudge.store.engine.withdrawals import Identity
 from spanjudge.store.schema.outbox import withdrawals
 from spanjudge.store.schema.results import annotations, funnel_counts, runs
+from spanjudge.store.schema.rollups import failures, series_days
 from spanjudge.store.schema.sampling import unkept_periods
 from spanjudge.store.schema.traffic import projects, sessions, traces
 from spanjudge.store.transaction import AnyRow, Transaction
@@ -28,9 +29,9 @@ ROWS_PER_STEP = 1000
 class ErasureScope:
     project: str
     trace_ids: Collection[str] | None = None
-    """In hex. None stands for the whole project."""
+    """The ids in hex. None stands for the whole project."""
     session_id: str | None = None
-    """What was judged of this session as a whole rested on those traces."""
+    """The session whose verdicts rested on those traces."""
     ends_session: bool = False
     """Whether the session has no other traces, and so goes too."""
 
@@ -68,7 +69,7 @@ class ErasureScope:
 
 
 async def projects_with_trace(tx: Transaction, trace_id: str) -> dict[str, str | None]:
-    """Each with the trace's session there. A run may outlast the trace's row."""
+    """Returns each project with the trace's session there. A run may outlast the trace's row."""
     found: dict[str, str | None] = {}
     for table, key in ((runs, trace_id), (traces, bytes.fromhex(trace_id))):
         query = select(table.c.project, table.c.session_id).where(table.c.trace_id == key)
@@ -86,7 +87,7 @@ async def projects_with_session(tx: Transaction, session_id: str) -> list[str]:
 
 
 async def traces_of_session(tx: Transaction, project: str, session_id: str) -> set[str]:
-    """With those of which only a run is left."""
+    """Returns the ids of the session's traces, even of those of which only a run is left."""
     own = (traces.c.project == project, traces.c.session_key == session_key(session_id))
     stored = await tx.rows(select(traces.c.trace_id).where(*own))
     of_runs = select(runs.c.trace_id).distinct()
@@ -100,7 +101,7 @@ async def traces_of_session(tx: Transaction, project: str, session_id: str) -> s
 
 
 async def traces_beginning(tx: Transaction, prefixes: Iterable[bytes]) -> list[tuple[str, str]]:
-    """The project and id of each trace whose id begins with one of these."""
+    """Returns the project and id of each trace whose id begins with one of these."""
     found = []
     for prefix in prefixes:
         within = traces.c.trace_id.between(prefix.ljust(16, b"\0"), prefix.ljust(16, b"\xff"))
@@ -138,11 +139,11 @@ class Candidates(NamedTuple):
 
     ids: Sequence[int]
     newest_id: int
-    """Of the whole table, at the time."""
+    """The table's newest id at that time."""
 
 
 async def find_candidates(tx: Transaction, scope: ErasureScope) -> dict[str, Candidates]:
-    """By the name of the table: the runs, and each kind of annotation."""
+    """Returns them by the name of the table: the runs, and each kind of annotation."""
     found = {}
     for table in (runs, *annotations.values()):
         newest_id = await tx.value(select(func.max(table.c.id))) or 0
@@ -190,8 +191,8 @@ async def lock_annotations(
     return found
 
 
-async def end_project(tx: Transaction, project: str, attachment_ids: Iterable[int]) -> None:
-    """Its counts start from nothing, unless more of its spans have come meanwhile."""
+async def clear_project(tx: Transaction, project: str, attachment_ids: Iterable[int]) -> None:
+    """Clears the project's counts, unless more of its spans have come meanwhile."""
     # Intake holds this row until it commits, and counts its targets only after it.
     await tx.execute(select(projects).where(projects.c.name == project).with_for_update())
     if not await tx.value(select(select(traces).where(traces.c.project == project).exists())):
@@ -200,20 +201,20 @@ async def end_project(tx: Transaction, project: str, attachment_ids: Iterable[in
         await tx.execute_among(delete(funnel_counts), funnel_counts.c.attachment_id, attachment_ids)
 
 
-async def overwrite_what_is_deleted(tx: Transaction) -> None:
+async def enable_secure_delete(tx: Transaction) -> None:
     """SQLite would otherwise leave the text in its free pages."""
     if not tx.is_postgres:
         await tx.execute(text("PRAGMA secure_delete = ON"))
 
 
-async def empty_the_log(tx: Transaction) -> None:
-    """Outside of a write."""
+async def truncate_wal(tx: Transaction) -> None:
+    """Empties SQLite's write-ahead log. Call it outside of a write."""
     if not tx.is_postgres:
         await tx.execute(text("PRAGMA wal_checkpoint(TRUNCATE)"))
 
 
 async def take_withdrawals(tx: Transaction, scope: ErasureScope) -> dict[bytes, Identity]:
-    """Removes and gives one step's worth, by outbox subject."""
+    """Removes and returns one step's worth, by outbox subject."""
     query = select(withdrawals.c.id, withdrawals.c.subject, withdrawals.c.body).where(
         scope.of(withdrawals)
     )
@@ -239,3 +240,11 @@ def _unique_key(each: Identity) -> tuple[str, ...]:
     place = ("project", "target_type", "trace_id", "span_id", "session_id")
     target = Target(*(each[name] for name in place))
     return target.key, each["project"], each["name"], each["identifier"]
+
+
+async def count_charted(tx: Transaction, scope: ErasureScope) -> dict[str, int]:
+    """Counts what the charts have beyond the annotations' share."""
+    name, table = "failures", failures
+    if scope.trace_ids is None:
+        name, table = "days of charts", series_days
+    return {name: await tx.value(select(func.count()).where(scope.of(table)))}

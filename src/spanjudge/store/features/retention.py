@@ -1,4 +1,4 @@
-"""What is old enough to go, and what does something still need?
+"""Finds the rows that are old enough to go, and those that something still needs.
 
 Row ids rise with time, so each table is read from its lowest id up to its first young row, and
 needs no index on a time. The rows that are still needed are passed over.
@@ -12,7 +12,7 @@ from sqlalchemy import Table, delete, select, tuple_, update
 from spanjudge.store.columns import utc
 from spanjudge.store.engine.spending import DAY, day_of
 from spanjudge.store.engine.targets import session_key
-from spanjudge.store.engine.traffic import ScheduledRow, SessionRow, TraceRow
+from spanjudge.store.engine.traffic import ContainerRow, ScheduledRow, SessionRow, TraceRow
 from spanjudge.store.schema.outbox import withdrawals
 from spanjudge.store.schema.results import annotations, backfills, runs, spending
 from spanjudge.store.schema.rollups import series_days
@@ -49,7 +49,7 @@ async def _page(tx: Transaction, query: Any, after: int | None, cutoff: Any) -> 
 
 
 async def old_fragments(tx: Transaction, after: int | None, cutoff: float) -> ExpiryBatch:
-    """Gives the rows of their traces, if those have been quiet since `cutoff`."""
+    """Returns the rows of their traces, if those have been quiet since `cutoff`."""
     query = select(fragments.c.id, traces.c.stored_at, traces.c.last_arrival, fragments.c.trace_row)
     joined = query.join_from(fragments, traces, traces.c.id == fragments.c.trace_row)
     page = await _page(tx, joined, after, cutoff)
@@ -59,7 +59,7 @@ async def old_fragments(tx: Transaction, after: int | None, cutoff: float) -> Ex
 async def old_rows(
     kind: type[Row], tx: Transaction, after: int | None, cutoff: float
 ) -> ExpiryBatch:
-    """Gives the ids of those traces or sessions."""
+    """Returns the ids of those traces or sessions."""
     page = await _page(tx, select(kind.TABLE.c.id, kind.TABLE.c.stored_at), after, cutoff)
     return page._replace(old=[row.id for row in page.old])
 
@@ -74,24 +74,20 @@ async def lock_idle(
     return [kind(**row._mapping) for row in rows]
 
 
-async def with_open_runs(tx: Transaction, rows: Sequence[Row]) -> set[int]:
-    """The ids of those traces or sessions that an unfinished run will read."""
+async def with_open_runs(tx: Transaction, rows: Sequence[ContainerRow]) -> set[int]:
+    """Returns the ids of the traces or sessions that an unfinished run will read."""
     is_session = bool(rows) and isinstance(rows[0], SessionRow)
     column = runs.c.session_id if is_session else runs.c.trace_id
     query = select(runs.c.project, column).where(runs.c.claimable_at.is_not(None)).distinct()
     if is_session:
         query = query.where(runs.c.target_type == "session")
-    ids = {(row.project, _public_id(row)): row.id for row in rows}
+    ids = {(row.project, row.public_id): row.id for row in rows}
     found = await tx.rows_among(query, column, (public_id for _, public_id in ids))
     return {ids[key] for key in map(tuple, found) if key in ids}
 
 
-def _public_id(row: Any) -> str:
-    return str(row.session_id if isinstance(row, SessionRow) else row.trace_id.hex())
-
-
-async def with_annotations(tx: Transaction, rows: Sequence[TraceRow | SessionRow]) -> set[int]:
-    """The ids of those that have one, on themselves or on one of their spans.
+async def with_annotations(tx: Transaction, rows: Sequence[ContainerRow]) -> set[int]:
+    """Returns the ids of the rows that have an annotation, on themselves or on one of their spans.
 
     A withdrawn one counts for a trace, since erasing a session finds it through the trace's row.
     """
@@ -134,12 +130,12 @@ async def mark_expired(tx: Transaction, kind: type[Row], ids: Iterable[int]) -> 
     await tx.execute_among(update(kind.TABLE).values(expired_at=tx.now), kind.TABLE.c.id, ids)
 
 
-async def forget(tx: Transaction, kind: type[Row], ids: Iterable[int]) -> None:
+async def remove_containers(tx: Transaction, kind: type[Row], ids: Iterable[int]) -> None:
     await tx.execute_among(delete(kind.TABLE), kind.TABLE.c.id, ids)
 
 
 async def old_span_blocks(tx: Transaction, after: Any, cutoff: float) -> ExpiryBatch:
-    """Gives the keys of those blocks none of whose traces still has spans."""
+    """Returns the keys of those blocks none of whose traces still has spans."""
     column, key = span_blocks.c, tuple_(*span_blocks.primary_key)
     query = select(span_blocks, traces.c.stored_at).outerjoin_from(
         span_blocks, traces, traces.c.id == column.trace_row
@@ -169,7 +165,7 @@ async def remove_span_blocks(tx: Transaction, keys: Sequence[Any], _: float) -> 
 
 
 async def old_runs(tx: Transaction, after: int | None, cutoff: float) -> ExpiryBatch:
-    """Gives the ids of those that ended before `cutoff`, and that no funnel will ask about."""
+    """Returns the ids of those that ended before `cutoff`, and that no funnel will ask about."""
     names = ("id", "queued_at", "finished_at", "counted", "project", "trace_id", "session_id")
     page = await _page(tx, select(*(runs.c[name] for name in names)), after, utc(cutoff))
     ended = [run for run in page.old if run.finished_at and run.finished_at < utc(cutoff)]
@@ -206,7 +202,7 @@ async def remove_annotations(
 
 
 async def old_days(tx: Transaction, _: Any, cutoff: float) -> ExpiryBatch:
-    """Of rollups, which go by the day on which they are plotted."""
+    """Finds old rollups, which expire by the day on which they are plotted."""
     day = series_days.c.day
     old = await tx.rows(select(day).where(day <= int(cutoff) - DAY).limit(_DAYS_PER_STEP))
     return ExpiryBatch(old, True if old else None)
@@ -232,7 +228,7 @@ async def _remove(tx: Transaction, table: Table, ids: Sequence[int], *still_true
 
 
 async def remove_bookkeeping(tx: Transaction, cutoff: float) -> None:
-    """The small tables: finished backfills, past days' spending and projects that have ended."""
+    """Cleans the small tables: finished backfills, past spending and projects that have ended."""
     await tx.execute(delete(backfills).where(backfills.c.finished_at < utc(cutoff)))
     await tx.execute(delete(spending).where(spending.c.day < day_of(cutoff)))
     in_use = [
