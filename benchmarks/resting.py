@@ -14,7 +14,7 @@ from benchmarks import truth
 from benchmarks.figures import Figure, under
 from benchmarks.rig import Rig
 from benchmarks.throughput import RATE
-from spanjudge.runtime.loops import REST_AFTER_SECONDS
+from spanjudge.runtime.loops import IDLE_AFTER_SECONDS
 
 _IDLE_SECONDS = 20
 
@@ -30,7 +30,7 @@ def start_and_idle(rig: Rig) -> Iterator[Figure]:
             place() as topology,
             rig.serve(topology, attachments=truth.attachments(RATE)) as server,
         ):
-            time.sleep(rig.scaled(REST_AFTER_SECONDS + 1, least=1))
+            time.sleep(rig.scaled(IDLE_AFTER_SECONDS + 1, least=1))
             before = sum(server.cpu_seconds())
             time.sleep(seconds := rig.scaled(_IDLE_SECONDS, least=2))
             idle = (sum(server.cpu_seconds()) - before) / seconds

@@ -11,6 +11,10 @@ from spanjudge.config import Topology
 from spanjudge.engine.intake.delivery import RECEIVERS, KafkaPlace, kafka_source
 from spanjudge.evals import BUILT_INS, Evaluator
 from spanjudge.evals.function import FunctionEvaluator
+from spanjudge.features.backfill.backfill import advance_backfills
+from spanjudge.features.feedback.dimensions import refresh_dimensions
+from spanjudge.features.feedback.posting import join_early_feedback
+from spanjudge.features.triggers.revisits import process_revisits
 from spanjudge.otlp.decode import decode_protobuf
 from spanjudge.runtime.context import Context, prepare_database
 from spanjudge.store import Database, catalog
@@ -138,19 +142,19 @@ class Harness:
         await self.settle(judge=judge)
 
     async def settle(self, *, judge=True):
-        await self.processors.feedback.join_early()
-        await self.processors.feedback.follow_targets()
+        await join_early_feedback(self.context)
+        await refresh_dimensions(self.context)
         while True:
             while await self.processors.readiness.step():
                 pass
             if judge:
                 await self.processors.runner.drain()
-            if not await self.processors.triggers.step():
+            if not await process_revisits(self.context):
                 return
 
     async def finish_backfills(self):
         for _ in range(2):  # It is marked done in the step after its last run.
-            while await self.processors.backfiller.step():
+            while await advance_backfills(self.context):
                 await self.processors.runner.drain()
             await self.processors.runner.drain()
 

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import pytest
 
 from spanjudge.config import Topology
-from spanjudge.features.feedback.posting import Feedback
+from spanjudge.features.feedback.posting import Feedback, post_feedback
 from spanjudge.features.status.status import read_status
 from spanjudge.sinks.registry import DestinationRegistry
 from tests.traffic import trace_id
 
 
 @pytest.fixture
-async def dispatch():
+async def open_destinations():
     """A function that gives the sending side of a process with this topology."""
     opened = []
 
@@ -44,7 +44,7 @@ async def destination_status(app):
 
 async def say(app, label, trace=1, **more):
     said = {"name": "thumbs", "identifier": "", "annotator_kind": "HUMAN", "label": label} | more
-    await app.processors.feedback.save([Feedback("trace", trace_id(trace), said)])
+    await post_feedback(app.context, [Feedback("trace", trace_id(trace), said)])
 
 
 class Received(NamedTuple):

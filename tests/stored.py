@@ -5,7 +5,9 @@ import zstandard
 from spanjudge.access import Keyring
 from spanjudge.access.keys import create_key
 from spanjudge.catalog import Catalog
-from spanjudge.engine.annotations.large_clusters import LARGE
+from spanjudge.engine.annotations.large_clusters import MAX_SMALL_CLUSTER
+from spanjudge.features.backfill.backfill import start_backfill
+from spanjudge.features.feedback.posting import post_feedback
 from spanjudge.features.retention.erasing import erase
 from spanjudge.features.retention.subjects import find_subject
 from spanjudge.store import schema
@@ -62,11 +64,11 @@ async def fill(app, provider):
     await app.context.editor.apply(Catalog(**entries, attachments=ATTACHMENTS), file="catalog.yaml")
     key, _ = await create_key(app.database, "reader", "read")
     await Keyring(app.database).log_in(key)
-    await app.database.write(lambda tx: destinations.announce(tx, "sink", "lake"))
+    await app.database.write(lambda tx: destinations.register(tx, "sink", "lake"))
 
     await app.send(*JUDGED, span(2, 3, metadata={"pattern": "("}), span(0, 4, trace_id=b"short"))
     await app.wait(300)
-    await app.processors.backfiller.start(PROJECT, "sorry", 0, 2**62)
+    await start_backfill(app.context, PROJECT, "sorry", 0, 2**62)
     await app.finish_backfills()
     async with client_for(app) as client:
         await _fill_dataset(app, client)
@@ -78,7 +80,7 @@ async def fill(app, provider):
     await app.wait(10)  # The judge is paused, and its run stays queued.
     await app.send(span(4, 6))
     said = {"name": "thumbs", "annotator_kind": "HUMAN", "identifier": "", "explanation": SECRET}
-    await app.processors.feedback.save([Feedback("trace", trace_id(n), said) for n in (1, 99)])
+    await post_feedback(app.context, [Feedback("trace", trace_id(n), said) for n in (1, 99)])
     await app.processors.alerts.step()
     async with app.database.read() as tx:
         tables = schema.metadata.tables.items()
@@ -93,7 +95,7 @@ async def _fill_rare_tables(app):
     # In a project of its own: a withdrawn verdict, a large cluster, and a trace that is let go.
     alone = apology("trace", "alone", project=OTHER, filter="num_spans == 1")
     await app.attach(alone, apology("span", "each", project=OTHER))
-    for spans in ([span(8, 1)], [span(8, number, 1) for number in range(2, LARGE + 2)]):
+    for spans in ([span(8, 1)], [span(8, number, 1) for number in range(2, MAX_SMALL_CLUSTER + 2)]):
         await app.send(*spans, project=OTHER)
         await app.wait(10)
     await app.send(span(9, 1), project=UNWATCHED)

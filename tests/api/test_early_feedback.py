@@ -1,4 +1,4 @@
-from spanjudge.features.dead_letters.replay import replay
+from spanjudge.features.dead_letters import replay_letter
 from tests.api.test_annotations import listed, post, thumbs
 from tests.clients import client_for
 from tests.traffic import span, span_id, trace_id
@@ -72,7 +72,7 @@ async def test_a_replay_does_not_overwrite_what_was_said_later(app, client):
     await post(client, "trace", thumbs("third", **both[0]))
 
     for letter in (await client.get("/v1/dead_letters")).json()["data"]:
-        assert (await replay(app.context, app.processors.intake, letter["id"])).replayed
+        assert (await replay_letter(app.context, app.processors.intake, letter["id"])).replayed
 
     said = {each["trace_id"]: each["label"] for each in await listed(client)}
     assert said == {trace_id(1): "third", trace_id(2): "second"}

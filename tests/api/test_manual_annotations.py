@@ -17,8 +17,8 @@ async def add(client, name, on=FIRST, **result):
     return await client.post(ANNOTATIONS, json=on | {"name": name, "result": result})
 
 
-async def test_a_removal_reaches_charts_triggers_and_sinks(app, dispatch, receiver):
-    sending = await dispatch(app, sinks={"out": {"kind": "phoenix", "url": receiver.url}})
+async def test_a_removal_reaches_charts_triggers_and_sinks(app, open_destinations, receiver):
+    sending = await open_destinations(app, sinks={"out": {"kind": "phoenix", "url": receiver.url}})
     await app.attach(apology("trace", trigger={"annotation": "thumbs", "label": "down"}))
     await app.send(span(1, 1))
     async with client_for(app) as client:

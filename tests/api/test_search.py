@@ -8,7 +8,7 @@ import pytest
 
 from spanjudge.catalog import InvalidCatalogError
 from spanjudge.features.search import search
-from spanjudge.features.search.criteria import Criteria
+from spanjudge.features.search.search import SearchCriteria
 from spanjudge.selection import FilterError
 from spanjudge.store.engine import targets
 from tests.clients import client_for
@@ -29,7 +29,9 @@ def at(trace):
 
 
 async def found(app, kind="trace", **criteria):
-    results = await search.Search(app.context, PROJECT, kind, Criteria(**criteria)).page("", 100)
+    results = await search.Search(app.context, PROJECT, kind, SearchCriteria(**criteria)).page(
+        "", 100
+    )
     return [int(each.id, 16) if kind == "trace" else each.id for each in results.data]
 
 
@@ -66,7 +68,9 @@ async def test_bounded_searches_go_on_from_each_other_with_no_gap_or_repeat(app,
     errors = {number: seeded.random() < 0.3 for number in range(1, 31)}
     starts = {number: START_NS + number // 5 for number in errors}
     await app.send(*(span(n, n, error=errors[n], start_time_unix_nano=starts[n]) for n in errors))
-    searching = search.Search(app.context, PROJECT, "trace", Criteria(filter="error_count > 0"))
+    searching = search.Search(
+        app.context, PROJECT, "trace", SearchCriteria(filter="error_count > 0")
+    )
 
     for limit in (1, 100):
         pages = [await searching.page("", limit)]

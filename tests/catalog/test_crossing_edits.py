@@ -144,12 +144,12 @@ async def test_an_export_applies_without_the_old_version_that_a_mapping_is_for(
     await tagged.apply(prompts=[prompt(WITH_PLAN)])
     entries = {"evaluators": [judge(tag="live", skip_if_empty=["plan"])]}
     entries["attachments"] = [judged(input_mapping=PLAN)]
-    assert (await tagged.apply(prompts=[prompt("Fifth {{output}}")], **entries)).doubts == []
+    assert (await tagged.apply(prompts=[prompt("Fifth {{output}}")], **entries)).warnings == []
 
     async with Harness.open(sqlite_url, providers=providers(provider_server)) as elsewhere:
         applied = await elsewhere.context.editor.apply((await state_of(tagged)).as_catalog())
 
-    [warning] = applied.doubts
+    [warning] = applied.warnings
     assert "no version of the prompt 'tone' has the variable 'plan'" in str(warning)
 
 

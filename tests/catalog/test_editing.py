@@ -127,7 +127,7 @@ async def test_every_template_attaches_with_no_mapping(sqlite_app):
     applied = await sqlite_app.apply(evaluators=evaluators, attachments=attachments)
 
     assert len(applied.changes) == 2 * len(TEMPLATES) + len(attachments)
-    assert not applied.doubts
+    assert not applied.warnings
 
 
 @pytest.mark.parametrize("migrated_url", ["postgres"], indirect=True)

@@ -7,7 +7,7 @@ import yaml
 from rich.console import Console
 
 from spanjudge.cli.status import funnel_report
-from spanjudge.features.status.status import AttachmentStatus
+from spanjudge.features.status.attachments import AttachmentStatus
 from spanjudge.store.engine.funnels import Funnel
 from tests.commands import invoke
 from tests.harness import until_equal

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from spanjudge.engine.intake.delivery import Delivery, KafkaPlace
+from spanjudge.features.feedback.posting import join_early_feedback, post_feedback
 from spanjudge.store.features.early_feedback import Feedback
 from tests.clients import client_for
 from tests.commands import invoke
@@ -63,9 +64,9 @@ async def test_the_api_gives_and_replays_dead_letters(app):
 
 async def test_feedback_whose_target_came_too_late_is_replayed(sqlite_app, run):
     said = {"name": "thumbs", "annotator_kind": "HUMAN", "identifier": "", "score": 1}
-    await sqlite_app.processors.feedback.save([Feedback("trace", trace_id(1), said)])
+    await post_feedback(sqlite_app.context, [Feedback("trace", trace_id(1), said)])
     sqlite_app.now += 30 * 86_400
-    await sqlite_app.processors.feedback.join_early()
+    await join_early_feedback(sqlite_app.context)
     await sqlite_app.send(span(1, 1))
     assert (await run("dead-letters", "replay")).stdout == "Replayed 1 of 1.\n"
     assert await sqlite_app.scores("thumbs") == {1: 1}

@@ -5,8 +5,10 @@ import asyncio
 import pytest
 from sqlalchemy import text
 
+from spanjudge.features.backfill import requeue
+from spanjudge.features.backfill.backfill import cancel_backfill, start_backfill
 from spanjudge.features.retention import erasing
-from spanjudge.features.retention.subjects import find_subject, locate
+from spanjudge.features.retention.subjects import find_subject, locate_subject
 from spanjudge.store import schema
 from spanjudge.store.engine import traffic, withdrawals
 from spanjudge.store.engine.targets import MAX_TURNS, session_key
@@ -56,7 +58,7 @@ def count_instructions(app, monkeypatch):
     async def counted_write(work):
         async def counted(tx):
             counts.append(0)
-            tx.link._driver.set_progress_handler(add_hundred, 100)
+            tx.connection._driver.set_progress_handler(add_hundred, 100)
             return await work(tx)
 
         return await write(counted)
@@ -70,14 +72,15 @@ async def edit(app):
 
 
 async def start_and_cancel_backfill(app):
-    backfiller = app.processors.backfiller
-    await backfiller.cancel(await backfiller.start(PROJECT, "sorry", 0, 2**62))
+    await cancel_backfill(
+        app.context, await start_backfill(app.context, PROJECT, "sorry", 0, 2**62)
+    )
 
 
 async def retry_failed(app):
     fail = text(f"UPDATE runs SET status = 'failed', reason = 'a fault' WHERE id = {COPIES}")
     await app.database.write(lambda tx: tx.execute(fail))
-    assert await app.processors.backfiller.retry_failed(PROJECT, "sorry") == 1
+    assert await requeue.retry_failed(app.context, PROJECT, "sorry") == 1
 
 
 async def erase_trace(app):
@@ -111,7 +114,7 @@ async def test_the_traces_of_a_large_session_are_remembered_a_few_at_a_time(app,
     monkeypatch.setattr(erasing.erasures, "add", watched)
     monkeypatch.setattr(erasing, "_erase", lambda *_: asyncio.sleep(0))
     async with app.database.read() as tx:
-        subject = await locate(tx, app.topology, "session", "default", None)
+        subject = await locate_subject(tx, app.topology, "session", "default", None)
     await erasing.erase(app.context, subject)
     assert max(added) <= stored_erasing.ROWS_PER_STEP < COPIES < sum(added)
 

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from spanjudge.engine.readiness.filters import FilterResults
+from spanjudge.features.backfill.backfill import advance_backfills, start_backfill
 from tests.traffic import PROJECT, apology, span
 
 ATTACHMENTS = [
@@ -92,10 +93,8 @@ async def test_scores_and_funnels_depend_only_on_the_spans(app, seed, monkeypatc
     while deliveries:
         await send_some(6)
         if rng.random() < 0.3:
-            await app.processors.backfiller.start(
-                PROJECT, rng.choice(ATTACHMENTS)["name"], 0, 2**62
-            )
-            await app.processors.backfiller.step()
+            await start_backfill(app.context, PROJECT, rng.choice(ATTACHMENTS)["name"], 0, 2**62)
+            await advance_backfills(app.context)
         await app.wait(rng.choice([0, 5, 15, 400]), judge=rng.random() < 0.6)
         for entry in ATTACHMENTS:
             assert all(count > 0 for count in (await app.funnel(entry["name"])).values())

@@ -6,7 +6,10 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from spanjudge.features.backfill import requeue
+from spanjudge.features.backfill.backfill import start_backfill
 from spanjudge.features.lookup import find_id
+from spanjudge.features.triggers.revisits import process_revisits
 from spanjudge.selection import Filter
 from spanjudge.store.engine import fragments
 from tests.clients import client_for
@@ -70,10 +73,10 @@ async def test_no_stage_filters_or_reads_spans_while_it_writes(app, within_write
     async with app.database.read() as tx:
         (found,) = await find_id(tx, span_id(3))
     await app.wait(300)
-    await app.processors.backfiller.run_one(PROJECT, "at-once", found)
+    await requeue.run_one(app.context, PROJECT, "at-once", found)
     await app.settle()
     for each in attachments:
-        await app.processors.backfiller.start(PROJECT, each["name"], *EVERYTHING)
+        await start_backfill(app.context, PROJECT, each["name"], *EVERYTHING)
     await app.finish_backfills()
 
     succeeded = [(await app.funnel(each["name"])).get("succeeded") for each in attachments]
@@ -140,7 +143,7 @@ async def test_feedback_that_comes_while_a_filter_runs_counts(app, monkeypatch):
     async with held_in_filter(app.wait(10), monkeypatch):
         await post_feedback(app, "down")
         app.now -= 10  # So that the revisit finds the trace waiting, and leaves it.
-        await app.processors.triggers.step()
+        await process_revisits(app.context)
         app.now += 10
     assert await app.funnel() == {"seen": 1, "succeeded": 1}
 

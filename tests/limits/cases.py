@@ -9,8 +9,9 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanjudge.catalog import InvalidCatalogError, read_catalog
 from spanjudge.config import ConfigError
-from spanjudge.engine.targets.decisions import TOO_LARGE_REASON, TOO_LONG_REASON
-from spanjudge.features.dead_letters.replay import replay
+from spanjudge.engine.targets.decisions import TOO_LONG_REASON
+from spanjudge.engine.targets.payloads import TOO_LARGE_REASON
+from spanjudge.features.dead_letters import replay_letter
 from spanjudge.otlp.files import UnreadableRequest, read_requests
 from spanjudge.store.engine import dead_letters
 from spanjudge.store.engine.targets import MAX_TURNS
@@ -101,11 +102,11 @@ async def test_spans_of_a_trace_and_of_a_payload(app):
     assert (refusal.spans, "100,000 spans of limits.trace_spans" in refusal.reason) == (1, True)
 
     (letter,) = await letters(app)
-    again = await replay(app.context, app.processors.intake, letter["id"])
+    again = await replay_letter(app.context, app.processors.intake, letter["id"])
     (letter,) = await letters(app)  # Refused again, and not lost.
     assert again.reason == letter["reason"] == refusal.reason
     app.configure(limits={"trace_spans": 200_000, "payload_spans": 1000})
-    assert (await replay(app.context, app.processors.intake, letter["id"])).reason is None
+    assert (await replay_letter(app.context, app.processors.intake, letter["id"])).reason is None
     await app.wait(10)
     assert await app.funnel() == {"seen": 1, "skipped": 1, "reasons": {TOO_LARGE_REASON: 1}}
 

@@ -17,11 +17,11 @@ async def records(kafka, topic, count):
 
 
 async def test_an_annotation_keeps_its_key_and_an_oversized_one_blocks_nothing(
-    sqlite_app, dispatch, kafka, create_topic
+    sqlite_app, open_destinations, kafka, create_topic
 ):
     app, topic = sqlite_app, create_topic(3, {"max.message.bytes": "10000"})
     sink = {"kind": "kafka", "topic": topic}
-    sending = await dispatch(app, kafka={"brokers": kafka.brokers}, sinks={"out": sink})
+    sending = await open_destinations(app, kafka={"brokers": kafka.brokers}, sinks={"out": sink})
     await app.attach(apology("trace", filter="error_count == 0"))
     await app.send(span(1, 1))
     for size in (20_000, 2_000_000):  # Too large for the topic, and for the producer.
@@ -43,10 +43,12 @@ async def test_an_annotation_keeps_its_key_and_an_oversized_one_blocks_nothing(
 
 
 @pytest.mark.slow
-async def test_it_catches_up_after_the_broker_was_down(sqlite_app, dispatch, kafka, create_topic):
+async def test_it_catches_up_after_the_broker_was_down(
+    sqlite_app, open_destinations, kafka, create_topic
+):
     app, topic = sqlite_app, create_topic()
     sink = {"kind": "kafka", "topic": topic, "cluster": {"brokers": kafka.brokers}}
-    sending = await dispatch(app, sinks={"out": sink})
+    sending = await open_destinations(app, sinks={"out": sink})
     await app.send(span(1, 1))
     await say(app, "a")
     await deliver(sending)

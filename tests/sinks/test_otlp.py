@@ -31,11 +31,13 @@ def events_in(path):
 
 
 async def test_the_collector_gets_evaluation_events_and_catches_up(
-    sqlite_app, dispatch, start_collector, tmp_path
+    sqlite_app, open_destinations, start_collector, tmp_path
 ):
     app, path = sqlite_app, tmp_path / "logs.json"
     collector = await asyncio.to_thread(start_collector, logs_to_file(tmp_path, path))
-    sending = await dispatch(app, sinks={"out": {"kind": "otlp", "url": collector.http_endpoint}})
+    sending = await open_destinations(
+        app, sinks={"out": {"kind": "otlp", "url": collector.http_endpoint}}
+    )
     await sending.relays[0].sink.check()
     await app.attach(apology("span", filter="trace.error_count == 0"))
     await app.send(span(1, 2, output="sorry"))

@@ -33,13 +33,13 @@ async def waiting(app):
         return sum(each.waiting for each in (await outbox.backlogs(tx)).values())
 
 
-async def test_nothing_is_kept_until_some_process_has_a_sink(app, dispatch, receiver):
+async def test_nothing_is_kept_until_some_process_has_a_sink(app, open_destinations, receiver):
     await app.attach(apology("trace"), apology("trace", "trial", shadow=True))
     await app.send(span(1, 1))
     await app.wait(10)
     assert await waiting(app) == 0
 
-    sending = await dispatch(app, sinks=to(receiver))
+    sending = await open_destinations(app, sinks=to(receiver))
     await app.send(span(2, 2))
     await app.wait(10)
     await deliver(sending)
@@ -49,8 +49,8 @@ async def test_nothing_is_kept_until_some_process_has_a_sink(app, dispatch, rece
     assert await waiting(app) == 0
 
 
-async def test_changes_arrive_in_order_after_an_outage(app, dispatch, receiver):
-    sending = await dispatch(app, sinks=to(receiver))
+async def test_changes_arrive_in_order_after_an_outage(app, open_destinations, receiver):
+    sending = await open_destinations(app, sinks=to(receiver))
     receiver.answer = lambda request: (503, "")
     await app.attach(apology("trace", filter="error_count == 0", text="spans[-1].output"))
     for each in (
@@ -75,8 +75,8 @@ async def test_changes_arrive_in_order_after_an_outage(app, dispatch, receiver):
     assert (await destination_status(app)).trouble is None
 
 
-async def test_a_sink_is_left_alone_for_as_long_as_it_asks(sqlite_app, dispatch, receiver):
-    app, sending = sqlite_app, await dispatch(sqlite_app, sinks=to(receiver))
+async def test_a_sink_is_left_alone_for_as_long_as_it_asks(sqlite_app, open_destinations, receiver):
+    app, sending = sqlite_app, await open_destinations(sqlite_app, sinks=to(receiver))
     receiver.answer, receiver.headers = lambda request: (429, ""), {"Retry-After": "120"}
     await app.send(span(1, 1))
     await say(app, "up")
@@ -89,10 +89,10 @@ async def test_a_sink_is_left_alone_for_as_long_as_it_asks(sqlite_app, dispatch,
         assert taken(receiver) == expected
 
 
-async def test_a_sink_that_is_down_holds_up_no_other(sqlite_app, dispatch, receiver):
+async def test_a_sink_that_is_down_holds_up_no_other(sqlite_app, open_destinations, receiver):
     app = sqlite_app
     sinks = to(receiver) | {"bad": {"kind": "phoenix", "url": f"{receiver.url}/bad"}}
-    sending = await dispatch(app, sinks=sinks)
+    sending = await open_destinations(app, sinks=sinks)
     receiver.answer = lambda request: (404 if "bad" in request.path else 200, "")
     await app.send(span(1, 1))
     await say(app, "up")
@@ -102,8 +102,8 @@ async def test_a_sink_that_is_down_holds_up_no_other(sqlite_app, dispatch, recei
     assert [(x.name, x.waiting, x.set_aside) for x in found] == [("bad", 1, 0), ("out", 0, 0)]
 
 
-async def test_a_refused_message_is_set_aside_and_can_be_retried(app, dispatch, receiver):
-    sending = await dispatch(app, sinks=to(receiver))
+async def test_a_refused_message_is_set_aside_and_can_be_retried(app, open_destinations, receiver):
+    sending = await open_destinations(app, sinks=to(receiver))
     receiver.answer = lambda request: (422 if b"odd" in request.body else 200, "")
     await app.send(*(span(n, n) for n in range(1, 6)))
     for number in range(1, 6):
@@ -124,8 +124,8 @@ async def test_a_refused_message_is_set_aside_and_can_be_retried(app, dispatch, 
     assert taken(receiver)[3:] == [(2, "up"), (4, "odd")]
 
 
-async def test_what_phoenix_does_not_know_yet_waits_in_order(app, dispatch, receiver):
-    sending = await dispatch(app, sinks=to(receiver))
+async def test_what_phoenix_does_not_know_yet_waits_in_order(app, open_destinations, receiver):
+    sending = await open_destinations(app, sinks=to(receiver))
     unknown = [trace_id(1), trace_id(3)]
 
     def answer(request):
@@ -150,9 +150,9 @@ async def test_what_phoenix_does_not_know_yet_waits_in_order(app, dispatch, rece
 
 
 async def test_erasing_blanks_what_a_sink_has_and_waits_for_nothing_that_it_lacks(
-    app, dispatch, receiver
+    app, open_destinations, receiver
 ):
-    sending = await dispatch(app, sinks=to(receiver))
+    sending = await open_destinations(app, sinks=to(receiver))
     await app.attach(apology("trace", "trial", shadow=True))
     await app.send(*(span(n, n, session="s") for n in (1, 2)), span(3, 3))
     await app.wait(10)
@@ -175,8 +175,8 @@ async def test_erasing_blanks_what_a_sink_has_and_waits_for_nothing_that_it_lack
     )
 
 
-async def test_one_replica_sends_at_a_time_and_another_takes_over(app, dispatch, receiver):
-    one, other = [await dispatch(app, sinks=to(receiver)) for _ in range(2)]
+async def test_one_replica_sends_at_a_time_and_another_takes_over(app, open_destinations, receiver):
+    one, other = [await open_destinations(app, sinks=to(receiver)) for _ in range(2)]
     reached, released = threading.Event(), threading.Event()
     receiver.answer = lambda request: (reached.set(), released.wait(60), (503, ""))[-1]
     await app.send(span(1, 1))
@@ -198,11 +198,11 @@ async def test_one_replica_sends_at_a_time_and_another_takes_over(app, dispatch,
 
 
 @pytest.mark.parametrize("migrated_url", ["postgres"], indirect=True)
-async def test_a_change_that_commits_late_is_not_passed_over(app, dispatch, receiver):
+async def test_a_change_that_commits_late_is_not_passed_over(app, open_destinations, receiver):
     await app.attach(apology("trace"))
     await app.send(span(1, 1), span(2, 2))
     await app.wait(10)
-    sending = await dispatch(app, sinks=to(receiver))
+    sending = await open_destinations(app, sinks=to(receiver))
     written, may_commit = asyncio.Event(), asyncio.Event()
     first = min(run["verdict_key"] for run in await app.runs())
 
@@ -222,11 +222,11 @@ async def test_a_change_that_commits_late_is_not_passed_over(app, dispatch, rece
     assert taken(receiver) == [(2, "up"), (1, None)]
 
 
-async def test_a_removed_sink_is_reported_and_then_forgotten(app, dispatch, receiver):
-    await dispatch(app, sinks=to(receiver))
+async def test_a_removed_sink_is_reported_and_then_forgotten(app, open_destinations, receiver):
+    await open_destinations(app, sinks=to(receiver))
     await app.send(span(1, 1))
     await say(app, "up")
-    without = await dispatch(app)
+    without = await open_destinations(app)
 
     app.now += 8 * 86_400
     await without.sweep()
@@ -238,9 +238,9 @@ async def test_a_removed_sink_is_reported_and_then_forgotten(app, dispatch, rece
     assert ((await read_status(app.context)).destinations, await waiting(app)) == ([], 0)
 
 
-async def test_a_sink_is_forgotten_on_command(sqlite_app, dispatch, receiver):
+async def test_a_sink_is_forgotten_on_command(sqlite_app, open_destinations, receiver):
     app = sqlite_app
-    await dispatch(app, sinks=to(receiver))
+    await open_destinations(app, sinks=to(receiver))
     await app.send(span(1, 1))
     await say(app, "up")
 
@@ -253,10 +253,12 @@ async def test_a_sink_is_forgotten_on_command(sqlite_app, dispatch, receiver):
     assert await waiting(app) == 0
 
 
-async def test_an_error_shows_no_address_and_no_key(sqlite_app, dispatch, receiver, caplog):
+async def test_an_error_shows_no_address_and_no_key(
+    sqlite_app, open_destinations, receiver, caplog
+):
     app = sqlite_app
     sinks = to(receiver, url=f"{receiver.url}/hunter2", api_key="hunter2")
-    sending = await dispatch(app, sinks=sinks)
+    sending = await open_destinations(app, sinks=sinks)
     receiver.answer = lambda request: (401, f"{request.path} {request.headers}")
     await app.send(span(1, 1))
     await say(app, "up")

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from devtools.phoenix import Phoenix, fetch_phoenix
-from spanjudge.features.feedback.posting import Feedback
+from spanjudge.features.feedback.posting import Feedback, post_feedback
 from spanjudge.features.retention.erasing import erase
 from spanjudge.features.retention.subjects import find_subject
 from tests.harness import eventually
@@ -27,10 +27,10 @@ def phoenix():
 @pytest.mark.timeout(600)
 @pytest.mark.skipif(not os.environ.get("WITH_PHOENIX"), reason="opt in with WITH_PHOENIX=1")
 async def test_phoenix_gets_late_targets_withdrawals_and_all_that_waited(
-    sqlite_app, dispatch, phoenix
+    sqlite_app, open_destinations, phoenix
 ):
     app = sqlite_app
-    sending = await dispatch(app, sinks={"out": {"kind": "phoenix", "url": phoenix.url}})
+    sending = await open_destinations(app, sinks={"out": {"kind": "phoenix", "url": phoenix.url}})
     await sending.relays[0].sink.check()
     await app.attach(
         apology("span"),
@@ -66,7 +66,7 @@ async def test_phoenix_gets_late_targets_withdrawals_and_all_that_waited(
     await asyncio.to_thread(phoenix.stop)
     await app.send(span(1, 9, parent=1, error=True, output=None))
     note = {"name": "note", "identifier": "", "annotator_kind": "HUMAN", "label": "hm"}
-    await app.processors.feedback.save([Feedback("span", span_id(1), note)])
+    await post_feedback(app.context, [Feedback("span", span_id(1), note)])
     await app.wait(30)
     await deliver(sending)
     assert "is down" in (await destination_status(app)).trouble

@@ -11,7 +11,7 @@ from spanjudge.api.metrics import render_metrics
 from spanjudge.cli.serve import serving
 from spanjudge.config import Topology
 from spanjudge.features.status.status import read_status
-from spanjudge.sources.errors import SourceStuckError
+from spanjudge.sources import SourceStuckError
 from spanjudge.topologies import faust_app, kafka_intake
 from tests.harness import eventually, until_equal
 from tests.producing import produce, settings_for

@@ -37,7 +37,7 @@ def table_of(kind, name="things"):
 
 async def check_round_trips(tx, table):
     values = [*VALUES[type(table.c.value.type)], None]
-    await tx.link.run(table.create)
+    await tx.connection.run(table.create)
     prepared = Prepared(lambda _: insert(table).values(id=bindparam("n"), value=bindparam("v")))
     for n, value in enumerate(values):
         await tx.execute(insert(table).values(id=n, value=value))
@@ -75,8 +75,8 @@ class ShoutedText(AnyText):
     "define",
     [
         lambda table: Bulk(table, ("id", "value")),
-        lambda table: Prepared(lambda _: select(table))._sqlite,
-        lambda table: Prepared(lambda _: update(table).values(value=bindparam("value")))._sqlite,
+        lambda table: Prepared(lambda _: select(table)),
+        lambda table: Prepared(lambda _: update(table).values(value=bindparam("value"))),
     ],
     ids=["bulk", "result", "parameter"],
 )
@@ -88,4 +88,4 @@ def test_an_unknown_type_is_refused_when_the_statement_is_defined(define, kind):
 def test_keys_that_would_need_converting_are_refused():
     table = table_of(AnyText)
     with pytest.raises(TypeError, match=r"things\.value cannot hold the keys"):
-        Prepared(lambda among: select(table.c.id).where(among(table.c.value)))._sqlite  # noqa: B018
+        Prepared(lambda among: select(table.c.id).where(among(table.c.value)))

@@ -39,7 +39,7 @@ async def test_the_migrations_build_the_tables_that_the_code_expects(app):
         return compare_metadata(context, schema.metadata)
 
     async with app.database.read() as tx:
-        assert await tx.link.run(differences) == []
+        assert await tx.connection.run(differences) == []
 
 
 async def test_replicas_that_start_together_migrate_once(database_url):
@@ -116,7 +116,7 @@ async def test_a_statement_that_was_given_up_does_not_run_on(postgres, postgres_
     monkeypatch.setattr("spanjudge.store.postgres.STATEMENT_SECONDS", 0.3)
     async with opened(postgres_url) as database:
         with pytest.raises(DatabaseUnavailableError):
-            await database.write(lambda tx: tx.link.fetch("SELECT pg_sleep(600)", []))
+            await database.write(lambda tx: tx.connection.fetch("SELECT pg_sleep(600)", []))
 
     running = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
     await eventually(lambda: not postgres.execute(running))

@@ -30,7 +30,7 @@ async def test_a_process_that_freezes_in_a_transaction_loses_its_locks(
     async def freeze(tx):
         await tx.execute(UPDATE)
         if within_statement:  # The server then waits for the rest, and counts that as active.
-            await tx.link._driver.prepare("SELECT 1")
+            await tx.connection._driver.prepare("SELECT 1")
         locked.set()
         await thawed.wait()
 

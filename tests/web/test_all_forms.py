@@ -328,7 +328,7 @@ async def test_review_labels_once_and_not_from_an_outdated_page(
 
     async def open_review():
         await page.goto(f"/projects/{PROJECT}/attachments/tone/review")
-        await expect(page.locator("#review:not([aria-busy]) #said")).to_be_visible()
+        await expect(page.locator("#review:not([aria-busy]) #judge-label")).to_be_visible()
 
     async def press(after):
         await tab.pass_time(after)

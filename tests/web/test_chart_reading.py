@@ -7,6 +7,8 @@ from zoneinfo import ZoneInfo
 import pytest
 from playwright.async_api import expect
 
+from spanjudge.features.backfill import requeue
+from spanjudge.features.feedback.posting import post_feedback
 from spanjudge.store.columns import utc
 from spanjudge.store.features.early_feedback import Feedback
 from spanjudge.web.formats import usd
@@ -86,7 +88,7 @@ async def test_thumbs_down_come_first_even_when_they_are_the_most(sqlite_app):
     await app.send(*(ago(app, 60 - n, n) for n in (1, 2, 3)))
     thumb = {"name": "thumbs", "annotator_kind": "HUMAN", "identifier": ""}
     posts = (Feedback("trace", trace_id(n), thumb | {"label": x}) for n, x in enumerate(said, 1))
-    await app.processors.feedback.save(list(posts))
+    await post_feedback(app.context, list(posts))
     assert await worst(app, "thumbs", source="HUMAN") == said
 
 
@@ -178,7 +180,7 @@ async def test_blocked_runs_are_counted_beside_the_figure(app, provider_server):
         assert "1 of 4 scored, 3 failed (2 blocked by a content filter)" in await read(app, address)
 
     provider_server.respond = by_tone
-    await app.processors.backfiller.retry_failed(PROJECT, "tone")
+    await requeue.retry_failed(app.context, PROJECT, "tone")
     await app.settle()
     assert (await ask(app, "/estimate", name="tone"))["overall"]["blocked"] == 0
 
@@ -253,7 +255,7 @@ async def test_cases_with_only_labels_are_worst_first_and_show_letters(sqlite_ap
     app = sqlite_app
     await app.send(ago(app, 60, 1, output='{"city": "Z\\u00fcrich"}'))
     thumb = {"name": "thumbs", "annotator_kind": "HUMAN", "identifier": "", "label": "down"}
-    await app.processors.feedback.save([Feedback("trace", trace_id(1), thumb)])
+    await post_feedback(app.context, [Feedback("trace", trace_id(1), thumb)])
     between = f"since={utc(app.now - 3600):%FT%TZ}&until={utc(app.now):%FT%TZ}"
     shown = await read(app, f"{DASHBOARD}/cases?name=thumbs&source=HUMAN&{between}")
     assert "Worst first Best first Newest first" in shown

@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from spanjudge.access import LOGIN_SECONDS, create_key, keyring
-from spanjudge.features.datasets.editing import all_examples
+from spanjudge.features.datasets.storage import read_examples
 from spanjudge.store.catalog import EntryKey
 from tests.browser import in_browser
 from tests.judging import add_judge, judge, prompt
@@ -78,7 +78,7 @@ async def test_a_form_takes_no_click_while_the_next_page_is_on_its_way(site, pag
     may_load.set()
 
     await page.wait_for_url("/datasets/cases*")
-    assert len(await all_examples(site.database, "cases")) == 1
+    assert len(await read_examples(site.database, "cases")) == 1
 
 
 async def test_a_new_tag_never_moves_one_that_is_there(site, page, provider_server):

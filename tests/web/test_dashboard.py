@@ -5,6 +5,7 @@ import re
 from playwright.async_api import expect
 
 from spanjudge.evals import EvaluationError
+from spanjudge.features.backfill.backfill import start_backfill
 from spanjudge.store.catalog import EntryKey
 from spanjudge.store.columns import utc
 from spanjudge.store.engine import runs
@@ -96,7 +97,7 @@ async def test_mondays_span_backfilled_on_friday_is_plotted_on_monday(sqlite_app
     monday = utc(app.now - 1)
     app.now += 4 * 86400
     await app.attach(apology("span"))
-    await app.processors.backfiller.start(PROJECT, "sorry", 0, int(app.now * 1e9))
+    await start_backfill(app.context, PROJECT, "sorry", 0, int(app.now * 1e9))
     await app.finish_backfills()
     assert "Nothing that happened in this range has a score" in await read(app)
     assert f"{monday:%b %d}, 06:00:00 UTC 100%" in await read(app, last="7d", view="tables")

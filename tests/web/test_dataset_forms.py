@@ -4,7 +4,7 @@ import asyncio
 
 from playwright.async_api import expect
 
-from spanjudge.features.datasets.editing import all_examples
+from spanjudge.features.datasets.storage import read_examples
 from tests.browser import in_browser
 from tests.features.datasets.test_datasets import D
 from tests.features.datasets.test_later_edits import choose
@@ -42,7 +42,7 @@ async def test_a_double_click_imports_a_file_once(site, page):
         await page.mouse.click(box["x"] + 5, box["y"] + 5)
         await asyncio.sleep(0.3)
     await expect(page.locator("#size")).to_be_visible()
-    assert len(await all_examples(site.database, "cases")) == 1
+    assert len(await read_examples(site.database, "cases")) == 1
 
 
 async def test_a_file_from_excel_is_imported_without_its_total(site, page):
@@ -53,7 +53,7 @@ async def test_a_file_from_excel_is_imported_without_its_total(site, page):
     await form.get_by_label("Encoding").select_option("windows-1252")
     await button(form, "Import").click()
     await expect(page.locator("#just-added")).to_contain_text("row of totals on line 3")
-    assert [each.input for each in await all_examples(site.database, "cases")] == ["Où?"]
+    assert [each.input for each in await read_examples(site.database, "cases")] == ["Où?"]
 
 
 async def test_all_that_a_search_finds_is_added_and_sessions_too(site, page, monkeypatch):
@@ -145,7 +145,7 @@ async def test_two_reviewers_of_one_verdict_both_keep_their_labels(
     pages = [page, await open_page(site.address)]
     for each in pages:
         await each.goto(f"{TONE}/review")
-        await expect(each.locator("#said")).to_have_text("polite")
+        await expect(each.locator("#judge-label")).to_have_text("polite")
     for each, key in ((pages[0], "2"), (pages[1], "2"), (pages[1], "ArrowLeft"), (pages[1], "1")):
         await each.keyboard.press(key)
         await expect(each.locator("#drawn")).to_be_visible(visible=key == "ArrowLeft")
@@ -171,5 +171,5 @@ async def test_agreement_names_edited_choices_and_goes_on_from_a_candidate(
     await expect(page.get_by_label("User message")).not_to_have_value(STRICT)
 
     await page.goto(f"{TONE}/review")
-    await expect(page.locator("#said")).to_have_text("polite")
+    await expect(page.locator("#judge-label")).to_have_text("polite")
     await expect(page.locator("#confirm")).to_be_hidden()

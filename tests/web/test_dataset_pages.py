@@ -3,7 +3,7 @@ import time
 import pytest
 from playwright.async_api import expect
 
-from spanjudge.features.datasets.editing import all_examples
+from spanjudge.features.datasets.storage import read_examples
 from tests.browser import in_browser
 from tests.features.review.test_review import OUTPUTS, STRICT, set_up
 from tests.harness import eventually
@@ -55,7 +55,7 @@ async def test_round_the_loop_from_corrections_to_a_promoted_judge(site, page, p
     await site.wait(11)
     await page.goto(f"{TONE}/review")
     await expect(page.get_by_label("The verdict")).to_contain_text("Version 2 says")
-    await expect(page.locator("#said")).to_have_text("rude")
+    await expect(page.locator("#judge-label")).to_have_text("rude")
 
     await page.get_by_role("link", name="Agreement").click()
     await page.wait_for_load_state()
@@ -85,7 +85,7 @@ async def test_a_file_and_a_trace_become_a_dataset_and_an_experiment(site, page)
     await button(page, "Add").click()
 
     async def is_added():
-        return len(await all_examples(site.database, "my cases")) == 2
+        return len(await read_examples(site.database, "my cases")) == 2
 
     await eventually(is_added)
     await page.goto("/datasets/my cases")

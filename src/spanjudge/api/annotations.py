@@ -15,8 +15,7 @@ from pydantic import (
 )
 
 from spanjudge.api.paging import DEFAULT_LIMIT, Listing, Page, page_of
-from spanjudge.api.parameters import PROJECT
-from spanjudge.api.preconditions import Expected
+from spanjudge.api.parameters import PROJECT, Expected
 from spanjudge.config import StrictModel
 from spanjudge.config.topology import ProjectName
 from spanjudge.evals.score import MAX_EXPLANATION, MAX_LABEL
@@ -26,7 +25,7 @@ from spanjudge.features.feedback.posting import (
     TooMuchEarlyFeedbackError,
     post_feedback,
 )
-from spanjudge.features.review.labels import remove_example_of
+from spanjudge.features.review.labels import remove_label_example
 from spanjudge.features.search.annotations import (
     AnnotationQuery,
     SpanId,
@@ -44,8 +43,6 @@ from spanjudge.store.engine.annotations import (
 )
 from spanjudge.store.engine.targets import Target, TargetType
 from spanjudge.store.features.early_feedback import Feedback
-
-__all__ = ["TraceId", "annotation_routes", "feedback_routes"]
 
 Entry = TypeVar("Entry")
 Trimmed = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -177,7 +174,7 @@ def annotation_routes(context: Context) -> APIRouter:
     @router.delete("/{annotation_id}", status_code=HTTPStatus.NO_CONTENT)
     async def remove_annotation(project: str, annotation_id: str, expected: Expected) -> None:
         """Removes a posted annotation, and updates charts, triggers and sinks."""
-        await manual.remove(context, project, annotation_id, expected, remove_example_of)
+        await manual.remove(context, project, annotation_id, expected, remove_label_example)
 
     return router
 

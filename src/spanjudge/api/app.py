@@ -23,12 +23,15 @@ from spanjudge.api.explain import explain_routes
 from spanjudge.api.guard import Guard
 from spanjudge.api.health import health_routes
 from spanjudge.api.operations import operation_routes
-from spanjudge.api.parameters import KeepEncodedSlashes, refuse_unknown_parameters
+from spanjudge.api.parameters import (
+    KeepEncodedSlashes,
+    ViewerZoneMiddleware,
+    refuse_unknown_parameters,
+)
 from spanjudge.api.phoenix import phoenix_routes
 from spanjudge.api.preview import preview_routes
 from spanjudge.api.review import review_routes
-from spanjudge.api.search import browsing_routes
-from spanjudge.api.time_zone import ViewerZoneMiddleware
+from spanjudge.api.search import search_routes
 from spanjudge.catalog import InvalidCatalogError, UnknownEntryError
 from spanjudge.config import Problem, Role
 from spanjudge.features.backfill.backfill import NotRunnableError
@@ -93,7 +96,7 @@ def _routers(processors: Processors) -> list[APIRouter]:
         annotation_routes(context),
         chart_routes(context),
         dead_letter_routes(context, processors.intake),
-        browsing_routes(context),
+        search_routes(context),
     ]
 
 

@@ -6,7 +6,6 @@ from typing import Annotated
 from fastapi import APIRouter, Body
 from pydantic import BaseModel
 
-from spanjudge.api.annotations import TraceId
 from spanjudge.api.paging import Listing
 from spanjudge.api.parameters import ATTACHMENT, RowId
 from spanjudge.features.backfill import backfill, requeue
@@ -15,6 +14,7 @@ from spanjudge.features.explain.explain import Explanation, explain
 from spanjudge.features.lookup import find_target
 from spanjudge.features.preview import estimate
 from spanjudge.features.preview.estimate import CostEstimate
+from spanjudge.features.search.annotations import TraceId
 from spanjudge.features.time_ranges import TimeRange
 from spanjudge.runtime.context import Context
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from spanjudge.api.entries import entry_json
 from spanjudge.api.paging import Listing
-from spanjudge.api.preconditions import Expected
+from spanjudge.api.parameters import Expected
 from spanjudge.catalog import Catalog, Change
 from spanjudge.catalog.models import Name, OutputSpec
 from spanjudge.evals import TEMPLATES, JudgeTemplate
@@ -35,7 +35,7 @@ def catalog_routes(context: Context) -> APIRouter:
     ) -> AppliedCatalog:
         """Applies a catalog, as `spanjudge apply` does: all of it is saved, or none."""
         applied = await editor.apply(body, prune=prune, dry_run=dry_run)
-        warnings = list(map(str, applied.doubts))
+        warnings = list(map(str, applied.warnings))
         return AppliedCatalog(changes=applied.changes, warnings=warnings, notes=applied.notes)
 
     @router.get("/templates")

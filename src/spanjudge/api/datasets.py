@@ -9,13 +9,12 @@ from fastapi import APIRouter, Body, Query, Request, Response
 from pydantic import ValidationError
 
 from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Listing, Page, RowCursor, page_of
-from spanjudge.api.parameters import Names, RowId
-from spanjudge.api.preconditions import Expected
+from spanjudge.api.parameters import Expected, Names, RowId
 from spanjudge.catalog.models import Name
-from spanjudge.features.datasets import editing, records
-from spanjudge.features.datasets.editing import AddedExamples
+from spanjudge.features.datasets import import_export, storage
 from spanjudge.features.datasets.from_traffic import TrafficSelection, add_traffic
-from spanjudge.features.datasets.records import DEFAULT_ENCODING, Columns, FileFormat
+from spanjudge.features.datasets.import_export import DEFAULT_ENCODING, ColumnMapping, FileFormat
+from spanjudge.features.datasets.storage import AddedExamples
 from spanjudge.features.experiments import bindings, listing
 from spanjudge.features.experiments.specs import BindingSpec
 from spanjudge.runtime.context import Context
@@ -30,7 +29,7 @@ def dataset_routes(context: Context) -> APIRouter:
 
     @router.get("")
     async def list_datasets() -> Listing[Dataset]:
-        return Listing(data=await editing.list_datasets(database))
+        return Listing(data=await storage.list_datasets(database))
 
     @router.post("/from_traffic")
     async def add_from_traffic(body: TrafficSelection) -> AddedExamples:
@@ -38,18 +37,18 @@ def dataset_routes(context: Context) -> APIRouter:
 
     @router.get("/{name}")
     async def get_dataset(name: str) -> Dataset:
-        return await editing.read_dataset(database, name)
+        return await storage.read_dataset(database, name)
 
     @router.delete("/{name}", status_code=HTTPStatus.NO_CONTENT)
     async def delete_dataset(name: str, expected: Expected) -> None:
         """Removes the dataset with its examples and experiments."""
-        await editing.remove_dataset(database, name, expected)
+        await storage.remove_dataset(database, name, expected)
 
     @router.get("/{name}/examples")
     async def list_examples(
         name: str, limit: Limit = DEFAULT_LIMIT, cursor: RowCursor = None
     ) -> Page[Example]:
-        found = await editing.all_examples(database, name, cursor or 0, limit + 1)
+        found = await storage.read_examples(database, name, cursor or 0, limit + 1)
         return page_of(found, limit, lambda each: each.id)
 
     @router.post("/{name}/examples")
@@ -61,15 +60,15 @@ def dataset_routes(context: Context) -> APIRouter:
         for index, record in enumerate(data):
             record.pop("id", None)  # An example that was read from the API has one.
             try:
-                examples.append(records.example_from_record(record, Columns()))
+                examples.append(import_export.example_from_record(record, ColumnMapping()))
             except ValueError as error:
                 raise InvalidRequestError(f"data[{index}]: {error}") from None
-        return await editing.add_examples(database, name, examples)
+        return await storage.add_examples(database, name, examples)
 
     @router.delete("/{name}/examples/{example_id}", status_code=HTTPStatus.NO_CONTENT)
     async def delete_example(name: str, example_id: RowId) -> None:
         """Experiments that used the example keep it, with its results."""
-        await editing.remove_example(database, name, example_id)
+        await storage.remove_example(database, name, example_id)
 
     @router.post("/{name}/import")
     async def import_file(
@@ -80,16 +79,16 @@ def dataset_routes(context: Context) -> APIRouter:
         encoding: str = DEFAULT_ENCODING,
     ) -> AddedExamples:
         """The body is a CSV or JSON Lines file. `input` and `output` name its columns."""
-        body, columns = await request.body(), Columns(inputs or (), outputs or ())
-        file = await asyncio.to_thread(records.parse_file, body, columns, encoding)
-        return await records.add_file(database, name, file)
+        body, columns = await request.body(), ColumnMapping(inputs or (), outputs or ())
+        file = await asyncio.to_thread(import_export.parse_file, body, columns, encoding)
+        return await import_export.add_file(database, name, file)
 
     @router.get("/{name}/export")
     async def export_file(
         name: str, file_format: Annotated[FileFormat, Query(alias="format")] = "jsonl"
     ) -> Response:
-        examples = await editing.all_examples(database, name)
-        body = await asyncio.to_thread(records.serialize_examples, examples, file_format)
+        examples = await storage.read_examples(database, name)
+        body = await asyncio.to_thread(import_export.serialize_examples, examples, file_format)
         saved_as = f"attachment; filename*=UTF-8''{quote(name, safe='')}.{file_format}"
         return Response(body, 200, {"Content-Disposition": saved_as}, _MEDIA_TYPES[file_format])
 

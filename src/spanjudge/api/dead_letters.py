@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Page, RowCursor, page_of
 from spanjudge.api.parameters import RowId
 from spanjudge.engine.intake.intake import Intake
-from spanjudge.features.dead_letters.replay import ReplayOutcome, list_letters, read_letter, replay
+from spanjudge.features.dead_letters import ReplayOutcome, list_letters, read_letter, replay_letter
 from spanjudge.runtime.context import Context
 
 _BYTES = "application/octet-stream"
@@ -51,6 +51,6 @@ def dead_letter_routes(context: Context, intake: Intake) -> APIRouter:
     @router.post("/{letter_id}/replay")
     async def replay_dead_letter(letter_id: RowId) -> ReplayOutcome:
         """Takes the letter in again. A letter that still cannot be used is kept unchanged."""
-        return await replay(context, intake, letter_id)
+        return await replay_letter(context, intake, letter_id)
 
     return router

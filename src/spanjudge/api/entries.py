@@ -8,8 +8,7 @@ from fastapi import APIRouter, Body, Depends, HTTPException
 from pydantic import BaseModel
 
 from spanjudge.api.paging import Listing
-from spanjudge.api.parameters import PROJECT
-from spanjudge.api.preconditions import Expected
+from spanjudge.api.parameters import PROJECT, Expected
 from spanjudge.catalog import CatalogState
 from spanjudge.catalog.models import AlertSpec, AttachmentSpec
 from spanjudge.runtime.context import Context

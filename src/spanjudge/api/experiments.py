@@ -6,8 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body
 
 from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Listing, Page, RowCursor, page_of
-from spanjudge.api.parameters import RowId
-from spanjudge.api.preconditions import Expected
+from spanjudge.api.parameters import Expected, RowId
 from spanjudge.catalog import BudgetSpec
 from spanjudge.features.experiments import results
 from spanjudge.features.experiments.planning import Forecast, forecast, plan_experiment, start

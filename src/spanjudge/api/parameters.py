@@ -7,16 +7,22 @@ So a project's name or a session's id may also be written with `~2F`, `~2E` and 
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, tzinfo
 from http import HTTPStatus
 from typing import Annotated, Any, get_args, get_origin
 from urllib.parse import quote, unquote
+from zoneinfo import ZoneInfo
 
-from fastapi import HTTPException, Path, Query, Request, params
+from fastapi import Depends, Header, HTTPException, Path, Query, Request, params
 from fastapi.dependencies.utils import get_flat_params
 from starlette.convertors import CONVERTOR_TYPES, Convertor, register_url_convertor
+from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from spanjudge.config.validation import did_you_mean
+from spanjudge.features.time_ranges import viewer_zone
+from spanjudge.store.preconditions import Precondition
 
 PROJECT = "/projects/{project:project}"
 ATTACHMENT = PROJECT + "/attachments/{name}"
@@ -25,6 +31,15 @@ EXPLANATION = PROJECT + "/explain/{target_id:rest}"
 
 RowId = Annotated[int, Path(ge=0, lt=2**63)]
 Names = Annotated[list[str] | None, Query()]
+
+# Quotes may be left out, since they are easily lost in a shell.
+_TAG = r'(\*|"[\w-]+"|[\w-]+)'
+_TAGS = rf"^{_TAG}( *, *{_TAG})*$"
+_IF_MATCH = "The version that this replaces. If another is stored, the answer is 412."
+_IF_NONE_MATCH = "With `*`, the answer is 412 if it exists already."
+
+ZONE_COOKIE = "spanjudge_zone"
+"""Set by `web/static/zone.js`. A program sends none, and so has UTC."""
 
 
 def escape_segment(text: str) -> str:
@@ -99,3 +114,41 @@ async def refuse_unknown_parameters(request: Request) -> None:
 def _takes_a_list(annotation: Any) -> bool:
     is_list = get_origin(annotation) in (list, set, tuple)
     return is_list or any(map(_takes_a_list, get_args(annotation)))
+
+
+async def _precondition(
+    if_match: Annotated[str | None, Header(pattern=_TAGS, description=_IF_MATCH)] = None,
+    if_none_match: Annotated[str | None, Header(pattern=_TAGS, description=_IF_NONE_MATCH)] = None,
+) -> Precondition:
+    return Precondition(_tags_of(if_match) or None, _tags_of(if_none_match))
+
+
+def _tags_of(header: str | None) -> frozenset[str]:
+    return frozenset(each.strip(' "') for each in header.split(",")) if header else frozenset()
+
+
+Expected = Annotated[Precondition, Depends(_precondition)]
+
+
+class ViewerZoneMiddleware:
+    """Reads a browser's requests in the time zone in which its pages show times."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        token = viewer_zone.set(_zone_named(HTTPConnection(scope).cookies.get(ZONE_COOKIE)))
+        try:
+            return await self._app(scope, receive, send)
+        finally:
+            viewer_zone.reset(token)
+
+
+def _zone_named(name: str | None) -> tzinfo:
+    """UTC if the name is unknown. Pages name the zone that they used."""
+    with suppress(KeyError, OSError, ValueError, TypeError):
+        if name:
+            return ZoneInfo(name)
+    return UTC

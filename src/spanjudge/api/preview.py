@@ -9,9 +9,9 @@ from spanjudge.api.parameters import ATTACHMENT
 from spanjudge.catalog import AttachmentSpec, Catalog
 from spanjudge.catalog.models import EvaluatorSpec, PromptSpec
 from spanjudge.config import StrictModel
-from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
+from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
+from spanjudge.features.preview.examples import Preview
 from spanjudge.features.preview.preview import MAX_EXAMPLES, attachment_to_preview, preview
-from spanjudge.features.preview.showing import Preview
 from spanjudge.runtime.context import Context
 
 

@@ -6,14 +6,13 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Query
 from pydantic import BaseModel, Field
 
-from spanjudge.api.parameters import ATTACHMENT
-from spanjudge.api.preconditions import Expected
+from spanjudge.api.parameters import ATTACHMENT, Expected
 from spanjudge.catalog import promotion
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models import Name
-from spanjudge.catalog.models.prompt import MessageSpec, ModelName
+from spanjudge.catalog.models.evaluator import MessageSpec, ModelName
 from spanjudge.config import StrictModel
-from spanjudge.features.datasets.editing import AddedExamples
+from spanjudge.features.datasets.storage import AddedExamples
 from spanjudge.features.experiments.planning import Forecast, forecast, start
 from spanjudge.features.experiments.results import ExperimentSummary, read_summary
 from spanjudge.features.experiments.specs import MAX_EVALUATORS, Version

@@ -8,19 +8,25 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from spanjudge.api.paging import DEFAULT_LIMIT, Listing
-from spanjudge.api.parameters import PROJECT
-from spanjudge.features.search.criteria import Criteria
+from spanjudge.api.parameters import PROJECT, SESSION
 from spanjudge.features.search.exports import as_csv, as_json_lines, stored_json
-from spanjudge.features.search.reading import IdMatch, read_stored, search_by_id
-from spanjudge.features.search.search import CURSOR, MAX_TEXT, Search, SearchCount, SearchPage
+from spanjudge.features.search.search import (
+    CURSOR,
+    MAX_TEXT,
+    Search,
+    SearchCount,
+    SearchCriteria,
+    SearchPage,
+)
+from spanjudge.features.search.targets import IdMatch, read_stored, search_by_id
 from spanjudge.runtime.context import Context
 from spanjudge.selection import FilterError
-from spanjudge.store.features.search import Whole
+from spanjudge.store.features.search import TraceOrSession
 
 _FORMATS = {"csv": (as_csv, "text/csv"), "jsonl": (as_json_lines, "application/jsonl")}
 
 
-class CriteriaWithCursor(Criteria):
+class CriteriaWithCursor(SearchCriteria):
     cursor: Annotated[str, Field(pattern=CURSOR)] = ""
 
 
@@ -28,20 +34,22 @@ class PagedCriteria(CriteriaWithCursor):
     limit: Annotated[int, Field(ge=1, le=1000)] = DEFAULT_LIMIT
 
 
-def browsing_routes(context: Context) -> APIRouter:
+def search_routes(context: Context) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["Traces and sessions"])
 
-    def search(project: str, kind: Whole, criteria: Criteria, max_text: int | None) -> Search:
+    def search(
+        project: str, kind: TraceOrSession, criteria: SearchCriteria, max_text: int | None
+    ) -> Search:
         try:
             return Search(context, project, kind, criteria, max_text)
         except FilterError as error:
             raise HTTPException(HTTPStatus.UNPROCESSABLE_ENTITY, f"filter: {error}") from None
 
-    async def read(project: str, kind: Whole, target_id: str) -> Response:
+    async def read(project: str, kind: TraceOrSession, target_id: str) -> Response:
         stored = await read_stored(context, project, kind, target_id)
         return StreamingResponse(stored_json(context, stored), media_type="application/json")
 
-    def add_list_routes(kind: Whole) -> None:
+    def add_list_routes(kind: TraceOrSession) -> None:
         @router.get(f"{PROJECT}/{kind}s", name=f"search_{kind}s")
         async def search_page(project: str, query: Annotated[PagedCriteria, Query()]) -> SearchPage:
             """Scans a bounded range of traffic, and returns a cursor to continue from."""
@@ -54,7 +62,9 @@ def browsing_routes(context: Context) -> APIRouter:
 
         @router.get(f"{PROJECT}/{kind}s.{{extension}}", name=f"export_{kind}s")
         async def export(
-            project: str, extension: Literal["csv", "jsonl"], query: Annotated[Criteria, Query()]
+            project: str,
+            extension: Literal["csv", "jsonl"],
+            query: Annotated[SearchCriteria, Query()],
         ) -> StreamingResponse:
             """Downloads all matches, with their full input and output."""
             write, media_type = _FORMATS[extension]
@@ -65,7 +75,7 @@ def browsing_routes(context: Context) -> APIRouter:
     add_list_routes("trace")
     add_list_routes("session")
 
-    @router.get(PROJECT + "/sessions/{session_id:rest}")
+    @router.get(SESSION)
     async def get_session(project: str, session_id: str) -> Response:
         """The summary and the full `payload`, which is null once the spans have expired."""
         return await read(project, "session", session_id)

@@ -3,14 +3,14 @@
 from spanjudge.catalog.attachments import (
     Attachment,
     AttachmentHistory,
-    Selector,
+    TargetSelector,
     compile_attachment,
 )
 from spanjudge.catalog.backends import Backends
 from spanjudge.catalog.editing import Editor, EditResult, sync_built_ins
-from spanjudge.catalog.files import CatalogFile, dump_catalog, read_catalog
 from spanjudge.catalog.live import AttachmentGroup, CatalogSnapshot, LiveCatalog
 from spanjudge.catalog.models import AttachmentSpec, BudgetSpec, Catalog
+from spanjudge.catalog.models.catalog import CatalogFile, dump_catalog, read_catalog
 from spanjudge.catalog.planning import Action, Change
 from spanjudge.catalog.state import CatalogState, InvalidCatalogError, UnknownEntryError
 
@@ -31,7 +31,7 @@ __all__ = [
     "Editor",
     "InvalidCatalogError",
     "LiveCatalog",
-    "Selector",
+    "TargetSelector",
     "UnknownEntryError",
     "compile_attachment",
     "dump_catalog",

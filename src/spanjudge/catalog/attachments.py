@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from spanjudge.catalog.backends import Backends
-from spanjudge.catalog.budgets import default_budget
 from spanjudge.catalog.evaluators import (
     ResolvedEvaluator,
     resolve_evaluator,
     unused_variables,
     variables_in,
 )
-from spanjudge.catalog.models import AttachmentSpec, BudgetSpec
+from spanjudge.catalog.models import AlertSpec, AttachmentSpec, BudgetSpec
 from spanjudge.catalog.models.fields import InputMappingSpec
 from spanjudge.catalog.state import CatalogState, InvalidCatalogError
 from spanjudge.config import Problem
@@ -45,9 +44,12 @@ PAYLOAD_FIELDS = {
 
 _OLDEST_BILLED_SECONDS = 3600
 
+_DEFAULT_BUDGET = BudgetSpec(usd_per_day=10, calls_per_day=10_000)
+_DEFAULT_UNPRICED_BUDGET = BudgetSpec(tokens_per_day=5_000_000, calls_per_day=10_000)
+
 
 @dataclass(frozen=True, eq=False)
-class Selector:
+class TargetSelector:
     """The part of an attachment that chooses targets. It can be compiled for past versions too."""
 
     version: int
@@ -55,11 +57,11 @@ class Selector:
     filter: Filter | None
 
     @property
-    def annotates(self) -> TargetType:
+    def annotation_level(self) -> TargetType:
         return self.spec.annotate or self.spec.target
 
     @cached_property
-    def reads(self) -> frozenset[str]:
+    def annotations_read(self) -> frozenset[str]:
         """The names of the annotations that its trigger and its filter look at."""
         names = self.filter.annotation_names if self.filter else frozenset()
         return names | {self.spec.trigger.annotation} if self.spec.trigger else names
@@ -67,21 +69,21 @@ class Selector:
     @cached_property
     def waits_for_trace(self) -> bool:
         """Whether deciding on a span needs its trace. The session id is often on the root only."""
-        waits = self.needs_whole or self.reads or self.annotates == "session"
+        waits = self.needs_all_spans or self.annotations_read or self.annotation_level == "session"
         return self.spec.target == "span" and bool(waits)
 
     @property
-    def needs_whole(self) -> bool:
+    def needs_all_spans(self) -> bool:
         """Whether a trace or session that lacks some of its spans could get a wrong verdict."""
         reads_others = self.spec.extraction or (self.filter and self.filter.needs_trace)
         return self.spec.target != "span" or bool(reads_others)
 
-    def takes(self, target: TargetType) -> bool:
+    def is_enabled_for(self, target: TargetType) -> bool:
         return self.spec.enabled and self.spec.target == target
 
 
 @dataclass(frozen=True, eq=False)
-class Attachment(Selector):
+class Attachment(TargetSelector):
     """An attachment that is ready to run."""
 
     id: int
@@ -89,8 +91,8 @@ class Attachment(Selector):
     created_at: float
     resolved: ResolvedEvaluator
     mapping: InputMapping
-    searches: Mapping[str, SpanSearch]
-    doubts: list[Problem]
+    span_searches: Mapping[str, SpanSearch]
+    warnings: list[Problem]
     """What is allowed but probably a mistake, such as a path to a field that no payload has."""
 
     @property
@@ -135,7 +137,7 @@ class Attachment(Selector):
         """Reads the price list, which takes long enough to be kept off the event loop."""
         _ = self.budget
 
-    def predates(self, arrival: float) -> bool:
+    def is_too_old_to_judge(self, arrival: float) -> bool:
         """True of traffic from well before a judge was attached.
 
         Otherwise a first start on a week of Kafka's history would pay to judge all of it.
@@ -148,26 +150,26 @@ class AttachmentHistory:
 
     def __init__(self, versions: Sequence[CatalogEntry]) -> None:
         self._versions = sorted(versions, key=lambda each: each.version)
-        self._compiled: dict[int, Selector] = {}
+        self._compiled: dict[int, TargetSelector] = {}
 
     @classmethod
     async def read(cls, tx: Transaction, project: str, name: str) -> "AttachmentHistory":
         return cls(await stored.history(tx, EntryKey("attachment", project, name)))
 
-    def in_force(self, catalog_revision: int) -> Selector | None:
+    def in_force(self, catalog_revision: int) -> TargetSelector | None:
         """The version at that revision. None before the attachment was made, or while removed."""
         saved = [each for each in self._versions if each.catalog_revision <= catalog_revision]
         return self._selector(saved[-1]) if saved else None
 
-    def since(self, catalog_revision: int) -> list[Selector]:
+    def since(self, catalog_revision: int) -> list[TargetSelector]:
         """The version that was then in force, and all later ones."""
         later = (self._selector(x) for x in self._versions if x.catalog_revision > catalog_revision)
         return list(filter(None, (self.in_force(catalog_revision), *later)))
 
-    def _selector(self, entry: CatalogEntry) -> Selector | None:
+    def _selector(self, entry: CatalogEntry) -> TargetSelector | None:
         if entry.definition and entry.version not in self._compiled:
             spec = AttachmentSpec(**entry.definition)
-            self._compiled[entry.version] = Selector(entry.version, spec, filter_of(spec))
+            self._compiled[entry.version] = TargetSelector(entry.version, spec, filter_of(spec))
         return self._compiled.get(entry.version)
 
 
@@ -187,7 +189,7 @@ def compile_attachment(spec: AttachmentSpec, state: CatalogState, backends: Back
     if spec.budget and resolved.prompt is None:
         problems.append(Problem(("budget",), "only an LLM judge can have a budget; remove it"))
     try:
-        mapping = mapping_for(resolved, spec.input_mapping)
+        mapping = compile_mapping(resolved, spec.input_mapping)
         warnings = mapping.check_against([*PAYLOAD_FIELDS[spec.target], *spec.extraction])
     except MappingError as error:
         problems.append(_problem_of(error))
@@ -214,7 +216,7 @@ def filter_of(spec: AttachmentSpec) -> Filter | None:
         raise InvalidCatalogError.of(str(error), "filter") from None
 
 
-def mapping_for(resolved: ResolvedEvaluator, given: InputMappingSpec) -> InputMapping:
+def compile_mapping(resolved: ResolvedEvaluator, given: InputMappingSpec) -> InputMapping:
     """Compiles a mapping, which may name variables that this version of a prompt does not use.
 
     That lets one mapping serve the live version, a candidate and a rollback. Raises MappingError.
@@ -270,3 +272,33 @@ def _compile_searches(spec: AttachmentSpec, problems: list[Problem]) -> dict[str
 
 def _problem_of(error: MappingError) -> Problem:
     return Problem(("input_mapping", *error.location), str(error))
+
+
+def default_budget(is_priced: bool) -> BudgetSpec:
+    return _DEFAULT_BUDGET if is_priced else _DEFAULT_UNPRICED_BUDGET
+
+
+def describe_budget(budget: BudgetSpec) -> str:
+    usd = budget.usd_per_day or 0
+    dollars = "${:,.2f}" if round(usd, 2) == usd else "${:,g}"
+    parts = [
+        pattern.format(limit).removesuffix(".00")
+        for pattern, limit in (
+            (dollars, budget.usd_per_day),
+            ("{:,} tokens", budget.tokens_per_day),
+            ("{:,} calls", budget.calls_per_day),
+        )
+        if limit is not None
+    ]
+    return " and ".join(parts) + " a day"
+
+
+def is_written_by(annotation: str, attachment: str) -> bool:
+    """Whether an attachment writes this annotation. Several scores are named `attachment.score`."""
+    return annotation == attachment or annotation.startswith(f"{attachment}.")
+
+
+def watched_attachment(spec: AlertSpec, state: CatalogState) -> str | None:
+    """The name of the attachment that an alert watches, or None if it watches feedback."""
+    names = state.names("attachment", spec.project)
+    return max((each for each in names if is_written_by(spec.watch, each)), key=len, default=None)

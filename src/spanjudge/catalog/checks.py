@@ -5,20 +5,21 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
-from spanjudge.catalog.alerts import watched_attachment
 from spanjudge.catalog.attachments import (
     Attachment,
-    Selector,
+    TargetSelector,
     compile_attachment,
+    default_budget,
+    describe_budget,
     filter_of,
+    is_written_by,
     unused_mapping_warnings,
+    watched_attachment,
 )
 from spanjudge.catalog.backends import Backends
-from spanjudge.catalog.budgets import default_budget, describe_budget
-from spanjudge.catalog.chains import is_written_by
 from spanjudge.catalog.evaluators import compile_prompt, resolve_evaluator, versions_of
 from spanjudge.catalog.models import AlertSpec, AttachmentSpec, DeclaredEntry, PromptSpec
-from spanjudge.catalog.models.alert import ON_RUNS, ON_SCORES
+from spanjudge.catalog.models.alert import RUN_CONDITIONS, SCORE_CONDITIONS
 from spanjudge.catalog.planning import EditPlan
 from spanjudge.catalog.shadows import shadow_name
 from spanjudge.catalog.state import CatalogState, InvalidCatalogError, UnknownEntryError
@@ -123,8 +124,8 @@ def _check_entry(key: EntryKey, state: CatalogState, backends: Backends) -> Chec
 
 def _check_attachment(attachment: Attachment, state: CatalogState) -> CheckResult:
     checks, spec = CheckResult(), attachment.spec
-    checks.warnings += [*attachment.doubts, *unused_mapping_warnings(attachment)]
-    if attachment.reads:
+    checks.warnings += [*attachment.warnings, *unused_mapping_warnings(attachment)]
+    if attachment.annotations_read:
         others = _selectors_of(spec.project, state)
         checks.problems += _cycles_through(attachment, others)
         checks.warnings += _level_mismatches(attachment, others)
@@ -134,7 +135,7 @@ def _check_attachment(attachment: Attachment, state: CatalogState) -> CheckResul
         is_priced = judge.price is not None
         checks.notes.append(
             f"{spec.project}/{spec.name} has no budget"
-            f"{'' if is_priced else ' and its model has no previous price'}, "
+            f"{'' if is_priced else ' and its model has no known price'}, "
             f"so it gets {describe_budget(default_budget(is_priced))}, with at most "
             f"{judge.max_input_tokens:,} tokens in and {judge.max_output_tokens:,} out for a call."
         )
@@ -145,7 +146,9 @@ def _shares_a_budget(spec: AttachmentSpec, state: CatalogState) -> bool:
     return spec.shadow and spec.name in map(shadow_name, state.names("attachment", spec.project))
 
 
-def _cycles_through(attachment: Selector, others: dict[str, Selector]) -> Iterator[Problem]:
+def _cycles_through(
+    attachment: TargetSelector, others: dict[str, TargetSelector]
+) -> Iterator[Problem]:
     """Finds attachments that read each other's verdicts, which could undo each other for ever."""
     own = attachment.spec.name
     paths, reached = [[own]], set()
@@ -161,31 +164,35 @@ def _cycles_through(attachment: Selector, others: dict[str, Selector]) -> Iterat
                 paths.append([*path, writer])
 
 
-def _level_mismatches(attachment: Selector, others: dict[str, Selector]) -> Iterator[Problem]:
+def _level_mismatches(
+    attachment: TargetSelector, others: dict[str, TargetSelector]
+) -> Iterator[Problem]:
     """Warns of verdicts that the attachment reads, but which go to another kind of target."""
     target = attachment.spec.target
     for name in sorted(_writers(attachment, others)):
-        if (level := others[name].annotates) != target:
+        if (level := others[name].annotation_level) != target:
             message = f"'{name}' annotates {level}s, and only annotations on the {target} are read"
             yield Problem((_key_reading(attachment, name),), message)
 
 
-def _writers(reader: Selector, others: dict[str, Selector]) -> set[str]:
-    return {name for name in others for read in reader.reads if is_written_by(read, name)}
+def _writers(reader: TargetSelector, others: dict[str, TargetSelector]) -> set[str]:
+    return {
+        name for name in others for read in reader.annotations_read if is_written_by(read, name)
+    }
 
 
-def _key_reading(reader: Selector, writer: str) -> str:
+def _key_reading(reader: TargetSelector, writer: str) -> str:
     trigger = reader.spec.trigger
     return "trigger" if trigger and is_written_by(trigger.annotation, writer) else "filter"
 
 
-def _selectors_of(project: str, state: CatalogState) -> dict[str, Selector]:
+def _selectors_of(project: str, state: CatalogState) -> dict[str, TargetSelector]:
     selectors = {}
     for entry, definition in state.present("attachment"):
         if entry.key.scope == project:
             with suppress(InvalidCatalogError):  # Its own check reports that.
                 spec = AttachmentSpec(**definition)
-                selectors[spec.name] = Selector(entry.version, spec, filter_of(spec))
+                selectors[spec.name] = TargetSelector(entry.version, spec, filter_of(spec))
     return selectors
 
 
@@ -196,19 +203,19 @@ def _alert_problems(spec: AlertSpec, state: CatalogState, backends: Backends) ->
             yield Problem(("notify",), f"the topology has no webhook named '{name}'; {hint}")
     watched = watched_attachment(spec, state)
     if watched is None:
-        if spec.when in ON_RUNS:
+        if spec.when in RUN_CONDITIONS:
             key = EntryKey("attachment", spec.project, spec.watch)
             names = state.names("attachment", spec.project)
             yield Problem(("watch",), str(UnknownEntryError(key, names)))
         return
     attached = AttachmentSpec(**state.require(EntryKey("attachment", spec.project, watched)))
-    if attached.shadow and spec.when not in ON_RUNS:
+    if attached.shadow and spec.when not in RUN_CONDITIONS:
         yield Problem(("watch",), f"'{watched}' is in shadow, so its scores are not counted")
     with suppress(InvalidCatalogError):  # The attachment's own check reports that.
         resolved = resolve_evaluator(attached.evaluator, attached.output, state, backends)
         if spec.when == "over_budget" and resolved.prompt is None:
             yield Problem(("when",), f"only an LLM judge has a budget, and '{watched}' is not one")
-        if spec.when in ON_SCORES and spec.watch == watched:
+        if spec.when in SCORE_CONDITIONS and spec.watch == watched:
             yield from _output_mismatches(spec, resolved.output.compiled())
 
 

@@ -27,7 +27,7 @@ from spanjudge.store.preconditions import UNCONDITIONAL, Precondition
 @dataclass(frozen=True)
 class EditResult:
     changes: list[Change]
-    doubts: list[Problem]
+    warnings: list[Problem]
     """What is allowed but probably a mistake."""
     notes: list[str]
 
@@ -56,7 +56,7 @@ class Editor:
 
     async def datasets_by_evaluator(self) -> dict[str, list[str]]:
         async with self._database.read() as tx:
-            return await datasets.by_evaluator(tx)
+            return await datasets.names_by_evaluator(tx)
 
     async def apply(
         self,
@@ -197,7 +197,7 @@ class Editor:
 
         plan = planned({})
         if plan.removed_evaluators():  # Only then does it matter which datasets use them.
-            plan = planned(await datasets.by_evaluator(tx))
+            plan = planned(await datasets.names_by_evaluator(tx))
         checked = check_plan(plan, entries, self._backends)
         if checked.problems:
             raise InvalidCatalogError(*checked.problems)

@@ -61,7 +61,7 @@ class CatalogSnapshot:
         self.by_id[attachment.id] = attachment
         spec = attachment.spec
         self._by_target.setdefault((spec.project, spec.target), AttachmentGroup()).add(attachment)
-        for name in attachment.reads if spec.enabled else ():
+        for name in attachment.annotations_read if spec.enabled else ():
             self.readers.setdefault((spec.project, spec.target, name), []).append(attachment.id)
 
     def attached_to(self, project: str, target: TargetType) -> AttachmentGroup:
@@ -70,7 +70,7 @@ class CatalogSnapshot:
     def active(self, attachment_id: int, target: TargetType) -> Attachment | None:
         """None if it was removed, disabled or turned to another kind of target."""
         attachment = self.by_id.get(attachment_id)
-        return attachment if attachment and attachment.takes(target) else None
+        return attachment if attachment and attachment.is_enabled_for(target) else None
 
     def named(self, project: str, name: str) -> Attachment:
         """Raises UnknownEntryError."""

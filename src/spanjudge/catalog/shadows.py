@@ -12,7 +12,7 @@ from spanjudge.catalog.state import CatalogState, InvalidCatalogError
 from spanjudge.store.catalog import EntryKey
 
 _MAX_STEM_LENGTH = 88  # Leaves room for a suffix within the 100 characters of a name.
-TAG_PREFIX = "@v"
+SHADOW_TAG_PREFIX = "@v"
 
 
 def shadow_name(attachment: str) -> str:
@@ -24,14 +24,14 @@ def shadow_key(live: EntryKey) -> EntryKey:
 
 
 def shadow_evaluator(evaluator: str, version: int) -> str:
-    return f"{evaluator[:_MAX_STEM_LENGTH]}{TAG_PREFIX}{version}"
+    return f"{evaluator[:_MAX_STEM_LENGTH]}{SHADOW_TAG_PREFIX}{version}"
 
 
 def derive_shadow(plan: EditPlan, live: EntryKey, version: int) -> None:
     """Copies the attachment, rate and cohort included, so that both judge the same traffic."""
     attachment = plan.after.definition(live) or {}
     judge, name = plan.after.evaluator_of(live), shadow_name(live.name)
-    copy, tag = shadow_evaluator(attachment["evaluator"], version), f"{TAG_PREFIX}{version}"
+    copy, tag = shadow_evaluator(attachment["evaluator"], version), f"{SHADOW_TAG_PREFIX}{version}"
     plan.derive(EntryKey("tag", judge["prompt"], tag), {"version": version})
     plan.derive(EntryKey("evaluator", "", copy), judge | {"name": copy, "tag": tag})
     own = {"name": name, "evaluator": copy, "shadow": True}
@@ -46,7 +46,11 @@ def remove_shadow(plan: EditPlan, shadow: EntryKey) -> None:
     judge, copy = state.evaluator_of(shadow), EntryKey("evaluator", "", definition["evaluator"])
     plan.remove([shadow])
     prompt, tag = judge.get("prompt", ""), judge.get("tag") or ""
-    if tag.startswith(TAG_PREFIX) and not state.users_of(copy) and copy.name not in plan.datasets:
+    if (
+        tag.startswith(SHADOW_TAG_PREFIX)
+        and not state.users_of(copy)
+        and copy.name not in plan.datasets
+    ):
         plan.remove([copy])
         followed = {(x.get("prompt"), x.get("tag")) for _, x in state.present("evaluator")}
         if (prompt, tag) not in followed:
@@ -107,7 +111,7 @@ def _derived_version(state: CatalogState, shadow: EntryKey) -> int | None:
     """The shadow's version of the prompt, or None unless `derive_shadow` made the attachment."""
     judge = state.evaluator_of(shadow)
     tag = judge.get("tag") or ""
-    return state.tags_of(judge["prompt"]).get(tag) if tag.startswith(TAG_PREFIX) else None
+    return state.tags_of(judge["prompt"]).get(tag) if tag.startswith(SHADOW_TAG_PREFIX) else None
 
 
 def _can_run(state: CatalogState, shadow: EntryKey, backends: Backends) -> bool:

@@ -10,11 +10,11 @@ import typer
 from pydantic import ValidationError
 
 from spanjudge.catalog import Attachment
-from spanjudge.catalog.budgets import describe_budget
+from spanjudge.catalog.attachments import describe_budget
 from spanjudge.cli.attachment_names import attachment_named
+from spanjudge.cli.execution import FAILED
 from spanjudge.cli.explain import describe
 from spanjudge.cli.preview import describe_estimate, dollars
-from spanjudge.cli.running import FAILED
 from spanjudge.cli.terminal import console, printable, progress_bars, table, warn
 from spanjudge.config import ConfigError, Problem, load_topology
 from spanjudge.features.backfill.backfill import (

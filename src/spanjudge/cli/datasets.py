@@ -12,9 +12,9 @@ from pydantic import BaseModel, ValidationError
 from spanjudge.cli.commands.options import Pairs
 from spanjudge.cli.terminal import console, print_json, printable, table, warn
 from spanjudge.config import load_topology
-from spanjudge.features.datasets import editing, records
+from spanjudge.features.datasets import import_export, storage
 from spanjudge.features.datasets.from_traffic import TrafficSelection, add_matches, add_traffic
-from spanjudge.features.datasets.records import MAX_FILE_BYTES, Columns, FileFormat
+from spanjudge.features.datasets.import_export import MAX_FILE_BYTES, ColumnMapping, FileFormat
 from spanjudge.features.experiments import bindings, listing
 from spanjudge.features.experiments.specs import BindingSpec
 from spanjudge.runtime.context import Context, open_context
@@ -26,7 +26,7 @@ Model = TypeVar("Model", bound=BaseModel)
 _ONLY_NEW = Precondition(none_match=frozenset([ANY]))
 
 
-def checked(model: type[Model], fields: Mapping[str, Any]) -> Model:
+def validate_fields(model: type[Model], fields: Mapping[str, Any]) -> Model:
     try:
         return model.model_validate(fields)
     except ValidationError as error:
@@ -77,26 +77,32 @@ async def list_datasets(context: Context, as_json: bool) -> None:
 
 
 async def import_file(
-    name: str, file: Path, columns: Columns, encoding: str, topology: Path | None, *, dry_run: bool
+    name: str,
+    file: Path,
+    columns: ColumnMapping,
+    encoding: str,
+    topology: Path | None,
+    *,
+    dry_run: bool,
 ) -> int:
     parsed = _read_file(file, columns, encoding)
     if dry_run:
         if parsed.total_lines:
-            warn(editing.describe_totals(parsed.total_lines), "note")
-        sys.stdout.buffer.write(records.serialize_examples(parsed.examples, "jsonl"))
+            warn(storage.describe_totals(parsed.total_lines), "note")
+        sys.stdout.buffer.write(import_export.serialize_examples(parsed.examples, "jsonl"))
         return 0
     async with open_context(load_topology(topology)) as context:
-        print(await records.add_file(context.database, name, parsed))
+        print(await import_export.add_file(context.database, name, parsed))
     return 0
 
 
-def _read_file(file: Path, columns: Columns, encoding: str) -> records.ParsedFile:
+def _read_file(file: Path, columns: ColumnMapping, encoding: str) -> import_export.ParsedFile:
     try:
         with file.open("rb") as opened:
             body = opened.read(MAX_FILE_BYTES + 1)
         if len(body) > MAX_FILE_BYTES:
             raise InvalidRequestError(f"a file may be {MAX_FILE_BYTES // 2**20} MiB at most")
-        return records.parse_file(body, columns, encoding)
+        return import_export.parse_file(body, columns, encoding)
     except OSError as error:
         raise InvalidRequestError(f"{file}: {error.strerror}") from None
     except InvalidRequestError as error:
@@ -104,12 +110,12 @@ def _read_file(file: Path, columns: Columns, encoding: str) -> records.ParsedFil
 
 
 async def export(context: Context, name: str, file_format: FileFormat) -> None:
-    examples = await editing.all_examples(context.database, name)
-    sys.stdout.buffer.write(records.serialize_examples(examples, file_format))
+    examples = await storage.read_examples(context.database, name)
+    sys.stdout.buffer.write(import_export.serialize_examples(examples, file_format))
 
 
 async def add(context: Context, fields: Mapping[str, Any], limit: int) -> None:
-    selection, added = checked(TrafficSelection, fields), None
+    selection, added = validate_fields(TrafficSelection, fields), None
     if selection.ids:
         print(await add_traffic(context, selection))
         return
@@ -135,7 +141,7 @@ async def bind(
         "input_mapping": mapping.as_fields(),
         "output": _parse_json_option(output or "null", "--output"),
     }
-    binding = checked(BindingSpec, {**fields, **more})
+    binding = validate_fields(BindingSpec, {**fields, **more})
     bound = await listing.list_bindings(context.database, dataset)
     try:
         expected = UNCONDITIONAL if may_replace or binding in bound else _ONLY_NEW
@@ -152,10 +158,10 @@ async def unbind(context: Context, dataset: str, name: str) -> None:
 
 
 async def remove(context: Context, name: str, yes: bool) -> None:
-    found = await editing.read_dataset(context.database, name)
+    found = await storage.read_dataset(context.database, name)
     what = printable(f"'{name}', with its {found.examples:,} examples and its experiments")
     if confirm_removal(what, yes):
-        await editing.remove_dataset(context.database, name)
+        await storage.remove_dataset(context.database, name)
         print(f"Removed {what}.")
 
 

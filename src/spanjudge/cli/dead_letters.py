@@ -3,13 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from spanjudge.cli.running import FAILED
+from spanjudge.cli.execution import FAILED
 from spanjudge.cli.terminal import console, print_json, table, warn
 from spanjudge.config import ConfigError, load_topology
 from spanjudge.engine.intake.delivery import RECEIVERS
 from spanjudge.engine.intake.intake import Intake
-from spanjudge.features.dead_letters.replay import letter_ids, list_letters, read_letter
-from spanjudge.features.dead_letters.replay import replay as replay_letter
+from spanjudge.features.dead_letters import letter_ids, list_letters, read_letter, replay_letter
 from spanjudge.otlp.decode import is_text
 from spanjudge.runtime.context import Context, open_context
 
@@ -22,7 +21,7 @@ async def show(limit: int, topology: Path | None, *, as_json: bool) -> int:
             print_json(letter)
         return 0
     rows = [
-        (str(x["id"]), f"{x['created_at']:%F %T}", place_of(x), x["size"], x["reason"])
+        (str(x["id"]), f"{x['created_at']:%F %T}", origin_of(x), x["size"], x["reason"])
         for x in letters
     ]
     headings = ["id", "kept (UTC)", "from", "bytes", "cause"]
@@ -32,7 +31,7 @@ async def show(limit: int, topology: Path | None, *, as_json: bool) -> int:
     return 0
 
 
-def place_of(letter: dict[str, Any]) -> str:
+def origin_of(letter: dict[str, Any]) -> str:
     if letter["topic"]:
         return f"{letter['topic']}, partition {letter['partition']}, offset {letter['offset']}"
     return "OTLP request" if letter["source"] == RECEIVERS else str(letter["source"])

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spanjudge.catalog import CatalogSnapshot
+from spanjudge.cli.execution import FAILED
 from spanjudge.cli.logs import start_logging
-from spanjudge.cli.running import FAILED
 from spanjudge.cli.terminal import printable
 from spanjudge.config import KafkaSettings, load_topology
 from spanjudge.evals import EvaluationError, OutageError

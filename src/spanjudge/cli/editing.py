@@ -64,7 +64,7 @@ async def apply_file(context: Context, file: CatalogFile, **options: Any) -> Edi
         applied = await context.editor.apply(file.catalog, file=file.path, **options)
     except InvalidCatalogError as error:
         raise file.document.error_for(error.problems) from None
-    for warning in applied.doubts:
+    for warning in applied.warnings:
         warn(file.document.describe(warning))
     return applied
 

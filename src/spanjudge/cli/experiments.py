@@ -10,11 +10,11 @@ import typer
 from pydantic import TypeAdapter
 
 from spanjudge.catalog import BudgetSpec
-from spanjudge.cli.datasets import MappingOptions, checked, confirm_removal
-from spanjudge.cli.running import FAILED
+from spanjudge.cli.datasets import MappingOptions, confirm_removal, validate_fields
+from spanjudge.cli.execution import FAILED
 from spanjudge.cli.terminal import console, print_json, printable, progress_bars, table, warn
 from spanjudge.config import Role
-from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
+from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
 from spanjudge.features.experiments import results
 from spanjudge.features.experiments.planning import ExperimentPlan, forecast, plan_experiment, start
 from spanjudge.features.experiments.results import ExperimentSummary, StepSummary, read_summary
@@ -48,7 +48,9 @@ async def run(
     options: ExperimentOptions,
 ) -> int:
     task = task and {**task, "input_mapping": mapping.as_fields()}
-    plan = await plan_experiment(context, dataset, checked(ExperimentSpec, {**spec, "task": task}))
+    plan = await plan_experiment(
+        context, dataset, validate_fields(ExperimentSpec, {**spec, "task": task})
+    )
     return await run_plan(context, plan, options)
 
 
@@ -135,7 +137,9 @@ async def remove(context: Context, number: int, yes: bool) -> None:
 
 
 async def resume(context: Context, number: int, own: dict[str, Any] | None, wait: bool) -> int:
-    summary = await results.resume(context, number, checked(BudgetSpec, own) if own else None)
+    summary = await results.resume(
+        context, number, validate_fields(BudgetSpec, own) if own else None
+    )
     print(f"Resumed experiment {number}, with {summary.pending:,} trials left.", flush=True)
     return await _watch(context, number) if wait else 0
 

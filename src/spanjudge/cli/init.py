@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from spanjudge.cli.running import MISCONFIGURED
+from spanjudge.cli.execution import MISCONFIGURED
 from spanjudge.cli.schema import MODELS, schema_text
 from spanjudge.cli.terminal import warn
 

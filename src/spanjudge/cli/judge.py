@@ -1,7 +1,7 @@
 """Implements the `spanjudge judge` commands."""
 
 from spanjudge.catalog import Attachment, promotion
-from spanjudge.catalog.budgets import describe_budget
+from spanjudge.catalog.attachments import describe_budget
 from spanjudge.cli.attachment_names import attachment_named
 from spanjudge.cli.experiments import ExperimentOptions, run_plan
 from spanjudge.cli.terminal import console, print_json, printable, table

@@ -10,18 +10,18 @@ from rich.progress import Progress
 
 from spanjudge.catalog import read_catalog
 from spanjudge.cli.editing import apply_file
+from spanjudge.cli.execution import FAILED, MISCONFIGURED
 from spanjudge.cli.logs import start_logging
-from spanjudge.cli.running import FAILED, MISCONFIGURED
 from spanjudge.cli.status import funnel_report
 from spanjudge.cli.terminal import console, print_json, progress_bars, warn
 from spanjudge.config import ConfigError, load_topology
 from spanjudge.engine.intake.intake import Intake
+from spanjudge.features.search.exports import payload_json
 from spanjudge.features.search.extract import (
     newest_failed_runs,
     stored_annotations,
     stored_payloads,
 )
-from spanjudge.features.search.payload_json import payload_json
 from spanjudge.features.status.status import SystemStatus, read_status
 from spanjudge.otlp.files import UnreadableRequest
 from spanjudge.runtime.context import Context

@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from spanjudge.catalog import Attachment, InvalidCatalogError, read_catalog
-from spanjudge.catalog.budgets import describe_budget
+from spanjudge.catalog.attachments import describe_budget
 from spanjudge.catalog.models import BudgetSpec
 from spanjudge.cli.attachment_names import attachment_named
 from spanjudge.cli.editing import build_sandbox_for, warn_of_unknown_projects
-from spanjudge.cli.running import FAILED
+from spanjudge.cli.execution import FAILED
 from spanjudge.cli.terminal import print_json, printable, warn
 from spanjudge.config import ConfigError, load_topology
-from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
+from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
 from spanjudge.evals.json_values import as_text
 from spanjudge.features.preview import preview as previewing
 from spanjudge.features.preview.estimate import CostEstimate
+from spanjudge.features.preview.examples import Preview, PreviewExample
 from spanjudge.features.preview.preview import attachment_to_preview
-from spanjudge.features.preview.showing import Preview, PreviewExample
 from spanjudge.runtime.context import Context, open_context
 
 _FIELD_WIDTH = 100

@@ -13,7 +13,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from spanjudge.catalog import Catalog
-from spanjudge.catalog.models.mask import MaskSpec
+from spanjudge.catalog.models.fields import MaskSpec
 from spanjudge.config import Topology
 from spanjudge.config.kafka import KafkaSettings, SaslSettings, TlsSettings
 from spanjudge.config.retention import RetentionSettings

@@ -9,8 +9,8 @@ from pathlib import Path
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.text import Text
 
-from spanjudge.catalog.budgets import describe_budget
-from spanjudge.cli.dead_letters import place_of
+from spanjudge.catalog.attachments import describe_budget
+from spanjudge.cli.dead_letters import origin_of
 from spanjudge.cli.terminal import console, print_json, printable, table
 from spanjudge.config import load_topology
 from spanjudge.features.alerts.status import AlertStatus
@@ -143,7 +143,7 @@ def _spending_notes(accounts: Sequence[AccountStatus]) -> Iterator[Text]:
 
 def _dead_letters(current: SystemStatus) -> Iterator[str]:
     for letter in current.latest_dead_letters:
-        yield printable(f"  {letter['created_at']:%F %T} {place_of(letter)}: {letter['reason']}")
+        yield printable(f"  {letter['created_at']:%F %T} {origin_of(letter)}: {letter['reason']}")
 
 
 def _age(seconds: float | None) -> str:

@@ -14,7 +14,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from spanjudge.catalog import CatalogFile, read_catalog
-from spanjudge.cli import running
+from spanjudge.cli import execution
 from spanjudge.cli.listening import address, listen
 from spanjudge.cli.logs import start_logging
 from spanjudge.cli.serve import serving, until_signalled
@@ -39,7 +39,7 @@ async def serve_in_workers(
     finally:
         statuses = workers.stop()
     logger.info("stopped")
-    return status or (running.FAILED if any(statuses) else 0)
+    return status or (execution.FAILED if any(statuses) else 0)
 
 
 class _Workers:
@@ -75,7 +75,7 @@ class _Workers:
     def _fork(self, catalog: CatalogFile | None, on_ready: Callable[[], None]) -> None:
         # Forking is safe, as the parent has no threads or connections, and spares the imports.
         process = multiprocessing.get_context("fork").Process(
-            target=lambda: running.run(self._work(catalog, on_ready))
+            target=lambda: execution.run(self._work(catalog, on_ready))
         )
         process.start()
         self._processes[process.sentinel] = process
@@ -125,8 +125,8 @@ async def _first_readable(*descriptors: int) -> int:
 
 def _status_after(ended: BaseProcess) -> int:
     status = ended.exitcode or 0
-    if status == running.MISCONFIGURED:  # The worker has printed the reason.
+    if status == execution.MISCONFIGURED:  # The worker has printed the reason.
         return status
     how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
     logger.error("worker %s %s, so all are stopping", ended.pid, how)
-    return running.FAILED
+    return execution.FAILED

@@ -8,10 +8,10 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from spanjudge.catalog import Attachment, CatalogSnapshot
-from spanjudge.catalog.chains import is_written_by
+from spanjudge.catalog.attachments import is_written_by
 from spanjudge.config import Duration, Problem
 from spanjudge.features.alerts.status import AlertFiring, AlertStatus, read_alerts, read_firings
-from spanjudge.features.backfill.progress import BackfillProgress, progress_of
+from spanjudge.features.backfill.backfill import BackfillProgress, progress_of
 from spanjudge.features.charts.series import (
     Chart,
     ChartMoment,

@@ -1,6 +1,6 @@
 """Errors that any feature may raise to refuse a request.
 
-`api/app.py` maps each to an HTTP status, and `cli/running.py` to an exit status.
+`api/app.py` maps each to an HTTP status, and `cli/execution.py` to an exit status.
 """
 
 from pydantic import ValidationError

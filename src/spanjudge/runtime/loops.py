@@ -13,13 +13,13 @@ from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
-Work = Callable[[], Coroutine[Any, Any, object]]
+BackgroundLoop = Callable[[], Coroutine[Any, Any, object]]
 """A loop that a process runs until it is cancelled."""
 
 _OUTAGE_RETRY_SECONDS = 1.0
 _FAULT_RETRY_SECONDS = 5.0
 
-REST_AFTER_SECONDS = 30
+IDLE_AFTER_SECONDS = 30
 _IDLE_POLL_SECONDS = 3.0
 
 
@@ -71,29 +71,29 @@ class Scheduler:
     def __init__(self) -> None:
         self._last_work_at = time.monotonic()
         self._wake_events: set[asyncio.Event] = set()
-        self.targets_due = self.waker()
+        self.targets_due = self.wake_event()
         """Wakes readiness, when a trace or session may have become quiet."""
-        self.runs_queued = self.waker()
+        self.runs_queued = self.wake_event()
         """Wakes the runner."""
         self.trials_queued = asyncio.Event()
         """Wakes the runner of experiments."""
 
     @property
     def is_idle(self) -> bool:
-        return time.monotonic() - self._last_work_at > REST_AFTER_SECONDS
+        return time.monotonic() - self._last_work_at > IDLE_AFTER_SECONDS
 
-    def note_work(self) -> None:
+    def mark_busy(self) -> None:
         """Ends the back-off. If the process was idle, every loop is woken from its long wait."""
         if self.is_idle:
             for wake in self._wake_events:
                 wake.set()
         self._last_work_at = time.monotonic()
 
-    def interval(self, when_busy: float) -> float:
+    def poll_interval(self, when_busy: float) -> float:
         """The seconds to wait before the next poll."""
         return max(when_busy, _IDLE_POLL_SECONDS) if self.is_idle else when_busy
 
-    def waker(self, wake: asyncio.Event | None = None) -> asyncio.Event:
+    def wake_event(self, wake: asyncio.Event | None = None) -> asyncio.Event:
         """Returns `wake` or a new event, which is set whenever the process stops being idle."""
         self._wake_events.add(wake := wake or asyncio.Event())
         return wake
@@ -109,7 +109,7 @@ class Scheduler:
         @wraps(step)
         async def tracked_step() -> object:
             if result := await step():
-                self.note_work()
+                self.mark_busy()
             return result
 
-        await repeat(tracked_step, partial(self.interval, interval), self.waker(wake))
+        await repeat(tracked_step, partial(self.poll_interval, interval), self.wake_event(wake))

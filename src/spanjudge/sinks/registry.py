@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from spanjudge.config import ConfigError, Topology, did_you_mean
 from spanjudge.config.sinks import KafkaSinkSettings
-from spanjudge.features.status.sending import KEEP_DAYS
+from spanjudge.features.status.destinations import KEEP_DAYS
 from spanjudge.sinks.relay import OutboxRelay
 from spanjudge.sinks.sink import Sink
 from spanjudge.store import Database, Transaction

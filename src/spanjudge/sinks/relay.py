@@ -48,7 +48,7 @@ class OutboxRelay:
         self._deadline = 2 * sink.timeout
 
     async def register(self) -> None:
-        register = partial(destinations.announce, kind=self._kind, name=self._name)
+        register = partial(destinations.register, kind=self._kind, name=self._name)
         self._id = await self._database.write(register)
 
     async def step(self) -> bool:

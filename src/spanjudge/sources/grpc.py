@@ -33,7 +33,7 @@ async def grpc_receiver(
     # The request is taken as bytes, so that it is decoded just as one over HTTP is.
     async def export(body: bytes, context: grpc.aio.ServicerContext[Any, Any]) -> bytes:
         try:
-            with intake.room.for_request() as take:
+            with intake.inflight_bytes.for_request() as take:
                 take(len(body))
                 delivery = await intake.receive(
                     lambda: decode_protobuf(body), is_small=len(body) <= SMALL_BYTES

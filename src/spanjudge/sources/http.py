@@ -57,7 +57,7 @@ def otlp_routes(intake: Intake, max_bytes: int) -> APIRouter:
             expected = f"send {PROTOBUF} or {JSON}, plain or with gzip, deflate or zstd"
             return refuse(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, expected)
         try:
-            with intake.room.for_request() as take:
+            with intake.inflight_bytes.for_request() as take:
                 body = await _read_body(request, max_bytes, take)
 
                 def decode() -> DecodedRequest:

@@ -5,11 +5,7 @@ sessions, runs, annotations, failures, series days with their cluster sums, feed
 letters, watermarks, drop periods, projects, funnels. Within a table they go by key.
 """
 
-from spanjudge.store.database import (
-    Database,
-    DatabaseRefusedError,
-    DatabaseUnavailableError,
-    Transaction,
-)
+from spanjudge.store.database import Database, DatabaseRefusedError, DatabaseUnavailableError
+from spanjudge.store.transaction import Transaction
 
 __all__ = ["Database", "DatabaseRefusedError", "DatabaseUnavailableError", "Transaction"]

@@ -9,8 +9,8 @@ from sqlalchemy import insert, literal, select, update
 
 from spanjudge.store.columns import utc
 from spanjudge.store.compiled import Prepared
-from spanjudge.store.database import Transaction
 from spanjudge.store.schema.catalog import applied_entries, catalog_state, entries
+from spanjudge.store.transaction import Transaction
 
 Definition = dict[str, Any]
 Kind = Literal["prompt", "tag", "evaluator", "attachment", "alert"]

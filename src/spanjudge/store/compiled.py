@@ -6,7 +6,7 @@ are still converted by SQLAlchemy's own processors.
 
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -46,19 +46,12 @@ _CHUNK_SIZES = (128, 32, 8, 2, 1)  # Few, so that SQLite has each statement in i
 class Prepared:
     """One statement, whose values are named with `bindparam`, and which may take a list of keys.
 
-    `build` is called once for each database. An unsupported column type raises TypeError.
+    `build` is called at once for each database. An unsupported column type raises TypeError.
     """
 
     def __init__(self, build: Callable[[Among], Any]) -> None:
-        self._build = build
-
-    @cached_property
-    def _postgres(self) -> "_Compiled":
-        return _Compiled(self._build, _POSTGRES)
-
-    @cached_property
-    def _sqlite(self) -> "_Compiled":
-        return _Compiled(self._build, _SQLITE)
+        self._postgres = _Compiled(build, _POSTGRES)
+        self._sqlite = _Compiled(build, _SQLITE)
 
     async def run(self, tx: Transaction, **values: Any) -> list[Any]:
         """Returns the rows as named tuples."""
@@ -106,7 +99,7 @@ class _Compiled:
                 given += keys
             else:
                 given.append(write(values[name]) if write else values[name])
-        rows: Iterable[Any] = await tx.link.fetch(sql, given)
+        rows: Iterable[Any] = await tx.connection.fetch(sql, given)
         if rows and any(self._readers):
             rows = zip(*_convert_columns(rows, self._readers), strict=True)
         return list(map(self._row._make, rows))
@@ -172,13 +165,15 @@ class Bulk:
             return []
         if tx.is_postgres:
             columns = _convert_columns(rows, self._postgres_writers)
-            return list(await tx.link.fetch(before + self._unnest + after, columns))
+            return list(await tx.connection.fetch(before + self._unnest + after, columns))
         columns = _convert_columns(rows, self._sqlite_writers)
         values, width = list(chain.from_iterable(zip(*columns, strict=True))), len(columns)
         returned: list[Any] = []
         for start, size in _chunks(len(rows)):
             sql = f"{before}VALUES {','.join([self._one_row] * size)}{after}"
-            returned += await tx.link.fetch(sql, values[start * width : (start + size) * width])
+            returned += await tx.connection.fetch(
+                sql, values[start * width : (start + size) * width]
+            )
         return returned
 
 

@@ -14,14 +14,6 @@ from spanjudge.store import sqlite
 from spanjudge.store.postgres import CONNECTION_LOST, Postgres
 from spanjudge.store.transaction import Transaction
 
-__all__ = [
-    "Database",
-    "DatabaseRefusedError",
-    "DatabaseUnavailableError",
-    "RacedError",
-    "Transaction",
-]
-
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
@@ -46,7 +38,7 @@ class DatabaseRefusedError(Exception):
     """The database refuses this login, file, setting or schema. Waiting does not help."""
 
 
-class RacedError(Exception):
+class WriteConflictError(Exception):
     """Another replica wrote the same rows first. `Database.write` starts over."""
 
 
@@ -73,9 +65,9 @@ class Database:
             try:
                 async with self._transaction(to_write=True) as tx:
                     result = await work(tx)
-                    await tx.link.commit()
+                    await tx.connection.commit()
                     return result
-            except RacedError:
+            except WriteConflictError:
                 continue
         raise DatabaseUnavailableError(f"other replicas keep writing the same rows of {self.name}")
 
@@ -105,7 +97,7 @@ class Database:
         code = _code_of(cause)
         message = (str(cause) or type(cause).__name__).splitlines()[0]
         if code.startswith(_CONFLICT):
-            return RacedError()
+            return WriteConflictError()
         if code.startswith(_REFUSED) or isinstance(cause, asyncpg.ClientConfigurationError):
             return DatabaseRefusedError(f"{self.name} refused the connection: {message}")
         if code.startswith(_BEHIND_A_POOLER):

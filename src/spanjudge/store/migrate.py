@@ -4,7 +4,8 @@ from pathlib import Path
 
 from sqlalchemy import Connection, func, inspect, select, text
 
-from spanjudge.store.database import Database, DatabaseRefusedError, Transaction
+from spanjudge.store.database import Database, DatabaseRefusedError
+from spanjudge.store.transaction import Transaction
 
 _LOCK = int.from_bytes(b"spanjudg")
 VERSION_TABLE = "spanjudge_version"
@@ -16,7 +17,7 @@ async def migrate(database: Database) -> None:
     async def upgrade(tx: Transaction) -> None:
         if tx.is_postgres:  # On SQLite, being the writer is the lock.
             await tx.execute(select(func.pg_advisory_xact_lock(_LOCK)))
-        await tx.link.run(lambda connection: _upgrade(connection, database.name))
+        await tx.connection.run(lambda connection: _upgrade(connection, database.name))
 
     await database.write(upgrade)
 

@@ -41,30 +41,30 @@ class DatabaseConnection(Protocol):
 
 
 class Transaction:
-    def __init__(self, link: DatabaseConnection, now: float, *, is_postgres: bool) -> None:
-        self.link = link
+    def __init__(self, connection: DatabaseConnection, now: float, *, is_postgres: bool) -> None:
+        self.connection = connection
         self.now = now
         """When the transaction began, by the one clock that all replicas share."""
         self.is_postgres = is_postgres
 
     async def rows(self, statement: Executable) -> Sequence[AnyRow]:
-        return await self.link.run(lambda connection: connection.execute(statement).all())
+        return await self.connection.run(lambda c: c.execute(statement).all())
 
     async def value(self, statement: Executable) -> Any:
-        return await self.link.run(lambda connection: connection.scalar(statement))
+        return await self.connection.run(lambda c: c.scalar(statement))
 
     async def execute(self, statement: Executable) -> None:
-        await self.link.run(lambda connection: connection.execute(statement).close())
+        await self.connection.run(lambda c: c.execute(statement).close())
 
     async def execute_each(self, statement: Executable, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:
-            await self.link.run(lambda connection: connection.execute(statement, rows).close())
+            await self.connection.run(lambda c: c.execute(statement, rows).close())
 
     async def stream(self, statement: Executable) -> AsyncIterator[AnyRow]:
         """Yields the rows one by one. On SQLite they are not all held in memory."""
-        result = await self.link.run(lambda connection: connection.execute(statement))
+        result = await self.connection.run(lambda c: c.execute(statement))
         try:
-            while rows := await self.link.run(lambda _: result.fetchmany(_ROWS_PER_FETCH)):
+            while rows := await self.connection.run(lambda _: result.fetchmany(_ROWS_PER_FETCH)):
                 for row in rows:
                     yield row
         finally:

@@ -11,7 +11,7 @@ from spanjudge.engine.intake.delivery import kafka_source
 from spanjudge.engine.intake.intake import HEARTBEAT_SECONDS, Intake
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.loops import retry_while_unavailable, wait_for
-from spanjudge.sources.errors import SourceStuckError
+from spanjudge.sources import SourceStuckError
 from spanjudge.sources.kafka.connection import (
     CLIENT_ERRORS,
     KafkaConnection,
@@ -39,7 +39,7 @@ class KafkaIntake:
         self._context = context
         self._intake = intake
         self._source = kafka_source(settings.topic)
-        self._wake = context.scheduler.waker()
+        self._wake = context.scheduler.wake_event()
         self._probe = LagProbe(context.database, self._source)
         self._has_logged_failure = False
         self._unready_reason: str | None = f"connecting to {self._connection.name}"
@@ -76,7 +76,7 @@ class KafkaIntake:
             worker = FaustWorker(self._connection, writer.store)
             async with worker.running(on_started=self._wake.set):
                 while True:
-                    await wait_for(self._wake, scheduler.interval(HEARTBEAT_SECONDS))
+                    await wait_for(self._wake, scheduler.poll_interval(HEARTBEAT_SECONDS))
                     self._wake.clear()
                     await probe()
                     scheduler.targets_due.set()

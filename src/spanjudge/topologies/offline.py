@@ -11,6 +11,7 @@ from pydantic import SecretStr
 
 from spanjudge.config import Topology
 from spanjudge.engine.intake.delivery import RECEIVERS
+from spanjudge.features.triggers.revisits import process_revisits
 from spanjudge.runtime.context import Context, open_context
 from spanjudge.store.engine import funnels, pauses
 from spanjudge.store.engine.watermarks import Watermark
@@ -47,7 +48,7 @@ async def evaluate_stored(context: Context, on_progress: Callable[[int], None]) 
             pending = sum(funnel.pending for key, funnel in by_id.items() if key not in paused)
             on_progress(pending)
             # Counted first, since the verdict that ends the count may queue a revisit.
-            if await processors.triggers.step():
+            if await process_revisits(context):
                 continue
             if not pending:
                 if await processors.runner.catch_up.step(expects_traffic=False):

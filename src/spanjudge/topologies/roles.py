@@ -11,23 +11,20 @@ from spanjudge.engine.intake.watermarks import DroppedTopics
 from spanjudge.engine.readiness import readiness
 from spanjudge.engine.readiness.readiness import Readiness
 from spanjudge.engine.runner import shedding
-from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
+from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
 from spanjudge.engine.runner.runner import Runner
 from spanjudge.engine.runner.shedding import LoadShedder
 from spanjudge.features.alerts import checker
 from spanjudge.features.alerts.checker import AlertChecker
 from spanjudge.features.backfill import backfill
-from spanjudge.features.backfill.backfill import Backfiller
 from spanjudge.features.experiments.runner import ExperimentRunner
 from spanjudge.features.feedback import dimensions, posting
-from spanjudge.features.feedback.posting import FeedbackWriter
 from spanjudge.features.retention import erasing, sweeper
 from spanjudge.features.retention.sweeper import RetentionSweeper
-from spanjudge.features.status.sending import HEARTBEAT_SECONDS
+from spanjudge.features.status.destinations import HEARTBEAT_SECONDS
 from spanjudge.features.triggers import revisits
-from spanjudge.features.triggers.revisits import TriggerProcessor
 from spanjudge.runtime.context import Context
-from spanjudge.runtime.loops import Work, repeat
+from spanjudge.runtime.loops import BackgroundLoop, repeat
 from spanjudge.sinks import registry, relay
 from spanjudge.sinks.registry import DestinationRegistry
 
@@ -42,21 +39,18 @@ class Processors:
         self.budgets = BudgetAccounts(context.database)
         self.runner = Runner(context, self.budgets, self.intake)
         self.experiments = ExperimentRunner(context, self.budgets)
-        self.backfiller = Backfiller(context)
-        self.feedback = FeedbackWriter(context)
-        self.triggers = TriggerProcessor(context)
         self.alerts = AlertChecker(context)
         self.shedder = LoadShedder(context)
         self.sweeper = RetentionSweeper(context)
         self.dropped_topics = DroppedTopics(context)
 
-    def loops_by_role(self, read_kafka: Work | None) -> dict[Role, list[Work]]:
+    def loops_by_role(self, read_kafka: BackgroundLoop | None) -> dict[Role, list[BackgroundLoop]]:
         """What each role runs until it is cancelled. A loop is a step and its polling interval."""
         context, scheduler = self.context, self.context.scheduler
 
         def loop(
             step: Callable[[], Awaitable[object]], seconds: float, wake: asyncio.Event | None = None
-        ) -> Work:
+        ) -> BackgroundLoop:
             return partial(scheduler.repeat, step, seconds, wake)
 
         return {
@@ -67,10 +61,10 @@ class Processors:
             ],
             Role.READINESS: [
                 loop(self.readiness.step, readiness.POLL_SECONDS, wake=scheduler.targets_due),
-                loop(self.backfiller.step, backfill.POLL_SECONDS),
-                loop(self.feedback.join_early, posting.POLL_SECONDS),
-                loop(self.feedback.follow_targets, dimensions.POLL_SECONDS),
-                loop(self.triggers.step, revisits.POLL_SECONDS),
+                loop(partial(backfill.advance_backfills, context), backfill.POLL_SECONDS),
+                loop(partial(posting.join_early_feedback, context), posting.POLL_SECONDS),
+                loop(partial(dimensions.refresh_dimensions, context), dimensions.POLL_SECONDS),
+                loop(partial(revisits.process_revisits, context), revisits.POLL_SECONDS),
                 loop(self.alerts.step, checker.POLL_SECONDS),
                 loop(self.shedder.step, shedding.INTERVAL_SECONDS),
                 loop(self.sweeper.step, sweeper.POLL_SECONDS),
@@ -87,7 +81,9 @@ class Processors:
         await self.runner.aclose()
 
 
-def outbox_loops(destinations: DestinationRegistry, roles: Collection[Role]) -> Iterator[Work]:
+def outbox_loops(
+    destinations: DestinationRegistry, roles: Collection[Role]
+) -> Iterator[BackgroundLoop]:
     """A process sends to every sink and webhook in its topology, whatever its roles."""
     if destinations.relays:
         yield partial(repeat, destinations.register, HEARTBEAT_SECONDS)

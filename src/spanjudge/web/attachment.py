@@ -12,7 +12,7 @@ from spanjudge.features.dashboards import read_attachment_overview
 from spanjudge.runtime.context import Context
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.web.rendering import render
-from spanjudge.web.tones import Tones
+from spanjudge.web.score_colours import ScoreColours
 from spanjudge.web.urls import PROJECT
 from spanjudge.web.versions import versions_page
 
@@ -45,7 +45,7 @@ def attachment_pages(context: Context) -> APIRouter:
             between={"since": since and since.isoformat(), "until": until and until.isoformat()},
             cursor=cursor,
             versions=versions_page(found.history, version),
-            tones=Tones(await context.current_catalog(), project),
+            score_colours=ScoreColours(await context.current_catalog(), project),
         )
 
     return router

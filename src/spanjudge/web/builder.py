@@ -9,9 +9,9 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import AfterValidator
 
 from spanjudge.catalog import InvalidCatalogError, dump_catalog
-from spanjudge.catalog.budgets import describe_budget
+from spanjudge.catalog.attachments import describe_budget
 from spanjudge.config import Problem, StrictModel
-from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
+from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
 from spanjudge.evals import TEMPLATES
 from spanjudge.features.builder.checks import DraftCheck, located_in_draft
 from spanjudge.features.builder.draft import Draft, require_shape
@@ -25,11 +25,11 @@ from spanjudge.features.builder.examples import (
 from spanjudge.features.builder.mapping import paths_in
 from spanjudge.features.builder.opening import BuilderQuery, open_builder
 from spanjudge.features.builder.saving import save_catalog
-from spanjudge.features.preview.showing import Preview
+from spanjudge.features.preview.examples import Preview
 from spanjudge.runtime.context import Context
 from spanjudge.store.columns import to_json
 from spanjudge.web.rendering import render, templates
-from spanjudge.web.tones import Tones
+from spanjudge.web.score_colours import ScoreColours
 from spanjudge.web.urls import page_url
 
 
@@ -137,7 +137,9 @@ def _part(name: str, **context: object) -> str:
 
 
 def _examples(setup: PreviewSetup | None, found: Preview | None) -> str:
-    tone_of = setup and partial(Tones.within, setup.attachment.resolved.output.compiled())
+    tone_of = setup and partial(
+        ScoreColours.for_output, setup.attachment.resolved.output.compiled()
+    )
     return _part("examples", setup=setup, found=found, tone_of=tone_of)
 
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 
 from spanjudge.catalog import CatalogState
 from spanjudge.catalog.evaluators import versions_of
-from spanjudge.catalog.shadows import TAG_PREFIX
+from spanjudge.catalog.shadows import SHADOW_TAG_PREFIX
 from spanjudge.runtime.context import Context
 from spanjudge.store.catalog import Definition, EntryKey
 from spanjudge.web.rendering import render
@@ -72,7 +72,7 @@ def catalog_pages(context: Context) -> APIRouter:
             versions=versions_page(history, version),
             prompt=_prompt(state, name) if name in state.names("prompt") else None,
             numbers=sorted(state.history_of(name), reverse=True),
-            shadow_tag=TAG_PREFIX,
+            shadow_tag=SHADOW_TAG_PREFIX,
         )
 
     return router

@@ -12,7 +12,7 @@ from spanjudge.runtime.context import Context
 from spanjudge.store.engine.rollups import DAY
 from spanjudge.web.charts import ChartCard, ChartMetric, colours_of, iso_time
 from spanjudge.web.rendering import render
-from spanjudge.web.tones import Tones
+from spanjudge.web.score_colours import ScoreColours
 from spanjudge.web.urls import PROJECT
 
 _RANGES = {"1h": 3600, "6h": 6 * 3600, "24h": DAY, "7d": 7 * DAY, "30d": 30 * DAY}
@@ -61,7 +61,7 @@ def dashboard_pages(context: Context) -> APIRouter:
             project=project,
             query=query,
             metric=ChartMetric.of(found.whole, found.subject.output),
-            tones=Tones(await context.current_catalog(), project),
+            score_colours=ScoreColours(await context.current_catalog(), project),
             url_with=partial(_url_with, request),
         )
 

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request, Response
 from spanjudge.api.paging import RowCursor, page_of
 from spanjudge.api.parameters import RowId
 from spanjudge.engine.runner.judge_traces import is_judge_project
-from spanjudge.features.datasets.editing import list_datasets_and_projects
+from spanjudge.features.datasets.storage import list_datasets_and_projects
 from spanjudge.features.experiments import listing
 from spanjudge.features.experiments.steps import field_names
 from spanjudge.runtime.context import Context

@@ -5,8 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from spanjudge.api.review import ComparedVersions
-from spanjudge.catalog.attachments import unmapped_variables
-from spanjudge.catalog.budgets import describe_budget
+from spanjudge.catalog.attachments import describe_budget, unmapped_variables
 from spanjudge.features.review.agreement_report import read_overview
 from spanjudge.features.review.labels import judge_named
 from spanjudge.features.review.sampling import POOL_SIZE

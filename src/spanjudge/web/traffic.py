@@ -10,25 +10,24 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import ValidationError
 
+from spanjudge.api.parameters import ZONE_COOKIE
 from spanjudge.api.search import PagedCriteria
-from spanjudge.api.time_zone import ZONE_COOKIE
 from spanjudge.config import Problem
 from spanjudge.extraction import SessionPayload, TracePayload
+from spanjudge.features.explain.unscored import unscored
 from spanjudge.features.feedback.manual import correction_identifier
 from spanjudge.features.lookup import UnknownIdError
 from spanjudge.features.search.annotations import trace_annotations
-from spanjudge.features.search.criteria import Criteria
-from spanjudge.features.search.reading import has_pending_revisit, read_stored, search_by_id
-from spanjudge.features.search.search import Search
+from spanjudge.features.search.search import Search, SearchCriteria
+from spanjudge.features.search.targets import has_pending_revisit, read_stored, search_by_id
 from spanjudge.runtime.context import Context
 from spanjudge.selection import FilterError
 from spanjudge.store.engine.annotations import Annotation
-from spanjudge.store.features.search import Whole
+from spanjudge.store.features.search import TraceOrSession
 from spanjudge.web.formats import wall_clock
 from spanjudge.web.rendering import render
+from spanjudge.web.score_colours import ScoreColours
 from spanjudge.web.timeline import timeline
-from spanjudge.web.tones import Tones
-from spanjudge.web.unscored import unscored
 from spanjudge.web.urls import PROJECT, page_url, target_url
 
 ROWS_PER_PAGE = 50
@@ -43,7 +42,7 @@ Start = Annotated[int, Query(ge=0)]
 def traffic_pages(context: Context) -> APIRouter:
     router = APIRouter()
 
-    async def show_list(request: Request, project: str, kind: Whole) -> Response:
+    async def show_list(request: Request, project: str, kind: TraceOrSession) -> Response:
         """Shows the errors of a search in its form, beside what was typed."""
         given, results, errors = dict(request.query_params), None, {}
         times: dict[str, datetime] = {}
@@ -62,7 +61,7 @@ def traffic_pages(context: Context) -> APIRouter:
         except ValidationError as error:
             for problem in map(Problem.from_pydantic, error.errors()):
                 errors[str(next(iter(problem.location), ""))] = str(problem)
-        criteria = {name: given.get(name, "") for name in Criteria.model_fields}
+        criteria = {name: given.get(name, "") for name in SearchCriteria.model_fields}
         typed = dict(criteria)
         for name, moment in times.items():
             with suppress(OverflowError):
@@ -77,10 +76,12 @@ def traffic_pages(context: Context) -> APIRouter:
             is_first=not given.get("cursor"),
             results=results,
             errors=errors,
-            tones=Tones(await context.current_catalog(), project),
+            score_colours=ScoreColours(await context.current_catalog(), project),
         )
 
-    async def page_values(project: str, kind: Whole, text: str, span: str = "") -> dict[str, Any]:
+    async def page_values(
+        project: str, kind: TraceOrSession, text: str, span: str = ""
+    ) -> dict[str, Any]:
         """The template values that the pages of a trace and of a session have in common."""
         # Read first, or the revisit could end in between and leave the page out of date.
         is_revisited = await has_pending_revisit(context.database, project, kind, text)
@@ -97,7 +98,7 @@ def traffic_pages(context: Context) -> APIRouter:
             "chosen": None,
             "project": project,
             "kind": kind,
-            "tones": Tones(await context.current_catalog(), project),
+            "score_colours": ScoreColours(await context.current_catalog(), project),
             "unscored": entries,
             "is_changing": is_revisited or any(each.is_changing for each in entries),
         }

@@ -7,13 +7,16 @@ import pytest
 from sqlalchemy import select
 
 from spanjudge.engine.annotations.rollups import MAX_VALUES, OTHER
-from spanjudge.engine.annotations.writing import erase_annotations, forget_failures
+from spanjudge.engine.annotations.writing import erase_annotations, subtract_failures
 from spanjudge.evals import EvaluationError, Output
+from spanjudge.features.backfill import requeue
+from spanjudge.features.backfill.backfill import start_backfill
 from spanjudge.features.charts.summaries import read_summaries
 from spanjudge.features.charts.timelines import Window, read_lines
+from spanjudge.features.feedback.posting import post_feedback
 from spanjudge.store.engine import failures, rollups
 from spanjudge.store.engine.rollups import DAY, WIDTHS, Sums
-from spanjudge.store.engine.series import Series, facets_of
+from spanjudge.store.engine.series import Series, dimensions_of
 from spanjudge.store.features.early_feedback import Feedback
 from spanjudge.store.schema.rollups import rollups as table
 from tests.traffic import PROJECT, START_NS, apology, span, trace_id
@@ -44,7 +47,7 @@ def recount(annotations):
     for each in annotations:
         series, time = Series.of(each), int(each.traffic_time.timestamp())
         weight = 1 / each.metadata.get("sampling_rate", 1)
-        for dimension, value in (("", ""), *facets_of(each)):
+        for dimension, value in (("", ""), *dimensions_of(each)):
             cluster = (each.target_type, each.trace_id or each.session_id, time // DAY)
             clusters[series.key, dimension, value, cluster].append((time, weight, each))
     rows = defaultdict(Counter)
@@ -107,15 +110,15 @@ async def test_rollups_equal_a_recount_whatever_happens_to_verdicts(app, seed):
         await app.wait(11)
         rated = rng.choices(sorted(sent), k=3)
         posts = [thumb(x, rng.randrange(2), identifier=rng.choice("xy")) for x in rated]
-        await app.processors.feedback.save(posts)
+        await post_feedback(app.context, posts)
         name = rng.choice(["sorry", "spans", "lifted", "sessions"])
         if turn % 3 == 1:
             await attach()
-            await app.processors.backfiller.start(PROJECT, name, *EVERYTHING)
+            await start_backfill(app.context, PROJECT, name, *EVERYTHING)
             await app.finish_backfills()
         if turn % 3 == 2:
             broken ^= {"garbled"}
-            await app.processors.backfiller.retry_failed(PROJECT, name)
+            await requeue.retry_failed(app.context, PROJECT, name)
             await app.settle()
 
         rows = {key: x._replace(failed=0) for key, x in (await stored(app)).items() if x.total}
@@ -145,7 +148,7 @@ async def test_a_target_counts_once_under_its_latest_state(sqlite_app):
     await app.wait(11)
     assert await counts(app) == (0, 1)
     broken.clear()
-    await app.processors.backfiller.retry_failed(PROJECT, "sorry")
+    await requeue.retry_failed(app.context, PROJECT, "sorry")
     assert await counts(app) is None
     await app.settle()
     assert await counts(app) == (1, 0)
@@ -156,7 +159,7 @@ async def test_people_and_shadows_stay_out_of_the_machines_series(sqlite_app):
     await app.attach(apology("trace"), apology("trace", "trial", shadow=True))
     await app.send(span(1, 1))
     await app.wait(11)
-    await app.processors.feedback.save([thumb(1, 1)])
+    await post_feedback(app.context, [thumb(1, 1)])
     async with app.database.read() as tx:
         found = await rollups.series_between(tx, PROJECT, START, START + 60)
     human = Series(PROJECT, "sorry", "HUMAN")
@@ -204,7 +207,9 @@ async def test_erasing_and_retention_leave_no_row(app):
 
     async def erase(tx):
         await erase_annotations(tx, app.context.catalog.latest, doomed)
-        await forget_failures(tx, await failures.remove_of_traces(tx, PROJECT, [trace_id(1)], None))
+        await subtract_failures(
+            tx, await failures.remove_of_traces(tx, PROJECT, [trace_id(1)], None)
+        )
 
     await app.database.write(erase)
     assert await stored(app) == recount(await app.annotations())

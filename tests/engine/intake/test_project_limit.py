@@ -1,4 +1,4 @@
-from spanjudge.features.dead_letters.replay import replay
+from spanjudge.features.dead_letters import replay_letter
 from spanjudge.features.status.status import read_status
 from tests.traffic import PROJECT, apology, span
 
@@ -29,5 +29,5 @@ async def test_a_refused_project_can_be_replayed_once_it_has_an_attachment(sqlit
     await app.send(span(1, 1), project="pod-1")
     await app.send(span(1, 1))
     await app.attach(apology("span"))
-    await replay(app.context, app.processors.intake, 1)
+    await replay_letter(app.context, app.processors.intake, 1)
     assert await admitted(app) == ({"pod-1", PROJECT}, 0)

@@ -3,6 +3,7 @@
 import pytest
 
 from spanjudge.engine.targets import payloads
+from spanjudge.features.backfill import requeue
 from spanjudge.features.explain.explain import explain
 from spanjudge.features.lookup import find_id
 from tests.judging import add_judge, judged, providers
@@ -114,7 +115,7 @@ async def test_a_late_span_leaves_a_verdict_that_was_asked_for(app, target, left
     await app.wait(300)
     async with app.database.read() as tx:
         (found,) = await find_id(tx, span_id(1))
-    await app.processors.backfiller.run_one(PROJECT, "sorry", found)
+    await requeue.run_one(app.context, PROJECT, "sorry", found)
     await app.settle()
     for number in (2, 3):
         await app.send(span(1, number, 1))

@@ -1,5 +1,5 @@
 from spanjudge.engine.targets.decisions import INACTIVE_REASON
-from spanjudge.features.feedback.posting import Feedback
+from spanjudge.features.feedback.posting import Feedback, post_feedback
 from spanjudge.store.catalog import EntryKey
 from tests.traffic import PROJECT, REMOTE_PARENT, apology, span, span_id, trace_id
 
@@ -142,7 +142,7 @@ async def test_a_new_turn_replaces_the_machines_verdict_and_leaves_the_humans(ap
     await app.send(span(1, 1, session="s"))
     await app.wait(300)
     said = {"name": "sorry", "identifier": "", "annotator_kind": "HUMAN", "label": "polite"}
-    await app.processors.feedback.save([Feedback("session", "s", said)])
+    await post_feedback(app.context, [Feedback("session", "s", said)])
 
     await app.send(span(2, 1, session="s", output="Sorry."))
     await app.wait(300)

@@ -32,7 +32,7 @@ async def weights(app):
 async def charted_weight(app):
     async with app.database.read() as tx:
         query = "SELECT sum(all_w) FROM rollups WHERE facet = '' AND label = '' GROUP BY width"
-        return {round(row[0], 6) for row in await tx.link.fetch(query, [])}
+        return {round(row[0], 6) for row in await tx.connection.fetch(query, [])}
 
 
 async def test_a_burst_that_pacing_thinned_is_judged_whole_that_day_and_weighs_the_same(

@@ -4,7 +4,12 @@ import asyncio
 
 import pytest
 
-from spanjudge.features.backfill.progress import read_progress
+from spanjudge.features.backfill.backfill import (
+    advance_backfills,
+    cancel_backfill,
+    read_progress,
+    start_backfill,
+)
 from spanjudge.features.status.status import read_status
 from spanjudge.store.engine import runs, spending
 from spanjudge.store.engine.spending import Amount
@@ -209,17 +214,16 @@ async def test_a_cancelled_backfill_makes_no_further_call(app, provider_server):
     await add_judge(app, provider_server)
     provider_server.respond = lambda _: error(504)
     provider_server.hold()
-    backfiller = app.processors.backfiller
-    backfill = await backfiller.start(PROJECT, "tone", 0, 2**62)
-    await backfiller.step()
+    backfill = await start_backfill(app.context, PROJECT, "tone", 0, 2**62)
+    await advance_backfills(app.context)
     judging = asyncio.create_task(app.processors.runner.drain())
     await eventually(lambda: provider_server.in_flight >= 4)
 
-    await backfiller.cancel(backfill)
+    await cancel_backfill(app.context, backfill)
     provider_server.release()
     await judging
 
-    assert (await read_progress(app.database, backfill)).runs == {"skipped": 10}
+    assert (await read_progress(app.context, backfill)).runs == {"skipped": 10}
     await app.wait(600)
     assert len(provider_server.requests) == 4
 

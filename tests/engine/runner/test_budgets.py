@@ -5,7 +5,7 @@ import pytest
 
 from spanjudge.catalog import BudgetSpec, InvalidCatalogError
 from spanjudge.engine.runner.budgets import pacing
-from spanjudge.features.backfill.progress import read_progress
+from spanjudge.features.backfill.backfill import read_progress, start_backfill
 from spanjudge.features.preview.preview import attachment_to_preview, preview
 from spanjudge.features.status.status import read_status
 from spanjudge.selection import rho
@@ -78,7 +78,7 @@ async def test_past_half_the_rate_falls_on_the_same_rho_and_each_score_keeps_its
 
     app.now += DAY
     await app.attach(judged(budget={"calls_per_day": 500}))
-    await app.processors.backfiller.start(PROJECT, "tone", 0, 2**62)
+    await start_backfill(app.context, PROJECT, "tone", 0, 2**62)
     await app.finish_backfills()
     assert await app.funnel("tone") == {"seen": 130, "succeeded": 130}
     assert len(provider_server.requests) == 130
@@ -137,15 +137,15 @@ async def test_a_backfill_waits_for_the_next_days_budget(sqlite_app, provider_se
     await send_many(app, 1, 7)
     await add_judge(app, provider_server, judged(budget={"calls_per_day": 5}))
 
-    backfill = await app.processors.backfiller.start(PROJECT, "tone", 0, 2**62)
+    backfill = await start_backfill(app.context, PROJECT, "tone", 0, 2**62)
     await app.finish_backfills()
-    progress = await read_progress(app.database, backfill)
+    progress = await read_progress(app.context, backfill)
     assert (progress.status, progress.runs) == ("running", {"succeeded": 5, "queued": 2})
     assert "budget" in progress.waiting_for
 
     app.now += DAY
     await app.finish_backfills()
-    assert (await read_progress(app.database, backfill)).status == "done"
+    assert (await read_progress(app.context, backfill)).status == "done"
     assert await app.funnel("tone") == {"seen": 7, "succeeded": 7}
 
 

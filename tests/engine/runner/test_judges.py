@@ -6,6 +6,8 @@ import pytest
 
 from spanjudge.catalog import InvalidCatalogError
 from spanjudge.evals import JUDGE_MARKER
+from spanjudge.features.backfill import requeue
+from spanjudge.features.backfill.backfill import start_backfill
 from spanjudge.features.explain.explain import explain
 from spanjudge.features.status.status import read_status
 from spanjudge.store.engine.pauses import RETRY_SECONDS
@@ -105,7 +107,7 @@ async def test_an_unusable_reply_is_a_failure_that_keeps_it(judging_app, provide
     assert not await judging_app.annotations()
 
     provider_server.respond = by_tone
-    assert await judging_app.processors.backfiller.retry_failed(PROJECT, "tone") == 1
+    assert await requeue.retry_failed(judging_app.context, PROJECT, "tone") == 1
     await judging_app.settle()
     assert await judging_app.funnel("tone") == {"seen": 1, "succeeded": 1}
 
@@ -263,7 +265,7 @@ async def test_a_judge_does_not_bill_for_kafkas_history(sqlite_app, provider_ser
         "skipped": 1,
         "reasons": {"it reached Kafka over an hour before the judge was attached": 1},
     }
-    await app.processors.backfiller.start(PROJECT, "tone", 0, 2**62)
+    await start_backfill(app.context, PROJECT, "tone", 0, 2**62)
     await app.finish_backfills()
     assert await app.funnel("tone") == {"seen": 2, "succeeded": 2}
     assert len(provider_server.requests) == 2

@@ -2,6 +2,7 @@ import pytest
 import zstandard
 
 from spanjudge.catalog import InvalidCatalogError
+from spanjudge.features.backfill.backfill import start_backfill
 from spanjudge.features.preview.preview import attachment_to_preview, preview
 from spanjudge.store.engine import fragments, traffic
 from spanjudge.store.engine.traffic import TraceRow
@@ -19,7 +20,7 @@ async def test_no_provider_gets_what_is_masked_live_in_a_backfill_or_in_a_previe
     await add_judge(app, provider_server, judged(mask={"patterns": r"ORDER-\d+"}))
     await app.send(span(2, 2, output=SAID))
     await app.settle()
-    await app.processors.backfiller.start(PROJECT, "tone", 0, 2**62)
+    await start_backfill(app.context, PROJECT, "tone", 0, 2**62)
     await app.finish_backfills()
     shown = await preview(
         app.context,

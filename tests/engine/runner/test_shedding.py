@@ -1,4 +1,5 @@
 from spanjudge.engine.runner.shedding import SHED
+from spanjudge.features.backfill.backfill import advance_backfills, start_backfill
 from spanjudge.selection import rho
 from tests.judging import add_judge, judged
 from tests.traffic import PROJECT, apology, span, trace_id
@@ -24,8 +25,8 @@ async def test_a_backlog_is_shed_by_rho_and_can_be_backfilled(app, provider_serv
     assert await app.funnel("tone") == funnel
     assert await app.funnel() == {"seen": 40, "succeeded": 40}
 
-    await app.processors.backfiller.start(PROJECT, "tone", 0, 2**62)
-    await app.processors.backfiller.step()
+    await start_backfill(app.context, PROJECT, "tone", 0, 2**62)
+    await advance_backfills(app.context)
     await shed(app)
     await app.finish_backfills()
     assert await app.funnel("tone") == {"seen": 40, "succeeded": 40}

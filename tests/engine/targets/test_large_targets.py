@@ -2,7 +2,7 @@
 
 import pytest
 
-from spanjudge.engine.targets.decisions import TOO_LARGE_REASON
+from spanjudge.engine.targets.payloads import TOO_LARGE_REASON
 from spanjudge.extraction import CondensedTrace, SessionPayload, TracePayload, plain_copy
 from tests.clients import client_for
 from tests.extraction.traces import CORPUS, recorded

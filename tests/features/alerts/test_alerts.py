@@ -6,7 +6,8 @@ from itertools import count
 import pytest
 
 from spanjudge.catalog import Catalog, InvalidCatalogError
-from spanjudge.features.feedback.posting import Feedback
+from spanjudge.features.backfill.backfill import start_backfill
+from spanjudge.features.feedback.posting import Feedback, post_feedback
 from spanjudge.features.status.status import read_status
 from spanjudge.store.catalog import EntryKey
 from tests.clients import client_for
@@ -42,9 +43,11 @@ async def check(app, seconds=60):
     return (await read_status(app.context)).alerts[0]
 
 
-async def test_a_drop_fires_once_and_resolves_once_across_replicas(app, dispatch, receiver):
+async def test_a_drop_fires_once_and_resolves_once_across_replicas(
+    app, open_destinations, receiver
+):
     hooks = {"pager": {"url": receiver.url, "secret": "s3cret"}}
-    sending = await dispatch(app, webhooks=hooks, public_url="https://judge.example")
+    sending = await open_destinations(app, webhooks=hooks, public_url="https://judge.example")
     await app.apply(attachments=[apology("span")], alerts=[alert("drops")])
     replicas = [app.replica() for _ in range(3)]
     await traffic(app, 360, 40, ago=3 * 86_400)
@@ -133,8 +136,9 @@ async def test_the_share_of_a_feedback_label_can_be_watched(sqlite_app):
         numbers = await traffic(app, len(labels), ago=ago)
         said = {"name": "thumbs", "identifier": "", "annotator_kind": "HUMAN"}
         posted = zip(numbers, labels, strict=True)
-        await app.processors.feedback.save(
-            [Feedback("trace", trace_id(n), said | {"label": label}) for n, label in posted]
+        await post_feedback(
+            app.context,
+            [Feedback("trace", trace_id(n), said | {"label": label}) for n, label in posted],
         )
 
     assert "The share of 'down' in 'thumbs' is 0.5" in (found := await check(app)).summary
@@ -145,7 +149,7 @@ async def test_a_backfill_raises_no_alert_and_live_traffic_still_does(sqlite_app
     app = sqlite_app
     await traffic(app, bad=60, ago=600)
     await app.apply(attachments=[apology("span")], alerts=[alert("below", threshold=0.8)])
-    await app.processors.backfiller.start(PROJECT, "sorry", 0, 2**62)
+    await start_backfill(app.context, PROJECT, "sorry", 0, 2**62)
     await app.finish_backfills()
     assert (await app.funnel())["succeeded"] == 60
     assert not (await check(app)).firing
@@ -205,11 +209,13 @@ async def test_a_spent_budget_fires_until_it_is_raised_or_the_day_ends(sqlite_ap
     assert not (await check(app, 86_400)).firing
 
 
-async def test_an_edit_is_judged_afresh_and_removal_resolves(sqlite_app, dispatch, receiver):
+async def test_an_edit_is_judged_afresh_and_removal_resolves(
+    sqlite_app, open_destinations, receiver
+):
     app = sqlite_app
     hooks = {name: {"url": f"{receiver.url}/{name}"} for name in ("ours", "theirs")}
     app.configure(webhooks=hooks)
-    sending = await dispatch(app, webhooks=hooks)
+    sending = await open_destinations(app, webhooks=hooks)
     await app.attach(apology("span"))
     await traffic(app, 50, 50)
     for threshold in (0.9, 0.8, 0.4, 0.9):
@@ -223,9 +229,11 @@ async def test_an_edit_is_judged_afresh_and_removal_resolves(sqlite_app, dispatc
     assert told == [("/ours", "firing"), ("/ours", "resolved")] * 2
 
 
-async def test_in_slack_a_name_stays_text(sqlite_app, dispatch, receiver, monkeypatch):
+async def test_in_slack_a_name_stays_text(sqlite_app, open_destinations, receiver, monkeypatch):
     app, name = sqlite_app, "<!channel> *now* <http:evil|&>"
-    sending = await dispatch(app, webhooks={"chat": {"url_env": "CHAT_URL", "format": "slack"}})
+    sending = await open_destinations(
+        app, webhooks={"chat": {"url_env": "CHAT_URL", "format": "slack"}}
+    )
     await app.apply(alerts=[alert("no_data", name, name=name)])
     await check(app, 3600)
     await deliver(sending)

@@ -3,8 +3,14 @@ import asyncio
 import pytest
 
 from spanjudge.engine.runner.recording import BACKFILL_CANCELLED
-from spanjudge.features.backfill.backfill import NotRunnableError
-from spanjudge.features.backfill.progress import read_progress
+from spanjudge.features.backfill import requeue
+from spanjudge.features.backfill.backfill import (
+    NotRunnableError,
+    advance_backfills,
+    cancel_backfill,
+    read_progress,
+    start_backfill,
+)
 from spanjudge.features.lookup import find_id
 from spanjudge.store.engine import funnels, runs
 from tests.judging import add_judge, judged, prompt
@@ -14,15 +20,15 @@ ALL_TIME = (0, 2**62)
 
 
 async def backfill(app, name="sorry", window=ALL_TIME):
-    backfill_id = await app.processors.backfiller.start(PROJECT, name, *window)
+    backfill_id = await start_backfill(app.context, PROJECT, name, *window)
     await app.finish_backfills()
-    return await read_progress(app.database, backfill_id)
+    return await read_progress(app.context, backfill_id)
 
 
 async def run_one(app, text):
     async with app.database.read() as tx:
         (found,) = await find_id(tx, text)
-    await app.processors.backfiller.run_one(PROJECT, "sorry", found)
+    await requeue.run_one(app.context, PROJECT, "sorry", found)
     await app.settle()
 
 
@@ -74,14 +80,16 @@ async def test_it_resumes_after_a_crash_and_replicas_share_it(app, monkeypatch):
     await app.send(*(span(n, n) for n in range(1, 251)))
     await app.attach(apology("span", sampling_rate=0.3))
     await app.wait(10)
-    await app.processors.backfiller.start(PROJECT, "sorry", *ALL_TIME)
-    await app.processors.backfiller.step()
+    await start_backfill(app.context, PROJECT, "sorry", *ALL_TIME)
+    await advance_backfills(app.context)
 
     with monkeypatch.context() as patch:
         patch.setattr(funnels, "apply", None)
         with pytest.raises(TypeError):
-            await app.processors.backfiller.step()
-    await asyncio.gather(app.replica().backfiller.step(), app.replica().backfiller.step())
+            await advance_backfills(app.context)
+    await asyncio.gather(
+        advance_backfills(app.replica().context), advance_backfills(app.replica().context)
+    )
     await app.finish_backfills()
 
     funnel = await app.funnel()
@@ -93,18 +101,18 @@ async def test_live_work_goes_first_and_cancelling_stops_the_rest(app, provider_
     await app.send(span(1, 1), span(2, 2))
     await add_judge(app, provider_server, judged("trace"))
     await app.wait(10)
-    backfill_id = await app.processors.backfiller.start(PROJECT, "tone", *ALL_TIME)
-    await app.processors.backfiller.step()
+    backfill_id = await start_backfill(app.context, PROJECT, "tone", *ALL_TIME)
+    await advance_backfills(app.context)
     await app.send(span(3, 3))
     await app.wait(10, judge=False)
 
     attachment_id = (await app.runs("tone"))[0]["attachment_id"]
     (first,) = await app.database.write(lambda tx: runs.claim(tx, attachment_id, 1, 0))
-    await app.processors.backfiller.cancel(backfill_id)
+    await cancel_backfill(app.context, backfill_id)
     await app.finish_backfills()
 
     assert first.target.trace_id == trace_id(3)
-    assert (await read_progress(app.database, backfill_id)).status == "cancelled"
+    assert (await read_progress(app.context, backfill_id)).status == "cancelled"
     funnel = {"seen": 3, "succeeded": 1, "skipped": 2, "reasons": {BACKFILL_CANCELLED: 2}}
     assert await app.funnel("tone") == funnel
 
@@ -114,12 +122,12 @@ async def test_it_does_not_wait_for_a_runner_that_is_recording_the_same_traces(a
     await app.attach(apology("trace"))
     await app.send(span(1, 1), span(2, 2))
     await app.wait(10, judge=False)
-    await app.processors.backfiller.start(PROJECT, "sorry", *ALL_TIME)
+    await start_backfill(app.context, PROJECT, "sorry", *ALL_TIME)
     keys = [run["verdict_key"] for run in await app.runs()]
 
     async def step_while_recording(tx):
         await runs.lock_open(tx, keys)
-        assert await app.processors.backfiller.step()
+        assert await advance_backfills(app.context)
 
     await app.database.write(step_while_recording)
     await app.finish_backfills()

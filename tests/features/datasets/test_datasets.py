@@ -1,6 +1,6 @@
 import json
 
-from spanjudge.features.datasets import editing, from_traffic
+from spanjudge.features.datasets import from_traffic, storage
 from spanjudge.features.retention.erasing import erase
 from spanjudge.features.retention.subjects import find_subject
 from tests.clients import client_for
@@ -75,7 +75,7 @@ async def test_an_integer_past_64_bits_is_stored_exactly(client):
 
 async def test_what_cannot_be_added_makes_no_dataset(sqlite_app, monkeypatch):
     await sqlite_app.send(span(1, 1))
-    monkeypatch.setattr(editing, "MAX_EXAMPLES", 1)
+    monkeypatch.setattr(storage, "MAX_EXAMPLES", 1)
     async with client_for(sqlite_app) as client:
         refusals = [
             await add(client, ids=[trace_id(1), trace_id(9)]),

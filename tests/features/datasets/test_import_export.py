@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from spanjudge.features.datasets.records import Columns, parse_file, serialize_examples
+from spanjudge.features.datasets.import_export import ColumnMapping, parse_file, serialize_examples
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.store.features.datasets import Example, ExampleSource
 from tests.commands import invoke
@@ -15,7 +15,7 @@ CLEAN = [Example("Où, déjà?", "Here", {"tier": "gold"}), Example("Two\nlines"
 
 
 def read(text, **columns):
-    return parse_file(text.encode(), Columns(**columns)).examples
+    return parse_file(text.encode(), ColumnMapping(**columns)).examples
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_what_excel_saves_is_read_in_the_encoding_that_is_named(encoding, text, 
 @pytest.mark.parametrize("encoding", ["klingon", "base64", "punycode", "unicode_escape", "", "\0"])
 def test_what_is_no_encoding_of_files_is_refused(encoding):
     with pytest.raises(InvalidRequestError, match="no encoding is named"):
-        parse_file(b"input\na\n", Columns(), encoding)
+        parse_file(b"input\na\n", ColumnMapping(), encoding)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_what_is_no_encoding_of_files_is_refused(encoding):
     ],
 )
 def test_only_totals_at_the_end_of_a_table_are_left_out(rows, inputs, totals):
-    found, lines = parse_file(f"input,output,n\n{rows}".encode(), Columns())
+    found, lines = parse_file(f"input,output,n\n{rows}".encode(), ColumnMapping())
     assert ([each.input for each in found], lines) == (inputs, totals)
 
 
@@ -111,7 +111,7 @@ def test_named_columns_become_the_input_and_output_and_the_rest_metadata():
 )
 def test_an_unusable_file_is_refused_with_its_line_and_cause(body, cause):
     with pytest.raises(InvalidRequestError, match=re.escape(cause)):
-        parse_file(body, Columns())
+        parse_file(body, ColumnMapping())
 
 
 def test_no_exported_cell_is_a_formula():
@@ -121,7 +121,7 @@ def test_no_exported_cell_is_a_formula():
         body = serialize_examples(chosen, "csv")
         cells = [x for row in csv.reader(io.StringIO(body.decode("utf-8-sig"))) for x in row]
         assert not [cell for cell in cells if cell.lstrip().startswith(tuple("=+-@"))]
-        assert parse_file(body, Columns()).examples == chosen
+        assert parse_file(body, ColumnMapping()).examples == chosen
 
 
 awkward = st.sampled_from(
@@ -156,5 +156,6 @@ examples = st.builds(
 def test_an_export_imports_again_unchanged(originals):
     for file_format in ("csv", "jsonl"):
         assert (
-            parse_file(serialize_examples(originals, file_format), Columns()).examples == originals
+            parse_file(serialize_examples(originals, file_format), ColumnMapping()).examples
+            == originals
         )

@@ -3,7 +3,7 @@ from contextlib import suppress
 
 import pytest
 
-from spanjudge.catalog import BudgetSpec, budgets
+from spanjudge.catalog import BudgetSpec, attachments
 from spanjudge.store.features import trials
 from tests.clients import client_for
 from tests.fake_provider import completion, error, verdict
@@ -139,7 +139,7 @@ async def test_a_spent_budget_holds_it_until_the_next_day_or_a_larger_budget(lab
 
 
 async def test_experiments_share_the_default_budget(lab, monkeypatch):
-    monkeypatch.setattr(budgets, "_DEFAULT_BUDGET", BudgetSpec(calls_per_day=4))
+    monkeypatch.setattr(attachments, "_DEFAULT_BUDGET", BudgetSpec(calls_per_day=4))
     await lab.set_up()
     await lab.start()
     await lab.start()

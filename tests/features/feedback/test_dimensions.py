@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from spanjudge.features.feedback import manual
+from spanjudge.features.feedback.posting import post_feedback
 from spanjudge.store.engine import fragments
 from spanjudge.store.engine.annotations import AnnotationResult
 from spanjudge.store.engine.series import Series
@@ -36,9 +37,7 @@ async def test_feedback_has_the_dimensions_that_a_verdict_on_its_target_has(app)
     await app.send(call(1, 3, 1, "large", metadata={"tier": "free"}))
     await app.wait(4000)
     targets = [("span", span_id(2)), ("span", span_id(3)), ("trace", trace_id(1))]
-    await app.processors.feedback.save(
-        [Feedback(*x, SAID) for x in [*targets, ("session", "chat")]]
-    )
+    await post_feedback(app.context, [Feedback(*x, SAID) for x in [*targets, ("session", "chat")]])
 
     def about(each):
         return each.target_key, each.model, each.service, each.dimensions, each.traffic_time
@@ -52,7 +51,7 @@ async def test_feedback_has_the_dimensions_that_a_verdict_on_its_target_has(app)
 
 
 async def test_early_feedback_gets_the_model_of_a_span_that_comes_later(app):
-    await app.processors.feedback.save([Feedback("trace", trace_id(1), SAID)])
+    await post_feedback(app.context, [Feedback("trace", trace_id(1), SAID)])
     await app.send(span(1, 2, 1))
     await app.wait(1)
     (joined,) = await app.annotations()
@@ -82,13 +81,13 @@ async def test_a_correction_and_a_note_have_the_model_of_their_target(sqlite_app
 async def test_feedback_posted_again_after_the_spans_expire_keeps_its_model(sqlite_app):
     app = sqlite_app
     await app.send(call(1, 1))
-    await app.processors.feedback.save([Feedback("trace", trace_id(1), SAID)])
+    await post_feedback(app.context, [Feedback("trace", trace_id(1), SAID)])
     app.now += app.topology.retention.spans + 86_400
     while await app.processors.sweeper.step():
         pass
     async with app.database.read() as tx:
         assert not await fragments.of_traces(tx, [1])
-    await app.processors.feedback.save([Feedback("trace", trace_id(1), SAID | {"score": 0})])
+    await post_feedback(app.context, [Feedback("trace", trace_id(1), SAID | {"score": 0})])
     assert [(each.score, each.model) for each in await app.annotations()] == [(0, "small")]
 
 

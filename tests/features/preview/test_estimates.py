@@ -7,6 +7,7 @@ import re
 import pytest
 from playwright.async_api import expect
 
+from spanjudge.features.backfill.backfill import start_backfill
 from spanjudge.features.preview import estimate
 from spanjudge.features.preview.preview import attachment_to_preview
 from tests.browser import in_browser
@@ -65,7 +66,7 @@ async def test_a_range_that_is_read_whole_counts_just_those_that_are_sampled_in(
 ):
     await store(sqlite_app, provider_server, ["LLM"] * 41, sampling_rate=0.3)
     found = await estimated(sqlite_app)
-    await sqlite_app.processors.backfiller.start(PROJECT, "tone", 0, 2**62)
+    await start_backfill(sqlite_app.context, PROJECT, "tone", 0, 2**62)
     await sqlite_app.finish_backfills()
     assert found["evaluations"] == len(provider_server.requests) > 0
 

@@ -3,6 +3,7 @@ import random
 import pytest
 
 from spanjudge.catalog import Catalog
+from spanjudge.features.backfill.backfill import start_backfill
 from spanjudge.features.preview.preview import attachment_to_preview, preview
 from spanjudge.features.status.status import read_status
 from tests.judging import judge, judged, prompt, providers
@@ -73,7 +74,7 @@ async def test_preview_live_and_backfill_choose_and_bind_the_same(sqlite_app, se
     shown = await previewed(app, draft=Catalog(attachments=[entry]), limit=100)
     bound_in_preview, app.contains.calls = sorted(app.contains.calls), []
     await app.attach(entry)
-    await app.processors.backfiller.start(PROJECT, "sorry", 0, 2**62)
+    await start_backfill(app.context, PROJECT, "sorry", 0, 2**62)
     await app.finish_backfills()
 
     chosen = {

@@ -5,7 +5,8 @@ import random
 import pytest
 
 from spanjudge.engine.intake.delivery import Delivery, KafkaPlace
-from spanjudge.features.dead_letters.replay import replay
+from spanjudge.features.dead_letters import replay_letter
+from spanjudge.features.feedback.posting import post_feedback
 from spanjudge.features.retention import erasing
 from spanjudge.features.retention.subjects import find_subject
 from spanjudge.otlp.decode import decode_json_or_protobuf
@@ -51,7 +52,7 @@ def cut_off(body):
 
 async def letters(app):
     async with app.database.read() as tx:
-        return {key: await dead_letters.body(tx, key) for key in await dead_letters.ids(tx)}
+        return {key: (await dead_letters.read(tx, key)).body for key in await dead_letters.ids(tx)}
 
 
 @pytest.mark.parametrize(("kind", "name"), SUBJECTS)
@@ -137,7 +138,7 @@ async def test_other_users_spans_stay_in_a_shared_dead_letter(sqlite_app, kind, 
     (shared, rest), (_, untouched) = (await letters(app)).items()
     assert SECRET.encode() not in rest
     assert untouched == neighbour
-    assert (await replay(app.context, app.processors.intake, shared)).replayed
+    assert (await replay_letter(app.context, app.processors.intake, shared)).replayed
     assert await stored_traces(app) == [("other", 2)]
 
 
@@ -180,7 +181,7 @@ async def test_a_turn_whose_root_is_a_dead_letter_is_erased_with_its_session(app
 async def test_only_the_sessions_own_feedback_leaves_the_dead_letters(sqlite_app):
     app = sqlite_app
     said = {"name": "thumbs", "annotator_kind": "HUMAN", "identifier": ""}
-    await app.processors.feedback.save([Feedback("session", x, said) for x in ("s-1", "s-10")])
+    await post_feedback(app.context, [Feedback("session", x, said) for x in ("s-1", "s-10")])
     app.now += 2 * DAY
     await app.settle()
     assert await erase(app, "session", "s-1") == {"dead letters": 1}
@@ -199,7 +200,7 @@ async def sent_to_sink(app):
 
 
 async def with_a_withdrawn_verdict(app, condition="num_spans == 1"):
-    await app.database.write(lambda tx: destinations.announce(tx, "sink", "lake"))
+    await app.database.write(lambda tx: destinations.register(tx, "sink", "lake"))
     await app.attach(apology("trace", filter=condition))
     for each in reversed(private()):
         await app.send(each)

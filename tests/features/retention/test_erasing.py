@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from spanjudge.engine.intake.delivery import Delivery
-from spanjudge.features.feedback.posting import Feedback
+from spanjudge.features.feedback.posting import Feedback, post_feedback
 from spanjudge.features.lookup import UnknownIdError
 from spanjudge.features.retention import erasing as removal
 from spanjudge.features.retention.erasing import erase
@@ -49,7 +49,7 @@ async def state(app):
 
 async def thumbs(app, kind, target_id):
     said = {"name": "thumbs", "annotator_kind": "HUMAN", "identifier": "", "explanation": SECRET}
-    await app.processors.feedback.save([Feedback(kind, target_id, said)])
+    await post_feedback(app.context, [Feedback(kind, target_id, said)])
 
 
 @pytest.fixture

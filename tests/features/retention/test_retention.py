@@ -7,7 +7,8 @@ from sqlalchemy import func, select, text
 from spanjudge.config import ConfigError, load_topology
 from spanjudge.engine.intake.delivery import Delivery
 from spanjudge.engine.targets.decisions import EXPIRED_REASON
-from spanjudge.features.backfill.backfill import NotRunnableError
+from spanjudge.features.backfill import requeue
+from spanjudge.features.backfill.backfill import NotRunnableError, start_backfill
 from spanjudge.features.explain.explain import explain
 from spanjudge.features.lookup import UnknownIdError, find_id
 from spanjudge.features.status.status import read_status
@@ -44,7 +45,7 @@ async def test_each_kind_of_data_goes_at_its_own_age(app):
     await app.send(span(1, 1, output="sorry", session="s"), span(2, 2, error=True))
     await app.processors.intake.store([Delivery(undecodable=("junk", b"junk"))])
     await app.wait(300)
-    await app.processors.backfiller.start(PROJECT, "sorry", *ALL_TIME)
+    await start_backfill(app.context, PROJECT, "sorry", *ALL_TIME)
     await app.finish_backfills()
     funnel = await app.funnel()
     tables = ("fragments", "span_blocks", "dead_letters", "traces", "sessions", "runs", "backfills")
@@ -245,7 +246,7 @@ async def test_a_backfill_keeps_what_it_will_read_and_passes_over_what_has_expir
     await app.send(span(2, 2, session="new"), span(3, 3, session="new"))
     await app.send(span(4, 4), project="other")
     await app.attach(apology(target))
-    await app.processors.backfiller.start(PROJECT, "sorry", *ALL_TIME)
+    await start_backfill(app.context, PROJECT, "sorry", *ALL_TIME)
     await days_pass(app, 8)
     assert await rows(app, "fragments") == 2
     await app.wait(0)
@@ -255,7 +256,7 @@ async def test_a_backfill_keeps_what_it_will_read_and_passes_over_what_has_expir
     async with app.database.read() as tx:
         (found,) = await find_id(tx, trace_id(1))
     with pytest.raises(NotRunnableError, match="expired"):
-        await app.processors.backfiller.run_one(PROJECT, "sorry", found)
+        await requeue.run_one(app.context, PROJECT, "sorry", found)
 
 
 async def test_a_sqlite_file_stops_growing(sqlite_app):

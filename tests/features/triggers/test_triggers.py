@@ -4,9 +4,11 @@ import random
 import pytest
 
 from spanjudge.catalog import InvalidCatalogError
+from spanjudge.features.backfill.backfill import start_backfill
 from spanjudge.features.explain.explain import explain
-from spanjudge.features.feedback.posting import Feedback
+from spanjudge.features.feedback.posting import Feedback, post_feedback
 from spanjudge.features.preview.preview import attachment_to_preview, preview
+from spanjudge.features.triggers.revisits import process_revisits
 from tests.harness import Gate
 from tests.traffic import PROJECT, START_NS, apology, span, span_id, trace_id
 
@@ -16,7 +18,7 @@ IDS = {"span": span_id(1), "trace": trace_id(1), "session": "chat"}
 
 async def thumbs(app, label="down", on="trace", key=None, **more):
     said = {"name": "thumbs", "identifier": "", "annotator_kind": "HUMAN", "label": label} | more
-    await app.processors.feedback.save([Feedback(on, key or IDS[on], said)])
+    await post_feedback(app.context, [Feedback(on, key or IDS[on], said)])
 
 
 async def why(app, key=IDS["trace"]):
@@ -123,7 +125,7 @@ async def test_feedback_reaches_a_trace_from_before_the_attachment_and_a_verdict
         apology("trace", "deep", trigger={"annotation": "cheap"}),
     )
     await thumbs(app)
-    await app.processors.backfiller.start(PROJECT, "cheap", 0, START_NS * 2)
+    await start_backfill(app.context, PROJECT, "cheap", 0, START_NS * 2)
     await app.finish_backfills()
     await app.settle()
 
@@ -177,7 +179,7 @@ async def test_preview_and_backfill_choose_by_annotations_too(sqlite_app, target
 
     attachment = await attachment_to_preview(app.context, PROJECT, "sorry")
     shown = await preview(app.context, app.processors.budgets, attachment)
-    await app.processors.backfiller.start(PROJECT, "sorry", 0, START_NS * 2)
+    await start_backfill(app.context, PROJECT, "sorry", 0, START_NS * 2)
     await app.finish_backfills()
 
     assert [each.trace_id for each in shown.examples] == [trace_id(1)]
@@ -199,7 +201,9 @@ async def test_any_order_of_spans_and_feedback_ends_in_the_same_verdicts(app, ta
                 latest[number] = draw.choice(["up", "down"])
                 key = span_id(number) if target == "span" else trace_id(number)
                 events.append(thumbs(app, latest[number], target, key))
-        await asyncio.gather(*events, app.wait(draw.choice([1, 20])), other.triggers.step())
+        await asyncio.gather(
+            *events, app.wait(draw.choice([1, 20])), process_revisits(other.context)
+        )
     await app.wait(300)
 
     wanted = {number for number in sent if latest.get(number) == "down"}
@@ -233,4 +237,4 @@ async def test_waiting_for_a_verdict_on_another_level_is_warned_of(sqlite_app):
         apology("span"), apology("trace", "deep", trigger={"annotation": "sorry"})
     )
 
-    assert "'sorry' annotates spans" in str(*applied.doubts)
+    assert "'sorry' annotates spans" in str(*applied.warnings)

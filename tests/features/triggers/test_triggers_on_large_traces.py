@@ -4,6 +4,7 @@ import pytest
 
 from spanjudge.engine.readiness import readiness
 from spanjudge.features.triggers import revisits
+from spanjudge.features.triggers.revisits import process_revisits
 from spanjudge.selection import Filter
 from tests.clients import client_for
 from tests.traffic import apology, span, span_id
@@ -56,7 +57,7 @@ async def test_only_the_annotated_spans_are_filtered_again(app, filtered):
 
 async def test_a_step_takes_all_spans_of_a_trace_but_few_large_traces(app, monkeypatch):
     monkeypatch.setattr(revisits, "_REVISITS_PER_STEP", 10)
-    monkeypatch.setattr(readiness, "_PARTS_PER_ROUND", SPANS)
+    monkeypatch.setattr(readiness, "_PARTS_PER_BATCH", SPANS)
     await app.attach(FOLLOWER)
     both = zip(await send_trace(app, 1), await send_trace(app, 2), strict=True)
     await app.wait(10)
@@ -64,6 +65,6 @@ async def test_a_step_takes_all_spans_of_a_trace_but_few_large_traces(app, monke
     await post_feedback(app, [number for pair in both for number in pair], "down")
 
     queued = []
-    while await app.processors.triggers.step():
+    while await process_revisits(app.context):
         queued.append(len(await app.runs("follower")))
     assert queued == [SPANS, 2 * SPANS]

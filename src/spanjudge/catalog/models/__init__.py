@@ -3,9 +3,14 @@
 from spanjudge.catalog.models.alert import AlertSpec
 from spanjudge.catalog.models.attachment import AttachmentSpec, BudgetSpec
 from spanjudge.catalog.models.catalog import SPECS, Catalog, DeclaredEntry
-from spanjudge.catalog.models.evaluator import CodeSpec, EvaluatorSpec, JudgeSpec, evaluator_spec
+from spanjudge.catalog.models.evaluator import (
+    CodeSpec,
+    EvaluatorSpec,
+    JudgeSpec,
+    PromptSpec,
+    evaluator_spec,
+)
 from spanjudge.catalog.models.fields import Name, OutputSpec
-from spanjudge.catalog.models.prompt import PromptSpec
 
 __all__ = [
     "SPECS",

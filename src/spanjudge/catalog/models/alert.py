@@ -12,16 +12,16 @@ from spanjudge.config.topology import ProjectName
 Condition = Literal[
     "below", "above", "drops", "rises", "no_data", "failing", "paused", "over_budget"
 ]
-ON_SCORES = ("below", "above", "drops", "rises")
-ON_RUNS = ("failing", "paused", "over_budget")
+SCORE_CONDITIONS = ("below", "above", "drops", "rises")
+RUN_CONDITIONS = ("failing", "paused", "over_budget")
 
 _HOUR, _DAY = 3600, 86_400
 _APPLIES_TO: Mapping[str, tuple[str, ...]] = {
-    "label": ON_SCORES,
+    "label": SCORE_CONDITIONS,
     "threshold": ("below", "above", "failing"),
     "by": ("drops", "rises"),
     "baseline": ("drops", "rises"),
-    "window": (*ON_SCORES, "no_data", "failing"),
+    "window": (*SCORE_CONDITIONS, "no_data", "failing"),
 }
 
 
@@ -59,7 +59,7 @@ class AlertSpec(StrictModel):
 
     @property
     def window_seconds(self) -> float:
-        return self.window or (_DAY if self.when in ON_SCORES else _HOUR)
+        return self.window or (_DAY if self.when in SCORE_CONDITIONS else _HOUR)
 
     @property
     def baseline_seconds(self) -> float:

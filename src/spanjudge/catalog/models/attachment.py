@@ -16,11 +16,11 @@ from spanjudge.catalog.models.fields import (
     AnyCase,
     InputMappingSpec,
     Label,
+    Masking,
     Name,
     OneOrMany,
     OutputSpec,
 )
-from spanjudge.catalog.models.mask import Masking
 from spanjudge.config import Duration, StrictModel
 from spanjudge.config.topology import ProjectName
 from spanjudge.store.engine.targets import TargetType

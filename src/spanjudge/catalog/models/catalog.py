@@ -1,15 +1,22 @@
 """A whole catalog: its model, the entries that it declares, and its YAML file."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from spanjudge.catalog.models.alert import AlertSpec
 from spanjudge.catalog.models.attachment import AttachmentSpec
-from spanjudge.catalog.models.evaluator import EvaluatorSpec, TemplateSpec, evaluator_spec
-from spanjudge.catalog.models.prompt import PromptSpec
-from spanjudge.config import StrictModel
+from spanjudge.catalog.models.evaluator import (
+    EvaluatorSpec,
+    PromptSpec,
+    TemplateSpec,
+    evaluator_spec,
+)
+from spanjudge.config import StrictModel, YamlDocument, dump_yaml
 from spanjudge.config.validation import Location
 from spanjudge.store.catalog import Definition, EntryKey, Kind
 
@@ -68,3 +75,22 @@ def _prompt(spec: PromptSpec, location: Location) -> DeclaredEntry:
 
 def _dump(spec: BaseModel) -> Definition:
     return spec.model_dump(mode="json")
+
+
+@dataclass(frozen=True)
+class CatalogFile:
+    path: str
+    """Absolute, with links kept: a mounted ConfigMap points somewhere new on each update."""
+    catalog: Catalog
+    document: YamlDocument
+
+
+def read_catalog(path: Path) -> CatalogFile:
+    """Validates the keys and values. What the entries refer to is checked when they are applied."""
+    document = YamlDocument.read(path)
+    return CatalogFile(os.path.normpath(path.absolute()), document.validate(Catalog), document)
+
+
+def dump_catalog(catalog: Catalog) -> str:
+    """The catalog as YAML, without the keys that have their default values."""
+    return dump_yaml(catalog.model_dump(mode="json", exclude_defaults=True) or {"attachments": []})

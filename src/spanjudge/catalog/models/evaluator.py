@@ -1,17 +1,46 @@
-"""An evaluator: a judge that follows a prompt, or a function in a sandbox."""
+"""The models of prompts, and of evaluators: judges that follow a prompt, and sandboxed code."""
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, JsonValue, StringConstraints, field_validator
 
 from spanjudge.catalog.models.fields import AnyCase, Name, OneOrMany, OutputSpec
-from spanjudge.catalog.models.prompt import MessageSpec, ModelName, PromptSpec
 from spanjudge.config import Duration, StrictModel, did_you_mean
 from spanjudge.evals import TEMPLATES
 from spanjudge.evals.judges.judge import DEFAULT_MAX_INPUT_TOKENS
 
+ModelName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+
 InputTokens = Annotated[int, Field(ge=100, le=10_000_000)]
 OutputTokens = Annotated[int, Field(ge=1, le=1_000_000)]
+
+
+def _normalize_format(value: Any) -> Any:
+    return "f-string" if value in ("f_string", "fstring") else value
+
+
+class MessageSpec(StrictModel):
+    role: Annotated[Literal["system", "user", "assistant"], AnyCase]
+    content: str
+
+
+class PromptSpec(StrictModel):
+    name: Name
+    provider: Name = "openai"
+    """One of the topology's providers."""
+    model: ModelName
+    template_format: Annotated[
+        Literal["mustache", "f-string"], BeforeValidator(_normalize_format), AnyCase
+    ] = "mustache"
+    messages: Annotated[list[MessageSpec], Field(min_length=1, max_length=100)]
+    parameters: dict[str, JsonValue] = {}
+    """Sent with each call, such as `temperature`. What is unset is not sent."""
+    tags: Annotated[list[Name], OneOrMany] = []
+    """The tags to move to this version."""
+
+    def definition(self) -> dict[str, Any]:
+        """What is stored as a version. Tags are left out, since they move between versions."""
+        return self.model_dump(mode="json", exclude={"tags"})
 
 
 class JudgeSpec(StrictModel):

@@ -29,9 +29,9 @@ class ExportFormatOption(StrEnum):
 @app.command("list")
 def list_datasets(as_json: AsJson = False, topology: TopologyFile = None) -> None:
     """Show each dataset's size and evaluators."""
-    from spanjudge.cli import datasets, running
+    from spanjudge.cli import datasets, execution
 
-    running.run_on(topology, datasets.list_datasets, as_json)
+    execution.run_in_context(topology, datasets.list_datasets, as_json)
 
 
 @app.command("import")
@@ -55,11 +55,11 @@ def import_file(
     topology: TopologyFile = None,
 ) -> None:
     """Add a file's examples: all of them or none. Other columns go into the metadata."""
-    from spanjudge.cli import datasets, running
-    from spanjudge.features.datasets.records import Columns
+    from spanjudge.cli import datasets, execution
+    from spanjudge.features.datasets.import_export import ColumnMapping
 
-    columns = Columns(inputs or (), outputs or ())
-    running.run(datasets.import_file(name, file, columns, encoding, topology, dry_run=dry_run))
+    columns = ColumnMapping(inputs or (), outputs or ())
+    execution.run(datasets.import_file(name, file, columns, encoding, topology, dry_run=dry_run))
 
 
 @app.command()
@@ -72,9 +72,9 @@ def export(
     topology: TopologyFile = None,
 ) -> None:
     """Print the examples, in a form that `import` reads back unchanged."""
-    from spanjudge.cli import datasets, running
+    from spanjudge.cli import datasets, execution
 
-    running.run_on(topology, datasets.export, name, file_format.value)
+    execution.run_in_context(topology, datasets.export, name, file_format.value)
 
 
 @app.command()
@@ -97,14 +97,14 @@ def add(
     topology: TopologyFile = None,
 ) -> None:
     """Add stored traffic, by its ids or by a filter."""
-    from spanjudge.cli import datasets, running
+    from spanjudge.cli import datasets, execution
 
     choice = {"dataset": name, "ids": ids, "project": project}
     search = {
         "search": {"filter": condition, "since": since},
         "target": "session" if sessions else None,
     }
-    running.run_on(topology, datasets.add, choice | search, limit)
+    execution.run_in_context(topology, datasets.add, choice | search, limit)
 
 
 @app.command()
@@ -136,7 +136,7 @@ def bind(
     topology: TopologyFile = None,
 ) -> None:
     """Have the dataset's experiments use an evaluator."""
-    from spanjudge.cli import datasets, running
+    from spanjudge.cli import datasets, execution
 
     own = {
         "name": local_name or evaluator,
@@ -144,7 +144,7 @@ def bind(
         "prompt_version": prompt_version,
     }
     mapping = datasets.MappingOptions(paths, literals, json_literals)
-    running.run_on(topology, datasets.bind, name, own, mapping, output, replace)
+    execution.run_in_context(topology, datasets.bind, name, own, mapping, output, replace)
 
 
 @app.command()
@@ -154,14 +154,14 @@ def unbind(
     topology: TopologyFile = None,
 ) -> None:
     """Take an evaluator off the dataset."""
-    from spanjudge.cli import datasets, running
+    from spanjudge.cli import datasets, execution
 
-    running.run_on(topology, datasets.unbind, name, local_name)
+    execution.run_in_context(topology, datasets.unbind, name, local_name)
 
 
 @app.command()
 def remove(name: DatasetName, yes: Yes = False, topology: TopologyFile = None) -> None:
     """Remove a dataset, with its examples and experiments."""
-    from spanjudge.cli import datasets, running
+    from spanjudge.cli import datasets, execution
 
-    running.run_on(topology, datasets.remove, name, yes)
+    execution.run_in_context(topology, datasets.remove, name, yes)

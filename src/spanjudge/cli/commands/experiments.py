@@ -57,7 +57,7 @@ def run(
     topology: TopologyFile = None,
 ) -> None:
     """Start an experiment, after saying its cost. It keeps to a budget, behind live traffic."""
-    from spanjudge.cli import experiments, running
+    from spanjudge.cli import execution, experiments
     from spanjudge.cli.datasets import MappingOptions
 
     mapping = MappingOptions(paths, literals, json_literals)
@@ -69,15 +69,15 @@ def run(
     }
     task = {"prompt": prompt, "version": version} if prompt else None
     options = experiments.ExperimentOptions(dry_run, yes, wait)
-    running.run_on(topology, experiments.run, dataset, spec, task, mapping, options)
+    execution.run_in_context(topology, experiments.run, dataset, spec, task, mapping, options)
 
 
 @app.command("list")
 def list_experiments(dataset: DatasetName, topology: TopologyFile = None) -> None:
     """Show a dataset's newest experiments."""
-    from spanjudge.cli import experiments, running
+    from spanjudge.cli import execution, experiments
 
-    running.run_on(topology, experiments.list_experiments, dataset)
+    execution.run_in_context(topology, experiments.list_experiments, dataset)
 
 
 @app.command()
@@ -90,27 +90,27 @@ def show(
     topology: TopologyFile = None,
 ) -> None:
     """Show an experiment's progress and scores."""
-    from spanjudge.cli import experiments, running
+    from spanjudge.cli import execution, experiments
 
     if results:
-        running.run_on(topology, experiments.print_results, number)
-    running.run_on(topology, experiments.show, number, as_json)
+        execution.run_in_context(topology, experiments.print_results, number)
+    execution.run_in_context(topology, experiments.show, number, as_json)
 
 
 @app.command()
 def cancel(number: Number, topology: TopologyFile = None) -> None:
     """Stop an experiment. Its results so far are kept."""
-    from spanjudge.cli import experiments, running
+    from spanjudge.cli import execution, experiments
 
-    running.run_on(topology, experiments.cancel, number)
+    execution.run_in_context(topology, experiments.cancel, number)
 
 
 @app.command()
 def remove(number: Number, yes: Yes = False, topology: TopologyFile = None) -> None:
     """Remove an experiment that has stopped, with its results."""
-    from spanjudge.cli import experiments, running
+    from spanjudge.cli import execution, experiments
 
-    running.run_on(topology, experiments.remove, number, yes)
+    execution.run_in_context(topology, experiments.remove, number, yes)
 
 
 @app.command()
@@ -122,7 +122,7 @@ def resume(
     topology: TopologyFile = None,
 ) -> None:
     """Go on with what is left, and try again what failed."""
-    from spanjudge.cli import experiments, running
+    from spanjudge.cli import execution, experiments
 
     budget = experiments.budget(usd_per_day, tokens_per_day)
-    running.run_on(topology, experiments.resume, number, budget, wait)
+    execution.run_in_context(topology, experiments.resume, number, budget, wait)

@@ -75,16 +75,16 @@ def apply(
     topology: TopologyFile = None,
 ) -> None:
     """Show how a catalog differs from the stored one, and save it."""
-    from spanjudge.cli import editing, running
+    from spanjudge.cli import editing, execution
 
-    running.run(editing.apply(catalog, topology, dry_run=dry_run, prune=prune))
+    execution.run(editing.apply(catalog, topology, dry_run=dry_run, prune=prune))
 
 
 def export(topology: TopologyFile = None) -> None:
     """Print the stored catalog as YAML."""
-    from spanjudge.cli import editing, running
+    from spanjudge.cli import editing, execution
 
-    running.run(editing.export(topology))
+    execution.run(editing.export(topology))
 
 
 def evaluate(catalog: CatalogFile, files: OtlpFiles, topology: TopologyFile = None) -> None:
@@ -93,9 +93,9 @@ def evaluate(catalog: CatalogFile, files: OtlpFiles, topology: TopologyFile = No
     Annotations go to stdout as JSON Lines, and funnels to stderr. The exit status is 1 if a run
     failed or a file was unreadable, and 2 if no attachment's project is in the files.
     """
-    from spanjudge.cli import offline, running
+    from spanjudge.cli import execution, offline
 
-    running.run(offline.evaluate(catalog, files, topology))
+    execution.run(offline.evaluate(catalog, files, topology))
 
 
 def extract(
@@ -109,6 +109,6 @@ def extract(
     topology: TopologyFile = None,
 ) -> None:
     """Print the payloads that evaluators would get, as JSON Lines."""
-    from spanjudge.cli import offline, running
+    from spanjudge.cli import execution, offline
 
-    running.run(offline.extract(target.value, files, topology))
+    execution.run(offline.extract(target.value, files, topology))

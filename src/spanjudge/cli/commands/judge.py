@@ -33,9 +33,11 @@ def agreement(
     topology: TopologyFile = None,
 ) -> None:
     """Show how far versions of its prompt agree with people. Calls no model."""
-    from spanjudge.cli import judge, running
+    from spanjudge.cli import execution, judge
 
-    running.run_on(topology, judge.agreement, attachment, versions or [], only_drawn, as_json)
+    execution.run_in_context(
+        topology, judge.agreement, attachment, versions or [], only_drawn, as_json
+    )
 
 
 @app.command("test")
@@ -47,9 +49,9 @@ def try_versions(
     topology: TopologyFile = None,
 ) -> None:
     """Compare versions on the labelled examples. Each first judges those that it has not."""
-    from spanjudge.cli import judge, running
+    from spanjudge.cli import execution, judge
 
-    running.run_on(topology, judge.test, attachment, versions or [], dry_run, yes)
+    execution.run_in_context(topology, judge.test, attachment, versions or [], dry_run, yes)
 
 
 @app.command()
@@ -64,25 +66,25 @@ def dataset(
     topology: TopologyFile = None,
 ) -> None:
     """Keep the labelled verdicts as examples. These outlast their spans."""
-    from spanjudge.cli import judge, running
+    from spanjudge.cli import execution, judge
 
-    running.run_on(topology, judge.dataset, attachment, name)
+    execution.run_in_context(topology, judge.dataset, attachment, name)
 
 
 @app.command()
 def promote(attachment: AttachmentName, version: Version, topology: TopologyFile = None) -> None:
     """Make a version the live one, for every attachment of the judge."""
-    from spanjudge.cli import judge, running
+    from spanjudge.cli import execution, judge
 
-    running.run_on(topology, judge.promote, attachment, version)
+    execution.run_in_context(topology, judge.promote, attachment, version)
 
 
 @app.command()
 def back(attachment: AttachmentName, topology: TopologyFile = None) -> None:
     """Move back to the version that was live before."""
-    from spanjudge.cli import judge, running
+    from spanjudge.cli import execution, judge
 
-    running.run_on(topology, judge.promote, attachment, None)
+    execution.run_in_context(topology, judge.promote, attachment, None)
 
 
 @app.command()
@@ -95,8 +97,8 @@ def shadow(
     topology: TopologyFile = None,
 ) -> None:
     """Have a version judge the same traffic too. Its verdicts are hidden."""
-    from spanjudge.cli import judge, running
+    from spanjudge.cli import execution, judge
 
     if end == (version is not None):
         raise typer.BadParameter("give either a version or --end")
-    running.run_on(topology, judge.shadow, attachment, version)
+    execution.run_in_context(topology, judge.shadow, attachment, version)

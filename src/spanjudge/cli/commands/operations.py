@@ -45,17 +45,17 @@ def create(
     topology: TopologyFile = None,
 ) -> None:
     """Make a key and print it. It cannot be shown again."""
-    from spanjudge.cli import keys, running
+    from spanjudge.cli import execution, keys
 
-    running.run_on(topology, keys.create, name, role.value)
+    execution.run_in_context(topology, keys.create, name, role.value)
 
 
 @keys_app.command("list")
 def list_keys(as_json: AsJson = False, topology: TopologyFile = None) -> None:
     """Show each key's name, role and dates."""
-    from spanjudge.cli import keys, running
+    from spanjudge.cli import execution, keys
 
-    running.run_on(topology, keys.show, as_json)
+    execution.run_in_context(topology, keys.show, as_json)
 
 
 @keys_app.command()
@@ -64,25 +64,25 @@ def revoke(
     topology: TopologyFile = None,
 ) -> None:
     """End a key and its logins, in every replica within seconds."""
-    from spanjudge.cli import keys, running
+    from spanjudge.cli import execution, keys
 
-    running.run_on(topology, keys.revoke, key)
+    execution.run_in_context(topology, keys.revoke, key)
 
 
 @sinks_app.command()
 def retry(name: DestinationName, topology: TopologyFile = None) -> None:
     """Send again the messages that it refused."""
-    from spanjudge.cli import running, sinks
+    from spanjudge.cli import execution, sinks
 
-    running.run(sinks.retry(name, topology))
+    execution.run(sinks.retry(name, topology))
 
 
 @sinks_app.command()
 def forget(name: DestinationName, topology: TopologyFile = None) -> None:
     """Stop keeping messages for it, and delete those that wait."""
-    from spanjudge.cli import running, sinks
+    from spanjudge.cli import execution, sinks
 
-    running.run(sinks.forget(name, topology))
+    execution.run(sinks.forget(name, topology))
 
 
 @dead_letters_app.command("list")
@@ -92,9 +92,9 @@ def list_letters(
     topology: TopologyFile = None,
 ) -> None:
     """Show the newest, each with its place and its cause."""
-    from spanjudge.cli import dead_letters, running
+    from spanjudge.cli import dead_letters, execution
 
-    running.run(dead_letters.show(limit, topology, as_json=as_json))
+    execution.run(dead_letters.show(limit, topology, as_json=as_json))
 
 
 @dead_letters_app.command()
@@ -104,14 +104,14 @@ def save(
     topology: TopologyFile = None,
 ) -> None:
     """Write each to a file, just as it came."""
-    from spanjudge.cli import dead_letters, running
+    from spanjudge.cli import dead_letters, execution
 
-    running.run(dead_letters.save(folder, ids, topology))
+    execution.run(dead_letters.save(folder, ids, topology))
 
 
 @dead_letters_app.command()
 def replay(ids: LetterIds = None, topology: TopologyFile = None) -> None:
     """Take them in again. Those that still cannot be used stay."""
-    from spanjudge.cli import dead_letters, running
+    from spanjudge.cli import dead_letters, execution
 
-    running.run(dead_letters.replay(ids, topology))
+    execution.run(dead_letters.replay(ids, topology))

@@ -31,9 +31,9 @@ def demo(
     ] = True,
 ) -> None:
     """Score live sample traffic, in a scratch database. Needs no key."""
-    from spanjudge.cli import demo, running
+    from spanjudge.cli import demo, execution
 
-    running.run(demo.demo(port, seconds, judge, browser))
+    execution.run(demo.demo(port, seconds, judge, browser))
 
 
 def serve(
@@ -53,21 +53,21 @@ def serve(
 ) -> None:
     """Take in spans and score them, until stopped."""
     gc.disable()  # Imports create many lasting objects and almost no garbage.
-    from spanjudge.cli import running, serve
+    from spanjudge.cli import execution, serve
     from spanjudge.cli.workers import serve_in_workers
 
     gc.freeze()
     gc.enable()
     if workers > 1:
-        running.run(serve_in_workers(workers, topology, config, host, port))
-    running.run(serve.serve(topology, config, host, port))
+        execution.run(serve_in_workers(workers, topology, config, host, port))
+    execution.run(serve.serve(topology, config, host, port))
 
 
 def status(as_json: AsJson = False, topology: TopologyFile = None) -> None:
     """Show traffic, lag, funnels, spending and alerts."""
-    from spanjudge.cli import running, status
+    from spanjudge.cli import execution, status
 
-    running.run(status.status(topology, as_json=as_json))
+    execution.run(status.status(topology, as_json=as_json))
 
 
 def doctor(topology: TopologyFile = None) -> None:
@@ -75,6 +75,6 @@ def doctor(topology: TopologyFile = None) -> None:
 
     The parts are the database, Kafka, providers, sinks and sandboxes. It spends nothing.
     """
-    from spanjudge.cli import doctor, running
+    from spanjudge.cli import doctor, execution
 
-    running.run(doctor.doctor(topology))
+    execution.run(doctor.doctor(topology))

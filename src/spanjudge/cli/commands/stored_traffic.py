@@ -25,9 +25,9 @@ def explain(
     topology: TopologyFile = None,
 ) -> None:
     """Say what each attachment decided about an id, and why."""
-    from spanjudge.cli import explain, running
+    from spanjudge.cli import execution, explain
 
-    running.run(explain.explain(target_id, project, topology, as_json=as_json))
+    execution.run(explain.explain(target_id, project, topology, as_json=as_json))
 
 
 def preview(
@@ -61,10 +61,10 @@ def preview(
 
     It stores no annotation. For the cost alone, which calls no model, give --limit 0.
     """
-    from spanjudge.cli import preview, running
+    from spanjudge.cli import execution, preview
 
     options = preview.PreviewArguments(ids or [], limit, evaluate, as_json)
-    running.run(preview.preview(attachment, name, options, topology))
+    execution.run(preview.preview(attachment, name, options, topology))
 
 
 def backfill(
@@ -87,12 +87,12 @@ def backfill(
 
     A running `spanjudge serve` does the work, within the budget and behind live traffic.
     """
-    from spanjudge.cli import backfill, running
+    from spanjudge.cli import backfill, execution
 
     if sum((since is not None, target_id is not None, cancel)) > 1 or (until and not since):
         raise typer.BadParameter("give one of --since (with or without --until), --id and --cancel")
     options = backfill.BackfillOptions(since, until, target_id, dry_run, yes, wait, cancel)
-    running.run(backfill.backfill(attachment, options, topology))
+    execution.run(backfill.backfill(attachment, options, topology))
 
 
 def erase(
@@ -106,6 +106,6 @@ def erase(
     topology: TopologyFile = None,
 ) -> None:
     """Erase a trace, a session or a project. All that was derived from it goes too."""
-    from spanjudge.cli import erase, running
+    from spanjudge.cli import erase, execution
 
-    running.run(erase.erase(kind.value, name, project, topology, dry_run=dry_run, yes=yes))
+    execution.run(erase.erase(kind.value, name, project, topology, dry_run=dry_run, yes=yes))

@@ -14,7 +14,7 @@ from spanjudge.store.engine import cluster_sums
 from spanjudge.store.engine.cluster_sums import LinearSums
 from spanjudge.store.engine.rollups import WIDTHS, RollupKey, Sums
 
-LARGE = 50
+MAX_SMALL_CLUSTER = 50
 """A cluster's sums are stored once it has more members than this."""
 
 _linear_fields = attrgetter(*LinearSums._fields)

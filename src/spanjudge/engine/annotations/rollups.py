@@ -8,7 +8,11 @@ from datetime import datetime
 from typing import NamedTuple
 
 from spanjudge.engine.annotations.clusters import ClusterMember, MinuteBucket, RollupDeltas
-from spanjudge.engine.annotations.large_clusters import LARGE, change_cluster, store_cluster
+from spanjudge.engine.annotations.large_clusters import (
+    MAX_SMALL_CLUSTER,
+    change_cluster,
+    store_cluster,
+)
 from spanjudge.evals.errors import BLOCKED
 from spanjudge.store import Transaction
 from spanjudge.store.engine import cluster_sums, rollups
@@ -16,7 +20,7 @@ from spanjudge.store.engine.annotation_writes import AnnotationChanges
 from spanjudge.store.engine.annotations import IDENTIFIER_PREFIX, Annotation
 from spanjudge.store.engine.failures import Failure
 from spanjudge.store.engine.rollups import DAY, MINUTE, AdmittedValues, SeriesDay, round_down
-from spanjudge.store.engine.series import Dimensions, Series, facets_of, hash_key
+from spanjudge.store.engine.series import Dimensions, Series, dimensions_of, hash_key
 from spanjudge.store.engine.targets import TargetType
 
 MAX_VALUES = 20
@@ -93,7 +97,7 @@ async def _add_clusters(
             continue
         day.deltas.add(before, -1)
         day.deltas.add(after, 1)
-        if len(after) > LARGE:
+        if len(after) > MAX_SMALL_CLUSTER:
             await store_cluster(tx, series.key, ids[cluster], after)
 
 
@@ -143,7 +147,7 @@ class _LockedDay:
         is_verdict = annotation.identifier.startswith(IDENTIFIER_PREFIX)
         rate = annotation.metadata["sampling_rate"] if is_verdict else 1
         return ClusterMember(
-            self.bucket(annotation.traffic_time, facets_of(annotation)),
+            self.bucket(annotation.traffic_time, dimensions_of(annotation)),
             self._admit("", label[:LONGEST_LABEL]) if label else "",
             score and max(min(score, _LARGEST_SCORE), -_LARGEST_SCORE),
             1 / max(rate, _LOWEST_RATE),

@@ -88,7 +88,7 @@ def template_for(
     sample: SampleInfo,
     dimension_keys: Sequence[str],
 ) -> AnnotationTemplate:
-    target, level, evaluator = located.target, attachment.annotates, attachment.evaluator
+    target, level, evaluator = located.target, attachment.annotation_level, attachment.evaluator
     # A lifted verdict names where it came from, so that several can stand on one trace or session.
     lifted_from = {
         "trace_id": target.trace_id if level == "session" else None,

@@ -84,16 +84,18 @@ async def erase_annotations(
         await outbox.add(tx, catalog.sink_ids, (_message(outbox.ERASED, x, tx.now) for x in erased))
 
 
-async def uncount(tx: Transaction, verdict_keys: Collection[str], deltas: FunnelDeltas) -> None:
+async def remove_from_funnels(
+    tx: Transaction, verdict_keys: Collection[str], deltas: FunnelDeltas
+) -> None:
     """Takes targets that will be decided again out of their funnels and the charts' failures."""
     counted = await runs.uncount(tx, verdict_keys)
     for attachment_id, bucket in counted:
         deltas.move(attachment_id, bucket, None)
     if any(bucket.state is FunnelState.FAILED for _, bucket in counted):
-        await forget_failures(tx, await failures.remove(tx, verdict_keys))
+        await subtract_failures(tx, await failures.remove(tx, verdict_keys))
 
 
-async def forget_failures(tx: Transaction, removed: Sequence[Failure]) -> None:
+async def subtract_failures(tx: Transaction, removed: Sequence[Failure]) -> None:
     """Subtracts from the rollups the failures that a `failures.remove` function has returned."""
     await roll_up(tx, AnnotationChanges(), no_longer_failed=removed)
 

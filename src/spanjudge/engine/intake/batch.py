@@ -163,7 +163,9 @@ class IntakeBatch:
             decisions = Decisions(trace, SPAN, attachment.id, self.deltas)
             if decisions.is_stored:
                 decisions.count_resumption(attachment, pause)
-                with_runs = not is_in or (has_new_session and attachment.annotates == "session")
+                with_runs = not is_in or (
+                    has_new_session and attachment.annotation_level == "session"
+                )
                 self.reopened += decisions.wait_again(attachment, with_runs=with_runs)
             if decisions.is_stored or is_in:
                 decisions.add_spans([Decision.WAITING if is_in else Decision.UNSEEN] * len(new))
@@ -175,7 +177,7 @@ class IntakeBatch:
             self._filtered[attachment.id, span] if attachment.filter else Decision.RUN
             for span in spans.values()
         ]
-        if attachment.predates(trace.last_arrival):
+        if attachment.is_too_old_to_judge(trace.last_arrival):
             # These are stored, since they cannot be reconstructed later.
             too_old = [Decision.TOO_OLD if each is Decision.RUN else each for each in decisions]
             Decisions(trace, SPAN, attachment.id, self.deltas).add_spans(too_old)

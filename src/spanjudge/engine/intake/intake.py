@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain
 from typing import TypeVar
 
-from spanjudge.engine.annotations.writing import uncount
+from spanjudge.engine.annotations.writing import remove_from_funnels
 from spanjudge.engine.intake.batch import IntakeBatch
 from spanjudge.engine.intake.delivery import (
     LARGE_TRACE_SPANS,
@@ -102,7 +102,7 @@ class Intake:
         between commit and acknowledgement, the trace rows know every span id, and the repeat
         changes nothing. Filters run before it, and again if the catalog has changed by then.
         """
-        self._scheduler.note_work()
+        self._scheduler.mark_busy()
         written = None
         while written is None:
             await self._filter(deliveries)
@@ -134,7 +134,7 @@ class Intake:
 
         await self._store_traces(tx, batch, arrived, drops, limiter)
         await self._store_sessions(tx, batch)
-        await uncount(tx, batch.reopened, batch.deltas)
+        await remove_from_funnels(tx, batch.reopened, batch.deltas)
         await runs.queue(tx, span_runs := batch.span_runs(), places={})
         letters = (each.dead_letters(source, limiter.rejections(each.split)) for each in kept)
         await dead_letters.add(tx, list(chain.from_iterable(letters)))
@@ -184,7 +184,7 @@ class Intake:
 
     async def report_listening(self) -> None:
         """Moves the receivers' watermark with the clock, unless a request is stuck."""
-        expected = max(self._heartbeat_due_in, self._scheduler.interval(HEARTBEAT_SECONDS))
+        expected = max(self._heartbeat_due_in, self._scheduler.poll_interval(HEARTBEAT_SECONDS))
 
         async def advance(tx: Transaction) -> None:
             if self._requests_begun and time.monotonic() - self._requests_begun[0] > _STALL_SECONDS:
@@ -195,5 +195,5 @@ class Intake:
             await watermarks.advance(tx, [PartitionProgress(RECEIVERS, 0, tx.now, 0, 0, *outage)])
 
         await self._database.write(advance)
-        self._heartbeat_due_in = self._scheduler.interval(HEARTBEAT_SECONDS)
+        self._heartbeat_due_in = self._scheduler.poll_interval(HEARTBEAT_SECONDS)
         self._scheduler.targets_due.set()

@@ -100,7 +100,7 @@ class ReadinessBatch:
         """Yields each waiting attachment that reads annotations, with the targets to decide."""
         for decisions in (each for row in rows for each in waiting_in(row)):
             attachment = self.catalog.active(decisions.attachment_id, decisions.kind.name)
-            if attachment and attachment.reads:
+            if attachment and attachment.annotations_read:
                 yield attachment, decisions.open_targets(attachment).values()
 
     def may_have_verdict(self, attachment_id: int, target: Target) -> bool:
@@ -117,7 +117,7 @@ class ReadinessBatch:
             return Decision.EXPIRED
         if container.is_too_long:
             return Decision.TOO_LONG
-        if is_partly_kept(row) and attachment.needs_whole:
+        if is_partly_kept(row) and attachment.needs_all_spans:
             return Decision.TRACES_NOT_KEPT if kind is SESSION else Decision.SPANS_NOT_KEPT
         # A session has no parts when its only trace turned out to belong to another.
         if not container.parts or self._awaits_trigger(decisions, attachment):
@@ -177,7 +177,7 @@ class ReadinessBatch:
     def _is_too_old(self, decisions: Decisions, target: Target, reopening: Reopening) -> bool:
         attachment = self.catalog.by_id[decisions.attachment_id]
         return (
-            attachment.predates(decisions.row.last_arrival)
+            attachment.is_too_old_to_judge(decisions.row.last_arrival)
             and not reopening.backfill_id
             and target.key not in reopening.triggered_by_feedback
         )

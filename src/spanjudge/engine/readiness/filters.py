@@ -135,4 +135,6 @@ def _run_filter(
 
 
 def _read_by(attachment: Attachment, annotations: Sequence[Annotation]) -> list[Annotation]:
-    return sorted((x for x in annotations if x.name in attachment.reads), key=lambda x: x.id)
+    return sorted(
+        (x for x in annotations if x.name in attachment.annotations_read), key=lambda x: x.id
+    )

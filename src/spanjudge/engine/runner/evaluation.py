@@ -13,13 +13,14 @@ from opentelemetry.trace import NoOpTracer, Tracer
 from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.engine.annotations.verdicts import AnnotationTemplate, SampleInfo, template_for
 from spanjudge.engine.runner.budgets import pacing
-from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
 from spanjudge.engine.runner.budgets.admission import CallTerms, Priority
 from spanjudge.engine.runner.budgets.meter import Attempt, Confirm, SpendMeter, call_metered
+from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
 from spanjudge.engine.runner.judge_traces import is_judge_project
-from spanjudge.engine.targets.decisions import EXPIRED_REASON, TOO_LARGE_REASON, TOO_LONG_REASON
+from spanjudge.engine.targets.decisions import EXPIRED_REASON, TOO_LONG_REASON
 from spanjudge.engine.targets.fragments import LocatedTarget
-from spanjudge.engine.targets.payloads import PayloadCutError, PayloadReader
+from spanjudge.engine.targets.kinds import payload_of
+from spanjudge.engine.targets.payloads import TOO_LARGE_REASON, PayloadCutError, PayloadReader
 from spanjudge.evals import LLM, EvaluationError, Missing, Score, Spend
 from spanjudge.extraction import Payload
 from spanjudge.runtime.outcomes import (
@@ -46,7 +47,7 @@ class BoundTarget(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class PreparedCall:
     """Everything that is needed from a payload, so that its spans can be freed before the call."""
 
     attachment: Attachment
@@ -65,14 +66,14 @@ def bind_target(
         return Skipped(TOO_LONG_REASON)
     if located.cut and not attachment.judge:  # A judge's input is cut to its model's size anyway.
         return Skipped(TOO_LARGE_REASON)
-    if attachment.annotates == "session" and target.session_id is None:
+    if attachment.annotation_level == "session" and target.session_id is None:
         return Skipped("its trace has no session to annotate")
     try:
         judge = None if is_judge_project(target.project) else attachment.judge
         if judge and contents.holds_marker(located, judge.marker):
             return Skipped("it is a judge's own call, which a gateway sent back as traffic")
-        payload = contents.payload(located)
-        bound = attachment.mapping.bind(fields_of(attachment, located, contents, payload))
+        payload = payload_of(contents, located)
+        bound = attachment.mapping.bind(fields_of_target(attachment, located, contents, payload))
         if isinstance(bound, Missing):
             return Skipped(_why_missing(bound, payload))
         return BoundTarget(payload, attachment.mask.apply(bound) if attachment.mask else bound)
@@ -86,7 +87,7 @@ def prepare(
     contents: PayloadReader,
     sample: SampleInfo,
     dimension_keys: Sequence[str],
-) -> Call | NoResult:
+) -> PreparedCall | NoResult:
     """Binds the target, and also reads from its payload what its annotations will need."""
     bound = bind_target(attachment, located, contents)
     if not isinstance(bound, BoundTarget):
@@ -95,17 +96,17 @@ def prepare(
         template = template_for(attachment, located, *bound, sample, dimension_keys)
     except Exception as error:
         return _outcome_of_reading(error)
-    return Call(attachment, bound.arguments, template)
+    return PreparedCall(attachment, bound.arguments, template)
 
 
-def fields_of(
+def fields_of_target(
     attachment: Attachment, located: LocatedTarget, contents: PayloadReader, payload: Payload
 ) -> Mapping[str, Any]:
     """The payload, with the fields that the attachment's `extraction` adds."""
-    if not attachment.searches:
+    if not attachment.span_searches:
         return payload
     trace = contents.trace(located) if located.target.type == "span" else None
-    own = {name: search.find(payload, trace) for name, search in attachment.searches.items()}
+    own = {name: search.find(payload, trace) for name, search in attachment.span_searches.items()}
     return ChainMap(own, payload)  # type: ignore[arg-type]
 
 

@@ -13,7 +13,7 @@ from spanjudge.catalog.models import AttachmentSpec
 from spanjudge.config import RunnerSettings
 from spanjudge.engine.annotations.writing import write_verdicts
 from spanjudge.engine.runner.budgets.meter import Attempt
-from spanjudge.engine.runner.evaluation import Call
+from spanjudge.engine.runner.evaluation import PreparedCall
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.runtime.outcomes import (
     MAX_ERROR,
@@ -32,7 +32,7 @@ from spanjudge.store.engine import funnels, pauses, runs
 from spanjudge.store.engine.annotations import Annotation, Verdict
 from spanjudge.store.engine.failures import Failure
 from spanjudge.store.engine.runs import OpenRun, Run, RunStatus, RunUpdate
-from spanjudge.store.engine.series import facets_of
+from spanjudge.store.engine.series import dimensions_of
 
 BACKFILL_CANCELLED = "its backfill was cancelled"
 
@@ -61,7 +61,9 @@ class RunResult(JobResult[Run]):
         return type(self)(self.job, failure, self.spent, self.attachment)
 
 
-def annotate(run: Run, call: Call, attempt: Attempt, spans: Sequence[RawSpan] = ()) -> RunResult:
+def annotate(
+    run: Run, call: PreparedCall, attempt: Attempt, spans: Sequence[RawSpan] = ()
+) -> RunResult:
     """Makes the run's result, with a verdict if the attempt gave scores."""
     (outcome, spent, paced_rate), template, verdict = attempt, call.template, None
     rate = None if paced_rate is None else min(float(run.sampling_rate), paced_rate)
@@ -74,7 +76,7 @@ def annotate(run: Run, call: Call, attempt: Attempt, spans: Sequence[RawSpan] = 
     )
 
 
-def reuse(run: Run, call: Call, current: Verdict) -> RunResult:
+def reuse(run: Run, call: PreparedCall, current: Verdict) -> RunResult:
     """Makes the result of a run whose target's current verdict came from the same input."""
     # Only a backfill samples anew. A late span leaves the verdict with the weight that it had.
     verdict = call.template.renewed(current, keep_rate=not run.backfill_id)
@@ -145,7 +147,7 @@ def _awaits(other: OpenRun, run: Run) -> bool:
 def _charted_failures(result: RunResult, spec: AttachmentSpec, reason: str) -> list[Failure]:
     run, target, about = result.job, result.job.target, result.template
     ids = (target.trace_id, target.span_id, target.session_id)
-    place = (dict(facets_of(about)), about.traffic_time) if about else ({}, run.traffic_time)
+    place = (dict(dimensions_of(about)), about.traffic_time) if about else ({}, run.traffic_time)
     failure = Failure(run.verdict_key, spec.project, spec.name, *ids, reason, *place)
     return [] if spec.shadow else [failure]
 

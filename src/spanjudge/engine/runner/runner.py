@@ -18,9 +18,9 @@ from spanjudge.engine.annotations.verdicts import SampleInfo
 from spanjudge.engine.intake.intake import Intake
 from spanjudge.engine.runner import recording
 from spanjudge.engine.runner.budgets import catch_up
-from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
 from spanjudge.engine.runner.budgets.catch_up import CatchUp
-from spanjudge.engine.runner.evaluation import Call, evaluate, evaluate_in_place, prepare
+from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
+from spanjudge.engine.runner.evaluation import PreparedCall, evaluate, evaluate_in_place, prepare
 from spanjudge.engine.runner.judge_traces import JudgeTraces, tracer_for
 from spanjudge.engine.runner.recording import BACKFILL_CANCELLED, RunResult
 from spanjudge.engine.targets.decisions import INACTIVE_REASON
@@ -77,11 +77,11 @@ class Runner(LeasedWorker[Run]):
         await self.judge_traces.aclose()
 
     def poll_seconds(self) -> float:
-        return self.context.scheduler.interval(POLL_SECONDS)
+        return self.context.scheduler.poll_interval(POLL_SECONDS)
 
     async def start_jobs(self, spawn: Spawn) -> None:
         for key in await self._attachments_with_work():
-            self.context.scheduler.note_work()
+            self.context.scheduler.mark_busy()
             if key in self._lanes:
                 self._lanes[key].wake.set()
             else:
@@ -184,7 +184,7 @@ class RunLane(Lane[Run, RunResult]):
     async def _start(self, claimed: Sequence[Run], calls: asyncio.TaskGroup) -> None:
         attachment, to_judge, ended = self._attachment, [], []
         for run in claimed:
-            if attachment is None or not attachment.takes(run.target.type):
+            if attachment is None or not attachment.is_enabled_for(run.target.type):
                 ended.append(RunResult(run, Skipped(INACTIVE_REASON)))
             elif failure := self._runner.abandoned(run):
                 ended.append(RunResult(run, failure, attachment=attachment))
@@ -215,29 +215,29 @@ class RunLane(Lane[Run, RunResult]):
                 partial(self._prepare, attachment, claimed, group)
             )
         for located, step in zip(group, steps, strict=True):
-            if isinstance(step, Call):
+            if isinstance(step, PreparedCall):
                 self._bytes_in_flight += located.size
                 calls.create_task(self._call(claimed[located.index], step, located.size))
         await self.record([step for step in steps if isinstance(step, RunResult)])
 
     async def _prepare(
         self, attachment: Attachment, claimed: Sequence[Run], group: Sequence[LocatedTarget]
-    ) -> list[Call | RunResult]:
+    ) -> list[PreparedCall | RunResult]:
         """Returns each run's result if that takes no waiting, and otherwise the call to make."""
         topology, threads = self._context.topology, self._runner.threads
         async with self._context.database.read() as tx:
             contents = await self._runner.payloads.read(tx, group, topology)
             keys = (claimed[located.index].verdict_key for located in group)
-            verdicts = await annotations.current_verdicts(tx, attachment.annotates, keys)
+            verdicts = await annotations.current_verdicts(tx, attachment.annotation_level, keys)
         dimension_keys = topology.of_project(attachment.spec.project).metadata_keys
         if attachment.judge:
             await asyncio.get_running_loop().run_in_executor(threads, attachment.warm_up)
 
-        def prepare_one(located: LocatedTarget) -> Call | RunResult:
+        def prepare_one(located: LocatedTarget) -> PreparedCall | RunResult:
             run = claimed[located.index]
             sample = SampleInfo(run.id, run.sampling_rate, run.queued_at)
             call = prepare(attachment, located, contents, sample, dimension_keys)
-            if not isinstance(call, Call):
+            if not isinstance(call, PreparedCall):
                 return RunResult(run, call, attachment=attachment)
             current = verdicts.get(run.verdict_key)
             if current is not None and current.fingerprint == call.template.fingerprint:
@@ -248,7 +248,7 @@ class RunLane(Lane[Run, RunResult]):
 
         return await in_slices(prepare_one, group, lambda located: located.is_large, threads)
 
-    async def _call(self, run: Run, call: Call, size: int) -> None:
+    async def _call(self, run: Run, call: PreparedCall, size: int) -> None:
         attachment, budgets = call.attachment, self._runner.budgets
         tracer, confirm = tracer_for(attachment, call.template.key), partial(self._confirm, run)
         catalog = self._context.catalog.latest

@@ -122,7 +122,7 @@ class _Span(TargetKind):
 
     def reads_container(self, attachment: Attachment) -> bool:
         """A span never changes, but `extraction` fields may come from the spans around it."""
-        return bool(attachment.searches)
+        return bool(attachment.span_searches)
 
     def payload(self, reader: PayloadReader, located: LocatedTarget) -> Payload:
         return reader.span(located)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 
-from spanjudge.catalog import Attachment, AttachmentGroup, Selector
+from spanjudge.catalog import Attachment, AttachmentGroup, TargetSelector
 from spanjudge.engine.targets.decisions import Decision
 from spanjudge.engine.targets.kinds import KINDS
 from spanjudge.engine.targets.payloads import PayloadCutError
@@ -29,7 +29,7 @@ class Sampler:
         self._id = sampling_id
         self._by_cohort: dict[str, float] = {}
 
-    def is_in(self, attachment: Selector) -> bool:
+    def is_in(self, attachment: TargetSelector) -> bool:
         return self._rho(attachment.spec.cohort) < attachment.spec.sampling_rate
 
     def is_in_any(self, group: AttachmentGroup) -> bool:
@@ -45,7 +45,7 @@ class Sampler:
 
 
 def filter_decision(
-    attachment: Selector,
+    attachment: TargetSelector,
     payload: Payload,
     container: Payload | None = None,
     annotations: Sequence[Annotation] = (),
@@ -56,7 +56,7 @@ def filter_decision(
 
     `is_cut` says that spans of the container were left out, to stay within the limits.
     """
-    if attachment.reads and awaits_trigger(attachment, annotations):
+    if attachment.annotations_read and awaits_trigger(attachment, annotations):
         return Decision.FILTERED_OUT
     if (condition := attachment.filter) is None:
         return Decision.RUN
@@ -76,7 +76,7 @@ def filter_decision(
     return Decision.FILTERED_OUT
 
 
-def awaits_trigger(attachment: Selector, annotations: Iterable[Annotation]) -> bool:
+def awaits_trigger(attachment: TargetSelector, annotations: Iterable[Annotation]) -> bool:
     """Of several annotations with the trigger's name, any one can meet it."""
     trigger = attachment.spec.trigger
     return trigger is not None and not any(
@@ -116,24 +116,24 @@ class TargetAnnotations:
 
     @classmethod
     async def read(
-        cls, tx: Transaction, readers: Iterable[tuple[Selector, Iterable[Target]]]
+        cls, tx: Transaction, readers: Iterable[tuple[TargetSelector, Iterable[Target]]]
     ) -> "TargetAnnotations":
         """Runs no statement for attachments that read no annotation."""
         wanted: dict[TargetType, tuple[set[str], set[str]]] = {}
         for attachment, targets in readers:
-            if attachment.reads:
+            if attachment.annotations_read:
                 keys, names = wanted.setdefault(attachment.spec.target, (set(), set()))
                 keys.update(each.key for each in targets)
-                names.update(attachment.reads)
+                names.update(attachment.annotations_read)
         found = [await revisits.annotations_on(tx, kind, *each) for kind, each in wanted.items()]
         return cls(each for some in found for each in some)
 
     @classmethod
     async def read_within(
-        cls, tx: Transaction, attachment: Selector, containers: Sequence[Target]
+        cls, tx: Transaction, attachment: TargetSelector, containers: Sequence[Target]
     ) -> "TargetAnnotations":
         kind = KINDS[attachment.spec.target]
-        if kind.is_container or not attachment.reads:
+        if kind.is_container or not attachment.annotations_read:
             return await cls.read(tx, [(attachment, containers)])
         ids = (part.trace_row for each in containers for part in each.parts)
         rows = await traffic.load(tx, TraceRow, ids)

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from spanjudge.catalog import AttachmentHistory, Selector
+from spanjudge.catalog import AttachmentHistory, TargetSelector
 from spanjudge.config import Topology
 from spanjudge.engine.targets.decisions import Decision, Decisions
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
@@ -47,7 +47,7 @@ async def reconstruct_decisions(
             selector = history.in_force(fragment.catalog_revision)
             for span in reader.spans(fragment).values():
                 decision = stored[indexes[span.proto.span_id]]
-                if decision is Decision.UNSEEN and selector and selector.takes("span"):
+                if decision is Decision.UNSEEN and selector and selector.is_enabled_for("span"):
                     decision = _on_arrival(selector, sampler, SpanPayload(span, keys))
                 yield span.proto.span_id, SpanDecision(decision, fragment.catalog_revision)
 
@@ -60,7 +60,7 @@ async def reconstruct_decisions(
     return found
 
 
-def _on_arrival(selector: Selector, sampler: Sampler, span: SpanPayload) -> Decision:
+def _on_arrival(selector: TargetSelector, sampler: Sampler, span: SpanPayload) -> Decision:
     if not sampler.is_in(selector):
         return Decision.SAMPLED_OUT
     return Decision.UNSEEN if selector.waits_for_trace else filter_decision(selector, span)

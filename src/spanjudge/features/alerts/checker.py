@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from spanjudge.catalog import CatalogSnapshot
-from spanjudge.catalog.alerts import watched_attachment
+from spanjudge.catalog.attachments import watched_attachment
 from spanjudge.catalog.models import AlertSpec
 from spanjudge.features.alerts.conditions import (
     CHECK_SECONDS,

@@ -6,9 +6,9 @@ from typing import Any, get_args
 
 from spanjudge.catalog import Attachment
 from spanjudge.catalog.models import AlertSpec
-from spanjudge.catalog.models.alert import ON_SCORES
+from spanjudge.catalog.models.alert import SCORE_CONDITIONS
 from spanjudge.config import format_duration
-from spanjudge.engine.runner.budgets.accounts import OVER_BUDGET
+from spanjudge.engine.runner.budgets.admission import OVER_BUDGET
 from spanjudge.features.alerts.significance import (
     MIN_SCORES,
     Breach,
@@ -76,7 +76,7 @@ async def check_condition(tx: Transaction, alert: AlertContext) -> ConditionResu
     when, attachment = alert.spec.when, alert.attachment
     if attachment and not attachment.spec.enabled:
         return ConditionResult(False, f"The attachment {attachment.spec.name!r} is disabled.")
-    if when in ON_SCORES:
+    if when in SCORE_CONDITIONS:
         live_since = await alerts.backfilled_until(tx, attachment.id) if attachment else 0
         return check_scores(alert, await _read_history(tx, alert), live_since)
     if when == "no_data":

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from spanjudge.catalog import CatalogSnapshot
-from spanjudge.catalog.alerts import watched_attachment
+from spanjudge.catalog.attachments import watched_attachment
 from spanjudge.catalog.models import AlertSpec
-from spanjudge.catalog.models.alert import ON_SCORES, Condition
+from spanjudge.catalog.models.alert import SCORE_CONDITIONS, Condition
 from spanjudge.runtime.context import Context
 from spanjudge.store import Database, Transaction
 from spanjudge.store.columns import utc
@@ -131,9 +131,9 @@ async def find_evidence(context: Context, alert_id: int, since: float) -> AlertE
         else:
             return None
         attachment, source = watched_attachment(spec, catalog.state), None
-        if spec.when in ON_SCORES and attachment:
+        if spec.when in SCORE_CONDITIONS and attachment:
             source = ATTACHMENT_PREFIX + attachment
-        elif spec.when in ON_SCORES:
+        elif spec.when in SCORE_CONDITIONS:
             source = await _feedback_source(tx, spec, since, until or tx.now)
         return AlertEvidence(spec, attachment, source, since, until, tx.now)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from spanjudge.catalog import Attachment
-from spanjudge.engine.annotations.writing import forget_failures, uncount
+from spanjudge.engine.annotations.writing import remove_from_funnels, subtract_failures
 from spanjudge.engine.readiness.reopening import SpanLookahead, reopen
 from spanjudge.engine.targets.decisions import (
     EXPIRED_REASON,
@@ -50,7 +50,7 @@ async def run_one(context: Context, project: str, name: str, found: FoundTarget)
         had_runs: set[str] = set()
         reopened = await reopen(tx, attachment, decisions, chosen, had_runs)
         decisions.decide(dict.fromkeys(reopened, Decision.RUN))
-        await uncount(tx, had_runs, deltas)
+        await remove_from_funnels(tx, had_runs, deltas)
         await runs.queue(tx, [manual_run(attachment, chosen[x]) for x in reopened], places={})
         await traffic.save_decisions(tx, rows)
         await funnels.apply(tx, deltas)
@@ -70,7 +70,7 @@ async def _row_to_judge(
         raise NotRunnableError(f"the {found.type} {found.id} has no session")
     if rows[0].expired_at:
         raise NotRunnableError(f"{found.id} cannot be judged: {EXPIRED_REASON}")
-    if is_partly_kept(rows[0]) and attachment.needs_whole:
+    if is_partly_kept(rows[0]) and attachment.needs_all_spans:
         raise NotRunnableError(
             f"{found.id} cannot be judged: `keep: sampled` may have dropped a part of it"
         )
@@ -90,7 +90,7 @@ async def _requeue(context: Context, attachment_id: int, status: RunStatus, **eq
         requeued, deltas = await runs.requeue_ended(tx, ids, status), FunnelDeltas()
         for bucket in requeued.values():
             deltas.move(attachment_id, bucket, funnels.PENDING)
-        await forget_failures(tx, await failures.remove(tx, requeued))
+        await subtract_failures(tx, await failures.remove(tx, requeued))
         await funnels.apply(tx, deltas)
         return len(requeued)
 

@@ -9,14 +9,14 @@ from pydantic import Field
 
 from spanjudge.catalog import Attachment, AttachmentSpec, Backends, CatalogState, compile_attachment
 from spanjudge.config import Problem, StrictModel
-from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
+from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
 from spanjudge.evals import compile_path
 from spanjudge.features.builder.checks import DraftCheck, check_draft
 from spanjudge.features.builder.draft import Draft
 from spanjudge.features.builder.mapping import excerpt
-from spanjudge.features.experiments.previewing import dataset_fields, preview_on_dataset
+from spanjudge.features.experiments.dataset_preview import dataset_fields, preview_on_dataset
+from spanjudge.features.preview.examples import Preview
 from spanjudge.features.preview.preview import MAX_EXAMPLES, preview
-from spanjudge.features.preview.showing import Preview
 from spanjudge.runtime.context import Context
 
 # While the evaluator is unfinished, this one shows what the filter matches.

@@ -13,6 +13,7 @@ from pydantic import Field, model_validator
 from spanjudge.config import Topology
 from spanjudge.engine.annotations.rollups import OTHER
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.kinds import payload_of
 from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.evals import Output
 from spanjudge.extraction import Payload, TracePayload
@@ -224,7 +225,7 @@ async def _read_excerpts(
 
     def read(group: Sequence[LocatedTarget], contents: PayloadReader) -> None:
         for located in group:
-            whole = contents.payload(located)
+            whole = payload_of(contents, located)
             for each in annotations:
                 if (each.trace_id or each.session_id) == located.target.sampling_id:
                     payload: Payload | None = whole

@@ -11,24 +11,25 @@ from spanjudge.catalog.models import Name
 from spanjudge.catalog.models.fields import OneOrMany
 from spanjudge.config import StrictModel
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.kinds import payload_of
 from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.evals.json_values import TooDeepError, plain_json
 from spanjudge.extraction import Payload, SessionPayload
-from spanjudge.features.datasets.editing import (
+from spanjudge.features.datasets.storage import (
     MAX_DATASET_BYTES,
     MAX_EXAMPLE_BYTES,
     AddedExamples,
     add_examples,
     dataset_too_large,
 )
-from spanjudge.features.lookup import UnknownIdError, find_id, whole_of
-from spanjudge.features.search.criteria import Criteria
-from spanjudge.features.search.search import CURSOR, Search
+from spanjudge.features.lookup import UnknownIdError, find_id
+from spanjudge.features.search.search import CURSOR, Search, SearchCriteria
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.selection import FilterError, FilterWorkError
 from spanjudge.store import Transaction
 from spanjudge.store.engine.targets import Target, TargetType
+from spanjudge.store.engine.traffic import target_of
 from spanjudge.store.features.datasets import Example, ExampleSource
 
 MAX_BATCH_SIZE = 1000
@@ -46,7 +47,7 @@ class TrafficSelection(StrictModel):
     project: str | None = None
     ids: Annotated[list[str], OneOrMany, Field(max_length=MAX_BATCH_SIZE)] = []
     """Ids of spans, traces or sessions. Without ids, the project is searched."""
-    search: Criteria = Criteria()
+    search: SearchCriteria = SearchCriteria()
     target: Literal["trace", "session"] | None = None
     """What to search for, by default traces. With ids, which type is meant if two share an id."""
     limit: Annotated[int, Field(ge=1, le=MAX_BATCH_SIZE)] = 100
@@ -55,7 +56,7 @@ class TrafficSelection(StrictModel):
 
     @model_validator(mode="after")
     def _has_ids_or_search(self) -> Self:
-        if (self.search != Criteria() or self.cursor) if self.ids else not self.project:
+        if (self.search != SearchCriteria() or self.cursor) if self.ids else not self.project:
             raise ValueError("give either ids, or a project to search")
         return self
 
@@ -118,7 +119,7 @@ async def _find_target(
 ) -> Target:
     """`kind` decides between a trace and a session that share the id."""
     found = min(await find_id(tx, text, project), key=lambda each: each.type != kind)
-    whole = await whole_of(tx, found.row)
+    whole = await target_of(tx, found.row)
     return whole._replace(type="span", span_id=found.id) if found.span_id else whole
 
 
@@ -153,7 +154,7 @@ def _example_from_target(
 ) -> Example | None:
     target = located.target
     try:
-        payload = reader.payload(located)
+        payload = payload_of(reader, located)
         traces = payload["traces"] if isinstance(payload, SessionPayload) else ()
         ids = (target.trace_id, target.span_id, target.session_id or payload["session_id"])
         source = ExampleSource(target.project, target.type, *ids, [x["trace_id"] for x in traces])

@@ -2,9 +2,9 @@
 
 from spanjudge.catalog import CatalogState
 from spanjudge.catalog.evaluators import versions_of
-from spanjudge.catalog.models.mask import MaskSpec
+from spanjudge.catalog.models.fields import MaskSpec
 from spanjudge.config import did_you_mean
-from spanjudge.features.datasets.editing import dataset_named
+from spanjudge.features.datasets.storage import dataset_named
 from spanjudge.features.experiments.specs import BindingSpec, StepSpec, TaskSpec
 from spanjudge.features.experiments.steps import compile_step
 from spanjudge.runtime.context import Context

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from spanjudge.catalog import Backends, CatalogState, InvalidCatalogError
 from spanjudge.catalog.evaluators import resolve_evaluator
-from spanjudge.catalog.shadows import TAG_PREFIX
+from spanjudge.catalog.shadows import SHADOW_TAG_PREFIX
 from spanjudge.evals import Parameter
-from spanjudge.features.datasets.editing import dataset_named
+from spanjudge.features.datasets.storage import dataset_named
 from spanjudge.features.experiments import results
 from spanjudge.features.experiments.bindings import bindings_of
 from spanjudge.features.experiments.specs import BindingSpec
@@ -54,7 +54,7 @@ async def read_summary_and_results(
     database: Database, experiment_id: int, after_id: int, limit: int
 ) -> tuple[results.ExperimentSummary, list[results.ExampleResults]]:
     async with database.read() as tx:
-        experiment = await results.experiment_numbered(tx, experiment_id)
+        experiment = await results.require_experiment(tx, experiment_id)
         summary = await results.summary_of(tx, experiment)
         return summary, await results.results_of(tx, experiment, after_id, limit)
 
@@ -63,7 +63,9 @@ def bindable_evaluators(state: CatalogState, backends: Backends) -> dict[str, li
     """Returns the parameters of each evaluator that can run, except the copies for shadows."""
     found = {}
     for name in state.names("evaluator"):
-        if (state.require(EntryKey("evaluator", "", name)).get("tag") or "").startswith(TAG_PREFIX):
+        if (state.require(EntryKey("evaluator", "", name)).get("tag") or "").startswith(
+            SHADOW_TAG_PREFIX
+        ):
             continue
         with suppress(InvalidCatalogError):  # Such as a judge whose provider is gone.
             evaluator = resolve_evaluator(name, None, state, backends).evaluator

@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from spanjudge.catalog import BudgetSpec, CatalogState
-from spanjudge.catalog.budgets import describe_budget
+from spanjudge.catalog.attachments import describe_budget
 from spanjudge.evals import EvaluationError, MappingError, Spend
 from spanjudge.evals.json_values import as_text
 from spanjudge.evals.judges.chat import Usage
-from spanjudge.features.datasets.editing import dataset_named
+from spanjudge.features.datasets.storage import dataset_named
 from spanjudge.features.experiments.bindings import (
     bindings_of,
     evaluator_step,

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from spanjudge.catalog import BudgetSpec
 from spanjudge.engine.runner.budgets.admission import OVER_BUDGET
-from spanjudge.features.datasets.editing import dataset_named
+from spanjudge.features.datasets.storage import dataset_named
 from spanjudge.features.experiments.agreement import Agreement, agreement_of
 from spanjudge.features.experiments.specs import StepSpec
 from spanjudge.runtime.context import Context
@@ -73,7 +73,7 @@ class ExampleResults:
     evaluators: dict[str, TrialResult]
 
 
-async def experiment_numbered(tx: Transaction, experiment_id: int) -> Experiment:
+async def require_experiment(tx: Transaction, experiment_id: int) -> Experiment:
     if found := await experiments.newest(tx, id=experiment_id):
         return found[0]
     raise NotFoundError(f"there is no experiment {experiment_id}")
@@ -81,7 +81,7 @@ async def experiment_numbered(tx: Transaction, experiment_id: int) -> Experiment
 
 async def read_summary(database: Database, experiment_id: int) -> ExperimentSummary:
     async with database.read() as tx:
-        return await summary_of(tx, await experiment_numbered(tx, experiment_id))
+        return await summary_of(tx, await require_experiment(tx, experiment_id))
 
 
 async def read_summaries(database: Database, dataset: str) -> list[ExperimentSummary]:
@@ -152,12 +152,12 @@ async def read_results(
     database: Database, experiment_id: int, after_id: int, limit: int
 ) -> list[ExampleResults]:
     async with database.read() as tx:
-        return await results_of(tx, await experiment_numbered(tx, experiment_id), after_id, limit)
+        return await results_of(tx, await require_experiment(tx, experiment_id), after_id, limit)
 
 
 async def all_results(database: Database, experiment_id: int) -> AsyncGenerator[ExampleResults]:
     async with database.read() as tx:
-        experiment, after_id = await experiment_numbered(tx, experiment_id), 0
+        experiment, after_id = await require_experiment(tx, experiment_id), 0
         while found := await results_of(tx, experiment, after_id, _RESULTS_AT_ONCE):
             after_id = found[-1].example.id
             for each in found:
@@ -191,10 +191,10 @@ async def remove(database: Database, experiment_id: int) -> None:
     """Deletes the experiment, its results, and the removed examples that only it still used."""
 
     async def delete(tx: Transaction) -> None:
-        experiment = await experiment_numbered(tx, experiment_id)
+        experiment = await require_experiment(tx, experiment_id)
         if not await experiments.remove(tx, experiment_id):
             raise InvalidRequestError(f"experiment {experiment_id} is running; cancel it first")
-        await datasets.delete_unused(tx, experiment.dataset_id)
+        await datasets.delete_unused_examples(tx, experiment.dataset_id)
 
     await database.write(delete)
 
@@ -205,7 +205,7 @@ async def resume(
     """Goes on with what is left, and tries again what failed. Nothing that succeeded is redone."""
 
     async def requeue(tx: Transaction) -> None:
-        experiment = await experiment_numbered(tx, experiment_id)
+        experiment = await require_experiment(tx, experiment_id)
         own = budget.model_dump() if budget else experiment.budget
         await experiments.resume(tx, experiment_id, own)
         await trials.requeue(tx, experiment_id, OVER_BUDGET)

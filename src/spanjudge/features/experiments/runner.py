@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 from spanjudge.catalog import BudgetSpec, CatalogState
-from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
 from spanjudge.engine.runner.budgets.admission import NO_SPARE, CallTerms, Priority
 from spanjudge.engine.runner.budgets.meter import SpendMeter, call_metered
+from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
 from spanjudge.evals import LLM, Spend
 from spanjudge.features.experiments.specs import StepSpec
 from spanjudge.features.experiments.steps import ExperimentStep, budget_of, compile_step

@@ -6,8 +6,7 @@ from pydantic import Field
 
 from spanjudge.catalog import BudgetSpec
 from spanjudge.catalog.models import Name, OutputSpec
-from spanjudge.catalog.models.fields import InputMappingSpec
-from spanjudge.catalog.models.mask import Masking, MaskSpec
+from spanjudge.catalog.models.fields import InputMappingSpec, Masking, MaskSpec
 from spanjudge.config import StrictModel
 
 MAX_EVALUATORS = 20

@@ -8,8 +8,7 @@ from typing import Any
 from opentelemetry.trace import NoOpTracer
 
 from spanjudge.catalog import Backends, BudgetSpec, CatalogState, InvalidCatalogError
-from spanjudge.catalog.attachments import mapping_for
-from spanjudge.catalog.budgets import default_budget
+from spanjudge.catalog.attachments import compile_mapping, default_budget
 from spanjudge.catalog.evaluators import compile_prompt, resolve_evaluator
 from spanjudge.catalog.models import PromptSpec
 from spanjudge.catalog.promotion import with_prompt_version
@@ -122,7 +121,7 @@ class EvaluatorStep(ExperimentStep):
         if isinstance(self._evaluator, Judge) and isinstance(self._evaluator.llm, LLM):
             self.llm = self._evaluator.llm
             self.max_output_tokens = self._evaluator.max_output_tokens
-        super().__init__(spec, mapping_for(resolved, spec.input_mapping))
+        super().__init__(spec, compile_mapping(resolved, spec.input_mapping))
 
     async def run(self, example: Example, output: str | None, meter: Meter | None) -> Scored:
         arguments = self.bind(example, output)

@@ -124,7 +124,7 @@ async def _findings(
 
     keys = [target.verdict_key(attachment.id) for target, _, _ in decided]
     target_runs = await run_history.of_targets(tx, keys)
-    verdicts = await annotations.current_verdicts(tx, attachment.annotates, keys)
+    verdicts = await annotations.current_verdicts(tx, attachment.annotation_level, keys)
     # A span that was decided as it arrived, and has expired since, is known by its run alone.
     with_runs = {run["verdict_key"] for run in target_runs if run["counted"]}
     decided = [
@@ -136,7 +136,12 @@ async def _findings(
     is_open = any(run["finished_at"] is None for run in target_runs)
     held_up_by = await _why_held_up(tx, attachment) if is_open else None
     read = await TargetAnnotations.read(
-        tx, ((each, kind.targets_in(row)) for each in history.since(0) if each.takes(kind.name))
+        tx,
+        (
+            (each, kind.targets_in(row))
+            for each in history.since(0)
+            if each.is_enabled_for(kind.name)
+        ),
     )
     findings = (
         finding_for(
@@ -164,4 +169,4 @@ async def _findings(
 
 async def _why_held_up(tx: Transaction, attachment: Attachment) -> str | None:
     backlog = (await run_backlogs.read(tx, [attachment.id])).get(attachment.id)
-    return await run_backlogs.setback(tx, attachment.id, backlog.runs, ()) if backlog else None
+    return await run_backlogs.holdup(tx, attachment.id, backlog.runs) if backlog else None

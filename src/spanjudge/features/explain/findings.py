@@ -5,9 +5,9 @@ from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
 
-from spanjudge.catalog import Attachment, Selector
+from spanjudge.catalog import Attachment, TargetSelector
 from spanjudge.config import format_duration
-from spanjudge.engine.runner.budgets.accounts import OVER_BUDGET
+from spanjudge.engine.runner.budgets.admission import OVER_BUDGET
 from spanjudge.engine.runner.shedding import SHED
 from spanjudge.engine.targets.decisions import FUNNEL_BUCKETS, Decision, Decisions
 from spanjudge.extraction import Payload
@@ -86,8 +86,8 @@ class FindingFacts:
     attachment: Attachment
     target: Target
     decision: Decision
-    on_arrival: Selector | None
-    versions_since: list[Selector]
+    on_arrival: TargetSelector | None
+    versions_since: list[TargetSelector]
     container: Payload | None
     """The payload of the trace or session, if it was read."""
     decisions: Decisions
@@ -116,7 +116,7 @@ def finding_for(facts: FindingFacts) -> Finding:
     target, decision, payload = facts.target, facts.decision, facts.payload
     bucket = FUNNEL_BUCKETS[decision]
     state: str = bucket.state if bucket else NOT_SEEN
-    selector: Selector = facts.attachment
+    selector: TargetSelector = facts.attachment
     ready_at = None
     if decision is Decision.RUN:
         state, why = _of_run(facts)
@@ -152,21 +152,25 @@ def _why_unseen(facts: FindingFacts) -> str:
     return f"it was stored while the attachment judged {then.spec.target}s; {_BACKFILL}"
 
 
-def _why_left_out(facts: FindingFacts) -> tuple[Selector, str]:
+def _why_left_out(facts: FindingFacts) -> tuple[TargetSelector, str]:
     """A decision is stored without its version, which is taken to be the first that gives it."""
     payload = facts.payload
     for each in facts.versions_since:
         why = None
-        if each.takes(facts.target.type) and facts.decision is Decision.SAMPLED_OUT:
+        if each.is_enabled_for(facts.target.type) and facts.decision is Decision.SAMPLED_OUT:
             why = why_sampled_out(each, facts.target.sampling_id)
-        elif each.takes(facts.target.type) and payload is not None and not facts.row.expired_at:
+        elif (
+            each.is_enabled_for(facts.target.type)
+            and payload is not None
+            and not facts.row.expired_at
+        ):
             why = why_filtered_out(each, payload, facts.container, facts.read)
         if why:
             is_old = each.version != facts.attachment.version
             return each, why + (
                 f" (under version {each.version} of the attachment)" if is_old else ""
             )
-    if facts.attachment.reads and payload is not None:
+    if facts.attachment.annotations_read and payload is not None:
         return facts.attachment, "filtered out, but its annotations have just changed"
     return facts.attachment, "filtered out; the spans that decided it have expired"
 

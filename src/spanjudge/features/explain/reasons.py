@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from spanjudge.catalog import Selector
+from spanjudge.catalog import TargetSelector
 from spanjudge.engine.targets.selection import annotations_by_name, awaits_trigger
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.selection import FilterWorkError, rho
 from spanjudge.store.engine.annotations import Annotation
 
 
-def why_sampled_out(selector: Selector, sampling_id: str) -> str | None:
+def why_sampled_out(selector: TargetSelector, sampling_id: str) -> str | None:
     """Returns None for a target that is in the sample."""
     drawn, rate = rho(selector.spec.cohort, sampling_id), selector.spec.sampling_rate
     if drawn < rate:
@@ -20,7 +20,7 @@ def why_sampled_out(selector: Selector, sampling_id: str) -> str | None:
 
 
 def why_filtered_out(
-    selector: Selector,
+    selector: TargetSelector,
     payload: Payload,
     container: Payload | None,
     annotations: Sequence[Annotation],

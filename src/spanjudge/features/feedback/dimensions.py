@@ -14,8 +14,8 @@ from spanjudge.config import Topology
 from spanjudge.engine.annotations.rollups import roll_up
 from spanjudge.engine.annotations.verdicts import dimension_fields
 from spanjudge.engine.annotations.writing import write_feedback
-from spanjudge.engine.targets.annotations import AnyRow
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.kinds import payload_of
 from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.runtime.batching import in_slices
 from spanjudge.runtime.context import Context
@@ -25,7 +25,7 @@ from spanjudge.store.engine import annotations, fragments, traffic
 from spanjudge.store.engine.annotation_writes import AnnotationChanges
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import Target, session_key
-from spanjudge.store.engine.traffic import SessionRow, TraceRow, split_ids
+from spanjudge.store.engine.traffic import ContainerRow, SessionRow, TraceRow, split_ids
 from spanjudge.store.features import feedback_checks
 from spanjudge.store.features.feedback_checks import TARGET_FIELDS, FeedbackCheck
 
@@ -137,10 +137,12 @@ async def _save_refreshed(ids: Sequence[str], states: TargetStates, tx: Transact
     await feedback_checks.remove(tx, [each for each in ids if each not in next_checks])
 
 
-async def _rows_of(tx: Transaction, feedback: Sequence[Annotation]) -> dict[TargetKey, AnyRow]:
+async def _rows_of(
+    tx: Transaction, feedback: Sequence[Annotation]
+) -> dict[TargetKey, ContainerRow]:
     trace_ids = (bytes.fromhex(each.trace_id) for each in feedback if each.trace_id)
     keys = (session_key(each.session_id) for each in feedback if each.session_id)
-    rows: dict[tuple[str, str | None, str | None], AnyRow] = {}
+    rows: dict[tuple[str, str | None, str | None], ContainerRow] = {}
     for trace in await traffic.find(tx, TraceRow, *trace_ids):
         rows[trace.project, trace.trace_id.hex(), None] = trace
     for session in await traffic.find(tx, SessionRow, *keys):
@@ -150,7 +152,9 @@ async def _rows_of(tx: Transaction, feedback: Sequence[Annotation]) -> dict[Targ
 
 
 async def _targets(
-    tx: Transaction, feedback: Mapping[TargetKey, Annotation], rows: Mapping[TargetKey, AnyRow]
+    tx: Transaction,
+    feedback: Mapping[TargetKey, Annotation],
+    rows: Mapping[TargetKey, ContainerRow],
 ) -> list[Target]:
     """A span's target covers only the fragment that holds the span."""
     sessions = [row for key in feedback if isinstance(row := rows[key], SessionRow)]
@@ -170,7 +174,10 @@ async def _targets(
 
 
 async def _from_spans(
-    tx: Transaction, topology: Topology, targets: list[Target], rows: Mapping[TargetKey, AnyRow]
+    tx: Transaction,
+    topology: Topology,
+    targets: list[Target],
+    rows: Mapping[TargetKey, ContainerRow],
 ) -> dict[TargetKey, Fields]:
     found: dict[TargetKey, Fields] = {}
 
@@ -180,7 +187,7 @@ async def _from_spans(
             return
         key, settings = (target.project, target.key), topology.of_project(target.project)
         try:
-            payload = reader.payload(located)
+            payload = payload_of(reader, located)
             began = traffic_time(payload.start_ns, utc(rows[key].last_arrival))
             found[key] = dimension_fields(payload, settings.metadata_keys) | {"traffic_time": began}
         except Exception as error:  # The feedback is saved without dimensions.

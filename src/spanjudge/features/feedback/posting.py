@@ -10,8 +10,6 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from spanjudge.engine.targets.annotations import AnyRow
-from spanjudge.features.feedback import dimensions
 from spanjudge.features.feedback.dimensions import TargetStates, read_targets, save_feedback
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
@@ -20,7 +18,7 @@ from spanjudge.store.engine import annotation_writes, dead_letters, fragments, t
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.dead_letters import DeadLetter
 from spanjudge.store.engine.targets import session_key
-from spanjudge.store.engine.traffic import SessionRow, TraceRow
+from spanjudge.store.engine.traffic import ContainerRow, SessionRow, TraceRow
 from spanjudge.store.features import early_feedback
 from spanjudge.store.features.early_feedback import EarlyFeedback, Feedback, FeedbackKey
 
@@ -38,13 +36,6 @@ class AmbiguousTargetError(Exception):
 
 class TooMuchEarlyFeedbackError(Exception):
     pass
-
-
-class FeedbackWriter:
-    def __init__(self, context: Context) -> None:
-        self.save = partial(post_feedback, context)
-        self.join_early = partial(join_early_feedback, context)
-        self.follow_targets = partial(dimensions.refresh_dimensions, context)
 
 
 async def post_feedback(context: Context, entries: Sequence[Feedback]) -> list[str]:
@@ -87,7 +78,7 @@ async def _save(
     await early_feedback.remove(tx, (x.id for x in waiting if x.feedback.key in replaced))
     early_ids = await early_feedback.add(tx, [entry for entry, found in pairs if not found])
     if early_ids:
-        totals, limits = await early_feedback.load(tx), context.topology.early_feedback
+        totals, limits = await early_feedback.totals(tx), context.topology.early_feedback
         if totals.entries > limits.max_entries or totals.size > limits.max_bytes:
             raise TooMuchEarlyFeedbackError(
                 f"a target is not stored yet, and no more feedback can wait: the limits are "
@@ -130,7 +121,7 @@ async def resolve_feedback(tx: Transaction, entry: Feedback) -> Annotation | Non
     return Annotation(project=row.project, target_type=kind, traffic_time=began, **given)
 
 
-async def _rows_with_id(tx: Transaction, entry: Feedback) -> Sequence[AnyRow]:
+async def _rows_with_id(tx: Transaction, entry: Feedback) -> Sequence[ContainerRow]:
     if entry.target_type == "session":
         return await traffic.find(tx, SessionRow, session_key(entry.target_id))
     if entry.target_type == "trace":

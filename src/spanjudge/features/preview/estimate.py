@@ -10,13 +10,14 @@ from statistics import fmean, pvariance
 
 from spanjudge.catalog import Attachment
 from spanjudge.config import Topology
-from spanjudge.engine.runner.evaluation import BoundTarget, bind_target, fields_of
+from spanjudge.engine.runner.evaluation import BoundTarget, bind_target, fields_of_target
 from spanjudge.engine.targets.decisions import Decision
+from spanjudge.engine.targets.kinds import KINDS
 from spanjudge.evals import EvaluationError, InputMapping, Missing
 from spanjudge.evals.judges.chat import Usage
 from spanjudge.evals.spend import Spend
 from spanjudge.features.charts.intervals import Z_95
-from spanjudge.features.lookup import sessions_begun_by, what_was_not_kept
+from spanjudge.features.lookup import notes_on_dropped_spans, rows_begun_by
 from spanjudge.features.preview.targets import PreviewTarget, scan_targets
 from spanjudge.runtime.context import Context
 from spanjudge.selection import FilterWorkError
@@ -108,7 +109,7 @@ class _Sample:
 
     def _add_match(self, cost: _UnitCost, match: PreviewTarget) -> None:
         try:
-            fields = fields_of(self.attachment, match.located, match.contents, match.payload)
+            fields = fields_of_target(self.attachment, match.located, match.contents, match.payload)
             self.resolved.update(
                 n for n, m in self.mappings.items() if not isinstance(m.bind(fields), Missing)
             )
@@ -164,9 +165,8 @@ async def sampling_units(
 ) -> list[Target]:
     """These traces or, for an attachment on sessions, the sessions that they begin."""
     traces = await traffic.load(tx, TraceRow, rows)
-    if attachment.spec.target == "session":
-        return await traffic.session_targets(tx, await sessions_begun_by(tx, traces))
-    return [trace.target() for trace in traces]
+    begun = await rows_begun_by(tx, traces, KINDS[attachment.spec.target])
+    return await traffic.targets_of(tx, begun)
 
 
 async def _read_sample(
@@ -240,7 +240,7 @@ async def _scaled(
         interval([each.likely.calls for each in units]),
         interval([each.likely.usd or 0 for each in units]) if usd else None,
         longest.usd * scale if longest.usd and sample.reply_tokens is None else None,
-        not_kept=next(iter(await what_was_not_kept(tx, sample.attachment.spec.project)), None),
+        not_kept=next(iter(await notes_on_dropped_spans(tx, sample.attachment.spec.project)), None),
     )
     return replace(estimate, accuracy=" ".join(_describe_accuracy(estimate)))
 

@@ -13,22 +13,22 @@ from spanjudge.catalog import (
     compile_attachment,
 )
 from spanjudge.engine.annotations.verdicts import AnnotationTemplate
-from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
-from spanjudge.engine.runner.evaluation import Call, fields_of
+from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
+from spanjudge.engine.runner.evaluation import PreparedCall, fields_of_target
 from spanjudge.engine.targets.decisions import Decision
+from spanjudge.engine.targets.kinds import KINDS
 from spanjudge.engine.targets.selection import Sampler
 from spanjudge.extraction import plain_copy
 from spanjudge.features.explain.reasons import why_filtered_out, why_sampled_out
-from spanjudge.features.lookup import UnknownIdError, find_id, session_of, traces_of
+from spanjudge.features.lookup import UnknownIdError, find_id, rows_for
 from spanjudge.features.preview.estimate import estimate_day, sampling_units
-from spanjudge.features.preview.showing import Preview, PreviewExample, score_examples
+from spanjudge.features.preview.examples import Preview, PreviewExample, score_examples
 from spanjudge.features.preview.targets import PreviewTarget, scan_targets
 from spanjudge.runtime.context import Context
 from spanjudge.selection import FilterWorkError
 from spanjudge.store import Transaction
 from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine import traffic
-from spanjudge.store.engine.targets import Target
 
 MAX_EXAMPLES = 100
 
@@ -107,11 +107,9 @@ async def _chosen(
 ) -> list[_Prepared]:
     """An id wider than the attachment's target stands for those within it that pass the filter."""
     found, target = (await find_id(tx, text, attachment.spec.project))[0], attachment.spec.target
-    units: list[Target] = [trace.target() for trace in await traces_of(tx, found)]
-    if target == "session":
-        if not (session := await session_of(tx, found)):
-            raise UnknownIdError(f"the {found.type} {found.id} has no session")
-        units = await traffic.session_targets(tx, [session])
+    if not (rows := await rows_for(tx, found, KINDS[target])) and target == "session":
+        raise UnknownIdError(f"the {found.type} {found.id} has no session")
+    units = await traffic.targets_of(tx, rows)
 
     def is_meant(each: PreviewTarget) -> bool:
         if found.type == "span" or target == "session" or found.type == target:
@@ -139,7 +137,7 @@ def _prepare(context: Context, candidate: PreviewTarget) -> _Prepared:
     ids = (target.trace_id, target.span_id, target.session_id)
     example = PreviewExample(target.type, *ids, left_out, _shown_payload(candidate))
     keys = context.topology.of_project(target.project).metadata_keys
-    if not isinstance(call := candidate.prepare(keys), Call):
+    if not isinstance(call := candidate.prepare(keys), PreparedCall):
         example.show_no_result(call)
         return example, None
     example.show_arguments(attachment, call.arguments)
@@ -149,7 +147,7 @@ def _prepare(context: Context, candidate: PreviewTarget) -> _Prepared:
 def _shown_payload(candidate: PreviewTarget) -> dict[str, Any]:
     fields: Mapping[str, Any] = candidate.payload
     with suppress(FilterWorkError):
-        fields = fields_of(
+        fields = fields_of_target(
             candidate.attachment, candidate.located, candidate.contents, candidate.payload
         )
     # All the spans of a large target would be gigabytes of JSON, and one shows their shape.

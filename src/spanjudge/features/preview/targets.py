@@ -9,12 +9,12 @@ from typing import TypeVar
 from spanjudge.catalog import Attachment
 from spanjudge.config import Topology
 from spanjudge.engine.annotations.verdicts import SampleInfo
-from spanjudge.engine.runner.evaluation import Call, prepare
-from spanjudge.engine.targets.annotations import TargetAnnotations
+from spanjudge.engine.runner.evaluation import PreparedCall, prepare
 from spanjudge.engine.targets.decisions import Decision
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.kinds import payload_of
 from spanjudge.engine.targets.payloads import PayloadReader
-from spanjudge.engine.targets.selection import Sampler, filter_decision
+from spanjudge.engine.targets.selection import Sampler, TargetAnnotations, filter_decision
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.runtime.outcomes import NoResult
 from spanjudge.store import Transaction
@@ -49,7 +49,7 @@ class PreviewTarget:
             self.attachment, self.payload, self.trace, self.annotations, is_cut=self.is_cut
         )
 
-    def prepare(self, dimension_keys: Sequence[str]) -> Call | NoResult:
+    def prepare(self, dimension_keys: Sequence[str]) -> PreparedCall | NoResult:
         sample = SampleInfo(None, self.attachment.spec.sampling_rate, utc(self.now))
         return prepare(self.attachment, self.located, self.contents, sample, dimension_keys)
 
@@ -84,7 +84,7 @@ def _candidates(
         if not located.fragments:
             continue
         if attachment.spec.target != "span":
-            payload, own = contents.payload(located), annotated.on(located.target)
+            payload, own = payload_of(contents, located), annotated.on(located.target)
             yield PreviewTarget(
                 attachment, located, contents, payload, None, now, own, bool(located.cut)
             )
@@ -94,7 +94,7 @@ def _candidates(
         for span in trace.spans:
             target = located.target._replace(type="span", span_id=span.span_id)
             part = replace(located, target=target)
-            if not attachment.searches:
+            if not attachment.span_searches:
                 part.fragments, part.cut = [fragment_of[span.span_id]], None
             own = annotated.on(target)
             yield PreviewTarget(

@@ -13,7 +13,7 @@ from functools import partial
 from itertools import product
 
 from spanjudge.catalog import AttachmentHistory, CatalogSnapshot
-from spanjudge.engine.annotations.writing import erase_annotations, forget_failures
+from spanjudge.engine.annotations.writing import erase_annotations, subtract_failures
 from spanjudge.engine.intake.batch import IntakeBatch
 from spanjudge.engine.runner.judge_traces import is_judge_project
 from spanjudge.engine.targets.decisions import Decision, Decisions
@@ -156,7 +156,7 @@ async def _erase_copies(context: Context, scope: ErasureScope) -> None:
         await erasing.enable_secure_delete(tx)
         await copies.remove(tx, found)
         ids = (scope.trace_ids or (), scope.session_id)
-        await forget_failures(tx, await failures.remove_of_traces(tx, scope.project, *ids))
+        await subtract_failures(tx, await failures.remove_of_traces(tx, scope.project, *ids))
 
     await context.database.write(remove)
     for each in derived:
@@ -172,7 +172,9 @@ async def _prepare(context: Context, scope: ErasureScope, prepared: _Prepared) -
                 for key, name in names.items()
             }
             on_spans = {
-                k: x for k, x in histories.items() if any(y.takes("span") for y in x.since(0))
+                k: x
+                for k, x in histories.items()
+                if any(y.is_enabled_for("span") for y in x.since(0))
             }
             for trace in await erasing.read_rows(tx, TraceRow, scope):
                 if (trace.id, trace.revision) in prepared.span_decisions:

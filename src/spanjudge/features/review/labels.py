@@ -132,7 +132,9 @@ async def save_label(
     return SavedLabel(saved, entity_tag(label))
 
 
-async def remove_example_of(tx: Transaction, catalog: CatalogSnapshot, removed: Annotation) -> None:
+async def remove_label_example(
+    tx: Transaction, catalog: CatalogSnapshot, removed: Annotation
+) -> None:
     """Removes the example of a removed human label, through which the label would still count."""
     judges = {x.spec.name: x for x in catalog.of_project(removed.project) if x.judge}
     attachment = judges.get(removed.name)

@@ -8,13 +8,13 @@ from spanjudge.catalog import Attachment, CatalogState
 from spanjudge.catalog.attachments import unmapped_variables
 from spanjudge.catalog.evaluators import variables_in
 from spanjudge.catalog.models.fields import InputMappingSpec
-from spanjudge.engine.runner.evaluation import fields_of
+from spanjudge.engine.runner.evaluation import fields_of_target
 from spanjudge.engine.targets.fragments import LocatedTarget
 from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.evals import InputMapping, Parameter
 from spanjudge.extraction import Payload
-from spanjudge.features.datasets.editing import AddedExamples
 from spanjudge.features.datasets.from_traffic import add_targets
+from spanjudge.features.datasets.storage import AddedExamples
 from spanjudge.features.experiments.bindings import evaluator_step
 from spanjudge.features.experiments.planning import ExperimentPlan
 from spanjudge.features.experiments.specs import BindingSpec
@@ -42,7 +42,7 @@ async def save_labels_as_dataset(
     def with_label_and_variables(
         example: Example, located: LocatedTarget, reader: PayloadReader, payload: Payload
     ) -> Example:
-        bound = mapping.bind(fields_of(attachment, located, reader, payload))
+        bound = mapping.bind(fields_of_target(attachment, located, reader, payload))
         values: dict[str, Any] = bound if isinstance(bound, dict) else {}
         return replace(
             example,

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from spanjudge.config import Topology
-from spanjudge.engine.annotations.verdicts import SampleInfo
-from spanjudge.engine.runner.evaluation import Call, prepare
+from spanjudge.engine.runner.evaluation import BoundTarget, bind_target
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
 from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.features.review.labels import ReviewedJudge, human_labels, read_judge
@@ -78,18 +77,18 @@ async def _load_verdicts(
 ) -> list[SampledVerdict]:
     attachment = judge.attachment
     keys = [run.target.verdict_key(attachment.id) for run in runs]
-    verdicts = await annotations.current_verdicts(tx, attachment.annotates, keys)
+    verdicts = await annotations.current_verdicts(tx, attachment.annotation_level, keys)
 
     def read(group: Sequence[LocatedTarget], reader: PayloadReader) -> list[SampledVerdict]:
         found = []
         for located in group:
             run, verdict = runs[located.index], verdicts.get(keys[located.index])
-            call = prepare(attachment, located, reader, SampleInfo(run.id, 1, run.finished_at), ())
-            if verdict and isinstance(call, Call):
+            bound = bind_target(attachment, located, reader)
+            if verdict and isinstance(bound, BoundTarget):
                 ids = (run.target.trace_id, run.target.span_id, run.target.session_id)
                 label = judge.history.name_now(run.label, run.finished_at)
                 result = (label, verdict.annotations[0].explanation, run.prompt_version)
-                found.append(SampledVerdict(run.id, *ids, call.arguments, *result))
+                found.append(SampledVerdict(run.id, *ids, bound.arguments, *result))
         return found
 
     sample = []

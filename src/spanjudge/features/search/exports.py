@@ -1,14 +1,20 @@
 """Streams the results of a search as CSV or JSON Lines, and a payload as JSON."""
 
-from collections.abc import AsyncIterator, Iterable
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from dataclasses import asdict, fields
 from datetime import datetime
+from typing import Any
 
-from spanjudge.features.search.payload_json import payload_json
-from spanjudge.features.search.reading import StoredTarget, TargetSummary
+from spanjudge.config import Topology
+from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.payloads import PayloadReader
+from spanjudge.extraction import CondensedTrace, Payload, SessionPayload, TracePayload, plain_copy
 from spanjudge.features.search.search import Search
+from spanjudge.features.search.targets import StoredTarget, TargetSummary
 from spanjudge.features.spreadsheets import UTF8_MARK, csv_lines
 from spanjudge.runtime.context import Context
+from spanjudge.store import Database
 from spanjudge.store.columns import to_json
 from spanjudge.store.engine.annotations import AnnotationResult
 from spanjudge.store.features.search import annotation_names
@@ -17,6 +23,8 @@ _PAGE_SIZE = 100
 _SUMMARY_COLUMNS = [each.name for each in fields(TargetSummary) if each.name != "annotations"]
 _RESULT_COLUMNS = AnnotationResult._fields
 _MISSING = "\N{EN DASH}"
+
+_CHUNK_CHARACTERS = 2**20
 
 
 async def as_json_lines(search: Search) -> AsyncIterator[bytes]:
@@ -81,3 +89,88 @@ async def stored_json(context: Context, stored: StoredTarget) -> AsyncIterator[s
     ):
         yield chunk
     yield "}"
+
+
+async def payload_json(
+    database: Database,
+    topology: Topology,
+    located: LocatedTarget,
+    payload: Payload,
+    more: Mapping[str, Any] | None = None,
+) -> AsyncIterator[str]:
+    """One JSON object, with `more` before the payload's fields.
+
+    It is written in chunks, since it may be many times the size of the payload's spans.
+    """
+    if isinstance(payload, SessionPayload) and isinstance(payload.traces[0], CondensedTrace):
+        yield await asyncio.to_thread(_opening, payload, more or {}, "traces")
+        async for chunk in _reread_turns(database, topology, located):
+            yield chunk
+        yield "]}"
+    else:
+        async for chunk in _chunks(_pieces(payload, more or {}), located.is_large):
+            yield chunk
+
+
+async def _reread_turns(
+    database: Database, topology: Topology, session: LocatedTarget
+) -> AsyncIterator[str]:
+    """A large session's payload keeps no spans, so its turns are read again, a few at a time."""
+    kept = {fragment.trace_row for fragment in session.fragments}
+    as_trace = session.target._replace(type="trace")
+    turns = [as_trace._replace(parts=(part,)) for part in as_trace.parts if part.trace_row in kept]
+    async with database.read() as tx:
+        groups = await locate_fragments(tx, turns, topology.limits)
+    separator = ""
+    for group in groups:
+        async with database.read() as tx:  # A slow client must not hold a connection.
+            reader = await PayloadReader.read(tx, group, topology)
+        for turn in (each for each in group if each.fragments):
+            yield separator
+            async for chunk in _chunks(_turn_pieces(reader, turn), turn.is_large):
+                yield chunk
+            separator = ","
+
+
+def _turn_pieces(reader: PayloadReader, turn: LocatedTarget) -> Iterator[str]:
+    """A generator, so that the spans are unpacked in the thread that consumes it."""
+    yield from _pieces(reader.trace(turn), {})
+
+
+def _pieces(payload: Payload, more: Mapping[str, Any]) -> Iterator[str]:
+    items: Iterable[Payload]
+    if isinstance(payload, SessionPayload):
+        listed, items = "traces", payload.traces
+    elif isinstance(payload, TracePayload):
+        listed, items = "spans", (span.uncached_copy() for span in payload.spans)
+    else:
+        yield to_json({**more, **plain_copy(payload)})
+        return
+    yield _opening(payload, more, listed)
+    for index, item in enumerate(items):
+        yield "," * bool(index)
+        yield from _pieces(item, {})
+    yield "]}"
+
+
+def _opening(payload: Payload, more: Mapping[str, Any], listed: str) -> str:
+    """The JSON of all fields, ending with the opening bracket of the list `listed`."""
+    fields = {name: plain_copy(payload[name]) for name in payload if name != listed}
+    return to_json({**more, **fields, listed: []}).removesuffix("]}")
+
+
+async def _chunks(pieces: Iterator[str], is_large: bool) -> AsyncIterator[str]:
+    while (
+        chunk := await asyncio.to_thread(_next_chunk, pieces) if is_large else _next_chunk(pieces)
+    ):
+        yield chunk
+        await asyncio.sleep(0)
+
+
+def _next_chunk(pieces: Iterable[str]) -> str:
+    taken, size = [], 0
+    for piece in pieces:
+        taken.append(piece)
+        if (size := size + len(piece)) > _CHUNK_CHARACTERS:
+            break
+    return "".join(taken)

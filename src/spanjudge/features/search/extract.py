@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import Any
 
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.kinds import payload_of
 from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.runtime.context import Context
@@ -38,7 +39,7 @@ async def stored_payloads(
             for group in await locate_fragments(tx, with_spans, context.topology.limits):
                 contents = await PayloadReader.read(tx, group, context.topology)
                 for located in group:
-                    for payload in _payloads(contents.payload(located), target):
+                    for payload in _payloads(payload_of(contents, located), target):
                         yield located, payload
 
 

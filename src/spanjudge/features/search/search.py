@@ -13,12 +13,13 @@ from functools import partial
 from itertools import chain, pairwise
 from typing import Literal
 
-from spanjudge.engine.targets.annotations import by_name
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.kinds import payload_of
 from spanjudge.engine.targets.payloads import PayloadReader
+from spanjudge.engine.targets.selection import annotations_by_name
 from spanjudge.extraction import Payload
-from spanjudge.features.search.criteria import Criteria
-from spanjudge.features.search.reading import TargetSummary, summary_of
+from spanjudge.features.search.annotations import AnnotationCriteria
+from spanjudge.features.search.targets import TargetSummary, summary_of
 from spanjudge.runtime.batching import in_slices
 from spanjudge.runtime.context import Context
 from spanjudge.selection import FilterWorkError, compile_filter
@@ -30,7 +31,7 @@ from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import Target
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
 from spanjudge.store.features import search
-from spanjudge.store.features.search import TracePosition, TraceScan, Whole
+from spanjudge.store.features.search import TraceOrSession, TracePosition, TraceScan
 
 MAX_TRACES = 20_000
 MAX_CPU_SECONDS = 1.0
@@ -46,6 +47,12 @@ _Candidates = list[tuple[TracePosition, bool]]
 """Traces in list order, each with whether it meets the criteria that SQL can test."""
 _Match = TargetSummary | Literal[False] | None
 """The summary of a match, False for no match, or None if the filter could not be applied."""
+
+
+class SearchCriteria(AnnotationCriteria):
+    filter: str = ""
+    annotation: str | None = None
+    """One annotation must have this name, with the annotator, label and score that are given."""
 
 
 @dataclass
@@ -84,8 +91,8 @@ class Search:
         self,
         context: Context,
         project: str,
-        kind: Whole,
-        criteria: Criteria,
+        kind: TraceOrSession,
+        criteria: SearchCriteria,
         max_text: int | None = MAX_TEXT,
     ) -> None:
         """Raises FilterError."""
@@ -142,7 +149,7 @@ class Search:
 
         def test(reader: PayloadReader, each: LocatedTarget) -> None:
             started = time.thread_time()
-            payload = reader.payload(each) if each.fragments else None
+            payload = payload_of(reader, each) if each.fragments else None
             own = annotations[each.target.sampling_id]
             matches[row_ids[each.index]] = self._match(each, payload, own, on_parts)
             self._cpu_seconds += time.thread_time() - started
@@ -175,7 +182,7 @@ class Search:
         for each in chain.from_iterable(listed.values()):
             if each.name in self._filter.annotation_names:
                 grouped[each.trace_id, each.span_id].append(each)
-        return {ids: by_name(own) or {} for ids, own in grouped.items()}
+        return {ids: annotations_by_name(own) or {} for ids, own in grouped.items()}
 
     def _match(
         self,
@@ -190,7 +197,9 @@ class Search:
             if payload is None or not located.is_whole or located.cut or located.target.is_too_long:
                 return None
             try:
-                own = by_name([each for each in annotations if each.target_type == self.kind])
+                own = annotations_by_name(
+                    [each for each in annotations if each.target_type == self.kind]
+                )
                 if not self._filter.matches(payload, None, own, on_parts):
                     return False
             except FilterWorkError:

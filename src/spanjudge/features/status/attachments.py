@@ -7,8 +7,8 @@ from datetime import datetime
 
 from spanjudge.catalog import BudgetSpec, CatalogSnapshot, UnknownEntryError
 from spanjudge.engine.runner.budgets import pacing
-from spanjudge.engine.runner.budgets.accounts import NO_SPARE, TIMING_OUT
-from spanjudge.features.backfill.requeue import count_to_offer
+from spanjudge.engine.runner.budgets.admission import NO_SPARE, TIMING_OUT
+from spanjudge.features.backfill.requeue import count_resumable
 from spanjudge.features.explain.findings import RunRecord
 from spanjudge.store import Database, Transaction
 from spanjudge.store.catalog import EntryKey, history
@@ -123,7 +123,7 @@ async def attachment_statuses(
                 in_flight=balance.reserved if budget else None,
                 shares_budget_with=None if owner is attachment else owner.spec.name,
                 waiting_for=waiting_for,
-                skipped_while_disabled=await count_to_offer(tx, attachment, funnel),
+                skipped_while_disabled=await count_resumable(tx, attachment, funnel),
             )
         )
     return attachments
@@ -132,10 +132,10 @@ async def attachment_statuses(
 async def _waiting_for(
     tx: Transaction, key: int, backlog: RunBacklog, balance: Balance, budget: BudgetSpec | None
 ) -> str | None:
-    if setback := await run_backlogs.setback(
-        tx, key, backlog.runs, (NO_SPARE, TIMING_OUT), TIMING_OUT
+    if holdup := await run_backlogs.holdup(
+        tx, key, backlog.runs, (TIMING_OUT, run_backlogs.ANY_ERROR, NO_SPARE)
     ):
-        return setback
+        return holdup
     if not backlog.leased and tx.now - backlog.claimable_since > _UNCLAIMED_SECONDS:
         return "no runner takes them; check that a process has the runner role"
     calls, is_late = balance.reserved.calls, tx.now - backlog.oldest.timestamp() > _LATE_SECONDS

@@ -8,13 +8,13 @@ from spanjudge.engine.intake.watermarks import DROPPED_SECONDS
 from spanjudge.features.alerts.status import AlertStatus, read_alerts
 from spanjudge.features.status.accounts import AccountStatus, read_accounts
 from spanjudge.features.status.attachments import AttachmentStatus, attachment_statuses
+from spanjudge.features.status.destinations import KEEP_DAYS, DestinationStatus, read_destinations
 from spanjudge.features.status.hints import (
     attachment_hints,
     shared_session_ids,
     traces_across_projects,
     unknown_projects,
 )
-from spanjudge.features.status.sending import KEEP_DAYS, DestinationStatus, read_destinations
 from spanjudge.runtime.context import Context
 from spanjudge.store import Database, Transaction
 from spanjudge.store.catalog import revision
@@ -57,7 +57,7 @@ async def read_status(context: Context) -> SystemStatus:
         catalog, balances = await context.catalog.current(tx), await spending.today(tx)
         attachments = await attachment_statuses(tx, catalog, balances)
         known, destinations = await projects.read(tx), await read_destinations(tx)
-        silence = {name: tx.now - at for name, at in (await watermarks.heard_at(tx)).items()}
+        silence = {name: tx.now - at for name, at in (await watermarks.heartbeats(tx)).items()}
         sources = await _read_sources(tx, silence)
         return SystemStatus(
             projects=known,
@@ -75,7 +75,7 @@ async def read_status(context: Context) -> SystemStatus:
             ],
             alerts=await read_alerts(tx, catalog),
             destinations=destinations,
-            early_feedback=(await early_feedback.load(tx)).entries,
+            early_feedback=(await early_feedback.totals(tx)).entries,
             spending=await read_accounts(tx, catalog, balances),
         )
 

@@ -12,7 +12,6 @@ from sqlalchemy import delete, func, literal, select, union_all, update
 
 from spanjudge.store.columns import utc
 from spanjudge.store.compiled import Bulk, Prepared
-from spanjudge.store.database import Transaction
 from spanjudge.store.engine.annotations import (
     STORED,
     UNIQUE,
@@ -24,6 +23,7 @@ from spanjudge.store.engine.annotations import (
 )
 from spanjudge.store.engine.targets import TargetType
 from spanjudge.store.schema.results import annotations as tables
+from spanjudge.store.transaction import Transaction
 
 _FEEDBACK_LOCK = 0x66656564
 _VERDICTS = Prepared(

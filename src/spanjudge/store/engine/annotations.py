@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import Table, func, literal, select, tuple_
 
 from spanjudge.store.compiled import Prepared
-from spanjudge.store.database import Transaction
 from spanjudge.store.engine.targets import Target, TargetType
 from spanjudge.store.schema.results import annotations as tables
+from spanjudge.store.transaction import Transaction
 
 AnnotatorKind = Literal["LLM", "CODE", "HUMAN"]
 Annotator = Literal["evaluator", "human"]

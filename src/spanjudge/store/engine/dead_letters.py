@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import delete, func, select, update
 
 from spanjudge.store.columns import utc
-from spanjudge.store.database import Transaction
 from spanjudge.store.schema.traffic import dead_letters
+from spanjudge.store.transaction import Transaction
 
 column = dead_letters.c
 
@@ -66,11 +66,6 @@ async def newest(tx: Transaction, before_id: int | None, limit: int) -> list[dic
         query = query.where(column.id < before_id)
     rows = await tx.rows(query.order_by(column.id.desc()).limit(limit))
     return [dict(row._mapping) for row in rows]
-
-
-async def body(tx: Transaction, letter_id: int) -> bytes | None:
-    found: bytes | None = await tx.value(select(column.body).where(column.id == letter_id))
-    return found
 
 
 async def ids(tx: Transaction) -> list[int]:

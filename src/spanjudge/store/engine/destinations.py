@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 from sqlalchemy import delete, func, insert, select, update
 
 from spanjudge.store import catalog
-from spanjudge.store.database import Transaction
 from spanjudge.store.schema.outbox import destinations, outbox
+from spanjudge.store.transaction import Transaction
 
 DestinationKind = Literal["sink", "webhook"]
 
@@ -33,7 +33,7 @@ async def sink_ids(tx: Transaction) -> list[int]:
     return [each.id for each in await read(tx) if each.kind == "sink"]
 
 
-async def announce(tx: Transaction, kind: DestinationKind, name: str) -> int:
+async def register(tx: Transaction, kind: DestinationKind, name: str) -> int:
     """Records that a running process sends to the destination, and returns its id."""
     same = update(destinations).where(column.kind == kind, column.name == name)
     heard = same.values(heard_at=tx.now).returning(column.id)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, select
 
 from spanjudge.store.compiled import Bulk, Prepared
-from spanjudge.store.database import Transaction
-from spanjudge.store.schema.sampling import unkept_periods
+from spanjudge.store.schema.traffic import unkept_periods
+from spanjudge.store.transaction import Transaction
 
 column = unkept_periods.c
 

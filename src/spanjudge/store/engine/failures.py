@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from sqlalchemy import delete, insert, select
 
-from spanjudge.store.database import Transaction
 from spanjudge.store.engine.rollups import DAY, SeriesDay, round_down
 from spanjudge.store.engine.series import Series
 from spanjudge.store.schema.rollups import failures
+from spanjudge.store.transaction import Transaction
 
 column = failures.c
 

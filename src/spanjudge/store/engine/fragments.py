@@ -11,10 +11,10 @@ from typing import NamedTuple
 from sqlalchemy import func, select
 
 from spanjudge.store.compiled import Bulk, Prepared
-from spanjudge.store.database import Transaction
 from spanjudge.store.engine import traffic
 from spanjudge.store.engine.traffic import TraceRow, split_ids
 from spanjudge.store.schema.traffic import fragments, span_blocks
+from spanjudge.store.transaction import Transaction
 
 _BUCKETS = 16
 

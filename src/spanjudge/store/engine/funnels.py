@@ -8,8 +8,8 @@ from typing import NamedTuple
 from sqlalchemy import select
 
 from spanjudge.store.compiled import Bulk
-from spanjudge.store.database import Transaction
 from spanjudge.store.schema.results import funnel_counts
+from spanjudge.store.transaction import Transaction
 
 
 class FunnelState(StrEnum):

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from sqlalchemy import Table, Update, bindparam, select, update
 
 from spanjudge.store.compiled import Prepared
-from spanjudge.store.database import Transaction
+from spanjudge.store.transaction import Transaction
 
 QUEUED, RUNNING = "queued", "running"
 

@@ -12,8 +12,8 @@ import orjson
 from sqlalchemy import bindparam, delete, func, insert, select, update
 
 from spanjudge.store.columns import to_json
-from spanjudge.store.database import Transaction
 from spanjudge.store.schema.outbox import destinations, outbox
+from spanjudge.store.transaction import Transaction
 
 column = outbox.c
 

@@ -7,10 +7,10 @@ from sqlalchemy import select
 
 from spanjudge.store.columns import utc
 from spanjudge.store.compiled import Bulk
-from spanjudge.store.database import Transaction
 from spanjudge.store.engine.spending import DAY, day_of
 from spanjudge.store.schema.catalog import attachments
 from spanjudge.store.schema.results import runs
+from spanjudge.store.transaction import Transaction
 
 column = runs.c
 

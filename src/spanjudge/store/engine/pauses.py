@@ -7,8 +7,8 @@ from sqlalchemy import delete, select, update
 
 from spanjudge.store.columns import utc
 from spanjudge.store.compiled import Prepared
-from spanjudge.store.database import Transaction
 from spanjudge.store.schema.results import pauses
+from spanjudge.store.transaction import Transaction
 
 RETRY_SECONDS = 15
 

@@ -8,8 +8,8 @@ from sqlalchemy import func, select
 
 from spanjudge.store.columns import utc
 from spanjudge.store.compiled import Bulk
-from spanjudge.store.database import Transaction
 from spanjudge.store.schema.traffic import projects, sessions, traces
+from spanjudge.store.transaction import Transaction
 
 JUDGE_PREFIX = "judge:"
 """Begins the name of each project that holds a judge's own traces."""

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from sqlalchemy import case, func, select, update
 
-from spanjudge.store.database import Transaction
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.schema.results import runs
+from spanjudge.store.transaction import Transaction
 
 ANY_ERROR = "any error"
 """Stands for the errors of failed attempts, in the order of reasons that `holdup` takes."""
@@ -60,13 +60,6 @@ async def holdup(
     cause = select(func.coalesce(column.error, column.reason)).where(*is_put_back)
     text: str | None = await tx.value(cause.order_by(rank, column.id.desc()).limit(1))
     return text and text.partition("\n")[0]  # The rest may be a reply, which quotes the input.
-
-
-async def setback(
-    tx: Transaction, attachment_id: int, open_runs: int, reasons: Sequence[str], foremost: str = ""
-) -> str | None:
-    order = [*filter(None, [foremost]), ANY_ERROR, *reasons]
-    return await holdup(tx, attachment_id, open_runs, order)
 
 
 async def downsample(tx: Transaction, attachment_id: int, keep: int, limit: int) -> list[int]:

@@ -9,12 +9,12 @@ from sqlalchemy import bindparam, case, select, update
 
 from spanjudge.store.columns import traffic_time, utc
 from spanjudge.store.compiled import Bulk, Prepared
-from spanjudge.store.database import Transaction
 from spanjudge.store.engine import leases
 from spanjudge.store.engine.funnels import PENDING, FunnelBucket, FunnelState
 from spanjudge.store.engine.targets import Part, Target
 from spanjudge.store.schema.catalog import attachments
 from spanjudge.store.schema.results import backfills, runs
+from spanjudge.store.transaction import Transaction
 
 column = runs.c
 

@@ -61,7 +61,7 @@ def source_of(identifier: str, annotator_kind: str, metadata: Mapping[str, Any])
     )
 
 
-def facets_of(annotation: Annotation) -> Dimensions:
+def dimensions_of(annotation: Annotation) -> Dimensions:
     """Returns the annotation's dimensions that have a value."""
     values = (annotation.model, annotation.service, annotation.environment)
     declared = ((METADATA_PREFIX + key, value) for key, value in annotation.dimensions.items())

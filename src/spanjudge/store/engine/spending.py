@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import bindparam, delete, select
 
 from spanjudge.store.compiled import Bulk, Prepared
-from spanjudge.store.database import Transaction
 from spanjudge.store.schema.results import spending
+from spanjudge.store.transaction import Transaction
 
 DAY = 86_400
 RESERVATION_SECONDS = 15

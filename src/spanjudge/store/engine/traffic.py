@@ -8,9 +8,10 @@ from sqlalchemy import Select, Table, bindparam, func, literal, or_, select, upd
 
 from spanjudge.store.columns import AnyText, escaped
 from spanjudge.store.compiled import Among, Bulk, Prepared
-from spanjudge.store.database import RacedError, Transaction
+from spanjudge.store.database import WriteConflictError
 from spanjudge.store.engine.targets import MAX_TURNS, Part, Target, TargetType
 from spanjudge.store.schema import traffic as schema
+from spanjudge.store.transaction import Transaction
 
 
 @dataclass(slots=True, kw_only=True)
@@ -192,7 +193,7 @@ async def save(tx: Transaction, rows: Sequence[Row]) -> None:
     for row_id, project, key in await statements.new.insert(tx, in_lock_order, then):
         new.pop((project, key)).id = row_id
     if new:
-        raise RacedError
+        raise WriteConflictError
 
 
 async def save_decisions(tx: Transaction, rows: Sequence[Row]) -> None:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, delete, func, select, update
 
 from spanjudge.store.compiled import Bulk, Prepared
-from spanjudge.store.database import Transaction
 from spanjudge.store.schema.traffic import watermarks
+from spanjudge.store.transaction import Transaction
 
 column = watermarks.c
 

@@ -11,11 +11,11 @@ from spanjudge.store.transaction import Transaction
 
 column = withdrawals.c
 
-Identity = Mapping[str, Any]
+AnnotationIdentity = Mapping[str, Any]
 """An annotation as sinks are sent it, without its score, label or explanation."""
 
 
-async def add(tx: Transaction, withdrawn: Mapping[bytes, Identity]) -> None:
+async def add(tx: Transaction, withdrawn: Mapping[bytes, AnnotationIdentity]) -> None:
     """The keys of `withdrawn` are outbox subjects."""
     rows = [
         {name: each[name] for name in ("project", "trace_id", "session_id")}

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from sqlalchemy import delete, func, select
 
 from spanjudge.store.columns import utc
-from spanjudge.store.database import Transaction
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.schema.alerts import alert_firings, alert_states
 from spanjudge.store.schema.results import backfills, runs
+from spanjudge.store.transaction import Transaction
 
 _RUNS_READ = 1000
 KEPT_FIRINGS = 200

@@ -9,9 +9,9 @@ from sqlalchemy import func, insert, literal_column, select, update
 
 from spanjudge.store.columns import utc
 from spanjudge.store.compiled import Prepared
-from spanjudge.store.database import Transaction
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.schema.results import backfills, runs
+from spanjudge.store.transaction import Transaction
 
 column = backfills.c
 

@@ -6,7 +6,6 @@ from typing import Any
 import orjson
 from sqlalchemy import Table, delete, select, union
 
-from spanjudge.store.database import Transaction
 from spanjudge.store.engine.outbox import ERASED
 from spanjudge.store.engine.traffic import split_ids
 from spanjudge.store.features import datasets
@@ -16,6 +15,7 @@ from spanjudge.store.schema.feedback import early_feedback, revisits
 from spanjudge.store.schema.outbox import outbox, withdrawals
 from spanjudge.store.schema.rollups import series_days
 from spanjudge.store.schema.traffic import traces
+from spanjudge.store.transaction import Transaction
 
 _TABLES: Mapping[str, Table] = {
     "dataset examples": examples,
@@ -42,7 +42,7 @@ async def find(tx: Transaction, scope: ErasureScope) -> dict[str, list[int]]:
     ended = [scope.session_id] if scope.ends_session and scope.session_id else []
     sessions = None if scope.trace_ids is None else ended
     found = [
-        await datasets.examples_from(
+        await datasets.example_ids_from_traffic(
             tx, scope.project, trace_ids=scope.trace_ids, session_ids=sessions
         ),
         await _early_feedback(tx, scope),

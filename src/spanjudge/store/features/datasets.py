@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import delete, func, insert, select, update
 
 from spanjudge.store.columns import to_json, utc
-from spanjudge.store.database import Transaction
 from spanjudge.store.engine.targets import Target, TargetType
 from spanjudge.store.schema.datasets import dataset_evaluators, datasets, examples, trials
+from spanjudge.store.transaction import Transaction
 
 column = examples.c
 
@@ -192,13 +192,13 @@ async def remove_examples(tx: Transaction, dataset_id: int, ids: Collection[int]
     return len(found)
 
 
-async def delete_unused(tx: Transaction, dataset_id: int) -> None:
+async def delete_unused_examples(tx: Transaction, dataset_id: int) -> None:
     """Deletes the removed examples that no experiment uses any more."""
     unused = (column.dataset_id == dataset_id, ~_IS_PRESENT, ~_IS_USED)
     await tx.execute(delete(examples).where(*unused))
 
 
-async def examples_from(
+async def example_ids_from_traffic(
     tx: Transaction,
     project: str,
     *,
@@ -227,7 +227,7 @@ async def bindings(tx: Transaction, dataset_id: int) -> list[dict[str, Any]]:
     return [row.definition for row in await tx.rows(query)]
 
 
-async def by_evaluator(tx: Transaction) -> dict[str, list[str]]:
+async def names_by_evaluator(tx: Transaction) -> dict[str, list[str]]:
     """Returns the names of the datasets that each evaluator is bound to."""
     query = select(datasets.c.name, dataset_evaluators.c.definition).join(dataset_evaluators)
     found: dict[str, set[str]] = {}

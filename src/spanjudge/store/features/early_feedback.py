@@ -10,9 +10,9 @@ from sqlalchemy import bindparam, delete, func, select, update
 
 from spanjudge.store.columns import to_json
 from spanjudge.store.compiled import Prepared
-from spanjudge.store.database import Transaction
 from spanjudge.store.engine.targets import TargetType
 from spanjudge.store.schema.feedback import early_feedback
+from spanjudge.store.transaction import Transaction
 
 column = early_feedback.c
 
@@ -76,7 +76,7 @@ async def add(tx: Transaction, entries: Sequence[Feedback]) -> list[int]:
     return [ids[each.key] for each in entries]
 
 
-async def load(tx: Transaction) -> EarlyFeedbackTotals:
+async def totals(tx: Transaction) -> EarlyFeedbackTotals:
     ((entries, size),) = await tx.rows(select(func.count(), func.sum(column.size)))
     return EarlyFeedbackTotals(entries, size or 0)
 

@@ -14,12 +14,11 @@ from sqlalchemy import Table, case, delete, false, func, or_, select, text, unio
 from spanjudge.store.engine.annotations import UNIQUE, Annotation, annotation_of
 from spanjudge.store.engine.targets import Target, session_key
 from spanjudge.store.engine.traffic import Row
-from spanjudge.store.engine.withdrawals import Identity
+from spanjudge.store.engine.withdrawals import AnnotationIdentity
 from spanjudge.store.schema.outbox import withdrawals
 from spanjudge.store.schema.results import annotations, funnel_counts, runs
 from spanjudge.store.schema.rollups import failures, series_days
-from spanjudge.store.schema.sampling import unkept_periods
-from spanjudge.store.schema.traffic import projects, sessions, traces
+from spanjudge.store.schema.traffic import projects, sessions, traces, unkept_periods
 from spanjudge.store.transaction import AnyRow, Transaction
 
 ROWS_PER_STEP = 1000
@@ -213,7 +212,7 @@ async def truncate_wal(tx: Transaction) -> None:
         await tx.execute(text("PRAGMA wal_checkpoint(TRUNCATE)"))
 
 
-async def take_withdrawals(tx: Transaction, scope: ErasureScope) -> dict[bytes, Identity]:
+async def take_withdrawals(tx: Transaction, scope: ErasureScope) -> dict[bytes, AnnotationIdentity]:
     """Removes and returns one step's worth, by outbox subject."""
     query = select(withdrawals.c.id, withdrawals.c.subject, withdrawals.c.body).where(
         scope.of(withdrawals)
@@ -224,8 +223,8 @@ async def take_withdrawals(tx: Transaction, scope: ErasureScope) -> dict[bytes, 
 
 
 async def still_withdrawn(
-    tx: Transaction, withdrawn: Mapping[bytes, Identity]
-) -> dict[bytes, Identity]:
+    tx: Transaction, withdrawn: Mapping[bytes, AnnotationIdentity]
+) -> dict[bytes, AnnotationIdentity]:
     """Leaves out those that have been written again since."""
     keys = {subject: _unique_key(each) for subject, each in withdrawn.items()}
     stored: set[tuple[Any, ...]] = set()
@@ -236,7 +235,7 @@ async def still_withdrawn(
     return {subject: each for subject, each in withdrawn.items() if keys[subject] not in stored}
 
 
-def _unique_key(each: Identity) -> tuple[str, ...]:
+def _unique_key(each: AnnotationIdentity) -> tuple[str, ...]:
     place = ("project", "target_type", "trace_id", "span_id", "session_id")
     target = Target(*(each[name] for name in place))
     return target.key, each["project"], each["name"], each["identifier"]

@@ -10,8 +10,8 @@ from sqlalchemy import bindparam, case, delete, func, insert, select, update
 
 from spanjudge.store.columns import utc
 from spanjudge.store.compiled import Prepared
-from spanjudge.store.database import Transaction
 from spanjudge.store.schema.datasets import datasets, examples, experiments, trials
+from spanjudge.store.transaction import Transaction
 
 column = experiments.c
 
@@ -61,9 +61,6 @@ async def newest(tx: Transaction, limit: int = 100, **wanted: int) -> list[Exper
     return [Experiment(*row) for row in await tx.rows(query.order_by(-column.id).limit(limit))]
 
 
-_DUE = Prepared(lambda _: _query().where(column.due_at <= bindparam("now")))
-
-
 async def due(tx: Transaction) -> list[Experiment]:
     """Oldest first."""
     rows = await _DUE.run(tx, now=tx.now)
@@ -73,6 +70,9 @@ async def due(tx: Transaction) -> list[Experiment]:
 def _query() -> Any:
     own = (column.get(each.name, datasets.c.name) for each in fields(Experiment))
     return select(*own).join_from(experiments, datasets)
+
+
+_DUE = Prepared(lambda _: _query().where(column.due_at <= bindparam("now")))
 
 
 async def hold(tx: Transaction, experiment_id: int, reason: str, seconds: float) -> None:

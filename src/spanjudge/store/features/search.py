@@ -5,17 +5,17 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Table, Text, and_, case, func, or_, select, true
 
-from spanjudge.store.database import Transaction
 from spanjudge.store.engine.annotations import Annotation, AnnotationFilter, annotation_of
 from spanjudge.store.engine.targets import Target, TargetType
 from spanjudge.store.schema.feedback import revisits
 from spanjudge.store.schema.results import annotations as tables
 from spanjudge.store.schema.traffic import traces
+from spanjudge.store.transaction import Transaction
 
-Whole = Literal["trace", "session"]
+TraceOrSession = Literal["trace", "session"]
 
 # A trace is listed with the annotations on its spans.
-_TABLES: dict[Whole, dict[TargetType, Table]] = {
+_TABLES: dict[TraceOrSession, dict[TargetType, Table]] = {
     "trace": {"trace": tables["trace"], "span": tables["span"]},
     "session": {"session": tables["session"]},
 }
@@ -37,7 +37,7 @@ class TraceScan(NamedTuple):
     """What a scan looks for, and the time at which it stops going back."""
 
     project: str
-    kind: Whole
+    kind: TraceOrSession
     wanted: AnnotationFilter
     since_ns: int
 
@@ -96,7 +96,7 @@ def _is_wanted(tx: Transaction, scan: TraceScan, trace: Any) -> Any:
 
 
 async def annotations_on(
-    tx: Transaction, project: str | None, kind: Whole, ids: Collection[str]
+    tx: Transaction, project: str | None, kind: TraceOrSession, ids: Collection[str]
 ) -> dict[str, list[Annotation]]:
     """Groups annotations, shadow ones too, by trace or session id. Sorts each group by name."""
     keys = [Target("", kind, each, None, each).key for each in ids]
@@ -116,7 +116,9 @@ async def annotations_on(
     return by_id
 
 
-async def annotation_names(tx: Transaction, project: str, kind: Whole) -> set[tuple[str, bool]]:
+async def annotation_names(
+    tx: Transaction, project: str, kind: TraceOrSession
+) -> set[tuple[str, bool]]:
     """Pairs of a name and whether the annotator is human. Scans all the project's annotations."""
     names = set()
     for table in _TABLES[kind].values():
@@ -160,6 +162,8 @@ def _begins_a_session(project: str, trace: Any) -> Any:
     return and_(trace.session_key.is_not(None), ~earlier.exists())
 
 
-async def awaits_revisit(tx: Transaction, project: str, kind: Whole, target_id: str) -> bool:
+async def awaits_revisit(
+    tx: Transaction, project: str, kind: TraceOrSession, target_id: str
+) -> bool:
     ours = (revisits.c.project == project, revisits.c[f"{kind}_id"] == target_id)
     return bool(await tx.rows(select(revisits.c.id).where(*ours).limit(1)))

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Double, bindparam, insert, literal, select, update
 
-from spanjudge.store.database import Transaction
 from spanjudge.store.engine.leases import JobQueue
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.schema.datasets import examples, trials
+from spanjudge.store.transaction import Transaction
 
 TASK = 0
 """The step that makes the output, if the experiment has one. Evaluators count from 1."""

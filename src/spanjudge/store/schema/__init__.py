@@ -13,7 +13,6 @@ from spanjudge.store.schema import (  # noqa: F401 (each adds its tables to `met
     outbox,
     results,
     rollups,
-    sampling,
     traffic,
 )
 from spanjudge.store.schema.base import metadata

@@ -121,3 +121,14 @@ erasures = Table(
     Index("erasures_latest", "kind", "erased_at"),
     partial_index("erasures_unfinished", "trace_row", unless_null="trace_row"),
 )
+
+# One row for each set of sampling rates under which a project has dropped spans.
+unkept_periods = Table(
+    "unkept_periods",
+    metadata,
+    key("project", AnyText),
+    key("digest", Text),  # Of `sample`, which can be too long to index.
+    required("sample", Text),  # The rates, as JSON.
+    required("since", Double),  # When the first span was dropped.
+    required("latest_ns", BigInteger),  # The latest start among those spans, by their own clocks.
+)

@@ -52,7 +52,7 @@ async function showAt(index) {
   part("parameters").replaceChildren(...Object.entries(verdict.parameters).map(parameter));
   part("choices").replaceChildren(...choices.map((label, at) => choice(label, at, verdict)));
   part("version").textContent = verdict.prompt_version;
-  part("said").textContent = verdict.label;
+  part("judge-label").textContent = verdict.label;
   part("confirm").hidden = !choices.includes(verdict.label); // That choice has been removed since.
   part("explanation").textContent = verdict.explanation;
   part("progress").textContent = `${labelled.toLocaleString()} labelled so far`;

@@ -115,7 +115,9 @@ async def _restore(
         for run in locked
         if run.status == RunStatus.SUCCEEDED
     }
-    current = await annotations.current_verdicts(tx, judge.annotates, (key for key, _ in rates))
+    current = await annotations.current_verdicts(
+        tx, judge.annotation_level, (key for key, _ in rates)
+    )
     reweighted = [
         _at_rate(verdict, rate)
         for key, verdict in current.items()

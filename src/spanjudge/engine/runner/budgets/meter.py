@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 
 from opentelemetry.trace import NoOpTracer
 
-from spanjudge.engine.runner.budgets.accounts import BudgetAccount
 from spanjudge.engine.runner.budgets.admission import CallTerms, Grant, ReservationRequest
 from spanjudge.engine.runner.budgets.pacing import amount_of
+from spanjudge.engine.runner.budgets.reservations import BudgetAccount
 from spanjudge.evals import EvaluationError, FlakyError, OutageError, Spend
 from spanjudge.runtime.outcomes import NotCalledError, Outcome, outcome_of
 from spanjudge.store.engine.spending import Amount

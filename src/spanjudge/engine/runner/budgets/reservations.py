@@ -6,9 +6,6 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from spanjudge.engine.runner.budgets import pacing
-from spanjudge.engine.runner.budgets.admission import NO_SPARE as NO_SPARE
-from spanjudge.engine.runner.budgets.admission import OVER_BUDGET as OVER_BUDGET
-from spanjudge.engine.runner.budgets.admission import TIMING_OUT as TIMING_OUT
 from spanjudge.engine.runner.budgets.admission import (
     AccountState,
     Admission,

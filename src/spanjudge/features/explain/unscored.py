@@ -12,11 +12,11 @@ from spanjudge.extraction import SpanPayload, TracePayload
 from spanjudge.features.explain.explain import explain_attachment
 from spanjudge.features.explain.findings import Finding
 from spanjudge.features.lookup import UnknownIdError, find_id
-from spanjudge.features.search.reading import StoredTarget
+from spanjudge.features.search.targets import StoredTarget
 from spanjudge.runtime.context import Context
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.funnels import FunnelState
-from spanjudge.store.features.search import Whole
+from spanjudge.store.features.search import TraceOrSession
 
 SPANS_LISTED = 5
 
@@ -35,7 +35,7 @@ class UnscoredAttachment(NamedTuple):
     @property
     def is_lifted(self) -> bool:
         """Whether its verdicts are on the session's page, and not on this one."""
-        return self.attachment.annotates == "session" != self.attachment.spec.target
+        return self.attachment.annotation_level == "session" != self.attachment.spec.target
 
     @property
     def is_changing(self) -> bool:
@@ -48,7 +48,11 @@ class UnscoredAttachment(NamedTuple):
 
 
 async def unscored(
-    context: Context, project: str, kind: Whole, stored: StoredTarget, chosen_span: str = ""
+    context: Context,
+    project: str,
+    kind: TraceOrSession,
+    stored: StoredTarget,
+    chosen_span: str = "",
 ) -> list[UnscoredAttachment]:
     summary = stored.summary
     on_the_page = {each.id for each in summary.annotations if not each.stale}

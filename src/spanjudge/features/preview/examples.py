@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from spanjudge.catalog import Attachment
-from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
+from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
 from spanjudge.engine.runner.evaluation import evaluate
 from spanjudge.evals import EvaluationError, Score
 from spanjudge.features.preview.estimate import CostEstimate
@@ -63,7 +63,7 @@ class Preview:
     def of(
         cls, attachment: Attachment, examples: Sequence[PreviewExample], per_day: CostEstimate
     ) -> "Preview":
-        return cls(list(examples), per_day, list(map(str, attachment.doubts)))
+        return cls(list(examples), per_day, list(map(str, attachment.warnings)))
 
 
 async def score_examples(

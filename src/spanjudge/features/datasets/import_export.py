@@ -19,7 +19,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from spanjudge.evals.json_values import as_text, parse_json, plain_json
-from spanjudge.features.datasets.editing import (
+from spanjudge.features.datasets.storage import (
     MAX_DATASET_BYTES,
     MAX_EXAMPLE_BYTES,
     MAX_EXAMPLES,
@@ -70,7 +70,7 @@ csv.field_size_limit(MAX_DATASET_BYTES)  # An example's own size limit has the b
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnMapping:
     """The columns or keys that hold the input and the output. Several are joined in an object."""
 
     input: Sequence[str] = ()
@@ -102,7 +102,7 @@ async def add_file(database: Database, dataset: str, file: ParsedFile) -> AddedE
     return replace(added, total_lines=file.total_lines)
 
 
-def parse_file(body: bytes, columns: Columns, encoding: str = DEFAULT_ENCODING) -> ParsedFile:
+def parse_file(body: bytes, columns: ColumnMapping, encoding: str = DEFAULT_ENCODING) -> ParsedFile:
     """A file that begins with an object is JSON; any other is CSV. Raises InvalidRequestError."""
     text = _decode(body, encoding).removeprefix(UTF8_MARK)
     if fenced := _CODE_FENCE.fullmatch(text.strip()):  # As pasted from a chat.
@@ -137,7 +137,7 @@ def _decode(body: bytes, encoding: str) -> str:
     raise InvalidRequestError(f"no encoding is named {encoding[:40]!r}. {_ENCODING_HINT}")
 
 
-def example_from_record(record: Mapping[str, Any], columns: Columns) -> Example:
+def example_from_record(record: Mapping[str, Any], columns: ColumnMapping) -> Example:
     """Puts the keys that have no other use into the metadata. Raises ValueError."""
     rest: Record = plain_json(record)
 
@@ -186,14 +186,14 @@ def _fold(name: str) -> str:
 # Importing JSON Lines
 
 
-def _read_json(text: str, columns: Columns) -> Iterator[tuple[int, Record]]:
+def _read_json(text: str, columns: ColumnMapping) -> Iterator[tuple[int, Record]]:
     keys: dict[str, None] = {}
     for line, value in _json_values(text):
         for record in value if isinstance(value, list) else [value]:
             if not isinstance(record, dict):
                 raise InvalidRequestError(f"line {line}: an example must be a JSON object")
             keys |= dict.fromkeys(record)
-            if problem := Columns(columns.input).describe_missing(keys):
+            if problem := ColumnMapping(columns.input).describe_missing(keys):
                 raise InvalidRequestError(f"line {line}: {problem}")
             yield line, record
     if problem := columns.describe_missing(keys):  # Some examples may have no output, but not all.
@@ -248,7 +248,9 @@ class _Heading(NamedTuple):
         return cls(name, None, is_json)
 
 
-def _read_csv(text: str, columns: Columns, total_lines: list[int]) -> Iterator[tuple[int, Record]]:
+def _read_csv(
+    text: str, columns: ColumnMapping, total_lines: list[int]
+) -> Iterator[tuple[int, Record]]:
     """Yields each record with its line. Totals at a table's end go to `total_lines` instead."""
     delimiter, start = _find_headings(text, columns)
     rows = islice(_csv_rows(text, delimiter), start, None)
@@ -272,7 +274,7 @@ def _read_csv(text: str, columns: Columns, total_lines: list[int]) -> Iterator[t
                 held.clear()
 
 
-def _find_headings(text: str, columns: Columns) -> tuple[str, int]:
+def _find_headings(text: str, columns: ColumnMapping) -> tuple[str, int]:
     """Returns the delimiter and the index of the first row that names the wanted columns."""
     tried = []
     for delimiter in _DELIMITERS:

@@ -15,7 +15,7 @@ from spanjudge.features.backfill.backfill import NotRunnableError
 from spanjudge.features.lookup import UnknownIdError
 from spanjudge.runtime.context import Context, open_context
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
-from spanjudge.sources.errors import SourceStuckError
+from spanjudge.sources import SourceStuckError
 from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError
 
 Arguments = TypeVarTuple("Arguments")
@@ -62,7 +62,7 @@ async def _cancel_tasks_after(command: Coroutine[Any, Any, int]) -> int:
             await asyncio.wait(left, timeout=_CANCEL_AGAIN_SECONDS)
 
 
-def run_on(
+def run_in_context(
     topology: Path | None,
     command: Callable[[Context, *Arguments], Awaitable[int | None]],
     *arguments: *Arguments,

@@ -8,7 +8,7 @@ from spanjudge.store.engine.annotations import Annotation
 _BOOLEAN_SCORES = {"true": 1, "false": 0}
 
 
-class Tones:
+class ScoreColours:
     """Uses the output of the attachment that has the score's name, whoever gave the score."""
 
     def __init__(self, catalog: CatalogSnapshot, project: str) -> None:
@@ -16,10 +16,10 @@ class Tones:
 
     def of(self, name: str, label: str | None, score: float | None) -> str | None:
         """Returns `good` or `bad`, or None if the output has no direction or no dividing line."""
-        return self.within(self.outputs.get(name, Output()), label, score)
+        return self.for_output(self.outputs.get(name, Output()), label, score)
 
     @classmethod
-    def within(cls, output: Output, label: str | None, score: float | None) -> str | None:
+    def for_output(cls, output: Output, label: str | None, score: float | None) -> str | None:
         scores = cls._choices(output, label)
         score = scores.get(label or "") if score is None else score
         known = [each for each in scores.values() if each is not None]

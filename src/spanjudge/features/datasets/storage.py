@@ -80,7 +80,7 @@ async def list_datasets_and_projects(database: Database) -> tuple[list[Dataset],
         return await datasets.find(tx), [each.name for each in await projects.read(tx)]
 
 
-async def all_examples(
+async def read_examples(
     database: Database, name: str, after_id: int = 0, limit: int | None = None
 ) -> list[Example]:
     async with database.read() as tx:

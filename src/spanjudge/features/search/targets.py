@@ -8,16 +8,17 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
+from spanjudge.engine.targets.kinds import payload_of
 from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.extraction import Payload, TracePayload
-from spanjudge.features.lookup import UnknownIdError, find_id, hex_id_of, whole_of
+from spanjudge.features.lookup import UnknownIdError, find_id, hex_id_of
 from spanjudge.runtime.context import Context
 from spanjudge.store import Database, Transaction
 from spanjudge.store.columns import utc
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import TargetType
-from spanjudge.store.engine.traffic import SessionRow, TraceRow
-from spanjudge.store.features.search import Whole, annotations_on, awaits_revisit
+from spanjudge.store.engine.traffic import SessionRow, TraceRow, target_of
+from spanjudge.store.features.search import TraceOrSession, annotations_on, awaits_revisit
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ async def _id_matches(tx: Transaction, text: str) -> list[IdMatch]:
             for x in await find_id(tx, text)
         ]
     except UnknownIdError:
-        ids: dict[Whole, str] = {"session": text, "trace": _canonical_id("trace", text)}
+        ids: dict[TraceOrSession, str] = {"session": text, "trace": _canonical_id("trace", text)}
         annotated = [
             IdMatch(annotation.project, kind, each)
             for kind, each in ids.items()
@@ -96,7 +97,9 @@ async def _id_matches(tx: Transaction, text: str) -> list[IdMatch]:
         return list(dict.fromkeys(annotated))
 
 
-async def read_stored(context: Context, project: str, kind: Whole, text: str) -> StoredTarget:
+async def read_stored(
+    context: Context, project: str, kind: TraceOrSession, text: str
+) -> StoredTarget:
     """Reads the trace or session whose id is `text`. Raises UnknownIdError."""
     target_id, topology = _canonical_id(kind, text), context.topology
     async with context.database.read() as tx:
@@ -108,27 +111,31 @@ async def read_stored(context: Context, project: str, kind: Whole, text: str) ->
                 raise
             began = min(each.traffic_time for each in annotations)
             return StoredTarget(TargetSummary(target_id, None, began, True, annotations))
-        ((located,),) = await locate_fragments(tx, [await whole_of(tx, row)], topology.limits)
+        ((located,),) = await locate_fragments(tx, [await target_of(tx, row)], topology.limits)
         reader = await PayloadReader.read(tx, [located], topology)
 
     def extract() -> StoredTarget:
-        payload = reader.payload(located) if located.fragments else None
+        payload = payload_of(reader, located) if located.fragments else None
         return StoredTarget(summary_of(located, payload, annotations), payload, located)
 
     return await asyncio.to_thread(extract)
 
 
-async def has_pending_revisit(database: Database, project: str, kind: Whole, text: str) -> bool:
+async def has_pending_revisit(
+    database: Database, project: str, kind: TraceOrSession, text: str
+) -> bool:
     """Whether a trigger or a filter has yet to act on a change to the target's annotations."""
     async with database.read() as tx:
         return await awaits_revisit(tx, project, kind, _canonical_id(kind, text))
 
 
-def _canonical_id(kind: Whole, text: str) -> str:
+def _canonical_id(kind: TraceOrSession, text: str) -> str:
     return text if kind == "session" else hex_id_of(text) or ""
 
 
-async def _row_of(tx: Transaction, project: str, kind: Whole, text: str) -> TraceRow | SessionRow:
+async def _row_of(
+    tx: Transaction, project: str, kind: TraceOrSession, text: str
+) -> TraceRow | SessionRow:
     found = await find_id(tx, text, project)
     for each in found:
         if each.type == kind:

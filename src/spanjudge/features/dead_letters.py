@@ -48,7 +48,7 @@ async def read_letter(database: Database, letter_id: int) -> DeadLetter:
     return letter
 
 
-async def replay(context: Context, intake: Intake, letter_id: int) -> ReplayOutcome:
+async def replay_letter(context: Context, intake: Intake, letter_id: int) -> ReplayOutcome:
     """Takes a letter in again, as after a limit was raised or a fault was fixed.
 
     The letter is removed only after its spans are stored, and storing them twice changes nothing.

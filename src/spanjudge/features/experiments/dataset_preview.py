@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from spanjudge.catalog import Attachment
-from spanjudge.engine.runner.budgets.accounts import BudgetAccounts
+from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
 from spanjudge.evals import InputMapping, Missing, Score, compile_path
 from spanjudge.evals.masking import Mask
 from spanjudge.features.experiments.bindings import mask_of_sources
 from spanjudge.features.experiments.steps import field_names, fields_of_example
 from spanjudge.features.preview.estimate import estimate_day
-from spanjudge.features.preview.showing import Preview, PreviewExample, score_examples
+from spanjudge.features.preview.examples import Preview, PreviewExample, score_examples
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.outcomes import Skipped
 from spanjudge.store.features import datasets
@@ -63,7 +63,6 @@ async def preview_on_dataset(
         scores = await score_examples(context, budgets, attachment, shown)
         for example, own in zip(shown, scores, strict=True):
             example.scores = own
-            example.annotations = list(own)  # type: ignore[arg-type]
     return Preview.of(attachment, shown, per_day)
 
 

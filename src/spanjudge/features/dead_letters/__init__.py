@@ -1,1 +1,0 @@
-"""Lists, reads and replays dead letters: input that arrived but could not be used."""
