@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from spanjudge.catalog import Attachment
 from spanjudge.engine.targets.fragments import LocatedTarget
+from spanjudge.engine.targets.kinds import KINDS
 from spanjudge.evals import Score
 from spanjudge.evals.score import MAX_EXPLANATION
 from spanjudge.extraction import Payload
@@ -88,13 +89,14 @@ def template_for(
     sample: SampleInfo,
     dimension_keys: Sequence[str],
 ) -> AnnotationTemplate:
-    target, level, evaluator = located.target, attachment.annotation_level, attachment.evaluator
+    target, evaluator = located.target, attachment.evaluator
+    annotated = KINDS[attachment.annotation_level].enclosing(target)
     # A lifted verdict names where it came from, so that several can stand on one trace or session.
-    lifted_from = {
-        "trace_id": target.trace_id if level == "session" else None,
-        "span_id": target.span_id if level != "span" else None,
+    sources = {
+        f"source_{name}": value
+        for name in ("trace_id", "span_id")
+        if (value := getattr(target, name)) and not getattr(annotated, name)
     }
-    sources = {f"source_{key}": value for key, value in lifted_from.items() if value}
     optional = {
         "prompt": attachment.resolved.prompt,
         "prompt_version": attachment.resolved.prompt_version,
@@ -112,10 +114,10 @@ def template_for(
     annotation = Annotation(
         project=target.project,
         name=attachment.spec.name,
-        target_type=level,
-        trace_id=None if level == "session" else target.trace_id,
-        span_id=target.span_id if level == "span" else None,
-        session_id=target.session_id if level == "session" else None,
+        target_type=annotated.type,
+        trace_id=annotated.trace_id,
+        span_id=annotated.span_id,
+        session_id=annotated.session_id,
         annotator_kind=_KINDS[evaluator.kind],
         identifier=IDENTIFIER_PREFIX + ":".join([attachment.spec.name, *sources.values()]),
         metadata=metadata,

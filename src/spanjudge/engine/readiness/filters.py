@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from spanjudge.catalog import Attachment
 from spanjudge.engine.targets.decisions import Decision
-from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
-from spanjudge.engine.targets.kinds import KINDS, payload_of
-from spanjudge.engine.targets.payloads import PayloadReader
+from spanjudge.engine.targets.fragments import locate_fragments
+from spanjudge.engine.targets.kinds import KINDS
+from spanjudge.engine.targets.loading import LoadedTarget, load_group
 from spanjudge.engine.targets.selection import TargetAnnotations, filter_decision
 from spanjudge.extraction import Payload
 from spanjudge.runtime.context import Context
@@ -93,29 +93,22 @@ class FilterResults:
                 groups = await locate_fragments(tx, containers, topology.limits)
             for group in groups:
                 async with database.read() as tx:
-                    reader = await PayloadReader.read(tx, group, topology)
-                own = [requests[located.index] for located in group]
-                loop = asyncio.get_running_loop()
-                await loop.run_in_executor(threads, self._filter, own, group, reader)
-                del reader
+                    loaded = await load_group(tx, group, topology)
+                own = [requests[each.index] for each in group]
+                await asyncio.get_running_loop().run_in_executor(threads, self._filter, own, loaded)
+                del loaded
                 yield [request.row for request in own]
 
-    def _filter(
-        self, requests: Sequence[_Request], group: Sequence[LocatedTarget], reader: PayloadReader
-    ) -> None:
-        for request, located in zip(requests, group, strict=True):
-            payload = payload_of(reader, located) if located.is_whole else None
+    def _filter(self, requests: Sequence[_Request], group: Sequence[LoadedTarget]) -> None:
+        for request, loaded in zip(requests, group, strict=True):
+            payload = loaded.payload() if loaded.is_whole else None
             for attachment in request.inputs:
-                result = _run_filter(attachment, request, located, reader, payload)
+                result = _run_filter(attachment, request, loaded, payload)
                 self._results[request.row.id, attachment] = result
 
 
 def _run_filter(
-    attachment: Attachment,
-    request: _Request,
-    located: LocatedTarget,
-    reader: PayloadReader,
-    container: Payload | None,
+    attachment: Attachment, request: _Request, loaded: LoadedTarget, container: Payload | None
 ) -> FilterResult:
     kind, inputs = KINDS[attachment.spec.target], request.inputs[attachment]
 
@@ -124,13 +117,13 @@ def _run_filter(
             return Decision.EXPIRED
         if (payload := kind.payload_within(container, kind.target_at(request.row, index))) is None:
             return Decision.CUT
-        is_cut = bool(located.cut)
+        is_cut = bool(loaded.cut)
         return filter_decision(attachment, payload, container, inputs[index], is_cut=is_cut)
 
     decisions = {index: decide(index) for index in inputs}
     revisions: dict[str | None, int] = {}
     if container is not None and not kind.reads_container(attachment):
-        revisions = {key: x.revision for key, x in reader.fragments_by_span(located).items()}
+        revisions = {key: x.revision for key, x in loaded.fragments_by_span().items()}
     return FilterResult(request.container, kind.count_in(request.row), inputs, decisions, revisions)
 
 

@@ -18,9 +18,8 @@ from spanjudge.engine.runner.budgets.meter import Attempt, Confirm, SpendMeter, 
 from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
 from spanjudge.engine.runner.judge_traces import is_judge_project
 from spanjudge.engine.targets.decisions import EXPIRED_REASON, TOO_LONG_REASON
-from spanjudge.engine.targets.fragments import LocatedTarget
-from spanjudge.engine.targets.kinds import payload_of
-from spanjudge.engine.targets.payloads import TOO_LARGE_REASON, PayloadCutError, PayloadReader
+from spanjudge.engine.targets.loading import LoadedTarget
+from spanjudge.engine.targets.payloads import TOO_LARGE_REASON, PayloadCutError
 from spanjudge.evals import LLM, EvaluationError, Missing, Score, Spend
 from spanjudge.extraction import Payload
 from spanjudge.runtime.outcomes import (
@@ -55,25 +54,23 @@ class PreparedCall:
     template: AnnotationTemplate
 
 
-def bind_target(
-    attachment: Attachment, located: LocatedTarget, contents: PayloadReader
-) -> BoundTarget | NoResult:
+def bind_target(attachment: Attachment, loaded: LoadedTarget) -> BoundTarget | NoResult:
     """Returns the evaluator's masked arguments, or the reason why the target cannot be judged."""
-    target = located.target
-    if not located.is_whole:
+    target = loaded.target
+    if not loaded.is_whole:
         return Skipped(EXPIRED_REASON)
     if target.is_too_long:
         return Skipped(TOO_LONG_REASON)
-    if located.cut and not attachment.judge:  # A judge's input is cut to its model's size anyway.
+    if loaded.cut and not attachment.judge:  # A judge's input is cut to its model's size anyway.
         return Skipped(TOO_LARGE_REASON)
     if attachment.annotation_level == "session" and target.session_id is None:
         return Skipped("its trace has no session to annotate")
     try:
         judge = None if is_judge_project(target.project) else attachment.judge
-        if judge and contents.holds_marker(located, judge.marker):
+        if judge and loaded.reader.holds_marker(loaded, judge.marker):
             return Skipped("it is a judge's own call, which a gateway sent back as traffic")
-        payload = payload_of(contents, located)
-        bound = attachment.mapping.bind(fields_of_target(attachment, located, contents, payload))
+        payload = loaded.payload()
+        bound = attachment.mapping.bind(fields_of_target(attachment, loaded, payload))
         if isinstance(bound, Missing):
             return Skipped(_why_missing(bound, payload))
         return BoundTarget(payload, attachment.mask.apply(bound) if attachment.mask else bound)
@@ -82,30 +79,26 @@ def bind_target(
 
 
 def prepare(
-    attachment: Attachment,
-    located: LocatedTarget,
-    contents: PayloadReader,
-    sample: SampleInfo,
-    dimension_keys: Sequence[str],
+    attachment: Attachment, loaded: LoadedTarget, sample: SampleInfo, dimension_keys: Sequence[str]
 ) -> PreparedCall | NoResult:
     """Binds the target, and also reads from its payload what its annotations will need."""
-    bound = bind_target(attachment, located, contents)
+    bound = bind_target(attachment, loaded)
     if not isinstance(bound, BoundTarget):
         return bound
     try:
-        template = template_for(attachment, located, *bound, sample, dimension_keys)
+        template = template_for(attachment, loaded, *bound, sample, dimension_keys)
     except Exception as error:
         return _outcome_of_reading(error)
     return PreparedCall(attachment, bound.arguments, template)
 
 
 def fields_of_target(
-    attachment: Attachment, located: LocatedTarget, contents: PayloadReader, payload: Payload
+    attachment: Attachment, loaded: LoadedTarget, payload: Payload
 ) -> Mapping[str, Any]:
     """The payload, with the fields that the attachment's `extraction` adds."""
     if not attachment.span_searches:
         return payload
-    trace = contents.trace(located) if located.target.type == "span" else None
+    trace = loaded.reader.trace(loaded) if loaded.target.span_id else None
     own = {name: search.find(payload, trace) for name, search in attachment.span_searches.items()}
     return ChainMap(own, payload)  # type: ignore[arg-type]
 

@@ -25,7 +25,7 @@ from spanjudge.engine.runner.judge_traces import JudgeTraces, tracer_for
 from spanjudge.engine.runner.recording import BACKFILL_CANCELLED, RunResult
 from spanjudge.engine.targets.decisions import INACTIVE_REASON
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
-from spanjudge.engine.targets.payloads import PayloadReaderCache
+from spanjudge.engine.targets.loading import LoadedTarget, TraceCache
 from spanjudge.evals import LLM
 from spanjudge.runtime.batching import in_slices
 from spanjudge.runtime.context import Context
@@ -55,7 +55,7 @@ class Runner(LeasedWorker[Run]):
         super().__init__(context, budgets, runs.QUEUE, context.scheduler.runs_queued)
         self.catch_up = CatchUp(context)
         self.judge_traces = JudgeTraces(intake, context.topology.judge_traces)
-        self.payloads = PayloadReaderCache()
+        self.trace_cache = TraceCache()
         self.threads = ThreadPoolExecutor(_GROUPS_IN_MEMORY, "runner")
         self.read_slots = asyncio.Semaphore(_GROUPS_IN_MEMORY)
         self._lanes: dict[int, RunLane] = {}
@@ -226,17 +226,17 @@ class RunLane(Lane[Run, RunResult]):
         """Returns each run's result if that takes no waiting, and otherwise the call to make."""
         topology, threads = self._context.topology, self._runner.threads
         async with self._context.database.read() as tx:
-            contents = await self._runner.payloads.read(tx, group, topology)
+            loaded = await self._runner.trace_cache.load_group(tx, group, topology)
             keys = (claimed[located.index].verdict_key for located in group)
             verdicts = await annotations.current_verdicts(tx, attachment.annotation_level, keys)
         dimension_keys = topology.of_project(attachment.spec.project).metadata_keys
         if attachment.judge:
             await asyncio.get_running_loop().run_in_executor(threads, attachment.warm_up)
 
-        def prepare_one(located: LocatedTarget) -> PreparedCall | RunResult:
-            run = claimed[located.index]
+        def prepare_one(target: LoadedTarget) -> PreparedCall | RunResult:
+            run = claimed[target.index]
             sample = SampleInfo(run.id, run.sampling_rate, run.queued_at)
-            call = prepare(attachment, located, contents, sample, dimension_keys)
+            call = prepare(attachment, target, sample, dimension_keys)
             if not isinstance(call, PreparedCall):
                 return RunResult(run, call, attachment=attachment)
             current = verdicts.get(run.verdict_key)
@@ -246,7 +246,7 @@ class RunLane(Lane[Run, RunResult]):
                 return recording.annotate(run, call, evaluate_in_place(attachment, call.arguments))
             return call
 
-        return await in_slices(prepare_one, group, lambda located: located.is_large, threads)
+        return await in_slices(prepare_one, loaded, lambda each: each.is_large, threads)
 
     async def _call(self, run: Run, call: PreparedCall, size: int) -> None:
         attachment, budgets = call.attachment, self._runner.budgets

@@ -138,7 +138,3 @@ class _Span(TargetKind):
 
 SPAN, TRACE, SESSION = _Span(), _Trace(), _Session()
 KINDS: Mapping[TargetType, TargetKind] = {kind.name: kind for kind in (TRACE, SPAN, SESSION)}
-
-
-def payload_of(reader: PayloadReader, located: LocatedTarget) -> Payload:
-    return KINDS[located.target.type].payload(reader, located)

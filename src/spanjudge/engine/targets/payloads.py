@@ -1,8 +1,7 @@
-"""Loads a target's payload from its stored fragments, in bounded memory."""
+"""Builds payloads from stored fragments. A long session is extracted turn by turn."""
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import NoReturn
@@ -31,9 +30,6 @@ TOO_LARGE_REASON = (
     "it is too large to read whole (limits.payload_bytes, limits.payload_spans), "
     "and a part is never judged for the whole"
 )
-
-_MANY_SPANS = 100
-_KEEP_SECONDS = 30
 
 
 class PayloadCutError(FilterWorkError):
@@ -156,9 +152,6 @@ class PayloadReader:
             self._spans[fragment.id] = {span.proto.span_id.hex(): span for span in spans}
         return self._spans[fragment.id]
 
-    def fragments_by_span(self, located: LocatedTarget) -> dict[str, StoredFragment]:
-        return {span_id: each for each in located.fragments for span_id in self.spans(each)}
-
     def holds_marker(self, located: LocatedTarget, marker: str) -> bool:
         """Whether the target's spans record a call by the judge that has this marker."""
         if marker not in self._with_marker:
@@ -185,23 +178,3 @@ def _unpack_all(bodies: Iterable[bytes]) -> list[RawSpan]:
 
 def _refuse() -> NoReturn:
     raise PayloadCutError(TOO_LARGE_REASON)
-
-
-class PayloadReaderCache:
-    """Keeps the last traces with many spans unpacked, since their runs come a few at a time."""
-
-    def __init__(self) -> None:
-        self._recent: deque[PayloadReader] = deque(maxlen=2)
-        self._expiry: asyncio.TimerHandle | None = None
-
-    async def read(
-        self, tx: Transaction, group: Sequence[LocatedTarget], topology: Topology
-    ) -> PayloadReader:
-        if not any(x.target.type == "span" and x.span_count > _MANY_SPANS for x in group):
-            return await PayloadReader.read(tx, group, topology)
-        if (reader := next((x for x in self._recent if x.has(group)), None)) is None:
-            self._recent.append(reader := await PayloadReader.read(tx, group, topology))
-        if self._expiry:
-            self._expiry.cancel()
-        self._expiry = asyncio.get_running_loop().call_later(_KEEP_SECONDS, self._recent.clear)
-        return reader

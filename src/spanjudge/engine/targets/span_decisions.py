@@ -4,16 +4,13 @@ A span that is decided as it arrives stores no decision. The decision is determi
 attachment's versions are kept, so explain, backfill and erasing work it out again.
 """
 
-import asyncio
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from spanjudge.catalog import AttachmentHistory, TargetSelector
 from spanjudge.config import Topology
 from spanjudge.engine.targets.decisions import Decision, Decisions
-from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
 from spanjudge.engine.targets.kinds import SPAN
-from spanjudge.engine.targets.payloads import PayloadReader
+from spanjudge.engine.targets.loading import LoadedTarget, map_targets
 from spanjudge.engine.targets.selection import Sampler, filter_decision
 from spanjudge.extraction import SpanPayload
 from spanjudge.store import Transaction
@@ -39,24 +36,20 @@ async def reconstruct_decisions(
     stored, span_ids = Decisions(trace, SPAN, attachment_id), split_ids(trace.span_ids)
     indexes = {span_id: index for index, span_id in enumerate(span_ids)}
     keys, sampler = topology.of_project(trace.project).session_keys, Sampler(trace.public_id)
+    found = dict.fromkeys(span_ids, SpanDecision(Decision.UNSEEN, 0))
 
-    def decide(
-        group: Sequence[LocatedTarget], reader: PayloadReader
-    ) -> Iterator[tuple[bytes, SpanDecision]]:
-        for fragment in (each for located in group for each in located.fragments):
+    def decide(loaded: LoadedTarget) -> None:
+        for fragment in loaded.fragments:
             selector = history.in_force(fragment.catalog_revision)
-            for span in reader.spans(fragment).values():
+            for span in loaded.reader.spans(fragment).values():
                 decision = stored[indexes[span.proto.span_id]]
                 if decision is Decision.UNSEEN and selector and selector.is_enabled_for("span"):
                     decision = _on_arrival(selector, sampler, SpanPayload(span, keys))
-                yield span.proto.span_id, SpanDecision(decision, fragment.catalog_revision)
+                found[span.proto.span_id] = SpanDecision(decision, fragment.catalog_revision)
 
     revisions = range(first_revision, trace.revision + 1)
     one_by_one = [trace.target()._replace(parts=(Part(trace.id, x, x),)) for x in revisions]
-    found = dict.fromkeys(span_ids, SpanDecision(Decision.UNSEEN, 0))
-    for group in await locate_fragments(tx, one_by_one, topology.limits):
-        reader = await PayloadReader.read(tx, group, topology)
-        await asyncio.to_thread(found.update, decide(group, reader))
+    await map_targets(tx, one_by_one, topology, decide)
     return found
 
 

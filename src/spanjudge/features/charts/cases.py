@@ -12,11 +12,13 @@ from pydantic import Field, model_validator
 
 from spanjudge.config import Topology
 from spanjudge.engine.annotations.rollups import OTHER
-from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
-from spanjudge.engine.targets.kinds import payload_of
-from spanjudge.engine.targets.payloads import PayloadReader
+from spanjudge.engine.targets.fragments import locate_fragments
+from spanjudge.engine.targets.kinds import KINDS
+from spanjudge.engine.targets.loading import (
+    LoadedTarget,
+    load_group,
+)
 from spanjudge.evals import Output
-from spanjudge.extraction import Payload, TracePayload
 from spanjudge.features.charts.series import ChartSubject, SeriesQuery
 from spanjudge.features.charts.summaries import ScoreSummary, read_summaries
 from spanjudge.features.charts.timelines import ChartLine, Window, read_lines
@@ -223,19 +225,18 @@ async def _read_excerpts(
     targets = [row.target() for row in traces] + await traffic.session_targets(tx, sessions)
     found: dict[str, Excerpt] = {}
 
-    def read(group: Sequence[LocatedTarget], contents: PayloadReader) -> None:
-        for located in group:
-            whole = payload_of(contents, located)
+    def read(group: Sequence[LoadedTarget]) -> None:
+        for loaded in group:
+            container = loaded.payload()
             for each in annotations:
-                if (each.trace_id or each.session_id) == located.target.sampling_id:
-                    payload: Payload | None = whole
-                    if each.span_id and isinstance(whole, TracePayload):
-                        payload = whole.span_by_id(each.span_id)
+                if (each.trace_id or each.session_id) == loaded.target.sampling_id:
+                    target = loaded.target._replace(span_id=each.span_id)
+                    payload = KINDS[each.target_type].payload_within(container, target)
                     if payload is not None:
                         texts = ((payload[x] or "")[:_EXCERPT_LENGTH] for x in Excerpt._fields)
                         found[each.id] = Excerpt(*texts)
 
     for group in await locate_fragments(tx, targets, topology.limits):
-        small = [x for x in group if 0 < sum(f.span_count for f in x.fragments) <= _EXCERPT_SPANS]
-        await asyncio.to_thread(read, small, await PayloadReader.read(tx, small, topology))
+        small = [x for x in group if 0 < x.span_count <= _EXCERPT_SPANS]
+        await asyncio.to_thread(read, await load_group(tx, small, topology))
     return found

@@ -10,9 +10,7 @@ from pydantic import Field, model_validator
 from spanjudge.catalog.models import Name
 from spanjudge.catalog.models.fields import OneOrMany
 from spanjudge.config import StrictModel
-from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
-from spanjudge.engine.targets.kinds import payload_of
-from spanjudge.engine.targets.payloads import PayloadReader
+from spanjudge.engine.targets.loading import LoadedTarget, load_targets
 from spanjudge.evals.json_values import TooDeepError, plain_json
 from spanjudge.extraction import Payload, SessionPayload
 from spanjudge.features.datasets.storage import (
@@ -38,7 +36,7 @@ _MAX_SEARCH_PAGES = 20
 # The metadata gets these payload fields, because the ready-made judges read them.
 _JUDGE_FIELDS = ("context", "conversation", "tool_calls", "available_tools")
 
-ExampleTransform = Callable[[Example, LocatedTarget, PayloadReader, Payload], Example]
+ExampleTransform = Callable[[Example, LoadedTarget, Payload], Example]
 
 
 class TrafficSelection(StrictModel):
@@ -132,16 +130,15 @@ async def add_targets(
 ) -> AddedExamples:
     """Adds an example for each target that is stored in full and is small enough."""
 
-    def examples_in(group: Sequence[LocatedTarget], reader: PayloadReader) -> list[Example]:
+    def examples_in(group: Sequence[LoadedTarget]) -> list[Example]:
         whole = (x for x in group if x.is_whole and not x.cut and not x.target.is_too_long)
-        found = (_example_from_target(each, reader, transform) for each in whole)
+        found = (_example_from_target(each, transform) for each in whole)
         return [each for each in found if each and each.size <= MAX_EXAMPLE_BYTES]
 
     examples, size = [], 0
     async with context.database.read() as tx:
-        for group in await locate_fragments(tx, targets, context.topology.limits):
-            reader = await PayloadReader.read(tx, group, context.topology)
-            found = await asyncio.to_thread(examples_in, group, reader)
+        async for group in load_targets(tx, targets, context.topology):
+            found = await asyncio.to_thread(examples_in, group)
             examples += found
             if (size := size + sum(each.size for each in found)) > MAX_DATASET_BYTES:
                 raise dataset_too_large()
@@ -150,17 +147,17 @@ async def add_targets(
 
 
 def _example_from_target(
-    located: LocatedTarget, reader: PayloadReader, transform: ExampleTransform | None
+    loaded: LoadedTarget, transform: ExampleTransform | None
 ) -> Example | None:
-    target = located.target
+    target = loaded.target
     try:
-        payload = payload_of(reader, located)
+        payload = loaded.payload()
         traces = payload["traces"] if isinstance(payload, SessionPayload) else ()
         ids = (target.trace_id, target.span_id, target.session_id or payload["session_id"])
         source = ExampleSource(target.project, target.type, *ids, [x["trace_id"] for x in traces])
         kept = {name: payload[name] for name in _JUDGE_FIELDS if payload.get(name)}
         content = plain_json([payload["input"], payload["output"], {**payload["metadata"], **kept}])
         example = Example(content[0], content[1], content[2], source=source)
-        return transform(example, located, reader, payload) if transform else example
+        return transform(example, loaded, payload) if transform else example
     except (TooDeepError, FilterWorkError):
         return None

@@ -9,8 +9,8 @@ from datetime import datetime
 from spanjudge.catalog import Attachment, AttachmentHistory
 from spanjudge.engine.targets.decisions import Decision, Decisions
 from spanjudge.engine.targets.fragments import locate_fragments
-from spanjudge.engine.targets.kinds import KINDS, SESSION, SPAN, payload_of
-from spanjudge.engine.targets.payloads import PayloadReader
+from spanjudge.engine.targets.kinds import KINDS, SESSION, SPAN
+from spanjudge.engine.targets.loading import load_group
 from spanjudge.engine.targets.selection import TargetAnnotations
 from spanjudge.engine.targets.span_decisions import reconstruct_decisions
 from spanjudge.features.explain.findings import Finding, FindingFacts, finding_for
@@ -112,8 +112,8 @@ async def _findings(
     decisions = Decisions(row, kind, attachment.id)
     payload = None
     if located.fragments and (kind is SPAN or decisions[0] is Decision.FILTERED_OUT):
-        reader = await PayloadReader.read(tx, [located], topology)
-        payload = await asyncio.to_thread(payload_of, reader, located)
+        (loaded,) = await load_group(tx, [located], topology)
+        payload = await asyncio.to_thread(loaded.payload)
     if kind is SPAN and isinstance(row, TraceRow):
         by_span = await reconstruct_decisions(tx, row, attachment.id, history, topology)
         wanted = span_ids or list(by_span)[:_SPANS_EXPLAINED]

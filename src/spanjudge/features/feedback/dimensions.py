@@ -14,10 +14,7 @@ from spanjudge.config import Topology
 from spanjudge.engine.annotations.rollups import roll_up
 from spanjudge.engine.annotations.verdicts import dimension_fields
 from spanjudge.engine.annotations.writing import write_feedback
-from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
-from spanjudge.engine.targets.kinds import payload_of
-from spanjudge.engine.targets.payloads import PayloadReader
-from spanjudge.runtime.batching import in_slices
+from spanjudge.engine.targets.loading import LoadedTarget, map_targets
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.columns import traffic_time, utc
@@ -181,21 +178,19 @@ async def _from_spans(
 ) -> dict[TargetKey, Fields]:
     found: dict[TargetKey, Fields] = {}
 
-    def read(reader: PayloadReader, located: LocatedTarget) -> None:
-        target = located.target
-        if not (located.is_whole and located.fragments):
+    def read(loaded: LoadedTarget) -> None:
+        target = loaded.target
+        if not (loaded.is_whole and loaded.fragments):
             return
         key, settings = (target.project, target.key), topology.of_project(target.project)
         try:
-            payload = payload_of(reader, located)
+            payload = loaded.payload()
             began = traffic_time(payload.start_ns, utc(rows[key].last_arrival))
             found[key] = dimension_fields(payload, settings.metadata_keys) | {"traffic_time": began}
         except Exception as error:  # The feedback is saved without dimensions.
             logger.warning("reading the target of feedback raised %s", type(error).__name__)
 
-    for group in await locate_fragments(tx, targets, topology.limits):
-        reader = await PayloadReader.read(tx, group, topology)
-        await in_slices(partial(read, reader), group, lambda each: each.is_large)
+    await map_targets(tx, targets, topology, read)
     return found
 
 

@@ -100,8 +100,8 @@ class _Sample:
     def add(self, candidates: Iterator[PreviewTarget]) -> None:
         for each in candidates:
             self.examined += 1
-            cost = self.units[each.located.target.sampling_id]
-            cost.size = each.located.size
+            cost = self.units[each.loaded.target.sampling_id]
+            cost.size = each.loaded.size
             if each.filter_result is Decision.RUN:
                 cost.is_sampled = each.is_sampled
                 cost.matches += 1
@@ -109,11 +109,11 @@ class _Sample:
 
     def _add_match(self, cost: _UnitCost, match: PreviewTarget) -> None:
         try:
-            fields = fields_of_target(self.attachment, match.located, match.contents, match.payload)
+            fields = fields_of_target(self.attachment, match.loaded, match.payload)
             self.resolved.update(
                 n for n, m in self.mappings.items() if not isinstance(m.bind(fields), Missing)
             )
-            bound = bind_target(self.attachment, match.located, match.contents)
+            bound = bind_target(self.attachment, match.loaded)
             if not isinstance(bound, BoundTarget):
                 return
             if not (judge := self.attachment.judge):

@@ -113,7 +113,7 @@ async def _chosen(
 
     def is_meant(each: PreviewTarget) -> bool:
         if found.type == "span" or target == "session" or found.type == target:
-            return each.located.target.span_id in (None, found.id)
+            return each.loaded.target.span_id in (None, found.id)
         return each.filter_result is Decision.RUN
 
     def visit(candidates: Iterator[PreviewTarget]) -> list[_Prepared]:
@@ -126,13 +126,13 @@ async def _chosen(
 
 
 def _prepare(context: Context, candidate: PreviewTarget) -> _Prepared:
-    attachment, target = candidate.attachment, candidate.located.target
+    attachment, target = candidate.attachment, candidate.loaded.target
     left_out = None
     if not candidate.is_sampled:
         left_out = why_sampled_out(attachment, target.sampling_id)
     elif candidate.filter_result is not Decision.RUN:
         left_out = why_filtered_out(
-            attachment, candidate.payload, candidate.trace, candidate.annotations
+            attachment, candidate.payload, candidate.container, candidate.annotations
         )
     ids = (target.trace_id, target.span_id, target.session_id)
     example = PreviewExample(target.type, *ids, left_out, _shown_payload(candidate))
@@ -147,11 +147,9 @@ def _prepare(context: Context, candidate: PreviewTarget) -> _Prepared:
 def _shown_payload(candidate: PreviewTarget) -> dict[str, Any]:
     fields: Mapping[str, Any] = candidate.payload
     with suppress(FilterWorkError):
-        fields = fields_of_target(
-            candidate.attachment, candidate.located, candidate.contents, candidate.payload
-        )
+        fields = fields_of_target(candidate.attachment, candidate.loaded, candidate.payload)
     # All the spans of a large target would be gigabytes of JSON, and one shows their shape.
-    shortened = ("traces", "spans") if candidate.contents.is_huge(candidate.located) else ()
+    shortened = ("traces", "spans") if candidate.loaded.reader.is_huge(candidate.loaded) else ()
     return {
         name: plain_copy(value[:1] if name in shortened else value)
         for name, value in fields.items()

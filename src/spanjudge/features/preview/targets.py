@@ -11,11 +11,13 @@ from spanjudge.config import Topology
 from spanjudge.engine.annotations.verdicts import SampleInfo
 from spanjudge.engine.runner.evaluation import PreparedCall, prepare
 from spanjudge.engine.targets.decisions import Decision
-from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
-from spanjudge.engine.targets.kinds import payload_of
-from spanjudge.engine.targets.payloads import PayloadReader
+from spanjudge.engine.targets.kinds import KINDS
+from spanjudge.engine.targets.loading import (
+    LoadedTarget,
+    load_targets,
+)
 from spanjudge.engine.targets.selection import Sampler, TargetAnnotations, filter_decision
-from spanjudge.extraction import Payload, TracePayload
+from spanjudge.extraction import Payload, SpanPayload
 from spanjudge.runtime.outcomes import NoResult
 from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
@@ -28,11 +30,9 @@ Result = TypeVar("Result")
 @dataclass(frozen=True)
 class PreviewTarget:
     attachment: Attachment
-    located: LocatedTarget
-    contents: PayloadReader
+    loaded: LoadedTarget
     payload: Payload
-    trace: TracePayload | None
-    """The trace of a span target."""
+    container: Payload
     now: float
     annotations: Sequence[Annotation]
     """The target's annotations that the attachment reads."""
@@ -41,62 +41,48 @@ class PreviewTarget:
 
     @property
     def is_sampled(self) -> bool:
-        return Sampler(self.located.target.sampling_id).is_in(self.attachment)
+        return Sampler(self.loaded.target.sampling_id).is_in(self.attachment)
 
     @cached_property
     def filter_result(self) -> Decision:
         return filter_decision(
-            self.attachment, self.payload, self.trace, self.annotations, is_cut=self.is_cut
+            self.attachment, self.payload, self.container, self.annotations, is_cut=self.is_cut
         )
 
     def prepare(self, dimension_keys: Sequence[str]) -> PreparedCall | NoResult:
         sample = SampleInfo(None, self.attachment.spec.sampling_rate, utc(self.now))
-        return prepare(self.attachment, self.located, self.contents, sample, dimension_keys)
+        return prepare(self.attachment, self.loaded, sample, dimension_keys)
 
 
 async def scan_targets(
     tx: Transaction,
     attachment: Attachment,
-    units: Sequence[Target],
+    containers: Sequence[Target],
     topology: Topology,
     visit: Callable[[Iterator[PreviewTarget]], Result],
 ) -> AsyncGenerator[Result]:
     """Calls `visit`, in a thread, on each group of the targets in these traces or sessions."""
-    for group in await locate_fragments(
-        tx, [each for each in units if each.parts], topology.limits
-    ):
-        contents = await PayloadReader.read(tx, group, topology)
-        annotated = await TargetAnnotations.read_within(
-            tx, attachment, [each.target for each in group]
-        )
-        candidates = _candidates(attachment, group, contents, annotated, tx.now)
-        yield await asyncio.to_thread(visit, candidates)
+    async for group in load_targets(tx, [each for each in containers if each.parts], topology):
+        annotations = await TargetAnnotations.read_within(tx, attachment, [x.target for x in group])
+        yield await asyncio.to_thread(visit, _targets_in(group, attachment, annotations, tx.now))
 
 
-def _candidates(
+def _targets_in(
+    group: Sequence[LoadedTarget],
     attachment: Attachment,
-    group: Sequence[LocatedTarget],
-    contents: PayloadReader,
-    annotated: TargetAnnotations,
+    annotations: TargetAnnotations,
     now: float,
 ) -> Iterator[PreviewTarget]:
-    for located in group:
-        if not located.fragments:
-            continue
-        if attachment.spec.target != "span":
-            payload, own = payload_of(contents, located), annotated.on(located.target)
-            yield PreviewTarget(
-                attachment, located, contents, payload, None, now, own, bool(located.cut)
-            )
-            continue
-        trace = contents.trace(located)
-        fragment_of = {key: each for each in located.fragments for key in contents.spans(each)}
-        for span in trace.spans:
-            target = located.target._replace(type="span", span_id=span.span_id)
-            part = replace(located, target=target)
-            if not attachment.span_searches:
-                part.fragments, part.cut = [fragment_of[span.span_id]], None
-            own = annotated.on(target)
-            yield PreviewTarget(
-                attachment, part, contents, span, trace, now, own, bool(located.cut)
-            )
+    kind = KINDS[attachment.spec.target]
+    for whole in (each for each in group if each.fragments):
+        container = whole.payload()
+        fragments = {} if kind.reads_container(attachment) else whole.fragments_by_span()
+        for payload in kind.payloads_within(container):
+            loaded = whole
+            if isinstance(payload, SpanPayload):
+                target = whole.target._replace(type="span", span_id=payload.span_id)
+                loaded = replace(whole, target=target)
+                if fragments:  # A run reads only the fragment that holds its span.
+                    loaded.fragments, loaded.cut = [fragments[payload.span_id]], None
+            own = annotations.on(loaded.target)
+            yield PreviewTarget(attachment, loaded, payload, container, now, own, bool(whole.cut))

@@ -9,8 +9,7 @@ from spanjudge.catalog.attachments import unmapped_variables
 from spanjudge.catalog.evaluators import variables_in
 from spanjudge.catalog.models.fields import InputMappingSpec
 from spanjudge.engine.runner.evaluation import fields_of_target
-from spanjudge.engine.targets.fragments import LocatedTarget
-from spanjudge.engine.targets.payloads import PayloadReader
+from spanjudge.engine.targets.loading import LoadedTarget
 from spanjudge.evals import InputMapping, Parameter
 from spanjudge.extraction import Payload
 from spanjudge.features.datasets.from_traffic import add_targets
@@ -40,16 +39,16 @@ async def save_labels_as_dataset(
     mapping = _mapping_for_all_versions(attachment, judge.catalog.state)
 
     def with_label_and_variables(
-        example: Example, located: LocatedTarget, reader: PayloadReader, payload: Payload
+        example: Example, loaded: LoadedTarget, payload: Payload
     ) -> Example:
-        bound = mapping.bind(fields_of_target(attachment, located, reader, payload))
+        bound = mapping.bind(fields_of_target(attachment, loaded, payload))
         values: dict[str, Any] = bound if isinstance(bound, dict) else {}
         return replace(
             example,
             input=values.pop("input", example.input),
             output=values.pop("output", example.output),
             metadata=example.metadata | values,
-            label=labels[located.target.key],
+            label=labels[loaded.target.key],
         )
 
     targets = [item.target for item in items if item.target and item.target.parts]

@@ -1,6 +1,5 @@
 """Draws a random sample of a judge's unlabelled verdicts for a person to review."""
 
-import asyncio
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,8 +7,7 @@ from typing import Any
 
 from spanjudge.config import Topology
 from spanjudge.engine.runner.evaluation import BoundTarget, bind_target
-from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
-from spanjudge.engine.targets.payloads import PayloadReader
+from spanjudge.engine.targets.loading import LoadedTarget, map_targets
 from spanjudge.features.review.labels import ReviewedJudge, human_labels, read_judge
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
@@ -79,20 +77,13 @@ async def _load_verdicts(
     keys = [run.target.verdict_key(attachment.id) for run in runs]
     verdicts = await annotations.current_verdicts(tx, attachment.annotation_level, keys)
 
-    def read(group: Sequence[LocatedTarget], reader: PayloadReader) -> list[SampledVerdict]:
-        found = []
-        for located in group:
-            run, verdict = runs[located.index], verdicts.get(keys[located.index])
-            bound = bind_target(attachment, located, reader)
-            if verdict and isinstance(bound, BoundTarget):
-                ids = (run.target.trace_id, run.target.span_id, run.target.session_id)
-                label = judge.history.name_now(run.label, run.finished_at)
-                result = (label, verdict.annotations[0].explanation, run.prompt_version)
-                found.append(SampledVerdict(run.id, *ids, bound.arguments, *result))
-        return found
+    def read(loaded: LoadedTarget) -> SampledVerdict | None:
+        run, verdict = runs[loaded.index], verdicts.get(keys[loaded.index])
+        if not (verdict and isinstance(bound := bind_target(attachment, loaded), BoundTarget)):
+            return None
+        ids = (run.target.trace_id, run.target.span_id, run.target.session_id)
+        label = judge.history.name_now(run.label, run.finished_at)
+        result = (label, verdict.annotations[0].explanation, run.prompt_version)
+        return SampledVerdict(run.id, *ids, bound.arguments, *result)
 
-    sample = []
-    for group in await locate_fragments(tx, [run.target for run in runs], topology.limits):
-        reader = await PayloadReader.read(tx, group, topology)
-        sample += await asyncio.to_thread(read, group, reader)
-    return sample
+    return list(filter(None, await map_targets(tx, [run.target for run in runs], topology, read)))

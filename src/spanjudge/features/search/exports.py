@@ -8,7 +8,7 @@ from typing import Any
 
 from spanjudge.config import Topology
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
-from spanjudge.engine.targets.payloads import PayloadReader
+from spanjudge.engine.targets.loading import LoadedTarget, load_group
 from spanjudge.extraction import CondensedTrace, Payload, SessionPayload, TracePayload, plain_copy
 from spanjudge.features.search.search import Search
 from spanjudge.features.search.targets import StoredTarget, TargetSummary
@@ -124,17 +124,17 @@ async def _reread_turns(
     separator = ""
     for group in groups:
         async with database.read() as tx:  # A slow client must not hold a connection.
-            reader = await PayloadReader.read(tx, group, topology)
-        for turn in (each for each in group if each.fragments):
+            loaded = await load_group(tx, group, topology)
+        for turn in (each for each in loaded if each.fragments):
             yield separator
-            async for chunk in _chunks(_turn_pieces(reader, turn), turn.is_large):
+            async for chunk in _chunks(_turn_pieces(turn), turn.is_large):
                 yield chunk
             separator = ","
 
 
-def _turn_pieces(reader: PayloadReader, turn: LocatedTarget) -> Iterator[str]:
+def _turn_pieces(turn: LoadedTarget) -> Iterator[str]:
     """A generator, so that the spans are unpacked in the thread that consumes it."""
-    yield from _pieces(reader.trace(turn), {})
+    yield from _pieces(turn.payload(), {})
 
 
 def _pieces(payload: Payload, more: Mapping[str, Any]) -> Iterator[str]:

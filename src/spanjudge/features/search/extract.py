@@ -1,19 +1,21 @@
 """Reads back what is stored, for the output of `extract`, `eval` and `demo`."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
-from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
-from spanjudge.engine.targets.kinds import payload_of
-from spanjudge.engine.targets.payloads import PayloadReader
-from spanjudge.extraction import Payload, TracePayload
+from spanjudge.engine.targets.fragments import LocatedTarget
+from spanjudge.engine.targets.kinds import KINDS
+from spanjudge.engine.targets.loading import (
+    load_targets,
+)
+from spanjudge.extraction import Payload
 from spanjudge.runtime.context import Context
 from spanjudge.store import Database, catalog
 from spanjudge.store.engine import annotations, run_history, traffic
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.engine.targets import TargetType
-from spanjudge.store.engine.traffic import SessionRow, TraceRow
+from spanjudge.store.engine.traffic import ContainerRow
 
 _TARGETS_PER_READ = 500
 
@@ -22,33 +24,17 @@ async def stored_payloads(
     context: Context, target: TargetType
 ) -> AsyncIterator[tuple[LocatedTarget, Payload]]:
     """The payload of every stored target of one kind, in the order of the traffic."""
+    kind = KINDS[target]
     async with context.database.read() as tx:
-        if target == "session":
-            ids = await traffic.ids_in_traffic_order(tx, SessionRow)
-        else:
-            ids = await traffic.ids_in_traffic_order(tx, TraceRow)
+        ids = await traffic.ids_in_traffic_order(tx, kind.row_type)
         for start in range(0, len(ids), _TARGETS_PER_READ):
-            page = ids[start : start + _TARGETS_PER_READ]
-            if target == "session":
-                targets = await traffic.session_targets(
-                    tx, await traffic.load(tx, SessionRow, page)
-                )
-            else:
-                targets = [row.target() for row in await traffic.load(tx, TraceRow, page)]
-            with_spans = [each for each in targets if each.parts]
-            for group in await locate_fragments(tx, with_spans, context.topology.limits):
-                contents = await PayloadReader.read(tx, group, context.topology)
-                for located in group:
-                    for payload in _payloads(payload_of(contents, located), target):
-                        yield located, payload
-
-
-def _payloads(whole: Payload, target: TargetType) -> Iterator[Payload]:
-    if target == "span":
-        assert isinstance(whole, TracePayload)
-        yield from whole["spans"]
-    else:
-        yield whole
+            rows: list[ContainerRow]
+            rows = await traffic.load(tx, kind.row_type, ids[start : start + _TARGETS_PER_READ])
+            containers = [each for each in await traffic.targets_of(tx, rows) if each.parts]
+            async for group in load_targets(tx, containers, context.topology):
+                for loaded in group:
+                    for payload in kind.payloads_within(loaded.payload()):
+                        yield loaded, payload
 
 
 async def stored_annotations(database: Database) -> AsyncGenerator[Annotation]:

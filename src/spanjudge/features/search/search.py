@@ -9,18 +9,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
 from itertools import chain, pairwise
 from typing import Literal
 
-from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
-from spanjudge.engine.targets.kinds import payload_of
-from spanjudge.engine.targets.payloads import PayloadReader
+from spanjudge.engine.targets.loading import LoadedTarget, map_targets
 from spanjudge.engine.targets.selection import annotations_by_name
-from spanjudge.extraction import Payload
 from spanjudge.features.search.annotations import AnnotationCriteria
 from spanjudge.features.search.targets import TargetSummary, summary_of
-from spanjudge.runtime.batching import in_slices
 from spanjudge.runtime.context import Context
 from spanjudge.selection import FilterWorkError, compile_filter
 from spanjudge.selection.scope import PartAnnotations
@@ -141,23 +136,18 @@ class Search:
         """Tests the wanted candidates. The keys are the row ids of traces, or of first turns."""
         rows = await traffic.load(tx, TraceRow, (x.row_id for x, is_wanted in batch if is_wanted))
         targets = await self._targets(tx, rows)
-        row_ids, topology = list(targets), self.context.topology
         ids = [each.sampling_id for each in targets.values()]
         annotations = await search.annotations_on(tx, self.project, self.kind, ids)
         on_parts = await self._part_annotations(tx, targets.values(), annotations)
-        matches: dict[int, _Match] = {}
 
-        def test(reader: PayloadReader, each: LocatedTarget) -> None:
+        def test(each: LoadedTarget) -> _Match:
             started = time.thread_time()
-            payload = payload_of(reader, each) if each.fragments else None
-            own = annotations[each.target.sampling_id]
-            matches[row_ids[each.index]] = self._match(each, payload, own, on_parts)
+            match = self._match(each, annotations[each.target.sampling_id], on_parts)
             self._cpu_seconds += time.thread_time() - started
+            return match
 
-        for group in await locate_fragments(tx, list(targets.values()), topology.limits):
-            reader = await PayloadReader.read(tx, group, topology)
-            await in_slices(partial(test, reader), group, lambda each: each.is_large)
-        return matches
+        matches = await map_targets(tx, list(targets.values()), self.context.topology, test)
+        return dict(zip(targets, matches, strict=True))
 
     async def _targets(self, tx: Transaction, rows: list[TraceRow]) -> dict[int, Target]:
         if self.kind == "trace":
@@ -185,16 +175,13 @@ class Search:
         return {ids: annotations_by_name(own) or {} for ids, own in grouped.items()}
 
     def _match(
-        self,
-        located: LocatedTarget,
-        payload: Payload | None,
-        annotations: list[Annotation],
-        on_parts: PartAnnotations,
+        self, loaded: LoadedTarget, annotations: list[Annotation], on_parts: PartAnnotations
     ) -> _Match:
+        payload = loaded.payload() if loaded.fragments else None
         named = {self._criteria.annotation, *self._filter.annotation_names}
         annotations = [each for each in annotations if not each.shadow or each.name in named]
         if self._criteria.filter:
-            if payload is None or not located.is_whole or located.cut or located.target.is_too_long:
+            if payload is None or not loaded.is_whole or loaded.cut or loaded.target.is_too_long:
                 return None
             try:
                 own = annotations_by_name(
@@ -204,7 +191,7 @@ class Search:
                     return False
             except FilterWorkError:
                 return None
-        return summary_of(located, payload, annotations, self._max_text)
+        return summary_of(loaded, payload, annotations, self._max_text)
 
 
 def _batches(candidates: _Candidates) -> Iterator[_Candidates]:

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
-from spanjudge.engine.targets.kinds import payload_of
-from spanjudge.engine.targets.payloads import PayloadReader
+from spanjudge.engine.targets.loading import load_group
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.features.lookup import UnknownIdError, find_id, hex_id_of
 from spanjudge.runtime.context import Context
@@ -111,12 +110,12 @@ async def read_stored(
                 raise
             began = min(each.traffic_time for each in annotations)
             return StoredTarget(TargetSummary(target_id, None, began, True, annotations))
-        ((located,),) = await locate_fragments(tx, [await target_of(tx, row)], topology.limits)
-        reader = await PayloadReader.read(tx, [located], topology)
+        (group,) = await locate_fragments(tx, [await target_of(tx, row)], topology.limits)
+        (loaded,) = await load_group(tx, group, topology)
 
     def extract() -> StoredTarget:
-        payload = payload_of(reader, located) if located.fragments else None
-        return StoredTarget(summary_of(located, payload, annotations), payload, located)
+        payload = loaded.payload() if loaded.fragments else None
+        return StoredTarget(summary_of(loaded, payload, annotations), payload, loaded)
 
     return await asyncio.to_thread(extract)
 
