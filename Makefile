@@ -20,12 +20,12 @@ help: ## List these targets
 demo: $(RUNNABLE) ## Open a dashboard of live sample traffic; needs no key
 	$(BIN)/spanjudge demo $(ARGS)
 
-test: $(INSTALLED) ## Run the tests, or some: make test ARGS="-k kafka"
+test: $(INSTALLED) ## Run the tests that need no server, or some: make test ARGS="-k budget"
 	@$(COMPILE)
 	@$(SANDBOX)
 	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
-test-slow: $(INSTALLED) ## Run the long tests, which `make test` leaves out
+test-slow: $(INSTALLED) ## Run the tests on real servers and in the browser, and other long ones
 	@$(COMPILE)
 	@$(SANDBOX)
 	$(BIN)/pytest -m slow -n 3 $(ARGS)

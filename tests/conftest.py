@@ -18,6 +18,18 @@ pytest_plugins = [
     "tests.services",
 ]
 
+_SERVER_FIXTURES = {"postgres", "kafka", "start_collector", "local_model", "browser"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks as slow each test that starts a real server or the browser."""
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        on_postgres = any(isinstance(each, str) and each == "postgres" for each in parameters)
+        if on_postgres or _SERVER_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(autouse=True)
 def own_environment(monkeypatch, tmp_path):
@@ -66,7 +78,7 @@ def migrated_url(request, tmp_path):
 
 @pytest.fixture
 async def app(migrated_url):
-    """The pipeline on each database, with a clock that moves only when the test says."""
+    """The engine on each database, with a clock that moves only when the test says."""
     async with Harness.open(migrated_url) as harness:
         yield harness
 

@@ -1,4 +1,4 @@
-"""The real pipeline, stepped by hand against a clock that the test moves."""
+"""The real engine and features, stepped by hand against a clock that the test moves."""
 
 import asyncio
 import time
