@@ -1,6 +1,7 @@
 """A process with nothing to do polls less often, and that changes no verdict."""
 
 import asyncio
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -49,3 +50,19 @@ async def test_the_longer_gaps_of_an_idle_process_are_no_outage_but_a_longer_one
     assert [await outage_after(seconds) for seconds in (0, 3, 3)] == [0, 0, 0]
     await sqlite_app.send(span(1, 1))
     assert [await outage_after(seconds) for seconds in (3, 0.5, 3)] == [0, 0, 3]
+
+
+@pytest.mark.parametrize("repeat", [loops.repeat, loops.Scheduler().repeat])
+async def test_a_fault_in_a_step_is_logged_by_its_name_and_retried(repeat, monkeypatch, caplog):
+    monkeypatch.setattr(loops, "_FAULT_RETRY_SECONDS", 0)
+    calls = []
+
+    async def sweep(project):
+        calls.append(project)
+        raise KeyError
+
+    loop = asyncio.create_task(repeat(partial(sweep, "shop"), 0.001))
+    await until_equal(lambda: calls[:2], ["shop", "shop"])
+    loop.cancel()
+
+    assert ".sweep failed, and will be tried again" in caplog.text

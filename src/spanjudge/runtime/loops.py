@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from functools import partial, wraps
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError
@@ -27,6 +27,7 @@ async def repeat(
     step: Callable[[], Awaitable[object]],
     interval: float | Callable[[], float],
     wake: asyncio.Event | None = None,
+    on_work: Callable[[], None] = lambda: None,
 ) -> NoReturn:
     """Runs `step` again at once if it returned something true, else on `wake` or after `interval`.
 
@@ -37,11 +38,13 @@ async def repeat(
         wake.clear()
         try:
             if await retry_while_unavailable(step):
+                on_work()
                 continue
         except DatabaseRefusedError:
             raise
         except Exception:
-            logger.exception("%s failed, and will be tried again", step.__qualname__)
+            function = step.func if isinstance(step, partial) else step
+            logger.exception("%s failed, and will be tried again", function.__qualname__)
             await asyncio.sleep(_FAULT_RETRY_SECONDS)
         await wait_for(wake, interval() if callable(interval) else interval)
 
@@ -105,11 +108,5 @@ class Scheduler:
         wake: asyncio.Event | None = None,
     ) -> NoReturn:
         """As the function `repeat`, with idle back-off. A true result of `step` counts as work."""
-
-        @wraps(step)
-        async def tracked_step() -> object:
-            if result := await step():
-                self.mark_busy()
-            return result
-
-        await repeat(tracked_step, partial(self.poll_interval, interval), self.wake_event(wake))
+        poll_interval = partial(self.poll_interval, interval)
+        await repeat(step, poll_interval, self.wake_event(wake), on_work=self.mark_busy)
