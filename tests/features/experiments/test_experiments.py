@@ -119,7 +119,10 @@ async def test_what_cannot_work_is_refused_before_it_starts(lab):
     for spec, cause in [
         ({}, "nothing to run"),
         ({"evaluators": ["tine"]}, "did you mean 'tone'"),
-        ({"evaluators": ["contains"]}, "nothing gives parameter 'words' a value"),
+        (
+            {"evaluators": ["contains"]},
+            "nothing gives parameter 'words' a value; map it to a field, as in words=input",
+        ),
         ({"task": {"prompt": "answer", "version": 7}}, "has no version 7"),
         ({"evaluators": ["unpriced"], "budget": {"usd_per_day": 1}}, "price of the model"),
     ]:

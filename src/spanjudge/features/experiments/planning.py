@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from spanjudge.catalog import BudgetSpec, CatalogState
 from spanjudge.catalog.attachments import describe_budget
-from spanjudge.evals import EvaluationError, MappingError, Spend
+from spanjudge.evals import EvaluationError, Spend
 from spanjudge.evals.json_values import as_text
 from spanjudge.evals.judges.chat import Usage
 from spanjudge.features.datasets.storage import dataset_named
@@ -158,13 +158,19 @@ async def _reply_tokens_on_traffic(
 
 
 def _check_mapping(step: ExperimentStep, sample: Sequence[Example], *, is_all: bool) -> list[str]:
-    name = step.spec.name
-    try:
-        return [f"{name}: {each}" for each in step.mapping.check_against(field_names(sample))]
-    except MappingError as error:
-        if is_all:
-            raise InvalidRequestError(f"{name}: {error}") from None
-        return [f"{name}: in the examples that were looked at, {error}"]
+    name, fields, given = step.spec.name, field_names(sample), step.spec.input_mapping
+    bound = {*fields, *given.path_mapping, *given.literal_mapping}
+    for parameter in step.mapping.parameters.values():
+        if parameter.required and parameter.name not in bound:
+            # The mapping's own error gives its hint in YAML, which a command does not take.
+            cause = (
+                f"nothing gives parameter {parameter.name!r} a value; "
+                f"map it to a field, as in {parameter.name}=input, or to a fixed value"
+            )
+            if is_all:
+                raise InvalidRequestError(f"{name}: {cause}")
+            return [f"{name}: in the examples that were looked at, {cause}"]
+    return [f"{name}: {each}" for each in step.mapping.check_against(fields)]
 
 
 def _has_no_reference(step: ExperimentStep, sample: Sequence[Example]) -> bool:
