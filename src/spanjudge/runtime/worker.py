@@ -214,8 +214,8 @@ class Lane(ABC, Generic[Job, Result]):
         """Records the results at once. One that cannot be stored fails alone."""
         if not results:
             return
-        await self._worker.budgets.save_spending()
         try:
+            await self._worker.budgets.save_spending()
             await self.commit(results)
             return
         except DatabaseRefusedError:

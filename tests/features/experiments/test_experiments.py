@@ -4,10 +4,11 @@ from contextlib import suppress
 import pytest
 
 from spanjudge.catalog import BudgetSpec, attachments
+from spanjudge.features.experiments.runner import TrialLane
 from spanjudge.store.features import trials
 from tests.clients import client_for
 from tests.fake_provider import completion, error, verdict
-from tests.harness import eventually
+from tests.harness import eventually, until_equal
 from tests.judging import add_judge, by_tone, judge, prompt, providers
 from tests.traffic import span
 
@@ -273,3 +274,25 @@ async def test_a_trial_that_outlives_every_runner_fails_without_another_call(lab
 
     assert (await lab.work())["steps"][0]["reasons"] == {"its runners kept stopping": 1}
     assert lab.server.requests == []
+
+
+async def test_a_fault_in_one_trial_cancels_no_call_of_the_others(lab, monkeypatch, caplog):
+    async def finish(lane, result):
+        if result.job.id == 1:
+            raise OverflowError
+        await eventually(lambda: "will be retried when their leases end" in caplog.text)
+        await real(lane, result)
+
+    async def succeeded():
+        summary = (await lab.client.get("/v1/experiments/1")).json()
+        return summary["steps"][0]["counts"]["succeeded"]
+
+    real = TrialLane.finish
+    monkeypatch.setattr(TrialLane, "finish", finish)
+    await lab.set_up(max_concurrency=16)
+    await lab.start()
+    working = asyncio.create_task(lab.app.processors.experiments.run())
+    await until_equal(succeeded, 2)
+    await stop(working)
+
+    assert len(lab.server.requests) == 3

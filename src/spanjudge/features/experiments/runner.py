@@ -14,7 +14,6 @@ from spanjudge.features.experiments.specs import StepSpec
 from spanjudge.features.experiments.steps import ExperimentStep, budget_of, compile_step
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError
-from spanjudge.runtime.loops import retry_while_unavailable
 from spanjudge.runtime.outcomes import (
     Generated,
     NoResult,
@@ -111,9 +110,18 @@ class TrialLane(Lane[Trial, JobResult[Trial]]):
         if not (room := self._room(experiment, step.llm, now)):
             return False
         wanted = (experiment.id, step.spec.number, room, self._runner.settings.lease)
-        if claimed := await self.claim(lambda tx: trials.claim(tx, *wanted)):
-            spawn(self._run_trials(experiment, step, claimed))
-        return bool(claimed)
+        if not (claimed := await self.claim(lambda tx: trials.claim(tx, *wanted))):
+            return False
+        with self.releasing_on_error(claimed):
+            async with self._runner.context.database.read() as tx:
+                examples = await datasets.examples_by_id(tx, (x.example_id for x in claimed))
+                outputs = await trials.task_outputs(tx, claimed)
+        for trial in claimed:
+            if example := examples.get(trial.example_id):
+                spawn(self._run(experiment, step, trial, example, outputs.get(example.id)))
+            else:
+                self.release([trial])  # Its example was deleted, and the trial with it.
+        return True
 
     def _room(self, experiment: Experiment, llm: LLM | None, now: float) -> int:
         """Experiments share a quarter of a provider's slots, and get none while others queue."""
@@ -125,43 +133,23 @@ class TrialLane(Lane[Trial, JobResult[Trial]]):
             most = min(most, self.breaker.lets_through(now))
         return max(most - busy, 0)
 
-    async def _run_trials(
-        self, experiment: Experiment, step: ExperimentStep, claimed: Sequence[Trial]
-    ) -> None:
-        async def read_inputs() -> tuple[dict[int, Example], dict[int, str]]:
-            async with self._runner.context.database.read() as tx:
-                examples = await datasets.examples_by_id(tx, (x.example_id for x in claimed))
-                return examples, await trials.task_outputs(tx, claimed)
-
-        async def run_trial(trial: Trial) -> None:
-            if failure := self._runner.abandoned(trial):
-                await self.record([JobResult(trial, failure)])
-            elif example := examples.get(trial.example_id):
-                output = outputs.get(trial.example_id)
-                await self.finish(await self._attempt(experiment, step, trial, example, output))
-            else:
-                self.release([trial])  # Its example was deleted, and the trial with it.
-
-        with self.releasing_on_error(claimed):
-            examples, outputs = await retry_while_unavailable(read_inputs)
-            async with asyncio.TaskGroup() as calls:
-                for trial in claimed:
-                    calls.create_task(run_trial(trial))
-
-    async def _attempt(
+    async def _run(
         self,
         experiment: Experiment,
         step: ExperimentStep,
         trial: Trial,
         example: Example,
         output: str | None,
-    ) -> JobResult[Trial]:
-        try:
-            meter = self._meter(experiment, step.llm, trial) if step.llm else None
-        except InvalidRequestError as error:
-            return JobResult(trial, Paused(str(error)))
-        attempt = await call_metered(step.run(example, output, meter), meter)
-        return JobResult(trial, attempt.outcome, attempt.spent)
+    ) -> None:
+        with self.releasing_on_error([trial]):
+            if failure := self._runner.abandoned(trial):
+                return await self.record([JobResult(trial, failure)])
+            try:
+                meter = self._meter(experiment, step.llm, trial) if step.llm else None
+            except InvalidRequestError as error:
+                return await self.finish(JobResult(trial, Paused(str(error))))
+            attempt = await call_metered(step.run(example, output, meter), meter)
+            await self.finish(JobResult(trial, attempt.outcome, attempt.spent))
 
     def _meter(self, experiment: Experiment, llm: LLM, trial: Trial) -> SpendMeter:
         own = BudgetSpec(**experiment.budget) if experiment.budget else None
