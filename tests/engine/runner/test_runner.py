@@ -1,5 +1,6 @@
 import asyncio
 
+import pytest
 from sqlalchemy import delete
 
 from spanjudge.evals import EvaluationError, Score
@@ -102,3 +103,16 @@ async def test_several_scores_are_several_annotations_and_follow_the_latest_verd
         "sorry.bb": 2,
         "sorry.dddd": 4,
     }
+
+
+@pytest.mark.parametrize(
+    ("names", "error"), [("", "gave no score"), ("aa", "gave two scores of the same name")]
+)
+async def test_a_run_fails_unless_its_scores_can_be_annotations(sqlite_app, names, error):
+    sqlite_app.contains._evaluate = lambda _: [Score(name, score=1) for name in names]
+    await sqlite_app.attach(apology("trace", text="output"))
+    await sqlite_app.send(span(1, 1))
+    await sqlite_app.wait(10)
+
+    (run,) = await sqlite_app.runs("sorry")
+    assert (run["status"], run["error"]) == ("failed", f"the evaluator {error}")
