@@ -1,15 +1,15 @@
 import pytest
 from playwright.async_api import expect
 
-from spanjudge.access import LOGIN_SECONDS, create_key, keyring, revoke_key
+from spanjudge.access import LOGIN_SECONDS, create_key, revoke_key
 from tests.browser import in_browser
 from tests.clients import client_for
 
 
 @pytest.fixture(autouse=True)
 def no_stale_keys(monkeypatch):
-    monkeypatch.setattr(keyring, "FRESH_SECONDS", 0)
-    monkeypatch.setattr(keyring, "_SECONDS_BETWEEN_READS", 0)
+    monkeypatch.setattr("spanjudge.access.FRESH_SECONDS", 0)
+    monkeypatch.setattr("spanjudge.access._SECONDS_BETWEEN_READS", 0)
 
 
 @in_browser
