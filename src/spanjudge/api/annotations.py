@@ -1,9 +1,10 @@
-"""Routes that list annotations, and that take them from people and apps."""
+"""Routes that list annotations and take them from people and apps, also in Phoenix's format."""
 
 from http import HTTPStatus
 from typing import Annotated, Any, Generic, Self, TypeVar
 
 from fastapi import APIRouter, Body, HTTPException, Query
+from fastapi.responses import PlainTextResponse
 from pydantic import (
     BaseModel,
     Field,
@@ -15,7 +16,7 @@ from pydantic import (
 )
 
 from spanjudge.api.paging import DEFAULT_LIMIT, Listing, Page, page_of
-from spanjudge.api.parameters import PROJECT, Expected
+from spanjudge.api.parameters import PROJECT, Expected, Names
 from spanjudge.config import StrictModel
 from spanjudge.config.topology import ProjectName
 from spanjudge.evals.score import MAX_EXPLANATION, MAX_LABEL
@@ -32,6 +33,7 @@ from spanjudge.features.search.annotations import (
     TraceId,
     cursor_after,
     list_annotations,
+    span_annotations,
 )
 from spanjudge.runtime.context import Context
 from spanjudge.store.columns import to_json
@@ -49,6 +51,9 @@ Trimmed = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 _MAX_NAME = 100
 _MAX_METADATA = 65_536
+_MAX_SPANS = 100
+_PHOENIX_VERSION = "12.0.0"
+"""The oldest version of Phoenix that has all of the routes in `phoenix_routes`."""
 
 
 class PostedResult(StrictModel):
@@ -179,9 +184,9 @@ def annotation_routes(context: Context) -> APIRouter:
     return router
 
 
-def feedback_routes(context: Context) -> APIRouter:
-    """The routes that take feedback, in the format of Arize Phoenix."""
-    router = APIRouter(prefix="/v1", tags=["Annotations"])
+def phoenix_routes(context: Context) -> APIRouter:
+    """The routes that take feedback and list it, in the format of Arize Phoenix."""
+    router = APIRouter(tags=["Annotations"])
 
     async def save(entries: list[Feedback]) -> Listing[SavedAnnotation]:
         try:
@@ -193,16 +198,45 @@ def feedback_routes(context: Context) -> APIRouter:
             raise HTTPException(HTTPStatus.CONFLICT, f"{error}; nothing was saved") from None
         return Listing(data=[SavedAnnotation(id=each) for each in ids])
 
-    @router.post("/span_annotations")
+    @router.post("/v1/span_annotations")
     async def annotate_spans(body: FeedbackBatch[SpanFeedback]) -> Listing[SavedAnnotation]:
         return await save([x.feedback("span", x.span_id, x.trace_id) for x in body.data])
 
-    @router.post("/trace_annotations")
+    @router.post("/v1/trace_annotations")
     async def annotate_traces(body: FeedbackBatch[TraceFeedback]) -> Listing[SavedAnnotation]:
         return await save([each.feedback("trace", each.trace_id) for each in body.data])
 
-    @router.post("/session_annotations")
+    @router.post("/v1/session_annotations")
     async def annotate_sessions(body: FeedbackBatch[SessionFeedback]) -> Listing[SavedAnnotation]:
         return await save([each.feedback("session", each.session_id) for each in body.data])
 
+    @router.get("/arize_phoenix_version", response_class=PlainTextResponse)
+    async def phoenix_version() -> str:
+        """Phoenix's client checks the server's version before it annotates a session."""
+        return _PHOENIX_VERSION
+
+    @router.get(f"/v1{PROJECT}/span_annotations")
+    async def list_span_annotations(
+        project: str,
+        span_ids: Annotated[list[SpanId], Query(max_length=_MAX_SPANS)],
+        include_annotation_names: Names = None,
+        exclude_annotation_names: Names = None,
+    ) -> Page[dict[str, Any]]:
+        """In Phoenix's shape, newest first, and all on one page."""
+        wanted = (
+            each
+            for each in await span_annotations(context.database, project, span_ids)
+            if each.name in (include_annotation_names or [each.name])
+            and each.name not in (exclude_annotation_names or ())
+        )
+        return Page(data=list(map(_in_phoenix_shape, wanted)), next_cursor=None)
+
     return router
+
+
+def _in_phoenix_shape(annotation: Annotation) -> dict[str, Any]:
+    def picked(names: str) -> dict[str, Any]:
+        return {name: getattr(annotation, name) for name in names.split()}
+
+    own = picked("id span_id name annotator_kind identifier metadata created_at updated_at")
+    return own | {"result": picked("label score explanation"), "source": "API", "user_id": None}

@@ -11,27 +11,19 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
 from spanjudge.access import Keyring
-from spanjudge.api.annotations import annotation_routes, feedback_routes
-from spanjudge.api.backfill import backfill_routes
-from spanjudge.api.catalog import catalog_routes
+from spanjudge.api.annotations import annotation_routes, phoenix_routes
+from spanjudge.api.catalog import catalog_routes, entry_routes
 from spanjudge.api.charts import chart_routes
 from spanjudge.api.datasets import dataset_routes
 from spanjudge.api.dead_letters import dead_letter_routes
-from spanjudge.api.entries import entry_routes
 from spanjudge.api.experiments import experiment_routes
-from spanjudge.api.explain import explain_routes
 from spanjudge.api.guard import Guard
 from spanjudge.api.health import health_routes
 from spanjudge.api.operations import operation_routes
-from spanjudge.api.parameters import (
-    KeepEncodedSlashes,
-    ViewerZoneMiddleware,
-    refuse_unknown_parameters,
-)
-from spanjudge.api.phoenix import phoenix_routes
-from spanjudge.api.preview import preview_routes
+from spanjudge.api.parameters import KeepEncodedSlashes, ReadViewerZone, refuse_unknown_parameters
 from spanjudge.api.review import review_routes
 from spanjudge.api.search import search_routes
+from spanjudge.api.stored_traffic import stored_traffic_routes
 from spanjudge.catalog import InvalidCatalogError, UnknownEntryError
 from spanjudge.config import Problem, Role
 from spanjudge.features.backfill.backfill import NotRunnableError
@@ -61,7 +53,7 @@ def create_app(processors: Processors, unready_reasons: Callable[[], list[str]] 
     app = FastAPI(title="spanjudge", version=version("spanjudge"), docs_url=None, redoc_url=None)
     app.state.keyring = Keyring(database)
     app.add_middleware(KeepEncodedSlashes)
-    app.add_middleware(ViewerZoneMiddleware)
+    app.add_middleware(ReadViewerZone)
     app.add_middleware(Guard, topology=topology, keyring=app.state.keyring)
     app.add_exception_handler(RequestValidationError, _invalid_request)
     app.add_exception_handler(DatabaseUnavailableError, _no_database)
@@ -75,8 +67,7 @@ def create_app(processors: Processors, unready_reasons: Callable[[], list[str]] 
         for routes in _routers(processors):
             app.include_router(routes, dependencies=[Depends(refuse_unknown_parameters)])
         # Phoenix's client sends parameters that mean nothing here, such as `sync`.
-        for routes in (feedback_routes(context), phoenix_routes(context)):
-            app.include_router(routes)
+        app.include_router(phoenix_routes(context))
     return app
 
 
@@ -85,9 +76,7 @@ def _routers(processors: Processors) -> list[APIRouter]:
     context = processors.context
     return [
         catalog_routes(context),
-        explain_routes(context),
-        preview_routes(context, processors.budgets),
-        backfill_routes(context),
+        stored_traffic_routes(context, processors.budgets),
         dataset_routes(context),
         experiment_routes(context),
         review_routes(context),

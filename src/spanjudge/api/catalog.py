@@ -1,25 +1,48 @@
-"""Routes for the whole catalog, the templates, and the tags of prompts."""
+"""Routes for the catalog: as a whole, one entry at a time, its templates and its tags."""
 
+from dataclasses import dataclass
+from datetime import datetime
 from http import HTTPStatus
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Body
+from fastapi import APIRouter, Body, Depends
 from pydantic import BaseModel
 
-from spanjudge.api.entries import entry_json
 from spanjudge.api.paging import Listing
-from spanjudge.api.parameters import Expected
-from spanjudge.catalog import Catalog, Change
-from spanjudge.catalog.models import Name, OutputSpec
+from spanjudge.api.parameters import PROJECT, Expected
+from spanjudge.catalog import Catalog, CatalogState, Change
+from spanjudge.catalog.models import AlertSpec, AttachmentSpec, Name, OutputSpec
 from spanjudge.evals import TEMPLATES, JudgeTemplate
 from spanjudge.runtime.context import Context
-from spanjudge.store.catalog import Definition, EntryKey
+from spanjudge.runtime.errors import InvalidRequestError
+from spanjudge.store.catalog import Definition, EntryKey, Kind
+
+Fields = Annotated[Definition, Body(description="The entry's keys, as in a catalog.")]
+
+# A GET returns these keys. A write ignores them, so that what was read can be sent back.
+_READ_ONLY = ("version", "used_by", "tag_versions")
 
 
 class AppliedCatalog(BaseModel):
     changes: list[Change]
     warnings: list[str]
     notes: list[str]
+
+
+class SavedAttachment(AttachmentSpec):
+    version: int
+
+
+class SavedAlert(AlertSpec):
+    version: int
+
+
+@dataclass(frozen=True)
+class EntryVersion:
+    version: int
+    created_at: datetime
+    definition: Definition | None
+    """Null for the version that removed it."""
 
 
 def catalog_routes(context: Context) -> APIRouter:
@@ -48,7 +71,7 @@ def catalog_routes(context: Context) -> APIRouter:
     ) -> Definition:
         """Evaluators that follow the tag use that version from now on."""
         await editor.move_tag(name, tag, version, expected)
-        return entry_json(await editor.state(), EntryKey("prompt", "", name))
+        return _entry_json(await editor.state(), EntryKey("prompt", "", name))
 
     @router.delete("/prompts/{name}/tags/{tag}", status_code=HTTPStatus.NO_CONTENT)
     async def delete_tag(name: str, tag: str, expected: Expected) -> None:
@@ -67,3 +90,99 @@ def _template(template: JudgeTemplate) -> Definition:
         "output": OutputSpec.of(template.output).model_dump(exclude_none=True),
         "skip_if_empty": template.skip_if_empty,
     }
+
+
+def entry_routes(context: Context) -> APIRouter:
+    """The routes that read and edit one entry. They are the same for every kind."""
+    router = APIRouter(prefix="/v1")
+    kinds: list[tuple[Kind, Any, str]] = [
+        ("prompt", Definition, "Refused while an evaluator uses it."),
+        ("evaluator", Definition, "Refused while it is attached."),
+        ("attachment", SavedAttachment, "Its annotations, runs and versions stay."),
+        ("alert", SavedAlert, "If the alert is firing, it resolves."),
+    ]
+    for kind, model, on_removal in kinds:
+        router.include_router(_routes_of_kind(context, kind, model, on_removal))
+    return router
+
+
+def _routes_of_kind(context: Context, kind: Kind, model: Any, on_removal: str) -> APIRouter:
+    editor, in_project = context.editor, kind in ("attachment", "alert")
+    router = APIRouter(prefix=f"{PROJECT if in_project else ''}/{kind}s", tags=[f"{kind.title()}s"])
+
+    scope_of = _project if in_project else _no_project
+
+    async def key_of(scope: Annotated[str, Depends(scope_of)], name: str) -> EntryKey:
+        return EntryKey(kind, scope, name)
+
+    @router.get("/{name}", name=f"get_{kind}", response_model=model)
+    async def get(key: Annotated[EntryKey, Depends(key_of)]) -> Definition:
+        """Returns the entry's newest version."""
+        return _entry_json(await editor.state(), key)
+
+    @router.put("/{name}", name=f"put_{kind}", response_model=model)
+    async def put(
+        key: Annotated[EntryKey, Depends(key_of)], fields: Fields, expected: Expected
+    ) -> Definition:
+        """Creates the entry or adds a version, unless its newest version is identical."""
+        await editor.save(kind, _with_identity(key, fields), expected)
+        return await get(key)
+
+    if in_project:
+
+        @router.patch("/{name}", name=f"patch_{kind}", response_model=model)
+        async def patch(
+            key: Annotated[EntryKey, Depends(key_of)], fields: Fields, expected: Expected
+        ) -> Definition:
+            """Changes only the keys given, as in `{"enabled": false}`. Null restores a default."""
+            await editor.change(key, _with_identity(key, fields), expected)
+            return await get(key)
+
+    @router.delete(
+        "/{name}", name=f"delete_{kind}", description=on_removal, status_code=HTTPStatus.NO_CONTENT
+    )
+    async def delete(key: Annotated[EntryKey, Depends(key_of)], expected: Expected) -> None:
+        await editor.remove(key, expected)
+
+    @router.get("/{name}/versions", name=f"list_{kind}_versions")
+    async def list_versions(key: Annotated[EntryKey, Depends(key_of)]) -> Listing[EntryVersion]:
+        history = await editor.versions(key)
+        return Listing(data=[EntryVersion(x.version, x.saved_at, x.definition) for x in history])
+
+    # Last, since its path would also take an attachment that is named `attachments`.
+    @router.get("", name=f"list_{kind}s", response_model=Listing[model])
+    async def list_all(scope: Annotated[str, Depends(scope_of)]) -> Any:
+        state = await editor.state()
+        keys = (EntryKey(kind, scope, name) for name in state.names(kind, scope))
+        return {"data": [_entry_json(state, key) for key in keys]}
+
+    return router
+
+
+async def _project(project: str) -> str:
+    return project
+
+
+async def _no_project() -> str:
+    return ""
+
+
+def _entry_json(state: CatalogState, key: EntryKey) -> Definition:
+    fields = state.require(key) | {"version": state.version(key)}
+    if key.kind == "prompt":
+        fields["tag_versions"] = state.tags_of(key.name)
+    if key.kind in ("prompt", "evaluator"):
+        fields["used_by"] = [each.path for each in state.users_of(key)]
+    return fields
+
+
+def _with_identity(key: EntryKey, fields: Definition) -> Definition:
+    """The body's keys, with the identity that the URL gives."""
+    identity = {"name": key.name} | ({"project": key.scope} if key.scope else {})
+    if any(fields.get(name, value) != value for name, value in identity.items()):
+        names = " and ".join(reversed(identity))
+        raise InvalidRequestError(f"the {names} in the body differ from the URL's")
+    if key.name != key.name.strip():
+        raise InvalidRequestError("name: must not begin or end with a space")
+    given = {name: value for name, value in fields.items() if name not in _READ_ONLY}
+    return given | identity

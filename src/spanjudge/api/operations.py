@@ -6,9 +6,9 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from spanjudge.api.backfill import Queued
 from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Listing, Page, RowCursor, page_of
 from spanjudge.api.parameters import ATTACHMENT
+from spanjudge.api.stored_traffic import Queued
 from spanjudge.features.backfill.requeue import resume_skipped
 from spanjudge.features.explain.findings import RunRecord
 from spanjudge.features.status import attachments
@@ -20,8 +20,7 @@ from spanjudge.store.engine.runs import RunStatus
 
 
 def operation_routes(context: Context) -> APIRouter:
-    database = context.database
-    router = APIRouter(prefix="/v1", tags=["Operations"])
+    router, database = APIRouter(prefix="/v1", tags=["Operations"]), context.database
 
     @router.get(f"{ATTACHMENT}/funnel", response_model_exclude_none=True)
     async def get_funnel(project: str, name: str) -> Funnel:

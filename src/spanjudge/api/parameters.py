@@ -69,9 +69,8 @@ def route_path(segments: Sequence[str]) -> str:
     """The path under `/v1` that has these segments, each written as its route will read it."""
     written = [quote(each, safe="") for each in segments]
     for template in (SESSION, EXPLANATION):  # Between them, they have every converter of the API.
-        for index, (part, segment) in enumerate(
-            zip(template.split("/")[1:], segments, strict=False)
-        ):
+        parts = template.split("/")[1:]
+        for index, (part, segment) in enumerate(zip(parts, segments, strict=False)):
             if converter := re.fullmatch(r"{\w+:(\w+)}", part):
                 written[index] = CONVERTOR_TYPES[converter[1]].to_string(segment)
             elif part != segment:
@@ -130,8 +129,8 @@ def _tags_of(header: str | None) -> frozenset[str]:
 Expected = Annotated[Precondition, Depends(_precondition)]
 
 
-class ViewerZoneMiddleware:
-    """Reads a browser's requests in the time zone in which its pages show times."""
+class ReadViewerZone:
+    """Middleware that reads a browser's requests in the time zone in which its pages show times."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

@@ -16,9 +16,9 @@ from spanjudge.features.datasets.storage import AddedExamples
 from spanjudge.features.experiments.planning import Forecast, forecast, start
 from spanjudge.features.experiments.results import ExperimentSummary, read_summary
 from spanjudge.features.experiments.specs import MAX_EVALUATORS, Version
-from spanjudge.features.review import agreement_report, labels, prompt_testing, sampling
-from spanjudge.features.review.agreement_report import AgreementReport
-from spanjudge.features.review.labels import SavedLabel
+from spanjudge.features.review import prompt_testing, sampling
+from spanjudge.features.review.agreement_report import AgreementReport, read_report
+from spanjudge.features.review.labels import SavedLabel, save_label
 from spanjudge.features.review.sampling import ReviewSample
 from spanjudge.runtime.context import Context
 
@@ -64,9 +64,7 @@ def review_routes(context: Context) -> APIRouter:
         project: str, name: str, body: LabelRequest, expected: Expected
     ) -> SavedLabel:
         """Confirms or corrects a verdict that was drawn."""
-        return await labels.save_label(
-            context, project, name, **body.model_dump(), expected=expected
-        )
+        return await save_label(context, project, name, **body.model_dump(), expected=expected)
 
     @router.post(f"{ATTACHMENT}/labels/dataset")
     async def keep_labels(
@@ -79,16 +77,13 @@ def review_routes(context: Context) -> APIRouter:
     async def get_agreement(
         project: str, name: str, compared: ComparedVersions = None, only_drawn: bool = False
     ) -> AgreementReport:
-        return await agreement_report.read_report(
-            context, project, name, compared or (), only_drawn
-        )
+        return await read_report(context, project, name, compared or (), only_drawn)
 
     @router.post(f"{ATTACHMENT}/tests/estimate")
     async def estimate_test(project: str, name: str, versions: Versions) -> Forecast:
         """Updates the dataset of labels and estimates a test's cost, without calling a model."""
-        return await forecast(
-            context, await prompt_testing.plan_test(context, project, name, versions)
-        )
+        plan = await prompt_testing.plan_test(context, project, name, versions)
+        return await forecast(context, plan)
 
     @router.post(f"{ATTACHMENT}/tests", status_code=HTTPStatus.ACCEPTED)
     async def start_test(

@@ -1,30 +1,74 @@
-"""Routes that judge stored traffic: backfills, single targets and retries."""
+"""Routes that judge traffic that is already stored, or explain it: previews, backfills, retries."""
 
 from http import HTTPStatus
 from typing import Annotated
 
 from fastapi import APIRouter, Body
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from spanjudge.api.paging import Listing
-from spanjudge.api.parameters import ATTACHMENT, RowId
+from spanjudge.api.parameters import ATTACHMENT, EXPLANATION, RowId
+from spanjudge.catalog import AttachmentSpec, Catalog
+from spanjudge.catalog.models import EvaluatorSpec, PromptSpec
+from spanjudge.config import StrictModel
+from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
 from spanjudge.features.backfill import backfill, requeue
 from spanjudge.features.backfill.backfill import BackfillProgress
 from spanjudge.features.explain.explain import Explanation, explain
 from spanjudge.features.lookup import find_target
 from spanjudge.features.preview import estimate
 from spanjudge.features.preview.estimate import CostEstimate
+from spanjudge.features.preview.examples import Preview
+from spanjudge.features.preview.preview import MAX_EXAMPLES, attachment_to_preview, preview
 from spanjudge.features.search.annotations import TraceId
 from spanjudge.features.time_ranges import TimeRange
 from spanjudge.runtime.context import Context
+
+
+class PreviewOptions(StrictModel):
+    ids: Annotated[list[str], Field(max_length=MAX_EXAMPLES)] = []
+    """Spans, traces or sessions. With none, the newest that the attachment would choose."""
+    limit: Annotated[int, Field(ge=0, le=MAX_EXAMPLES)] = 3
+    evaluate: bool = True
+    """If false, no evaluator is called and nothing is spent."""
+
+
+class DraftAttachment(PreviewOptions):
+    attachment: AttachmentSpec
+    evaluators: list[EvaluatorSpec] = []
+    prompts: list[PromptSpec] = []
+    """These prompts and evaluators stand in for any saved ones of the same name."""
 
 
 class Queued(BaseModel):
     queued: int
 
 
-def backfill_routes(context: Context) -> APIRouter:
+def stored_traffic_routes(context: Context, budgets: BudgetAccounts) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["Explain, preview and backfill"])
+
+    @router.get(EXPLANATION)
+    async def explain_id(project: str, target_id: str) -> Explanation:
+        """What each attachment decided about a span, a trace or a session, and why."""
+        return (await explain(context, target_id, project))[0]
+
+    async def run_preview(
+        project: str, name: str, options: PreviewOptions, draft: Catalog | None
+    ) -> Preview:
+        attachment = await attachment_to_preview(context, project, name, draft)
+        given = options.model_dump(include=set(PreviewOptions.model_fields))
+        return await preview(context, budgets, attachment, **given)
+
+    @router.post("/preview")
+    async def preview_draft(body: DraftAttachment) -> Preview:
+        """Runs an attachment that need not be saved. No annotation or run is stored."""
+        spec = body.attachment
+        draft = Catalog(prompts=body.prompts, evaluators=body.evaluators, attachments=[spec])
+        return await run_preview(spec.project, spec.name, body, draft)
+
+    @router.post(f"{ATTACHMENT}/preview")
+    async def preview_saved(project: str, name: str, body: PreviewOptions | None = None) -> Preview:
+        return await run_preview(project, name, body or PreviewOptions(), None)
 
     @router.post(f"{ATTACHMENT}/backfills/estimate")
     async def estimate_backfill(project: str, name: str, body: TimeRange) -> CostEstimate:
@@ -34,9 +78,8 @@ def backfill_routes(context: Context) -> APIRouter:
     @router.post(f"{ATTACHMENT}/backfills", status_code=HTTPStatus.ACCEPTED)
     async def start_backfill(project: str, name: str, body: TimeRange) -> BackfillProgress:
         """Judges what began in the range, within the budget and behind live work."""
-        return await get_backfill(
-            await backfill.start_backfill(context, project, name, *body.nanoseconds())
-        )
+        backfill_id = await backfill.start_backfill(context, project, name, *body.nanoseconds())
+        return await get_backfill(backfill_id)
 
     @router.get(f"{ATTACHMENT}/backfills")
     async def list_backfills(project: str, name: str) -> Listing[BackfillProgress]:
