@@ -1,5 +1,5 @@
-"""The `spanjudge` command. `app` lists the commands, `commands/` declares their arguments, and the
-other modules do their work.
+"""The `spanjudge` command. `app` lists the commands and `commands/` defines them. The other modules
+hold their longer work and their output.
 """
 
 import gc

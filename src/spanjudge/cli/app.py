@@ -1,6 +1,8 @@
 """The list of all commands, in the order of `--help`, and the layout of their help."""
 
 from collections.abc import Callable
+from functools import wraps
+from inspect import iscoroutinefunction
 from typing import Annotated, Any
 
 import typer
@@ -16,7 +18,7 @@ from spanjudge.cli.commands import (
     stored_traffic,
 )
 
-_COMMANDS: dict[str, Callable[..., None]] = {
+_COMMANDS: dict[str, Callable[..., object]] = {
     "demo": server.demo,
     "serve": server.serve,
     "apply": files.apply,
@@ -91,9 +93,22 @@ class _PlainHelpCommand(TyperCommand):
                     formatter.write_dl(rows)
 
 
+def _synchronous(command: Callable[..., Any]) -> Callable[..., None]:
+    @wraps(command)
+    def run(**arguments: object) -> None:
+        from spanjudge.cli import execution
+
+        execution.run(command(**arguments))
+
+    return run
+
+
 for name, function in _COMMANDS.items():
-    app.command(name, cls=_PlainHelpCommand)(function)
+    app.command(name)(function)
 for name, group in _GROUPS.items():
     app.add_typer(group, name=name, no_args_is_help=True)
+for group in (app, *_GROUPS.values()):
     for command in group.registered_commands:
         command.cls = _PlainHelpCommand
+        if iscoroutinefunction(command.callback):  # Typer cannot await.
+            command.callback = _synchronous(command.callback)

@@ -35,7 +35,7 @@ class DoctorCheck(NamedTuple):
     is_fault: bool = True
 
 
-async def doctor(topology: Path | None) -> int:
+async def check_all(topology: Path | None) -> int:
     settings = load_topology(topology)
     start_logging(settings, logging.ERROR)
     database, healthy = Database(settings.database), True

@@ -1,12 +1,10 @@
-"""The `apply` and `export` commands, which load a catalog file into the database and back."""
+"""Applies a catalog file to the database, and describes what changed."""
 
 import difflib
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import zip_longest
-from pathlib import Path
 from typing import Any
 
 from spanjudge.catalog import (
@@ -15,16 +13,13 @@ from spanjudge.catalog import (
     Change,
     EditResult,
     InvalidCatalogError,
-    dump_catalog,
-    read_catalog,
 )
 from spanjudge.catalog.models import AttachmentSpec, CodeSpec
-from spanjudge.cli.terminal import printable, progress_bars, warn
-from spanjudge.config import load_topology
+from spanjudge.cli.terminal import progress_bars, warn
 from spanjudge.evals import SetupError
 from spanjudge.features.status.hints import unknown_projects
 from spanjudge.features.status.status import list_projects
-from spanjudge.runtime.context import Context, open_context
+from spanjudge.runtime.context import Context
 from spanjudge.store.catalog import KINDS
 from spanjudge.store.columns import to_json
 
@@ -36,25 +31,6 @@ _COUNTED = {
     Action.UNCHANGED: "unchanged",
     Action.CONFLICT: "in conflict",
 }
-
-
-async def apply(path: Path, topology: Path | None, *, dry_run: bool, prune: bool) -> int:
-    file = read_catalog(path)
-    async with open_context(load_topology(topology)) as context:
-        applied = await apply_file(context, file, prune=prune, dry_run=dry_run)
-        await warn_of_unknown_projects(context, file.catalog.attachments)
-    for line in (*(x for change in applied.changes for x in _describe(change)), *applied.notes):
-        print(printable(line))
-    outcome = "Dry run, so nothing was saved" if dry_run else f"Saved in {context.database.name}"
-    print(f"{summarise(applied.changes)}. {outcome}.")
-    return 0
-
-
-async def export(topology: Path | None) -> int:
-    async with open_context(load_topology(topology)) as context:
-        state = await context.editor.state()
-    sys.stdout.buffer.write(dump_catalog(state.as_catalog()).encode())
-    return 0
 
 
 async def apply_file(context: Context, file: CatalogFile, **options: Any) -> EditResult:
@@ -96,7 +72,7 @@ def summarise(changes: list[Change]) -> str:
     return ". ".join(sentences) or "Attachments: none"
 
 
-def _describe(change: Change) -> Iterator[str]:
+def describe_change(change: Change) -> Iterator[str]:
     if change.action in _SIGNS:
         kind = "" if change.kind == "attachment" else f"{change.kind} "
         version = "" if change.kind == "tag" else f" (version {change.version})"

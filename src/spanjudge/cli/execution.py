@@ -4,21 +4,17 @@ import asyncio
 import logging
 import os
 import sys
-from collections.abc import Awaitable, Callable, Coroutine
-from pathlib import Path
-from typing import Any, NoReturn, TypeVarTuple
+from collections.abc import Coroutine
+from typing import Any, NoReturn
 
 from spanjudge.catalog import InvalidCatalogError, UnknownEntryError
 from spanjudge.cli.terminal import warn
-from spanjudge.config import ConfigError, load_topology
+from spanjudge.config import ConfigError
 from spanjudge.features.backfill.backfill import NotRunnableError
 from spanjudge.features.lookup import UnknownIdError
-from spanjudge.runtime.context import Context, open_context
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.sources import SourceStuckError
 from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError
-
-Arguments = TypeVarTuple("Arguments")
 
 FAILED = 1
 MISCONFIGURED = 2
@@ -38,7 +34,7 @@ _BAD_USAGE = (
 _FAILURES = (DatabaseUnavailableError, SourceStuckError, UnknownIdError)
 
 
-def run(command: Coroutine[Any, Any, int]) -> NoReturn:
+def run(command: Coroutine[Any, Any, int | None]) -> NoReturn:
     # Without this, a command that keeps no log would report an outage twice.
     logging.getLogger("spanjudge.store").addHandler(logging.NullHandler())
     try:
@@ -51,29 +47,15 @@ def run(command: Coroutine[Any, Any, int]) -> NoReturn:
     sys.exit(status)
 
 
-async def _cancel_tasks_after(command: Coroutine[Any, Any, int]) -> int:
+async def _cancel_tasks_after(command: Coroutine[Any, Any, int | None]) -> int:
     """asyncio cancels leftover tasks only once and then waits, and Faust's can survive that."""
     try:
-        return await command
+        return await command or 0
     finally:
         while left := asyncio.all_tasks() - {asyncio.current_task()}:
             for task in left:
                 task.cancel()
             await asyncio.wait(left, timeout=_CANCEL_AGAIN_SECONDS)
-
-
-def run_in_context(
-    topology: Path | None,
-    command: Callable[[Context, *Arguments], Awaitable[int | None]],
-    *arguments: *Arguments,
-) -> NoReturn:
-    """Opens the topology's `Context`, and runs `command(context, *arguments)` in it."""
-
-    async def opened() -> int:
-        async with open_context(load_topology(topology)) as context:
-            return await command(context, *arguments) or 0
-
-    run(opened())
 
 
 def _report_error(error: Exception) -> int:

@@ -1,30 +1,10 @@
-"""The `explain` command, and its text, which `backfill --id` prints too."""
+"""The text of `explain`, which `backfill --id` prints too."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
-from spanjudge.cli.terminal import print_json, printable
-from spanjudge.config import load_topology
-from spanjudge.features.explain import explain as explaining
 from spanjudge.features.explain.explain import Explanation
 from spanjudge.features.explain.findings import Finding
-from spanjudge.features.lookup import UnknownIdError
-from spanjudge.runtime.context import open_context
 from spanjudge.store.engine.runs import RunStatus
-
-
-async def explain(text: str, project: str | None, topology: Path | None, *, as_json: bool) -> int:
-    async with open_context(load_topology(topology)) as context:
-        try:
-            explanations = await explaining.explain(context, text, project)
-        except UnknownIdError as error:  # Often, the server has another database.
-            raise UnknownIdError(f"{error}. This read {context.database.name}") from None
-    for explanation in explanations:
-        if as_json:
-            print_json(explanation)
-        else:
-            print("\n".join(map(printable, describe(explanation))))
-    return 0
 
 
 def describe(explanation: Explanation, only: str | None = None) -> Iterator[str]:

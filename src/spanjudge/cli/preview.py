@@ -1,68 +1,28 @@
-"""The `preview` command, which prints what an attachment would judge, say and cost."""
+"""The text of `preview`, and the saved or unsaved attachments that it is asked about."""
 
 import decimal
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from spanjudge.catalog import Attachment, InvalidCatalogError, read_catalog
 from spanjudge.catalog.attachments import describe_budget
 from spanjudge.catalog.models import BudgetSpec
-from spanjudge.cli.attachment_names import attachment_named
-from spanjudge.cli.editing import build_sandbox_for, warn_of_unknown_projects
-from spanjudge.cli.execution import FAILED
-from spanjudge.cli.terminal import print_json, printable, warn
-from spanjudge.config import ConfigError, load_topology
-from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
+from spanjudge.cli.arguments import attachment_named
+from spanjudge.cli.editing import build_sandbox_for
+from spanjudge.config import ConfigError
 from spanjudge.evals.json_values import as_text
-from spanjudge.features.preview import preview as previewing
 from spanjudge.features.preview.estimate import CostEstimate
 from spanjudge.features.preview.examples import Preview, PreviewExample
 from spanjudge.features.preview.preview import attachment_to_preview
-from spanjudge.runtime.context import Context, open_context
+from spanjudge.runtime.context import Context
 
 _FIELD_WIDTH = 100
 _PARAMETER_WIDTH = 400
 _ROUNDED_DOWN = decimal.Context(prec=2, rounding=decimal.ROUND_DOWN)
 
 
-class PreviewArguments(NamedTuple):
-    ids: list[str]
-    limit: int
-    evaluate: bool
-    as_json: bool
-
-
-async def preview(
-    text: str, name: str | None, options: PreviewArguments, topology: Path | None
-) -> int:
-    any_failed = False
-    async with open_context(load_topology(topology)) as context:
-        attachments = await _attachments(context, text, name)
-        await warn_of_unknown_projects(context, [each.spec for each in attachments])
-        budgets = BudgetAccounts(context.database)
-        for attachment in attachments:
-            shown = await previewing.preview(
-                context,
-                budgets,
-                attachment,
-                ids=options.ids,
-                limit=options.limit,
-                evaluate=options.evaluate,
-            )
-            any_failed |= any(each.outcome == "failed" for each in shown.examples)
-            for warning in shown.warnings:
-                warn(warning)
-            if options.as_json:
-                print_json(
-                    {"project": attachment.spec.project, "name": attachment.spec.name} | vars(shown)
-                )
-            else:
-                print("\n".join(map(printable, _describe(attachment, shown, options))), flush=True)
-    return FAILED if any_failed else 0
-
-
-async def _attachments(context: Context, text: str, name: str | None) -> list[Attachment]:
+async def find_attachments(context: Context, text: str, name: str | None) -> list[Attachment]:
     if not text.endswith((".yaml", ".yml", ".json")):
         key = attachment_named(text, await context.editor.state())
         return [await attachment_to_preview(context, key.scope, key.name)]
@@ -88,12 +48,12 @@ def describe_estimate(estimate: CostEstimate, target: str) -> str:
     return f"{text}, among what was kept ({estimate.not_kept})" if estimate.not_kept else text
 
 
-def _describe(attachment: Attachment, shown: Preview, options: PreviewArguments) -> Iterator[str]:
+def describe(attachment: Attachment, shown: Preview, ids: list[str], limit: int) -> Iterator[str]:
     """The figures come last, where a terminal leaves them in view."""
     spec, estimate = attachment.spec, shown.per_day
     title = f"{spec.project}/{spec.name}"
     for place, example in enumerate(sorted(shown.examples, key=lambda x: x.outcome == "skipped")):
-        yield from _example(title, example, in_full=place == 0 or bool(options.ids))
+        yield from _example(title, example, in_full=place == 0 or bool(ids))
         yield ""
     yield title
     if not estimate.examined and not shown.examples:
@@ -111,7 +71,7 @@ def _describe(attachment: Attachment, shown: Preview, options: PreviewArguments)
         if (share := _share_paid_for(attachment.budget, estimate)) < 1:
             rate = _ROUNDED_DOWN.create_decimal(repr(share * spec.sampling_rate))
             yield f"  That is too little for all of them: a sampling_rate of {rate:f} would fit."
-    if estimate.matched and options.limit and not shown.examples:
+    if estimate.matched and limit and not shown.examples:
         yield "  No recent match is sampled in; choose one with --id."
     yield ""
 

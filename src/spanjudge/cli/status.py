@@ -1,40 +1,32 @@
-"""The `status` command, and the table of funnels that other commands show too."""
+"""The text of `status`, with the table of funnels that other commands show too."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
-from pathlib import Path
+from typing import Any
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.text import Text
 
 from spanjudge.catalog.attachments import describe_budget
-from spanjudge.cli.dead_letters import origin_of
-from spanjudge.cli.terminal import console, print_json, printable, table
-from spanjudge.config import load_topology
+from spanjudge.cli.terminal import console, printable, table
+from spanjudge.engine.intake.delivery import RECEIVERS
 from spanjudge.features.alerts.status import AlertStatus
 from spanjudge.features.status.accounts import AccountStatus
 from spanjudge.features.status.attachments import AttachmentStatus
-from spanjudge.features.status.status import SystemStatus, read_status
-from spanjudge.runtime.context import open_context
+from spanjudge.features.status.status import SystemStatus
 from spanjudge.store.engine.funnels import FunnelState
 
 _COUNTS = ("seen", *FunnelState)
 
 
-async def status(topology: Path | None, *, as_json: bool) -> int:
-    async with open_context(load_topology(topology)) as context:
-        current = await read_status(context)
-    if as_json:
-        print_json(current)
-        return 0
+def print_status(database_name: str, current: SystemStatus) -> None:
     output = console()
-    output.print(context.database.name)
+    output.print(database_name)
     for section in _sections(current):
         output.print()
         output.print(section)
-    return 0
 
 
 def funnel_report(attachments: Sequence[AttachmentStatus]) -> RenderableType:
@@ -144,6 +136,12 @@ def _spending_notes(accounts: Sequence[AccountStatus]) -> Iterator[Text]:
 def _dead_letters(current: SystemStatus) -> Iterator[str]:
     for letter in current.latest_dead_letters:
         yield printable(f"  {letter['created_at']:%F %T} {origin_of(letter)}: {letter['reason']}")
+
+
+def origin_of(letter: dict[str, Any]) -> str:
+    if letter["topic"]:
+        return f"{letter['topic']}, partition {letter['partition']}, offset {letter['offset']}"
+    return "OTLP request" if letter["source"] == RECEIVERS else str(letter["source"])
 
 
 def _age(seconds: float | None) -> str:

@@ -1,16 +1,18 @@
-"""Output of commands. Text from spans is shown as text, never as markup or control codes."""
+"""Commands' output and questions. Span text is shown as text, never as markup or control codes."""
 
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import orjson
+import typer
 from rich import box
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
+from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.store.columns import to_json
 
 _UNWRAPPED = 1000
@@ -24,6 +26,11 @@ def console(*, stderr: bool = False) -> Console:
 
 def printable(text: str) -> str:
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(printable(line), flush=True)
 
 
 def warn(message: str, level: str = "warning") -> None:
@@ -50,6 +57,16 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Renderab
         cells = (f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row)
         result.add_row(*map(Text, cells))
     return result
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]], if_empty: str) -> None:
+    console().print(table(headings, rows) if rows else if_empty)
+
+
+def confirm_removal(what: str, yes: bool) -> bool:
+    if not yes and not sys.stdin.isatty():
+        raise InvalidRequestError(f"add --yes to remove {what}")
+    return yes or typer.confirm(f"Remove {what}?")
 
 
 def progress_bars() -> Progress:

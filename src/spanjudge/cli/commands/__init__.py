@@ -1,4 +1,5 @@
-"""The arguments and help of every command. `cli/app.py` lists which module has which.
+"""Every command, with its arguments and help. `cli/app.py` lists which module has which.
 
-A command imports its work from a module of `cli` only when it runs, which keeps `--help` quick.
+A command imports what it needs only when it runs, which keeps `--help` quick. One that is `async`
+is run by `cli/execution.py`, and may return an exit status.
 """

@@ -1,5 +1,6 @@
-"""Arguments of the `dataset` commands."""
+"""The `dataset` commands."""
 
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -14,6 +15,7 @@ from spanjudge.cli.commands.options import (
     Pairs,
     TopologyFile,
     Yes,
+    open_context_for,
 )
 
 app = typer.Typer(help="Keep examples for experiments.")
@@ -27,15 +29,26 @@ class ExportFormatOption(StrEnum):
 
 
 @app.command("list")
-def list_datasets(as_json: AsJson = False, topology: TopologyFile = None) -> None:
+async def list_datasets(as_json: AsJson = False, topology: TopologyFile = None) -> None:
     """Show each dataset's size and evaluators."""
-    from spanjudge.cli import datasets, execution
+    from spanjudge.cli.terminal import print_json, print_table
+    from spanjudge.features.experiments import listing
 
-    execution.run_in_context(topology, datasets.list_datasets, as_json)
+    async with open_context_for(topology) as context:
+        found = await listing.bindings_by_dataset(context.database)
+    if as_json:
+        print_json(list(found))
+        return
+    rows = [
+        (each.name, each.examples, each.labelled, ", ".join(x.name for x in bound))
+        for each, bound in found.items()
+    ]
+    if_empty = "There are no datasets. Make one with `spanjudge dataset import` or `add`."
+    print_table(["dataset", "examples", "labelled", "evaluators"], rows, if_empty)
 
 
 @app.command("import")
-def import_file(
+async def import_file(
     name: DatasetName,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV or JSON Lines.")],
     inputs: Annotated[
@@ -55,15 +68,33 @@ def import_file(
     topology: TopologyFile = None,
 ) -> None:
     """Add a file's examples: all of them or none. Other columns go into the metadata."""
-    from spanjudge.cli import datasets, execution
-    from spanjudge.features.datasets.import_export import ColumnMapping
+    from spanjudge.cli.terminal import warn
+    from spanjudge.features.datasets import import_export, storage
+    from spanjudge.features.datasets.import_export import MAX_FILE_BYTES, ColumnMapping
+    from spanjudge.runtime.errors import InvalidRequestError
 
-    columns = ColumnMapping(inputs or (), outputs or ())
-    execution.run(datasets.import_file(name, file, columns, encoding, topology, dry_run=dry_run))
+    try:
+        with file.open("rb") as opened:
+            body = opened.read(MAX_FILE_BYTES + 1)
+        if len(body) > MAX_FILE_BYTES:
+            raise InvalidRequestError(f"a file may be {MAX_FILE_BYTES // 2**20} MiB at most")
+        columns = ColumnMapping(inputs or (), outputs or ())
+        parsed = import_export.parse_file(body, columns, encoding)
+    except OSError as error:
+        raise InvalidRequestError(f"{file}: {error.strerror}") from None
+    except InvalidRequestError as error:
+        raise InvalidRequestError(f"{file}: {error}") from None
+    if dry_run:
+        if parsed.total_lines:
+            warn(storage.describe_totals(parsed.total_lines), "note")
+        sys.stdout.buffer.write(import_export.serialize_examples(parsed.examples, "jsonl"))
+        return
+    async with open_context_for(topology) as context:
+        print(await import_export.add_file(context.database, name, parsed))
 
 
 @app.command()
-def export(
+async def export(
     name: DatasetName,
     file_format: Annotated[
         ExportFormatOption,
@@ -72,13 +103,15 @@ def export(
     topology: TopologyFile = None,
 ) -> None:
     """Print the examples, in a form that `import` reads back unchanged."""
-    from spanjudge.cli import datasets, execution
+    from spanjudge.features.datasets import import_export, storage
 
-    execution.run_in_context(topology, datasets.export, name, file_format.value)
+    async with open_context_for(topology) as context:
+        examples = await storage.read_examples(context.database, name)
+    sys.stdout.buffer.write(import_export.serialize_examples(examples, file_format.value))
 
 
 @app.command()
-def add(
+async def add(
     name: DatasetName,
     ids: Annotated[
         list[str] | None, typer.Argument(metavar="ID", help="Spans, traces or sessions.")
@@ -97,18 +130,34 @@ def add(
     topology: TopologyFile = None,
 ) -> None:
     """Add stored traffic, by its ids or by a filter."""
-    from spanjudge.cli import datasets, execution
+    from spanjudge.cli.arguments import validate_fields
+    from spanjudge.cli.terminal import warn
+    from spanjudge.features.datasets.from_traffic import TrafficSelection, add_matches, add_traffic
 
-    choice = {"dataset": name, "ids": ids, "project": project}
-    search = {
+    fields = {
+        "dataset": name,
+        "ids": ids,
+        "project": project,
         "search": {"filter": condition, "since": since},
         "target": "session" if sessions else None,
     }
-    execution.run_in_context(topology, datasets.add, choice | search, limit)
+    selection, added = validate_fields(TrafficSelection, fields), None
+    async with open_context_for(topology) as context:
+        if selection.ids:
+            print(await add_traffic(context, selection))
+            return
+        try:
+            async for so_far in add_matches(context, selection, limit):
+                added = so_far
+        finally:  # What was added before a failure stays.
+            if added:
+                print(added)
+    if added and added.next_cursor:
+        warn(f"stopped at {limit:,} matches; raise --limit to search older traffic too", "note")
 
 
 @app.command()
-def bind(
+async def bind(
     name: DatasetName,
     evaluator: Annotated[
         str, typer.Argument(metavar="EVALUATOR", help="A saved one, or a built-in.")
@@ -136,32 +185,55 @@ def bind(
     topology: TopologyFile = None,
 ) -> None:
     """Have the dataset's experiments use an evaluator."""
-    from spanjudge.cli import datasets, execution
+    from spanjudge.cli.arguments import parse_json, parse_mapping, validate_fields
+    from spanjudge.features.experiments import bindings, listing
+    from spanjudge.features.experiments.specs import BindingSpec
+    from spanjudge.runtime.errors import InvalidRequestError
+    from spanjudge.store.preconditions import ANY, UNCONDITIONAL, Precondition, StaleEditError
 
-    own = {
+    fields = {
         "name": local_name or evaluator,
         "evaluator": evaluator,
         "prompt_version": prompt_version,
+        "input_mapping": parse_mapping(paths, literals, json_literals),
+        "output": parse_json(output or "null", "--output"),
     }
-    mapping = datasets.MappingOptions(paths, literals, json_literals)
-    execution.run_in_context(topology, datasets.bind, name, own, mapping, output, replace)
+    binding = validate_fields(BindingSpec, fields)
+    only_new = Precondition(none_match=frozenset([ANY]))
+    async with open_context_for(topology) as context:
+        bound = await listing.list_bindings(context.database, name)
+        expected = UNCONDITIONAL if replace or binding in bound else only_new
+        try:
+            await bindings.bind(context, name, binding, expected)
+        except StaleEditError as error:
+            advice = "Give this one another name with --as, or add --replace"
+            raise InvalidRequestError(f"{error}. {advice}") from None
+    print(f"Experiments on '{name}' will use '{binding.name}'.")
 
 
 @app.command()
-def unbind(
+async def unbind(
     name: DatasetName,
     local_name: Annotated[str, typer.Argument(metavar="NAME", help="Its name in this dataset.")],
     topology: TopologyFile = None,
 ) -> None:
     """Take an evaluator off the dataset."""
-    from spanjudge.cli import datasets, execution
+    from spanjudge.features.experiments import bindings
 
-    execution.run_in_context(topology, datasets.unbind, name, local_name)
+    async with open_context_for(topology) as context:
+        await bindings.unbind(context, name, local_name)
+    print(f"Experiments on '{name}' will no longer use '{local_name}'.")
 
 
 @app.command()
-def remove(name: DatasetName, yes: Yes = False, topology: TopologyFile = None) -> None:
+async def remove(name: DatasetName, yes: Yes = False, topology: TopologyFile = None) -> None:
     """Remove a dataset, with its examples and experiments."""
-    from spanjudge.cli import datasets, execution
+    from spanjudge.cli.terminal import confirm_removal, printable
+    from spanjudge.features.datasets import storage
 
-    execution.run_in_context(topology, datasets.remove, name, yes)
+    async with open_context_for(topology) as context:
+        found = await storage.read_dataset(context.database, name)
+        what = printable(f"'{name}', with its {found.examples:,} examples and its experiments")
+        if confirm_removal(what, yes):
+            await storage.remove_dataset(context.database, name)
+            print(f"Removed {what}.")

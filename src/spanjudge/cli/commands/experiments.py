@@ -1,5 +1,6 @@
-"""Arguments of the `experiment` commands."""
+"""The `experiment` commands."""
 
+from contextlib import aclosing
 from typing import Annotated
 
 import typer
@@ -14,6 +15,7 @@ from spanjudge.cli.commands.options import (
     TopologyFile,
     Wait,
     Yes,
+    open_context_for,
 )
 
 app = typer.Typer(help="Try prompts and evaluators on a dataset.")
@@ -29,7 +31,7 @@ Tokens = Annotated[int | None, typer.Option(metavar="N", help="The same, in toke
 
 
 @app.command()
-def run(
+async def run(
     dataset: DatasetName,
     prompt: Annotated[
         str | None,
@@ -55,33 +57,41 @@ def run(
     yes: Yes = False,
     wait: Wait = True,
     topology: TopologyFile = None,
-) -> None:
+) -> int:
     """Start an experiment, after saying its cost. It keeps to a budget, behind live traffic."""
-    from spanjudge.cli import execution, experiments
-    from spanjudge.cli.datasets import MappingOptions
+    from spanjudge.cli.arguments import parse_mapping, validate_fields
+    from spanjudge.cli.experiments import run_plan
+    from spanjudge.features.experiments.planning import plan_experiment
+    from spanjudge.features.experiments.specs import ExperimentSpec
 
-    mapping = MappingOptions(paths, literals, json_literals)
-    if not prompt and (version or any(mapping)):
+    if not prompt and (version or paths or literals or json_literals):
         raise typer.BadParameter("--version, --map and literals need --prompt")
-    spec = {
-        "evaluators": evaluators or None,
-        "budget": experiments.budget(usd_per_day, tokens_per_day),
-    }
-    task = {"prompt": prompt, "version": version} if prompt else None
-    options = experiments.ExperimentOptions(dry_run, yes, wait)
-    execution.run_in_context(topology, experiments.run, dataset, spec, task, mapping, options)
+    mapping = parse_mapping(paths, literals, json_literals)
+    task = {"prompt": prompt, "version": version, "input_mapping": mapping} if prompt else None
+    budget = _budget(usd_per_day, tokens_per_day)
+    fields = {"evaluators": evaluators or None, "budget": budget, "task": task}
+    async with open_context_for(topology) as context:
+        plan = await plan_experiment(context, dataset, validate_fields(ExperimentSpec, fields))
+        return await run_plan(context, plan, dry_run=dry_run, yes=yes, wait=wait)
 
 
 @app.command("list")
-def list_experiments(dataset: DatasetName, topology: TopologyFile = None) -> None:
+async def list_experiments(dataset: DatasetName, topology: TopologyFile = None) -> None:
     """Show a dataset's newest experiments."""
-    from spanjudge.cli import execution, experiments
+    from spanjudge.cli.experiments import headline
+    from spanjudge.cli.terminal import print_table
+    from spanjudge.features.experiments import results
 
-    execution.run_in_context(topology, experiments.list_experiments, dataset)
+    async with open_context_for(topology) as context:
+        found = await results.read_summaries(context.database, dataset)
+    rows = [
+        (x.id, x.status, f"{x.created_at:%F %T}", "; ".join(map(headline, x.steps))) for x in found
+    ]
+    print_table(["id", "status", "started (UTC)", "steps"], rows, "It has no experiments.")
 
 
 @app.command()
-def show(
+async def show(
     number: Number,
     results: Annotated[
         bool, typer.Option("--results", help="Print each example's, as JSON Lines.")
@@ -90,39 +100,72 @@ def show(
     topology: TopologyFile = None,
 ) -> None:
     """Show an experiment's progress and scores."""
-    from spanjudge.cli import execution, experiments
+    from pydantic import TypeAdapter
 
-    if results:
-        execution.run_in_context(topology, experiments.print_results, number)
-    execution.run_in_context(topology, experiments.show, number, as_json)
+    from spanjudge.cli.experiments import print_summary
+    from spanjudge.cli.terminal import print_json
+    from spanjudge.features.experiments.results import ExperimentSummary, all_results, read_summary
+
+    async with open_context_for(topology) as context:
+        if results:
+            async with aclosing(all_results(context.database, number)) as found:
+                async for each in found:
+                    print_json(each)
+            return
+        summary = await read_summary(context.database, number)
+    if as_json:
+        print_json(TypeAdapter(ExperimentSummary).dump_python(summary))
+    else:
+        print_summary(summary)
 
 
 @app.command()
-def cancel(number: Number, topology: TopologyFile = None) -> None:
+async def cancel(number: Number, topology: TopologyFile = None) -> None:
     """Stop an experiment. Its results so far are kept."""
-    from spanjudge.cli import execution, experiments
+    from spanjudge.cli.experiments import print_summary
+    from spanjudge.features.experiments import results
 
-    execution.run_in_context(topology, experiments.cancel, number)
+    async with open_context_for(topology) as context:
+        print_summary(await results.cancel(context, number))
 
 
 @app.command()
-def remove(number: Number, yes: Yes = False, topology: TopologyFile = None) -> None:
+async def remove(number: Number, yes: Yes = False, topology: TopologyFile = None) -> None:
     """Remove an experiment that has stopped, with its results."""
-    from spanjudge.cli import execution, experiments
+    from spanjudge.cli.terminal import confirm_removal, printable
+    from spanjudge.features.experiments import results
 
-    execution.run_in_context(topology, experiments.remove, number, yes)
+    async with open_context_for(topology) as context:
+        summary = await results.read_summary(context.database, number)
+        what = printable(f"experiment {number} on '{summary.dataset}', with its results")
+        if confirm_removal(what, yes):
+            await results.remove(context.database, number)
+            print(f"Removed {what}.")
 
 
 @app.command()
-def resume(
+async def resume(
     number: Number,
     usd_per_day: Usd = None,
     tokens_per_day: Tokens = None,
     wait: Wait = True,
     topology: TopologyFile = None,
-) -> None:
+) -> int:
     """Go on with what is left, and try again what failed."""
-    from spanjudge.cli import execution, experiments
+    from spanjudge.catalog import BudgetSpec
+    from spanjudge.cli.arguments import validate_fields
+    from spanjudge.cli.experiments import watch
+    from spanjudge.features.experiments import results
 
-    budget = experiments.budget(usd_per_day, tokens_per_day)
-    execution.run_in_context(topology, experiments.resume, number, budget, wait)
+    fields = _budget(usd_per_day, tokens_per_day)
+    budget = validate_fields(BudgetSpec, fields) if fields else None
+    async with open_context_for(topology) as context:
+        summary = await results.resume(context, number, budget)
+        print(f"Resumed experiment {number}, with {summary.pending:,} trials left.", flush=True)
+        return await watch(context, number) if wait else 0
+
+
+def _budget(usd: float | None, tokens: int | None) -> dict[str, float | None] | None:
+    if usd is None and tokens is None:
+        return None
+    return {"usd_per_day": usd, "tokens_per_day": tokens}

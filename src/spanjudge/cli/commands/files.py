@@ -1,14 +1,13 @@
-"""Arguments of the commands that work on files: `init`, `schema`, `apply`, `export`, `eval` and
-`extract`.
-"""
+"""The commands that work on files: `init`, `schema`, `apply`, `export`, `eval` and `extract`."""
 
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from spanjudge.cli.commands.options import TopologyFile
+from spanjudge.cli.commands.options import TopologyFile, open_context_for
 
 CatalogFile = Annotated[
     Path,
@@ -66,7 +65,7 @@ def schema(
     print(schema_text(kind.value), end="")
 
 
-def apply(
+async def apply(
     catalog: CatalogFile,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Save nothing.")] = False,
     prune: Annotated[
@@ -75,30 +74,41 @@ def apply(
     topology: TopologyFile = None,
 ) -> None:
     """Show how a catalog differs from the stored one, and save it."""
-    from spanjudge.cli import editing, execution
+    from spanjudge.catalog import read_catalog
+    from spanjudge.cli import editing
+    from spanjudge.cli.terminal import print_lines
 
-    execution.run(editing.apply(catalog, topology, dry_run=dry_run, prune=prune))
+    file = read_catalog(catalog)
+    async with open_context_for(topology) as context:
+        applied = await editing.apply_file(context, file, prune=prune, dry_run=dry_run)
+        await editing.warn_of_unknown_projects(context, file.catalog.attachments)
+    changes = (line for change in applied.changes for line in editing.describe_change(change))
+    print_lines([*changes, *applied.notes])
+    outcome = "Dry run, so nothing was saved" if dry_run else f"Saved in {context.database.name}"
+    print(f"{editing.summarise(applied.changes)}. {outcome}.")
 
 
-def export(topology: TopologyFile = None) -> None:
+async def export(topology: TopologyFile = None) -> None:
     """Print the stored catalog as YAML."""
-    from spanjudge.cli import editing, execution
+    from spanjudge.catalog import dump_catalog
 
-    execution.run(editing.export(topology))
+    async with open_context_for(topology) as context:
+        state = await context.editor.state()
+    sys.stdout.buffer.write(dump_catalog(state.as_catalog()).encode())
 
 
-def evaluate(catalog: CatalogFile, files: OtlpFiles, topology: TopologyFile = None) -> None:
+async def evaluate(catalog: CatalogFile, files: OtlpFiles, topology: TopologyFile = None) -> int:
     """Judge OTLP files to the end, touching no stored data.
 
     Annotations go to stdout as JSON Lines, and funnels to stderr. The exit status is 1 if a run
     failed or a file was unreadable, and 2 if no attachment's project is in the files.
     """
-    from spanjudge.cli import execution, offline
+    from spanjudge.cli import offline
 
-    execution.run(offline.evaluate(catalog, files, topology))
+    return await offline.evaluate(catalog, files, topology)
 
 
-def extract(
+async def extract(
     files: OtlpFiles,
     target: Annotated[
         TargetOption,
@@ -107,8 +117,8 @@ def extract(
         ),
     ] = TargetOption.TRACE,
     topology: TopologyFile = None,
-) -> None:
+) -> int:
     """Print the payloads that evaluators would get, as JSON Lines."""
-    from spanjudge.cli import execution, offline
+    from spanjudge.cli import offline
 
-    execution.run(offline.extract(target.value, files, topology))
+    return await offline.extract(target.value, files, topology)

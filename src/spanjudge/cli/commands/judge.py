@@ -1,10 +1,17 @@
-"""Arguments of the `judge` commands."""
+"""The `judge` commands."""
 
 from typing import Annotated
 
 import typer
 
-from spanjudge.cli.commands.options import AsJson, AttachmentName, DryRun, TopologyFile, Yes
+from spanjudge.cli.commands.options import (
+    AsJson,
+    AttachmentName,
+    DryRun,
+    TopologyFile,
+    Yes,
+    open_context_for,
+)
 
 app = typer.Typer(help="Test a judge against people's labels, and promote it.")
 
@@ -23,7 +30,7 @@ Versions = Annotated[
 
 
 @app.command()
-def agreement(
+async def agreement(
     attachment: AttachmentName,
     versions: Versions = None,
     only_drawn: Annotated[
@@ -33,29 +40,43 @@ def agreement(
     topology: TopologyFile = None,
 ) -> None:
     """Show how far versions of its prompt agree with people. Calls no model."""
-    from spanjudge.cli import execution, judge
+    from spanjudge.cli.judge import find_judge, print_report
+    from spanjudge.cli.terminal import print_json
+    from spanjudge.features.review.agreement_report import read_report
 
-    execution.run_in_context(
-        topology, judge.agreement, attachment, versions or [], only_drawn, as_json
-    )
+    async with open_context_for(topology) as context:
+        spec = (await find_judge(context, attachment)).spec
+        report = await read_report(context, spec.project, spec.name, versions or [], only_drawn)
+    return print_json(report) if as_json else print_report(report)
 
 
 @app.command("test")
-def try_versions(
+async def try_versions(
     attachment: AttachmentName,
     versions: Versions = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     topology: TopologyFile = None,
-) -> None:
+) -> int:
     """Compare versions on the labelled examples. Each first judges those that it has not."""
-    from spanjudge.cli import execution, judge
+    from spanjudge.cli.experiments import run_plan
+    from spanjudge.cli.judge import find_judge, print_report
+    from spanjudge.features.review.agreement_report import read_report
+    from spanjudge.features.review.prompt_testing import plan_test
 
-    execution.run_in_context(topology, judge.test, attachment, versions or [], dry_run, yes)
+    async with open_context_for(topology) as context:
+        spec, status = (await find_judge(context, attachment)).spec, 0
+        before = (await read_report(context, spec.project, spec.name, versions or [])).comparison
+        if before.lacking:
+            plan = await plan_test(context, spec.project, spec.name, list(before.versions))
+            status = await run_plan(context, plan, dry_run=dry_run, yes=yes, wait=True)
+            print()
+        print_report(await read_report(context, spec.project, spec.name, versions or []))
+    return status
 
 
 @app.command()
-def dataset(
+async def dataset(
     attachment: AttachmentName,
     name: Annotated[
         str | None,
@@ -66,29 +87,45 @@ def dataset(
     topology: TopologyFile = None,
 ) -> None:
     """Keep the labelled verdicts as examples. These outlast their spans."""
-    from spanjudge.cli import execution, judge
+    from spanjudge.cli.judge import find_judge
+    from spanjudge.features.review.prompt_testing import save_labels_as_dataset
 
-    execution.run_in_context(topology, judge.dataset, attachment, name)
+    async with open_context_for(topology) as context:
+        spec = (await find_judge(context, attachment)).spec
+        print(await save_labels_as_dataset(context, spec.project, spec.name, name))
 
 
 @app.command()
-def promote(attachment: AttachmentName, version: Version, topology: TopologyFile = None) -> None:
+async def promote(
+    attachment: AttachmentName, version: Version, topology: TopologyFile = None
+) -> None:
     """Make a version the live one, for every attachment of the judge."""
-    from spanjudge.cli import execution, judge
-
-    execution.run_in_context(topology, judge.promote, attachment, version)
+    await _move_live_version(attachment, version, topology)
 
 
 @app.command()
-def back(attachment: AttachmentName, topology: TopologyFile = None) -> None:
+async def back(attachment: AttachmentName, topology: TopologyFile = None) -> None:
     """Move back to the version that was live before."""
-    from spanjudge.cli import execution, judge
+    await _move_live_version(attachment, None, topology)
 
-    execution.run_in_context(topology, judge.promote, attachment, None)
+
+async def _move_live_version(attachment: str, version: int | None, topology: TopologyFile) -> None:
+    """Without a version, moves back to the previous one."""
+    from spanjudge.catalog import promotion
+    from spanjudge.cli.judge import find_judge
+
+    async with open_context_for(topology) as context:
+        evaluator = (await find_judge(context, attachment)).spec.evaluator
+        if version is None:
+            await promotion.move_back(context.editor, context.database, evaluator)
+        else:
+            await promotion.promote(context.editor, evaluator, version)
+        live = (await find_judge(context, attachment)).resolved
+    print(f"'{evaluator}' now follows version {live.prompt_version} of the prompt '{live.prompt}'.")
 
 
 @app.command()
-def shadow(
+async def shadow(
     attachment: AttachmentName,
     version: Annotated[
         int | None, typer.Argument(metavar="VERSION", min=1, help="Of its prompt.")
@@ -97,8 +134,18 @@ def shadow(
     topology: TopologyFile = None,
 ) -> None:
     """Have a version judge the same traffic too. Its verdicts are hidden."""
-    from spanjudge.cli import execution, judge
+    from spanjudge.catalog import promotion
+    from spanjudge.catalog.attachments import describe_budget
+    from spanjudge.cli.judge import find_judge
 
     if end == (version is not None):
         raise typer.BadParameter("give either a version or --end")
-    execution.run_in_context(topology, judge.shadow, attachment, version)
+    async with open_context_for(topology) as context:
+        live = await find_judge(context, attachment)
+        if version is None:
+            await promotion.end_shadow(context.editor, live.spec.project, live.spec.name)
+            print("The shadow has ended.")
+            return
+        await promotion.start_shadow(context.editor, live.spec.project, live.spec.name, version)
+    assert live.budget
+    print(f"Version {version} runs in shadow, within the same {describe_budget(live.budget)}.")

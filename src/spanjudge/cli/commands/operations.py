@@ -1,12 +1,14 @@
-"""Arguments of the `keys`, `sinks` and `dead-letters` commands, for whoever operates a server."""
+"""The `keys`, `sinks` and `dead-letters` commands, for whoever operates a server."""
 
+import sys
+from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from spanjudge.cli.commands.options import AsJson, TopologyFile
+from spanjudge.cli.commands.options import AsJson, TopologyFile, open_context_for
 
 keys_app = typer.Typer(help="Make, list and revoke the keys that guard a server.")
 sinks_app = typer.Typer(help="Retry or forget what waits for a sink or a webhook.")
@@ -30,7 +32,7 @@ class KeyRoleOption(StrEnum):
 
 
 @keys_app.command()
-def create(
+async def create(
     role: Annotated[
         KeyRoleOption,
         typer.Option(
@@ -45,73 +47,141 @@ def create(
     topology: TopologyFile = None,
 ) -> None:
     """Make a key and print it. It cannot be shown again."""
-    from spanjudge.cli import execution, keys
+    from spanjudge.access import create_key
 
-    execution.run_in_context(topology, keys.create, name, role.value)
+    async with open_context_for(topology) as context:
+        key, secret = await create_key(context.database, name, role.value)
+    made = f"Made the {role} key '{key.name}' in {context.database.name}."
+    print(f"{made} It cannot be shown again:", file=sys.stderr)
+    print(secret)  # Only the key goes to stdout, so that a script can take it.
 
 
 @keys_app.command("list")
-def list_keys(as_json: AsJson = False, topology: TopologyFile = None) -> None:
+async def list_keys(as_json: AsJson = False, topology: TopologyFile = None) -> None:
     """Show each key's name, role and dates."""
-    from spanjudge.cli import execution, keys
+    from spanjudge import access
+    from spanjudge.cli.terminal import print_json, print_table
 
-    execution.run_in_context(topology, keys.show, as_json)
+    async with open_context_for(topology) as context:
+        keys = await access.list_keys(context.database)
+    if as_json:
+        print_json([each._asdict() for each in keys])
+        return
+    rows = [(x.id, x.name, x.role, _when(x.created_at), _when(x.revoked_at)) for x in keys]
+    if_empty = f"{context.database.name} has no keys. `spanjudge keys create` makes one."
+    print_table(["id", "name", "role", "made (UTC)", "revoked"], rows, if_empty)
+
+
+def _when(moment: datetime | None) -> str:
+    return f"{moment:%Y-%m-%d %H:%M}" if moment else ""
 
 
 @keys_app.command()
-def revoke(
+async def revoke(
     key: Annotated[str, typer.Argument(metavar="KEY", help="Its name, its id or the key itself.")],
     topology: TopologyFile = None,
 ) -> None:
     """End a key and its logins, in every replica within seconds."""
-    from spanjudge.cli import execution, keys
+    from spanjudge.access import revoke_key
 
-    execution.run_in_context(topology, keys.revoke, key)
+    async with open_context_for(topology) as context:
+        for each in await revoke_key(context.database, key.strip()):
+            outcome = "was already revoked" if each.revoked_at else "is revoked"
+            print(f"The {each.role} key '{each.name}' {outcome}.")
 
 
 @sinks_app.command()
-def retry(name: DestinationName, topology: TopologyFile = None) -> None:
+async def retry(name: DestinationName, topology: TopologyFile = None) -> None:
     """Send again the messages that it refused."""
-    from spanjudge.cli import execution, sinks
+    from spanjudge.sinks.registry import retry_set_aside
 
-    execution.run(sinks.retry(name, topology))
+    async with open_context_for(topology) as context:
+        print(f"Messages queued again: {await retry_set_aside(context.database, name):,}")
 
 
 @sinks_app.command()
-def forget(name: DestinationName, topology: TopologyFile = None) -> None:
+async def forget(name: DestinationName, topology: TopologyFile = None) -> None:
     """Stop keeping messages for it, and delete those that wait."""
-    from spanjudge.cli import execution, sinks
+    from spanjudge.cli.terminal import printable
+    from spanjudge.sinks.registry import forget_destination
 
-    execution.run(sinks.forget(name, topology))
+    async with open_context_for(topology) as context:
+        print(f"Messages deleted: {await forget_destination(context.database, name):,}")
+    print(printable(f"A running process whose topology has {name} adds it again within a minute."))
 
 
 @dead_letters_app.command("list")
-def list_letters(
+async def list_letters(
     limit: Annotated[int, typer.Option(metavar="N", min=1, max=1_000_000, help="How many.")] = 50,
     as_json: AsJson = False,
     topology: TopologyFile = None,
 ) -> None:
     """Show the newest, each with its place and its cause."""
-    from spanjudge.cli import dead_letters, execution
+    from spanjudge.cli.status import origin_of
+    from spanjudge.cli.terminal import print_json, print_table
+    from spanjudge.features import dead_letters
 
-    execution.run(dead_letters.show(limit, topology, as_json=as_json))
+    async with open_context_for(topology) as context:
+        letters, count = await dead_letters.list_letters(context.database, None, limit)
+    if as_json:
+        for letter in letters:
+            print_json(letter)
+        return
+    rows = [
+        (str(x["id"]), f"{x['created_at']:%F %T}", origin_of(x), x["size"], x["reason"])
+        for x in letters
+    ]
+    print_table(["id", "kept (UTC)", "from", "bytes", "cause"], rows, "There are no dead letters.")
+    if count > len(letters):
+        print(f"These are the newest of {count:,}; --limit shows more.")
 
 
 @dead_letters_app.command()
-def save(
+async def save(
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to write them.")],
     ids: LetterIds = None,
     topology: TopologyFile = None,
 ) -> None:
     """Write each to a file, just as it came."""
-    from spanjudge.cli import dead_letters, execution
+    from spanjudge.features.dead_letters import letter_ids, read_letter
 
-    execution.run(dead_letters.save(folder, ids, topology))
+    async with open_context_for(topology) as context:
+        chosen = dict.fromkeys(ids or await letter_ids(context.database))
+        for letter_id in chosen:
+            _write_letter(folder, letter_id, (await read_letter(context.database, letter_id)).body)
+    print(f"Saved {len(chosen):,} to {folder}.")
+
+
+def _write_letter(folder: Path, letter_id: int, body: bytes) -> None:
+    """A letter holds users' text, so only the file's owner may read it."""
+    from spanjudge.config import ConfigError
+    from spanjudge.otlp.decode import is_text
+
+    path = folder / f"dead-letter-{letter_id}.{'json' if is_text(body) else 'pb'}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        path.touch(mode=0o600)
+        path.write_bytes(body)
+    except OSError as error:
+        raise ConfigError(f"cannot write {path}: {error.strerror}") from error
 
 
 @dead_letters_app.command()
-def replay(ids: LetterIds = None, topology: TopologyFile = None) -> None:
+async def replay(ids: LetterIds = None, topology: TopologyFile = None) -> int:
     """Take them in again. Those that still cannot be used stay."""
-    from spanjudge.cli import dead_letters, execution
+    from spanjudge.cli.execution import FAILED
+    from spanjudge.cli.terminal import warn
+    from spanjudge.engine.intake.intake import Intake
+    from spanjudge.features.dead_letters import letter_ids, replay_letter
 
-    execution.run(dead_letters.replay(ids, topology))
+    async with open_context_for(topology) as context:
+        intake, complete = Intake(context), 0
+        chosen = dict.fromkeys(ids or await letter_ids(context.database))
+        for letter_id in chosen:
+            outcome = await replay_letter(context, intake, letter_id)
+            complete += outcome.reason is None
+            if outcome.reason:
+                what = "was removed, but not all of it was stored" if outcome.replayed else "stays"
+                warn(f"dead letter {letter_id} {what}: {outcome.reason}")
+    print(f"Replayed {complete:,} of {len(chosen):,}.")
+    return 0 if complete == len(chosen) else FAILED

@@ -1,4 +1,4 @@
-"""Arguments of `demo`, `serve`, `status` and `doctor`."""
+"""The `demo`, `serve`, `status` and `doctor` commands."""
 
 import gc
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from spanjudge.cli.commands.options import AsJson, TopologyFile
+from spanjudge.cli.commands.options import AsJson, TopologyFile, open_context_for
 
 Port = Annotated[
     int | None,
@@ -14,7 +14,7 @@ Port = Annotated[
 ]
 
 
-def demo(
+async def demo(
     port: Port = None,
     seconds: Annotated[
         float | None, typer.Option(metavar="N", min=0, help="Stop after this long.")
@@ -31,9 +31,9 @@ def demo(
     ] = True,
 ) -> None:
     """Score live sample traffic, in a scratch database. Needs no key."""
-    from spanjudge.cli import demo, execution
+    from spanjudge.cli.demo.command import run_demo
 
-    execution.run(demo.demo(port, seconds, judge, browser))
+    await run_demo(port, seconds, judge, browser)
 
 
 def serve(
@@ -63,18 +63,22 @@ def serve(
     execution.run(serve.serve(topology, config, host, port))
 
 
-def status(as_json: AsJson = False, topology: TopologyFile = None) -> None:
+async def status(as_json: AsJson = False, topology: TopologyFile = None) -> None:
     """Show traffic, lag, funnels, spending and alerts."""
-    from spanjudge.cli import execution, status
+    from spanjudge.cli.status import print_status
+    from spanjudge.cli.terminal import print_json
+    from spanjudge.features.status.status import read_status
 
-    execution.run(status.status(topology, as_json=as_json))
+    async with open_context_for(topology) as context:
+        current = await read_status(context)
+    return print_json(current) if as_json else print_status(context.database.name, current)
 
 
-def doctor(topology: TopologyFile = None) -> None:
+async def doctor(topology: TopologyFile = None) -> int:
     """Check each part, and say how to fix what fails.
 
     The parts are the database, Kafka, providers, sinks and sandboxes. It spends nothing.
     """
-    from spanjudge.cli import doctor, execution
+    from spanjudge.cli.doctor import check_all
 
-    execution.run(doctor.doctor(topology))
+    return await check_all(topology)

@@ -1,11 +1,19 @@
-"""Arguments of `explain`, `preview`, `backfill` and `erase`."""
+"""The commands on stored traffic: `explain`, `preview`, `backfill` and `erase`."""
 
+import sys
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from spanjudge.cli.commands.options import AsJson, AttachmentName, DryRun, TopologyFile, Wait
+from spanjudge.cli.commands.options import (
+    AsJson,
+    AttachmentName,
+    DryRun,
+    TopologyFile,
+    Wait,
+    open_context_for,
+)
 
 _WHEN = "How long ago, such as 6h or 7d, or a time such as 2026-03-14T09:00Z."
 
@@ -16,7 +24,7 @@ class ErasureKindOption(StrEnum):
     PROJECT = "project"
 
 
-def explain(
+async def explain(
     target_id: Annotated[str, typer.Argument(metavar="ID", help="A span, trace or session id.")],
     project: Annotated[
         str | None, typer.Option(metavar="P", help="Look only in this project.")
@@ -25,12 +33,24 @@ def explain(
     topology: TopologyFile = None,
 ) -> None:
     """Say what each attachment decided about an id, and why."""
-    from spanjudge.cli import execution, explain
+    from spanjudge.cli.explain import describe
+    from spanjudge.cli.terminal import print_json, print_lines
+    from spanjudge.features.explain.explain import explain
+    from spanjudge.features.lookup import UnknownIdError
 
-    execution.run(explain.explain(target_id, project, topology, as_json=as_json))
+    async with open_context_for(topology) as context:
+        try:
+            explanations = await explain(context, target_id, project)
+        except UnknownIdError as error:  # Often, the server has another database.
+            raise UnknownIdError(f"{error}. This read {context.database.name}") from None
+    for explanation in explanations:
+        if as_json:
+            print_json(explanation)
+        else:
+            print_lines(describe(explanation))
 
 
-def preview(
+async def preview(
     attachment: Annotated[
         str,
         typer.Argument(
@@ -56,18 +76,36 @@ def preview(
     ] = True,
     as_json: AsJson = False,
     topology: TopologyFile = None,
-) -> None:
+) -> int:
     """Try an attachment on stored traffic, with its daily cost.
 
     It stores no annotation. For the cost alone, which calls no model, give --limit 0.
     """
-    from spanjudge.cli import execution, preview
+    from spanjudge.cli.editing import warn_of_unknown_projects
+    from spanjudge.cli.execution import FAILED
+    from spanjudge.cli.preview import describe, find_attachments
+    from spanjudge.cli.terminal import print_json, print_lines, warn
+    from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
+    from spanjudge.features.preview.preview import preview
 
-    options = preview.PreviewArguments(ids or [], limit, evaluate, as_json)
-    execution.run(preview.preview(attachment, name, options, topology))
+    ids, any_failed = ids or [], False
+    async with open_context_for(topology) as context:
+        attachments = await find_attachments(context, attachment, name)
+        await warn_of_unknown_projects(context, [each.spec for each in attachments])
+        budgets = BudgetAccounts(context.database)
+        for each in attachments:
+            shown = await preview(context, budgets, each, ids=ids, limit=limit, evaluate=evaluate)
+            any_failed |= any(example.outcome == "failed" for example in shown.examples)
+            for warning in shown.warnings:
+                warn(warning)
+            if as_json:
+                print_json({"project": each.spec.project, "name": each.spec.name} | vars(shown))
+            else:
+                print_lines(describe(each, shown, ids, limit))
+    return FAILED if any_failed else 0
 
 
-def backfill(
+async def backfill(
     attachment: AttachmentName,
     since: Annotated[str | None, typer.Option(metavar="T", help=_WHEN)] = None,
     until: Annotated[
@@ -82,20 +120,30 @@ def backfill(
     wait: Wait = True,
     cancel: Annotated[bool, typer.Option("--cancel", help="Stop its running backfills.")] = False,
     topology: TopologyFile = None,
-) -> None:
+) -> int:
     """Judge stored traffic. With no --since or --id, list the attachment's backfills.
 
     A running `spanjudge serve` does the work, within the budget and behind live traffic.
     """
-    from spanjudge.cli import backfill, execution
+    from spanjudge.cli.arguments import attachment_named
+    from spanjudge.cli.backfill import judge_one, parse_period, show, start
 
     if sum((since is not None, target_id is not None, cancel)) > 1 or (until and not since):
         raise typer.BadParameter("give one of --since (with or without --until), --id and --cancel")
-    options = backfill.BackfillOptions(since, until, target_id, dry_run, yes, wait, cancel)
-    execution.run(backfill.backfill(attachment, options, topology))
+    async with open_context_for(topology) as context:
+        catalog = await context.current_catalog()
+        key = attachment_named(attachment, catalog.state)
+        found = catalog.named(key.scope, key.name)
+        if target_id is not None:
+            return await judge_one(context, found, target_id, dry_run=dry_run, wait=wait)
+        if since is not None:
+            period = parse_period(since, until)
+            return await start(context, found, period, dry_run=dry_run, yes=yes, wait=wait)
+        await show(context, found, cancel=cancel and not dry_run)
+    return 0
 
 
-def erase(
+async def erase(
     kind: Annotated[
         ErasureKindOption, typer.Argument(metavar="trace|session|project", case_sensitive=False)
     ],
@@ -106,6 +154,24 @@ def erase(
     topology: TopologyFile = None,
 ) -> None:
     """Erase a trace, a session or a project. All that was derived from it goes too."""
-    from spanjudge.cli import erase, execution
+    from spanjudge.cli.terminal import printable
+    from spanjudge.config import ConfigError
+    from spanjudge.features.retention import erasing
+    from spanjudge.features.retention.subjects import find_subject
 
-    execution.run(erase.erase(kind.value, name, project, topology, dry_run=dry_run, yes=yes))
+    async with open_context_for(topology) as context:
+        subject = await find_subject(context, kind.value, name, project)
+        projects = ", ".join(sorted({repr(x.project) for x in subject.scopes if x.project}))
+        where = f" from {projects}" if projects and kind != "project" else ""
+        print(printable(f"Erasing the {kind} {name!r}{where} removes, for good:"))
+        for what, count in subject.counts.items():
+            print(f"  {what}: {count:,}")
+        if any(x.session_id is not None and not x.ends_session for x in subject.scopes):
+            print("Its session is then judged anew, on the turns that are left.")
+        if dry_run:
+            return
+        if not yes and not sys.stdin.isatty():
+            raise ConfigError("nothing was erased; there is no terminal to ask on, so give --yes")
+        if yes or typer.confirm("Erase it?"):
+            await erasing.erase(context, subject)
+            print("Erased.")

@@ -33,7 +33,9 @@ _REDRAW_SECONDS = 0.5
 _REPRINT_SECONDS = 3
 
 
-async def demo(port: int | None, seconds: float | None, judge: str | None, browser: bool) -> int:
+async def run_demo(
+    port: int | None, seconds: float | None, judge: str | None, browser: bool
+) -> None:
     start_logging(level=logging.WARNING)
     catalog, output = read_catalog(Path(__file__).with_name("catalog.yaml")), console()
     with until_signalled():
@@ -59,7 +61,6 @@ async def demo(port: int | None, seconds: float | None, judge: str | None, brows
                     await _show_scores(context, output)
             if not output.is_terminal:
                 output.print(await _render_scores(context))
-    return 0
 
 
 def _has_desktop() -> bool:

@@ -1,0 +1,56 @@
+"""Turns the text of commands' arguments into the values that features take."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from spanjudge.catalog import CatalogState
+from spanjudge.cli.commands.options import Pairs
+from spanjudge.config import ConfigError, did_you_mean
+from spanjudge.runtime.errors import InvalidRequestError
+from spanjudge.store.catalog import EntryKey
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def attachment_named(text: str, state: CatalogState) -> EntryKey:
+    """`text` is NAME or PROJECT/NAME."""
+    keys = [entry.key for entry, _ in state.present("attachment")]
+    matches = [key for key in keys if text in (key.path, key.name)]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        paths = ", ".join(key.path for key in matches)
+        raise ConfigError(f"several attachments are named '{text}'; give one of: {paths}")
+    names = {key.path if "/" in text else key.name for key in keys}
+    hint = did_you_mean(text, names) if names else "there are none yet"
+    raise ConfigError(f"no attachment is named '{text}'; {hint}")
+
+
+def validate_fields(model: type[Model], fields: Mapping[str, Any]) -> Model:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidRequestError.of(error) from None
+
+
+def parse_mapping(paths: Pairs, literals: Pairs, json_literals: Pairs) -> dict[str, Any]:
+    """The fields of an input mapping, from `--map`, `--literal` and `--literal-json`."""
+    given = _parse_pairs(json_literals)
+    values = {name: parse_json(text, f"--literal-json {name}") for name, text in given.items()}
+    return {"path_mapping": _parse_pairs(paths), "literal_mapping": _parse_pairs(literals) | values}
+
+
+def _parse_pairs(pairs: Pairs) -> dict[str, str]:
+    if malformed := [pair for pair in pairs or () if "=" not in pair]:
+        raise InvalidRequestError(f"write {malformed[0]!r} as PARAMETER=VALUE")
+    return {name.strip(): value for name, value in (x.split("=", 1) for x in pairs or ())}
+
+
+def parse_json(text: str, option: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise InvalidRequestError(f"{option} is not valid JSON: {error}") from None
