@@ -229,7 +229,7 @@ async def _read_excerpts(
         for loaded in group:
             container = loaded.payload()
             for each in annotations:
-                if (each.trace_id or each.session_id) == loaded.target.sampling_id:
+                if (each.trace_id or each.target_key) == loaded.target.key:
                     target = loaded.target._replace(span_id=each.span_id)
                     payload = KINDS[each.target_type].payload_within(container, target)
                     if payload is not None:
