@@ -8,6 +8,7 @@ import orjson
 
 from spanjudge.engine.intake.intake import Intake
 from spanjudge.features.feedback import posting
+from spanjudge.features.feedback.posting import AmbiguousTargetError, TooMuchEarlyFeedbackError
 from spanjudge.features.lookup import UnknownIdError
 from spanjudge.otlp.decode import UndecodableError, decode_json_or_protobuf
 from spanjudge.runtime.context import Context
@@ -53,36 +54,29 @@ async def replay_letter(context: Context, intake: Intake, letter_id: int) -> Rep
 
     The letter is removed only after its spans are stored, and storing them twice changes nothing.
     """
-    database = context.database
-    source, _, body, *_ = await read_letter(database, letter_id)
-    if source == posting.SOURCE:
-        return await _replay_feedback(context, letter_id, body)
-    if len(body) > context.topology.limits.request_bytes:
-        return ReplayOutcome(
-            letter_id, False, f"{len(body):,} bytes is more than limits.request_bytes"
-        )
+    source, _, body, *_ = await read_letter(context.database, letter_id)
     try:
-        delivery = await intake.in_thread(lambda: intake.split(decode_json_or_protobuf(body)))
-    except UndecodableError as error:
-        return ReplayOutcome(letter_id, False, str(error))
-    rejections = delivery.split.rejections
-    if not delivery.split.traces:
-        return ReplayOutcome(
-            letter_id, False, rejections[0].reason if rejections else "it has no spans"
-        )
-    await database.write(partial(dead_letters.randomize_digest, letter_id=letter_id))
-    await intake.store([delivery])
-    await database.write(partial(dead_letters.remove, ids=[letter_id]))
-    return ReplayOutcome(letter_id, True, rejections[0].reason if rejections else None)
-
-
-async def _replay_feedback(context: Context, letter_id: int, body: bytes) -> ReplayOutcome:
-    """Posts the feedback again. If its target is still not stored, it waits again."""
-    try:
-        is_saved = await posting.restore_feedback(context, Feedback(**orjson.loads(body)))
-    except (posting.AmbiguousTargetError, posting.TooMuchEarlyFeedbackError) as error:
+        if source == posting.SOURCE:  # If its target is still not stored, it waits again.
+            is_saved = await posting.restore_feedback(context, Feedback(**orjson.loads(body)))
+            reason = None if is_saved else "newer feedback has taken its place"
+        else:
+            reason = await _replay_spans(context, intake, letter_id, body)
+    except (UndecodableError, AmbiguousTargetError, TooMuchEarlyFeedbackError) as error:
         return ReplayOutcome(letter_id, False, str(error))
     await context.database.write(partial(dead_letters.remove, ids=[letter_id]))
-    return ReplayOutcome(
-        letter_id, True, None if is_saved else "newer feedback has taken its place"
-    )
+    return ReplayOutcome(letter_id, True, reason)
+
+
+async def _replay_spans(
+    context: Context, intake: Intake, letter_id: int, body: bytes
+) -> str | None:
+    """Returns why some spans were left out. Raises UndecodableError if none can be stored."""
+    if len(body) > context.topology.limits.request_bytes:
+        raise UndecodableError(f"{len(body):,} bytes is more than limits.request_bytes")
+    delivery = await intake.in_thread(lambda: intake.split(decode_json_or_protobuf(body)))
+    reason = next((each.reason for each in delivery.split.rejections), None)
+    if not delivery.split.traces:
+        raise UndecodableError(reason or "it has no spans")
+    await context.database.write(partial(dead_letters.randomize_digest, letter_id=letter_id))
+    await intake.store([delivery])
+    return reason

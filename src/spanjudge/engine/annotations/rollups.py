@@ -144,8 +144,7 @@ class _LockedDay:
 
     def member(self, annotation: Annotation) -> ClusterMember:
         label, score = annotation.label, annotation.score
-        is_verdict = annotation.identifier.startswith(IDENTIFIER_PREFIX)
-        rate = annotation.metadata["sampling_rate"] if is_verdict else 1
+        rate = annotation.metadata["sampling_rate"] if annotation.is_verdict else 1
         return ClusterMember(
             self.bucket(annotation.traffic_time, dimensions_of(annotation)),
             self._admit("", label[:LONGEST_LABEL]) if label else "",

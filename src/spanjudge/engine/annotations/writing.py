@@ -35,7 +35,7 @@ async def write_verdicts(
     stale: Collection[str] = (),
     reopened: Collection[str] = (),
     failed: Sequence[Failure] = (),
-) -> AnnotationChanges:
+) -> None:
     """Stores new verdicts and failures. With nothing to do, it runs no statement.
 
     `withdrawn`, `stale` and `reopened` hold verdict keys. A reopened target will be judged again,
@@ -52,7 +52,6 @@ async def write_verdicts(
     no_longer_failed += await failures.replace(tx, failed) if failed else []
     await roll_up(tx, changes, failed, no_longer_failed)
     await _publish(tx, catalog, changes)
-    return changes
 
 
 async def write_feedback(
@@ -62,13 +61,13 @@ async def write_feedback(
     changes = await annotation_writes.write_feedback(tx, annotations)
     await roll_up(tx, changes)
     await _publish(tx, catalog, changes)
-    return await annotation_writes.ids_of(tx, annotations)
+    ids = {_identity(each): each.id for each in changes.written}
+    return [ids[_identity(each)] for each in annotations]
 
 
 async def withdraw_feedback(tx: Transaction, catalog: CatalogSnapshot, locked: Annotation) -> None:
     """Removes a posted annotation whose row the caller has locked."""
-    await annotation_writes.remove(tx, [locked])
-    changes = AnnotationChanges(removed=[locked])
+    changes = await annotation_writes.remove(tx, [locked])
     await roll_up(tx, changes)
     await _publish(tx, catalog, changes)
 
@@ -77,8 +76,7 @@ async def erase_annotations(
     tx: Transaction, catalog: CatalogSnapshot, locked: Sequence[Annotation]
 ) -> None:
     """Removes locked annotations. Sinks learn which are gone, and nothing of what they said."""
-    await annotation_writes.remove(tx, locked)
-    await roll_up(tx, AnnotationChanges(removed=list(locked)))
+    await roll_up(tx, await annotation_writes.remove(tx, locked))
     if catalog.sink_ids:
         erased = (_redacted(each) for each in locked if not each.shadow)
         await outbox.add(tx, catalog.sink_ids, (_message(outbox.ERASED, x, tx.now) for x in erased))

@@ -7,7 +7,6 @@ since it read the state, and its message goes into the outbox in that same trans
 import logging
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from spanjudge.catalog import CatalogSnapshot
 from spanjudge.catalog.attachments import watched_attachment
@@ -68,7 +67,10 @@ class AlertChecker:
                 why = "disabled" if entry.definition else "removed"
                 result = ConditionResult(False, f"The alert is {why}.")
             else:
-                alert = await _context_of(tx, catalog, entry, spec, state)
+                name = watched_attachment(spec, catalog.state)
+                attachment = catalog.named(spec.project, name) if name else None
+                before = await _state_for(tx, entry, spec, state)
+                alert = AlertContext(spec, attachment, before, entry.created_at.timestamp(), tx.now)
                 result = await check_condition(tx, alert)
         self._intervals[entry.id] = result.next_check_seconds
         after = replace(
@@ -86,37 +88,16 @@ class AlertChecker:
             logger.log(level, "%s %s", entry.key, "is firing" if after.is_firing else "is resolved")
 
 
-async def _context_of(
-    tx: Transaction,
-    catalog: CatalogSnapshot,
-    entry: CatalogEntry,
-    spec: AlertSpec,
-    state: AlertState,
-) -> AlertContext:
+async def _state_for(
+    tx: Transaction, entry: CatalogEntry, spec: AlertSpec, state: AlertState
+) -> AlertState:
     """Any edit since the last check, other than to `notify`, resets the alert's state."""
     if state.version not in (0, entry.version):
         versions = await stored.history(tx, entry.key)
         last = next(each.definition for each in versions if each.version == state.version)
         if last is None or AlertSpec(**last | {"notify": spec.notify}) != spec:
-            state = AlertState(entry.id)
-    name = watched_attachment(spec, catalog.state)
-    attachment = catalog.named(spec.project, name) if name else None
-    return AlertContext(spec, attachment, state, entry.created_at.timestamp(), tx.now)
-
-
-def _message(spec: AlertSpec, before: AlertState, after: AlertState, mark: str) -> dict[str, Any]:
-    since = (after.details or before.details).get("since")
-    return {
-        "id": outbox.subject_of(mark, after.alert_id, after.turn).hex(),
-        "state": "firing" if after.is_firing else "resolved",
-        "project": spec.project,
-        "alert": spec.name,
-        "watch": spec.watch,
-        "when": spec.when,
-        "summary": after.summary,
-        "time": utc(after.checked_at),
-        "link": link_to(after.alert_id, since),
-    }
+            return AlertState(entry.id)
+    return state
 
 
 def _firing(spec: AlertSpec, before: AlertState, after: AlertState) -> FiringRow:
@@ -133,7 +114,7 @@ def _firing(spec: AlertSpec, before: AlertState, after: AlertState) -> FiringRow
 async def _save(
     spec: AlertSpec, before: AlertState, after: AlertState, mark: str, tx: Transaction
 ) -> bool:
-    """Returns whether this check fired or resolved the alert."""
+    """Saves a check. If it fired or resolved the alert, tells the webhooks and returns True."""
     if not await alerts.save(tx, after) or after.is_firing == before.is_firing:
         return False
     await alerts.save_firing(tx, _firing(spec, before, after))
@@ -142,6 +123,16 @@ async def _save(
         for each in await destinations.read(tx)
         if each.kind == "webhook" and (spec.notify is None or each.name in spec.notify)
     ]
-    message = _message(spec, before, after, mark)
+    message = {
+        "id": outbox.subject_of(mark, after.alert_id, after.turn).hex(),
+        "state": "firing" if after.is_firing else "resolved",
+        "project": spec.project,
+        "alert": spec.name,
+        "watch": spec.watch,
+        "when": spec.when,
+        "summary": after.summary,
+        "time": utc(after.checked_at),
+        "link": link_to(after.alert_id, (after.details or before.details).get("since")),
+    }
     await outbox.add(tx, webhooks, [(outbox.subject_of("alert", after.alert_id), message)])
     return True

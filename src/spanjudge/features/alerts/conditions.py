@@ -22,14 +22,7 @@ from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
 from spanjudge.store.engine import pauses, rollups, run_backlogs, spending
 from spanjudge.store.engine.annotations import AnnotatorKind
-from spanjudge.store.engine.rollups import (
-    MINUTE,
-    WIDTHS,
-    AggregatedRow,
-    Moments,
-    RollupRange,
-    round_down,
-)
+from spanjudge.store.engine.rollups import MINUTE, AggregatedRow, Moments, RollupRange, round_down
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.engine.series import ATTACHMENT_PREFIX, Series
 from spanjudge.store.features import alerts
@@ -40,7 +33,7 @@ CHECK_SECONDS = 60
 
 _MIN_CHECK_SECONDS = 15
 _SCORES_PER_CHECK = 25
-_BASELINE_WIDTH = WIDTHS[1]
+_BASELINE_WIDTH = rollups.WIDTHS[1]
 _TOLERATED_FAILURES = 0.1
 _FAILURE_STANDARD_ERRORS = 3
 """Fewer than for scores, since a healthy failure rate is far below the threshold."""
@@ -64,7 +57,7 @@ class ConditionResult:
     is_firing: bool
     summary: str
     details: dict[str, Any] = field(default_factory=dict)
-    """Kept while the alert fires. `since` is the start of the traffic that is at fault."""
+    """Stored while the alert fires. `since` is the start of the traffic that is at fault."""
     next_check_seconds: float = CHECK_SECONDS
 
     @classmethod
@@ -133,9 +126,8 @@ def _check_recovery(
         return ConditionResult(False, f"{_describe(alert, history, longest)} again.")
     if spec.threshold is None and firing_for >= spec.window_seconds + spec.baseline_seconds:
         lasted = format_duration(spec.window_seconds + spec.baseline_seconds)
-        return ConditionResult(
-            False, f"It has not recovered, but after {lasted} this is its baseline."
-        )
+        summary = f"It has not recovered, but after {lasted} this is its baseline."
+        return ConditionResult(False, summary)
     return ConditionResult.unchanged(alert.before)
 
 
@@ -150,9 +142,9 @@ def _describe(alert: AlertContext, history: ScoreHistory, moments: Moments) -> s
     spec, estimate = alert.spec, estimate_of(moments, history.scale, 0, history.overlap)
     what = "mean of" if spec.label is None else f"share of {spec.label!r} in"
     text = f"The {what} {spec.watch!r} is {estimate.value:.3g}"
-    if estimate.low is None:
-        return text
-    return f"{text} (95% interval {estimate.low:.3g} to {estimate.high:.3g})"
+    if estimate.low is not None:
+        text += f" (95% interval {estimate.low:.3g} to {estimate.high:.3g})"
+    return text
 
 
 async def _read_history(tx: Transaction, alert: AlertContext) -> ScoreHistory:

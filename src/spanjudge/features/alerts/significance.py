@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from operator import add
+from operator import add, sub
 from typing import NamedTuple, Self
 
 from spanjudge.evals import Output
@@ -102,12 +102,11 @@ def baseline_breach(
     history: ScoreHistory, earliest: float, by: float | None, sign: int
 ) -> Breach | None:
     """The baseline of a window is all that came before it."""
-    found = []
-    w, ww, y, wy, yy = history.whole
+    found, whole = [], history.whole
     for start, recent in history.windows(earliest):
-        if sign * (recent.y * w - y * recent.w) <= 0:
+        if sign * (recent.y * whole.w - whole.y * recent.w) <= 0:
             continue
-        before = Moments(w - recent.w, ww - recent.ww, y - recent.y, wy - recent.wy, yy - recent.yy)
+        before = Moments(*map(sub, whole, recent))
         if (size := history.effective_size(before)) < MIN_SCORES:
             continue
         baseline = before.mean

@@ -74,7 +74,6 @@ async def read_firings(
     """Returns the newest firings first, including those of alerts that have been removed."""
     # A datetime is rounded to microseconds, so it may lie just after the time that it came from.
     latest = before.timestamp() - 1e-6 if before else None
-    found = await alerts.newest_firings(tx, project, limit, latest)
     return [
         AlertFiring(
             alert=each.definition["name"],
@@ -87,7 +86,7 @@ async def read_firings(
             resolution=each.resolution,
             link=link_to(each.alert_id, each.since),
         )
-        for each in found
+        for each in await alerts.newest_firings(tx, project, limit, latest)
     ]
 
 
@@ -134,15 +133,9 @@ async def find_evidence(context: Context, alert_id: int, since: float) -> AlertE
         if spec.when in SCORE_CONDITIONS and attachment:
             source = ATTACHMENT_PREFIX + attachment
         elif spec.when in SCORE_CONDITIONS:
-            source = await _feedback_source(tx, spec, since, until or tx.now)
+            # An alert watches all feedback of one name, and a page shows one annotator kind.
+            # With no feedback, it watched an attachment that has since been removed.
+            found = await rollups.series_between(tx, spec.project, since, until or tx.now)
+            sources = sorted(each.source for each in found if each.name == spec.watch)
+            source = next((x for x in ("HUMAN", "LLM", "CODE", *sources) if x in sources), "HUMAN")
         return AlertEvidence(spec, attachment, source, since, until, tx.now)
-
-
-async def _feedback_source(tx: Transaction, spec: AlertSpec, since: float, until: float) -> str:
-    """An alert watches all feedback of one name, and a page shows that of one annotator kind.
-
-    With no feedback, it watched an attachment that has since been removed.
-    """
-    found = await rollups.series_between(tx, spec.project, since, until)
-    sources = sorted(each.source for each in found if each.name == spec.watch)
-    return next((kind for kind in ("HUMAN", "LLM", "CODE", *sources) if kind in sources), "HUMAN")

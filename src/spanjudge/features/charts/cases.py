@@ -14,10 +14,7 @@ from spanjudge.config import Topology
 from spanjudge.engine.annotations.rollups import OTHER
 from spanjudge.engine.targets.fragments import locate_fragments
 from spanjudge.engine.targets.kinds import KINDS
-from spanjudge.engine.targets.loading import (
-    LoadedTarget,
-    load_group,
-)
+from spanjudge.engine.targets.loading import LoadedTarget, load_group
 from spanjudge.evals import Output
 from spanjudge.features.charts.series import ChartSubject, SeriesQuery
 from spanjudge.features.charts.summaries import ScoreSummary, read_summaries
@@ -230,8 +227,7 @@ async def _read_excerpts(
             container = loaded.payload()
             for each in annotations:
                 if (each.trace_id or each.target_key) == loaded.target.key:
-                    target = loaded.target._replace(span_id=each.span_id)
-                    payload = KINDS[each.target_type].payload_within(container, target)
+                    payload = KINDS[each.target_type].payload_within(container, each.target)
                     if payload is not None:
                         texts = ((payload[x] or "")[:_EXCERPT_LENGTH] for x in Excerpt._fields)
                         found[each.id] = Excerpt(*texts)

@@ -26,11 +26,7 @@ from spanjudge.store.engine.series import (
 
 
 def _check_dimension(dimension: str) -> str:
-    if (
-        dimension
-        and dimension not in BUILT_IN_DIMENSIONS
-        and not dimension.startswith(METADATA_PREFIX)
-    ):
+    if dimension not in ("", *BUILT_IN_DIMENSIONS) and not dimension.startswith(METADATA_PREFIX):
         raise ValueError(f"must be {', '.join(BUILT_IN_DIMENSIONS)} or {METADATA_PREFIX}KEY")
     return dimension
 
@@ -170,12 +166,10 @@ async def version_changes(
 ) -> list[VersionChange]:
     """Returns the changes to the attachment and its current evaluator and prompt, in order."""
     spec, state, prompt = attachment.spec, catalog.state, attachment.resolved.prompt
-    keys = [
-        EntryKey("attachment", spec.project, spec.name),
-        EntryKey("evaluator", "", spec.evaluator),
-    ]
+    evaluator = EntryKey("evaluator", "", spec.evaluator)
+    keys = [EntryKey("attachment", spec.project, spec.name), evaluator]
     if prompt:
-        tag = (state.definition(keys[1]) or {}).get("tag")
+        tag = (state.definition(evaluator) or {}).get("tag")
         keys.append(EntryKey("tag", prompt, tag) if tag else EntryKey("prompt", "", prompt))
     changes = []
     for key in keys:

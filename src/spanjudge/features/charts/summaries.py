@@ -10,15 +10,7 @@ from spanjudge.evals import Output
 from spanjudge.features.charts.intervals import SHARE, Estimate, Scale, estimate_of
 from spanjudge.store import Transaction
 from spanjudge.store.engine import rollups
-from spanjudge.store.engine.rollups import (
-    MINUTE,
-    WIDTHS,
-    AggregatedRow,
-    RollupRange,
-    Sums,
-    round_down,
-    round_up,
-)
+from spanjudge.store.engine.rollups import MINUTE, WIDTHS, AggregatedRow, RollupRange, Sums
 from spanjudge.store.engine.series import NO_VALUE, Series
 
 
@@ -48,7 +40,7 @@ async def read_summaries(
     tx: Transaction, series: Series, output: Output, since: float, until: float, dimension: str = ""
 ) -> dict[str, ScoreSummary]:
     """Returns a summary for each value of the dimension. With no dimension, the key is empty."""
-    ranges = covering_ranges(round_down(since, MINUTE), round_up(until, MINUTE))
+    ranges = covering_ranges(rollups.round_down(since, MINUTE), rollups.round_up(until, MINUTE))
     rows = await read_rows(tx, series, ranges, dimension)
     return {value: summarise(own, output) for value, own in group_by(rows, "value").items()}
 
@@ -113,7 +105,7 @@ def covering_ranges(since: int, until: int, widths: Sequence[int] = WIDTHS) -> l
     if since >= until:
         return []
     *narrower, width = widths
-    first, last = round_up(since, width), round_down(until, width)
+    first, last = rollups.round_up(since, width), rollups.round_down(until, width)
     if first >= last:
         return covering_ranges(since, until, narrower)
     ends = covering_ranges(since, first, narrower) + covering_ranges(last, until, narrower)

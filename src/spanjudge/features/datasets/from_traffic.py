@@ -25,7 +25,6 @@ from spanjudge.features.search.search import CURSOR, Search, SearchCriteria
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.selection import FilterError, FilterWorkError
-from spanjudge.store import Transaction
 from spanjudge.store.engine.targets import Target, TargetType
 from spanjudge.store.engine.traffic import target_of
 from spanjudge.store.features.datasets import Example, ExampleSource
@@ -104,21 +103,19 @@ async def _add_by_id(
     async with context.database.read() as tx:
         for each in ids:
             try:
-                targets.append(await _find_target(tx, each, selection.project, kind))
+                matches = await find_id(tx, each, selection.project)
             except UnknownIdError:
                 if selection.ids:
                     raise
+                continue
+            # A trace and a session may share the id.
+            found = min(matches, key=lambda match: match.type != kind)
+            whole = await target_of(tx, found.row)
+            targets.append(
+                whole._replace(type="span", span_id=found.id) if found.span_id else whole
+            )
     added = await add_targets(context, selection.dataset, targets)
     return replace(added, left_out=added.left_out + len(ids) - len(targets))
-
-
-async def _find_target(
-    tx: Transaction, text: str, project: str | None, kind: TargetType | None
-) -> Target:
-    """`kind` decides between a trace and a session that share the id."""
-    found = min(await find_id(tx, text, project), key=lambda each: each.type != kind)
-    whole = await target_of(tx, found.row)
-    return whole._replace(type="span", span_id=found.id) if found.span_id else whole
 
 
 async def add_targets(

@@ -202,7 +202,8 @@ def _read_json(text: str, columns: ColumnMapping) -> Iterator[tuple[int, Record]
 
 def _json_values(text: str) -> Iterator[tuple[int, Any]]:
     """Yields each JSON value with its first line. A value may span several lines."""
-    decoder = json.JSONDecoder(object_pairs_hook=_reject_repeated_keys, parse_constant=_nan_as_none)
+    # NaN and Infinity are read as no value: Python writes a data frame's empty cell as NaN.
+    decoder = json.JSONDecoder(object_pairs_hook=_reject_repeats, parse_constant=lambda _: None)
     line, start, end = 1, 0, 0
     while (gap := _BETWEEN_VALUES.match(text, end)) and gap.end() < len(text):
         line, start = line + text.count("\n", start, gap.end()), gap.end()
@@ -218,16 +219,12 @@ def _json_values(text: str) -> Iterator[tuple[int, Any]]:
         yield line, value
 
 
-def _reject_repeated_keys(pairs: list[tuple[str, Any]]) -> Record:
+def _reject_repeats(pairs: list[tuple[str, Any]]) -> Record:
     record: Record = {}
     for key, value in pairs:
         if record.setdefault(key, value) != value:
             raise ValueError(f"the key {key[:40]!r} is there twice, with different values")
     return record
-
-
-def _nan_as_none(_: str) -> None:
-    """Reads NaN and Infinity as no value: Python writes a data frame's empty cell as NaN."""
 
 
 # Importing CSV
@@ -268,9 +265,8 @@ def _read_csv(
         elif any(cells):
             held[line] = cells
             if not _is_total_row(cells):
-                yield from (
-                    (n, _record_from_row(headings, row, n, delimiter)) for n, row in held.items()
-                )
+                for number, row in held.items():
+                    yield number, _record_from_row(headings, row, number, delimiter)
                 held.clear()
 
 
@@ -279,9 +275,8 @@ def _find_headings(text: str, columns: ColumnMapping) -> tuple[str, int]:
     tried = []
     for delimiter in _DELIMITERS:
         with suppress(InvalidRequestError):
-            for index, (_, cells) in enumerate(
-                islice(_csv_rows(text, delimiter), _ROWS_ABOVE_HEADINGS)
-            ):
+            first_rows = islice(_csv_rows(text, delimiter), _ROWS_ABOVE_HEADINGS)
+            for index, (_, cells) in enumerate(first_rows):
                 names = dict.fromkeys(_Heading.of(cell).name for cell in cells if cell)
                 tried.append((columns.describe_missing(names), index, len(names), delimiter))
     if fitting := [each for each in tried if each[0] is None]:
@@ -362,18 +357,14 @@ def _write_csv(records: Sequence[Record]) -> str:
             values = {row: value for row, value in values.items() if value}
         if values or field in ("input", "output"):
             columns |= _columns_for(field, values)
-    as_json = {
-        name for name, values in columns.items() if not all(map(_is_plain_text, values.values()))
-    }
-    headings = [name + _JSON_SUFFIX if name in as_json else name for name in columns]
-    rows = (
-        [
-            _format_cell(own[row], name in as_json) if row in own else ""
-            for name, own in columns.items()
-        ]
-        for row in range(len(records))
-    )
-    return UTF8_MARK + csv_lines([headings, *rows])
+    headings, cells = [], []
+    for name, values in columns.items():
+        if not all(map(_is_plain_text, values.values())):
+            name += _JSON_SUFFIX
+            values = {row: json.dumps(value, ensure_ascii=False) for row, value in values.items()}
+        headings.append(name)
+        cells.append([values.get(row, "") for row in range(len(records))])
+    return UTF8_MARK + csv_lines([headings, *zip(*cells, strict=True)])
 
 
 def _columns_for(field: str, values: dict[int, Any]) -> dict[str, dict[int, Any]]:
@@ -395,7 +386,3 @@ def _is_plain_text(value: Any) -> bool:
     if value in _EXAMPLE_FIELDS or _TOTAL_WORD.fullmatch(value):
         return False
     return "\r" not in value and "\0" not in value
-
-
-def _format_cell(value: Any, as_json: bool) -> str:
-    return json.dumps(value, ensure_ascii=False) if as_json else str(value)

@@ -104,11 +104,11 @@ async def add_examples(
     except ValidationError as error:
         raise InvalidRequestError.of(error, "the dataset's name: ") from None
 
-    sources = [each.source for each in examples if each.source]
+    targets = [each.source.target for each in examples if each.source]
 
     async def add(tx: Transaction) -> AddedExamples | None:
         dataset_id = await datasets.lock_or_create(tx, name)
-        if await datasets.ids_by_source(tx, name, sources) != ids:
+        if await datasets.ids_by_target(tx, name, targets) != ids:
             return None
         await datasets.remove_examples(tx, dataset_id, replaced_ids)
         await datasets.add_examples(tx, dataset_id, rows)
@@ -120,7 +120,7 @@ async def add_examples(
 
     while True:  # Retries if another request changed the same examples meanwhile.
         async with database.read() as tx:
-            ids = await datasets.ids_by_source(tx, name, sources)
+            ids = await datasets.ids_by_target(tx, name, targets)
             stored = await datasets.stored_by_id(tx, ids)
         rows, replaced_ids = await asyncio.to_thread(_plan_changes, examples, stored, literal_keys)
         if added := await database.write(add):

@@ -39,6 +39,7 @@ _FOLLOWED_SECONDS = 86_400
 TargetKey = tuple[str, str]
 """A project, and the key of a target in it."""
 Fields = dict[str, Any]
+_Rows = Mapping[TargetKey, ContainerRow]
 
 
 class TargetState(NamedTuple):
@@ -134,9 +135,7 @@ async def _save_refreshed(ids: Sequence[str], states: TargetStates, tx: Transact
     await feedback_checks.remove(tx, [each for each in ids if each not in next_checks])
 
 
-async def _rows_of(
-    tx: Transaction, feedback: Sequence[Annotation]
-) -> dict[TargetKey, ContainerRow]:
+async def _rows_of(tx: Transaction, feedback: Sequence[Annotation]) -> _Rows:
     trace_ids = (bytes.fromhex(each.trace_id) for each in feedback if each.trace_id)
     keys = (session_key(each.session_id) for each in feedback if each.session_id)
     rows: dict[tuple[str, str | None, str | None], ContainerRow] = {}
@@ -149,9 +148,7 @@ async def _rows_of(
 
 
 async def _targets(
-    tx: Transaction,
-    feedback: Mapping[TargetKey, Annotation],
-    rows: Mapping[TargetKey, ContainerRow],
+    tx: Transaction, feedback: Mapping[TargetKey, Annotation], rows: _Rows
 ) -> list[Target]:
     """A span's target covers only the fragment that holds the span."""
     sessions = [row for key in feedback if isinstance(row := rows[key], SessionRow)]
@@ -171,10 +168,7 @@ async def _targets(
 
 
 async def _from_spans(
-    tx: Transaction,
-    topology: Topology,
-    targets: list[Target],
-    rows: Mapping[TargetKey, ContainerRow],
+    tx: Transaction, topology: Topology, targets: list[Target], rows: _Rows
 ) -> dict[TargetKey, Fields]:
     found: dict[TargetKey, Fields] = {}
 

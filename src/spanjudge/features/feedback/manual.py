@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from spanjudge.catalog import Attachment, CatalogSnapshot
+from spanjudge.catalog import CatalogSnapshot
 from spanjudge.engine.annotations.writing import withdraw_feedback
 from spanjudge.evals import Output
 from spanjudge.evals.function import FunctionEvaluator
@@ -22,8 +22,7 @@ from spanjudge.store.preconditions import Precondition
 
 async def add(context: Context, target: Target, name: str, result: AnnotationResult) -> str:
     """Returns the new annotation's id. Its identifier is random, so it replaces nothing."""
-    identifier = f"note:{secrets.token_hex(8)}"
-    return await save(context, target, name, identifier, result)
+    return await save(context, target, name, f"note:{secrets.token_hex(8)}", result)
 
 
 async def correct(
@@ -38,16 +37,12 @@ async def correct(
         original = await _get_annotation(tx, project, annotation_id)
     if original.annotator_kind == "HUMAN":
         raise InvalidRequestError("only an evaluator's annotation can be corrected")
-    target = Target(
-        project, original.target_type, original.trace_id, original.span_id, original.session_id
-    )
 
     def check(earlier: Annotation | None) -> None:
         expected.check(f"a person's answer for '{original.name}'", earlier and earlier.result)
 
-    return await save(
-        context, target, original.name, correction_identifier(original), result, check
-    )
+    identifier = correction_identifier(original)
+    return await save(context, original.target, original.name, identifier, result, check)
 
 
 async def save(
@@ -117,21 +112,19 @@ def correction_identifier(annotation: Annotation) -> str:
 
 def outputs_of(catalog: CatalogSnapshot, project: str) -> dict[str, Output]:
     """The labels or range that each attachment can give, by the attachment's name."""
-    return {each.spec.name: _output_of(each) for each in catalog.of_project(project)}
-
-
-def _output_of(attachment: Attachment) -> Output:
-    output, evaluator = attachment.resolved.output.compiled(), attachment.evaluator
-    if isinstance(evaluator, FunctionEvaluator) and evaluator.result_range:
-        return evaluator.result_range.complete(output)
-    return output
+    outputs = {}
+    for each in catalog.of_project(project):
+        output = each.resolved.output.compiled()
+        if isinstance(each.evaluator, FunctionEvaluator) and each.evaluator.result_range:
+            output = each.evaluator.result_range.complete(output)
+        outputs[each.spec.name] = output
+    return outputs
 
 
 async def _get_annotation(tx: Transaction, project: str, annotation_id: str) -> Annotation:
-    found = await annotations.by_id(tx, project, annotation_id)
-    if found is None:
-        raise NotFoundError(f"project {project!r} has no annotation {annotation_id[:100]!r}")
-    return found
+    if found := await annotations.by_id(tx, project, annotation_id):
+        return found
+    raise NotFoundError(f"project {project!r} has no annotation {annotation_id[:100]!r}")
 
 
 def _conform(output: Output, name: str, result: AnnotationResult) -> AnnotationResult:

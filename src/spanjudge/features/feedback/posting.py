@@ -31,7 +31,7 @@ _MAX_DELAY_SECONDS = 300
 
 
 class AmbiguousTargetError(Exception):
-    pass
+    """Several stored targets have the id that some feedback names."""
 
 
 class TooMuchEarlyFeedbackError(Exception):
@@ -95,10 +95,7 @@ def _equivalent_keys(entry: Feedback, resolved: Annotation) -> set[FeedbackKey]:
 
 
 async def resolve_feedback(tx: Transaction, entry: Feedback) -> Annotation | None:
-    """The entry as an annotation, or None if its target is not stored.
-
-    Raises AmbiguousTargetError if several stored targets have the id.
-    """
+    """The entry as an annotation, or None if its target is not stored. Raises if several are."""
     kind, target_id = entry.target_type, entry.target_id
     found = [row for row in await _rows_with_id(tx, entry) if entry.project in (None, row.project)]
     if not found:
@@ -109,14 +106,8 @@ async def resolve_feedback(tx: Transaction, entry: Feedback) -> Annotation | Non
             f"{len(found)} {kind}s have the id {target_id!r}; give its {keys}"
         )
     row = found[0]
-    if isinstance(row, SessionRow):
-        ids = {"session_id": row.session_id}
-        (session,) = await traffic.session_targets(tx, [row])
-        traces = await traffic.load(tx, TraceRow, (part.trace_row for part in session.parts[:1]))
-    else:
-        ids = {"trace_id": row.trace_id.hex()} | ({"span_id": target_id} if kind == "span" else {})
-        traces = [row]
-    began = traffic_time(traces[0].start_ns if traces else 0, utc(row.last_arrival))
+    ids = {f"{row.TYPE}_id": row.public_id} | ({"span_id": target_id} if kind == "span" else {})
+    began = traffic_time((await traffic.target_of(tx, row)).start_ns, utc(row.last_arrival))
     given: dict[str, Any] = ids | entry.said
     return Annotation(project=row.project, target_type=kind, traffic_time=began, **given)
 

@@ -19,7 +19,6 @@ from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine.annotations import Annotation, AnnotationResult
 from spanjudge.store.engine.targets import Target, TargetType
 from spanjudge.store.features import datasets, experiments, review
-from spanjudge.store.features.datasets import ExampleSource
 from spanjudge.store.features.review import HumanLabel, JudgeRun
 from spanjudge.store.preconditions import UNCONDITIONAL, Precondition, entity_tag
 
@@ -140,14 +139,9 @@ async def remove_label_example(
     attachment = judges.get(removed.name)
     if not (attachment and removed.label and removed.annotator_kind == "HUMAN"):
         return
-    ids = (removed.trace_id, removed.span_id, removed.session_id)
-    annotated = Target(removed.project, removed.target_type, *ids)
-    if target := _judged_target(annotated, removed.identifier, attachment.spec.target):
-        source = ExampleSource(
-            target.project, target.type, target.trace_id, target.span_id, target.session_id
-        )
+    if target := _judged_target(removed.target, removed.identifier, attachment.spec.target):
         for dataset in await datasets.find(tx, labels_dataset_name(attachment)):
-            own = await datasets.ids_by_source(tx, dataset.name, [source])
+            own = await datasets.ids_by_target(tx, dataset.name, [target])
             await datasets.remove_examples(tx, dataset.id, own)
 
 

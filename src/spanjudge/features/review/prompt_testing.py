@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from spanjudge.catalog import Attachment, CatalogState
 from spanjudge.catalog.attachments import unmapped_variables
 from spanjudge.catalog.evaluators import variables_in
 from spanjudge.catalog.models.fields import InputMappingSpec
@@ -36,11 +35,12 @@ async def save_labels_as_dataset(
         raise InvalidRequestError(f"nobody has labelled a verdict of {project}/{name} yet")
     labels = {item.target.key: item.label for item in items if item.target}
     attachment = judge.attachment
-    mapping = _mapping_for_all_versions(attachment, judge.catalog.state)
+    used = variables_in(judge.catalog.state.history_of(attachment.resolved.prompt or ""))
+    parameters = {variable: Parameter(variable, required=False) for variable in used}
+    given = attachment.spec.input_mapping.restricted_to(used)
+    mapping = InputMapping(parameters, given.path_mapping, given.literal_mapping)
 
-    def with_label_and_variables(
-        example: Example, loaded: LoadedTarget, payload: Payload
-    ) -> Example:
+    def with_variables(example: Example, loaded: LoadedTarget, payload: Payload) -> Example:
         bound = mapping.bind(fields_of_target(attachment, loaded, payload))
         values: dict[str, Any] = bound if isinstance(bound, dict) else {}
         return replace(
@@ -54,14 +54,7 @@ async def save_labels_as_dataset(
     targets = [item.target for item in items if item.target and item.target.parts]
     dataset = dataset or labels_dataset_name(attachment)
     literals = attachment.spec.input_mapping.literal_mapping
-    return await add_targets(context, dataset, targets, with_label_and_variables, literals)
-
-
-def _mapping_for_all_versions(attachment: Attachment, state: CatalogState) -> InputMapping:
-    used = variables_in(state.history_of(attachment.resolved.prompt or ""))
-    parameters = {name: Parameter(name, required=False) for name in used}
-    given = attachment.spec.input_mapping.restricted_to(used)
-    return InputMapping(parameters, given.path_mapping, given.literal_mapping)
+    return await add_targets(context, dataset, targets, with_variables, literals)
 
 
 async def plan_test(

@@ -23,7 +23,6 @@ _PAGE_SIZE = 100
 _SUMMARY_COLUMNS = [each.name for each in fields(TargetSummary) if each.name != "annotations"]
 _RESULT_COLUMNS = AnnotationResult._fields
 _MISSING = "\N{EN DASH}"
-
 _CHUNK_CHARACTERS = 2**20
 
 
@@ -38,9 +37,9 @@ async def as_csv(search: Search) -> AsyncIterator[bytes]:
         names = sorted(await annotation_names(tx, search.project, search.kind))
     prefixes = (name + " (human)" * is_human for name, is_human in names)
     titles = [f"{prefix}.{column}" for prefix in prefixes for column in _RESULT_COLUMNS]
-    yield UTF8_MARK.encode() + _csv_bytes([_SUMMARY_COLUMNS + titles])
+    yield (UTF8_MARK + csv_lines([_SUMMARY_COLUMNS + titles])).encode(errors="replace")
     async for page in _pages(search):
-        yield _csv_bytes(_row(each, names) for each in page)
+        yield csv_lines(_row(each, names) for each in page).encode(errors="replace")
 
 
 async def _pages(search: Search) -> AsyncIterator[list[TargetSummary]]:
@@ -52,7 +51,8 @@ async def _pages(search: Search) -> AsyncIterator[list[TargetSummary]]:
 
 
 def _row(summary: TargetSummary, names: list[tuple[str, bool]]) -> list[object]:
-    row = [getattr(summary, name) for name in _SUMMARY_COLUMNS]
+    values = (getattr(summary, name) for name in _SUMMARY_COLUMNS)
+    row: list[object] = [x.isoformat() if isinstance(x, datetime) else x for x in values]
     for name in names:
         own = [x for x in summary.annotations if (x.name, x.annotator_kind == "HUMAN") == name]
         row += (_shared_cell([getattr(each, key) for each in own]) for key in _RESULT_COLUMNS)
@@ -67,14 +67,6 @@ def _shared_cell(values: list[object]) -> object:
         return values[0]
     lines = (_MISSING if each is None else " ".join(str(each).splitlines()) for each in values)
     return "\n".join(lines)
-
-
-def _csv_bytes(rows: Iterable[Iterable[object]]) -> bytes:
-    return csv_lines(map(_cell, row) for row in rows).encode(errors="replace")
-
-
-def _cell(value: object) -> object:
-    return value.isoformat() if isinstance(value, datetime) else value
 
 
 async def stored_json(context: Context, stored: StoredTarget) -> AsyncIterator[str]:

@@ -5,9 +5,7 @@ from typing import Any
 
 from spanjudge.engine.targets.fragments import LocatedTarget
 from spanjudge.engine.targets.kinds import KINDS
-from spanjudge.engine.targets.loading import (
-    load_targets,
-)
+from spanjudge.engine.targets.loading import load_targets
 from spanjudge.extraction import Payload
 from spanjudge.runtime.context import Context
 from spanjudge.store import Database, catalog

@@ -30,6 +30,7 @@ from spanjudge.store.features.search import TraceOrSession, TracePosition, Trace
 
 MAX_TRACES = 20_000
 MAX_CPU_SECONDS = 1.0
+"""With MAX_TRACES, the most work that one request may do."""
 MAX_COUNTED = 100_000
 """The most traces that one count with no filter scans."""
 MAX_TEXT = 1000
@@ -105,7 +106,8 @@ class Search:
         async with self.context.database.read() as tx:
             while found := await search.older_traces(tx, self._scan, before, _TRACES_PER_STATEMENT):
                 for batch in _batches(found):
-                    is_done = len(results.data) == limit or self._is_at_limit(results)
+                    at_limit = results.scanned >= MAX_TRACES or self._cpu_seconds > MAX_CPU_SECONDS
+                    is_done = at_limit or len(results.data) == limit
                     matches = {} if is_done else await self._match_batch(tx, batch)
                     for position, _ in batch:
                         if is_done or len(results.data) == limit:
@@ -123,10 +125,6 @@ class Search:
         async with self.context.database.read() as tx:
             total, last = await search.count_older_traces(tx, self._scan, before, MAX_COUNTED)
         return SearchCount(total, last.cursor if last else None)
-
-    def _is_at_limit(self, results: SearchPage) -> bool:
-        """Whether this request has done as much work as one may."""
-        return results.scanned >= MAX_TRACES or self._cpu_seconds > MAX_CPU_SECONDS
 
     def _start(self, cursor: str | None) -> TracePosition:
         newest = TracePosition(self._until_ns, 0)
@@ -183,10 +181,8 @@ class Search:
         if self._criteria.filter:
             if payload is None or not loaded.is_whole or loaded.cut or loaded.target.is_too_long:
                 return None
+            own = annotations_by_name([x for x in annotations if x.target_type == self.kind])
             try:
-                own = annotations_by_name(
-                    [each for each in annotations if each.target_type == self.kind]
-                )
                 if not self._filter.matches(payload, None, own, on_parts):
                     return False
             except FilterWorkError:

@@ -16,7 +16,7 @@ from spanjudge.store import Database, Transaction
 from spanjudge.store.columns import utc
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import TargetType
-from spanjudge.store.engine.traffic import SessionRow, TraceRow, target_of
+from spanjudge.store.engine.traffic import target_of
 from spanjudge.store.features.search import TraceOrSession, annotations_on, awaits_revisit
 
 
@@ -104,13 +104,15 @@ async def read_stored(
     async with context.database.read() as tx:
         annotations = (await annotations_on(tx, project, kind, [target_id]))[target_id]
         try:
-            row = await _row_of(tx, project, kind, text)
+            found = min(await find_id(tx, text, project), key=lambda each: each.type != kind)
+            if found.type != kind:
+                raise UnknownIdError(f"{text!r} is the id of a {found.type}, not of a {kind}")
         except UnknownIdError:
             if not annotations:
                 raise
             began = min(each.traffic_time for each in annotations)
             return StoredTarget(TargetSummary(target_id, None, began, True, annotations))
-        (group,) = await locate_fragments(tx, [await target_of(tx, row)], topology.limits)
+        (group,) = await locate_fragments(tx, [await target_of(tx, found.row)], topology.limits)
         (loaded,) = await load_group(tx, group, topology)
 
     def extract() -> StoredTarget:
@@ -130,16 +132,6 @@ async def has_pending_revisit(
 
 def _canonical_id(kind: TraceOrSession, text: str) -> str:
     return text if kind == "session" else hex_id_of(text) or ""
-
-
-async def _row_of(
-    tx: Transaction, project: str, kind: TraceOrSession, text: str
-) -> TraceRow | SessionRow:
-    found = await find_id(tx, text, project)
-    for each in found:
-        if each.type == kind:
-            return each.row
-    raise UnknownIdError(f"{text!r} is the id of a {found[0].type}, not of a {kind}")
 
 
 def summary_of(

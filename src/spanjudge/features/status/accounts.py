@@ -51,14 +51,10 @@ async def read_accounts(
             add("attachment", name, judge.budget, spending.account_of(key))
     add("previews", "previews of unsaved judges", None, spending.UNSAVED_ATTACHMENTS)
     add("experiments", "experiments", None, spending.EXPERIMENTS)
-    for number, account in _experiments_in(balances):
+    prefix = spending.EXPERIMENT_PREFIX
+    for number in sorted(int(x.removeprefix(prefix)) for x in balances if x.startswith(prefix)):
         found = await experiments.newest(tx, id=number)
         budget = BudgetSpec(**found[0].budget) if found and found[0].budget else None
-        add("experiments", f"experiment {number}", budget, account)
+        add("experiments", f"experiment {number}", budget, f"{prefix}{number}")
     add("removed", "removed judges", None, *balances)
     return accounts
-
-
-def _experiments_in(balances: Mapping[str, Balance]) -> list[tuple[int, str]]:
-    own = (key for key in balances if key.startswith(spending.EXPERIMENT_PREFIX))
-    return sorted((int(key.removeprefix(spending.EXPERIMENT_PREFIX)), key) for key in own)

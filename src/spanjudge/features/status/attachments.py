@@ -132,9 +132,8 @@ async def attachment_statuses(
 async def _waiting_for(
     tx: Transaction, key: int, backlog: RunBacklog, balance: Balance, budget: BudgetSpec | None
 ) -> str | None:
-    if holdup := await run_backlogs.holdup(
-        tx, key, backlog.runs, (TIMING_OUT, run_backlogs.ANY_ERROR, NO_SPARE)
-    ):
+    reasons = (TIMING_OUT, run_backlogs.ANY_ERROR, NO_SPARE)
+    if holdup := await run_backlogs.holdup(tx, key, backlog.runs, reasons):
         return holdup
     if not backlog.leased and tx.now - backlog.claimable_since > _UNCLAIMED_SECONDS:
         return "no runner takes them; check that a process has the runner role"

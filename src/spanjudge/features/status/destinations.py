@@ -38,12 +38,11 @@ class DestinationStatus:
             return f"is in the topology of no running process, and has {self.waiting:,} waiting"
         if self.failing_seconds is not None:
             return f"is down, with {self.waiting:,} waiting: {self.last_error}"
+        last_error = f"its last error: {self.last_error}"
         if self.set_aside:
-            return (
-                f"has refused {self.set_aside:,} of its messages; its last error: {self.last_error}"
-            )
+            return f"has refused {self.set_aside:,} of its messages; {last_error}"
         if self.last_error and (self.oldest_seconds or 0) > HEARTBEAT_SECONDS:
-            return f"has {self.waiting:,} waiting; its last error: {self.last_error}"
+            return f"has {self.waiting:,} waiting; {last_error}"
         return None
 
     @property

@@ -1,4 +1,4 @@
-"""Reads the status of the whole system, which the command line, API, pages and metrics all show."""
+"""Reads the status of the whole system, with hints about what seems to be set up wrongly."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from spanjudge.features.status.hints import (
     unknown_projects,
 )
 from spanjudge.runtime.context import Context
-from spanjudge.store import Database, Transaction
+from spanjudge.store import Database
 from spanjudge.store.catalog import revision
 from spanjudge.store.engine import dead_letters, projects, spending, watermarks
 from spanjudge.store.engine.projects import Project
@@ -58,7 +58,11 @@ async def read_status(context: Context) -> SystemStatus:
         attachments = await attachment_statuses(tx, catalog, balances)
         known, destinations = await projects.read(tx), await read_destinations(tx)
         silence = {name: tx.now - at for name, at in (await watermarks.heartbeats(tx)).items()}
-        sources = await _read_sources(tx, silence)
+        sources = [
+            SourceStatus(x.source, x.lag, max(tx.now - x.time, 0) if x.time else None, x.lost)
+            for x in await watermarks.of_sources(tx)
+            if silence.get(x.source, 0) < KEEP_DAYS * 86_400
+        ]
         return SystemStatus(
             projects=known,
             attachments=attachments,
@@ -91,16 +95,8 @@ async def ping_database(database: Database) -> None:
         await revision(tx)
 
 
-async def _read_sources(tx: Transaction, silence: Mapping[str, float]) -> list[SourceStatus]:
-    """`silence` has the seconds since any intake last reported on each source."""
-    return [
-        SourceStatus(x.source, x.lag, max(tx.now - x.time, 0) if x.time else None, x.lost)
-        for x in await watermarks.of_sources(tx)
-        if silence.get(x.source, 0) < KEEP_DAYS * 86_400
-    ]
-
-
 def _source_hints(sources: list[SourceStatus], silence: Mapping[str, float]) -> Iterator[str]:
+    """`silence` has the seconds since any intake last reported on each source."""
     for each in sources:
         if each.lost:
             yield (

@@ -34,6 +34,7 @@ _VERDICTS = Prepared(
         )
     )
 )
+_identity = attrgetter(*UNIQUE)
 _READERS = {kind: attrgetter(*names) for kind, names in STORED.items()}
 _ROWS = {
     kind: Bulk(table, (*STORED[kind], "target_key", "verdict_key", "fingerprint"))
@@ -47,7 +48,7 @@ class AnnotationChanges:
 
     removed: list[Annotation] = field(default_factory=list)
     written: list[Annotation] = field(default_factory=list)
-    """A verdict's annotations have no `id` here, since that costs a statement. See `ids_of`."""
+    """A verdict's annotations have no `id` here, since that costs a statement."""
 
     def __add__(self, other: "AnnotationChanges") -> "AnnotationChanges":
         return AnnotationChanges(self.removed + other.removed, self.written + other.written)
@@ -57,10 +58,6 @@ class AnnotationChanges:
         """The annotations that were removed and not replaced."""
         kept = set(map(_identity, self.written)) if self.removed else set()
         return [each for each in self.removed if _identity(each) not in kept]
-
-
-def _identity(annotation: Annotation) -> tuple[str, ...]:
-    return (annotation.target_key, annotation.project, annotation.name, annotation.identifier)
 
 
 async def write_verdicts(tx: Transaction, verdicts: Sequence[Verdict]) -> AnnotationChanges:
@@ -95,9 +92,7 @@ async def would_replace(tx: Transaction, feedback: Annotation) -> Annotation | N
 
 
 async def withdraw(tx: Transaction, verdict_keys: Collection[str]) -> AnnotationChanges:
-    earlier = await _lock_verdicts(tx, verdict_keys)
-    await remove(tx, earlier)
-    return AnnotationChanges(earlier)
+    return await remove(tx, await _lock_verdicts(tx, verdict_keys))
 
 
 async def mark_stale(tx: Transaction, verdict_keys: Collection[str]) -> AnnotationChanges:
@@ -109,16 +104,10 @@ async def mark_stale(tx: Transaction, verdict_keys: Collection[str]) -> Annotati
     return AnnotationChanges(fresh, [replace(each, stale=True, updated_at=now) for each in fresh])
 
 
-async def remove(tx: Transaction, stored: Sequence[Annotation]) -> None:
+async def remove(tx: Transaction, stored: Sequence[Annotation]) -> AnnotationChanges:
     for kind, table in tables.items():
         await tx.execute_among(delete(table), table.c.id, row_ids((x.id for x in stored), kind))
-
-
-async def ids_of(tx: Transaction, saved: Sequence[Annotation]) -> list[str]:
-    ids = {_identity(each): each.id for each in saved if each.id}
-    unknown = [each for each in saved if _identity(each) not in ids]
-    ids |= {_identity(each): each.id for each in await _lock_by_identity(tx, unknown)}
-    return [ids[_identity(each)] for each in saved]
+    return AnnotationChanges(removed=list(stored))
 
 
 async def _lock_feedback(tx: Transaction) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Table, func, literal, select, tuple_
+from sqlalchemy import Table, func, select, tuple_
 
 from spanjudge.store.compiled import Prepared
 from spanjudge.store.engine.targets import Target, TargetType
@@ -62,9 +62,13 @@ class Annotation:
     updated_at: datetime | None = None
 
     @property
+    def target(self) -> Target:
+        """The target's ids. It has no parts, so it names no content."""
+        return Target(self.project, self.target_type, self.trace_id, self.span_id, self.session_id)
+
+    @property
     def target_key(self) -> str:
-        ids = (self.trace_id, self.span_id, self.session_id)
-        return Target(self.project, self.target_type, *ids).key
+        return self.target.key
 
     @property
     def is_verdict(self) -> bool:
@@ -236,11 +240,7 @@ async def of_spans(tx: Transaction, project: str, span_ids: Iterable[str]) -> li
 def _is_before(kind: str, table: Table, position: AnnotationPosition) -> Any:
     created_at = table.c.created_at
     if kind == position.target_type:
-        bound = (
-            literal(position.created_at, created_at.type),
-            literal(position.row_id, table.c.id.type),
-        )
-        return tuple_(created_at, table.c.id) < tuple_(*bound)
+        return tuple_(created_at, table.c.id) < (position.created_at, position.row_id)
     if kind < position.target_type:
         return created_at <= position.created_at
     return created_at < position.created_at

@@ -1,8 +1,7 @@
 """A series is the annotations that are charted together. It can be split by their dimensions."""
 
 import hashlib
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from spanjudge.store.columns import to_json
 from spanjudge.store.engine.annotations import IDENTIFIER_PREFIX, Annotation
@@ -30,17 +29,18 @@ class Series(NamedTuple):
 
     @classmethod
     def of(cls, annotation: Annotation) -> "Series":
-        source = source_of(annotation.identifier, annotation.annotator_kind, annotation.metadata)
-        return cls(annotation.project, annotation.name, source)
+        project, name, metadata = annotation.project, annotation.name, annotation.metadata
+        if not annotation.is_verdict:
+            return cls(project, name, annotation.annotator_kind)
+        id_count = ("source_trace_id" in metadata) + ("source_span_id" in metadata)
+        attachment = annotation.identifier.removeprefix(IDENTIFIER_PREFIX).rsplit(":", id_count)[0]
+        return cls(project, name, ATTACHMENT_PREFIX + attachment)
 
     @property
     def attachment(self) -> str | None:
         """The attachment's name. It differs from `name` where an evaluator gives several scores."""
-        return (
-            self.source.removeprefix(ATTACHMENT_PREFIX)
-            if self.source.startswith(ATTACHMENT_PREFIX)
-            else None
-        )
+        name = self.source.removeprefix(ATTACHMENT_PREFIX)
+        return None if name == self.source else name
 
     @property
     def key(self) -> int:
@@ -50,15 +50,6 @@ class Series(NamedTuple):
 def hash_key(*parts: str | int) -> int:
     """A key that fits a signed 64-bit column."""
     return int.from_bytes(hashlib.sha256(to_json(parts).encode()).digest()[:8]) >> 1
-
-
-def source_of(identifier: str, annotator_kind: str, metadata: Mapping[str, Any]) -> str:
-    if not identifier.startswith(IDENTIFIER_PREFIX):
-        return annotator_kind
-    lifted_from = ("source_trace_id" in metadata) + ("source_span_id" in metadata)
-    return (
-        ATTACHMENT_PREFIX + identifier.removeprefix(IDENTIFIER_PREFIX).rsplit(":", lifted_from)[0]
-    )
 
 
 def dimensions_of(annotation: Annotation) -> Dimensions:

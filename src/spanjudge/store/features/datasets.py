@@ -125,9 +125,9 @@ async def add_examples(tx: Transaction, dataset_id: int, rows: Sequence[dict[str
     await tx.execute_each(insert(examples), [row | {"dataset_id": dataset_id} for row in rows])
 
 
-async def ids_by_source(tx: Transaction, name: str, sources: Collection[ExampleSource]) -> set[int]:
-    """Returns the ids of the named dataset's examples that came from these sources."""
-    keys = {each.key for each in sources}
+async def ids_by_target(tx: Transaction, name: str, targets: Iterable[Target]) -> set[int]:
+    """Returns the ids of the named dataset's examples that came from these targets."""
+    keys = {(each.project, each.key) for each in targets}
     query = select(column.id, column.project, column.target_key).join(datasets)
     query = query.where(datasets.c.name == name, column.project.in_({x for x, _ in keys}))
     rows = await tx.rows_among(query, column.target_key, (key for _, key in keys))

@@ -94,9 +94,8 @@ async def due(tx: Transaction, limit: int) -> list[EarlyFeedback]:
 async def lock_same_subject(tx: Transaction, entries: Iterable[Feedback]) -> list[EarlyFeedback]:
     """Locks and returns the waiting feedback that has the subject of any of these entries."""
     query = select(early_feedback).order_by(*(column[name] for name in _UNIQUE)).with_for_update()
-    return list(
-        map(_from_row, await tx.rows_among(query, column.subject, (x.subject for x in entries)))
-    )
+    rows = await tx.rows_among(query, column.subject, (each.subject for each in entries))
+    return list(map(_from_row, rows))
 
 
 async def postpone(tx: Transaction, due_at: Mapping[int, float]) -> None:

@@ -102,14 +102,11 @@ async def annotations_on(
     keys = [Target("", kind, each, None, each).key for each in ids]
     found = []
     for level, table in _TABLES[kind].items():
-        query = (
-            select(table) if project is None else select(table).where(_in_project(table, project))
-        )
+        query = select(table)
+        query = query if project is None else query.where(_in_project(table, project))
         for start in range(0, len(keys), _KEYS_PER_STATEMENT):
-            on_any = or_(
-                *(_on_target(level, key) for key in keys[start : start + _KEYS_PER_STATEMENT])
-            )
-            found += [annotation_of(level, row) for row in await tx.rows(query.where(on_any))]
+            on_any = (_on_target(level, key) for key in keys[start : start + _KEYS_PER_STATEMENT])
+            found += [annotation_of(level, row) for row in await tx.rows(query.where(or_(*on_any)))]
     by_id: dict[str, list[Annotation]] = {each: [] for each in ids}
     for each in sorted(found, key=lambda x: (x.name, x.span_id or "", x.created_at, x.id)):
         by_id[each.trace_id or each.session_id or ""].append(each)
