@@ -1,3 +1,4 @@
+import logging
 import os
 import shutil
 import uuid
@@ -39,6 +40,12 @@ def own_environment(monkeypatch, tmp_path):
         if name.startswith(("SPANJUDGE_", "OTEL_", *providers)) and name != "SPANJUDGE_TOOLS_DIR":
             monkeypatch.delenv(name)
     monkeypatch.setenv("SPANJUDGE_DATA_DIR", str(tmp_path / "data"))
+
+
+@pytest.fixture(autouse=True)
+def default_log_level():
+    """A command that ran in this process may have set another, which would hide records."""
+    logging.getLogger("spanjudge").setLevel(logging.NOTSET)
 
 
 @pytest.fixture
