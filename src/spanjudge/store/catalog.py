@@ -69,38 +69,30 @@ async def lock(tx: Transaction) -> None:
     await tx.rows(select(catalog_state.c.revision).with_for_update())
 
 
-async def _read(tx: Transaction, kind: Kind, *conditions: Any) -> list[CatalogEntry]:
+async def all_versions(tx: Transaction, kind: Kind, *conditions: Any) -> list[CatalogEntry]:
     heads, versions, scope = entries[kind]
     query = select(
         heads.c[scope] if scope else literal(""),
         heads.c.name,
-        *(versions.c[name] for name in ("id", "version", "definition", "file")),
-        versions.c.catalog_revision,
-        versions.c.saved_at,
+        *versions.c["id", "version", "definition", "file", "catalog_revision", "saved_at"],
         heads.c.created_at,
     ).join_from(heads, versions)
-    found = [
-        CatalogEntry(EntryKey(kind, *row[:2]), *row[2:])
-        for row in await tx.rows(query.where(*conditions))
-    ]
+    rows = await tx.rows(query.where(*conditions))
+    found = [CatalogEntry(EntryKey(kind, *row[:2]), *row[2:]) for row in rows]
     return sorted(found, key=lambda each: (each.key, -each.version))
 
 
 async def current(tx: Transaction, kind: Kind) -> list[CatalogEntry]:
     """The newest version of each entry, including removed entries."""
     heads, versions, _ = entries[kind]
-    return await _read(tx, kind, versions.c.version == heads.c.version)
-
-
-async def all_versions(tx: Transaction, kind: Kind) -> list[CatalogEntry]:
-    return await _read(tx, kind)
+    return await all_versions(tx, kind, versions.c.version == heads.c.version)
 
 
 async def history(tx: Transaction, key: EntryKey) -> list[CatalogEntry]:
     """The entry's versions, newest first."""
     heads = entries[key.kind].heads
     same = (heads.c[name] == value for name, value in _identity(key).items())
-    return await _read(tx, key.kind, *same)
+    return await all_versions(tx, key.kind, *same)
 
 
 def _identity(key: EntryKey) -> dict[str, Any]:

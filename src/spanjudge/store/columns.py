@@ -79,12 +79,9 @@ def to_json(value: Any) -> str:
     try:
         return orjson.dumps(value, option=orjson.OPT_NON_STR_KEYS).decode()
     except orjson.JSONEncodeError:  # Half a surrogate pair, or an integer past 64 bits.
-        text = json.dumps(json.loads(json.dumps(value), parse_constant=_null), ensure_ascii=False)
-        return _SURROGATES.sub("\ufffd", text)
-
-
-def _null(_: str) -> None:
-    """JSON has no NaN or infinity."""
+        # JSON has no NaN or infinity.
+        finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
+        return _SURROGATES.sub("\ufffd", json.dumps(finite, ensure_ascii=False))
 
 
 JSON_OPTIONS: dict[str, Any] = {"json_serializer": to_json, "json_deserializer": orjson.loads}

@@ -11,9 +11,10 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import ColumnElement, Dialect, Table, any_, bindparam, types
+from sqlalchemy import JSON, Boolean, ColumnElement, Dialect, Table, any_, bindparam
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.dialects.postgresql import asyncpg
+from sqlalchemy.types import BigInteger, Double, Float, Integer, LargeBinary, NullType, String, Text
 
 from spanjudge.store.columns import JSON_OPTIONS, AnyText, ExactJson, UtcTime
 from spanjudge.store.transaction import KEYS_PER_STATEMENT, Transaction
@@ -27,17 +28,8 @@ _POSTGRES: Dialect = asyncpg.dialect(**JSON_OPTIONS)  # type: ignore[no-untyped-
 _SQLITE: Dialect = sqlite.dialect(**JSON_OPTIONS)
 
 # Both drivers take and return these as they are. NullType is that of a value such as a LIMIT.
-_NATIVE_TYPES = (
-    types.Integer,
-    types.BigInteger,
-    types.Float,
-    types.Double,
-    types.String,
-    types.Text,
-    types.LargeBinary,
-    types.NullType,
-)
-_CONVERTED_TYPES = (AnyText, UtcTime, ExactJson, types.JSON, types.Boolean)
+_NATIVE_TYPES = (Integer, BigInteger, Float, Double, String, Text, LargeBinary, NullType)
+_CONVERTED_TYPES = (AnyText, UtcTime, ExactJson, JSON, Boolean)
 
 _KEYS = "keys"
 _CHUNK_SIZES = (128, 32, 8, 2, 1)  # Few, so that SQLite has each statement in its cache.
@@ -171,9 +163,8 @@ class Bulk:
         returned: list[Any] = []
         for start, size in _chunks(len(rows)):
             sql = f"{before}VALUES {','.join([self._one_row] * size)}{after}"
-            returned += await tx.connection.fetch(
-                sql, values[start * width : (start + size) * width]
-            )
+            given = values[start * width : (start + size) * width]
+            returned += await tx.connection.fetch(sql, given)
         return returned
 
 
@@ -187,7 +178,7 @@ def _chunks(count: int) -> Iterator[tuple[int, int]]:
 
 def _bind_processor(column: ColumnElement[Any], dialect: Dialect) -> _Processor:
     # Both drivers take a bool, so its processor would only spend time on checking it.
-    if not _needs_conversion(column) or isinstance(column.type, types.Boolean):
+    if not _needs_conversion(column) or isinstance(column.type, Boolean):
         return None
     process = column.type.dialect_impl(dialect).bind_processor(dialect)
     # Formatting a time is slow, and the rows of one transaction share theirs.

@@ -5,18 +5,16 @@ import sqlite3
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import TypeVar
 
 import asyncpg
 from sqlalchemy import exc
 
 from spanjudge.store import sqlite
 from spanjudge.store.postgres import CONNECTION_LOST, Postgres
-from spanjudge.store.transaction import Transaction
+from spanjudge.store.transaction import Result, Transaction
 
 logger = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 Clock = Callable[[], float]
 
 _CONFLICT_ATTEMPTS = 10

@@ -61,12 +61,10 @@ async def add_login(tx: Transaction, key_id: int, digest: str, seconds: float) -
     """Ends the key's oldest logins if it has very many, since each replica holds them all."""
     own = select(logins.c.digest).where(logins.c.key_id == key_id)
     oldest = own.order_by(logins.c.expires_at.desc()).offset(_LOGINS_PER_KEY - 1)
-    await tx.execute(
-        delete(logins).where((logins.c.expires_at <= tx.now) | logins.c.digest.in_(oldest))
-    )
-    await tx.execute(
-        insert(logins).values(digest=digest, key_id=key_id, expires_at=tx.now + seconds)
-    )
+    is_expired = logins.c.expires_at <= tx.now
+    await tx.execute(delete(logins).where(is_expired | logins.c.digest.in_(oldest)))
+    login = {"digest": digest, "key_id": key_id, "expires_at": tx.now + seconds}
+    await tx.execute(insert(logins).values(login))
 
 
 async def remove_login(tx: Transaction, digest: str) -> None:

@@ -37,15 +37,10 @@ _END_FROZEN_SESSIONS = """
         AND state_change < now() - make_interval(secs => $1)
 """
 
-_IGNORED_OPTIONS = (
-    "connect_timeout",
-    "keepalives",
-    "tcp_user_timeout",
-    "fallback_application_name",
-)
+_IGNORED_KEYS = ("connect_timeout", "keepalives", "tcp_user_timeout", "fallback_application_name")
 """Prefixes of URL options. spanjudge sets its own timeouts and application name."""
-_UNSUPPORTED_OPTIONS = ("channel_binding", "gssencmode")
-_FILE_OPTIONS = ("sslrootcert", "sslcert", "sslkey", "sslcrl")
+_UNSUPPORTED_KEYS = ("channel_binding", "gssencmode")
+_FILE_KEYS = ("sslrootcert", "sslcert", "sslkey", "sslcrl")
 _BAD_SETTING = (
     asyncpg.UndefinedObjectError,
     asyncpg.CantChangeRuntimeParamError,
@@ -147,8 +142,8 @@ async def _open_url(url: str, **arguments: Any) -> Any:
     missing certificate as it does a server that is down, for which spanjudge would wait for ever.
     """
     address, _, query = url.partition("?")
-    options = {key: x for key, x in parse_qsl(query) if not key.startswith(_IGNORED_OPTIONS)}
-    for key in _UNSUPPORTED_OPTIONS:
+    options = {key: x for key, x in parse_qsl(query) if not key.startswith(_IGNORED_KEYS)}
+    for key in _UNSUPPORTED_KEYS:
         if options.pop(key, None) == "require":
             raise asyncpg.ClientConfigurationError(
                 f"{key}=require is not supported; use sslmode=verify-full in its place"
@@ -158,7 +153,7 @@ async def _open_url(url: str, **arguments: Any) -> Any:
         arguments["ssl"] = True  # As with psql, the host's name is then checked too.
         if "sslcert" in options:
             raise asyncpg.ClientConfigurationError("with sslcert, sslrootcert must name a file")
-    for key in _FILE_OPTIONS:
+    for key in _FILE_KEYS:
         if key in options and not Path(options[key]).is_file():  # noqa: ASYNC240
             raise asyncpg.ClientConfigurationError(f"{key} names no file")
     try:
