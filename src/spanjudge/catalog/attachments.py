@@ -260,9 +260,8 @@ def _compile_searches(spec: AttachmentSpec, problems: list[Problem]) -> dict[str
     searches = {}
     for name, search in spec.extraction.items():
         try:
-            searches[name] = compile_search(
-                search.spans, search.pick, compile_path(search.path).find
-            )
+            path = compile_path(search.path)
+            searches[name] = compile_search(search.spans, search.pick, path.find)
         except FilterError as error:
             problems.append(Problem(("extraction", name, "spans"), str(error)))
         except PathError as error:
@@ -281,15 +280,12 @@ def default_budget(is_priced: bool) -> BudgetSpec:
 def describe_budget(budget: BudgetSpec) -> str:
     usd = budget.usd_per_day or 0
     dollars = "${:,.2f}" if round(usd, 2) == usd else "${:,g}"
-    parts = [
-        pattern.format(limit).removesuffix(".00")
-        for pattern, limit in (
-            (dollars, budget.usd_per_day),
-            ("{:,} tokens", budget.tokens_per_day),
-            ("{:,} calls", budget.calls_per_day),
-        )
-        if limit is not None
-    ]
+    limits = {
+        dollars: budget.usd_per_day,
+        "{:,} tokens": budget.tokens_per_day,
+        "{:,} calls": budget.calls_per_day,
+    }
+    parts = [text.format(x).removesuffix(".00") for text, x in limits.items() if x is not None]
     return " and ".join(parts) + " a day"
 
 

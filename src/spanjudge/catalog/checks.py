@@ -30,6 +30,9 @@ from spanjudge.store.catalog import KINDS, EntryKey
 MAX_ENTRIES = 2000
 """Of each kind. Every process holds them all, compiled."""
 
+_Selectors = dict[str, TargetSelector]
+"""The attachments of one project, by name."""
+
 
 @dataclass
 class CheckResult:
@@ -146,9 +149,7 @@ def _shares_a_budget(spec: AttachmentSpec, state: CatalogState) -> bool:
     return spec.shadow and spec.name in map(shadow_name, state.names("attachment", spec.project))
 
 
-def _cycles_through(
-    attachment: TargetSelector, others: dict[str, TargetSelector]
-) -> Iterator[Problem]:
+def _cycles_through(attachment: TargetSelector, others: _Selectors) -> Iterator[Problem]:
     """Finds attachments that read each other's verdicts, which could undo each other for ever."""
     own = attachment.spec.name
     paths, reached = [[own]], set()
@@ -164,9 +165,7 @@ def _cycles_through(
                 paths.append([*path, writer])
 
 
-def _level_mismatches(
-    attachment: TargetSelector, others: dict[str, TargetSelector]
-) -> Iterator[Problem]:
+def _level_mismatches(attachment: TargetSelector, others: _Selectors) -> Iterator[Problem]:
     """Warns of verdicts that the attachment reads, but which go to another kind of target."""
     target = attachment.spec.target
     for name in sorted(_writers(attachment, others)):
@@ -175,10 +174,9 @@ def _level_mismatches(
             yield Problem((_key_reading(attachment, name),), message)
 
 
-def _writers(reader: TargetSelector, others: dict[str, TargetSelector]) -> set[str]:
-    return {
-        name for name in others for read in reader.annotations_read if is_written_by(read, name)
-    }
+def _writers(reader: TargetSelector, others: _Selectors) -> set[str]:
+    annotations = reader.annotations_read
+    return {name for name in others if any(is_written_by(each, name) for each in annotations)}
 
 
 def _key_reading(reader: TargetSelector, writer: str) -> str:
@@ -186,7 +184,7 @@ def _key_reading(reader: TargetSelector, writer: str) -> str:
     return "trigger" if trigger and is_written_by(trigger.annotation, writer) else "filter"
 
 
-def _selectors_of(project: str, state: CatalogState) -> dict[str, TargetSelector]:
+def _selectors_of(project: str, state: CatalogState) -> _Selectors:
     selectors = {}
     for entry, definition in state.present("attachment"):
         if entry.key.scope == project:
@@ -222,10 +220,8 @@ def _alert_problems(spec: AlertSpec, state: CatalogState, backends: Backends) ->
 def _alert_warnings(spec: AlertSpec, state: CatalogState) -> Iterator[Problem]:
     names = state.names("attachment", spec.project)
     if watched_attachment(spec, state) is None and (close := get_close_matches(spec.watch, names)):
-        message = (
-            f"'{spec.watch}' is taken to be feedback; did you mean the attachment '{close[0]}'?"
-        )
-        yield Problem(("watch",), message)
+        hint = f"did you mean the attachment '{close[0]}'?"
+        yield Problem(("watch",), f"'{spec.watch}' is taken to be feedback; {hint}")
 
 
 def _output_mismatches(spec: AlertSpec, output: Output) -> Iterator[Problem]:
@@ -264,8 +260,6 @@ def _prompt_version(key: EntryKey, state: CatalogState) -> tuple[str, int] | Non
     """The prompt's newest version, or the one that a judge or an attachment follows."""
     if key.kind == "prompt":
         return key.name, state.version(key)
-    if key.kind == "attachment":
-        key = EntryKey("evaluator", "", (state.definition(key) or {}).get("evaluator", ""))
-    prompt = (state.definition(key) or {}).get("prompt") if key.kind == "evaluator" else None
-    version = versions_of(key.name, state)[1] if prompt else None
-    return (prompt, version) if prompt and version else None
+    judge = state.evaluator_of(key) if key.kind == "attachment" else state.definition(key) or {}
+    version = versions_of(judge["name"], state)[1] if "prompt" in judge else None
+    return (judge["prompt"], version) if version else None

@@ -221,10 +221,8 @@ def _check_expected(plan: EditPlan, key: EntryKey, expected: Precondition) -> No
 
 async def _save(tx: Transaction, plan: EditPlan, file: str | None) -> None:
     for change, definition in plan.writes:
-        is_new = change.action is Action.CREATE
-        await stored.add_version(
-            tx, change.key, change.version, definition, file=file, is_new=is_new
-        )
+        key, is_new = change.key, change.action is Action.CREATE
+        await stored.add_version(tx, key, change.version, definition, file=file, is_new=is_new)
     if file is not None:
         await stored.remember_applied(tx, file, plan.declared)
     edits = [change for change, _ in plan.writes if change.action is not Action.CREATE]
@@ -243,15 +241,7 @@ async def sync_built_ins(
 
     async def outdated(tx: Transaction) -> list[Evaluator]:
         existing = {each.key.name: each for each in await stored.current(tx, "evaluator")}
-        return [
-            evaluator
-            for name, evaluator in built_ins.items()
-            if (entry := existing.get(name)) is None
-            or (
-                (entry.definition or {}).get("kind") == BUILT_IN
-                and entry.version < evaluator.version
-            )
-        ]
+        return [each for name, each in built_ins.items() if _is_newer(each, existing.get(name))]
 
     async def sync(tx: Transaction) -> None:
         await stored.begin_edit(tx)
@@ -263,6 +253,12 @@ async def sync_built_ins(
         any_outdated = bool(await outdated(tx))
     if any_outdated:
         await database.write(sync)
+
+
+def _is_newer(built_in: Evaluator, entry: CatalogEntry | None) -> bool:
+    if entry is None:
+        return True
+    return (entry.definition or {}).get("kind") == BUILT_IN and entry.version < built_in.version
 
 
 def _built_in_definition(evaluator: Evaluator) -> Definition:

@@ -17,7 +17,7 @@ from spanjudge.catalog.models import AttachmentSpec
 from spanjudge.catalog.state import CatalogState, InvalidCatalogError, UnknownEntryError
 from spanjudge.store import Transaction
 from spanjudge.store import catalog as stored
-from spanjudge.store.catalog import EntryKey
+from spanjudge.store.catalog import CatalogEntry, EntryKey
 from spanjudge.store.engine import destinations
 from spanjudge.store.engine.targets import TargetType
 
@@ -86,33 +86,28 @@ class CatalogSnapshot:
 class LiveCatalog:
     def __init__(self, backends: Backends) -> None:
         self._backends = backends
-        self._snapshot = CatalogSnapshot()
-
-    @property
-    def latest(self) -> CatalogSnapshot:
+        self.latest = CatalogSnapshot()
         """The snapshot that this process last read, which may be out of date."""
-        return self._snapshot
 
     async def current(self, tx: Transaction) -> CatalogSnapshot:
         revision = await stored.revision(tx)
-        if revision == self._snapshot.revision:
-            return self._snapshot
-        snapshot = CatalogSnapshot(
-            revision, await CatalogState.read(tx), sink_ids=await destinations.sink_ids(tx)
-        )
-        for entry, definition in snapshot.state.present("attachment"):
+        if revision == self.latest.revision:
+            return self.latest
+        state = await CatalogState.read(tx)
+        snapshot = CatalogSnapshot(revision, state, sink_ids=await destinations.sink_ids(tx))
+        for entry, definition in state.present("attachment"):
             try:
-                snapshot.add(self._compile(entry, AttachmentSpec(**definition), snapshot.state))
+                snapshot.add(self._compile(entry, AttachmentSpec(**definition), state))
             except (ValidationError, InvalidCatalogError) as error:
                 # A newer release saved it. Intake and the other attachments go on.
                 logger.error("this process cannot run %s: %s", entry.key, error)
-        self._snapshot = snapshot
+        self.latest = snapshot
         return snapshot
 
     def _compile(
-        self, entry: stored.CatalogEntry, spec: AttachmentSpec, state: CatalogState
+        self, entry: CatalogEntry, spec: AttachmentSpec, state: CatalogState
     ) -> Attachment:
-        compiled = self._snapshot.by_id.get(entry.id)
+        compiled = self.latest.by_id.get(entry.id)
         versions = versions_of(spec.evaluator, state)
         if compiled and (compiled.version, compiled.resolved.versions) == (entry.version, versions):
             return compiled

@@ -3,12 +3,16 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import repeat
 from typing import Any
 
 from spanjudge.catalog.models import DeclaredEntry
 from spanjudge.catalog.models.catalog import with_defaults
 from spanjudge.catalog.state import CatalogState
 from spanjudge.store.catalog import KINDS, Definition, EntryKey, Kind
+
+Differences = dict[str, tuple[Any, Any]]
+"""The old and the new value of each key that differs."""
 
 
 class Action(StrEnum):
@@ -29,8 +33,7 @@ class Change:
     action: Action
     version: int
     """The entry's version once the change is made."""
-    differences: dict[str, tuple[Any, Any]] = field(default_factory=dict)
-    """The old and the new value of each key that differs."""
+    differences: Differences = field(default_factory=dict)
 
     @property
     def key(self) -> EntryKey:
@@ -119,11 +122,7 @@ class EditPlan:
         self.remove(key for key in present if key not in named)
 
     def _write(
-        self,
-        key: EntryKey,
-        action: Action,
-        definition: Definition | None,
-        differences: dict[str, Any],
+        self, key: EntryKey, action: Action, definition: Definition | None, differences: Differences
     ) -> None:
         change = Change(*key, action, self.after.add_version(key, definition), differences)
         self.changes.append(change)
@@ -165,7 +164,7 @@ class EditPlan:
         return None if stored and not _differences(key.kind, last, stored) else Action.CONFLICT
 
 
-def _differences(kind: Kind, old: Definition, new: Definition) -> dict[str, tuple[Any, Any]]:
+def _differences(kind: Kind, old: Definition, new: Definition) -> Differences:
     old, new = with_defaults(kind, old), with_defaults(kind, new)
     pairs = {key: (old.get(key), new.get(key)) for key in old | new}
     return {key: pair for key, pair in pairs.items() if not _same(*pair, key == "input_mapping")}
@@ -174,13 +173,9 @@ def _differences(kind: Kind, old: Definition, new: Definition) -> dict[str, tupl
 def _same(old: Any, new: Any, is_literal: bool) -> bool:
     """As `==`, except that true is not 1. In a literal, which may be read as text, nor is 1.0."""
     if isinstance(old, dict) and isinstance(new, dict):
-        return old.keys() == new.keys() and all(
-            _same(old[key], new[key], is_literal) for key in old
-        )
+        return old.keys() == new.keys() and all(_same(old[x], new[x], is_literal) for x in old)
     if isinstance(old, list) and isinstance(new, list):
-        return len(old) == len(new) and all(
-            _same(x, y, is_literal) for x, y in zip(old, new, strict=True)
-        )
+        return len(old) == len(new) and all(map(_same, old, new, repeat(is_literal)))
     if is_literal and type(old) is not type(new):
         return False
     return bool(old == new) and isinstance(old, bool) == isinstance(new, bool)

@@ -8,7 +8,7 @@ from spanjudge.catalog.editing import Editor, EditResult
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models import Catalog, PromptSpec
 from spanjudge.catalog.planning import EditPlan
-from spanjudge.catalog.shadows import derive_shadow, remove_shadow, shadow_key, shadowed_version
+from spanjudge.catalog.shadows import derive_shadow, remove_shadow, shadow_key
 from spanjudge.catalog.state import CatalogState, InvalidCatalogError
 from spanjudge.store import Database, Transaction
 from spanjudge.store import catalog as stored
@@ -112,7 +112,9 @@ async def end_shadow(
 
 
 def _check_shadow(plan: EditPlan, live: EntryKey, expected: Precondition) -> None:
-    expected.check(f"the shadow of {live.path}", shadowed_version(plan.before, live))
+    shadow = plan.before.definition(shadow_key(live))
+    version = versions_of(shadow["evaluator"], plan.before)[1] if shadow else None
+    expected.check(f"the shadow of {live.path}", version)
 
 
 def _pin(plan: EditPlan, evaluator: str, version: int | None) -> str:

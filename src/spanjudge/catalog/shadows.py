@@ -46,11 +46,8 @@ def remove_shadow(plan: EditPlan, shadow: EntryKey) -> None:
     judge, copy = state.evaluator_of(shadow), EntryKey("evaluator", "", definition["evaluator"])
     plan.remove([shadow])
     prompt, tag = judge.get("prompt", ""), judge.get("tag") or ""
-    if (
-        tag.startswith(SHADOW_TAG_PREFIX)
-        and not state.users_of(copy)
-        and copy.name not in plan.datasets
-    ):
+    is_used = state.users_of(copy) or copy.name in plan.datasets
+    if tag.startswith(SHADOW_TAG_PREFIX) and not is_used:
         plan.remove([copy])
         followed = {(x.get("prompt"), x.get("tag")) for _, x in state.present("evaluator")}
         if (prompt, tag) not in followed:
@@ -65,23 +62,19 @@ def sync_shadows(plan: EditPlan, backends: Backends) -> None:
         version = _derived_version(after, shadow)
         if was.get("shadow") or version is None or _derived_version(before, shadow) != version:
             continue
-        now, prompt = after.definition(live), after.evaluator_of(live).get("prompt")
-        is_edited = now != was or after.evaluator_of(live) != before.evaluator_of(live)
-        if not is_edited:
+        now, judge = after.definition(live), before.evaluator_of(live)
+        prompt = after.evaluator_of(live).get("prompt")
+        if now == was and after.evaluator_of(live) == judge:
             _refuse_own_edit(plan, live, shadow, version)
-        elif now and (now["evaluator"], prompt) == _judge_and_prompt(before, live):
+        elif now and (now["evaluator"], prompt) == (judge.get("name"), judge.get("prompt")):
             derive_shadow(plan, live, version)
-            if not _can_run(after, shadow, backends):
+            try:
+                compile_attachment(AttachmentSpec(**after.require(shadow)), after, backends)
+            except InvalidCatalogError:  # The shadow's version cannot run with the new settings.
                 remove_shadow(plan, shadow)
         else:
             remove_shadow(plan, shadow)
     _end_shadows_of_live_versions(plan)
-
-
-def shadowed_version(state: CatalogState, live: EntryKey) -> int | None:
-    """The version of the prompt that runs in this attachment's shadow."""
-    shadow = state.definition(shadow_key(live))
-    return versions_of(shadow["evaluator"], state)[1] if shadow else None
 
 
 def _end_shadows_of_live_versions(plan: EditPlan) -> None:
@@ -102,21 +95,8 @@ def _refuse_own_edit(plan: EditPlan, live: EntryKey, shadow: EntryKey, version: 
         raise InvalidCatalogError.of(cause)
 
 
-def _judge_and_prompt(state: CatalogState, attachment: EntryKey) -> tuple[str | None, str | None]:
-    judge = state.evaluator_of(attachment)
-    return judge.get("name"), judge.get("prompt")
-
-
 def _derived_version(state: CatalogState, shadow: EntryKey) -> int | None:
     """The shadow's version of the prompt, or None unless `derive_shadow` made the attachment."""
     judge = state.evaluator_of(shadow)
     tag = judge.get("tag") or ""
     return state.tags_of(judge["prompt"]).get(tag) if tag.startswith(SHADOW_TAG_PREFIX) else None
-
-
-def _can_run(state: CatalogState, shadow: EntryKey, backends: Backends) -> bool:
-    try:
-        compile_attachment(AttachmentSpec(**state.definition(shadow) or {}), state, backends)
-    except InvalidCatalogError:
-        return False
-    return True

@@ -3,13 +3,7 @@
 from spanjudge.catalog.models.alert import AlertSpec
 from spanjudge.catalog.models.attachment import AttachmentSpec, BudgetSpec
 from spanjudge.catalog.models.catalog import SPECS, Catalog, DeclaredEntry
-from spanjudge.catalog.models.evaluator import (
-    CodeSpec,
-    EvaluatorSpec,
-    JudgeSpec,
-    PromptSpec,
-    evaluator_spec,
-)
+from spanjudge.catalog.models.evaluator import CodeSpec, EvaluatorSpec, JudgeSpec, PromptSpec
 from spanjudge.catalog.models.fields import Name, OutputSpec
 
 __all__ = [
@@ -25,5 +19,4 @@ __all__ = [
     "Name",
     "OutputSpec",
     "PromptSpec",
-    "evaluator_spec",
 ]

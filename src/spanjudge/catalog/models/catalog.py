@@ -57,9 +57,8 @@ class Catalog(StrictModel):
             key = EntryKey("attachment", each.project, each.name)
             yield DeclaredEntry(key, _dump(each), ("attachments", index))
         for index, alert in enumerate(self.alerts):
-            yield DeclaredEntry(
-                EntryKey("alert", alert.project, alert.name), _dump(alert), ("alerts", index)
-            )
+            key = EntryKey("alert", alert.project, alert.name)
+            yield DeclaredEntry(key, _dump(alert), ("alerts", index))
 
 
 def with_defaults(kind: Kind, definition: Definition) -> Definition:
@@ -68,9 +67,8 @@ def with_defaults(kind: Kind, definition: Definition) -> Definition:
 
 
 def _prompt(spec: PromptSpec, location: Location) -> DeclaredEntry:
-    return DeclaredEntry(
-        EntryKey("prompt", "", spec.name), spec.definition(), location, tuple(spec.tags)
-    )
+    key = EntryKey("prompt", "", spec.name)
+    return DeclaredEntry(key, spec.definition(), location, tuple(spec.tags))
 
 
 def _dump(spec: BaseModel) -> Definition:

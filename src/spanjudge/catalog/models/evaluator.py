@@ -84,10 +84,7 @@ class TemplateSpec(StrictModel):
 
     def expanded(self) -> tuple[PromptSpec, JudgeSpec]:
         template = TEMPLATES[self.template]
-        messages = [
-            MessageSpec.model_validate({"role": role, "content": content})
-            for role, content in template.messages
-        ]
+        messages = [MessageSpec(**each._asdict()) for each in template.messages]
         prompt = PromptSpec(
             name=self.name, provider=self.provider, model=self.model, messages=messages
         )

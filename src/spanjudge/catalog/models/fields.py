@@ -157,9 +157,8 @@ def _expand_short_mask(value: Any) -> Any:
     names = [str(each).strip().lower() for each in given]
     for name in names:
         if name not in _MASKED_KINDS:
-            raise ValueError(
-                f"'{name}' is not a kind of data to mask; {did_you_mean(name, _MASKED_KINDS)}"
-            )
+            hint = did_you_mean(name, _MASKED_KINDS)
+            raise ValueError(f"'{name}' is not a kind of data to mask; {hint}")
     return {kind: kind in names for kind in _MASKED_KINDS}
 
 
