@@ -4,7 +4,7 @@ from fastapi import FastAPI
 from playwright.async_api import expect
 
 from spanjudge.web import create_site
-from spanjudge.web.assets import static_url
+from spanjudge.web.rendering import static_url
 from spanjudge.web.urls import PROJECT, page_url
 from tests.browser import in_browser
 from tests.clients import client_for

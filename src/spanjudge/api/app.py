@@ -6,7 +6,7 @@ from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import APIRouter, Depends, FastAPI, Request
+from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
@@ -47,11 +47,10 @@ _ERROR_STATUSES: Mapping[type[Exception], HTTPStatus] = {
 
 def create_app(processors: Processors, unready_reasons: Callable[[], list[str]] = list) -> FastAPI:
     """`unready_reasons` says why the process is not ready, apart from the database."""
-    context = processors.context
-    topology, database = context.topology, context.database
+    context, topology = processors.context, processors.context.topology
     # FastAPI's own pages of documentation load scripts from a CDN.
     app = FastAPI(title="spanjudge", version=version("spanjudge"), docs_url=None, redoc_url=None)
-    app.state.keyring = Keyring(database)
+    app.state.keyring = Keyring(context.database)
     app.add_middleware(KeepEncodedSlashes)
     app.add_middleware(ReadViewerZone)
     app.add_middleware(Guard, topology=topology, keyring=app.state.keyring)
@@ -64,29 +63,24 @@ def create_app(processors: Processors, unready_reasons: Callable[[], list[str]] 
     if Role.INTAKE in topology.roles:
         app.include_router(otlp_routes(processors.intake, topology.limits.request_bytes))
     if Role.WEB in topology.roles:
-        for routes in _routers(processors):
+        # A project's name may hold slashes, so the first route that fits a path takes it.
+        for routes in (
+            catalog_routes(context),
+            stored_traffic_routes(context, processors.budgets),
+            dataset_routes(context),
+            experiment_routes(context),
+            review_routes(context),
+            operation_routes(context),
+            entry_routes(context),
+            annotation_routes(context),
+            chart_routes(context),
+            dead_letter_routes(context, processors.intake),
+            search_routes(context),
+        ):
             app.include_router(routes, dependencies=[Depends(refuse_unknown_parameters)])
         # Phoenix's client sends parameters that mean nothing here, such as `sync`.
         app.include_router(phoenix_routes(context))
     return app
-
-
-def _routers(processors: Processors) -> list[APIRouter]:
-    """A project's name may hold slashes, so the first route that fits a path takes it."""
-    context = processors.context
-    return [
-        catalog_routes(context),
-        stored_traffic_routes(context, processors.budgets),
-        dataset_routes(context),
-        experiment_routes(context),
-        review_routes(context),
-        operation_routes(context),
-        entry_routes(context),
-        annotation_routes(context),
-        chart_routes(context),
-        dead_letter_routes(context, processors.intake),
-        search_routes(context),
-    ]
 
 
 async def _invalid_request(_: Request, error: Exception) -> JSONResponse:

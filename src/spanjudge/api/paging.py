@@ -28,6 +28,5 @@ class Page(Listing[Item], Generic[Item]):
 
 def page_of(found: Sequence[Item], limit: int, cursor_of: Callable[[Item], object]) -> Page[Item]:
     """Fetch `limit + 1` items as `found`: the extra one shows that a next page exists."""
-    more = len(found) > limit
-    cursor = str(cursor_of(found[limit - 1])) if more else None
+    cursor = str(cursor_of(found[limit - 1])) if len(found) > limit else None
     return Page(data=list(found[:limit]), next_cursor=cursor)

@@ -45,10 +45,13 @@ _SHORT_RANGES = (3600, 6 * 3600)
 
 
 class DashboardQuery(BaseModel):
+    """The page's whole state is in its URL, so a refresh, a link and the back button keep it."""
+
     last: Annotated[Duration, Field(gt=0, le=3660 * DAY)] | None = None
     since: Moment | None = None
     until: ChartMoment | None = None
     split: Dimension = ""
+    view: Literal["charts", "tables"] = "charts"
 
     @model_validator(mode="after")
     def _is_a_range(self) -> Self:

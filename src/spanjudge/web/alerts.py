@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
+from spanjudge.api.paging import page_of
 from spanjudge.features.alerts.status import AlertEvidence, find_evidence, list_firings
 from spanjudge.features.time_ranges import Moment
 from spanjudge.runtime.context import Context
@@ -22,15 +23,9 @@ def alert_pages(context: Context) -> APIRouter:
     @router.get(f"{PROJECT}/alert-history")
     async def history(request: Request, project: str, before: Moment | None = None) -> Response:
         fired = await list_firings(context.database, project, FIRINGS_PER_PAGE + 1, before)
-        has_more = len(fired) > FIRINGS_PER_PAGE
-        return render(
-            request,
-            "charts/alert_history.html",
-            project=project,
-            fired=fired[:FIRINGS_PER_PAGE],
-            before=before,
-            older=fired[-2].fired_at.isoformat() if has_more else None,
-        )
+        page = page_of(fired, FIRINGS_PER_PAGE, lambda each: each.fired_at.isoformat())
+        template = "charts/alert_history.html"
+        return render(request, template, project=project, fired=page, before=before)
 
     @router.get("/alerts/{alert_id}")
     async def alert(alert_id: int, since: Annotated[int, Query(ge=0, lt=2**33)] = 0) -> Response:

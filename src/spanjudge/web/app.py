@@ -5,39 +5,23 @@ from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
-from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.exceptions import HTTPException
 
-from spanjudge.api import create_app
+from spanjudge.api.app import create_app
 from spanjudge.config import Role
-from spanjudge.runtime.context import Context
 from spanjudge.topologies.roles import Processors
 from spanjudge.web.alerts import alert_pages
-from spanjudge.web.assets import Assets
-from spanjudge.web.attachment import attachment_pages
 from spanjudge.web.builder import builder_pages
 from spanjudge.web.catalog import catalog_pages
-from spanjudge.web.dashboard import dashboard_pages
+from spanjudge.web.dashboards import attachment_pages, dashboard_pages
 from spanjudge.web.datasets import dataset_pages
 from spanjudge.web.login import login_pages
-from spanjudge.web.projects import project_pages
-from spanjudge.web.rendering import render
+from spanjudge.web.rendering import Assets, render
 from spanjudge.web.review import review_pages
 from spanjudge.web.traffic import traffic_pages
 from spanjudge.web.urls import with_escaped_slashes
-
-PAGES: list[Callable[[Context], APIRouter]] = [
-    alert_pages,
-    attachment_pages,
-    catalog_pages,
-    traffic_pages,
-    project_pages,
-    dashboard_pages,
-    login_pages,
-    dataset_pages,
-    review_pages,
-]
 
 
 def create_site(processors: Processors, unready_reasons: Callable[[], list[str]] = list) -> FastAPI:
@@ -46,7 +30,14 @@ def create_site(processors: Processors, unready_reasons: Callable[[], list[str]]
     if Role.WEB in context.topology.roles:
         app.mount("/static", Assets())
         for pages in (
-            *(each(context) for each in PAGES),
+            alert_pages(context),
+            attachment_pages(context),
+            catalog_pages(context),
+            traffic_pages(context),
+            dashboard_pages(context),
+            login_pages(context),
+            dataset_pages(context),
+            review_pages(context),
             builder_pages(context, processors.budgets),
         ):
             app.include_router(pages, include_in_schema=False)

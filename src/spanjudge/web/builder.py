@@ -29,7 +29,7 @@ from spanjudge.features.preview.examples import Preview
 from spanjudge.runtime.context import Context
 from spanjudge.store.columns import to_json
 from spanjudge.web.rendering import render, templates
-from spanjudge.web.score_colours import ScoreColours
+from spanjudge.web.score_colours import tone_within
 from spanjudge.web.urls import page_url
 
 
@@ -46,7 +46,7 @@ def builder_pages(context: Context, budgets: BudgetAccounts) -> APIRouter:
     ) -> tuple[DraftCheck, PreviewSetup | None, Preview | None]:
         """Finds the examples and the day's estimate, and evaluates nothing."""
         checked, setup = await prepare_preview(context, form.draft, form.examples)
-        found = await setup.run(context, budgets, form.examples, evaluate=False) if setup else None
+        found = await setup.run(context, budgets, evaluate=False) if setup else None
         return checked, setup, found
 
     @router.get("/builder")
@@ -62,15 +62,14 @@ def builder_pages(context: Context, budgets: BudgetAccounts) -> APIRouter:
         built_in = context.backends.built_ins.get(draft.attachment["evaluator"])
         models = {each["model"] for _, each in state.present("prompt")}
         models |= {x for each in context.topology.providers.values() for x in each.prices}
+        projects = sorted({*start.projects, draft.attachment["project"]}) if start.projects else []
         return render(
             request,
             "builder/form.html",
             draft=draft,
             about=built_in.description if built_in else "",
             draft_json=draft.model_dump_json(),
-            projects=sorted({*start.projects, draft.attachment["project"]})
-            if start.projects
-            else [],
+            projects=projects,
             providers=sorted(context.backends.providers),
             models=sorted(models),
             datasets=start.datasets,
@@ -110,7 +109,7 @@ def builder_pages(context: Context, budgets: BudgetAccounts) -> APIRouter:
         checked, setup = await prepare_preview(context, form.draft, form.examples)
         if setup is None or not setup.is_ready:
             return _reply(checked)
-        found = await setup.run(context, budgets, form.examples, evaluate=True)
+        found = await setup.run(context, budgets, evaluate=True)
         return _reply(checked, html=_examples(setup, found))
 
     @router.post("/v1/builder/save")
@@ -137,9 +136,7 @@ def _part(name: str, **context: object) -> str:
 
 
 def _examples(setup: PreviewSetup | None, found: Preview | None) -> str:
-    tone_of = setup and partial(
-        ScoreColours.for_output, setup.attachment.resolved.output.compiled()
-    )
+    tone_of = setup and partial(tone_within, setup.attachment.resolved.output.compiled())
     return _part("examples", setup=setup, found=found, tone_of=tone_of)
 
 

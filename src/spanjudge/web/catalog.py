@@ -43,10 +43,8 @@ def catalog_pages(context: Context) -> APIRouter:
 
     @router.get("/evaluators/{name:text}")
     async def evaluator(request: Request, name: str, version: int | None = None) -> Response:
-        history, state = (
-            await editor.versions(EntryKey("evaluator", "", name)),
-            await editor.state(),
-        )
+        history = await editor.versions(EntryKey("evaluator", "", name))
+        state = await editor.state()
         return render(
             request,
             "catalog/evaluator.html",
@@ -88,6 +86,4 @@ def _evaluator(state: CatalogState, name: str) -> EvaluatorView:
 def _prompt(state: CatalogState, name: str) -> PromptView:
     key = EntryKey("prompt", "", name)
     users = [_evaluator(state, each.name) for each in state.users_of(key)]
-    return PromptView(
-        name, state.version(key), state.definition(key) or {}, state.tags_of(name), users
-    )
+    return PromptView(name, state.version(key), state.require(key), state.tags_of(name), users)

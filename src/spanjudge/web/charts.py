@@ -326,24 +326,8 @@ class ChartCard:
         steps: dict[int, list[dict[str, Any]]] = {}
         for line, colour in self.drawn:
             for point in line.points:
-                summary, found = point.figure, self.metric.estimate(point.figure)
-                text = f"{self.metric.interval(summary)} · " if found else ""
-                shares = (
-                    f"{x} {ChartMetric.share(summary.labels[x].value)}"
-                    for x in self.labels
-                    if x in summary.labels
-                )
-                steps.setdefault(int(point.start.timestamp()), []).append(
-                    {
-                        "name": self.name_of(line.value),
-                        "filter": None if line.value == OTHER else line.value,
-                        "colour": colour or self.metric.tone(summary),
-                        "y": self.plot.y(found.value) if found else 100,
-                        "value": self.metric.value(summary),
-                        "detail": text + self.metric.counts(summary),
-                        "shares": "" if line.value else " · ".join(shares),
-                    }
-                )
+                row = self._tooltip_row(line, colour, point.figure)
+                steps.setdefault(int(point.start.timestamp()), []).append(row)
         versions = [(each.at.timestamp(), each.what) for each in self.versions]
         return {
             "since": self.window.since,
@@ -353,6 +337,20 @@ class ChartCard:
             "versions": versions,
             "split": self.dimension,
             "cases": self.cases_url(),
+        }
+
+    def _tooltip_row(self, line: ChartLine, colour: str, summary: ScoreSummary) -> dict[str, Any]:
+        metric, found = self.metric, self.metric.estimate(summary)
+        labels = [each for each in self.labels if each in summary.labels]
+        shares = (f"{each} {metric.share(summary.labels[each].value)}" for each in labels)
+        return {
+            "name": self.name_of(line.value),
+            "filter": None if line.value == OTHER else line.value,
+            "colour": colour or metric.tone(summary),
+            "y": self.plot.y(found.value) if found else 100,
+            "value": metric.value(summary),
+            "detail": (f"{metric.interval(summary)} · " if found else "") + metric.counts(summary),
+            "shares": "" if line.value else " · ".join(shares),
         }
 
 

@@ -15,27 +15,27 @@ class ScoreColours:
         self.outputs = outputs_of(catalog, project)
 
     def of(self, name: str, label: str | None, score: float | None) -> str | None:
-        """Returns `good` or `bad`, or None if the output has no direction or no dividing line."""
-        return self.for_output(self.outputs.get(name, Output()), label, score)
-
-    @classmethod
-    def for_output(cls, output: Output, label: str | None, score: float | None) -> str | None:
-        scores = cls._choices(output, label)
-        score = scores.get(label or "") if score is None else score
-        known = [each for each in scores.values() if each is not None]
-        middle = (min(known) + max(known)) / 2 if known else None
-        threshold = middle if output.threshold is None else output.threshold
-        if score is None or score == middle or threshold is None or output.direction is None:
-            return None
-        is_good = score >= threshold if output.direction == "maximize" else score <= threshold
-        return "good" if is_good else "bad"
+        return tone_within(self.outputs.get(name, Output()), label, score)
 
     def choices(self, annotation: Annotation) -> dict[str, float | None]:
         """Returns the labels that a correction can choose, with their scores. Empty means any."""
-        return self._choices(self.outputs.get(annotation.name, Output()), annotation.label)
+        return _choices(self.outputs.get(annotation.name, Output()), annotation.label)
 
-    @staticmethod
-    def _choices(output: Output, label: str | None) -> dict[str, float | None]:
-        if not output.choices and label in _BOOLEAN_SCORES:
-            return dict(_BOOLEAN_SCORES)
-        return {each.label: each.score for each in output.choices}
+
+def tone_within(output: Output, label: str | None, score: float | None) -> str | None:
+    """Returns `good` or `bad`, or None if the output has no direction or no dividing line."""
+    scores = _choices(output, label)
+    score = scores.get(label or "") if score is None else score
+    known = [each for each in scores.values() if each is not None]
+    middle = (min(known) + max(known)) / 2 if known else None
+    threshold = middle if output.threshold is None else output.threshold
+    if score is None or score == middle or threshold is None or output.direction is None:
+        return None
+    is_good = score >= threshold if output.direction == "maximize" else score <= threshold
+    return "good" if is_good else "bad"
+
+
+def _choices(output: Output, label: str | None) -> dict[str, float | None]:
+    if not output.choices and label in _BOOLEAN_SCORES:
+        return dict(_BOOLEAN_SCORES)
+    return {each.label: each.score for each in output.choices}

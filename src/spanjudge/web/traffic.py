@@ -1,10 +1,11 @@
 """The pages that list and show traces and sessions, and the results of the search box."""
 
 import asyncio
+from collections import defaultdict
 from contextlib import suppress
 from datetime import datetime
 from http import HTTPStatus
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
@@ -13,7 +14,9 @@ from pydantic import ValidationError
 from spanjudge.api.parameters import ZONE_COOKIE
 from spanjudge.api.search import PagedCriteria
 from spanjudge.config import Problem
-from spanjudge.extraction import SessionPayload, TracePayload
+from spanjudge.conventions import NormalizedSpan
+from spanjudge.extraction import SessionPayload, SpanPayload, TracePayload
+from spanjudge.extraction.tree import SpanTree
 from spanjudge.features.explain.unscored import unscored
 from spanjudge.features.feedback.manual import correction_identifier
 from spanjudge.features.lookup import UnknownIdError
@@ -27,16 +30,21 @@ from spanjudge.store.features.search import TraceOrSession
 from spanjudge.web.formats import wall_clock
 from spanjudge.web.rendering import render
 from spanjudge.web.score_colours import ScoreColours
-from spanjudge.web.timeline import timeline
 from spanjudge.web.urls import PROJECT, page_url, target_url
 
 ROWS_PER_PAGE = 50
 SPANS_PER_PAGE = 300
 TURNS_PER_PAGE = 50
 
-_TIMES = ("since", "until")
-
 Start = Annotated[int, Query(ge=0)]
+
+
+class TimelineBar(NamedTuple):
+    span: SpanPayload
+    depth: int
+    start: float
+    """`start` and `length` are percentages of the trace's time."""
+    length: float
 
 
 def traffic_pages(context: Context) -> APIRouter:
@@ -48,9 +56,8 @@ def traffic_pages(context: Context) -> APIRouter:
         times: dict[str, datetime] = {}
         try:
             query = PagedCriteria.model_validate({"limit": ROWS_PER_PAGE} | given)
-            times = {
-                name: getattr(query, name) for name in _TIMES if _is_absolute_time(given.get(name))
-            }
+            absolute = [name for name in ("since", "until") if _is_absolute_time(given.get(name))]
+            times = {name: getattr(query, name) for name in absolute}
             # With offsets in its times, the URL finds the same for someone in another zone.
             exact = given | {name: moment.isoformat() for name, moment in times.items()}
             if exact != given and ZONE_COOKIE in request.cookies:
@@ -117,7 +124,7 @@ def traffic_pages(context: Context) -> APIRouter:
     ) -> Response:
         values = await page_values(project, "trace", trace_id, span)
         payload: TracePayload | None = values["payload"]
-        bars = await asyncio.to_thread(timeline, payload) if payload else []
+        bars = await asyncio.to_thread(_timeline, payload) if payload else []
         start = _page_start([bar.span.span_id for bar in bars], span, start, SPANS_PER_PAGE)
         values |= {"bars": bars, "start": start, "step": SPANS_PER_PAGE}
         values["chosen"] = payload.span_by_id(span) if payload else None
@@ -133,9 +140,8 @@ def traffic_pages(context: Context) -> APIRouter:
         turns = payload.traces if payload else []
         ids = [each.trace_id for each in turns]
         start = _page_start(ids, turn, start, TURNS_PER_PAGE)
-        on_turns = await trace_annotations(
-            context.database, project, ids[start : start + TURNS_PER_PAGE]
-        )
+        shown = ids[start : start + TURNS_PER_PAGE]
+        on_turns = await trace_annotations(context.database, project, shown)
         values |= {"turns": turns, "on_turns": on_turns, "start": start, "step": TURNS_PER_PAGE}
         return await asyncio.to_thread(render, request, "traffic/session.html", **values)
 
@@ -157,6 +163,27 @@ def traffic_pages(context: Context) -> APIRouter:
         return render(request, "traffic/search.html", q=q, hits=found)
 
     return router
+
+
+def _timeline(trace: TracePayload) -> list[TimelineBar]:
+    """The rows of a waterfall chart: each span under its parent, after its earlier siblings."""
+    parents = SpanTree([span.normalized for span in trace.spans]).parent
+    children: dict[NormalizedSpan | None, list[SpanPayload]] = defaultdict(list)
+    for span in trace.spans:
+        children[parents[span.normalized]].append(span)
+    # A child whose clock is slow may begin before its root.
+    times = [at for span in trace.spans for at in (span.start_ns, span.end_ns) if at] or [0]
+    origin_ns = min(times)
+    scale = 100 / max(max(times) - origin_ns, 1)
+    bars = []
+    stack = [(span, 0) for span in reversed(children[None])]
+    while stack:
+        span, depth = stack.pop()
+        start_ns = span.start_ns or origin_ns
+        length = (span.end_ns or start_ns) - start_ns
+        bars.append(TimelineBar(span, depth, (start_ns - origin_ns) * scale, length * scale))
+        stack += [(child, depth + 1) for child in reversed(children[span.normalized])]
+    return bars
 
 
 def _page_start(ids: list[str], chosen: str, start: int, step: int) -> int:

@@ -93,9 +93,8 @@ def _changed(old: list[str], new: list[str]) -> Iterator[DiffLine]:
     """The removed and the added lines, with the words marked that the other side lacks."""
     was, now = (_WORD.findall("\n".join(lines)) for lines in (old, new))
     is_marked = bool(old and new) and max(len(was), len(now)) <= _MAX_WORDS_MARKED
-    steps = (
-        Indel.opcodes(was, now).as_list() if is_marked else [("equal", 0, len(was), 0, len(now))]
-    )
+    unmarked = [("equal", 0, len(was), 0, len(now))]
+    steps = Indel.opcodes(was, now).as_list() if is_marked else unmarked
     if old:
         yield from _split("removed", [(was[a:b], tag != "equal") for tag, a, b, _, _ in steps])
     if new:

@@ -57,10 +57,8 @@ class DraftCheck:
             return step()
         except ValidationError as error:
             found = [
-                Problem.from_pydantic(
-                    {**each, "msg": _PLAIN_MESSAGES.get(each["type"], each["msg"])}
-                )
-                for each in error.errors()
+                Problem.from_pydantic({**x, "msg": _PLAIN_MESSAGES.get(x["type"], x["msg"])})
+                for x in error.errors()
             ]
         except InvalidCatalogError as error:
             found = error.problems
@@ -101,9 +99,8 @@ def check_draft(draft: Draft, state: CatalogState, backends: Backends) -> DraftC
         _check_together(checked, catalog, draft, state, backends)
     if (prompt := specs.get("prompt")) and backends.provider(prompt.provider).lacks_key:
         advice = "give it one in the topology, or the judge will be paused"
-        checked.warnings.append(
-            Problem(("prompt", "provider"), f"the provider has no API key; {advice}")
-        )
+        message = f"the provider has no API key; {advice}"
+        checked.warnings.append(Problem(("prompt", "provider"), message))
     if prompt and (ending := backends.provider(prompt.provider).shutdown_warning(prompt.model)):
         checked.warnings.append(Problem(("prompt", "model"), f"{ending}; choose a current one"))
     return checked
@@ -160,4 +157,4 @@ def _choices(given: list[dict[str, Any]] | None) -> Any:
         return OutputSpec.model_validate({"choices": choices}).choices
     except ValidationError as error:
         cause = Problem.from_pydantic(error.errors()[0]).message
-        raise InvalidCatalogError(Problem((), cause)) from None
+        raise InvalidCatalogError.of(cause) from None

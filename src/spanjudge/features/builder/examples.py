@@ -49,24 +49,18 @@ class PreviewSetup:
     sampling_rate: float
     is_ready: bool
     """Whether the attachment has the draft's own evaluator, and not the stand-in."""
+    selection: ExampleSelection
 
-    async def run(
-        self,
-        context: Context,
-        budgets: BudgetAccounts,
-        selection: ExampleSelection,
-        *,
-        evaluate: bool,
-    ) -> Preview:
-        about = (context, budgets, self.attachment)
+    async def run(self, context: Context, budgets: BudgetAccounts, *, evaluate: bool) -> Preview:
+        attachment, selection = self.attachment, self.selection
         if selection.source == "dataset":
             return await preview_on_dataset(
-                *about, selection.dataset, selection.limit, evaluate=evaluate
+                context, budgets, attachment, selection.dataset, selection.limit, evaluate=evaluate
             )
         if selection.source == "ids":
             ids = selection.ids.replace(",", " ").split()[:MAX_EXAMPLES]
-            return await preview(*about, ids=ids, limit=0, evaluate=evaluate)
-        return await preview(*about, limit=selection.limit, evaluate=evaluate)
+            return await preview(context, budgets, attachment, ids=ids, limit=0, evaluate=evaluate)
+        return await preview(context, budgets, attachment, limit=selection.limit, evaluate=evaluate)
 
 
 async def check_with_examples(
@@ -97,10 +91,12 @@ async def prepare_preview(
         for name in names:
             paths.setdefault(name, name if name.isidentifier() else f"$[{json.dumps(name)}]")
         checked = await asyncio.to_thread(check_draft, draft, state, context.backends)
-    return checked, await asyncio.to_thread(_compile, checked, state, context.backends)
+    return checked, await asyncio.to_thread(_compile, checked, selection, state, context.backends)
 
 
-def _compile(checked: DraftCheck, state: CatalogState, backends: Backends) -> PreviewSetup | None:
+def _compile(
+    checked: DraftCheck, selection: ExampleSelection, state: CatalogState, backends: Backends
+) -> PreviewSetup | None:
     if (spec := checked.attachment) is None:
         return None
     is_mapped = checked.variables is not None and all(x.mapping for x in checked.variables)
@@ -111,7 +107,8 @@ def _compile(checked: DraftCheck, state: CatalogState, backends: Backends) -> Pr
         attachment = compile_attachment(stand_in, state, backends)
     attachment.warm_up()
     in_full = attachment.spec.model_copy(update={"sampling_rate": 1.0})
-    return PreviewSetup(replace(attachment, spec=in_full), spec.sampling_rate, plan is not None)
+    attachment = replace(attachment, spec=in_full)
+    return PreviewSetup(attachment, spec.sampling_rate, plan is not None, selection)
 
 
 async def _bound_only_in_dataset(

@@ -138,8 +138,7 @@ def _new_attachment(project: str, evaluator: str, state: CatalogState) -> Defini
 
 def _attachment_key(link: BuilderQuery, state: CatalogState) -> EntryKey:
     """The project may be left out, or be written as PROJECT/NAME."""
-    keys = [entry.key for entry, _ in state.present("attachment")]
-    for key in keys:
+    for key in (entry.key for entry, _ in state.present("attachment")):
         if link.attachment in (key.name, key.path) and link.project in ("", key.scope):
             return key
     raise UnknownEntryError(EntryKey("attachment", link.project, link.attachment))
@@ -178,9 +177,8 @@ def _open_saved(
     shown = {"attachment": attachment, "evaluator": evaluator, "prompt": prompt}
     catalog = Catalog.model_validate({f"{each.kind}s": [shown[each.kind]] for each in opened})
     versions = opened_entries(list(catalog.entries())[::-1], state)
-    return _with_choice_rows(
-        Draft(prompt=prompt, evaluator=evaluator, attachment=attachment, opened=versions)
-    )
+    draft = Draft(prompt=prompt, evaluator=evaluator, attachment=attachment, opened=versions)
+    return _with_choice_rows(draft)
 
 
 def _with_choice_rows(draft: Draft) -> Draft:
@@ -190,8 +188,7 @@ def _with_choice_rows(draft: Draft) -> Draft:
 
 
 def _unique_evaluator_name(name: str, state: CatalogState) -> str:
-    taken = {*state.names("evaluator"), *state.names("prompt")}
-    return _unique_name(name, taken)
+    return _unique_name(name, {*state.names("evaluator"), *state.names("prompt")})
 
 
 def _unique_name(name: str, taken: Container[str]) -> str:

@@ -29,9 +29,8 @@ def overwrite_problems(plan: EditPlan, opened: Sequence[OpenedEntry]) -> list[Pr
     seen, outdated = {each.key for each in opened}, changed_elsewhere(opened, plan.before)
     problems = []
     for change, _ in plan.writes:
-        key, place = change.key, (f"{change.kind}s", 0, "name")
-        if key.kind == "tag":
-            place = ("prompts", 0, "name")
+        key = change.key
+        place = ("prompts" if key.kind == "tag" else f"{key.kind}s", 0, "name")
         if key in outdated:
             verb = "moved" if key.kind == "tag" else "changed"
             advice = "reload to see that, or save yours under another name"

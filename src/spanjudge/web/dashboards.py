@@ -1,0 +1,142 @@
+"""The list of projects, a project's dashboard, the cases of a chart, and an attachment's page."""
+
+import shlex
+from functools import partial
+from typing import Annotated, Literal
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+
+from spanjudge.api.paging import RowCursor
+from spanjudge.config import format_duration
+from spanjudge.engine.runner.judge_traces import is_judge_project, judge_project
+from spanjudge.features import dashboards
+from spanjudge.features.charts.cases import CasesQuery, read_case_details
+from spanjudge.features.charts.series import ChartMoment
+from spanjudge.features.dashboards import DashboardQuery
+from spanjudge.features.status.status import read_status
+from spanjudge.runtime.context import Context
+from spanjudge.store.columns import to_json
+from spanjudge.store.engine.rollups import DAY
+from spanjudge.store.engine.runs import RunStatus
+from spanjudge.web.charts import ChartCard, ChartMetric, colours_of, iso_time
+from spanjudge.web.rendering import render
+from spanjudge.web.score_colours import ScoreColours
+from spanjudge.web.urls import PROJECT
+from spanjudge.web.versions import versions_page
+
+MAX_PROJECTS = 30
+"""The most projects whose scores are shown. The others are only listed."""
+
+_RANGES = {"1h": 3600, "6h": 6 * 3600, "24h": DAY, "7d": 7 * DAY, "30d": 30 * DAY}
+
+
+def dashboard_pages(context: Context) -> APIRouter:
+    router, topology = APIRouter(), context.topology
+
+    @router.get("/")
+    async def projects(request: Request) -> Response:
+        status = await read_status(context)
+        traffic = {each.name: each for each in status.projects}
+        attached = {each.project for each in status.attachments}
+        names = sorted(traffic.keys() | attached, key=lambda name: (name not in attached, name))
+        own = [name for name in names if not is_judge_project(name)]
+        overviews = await dashboards.read_project_overviews(context, own[:MAX_PROJECTS])
+        awaited = [name for name in own if name in attached]
+        service = awaited[0] if awaited else "my-app"
+        return render(
+            request,
+            "charts/projects.html",
+            health=status,
+            overviews=[(x, [ChartCard(chart, x.window) for chart in x.charts]) for x in overviews],
+            alerts=status.alerts,
+            others=own[MAX_PROJECTS:],
+            judges=list(filter(is_judge_project, names)),
+            traffic=traffic,
+            statuses={(each.project, each.name): each for each in status.attachments},
+            awaited=awaited,
+            service={"in_shell": shlex.quote(service), "in_python": to_json(service)},
+            address=(topology.public_url or str(request.base_url)).rstrip("/"),
+            needs_key=topology.needs_key(topology.http.host),
+            topic=topology.kafka and topology.kafka.topic,
+        )
+
+    @router.get(PROJECT)
+    async def dashboard(
+        request: Request, project: str, query: Annotated[DashboardQuery, Query()]
+    ) -> Response:
+        if (found := await dashboards.read_dashboard(context, project, query)) is None:
+            raise HTTPException(404, f"no project is named '{project}'")
+        colours = colours_of(chart for chart, _ in found.charts)
+        return render(
+            request,
+            "charts/dashboard.html",
+            **vars(found),
+            project=project,
+            query=query,
+            ranges=_RANGES,
+            cards=[
+                ChartCard(chart, found.window, query.split, colours, versions)
+                for chart, versions in found.charts
+            ],
+            url_with=partial(_url_with, request),
+            iso_time=iso_time,
+        )
+
+    @router.get(f"{PROJECT}/cases")
+    async def cases(
+        request: Request, project: str, query: Annotated[CasesQuery, Query()]
+    ) -> Response:
+        found = await read_case_details(context, project, query)
+        return render(
+            request,
+            "charts/cases.html",
+            **vars(found),
+            project=project,
+            query=query,
+            metric=ChartMetric.of(found.whole, found.subject.output),
+            score_colours=ScoreColours(await context.current_catalog(), project),
+            url_with=partial(_url_with, request),
+        )
+
+    return router
+
+
+def attachment_pages(context: Context) -> APIRouter:
+    router = APIRouter()
+
+    @router.get(f"{PROJECT}/attachments/{{name:text}}")
+    async def attachment(
+        request: Request,
+        project: str,
+        name: str,
+        status: RunStatus | Literal["errors"] | None = None,
+        since: ChartMoment | None = None,
+        until: ChartMoment | None = None,
+        cursor: RowCursor = None,
+        version: int | None = None,
+    ) -> Response:
+        found = await dashboards.read_attachment_overview(
+            context, project, name, status=status, before_id=cursor, since=since, until=until
+        )
+        return render(
+            request,
+            "attachment/page.html",
+            **vars(found),
+            project=project,
+            idle=format_duration(found.attachment.spec.quiet_needed()),
+            judge_project=judge_project(project, name),
+            only=status,
+            between={"since": since and since.isoformat(), "until": until and until.isoformat()},
+            cursor=cursor,
+            versions=versions_page(found.history, version),
+            score_colours=ScoreColours(await context.current_catalog(), project),
+        )
+
+    return router
+
+
+def _url_with(request: Request, **changes: object) -> str:
+    """Returns this page's URL with some parameters changed. An empty value removes one."""
+    query = {key: x for key, x in (dict(request.query_params) | changes).items() if x}
+    return f"?{urlencode(query)}"
