@@ -6,6 +6,7 @@ import random
 import pytest
 from playwright.async_api import expect
 
+from spanjudge.features.feedback.posting import Feedback, post_feedback
 from spanjudge.features.search import search
 from spanjudge.web import traffic
 from spanjudge.web.formats import unescaped
@@ -274,3 +275,38 @@ async def test_a_verdict_that_lands_while_the_page_is_read_is_fetched(sqlite_app
     assert "on the session" not in first
     assert 'data-live="3"' in first
     assert 'data-live="3"' not in second
+
+
+async def test_judge_now_is_not_offered_for_a_span_that_awaits_its_trigger(sqlite_app):
+    app = sqlite_app
+    await app.attach(apology("span", sampling_rate=0, trigger={"annotation": "thumbs"}))
+    await app.send(span(1, 1), span(1, 2, 1))
+    await app.wait(10)
+
+    before = (await kept_client(app).get(FIRST)).text
+    assert "No span meets its trigger and passes its filter." in before
+    assert "Excluded by the trigger or filter" in before
+    assert "Judge now" not in before
+
+    said = {"name": "thumbs", "identifier": "", "annotator_kind": "HUMAN", "label": "down"}
+    await post_feedback(app.context, [Feedback("span", span_id(2), said)])
+    after = (await kept_client(app).get(FIRST)).text
+    assert "No span meets" not in after
+    assert after.count("Judge now") == 1
+
+
+async def test_a_filter_that_reads_a_cut_trace_passes_none_of_its_spans(sqlite_app):
+    app = sqlite_app
+    app.configure(limits={"payload_spans": 2})
+    await app.attach(
+        apology("span", "own", sampling_rate=0, filter="span_kind == 'LLM'"),
+        apology("span", "whole", sampling_rate=0, filter="trace.error_count == 0"),
+    )
+    for each in (span(1, 1, kind="LLM"), span(1, 2, 1), span(1, 3, 1)):
+        await app.send(each)
+    await app.wait(10)
+
+    own, whole = (await kept_client(app).get(FIRST)).text.split('<li id="unscored-')[1:]
+    assert own.count("Judge now") == 1
+    assert "No span passes its filter." in whole
+    assert "Judge now" not in whole
