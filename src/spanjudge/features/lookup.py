@@ -50,29 +50,23 @@ async def find_id(
 
     A span's id is unique only within its trace, so `trace_id` may choose among several.
     """
-    found = [
-        FoundTarget("session", row) for row in await traffic.find(tx, SessionRow, session_key(text))
-    ]
-    if hex_id := hex_id_of(text):
-        key = bytes.fromhex(hex_id)
-        if len(key) == 16:
-            found += [FoundTarget("trace", row) for row in await traffic.find(tx, TraceRow, key)]
-        else:
-            found += [
-                FoundTarget("span", row, key) for row in await fragments.traces_with_span(tx, key)
-            ]
+    sessions = await traffic.find(tx, SessionRow, session_key(text))
+    found = [FoundTarget("session", row) for row in sessions]
+    key = bytes.fromhex(hex_id_of(text) or "")
+    if len(key) == 16:
+        found += [FoundTarget("trace", row) for row in await traffic.find(tx, TraceRow, key)]
+    elif key:
+        found += [FoundTarget("span", x, key) for x in await fragments.traces_with_span(tx, key)]
     if own := [each for each in found if project in (None, each.row.project)]:
         if meant := [each for each in own if trace_id in (None, each.row.target().trace_id)]:
             return meant
         raise UnknownIdError(f"{text!r} is not in the trace {trace_id}")
     if found:
         raise UnknownIdError(f"{text!r} is in project {found[0].row.project!r}, not {project!r}")
+    notes = (await notes_on_dropped_spans(tx, project))[:_PROJECTS_NAMED]
     raise UnknownIdError(
         f"no span, trace or session with the id {text!r} is stored: it has not arrived, "
-        "or was a dead letter, or retention has removed it"
-        + "".join(
-            [f"; {note}" for note in await notes_on_dropped_spans(tx, project)][:_PROJECTS_NAMED]
-        )
+        "or was a dead letter, or retention has removed it" + "".join(f"; {x}" for x in notes)
     )
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import starmap
 
 from spanjudge.catalog import Attachment, AttachmentHistory
 from spanjudge.engine.targets.decisions import Decision, Decisions
@@ -26,7 +27,7 @@ from spanjudge.store.engine import (
     traffic,
     watermarks,
 )
-from spanjudge.store.engine.targets import TargetType
+from spanjudge.store.engine.targets import Target, TargetType
 from spanjudge.store.engine.traffic import ContainerRow, TraceRow
 
 _TRACES_EXPLAINED = 20
@@ -59,19 +60,15 @@ async def explain(
     """Explains each stored thing with that id, which is usually one. Raises UnknownIdError."""
     async with context.database.read() as tx:
         catalog = await context.catalog.current(tx)
-        return [
-            Explanation(
-                found.row.project,
-                found.type,
-                found.id,
-                [
-                    await explain_attachment(tx, context, x, found)
-                    for x in catalog.of_project(found.row.project)
-                ],
-                utc(found.row.expired_at) if found.row.expired_at else None,
+        explanations = []
+        for found in await find_id(tx, text, project, trace_id):
+            row, attached = found.row, catalog.of_project(found.row.project)
+            explained = [await explain_attachment(tx, context, each, found) for each in attached]
+            expired_at = utc(row.expired_at) if row.expired_at else None
+            explanations.append(
+                Explanation(row.project, found.type, found.id, explained, expired_at)
             )
-            for found in await find_id(tx, text, project, trace_id)
-        ]
+        return explanations
 
 
 async def explain_attachment(
@@ -125,48 +122,37 @@ async def _findings(
     keys = [target.verdict_key(attachment.id) for target, _, _ in decided]
     target_runs = await run_history.of_targets(tx, keys)
     verdicts = await annotations.current_verdicts(tx, attachment.annotation_level, keys)
-    # A span that was decided as it arrived, and has expired since, is known by its run alone.
-    with_runs = {run["verdict_key"] for run in target_runs if run["counted"]}
-    decided = [
-        (target, Decision.RUN if key in with_runs else decision, revision)
-        for key, (target, decision, revision) in zip(keys, decided, strict=True)
-    ]
     mark = next((x for x in await watermarks.of_sources(tx) if x.source == row.source), None)
     pause = (await pauses.read(tx)).get(attachment.id)
+    held_up_by = None
     is_open = any(run["finished_at"] is None for run in target_runs)
-    held_up_by = await _why_held_up(tx, attachment) if is_open else None
-    read = await TargetAnnotations.read(
-        tx,
-        (
-            (each, kind.targets_in(row))
-            for each in history.since(0)
-            if each.is_enabled_for(kind.name)
-        ),
-    )
-    findings = (
-        finding_for(
-            FindingFacts(
-                attachment,
-                target,
-                decision,
-                history.in_force(revision),
-                history.since(revision),
-                payload,
-                decisions,
-                mark,
-                pause,
-                held_up_by,
-                [run for run in target_runs if run["verdict_key"] == key],
-                verdicts[key].annotations if key in verdicts else [],
-                tx.now,
-                read.on(target),
-            )
+    if is_open and (backlog := (await run_backlogs.read(tx, [attachment.id])).get(attachment.id)):
+        held_up_by = await run_backlogs.holdup(tx, attachment.id, backlog.runs)
+    targets = [target for target, _, _ in decided]
+    versions = (each for each in history.since(0) if each.is_enabled_for(kind.name))
+    read = await TargetAnnotations.read(tx, ((each, targets) for each in versions))
+
+    def finding(target: Target, decision: Decision, catalog_revision: int) -> Finding:
+        key = target.verdict_key(attachment.id)
+        own_runs = [run for run in target_runs if run["verdict_key"] == key]
+        # A span that was decided as it arrived, and has expired since, is known by its run alone.
+        has_run = any(run["counted"] for run in own_runs)
+        facts = FindingFacts(
+            attachment,
+            history,
+            target,
+            Decision.RUN if has_run else decision,
+            catalog_revision,
+            payload,
+            decisions,
+            mark,
+            pause,
+            held_up_by,
+            own_runs,
+            verdicts[key].annotations if key in verdicts else [],
+            tx.now,
+            read.on(target),
         )
-        for key, (target, decision, revision) in zip(keys, decided, strict=True)
-    )
-    return await asyncio.to_thread(list, findings)
+        return finding_for(facts)
 
-
-async def _why_held_up(tx: Transaction, attachment: Attachment) -> str | None:
-    backlog = (await run_backlogs.read(tx, [attachment.id])).get(attachment.id)
-    return await run_backlogs.holdup(tx, attachment.id, backlog.runs) if backlog else None
+    return await asyncio.to_thread(list, starmap(finding, decided))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
 
-from spanjudge.catalog import Attachment, TargetSelector
+from spanjudge.catalog import Attachment, AttachmentHistory, TargetSelector
 from spanjudge.config import format_duration
 from spanjudge.engine.runner.budgets.admission import OVER_BUDGET
 from spanjudge.engine.runner.shedding import SHED
@@ -19,7 +19,6 @@ from spanjudge.store.engine.funnels import FunnelState
 from spanjudge.store.engine.pauses import Pause
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.engine.targets import Target, TargetType
-from spanjudge.store.engine.traffic import ContainerRow
 from spanjudge.store.engine.watermarks import Watermark
 
 NOT_SEEN = "not_seen"
@@ -84,10 +83,11 @@ class FindingFacts:
     """All that is known of one target under one attachment."""
 
     attachment: Attachment
+    history: AttachmentHistory
     target: Target
     decision: Decision
-    on_arrival: TargetSelector | None
-    versions_since: list[TargetSelector]
+    catalog_revision: int
+    """The revision that was in force when the target was stored."""
     container: Payload | None
     """The payload of the trace or session, if it was read."""
     decisions: Decisions
@@ -101,19 +101,12 @@ class FindingFacts:
     read: Sequence[Annotation]
     """The target's annotations that some version of the attachment reads."""
 
-    @property
-    def payload(self) -> Payload | None:
-        if self.container is None:
-            return None
-        return self.decisions.kind.payload_within(self.container, self.target)
-
-    @property
-    def row(self) -> ContainerRow:
-        return self.decisions.row
-
 
 def finding_for(facts: FindingFacts) -> Finding:
-    target, decision, payload = facts.target, facts.decision, facts.payload
+    target, decision, decisions = facts.target, facts.decision, facts.decisions
+    payload = None
+    if facts.container is not None:
+        payload = decisions.kind.payload_within(facts.container, target)
     bucket = FUNNEL_BUCKETS[decision]
     state: str = bucket.state if bucket else NOT_SEEN
     selector: TargetSelector = facts.attachment
@@ -121,10 +114,10 @@ def finding_for(facts: FindingFacts) -> Finding:
     if decision is Decision.RUN:
         state, why = _of_run(facts)
     elif decision is Decision.WAITING:
-        ready_at = utc(max(facts.decisions.ready_at(facts.attachment), facts.row.last_arrival))
+        ready_at = utc(max(decisions.ready_at(facts.attachment), decisions.row.last_arrival))
         why = _why_waiting(facts, ready_at)
     elif decision in (Decision.SAMPLED_OUT, Decision.FILTERED_OUT):
-        selector, why = _why_left_out(facts)
+        selector, why = _why_left_out(facts, payload)
     else:
         why = f"{bucket.state}: {bucket.reason}" if bucket else _why_unseen(facts)
     return Finding(
@@ -142,9 +135,9 @@ def finding_for(facts: FindingFacts) -> Finding:
 
 
 def _why_unseen(facts: FindingFacts) -> str:
-    if facts.row.expired_at:
+    if facts.decisions.row.expired_at:
         return "it was not judged, and its spans, which would tell why, have expired"
-    then = facts.on_arrival
+    then = facts.history.in_force(facts.catalog_revision)
     if then is None:
         return f"it was stored before the attachment was saved; {_BACKFILL}"
     if not then.spec.enabled:
@@ -152,31 +145,27 @@ def _why_unseen(facts: FindingFacts) -> str:
     return f"it was stored while the attachment judged {then.spec.target}s; {_BACKFILL}"
 
 
-def _why_left_out(facts: FindingFacts) -> tuple[TargetSelector, str]:
+def _why_left_out(facts: FindingFacts, payload: Payload | None) -> tuple[TargetSelector, str]:
     """A decision is stored without its version, which is taken to be the first that gives it."""
-    payload = facts.payload
-    for each in facts.versions_since:
+    versions = facts.history.since(facts.catalog_revision)
+    for each in (x for x in versions if x.is_enabled_for(facts.target.type)):
         why = None
-        if each.is_enabled_for(facts.target.type) and facts.decision is Decision.SAMPLED_OUT:
+        if facts.decision is Decision.SAMPLED_OUT:
             why = why_sampled_out(each, facts.target.sampling_id)
-        elif (
-            each.is_enabled_for(facts.target.type)
-            and payload is not None
-            and not facts.row.expired_at
-        ):
+        elif payload is not None and not facts.decisions.row.expired_at:
             why = why_filtered_out(each, payload, facts.container, facts.read)
         if why:
-            is_old = each.version != facts.attachment.version
-            return each, why + (
-                f" (under version {each.version} of the attachment)" if is_old else ""
-            )
+            if each.version != facts.attachment.version:
+                why += f" (under version {each.version} of the attachment)"
+            return each, why
     if facts.attachment.annotations_read and payload is not None:
         return facts.attachment, "filtered out, but its annotations have just changed"
     return facts.attachment, "filtered out; the spans that decided it have expired"
 
 
 def _why_waiting(facts: FindingFacts, ready_at: datetime) -> str:
-    row, mark, needed = facts.row, facts.mark, facts.decisions.quiet_needed(facts.attachment)
+    row, mark = facts.decisions.row, facts.mark
+    needed = facts.decisions.quiet_needed(facts.attachment)
     quiet = f"{format_duration(needed)} with no new span in the {row.TYPE}"
     why = f"waiting for {quiet if row.has_root else f'the root span, or for {quiet}'}"
     if needed > facts.attachment.spec.quiet_needed(row.has_root):
@@ -193,35 +182,27 @@ def _why_waiting(facts: FindingFacts, ready_at: datetime) -> str:
 
 def _of_run(facts: FindingFacts) -> tuple[str, str]:
     if not facts.runs:
-        return (
-            FunnelState.SUCCEEDED if facts.annotations else NOT_SEEN,
-            "retention has removed its run",
-        )
+        state = FunnelState.SUCCEEDED if facts.annotations else NOT_SEEN
+        return state, "retention has removed its run"
     run = facts.runs[0]
     match RunStatus(run["status"]):
         case RunStatus.SUCCEEDED:
-            result = " ".join(
-                f"{run[key]:{form}}" for key, form in _RESULT_FORMATS if run[key] is not None
-            )
-            return FunnelState.SUCCEEDED, f"scored: {result}"
+            said = (f"{run[key]:{form}}" for key, form in _RESULT_FORMATS if run[key] is not None)
+            return FunnelState.SUCCEEDED, f"scored: {' '.join(said)}"
         case RunStatus.SKIPPED:
-            could_be_judged = run["reason"].startswith((OVER_BUDGET, SHED))
-            return (
-                FunnelState.SKIPPED,
-                f"skipped: {run['reason']}" + f"; {_BACKFILL}" * could_be_judged,
-            )
+            hint = f"; {_BACKFILL}" if run["reason"].startswith((OVER_BUDGET, SHED)) else ""
+            return FunnelState.SKIPPED, f"skipped: {run['reason']}{hint}"
         case RunStatus.FAILED:
             return FunnelState.FAILED, f"failed: {run['error']}"
         case RunStatus.RUNNING if run["claimable_at"] > facts.now:
             return FunnelState.PENDING, f"being judged, in attempt {run['attempts']}"
     if facts.pause:
-        return (
-            FunnelState.PENDING,
-            f"waiting, since the attachment is paused: {facts.pause.reason}",
-        )
-    if run["reason"] and (run["claimable_at"] or 0) > facts.now:
+        why = f"waiting, since the attachment is paused: {facts.pause.reason}"
+    elif run["reason"] and (run["claimable_at"] or 0) > facts.now:
         until = f"{utc(run['claimable_at']):%F %T} UTC"
-        return FunnelState.PENDING, f"to be tried again at {until}: {run['error'] or run['reason']}"
-    if facts.held_up_by:
-        return FunnelState.PENDING, f"waiting, since runs are held up: {facts.held_up_by}"
-    return FunnelState.PENDING, f"waiting for a runner since {run['queued_at']:%F %T} UTC"
+        why = f"to be tried again at {until}: {run['error'] or run['reason']}"
+    elif facts.held_up_by:
+        why = f"waiting, since runs are held up: {facts.held_up_by}"
+    else:
+        why = f"waiting for a runner since {run['queued_at']:%F %T} UTC"
+    return FunnelState.PENDING, why
