@@ -30,19 +30,15 @@ def add_spans(
     if new:
         added = list(new.values())
         tops = [span for span in added if span.proto.parent_span_id not in known]
-        _summarise(trace, added)
+        starts, ends, codes = zip(*map(_SUMMARY, added), strict=True)
+        trace.end_ns = min(max(trace.end_ns, *starts, *ends), LATEST_TIME_NS)
+        trace.error_count += codes.count(_ERROR)
         _find_start(trace, added, tops)
         _find_root(trace, tops, known)
         _find_session(trace, added, session_keys)
         trace.span_ids += b"".join(new)
         trace.revision += 1
     return new
-
-
-def _summarise(trace: TraceRow, spans: Sequence[RawSpan]) -> None:
-    starts, ends, codes = zip(*map(_SUMMARY, spans), strict=True)
-    trace.end_ns = min(max(trace.end_ns, *starts, *ends), LATEST_TIME_NS)
-    trace.error_count += codes.count(_ERROR)
 
 
 def _find_start(trace: TraceRow, spans: Sequence[RawSpan], tops: Sequence[RawSpan]) -> None:

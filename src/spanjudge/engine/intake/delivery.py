@@ -18,6 +18,7 @@ from spanjudge.store.engine.dead_letters import DeadLetter
 
 RECEIVERS = "receivers"
 """The source of all that does not come from Kafka."""
+LARGE_TRACE_SPANS = 200
 
 
 def kafka_source(topic: str) -> str:
@@ -54,11 +55,6 @@ class Delivery:
         return [DeadLetter(source, reason, body, *place) for reason, body in faults]
 
 
-LARGE_TRACE_SPANS = 200
-
-_Trace = tuple[Delivery, str, bytes, Sequence[RawSpan]]
-
-
 @dataclass(slots=True)
 class ArrivedSpans:
     """The spans of one trace in one batch, and when the last of them arrived."""
@@ -77,7 +73,7 @@ async def filter_spans(
         attached = catalog.attached_to(project, "span").attachments
         return [x for x in attached if x.spec.enabled and x.filter and not x.waits_for_trace]
 
-    def decide(trace: _Trace) -> None:
+    def decide(trace: tuple[Delivery, str, bytes, Sequence[RawSpan]]) -> None:
         delivery, project, trace_id, spans = trace
         sampler, keys = Sampler(trace_id.hex()), topology.of_project(project).session_keys
         if attachments := [each for each in with_filters(project) if sampler.is_in(each)]:

@@ -68,9 +68,11 @@ class ErasedFilter:
         traces = {trace for trace, kind in matches if kind != "session"}
         traces |= await _erase_turns(tx, {trace for trace, _ in matches} - traces)
         bodies = {body for body, digest in letters.items() if digest in found}
-        self._count(
-            sum(len(y) for x in deliveries for key, y in x.split.traces.items() if key in traces)
-        )
+        arrived = (item for each in deliveries for item in each.split.traces.items())
+        _DROPPED.inc(dropped := sum(len(spans) for key, spans in arrived if key in traces))
+        if dropped and not self._has_logged:
+            self._has_logged = True
+            logger.warning("erased spans have come again, and are not stored")
         return [_without(each, traces, bodies) for each in deliveries]
 
     def _lookups(self, delivery: Delivery) -> Iterator[_Lookup]:
@@ -93,12 +95,6 @@ class ErasedFilter:
                 digest = digest_of("session", name_bytes(session[1]))
                 yield _Lookup(key, digest, _sent_at(place.time, spans))
 
-    def _count(self, dropped: int) -> None:
-        _DROPPED.inc(dropped)
-        if dropped and not self._has_logged:
-            self._has_logged = True
-            logger.warning("erased spans have come again, and are not stored")
-
 
 def _sent_at(record_time: float, spans: Sequence[RawSpan]) -> float:
     """The later of two clocks, so that one slow clock cannot make new spans pass for erased."""
@@ -114,18 +110,14 @@ async def _erase_turns(tx: Transaction, turns: set[TraceKey]) -> set[TraceKey]:
     if not turns:
         return turns
     rows = await traffic.find(tx, TraceRow, *(trace_id for _, trace_id in turns))
-    stored = {(row.project, row.trace_id): row for row in rows}
-    erased = {key for key in turns if key not in stored or stored[key].session_id is None}
-    await erasures.add(
-        tx,
-        (
-            Erasure.of("trace", key[1], key[0], tx.now)._replace(
-                trace_row=stored[key].id if key in stored else None
-            )
-            for key in erased
-        ),
+    turns = turns - {(row.project, row.trace_id) for row in rows if row.session_id is not None}
+    row_ids = {(row.project, row.trace_id): row.id for row in rows}
+    added = (
+        Erasure.of("trace", trace_id, project, tx.now, row_ids.get((project, trace_id)))
+        for project, trace_id in turns
     )
-    return erased
+    await erasures.add(tx, added)
+    return turns
 
 
 def _rejected_bodies(delivery: Delivery) -> list[bytes]:

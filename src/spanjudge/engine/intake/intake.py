@@ -22,8 +22,7 @@ from spanjudge.engine.intake.erased import ErasedFilter
 from spanjudge.engine.intake.keep_sampled import (
     DropPeriodReader,
     DropTracker,
-    mark_sessions_if_partial,
-    unsampled_among,
+    mark_partial_sessions,
 )
 from spanjudge.engine.intake.limits import InflightBytesLimiter, SpanLimiter
 from spanjudge.engine.intake.watermarks import date_arrivals
@@ -128,7 +127,7 @@ class Intake:
         arrived, progress = await date_arrivals(tx, kept, source)
         project_names = {project for project, _ in arrived}
         periods = await self._drop_periods.read(tx, project_names)
-        drops = DropTracker(catalog, self._topology, periods, tx.now)
+        drops = DropTracker(catalog, self._topology, periods)
         limiter = SpanLimiter(self._topology, self._known_projects)
         await limiter.admit_projects(tx, project_names, catalog)
 
@@ -152,15 +151,12 @@ class Intake:
         drops: DropTracker,
         limiter: SpanLimiter,
     ) -> None:
-        by_trace = {key: each.spans for key, each in arrived.items()}
-        unsampled = unsampled_among(by_trace, batch.catalog, self._topology)
         stored = await traffic.lock(tx, TraceRow, arrived)
 
         def add(key: tuple[str, bytes]) -> None:
             (project, trace_id), new, trace = key, arrived[key], stored.get(key)
-            if trace is None and key in unsampled:
-                batch.drop(project, new, unsampled[key])
-                drops.record_drop(project, new.spans)
+            if not trace and (unsampled := drops.drop_if_unsampled(project, trace_id, new.spans)):
+                batch.drop(project, new, unsampled)
             else:
                 trace = trace or TraceRow(project=project, trace_id=trace_id)
                 new.spans = limiter.within_limits(trace, new.spans)
@@ -179,7 +175,7 @@ class Intake:
         for (project, key), (session_id, arrival) in batch.touched_sessions.items():
             new = SessionRow(project=project, session_id=session_id, session_key=key)
             batch.add_to_session(sessions.setdefault((project, key), new), arrival)
-        mark_sessions_if_partial(batch.traces, sessions)
+        mark_partial_sessions(batch.traces, sessions)
         await traffic.save(tx, list(sessions.values()))
 
     async def report_listening(self) -> None:

@@ -1,9 +1,11 @@
 """`keep: sampled` drops the traces that no attachment can select, and marks those it has cut."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
-from spanjudge.catalog import CatalogSnapshot
+from spanjudge.catalog import AttachmentGroup, CatalogSnapshot
 from spanjudge.config import Topology
 from spanjudge.conventions import session_id_of
 from spanjudge.engine.targets.decisions import is_partly_kept, set_partly_kept
@@ -25,39 +27,42 @@ class UnsampledTrace(NamedTuple):
     """The session that loses a turn when this trace is dropped."""
 
 
+@dataclass
 class DropTracker:
-    """Records what one transaction drops, and marks the traces that earlier drops may have cut.
+    """Chooses what one transaction drops, and marks the traces that earlier drops may have cut.
 
     A dropped trace leaves no row. So when a rate is raised, the only sign that a trace has lost
     spans is that it was outside an earlier sample, and began before the last span that was dropped.
     """
 
-    def __init__(
-        self,
-        catalog: CatalogSnapshot,
-        topology: Topology,
-        periods: Mapping[str, Sequence[DropPeriod]],
-        now: float,
-    ) -> None:
-        self._catalog = catalog
-        self._topology = topology
-        self._periods = periods
-        self._now = now
-        self._latest_ns: dict[str, int] = {}
+    catalog: CatalogSnapshot
+    topology: Topology
+    periods: Mapping[str, Sequence[DropPeriod]]
+    _latest_ns: dict[str, int] = field(default_factory=dict)
 
-    def record_drop(self, project: str, spans: Sequence[RawSpan]) -> None:
-        latest = max(span.proto.start_time_unix_nano for span in spans)
-        self._latest_ns[project] = max(self._latest_ns.get(project, 0), latest)
+    def drop_if_unsampled(
+        self, project: str, trace_id: bytes, spans: Sequence[RawSpan]
+    ) -> UnsampledTrace | None:
+        """Call it for a trace that has no row. Returns None if the trace is to be kept."""
+        settings = self.topology.of_project(project)
+        if settings.keep != "sampled":
+            return None
+        sampler, attached_to = Sampler(trace_id.hex()), partial(self.catalog.attached_to, project)
+        if sampler.is_in_any(attached_to("span")) or sampler.is_in_any(attached_to("trace")):
+            return None
+        if unsampled := _outside_sessions(spans, attached_to("session"), settings.session_keys):
+            latest = max(span.proto.start_time_unix_nano for span in spans)
+            self._latest_ns[project] = max(self._latest_ns.get(project, 0), latest)
+        return unsampled
 
     def mark_if_partial(self, trace: TraceRow) -> None:
         """Call it after each new span, since the root tells better when the trace began."""
-        if not (periods := self._periods.get(trace.project)):
-            return
-        set_partly_kept(trace, any(self._may_have_cut(period, trace) for period in periods))
+        if periods := self.periods.get(trace.project):
+            set_partly_kept(trace, any(self._may_have_cut(period, trace) for period in periods))
 
     async def save(self, tx: Transaction) -> None:
         # One span with a wrong clock must not make all later traces suspect.
-        plausible_ns = int(self._now * 1e9) + _MARGIN_NS
+        plausible_ns = int(tx.now * 1e9) + _MARGIN_NS
         latest = {
             project: (self._sample(project), min(latest_ns, plausible_ns))
             for project, latest_ns in self._latest_ns.items()
@@ -70,7 +75,7 @@ class DropTracker:
             return False
         # An old trace that comes to a project which now keeps all is being replayed, and whole.
         is_old = trace.has_root and trace.end_ns < period.latest_ns - _MARGIN_NS
-        if is_old and self._topology.of_project(trace.project).keep == "all":
+        if is_old and self.topology.of_project(trace.project).keep == "all":
             return False
         began_ns = trace.start_ns if trace.has_root else trace.start_ns - _MARGIN_NS
         rates, own_id = period.sample.rates, trace.trace_id.hex()
@@ -78,10 +83,26 @@ class DropTracker:
 
     def _sample(self, project: str) -> KeptSample:
         rates: dict[str, float] = {}
-        for group in (self._catalog.attached_to(project, x) for x in ("span", "trace")):
+        for group in (self.catalog.attached_to(project, x) for x in ("span", "trace")):
             for cohort, rate in group.highest_rates.items():
                 rates[cohort] = max(rates.get(cohort, 0), rate)
-        return KeptSample(rates, bool(self._catalog.attached_to(project, "session").enabled_ids))
+        return KeptSample(rates, bool(self.catalog.attached_to(project, "session").enabled_ids))
+
+
+def _outside_sessions(
+    spans: Sequence[RawSpan], of_sessions: AttachmentGroup, keys: Sequence[str]
+) -> UnsampledTrace | None:
+    """Returns None if an attachment on sessions may sample the session of these spans."""
+    root = next((span for span in reversed(spans) if span.parent_id is None), None)
+    if not of_sessions.enabled_ids:
+        found = session_id_of(spans, keys)  # For an attachment on sessions that is added later.
+        return UnsampledTrace(root is not None, found and found[1])
+    # Only a root's session id is final, and with the project's own keys, only under one of those.
+    roots = [root] if root else []
+    found = session_id_of(roots, keys)
+    if not found or (keys and found == session_id_of(roots)):
+        return None
+    return None if Sampler(found[1]).is_in_any(of_sessions) else UnsampledTrace(True, found[1])
 
 
 class DropPeriodReader:
@@ -101,49 +122,10 @@ class DropPeriodReader:
         return {**self._at_start, **await drop_periods.periods(tx, sampled)}
 
 
-def mark_sessions_if_partial(
+def mark_partial_sessions(
     traces: Iterable[TraceRow], sessions: Mapping[tuple[str, bytes], SessionRow]
 ) -> None:
     """A session keeps the mark, so only a trace with its root, whose own is final, passes it on."""
     for trace in traces:
         if is_partly_kept(trace) and trace.has_root and trace.session_key:
             set_partly_kept(sessions[trace.project, trace.session_key], True)
-
-
-def unsampled_among(
-    arrived: Mapping[tuple[str, bytes], Sequence[RawSpan]],
-    catalog: CatalogSnapshot,
-    topology: Topology,
-) -> dict[tuple[str, bytes], UnsampledTrace]:
-    keys = {name: x.session_keys for name, x in topology.projects.items() if x.keep == "sampled"}
-    return {
-        (project, trace_id): unsampled
-        for (project, trace_id), spans in arrived.items()
-        if project in keys
-        and (unsampled := _unsampled(project, trace_id, spans, catalog, keys[project]))
-    }
-
-
-def _unsampled(
-    project: str,
-    trace_id: bytes,
-    spans: Sequence[RawSpan],
-    catalog: CatalogSnapshot,
-    keys: Sequence[str],
-) -> UnsampledTrace | None:
-    sampler = Sampler(trace_id.hex())
-    if sampler.is_in_any(catalog.attached_to(project, "span")) or sampler.is_in_any(
-        catalog.attached_to(project, "trace")
-    ):
-        return None
-    root = next((span for span in reversed(spans) if span.parent_id is None), None)
-    of_sessions = catalog.attached_to(project, "session")
-    if not of_sessions.enabled_ids:
-        found = session_id_of(spans, keys)  # For an attachment on sessions that is added later.
-        return UnsampledTrace(root is not None, found and found[1])
-    # Only a root's session id is final, and with the project's own keys, only under one of those.
-    roots = [root] if root else []
-    found = session_id_of(roots, keys)
-    if not found or (keys and found == session_id_of(roots)):
-        return None
-    return None if Sampler(found[1]).is_in_any(of_sessions) else UnsampledTrace(True, found[1])

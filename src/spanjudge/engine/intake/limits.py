@@ -1,7 +1,7 @@
 """The limits of intake: on a trace's spans, on the number of projects, and on bytes in flight."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from spanjudge.catalog import CatalogSnapshot
@@ -68,8 +68,7 @@ class SpanLimiter:
     def rejections(self, split: SpansByTrace) -> Iterator[Rejection]:
         """Yields one rejection for each trace that had spans refused."""
         for spans in split.traces.values() if self._reasons else ():
-            refused: Sequence[RawSpan] = [span for span in spans if span in self._reasons]
-            if refused:
+            if refused := [span for span in spans if span in self._reasons]:
                 yield Rejection(self._reasons[refused[0]], encode_request(*refused), len(refused))
 
 

@@ -4,7 +4,6 @@ A trace is ready once the watermark has passed its last arrival by the idle time
 be dated too late but never too early, and a watermark too early but never too late. A producer's
 timestamp can be wrong in both directions, so it is believed only where it follows on closely from
 its partition's watermark. Past any other record, the lag probe moves the watermark, by offsets.
-
 """
 
 import math

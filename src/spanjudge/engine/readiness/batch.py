@@ -23,7 +23,7 @@ from spanjudge.store.engine.watermarks import Watermark
 RESEND_SECONDS = 60
 """The time senders get after an outage to deliver. A Collector may back off for 45 s."""
 
-_OVERRULED_BY_MANUAL_RUN = (
+_MANUAL_OVERRULES = (
     Decision.SAMPLED_OUT,
     Decision.FILTERED_OUT,
     Decision.FILTER_FAILED,
@@ -37,8 +37,8 @@ class Reopening(NamedTuple):
 
     attachment_id: int
     backfill_id: int = 0
-    triggered_by_feedback: Container[str] = ()
-    """The keys of targets that are judged however old they are, as a backfill's are."""
+    by_feedback: Container[str] = ()
+    """The keys of targets that feedback triggered. Like a backfill's, they are never too old."""
 
 
 class ReadinessBatch:
@@ -158,29 +158,19 @@ class ReadinessBatch:
         """Adds the run or the withdrawal that follows from a decision. Returns the one to store."""
         key = decisions.attachment_id
         reopening = self._reopenings.get(key) or Reopening(key)
-        if decision is Decision.RUN and self._is_too_old(decisions, target, reopening):
-            decision = Decision.TOO_OLD
+        if decision is Decision.RUN:
+            is_old = self.catalog.by_id[key].is_too_old_to_judge(decisions.row.last_arrival)
+            if is_old and not (reopening.backfill_id or target.key in reopening.by_feedback):
+                decision = Decision.TOO_OLD
         if decision is Decision.RUN:
             self.runs.append(new_run(self.catalog.by_id[key], target, reopening.backfill_id))
-        elif (
-            decision in _OVERRULED_BY_MANUAL_RUN
-            and target.parts
-            and target.key in decisions.manual_keys
-        ):
+        elif decision in _MANUAL_OVERRULES and target.parts and target.key in decisions.manual_keys:
             self.runs.append(manual_run(self.catalog.by_id[key], target))
             return Decision.RUN
         elif self.may_have_verdict(key, target):
             keys = self.withdrawn if decision is Decision.FILTERED_OUT else self.stale
             keys.add(target.verdict_key(key))
         return decision
-
-    def _is_too_old(self, decisions: Decisions, target: Target, reopening: Reopening) -> bool:
-        attachment = self.catalog.by_id[decisions.attachment_id]
-        return (
-            attachment.is_too_old_to_judge(decisions.row.last_arrival)
-            and not reopening.backfill_id
-            and target.key not in reopening.triggered_by_feedback
-        )
 
 
 def _allow_for_outage(mark: Watermark, due_at: float, last_arrival: float) -> float:

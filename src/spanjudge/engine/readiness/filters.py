@@ -71,7 +71,7 @@ class FilterResults:
         annotations: TargetAnnotations,
     ) -> FilterResult | None:
         """The result may be of an older revision of the row, but never of other annotations."""
-        inputs = {index: _read_by(attachment, annotations.on(x)) for index, x in targets.items()}
+        inputs = {index: annotations.read_by(attachment, x) for index, x in targets.items()}
         result = self._results.get((row.id, attachment))
         if result is not None and result.answers(inputs):
             return result
@@ -111,13 +111,13 @@ def _run_filter(
     attachment: Attachment, request: _Request, loaded: LoadedTarget, container: Payload | None
 ) -> FilterResult:
     kind, inputs = KINDS[attachment.spec.target], request.inputs[attachment]
+    is_cut = bool(loaded.cut)
 
     def decide(index: int) -> Decision:
         if container is None:  # As when a late span has put an expired trace into this session.
             return Decision.EXPIRED
         if (payload := kind.payload_within(container, kind.target_at(request.row, index))) is None:
             return Decision.CUT
-        is_cut = bool(loaded.cut)
         return filter_decision(attachment, payload, container, inputs[index], is_cut=is_cut)
 
     decisions = {index: decide(index) for index in inputs}
@@ -125,9 +125,3 @@ def _run_filter(
     if container is not None and not kind.reads_container(attachment):
         revisions = {key: x.revision for key, x in loaded.fragments_by_span().items()}
     return FilterResult(request.container, kind.count_in(request.row), inputs, decisions, revisions)
-
-
-def _read_by(attachment: Attachment, annotations: Sequence[Annotation]) -> list[Annotation]:
-    return sorted(
-        (x for x in annotations if x.name in attachment.annotations_read), key=lambda x: x.id
-    )

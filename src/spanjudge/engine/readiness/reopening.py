@@ -1,7 +1,6 @@
 """Makes stored targets wait again, for a backfill or a trigger, with the funnel kept exact."""
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from functools import partial
 from typing import TypeVar
 
 from spanjudge.catalog import Attachment, AttachmentHistory
@@ -34,9 +33,15 @@ class SpanLookahead:
 
     async def write(self, work: Callable[[Transaction], Awaitable[Result]]) -> Result:
         """If `work` lacks something, it is rolled back and runs again once that is computed."""
+
+        async def attempt(tx: Transaction) -> Result:
+            result = await work(tx)
+            self._require_all()
+            return result
+
         while True:
             try:
-                return await self._context.database.write(partial(self._try, work))
+                return await self._context.database.write(attempt)
             except _NotComputedError:
                 await self._reconstruct()
                 async for _ in self.filters.compute():
@@ -64,13 +69,6 @@ class SpanLookahead:
     def _require_all(self) -> None:
         if self._to_reconstruct or self.filters.has_requests:
             raise _NotComputedError
-
-    async def _try(
-        self, work: Callable[[Transaction], Awaitable[Result]], tx: Transaction
-    ) -> Result:
-        result = await work(tx)
-        self._require_all()
-        return result
 
     async def _reconstruct(self) -> None:
         """Reads only the spans that are new since the last time, so as to catch up with a trace."""

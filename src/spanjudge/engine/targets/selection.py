@@ -91,18 +91,13 @@ def annotations_by_name(annotations: Sequence[Annotation]) -> Annotations | None
     """
     if not annotations:
         return None
-    ranked = sorted(
-        annotations,
-        key=lambda x: (
-            (x.label, x.score) != (None, None),
-            x.annotator_kind == "HUMAN",
-            x.updated_at,
-            x.id,
-        ),
-    )
+
+    def rank(x: Annotation) -> tuple[object, ...]:
+        return (x.label, x.score) != (None, None), x.annotator_kind == "HUMAN", x.updated_at, x.id
+
     return {
         each.name: {"label": each.label, "score": each.score, "explanation": each.explanation}
-        for each in ranked
+        for each in sorted(annotations, key=rank)
     }
 
 
@@ -141,6 +136,10 @@ class TargetAnnotations:
 
     def on(self, target: Target) -> Sequence[Annotation]:
         return self._by_target.get((target.project, target.key), ()) if self._by_target else ()
+
+    def read_by(self, attachment: Attachment, target: Target) -> list[Annotation]:
+        own = (each for each in self.on(target) if each.name in attachment.annotations_read)
+        return sorted(own, key=lambda each: each.id)
 
 
 def new_run(attachment: Attachment, target: Target, backfill_id: int = 0) -> NewRun:

@@ -121,7 +121,7 @@ async def _advance(
         else:
             decisions.sample_out_unseen()
     await decide_rows(tx, batch, rows)
-    await backfills.advance(tx, backfill.id, (traces[-1].start_ns, traces[-1].id), len(traces))
+    await backfills.advance(tx, backfill.id, traces)
     return True
 
 
@@ -158,9 +158,8 @@ async def list_backfills(context: Context, project: str, name: str) -> list[Back
 async def progress_of(tx: Transaction, backfill: Backfill) -> BackfillProgress:
     counts, cost = await backfills.outcomes(tx, backfill.id)
     reasons = [run.reason for run in await backfills.open_runs(tx, backfill) if run.reason]
-    if backfill.status is BackfillStage.RUNNING and (
-        pause := (await pauses.read(tx)).get(backfill.attachment_id)
-    ):
+    is_running = backfill.status is BackfillStage.RUNNING
+    if is_running and (pause := (await pauses.read(tx)).get(backfill.attachment_id)):
         reasons.insert(0, f"the attachment is paused: {pause.reason}")
     return BackfillProgress(
         backfill.id,

@@ -136,17 +136,15 @@ async def resume_skipped(context: Context, project: str, name: str) -> int:
     resumed = await _requeue(
         context, attachment.id, RunStatus.SKIPPED, target_type=kind.name, reason=INACTIVE_REASON
     )
-    owner = (kind.name, attachment.id)
     while resumed < skipped and ids:  # Newest first, so it mostly ends at once.
         ids, some = ids[:-_ROWS_PER_READ], ids[-_ROWS_PER_READ:]
         async with database.read() as tx:
             keys = await traffic.keys_with_decision(
-                tx, kind.row_type, some, owner, Decision.INACTIVE
+                tx, kind.row_type, some, (kind.name, attachment.id), Decision.INACTIVE
             )
         for at in range(0, len(keys), _ROWS_PER_WRITE):
-            resumed += await database.write(
-                partial(_resume, attachment, keys[at : at + _ROWS_PER_WRITE])
-            )
+            batch = keys[at : at + _ROWS_PER_WRITE]
+            resumed += await database.write(partial(_resume, attachment, batch))
     context.scheduler.targets_due.set()
     return resumed
 

@@ -19,7 +19,12 @@ from spanjudge.engine.runner.judge_traces import is_judge_project
 from spanjudge.engine.targets.decisions import Decision, Decisions
 from spanjudge.engine.targets.kinds import KINDS, SPAN
 from spanjudge.engine.targets.span_decisions import reconstruct_decisions
-from spanjudge.features.retention.subjects import ErasureSubject, judge_scopes, locate_subject
+from spanjudge.features.retention.subjects import (
+    ErasureSubject,
+    attachment_names,
+    judge_scopes,
+    locate_subject,
+)
 from spanjudge.runtime.context import Context
 from spanjudge.store import Database, Transaction
 from spanjudge.store.catalog import begin_edit
@@ -39,7 +44,7 @@ from spanjudge.store.engine.erasures import Erasure, name_bytes
 from spanjudge.store.engine.funnels import FunnelDeltas
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.engine.traffic import ContainerRow, SessionRow, TraceRow
-from spanjudge.store.features import copies, erasing, retention
+from spanjudge.store.features import erasing, retention
 from spanjudge.store.features.erasing import ErasureScope
 
 POLL_SECONDS = 10
@@ -101,11 +106,9 @@ async def _record_erasure(database: Database, subject: ErasureSubject) -> None:
 
     async def add_subject(tx: Transaction) -> None:
         await begin_edit(tx)  # So that every process learns of it.
-        # Only a dead letter ties these to the session, so a second try would not find them.
-        added = [
-            Erasure.of("trace", row.trace_id, row.project, tx.now)._replace(trace_row=row.id)
-            for row in subject.loose_turns
-        ]
+        # Only a dead letter ties these turns to the session, so a second try would not find them.
+        turns = subject.loose_turns
+        added = [Erasure.of("trace", x.trace_id, x.project, tx.now, x.id) for x in turns]
         if subject.kind != "trace":
             added.append(Erasure.of(subject.kind, name_bytes(subject.name), project, tx.now))
         await erasures.add(tx, added)
@@ -150,11 +153,11 @@ async def _erase(context: Context, scope: ErasureScope) -> None:
 async def _erase_copies(context: Context, scope: ErasureScope) -> None:
     async with context.database.read() as tx:
         derived = await judge_scopes(tx, await context.catalog.current(tx), scope)
-        found = await copies.find(tx, scope)
+        found = await erasing.find_copies(tx, scope)
 
     async def remove(tx: Transaction) -> None:
         await erasing.enable_secure_delete(tx)
-        await copies.remove(tx, found)
+        await erasing.remove_copies(tx, found)
         ids = (scope.trace_ids or (), scope.session_id)
         await subtract_failures(tx, await failures.remove_of_traces(tx, scope.project, *ids))
 
@@ -166,16 +169,12 @@ async def _erase_copies(context: Context, scope: ErasureScope) -> None:
 async def _prepare(context: Context, scope: ErasureScope, prepared: _Prepared) -> None:
     async with context.database.read() as tx:
         if scope.trace_ids is not None:  # A project's counts are cleared in the end.
-            names = _attachments(await context.catalog.current(tx), scope.project)
-            histories = {
-                key: await AttachmentHistory.read(tx, scope.project, name)
-                for key, name in names.items()
-            }
-            on_spans = {
-                k: x
-                for k, x in histories.items()
-                if any(y.is_enabled_for("span") for y in x.since(0))
-            }
+            on_spans = {}
+            catalog = await context.catalog.current(tx)
+            for key, name in attachment_names(catalog, scope.project).items():
+                history = await AttachmentHistory.read(tx, scope.project, name)
+                if any(version.is_enabled_for("span") for version in history.since(0)):
+                    on_spans[key] = history
             for trace in await erasing.read_rows(tx, TraceRow, scope):
                 if (trace.id, trace.revision) in prepared.span_decisions:
                     continue
@@ -192,8 +191,12 @@ async def _step(
     await erasing.enable_secure_delete(tx)
     catalog, deltas = await context.catalog.current(tx), FunnelDeltas()
     traces = await erasing.read_rows(tx, TraceRow, scope, lock=True)
-    if scope.trace_ids is not None and not _restore_span_decisions(traces, prepared):
-        return _Remaining.MORE
+    if scope.trace_ids is not None:
+        for trace in traces:
+            if (by_attachment := prepared.span_decisions.get((trace.id, trace.revision))) is None:
+                return _Remaining.MORE  # It has new spans, whose decisions are not known yet.
+            for key, reconstructed in by_attachment.items():
+                Decisions(trace, SPAN, key).restore(reconstructed)
     sessions = await erasing.read_rows(tx, SessionRow, scope, lock=True)
     found = await erasing.lock_runs(tx, scope, prepared.candidates)
     leased = (x for x in found if x.status == RunStatus.RUNNING and x.claimable_at > tx.now)
@@ -213,25 +216,12 @@ async def _step(
         remaining = _Remaining.MORE if removed or not under_way else remaining
     if remaining is _Remaining.NOTHING:
         await _remove_rows(tx, context, catalog, scope, traces, sessions, deltas)
-        remaining = (
-            _Remaining.MORE
-            if max(len(traces), len(sessions)) >= erasing.ROWS_PER_STEP
-            else remaining
-        )
+        if max(len(traces), len(sessions)) >= erasing.ROWS_PER_STEP:
+            remaining = _Remaining.MORE
     await funnels.apply(tx, deltas)
     if remaining is _Remaining.NOTHING and scope.trace_ids is None:
-        await erasing.clear_project(tx, scope.project, _attachments(catalog, scope.project))
+        await erasing.clear_project(tx, scope.project, attachment_names(catalog, scope.project))
     return remaining
-
-
-def _restore_span_decisions(traces: Sequence[TraceRow], prepared: _Prepared) -> bool:
-    """Returns False if a trace has got new spans since its decisions were reconstructed."""
-    for trace in traces:
-        if (by_attachment := prepared.span_decisions.get((trace.id, trace.revision))) is None:
-            return False
-        for key, reconstructed in by_attachment.items():
-            Decisions(trace, SPAN, key).restore(reconstructed)
-    return True
 
 
 async def _erase_withdrawn(tx: Transaction, catalog: CatalogSnapshot, scope: ErasureScope) -> int:
@@ -255,7 +245,7 @@ async def _remove_rows(
     deltas: FunnelDeltas,
 ) -> None:
     rows: list[ContainerRow] = [*traces, *sessions]
-    for key, row, kind in product(_attachments(catalog, scope.project), rows, KINDS.values()):
+    for key, row, kind in product(attachment_names(catalog, scope.project), rows, KINDS.values()):
         Decisions(row, kind, key, deltas).forget()
     if scope.trace_ids is None and not is_judge_project(scope.project):
         gone = (Erasure.of("trace_of_project", x.trace_id, x.project, tx.now) for x in traces)
@@ -270,9 +260,3 @@ async def _remove_rows(
         batch.add_to_session(session, session.last_arrival)
         deltas.changes.update(batch.all_deltas().changes)
     await traffic.save(tx, sessions)
-
-
-def _attachments(catalog: CatalogSnapshot, project: str) -> dict[int, str]:
-    """Returns the names of the project's attachments by id, removed ones too."""
-    entries = catalog.state.entries.items()
-    return {x.id: key.name for key, x in entries if key[:2] == ("attachment", project)}

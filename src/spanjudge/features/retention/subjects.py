@@ -16,7 +16,7 @@ from spanjudge.store import Transaction
 from spanjudge.store.engine import dead_letters, traffic
 from spanjudge.store.engine.targets import Target
 from spanjudge.store.engine.traffic import TraceRow
-from spanjudge.store.features import copies, erasing
+from spanjudge.store.features import erasing
 from spanjudge.store.features.erasing import ErasureScope
 
 SubjectType = Literal["trace", "session", "project"]
@@ -60,7 +60,8 @@ async def locate_subject(
     if kind == "project":
         return ErasureSubject(kind, name, [ErasureScope(name)], Redaction(topology, name))
     if kind == "trace":
-        trace_id = _trace_id(name)
+        if len(trace_id := hex_id_of(name) or "") != 32:
+            raise UnknownIdError(f"{name!r} is no trace id, which has 32 hexadecimal digits")
         redaction = Redaction(topology, project, {bytes.fromhex(trace_id)})
         return ErasureSubject(kind, name, await _of_trace(tx, trace_id, project), redaction)
     redaction = Redaction(topology, project, set(), name)
@@ -87,7 +88,8 @@ async def _count(tx: Transaction, catalog: CatalogSnapshot, scope: ErasureScope)
     counts = await erasing.count(tx, scope)
     for derived in await judge_scopes(tx, catalog, scope):
         counts["judges' traces"] += (await erasing.count(tx, derived))["traces"]
-    counts.update({kind: len(ids) for kind, ids in (await copies.find(tx, scope)).items()})
+    for kind, ids in (await erasing.find_copies(tx, scope)).items():
+        counts[kind] += len(ids)
     counts.update(await erasing.count_charted(tx, scope))
     return +counts
 
@@ -97,10 +99,8 @@ async def judge_scopes(
 ) -> list[ErasureScope]:
     """Finds the judges' own traces, which quote what they judged."""
     if scope.trace_ids is None:
-        keys = (key for key in catalog.state.entries if key.kind == "attachment")
-        return [
-            ErasureScope(judge_project(x.scope, x.name)) for x in keys if x.scope == scope.project
-        ]
+        names = attachment_names(catalog, scope.project).values()
+        return [ErasureScope(judge_project(scope.project, name)) for name in names]
     judged = [Target(scope.project, "trace", trace_id) for trace_id in scope.trace_ids]
     if scope.session_id is not None:
         judged.append(Target(scope.project, "session", session_id=scope.session_id))
@@ -116,9 +116,15 @@ async def judge_scopes(
     ]
 
 
+def attachment_names(catalog: CatalogSnapshot, project: str) -> dict[int, str]:
+    """Returns the names of the project's attachments by id, removed ones too."""
+    entries = catalog.state.entries.items()
+    return {x.id: key.name for key, x in entries if key[:2] == ("attachment", project)}
+
+
 async def _of_trace(tx: Transaction, trace_id: str, only: str | None) -> list[ErasureScope]:
     scopes = []
-    sessions: dict[str, str | None] = dict.fromkeys(await copies.projects(tx))
+    sessions: dict[str, str | None] = dict.fromkeys(await erasing.projects_with_copies(tx))
     for project, session_id in (sessions | await erasing.projects_with_trace(tx, trace_id)).items():
         if only in (None, project) or not project:
             turns = await erasing.traces_of_session(tx, project, session_id) if session_id else None
@@ -131,7 +137,7 @@ async def _of_session(
 ) -> list[ErasureScope]:
     scopes = []
     having = await erasing.projects_with_session(tx, session_id)
-    for project in sorted({*having, *await copies.projects(tx), *dict(more_turns)}):
+    for project in sorted({*having, *await erasing.projects_with_copies(tx), *dict(more_turns)}):
         if only in (None, project) or not project:
             stored = await erasing.traces_of_session(tx, project, session_id)
             turns = sorted(stored | {each.hex() for own, each in more_turns if own == project})
@@ -143,9 +149,3 @@ async def _of_session(
 
 def _chunks(ids: list[str]) -> Iterator[list[str]]:
     return (ids[at : at + _TRACES_PER_SCOPE] for at in range(0, len(ids), _TRACES_PER_SCOPE))
-
-
-def _trace_id(text: str) -> str:
-    if len(found := hex_id_of(text) or "") == 32:
-        return found
-    raise UnknownIdError(f"{text!r} is no trace id, which has 32 hexadecimal digits")

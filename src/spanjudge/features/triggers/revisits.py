@@ -51,8 +51,9 @@ async def _revisit(context: Context, lookahead: SpanLookahead, tx: Transaction) 
     changed = {each.target.key: each.target for each in sampled}
     # Feedback reaches any stored target. A verdict does not, or history would run up a bill.
     by_feedback = {x.target.key for x in taken if x.is_feedback and attachment.spec.trigger}
-    reopening = Reopening(attachment.id, triggered_by_feedback=by_feedback)
-    batch = ReadinessBatch(catalog, await watermarks.of_sources(tx), lookahead.filters, reopening)
+    reopening = Reopening(attachment.id, by_feedback=by_feedback)
+    filters = lookahead.filters
+    batch = ReadinessBatch(catalog, await watermarks.of_sources(tx), filters, reopening)
     in_rows = lookahead.decisions(attachment, rows, batch.deltas)
     annotations = await TargetAnnotations.read(tx, [(attachment, changed.values())])
 
@@ -60,16 +61,14 @@ async def _revisit(context: Context, lookahead: SpanLookahead, tx: Transaction) 
         row = decisions.row
         touched = {i: x for i, x in enumerate(decisions.kind.targets_in(row)) if x.key in changed}
         with_run = {i: x for i, x in touched.items() if decisions[i] is Decision.RUN}
-        result = with_run and lookahead.filters.get(
-            row, container, attachment, with_run, annotations
-        )
+        result = with_run and filters.get(row, container, attachment, with_run, annotations)
         for index, target in touched.items():
             if index in with_run:  # A target that still passes keeps its run.
                 if result and result.decisions.get(index) in _REFUSED:
                     yield index
-            elif (decisions[index] in _REFUSED or target.key in by_feedback) and not awaits_trigger(
-                attachment, annotations.on(target)
-            ):
+            elif awaits_trigger(attachment, annotations.on(target)):
+                continue
+            elif decisions[index] in _REFUSED or target.key in by_feedback:
                 yield index
 
     for decisions, container in zip(in_rows, await traffic.targets_of(tx, rows), strict=True):

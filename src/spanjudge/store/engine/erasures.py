@@ -29,9 +29,16 @@ class Erasure(NamedTuple):
     """A stored part of the erased trace, which has yet to be removed."""
 
     @classmethod
-    def of(cls, kind: Kind, identity: bytes, project: str | None, now: float) -> "Erasure":
+    def of(
+        cls,
+        kind: Kind,
+        identity: bytes,
+        project: str | None,
+        now: float,
+        trace_row: int | None = None,
+    ) -> "Erasure":
         """With no project, the erasure applies to all projects."""
-        return cls(digest_of(kind, identity), _project_digest(project), kind, now)
+        return cls(digest_of(kind, identity), _project_digest(project), kind, now, trace_row)
 
     def applies_to(self, project: str | None) -> bool:
         return self.project_digest in (_ALL_PROJECTS, _project_digest(project))

@@ -1,10 +1,11 @@
 """The row of each trace and each session: what is known of it, and when it is next due."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, TypeVar
 
-from sqlalchemy import Select, Table, bindparam, func, literal, or_, select, update
+from sqlalchemy import Table, bindparam, func, literal, or_, select, update
 
 from spanjudge.store.columns import AnyText, escaped
 from spanjudge.store.compiled import Among, Bulk, Prepared
@@ -88,6 +89,7 @@ class SessionRow(ScheduledRow):
     TABLE = schema.sessions
     KEY = "session_key"
     TYPE = "session"
+    has_root = True  # A session has no root span to wait for.
 
     session_id: str
     session_key: bytes
@@ -95,11 +97,6 @@ class SessionRow(ScheduledRow):
     @property
     def public_id(self) -> str:
         return self.session_id
-
-    @property
-    def has_root(self) -> bool:
-        """A session has no root span to wait for."""
-        return True
 
     @property
     def part_count(self) -> int:
@@ -139,9 +136,7 @@ class _Statements:
         self.decided = Bulk(table, ["id", "decisions", "due_at"])
 
 
-_OF: dict[type[ScheduledRow], _Statements] = {
-    each: _Statements(each) for each in (TraceRow, SessionRow)
-}
+_OF = {TraceRow.TYPE: _Statements(TraceRow), SessionRow.TYPE: _Statements(SessionRow)}
 
 
 async def lock(
@@ -154,7 +149,7 @@ async def lock(
     return {
         (project, getattr(row, kind.KEY)): kind(**row._asdict())
         for project in sorted(by_project)
-        for row in await _OF[kind].lock.among(tx, by_project[project], project=project)
+        for row in await _OF[kind.TYPE].lock.among(tx, by_project[project], project=project)
     }
 
 
@@ -171,19 +166,19 @@ async def lock_due(
     tx: Transaction, kind: type[Row], source: str, watermark: float, limit: int
 ) -> list[Row]:
     """Locks the rows that are longest due, and skips those that another transaction holds."""
-    rows = await _OF[kind].lock_due.run(tx, source=source, watermark=watermark, most=limit)
+    rows = await _OF[kind.TYPE].lock_due.run(tx, source=source, watermark=watermark, most=limit)
     return [kind(**row._asdict()) for row in rows]
 
 
 async def any_due(tx: Transaction, kind: type[Row], source: str, watermark: float) -> bool:
-    return bool(await _OF[kind].any_due.run(tx, source=source, watermark=watermark))
+    return bool(await _OF[kind.TYPE].any_due.run(tx, source=source, watermark=watermark))
 
 
 async def save(tx: Transaction, rows: Sequence[Row]) -> None:
     """Writes locked rows back, and inserts new ones and gives them their ids."""
     if not rows:
         return
-    statements, key_name = _OF[type(rows[0])], rows[0].KEY
+    statements, key_name = _OF[rows[0].TYPE], rows[0].KEY
     await statements.changed.update(tx, statements.changed.rows_of(row for row in rows if row.id))
     new = {(escaped(row.project), getattr(row, key_name)): row for row in rows if not row.id}
     for row in new.values():
@@ -198,7 +193,7 @@ async def save(tx: Transaction, rows: Sequence[Row]) -> None:
 
 async def save_decisions(tx: Transaction, rows: Sequence[Row]) -> None:
     if rows:
-        decided = _OF[type(rows[0])].decided
+        decided = _OF[rows[0].TYPE].decided
         await decided.update(tx, decided.rows_of(rows))
 
 
@@ -218,18 +213,8 @@ async def reconsider_waiting(tx: Transaction, projects: Iterable[str]) -> None:
 
 # As an expression, so that no planner takes the index of a whole project for that of a session.
 _PROJECT = schema.traces.c.project.concat("")
-
-
-def _turn_columns() -> Select[tuple[str, bytes, int, int, int, bytes]]:
-    column = schema.traces.c
-    return select(
-        column.project,
-        column.session_key,
-        column.id,
-        column.revision,
-        column.start_ns,
-        column.trace_id,
-    )
+_TURN_NAMES = ("project", "session_key", "id", "revision", "start_ns", "trace_id")
+_ALL_TURNS = select(*(schema.traces.c[name] for name in _TURN_NAMES))
 
 
 def _too_long(among: Among) -> Any:
@@ -244,12 +229,12 @@ def _some_turns(session: SessionRow) -> Any:
     column = schema.sessions.c
     key = select(column.session_key).where(column.id == session.id).scalar_subquery()
     own = (schema.traces.c.session_key == key, literal(session.project, AnyText) == _PROJECT)
-    return _turn_columns().where(*own).limit(MAX_TURNS + 1)
+    return _ALL_TURNS.where(*own).limit(MAX_TURNS + 1)
 
 
 _TOO_LONG = Prepared(_too_long)
 _TURNS = Prepared(
-    lambda among: _turn_columns().where(
+    lambda among: _ALL_TURNS.where(
         among(schema.traces.c.session_key), bindparam("project", type_=AnyText) == _PROJECT
     )
 )
@@ -270,17 +255,15 @@ async def session_targets(tx: Transaction, sessions: Sequence[SessionRow]) -> li
             keys_by_project.setdefault(each.project, []).append(each.session_key)
     for project, keys in keys_by_project.items():
         rows += await _TURNS.among(tx, keys, project=project)
-    starts: dict[tuple[str, bytes], int] = {}
-    parts: dict[tuple[str, bytes], list[Part]] = {}
+    turns: dict[tuple[str, bytes], list[Any]] = defaultdict(list)
     for row in sorted(rows, key=lambda row: (row.start_ns, row.trace_id)):
-        key = (row.project, row.session_key)
-        parts.setdefault(key, []).append(Part(row.id, 1, row.revision))
-        starts[key] = starts.get(key) or row.start_ns
-    own_keys = [(each.project, each.session_key) for each in sessions]
-    return [
-        each.target(parts.get(key, ()), starts.get(key, 0))
-        for each, key in zip(sessions, own_keys, strict=True)
-    ]
+        turns[row.project, row.session_key].append(row)
+    targets = []
+    for session in sessions:
+        own = turns[session.project, session.session_key]
+        start_ns = next((turn.start_ns for turn in own if turn.start_ns), 0)
+        targets.append(session.target((Part(turn.id, 1, turn.revision) for turn in own), start_ns))
+    return targets
 
 
 async def targets_of(tx: Transaction, rows: Sequence[ContainerRow]) -> list[Target]:

@@ -1,5 +1,6 @@
 """The backfills: how far each has scanned, and what became of the runs that it queued."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -10,6 +11,7 @@ from sqlalchemy import func, insert, literal_column, select, update
 from spanjudge.store.columns import utc
 from spanjudge.store.compiled import Prepared
 from spanjudge.store.engine.runs import RunStatus
+from spanjudge.store.engine.traffic import TraceRow
 from spanjudge.store.schema.results import backfills, runs
 from spanjudge.store.transaction import Transaction
 
@@ -59,7 +61,8 @@ async def newest(tx: Transaction, limit: int = 100, **wanted: object) -> list[Ba
     return [_of(row) for row in await tx.rows(query.order_by(column.id.desc()).limit(limit))]
 
 
-_RUNNING = Prepared(lambda _: select(backfills).where(column.status == BackfillStage.RUNNING.value))
+_IS_RUNNING = column.status == BackfillStage.RUNNING.value
+_RUNNING = Prepared(lambda _: select(backfills).where(_IS_RUNNING))
 
 
 async def running(tx: Transaction) -> list[Backfill]:
@@ -67,27 +70,19 @@ async def running(tx: Transaction) -> list[Backfill]:
 
 
 async def lock_running(tx: Transaction, backfill_id: int) -> Backfill | None:
-    query = select(backfills).where(
-        column.id == backfill_id, column.status == BackfillStage.RUNNING
-    )
+    query = select(backfills).where(column.id == backfill_id, _IS_RUNNING)
     return next(map(_of, await tx.rows(query.with_for_update())), None)
 
 
-async def advance(
-    tx: Transaction, backfill_id: int, reached: tuple[int, int], scanned: int
-) -> None:
-    changes = {"reached_ns": reached[0], "reached_row": reached[1]}
-    statement = update(backfills).values(scanned=column.scanned + scanned, **changes)
+async def advance(tx: Transaction, backfill_id: int, scanned: Sequence[TraceRow]) -> None:
+    reached = {"reached_ns": scanned[-1].start_ns, "reached_row": scanned[-1].id}
+    statement = update(backfills).values(scanned=column.scanned + len(scanned), **reached)
     await tx.execute(statement.where(column.id == backfill_id))
 
 
 async def finish(tx: Transaction, backfill_id: int, status: BackfillStage) -> None:
     statement = update(backfills).values(status=status, finished_at=utc(tx.now))
     await tx.execute(statement.where(column.id == backfill_id))
-
-
-def _runs_of(backfill_id: int) -> tuple[Any, ...]:
-    return runs.c.backfill_id == backfill_id, runs.c.backfill_id > literal_column("0")
 
 
 async def open_runs(tx: Transaction, backfill: Backfill, *, lock: bool = False) -> list[Any]:
@@ -104,7 +99,9 @@ async def open_runs(tx: Transaction, backfill: Backfill, *, lock: bool = False) 
 
 async def outcomes(tx: Transaction, backfill_id: int) -> tuple[dict[RunStatus, int], float | None]:
     """Returns the number of the backfill's runs in each status, and their cost."""
-    query = select(runs.c.status, func.count(), func.sum(runs.c.cost)).where(*_runs_of(backfill_id))
+    # The literal lets the planner use the partial index of backfilled runs.
+    own = (runs.c.backfill_id == backfill_id, runs.c.backfill_id > literal_column("0"))
+    query = select(runs.c.status, func.count(), func.sum(runs.c.cost)).where(*own)
     rows = await tx.rows(query.group_by(runs.c.status))
     costs = [cost for _, _, cost in rows if cost is not None]
     return {RunStatus(status): count for status, count, _ in rows}, sum(costs) if costs else None

@@ -4,7 +4,7 @@ Erasing is rare, so it reads through a project's runs and annotations and has no
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,16 +12,29 @@ import orjson
 from sqlalchemy import Table, case, delete, false, func, or_, select, text, union
 
 from spanjudge.store.engine.annotations import UNIQUE, Annotation, annotation_of
+from spanjudge.store.engine.outbox import ERASED
 from spanjudge.store.engine.targets import Target, session_key
-from spanjudge.store.engine.traffic import Row
+from spanjudge.store.engine.traffic import Row, split_ids
 from spanjudge.store.engine.withdrawals import AnnotationIdentity
-from spanjudge.store.schema.outbox import withdrawals
+from spanjudge.store.features import datasets
+from spanjudge.store.schema.datasets import examples
+from spanjudge.store.schema.feedback import early_feedback, revisits
+from spanjudge.store.schema.outbox import outbox, withdrawals
 from spanjudge.store.schema.results import annotations, funnel_counts, runs
 from spanjudge.store.schema.rollups import failures, series_days
 from spanjudge.store.schema.traffic import projects, sessions, traces, unkept_periods
 from spanjudge.store.transaction import AnyRow, Transaction
 
 ROWS_PER_STEP = 1000
+
+_MESSAGES_PER_READ = 1000
+_COPIES: Mapping[str, Table] = {
+    "dataset examples": examples,
+    "early feedback": early_feedback,
+    "unsent messages": outbox,
+    "pending triggers": revisits,
+}
+"""The tables that may hold copies of erased text, by the names under which they are counted."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +48,7 @@ class ErasureScope:
     """Whether the session has no other traces, and so goes too."""
 
     def of(self, table: Table) -> Any:
-        """The condition on traces, sessions, runs, failures, annotations or withdrawals."""
+        """Returns the condition that selects the scope's rows in `table`."""
         own = table.c.project == self.project
         return own if self.trace_ids is None else own & self._within(table, self.trace_ids)
 
@@ -89,10 +102,8 @@ async def traces_of_session(tx: Transaction, project: str, session_id: str) -> s
     """Returns the ids of the session's traces, even of those of which only a run is left."""
     own = (traces.c.project == project, traces.c.session_key == session_key(session_id))
     stored = await tx.rows(select(traces.c.trace_id).where(*own))
-    of_runs = select(runs.c.trace_id).distinct()
-    judged = await tx.rows(
-        of_runs.where(runs.c.project == project, runs.c.session_id == session_id)
-    )
+    of_session = (runs.c.project == project, runs.c.session_id == session_id)
+    judged = await tx.rows(select(runs.c.trace_id).distinct().where(*of_session))
     ids = {bytes.fromhex(row.trace_id) for row in judged if row.trace_id}
     query = select(traces.c.trace_id).where(traces.c.project == project)
     moved_or_stored = {row.trace_id for row in await tx.rows_among(query, traces.c.trace_id, ids)}
@@ -118,6 +129,14 @@ async def count(tx: Transaction, scope: ErasureScope) -> Counter[str]:
     for name, table in counted:
         counts[name] += await tx.value(select(func.count()).where(scope.of(table)))
     return counts
+
+
+async def count_charted(tx: Transaction, scope: ErasureScope) -> dict[str, int]:
+    """Counts what the charts have beyond the annotations' share."""
+    name, table = "failures", failures
+    if scope.trace_ids is None:
+        name, table = "days of charts", series_days
+    return {name: await tx.value(select(func.count()).where(scope.of(table)))}
 
 
 async def read_rows(
@@ -214,18 +233,17 @@ async def truncate_wal(tx: Transaction) -> None:
 
 async def take_withdrawals(tx: Transaction, scope: ErasureScope) -> dict[bytes, AnnotationIdentity]:
     """Removes and returns one step's worth, by outbox subject."""
-    query = select(withdrawals.c.id, withdrawals.c.subject, withdrawals.c.body).where(
-        scope.of(withdrawals)
-    )
-    rows = await tx.rows(query.order_by(withdrawals.c.id).limit(ROWS_PER_STEP).with_for_update())
-    await tx.execute_among(delete(withdrawals), withdrawals.c.id, (row.id for row in rows))
+    column = withdrawals.c
+    query = select(column.id, column.subject, column.body).where(scope.of(withdrawals))
+    rows = await tx.rows(query.order_by(column.id).limit(ROWS_PER_STEP).with_for_update())
+    await tx.execute_among(delete(withdrawals), column.id, (row.id for row in rows))
     return {row.subject: orjson.loads(row.body) for row in rows}
 
 
 async def still_withdrawn(
     tx: Transaction, withdrawn: Mapping[bytes, AnnotationIdentity]
 ) -> dict[bytes, AnnotationIdentity]:
-    """Leaves out those that have been written again since."""
+    """Leaves out the annotations that have been written again since."""
     keys = {subject: _unique_key(each) for subject, each in withdrawn.items()}
     stored: set[tuple[Any, ...]] = set()
     for table in annotations.values():
@@ -241,9 +259,58 @@ def _unique_key(each: AnnotationIdentity) -> tuple[str, ...]:
     return target.key, each["project"], each["name"], each["identifier"]
 
 
-async def count_charted(tx: Transaction, scope: ErasureScope) -> dict[str, int]:
-    """Counts what the charts have beyond the annotations' share."""
-    name, table = "failures", failures
+async def projects_with_copies(tx: Transaction) -> list[str]:
+    """Returns the projects that may have copies, even when retention has removed all else.
+
+    The empty name stands for early feedback that named no project.
+    """
+    tables = (examples, early_feedback, series_days, withdrawals)
+    rows = await tx.rows(union(*(select(table.c.project) for table in tables)))
+    return sorted(project for (project,) in rows if project is not None)
+
+
+async def find_copies(tx: Transaction, scope: ErasureScope) -> dict[str, list[int]]:
+    """Returns the ids of the rows that hold copies, by kind."""
+    ended = [scope.session_id] if scope.ends_session and scope.session_id else []
+    sessions = None if scope.trace_ids is None else ended
+    found = [
+        await datasets.example_ids_from_traffic(
+            tx, scope.project, trace_ids=scope.trace_ids, session_ids=sessions
+        ),
+        await _early_feedback(tx, scope),
+        [row_id async for row_id, about in _unsent(tx) if scope.covers(about)],
+        [x.id for x in await tx.rows(select(revisits)) if scope.covers(x._mapping)],
+    ]
+    return dict(zip(_COPIES, found, strict=True))
+
+
+async def remove_copies(tx: Transaction, found: Mapping[str, Collection[int]]) -> None:
+    for kind, ids in found.items():
+        await tx.execute_among(delete(_COPIES[kind]), _COPIES[kind].c.id, ids)
+
+
+async def _early_feedback(tx: Transaction, scope: ErasureScope) -> list[int]:
+    column = early_feedback.c
     if scope.trace_ids is None:
-        name, table = "days of charts", series_days
-    return {name: await tx.value(select(func.count()).where(scope.of(table)))}
+        return [row.id for row in await tx.rows(select(column.id).where(scope.of(early_feedback)))]
+    stored = await tx.rows(select(traces.c.span_ids).where(scope.of(traces)))
+    spans = {each.hex() for (packed,) in stored for each in split_ids(packed)}
+    ids = {*scope.trace_ids, *([scope.session_id] if scope.ends_session else ())}
+    query = select(column.id, column.project, column.trace_id, column.target_id)
+    return [
+        row.id
+        for row in await tx.rows(query.where(column.project.in_(("", scope.project))))
+        if (row.target_id in spans and not row.trace_id)
+        or (row.project == scope.project and not ids.isdisjoint((row.trace_id, row.target_id)))
+    ]
+
+
+async def _unsent(tx: Transaction) -> AsyncIterator[tuple[int, dict[str, Any]]]:
+    """Yields the messages that carry an annotation."""
+    query, after = select(outbox.c.id, outbox.c.body).order_by(outbox.c.id), 0
+    while rows := await tx.rows(query.where(outbox.c.id > after).limit(_MESSAGES_PER_READ)):
+        after = rows[-1].id
+        for row in rows:
+            body = orjson.loads(row.body)
+            if "annotation" in body and body["event"] != ERASED:
+                yield row.id, body["annotation"]

@@ -5,27 +5,19 @@ needs no index on a time. The rows that are still needed are passed over.
 """
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from sqlalchemy import Table, delete, select, tuple_, update
+from sqlalchemy import Column, delete, select, tuple_, update
 
 from spanjudge.store.columns import utc
 from spanjudge.store.engine.spending import DAY, day_of
 from spanjudge.store.engine.targets import session_key
-from spanjudge.store.engine.traffic import ContainerRow, ScheduledRow, SessionRow, TraceRow
+from spanjudge.store.engine.traffic import ContainerRow, Row, SessionRow, TraceRow
 from spanjudge.store.schema.outbox import withdrawals
 from spanjudge.store.schema.results import annotations, backfills, runs, spending
 from spanjudge.store.schema.rollups import series_days
-from spanjudge.store.schema.traffic import (
-    fragments,
-    projects,
-    sessions,
-    span_blocks,
-    traces,
-)
+from spanjudge.store.schema.traffic import fragments, projects, sessions, span_blocks, traces
 from spanjudge.store.transaction import AnyRow, Transaction
-
-Row = TypeVar("Row", bound=ScheduledRow)
 
 ROWS_PER_STEP = 500
 _BLOCKS_PER_STEP = 100
@@ -49,7 +41,7 @@ async def _page(tx: Transaction, query: Any, after: int | None, cutoff: Any) -> 
 
 
 async def old_fragments(tx: Transaction, after: int | None, cutoff: float) -> ExpiryBatch:
-    """Returns the rows of their traces, if those have been quiet since `cutoff`."""
+    """Returns the rows of the traces that have old fragments and are quiet since `cutoff`."""
     query = select(fragments.c.id, traces.c.stored_at, traces.c.last_arrival, fragments.c.trace_row)
     joined = query.join_from(fragments, traces, traces.c.id == fragments.c.trace_row)
     page = await _page(tx, joined, after, cutoff)
@@ -59,7 +51,7 @@ async def old_fragments(tx: Transaction, after: int | None, cutoff: float) -> Ex
 async def old_rows(
     kind: type[Row], tx: Transaction, after: int | None, cutoff: float
 ) -> ExpiryBatch:
-    """Returns the ids of those traces or sessions."""
+    """Returns the ids of the traces or sessions that were stored before `cutoff`."""
     page = await _page(tx, select(kind.TABLE.c.id, kind.TABLE.c.stored_at), after, cutoff)
     return page._replace(old=[row.id for row in page.old])
 
@@ -67,23 +59,30 @@ async def old_rows(
 async def lock_idle(
     tx: Transaction, kind: type[Row], ids: Iterable[int], since: float
 ) -> list[Row]:
-    """Those that wait for nothing, are quiet, and are not in another transaction's hands."""
+    """Locks the rows that are quiet and wait for nothing, unless another transaction has them."""
     column = kind.TABLE.c
     query = select(kind.TABLE).where(column.due_at.is_(None), column.last_arrival < since)
     rows = await tx.rows_among(query.with_for_update(skip_locked=True), column.id, ids)
     return [kind(**row._mapping) for row in rows]
 
 
+async def _present(
+    tx: Transaction, column: Column[Any], wanted: Collection[tuple[str, Any]], *conditions: Any
+) -> set[tuple[str, Any]]:
+    """Returns the wanted pairs of project and value that some row has in `column`."""
+    query = select(column.table.c.project, column).where(*conditions).distinct()
+    found = await tx.rows_among(query, column, (value for _, value in wanted))
+    return {(project, value) for project, value in found if (project, value) in wanted}
+
+
 async def with_open_runs(tx: Transaction, rows: Sequence[ContainerRow]) -> set[int]:
     """Returns the ids of the traces or sessions that an unfinished run will read."""
-    is_session = bool(rows) and isinstance(rows[0], SessionRow)
-    column = runs.c.session_id if is_session else runs.c.trace_id
-    query = select(runs.c.project, column).where(runs.c.claimable_at.is_not(None)).distinct()
-    if is_session:
-        query = query.where(runs.c.target_type == "session")
     ids = {(row.project, row.public_id): row.id for row in rows}
-    found = await tx.rows_among(query, column, (public_id for _, public_id in ids))
-    return {ids[key] for key in map(tuple, found) if key in ids}
+    column, of_kind = runs.c.trace_id, []
+    if rows and isinstance(rows[0], SessionRow):
+        column, of_kind = runs.c.session_id, [runs.c.target_type == "session"]
+    found = await _present(tx, column, ids, runs.c.claimable_at.is_not(None), *of_kind)
+    return {ids[key] for key in found}
 
 
 async def with_annotations(tx: Transaction, rows: Sequence[ContainerRow]) -> set[int]:
@@ -92,17 +91,10 @@ async def with_annotations(tx: Transaction, rows: Sequence[ContainerRow]) -> set
     A withdrawn one counts for a trace, since erasing a session finds it through the trace's row.
     """
     ids = {(row.project, row.target().key): row.id for row in rows}
-    of_traces = (
-        annotations["trace"].c.target_key,
-        annotations["span"].c.trace_id,
-        withdrawals.c.trace_id,
-    )
-    is_session = isinstance(rows[0], SessionRow)
-    found = []
-    for column in [annotations["session"].c.target_key] if is_session else of_traces:
-        query = select(column.table.c.project, column).distinct()
-        found += await tx.rows_among(query, column, (key for _, key in ids))
-    return {ids[key] for key in map(tuple, found) if key in ids}
+    columns = [annotations[rows[0].TYPE].c.target_key]
+    if isinstance(rows[0], TraceRow):
+        columns += [annotations["span"].c.trace_id, withdrawals.c.trace_id]
+    return {ids[key] for column in columns for key in await _present(tx, column, ids)}
 
 
 async def lifted_to_sessions(tx: Transaction, verdict_keys: Iterable[str]) -> set[str]:
@@ -116,10 +108,8 @@ async def with_spans(tx: Transaction, trace_rows: Iterable[int]) -> set[int]:
 
 
 async def with_traces(tx: Transaction, rows: Sequence[SessionRow]) -> set[int]:
-    query = select(traces.c.project, traces.c.session_key).distinct()
-    found = await tx.rows_among(query, traces.c.session_key, (row.session_key for row in rows))
-    known = set(map(tuple, found))
-    return {row.id for row in rows if (row.project, row.session_key) in known}
+    ids = {(row.project, row.session_key): row.id for row in rows}
+    return {ids[key] for key in await _present(tx, traces.c.session_key, ids)}
 
 
 async def remove_spans(tx: Transaction, trace_rows: Collection[int]) -> None:
@@ -135,7 +125,7 @@ async def remove_containers(tx: Transaction, kind: type[Row], ids: Iterable[int]
 
 
 async def old_span_blocks(tx: Transaction, after: Any, cutoff: float) -> ExpiryBatch:
-    """Returns the keys of those blocks none of whose traces still has spans."""
+    """Returns the keys of the blocks none of whose traces still has spans."""
     column, key = span_blocks.c, tuple_(*span_blocks.primary_key)
     query = select(span_blocks, traces.c.stored_at).outerjoin_from(
         span_blocks, traces, traces.c.id == column.trace_row
@@ -165,17 +155,14 @@ async def remove_span_blocks(tx: Transaction, keys: Sequence[Any], _: float) -> 
 
 
 async def old_runs(tx: Transaction, after: int | None, cutoff: float) -> ExpiryBatch:
-    """Returns the ids of those that ended before `cutoff`, and that no funnel will ask about."""
+    """Returns the ids of the runs that ended before `cutoff`, and that no funnel will ask about."""
     names = ("id", "queued_at", "finished_at", "counted", "project", "trace_id", "session_id")
     page = await _page(tx, select(*(runs.c[name] for name in names)), after, utc(cutoff))
     ended = [run for run in page.old if run.finished_at and run.finished_at < utc(cutoff)]
     keys = {run.id: _row_key(run) for run in ended if run.counted}
-    remembered = set()
-    for column in (traces.c.trace_id, sessions.c.session_key):
-        query = select(column.table.c.project, column)
-        remembered |= set(
-            map(tuple, await tx.rows_among(query, column, (k for _, k in keys.values())))
-        )
+    wanted = set(keys.values())
+    remembered = await _present(tx, traces.c.trace_id, wanted)
+    remembered |= await _present(tx, sessions.c.session_key, wanted)
     return page._replace(old=[run.id for run in ended if keys.get(run.id) not in remembered])
 
 
@@ -183,22 +170,25 @@ def _row_key(run: AnyRow) -> tuple[str, bytes]:
     return run.project, bytes.fromhex(run.trace_id) if run.trace_id else session_key(run.session_id)
 
 
-async def remove_runs(tx: Transaction, ids: Sequence[int], cutoff: float) -> int:
-    return await _remove(tx, runs, ids, runs.c.finished_at < utc(cutoff))
-
-
-async def old_annotations(
-    table: Table, tx: Transaction, after: int | None, cutoff: float
+async def old_by_column(
+    changed_at: Column[Any], tx: Transaction, after: int | None, cutoff: float
 ) -> ExpiryBatch:
-    query = select(table.c.id, table.c.created_at, table.c.updated_at)
+    """Returns the ids of the rows that were created, and last changed, before `cutoff`."""
+    column = changed_at.table.c
+    query = select(column.id, column.created_at, changed_at.label("changed_at"))
     page = await _page(tx, query, after, utc(cutoff))
-    return page._replace(old=[row.id for row in page.old if row.updated_at < utc(cutoff)])
+    return page._replace(old=[row.id for row in page.old if row.changed_at < utc(cutoff)])
 
 
-async def remove_annotations(
-    table: Table, tx: Transaction, ids: Sequence[int], cutoff: float
+async def remove_by_column(
+    changed_at: Column[Any], tx: Transaction, ids: Sequence[int], cutoff: float
 ) -> int:
-    return await _remove(tx, table, ids, table.c.updated_at < utc(cutoff))
+    """Removes the rows that are still old. It waits for no lock, so it cannot deadlock."""
+    table = changed_at.table
+    free = select(table.c.id).where(changed_at < utc(cutoff)).with_for_update(skip_locked=True)
+    locked = [row.id for row in await tx.rows_among(free, table.c.id, ids)]
+    await tx.execute_among(delete(table), table.c.id, locked)
+    return len(locked)
 
 
 async def old_days(tx: Transaction, _: Any, cutoff: float) -> ExpiryBatch:
@@ -206,25 +196,6 @@ async def old_days(tx: Transaction, _: Any, cutoff: float) -> ExpiryBatch:
     day = series_days.c.day
     old = await tx.rows(select(day).where(day <= int(cutoff) - DAY).limit(_DAYS_PER_STEP))
     return ExpiryBatch(old, True if old else None)
-
-
-async def old_by_creation(
-    table: Table, tx: Transaction, after: int | None, cutoff: float
-) -> ExpiryBatch:
-    page = await _page(tx, select(table.c.id, table.c.created_at), after, utc(cutoff))
-    return page._replace(old=[row.id for row in page.old])
-
-
-async def remove_rows(table: Table, tx: Transaction, ids: Sequence[int], _: float) -> int:
-    return await _remove(tx, table, ids)
-
-
-async def _remove(tx: Transaction, table: Table, ids: Sequence[int], *still_true: Any) -> int:
-    """It waits for no lock, so it cannot take part in a deadlock."""
-    free = select(table.c.id).where(*still_true).with_for_update(skip_locked=True)
-    locked = [row.id for row in await tx.rows_among(free, table.c.id, ids)]
-    await tx.execute_among(delete(table), table.c.id, locked)
-    return len(locked)
 
 
 async def remove_bookkeeping(tx: Transaction, cutoff: float) -> None:
