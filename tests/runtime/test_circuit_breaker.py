@@ -1,5 +1,4 @@
-from spanjudge.runtime.outcomes import Generated, Postponed, Skipped, Unavailable
-from spanjudge.runtime.worker import CircuitBreaker
+from spanjudge.runtime.outcomes import CircuitBreaker, Generated, Postponed, Skipped, Unavailable
 
 OUTAGE = Unavailable("down", "503", None)
 

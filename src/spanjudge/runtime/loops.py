@@ -13,6 +13,7 @@ from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+Interval = float | Callable[[], float]
 BackgroundLoop = Callable[[], Coroutine[Any, Any, object]]
 """A loop that a process runs until it is cancelled."""
 
@@ -25,7 +26,7 @@ _IDLE_POLL_SECONDS = 3.0
 
 async def repeat(
     step: Callable[[], Awaitable[object]],
-    interval: float | Callable[[], float],
+    interval: Interval,
     wake: asyncio.Event | None = None,
     on_work: Callable[[], None] = lambda: None,
 ) -> NoReturn:

@@ -1,4 +1,4 @@
-"""The ways in which an attempt at a run or a trial can end, and the rules for retrying."""
+"""The ways in which an attempt at a run or a trial can end, and the rules for when to retry."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ MAX_REASON = 300
 MAX_ERROR = 4000
 
 _LONGEST_BACKOFF = 300
+_OUTAGES_IN_A_ROW = 5
+_LONGEST_BREAKER_WAIT = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,3 +145,39 @@ def retry_or_end(
             if may_retry and attempts - waits < settings.max_attempts:
                 return retry_in(backoff(attempts - waits))
     return changes | {"status": RunStatus.FAILED}
+
+
+class CircuitBreaker:
+    """Trips after several outages in a row, and then lets one job through after each wait."""
+
+    def __init__(self, first_wait: float) -> None:
+        self._first_wait = first_wait
+        self._outages = 0
+        self._has_new_outage = False
+        self._wait = 0.0
+        self._asked_to_wait = 0.0
+        self._retry_at = 0.0
+
+    @property
+    def is_tripped(self) -> bool:
+        return self._outages >= _OUTAGES_IN_A_ROW
+
+    def lets_through(self, now: float) -> bool:
+        return self._retry_at <= now
+
+    def note(self, outcome: Outcome) -> None:
+        if isinstance(outcome, Unavailable):
+            self._outages, self._has_new_outage = self._outages + 1, True
+        elif isinstance(outcome, Postponed) and outcome.holds_others:
+            self._asked_to_wait = outcome.seconds
+        elif isinstance(outcome, Scored | Generated | Failed):
+            self._outages, self._wait, self._retry_at = 0, 0, 0
+
+    def start_waiting(self, now: float) -> None:
+        """Begins any wait that the noted outcomes call for. `now` is the database's time."""
+        if self._asked_to_wait:
+            self._retry_at = now + self._asked_to_wait
+        elif self._has_new_outage and self.is_tripped and self.lets_through(now):
+            self._wait = min(self._wait * 2 or self._first_wait, _LONGEST_BREAKER_WAIT)
+            self._retry_at = now + self._wait
+        self._asked_to_wait, self._has_new_outage = 0, False

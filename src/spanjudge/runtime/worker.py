@@ -9,8 +9,7 @@ import asyncio
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -19,16 +18,8 @@ from typing import Any, Generic, NoReturn, Protocol, Self, TypeVar
 from spanjudge.evals import Spend
 from spanjudge.runtime.batching import Batcher
 from spanjudge.runtime.context import Context
-from spanjudge.runtime.loops import repeat, retry_while_unavailable
-from spanjudge.runtime.outcomes import (
-    Failed,
-    Generated,
-    NotCalledError,
-    Outcome,
-    Postponed,
-    Scored,
-    Unavailable,
-)
+from spanjudge.runtime.loops import Interval, repeat, retry_while_unavailable
+from spanjudge.runtime.outcomes import CircuitBreaker, Failed, NotCalledError, Outcome, Postponed
 from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError, Transaction
 from spanjudge.store.engine.leases import JobQueue, LeasedJob, LeaseKey
 from spanjudge.store.engine.spending import RESERVATION_SECONDS
@@ -37,10 +28,9 @@ logger = logging.getLogger(__name__)
 
 Job = TypeVar("Job", bound=LeasedJob)
 Result = TypeVar("Result", bound="JobResult[Any]")
+Claim = Callable[[Transaction], Awaitable[list[Job]]]
 Spawn = Callable[[Coroutine[Any, Any, None]], object]
 
-_OUTAGES_IN_A_ROW = 5
-_LONGEST_BREAKER_WAIT = 30
 _HAND_BACK_SECONDS = 3
 
 
@@ -64,17 +54,21 @@ class Budgets(Protocol):
 
 class LeasedWorker(ABC, Generic[Job]):
     def __init__(
-        self, context: Context, budgets: Budgets, queue: JobQueue, wake: asyncio.Event
+        self,
+        context: Context,
+        budgets: Budgets,
+        queue: JobQueue,
+        wake: asyncio.Event,
+        poll: Interval,
     ) -> None:
+        """`poll` is how often to look for retries that fall due, and for other processes' work."""
         self.context = context
         self.budgets = budgets
         self.settings = context.topology.runner
         self.wake = wake
         self.is_stopping = False
         self.held: dict[LeaseKey, Job] = {}
-        self.breakers = defaultdict[Hashable, CircuitBreaker](
-            partial(CircuitBreaker, self.settings.first_retry)
-        )
+        self._poll = poll
         self._queue = queue
         self._valid_until: dict[LeaseKey, float] = {}
         self._renewing = asyncio.Lock()
@@ -82,10 +76,6 @@ class LeasedWorker(ABC, Generic[Job]):
     @abstractmethod
     async def start_jobs(self, spawn: Spawn) -> object:
         """Looks for work and spawns tasks that do it. Called on `wake` and at each poll."""
-
-    @abstractmethod
-    def poll_seconds(self) -> float:
-        """How often to look for retries that fall due, and for work from other processes."""
 
     async def run(self) -> NoReturn:
         """When it is cancelled, calls in flight may finish, and other leases are handed back."""
@@ -116,7 +106,7 @@ class LeasedWorker(ABC, Generic[Job]):
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(repeat(self.renew_leases, self.settings.lease / 3))
             tasks.create_task(repeat(self.budgets.renew_reservations, RESERVATION_SECONDS / 3))
-            await repeat(start_jobs, self.poll_seconds, self.wake)
+            await repeat(start_jobs, self._poll, self.wake)
 
     async def _hand_back(self) -> None:
         """If this fails, the leases simply run out."""
@@ -129,9 +119,8 @@ class LeasedWorker(ABC, Generic[Job]):
     async def renew_leases(self) -> None:
         if held := set(self.held):
             seconds, asked_at = self.settings.lease, time.monotonic()
-            kept = await self.context.database.write(
-                lambda tx: self._queue.renew(tx, held, seconds)
-            )
+            renew = partial(self._queue.renew, held=held, seconds=seconds)
+            kept = await self.context.database.write(renew)
             self.forget(held - kept)
             self._valid_until |= dict.fromkeys(kept & self.held.keys(), asked_at + seconds)
 
@@ -156,9 +145,7 @@ class LeasedWorker(ABC, Generic[Job]):
             return None
         return Failed("its runners kept stopping", f"no runner finished it in {most} attempts")
 
-    async def claim(
-        self, claim: Callable[[Transaction], Awaitable[list[Job]]]
-    ) -> dict[LeaseKey, Job]:
+    async def claim(self, claim: Claim[Job]) -> dict[LeaseKey, Job]:
         if self.is_stopping:
             return {}
         # Counted from before the transaction, so that it is never later than the lease's end.
@@ -189,17 +176,17 @@ class Lane(ABC, Generic[Job, Result]):
     Each lane has its own circuit breaker and its own batches of results, so none holds up another.
     """
 
-    def __init__(self, worker: LeasedWorker[Job], key: Hashable, linger_seconds: float) -> None:
-        self.breaker = worker.breakers[key]
+    def __init__(self, worker: LeasedWorker[Job], breaker: CircuitBreaker, linger: float) -> None:
+        self.breaker = breaker
         self.unfinished: dict[LeaseKey, Job] = {}
         self._worker = worker
-        self._batcher = Batcher(self.record, linger_seconds)
+        self._batcher = Batcher(self.record, linger)
 
     @abstractmethod
     async def write(self, tx: Transaction, results: Sequence[Result]) -> None:
         """The transaction that records results. It must leave out jobs whose lease was lost."""
 
-    async def claim(self, claim: Callable[[Transaction], Awaitable[list[Job]]]) -> list[Job]:
+    async def claim(self, claim: Claim[Job]) -> list[Job]:
         """Runs the transaction `claim`. The leases are then renewed until the jobs are released."""
         claimed = await retry_while_unavailable(partial(self._worker.claim, claim))
         self.unfinished |= claimed
@@ -254,39 +241,3 @@ class Lane(ABC, Generic[Job, Result]):
         except Exception:
             self.release(jobs)
             raise
-
-
-class CircuitBreaker:
-    """Trips after several outages in a row, and then lets one job through after each wait."""
-
-    def __init__(self, first_wait: float) -> None:
-        self._first_wait = first_wait
-        self._outages = 0
-        self._has_new_outage = False
-        self._wait = 0.0
-        self._asked_to_wait = 0.0
-        self._retry_at = 0.0
-
-    @property
-    def is_tripped(self) -> bool:
-        return self._outages >= _OUTAGES_IN_A_ROW
-
-    def lets_through(self, now: float) -> bool:
-        return self._retry_at <= now
-
-    def note(self, outcome: Outcome) -> None:
-        if isinstance(outcome, Unavailable):
-            self._outages, self._has_new_outage = self._outages + 1, True
-        elif isinstance(outcome, Postponed) and outcome.holds_others:
-            self._asked_to_wait = outcome.seconds
-        elif isinstance(outcome, Scored | Generated | Failed):
-            self._outages, self._wait, self._retry_at = 0, 0, 0
-
-    def start_waiting(self, now: float) -> None:
-        """Begins any wait that the noted outcomes call for. `now` is the database's time."""
-        if self._asked_to_wait:
-            self._retry_at = now + self._asked_to_wait
-        elif self._has_new_outage and self.is_tripped and self.lets_through(now):
-            self._wait = min(self._wait * 2 or self._first_wait, _LONGEST_BREAKER_WAIT)
-            self._retry_at = now + self._wait
-        self._asked_to_wait, self._has_new_outage = 0, False

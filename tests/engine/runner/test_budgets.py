@@ -91,7 +91,7 @@ def test_a_paced_budget_lasts_the_day_and_is_mostly_used(per_minute):
     balance, by_hour = Balance(), [0] * 24
     for now in range(0, DAY, 60):
         arrivals = per_minute * (3 if 14 <= now // 3600 < 18 else 1)
-        demand = pacing.demand_now(balance, now, arrivals)
+        demand = pacing.demand_now(balance, now) + arrivals
         share = pacing.pace(balance.spent, demand, budget, now)
         calls = sum(rng.random() < share for _ in range(arrivals))
         by_hour[now // 3600] += calls

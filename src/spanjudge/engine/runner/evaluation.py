@@ -14,8 +14,13 @@ from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.engine.annotations.verdicts import AnnotationTemplate, SampleInfo, template_for
 from spanjudge.engine.runner.budgets import pacing
 from spanjudge.engine.runner.budgets.admission import CallTerms, Priority
-from spanjudge.engine.runner.budgets.meter import Attempt, Confirm, SpendMeter, call_metered
-from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
+from spanjudge.engine.runner.budgets.reservations import (
+    Attempt,
+    BudgetAccounts,
+    Confirm,
+    SpendMeter,
+    call_metered,
+)
 from spanjudge.engine.runner.judge_traces import is_judge_project
 from spanjudge.engine.targets.decisions import EXPIRED_REASON, TOO_LONG_REASON
 from spanjudge.engine.targets.loading import LoadedTarget

@@ -148,9 +148,20 @@ def _origin(project: str) -> SpanOrigin:
 
 
 class JudgeTraces:
+    """Stores judges' traces, and posts a copy to `export` as OTLP.
+
+    It posts in the background, so that the receiver never holds up or fails a run. A batch that
+    cannot be posted is dropped, and so are the oldest spans when the queue is full.
+    """
+
     def __init__(self, intake: Intake, export: EndpointSettings | None) -> None:
         self._intake = intake
-        self._exporter = _Exporter(export) if export else None
+        self._export = export
+        self._queue = deque[RawSpan](maxlen=_MAX_QUEUED_SPANS)
+        self._sending: asyncio.Task[None] | None = None
+        self._client: httpx.AsyncClient | None = None
+        self._is_closing = False
+        self._wake = asyncio.Event()
 
     async def store(self, spans: Sequence[RawSpan]) -> None:
         """Stores spans like other traffic, but no alias can move them to a watched project."""
@@ -159,36 +170,15 @@ class JudgeTraces:
             key = project_of(span.origin), span.proto.trace_id
             delivery.split.traces.setdefault(key, []).append(span)
         await self._intake.store([delivery])
-        if self._exporter:
-            self._exporter.add(spans)
-
-    async def aclose(self) -> None:
-        if self._exporter:
-            await self._exporter.aclose()
-
-
-class _Exporter:
-    """Posts spans as OTLP in the background, so that the receiver never holds up or fails a run.
-
-    A batch that cannot be posted is dropped, and so are the oldest spans when the queue is full.
-    """
-
-    def __init__(self, settings: EndpointSettings) -> None:
-        self._settings = settings
-        self._queue = deque[RawSpan](maxlen=_MAX_QUEUED_SPANS)
-        self._sending: asyncio.Task[None] | None = None
-        self._client: httpx.AsyncClient | None = None
-        self._is_closing = False
-        self._wake = asyncio.Event()
-
-    def add(self, spans: Sequence[RawSpan]) -> None:
+        if not self._export:
+            return
         if (excess := len(self._queue) + len(spans) - _MAX_QUEUED_SPANS) > 0:
             logger.warning("the queue for judge_traces is full, so %d spans were dropped", excess)
         self._queue.extend(spans)
         if len(self._queue) >= _SPANS_PER_POST:
             self._wake.set()
         if self._sending is None or self._sending.done():
-            self._sending = asyncio.create_task(self._send_queued())
+            self._sending = asyncio.create_task(self._send_queued(self._export))
 
     async def aclose(self) -> None:
         """Sends what is still queued."""
@@ -200,7 +190,7 @@ class _Exporter:
         if self._client:
             await self._client.aclose()
 
-    async def _send_queued(self) -> None:
+    async def _send_queued(self, export: EndpointSettings) -> None:
         while self._queue:
             if len(self._queue) < _SPANS_PER_POST and not self._is_closing:
                 self._wake.clear()
@@ -208,21 +198,21 @@ class _Exporter:
             batch = [self._queue.popleft() for _ in range(min(len(self._queue), _SPANS_PER_POST))]
             try:
                 async with asyncio.timeout(_POST_SECONDS):
-                    problem = await self._post(encode_request(*batch))
+                    problem = await self._post(export, encode_request(*batch))
             except Exception as error:
                 problem = type(error).__name__  # Its message might quote the URL or a header.
             if problem:
                 logger.warning("%d spans were not sent to judge_traces: %s", len(batch), problem)
 
-    async def _post(self, body: bytes) -> str | None:
+    async def _post(self, export: EndpointSettings, body: bytes) -> str | None:
         """Retries through a brief outage. Returns the problem if the body was not accepted."""
         import httpx
 
         if self._client is None:  # In a thread, since loading the certificates is slow.
             self._client = await asyncio.to_thread(httpx.AsyncClient, timeout=_POST_SECONDS)
-        url = self._settings.url.get_secret_value()
+        url = export.url.get_secret_value()
         headers = httpx.Headers({"Content-Type": "application/x-protobuf"})
-        headers.update(self._settings.all_headers)
+        headers.update(export.all_headers)
         for wait in _RETRY_WAITS:
             await asyncio.sleep(wait)
             try:

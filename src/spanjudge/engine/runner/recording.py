@@ -12,20 +12,11 @@ from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.catalog.models import AttachmentSpec
 from spanjudge.config import RunnerSettings
 from spanjudge.engine.annotations.writing import write_verdicts
-from spanjudge.engine.runner.budgets.meter import Attempt
+from spanjudge.engine.runner.budgets.reservations import Attempt
 from spanjudge.engine.runner.evaluation import PreparedCall
 from spanjudge.otlp.spans import RawSpan
-from spanjudge.runtime.outcomes import (
-    MAX_ERROR,
-    MAX_REASON,
-    Failed,
-    NoResult,
-    Paused,
-    Reused,
-    Scored,
-    Skipped,
-    retry_or_end,
-)
+from spanjudge.runtime import outcomes
+from spanjudge.runtime.outcomes import Failed, NoResult, Paused, Reused, Scored, Skipped
 from spanjudge.runtime.worker import JobResult
 from spanjudge.store import Transaction
 from spanjudge.store.engine import funnels, pauses, runs
@@ -36,7 +27,7 @@ from spanjudge.store.engine.series import dimensions_of
 
 BACKFILL_CANCELLED = "its backfill was cancelled"
 
-OUTCOMES = ("scored", "reused", "skipped", "failed", "unavailable", "paused", "postponed")
+_OUTCOME_LABELS = ("scored", "reused", "skipped", "failed", "unavailable", "paused", "postponed")
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 _LABELS = ["project", "attachment", "worker"]  # The workers of one server are scraped as one.
@@ -134,7 +125,7 @@ async def record(
     await write_verdicts(tx, catalog, written=verdicts, stale=stale, failed=failed)
     paused = {x.job.attachment_id: x.outcome for x in results if isinstance(x.outcome, Paused)}
     for attachment_id in sorted(paused):
-        await pauses.pause(tx, attachment_id, paused[attachment_id].reason[:MAX_ERROR])
+        await pauses.pause(tx, attachment_id, paused[attachment_id].reason[: outcomes.MAX_ERROR])
     await funnels.apply(tx, deltas)
 
 
@@ -171,7 +162,7 @@ def _update_for(result: RunResult, settings: RunnerSettings, now: float) -> RunU
         evaluator=attachment.evaluator.name if attachment else None,
         evaluator_version=attachment.evaluator.version if attachment else None,
         prompt_version=attachment.resolved.prompt_version if attachment else None,
-        label=first.label and first.label[:MAX_REASON] if first else None,
+        label=first.label and first.label[: outcomes.MAX_REASON] if first else None,
         score=first.score if first else None,
         reused=isinstance(outcome, Reused),
         calls=_sum(run.calls, spent and spent.calls),
@@ -181,7 +172,7 @@ def _update_for(result: RunResult, settings: RunnerSettings, now: float) -> RunU
         judge_trace_id=_trace_id(result.spans) or run.judge_trace_id,
     )
     if isinstance(outcome, NoResult):
-        return update._replace(**retry_or_end(run, outcome, settings, now))
+        return update._replace(**outcomes.retry_or_end(run, outcome, settings, now))
     return update
 
 
@@ -199,7 +190,7 @@ def update_metrics(results: Sequence[RunResult]) -> None:
         return
     labels = (attachment.spec.project, attachment.spec.name, current_process().name)
     tally = Tally(type(each.outcome).__name__.lower() for each in results)
-    for name in OUTCOMES:  # Zeros too, so that the first failure shows as a rise.
+    for name in _OUTCOME_LABELS:  # Zeros too, so that the first failure shows as a rise.
         _ATTEMPTS.labels(*labels, name).inc(tally[name])
     scores = _SCORES.labels(*labels)
     for each in results:

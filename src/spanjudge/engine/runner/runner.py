@@ -8,6 +8,7 @@ import asyncio
 import logging
 import math
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -30,7 +31,7 @@ from spanjudge.evals import LLM
 from spanjudge.runtime.batching import in_slices
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.loops import retry_while_unavailable, wait_for
-from spanjudge.runtime.outcomes import NotCalledError, Paused, Skipped
+from spanjudge.runtime.outcomes import CircuitBreaker, NotCalledError, Paused, Skipped
 from spanjudge.runtime.worker import Lane, LeasedWorker, Spawn
 from spanjudge.store import Transaction
 from spanjudge.store.engine import annotations, pauses, runs
@@ -52,7 +53,10 @@ class Runner(LeasedWorker[Run]):
     budgets: BudgetAccounts
 
     def __init__(self, context: Context, budgets: BudgetAccounts, intake: Intake) -> None:
-        super().__init__(context, budgets, runs.QUEUE, context.scheduler.runs_queued)
+        poll = partial(context.scheduler.poll_interval, POLL_SECONDS)
+        super().__init__(context, budgets, runs.QUEUE, context.scheduler.runs_queued, poll)
+        new_breaker = partial(CircuitBreaker, self.settings.first_retry)
+        self.breakers = defaultdict[int, CircuitBreaker](new_breaker)
         self.catch_up = CatchUp(context)
         self.judge_traces = JudgeTraces(intake, context.topology.judge_traces)
         self.trace_cache = TraceCache()
@@ -75,9 +79,6 @@ class Runner(LeasedWorker[Run]):
 
     async def aclose(self) -> None:
         await self.judge_traces.aclose()
-
-    def poll_seconds(self) -> float:
-        return self.context.scheduler.poll_interval(POLL_SECONDS)
 
     async def start_jobs(self, spawn: Spawn) -> None:
         for key in await self._attachments_with_work():
@@ -114,7 +115,7 @@ class RunLane(Lane[Run, RunResult]):
     """Works through the runs of one attachment."""
 
     def __init__(self, runner: Runner, attachment_id: int) -> None:
-        super().__init__(runner, attachment_id, _LINGER_SECONDS)
+        super().__init__(runner, runner.breakers[attachment_id], _LINGER_SECONDS)
         self.wake = asyncio.Event()
         self._runner = runner
         self._context = runner.context
@@ -211,9 +212,8 @@ class RunLane(Lane[Run, RunResult]):
         while self._bytes_in_flight > _BYTES_IN_FLIGHT:
             await self._wait_for_release()
         async with self._runner.read_slots:
-            steps = await retry_while_unavailable(
-                partial(self._prepare, attachment, claimed, group)
-            )
+            prepare_group = partial(self._prepare, attachment, claimed, group)
+            steps = await retry_while_unavailable(prepare_group)
         for located, step in zip(group, steps, strict=True):
             if isinstance(step, PreparedCall):
                 self._bytes_in_flight += located.size

@@ -34,12 +34,10 @@ class ChoiceHistory:
         later = dict(self._names[0])
         for after, before in pairwise(reversed(periods)):
             renamed = _renames(before, after)
-            names = {
-                each.label.casefold(): later.get(
-                    renamed.get(each, each.label).casefold(), each.label
-                )
-                for each in before.output.choices
-            }
+            names = {}
+            for each in before.output.choices:
+                next_name = renamed.get(each, each.label)
+                names[each.label.casefold()] = later.get(next_name.casefold(), each.label)
             self._names.append(names)
             later |= names
         self._names.reverse()
@@ -66,11 +64,9 @@ class ChoiceHistory:
     def _periods_with(self, label: str, at: datetime | None) -> list[dict[str, str]]:
         """The periods in force at that time, or else the nearest, as a call may span an edit."""
         key = label.strip().casefold()
-        start, end = (
-            (max(bisect_left(self._starts, at) - 1, 0), bisect_right(self._starts, at))
-            if at
-            else (len(self._names), len(self._names))
-        )
+        start = end = len(self._names)
+        if at:
+            start, end = max(bisect_left(self._starts, at) - 1, 0), bisect_right(self._starts, at)
         in_force = [names for names in self._names[start:end] if key in names]
         others = (*reversed(self._names[:start]), *self._names[end:])
         return in_force or [names for names in others if key in names][:1]
@@ -125,10 +121,8 @@ def _periods(entries: Iterable[CatalogEntry], attachment: Definition) -> list[Ou
                 outputs[entry.key.name] = entry.definition.get("output") or {}
         if (name := attachment.get("evaluator")) in outputs:
             with suppress(ValidationError):  # An override need not fit every earlier version.
-                own, override = (
-                    OutputSpec(**outputs[name]),
-                    OutputSpec(**attachment.get("output") or {}),
-                )
+                own = OutputSpec(**outputs[name])
+                override = OutputSpec(**attachment.get("output") or {})
                 period = OutputPeriod(entry.saved_at, name, own.overridden_by(override).compiled())
                 if not periods or periods[-1][1:] != period[1:]:
                     periods.append(period)

@@ -34,9 +34,8 @@ async def dataset_fields(context: Context, name: str, limit: int) -> list[str]:
     """The names of the fields that the dataset's first examples have."""
     async with context.database.read() as tx:
         found = await datasets.find(tx, name)
-        return field_names(
-            await datasets.examples_of(tx, found[0].id, limit=limit) if found else ()
-        )
+        examples = await datasets.examples_of(tx, found[0].id, limit=limit) if found else ()
+    return field_names(examples)
 
 
 async def preview_on_dataset(

@@ -17,7 +17,8 @@ from spanjudge.store import Database, Transaction
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.features import datasets, experiments, trials
 from spanjudge.store.features.datasets import Example
-from spanjudge.store.features.experiments import Experiment, TrialGroup
+from spanjudge.store.features.experiments import Experiment
+from spanjudge.store.features.trials import TrialGroup
 
 _LISTED = 20
 _RESULTS_AT_ONCE = 200
@@ -91,7 +92,7 @@ async def read_summaries(database: Database, dataset: str) -> list[ExperimentSum
 
 async def is_leased(database: Database, experiment_id: int) -> bool:
     async with database.read() as tx:
-        return await experiments.is_leased(tx, experiment_id)
+        return await trials.is_leased(tx, experiment_id)
 
 
 async def summaries_of(tx: Transaction, dataset: str) -> list[ExperimentSummary]:
@@ -101,7 +102,7 @@ async def summaries_of(tx: Transaction, dataset: str) -> list[ExperimentSummary]
 
 
 async def summary_of(tx: Transaction, experiment: Experiment) -> ExperimentSummary:
-    groups = await experiments.groups(tx, experiment.id)
+    groups = await trials.groups(tx, experiment.id)
     specs = [StepSpec(**each) for each in experiment.steps]
     has_task = specs[0].number == trials.TASK
     steps = [_step(x, [g for g in groups if g.step == x.number], has_task) for x in specs]
@@ -167,11 +168,11 @@ async def all_results(database: Database, experiment_id: int) -> AsyncGenerator[
 async def results_of(
     tx: Transaction, experiment: Experiment, after_id: int, limit: int
 ) -> list[ExampleResults]:
-    ids = await experiments.example_ids(tx, experiment.id, after_id, limit)
+    ids = await trials.example_ids(tx, experiment.id, after_id, limit)
     examples = await datasets.examples_by_id(tx, ids)
     names = {step["number"]: step["name"] for step in experiment.steps}
     by_example: dict[int, dict[int, TrialResult]] = {each: {} for each in ids}
-    for row in await experiments.trials_of(tx, [experiment.id], ids):
+    for row in await trials.on_examples(tx, experiment.id, ids):
         values = (getattr(row, name) for name in TrialResult.__dataclass_fields__)
         by_example[row.example_id][row.step] = TrialResult(*values)
     return [

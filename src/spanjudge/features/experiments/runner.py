@@ -7,14 +7,14 @@ from typing import Any
 
 from spanjudge.catalog import BudgetSpec, CatalogState
 from spanjudge.engine.runner.budgets.admission import NO_SPARE, CallTerms, Priority
-from spanjudge.engine.runner.budgets.meter import SpendMeter, call_metered
-from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
+from spanjudge.engine.runner.budgets.reservations import BudgetAccounts, SpendMeter, call_metered
 from spanjudge.evals import LLM, Spend
 from spanjudge.features.experiments.specs import StepSpec
 from spanjudge.features.experiments.steps import ExperimentStep, budget_of, compile_step
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.runtime.outcomes import (
+    CircuitBreaker,
     Generated,
     NoResult,
     Outcome,
@@ -46,7 +46,8 @@ class ExperimentRunner(LeasedWorker[Trial]):
     budgets: BudgetAccounts
 
     def __init__(self, context: Context, budgets: BudgetAccounts) -> None:
-        super().__init__(context, budgets, trials.QUEUE, context.scheduler.trials_queued)
+        wake = context.scheduler.trials_queued
+        super().__init__(context, budgets, trials.QUEUE, wake, _POLL_SECONDS)
         self._steps: dict[int, list[ExperimentStep]] = {}
         self._lanes: dict[str, TrialLane] = {}
 
@@ -56,9 +57,6 @@ class ExperimentRunner(LeasedWorker[Trial]):
             async with asyncio.TaskGroup() as calls:
                 if not await self.start_jobs(calls.create_task):
                     return
-
-    def poll_seconds(self) -> float:
-        return _POLL_SECONDS
 
     async def start_jobs(self, spawn: Spawn) -> bool:
         """Returns True if it started any trial."""
@@ -71,7 +69,7 @@ class ExperimentRunner(LeasedWorker[Trial]):
             for step in await self._steps_of(experiment, state):
                 provider = step.llm.provider.name if step.llm else ""
                 if provider not in self._lanes:
-                    self._lanes[provider] = TrialLane(self, provider)
+                    self._lanes[provider] = TrialLane(self)
                 started |= await self._lanes[provider].start(experiment, step, tx.now, spawn)
             if all(each.experiment_id != experiment.id for each in self.held.values()):
                 finish = partial(experiments.finish_if_done, experiment_id=experiment.id)
@@ -99,8 +97,8 @@ class ExperimentRunner(LeasedWorker[Trial]):
 class TrialLane(Lane[Trial, JobResult[Trial]]):
     """Runs the trials of all experiments that call one provider, or that call none."""
 
-    def __init__(self, runner: ExperimentRunner, provider: str) -> None:
-        super().__init__(runner, provider, _LINGER_SECONDS)
+    def __init__(self, runner: ExperimentRunner) -> None:
+        super().__init__(runner, CircuitBreaker(runner.settings.first_retry), _LINGER_SECONDS)
         self._runner = runner
 
     async def start(
@@ -143,11 +141,13 @@ class TrialLane(Lane[Trial, JobResult[Trial]]):
     ) -> None:
         with self.releasing_on_error([trial]):
             if failure := self._runner.abandoned(trial):
-                return await self.record([JobResult(trial, failure)])
+                await self.record([JobResult(trial, failure)])
+                return
             try:
                 meter = self._meter(experiment, step.llm, trial) if step.llm else None
             except InvalidRequestError as error:
-                return await self.finish(JobResult(trial, Paused(str(error))))
+                await self.finish(JobResult(trial, Paused(str(error))))
+                return
             attempt = await call_metered(step.run(example, output, meter), meter)
             await self.finish(JobResult(trial, attempt.outcome, attempt.spent))
 

@@ -48,16 +48,14 @@ async def holdup(
     ours = column.attachment_id == attachment_id
     tests = (column.error.is_not(None) if x == ANY_ERROR else column.reason == x for x in reasons)
     rank = case(*((test, number) for number, test in enumerate(tests)))
-    is_put_back = (ours, _IS_OPEN, rank.is_not(None))
-    ((count, newest),) = await tx.rows(
-        select(func.count(), func.max(column.id)).where(*is_put_back)
-    )
+    put_back = select(func.count(), func.max(column.id)).where(ours, _IS_OPEN, rank.is_not(None))
+    ((count, newest),) = await tx.rows(put_back)
     if not count:
         return None
     later = select(column.id).where(ours, column.id > newest, column.status == RunStatus.SUCCEEDED)
     if count < open_runs and await tx.rows(later.limit(1)):
         return None
-    cause = select(func.coalesce(column.error, column.reason)).where(*is_put_back)
+    cause = put_back.with_only_columns(func.coalesce(column.error, column.reason))
     text: str | None = await tx.value(cause.order_by(rank, column.id.desc()).limit(1))
     return text and text.partition("\n")[0]  # The rest may be a reply, which quotes the input.
 
@@ -72,10 +70,8 @@ async def downsample(tx: Transaction, attachment_id: int, keep: int, limit: int)
         column.status == RunStatus.QUEUED,
         column.rho < 1,  # A run that was asked for by hand was not sampled.
     )
-    rate = await tx.value(
-        select(column.rho).where(*queued).order_by(column.rho).offset(keep).limit(1)
-    )
-    if rate is None:
+    by_rho = select(column.rho).where(*queued).order_by(column.rho)
+    if (rate := await tx.value(by_rho.offset(keep).limit(1))) is None:
         return []
     free = select(column.id).where(*queued).with_for_update(skip_locked=True)
     kept = await tx.rows(free.where(column.rho < rate, column.sampling_rate > rate))

@@ -45,6 +45,5 @@ async def newest(
         query = query.where(column.queued_at < until.astimezone(UTC))
     if before_id is not None:
         query = query.where(column.id < before_id)
-    return [
-        dict(row._mapping) for row in await tx.rows(query.order_by(column.id.desc()).limit(limit))
-    ]
+    rows = await tx.rows(query.order_by(column.id.desc()).limit(limit))
+    return [dict(row._mapping) for row in rows]

@@ -5,7 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, case, select, update
+from sqlalchemy import bindparam, case, exists, select, update
 
 from spanjudge.store.columns import traffic_time, utc
 from spanjudge.store.compiled import Bulk, Prepared
@@ -116,12 +116,10 @@ _NEW = Bulk(
     ),
 )
 _ENDED = Bulk(runs, ("id", *RunUpdate._fields[1:], "finished_at", "lease"))
-_IS_CLAIMABLE = column.claimable_at <= bindparam("now")
-_WITH_WORK = Prepared(
-    lambda _: select(attachments.c.id).where(
-        select(column.id).where(column.attachment_id == attachments.c.id, _IS_CLAIMABLE).exists()
-    )
+_HAS_WORK = exists().where(
+    column.attachment_id == attachments.c.id, column.claimable_at <= bindparam("now")
 )
+_WITH_WORK = Prepared(lambda _: select(attachments.c.id).where(_HAS_WORK))
 QUEUE = leases.JobQueue(runs, (*_OF_TARGET, *Run._fields[1:]))
 _LOCK_CLAIMABLE = QUEUE.claimable(
     select(column.id, column.verdict_key, column.status, column.attempts, column.waits)
@@ -135,6 +133,7 @@ _OPEN = Prepared(lambda among: _UNFINISHED.where(among(column.verdict_key)))
 _LOCK_OPEN = Prepared(
     lambda among: _UNFINISHED.where(among(column.verdict_key)).order_by(column.id).with_for_update()
 )
+_CANCELLED_BACKFILLS = select(backfills.c.id).where(backfills.c.status == "cancelled")
 _POSTPONED = Bulk(runs, ("id", "status", "lease", "claimable_at", "reason"))
 
 
@@ -223,8 +222,8 @@ async def lease(tx: Transaction, ids: Sequence[int], lease_seconds: float) -> li
     rows = await QUEUE.lease(tx, ids, lease_seconds)
     leased = []
     for project, kind, trace_id, span_id, session_id, revision, parts, *stored in rows:
-        ids_of_target = (trace_id, span_id, session_id)
-        target = Target(project, kind, *ids_of_target, revision, tuple(map(Part._make, parts)))
+        parts = tuple(map(Part._make, parts))
+        target = Target(project, kind, trace_id, span_id, session_id, revision, parts)
         leased.append(Run(target, *stored))
     return sorted(leased, key=lambda run: run.id)
 
@@ -291,19 +290,16 @@ async def requeue_ended(
 
 async def requeue(tx: Transaction, ids: Sequence[int]) -> None:
     """Requeues finished, locked runs. The runs of a cancelled backfill become live runs."""
-    cancelled = select(backfills.c.id).where(backfills.c.status == "cancelled")
-    backfill_id = case((column.backfill_id.in_(cancelled), 0), else_=column.backfill_id)
+    backfill_id = case((column.backfill_id.in_(_CANCELLED_BACKFILLS), 0), else_=column.backfill_id)
     statement = QUEUE.requeuing(tx.now).values(finished_at=None, backfill_id=backfill_id)
     await tx.execute_among(statement, column.id, ids)
 
 
 async def with_open_runs(tx: Transaction, verdict_keys: Iterable[str]) -> set[str]:
     """The verdict keys, among those given, that have an unfinished run."""
-    query = select(runs.c.verdict_key).where(runs.c.finished_at.is_(None))
-    return {row.verdict_key for row in await tx.rows_among(query, runs.c.verdict_key, verdict_keys)}
+    return {row.verdict_key for row in await _OPEN.among(tx, verdict_keys)}
 
 
 async def cancelled_backfills(tx: Transaction, ids: Iterable[int]) -> set[int]:
     """The backfills, among those given, that were cancelled. With no ids it runs no statement."""
-    query = select(backfills.c.id).where(backfills.c.status == "cancelled")
-    return {row.id for row in await tx.rows_among(query, backfills.c.id, ids)}
+    return {row.id for row in await tx.rows_among(_CANCELLED_BACKFILLS, backfills.c.id, ids)}

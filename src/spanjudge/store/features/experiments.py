@@ -1,16 +1,15 @@
-"""Experiments, and what their trials add up to."""
+"""Experiments: creating, reading, holding and stopping them. `trials` has their queue."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any
 
-from sqlalchemy import bindparam, case, delete, func, insert, select, update
+from sqlalchemy import bindparam, delete, insert, select, update
 
 from spanjudge.store.columns import utc
 from spanjudge.store.compiled import Prepared
-from spanjudge.store.schema.datasets import datasets, examples, experiments, trials
+from spanjudge.store.schema.datasets import datasets, experiments, trials
 from spanjudge.store.transaction import Transaction
 
 column = experiments.c
@@ -35,20 +34,9 @@ class Experiment:
     created_at: datetime
 
 
-class TrialGroup(NamedTuple):
-    """The trials of one step that ended alike, on examples that have the same label."""
-
-    step: int
-    status: str
-    reason: str | None
-    label: str | None
-    human_label: str | None
-    trials: int
-    scores: int
-    total: float | None
-    squares: float | None
-    tokens: int
-    cost: float | None
+_FIELDS = [column.get(each.name, datasets.c.name) for each in fields(Experiment)]
+_EXPERIMENTS = select(*_FIELDS).join_from(experiments, datasets)
+_DUE = Prepared(lambda _: _EXPERIMENTS.where(column.due_at <= bindparam("now")))
 
 
 async def create(tx: Transaction, **values: Any) -> int:
@@ -57,7 +45,7 @@ async def create(tx: Transaction, **values: Any) -> int:
 
 
 async def newest(tx: Transaction, limit: int = 100, **wanted: int) -> list[Experiment]:
-    query = _query().where(*(column[name] == value for name, value in wanted.items()))
+    query = _EXPERIMENTS.where(*(column[name] == value for name, value in wanted.items()))
     return [Experiment(*row) for row in await tx.rows(query.order_by(-column.id).limit(limit))]
 
 
@@ -65,14 +53,6 @@ async def due(tx: Transaction) -> list[Experiment]:
     """Oldest first."""
     rows = await _DUE.run(tx, now=tx.now)
     return [Experiment(*row) for row in sorted(rows, key=lambda row: row.id)]
-
-
-def _query() -> Any:
-    own = (column.get(each.name, datasets.c.name) for each in fields(Experiment))
-    return select(*own).join_from(experiments, datasets)
-
-
-_DUE = Prepared(lambda _: _query().where(column.due_at <= bindparam("now")))
 
 
 async def hold(tx: Transaction, experiment_id: int, reason: str, seconds: float) -> None:
@@ -102,21 +82,9 @@ async def finish_if_done(tx: Transaction, experiment_id: int) -> None:
         await _stop(tx, experiment_id, ExperimentStage.DONE)
 
 
-async def is_leased(tx: Transaction, experiment_id: int) -> bool:
-    """Whether a runner holds any of the experiment's trials."""
-    own = trials.c
-    held = (own.experiment_id == experiment_id, own.lease.is_not(None), own.claimable_at > tx.now)
-    return bool(await tx.value(select(select(own.id).where(*held).exists())))
-
-
 async def resume(tx: Transaction, experiment_id: int, budget: dict[str, Any] | None) -> None:
-    going = {
-        "status": ExperimentStage.RUNNING,
-        "due_at": tx.now,
-        "waiting_for": None,
-        "budget": budget,
-    }
-    await tx.execute(update(experiments).where(column.id == experiment_id).values(going))
+    own = update(experiments).where(column.id == experiment_id).values(budget=budget)
+    await tx.execute(own.values(status=ExperimentStage.RUNNING, due_at=tx.now, waiting_for=None))
 
 
 async def _stop(tx: Transaction, experiment_id: int, stage: ExperimentStage) -> None:
@@ -126,32 +94,3 @@ async def _stop(tx: Transaction, experiment_id: int, stage: ExperimentStage) -> 
 async def _change_if_running(tx: Transaction, experiment_id: int, **values: Any) -> None:
     statement = update(experiments).where(column.id == experiment_id, column.due_at.is_not(None))
     await tx.execute(statement.values(values))
-
-
-async def groups(tx: Transaction, experiment_id: int) -> list[TrialGroup]:
-    own = trials.c
-    alike = (own.step, own.status, own.reason, own.label, examples.c.label)
-    # PostgreSQL fails on a square that is too small or too large for a float.
-    size = func.abs(own.score)
-    square = case((size < 1e-100, 0.0), (size > 1e100, 1e200), else_=own.score * own.score)
-    sums = map(func.sum, (own.score, square, own.tokens, own.cost))
-    query = select(*alike, func.count(), func.count(own.score), *sums).join_from(trials, examples)
-    rows = await tx.rows(query.where(own.experiment_id == experiment_id).group_by(*alike))
-    return [TrialGroup(*row) for row in rows]
-
-
-async def trials_of(
-    tx: Transaction, experiment_ids: Iterable[int], example_ids: Iterable[int]
-) -> list[Any]:
-    """Oldest first."""
-    query = select(trials).where(trials.c.experiment_id.in_(list(experiment_ids)))
-    rows = await tx.rows_among(query, trials.c.example_id, example_ids)
-    return sorted(rows, key=lambda row: row.id)
-
-
-async def example_ids(tx: Transaction, experiment_id: int, after_id: int, limit: int) -> list[int]:
-    own = trials.c
-    query = select(own.example_id).where(
-        own.experiment_id == experiment_id, own.example_id > after_id
-    )
-    return [x[0] for x in await tx.rows(query.distinct().order_by(own.example_id).limit(limit))]

@@ -1,9 +1,9 @@
-"""The queue of trials. A trial is one step of an experiment on one example."""
+"""The queue of trials, and their results. A trial is one step of an experiment on one example."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Double, bindparam, insert, literal, select, update
+from sqlalchemy import Double, bindparam, case, func, insert, literal, select, update
 
 from spanjudge.store.engine.leases import JobQueue
 from spanjudge.store.engine.runs import RunStatus
@@ -29,6 +29,22 @@ class Trial(NamedTuple):
     cost: float | None
 
 
+class TrialGroup(NamedTuple):
+    """The trials of one step that ended alike, on examples that have the same label."""
+
+    step: int
+    status: str
+    reason: str | None
+    label: str | None
+    human_label: str | None
+    trials: int
+    scores: int
+    total: float | None
+    squares: float | None
+    tokens: int
+    cost: float | None
+
+
 QUEUE = JobQueue(trials, Trial._fields)
 _LOCK_CLAIMABLE = QUEUE.claimable(
     select(column.id).where(
@@ -38,12 +54,7 @@ _LOCK_CLAIMABLE = QUEUE.claimable(
 
 
 async def queue(
-    tx: Transaction,
-    experiment_id: int,
-    step: int,
-    example_ids: Iterable[int],
-    *,
-    awaits_task: bool,
+    tx: Transaction, experiment_id: int, step: int, example_ids: Iterable[int], *, awaits_task: bool
 ) -> None:
     values = {"experiment_id": experiment_id, "step": step, "status": RunStatus.QUEUED.value}
     values |= {"attempts": 0, "waits": 0, "tokens": 0}
@@ -98,6 +109,36 @@ async def end(tx: Transaction, updates: Sequence[tuple[Trial, dict[str, Any]]]) 
 async def requeue(tx: Transaction, experiment_id: int, skipped_for: str) -> None:
     """Requeues the trials that failed, and those that were skipped for that reason."""
     is_wanted = (column.status == RunStatus.FAILED) | (column.reason == skipped_for)
-    await tx.execute(
-        QUEUE.requeuing(tx.now).where(column.experiment_id == experiment_id, is_wanted)
-    )
+    own = QUEUE.requeuing(tx.now).where(column.experiment_id == experiment_id)
+    await tx.execute(own.where(is_wanted))
+
+
+async def is_leased(tx: Transaction, experiment_id: int) -> bool:
+    """Whether a runner holds any of the experiment's trials."""
+    own = select(column.id).where(column.experiment_id == experiment_id)
+    held = own.where(column.lease.is_not(None), column.claimable_at > tx.now)
+    return bool(await tx.value(select(held.exists())))
+
+
+async def groups(tx: Transaction, experiment_id: int) -> list[TrialGroup]:
+    alike = (column.step, column.status, column.reason, column.label, examples.c.label)
+    # PostgreSQL fails on a square that is too small or too large for a float.
+    size = func.abs(column.score)
+    square = case((size < 1e-100, 0.0), (size > 1e100, 1e200), else_=column.score * column.score)
+    sums = map(func.sum, (column.score, square, column.tokens, column.cost))
+    query = select(*alike, func.count(), func.count(column.score), *sums).group_by(*alike)
+    own = query.join_from(trials, examples).where(column.experiment_id == experiment_id)
+    return [TrialGroup(*row) for row in await tx.rows(own)]
+
+
+async def on_examples(tx: Transaction, experiment_id: int, example_ids: Iterable[int]) -> list[Any]:
+    """Oldest first."""
+    query = select(trials).where(column.experiment_id == experiment_id)
+    rows = await tx.rows_among(query, column.example_id, example_ids)
+    return sorted(rows, key=lambda row: row.id)
+
+
+async def example_ids(tx: Transaction, experiment_id: int, after_id: int, limit: int) -> list[int]:
+    own = select(column.example_id).distinct().where(column.experiment_id == experiment_id)
+    page = own.where(column.example_id > after_id).order_by(column.example_id).limit(limit)
+    return [row.example_id for row in await tx.rows(page)]

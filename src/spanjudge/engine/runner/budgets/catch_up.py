@@ -69,7 +69,7 @@ async def _calls_to_spare(
     if expects_traffic:
         demand = pacing.demand_after_silence(balance, tx.now)
         if owner is not judge:
-            demand = pacing.demand_now(balance, tx.now, 0)
+            demand = pacing.demand_now(balance, tx.now)
         needed = pacing.share_needed(spent, demand, budget, tx.now)
         spare = pacing.spare_share(booked, needed, budget, tx.now)
     each = pacing.share_used(spent, budget) / spent.calls if spent.calls else 0

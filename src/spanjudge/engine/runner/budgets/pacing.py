@@ -49,9 +49,9 @@ def share_used(amount: Amount, budget: BudgetSpec) -> float:
     return max(used / limit if limit else float(used > 0) for used, limit in _pairs(amount, budget))
 
 
-def demand_now(balance: Balance, now: float, added: int) -> float:
+def demand_now(balance: Balance, now: float) -> float:
     """The count of recent live runs, in which each fades exponentially with its age."""
-    return balance.demand * math.exp(-max(now - balance.updated_at, 0) / _DEMAND_SECONDS) + added
+    return balance.demand * math.exp(-max(now - balance.updated_at, 0) / _DEMAND_SECONDS)
 
 
 def share_needed(spent: Amount, demand: float, budget: BudgetSpec, now: float) -> float:
@@ -87,7 +87,7 @@ def spare_share(spent: Amount, needed: float, budget: BudgetSpec, now: float) ->
 
 def demand_after_silence(balance: Balance, now: float) -> float:
     """The demand, discounted by the chance of so long a silence, so that a burst soon fades."""
-    demand, silence = demand_now(balance, now, 0), max(now - balance.updated_at, 0)
+    demand, silence = demand_now(balance, now), max(now - balance.updated_at, 0)
     return demand * math.exp(-silence * balance.demand / _DEMAND_SECONDS)
 
 

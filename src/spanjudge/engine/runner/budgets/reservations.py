@@ -1,21 +1,33 @@
-"""Reserving budget: each paid call's worst case is set aside first, in the shared database."""
+"""Reserving budget: each paid call's worst case is set aside first, in the shared database.
+
+Runs, trials and previews call a model through `call_metered`. Its `SpendMeter` reserves from a
+`BudgetAccount` before each request, and settles with it afterwards.
+"""
 
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from functools import partial
+from typing import NamedTuple, Self
+
+from opentelemetry.trace import NoOpTracer
 
 from spanjudge.engine.runner.budgets import pacing
 from spanjudge.engine.runner.budgets.admission import (
     AccountState,
     Admission,
+    CallTerms,
+    Grant,
     Priority,
     ReservationRequest,
     admit,
 )
 from spanjudge.engine.runner.budgets.timeouts import TimeoutTracker
+from spanjudge.evals import EvaluationError, FlakyError, OutageError, Spend
 from spanjudge.runtime.batching import Batcher
 from spanjudge.runtime.loops import retry_while_unavailable, wait_for
+from spanjudge.runtime.outcomes import NotCalledError, Outcome, outcome_of
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import run_backlogs, spending
 from spanjudge.store.engine.spending import Amount, Balance
@@ -24,6 +36,8 @@ _LINGER_SECONDS = 0.005
 _POLL_SECONDS = 0.5
 """How often a waiting request looks for room that other processes have freed."""
 
+Confirm = Callable[[], Awaitable[None]]
+"""Awaited just before each call. It raises NotCalledError if the call is no longer wanted."""
 _Waiter = tuple[ReservationRequest, asyncio.Future[Admission]]
 
 
@@ -42,7 +56,7 @@ class BudgetAccount:
         self._answering: asyncio.Task[None] | None = None
         self._changed = asyncio.Event()
         self._probing = asyncio.Lock()
-        self._timeouts = TimeoutTracker()
+        self.timeouts = TimeoutTracker()
 
     async def reserve(self, request: ReservationRequest) -> Admission:
         """Waits for as long as calls under way may yet leave room for the request."""
@@ -69,16 +83,13 @@ class BudgetAccount:
 
     def note_timeout(self, booked: Amount, *, after_probe: bool) -> None:
         self._unsaved_timed_out += booked
-        self._timeouts.note_timeout(after_probe=after_probe)
-
-    def note_answer(self) -> None:
-        self._timeouts.note_answer()
+        self.timeouts.note_timeout(after_probe=after_probe)
 
     async def probe(self, call: Callable[[], Awaitable[None]]) -> None:
         """Makes the probe, unless another was answered while this one waited for its turn."""
-        answers = self._timeouts.answers
+        answers = self.timeouts.answers
         async with self._probing:
-            if self._timeouts.answers == answers:
+            if self.timeouts.answers == answers:
                 await call()
 
     async def save(self) -> None:
@@ -110,10 +121,9 @@ class BudgetAccount:
         requests = [request for request, _ in waiting]
         unsaved = (self._unsaved, self._unsaved_unknown, self._unsaved_timed_out)
         added, self._is_saved = Balance(*unsaved, reserved=self._reserved), True
+        decide = partial(self._decide, requests, added)
         try:
-            admissions = await retry_while_unavailable(
-                partial(self._database.write, partial(self._decide, requests, added))
-            )
+            admissions = await retry_while_unavailable(partial(self._database.write, decide))
         except BaseException:
             self._is_saved = False
             raise
@@ -135,11 +145,10 @@ class BudgetAccount:
         name, own = self._name, added.reserved
         balance = await spending.lock(tx, name, self._holder)
         timed_out = balance.timed_out + added.timed_out
-        state = AccountState(
-            *(tx.now, balance.spent + added.settled, balance.reserved + own, own.calls),
-            pacing.demand_now(balance, tx.now, 0),
-            *self._timeouts.assess(tx.now, timed_out),
-        )
+        wasted, episode = self.timeouts.assess(tx.now, timed_out)
+        spent, reserved = balance.spent + added.settled, balance.reserved + own
+        demand = pacing.demand_now(balance, tx.now)
+        state = AccountState(tx.now, spent, reserved, own.calls, demand, wasted, episode)
         if live := {x.terms.shadow_of for x in requests if x.terms.shadow_of}:
             backlogs = await run_backlogs.read(tx, live)
             state.live_backlog = sum(each.live_runs for each in backlogs.values())
@@ -180,3 +189,83 @@ class BudgetAccounts:
     async def renew_reservations(self) -> None:
         for account in list(self._accounts.values()):
             await account.renew()
+
+
+class SpendMeter:
+    """The meter of one evaluation, however many calls it takes. It is used in a `with` block."""
+
+    def __init__(self, account: BudgetAccount, terms: CallTerms, confirm: Confirm | None) -> None:
+        self.terms = terms
+        self.spent = Spend()
+        self.paced_rate: float | None = None
+        self.timed_out_alone = False
+        """The last call went unanswered, although the provider was answering when it was made."""
+        self._account = account
+        self._confirm = confirm
+        self._grant: Grant | None = None
+        self._unreported: Amount | None = None
+        """The worst case at which the last call was booked, if it reported no usage."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        """Tells the account whether the provider answered, which the usage alone does not show."""
+        if isinstance(error, OutageError | FlakyError) and self._unreported:
+            after_probe = self._grant is Grant.CALL_AFTER_PROBE
+            self.timed_out_alone = after_probe or self._grant is Grant.CALL
+            self._account.note_timeout(self._unreported, after_probe=after_probe)
+        elif self.spent.calls or (self.terms.is_probe and isinstance(error, EvaluationError)):
+            self._account.timeouts.note_answer()
+
+    async def reserve(self, worst: Spend) -> None:
+        """Raises NotCalledError if the budget refuses the call."""
+        is_first = self.paced_rate is None and not self.spent.calls
+        request = ReservationRequest(self.terms, pacing.amount_of(worst), is_first)
+        while (admission := await self._account.reserve(request)).decision is Grant.PROBE_FIRST:
+            await self._account.probe(self._probe)
+        if self.paced_rate is None:
+            self.paced_rate = admission.paced_rate
+        if not isinstance(admission.decision, Grant):
+            raise NotCalledError(admission.decision)
+        self._grant = admission.decision
+
+    async def confirm(self) -> None:
+        if self._confirm:
+            await self._confirm()
+
+    def settle(self, worst: Spend, actual: Spend) -> None:
+        self.spent += actual
+        is_unknown = actual == worst
+        self._unreported = pacing.amount_of(worst) if is_unknown else None
+        self._account.settle(
+            pacing.amount_of(worst), pacing.amount_of(actual), is_unknown=is_unknown
+        )
+
+    async def _probe(self) -> None:
+        """An error from the provider counts as an answer. The real call finds out what it means."""
+        terms = CallTerms(self.terms.budget, self.terms.llm, is_probe=True)
+        meter = SpendMeter(self._account, terms, self._confirm)
+        try:
+            with meter:
+                await terms.llm.ask(self.terms.probe_request, NoOpTracer(), meter)
+        except EvaluationError:
+            if meter._unreported:
+                raise
+
+
+class Attempt(NamedTuple):
+    outcome: Outcome
+    spent: Spend | None = None
+    paced_rate: float | None = None
+    """The sampling rate that the budget allowed, if the target was subject to pacing."""
+
+
+async def call_metered(call: Awaitable[Outcome], meter: SpendMeter | None) -> Attempt:
+    """Awaits a call that reports to `meter`, if it is a paid one. An error becomes the outcome."""
+    try:
+        with meter or nullcontext():
+            outcome = await call
+    except Exception as error:
+        outcome = outcome_of(error)
+    return Attempt(outcome, meter.spent, meter.paced_rate) if meter else Attempt(outcome)
