@@ -1,22 +1,50 @@
 """Binds evaluators to datasets, and resolves a binding or a task to the current versions."""
 
-from spanjudge.catalog import CatalogState
-from spanjudge.catalog.evaluators import versions_of
+from contextlib import suppress
+
+from spanjudge.catalog import Backends, CatalogState, InvalidCatalogError
+from spanjudge.catalog.evaluators import resolve_evaluator, versions_of
 from spanjudge.catalog.models.fields import MaskSpec
+from spanjudge.catalog.shadows import SHADOW_TAG_PREFIX
 from spanjudge.config import did_you_mean
+from spanjudge.evals import Parameter
 from spanjudge.features.datasets.storage import dataset_named
 from spanjudge.features.experiments.specs import BindingSpec, StepSpec, TaskSpec
 from spanjudge.features.experiments.steps import compile_step
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
-from spanjudge.store import Transaction, catalog
+from spanjudge.store import Database, Transaction, catalog
 from spanjudge.store.catalog import EntryKey
 from spanjudge.store.features import datasets, trials
+from spanjudge.store.features.datasets import Dataset
 from spanjudge.store.preconditions import UNCONDITIONAL, Precondition
 
 
 async def bindings_of(tx: Transaction, dataset_id: int) -> list[BindingSpec]:
     return [BindingSpec(**each) for each in await datasets.bindings(tx, dataset_id)]
+
+
+async def list_bindings(database: Database, dataset: str) -> list[BindingSpec]:
+    async with database.read() as tx:
+        return await bindings_of(tx, (await dataset_named(tx, dataset)).id)
+
+
+async def bindings_by_dataset(database: Database) -> dict[Dataset, list[BindingSpec]]:
+    async with database.read() as tx:
+        return {each: await bindings_of(tx, each.id) for each in await datasets.find(tx)}
+
+
+def bindable_evaluators(state: CatalogState, backends: Backends) -> dict[str, list[Parameter]]:
+    """Returns the parameters of each evaluator that can run, except the copies for shadows."""
+    found = {}
+    for name in state.names("evaluator"):
+        tag = state.require(EntryKey("evaluator", "", name)).get("tag") or ""
+        if tag.startswith(SHADOW_TAG_PREFIX):
+            continue
+        with suppress(InvalidCatalogError):  # Such as a judge whose provider is gone.
+            evaluator = resolve_evaluator(name, None, state, backends).evaluator
+            found[name] = list(evaluator.parameters.values())
+    return found
 
 
 async def bind(

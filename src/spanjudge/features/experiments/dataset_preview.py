@@ -12,7 +12,7 @@ from spanjudge.evals.masking import Mask
 from spanjudge.features.experiments.bindings import mask_of_sources
 from spanjudge.features.experiments.steps import field_names, fields_of_example
 from spanjudge.features.preview.estimate import estimate_day
-from spanjudge.features.preview.examples import Preview, PreviewExample, score_examples
+from spanjudge.features.preview.preview import Preview, PreviewExample, score_examples
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.outcomes import Skipped
 from spanjudge.store.features import datasets

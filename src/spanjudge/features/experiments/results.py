@@ -1,22 +1,24 @@
-"""Reads an experiment's progress and results, and cancels, resumes or removes it."""
+"""Reads the progress and results of experiments, and cancels, resumes or removes one."""
 
 import math
 from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
-from spanjudge.catalog import BudgetSpec
+from spanjudge.catalog import BudgetSpec, CatalogState
 from spanjudge.engine.runner.budgets.admission import OVER_BUDGET
 from spanjudge.features.datasets.storage import dataset_named
 from spanjudge.features.experiments.agreement import Agreement, agreement_of
-from spanjudge.features.experiments.specs import StepSpec
+from spanjudge.features.experiments.bindings import bindings_of
+from spanjudge.features.experiments.specs import BindingSpec, StepSpec
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.features import datasets, experiments, trials
-from spanjudge.store.features.datasets import Example
+from spanjudge.store.features.datasets import Dataset, Example
 from spanjudge.store.features.experiments import Experiment
 from spanjudge.store.features.trials import TrialGroup
 
@@ -74,6 +76,14 @@ class ExampleResults:
     evaluators: dict[str, TrialResult]
 
 
+class DatasetOverview(NamedTuple):
+    dataset: Dataset
+    examples: list[Example]
+    bindings: list[BindingSpec]
+    experiments: list[ExperimentSummary]
+    state: CatalogState
+
+
 async def require_experiment(tx: Transaction, experiment_id: int) -> Experiment:
     if found := await experiments.newest(tx, id=experiment_id):
         return found[0]
@@ -88,6 +98,20 @@ async def read_summary(database: Database, experiment_id: int) -> ExperimentSumm
 async def read_summaries(database: Database, dataset: str) -> list[ExperimentSummary]:
     async with database.read() as tx:
         return await summaries_of(tx, dataset)
+
+
+async def read_dataset_overview(
+    context: Context, name: str, after_id: int, limit: int
+) -> DatasetOverview:
+    async with context.database.read() as tx:
+        dataset = await dataset_named(tx, name)
+        return DatasetOverview(
+            dataset,
+            await datasets.examples_of(tx, dataset.id, after_id, limit),
+            await bindings_of(tx, dataset.id),
+            await summaries_of(tx, name),
+            (await context.catalog.current(tx)).state,
+        )
 
 
 async def is_leased(database: Database, experiment_id: int) -> bool:
@@ -154,6 +178,15 @@ async def read_results(
 ) -> list[ExampleResults]:
     async with database.read() as tx:
         return await results_of(tx, await require_experiment(tx, experiment_id), after_id, limit)
+
+
+async def read_summary_and_results(
+    database: Database, experiment_id: int, after_id: int, limit: int
+) -> tuple[ExperimentSummary, list[ExampleResults]]:
+    async with database.read() as tx:
+        experiment = await require_experiment(tx, experiment_id)
+        summary = await summary_of(tx, experiment)
+        return summary, await results_of(tx, experiment, after_id, limit)
 
 
 async def all_results(database: Database, experiment_id: int) -> AsyncGenerator[ExampleResults]:

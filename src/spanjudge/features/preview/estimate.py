@@ -3,7 +3,7 @@
 import math
 import random
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from statistics import fmean, pvariance
@@ -12,20 +12,17 @@ from spanjudge.catalog import Attachment
 from spanjudge.config import Topology
 from spanjudge.engine.runner.evaluation import BoundTarget, bind_target, fields_of_target
 from spanjudge.engine.targets.decisions import Decision
-from spanjudge.engine.targets.kinds import KINDS
 from spanjudge.evals import EvaluationError, InputMapping, Missing
 from spanjudge.evals.judges.chat import Usage
 from spanjudge.evals.spend import Spend
 from spanjudge.features.charts.intervals import Z_95
-from spanjudge.features.lookup import notes_on_dropped_spans, rows_begun_by
-from spanjudge.features.preview.targets import PreviewTarget, scan_targets
+from spanjudge.features.lookup import notes_on_dropped_spans
+from spanjudge.features.preview.targets import PreviewTarget, containers_of, scan_targets
 from spanjudge.runtime.context import Context
 from spanjudge.selection import FilterWorkError
 from spanjudge.store import Transaction
 from spanjudge.store.engine import traffic
 from spanjudge.store.engine.spending import DAY
-from spanjudge.store.engine.targets import Target
-from spanjudge.store.engine.traffic import TraceRow
 from spanjudge.store.features import estimates
 from spanjudge.store.features.estimates import TraceRange
 
@@ -73,7 +70,7 @@ class CostEstimate:
 
 
 @dataclass
-class _UnitCost:
+class _ContainerCost:
     """What one trace or session would cost if it were sampled in."""
 
     is_sampled: bool = False
@@ -93,21 +90,21 @@ class _Sample:
         self.reply_tokens = reply_tokens
         self.traces_read = 0
         self.examined = 0
-        self.mappings = _one_mapping_each(attachment)
+        self.mappings = _mapping_by_parameter(attachment)
         self.resolved: Counter[str] = Counter()
-        self.units: dict[str, _UnitCost] = defaultdict(_UnitCost)
+        self.costs: dict[str, _ContainerCost] = defaultdict(_ContainerCost)
 
     def add(self, candidates: Iterator[PreviewTarget]) -> None:
         for each in candidates:
             self.examined += 1
-            cost = self.units[each.loaded.target.sampling_id]
+            cost = self.costs[each.loaded.target.sampling_id]
             cost.size = each.loaded.size
             if each.filter_result is Decision.RUN:
                 cost.is_sampled = each.is_sampled
                 cost.matches += 1
                 self._add_match(cost, each)
 
-    def _add_match(self, cost: _UnitCost, match: PreviewTarget) -> None:
+    def _add_match(self, cost: _ContainerCost, match: PreviewTarget) -> None:
         try:
             fields = fields_of_target(self.attachment, match.loaded, match.payload)
             self.resolved.update(
@@ -142,31 +139,18 @@ async def estimate_day(tx: Transaction, attachment: Attachment, topology: Topolo
     else:
         seconds = max(seconds, _SHORTEST_WINDOW)
     sample = await _read_sample(tx, attachment, topology, window, traces, _TRACES_READ_FOR_A_DAY)
-    units, rate = list(sample.units.values()), attachment.spec.sampling_rate
-    estimate = await _scaled(tx, sample, units, rate, DAY / seconds)
-    return replace(estimate, seconds_observed=seconds)
+    return replace(await _scaled(tx, sample, DAY / seconds), seconds_observed=seconds)
 
 
-async def estimate_range(
-    tx: Transaction, attachment: Attachment, topology: Topology, since_ns: int, until_ns: int
+async def estimate_backfill(
+    context: Context, attachment: Attachment, since_ns: int, until_ns: int
 ) -> CostEstimate:
     """The estimate is an upper bound, since existing verdicts may be reused."""
-    window = TraceRange(attachment.spec.project, since_ns, until_ns)
-    traces = await traffic.count_traces(tx, *window)
-    sample = await _read_sample(tx, attachment, topology, window, traces, _TRACES_READ_FOR_A_RANGE)
-    units = list(sample.units.values())
-    if sample.traces_read == traces:
-        return await _scaled(tx, sample, [each for each in units if each.is_sampled])
-    return await _scaled(tx, sample, units, attachment.spec.sampling_rate)
-
-
-async def sampling_units(
-    tx: Transaction, attachment: Attachment, rows: Sequence[int]
-) -> list[Target]:
-    """These traces or, for an attachment on sessions, the sessions that they begin."""
-    traces = await traffic.load(tx, TraceRow, rows)
-    begun = await rows_begun_by(tx, traces, KINDS[attachment.spec.target])
-    return await traffic.targets_of(tx, begun)
+    window, most = TraceRange(attachment.spec.project, since_ns, until_ns), _TRACES_READ_FOR_A_RANGE
+    async with context.database.read() as tx:
+        traces = await traffic.count_traces(tx, *window)
+        sample = await _read_sample(tx, attachment, context.topology, window, traces, most)
+        return await _scaled(tx, sample, is_exact=sample.traces_read == traces)
 
 
 async def _read_sample(
@@ -185,10 +169,10 @@ async def _read_sample(
     sample = _Sample(attachment, traces, reply_tokens)
     rows = await estimates.traces_at(tx, window, _spread(traces, min(most, traces)))
     for batch in _rounds(rows):
-        if sum(each.size for each in sample.units.values()) > _BYTES_READ:
+        if sum(each.size for each in sample.costs.values()) > _BYTES_READ:
             break
-        units = await sampling_units(tx, attachment, batch)
-        async for _ in scan_targets(tx, attachment, units, topology, sample.add):
+        containers = await containers_of(tx, attachment, batch)
+        async for _ in scan_targets(tx, attachment, containers, topology, sample.add):
             pass
         sample.traces_read += len(batch)
     return sample
@@ -213,14 +197,16 @@ def _rounds(rows: list[int]) -> Iterator[list[int]]:
 
 
 async def _scaled(
-    tx: Transaction, sample: _Sample, units: list[_UnitCost], rate: float = 1, times: float = 1
+    tx: Transaction, sample: _Sample, times: float = 1, *, is_exact: bool = False
 ) -> CostEstimate:
-    """`rate` is the share of `units` that is sampled in; `times` scales the window up."""
+    """`times` scales the window up. An exact estimate counts what is in fact sampled in."""
+    costs = [each for each in sample.costs.values() if each.is_sampled or not is_exact]
+    rate = 1 if is_exact else sample.attachment.spec.sampling_rate
     read, traces, judge = sample.traces_read, sample.traces, sample.attachment.judge
     scale = times * rate * traces / read if read else 0
-    matched = sum(each.matches for each in sample.units.values())
-    likely = sum((each.likely for each in units), Spend())
-    longest = sum((each.longest for each in units), Spend())
+    matched = sum(each.matches for each in sample.costs.values())
+    likely = sum((each.likely for each in costs), Spend())
+    longest = sum((each.longest for each in costs), Spend())
     usd = likely.usd if judge and matched else None
 
     def interval(values: list[float]) -> Interval:
@@ -231,14 +217,14 @@ async def _scaled(
         sample.examined,
         matched,
         {name: sample.resolved[name] / matched for name in sample.mappings if matched},
-        sum(each.matches for each in units) * scale,
+        sum(each.matches for each in costs) * scale,
         likely.calls * scale,
         likely.tokens * scale if judge else None,
         None if usd is None else usd * scale,
         traces,
         read,
-        interval([each.likely.calls for each in units]),
-        interval([each.likely.usd or 0 for each in units]) if usd else None,
+        interval([each.likely.calls for each in costs]),
+        interval([each.likely.usd or 0 for each in costs]) if usd else None,
         longest.usd * scale if longest.usd and sample.reply_tokens is None else None,
         not_kept=next(iter(await notes_on_dropped_spans(tx, sample.attachment.spec.project)), None),
     )
@@ -267,8 +253,8 @@ def _describe_accuracy(estimate: CostEstimate) -> Iterator[str]:
         likely = f"{math.floor(low):,} to {math.ceil(high):,} evaluations"
         if estimate.usd_interval:
             least, most = estimate.usd_interval
-            costs = dict.fromkeys((f"${least:,.2f}", f"${max(most, 0.01):,.2f}"))
-            likely += f", for {' to '.join(costs)}"
+            prices = dict.fromkeys((f"${least:,.2f}", f"${max(most, 0.01):,.2f}"))
+            likely += f", for {' to '.join(prices)}"
         yield (
             f"This is scaled from {estimate.traces_read:,} of {estimate.traces:,} traces, "
             f"spread over the whole time. The 95% interval is {likely}."
@@ -277,7 +263,7 @@ def _describe_accuracy(estimate: CostEstimate) -> Iterator[str]:
         yield f"It assumes short replies; a model that reasons at length could cost ${limit:,.2f}."
 
 
-def _one_mapping_each(attachment: Attachment) -> dict[str, InputMapping]:
+def _mapping_by_parameter(attachment: Attachment) -> dict[str, InputMapping]:
     """A mapping of its own for each parameter that is read from the payload."""
     given = attachment.spec.input_mapping
     paths = given.path_mapping
@@ -288,10 +274,3 @@ def _one_mapping_each(attachment: Attachment) -> dict[str, InputMapping]:
         for name, parameter in attachment.evaluator.parameters.items()
         if name not in given.literal_mapping and (parameter.required or name in paths)
     }
-
-
-async def estimate_backfill(
-    context: Context, attachment: Attachment, since_ns: int, until_ns: int
-) -> CostEstimate:
-    async with context.database.read() as tx:
-        return await estimate_range(tx, attachment, context.topology, since_ns, until_ns)

@@ -1,40 +1,90 @@
-"""Previews an attachment on stored traffic. No annotation or run is stored."""
+"""Previews an attachment on stored traffic, as a list of examples. It stores no verdict."""
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from spanjudge.catalog import (
-    Attachment,
-    AttachmentSpec,
-    Catalog,
-    compile_attachment,
-)
-from spanjudge.engine.annotations.verdicts import AnnotationTemplate
+from spanjudge.catalog import Attachment, AttachmentSpec, Catalog, compile_attachment
+from spanjudge.engine.annotations.verdicts import AnnotationTemplate, SampleInfo
+from spanjudge.engine.runner import evaluation
 from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
-from spanjudge.engine.runner.evaluation import PreparedCall, fields_of_target
 from spanjudge.engine.targets.decisions import Decision
 from spanjudge.engine.targets.kinds import KINDS
 from spanjudge.engine.targets.selection import Sampler
+from spanjudge.evals import EvaluationError, Score
 from spanjudge.extraction import plain_copy
 from spanjudge.features.explain.reasons import why_filtered_out, why_sampled_out
 from spanjudge.features.lookup import UnknownIdError, find_id, rows_for
-from spanjudge.features.preview.estimate import estimate_day, sampling_units
-from spanjudge.features.preview.examples import Preview, PreviewExample, score_examples
-from spanjudge.features.preview.targets import PreviewTarget, scan_targets
+from spanjudge.features.preview.estimate import CostEstimate, estimate_day
+from spanjudge.features.preview.targets import PreviewTarget, containers_of, scan_targets
 from spanjudge.runtime.context import Context
+from spanjudge.runtime.outcomes import Failed, NoResult, Scored, Skipped, Unavailable
 from spanjudge.selection import FilterWorkError
 from spanjudge.store import Transaction
 from spanjudge.store.catalog import EntryKey
+from spanjudge.store.columns import utc
 from spanjudge.store.engine import traffic
+from spanjudge.store.engine.annotations import Annotation
+from spanjudge.store.engine.targets import TargetType
 
 MAX_EXAMPLES = 100
 
 _TRACES_SEARCHED = 2000
 _TRACES_AT_ONCE = 50
 _END_OF_TIME = 2**63 - 1
+
+
+@dataclass
+class PreviewExample:
+    target_type: TargetType
+    trace_id: str | None
+    span_id: str | None
+    session_id: str | None
+    left_out: str | None
+    """Why live traffic like this would not be judged. Only a chosen target can have one."""
+    payload: dict[str, Any]
+    parameters: dict[str, Any] | None = None
+    messages: list[dict[str, str]] | None = None
+    """The prompt as a judge would send it."""
+    outcome: str | None = None
+    """succeeded, skipped or failed; null if the evaluator was not called."""
+    reason: str | None = None
+    annotations: list[Annotation] = field(default_factory=list)
+    tokens: int | None = None
+    usd: float | None = None
+
+    @property
+    def results(self) -> Sequence[Annotation | Score]:
+        """The labels, scores and explanations that a page shows."""
+        return self.annotations
+
+    def show_arguments(self, attachment: Attachment, arguments: dict[str, Any]) -> None:
+        self.parameters = arguments
+        if judge := attachment.judge:
+            with suppress(EvaluationError):  # The call gives the same error, as its outcome.
+                messages = judge.render(arguments).messages
+                self.messages = [{"role": role, "content": text} for role, text in messages]
+
+    def show_no_result(self, outcome: NoResult) -> None:
+        self.outcome = "skipped" if isinstance(outcome, Skipped) else "failed"
+        self.reason = outcome.error if isinstance(outcome, Failed | Unavailable) else outcome.reason
+
+
+@dataclass(frozen=True)
+class Preview:
+    examples: list[PreviewExample]
+    per_day: CostEstimate
+    warnings: list[str]
+
+    @classmethod
+    def of(
+        cls, attachment: Attachment, examples: Sequence[PreviewExample], per_day: CostEstimate
+    ) -> "Preview":
+        return cls(list(examples), per_day, list(map(str, attachment.warnings)))
+
 
 _Prepared = tuple[PreviewExample, AnnotationTemplate | None]
 """An example, with the template for its annotations if it can be evaluated."""
@@ -76,25 +126,50 @@ async def preview(
     return Preview.of(attachment, examples, per_day)
 
 
+async def score_examples(
+    context: Context,
+    budgets: BudgetAccounts,
+    attachment: Attachment,
+    examples: Sequence[PreviewExample],
+) -> list[Sequence[Score]]:
+    """Evaluates each example that has parameters, and shows the outcome and the cost in it."""
+
+    async def score(example: PreviewExample) -> Sequence[Score]:
+        if example.parameters is None:
+            return ()
+        arguments, catalog = example.parameters, context.catalog.latest
+        outcome, spent, _ = await evaluation.evaluate(attachment, arguments, budgets, catalog)
+        if spent:
+            example.tokens, example.usd = spent.tokens, spent.usd
+        if isinstance(outcome, NoResult):
+            example.show_no_result(outcome)
+            return ()
+        assert isinstance(outcome, Scored)
+        example.outcome = "succeeded"
+        return outcome.scores
+
+    scores = await asyncio.gather(*map(score, examples))
+    await budgets.save_spending()
+    return scores
+
+
 async def _newest(
     tx: Transaction, context: Context, attachment: Attachment, limit: int
 ) -> list[_Prepared]:
-    newest = await traffic.newest_traces(
-        tx, attachment.spec.project, 0, _END_OF_TIME, _TRACES_SEARCHED
-    )
+    project = attachment.spec.project
+    newest = await traffic.newest_traces(tx, project, 0, _END_OF_TIME, _TRACES_SEARCHED)
     prepared: list[_Prepared] = []
 
     def visit(candidates: Iterator[PreviewTarget]) -> list[_Prepared]:
         matching = (each for each in candidates if each.filter_result is Decision.RUN)
-        return [_prepare(context, each) for each in islice(matching, limit - len(prepared))]
+        return [_prepare(each, context, tx.now) for each in islice(matching, limit - len(prepared))]
 
     for start in range(0, len(newest), _TRACES_AT_ONCE):
         rows = [row for row, _ in newest[start : start + _TRACES_AT_ONCE]]
-        units = await sampling_units(tx, attachment, rows)
-        sampled = [each for each in units if Sampler(each.sampling_id).is_in(attachment)]
-        async with aclosing(
-            scan_targets(tx, attachment, sampled, context.topology, visit)
-        ) as groups:
+        containers = await containers_of(tx, attachment, rows)
+        sampled = [each for each in containers if Sampler(each.sampling_id).is_in(attachment)]
+        groups = scan_targets(tx, attachment, sampled, context.topology, visit)
+        async with aclosing(groups):
             async for found in groups:
                 prepared += found
                 if len(prepared) >= limit:
@@ -109,7 +184,7 @@ async def _chosen(
     found, target = (await find_id(tx, text, attachment.spec.project))[0], attachment.spec.target
     if not (rows := await rows_for(tx, found, KINDS[target])) and target == "session":
         raise UnknownIdError(f"the {found.type} {found.id} has no session")
-    units = await traffic.targets_of(tx, rows)
+    containers = (await traffic.targets_of(tx, rows))[-MAX_EXAMPLES:]
 
     def is_meant(each: PreviewTarget) -> bool:
         if found.type == "span" or target == "session" or found.type == target:
@@ -117,15 +192,14 @@ async def _chosen(
         return each.filter_result is Decision.RUN
 
     def visit(candidates: Iterator[PreviewTarget]) -> list[_Prepared]:
-        return [
-            _prepare(context, each) for each in islice(filter(is_meant, candidates), MAX_EXAMPLES)
-        ]
+        meant = islice(filter(is_meant, candidates), MAX_EXAMPLES)
+        return [_prepare(each, context, tx.now) for each in meant]
 
-    groups = scan_targets(tx, attachment, units[-MAX_EXAMPLES:], context.topology, visit)
+    groups = scan_targets(tx, attachment, containers, context.topology, visit)
     return [each async for group in groups for each in group]
 
 
-def _prepare(context: Context, candidate: PreviewTarget) -> _Prepared:
+def _prepare(candidate: PreviewTarget, context: Context, now: float) -> _Prepared:
     attachment, target = candidate.attachment, candidate.loaded.target
     left_out = None
     if not candidate.is_sampled:
@@ -137,7 +211,9 @@ def _prepare(context: Context, candidate: PreviewTarget) -> _Prepared:
     ids = (target.trace_id, target.span_id, target.session_id)
     example = PreviewExample(target.type, *ids, left_out, _shown_payload(candidate))
     keys = context.topology.of_project(target.project).metadata_keys
-    if not isinstance(call := candidate.prepare(keys), PreparedCall):
+    sample = SampleInfo(None, attachment.spec.sampling_rate, utc(now))
+    call = evaluation.prepare(attachment, candidate.loaded, sample, keys)
+    if isinstance(call, NoResult):
         example.show_no_result(call)
         return example, None
     example.show_arguments(attachment, call.arguments)
@@ -145,11 +221,12 @@ def _prepare(context: Context, candidate: PreviewTarget) -> _Prepared:
 
 
 def _shown_payload(candidate: PreviewTarget) -> dict[str, Any]:
+    loaded = candidate.loaded
     fields: Mapping[str, Any] = candidate.payload
     with suppress(FilterWorkError):
-        fields = fields_of_target(candidate.attachment, candidate.loaded, candidate.payload)
+        fields = evaluation.fields_of_target(candidate.attachment, loaded, candidate.payload)
     # All the spans of a large target would be gigabytes of JSON, and one shows their shape.
-    shortened = ("traces", "spans") if candidate.loaded.reader.is_huge(candidate.loaded) else ()
+    shortened = ("traces", "spans") if loaded.reader.is_huge(loaded) else ()
     return {
         name: plain_copy(value[:1] if name in shortened else value)
         for name, value in fields.items()

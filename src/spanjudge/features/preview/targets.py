@@ -8,21 +8,17 @@ from typing import TypeVar
 
 from spanjudge.catalog import Attachment
 from spanjudge.config import Topology
-from spanjudge.engine.annotations.verdicts import SampleInfo
-from spanjudge.engine.runner.evaluation import PreparedCall, prepare
 from spanjudge.engine.targets.decisions import Decision
 from spanjudge.engine.targets.kinds import KINDS
-from spanjudge.engine.targets.loading import (
-    LoadedTarget,
-    load_targets,
-)
+from spanjudge.engine.targets.loading import LoadedTarget, load_targets
 from spanjudge.engine.targets.selection import Sampler, TargetAnnotations, filter_decision
 from spanjudge.extraction import Payload, SpanPayload
-from spanjudge.runtime.outcomes import NoResult
+from spanjudge.features.lookup import rows_begun_by
 from spanjudge.store import Transaction
-from spanjudge.store.columns import utc
+from spanjudge.store.engine import traffic
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import Target
+from spanjudge.store.engine.traffic import TraceRow
 
 Result = TypeVar("Result")
 
@@ -33,7 +29,6 @@ class PreviewTarget:
     loaded: LoadedTarget
     payload: Payload
     container: Payload
-    now: float
     annotations: Sequence[Annotation]
     """The target's annotations that the attachment reads."""
     is_cut: bool
@@ -49,9 +44,14 @@ class PreviewTarget:
             self.attachment, self.payload, self.container, self.annotations, is_cut=self.is_cut
         )
 
-    def prepare(self, dimension_keys: Sequence[str]) -> PreparedCall | NoResult:
-        sample = SampleInfo(None, self.attachment.spec.sampling_rate, utc(self.now))
-        return prepare(self.attachment, self.loaded, sample, dimension_keys)
+
+async def containers_of(
+    tx: Transaction, attachment: Attachment, rows: Sequence[int]
+) -> list[Target]:
+    """These traces or, for an attachment on sessions, the sessions that they begin."""
+    traces = await traffic.load(tx, TraceRow, rows)
+    begun = await rows_begun_by(tx, traces, KINDS[attachment.spec.target])
+    return await traffic.targets_of(tx, begun)
 
 
 async def scan_targets(
@@ -64,14 +64,11 @@ async def scan_targets(
     """Calls `visit`, in a thread, on each group of the targets in these traces or sessions."""
     async for group in load_targets(tx, [each for each in containers if each.parts], topology):
         annotations = await TargetAnnotations.read_within(tx, attachment, [x.target for x in group])
-        yield await asyncio.to_thread(visit, _targets_in(group, attachment, annotations, tx.now))
+        yield await asyncio.to_thread(visit, _targets_in(group, attachment, annotations))
 
 
 def _targets_in(
-    group: Sequence[LoadedTarget],
-    attachment: Attachment,
-    annotations: TargetAnnotations,
-    now: float,
+    group: Sequence[LoadedTarget], attachment: Attachment, annotations: TargetAnnotations
 ) -> Iterator[PreviewTarget]:
     kind = KINDS[attachment.spec.target]
     for whole in (each for each in group if each.fragments):
@@ -85,4 +82,4 @@ def _targets_in(
                 if fragments:  # A run reads only the fragment that holds its span.
                     loaded.fragments, loaded.cut = [fragments[payload.span_id]], None
             own = annotations.on(loaded.target)
-            yield PreviewTarget(attachment, loaded, payload, container, now, own, bool(whole.cut))
+            yield PreviewTarget(attachment, loaded, payload, container, own, bool(whole.cut))
