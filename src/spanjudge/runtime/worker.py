@@ -67,10 +67,10 @@ class LeasedWorker(ABC, Generic[Job]):
         self.settings = context.topology.runner
         self.wake = wake
         self.is_stopping = False
-        self.held: dict[LeaseKey, Job] = {}
         self._poll = poll
         self._queue = queue
         self._valid_until: dict[LeaseKey, float] = {}
+        """The leases that are held, and the monotonic time until which each surely lasts."""
         self._renewing = asyncio.Lock()
 
     @abstractmethod
@@ -112,23 +112,24 @@ class LeasedWorker(ABC, Generic[Job]):
         """If this fails, the leases simply run out."""
         with suppress(TimeoutError, DatabaseUnavailableError, DatabaseRefusedError):
             async with asyncio.timeout(_HAND_BACK_SECONDS):
-                if held := set(self.held):
+                if held := set(self._valid_until):
                     await self.context.database.write(lambda tx: self._queue.hand_back(tx, held))
                 await self.budgets.save_spending()
 
     async def renew_leases(self) -> None:
-        if held := set(self.held):
+        if held := set(self._valid_until):
             seconds, asked_at = self.settings.lease, time.monotonic()
             renew = partial(self._queue.renew, held=held, seconds=seconds)
             kept = await self.context.database.write(renew)
-            self.forget(held - kept)
-            self._valid_until |= dict.fromkeys(kept & self.held.keys(), asked_at + seconds)
+            for lost in held - kept:
+                self.forget(lost)
+            self._valid_until |= dict.fromkeys(kept & self._valid_until.keys(), asked_at + seconds)
 
     async def confirm(self, job: Job) -> None:
         """Raises NotCalledError if the job's lease is lost, or the worker is stopping."""
         if self._valid_until.get((job.id, job.lease), 0) <= time.monotonic():
             await retry_while_unavailable(self._renew_if_lapsed)
-        if (job.id, job.lease) not in self.held:
+        if (job.id, job.lease) not in self._valid_until:
             raise NotCalledError(Postponed("another runner has taken it", 0))
         if self.is_stopping:
             raise NotCalledError(Postponed("its runner was stopping", 0))
@@ -151,14 +152,11 @@ class LeasedWorker(ABC, Generic[Job]):
         # Counted from before the transaction, so that it is never later than the lease's end.
         valid_until = time.monotonic() + self.settings.lease
         claimed = {(job.id, job.lease): job for job in await self.context.database.write(claim)}
-        self.held |= claimed
         self._valid_until |= dict.fromkeys(claimed, valid_until)
         return claimed
 
-    def forget(self, leases: Iterable[LeaseKey]) -> None:
-        for key in leases:
-            self.held.pop(key, None)
-            self._valid_until.pop(key, None)
+    def forget(self, key: LeaseKey) -> None:
+        self._valid_until.pop(key, None)
 
 
 async def _logging_errors(work: Awaitable[None]) -> None:
@@ -228,9 +226,8 @@ class Lane(ABC, Generic[Job, Result]):
 
     def release(self, jobs: Iterable[Job]) -> None:
         """Stops renewing their leases, and frees their room in the lane."""
-        leases = [(job.id, job.lease) for job in jobs]
-        self._worker.forget(leases)
-        for key in leases:
+        for key in [(job.id, job.lease) for job in jobs]:
+            self._worker.forget(key)
             self.unfinished.pop(key, None)
 
     @contextmanager

@@ -62,7 +62,7 @@ async def preview_on_dataset(
         scores = await score_examples(context, budgets, attachment, shown)
         for example, own in zip(shown, scores, strict=True):
             example.scores = own
-    return Preview.of(attachment, shown, per_day)
+    return Preview(list(shown), per_day, list(map(str, attachment.warnings)))
 
 
 def _mapping(attachment: Attachment, fields: Collection[str]) -> InputMapping:

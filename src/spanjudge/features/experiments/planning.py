@@ -79,14 +79,13 @@ async def plan_experiment(context: Context, dataset: str, spec: ExperimentSpec) 
         bound = {each.name: each for each in await bindings_of(tx, found.id)}
         ids = await datasets.example_ids(tx, found.id)
         mask = await mask_of_sources(tx, found.id, state)
-    bindings = [
-        bound.get(x) or BindingSpec(name=x, evaluator=x) if isinstance(x, str) else x
-        for x in (bound if spec.evaluators is None else spec.evaluators)
-    ]
-    if twice := [name for name, n in Counter(x.name for x in bindings).items() if n > 1]:
-        raise InvalidRequestError(f"two evaluators are named '{twice[0]}'")
-    steps = [task_step(spec.task, state)] if spec.task else []
-    async with context.database.read() as tx:
+        bindings = [
+            bound.get(x) or BindingSpec(name=x, evaluator=x) if isinstance(x, str) else x
+            for x in (bound if spec.evaluators is None else spec.evaluators)
+        ]
+        if twice := [name for name, n in Counter(x.name for x in bindings).items() if n > 1]:
+            raise InvalidRequestError(f"two evaluators are named '{twice[0]}'")
+        steps = [task_step(spec.task, state)] if spec.task else []
         for number, each in enumerate(bindings, 1):
             renamed = await renames_of_evaluator(tx, each.evaluator, each.output)
             steps.append(evaluator_step(each, number, state, renamed))

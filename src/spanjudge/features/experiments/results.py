@@ -217,7 +217,8 @@ async def results_of(
 
 async def cancel(context: Context, experiment_id: int) -> ExperimentSummary:
     """Calls that are under way still finish, and their results are kept."""
-    await context.database.write(lambda tx: experiments.cancel(tx, experiment_id))
+    stage = experiments.ExperimentStage.CANCELLED
+    await context.database.write(lambda tx: experiments.stop(tx, experiment_id, stage))
     return await read_summary(context.database, experiment_id)
 
 

@@ -71,7 +71,8 @@ class ExperimentRunner(LeasedWorker[Trial]):
                 if provider not in self._lanes:
                     self._lanes[provider] = TrialLane(self)
                 started |= await self._lanes[provider].start(experiment, step, tx.now, spawn)
-            if all(each.experiment_id != experiment.id for each in self.held.values()):
+            under_way = (x for lane in self._lanes.values() for x in lane.unfinished.values())
+            if all(each.experiment_id != experiment.id for each in under_way):
                 finish = partial(experiments.finish_if_done, experiment_id=experiment.id)
                 await self.context.database.write(finish)
         return started

@@ -79,12 +79,6 @@ class Preview:
     per_day: CostEstimate
     warnings: list[str]
 
-    @classmethod
-    def of(
-        cls, attachment: Attachment, examples: Sequence[PreviewExample], per_day: CostEstimate
-    ) -> "Preview":
-        return cls(list(examples), per_day, list(map(str, attachment.warnings)))
-
 
 _Prepared = tuple[PreviewExample, AnnotationTemplate | None]
 """An example, with the template for its annotations if it can be evaluated."""
@@ -123,7 +117,7 @@ async def preview(
         scores = await score_examples(context, budgets, attachment, examples)
         for (example, template), own in zip(prepared, scores, strict=True):
             example.annotations = template.filled(own).annotations if template else []
-    return Preview.of(attachment, examples, per_day)
+    return Preview(examples, per_day, list(map(str, attachment.warnings)))
 
 
 async def score_examples(

@@ -65,8 +65,8 @@ async def note_wait(tx: Transaction, experiment_id: int, reason: str | None) -> 
     await tx.execute(going.values(waiting_for=reason))
 
 
-async def cancel(tx: Transaction, experiment_id: int) -> None:
-    await _stop(tx, experiment_id, ExperimentStage.CANCELLED)
+async def stop(tx: Transaction, experiment_id: int, stage: ExperimentStage) -> None:
+    await _change_if_running(tx, experiment_id, status=stage, due_at=None, waiting_for=None)
 
 
 async def remove(tx: Transaction, experiment_id: int) -> bool:
@@ -79,16 +79,12 @@ async def finish_if_done(tx: Transaction, experiment_id: int) -> None:
     await tx.rows(select(column.id).where(column.id == experiment_id).with_for_update())
     left = (trials.c.experiment_id == experiment_id, trials.c.claimable_at.is_not(None))
     if not await tx.value(select(select(trials.c.id).where(*left).exists())):
-        await _stop(tx, experiment_id, ExperimentStage.DONE)
+        await stop(tx, experiment_id, ExperimentStage.DONE)
 
 
 async def resume(tx: Transaction, experiment_id: int, budget: dict[str, Any] | None) -> None:
     own = update(experiments).where(column.id == experiment_id).values(budget=budget)
     await tx.execute(own.values(status=ExperimentStage.RUNNING, due_at=tx.now, waiting_for=None))
-
-
-async def _stop(tx: Transaction, experiment_id: int, stage: ExperimentStage) -> None:
-    await _change_if_running(tx, experiment_id, status=stage, due_at=None, waiting_for=None)
 
 
 async def _change_if_running(tx: Transaction, experiment_id: int, **values: Any) -> None:

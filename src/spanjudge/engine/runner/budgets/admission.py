@@ -133,7 +133,8 @@ def _is_spare(terms: CallTerms, worst: Amount, booked: Amount, account: AccountS
     if terms.priority is Priority.LIVE:
         return True
     if terms.priority is Priority.BACKGROUND:
-        return pacing.has_spare(booked, account.demand, budget, now)
+        needed = pacing.share_needed(booked, account.demand, budget, now)
+        return pacing.share_used(booked, budget) + needed < 1
     typical = account.spent if account.spent.calls else worst
     each = pacing.share_used(typical, budget) / typical.calls
     needed = pacing.share_needed(typical, account.demand, budget, now) + account.live_backlog * each

@@ -71,11 +71,6 @@ def pace(spent: Amount, demand: float, budget: BudgetSpec, now: float) -> float:
     return min(max(1 - used, 0) / needed, 1) if needed else 1
 
 
-def has_spare(spent: Amount, demand: float, budget: BudgetSpec, now: float) -> bool:
-    """Whether a backfill can go on, and leave live traffic all that it is likely to need."""
-    return share_used(spent, budget) + share_needed(spent, demand, budget, now) < 1
-
-
 def spare_share(spent: Amount, needed: float, budget: BudgetSpec, now: float) -> float:
     """The share that shadows and catching up may use, with `needed` kept for live traffic.
 
