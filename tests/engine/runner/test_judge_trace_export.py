@@ -1,16 +1,20 @@
 """The copy of judges' traces that the topology's `judge_traces` sends elsewhere."""
 
 import asyncio
+import ssl
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from devtools import tools
+from devtools.certificates import create_certificates
 from spanjudge.engine.runner import judge_traces
 from spanjudge.otlp.split import spans_of
 from tests.harness import eventually
 from tests.judging import add_judge
+from tests.services import skip_if_missing
 from tests.traffic import span
 
 
@@ -102,3 +106,28 @@ async def test_a_post_that_is_never_answered_is_given_up(
     await sqlite_app.processors.aclose()
 
     assert "2 spans were not sent to judge_traces: TimeoutError" in caplog.text
+
+
+async def test_opentelemetrys_variables_give_the_certificates(
+    sqlite_app, provider_server, monkeypatch, tmp_path
+):
+    with skip_if_missing():
+        create_certificates(tools.find_openssl(), tmp_path)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_CERTIFICATE", str(tmp_path / "ca.pem"))
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", str(tmp_path / "client.pem"))
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_CLIENT_KEY", str(tmp_path / "client.key"))
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=tmp_path / "ca.pem")
+    tls.load_cert_chain(tmp_path / "server.pem", tmp_path / "server.key")
+    tls.verify_mode = ssl.CERT_REQUIRED
+    collector, routes = Collector(), web.Application()
+    routes.router.add_post("/v1/traces", collector.receive)
+    server = TestServer(routes, host="127.0.0.1")
+    await server.start_server(ssl=tls)
+
+    async with server:
+        export = {"url": str(server.make_url("/v1/traces"))}
+        await add_judge(sqlite_app, provider_server, judge_traces=export)
+        await judge_span(sqlite_app, 1)
+        await sqlite_app.processors.aclose()
+
+    assert len(collector.spans) == 2

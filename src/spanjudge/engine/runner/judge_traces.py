@@ -7,7 +7,9 @@ call's CPU to build and then encode them.
 import asyncio
 import hashlib
 import logging
+import os
 import secrets
+import ssl
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -209,7 +211,7 @@ class JudgeTraces:
         import httpx
 
         if self._client is None:  # In a thread, since loading the certificates is slow.
-            self._client = await asyncio.to_thread(httpx.AsyncClient, timeout=_POST_SECONDS)
+            self._client = await asyncio.to_thread(_new_client)
         url = export.url.get_secret_value()
         headers = httpx.Headers({"Content-Type": "application/x-protobuf"})
         headers.update(export.all_headers)
@@ -226,3 +228,17 @@ class JudgeTraces:
             if not (response.is_server_error or response.status_code in (408, 429)):
                 break
         return problem
+
+
+def _new_client() -> "httpx.AsyncClient":
+    """Takes a private authority and a client certificate from OpenTelemetry's own variables."""
+    import httpx
+
+    authority, certificate, key = (
+        os.getenv(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.getenv(f"OTEL_EXPORTER_OTLP_{name}")
+        for name in ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY")
+    )
+    tls = ssl.create_default_context(cafile=authority) if authority else httpx.create_ssl_context()
+    if certificate:
+        tls.load_cert_chain(certificate, key)
+    return httpx.AsyncClient(timeout=_POST_SECONDS, verify=tls)
