@@ -1,6 +1,6 @@
 import pytest
 
-from spanjudge.conventions import nest
+from spanjudge.conventions.attributes import nest
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 To add a convention, subclass `Convention` in a file of its own and list it in `registry.py`.
 """
 
-from spanjudge.conventions.attributes import Attributes, finite_only, nest
 from spanjudge.conventions.convention import Convention
 from spanjudge.conventions.normalized import NormalizedSpan
 from spanjudge.conventions.parsing.dialogue import texts_in
@@ -14,7 +13,6 @@ from spanjudge.conventions.parsing.values import as_text, parsed, sum_known
 from spanjudge.conventions.sessions import session_id_of
 
 __all__ = [
-    "Attributes",
     "ChatMessage",
     "Convention",
     "NormalizedSpan",
@@ -24,9 +22,7 @@ __all__ = [
     "ToolDefinition",
     "as_text",
     "documents_in",
-    "finite_only",
     "holds_documents",
-    "nest",
     "parsed",
     "session_id_of",
     "sum_known",

@@ -12,14 +12,7 @@ from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
-from spanjudge.conventions.parsing.values import (
-    LIST_INDEX,
-    as_amount,
-    as_count,
-    as_text,
-    list_items,
-    parsed,
-)
+from spanjudge.conventions.parsing import values
 from spanjudge.otlp.spans import plain_value
 
 MAX_KEY_DEPTH = 32
@@ -57,14 +50,14 @@ class Attributes:
         """Returns the first value under these keys that is non-empty text."""
         for key in keys:
             if (value := self.get(key)) and isinstance(value, str):
-                return as_text(value)
+                return values.as_text(value)
         return None
 
     def amount(self, *keys: str) -> float | None:
-        return as_amount(self.first(*keys))
+        return values.as_amount(self.first(*keys))
 
     def count(self, *keys: str) -> int | None:
-        return as_count(self.first(*keys))
+        return values.as_count(self.first(*keys))
 
     def under(self, prefix: str) -> dict[str, Any]:
         """Returns the attributes whose keys start with `prefix.`, nested and without it."""
@@ -76,9 +69,9 @@ class Attributes:
 
     def listed(self, prefix: str) -> list[Any]:
         """Returns the items `prefix.0`, `prefix.1` and so on, or the list under `prefix`."""
-        if items := list_items(self.under(prefix)):
+        if items := values.list_items(self.under(prefix)):
             return items
-        whole = list_items(parsed(self.get(prefix)))
+        whole = values.list_items(values.parsed(self.get(prefix)))
         return [nest(item) if isinstance(item, dict) else item for item in whole]
 
     def flat(self) -> dict[str, Any]:
@@ -122,7 +115,7 @@ def _fields(branch: _KeyTree) -> dict[str, Any]:
 
 def _list_if_numbered(fields: dict[str, Any]) -> Any:
     """Small gaps are filled with None, so that items keep their numbers. Sparse keys stay keys."""
-    if not all(map(LIST_INDEX.fullmatch, fields)):
+    if not all(map(values.LIST_INDEX.fullmatch, fields)):
         return fields
     length = max(map(int, fields)) + 1
     if length > 2 * len(fields) + 8:

@@ -1,19 +1,26 @@
-"""Reads the attributes of OpenTelemetry's GenAI convention."""
+"""Reads OpenTelemetry's GenAI convention: its current attributes, older ones, and span events."""
 
+from itertools import zip_longest
 from typing import Any
 
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+
+from spanjudge.conventions.attributes import Attributes, nest
 from spanjudge.conventions.convention import Convention
 from spanjudge.conventions.parsing.documents import RetrievedDocument, documents_in
 from spanjudge.conventions.parsing.messages import (
     ChatMessage,
     ToolCall,
     ToolDefinition,
+    messages_in_transcript,
+    parts_if_json,
     read_message,
     read_messages,
     tools_in,
 )
 from spanjudge.conventions.parsing.usage import TokenUsage
-from spanjudge.conventions.parsing.values import parsed, unquoted
+from spanjudge.conventions.parsing.values import as_dict, list_items, parsed, unquoted
+from spanjudge.lazy import cached_property
 
 KINDS_BY_OPERATION = {
     **dict.fromkeys(("chat", "generate_content", "text_completion", "completion"), "LLM"),
@@ -24,6 +31,16 @@ KINDS_BY_OPERATION = {
     **dict.fromkeys(("retrieval", "retrieve", "vector_db_retrieve"), "RETRIEVER"),
     "rerank": "RERANKER",
 }
+
+_ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
+_CHOICE = "gen_ai.choice"
+_WITH_SPAN_ATTRIBUTES = {
+    *("gen_ai.content.prompt", "gen_ai.content.completion"),
+    "gen_ai.client.inference.operation.details",
+}
+
+Events = list[tuple[str, dict[str, Any]]]
+"""Each event's name and body."""
 
 
 class GenAI(Convention):
@@ -102,7 +119,121 @@ class GenAI(Convention):
 
     def cost(self) -> float | None:
         # Libraries write 0 for a model whose price they do not know.
-        return (
-            self.attributes.amount("gen_ai.usage.cost", "gen_ai.cost.total_cost", "operation.cost")
-            or None
+        keys = ("gen_ai.usage.cost", "gen_ai.cost.total_cost", "operation.cost")
+        return self.attributes.amount(*keys) or None
+
+
+class GenAIFlat(Convention):
+    """The older attributes: numbered messages (`gen_ai.prompt.0.role`), or a whole text each."""
+
+    PREFIXES = ("gen_ai.prompt", "gen_ai.completion", "gen_ai.content.")
+
+    def input_value(self) -> Any:
+        return unquoted(self.attributes.first("gen_ai.prompt", "gen_ai.content.prompt"))
+
+    def output_value(self) -> Any:
+        return unquoted(self.attributes.first("gen_ai.completion", "gen_ai.content.completion"))
+
+    def input_messages(self) -> list[ChatMessage] | None:
+        numbered = self._messages("gen_ai.prompt", "user")
+        return numbered or messages_in_transcript(self.input_value())
+
+    def output_messages(self) -> list[ChatMessage] | None:
+        return self._messages("gen_ai.completion", "assistant")
+
+    def requested_calls(self) -> list[ToolCall] | None:
+        if calls := [call for each in self.output_messages() or () for call in each.tool_calls]:
+            return calls
+        # OpenLIT joins the names, the ids and the arguments of a reply's calls with commas.
+        names, ids, arguments = (
+            self.attributes.text(f"gen_ai.tool.{key}") or "" for key in ("name", "call.id", "args")
         )
+        columns = names.split(", "), list_items(parsed(f"[{arguments}]")), ids.split(", ")
+        return [
+            ToolCall(name, given, key or None) for name, given, key in zip_longest(*columns) if name
+        ] or None
+
+    def _messages(self, prefix: str, default_role: str) -> list[ChatMessage] | None:
+        recorded = (as_dict(item) for item in list_items(self.attributes.under(prefix)))
+        chat = [
+            fields | {"content": parts_if_json(fields.get("content"))}
+            for fields in recorded
+            if fields.get("role") != "thinking"
+        ]
+        return read_messages(chat, default_role)
+
+
+class GenAIEvents(Convention):
+    """Span events, of which the convention has had three forms.
+
+    They are the whole prompt and the whole completion, an event for each message, and one event
+    with the same attributes that a span may have.
+    """
+
+    @classmethod
+    def applies_to(cls, attributes: Attributes, span: Span) -> bool:
+        return bool(span.events)
+
+    def input_value(self) -> Any:
+        match self._events:
+            case [("gen_ai.tool.message", body), *_] if self.attributes.text("gen_ai.tool.name"):
+                return body.get("content")  # On a tool's own span, these are its arguments.
+        return self._flat.input_value()
+
+    def output_value(self) -> Any:
+        return self._flat.output_value()
+
+    def input_messages(self) -> list[ChatMessage] | None:
+        recorded = self._current.input_messages() or self._flat.input_messages()
+        return recorded or prompt_of(self._events)
+
+    def output_messages(self) -> list[ChatMessage] | None:
+        return self._current.output_messages() or choice_of(self._events)
+
+    def instructions(self) -> list[ChatMessage] | None:
+        return self._current.instructions()
+
+    @cached_property
+    def _current(self) -> GenAI:
+        events = (event for event in self.span.events if event.name in _WITH_SPAN_ATTRIBUTES)
+        return GenAI(Attributes(each for event in events for each in event.attributes), self.span)
+
+    @property
+    def _flat(self) -> GenAIFlat:
+        return GenAIFlat(self._current.attributes, self.span)
+
+    @cached_property
+    def _events(self) -> Events:
+        return [
+            (event.name, _body(Attributes(event.attributes)))
+            for event in self.span.events
+            if event.name in _ROLES or event.name == _CHOICE
+        ]
+
+
+def prompt_of(events: Events) -> list[ChatMessage] | None:
+    chat = [_message(body, _ROLES[name]) for name, body in events if name in _ROLES]
+    return read_messages(chat, "user")
+
+
+def choice_of(events: Events) -> list[ChatMessage] | None:
+    """Returns the first of the model's alternative replies."""
+    body = next((body for name, body in events if name == _CHOICE), None)
+    if body is None:
+        return None
+    recorded = body.get("message", body)
+    message = as_dict(parsed(recorded))
+    if recorded is not body and message.keys().isdisjoint({"role", "content", "tool_calls"}):
+        message = {"content": recorded or None}
+    return read_messages([_message(message, "assistant")], "assistant")
+
+
+def _message(body: dict[str, Any], role: str) -> dict[str, Any]:
+    defaults = {"role": role, "tool_call_id": body.get("id") if role == "tool" else None}
+    return defaults | body | {"content": parts_if_json(body.get("content"))}
+
+
+def _body(attributes: Attributes) -> dict[str, Any]:
+    """A span event has no body, so libraries put it in one attribute or spread it over several."""
+    whole = parsed(attributes.first("gen_ai.event.content", "body", "event.body"))
+    return as_dict(whole) or nest(attributes.flat())

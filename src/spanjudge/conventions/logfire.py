@@ -3,14 +3,9 @@
 from typing import Any
 
 from spanjudge.conventions.convention import Convention
-from spanjudge.conventions.genai_events import Events, choice_of, prompt_of
-from spanjudge.conventions.parsing.messages import (
-    ChatMessage,
-    ToolCall,
-    ToolDefinition,
-    messages_in,
-    tools_in,
-)
+from spanjudge.conventions.genai import Events, choice_of, prompt_of
+from spanjudge.conventions.parsing import messages
+from spanjudge.conventions.parsing.messages import ChatMessage, ToolCall, ToolDefinition
 from spanjudge.conventions.parsing.values import as_dict, as_text, parsed, unquoted
 from spanjudge.lazy import cached_property
 
@@ -50,14 +45,14 @@ class Logfire(Convention):
 
     def available_tools(self) -> list[ToolDefinition] | None:
         parameters = as_dict(parsed(self.attributes.get("model_request_parameters")))
-        return tools_in(parameters.get("function_tools"))
+        return messages.tools_in(parameters.get("function_tools"))
 
     def _chat_before_the_run(self) -> list[ChatMessage] | None:
-        chat = messages_in(parsed(self.attributes.first(*_FULL_CHAT_KEYS)))
+        chat = messages.messages_in(parsed(self.attributes.first(*_FULL_CHAT_KEYS)))
         # The framework may itself speak as the user later in the run, to ask for a retry.
         if (first_new := self.attributes.count("pydantic_ai.new_message_index")) is not None:
             earlier = self.attributes.listed(_FULL_CHAT_KEYS[0])[: first_new + 1]
-            chat = messages_in(earlier) or chat
+            chat = messages.messages_in(earlier) or chat
         while chat and chat[-1].role != "user":
             chat.pop()
         return chat or None

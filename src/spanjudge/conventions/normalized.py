@@ -4,29 +4,14 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
+from spanjudge.conventions import registry
 from spanjudge.conventions.attributes import Attributes
-from spanjudge.conventions.parsing.dialogue import (
-    ExtractedText,
-    answer_in,
-    call_arguments,
-    question_in,
-    tool_result_in,
-)
+from spanjudge.conventions.parsing import dialogue, messages
+from spanjudge.conventions.parsing.dialogue import ExtractedText
 from spanjudge.conventions.parsing.documents import RetrievedDocument, documents_in
-from spanjudge.conventions.parsing.messages import (
-    ChatMessage,
-    ToolCall,
-    ToolDefinition,
-    final_answer,
-    instructions_in,
-    last_user_text,
-    messages_in,
-    reply_in,
-    tools_in,
-)
+from spanjudge.conventions.parsing.messages import ChatMessage, ToolCall, ToolDefinition
 from spanjudge.conventions.parsing.usage import TokenUsage, usage_in_response
 from spanjudge.conventions.parsing.values import as_dict, as_text, parsed
-from spanjudge.conventions.registry import ConventionChain
 from spanjudge.lazy import cached_property
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.prices import cost_of
@@ -43,10 +28,24 @@ class NormalizedSpan:
     def __init__(self, raw: RawSpan) -> None:
         self.raw = raw
         self.attributes = Attributes(raw.proto.attributes)
-        self._recorded = ConventionChain(self.attributes, raw.proto).first
+        self._conventions = [registry.CONVENTIONS[0](self.attributes, raw.proto)]
+        self._untested = registry.CONVENTIONS[1:]
         self.kind: str = (self._recorded("kind") or "").strip().upper() or "UNKNOWN"
         if self.kind == "TOOL" and raw.proto.name == _MERGED_RESULTS_SPAN:
             self.kind = "CHAIN"
+
+    def _recorded(self, method: str) -> Any:
+        """Calls the named method of each convention that applies, until one returns a value."""
+        for convention in self._conventions:
+            if (value := getattr(convention, method)()) is not None:
+                return value
+        if not self._untested:
+            return None
+        # The others are tested late, so that they cost nothing if the first convention suffices.
+        attributes, span = self.attributes, self.raw.proto
+        others = [x(attributes, span) for x in self._untested if x.applies_to(attributes, span)]
+        self._conventions, self._untested = [self._conventions[0], *others], ()
+        return self._recorded(method) if others else None
 
     @property
     def failed(self) -> bool:
@@ -66,11 +65,12 @@ class NormalizedSpan:
     def input_messages(self) -> list[ChatMessage]:
         recorded: list[ChatMessage] = self._recorded("input_messages") or []
         if self.kind == "LLM":
-            chat = recorded or messages_in(self.input_value)
+            chat = recorded or messages.messages_in(self.input_value)
         else:  # On other steps, libraries record only a part of the chat as messages.
-            chat = messages_in(self.input_value) or recorded
+            chat = messages.messages_in(self.input_value) or recorded
         if chat and chat[0].role != "system":
-            return [*(self._recorded("instructions") or instructions_in(self.input_value)), *chat]
+            system = self._recorded("instructions") or messages.instructions_in(self.input_value)
+            return [*system, *chat]
         return chat
 
     @cached_property
@@ -78,9 +78,9 @@ class NormalizedSpan:
         recorded: list[ChatMessage] | None = self._recorded("output_messages")
         if recorded:
             return recorded
-        found = messages_in(self.output_value)
+        found = messages.messages_in(self.output_value)
         if not found and self.kind == "LLM":
-            return reply_in(self.output_value)
+            return messages.reply_in(self.output_value)
         # A model replies as the assistant. Anything else is a request that the span prepared.
         is_request = self.kind == "LLM" and any(message.role == "user" for message in found)
         return [] if is_request else found
@@ -88,10 +88,10 @@ class NormalizedSpan:
     @cached_property
     def question(self) -> ExtractedText | None:
         """The user's last message, or None if this span does not show it."""
-        found = None if self.kind == "LLM" else question_in(self.input_value)
-        if found is None and (said := last_user_text(self.input_messages)) is not None:
+        found = None if self.kind == "LLM" else dialogue.question_in(self.input_value)
+        if found is None and (said := messages.last_user_text(self.input_messages)) is not None:
             return ExtractedText(said)
-        return found or question_in(self.input_value)
+        return found or dialogue.question_in(self.input_value)
 
     @cached_property
     def answer(self) -> ExtractedText | None:
@@ -103,14 +103,14 @@ class NormalizedSpan:
         return found
 
     def _final_answer(self) -> ExtractedText | None:
-        if self.kind != "LLM" and (found := answer_in(self.output_value)):
+        if self.kind != "LLM" and (found := dialogue.answer_in(self.output_value)):
             return found
         if self.output_messages:
-            text = final_answer(self.output_messages)
+            text = messages.final_answer(self.output_messages)
             # An agent's result may be printed as lines, each with its line break.
             return ExtractedText(text.removesuffix("\n") if text and self.kind == "AGENT" else text)
         # A model's reply may well be JSON, and then all of it is the answer.
-        return answer_in(self.output_value) if isinstance(self.output_value, str) else None
+        return dialogue.answer_in(self.output_value) if isinstance(self.output_value, str) else None
 
     @cached_property
     def input(self) -> str | None:
@@ -129,10 +129,10 @@ class NormalizedSpan:
                 return self.answer.text
         elif self._result_message:
             return self._result_message.content
-        elif (result := tool_result_in(self.output_value)) is not None:
+        elif (result := dialogue.tool_result_in(self.output_value)) is not None:
             return as_text(result)
         elif self.output_value is None:
-            return final_answer(self.output_messages)
+            return messages.final_answer(self.output_messages)
         return as_text(self._recorded("output_value"))
 
     @cached_property
@@ -157,7 +157,7 @@ class NormalizedSpan:
             shown = (call.arguments for each in self.input_messages for call in each.tool_calls)
             arguments = next(shown, None)
         if arguments is None:
-            arguments = call_arguments(self.input_value)
+            arguments = dialogue.call_arguments(self.input_value)
         name = recorded.name or _RUNNING_METHOD.sub("", self.raw.proto.name)
         result = self._result_message
         call_id = recorded.id or (result.tool_call_id if result else None)
@@ -168,7 +168,7 @@ class NormalizedSpan:
         offered: list[ToolDefinition] | None = self._recorded("available_tools")
         if offered is None and self.kind == "LLM":
             request = as_dict(self.input_value)
-            offered = tools_in((as_dict(request.get("config")) | request).get("tools"))
+            offered = messages.tools_in((as_dict(request.get("config")) | request).get("tools"))
         return offered or []
 
     @cached_property

@@ -6,14 +6,9 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanjudge.conventions.attributes import Attributes
 from spanjudge.conventions.convention import Convention
+from spanjudge.conventions.parsing import messages
 from spanjudge.conventions.parsing.documents import RetrievedDocument
-from spanjudge.conventions.parsing.messages import (
-    ChatMessage,
-    ToolCall,
-    ToolDefinition,
-    read_message,
-    tools_in,
-)
+from spanjudge.conventions.parsing.messages import ChatMessage, ToolCall, ToolDefinition
 from spanjudge.conventions.parsing.usage import TokenUsage
 from spanjudge.conventions.parsing.values import (
     as_dict,
@@ -65,7 +60,7 @@ class OpenInference(Convention):
     def available_tools(self) -> list[ToolDefinition] | None:
         offered = [_unwrapped(item, "tool") for item in self.attributes.listed("llm.tools")]
         schemas = [tool.get("json_schema", tool) for tool in offered]
-        return tools_in(schemas or self._invocation_parameters().get("tools"))
+        return messages.tools_in(schemas or self._invocation_parameters().get("tools"))
 
     def documents(self) -> list[RetrievedDocument] | None:
         retrieved = self._documents("retrieval.documents")
@@ -122,14 +117,9 @@ class OpenInference(Convention):
     def _invocation_parameters(self) -> dict[str, Any]:
         return as_dict(parsed(self.attributes.get("llm.invocation_parameters")))
 
-    def _messages(self, key: str, default_role: str) -> list[ChatMessage]:
+    def _messages(self, key: str, role: str) -> list[ChatMessage] | None:
         recorded = (_unwrapped(item, "message") for item in self.attributes.listed(key))
-        return [
-            message
-            for fields in recorded
-            if fields
-            for message in read_message(_as_openai_message(fields), default_role)
-        ]
+        return messages.read_messages([_as_openai_message(each) for each in recorded if each], role)
 
     def _completion_texts(self, key: str, wrapper: str, role: str) -> list[ChatMessage] | None:
         texts = (

@@ -3,14 +3,8 @@
 from typing import Any
 
 from spanjudge.conventions.convention import Convention
-from spanjudge.conventions.parsing.messages import (
-    ChatMessage,
-    ToolCall,
-    ToolDefinition,
-    read_message,
-    read_messages,
-    tools_in,
-)
+from spanjudge.conventions.parsing import messages
+from spanjudge.conventions.parsing.messages import ChatMessage, ToolCall, ToolDefinition
 from spanjudge.conventions.parsing.usage import TokenUsage, usage_in
 from spanjudge.conventions.parsing.values import parsed, sanitize, unquoted
 
@@ -44,7 +38,7 @@ class Vercel(Convention):
         return unquoted(self.attributes.first("ai.toolCall.result", "ai.toolCall.output"))
 
     def input_messages(self) -> list[ChatMessage] | None:
-        return read_messages(self.attributes.listed("ai.prompt.messages"), "user")
+        return messages.read_messages(self.attributes.listed("ai.prompt.messages"), "user")
 
     def output_messages(self) -> list[ChatMessage] | None:
         first = self.attributes.first
@@ -52,14 +46,14 @@ class Vercel(Convention):
         calls = parsed(first("ai.response.toolCalls", "ai.result.toolCalls"))
         if text is None and not calls:
             return None
-        return read_message({"content": text, "tool_calls": calls}, "assistant")
+        return messages.read_message({"content": text, "tool_calls": calls}, "assistant")
 
     def tool_call(self) -> ToolCall | None:
         name = self.attributes.text("ai.toolCall.name")
         return ToolCall(name, None, self.attributes.text("ai.toolCall.id")) if name else None
 
     def available_tools(self) -> list[ToolDefinition] | None:
-        return tools_in(self.attributes.get("ai.prompt.tools"))
+        return messages.tools_in(self.attributes.get("ai.prompt.tools"))
 
     def model(self) -> str | None:
         return self.attributes.text("ai.response.model", "ai.model.id")

@@ -56,16 +56,15 @@ class ModelCalls:
         self._tree = tree
         self._duplicates: set[NormalizedSpan] = set()
         """Spans that record a call a second time, beside the first span and not around it."""
-        self.all = self._without_duplicates(_without_empty_calls(_innermost_calls(tree)))
+        calls = _innermost_calls(tree)
+        # Calls that show no result are dropped, unless none does because no content was recorded.
+        self.all = self._without_duplicates([call for call in calls if _has_result(call)] or calls)
         """Every call, in start order."""
 
         auxiliary = tree.nearest_above(lambda span: span.kind in AUXILIARY_KINDS)
         self.main = [call for call in self.all if not auxiliary[call.span]] or self.all
         """The calls that speak with the user, unlike those made inside a tool or a guardrail."""
-
-    @property
-    def last(self) -> ModelCall | None:
-        return max(self.main, key=lambda call: end_order(call.span), default=None)
+        self.last = max(self.main, key=lambda call: end_order(call.span), default=None)
 
     def usage(self) -> TokenUsage | None:
         return total_usage(span.usage for span in self._spans_to_count("usage", searches=False))
@@ -95,7 +94,8 @@ class ModelCalls:
         counted = []
         for span, parent in reversed(self._tree.parent.items()):
             counts = span in callers or not (span in above_an_amount or span in self._duplicates)
-            if counts and _is_search(span) is searches and getattr(span, amount) is not None:
+            is_search = span.kind in ("EMBEDDING", "RERANKER")
+            if counts and is_search is searches and getattr(span, amount) is not None:
                 counted.append(span)
                 above_an_amount.add(parent)
             elif span in above_an_amount:
@@ -110,8 +110,8 @@ class ModelCalls:
         paired: set[ModelCall] = set()
         for call in calls:
             keys = _match_keys(call.span)
-            alike = (unpaired[key] for key in keys)
-            for waiting in alike:
+            for key in keys:
+                waiting = unpaired[key]
                 while waiting and waiting[-1] in paired:
                     waiting.pop()
                 if waiting and self._is_duplicate(waiting[-1].span, call.span):
@@ -139,10 +139,6 @@ class ModelCalls:
         return siblings or end_order(later) <= end_order(earlier)
 
 
-def _is_search(span: NormalizedSpan) -> bool:
-    return span.kind in ("EMBEDDING", "RERANKER")
-
-
 def _innermost_calls(tree: SpanTree) -> list[ModelCall]:
     """An LLM span around other LLM spans is their wrapper, unless a tool stands between them."""
     enclosing = tree.nearest_above(lambda span: span.kind in ("LLM", "TOOL"))
@@ -163,9 +159,8 @@ def _innermost_calls(tree: SpanTree) -> list[ModelCall]:
             last = max(real, key=lambda call: end_order(call.span))
             last.spans.append(span)
             inside[enclosing[span]].append(last)
-    return sorted(
-        (call for call in calls if call.spans), key=lambda call: start_order(call.span.raw)
-    )
+    kept = [call for call in calls if call.spans]
+    return sorted(kept, key=lambda call: start_order(call.span.raw))
 
 
 def _has_result(call: ModelCall) -> bool:
@@ -180,11 +175,6 @@ def _is_separate(outer: NormalizedSpan, inner: Sequence[ModelCall]) -> bool:
         return False
     reply = _reply(outer)
     return bool(reply) and all(_reply(call.span) != reply for call in inner)
-
-
-def _without_empty_calls(calls: list[ModelCall]) -> list[ModelCall]:
-    """Drops spans that show no result, unless all are so because no content was recorded."""
-    return [call for call in calls if _has_result(call)] or calls
 
 
 def _match_keys(span: NormalizedSpan) -> list[Hashable]:

@@ -12,9 +12,8 @@ def message_fields(message: ChatMessage) -> dict[str, Any]:
         for call in message.tool_calls
     ]
     optional = {"tool_calls": calls, "tool_call_id": message.tool_call_id, "name": message.name}
-    return {"role": message.role, "content": message.content} | {
-        key: value for key, value in optional.items() if value
-    }
+    present = {key: value for key, value in optional.items() if value}
+    return {"role": message.role, "content": message.content} | present
 
 
 def tool_call_fields(call: ToolCall) -> dict[str, Any]:

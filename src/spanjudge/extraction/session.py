@@ -1,7 +1,7 @@
 """The payload of a session, which joins the payloads of its traces."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from spanjudge.conventions import TokenUsage, sum_known, total_usage
 from spanjudge.extraction import rendering
@@ -42,7 +42,7 @@ class CondensedTrace(TracePayload):
 
 
 class SessionPayload(Payload):
-    FIELDS: ClassVar[Mapping[str, type]] = {
+    FIELDS = {
         "session_id": str,
         "turns": list,
         "input": str,

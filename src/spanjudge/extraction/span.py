@@ -1,18 +1,10 @@
 """The payload of a span."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any
 
-from spanjudge.conventions import (
-    Attributes,
-    ChatMessage,
-    NormalizedSpan,
-    TokenUsage,
-    as_text,
-    finite_only,
-    nest,
-    session_id_of,
-)
+from spanjudge.conventions import ChatMessage, NormalizedSpan, TokenUsage, as_text, session_id_of
+from spanjudge.conventions.attributes import Attributes, finite_only, nest
 from spanjudge.extraction import rendering
 from spanjudge.extraction.payload import Payload, iso_time
 from spanjudge.extraction.retrieval import is_retrieval
@@ -23,7 +15,7 @@ _STATUS_CODES = {1: "OK", 2: "ERROR"}
 
 
 class SpanPayload(Payload):
-    FIELDS: ClassVar[Mapping[str, type]] = {
+    FIELDS = {
         "trace_id": str,
         "span_id": str,
         "parent_id": str,
@@ -177,9 +169,8 @@ class SpanPayload(Payload):
 
     @cached_property
     def context(self) -> str | None:
-        return rendering.context_of(
-            self.normalized.documents if is_retrieval(self.normalized) else None
-        )
+        span = self.normalized
+        return rendering.context_of(span.documents) if is_retrieval(span) else None
 
     @property
     def model(self) -> str | None:

@@ -1,7 +1,7 @@
 """The payload of a trace."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 from spanjudge.conventions import (
     ChatMessage,
@@ -24,7 +24,7 @@ Value = TypeVar("Value")
 
 
 class TracePayload(Payload):
-    FIELDS: ClassVar[Mapping[str, type]] = {
+    FIELDS = {
         "trace_id": str,
         "session_id": str,
         "input": str,
@@ -172,9 +172,8 @@ class TracePayload(Payload):
 
     @cached_property
     def available_tools(self) -> list[dict[str, Any]]:
-        by_name = {
-            tool.name: tool for span in self.spans for tool in span.normalized.available_tools
-        }
+        offered = (tool for span in self.spans for tool in span.normalized.available_tools)
+        by_name = {tool.name: tool for tool in offered}
         return [rendering.tool_fields(tool) for tool in by_name.values()]
 
     @cached_property
@@ -224,6 +223,5 @@ class TracePayload(Payload):
 
     @cached_property
     def spans(self) -> list[SpanPayload]:
-        return [
-            SpanPayload(span, self._session_keys) for span in sorted(self._raw, key=start_order)
-        ]
+        in_order = sorted(self._raw, key=start_order)
+        return [SpanPayload(span, self._session_keys) for span in in_order]

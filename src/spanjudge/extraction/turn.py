@@ -9,7 +9,7 @@ is often the user's words inside a template.
 from collections.abc import Iterator
 
 from spanjudge.conventions import ChatMessage, NormalizedSpan, as_text, parsed, texts_in
-from spanjudge.extraction.model_calls import AUXILIARY_KINDS, ModelCall, ModelCalls
+from spanjudge.extraction.model_calls import AUXILIARY_KINDS, ModelCalls
 from spanjudge.extraction.tree import SpanTree, end_order
 from spanjudge.lazy import cached_property
 
@@ -89,18 +89,14 @@ class Turn:
         # A root with a parent may be only one of several top spans, so it is tried last.
         if self._root.raw.parent_id is None:
             yield self._root
-        if self.calls.main:
-            yield from self._down_to(self.calls.last if of_answer else self.calls.main[0])
+        if last := self.calls.last:
+            call = last if of_answer else self.calls.main[0]
+            yield from (span for span in self.tree.path_to(call.span) if span.kind != "LLM")
+            yield from call.spans
         else:
             yield from self._outer_steps(of_answer)
-        if not (of_answer and self.calls.last and self.calls.last.span.failed):
+        if not (of_answer and last and last.span.failed):
             yield self._root
-
-    def _down_to(self, call: ModelCall | None) -> Iterator[NormalizedSpan]:
-        if call:
-            path = self.tree.path_to(call.span)
-            yield from (span for span in path if span.kind != "LLM")
-            yield from call.spans
 
     def _outer_steps(self, of_answer: bool) -> list[NormalizedSpan]:
         auxiliary = self.tree.nearest_above(lambda span: span.kind in AUXILIARY_KINDS)

@@ -115,9 +115,8 @@ def _find(
                 return found
             is_chat = True
     if not (likely or is_chat):
-        candidates = {_find(step, keys, from_chat, levels_left - 1) for step in _steps(value)} - {
-            None
-        }
+        by_step = (_find(step, keys, from_chat, levels_left - 1) for step in _steps(value))
+        candidates = set(by_step) - {None}
         return candidates.pop() if len(candidates) == 1 else None
     return ExtractedText(None) if is_chat else None
 

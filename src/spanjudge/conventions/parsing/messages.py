@@ -212,9 +212,8 @@ def read_message(fields: dict[str, Any], default_role: str) -> list[ChatMessage]
         return [message_of(parts)]
     # An agent's whole turn can be one message: its calls, their results, and then its answer.
     messages: list[ChatMessage] = []
-    for are_results, run in groupby(
-        filter(None, parts), lambda part: isinstance(part, ChatMessage)
-    ):
+    runs = groupby(filter(None, parts), lambda part: isinstance(part, ChatMessage))
+    for are_results, run in runs:
         alike = list(run)
         messages += cast(list[ChatMessage], alike) if are_results else [message_of(alike)]
     return messages

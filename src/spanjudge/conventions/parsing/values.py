@@ -89,11 +89,9 @@ def sanitize(value: Any) -> Any:
 
 
 def as_text(value: Any) -> str | None:
-    if value is None:
-        return None
-    return (
-        without_blobs(value) if isinstance(value, str) else orjson.dumps(sanitize(value)).decode()
-    )
+    if isinstance(value, str):
+        return without_blobs(value)
+    return None if value is None else orjson.dumps(sanitize(value)).decode()
 
 
 def as_dict(value: Any) -> dict[str, Any]:
