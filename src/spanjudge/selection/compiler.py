@@ -13,21 +13,9 @@ from typing import Any
 from spanjudge.selection import functions, references, values
 from spanjudge.selection.functions import ForClause, LazyList, comprehension
 from spanjudge.selection.operators import ARITHMETIC, arithmetic, comparison, junction, negation
-from spanjudge.selection.scope import FilterScope
+from spanjudge.selection.scope import Closure, FilterScope
 from spanjudge.selection.syntax import NodeError
-from spanjudge.selection.terms import (
-    ANY,
-    BOOLEAN,
-    NUMBER,
-    SPAN,
-    SUBJECT_KINDS,
-    TEXT,
-    Closure,
-    Kind,
-    Shape,
-    Term,
-    list_of,
-)
+from spanjudge.selection.terms import ANY, BOOLEAN, NUMBER, SUBJECT_KINDS, TEXT, Kind, Term, list_of
 
 _LITERALS = {str: TEXT, int: NUMBER, float: NUMBER, bool: BOOLEAN}
 _SHARED_FIELDS = {"trace", "root", "parent_span"}
@@ -38,7 +26,7 @@ class Compiler:
 
     def __init__(
         self,
-        target: Shape,
+        target: Kind,
         watch: Callable[[Term], Term] = lambda term: term,
         *,
         with_part_annotations: bool = False,
@@ -62,7 +50,7 @@ class Compiler:
         earlier_reads, outer_variables = len(self._reads), set(map(_variable, self._variables))
         term = self._compile(node)
         reads = set(self._reads[earlier_reads:])
-        if self._target is not SPAN or reads & outer_variables:
+        if self._target is not Kind.SPAN or reads & outer_variables:
             return term
         return _memoized_on_trace(term, {x for x in reads if not x.startswith(_variable(""))})
 
@@ -101,22 +89,22 @@ class Compiler:
     def _reference(self, node: ast.expr) -> Term:
         start, keys = references.split(node)
         if not isinstance(start, ast.Name):
-            return references.follow(self._term(start), keys, self._intercept)
-        self._reads.append(_variable(start.id) if start.id in self._variables else start.id)
-        if start.id in self._variables:
-            variable = self._variables[start.id]
-            return references.follow(
-                Term(start, variable.shape, variable.run), keys, self._intercept
-            )
-        if start.id in references.ANNOTATION_NAMES:
-            term, name = references.annotation(self._target, start, keys)
-            self.annotation_names.add(name)
-            return term
-        term, needs_trace = references.from_target(
-            self._target, start, keys, self._variables, self._intercept
-        )
-        self.needs_trace |= needs_trace
-        return term
+            term = self._term(start)
+        elif variable := self._variables.get(start.id):
+            self._reads.append(_variable(start.id))
+            term = Term(start, variable.shape, variable.run)
+        else:
+            self._reads.append(start.id)
+            if start.id in references.ANNOTATION_NAMES:
+                term, name = references.annotation(self._target, start, keys)
+                self.annotation_names.add(name)
+                return term
+            path = [references.Accessor(start, start.id), *keys]
+            field, last, keys = references.leading_field(self._target, path, None, self._variables)
+            self.needs_trace |= field.needs_trace
+            read = field.read
+            term = Term(last.node, field.shape, lambda scope: read(scope, scope))
+        return references.follow(term, keys, self._intercept)
 
     def _part_annotation(self, part: Term, keys: list[references.Accessor]) -> Term | None:
         if keys[0].value not in references.ANNOTATION_NAMES:
@@ -139,9 +127,8 @@ class Compiler:
         sides = [self._term(side) for side in (node.left, *node.comparators)]
         # A side between two operators runs twice, so chains within chains would double the work.
         for middle in sides[1:-1]:
-            if any(
-                isinstance(part, ast.Compare) and part.ops[1:] for part in ast.walk(middle.node)
-            ):
+            parts = ast.walk(middle.node)
+            if any(isinstance(part, ast.Compare) and part.ops[1:] for part in parts):
                 raise NodeError(middle.node, "chained comparisons cannot be nested", "use 'and'")
         links = list(map(comparison, sides, node.ops, sides[1:]))
         return Term(node, BOOLEAN, junction(links, decisive=False) if links[1:] else links[0])
@@ -186,9 +173,8 @@ class Compiler:
             raise NodeError(variable, "this loop is not supported", "write 'for name in list'")
         source = LazyList.over(self._term(clause.iter))
         slot = next(self._slots)
-        self._variables[variable.id] = Term(
-            variable, source.item.shape, lambda scope: scope.variables[slot]
-        )
+        term = Term(variable, source.item.shape, lambda scope: scope.variables[slot])
+        self._variables[variable.id] = term
         conditions = [self.condition(test) for test in clause.ifs]
         return ForClause(slot, source, junction(conditions, decisive=False))
 

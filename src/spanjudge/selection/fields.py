@@ -15,19 +15,7 @@ from spanjudge.conventions.registry import CONVENTIONS
 from spanjudge.extraction import SessionPayload, SpanPayload, TracePayload
 from spanjudge.selection import values
 from spanjudge.selection.scope import FilterScope, FilterSubject
-from spanjudge.selection.terms import (
-    ANY,
-    BOOLEAN,
-    DICT,
-    NUMBER,
-    SPAN,
-    TEXT,
-    TIME,
-    TRACE,
-    Kind,
-    Shape,
-    list_of,
-)
+from spanjudge.selection.terms import ANY, BOOLEAN, NUMBER, TEXT, TIME, Kind, Shape, list_of
 
 # An attribute whose key starts with one of these may be named without `attributes[...]`.
 NAMESPACES = frozenset(
@@ -69,6 +57,10 @@ WELL_KNOWN_ATTRIBUTES: dict[str, Shape] = {
     "gen_ai.usage.input_tokens": NUMBER,
     "gen_ai.usage.output_tokens": NUMBER,
 }
+
+DICT = Shape(Kind.DICT)
+SPAN = Shape(Kind.SPAN)
+TRACE = Shape(Kind.TRACE)
 
 _SHAPES_BY_TYPE = {str: TEXT, float: NUMBER, bool: BOOLEAN, list: list_of(ANY), dict: DICT}
 # Shapes that are more precise than the types in a payload's FIELDS.
@@ -213,11 +205,9 @@ def _first_root(session: FilterSubject, scope: FilterScope) -> FilterSubject | N
 
 def _payload_field(name: str, declared: type) -> FilterField:
     if name in ("start_time", "end_time"):
-        return FilterField(
-            TIME, lambda subject, scope: values.parse_time(subject.payload.get(name))
-        )
+        return FilterField(TIME, lambda owner, scope: values.parse_time(owner.payload.get(name)))
     shape = _SHAPES_BY_NAME.get(name) or _SHAPES_BY_TYPE.get(declared, ANY)
-    return FilterField(shape, lambda subject, scope: subject.payload.get(name))
+    return FilterField(shape, lambda owner, scope: owner.payload.get(name))
 
 
 def _payload_fields(declared: Mapping[str, type]) -> dict[str, FilterField]:
@@ -276,8 +266,4 @@ _SPAN_WITH_ATTRIBUTES: dict[Kind, Callable[[FilterSubject, FilterScope], FilterS
     Kind.SESSION: _first_root,
 }
 
-FIELDS: Mapping[Kind, Mapping[str, FilterField]] = {
-    Kind.SPAN: _SPAN,
-    Kind.TRACE: _TRACE,
-    Kind.SESSION: _SESSION,
-}
+FIELDS = {Kind.SPAN: _SPAN, Kind.TRACE: _TRACE, Kind.SESSION: _SESSION}

@@ -15,17 +15,18 @@ from spanjudge.selection.scope import (
     MAX_STEPS,
     MAX_TRACE_STEPS,
     Annotations,
+    Closure,
     FilterScope,
     FilterSubject,
     FilterWorkError,
     PartAnnotations,
 )
 from spanjudge.selection.syntax import FilterText, NodeError
-from spanjudge.selection.terms import SESSION, SPAN, TRACE, Closure, Kind, Shape, Term
+from spanjudge.selection.terms import Kind, Term
 
 FilterTarget = Literal["span", "trace", "session"]
 
-_TARGETS = {"span": SPAN, "trace": TRACE, "session": SESSION}
+_TARGETS = {"span": Kind.SPAN, "trace": Kind.TRACE, "session": Kind.SESSION}
 
 MAX_VALUE_CHARACTERS = 80
 MAX_VALUES_PER_NAME = 5
@@ -143,7 +144,7 @@ def compile_filter(
     )
 
 
-def _find_mismatch(expression: str, target: Shape, scope: FilterScope) -> Mismatch | None:
+def _find_mismatch(expression: str, target: Kind, scope: FilterScope) -> Mismatch | None:
     """Compiles the filter again to record its values, so that matching pays nothing for it."""
     source = FilterText(expression)
     seen: dict[str, list[str]] = {}

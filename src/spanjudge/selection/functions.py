@@ -7,19 +7,9 @@ from difflib import get_close_matches
 from typing import Any
 
 from spanjudge.selection import values
-from spanjudge.selection.scope import FilterScope
+from spanjudge.selection.scope import Closure, FilterScope
 from spanjudge.selection.syntax import NodeError
-from spanjudge.selection.terms import (
-    ANY,
-    BOOLEAN,
-    NUMBER,
-    SUBJECT_KINDS,
-    TEXT,
-    Closure,
-    Kind,
-    Term,
-    list_of,
-)
+from spanjudge.selection.terms import ANY, BOOLEAN, NUMBER, SUBJECT_KINDS, TEXT, Kind, Term, list_of
 
 _NUMERIC = (Kind.NUMBER, Kind.TEXT, Kind.BOOLEAN)
 # Each function's implementation, the kinds that it takes, and the shape that it returns.

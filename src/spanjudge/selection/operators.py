@@ -8,19 +8,9 @@ from functools import partial
 from typing import Any
 
 from spanjudge.selection import values
-from spanjudge.selection.scope import FilterScope
+from spanjudge.selection.scope import Closure, FilterScope
 from spanjudge.selection.syntax import NodeError
-from spanjudge.selection.terms import (
-    ANY,
-    NUMBER,
-    SUBJECT_KINDS,
-    TEXT,
-    TIME,
-    Closure,
-    Kind,
-    Shape,
-    Term,
-)
+from spanjudge.selection.terms import ANY, NUMBER, SUBJECT_KINDS, TEXT, TIME, Kind, Shape, Term
 
 ARITHMETIC: dict[type, Callable[[Any, Any], float]] = {
     ast.Add: operator.add,

@@ -8,15 +8,8 @@ from difflib import get_close_matches
 from itertools import takewhile
 from typing import Any
 
-from spanjudge.selection import values
-from spanjudge.selection.fields import (
-    FIELDS,
-    NAMESPACES,
-    WELL_KNOWN_ATTRIBUTES,
-    FilterField,
-    attribute_field,
-    corrected_key,
-)
+from spanjudge.selection import fields, values
+from spanjudge.selection.fields import FIELDS, WELL_KNOWN_ATTRIBUTES, FilterField
 from spanjudge.selection.scope import FilterScope
 from spanjudge.selection.suggestions import UnknownName
 from spanjudge.selection.syntax import NodeError
@@ -71,24 +64,10 @@ Intercept = Callable[[Term, list[Accessor]], Term | None]
 """May compile the keys after a span, trace or session. If it returns None, they name a field."""
 
 
-def from_target(
-    target: Shape,
-    name: ast.Name,
-    keys: list[Accessor],
-    variables: Mapping[str, Term],
-    intercept: Intercept | None = None,
-) -> tuple[Term, bool]:
-    """Compiles a reference that starts at the target, and says if it needs a span's trace."""
-    field, last, rest = _field(target.kind, [Accessor(name, name.id), *keys], None, variables)
-    read = field.read
-    term = Term(last.node, field.shape, lambda scope: read(scope, scope))
-    return follow(term, rest, intercept), field.needs_trace
-
-
-def annotation(target: Shape, start: ast.Name, keys: list[Accessor]) -> tuple[Term, str]:
+def annotation(target: Kind, start: ast.Name, keys: list[Accessor]) -> tuple[Term, str]:
     """Compiles `annotations['name']` on the target, and also returns the name."""
-    if _ANNOTATION_LEVELS.get(start.id, target.kind) is not target.kind:
-        problem = f"a filter on {target.kind} reads only that target's annotations"
+    if _ANNOTATION_LEVELS.get(start.id, target) is not target:
+        problem = f"a filter on {target} reads only that target's annotations"
         raise NodeError(start, problem, "write annotations['name']")
     name = _annotation_name(start, start.id, keys)
     term = Term(keys[0].node, _ANNOTATION, lambda scope: scope.annotations.get(name))
@@ -120,7 +99,7 @@ def follow(term: Term, keys: list[Accessor], intercept: Intercept | None = None)
         elif term.kind in SUBJECT_KINDS:
             if intercept and (taken := intercept(term, keys)):
                 return taken
-            field, last, keys = _field(term.kind, keys, term, {})
+            field, last, keys = leading_field(term.kind, keys, term, {})
         elif term.kind is Kind.LIST:
             field, last, keys = _item(term, keys), keys[0], keys[1:]
         else:
@@ -139,27 +118,28 @@ def _read(owner: Term, field: FilterField, node: ast.expr) -> Term:
     return Term(node, field.shape, run)
 
 
-def _field(
+def leading_field(
     kind: Kind, keys: list[Accessor], owner: Term | None, variables: Mapping[str, Term]
 ) -> tuple[FilterField, Accessor, list[Accessor]]:
     """Returns the field or attribute that `keys` start with, its last key, and the other keys."""
     names = _before_slice(keys)
     first, pair, whole = str(keys[0].value), _dotted(names[:2]), _dotted(names)
-    fields = FIELDS[kind]
+    known = FIELDS[kind]
     if first == "attributes":
-        return attribute_field(kind, _dotted(names[1:])), names[-1], keys[len(names) :]
-    if names[1:] and pair in fields:
-        return fields[pair], keys[1], keys[2:]
-    if names[1:] and first == kind.name.lower() and names[1].value in fields:
+        return fields.attribute_field(kind, _dotted(names[1:])), names[-1], keys[len(names) :]
+    if names[1:] and pair in known:
+        return known[pair], keys[1], keys[2:]
+    if names[1:] and first == kind.name.lower() and names[1].value in known:
         raise _unknown_name(kind, keys, owner, variables)
-    if meant := corrected_key(whole) if names[1:] else None:
+    if meant := fields.corrected_key(whole) if names[1:] else None:
         advice = f"did you mean {meant}? If not, write {_prefix(owner)}attributes[{whole!r}]"
         raise NodeError(names[-1].node, f"unknown name {whole!r}", advice)
     # `input` is a field, while `input.value` is an attribute.
-    if first in fields and pair not in WELL_KNOWN_ATTRIBUTES:
-        return fields[first], keys[0], keys[1:]
-    if pair in WELL_KNOWN_ATTRIBUTES or ("." in whole and whole.split(".")[0] in NAMESPACES):
-        return attribute_field(kind, whole), names[-1], keys[len(names) :]
+    if first in known and pair not in WELL_KNOWN_ATTRIBUTES:
+        return known[first], keys[0], keys[1:]
+    is_namespaced = "." in whole and whole.split(".")[0] in fields.NAMESPACES
+    if pair in WELL_KNOWN_ATTRIBUTES or is_namespaced:
+        return fields.attribute_field(kind, whole), names[-1], keys[len(names) :]
     raise _unknown_name(kind, keys, owner, variables)
 
 
@@ -190,7 +170,7 @@ def _item(term: Term, keys: list[Accessor]) -> FilterField:
 
 
 def _entry(term: Term, keys: list[Accessor]) -> tuple[FilterField, Accessor, list[Accessor]]:
-    """Like `_field`, for a value inside a dict or inside text that holds JSON."""
+    """Like `leading_field`, for a value inside a dict or inside text that holds JSON."""
     first, shape, names = keys[0], ANY, _before_slice(keys)
     # Text is read as JSON only with a quoted key. A dot or an index is more likely a mistake.
     is_quoted = isinstance(first.node, ast.Subscript) and isinstance(first.value, str)
@@ -201,10 +181,8 @@ def _entry(term: Term, keys: list[Accessor]) -> tuple[FilterField, Accessor, lis
         if first.value not in term.shape.keys:
             close = get_close_matches(str(first.value), term.shape.keys, cutoff=0.7)
             fitting = (x for x in close if _compiles(term.shape, f"[{x!r}]{_text(keys[1:])}"))
-            advice = next(
-                (f"did you mean {each!r}?" for each in fitting),
-                f"it has {', '.join(term.shape.keys)}",
-            )
+            meant = next(fitting, None)
+            advice = f"did you mean {meant!r}?" if meant else f"it has {', '.join(term.shape.keys)}"
             raise NodeError(first.node, f"{term.text} has no {first.value!r}", advice)
         shape, names = term.shape.keys[str(first.value)], [first]
     return _nested_field(shape, tuple(_dotted(names).split("."))), names[-1], keys[len(names) :]

@@ -1,6 +1,6 @@
 """The state of a filter while it runs on one target, and the limits on its work."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,3 +58,7 @@ class FilterScope(FilterSubject):
 
     def spend_on_text(self, *texts: str) -> None:
         self.spend(sum(map(len, texts)) // CHARACTERS_PER_STEP)
+
+
+Closure = Callable[[FilterScope], Any]
+"""A compiled expression. It returns None for a value that is unknown."""

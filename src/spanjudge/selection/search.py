@@ -46,10 +46,8 @@ class SpanSearch:
     def _find_in(self, traces: Sequence[TracePayload]) -> Any:
         candidates = [(span, each) for each in traces for span in each.spans]
         candidates.sort(key=lambda pair: start_order(pair[0].raw))
-        found = self.spans.matching_spans(
-            reversed(candidates) if self.pick == "last" else candidates
-        )
-        values = map(self.path, found)
+        in_order = reversed(candidates) if self.pick == "last" else candidates
+        values = map(self.path, self.spans.matching_spans(in_order))
         if self.pick == "all":
             return [value for value in values if value is not None]
         return next(values, None)

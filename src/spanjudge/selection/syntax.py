@@ -42,12 +42,8 @@ class NodeError(Exception):
         super().__init__(problem)
         self.node = node
         self.problem = problem
-        self._advice = advice
-
-    @property
-    def advice(self) -> str:
-        """The advice, computed on demand since trying a suggestion may raise a NodeError too."""
-        return self._advice if isinstance(self._advice, str) else self._advice()
+        self.advice = advice
+        """A function gives it on demand, since trying a suggestion may raise a NodeError too."""
 
 
 class FilterText:
@@ -82,15 +78,15 @@ class FilterText:
         line = max(error.node.lineno - 1, 1)
         # The syntax tree counts bytes, and people count characters.
         before = self._lines[line - 1].encode()[: error.node.col_offset].decode(errors="ignore")
-        return self._error(error.problem, error.advice, line, len(before) + 1)
+        advice = error.advice if isinstance(error.advice, str) else error.advice()
+        return self._error(error.problem, advice, line, len(before) + 1)
 
     def _syntax_error(self, error: SyntaxError) -> FilterError:
         unquoted = _QUOTED.sub(lambda quoted: " " * len(quoted[0]), self._text)
         for pattern, advice in _FOREIGN_SYNTAX:
             if found := re.search(pattern, unquoted):
-                return self._error(
-                    f"cannot read {found[0]!r}", advice, *self._position_of(found.start())
-                )
+                line, column = self._position_of(found.start())
+                return self._error(f"cannot read {found[0]!r}", advice, line, column)
         line, column = (error.lineno or 1) - 1, error.offset or 1
         if not 1 <= line <= len(self._lines):  # The parser blames one of our own brackets.
             line, column = self._position_of(len(self._text))

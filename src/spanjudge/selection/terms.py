@@ -1,12 +1,12 @@
 """The types of the filter language, and `Term`, a compiled expression with its type."""
 
 import ast
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from spanjudge.selection.scope import FilterScope
+from spanjudge.selection.scope import Closure
 from spanjudge.selection.syntax import NodeError
 
 
@@ -44,19 +44,11 @@ TEXT = Shape(Kind.TEXT)
 NUMBER = Shape(Kind.NUMBER)
 BOOLEAN = Shape(Kind.BOOLEAN)
 TIME = Shape(Kind.TIME)
-DICT = Shape(Kind.DICT)
-SPAN = Shape(Kind.SPAN)
-TRACE = Shape(Kind.TRACE)
-SESSION = Shape(Kind.SESSION)
 ANY = Shape(Kind.ANY)
 
 
 def list_of(item: Shape) -> Shape:
     return Shape(Kind.LIST, item)
-
-
-# A compiled expression. It returns None for a value that is unknown.
-Closure = Callable[[FilterScope], Any]
 
 
 @dataclass(frozen=True, slots=True)
