@@ -88,6 +88,18 @@ async def async_run_experiment(
     named = _evaluators_by_name(evaluators, field_names)
     waiting = iter(results)
 
+    async def evaluate(result: ExampleResult, name: str, fields: Mapping[str, Any]) -> None:
+        try:
+            scores = await named[name].async_evaluate(fields, meter=meter)
+        except NotApplicableError:
+            return
+        except Exception as error:
+            result.failures[name] = error
+            return
+        for score in scores:
+            score_name = name if len(scores) == 1 else f"{name}.{score.name}"
+            result.scores[score_name] = replace(score, name=score_name)
+
     async def work() -> None:
         for result in waiting:
             fields = example_fields(result.example)
@@ -96,30 +108,11 @@ async def async_run_experiment(
             except Exception as error:
                 result.error = error
                 continue
-            for name, evaluator in named.items():
-                await _evaluate(result, name, evaluator, fields | {"output": result.output}, meter)
+            for name in named:
+                await evaluate(result, name, fields | {"output": result.output})
 
     await asyncio.gather(*(work() for _ in range(concurrency)))
     return ExperimentResult(results)
-
-
-async def _evaluate(
-    result: ExampleResult,
-    name: str,
-    evaluator: Evaluator,
-    fields: Mapping[str, Any],
-    meter: Meter | None,
-) -> None:
-    try:
-        scores = await evaluator.async_evaluate(fields, meter=meter)
-    except NotApplicableError:
-        return
-    except Exception as error:
-        result.failures[name] = error
-        return
-    for score in scores:
-        score_name = name if len(scores) == 1 else f"{name}.{score.name}"
-        result.scores[score_name] = replace(score, name=score_name)
 
 
 def _task_runner(task: Function, field_names: set[str]) -> Callable[[Mapping[str, Any]], Any]:
@@ -143,12 +136,11 @@ def _task_runner(task: Function, field_names: set[str]) -> Callable[[Mapping[str
 def _evaluators_by_name(evaluators: Evaluators, field_names: set[str]) -> dict[str, Evaluator]:
     given = evaluators.items() if isinstance(evaluators, Mapping) else [("", x) for x in evaluators]
     named = {}
-    for name, each in given:
-        evaluator = each if isinstance(each, Evaluator) else FunctionEvaluator(each, name=name)
-        if not isinstance(each, Evaluator) and (
-            unmatched := _unmatched_parameter(evaluator.parameters, field_names)
-        ):
-            evaluator = evaluator.bind({unmatched: "output"})
+    for name, evaluator in given:
+        if not isinstance(evaluator, Evaluator):
+            evaluator = FunctionEvaluator(evaluator, name=name)
+            if unmatched := _unmatched_parameter(evaluator.parameters, field_names):
+                evaluator = evaluator.bind({unmatched: "output"})
         if (name := name or evaluator.name) in named:
             raise ValueError(f"two evaluators are named {name!r}; give them as a dict, by name")
         named[name] = evaluator

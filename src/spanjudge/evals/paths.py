@@ -43,11 +43,6 @@ _REFUSALS = {
 }
 
 
-def compile_path(text: str) -> "Path":
-    """Parse a path once, to use it many times. Raises PathError."""
-    return Path(text, parse_steps(text))
-
-
 class Path:
     """A compiled path. `first_key` is the field that it starts at, if it names one."""
 
@@ -131,8 +126,8 @@ class PathError(ValueError):
     """A path is malformed, or outside the supported part of JSONPath."""
 
 
-def parse_steps(text: str) -> list[Step]:
-    """Parse a path into its steps. `$` alone has none."""
+def compile_path(text: str) -> Path:
+    """Parse a path once, to use it many times. `$` alone has no steps. Raises PathError."""
     if not text.strip():
         raise PathError("the path is empty; name a field, such as 'output'")
     if len(text) > MAX_PATH_LENGTH:
@@ -146,7 +141,7 @@ def parse_steps(text: str) -> list[Step]:
         ) from None
     if isinstance(nodes[0], jsonpath.Root):
         del nodes[0]
-    return [_step(node) for node in nodes]
+    return Path(text, [_step(node) for node in nodes])
 
 
 def _quote_key(token: re.Match[str]) -> str:

@@ -27,5 +27,3 @@ _EVALUATORS = [
 BUILT_INS: Mapping[str, Evaluator] = MappingProxyType(
     {evaluator.name: evaluator for evaluator in _EVALUATORS}
 )
-
-__all__ = ["BUILT_INS"]

@@ -6,18 +6,7 @@ import textwrap
 from concurrent.futures import Future
 from typing import Any
 
-from spanjudge.evals.code.program import (
-    MAX_INPUT_BYTES,
-    MAX_SOURCE_CHARACTERS,
-    MAX_TIMEOUT,
-    MIB,
-    Language,
-    Program,
-    SandboxReply,
-    SourceError,
-    failure_of,
-    source_error_of,
-)
+from spanjudge.evals.code.program import MIB, Language, Program, SandboxReply, SourceError
 from spanjudge.evals.code.python_signature import python_parameters
 from spanjudge.evals.code.sandboxes import Sandboxes, default_sandboxes
 from spanjudge.evals.code.typescript_signature import typescript_parameters
@@ -26,6 +15,10 @@ from spanjudge.evals.evaluator import Evaluator
 from spanjudge.evals.json_values import TooDeepError, as_text, plain_json
 from spanjudge.evals.output import Output
 from spanjudge.evals.score import Score, score_of
+
+MAX_SOURCE_CHARACTERS = 100_000
+MAX_TIMEOUT = 300.0
+MAX_INPUT_BYTES = 16 * MIB
 
 _PARAMETER_READERS = {"python": python_parameters, "typescript": typescript_parameters}
 _TOO_LARGE = "the input is too large for the sandbox"
@@ -72,7 +65,7 @@ class CodeEvaluator(Evaluator):
             return
         reply = await asyncio.wrap_future(self._sandboxes.submit(self._program, b"null", None))
         if "result" not in reply:
-            raise source_error_of(reply, self._program)
+            raise self._program.source_error_of(reply)
 
     def _evaluate(self, arguments: dict[str, Any]) -> list[Score]:
         return self._scores_in(self._submit(arguments).result())
@@ -98,7 +91,7 @@ class CodeEvaluator(Evaluator):
 
     def _scores_in(self, reply: SandboxReply) -> list[Score]:
         if "result" not in reply:
-            raise failure_of(reply, self._program)
+            raise self._program.failure_of(reply)
         return [score_of(self.name, reply["result"])]
 
 

@@ -10,9 +10,6 @@ Language = Literal["python", "typescript"]
 
 MIB = 2**20
 
-MAX_SOURCE_CHARACTERS = 100_000
-MAX_TIMEOUT = 300.0
-MAX_INPUT_BYTES = 16 * MIB
 MAX_RESULT_BYTES = 64 * 1024
 HEAP_BYTES = 256 * MIB
 # The whole process, which also holds the runtime, and buffers that V8 keeps outside its heap.
@@ -36,6 +33,14 @@ SandboxReply = dict[str, Any]
 """Has `result`; or `error`, with a `type`, `message` and `line`; or `stopped`, with a cause."""
 
 
+class SourceError(ValueError):
+    """The source code is not a valid evaluator. `line` counts from 1 within the source."""
+
+    def __init__(self, problem: str, source: str = "", line: int | None = None) -> None:
+        super().__init__(_with_source_line(problem, source, line))
+        self.line = line
+
+
 @dataclass(frozen=True, slots=True)
 class Program:
     """One version of one evaluator. Programs that differ in anything never share a worker."""
@@ -46,13 +51,28 @@ class Program:
     source: str
     timeout: float
 
+    def failure_of(self, reply: SandboxReply) -> EvaluationError:
+        """A failed call's error. An exception's text may quote the input, so it is only detail."""
+        if reply.get("loading"):
+            problem = str(self.source_error_of(reply))
+            return EvaluationError(problem, reason="the code could not be loaded")
+        if "error" not in reply:
+            reason, problem = _STOP_MESSAGES.get(str(reply.get("stopped")), _STOP_MESSAGES["crash"])
+            return EvaluationError(problem.format(timeout=self.timeout), reason=reason)
+        kind, message, line = _error_in(reply)
+        return EvaluationError(
+            _with_source_line(f"the code raised {kind}", self.source, line),
+            reason="the code raised an error",
+            detail=f"{kind}: {message}",
+        )
 
-class SourceError(ValueError):
-    """The source code is not a valid evaluator. `line` counts from 1 within the source."""
-
-    def __init__(self, problem: str, source: str = "", line: int | None = None) -> None:
-        super().__init__(_with_source_line(problem, source, line))
-        self.line = line
+    def source_error_of(self, reply: SandboxReply) -> SourceError:
+        """A failed load's error. The code has seen no input yet, so the whole text is shown."""
+        if "error" not in reply:
+            reason, _ = _STOP_MESSAGES.get(str(reply.get("stopped")), _STOP_MESSAGES["crash"])
+            return SourceError(f"{reason} while loading, before evaluate was called")
+        kind, message, line = _error_in(reply)
+        return SourceError(f"{kind}: {message}", self.source, line)
 
 
 def _with_source_line(problem: str, source: str, line: int | None) -> str:
@@ -61,31 +81,6 @@ def _with_source_line(problem: str, source: str, line: int | None) -> str:
     if line is None or not 1 <= line <= len(lines):
         return problem
     return f"{problem}, at line {line}: {lines[line - 1].strip()[:200]}"
-
-
-def failure_of(reply: SandboxReply, program: Program) -> EvaluationError:
-    """The error of a failed call. An exception's text may quote the input, so it is only detail."""
-    if reply.get("loading"):
-        problem = str(source_error_of(reply, program))
-        return EvaluationError(problem, reason="the code could not be loaded")
-    if "error" not in reply:
-        reason, problem = _STOP_MESSAGES.get(str(reply.get("stopped")), _STOP_MESSAGES["crash"])
-        return EvaluationError(problem.format(timeout=program.timeout), reason=reason)
-    kind, message, line = _error_in(reply)
-    return EvaluationError(
-        _with_source_line(f"the code raised {kind}", program.source, line),
-        reason="the code raised an error",
-        detail=f"{kind}: {message}",
-    )
-
-
-def source_error_of(reply: SandboxReply, program: Program) -> SourceError:
-    """The error of a failed load. The code has seen no input yet, so the whole text is shown."""
-    if "error" not in reply:
-        reason, _ = _STOP_MESSAGES.get(str(reply.get("stopped")), _STOP_MESSAGES["crash"])
-        return SourceError(f"{reason} while loading, before evaluate was called")
-    kind, message, line = _error_in(reply)
-    return SourceError(f"{kind}: {message}", program.source, line)
 
 
 def _error_in(reply: SandboxReply) -> tuple[str, str, int | None]:

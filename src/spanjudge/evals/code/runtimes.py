@@ -7,6 +7,7 @@ import hashlib
 import logging
 import os
 import platform
+import sys
 import time
 from collections.abc import Callable
 from functools import cache
@@ -18,15 +19,15 @@ import platformdirs
 
 from spanjudge.evals.code.program import HEAP_BYTES, MIB, PROCESS_BYTES, Language
 from spanjudge.evals.code.worker import (
-    GUESTS,
     POLL_SECONDS,
     ChildProcess,
     SandboxesClosedError,
     SandboxWorker,
     WorkerStoppedError,
-    start_guest_script,
 )
 from spanjudge.evals.errors import SetupError
+
+GUESTS = Path(__file__).with_name("guests")
 
 _DENO_FLAGS = [
     *(f"--no-{each}" for each in ("prompt", "config", "lock", "remote", "npm", "code-cache")),
@@ -55,7 +56,7 @@ def start_worker(language: Language, closed: Event) -> SandboxWorker:
 
 def _start_python(closed: Event) -> SandboxWorker:
     def start() -> SandboxWorker:
-        return SandboxWorker(start_guest_script("wasm_host.py", [interpreter, HEAP_BYTES], closed))
+        return SandboxWorker(_start_guest_script("wasm_host.py", [interpreter, HEAP_BYTES], closed))
 
     interpreter = built_interpreter(closed)
     try:
@@ -80,6 +81,14 @@ def _start_deno(closed: Event) -> SandboxWorker:
     return SandboxWorker(ChildProcess(command, variables, closed))
 
 
+def _start_guest_script(script: str, arguments: list[object], closed: Event) -> ChildProcess:
+    """Start a script from `guests`, with this interpreter's packages."""
+    variables = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
+    variables["PYTHONPATH"] = os.pathsep.join(str(Path(x).absolute()) for x in sys.path if x)
+    command = [sys.executable, "-P", str(GUESTS / script), *map(str, arguments)]
+    return ChildProcess(command, variables, closed)
+
+
 def built_interpreter(closed: Event, on_progress: Callable[[str], object] | None = None) -> Path:
     """Return the compiled interpreter's path, building it if it is missing. Raises SetupError."""
     path = _private_folder() / _file_name()
@@ -98,7 +107,7 @@ def built_interpreter(closed: Event, on_progress: Callable[[str], object] | None
 
 
 def _build(path: Path, closed: Event, on_progress: Callable[[str], object] | None) -> None:
-    child = start_guest_script("wasm_build.py", [path], closed)
+    child = _start_guest_script("wasm_build.py", [path], closed)
     unread, last = b"", "it was stopped"
     try:
         while True:

@@ -10,7 +10,7 @@ from typing import Self
 
 from spanjudge.evals.code.endpoint import Endpoint, EndpointClient
 from spanjudge.evals.code.pool import WorkerPool
-from spanjudge.evals.code.program import Language, Program, SandboxReply, failure_of
+from spanjudge.evals.code.program import Language, Program, SandboxReply
 from spanjudge.evals.code.runtimes import UNAVAILABLE, built_interpreter
 from spanjudge.evals.code.worker import SandboxesClosedError
 from spanjudge.evals.errors import SetupError
@@ -81,7 +81,7 @@ class Sandboxes:
         program = Program("check", 1, language, _PROBES[language], timeout=5)
         reply = await asyncio.wrap_future(self._pool.submit(program, b"{}"))
         if reply != {"result": True}:
-            problem = f"the {language} sandbox does not work: {failure_of(reply, program)}"
+            problem = f"the {language} sandbox does not work: {program.failure_of(reply)}"
             raise SetupError(problem, reason=UNAVAILABLE)
 
     async def aclose(self) -> None:

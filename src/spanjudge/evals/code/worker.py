@@ -7,10 +7,8 @@ arguments. The reply is the next line with the same tag, so whatever the code pr
 import os
 import secrets
 import select
-import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT, Popen
 from threading import Event
 from typing import Literal
@@ -21,7 +19,6 @@ from spanjudge.evals.code.program import MAX_RESULT_BYTES, PROCESS_BYTES, Sandbo
 from spanjudge.evals.errors import OutageError
 from spanjudge.evals.json_values import parse_json
 
-GUESTS = Path(__file__).with_name("guests")
 POLL_SECONDS = 0.05
 
 StopCause = Literal["time", "memory", "output", "crash"]
@@ -94,18 +91,6 @@ class ChildProcess:
         for process in (self._watchdog, self._process):
             with process:
                 process.kill()
-
-
-def start_guest_script(
-    script: str, arguments: Sequence[object], closed: Event, **more: str
-) -> ChildProcess:
-    """Start a script from `guests`, with this interpreter's packages."""
-    variables = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
-    variables["PYTHONPATH"] = os.pathsep.join(
-        str(Path(each).absolute()) for each in sys.path if each
-    )
-    command = [sys.executable, "-P", str(GUESTS / script), *map(str, arguments)]
-    return ChildProcess(command, variables | more, closed)
 
 
 class WorkerStoppedError(Exception):

@@ -9,7 +9,6 @@ from spanjudge.evals.json_values import as_text
 from spanjudge.evals.judges.prompt import Message
 
 JsonMode = Literal["schema", "tool", "json"]
-JSON_MODES: tuple[JsonMode, ...] = ("schema", "tool", "json")
 TOKEN_KEYS = ("max_tokens", "max_completion_tokens")
 
 # Servers add words of their own: a chat template, a default system prompt, how to call a tool.

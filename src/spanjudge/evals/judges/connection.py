@@ -6,12 +6,13 @@ import os
 import re
 from base64 import b64encode
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
+from spanjudge.evals.errors import OutageError
 from spanjudge.evals.judges.chat import RequestFormat
 from spanjudge.evals.judges.provider_errors import ProviderResponse
+from spanjudge.evals.judges.redaction import Redactor
 
 ProviderKind = Literal["openai", "azure", "anthropic", "google", "compatible"]
 
@@ -45,16 +46,53 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[ -~]*")
 
 
-@dataclass(frozen=True, slots=True)
 class ProviderEndpoint:
-    kind: str
-    url: str
-    """The URL holds no credentials, so it may be shown."""
-    api_version: str | None
-    is_default: bool
-    """Whether this is the address that the environment's keys were meant for."""
-    headers: Mapping[str, str] = field(repr=False)
-    secrets: tuple[str, ...] = field(repr=False)
+    """A provider's resolved settings. A ValueError quotes none of them, as they may be secret."""
+
+    def __init__(
+        self,
+        kind: str,
+        base_url: str | None,
+        api_key: str | None,
+        api_version: str | None,
+        headers: Mapping[str, str],
+    ) -> None:
+        if kind not in PROVIDER_KINDS:
+            raise ValueError(f"the kind of provider must be one of {', '.join(PROVIDER_KINDS)}")
+        defaults = PROVIDER_KINDS[kind]
+        default_url = os.environ.get(defaults.url_variable or "", "").strip() or defaults.url or ""
+        if not (base_url or default_url):
+            raise ValueError(f"a provider of kind {kind!r} needs a base_url")
+        try:
+            address = _parse_address(kind, base_url or default_url, api_version)
+        except ValueError as error:
+            setting = "base_url" if base_url else defaults.url_variable
+            raise ValueError(f"{setting} {error}") from None
+        self.kind = kind
+        self.url = address.url
+        """The URL holds no credentials, so it may be shown."""
+        self.api_version = address.api_version
+        self.key_variables = defaults.key_variables
+        self.is_default = not base_url or _is_same_address(kind, default_url, address)
+        """Whether this is the address that the environment's keys were meant for."""
+        if api_key is None and self.is_default:
+            api_key = next(filter(None, map(os.environ.get, self.key_variables)), None)
+
+        api_key = (api_key or "").strip()
+        sent = _key_headers(kind, api_key) if api_key else {}
+        secrets = [api_key, *address.credentials, *map(unquote, address.credentials)]
+        if any(address.credentials):
+            pair = ":".join(map(unquote, address.credentials))
+            sent["authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
+        given = {name.lower(): value.strip() for name, value in headers.items()}
+        for value in [sent.get("authorization", ""), *given.values()]:
+            secrets += [value, value.partition(" ")[2]]
+        self.headers = sent | given
+        self.redactor = Redactor(filter(None, secrets))
+        for name, value in self.headers.items():
+            if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
+                problem = "the key or a header holds a character that HTTP does not allow there"
+                raise ValueError(problem)
 
     @property
     def lacks_key(self) -> bool:
@@ -75,45 +113,6 @@ class ProviderEndpoint:
         if self.kind == "azure" and self.api_version:
             return f"/deployments/{quote(model, safe='')}/chat/completions"
         return "/chat/completions"
-
-
-def endpoint_of(
-    kind: str,
-    base_url: str | None,
-    api_key: str | None,
-    api_version: str | None,
-    headers: Mapping[str, str],
-) -> ProviderEndpoint:
-    """Resolve a provider's settings. A ValueError quotes none of them, as they may be secret."""
-    if kind not in PROVIDER_KINDS:
-        raise ValueError(f"the kind of provider must be one of {', '.join(PROVIDER_KINDS)}")
-    defaults = PROVIDER_KINDS[kind]
-    default_url = (os.environ.get(defaults.url_variable or "", "").strip() or defaults.url) or ""
-    if not (base_url or default_url):
-        raise ValueError(f"a provider of kind {kind!r} needs a base_url")
-    try:
-        address = _parse_address(kind, base_url or default_url, api_version)
-    except ValueError as error:
-        raise ValueError(f"{'base_url' if base_url else defaults.url_variable} {error}") from None
-    is_default = not base_url or _is_same_address(kind, default_url, address)
-    if api_key is None and is_default:
-        api_key = next(filter(None, map(os.environ.get, defaults.key_variables)), None)
-
-    api_key = (api_key or "").strip()
-    sent = _key_headers(kind, api_key) if api_key else {}
-    secrets = [api_key, *address.credentials, *map(unquote, address.credentials)]
-    if any(address.credentials):
-        pair = ":".join(map(unquote, address.credentials))
-        sent["authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
-    given = {name.lower(): value.strip() for name, value in headers.items()}
-    for value in [sent.get("authorization", ""), *given.values()]:
-        secrets += [value, value.partition(" ")[2]]
-    sent |= given
-    if not all(_HEADER_NAME.fullmatch(n) and _HEADER_VALUE.fullmatch(v) for n, v in sent.items()):
-        raise ValueError("the key or a header holds a character that HTTP does not allow there")
-    return ProviderEndpoint(
-        kind, address.url, address.api_version, is_default, sent, tuple(filter(None, secrets))
-    )
 
 
 class _Address(NamedTuple):
@@ -163,19 +162,14 @@ def _key_headers(kind: str, api_key: str) -> dict[str, str]:
     return headers
 
 
-class NoResponseError(Exception):
-    def __init__(self, problem: str, *, was_sent: bool) -> None:
-        super().__init__(problem)
-        self.was_sent = was_sent
-
-
 class ProviderConnection:
     """Sends requests through the `openai` SDK, with its retries off.
 
     Sockets belong to an event loop, so each loop that calls gets its own client.
     """
 
-    def __init__(self, endpoint: ProviderEndpoint, timeout: float) -> None:
+    def __init__(self, name: str, endpoint: ProviderEndpoint, timeout: float) -> None:
+        self._name = name
         self._endpoint = endpoint
         self._timeout = timeout
         self._clients: dict[asyncio.AbstractEventLoop, asyncio.Future[AsyncOpenAI]] = {}
@@ -191,7 +185,7 @@ class ProviderConnection:
     async def request(
         self, path: str, body: Mapping[str, Any] | None, headers: Mapping[str, str]
     ) -> ProviderResponse:
-        """Send a POST, or a GET if there is no body. Raises NoResponseError."""
+        """Send a POST, or a GET if there is no body. Raises OutageError if nothing answers."""
         client = await self.open()
         import openai
 
@@ -209,11 +203,13 @@ class ProviderConnection:
         except openai.APIStatusError as error:
             return ProviderResponse(error.status_code, error.response.headers, error.response.text)
         except TimeoutError:
-            failure = NoResponseError(f"did not answer in {self._timeout:g} s", was_sent=True)
+            problem, was_sent = f"did not answer in {self._timeout:g} s", True
         except openai.APIConnectionError as error:
-            failure = _no_response_error(error)
+            problem, was_sent = _describe_failure(error)
         # Raised out here, so that it carries no trace of the SDK's error, which holds the request.
-        raise failure
+        outage = OutageError(f"provider {self._name!r} {self._endpoint.redactor.redact(problem)}")
+        outage.may_be_billed = outage.may_be_caused_by_input = was_sent
+        raise outage
 
     async def aclose(self) -> None:
         clients, self._clients = self._clients, {}
@@ -258,11 +254,11 @@ async def _close(client: "asyncio.Future[AsyncOpenAI]") -> None:
     await (await client).close()
 
 
-def _no_response_error(error: BaseException) -> NoResponseError:
-    """Describe a connection error without its address, since the API and the pages show it.
+def _describe_failure(error: BaseException) -> tuple[str, bool]:
+    """Return what went wrong with a connection, and whether the request was sent.
 
-    This reads aiohttp's own error, because the SDK reports a broken response as a failure to
-    connect.
+    The text has no address, since the API and the pages show it. It comes from aiohttp's own error,
+    because the SDK reports a broken response as a failure to connect.
     """
     import aiohttp
 
@@ -274,7 +270,7 @@ def _no_response_error(error: BaseException) -> NoResponseError:
             error, aiohttp.ClientSSLError | aiohttp.ClientConnectorDNSError
         )
         cause = os.strerror(error.errno or 0) if is_plain else name
-        return NoResponseError(f"cannot be reached ({cause})", was_sent=False)
+        return f"cannot be reached ({cause})", False
     if isinstance(error, aiohttp.ConnectionTimeoutError | aiohttp.ClientHttpProxyError):
-        return NoResponseError(f"cannot be reached ({name})", was_sent=False)
-    return NoResponseError(f"broke off its answer ({name})", was_sent=True)
+        return f"cannot be reached ({name})", False
+    return f"broke off its answer ({name})", True

@@ -199,18 +199,15 @@ def create_classifier(
     """
     if not isinstance(prompt_template, Prompt):
         messages = messages_of(prompt_template)
-        prompt_template = Prompt(messages, template_format or _format_of(messages))
+        is_mustache = any(_MUSTACHE_TAG.search(message.content) for message in messages)
+        template_format = template_format or ("mustache" if is_mustache else "f-string")
+        prompt_template = Prompt(messages, template_format)
     try:
         labels = choices_of(choices)
     except ValueError as error:
         raise ValueError(f"choices: {error}") from None
     output = Output(labels, direction=direction, explanation=explanation)
     return Judge(name, prompt_template, llm, output, **options)
-
-
-def _format_of(messages: list[Message]) -> TemplateFormat:
-    is_mustache = any(_MUSTACHE_TAG.search(message.content) for message in messages)
-    return "mustache" if is_mustache else "f-string"
 
 
 def _is_empty(value: Any) -> bool:

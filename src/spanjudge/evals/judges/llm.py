@@ -12,14 +12,7 @@ from typing import Any, cast
 from opentelemetry.trace import Tracer
 
 from spanjudge.evals.errors import FlakyError, OutageError, SetupError
-from spanjudge.evals.judges.chat import (
-    JSON_MODES,
-    TOKEN_KEYS,
-    ChatReply,
-    ChatRequest,
-    RequestFormat,
-    Usage,
-)
+from spanjudge.evals.judges.chat import TOKEN_KEYS, ChatReply, ChatRequest, RequestFormat, Usage
 from spanjudge.evals.judges.connection import PROVIDER_KINDS, ProviderKind
 from spanjudge.evals.judges.model import Model
 from spanjudge.evals.judges.provider import Provider
@@ -125,8 +118,8 @@ class LLM(Model):
         with_other_key = RequestFormat(mode, TOKEN_KEYS[1 - TOKEN_KEYS.index(key)])
         if is_named(key) and _UNSUPPORTED.search(refused.detail) and with_other_key not in tried:
             return with_other_key
-        if request.schema and mode != JSON_MODES[-1]:
-            return RequestFormat(JSON_MODES[JSON_MODES.index(mode) + 1], key)
+        if request.schema and mode != "json":
+            return RequestFormat("tool" if mode == "schema" else "json", key)
         if name := next(filter(is_named, [*self.parameters, *TOKEN_KEYS]), None):
             advice = "lower max_output_tokens" if name in TOKEN_KEYS else "change or remove it"
             raise SetupError(

@@ -13,15 +13,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from spanjudge.evals.json_values import as_text
-from spanjudge.evals.judges.prompt_syntax import (
-    Node,
-    SectionTag,
-    VariableTag,
-    literals_of,
-    outer_tags,
-    parse_f_string,
-    parse_mustache,
-)
+from spanjudge.evals.judges import prompt_syntax
+from spanjudge.evals.judges.prompt_syntax import Node, SectionTag, VariableTag, outer_tags
 
 MAX_MESSAGES = 100
 MAX_TEMPLATE_CHARACTERS = 100_000
@@ -31,7 +24,7 @@ TemplateFormat = Literal["mustache", "f-string"]
 Messages = str | Iterable[tuple[str, str] | Mapping[str, str]]
 """One user message as text, or several messages as pairs or dicts of role and content."""
 
-_PARSERS = {"mustache": parse_mustache, "f-string": parse_f_string}
+_PARSERS = {"mustache": prompt_syntax.parse_mustache, "f-string": prompt_syntax.parse_f_string}
 
 MAX_STEPS = 500_000
 MAX_CHARACTERS = 64_000_000
@@ -116,7 +109,7 @@ class Prompt:
         self.variables = tuple(dict.fromkeys(tag.name.partition(".")[0] for tag in tags))
         self.optional = frozenset(t.name for t in tags if isinstance(t, SectionTag) and t.inverted)
         """The names that may be missing, because `{{^name}}` says what to write then."""
-        self._delimiters = _DelimiterGuard(literals_of(nodes))
+        self._delimiters = _DelimiterGuard(prompt_syntax.literals_of(nodes))
 
     def __repr__(self) -> str:
         return f"<prompt of {', '.join(self.variables) or 'no variables'}>"

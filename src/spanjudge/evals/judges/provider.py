@@ -4,23 +4,16 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import date
+from datetime import UTC, date, datetime
 from typing import Any
 
 from spanjudge import prices as list_prices
 from spanjudge.evals.errors import EvaluationError, FlakyError, OutageError, SetupError
 from spanjudge.evals.judges.chat import ChatReply, RequestFormat, Usage, parse_reply
 from spanjudge.evals.judges.concurrency import ConcurrencySlots
-from spanjudge.evals.judges.connection import (
-    PROVIDER_KINDS,
-    NoResponseError,
-    ProviderConnection,
-    ProviderKind,
-    endpoint_of,
-)
+from spanjudge.evals.judges.connection import ProviderConnection, ProviderEndpoint, ProviderKind
 from spanjudge.evals.judges.provider_errors import MAX_DETAIL, ProviderResponse, classify_failure
-from spanjudge.evals.judges.redaction import Redactor
-from spanjudge.evals.judges.shutdowns import date_in, describe_shutdown, listed_shutdown_date
+from spanjudge.evals.judges.shutdowns import date_in, listed_shutdown_date
 from spanjudge.prices import Price
 
 # With these statuses a gateway gave up, but the model behind it may have kept working.
@@ -49,9 +42,9 @@ class Provider:
         if not (timeout > 0 and max_concurrency >= 1):
             raise ValueError("timeout and max_concurrency must be above zero")
         self._prices = {model: _price(model, pair) for model, pair in (prices or {}).items()}
-        self._endpoint = endpoint_of(kind, base_url, api_key, api_version, headers or {})
-        self._connection = ProviderConnection(self._endpoint, timeout)
-        self._redactor = Redactor(self._endpoint.secrets)
+        self._endpoint = ProviderEndpoint(kind, base_url, api_key, api_version, headers or {})
+        self._connection = ProviderConnection(name, self._endpoint, timeout)
+        self._redactor = self._endpoint.redactor
         self._formats: dict[str, RequestFormat] = {}
         self._shutdown_dates: dict[str, date | None] = {}
         self._vendor = name if kind == "compatible" else kind
@@ -93,7 +86,8 @@ class Provider:
         if self.kind != "azure":
             announced = announced or listed_shutdown_date(model)
         if announced:
-            return describe_shutdown(model, announced)
+            verb = "was" if announced < datetime.now(UTC).date() else "will be"
+            return f"the model {model!r} {verb} shut down on {announced}"
         if list_prices.is_deprecated(model, self._vendor):
             return f"the model {model!r} is deprecated by its provider"
         return None
@@ -108,7 +102,7 @@ class Provider:
     async def open(self) -> None:
         """Prepare the connection. Raises SetupError if there is no key."""
         if self.lacks_key:
-            variable = PROVIDER_KINDS[self.kind].key_variables[0]
+            variable = self._endpoint.key_variables[0]
             raise SetupError(
                 f"provider {self.name!r} has no key; set {variable}, or give it an api_key",
                 reason="the provider has no key",
@@ -140,21 +134,20 @@ class Provider:
     async def _request(
         self, path: str, body: Mapping[str, Any] | None, headers: Mapping[str, str]
     ) -> dict[str, Any]:
-        try:
-            response = await self._connection.request(path, body, headers)
-        except NoResponseError as error:
-            outage = OutageError(f"provider {self.name!r} {self._redactor.redact(str(error))}")
-            outage.may_be_billed = outage.may_be_caused_by_input = error.was_sent
-            raise outage from None
+        response = await self._connection.request(path, body, headers)
         if response.status != 200 or not response.text.lstrip().startswith(("{", "[")):
             raise self._failure(response, body)
-        answer = _parse_object(response.text)
-        if answer is None:
+        try:
+            parsed = json.loads(response.text)
+        except (ValueError, RecursionError):
+            parsed = None
+        if parsed is None:  # Raised out here, since the parser's error holds the response's text.
             broken = FlakyError(
                 f"provider {self.name!r} sent broken JSON", reason="the judge's reply was unusable"
             )
             broken.may_be_billed = True
             raise broken
+        answer = parsed if isinstance(parsed, dict) else {"data": parsed}
         if (fault := answer.get("error")) and not answer.get("choices"):
             # Some gateways send their 200 before they know how the call will end.
             code = fault.get("code") if isinstance(fault, dict) else None
@@ -182,11 +175,3 @@ def _price(model: str, per_million: tuple[float, float]) -> Price:
     if len(per_million) != 2 or not all(0 <= each < math.inf for each in per_million):
         raise ValueError(f"the price of {model!r} must be two numbers, neither below zero")
     return Price(per_million[0] / 1e6, per_million[1] / 1e6)
-
-
-def _parse_object(text: str) -> dict[str, Any] | None:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else {"data": value}

@@ -6,7 +6,7 @@ They come from the installed `openai` package, so upgrading that package updates
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import date
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
@@ -20,11 +20,6 @@ _ANNOUNCEMENT = re.compile(r'((?:"[^"\s]+",?\s*)+):\s+Announced\s+shutdown\s+dat
 def listed_shutdown_date(model: str) -> date | None:
     """The model's name may have a gateway's prefix, as in `openai/gpt-6-luna`."""
     return _listed().get(model.lower().rpartition("openai/")[2])
-
-
-def describe_shutdown(model: str, day: date) -> str:
-    verb = "was shut down" if day < datetime.now(UTC).date() else "will be shut down"
-    return f"the model {model!r} {verb} on {day}"
 
 
 def date_in(value: Any) -> date | None:
