@@ -50,11 +50,8 @@ class YamlDocument:
                 content = file.read(MAX_BYTES + 1)
             if len(content) > MAX_BYTES:
                 raise ConfigError(f"{path}: larger than {MAX_BYTES // 2**20} MiB")
-            roots = [
-                root
-                for root in yaml.compose_all(content, Loader=yaml.SafeLoader)
-                if root.value != ""
-            ]
+            documents = yaml.compose_all(content, Loader=yaml.SafeLoader)
+            roots = [root for root in documents if root.value != ""]
         except OSError as error:
             raise ConfigError(f"{path}: {error.strerror}") from error
         except yaml.MarkedYAMLError as error:
@@ -62,9 +59,8 @@ class YamlDocument:
         except yaml.reader.ReaderError as error:
             cause = f"byte {error.position} is not valid text; save the file as UTF-8"
             if error.encoding == "unicode":
-                cause = (
-                    f"character {error.position} is the control character U+{error.character:04X}"
-                )
+                code = f"U+{error.character:04X}"
+                cause = f"character {error.position} is the control character {code}"
             raise ConfigError(f"{path}: {cause}") from error
         except RecursionError as error:
             raise ConfigError(f"{path}: nested more than {MAX_DEPTH} deep") from error

@@ -3,16 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    FilePath,
-    SecretStr,
-    StringConstraints,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, FilePath, SecretStr, model_validator
 
 from spanjudge.config.durations import Duration
 from spanjudge.config.validation import StrictModel, split_commas
@@ -24,7 +15,16 @@ def _check_topic(name: str) -> str:
     return name
 
 
+def _check_addresses(brokers: list[str]) -> list[str]:
+    for broker in brokers:
+        host, _, port = broker.rpartition(":")
+        if not host or "/" in host or not port.isdecimal() or int(port) > 65535:
+            raise ValueError("each broker is host:port, such as localhost:9092")
+    return brokers
+
+
 TopicName = Annotated[str, AfterValidator(_check_topic)]
+Brokers = Annotated[list[str], BeforeValidator(split_commas), Field(min_length=1)]
 
 
 class SaslSettings(StrictModel):
@@ -47,7 +47,7 @@ class TlsSettings(StrictModel):
 
 
 class KafkaCluster(StrictModel):
-    brokers: Annotated[list[str], BeforeValidator(split_commas), Field(min_length=1)]
+    brokers: Annotated[Brokers, AfterValidator(_check_addresses)]
     sasl: SaslSettings | None = None
     tls: TlsSettings | None = None
 
@@ -64,18 +64,9 @@ class KafkaCluster(StrictModel):
             tls = {"yes": True, "on": True, "no": False, "off": False}.get(tls.lower(), tls)
         return data | {"tls": {} if tls is True else None if tls is False else tls}
 
-    @field_validator("brokers")
-    @classmethod
-    def _check_addresses(cls, brokers: list[str]) -> list[str]:
-        for broker in brokers:
-            host, _, port = broker.rpartition(":")
-            if not host or "/" in host or not port.isdecimal() or int(port) > 65535:
-                raise ValueError("each broker is host:port, such as localhost:9092")
-        return brokers
-
 
 class KafkaSettings(KafkaCluster):
     topic: TopicName = "otlp_spans"
-    group: Annotated[str, StringConstraints(min_length=1)] = "spanjudge"
+    group: Annotated[str, Field(min_length=1)] = "spanjudge"
     session_timeout: Annotated[Duration, Field(ge=1, le=300)] = 20
     """How long after a consumer dies its partitions are given to another."""

@@ -199,10 +199,9 @@ class Topology(StrictModel):
     @property
     def exposure(self) -> str | None:
         """A phrase that says how other machines can reach this process, or None if they cannot."""
-        hosts = [
-            self.http.host,
-            *([self.grpc.host] if self.grpc and "intake" in self.roles else []),
-        ]
+        hosts = [self.http.host]
+        if self.grpc and "intake" in self.roles:
+            hosts.append(self.grpc.host)
         if exposed := [host for host in hosts if not is_loopback(host)]:
             return f"spanjudge is set to listen on {exposed[0] or 'every address'}"
         return f"spanjudge has the public URL {self.public_url}" if self.public_url else None

@@ -29,26 +29,15 @@ def decompressed(stream: BinaryIO, head_bytes: int) -> tuple[bytes, BinaryIO]:
     chunks = _chunks(magic, stream, io.DEFAULT_BUFFER_SIZE * 8)
     for magic_number, codec in _MAGIC_NUMBERS.items():
         if magic.startswith(magic_number):
-            chunks = _inflate(_chunks(magic, stream, _STEP_BYTES), codec)
+            chunks = decompressed_chunks(stream, codec, already_read=magic)
     content = _PeekableStream(chunks)
     return content.peek(head_bytes), io.BufferedReader(content)
 
 
-def decompressed_chunks(stream: BinaryIO, codec: str) -> Iterator[bytes]:
-    """Yields the content in chunks, for a body whose header names the codec."""
-    return _inflate(_chunks(b"", stream, _STEP_BYTES), codec)
-
-
-def _chunks(first: bytes, stream: BinaryIO, size: int) -> Iterator[bytes]:
-    yield first
-    while chunk := stream.read(size):
-        yield chunk
-
-
-def _inflate(chunks: Iterator[bytes], codec: str) -> Iterator[bytes]:
+def decompressed_chunks(stream: BinaryIO, codec: str, already_read: bytes = b"") -> Iterator[bytes]:
     # zstandard's own stream reader takes a cut-off frame for the end of the data.
     frame = None
-    for chunk in chunks:
+    for chunk in _chunks(already_read, stream, _STEP_BYTES):
         while chunk:
             frame = frame or CODECS[codec]()
             try:
@@ -60,6 +49,12 @@ def _inflate(chunks: Iterator[bytes], codec: str) -> Iterator[bytes]:
                 frame = None
     if frame is not None:
         raise UndecodableError("the compressed data is cut off")
+
+
+def _chunks(first: bytes, stream: BinaryIO, size: int) -> Iterator[bytes]:
+    yield first
+    while chunk := stream.read(size):
+        yield chunk
 
 
 class _PeekableStream(io.RawIOBase):

@@ -50,15 +50,13 @@ class DecodedRequest:
 
 def decode_protobuf(body: bytes) -> DecodedRequest:
     try:
-        request = ExportTraceServiceRequest.FromString(body)
+        decoded = DecodedRequest(ExportTraceServiceRequest.FromString(body), [])
     except DecodeError:
         _refuse_other_signals(body)
         try:
-            decoded = DecodedRequest(*_decode_leniently(body))
+            decoded = _decode_leniently(body)
         except DecodeError:
             raise UndecodableError(_NOT_OTLP) from None
-    else:
-        decoded = DecodedRequest(request, [])
 
     # protobuf skips what it does not know, so logs, metrics and some junk parse without complaint.
     # None of them can put a value where a span has its start time.
@@ -122,7 +120,7 @@ def _refuse_other_signals(body: bytes) -> None:
             raise UndecodableError("OTLP metrics, not traces; send only the traces pipeline here")
 
 
-def _decode_leniently(body: bytes) -> tuple[ExportTraceServiceRequest, list[Rejection]]:
+def _decode_leniently(body: bytes) -> DecodedRequest:
     """Keeps the usable spans of a request that the protobuf parser refuses.
 
     The parser refuses a whole request for one string that is not UTF-8, which a producer sends
@@ -142,7 +140,8 @@ def _decode_leniently(body: bytes) -> tuple[ExportTraceServiceRequest, list[Reje
                     rejections.append(Rejection(reason, span))
             scope_spans.spans[:] = usable
     _repair_utf8(request, ExportTraceServiceRequest.DESCRIPTOR)
-    return ExportTraceServiceRequest.FromString(request.SerializeToString()), rejections
+    repaired = ExportTraceServiceRequest.FromString(request.SerializeToString())
+    return DecodedRequest(repaired, rejections)
 
 
 def _parses(span: bytes) -> bool:
