@@ -2,6 +2,8 @@ import asyncio
 import json
 import re
 import socket
+import subprocess
+import sys
 
 import yaml
 from rich.console import Console
@@ -104,3 +106,21 @@ def test_a_refused_database_login_ends_the_process(serve, postgres):
     (line,) = server.log.splitlines()
     assert "password authentication failed" in line
     assert "hunter2" not in line
+
+
+def test_listing_the_commands_imports_no_slow_library():
+    """`--help` needs nothing more, at any level, so this keeps it quick."""
+    code = "import sys, spanjudge.cli.app; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+
+    assert "spanjudge.cli.commands.datasets" in imported
+    assert not {"asyncio", "httpx", "pydantic", "rich", "sqlalchemy"} & set(imported)
+
+
+def test_a_choice_may_be_written_in_any_case_and_a_wrong_one_is_refused():
+    assert invoke("schema", "CATALOG").stdout == invoke("schema", "catalog").stdout
+    assert "Made the read key" in invoke("keys", "create", "--role", "READ").stderr
+
+    refused = invoke("keys", "create", "--role", "root")
+    assert refused.returncode == 2
+    assert "'ingest', 'read', 'admin'" in refused.stderr

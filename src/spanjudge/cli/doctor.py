@@ -12,7 +12,7 @@ from spanjudge.catalog import CatalogSnapshot
 from spanjudge.cli.execution import FAILED
 from spanjudge.cli.logs import start_logging
 from spanjudge.cli.terminal import printable
-from spanjudge.config import KafkaSettings, load_topology
+from spanjudge.config import KafkaSettings, Topology, load_topology
 from spanjudge.evals import EvaluationError, OutageError
 from spanjudge.evals.code import Language
 from spanjudge.features.status.status import SystemStatus, read_status
@@ -69,10 +69,10 @@ async def _checks(context: Context) -> AsyncIterator[DoctorCheck]:
             yield check
     for check in _check_backlogs(status) if status else ():
         yield check
-    async for check in _check_sinks(context):
-        yield check
+    for name in context.topology.sinks:
+        yield await _check_sink(context.topology, name)
     for name in context.topology.webhooks:
-        yield await _check_webhook(context, name)
+        yield await _check_webhook(context.topology, name)
     in_use = {(x.resolved.provider, x.resolved.model) for x in catalog.by_id.values() if x.judge}
     for name in sorted({*context.backends.providers, *(name or "" for name, _ in in_use)}):
         models = {model or "" for own, model in in_use if own == name}
@@ -125,19 +125,18 @@ async def _check_kafka(settings: KafkaSettings) -> AsyncIterator[DoctorCheck]:
     yield DoctorCheck("lag", f"group {settings.group} has {lag:,} records to read")
 
 
-async def _check_sinks(context: Context) -> AsyncIterator[DoctorCheck]:
-    for name in context.topology.sinks:
-        try:
-            async with aclosing(create_sink(name, context.topology)) as sink:
-                await sink.check()
-            yield DoctorCheck(f"sink {name}", "it answers")
-        except (SinkUnavailableError, MessagesRejectedError) as error:
-            yield DoctorCheck(f"sink {name}", str(error), f"Start it, or correct sinks.{name}.")
+async def _check_sink(topology: Topology, name: str) -> DoctorCheck:
+    try:
+        async with aclosing(create_sink(name, topology)) as sink:
+            await sink.check()
+    except (SinkUnavailableError, MessagesRejectedError) as error:
+        return DoctorCheck(f"sink {name}", str(error), f"Start it, or correct sinks.{name}.")
+    return DoctorCheck(f"sink {name}", "it answers")
 
 
-async def _check_webhook(context: Context, name: str) -> DoctorCheck:
+async def _check_webhook(topology: Topology, name: str) -> DoctorCheck:
     """Nothing is sent, since a message would wake someone."""
-    part, topology = f"webhook {name}", context.topology
+    part = f"webhook {name}"
     async with aclosing(Webhook(topology.webhooks[name], topology)) as webhook:
         try:
             await webhook.check()
@@ -168,9 +167,9 @@ def _check_backlogs(status: SystemStatus) -> Iterator[DoctorCheck]:
             found = f"{each.open_runs:,} runs are open, the oldest for {waited:,.0f} s"
             advice = "Start or add runners, or lower its sampling rate."
             yield DoctorCheck(title, found, advice, is_fault=False)
-    for outlet in status.destinations:
-        found = outlet.trouble or f"it has {outlet.waiting:,} waiting"
-        yield DoctorCheck(outlet.title, found, outlet.advice, outlet.failing_seconds is not None)
+    for queue in status.destinations:
+        found = queue.trouble or f"it has {queue.waiting:,} waiting"
+        yield DoctorCheck(queue.title, found, queue.advice, queue.failing_seconds is not None)
     if status.dead_letters:
         found = f"{status.dead_letters:,}; the latest: {status.latest_dead_letters[0]['reason']}"
         advice = "`spanjudge status` shows where they came from."
@@ -179,8 +178,7 @@ def _check_backlogs(status: SystemStatus) -> Iterator[DoctorCheck]:
 
 async def _check_provider(context: Context, name: str, models: set[str]) -> DoctorCheck:
     part, provider = f"provider {name}", context.backends.provider(name)
-    is_wanted = bool(models) or name in context.topology.providers
-    if not is_wanted:
+    if not models and name not in context.topology.providers:
         return DoctorCheck(part, "no judge uses it, so it was not called")
     try:
         async with asyncio.timeout(_TIMEOUT_SECONDS):

@@ -21,13 +21,9 @@ def describe(explanation: Explanation, only: str | None = None) -> Iterator[str]
         yield f"{attachment.name} (on {attachment.target}s)"
         for finding in attachment.findings:
             name = f" {finding.span_name!r}" if finding.span_name else ""
-            which = (
-                ""
-                if finding.id == explanation.id
-                else f"{finding.target_type} {finding.id}{name}: "
-            )
+            which = f"{finding.target_type} {finding.id}{name}: "
             first, *rest = finding.why.split("\n")
-            yield f"  {which}{first}"
+            yield f"  {first}" if finding.id == explanation.id else f"  {which}{first}"
             yield from (f"    {line}" for line in (*rest, *_details(finding)))
         if attachment.note:
             yield f"  {attachment.note}"

@@ -1,7 +1,6 @@
 """`init`, which writes the files in `starter/` and their JSON Schemas."""
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
 
 from spanjudge.cli.execution import MISCONFIGURED
@@ -16,10 +15,13 @@ Then have your app export OTLP traces to http://127.0.0.1:4318, and open that ad
 
 
 def write_starter(folder: Path, project: str) -> int:
+    quoted = json.dumps(project, ensure_ascii=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for name, text in _files(project):
-            print(_write_if_absent(folder / name, text))
+        for kind in MODELS:
+            text = (Path(__file__).with_name("starter") / f"{kind}.yaml").read_text("utf-8")
+            _write_if_absent(folder / f"{kind}.yaml", text.replace("support-bot", quoted))
+            _write_if_absent(folder / f"{kind}.schema.json", schema_text(kind))
     except OSError as error:
         warn(f"{error.filename or folder}: {error.strerror}", "error")
         return MISCONFIGURED
@@ -27,18 +29,10 @@ def write_starter(folder: Path, project: str) -> int:
     return 0
 
 
-def _files(project: str) -> Iterator[tuple[str, str]]:
-    quoted = json.dumps(project, ensure_ascii=False)
-    for kind in MODELS:
-        text = (Path(__file__).with_name("starter") / f"{kind}.yaml").read_text(encoding="utf-8")
-        yield f"{kind}.yaml", text.replace("support-bot", quoted)
-        yield f"{kind}.schema.json", schema_text(kind)
-
-
-def _write_if_absent(path: Path, text: str) -> str:
+def _write_if_absent(path: Path, text: str) -> None:
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
+        print(f"Wrote {path}")
     except FileExistsError:
-        return f"Kept {path}, which is already there"
-    return f"Wrote {path}"
+        print(f"Kept {path}, which is already there")

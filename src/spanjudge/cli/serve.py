@@ -17,10 +17,8 @@ from spanjudge.cli.editing import apply_file, summarise
 from spanjudge.cli.listening import address, http_server, listen
 from spanjudge.cli.logs import start_logging
 from spanjudge.config import ConfigError, Role, Topology, load_topology
-from spanjudge.engine.intake.intake import Intake
 from spanjudge.runtime.context import Context
-from spanjudge.runtime.loops import retry_while_unavailable
-from spanjudge.topologies.process import open_process
+from spanjudge.topologies.process import run_process
 from spanjudge.topologies.roles import Processors
 from spanjudge.web import create_site
 
@@ -31,7 +29,6 @@ logger = logging.getLogger(__name__)
 class RunningServer:
     processors: Processors
     url: str
-    grpc_address: str | None
 
 
 async def serve(
@@ -77,33 +74,29 @@ async def serving(
     """
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(shared or listen(topology.http.host, topology.http.port))
-        process = await stack.enter_async_context(open_process(topology))
+        apply_catalog = partial(_apply_catalog, catalog)
+        process = await stack.enter_async_context(run_process(topology, before_start=apply_catalog))
         processors, context = process.processors, process.processors.context
-        if catalog:
-            await retry_while_unavailable(partial(_apply_catalog, context, catalog))
-        cancel_roles = await stack.enter_async_context(process.running())
-        grpc_address = await _start_grpc(context, processors.intake, stack, shared=bool(shared))
+        await _start_grpc(processors, stack, shared=bool(shared))
         app = create_site(processors, process.unready_reasons)
         await stack.enter_async_context(http_server(app, listener))
-        stack.callback(cancel_roles)  # First, so that the roles wind down while the listeners do.
+        stack.callback(process.cancel_roles)  # Last on the stack, so it is the first to run.
 
         url = f"http://{address(topology.http.host, listener.getsockname()[1])}"
         roles = ", ".join(topology.roles)
         logger.info("serving %s on %s, with %s", roles, url, context.database.name)
         gc.freeze()  # The objects of start-up live for ever, so collections can skip them.
-        yield RunningServer(processors, url, grpc_address)
+        yield RunningServer(processors, url)
 
 
-async def _start_grpc(
-    context: Context, intake: Intake, stack: AsyncExitStack, shared: bool
-) -> str | None:
-    settings = context.topology.grpc
-    if settings is None or Role.INTAKE not in context.topology.roles:
-        return None
+async def _start_grpc(processors: Processors, stack: AsyncExitStack, shared: bool) -> None:
+    context, intake = processors.context, processors.intake
+    topology, settings = context.topology, context.topology.grpc
+    if settings is None or Role.INTAKE not in topology.roles:
+        return
     from spanjudge.sources.grpc import grpc_receiver
 
     requested = address(settings.host, settings.port)
-    topology = context.topology
     keyring = Keyring(context.database) if topology.needs_key(settings.host) else None
     receiver = grpc_receiver(intake, requested, topology.limits.request_bytes, keyring, shared)
     try:
@@ -111,10 +104,11 @@ async def _start_grpc(
     except OSError as error:
         raise ConfigError(f"cannot listen for OTLP/gRPC on {requested}: {error}") from error
     logger.info("taking OTLP/gRPC on %s", bound)
-    return bound
 
 
-async def _apply_catalog(context: Context, file: CatalogFile) -> None:
+async def _apply_catalog(file: CatalogFile | None, context: Context) -> None:
+    if file is None:
+        return
     applied = await apply_file(context, file, only_edits=True)
     logger.info("applied %s. %s", file.path, summarise(applied.changes))
     for note in applied.notes:

@@ -73,13 +73,11 @@ def _title(attachment: AttachmentStatus) -> str:
 
 def _sections(current: SystemStatus) -> Iterator[RenderableType]:
     if current.projects:
-        yield table(
-            ["project", "spans", "traces", "last span stored"],
-            (
-                (each.name, each.span_count, each.trace_count, f"{each.last_stored_at:%F %T} UTC")
-                for each in current.projects
-            ),
+        projects = (
+            (each.name, each.span_count, each.trace_count, f"{each.last_stored_at:%F %T} UTC")
+            for each in current.projects
         )
+        yield table(["project", "spans", "traces", "last span stored"], projects)
     else:
         yield "No spans have been stored yet."
     if current.sources:
@@ -105,7 +103,11 @@ def _sections(current: SystemStatus) -> Iterator[RenderableType]:
     if current.early_feedback:
         yield f"Feedback that waits for its span, trace or session: {current.early_feedback:,}"
     if current.dead_letters:
-        yield Group(f"Dead letters: {current.dead_letters:,}", *_dead_letters(current))
+        latest = (
+            printable(f"  {x['created_at']:%F %T} {origin_of(x)}: {x['reason']}")
+            for x in current.latest_dead_letters
+        )
+        yield Group(f"Dead letters: {current.dead_letters:,}", *latest)
     yield from map(printable, current.hints)
 
 
@@ -131,11 +133,6 @@ def _spending_notes(accounts: Sequence[AccountStatus]) -> Iterator[Text]:
                 worst = f"${amount.usd:,.4f}" if amount.usd else f"{amount.tokens:,} tokens"
                 calls = f"{amount.calls:,} call{'s' * (amount.calls > 1)}"
                 yield Text(printable(f"{each.name}: {worst} {note.format(calls)}"))
-
-
-def _dead_letters(current: SystemStatus) -> Iterator[str]:
-    for letter in current.latest_dead_letters:
-        yield printable(f"  {letter['created_at']:%F %T} {origin_of(letter)}: {letter['reason']}")
 
 
 def origin_of(letter: dict[str, Any]) -> str:

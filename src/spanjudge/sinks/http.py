@@ -2,18 +2,22 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Generic, TypeVar
 
 import httpx
 
-from spanjudge.config.sinks import HttpSinkSettings
+from spanjudge.config.sinks import HttpSinkSettings, WebhookSettings
 from spanjudge.sinks.sink import MessagesRejectedError, SinkUnavailableError
+
+Settings = TypeVar("Settings", HttpSinkSettings, WebhookSettings)
 
 _REJECTION_STATUSES = (400, 413, 422)
 
 
-class HttpSink:
-    def __init__(self, timeout: float) -> None:
-        self.timeout = timeout
+class HttpSink(Generic[Settings]):
+    def __init__(self, settings: Settings) -> None:
+        self._settings: Settings = settings
+        self.timeout: float = settings.timeout
 
     @cached_property
     def _client(self) -> httpx.AsyncClient:

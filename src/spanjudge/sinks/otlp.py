@@ -26,12 +26,8 @@ _OTHER_EVENTS = {each: f"spanjudge.evaluation.{each}" for each in ("stale", "wit
 _VALUE_FIELDS = {str: "string_value", float: "double_value", int: "int_value"}
 
 
-class OtlpSink(HttpSink):
+class OtlpSink(HttpSink[HttpSinkSettings]):
     batch_size = 500
-
-    def __init__(self, settings: HttpSinkSettings) -> None:
-        super().__init__(settings.timeout)
-        self._settings = settings
 
     async def check(self) -> None:
         await self.send([])

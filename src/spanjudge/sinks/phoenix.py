@@ -21,12 +21,8 @@ _UNKNOWN_IDS = re.compile(r"with IDs (.*) do not exist")
 _WITHDRAWN = {"label": None, "score": None, "explanation": "Withdrawn by spanjudge."}
 
 
-class PhoenixSink(HttpSink):
+class PhoenixSink(HttpSink[HttpSinkSettings]):
     batch_size = 100
-
-    def __init__(self, settings: HttpSinkSettings) -> None:
-        super().__init__(settings.timeout)
-        self._settings = settings
 
     async def check(self) -> None:
         await self._post("span", [])

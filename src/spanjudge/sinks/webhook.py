@@ -19,12 +19,11 @@ _BASE64_PREFIX = "whsec_"
 _MAX_SLACK_TEXT = 3000
 
 
-class Webhook(HttpSink):
+class Webhook(HttpSink[WebhookSettings]):
     batch_size = 1
 
     def __init__(self, settings: WebhookSettings, topology: Topology) -> None:
-        super().__init__(settings.timeout)
-        self._settings = settings
+        super().__init__(settings)
         self._site = (topology.public_url or f"http://localhost:{topology.http.port}").rstrip("/")
 
     async def check(self) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import io
 import logging
 from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
 
 from fastapi import APIRouter, Request, Response
@@ -49,10 +50,7 @@ def otlp_routes(intake: Intake, max_bytes: int) -> APIRouter:
         """Takes an OTLP `ExportTraceServiceRequest`, and answers once its spans are stored."""
         content_type = _content_type(request)
         encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
-
-        def refuse(status: HTTPStatus, message: str) -> Response:
-            return otlp_refusal(request, status, message)
-
+        refuse = partial(otlp_refusal, request)
         if content_type not in _DECODERS or encoding not in ("identity", *CODECS):
             expected = f"send {PROTOBUF} or {JSON}, plain or with gzip, deflate or zstd"
             return refuse(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, expected)
@@ -117,9 +115,8 @@ def _decompress(body: bytes, encoding: str, max_bytes: int, take: Callable[[int]
 
 
 def _response(message: Message, content_type: str, status: HTTPStatus = HTTPStatus.OK) -> Response:
-    headers = (
-        {"Retry-After": str(_RETRY_SECONDS)} if status is HTTPStatus.SERVICE_UNAVAILABLE else None
-    )
+    is_temporary = status is HTTPStatus.SERVICE_UNAVAILABLE
+    headers = {"Retry-After": str(_RETRY_SECONDS)} if is_temporary else None
     if _DECODERS.get(content_type) is decode_protobuf:
         return Response(message.SerializeToString(), status, headers, content_type)
     return Response(json_format.MessageToJson(message, indent=None), status, headers, JSON)

@@ -13,6 +13,7 @@ from typing import Any
 import faust
 from faust.contrib.asgi import bind_to_running_loop
 
+from spanjudge.runtime.loops import wait_for
 from spanjudge.sources.kafka import internals
 from spanjudge.sources.kafka.connection import METADATA_SECONDS, KafkaConnection
 from spanjudge.sources.kafka.reader import KafkaRecord
@@ -156,12 +157,9 @@ class FlowControl:
             self._generation, self._buffered_bytes = generation, 0
         while self._buffered_bytes >= _MAX_BUFFERED_BYTES:
             self._freed.clear()
-            try:
-                async with asyncio.timeout(_IDLE_SECONDS):
-                    await self._freed.wait()
-            except TimeoutError:
-                if not self._is_storing:  # If the agent is idle, the buffer must be empty.
-                    self._buffered_bytes = 0
+            await wait_for(self._freed, _IDLE_SECONDS)
+            if not self._freed.is_set() and not self._is_storing:
+                self._buffered_bytes = 0  # The agent is idle, so the buffer must be empty.
         self._buffered_bytes += len(message.value or b"")
         self._newest_message = message
         self._has_messages.set()

@@ -1,7 +1,7 @@
 """One server process: the order in which its parts open, start, stop and close."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -23,38 +23,23 @@ if TYPE_CHECKING:
 class ServerProcess:
     processors: Processors
     kafka: "KafkaIntake | None"
-    destinations: DestinationRegistry
+    role_tasks: list[asyncio.Task[object]]
 
     def unready_reasons(self) -> list[str]:
         """Why `/readyz` should fail, apart from the database."""
         return ["Kafka is not being read"] if self.kafka and self.kafka.unready_reason else []
 
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[Callable[[], None]]:
-        """Runs the loops while the block lasts. A loop that fails ends the block.
-
-        It yields a function that cancels the roles' loops early, so that they can wind down while
-        the caller closes its listeners. The outbox is relayed until the block ends.
-        """
-        roles = self.processors.context.topology.roles
-        by_role = self.processors.loops_by_role(self.kafka.run if self.kafka else None)
-        loops = [loop for role, own in by_role.items() if role in roles for loop in own]
-        async with asyncio.TaskGroup() as tasks, AsyncExitStack() as stack:
-            role_tasks = [tasks.create_task(loop()) for loop in loops]
-            stack.push_async_callback(_wind_down, role_tasks)
-            for loop in outbox_loops(self.destinations, roles):
-                stack.callback(tasks.create_task(loop()).cancel)
-
-            def cancel_roles() -> None:
-                for task in reversed(role_tasks):
-                    task.cancel()
-
-            yield cancel_roles
+    def cancel_roles(self) -> None:
+        """Lets the roles wind down while the listeners close. The outbox is still relayed."""
+        for task in reversed(self.role_tasks):
+            task.cancel()
 
 
 @asynccontextmanager
-async def open_process(topology: Topology) -> AsyncIterator[ServerProcess]:
-    """Waits for the database, migrates it, and registers the sinks and webhooks. No loop starts."""
+async def run_process(
+    topology: Topology, before_start: Callable[[Context], Awaitable[None]]
+) -> AsyncIterator[ServerProcess]:
+    """Waits for the database, prepares it, and runs the loops. A loop that fails ends the block."""
     async with AsyncExitStack() as stack:
         database = Database(topology.database)
         stack.push_async_callback(database.close)
@@ -67,9 +52,19 @@ async def open_process(topology: Topology) -> AsyncIterator[ServerProcess]:
             kafka = KafkaIntake(topology.kafka, context, processors.intake)
         await retry_while_unavailable(partial(prepare_database, database))
         await retry_while_unavailable(partial(prepare_keys, database, topology))
-        async with aclosing(DestinationRegistry(database, topology)) as destinations:
-            await retry_while_unavailable(destinations.register)
-            yield ServerProcess(processors, kafka, destinations)
+        destinations = DestinationRegistry(database, topology)
+        stack.push_async_callback(destinations.aclose)
+        await retry_while_unavailable(destinations.register)
+        await retry_while_unavailable(partial(before_start, context))
+
+        by_role = processors.loops_by_role(kafka.run if kafka else None)
+        loops = [loop for role, own in by_role.items() if role in topology.roles for loop in own]
+        tasks = await stack.enter_async_context(asyncio.TaskGroup())
+        role_tasks = [tasks.create_task(loop()) for loop in loops]
+        stack.push_async_callback(_wind_down, role_tasks)
+        for loop in outbox_loops(destinations, topology.roles):
+            stack.callback(tasks.create_task(loop()).cancel)
+        yield ServerProcess(processors, kafka, role_tasks)
 
 
 async def _wind_down(tasks: list[asyncio.Task[object]]) -> None:

@@ -70,10 +70,7 @@ class Processors:
                 loop(self.sweeper.step, sweeper.POLL_SECONDS),
                 loop(partial(erasing.finish_erasures, context), erasing.POLL_SECONDS),
             ],
-            Role.RUNNER: [
-                self.runner.run,
-                self.experiments.run,
-            ],
+            Role.RUNNER: [self.runner.run, self.experiments.run],
             Role.WEB: [],  # It only answers requests.
         }
 

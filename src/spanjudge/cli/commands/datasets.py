@@ -1,12 +1,12 @@
 """The `dataset` commands."""
 
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
+from spanjudge.cli.commands import open_context_for
 from spanjudge.cli.commands.options import (
     AsJson,
     DatasetName,
@@ -15,17 +15,11 @@ from spanjudge.cli.commands.options import (
     Pairs,
     TopologyFile,
     Yes,
-    open_context_for,
 )
 
 app = typer.Typer(help="Keep examples for experiments.")
 
 _SEVERAL = "Repeat it for an object of several."
-
-
-class ExportFormatOption(StrEnum):
-    JSONL = "jsonl"
-    CSV = "csv"
 
 
 @app.command("list")
@@ -97,9 +91,9 @@ async def import_file(
 async def export(
     name: DatasetName,
     file_format: Annotated[
-        ExportFormatOption,
+        Literal["jsonl", "csv"],
         typer.Option("--format", metavar="jsonl|csv", help="JSON Lines, or CSV."),
-    ] = ExportFormatOption.JSONL,
+    ] = "jsonl",
     topology: TopologyFile = None,
 ) -> None:
     """Print the examples, in a form that `import` reads back unchanged."""
@@ -107,7 +101,7 @@ async def export(
 
     async with open_context_for(topology) as context:
         examples = await storage.read_examples(context.database, name)
-    sys.stdout.buffer.write(import_export.serialize_examples(examples, file_format.value))
+    sys.stdout.buffer.write(import_export.serialize_examples(examples, file_format))
 
 
 @app.command()

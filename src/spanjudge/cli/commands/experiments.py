@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from spanjudge.cli.commands import open_context_for
 from spanjudge.cli.commands.options import (
     AsJson,
     DatasetName,
@@ -15,7 +16,6 @@ from spanjudge.cli.commands.options import (
     TopologyFile,
     Wait,
     Yes,
-    open_context_for,
 )
 
 app = typer.Typer(help="Try prompts and evaluators on a dataset.")

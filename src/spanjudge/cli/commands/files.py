@@ -1,13 +1,13 @@
 """The commands that work on files: `init`, `schema`, `apply`, `export`, `eval` and `extract`."""
 
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from spanjudge.cli.commands.options import TopologyFile, open_context_for
+from spanjudge.cli.commands import open_context_for
+from spanjudge.cli.commands.options import TopologyFile
 
 CatalogFile = Annotated[
     Path,
@@ -20,17 +20,6 @@ OtlpFiles = Annotated[
         help="OTLP requests in protobuf or JSON, files from the Collector, or folders of them.",
     ),
 ]
-
-
-class FileKind(StrEnum):
-    CATALOG = "catalog"
-    TOPOLOGY = "topology"
-
-
-class TargetOption(StrEnum):
-    SPAN = "span"
-    TRACE = "trace"
-    SESSION = "session"
 
 
 def init(
@@ -57,12 +46,15 @@ def init(
 
 
 def schema(
-    kind: Annotated[FileKind, typer.Argument(metavar="catalog|topology", case_sensitive=False)],
+    kind: Annotated[
+        Literal["catalog", "topology"],
+        typer.Argument(metavar="catalog|topology", case_sensitive=False),
+    ],
 ) -> None:
     """Print the JSON Schema of a catalog or a topology."""
     from spanjudge.cli.schema import schema_text
 
-    print(schema_text(kind.value), end="")
+    print(schema_text(kind), end="")
 
 
 async def apply(
@@ -111,14 +103,14 @@ async def evaluate(catalog: CatalogFile, files: OtlpFiles, topology: TopologyFil
 async def extract(
     files: OtlpFiles,
     target: Annotated[
-        TargetOption,
+        Literal["span", "trace", "session"],
         typer.Option(
             metavar="span|trace|session", case_sensitive=False, help="What each payload is of."
         ),
-    ] = TargetOption.TRACE,
+    ] = "trace",
     topology: TopologyFile = None,
 ) -> int:
     """Print the payloads that evaluators would get, as JSON Lines."""
     from spanjudge.cli import offline
 
-    return await offline.extract(target.value, files, topology)
+    return await offline.extract(target, files, topology)

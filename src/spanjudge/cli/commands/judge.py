@@ -4,14 +4,8 @@ from typing import Annotated
 
 import typer
 
-from spanjudge.cli.commands.options import (
-    AsJson,
-    AttachmentName,
-    DryRun,
-    TopologyFile,
-    Yes,
-    open_context_for,
-)
+from spanjudge.cli.commands import open_context_for
+from spanjudge.cli.commands.options import AsJson, AttachmentName, DryRun, TopologyFile, Yes
 
 app = typer.Typer(help="Test a judge against people's labels, and promote it.")
 

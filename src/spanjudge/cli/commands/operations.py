@@ -2,13 +2,13 @@
 
 import sys
 from datetime import datetime
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from spanjudge.cli.commands.options import AsJson, TopologyFile, open_context_for
+from spanjudge.cli.commands import open_context_for
+from spanjudge.cli.commands.options import AsJson, TopologyFile
 
 keys_app = typer.Typer(help="Make, list and revoke the keys that guard a server.")
 sinks_app = typer.Typer(help="Retry or forget what waits for a sink or a webhook.")
@@ -25,16 +25,10 @@ LetterIds = Annotated[
 ]
 
 
-class KeyRoleOption(StrEnum):
-    INGEST = "ingest"
-    READ = "read"
-    ADMIN = "admin"
-
-
 @keys_app.command()
 async def create(
     role: Annotated[
-        KeyRoleOption,
+        Literal["ingest", "read", "admin"],
         typer.Option(
             metavar="ingest|read|admin",
             case_sensitive=False,
@@ -50,7 +44,7 @@ async def create(
     from spanjudge.access import create_key
 
     async with open_context_for(topology) as context:
-        key, secret = await create_key(context.database, name, role.value)
+        key, secret = await create_key(context.database, name, role)
     made = f"Made the {role} key '{key.name}' in {context.database.name}."
     print(f"{made} It cannot be shown again:", file=sys.stderr)
     print(secret)  # Only the key goes to stdout, so that a script can take it.

@@ -1,13 +1,9 @@
 """The arguments and options that commands in several modules take."""
 
-from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-
-if TYPE_CHECKING:
-    from spanjudge.runtime.context import Context
 
 TopologyFile = Annotated[
     Path | None,
@@ -36,11 +32,3 @@ JsonLiterals = Annotated[
     Pairs,
     typer.Option("--literal-json", metavar="NAME=JSON", help="A fixed number, list or other JSON."),
 ]
-
-
-def open_context_for(topology: TopologyFile) -> AbstractAsyncContextManager["Context"]:
-    """Opens the database that `--topology` names."""
-    from spanjudge.config import load_topology
-    from spanjudge.runtime.context import open_context
-
-    return open_context(load_topology(topology))

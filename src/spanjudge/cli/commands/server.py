@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from spanjudge.cli.commands.options import AsJson, TopologyFile, open_context_for
+from spanjudge.cli.commands import open_context_for
+from spanjudge.cli.commands.options import AsJson, TopologyFile
 
 Port = Annotated[
     int | None,

@@ -1,27 +1,14 @@
 """The commands on stored traffic: `explain`, `preview`, `backfill` and `erase`."""
 
 import sys
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from spanjudge.cli.commands.options import (
-    AsJson,
-    AttachmentName,
-    DryRun,
-    TopologyFile,
-    Wait,
-    open_context_for,
-)
+from spanjudge.cli.commands import open_context_for
+from spanjudge.cli.commands.options import AsJson, AttachmentName, DryRun, TopologyFile, Wait
 
 _WHEN = "How long ago, such as 6h or 7d, or a time such as 2026-03-14T09:00Z."
-
-
-class ErasureKindOption(StrEnum):
-    TRACE = "trace"
-    SESSION = "session"
-    PROJECT = "project"
 
 
 async def explain(
@@ -145,7 +132,8 @@ async def backfill(
 
 async def erase(
     kind: Annotated[
-        ErasureKindOption, typer.Argument(metavar="trace|session|project", case_sensitive=False)
+        Literal["trace", "session", "project"],
+        typer.Argument(metavar="trace|session|project", case_sensitive=False),
     ],
     name: Annotated[str, typer.Argument(metavar="ID", help="Its id, or the project's name.")],
     project: Annotated[str | None, typer.Option(metavar="P", help="Erase it only here.")] = None,
@@ -160,7 +148,7 @@ async def erase(
     from spanjudge.features.retention.subjects import find_subject
 
     async with open_context_for(topology) as context:
-        subject = await find_subject(context, kind.value, name, project)
+        subject = await find_subject(context, kind, name, project)
         projects = ", ".join(sorted({repr(x.project) for x in subject.scopes if x.project}))
         where = f" from {projects}" if projects and kind != "project" else ""
         print(printable(f"Erasing the {kind} {name!r}{where} removes, for good:"))

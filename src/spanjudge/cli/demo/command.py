@@ -86,9 +86,8 @@ def _topology(port: int | None) -> Topology:
             listen(topology.http.host, topology.http.port).close()
         except PortInUseError:
             topology = load_topology(None, {}, port=0)
-    return topology.model_copy(
-        update={"projects": {PROJECT: ProjectSettings(metadata_keys=["plan"])}}
-    )
+    projects = {PROJECT: ProjectSettings(metadata_keys=["plan"])}
+    return topology.model_copy(update={"projects": projects})
 
 
 async def _show_scores(context: Context, output: Console) -> NoReturn:
