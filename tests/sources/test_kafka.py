@@ -110,13 +110,13 @@ async def test_records_that_the_consumer_drops_are_fetched_again(
 async def test_a_record_that_trips_a_fault_of_ours_does_not_block_its_partition(
     store, kafka, create_topic, monkeypatch
 ):
-    def absorb(trace, *rest):
+    def add_spans(trace, *rest):
         if int.from_bytes(trace.trace_id) == 2:
             raise ZeroDivisionError
         return real(trace, *rest)
 
-    real = batch.absorb
-    monkeypatch.setattr(batch, "absorb", absorb)
+    real = batch.add_spans
+    monkeypatch.setattr(batch, "add_spans", add_spans)
     settings = settings_for(kafka, topic := create_topic())
     await store.attach(apology("span"))
     await produce(kafka, topic, *(request(span(n, n)) for n in (1, 2, 3)))
