@@ -53,7 +53,7 @@ async def warn_of_unknown_projects(context: Context, specs: Sequence[AttachmentS
 
 
 async def build_sandbox_for(context: Context, file: CatalogFile) -> None:
-    """Builds the Python sandbox with a progress bar, if the file needs it and it is not built."""
+    """Builds the Python sandbox if the file needs it. That is slow, and done once per machine."""
     code = (each for each in file.catalog.evaluators if isinstance(each, CodeSpec))
     if any(each.language == "python" and not each.endpoint for each in code):
         # If it cannot be built, checking the source says so, with the file and the line.

@@ -1,7 +1,6 @@
 """Creates the sinks and webhooks of a topology, registers them, and forgets abandoned ones."""
 
 import logging
-from collections.abc import Iterator
 
 from spanjudge.config import ConfigError, Topology, did_you_mean
 from spanjudge.config.sinks import KafkaSinkSettings
@@ -34,22 +33,20 @@ def create_sink(name: str, topology: Topology) -> Sink:
             return PhoenixSink(settings)
 
 
-def _create_relays(database: Database, topology: Topology) -> Iterator[OutboxRelay]:
-    for name in topology.sinks:
-        yield OutboxRelay(database, "sink", name, create_sink(name, topology))
-    for name, settings in topology.webhooks.items():
-        from spanjudge.sinks.webhook import Webhook
-
-        yield OutboxRelay(database, "webhook", name, Webhook(settings, topology))
-
-
 class DestinationRegistry:
     """The sinks and webhooks of one process, each with the relay that sends its outbox."""
 
     def __init__(self, database: Database, topology: Topology) -> None:
         self._database = database
         self._last_sweep: float | None = None
-        self.relays = list(_create_relays(database, topology))
+        self.relays = [
+            OutboxRelay(database, "sink", name, create_sink(name, topology))
+            for name in topology.sinks
+        ]
+        for name, settings in topology.webhooks.items():
+            from spanjudge.sinks.webhook import Webhook  # httpx is slow to import.
+
+            self.relays.append(OutboxRelay(database, "webhook", name, Webhook(settings, topology)))
 
     async def register(self) -> None:
         """Has every process fill these outboxes from now on. Later calls are heartbeats."""
