@@ -42,9 +42,9 @@ async def app(sqlite_app):
     await app.wait(10)
     about = {"project": PROJECT, "trace_id": trace_id(9), "session_id": None}
     await app.database.write(lambda tx: withdrawals.add(tx, {b"subject": about}))
-    await multiply(app, schema.traffic.traces, trace_id="randomblob(16)", decisions="'{}'")
-    await multiply(app, schema.results.runs, trace_id=other_trace, verdict_key=other_trace)
-    await multiply(app, schema.outbox.withdrawals, subject="randomblob(16)", trace_id=other_trace)
+    await multiply(app, schema.engine.traces, trace_id="randomblob(16)", decisions="'{}'")
+    await multiply(app, schema.engine.runs, trace_id=other_trace, verdict_key=other_trace)
+    await multiply(app, schema.engine.withdrawals, subject="randomblob(16)", trace_id=other_trace)
     return app
 
 
@@ -134,5 +134,5 @@ async def test_postgres_reads_only_some_turns_of_a_session_that_is_too_long(post
 
     async with Harness.open(postgres_url) as app:
         await app.send(span(1, 1, session="default"))
-        await multiply(app, schema.traffic.traces, 4 * MAX_TURNS, trace_id="int8send(n)")
+        await multiply(app, schema.engine.traces, 4 * MAX_TURNS, trace_id="int8send(n)")
         assert await app.database.write(count_rows_read) < 3 * MAX_TURNS

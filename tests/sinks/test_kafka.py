@@ -58,9 +58,9 @@ async def test_it_catches_up_after_the_broker_was_down(
         await say(app, label)
         app.now += 30
         await deliver(sending)
-        trouble = (await destination_status(app)).trouble
-        assert "is down" in trouble
-        assert "127.0.0.1" not in trouble
+        problem = (await destination_status(app)).problem
+        assert "is down" in problem
+        assert "127.0.0.1" not in problem
     await asyncio.to_thread(kafka.start)
     while (await destination_status(app)).waiting:
         app.now += 30

@@ -49,7 +49,7 @@ async def test_the_collector_gets_evaluation_events_and_catches_up(
     await app.send(span(1, 3, parent=2, error=True))
     await app.wait(10)
     await deliver(sending)
-    assert "is down, with 2 waiting" in (await destination_status(app)).trouble
+    assert "is down, with 2 waiting" in (await destination_status(app)).problem
     await asyncio.to_thread(collector.start)
     app.now += 30
     await deliver(sending)

@@ -72,7 +72,7 @@ async def test_changes_arrive_in_order_after_an_outage(app, open_destinations, r
     await deliver(sending)
     assert taken(receiver) == [(1, "false"), (1, "true"), (1, None)]
     assert receiver.taken[-1].json()["data"][0]["metadata"]["withdrawn"] is True
-    assert (await destination_status(app)).trouble is None
+    assert (await destination_status(app)).problem is None
 
 
 async def test_a_sink_is_left_alone_for_as_long_as_it_asks(sqlite_app, open_destinations, receiver):
@@ -110,7 +110,7 @@ async def test_a_refused_message_is_set_aside_and_can_be_retried(app, open_desti
         await say(app, "odd" if number in (2, 4) else "up", number)
     await deliver(sending)
     assert taken(receiver) == [(1, "up"), (3, "up"), (5, "up")]
-    assert "has refused 2 of its messages" in (await destination_status(app)).trouble
+    assert "has refused 2 of its messages" in (await destination_status(app)).problem
 
     await say(app, "up", 2)
     await deliver(sending)
@@ -194,7 +194,7 @@ async def test_one_replica_sends_at_a_time_and_another_takes_over(app, open_dest
     await stuck
 
     assert taken(receiver) == [(1, "a"), (1, "b")]
-    assert (await destination_status(app)).trouble is None
+    assert (await destination_status(app)).problem is None
 
 
 @pytest.mark.parametrize("migrated_url", ["postgres"], indirect=True)
@@ -230,7 +230,7 @@ async def test_a_removed_sink_is_reported_and_then_forgotten(app, open_destinati
 
     app.now += 8 * 86_400
     await without.sweep()
-    assert "no running process, and has 1 waiting" in (await destination_status(app)).trouble
+    assert "no running process, and has 1 waiting" in (await destination_status(app)).problem
     app.now += 3600
     await without.sweep()
     await say(app, "down")

@@ -69,7 +69,7 @@ async def test_phoenix_gets_late_targets_withdrawals_and_all_that_waited(
     await post_feedback(app.context, [Feedback("span", span_id(1), note)])
     await app.wait(30)
     await deliver(sending)
-    assert "is down" in (await destination_status(app)).trouble
+    assert "is down" in (await destination_status(app)).problem
     await asyncio.to_thread(phoenix.start)
     export(2)
     await until_waiting(0)

@@ -15,7 +15,7 @@ from spanjudge.features.datasets import import_export, storage
 from spanjudge.features.datasets.from_traffic import TrafficSelection, add_traffic
 from spanjudge.features.datasets.import_export import DEFAULT_ENCODING, ColumnMapping, FileFormat
 from spanjudge.features.datasets.storage import AddedExamples
-from spanjudge.features.experiments import bindings, listing
+from spanjudge.features.experiments import bindings
 from spanjudge.features.experiments.specs import BindingSpec
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError
@@ -94,7 +94,7 @@ def dataset_routes(context: Context) -> APIRouter:
 
     @router.get("/{name}/evaluators")
     async def list_bindings(name: str) -> Listing[BindingSpec]:
-        return Listing(data=await listing.list_bindings(database, name))
+        return Listing(data=await bindings.list_bindings(database, name))
 
     @router.put("/{name}/evaluators/{local_name}")
     async def bind(

@@ -33,7 +33,7 @@ def dead_letter_routes(context: Context, intake: Intake) -> APIRouter:
     @router.get("", response_model=Page[DeadLetterRecord])
     async def list_dead_letters(limit: Limit = DEFAULT_LIMIT, cursor: RowCursor = None) -> Any:
         """Newest first."""
-        found, _ = await list_letters(context.database, cursor, limit + 1)
+        found = await list_letters(context.database, cursor, limit + 1)
         return page_of([DeadLetterRecord(**each) for each in found], limit, attrgetter("id"))
 
     @router.get(

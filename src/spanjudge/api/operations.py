@@ -25,7 +25,7 @@ def operation_routes(context: Context) -> APIRouter:
     @router.get(f"{ATTACHMENT}/funnel", response_model_exclude_none=True)
     async def get_funnel(project: str, name: str) -> Funnel:
         """Each target that the attachment has seen, counted once under its latest state."""
-        return await attachments.read_funnel(database, project, name)
+        return await attachments.read_funnel(context, project, name)
 
     @router.get(f"{ATTACHMENT}/runs", response_model=Page[RunRecord])
     async def list_runs(
@@ -36,7 +36,7 @@ def operation_routes(context: Context) -> APIRouter:
         cursor: RowCursor = None,
     ) -> Any:
         """The attachment's runs, newest first."""
-        found = await attachments.list_runs(database, project, name, status, cursor, limit + 1)
+        found = await attachments.list_runs(context, project, name, status, cursor, limit + 1)
         return page_of(found, limit, attrgetter("id"))
 
     @router.post(f"{ATTACHMENT}/resume", status_code=HTTPStatus.ACCEPTED)

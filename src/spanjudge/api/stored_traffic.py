@@ -18,8 +18,7 @@ from spanjudge.features.explain.explain import Explanation, explain
 from spanjudge.features.lookup import find_target
 from spanjudge.features.preview import estimate
 from spanjudge.features.preview.estimate import CostEstimate
-from spanjudge.features.preview.examples import Preview
-from spanjudge.features.preview.preview import MAX_EXAMPLES, attachment_to_preview, preview
+from spanjudge.features.preview.preview import MAX_EXAMPLES, Preview, attachment_to_preview, preview
 from spanjudge.features.search.annotations import TraceId
 from spanjudge.features.time_ranges import TimeRange
 from spanjudge.runtime.context import Context

@@ -168,7 +168,7 @@ def _check_backlogs(status: SystemStatus) -> Iterator[DoctorCheck]:
             advice = "Start or add runners, or lower its sampling rate."
             yield DoctorCheck(title, found, advice, is_fault=False)
     for queue in status.destinations:
-        found = queue.trouble or f"it has {queue.waiting:,} waiting"
+        found = queue.problem or f"it has {queue.waiting:,} waiting"
         yield DoctorCheck(queue.title, found, queue.advice, queue.failing_seconds is not None)
     if status.dead_letters:
         found = f"{status.dead_letters:,}; the latest: {status.latest_dead_letters[0]['reason']}"

@@ -17,8 +17,7 @@ from spanjudge.catalog import (
 from spanjudge.catalog.models import AttachmentSpec, CodeSpec
 from spanjudge.cli.terminal import progress_bars, warn
 from spanjudge.evals import SetupError
-from spanjudge.features.status.hints import unknown_projects
-from spanjudge.features.status.status import list_projects
+from spanjudge.features.status.status import list_projects, unknown_projects
 from spanjudge.runtime.context import Context
 from spanjudge.store.catalog import KINDS
 from spanjudge.store.columns import to_json

@@ -82,7 +82,7 @@ async def extract(target: TargetType, paths: Sequence[Path], topology: Path | No
         async for located, payload in stored_payloads(context, target):
             cut = {"cut": located.cut} if located.cut else {}
             more = {"project": located.target.project, **cut}
-            chunks = payload_json(context.database, context.topology, located, payload, more)
+            chunks = payload_json(context, located, payload, more)
             async for chunk in chunks:
                 sys.stdout.buffer.write(chunk.encode())
             sys.stdout.buffer.write(b"\n")

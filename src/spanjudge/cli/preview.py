@@ -13,8 +13,7 @@ from spanjudge.cli.editing import build_sandbox_for
 from spanjudge.config import ConfigError
 from spanjudge.evals.json_values import as_text
 from spanjudge.features.preview.estimate import CostEstimate
-from spanjudge.features.preview.examples import Preview, PreviewExample
-from spanjudge.features.preview.preview import attachment_to_preview
+from spanjudge.features.preview.preview import Preview, PreviewExample, attachment_to_preview
 from spanjudge.runtime.context import Context
 
 _FIELD_WIDTH = 100

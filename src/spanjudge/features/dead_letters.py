@@ -29,10 +29,10 @@ class ReplayOutcome:
 
 async def list_letters(
     database: Database, before_id: int | None, limit: int
-) -> tuple[list[dict[str, Any]], int]:
-    """The newest letters without their bodies, and the number of all letters."""
+) -> list[dict[str, Any]]:
+    """The newest letters without their bodies."""
     async with database.read() as tx:
-        return await dead_letters.newest(tx, before_id, limit), await dead_letters.count(tx)
+        return await dead_letters.newest(tx, before_id, limit)
 
 
 async def letter_ids(database: Database) -> list[int]:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from sqlalchemy import delete, insert, select, update
 
 from spanjudge.store.columns import utc
-from spanjudge.store.schema.access import access_keys, logins
+from spanjudge.store.schema.keys import access_keys, logins
 from spanjudge.store.transaction import Transaction
 
 KeyRole = Literal["ingest", "read", "admin"]

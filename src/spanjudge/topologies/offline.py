@@ -11,6 +11,7 @@ from pydantic import SecretStr
 
 from spanjudge.config import Topology
 from spanjudge.engine.intake.delivery import RECEIVERS
+from spanjudge.engine.runner.budgets.catch_up import restore_paced_runs
 from spanjudge.features.triggers.revisits import process_revisits
 from spanjudge.runtime.context import Context, open_context
 from spanjudge.store.engine import funnels, pauses
@@ -51,7 +52,7 @@ async def evaluate_stored(context: Context, on_progress: Callable[[int], None]) 
             if await process_revisits(context):
                 continue
             if not pending:
-                if await processors.runner.catch_up.step(expects_traffic=False):
+                if await restore_paced_runs(context, expects_traffic=False):
                     continue
                 break
             if not await processors.readiness.step([_END_OF_INPUT]):

@@ -13,7 +13,6 @@ from spanjudge.engine.readiness.readiness import Readiness
 from spanjudge.engine.runner import shedding
 from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
 from spanjudge.engine.runner.runner import Runner
-from spanjudge.engine.runner.shedding import LoadShedder
 from spanjudge.features.alerts import checker
 from spanjudge.features.alerts.checker import AlertChecker
 from spanjudge.features.backfill import backfill
@@ -40,7 +39,6 @@ class Processors:
         self.runner = Runner(context, self.budgets, self.intake)
         self.experiments = ExperimentRunner(context, self.budgets)
         self.alerts = AlertChecker(context)
-        self.shedder = LoadShedder(context)
         self.sweeper = RetentionSweeper(context)
         self.dropped_topics = DroppedTopics(context)
 
@@ -66,7 +64,7 @@ class Processors:
                 loop(partial(dimensions.refresh_dimensions, context), dimensions.POLL_SECONDS),
                 loop(partial(revisits.process_revisits, context), revisits.POLL_SECONDS),
                 loop(self.alerts.step, checker.POLL_SECONDS),
-                loop(self.shedder.step, shedding.INTERVAL_SECONDS),
+                loop(partial(shedding.shed_load, context), shedding.INTERVAL_SECONDS),
                 loop(self.sweeper.step, sweeper.POLL_SECONDS),
                 loop(partial(erasing.finish_erasures, context), erasing.POLL_SECONDS),
             ],

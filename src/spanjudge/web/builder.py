@@ -25,7 +25,7 @@ from spanjudge.features.builder.examples import (
 from spanjudge.features.builder.mapping import paths_in
 from spanjudge.features.builder.opening import BuilderQuery, open_builder
 from spanjudge.features.builder.saving import save_catalog
-from spanjudge.features.preview.examples import Preview
+from spanjudge.features.preview.preview import Preview
 from spanjudge.runtime.context import Context
 from spanjudge.store.columns import to_json
 from spanjudge.web.rendering import render, templates

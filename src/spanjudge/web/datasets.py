@@ -5,9 +5,11 @@ from fastapi import APIRouter, Request, Response
 from spanjudge.api.paging import RowCursor, page_of
 from spanjudge.api.parameters import RowId
 from spanjudge.engine.runner.judge_traces import is_judge_project
-from spanjudge.features.datasets.storage import list_datasets_and_projects
-from spanjudge.features.experiments import listing
+from spanjudge.features.datasets.storage import list_datasets
+from spanjudge.features.experiments.bindings import bindable_evaluators
+from spanjudge.features.experiments.results import read_dataset_overview, read_summary_and_results
 from spanjudge.features.experiments.steps import field_names
+from spanjudge.features.status.status import list_projects
 from spanjudge.runtime.context import Context
 from spanjudge.web.rendering import render
 
@@ -36,7 +38,8 @@ def dataset_pages(context: Context) -> APIRouter:
 
     @router.get("/datasets")
     async def list_page(request: Request) -> Response:
-        found, projects = await list_datasets_and_projects(database)
+        found = await list_datasets(database)
+        projects = [each.name for each in await list_projects(database)]
         names = sorted(projects, key=is_judge_project)
         return render(
             request, "datasets/list.html", datasets=found, projects=names, encodings=_CODE_PAGES
@@ -44,7 +47,7 @@ def dataset_pages(context: Context) -> APIRouter:
 
     @router.get("/datasets/{name:text}")
     async def dataset_page(request: Request, name: str, cursor: RowCursor = None) -> Response:
-        overview = await listing.read_dataset_overview(context, name, cursor or 0, _ROWS + 1)
+        overview = await read_dataset_overview(context, name, cursor or 0, _ROWS + 1)
         state = overview.state
         return render(
             request,
@@ -54,7 +57,7 @@ def dataset_pages(context: Context) -> APIRouter:
             bindings=overview.bindings,
             experiments=overview.experiments,
             fields=field_names(overview.examples),
-            evaluators=listing.bindable_evaluators(state, context.backends),
+            evaluators=bindable_evaluators(state, context.backends),
             judges={x.key.name for x, own in state.present("evaluator") if "prompt" in own},
             prompts=state.names("prompt"),
         )
@@ -63,9 +66,7 @@ def dataset_pages(context: Context) -> APIRouter:
     async def experiment_page(
         request: Request, number: RowId, cursor: RowCursor = None
     ) -> Response:
-        summary, found = await listing.read_summary_and_results(
-            database, number, cursor or 0, _ROWS + 1
-        )
+        summary, found = await read_summary_and_results(database, number, cursor or 0, _ROWS + 1)
         rows = page_of(found, _ROWS, lambda each: each.example.id)
         return render(request, "datasets/experiment.html", experiment=summary, rows=rows)
 

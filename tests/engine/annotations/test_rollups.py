@@ -18,7 +18,7 @@ from spanjudge.store.engine import failures, rollups
 from spanjudge.store.engine.rollups import DAY, WIDTHS, Sums
 from spanjudge.store.engine.series import Series, dimensions_of
 from spanjudge.store.features.early_feedback import Feedback
-from spanjudge.store.schema.rollups import rollups as table
+from spanjudge.store.schema.engine import rollups as table
 from tests.traffic import PROJECT, START_NS, apology, span, trace_id
 
 START = START_NS // 10**9

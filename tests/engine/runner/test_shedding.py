@@ -1,4 +1,4 @@
-from spanjudge.engine.runner.shedding import SHED
+from spanjudge.engine.runner.shedding import SHED, shed_load
 from spanjudge.features.backfill.backfill import advance_backfills, start_backfill
 from spanjudge.selection import rho
 from tests.judging import add_judge, judged
@@ -6,7 +6,7 @@ from tests.traffic import PROJECT, apology, span, trace_id
 
 
 async def shed(app):
-    while await app.processors.shedder.step():
+    while await shed_load(app.context):
         pass
 
 

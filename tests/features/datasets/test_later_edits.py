@@ -10,7 +10,7 @@ from spanjudge.features.retention.erasing import erase
 from spanjudge.features.retention.subjects import find_subject
 from spanjudge.store.catalog import EntryKey
 from spanjudge.store.features import datasets
-from spanjudge.store.schema.datasets import examples
+from spanjudge.store.schema.features import examples
 from tests.clients import client_for
 from tests.commands import invoke
 from tests.fake_provider import verdict

@@ -36,7 +36,7 @@ async def erase(app, kind, name, project=None):
 
 async def stored_traces(app):
     async with app.database.read() as tx:
-        rows = await tx.rows(schema.traffic.traces.select())
+        rows = await tx.rows(schema.engine.traces.select())
     return sorted((row.project, int.from_bytes(row.trace_id)) for row in rows)
 
 

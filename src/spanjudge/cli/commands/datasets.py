@@ -26,10 +26,10 @@ _SEVERAL = "Repeat it for an object of several."
 async def list_datasets(as_json: AsJson = False, topology: TopologyFile = None) -> None:
     """Show each dataset's size and evaluators."""
     from spanjudge.cli.terminal import print_json, print_table
-    from spanjudge.features.experiments import listing
+    from spanjudge.features.experiments.bindings import bindings_by_dataset
 
     async with open_context_for(topology) as context:
-        found = await listing.bindings_by_dataset(context.database)
+        found = await bindings_by_dataset(context.database)
     if as_json:
         print_json(list(found))
         return
@@ -180,7 +180,7 @@ async def bind(
 ) -> None:
     """Have the dataset's experiments use an evaluator."""
     from spanjudge.cli.arguments import parse_json, parse_mapping, validate_fields
-    from spanjudge.features.experiments import bindings, listing
+    from spanjudge.features.experiments import bindings
     from spanjudge.features.experiments.specs import BindingSpec
     from spanjudge.runtime.errors import InvalidRequestError
     from spanjudge.store.preconditions import ANY, UNCONDITIONAL, Precondition, StaleEditError
@@ -195,7 +195,7 @@ async def bind(
     binding = validate_fields(BindingSpec, fields)
     only_new = Precondition(none_match=frozenset([ANY]))
     async with open_context_for(topology) as context:
-        bound = await listing.list_bindings(context.database, name)
+        bound = await bindings.list_bindings(context.database, name)
         expected = UNCONDITIONAL if replace or binding in bound else only_new
         try:
             await bindings.bind(context, name, binding, expected)

@@ -116,7 +116,8 @@ async def list_letters(
     from spanjudge.features import dead_letters
 
     async with open_context_for(topology) as context:
-        letters, count = await dead_letters.list_letters(context.database, None, limit)
+        letters = await dead_letters.list_letters(context.database, None, limit)
+        count = len(await dead_letters.letter_ids(context.database))
     if as_json:
         for letter in letters:
             print_json(letter)

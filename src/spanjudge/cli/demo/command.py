@@ -22,7 +22,7 @@ from spanjudge.cli.status import funnel_report
 from spanjudge.cli.terminal import console, table
 from spanjudge.config import Topology, load_topology
 from spanjudge.config.topology import ProjectSettings
-from spanjudge.features.search.extract import newest_annotations
+from spanjudge.features.search.annotations import AnnotationQuery, list_annotations
 from spanjudge.features.status.status import read_status
 from spanjudge.runtime.context import Context
 from spanjudge.topologies.offline import scratch_topology
@@ -101,7 +101,7 @@ async def _show_scores(context: Context, output: Console) -> NoReturn:
 
 
 async def _render_scores(context: Context) -> RenderableType:
-    newest = await newest_annotations(context.database, PROJECT, _SCORES_SHOWN)
+    newest = await list_annotations(context.database, PROJECT, AnnotationQuery(), _SCORES_SHOWN)
     scores = [
         (
             f"{each.updated_at:%T}",

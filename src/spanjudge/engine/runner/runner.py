@@ -19,7 +19,6 @@ from spanjudge.engine.annotations.verdicts import SampleInfo
 from spanjudge.engine.intake.intake import Intake
 from spanjudge.engine.runner import recording
 from spanjudge.engine.runner.budgets import catch_up
-from spanjudge.engine.runner.budgets.catch_up import CatchUp
 from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
 from spanjudge.engine.runner.evaluation import PreparedCall, evaluate, evaluate_in_place, prepare
 from spanjudge.engine.runner.judge_traces import JudgeTraces, tracer_for
@@ -57,7 +56,6 @@ class Runner(LeasedWorker[Run]):
         super().__init__(context, budgets, runs.QUEUE, context.scheduler.runs_queued, poll)
         new_breaker = partial(CircuitBreaker, self.settings.first_retry)
         self.breakers = defaultdict[int, CircuitBreaker](new_breaker)
-        self.catch_up = CatchUp(context)
         self.judge_traces = JudgeTraces(intake, context.topology.judge_traces)
         self.trace_cache = TraceCache()
         self.threads = ThreadPoolExecutor(_GROUPS_IN_MEMORY, "runner")
@@ -66,7 +64,7 @@ class Runner(LeasedWorker[Run]):
         self._catch_up_at = 0.0
 
     async def run(self, *, catches_up: bool = True) -> NoReturn:
-        """Without `catches_up`, stepping `catch_up` is left to the caller."""
+        """Without `catches_up`, calling `restore_paced_runs` is left to the caller."""
         self._catch_up_at = 0 if catches_up else math.inf
         # A restart may have brought a new API key, so paused attachments are tried at once.
         await retry_while_unavailable(partial(self.context.database.write, pauses.retry_all_now))
@@ -74,7 +72,8 @@ class Runner(LeasedWorker[Run]):
 
     async def drain(self) -> None:
         """Judges all runs that can be claimed now, and returns."""
-        while (keys := await self._attachments_with_work()) or await self.catch_up.step():
+        restore = partial(catch_up.restore_paced_runs, self.context)
+        while (keys := await self._attachments_with_work()) or await restore():
             await asyncio.gather(*(RunLane(self, key).run() for key in keys))
 
     async def aclose(self) -> None:
@@ -90,7 +89,7 @@ class Runner(LeasedWorker[Run]):
                 spawn(self._run_lane(key))
         if time.monotonic() >= self._catch_up_at:
             self._catch_up_at = time.monotonic() + catch_up.INTERVAL_SECONDS
-            await self.catch_up.step()
+            await catch_up.restore_paced_runs(self.context)
 
     async def _attachments_with_work(self) -> list[int]:
         async with self.context.database.read() as tx:

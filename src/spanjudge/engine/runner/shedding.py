@@ -20,26 +20,22 @@ _KEPT_SHARE = 0.9
 _RUNS_PER_STEP = 5000
 
 
-class LoadShedder:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._settings = context.topology.runner
+async def shed_load(context: Context) -> bool:
+    """Returns True if it shed any run."""
+    database, most = context.database, context.topology.runner.max_backlog
+    async with database.read() as tx:
+        catalog = await context.catalog.current(tx)
+        bounded = [key for key, each in catalog.by_id.items() if not each.resolved.is_built_in]
+        backlogs = await run_backlogs.read(tx, bounded)
+    over = [key for key, each in backlogs.items() if each.runs > most]
+    return any([await database.write(partial(_shed, context, key)) for key in over])
 
-    async def step(self) -> bool:
-        """Returns True if it shed any run."""
-        database = self._context.database
-        async with database.read() as tx:
-            catalog = await self._context.catalog.current(tx)
-            bounded = [key for key, each in catalog.by_id.items() if not each.resolved.is_built_in]
-            backlogs = await run_backlogs.read(tx, bounded)
-        over = [key for key, each in backlogs.items() if each.runs > self._settings.max_backlog]
-        return any([await database.write(partial(self._shed, key)) for key in over])
 
-    async def _shed(self, attachment_id: int, tx: Transaction) -> bool:
-        keep = max(int(self._settings.max_backlog * _KEPT_SHARE), 1)
-        shed = await run_backlogs.downsample(tx, attachment_id, keep, _RUNS_PER_STEP)
-        await skip_queued(tx, shed, SHED, self._settings, self._context.catalog.latest)
-        return bool(shed)
+async def _shed(context: Context, attachment_id: int, tx: Transaction) -> bool:
+    keep = max(int(context.topology.runner.max_backlog * _KEPT_SHARE), 1)
+    shed = await run_backlogs.downsample(tx, attachment_id, keep, _RUNS_PER_STEP)
+    await skip_queued(tx, shed, SHED, context.topology.runner, context.catalog.latest)
+    return bool(shed)
 
 
 async def skip_queued(

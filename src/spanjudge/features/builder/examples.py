@@ -15,8 +15,7 @@ from spanjudge.features.builder.checks import DraftCheck, check_draft
 from spanjudge.features.builder.draft import Draft
 from spanjudge.features.builder.mapping import excerpt
 from spanjudge.features.experiments.dataset_preview import dataset_fields, preview_on_dataset
-from spanjudge.features.preview.examples import Preview
-from spanjudge.features.preview.preview import MAX_EXAMPLES, preview
+from spanjudge.features.preview.preview import MAX_EXAMPLES, Preview, preview
 from spanjudge.runtime.context import Context
 
 # While the evaluator is unfinished, this one shows what the filter matches.

@@ -11,7 +11,6 @@ from spanjudge.catalog.models import Name
 from spanjudge.config import did_you_mean
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store import Database, Transaction
-from spanjudge.store.engine import projects
 from spanjudge.store.features import datasets
 from spanjudge.store.features.datasets import Dataset, Example, StoredExample
 from spanjudge.store.preconditions import UNCONDITIONAL, Precondition
@@ -72,12 +71,6 @@ async def read_dataset(database: Database, name: str) -> Dataset:
 async def list_datasets(database: Database) -> list[Dataset]:
     async with database.read() as tx:
         return await datasets.find(tx)
-
-
-async def list_datasets_and_projects(database: Database) -> tuple[list[Dataset], list[str]]:
-    """Returns the datasets, and the names of the projects whose traffic can be added to them."""
-    async with database.read() as tx:
-        return await datasets.find(tx), [each.name for each in await projects.read(tx)]
 
 
 async def read_examples(

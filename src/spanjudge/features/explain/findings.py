@@ -1,5 +1,6 @@
 """Says in a sentence what became of one target under one attachment."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
@@ -10,9 +11,9 @@ from spanjudge.config import format_duration
 from spanjudge.engine.runner.budgets.admission import OVER_BUDGET
 from spanjudge.engine.runner.shedding import SHED
 from spanjudge.engine.targets.decisions import FUNNEL_BUCKETS, Decision, Decisions
-from spanjudge.extraction import Payload
-from spanjudge.features.explain.reasons import why_filtered_out, why_sampled_out
-from spanjudge.selection import rho
+from spanjudge.engine.targets.selection import annotations_by_name, awaits_trigger
+from spanjudge.extraction import Payload, TracePayload
+from spanjudge.selection import FilterWorkError, rho
 from spanjudge.store.columns import utc
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.funnels import FunnelState
@@ -206,3 +207,31 @@ def _of_run(facts: FindingFacts) -> tuple[str, str]:
     else:
         why = f"waiting for a runner since {run['queued_at']:%F %T} UTC"
     return FunnelState.PENDING, why
+
+
+def why_sampled_out(selector: TargetSelector, sampling_id: str) -> str | None:
+    """Returns None for a target that is in the sample."""
+    drawn, rate = rho(selector.spec.cohort, sampling_id), selector.spec.sampling_rate
+    if drawn < rate:
+        return None
+    needed = (math.floor(drawn * 1000) + 1) / 10
+    return f"sampled out: not in the {rate * 100:g}% sample; it would be at a rate of {needed:g}%"
+
+
+def why_filtered_out(
+    selector: TargetSelector,
+    payload: Payload,
+    container: Payload | None,
+    annotations: Sequence[Annotation],
+) -> str | None:
+    """Returns None for a target that passes."""
+    if awaits_trigger(selector, annotations):
+        spec = selector.spec
+        return f"it awaits its trigger: {spec.trigger} on the {spec.target} itself"
+    trace = container if isinstance(container, TracePayload) else None
+    named = annotations_by_name(annotations)
+    try:
+        mismatch = selector.filter and selector.filter.explain(payload, trace, named)
+    except FilterWorkError as error:
+        return f"the filter could not be evaluated: {error}"
+    return f"filtered out: {mismatch}" if mismatch else None

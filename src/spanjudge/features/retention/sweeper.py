@@ -25,9 +25,7 @@ from spanjudge.store.engine.traffic import SessionRow, TraceRow
 from spanjudge.store.features import backfills, retention
 from spanjudge.store.features.backfills import Backfill
 from spanjudge.store.features.retention import ExpiryBatch
-from spanjudge.store.schema.outbox import withdrawals
-from spanjudge.store.schema.results import annotations, runs
-from spanjudge.store.schema.traffic import dead_letters
+from spanjudge.store.schema.engine import annotations, dead_letters, runs, withdrawals
 
 POLL_SECONDS = 10
 

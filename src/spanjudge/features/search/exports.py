@@ -6,7 +6,6 @@ from dataclasses import asdict, fields
 from datetime import datetime
 from typing import Any
 
-from spanjudge.config import Topology
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
 from spanjudge.engine.targets.loading import LoadedTarget, load_group
 from spanjudge.extraction import CondensedTrace, Payload, SessionPayload, TracePayload, plain_copy
@@ -14,7 +13,6 @@ from spanjudge.features.search.search import Search
 from spanjudge.features.search.targets import StoredTarget, TargetSummary
 from spanjudge.features.spreadsheets import UTF8_MARK, csv_lines
 from spanjudge.runtime.context import Context
-from spanjudge.store import Database
 from spanjudge.store.columns import to_json
 from spanjudge.store.engine.annotations import AnnotationResult
 from spanjudge.store.features.search import annotation_names
@@ -76,16 +74,13 @@ async def stored_json(context: Context, stored: StoredTarget) -> AsyncIterator[s
         yield summary
         return
     yield summary.removesuffix("null}")
-    async for chunk in payload_json(
-        context.database, context.topology, stored.located, stored.payload
-    ):
+    async for chunk in payload_json(context, stored.located, stored.payload):
         yield chunk
     yield "}"
 
 
 async def payload_json(
-    database: Database,
-    topology: Topology,
+    context: Context,
     located: LocatedTarget,
     payload: Payload,
     more: Mapping[str, Any] | None = None,
@@ -96,7 +91,7 @@ async def payload_json(
     """
     if isinstance(payload, SessionPayload) and isinstance(payload.traces[0], CondensedTrace):
         yield await asyncio.to_thread(_opening, payload, more or {}, "traces")
-        async for chunk in _reread_turns(database, topology, located):
+        async for chunk in _reread_turns(context, located):
             yield chunk
         yield "]}"
     else:
@@ -104,19 +99,17 @@ async def payload_json(
             yield chunk
 
 
-async def _reread_turns(
-    database: Database, topology: Topology, session: LocatedTarget
-) -> AsyncIterator[str]:
+async def _reread_turns(context: Context, session: LocatedTarget) -> AsyncIterator[str]:
     """A large session's payload keeps no spans, so its turns are read again, a few at a time."""
     kept = {fragment.trace_row for fragment in session.fragments}
     as_trace = session.target._replace(type="trace")
     turns = [as_trace._replace(parts=(part,)) for part in as_trace.parts if part.trace_row in kept]
-    async with database.read() as tx:
-        groups = await locate_fragments(tx, turns, topology.limits)
+    async with context.database.read() as tx:
+        groups = await locate_fragments(tx, turns, context.topology.limits)
     separator = ""
     for group in groups:
-        async with database.read() as tx:  # A slow client must not hold a connection.
-            loaded = await load_group(tx, group, topology)
+        async with context.database.read() as tx:  # A slow client must not hold a connection.
+            loaded = await load_group(tx, group, context.topology)
         for turn in (each for each in loaded if each.fragments):
             yield separator
             async for chunk in _chunks(_turn_pieces(turn), turn.is_large):

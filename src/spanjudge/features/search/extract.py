@@ -1,4 +1,4 @@
-"""Reads back what is stored, for the output of `extract`, `eval` and `demo`."""
+"""Reads back what is stored, for the output of `extract` and `eval`."""
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
@@ -40,11 +40,6 @@ async def stored_annotations(database: Database) -> AsyncGenerator[Annotation]:
     async with database.read() as tx:
         async for annotation in annotations.in_traffic_order(tx):
             yield annotation
-
-
-async def newest_annotations(database: Database, project: str, limit: int) -> list[Annotation]:
-    async with database.read() as tx:
-        return await annotations.newest(tx, project, limit=limit)
 
 
 async def newest_failed_runs(database: Database, limit: int) -> list[tuple[str, dict[str, Any]]]:

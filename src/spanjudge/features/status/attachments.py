@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from spanjudge.catalog import BudgetSpec, CatalogSnapshot, UnknownEntryError
+from spanjudge.catalog import BudgetSpec, CatalogSnapshot
 from spanjudge.engine.runner.budgets import pacing
 from spanjudge.engine.runner.budgets.admission import NO_SPARE, TIMING_OUT
 from spanjudge.features.backfill.requeue import count_resumable
 from spanjudge.features.explain.findings import RunRecord
-from spanjudge.store import Database, Transaction
-from spanjudge.store.catalog import EntryKey, history
+from spanjudge.runtime.context import Context
+from spanjudge.store import Transaction
+from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine import funnels, pauses, run_backlogs, run_history, spending
 from spanjudge.store.engine.funnels import Funnel
 from spanjudge.store.engine.run_backlogs import RunBacklog
@@ -55,14 +56,15 @@ class AttachmentStatus:
     """The skipped targets that can be queued again, now that the attachment is enabled."""
 
 
-async def read_funnel(database: Database, project: str, name: str) -> Funnel:
-    async with database.read() as tx:
-        attachment_id = await _attachment_id(tx, project, name)
-        return (await funnels.read(tx)).get(attachment_id, Funnel())
+async def read_funnel(context: Context, project: str, name: str) -> Funnel:
+    """An attachment that has been removed keeps its funnel and its runs."""
+    newest, *_ = await context.editor.versions(EntryKey("attachment", project, name))
+    async with context.database.read() as tx:
+        return (await funnels.read(tx)).get(newest.id, Funnel())
 
 
 async def list_runs(
-    database: Database,
+    context: Context,
     project: str,
     name: str,
     status: RunStatus | None,
@@ -70,17 +72,10 @@ async def list_runs(
     limit: int,
 ) -> list[RunRecord]:
     """Returns the newest runs first."""
-    async with database.read() as tx:
-        attachment_id = await _attachment_id(tx, project, name)
-        found = await run_history.newest(tx, attachment_id, status, before_id, limit)
+    newest, *_ = await context.editor.versions(EntryKey("attachment", project, name))
+    async with context.database.read() as tx:
+        found = await run_history.newest(tx, newest.id, status, before_id, limit)
     return [RunRecord.of(each) for each in found]
-
-
-async def _attachment_id(tx: Transaction, project: str, name: str) -> int:
-    """Finds an attachment that has been removed too, since its funnel and runs are kept."""
-    if versions := await history(tx, key := EntryKey("attachment", project, name)):
-        return versions[0].id
-    raise UnknownEntryError(key)
 
 
 async def statuses_of_project(

@@ -33,7 +33,7 @@ class DestinationStatus:
         return f"{self.kind} {self.name}"
 
     @property
-    def trouble(self) -> str | None:
+    def problem(self) -> str | None:
         if not self.is_served:
             return f"is in the topology of no running process, and has {self.waiting:,} waiting"
         if self.failing_seconds is not None:
@@ -54,7 +54,7 @@ class DestinationStatus:
             )
         if self.set_aside and self.failing_seconds is None:
             return f"Fix the cause, then run `spanjudge sinks retry {self.name}`."
-        return self.trouble and "Fix the cause, and the messages will be sent automatically."
+        return self.problem and "Fix the cause, and the messages will be sent automatically."
 
 
 async def read_destinations(tx: Transaction) -> list[DestinationStatus]:

@@ -1,7 +1,8 @@
 """Reads the status of the whole system, with hints about what seems to be set up wrongly."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 from spanjudge.engine.intake.watermarks import DROPPED_SECONDS
@@ -9,20 +10,18 @@ from spanjudge.features.alerts.status import AlertStatus, read_alerts
 from spanjudge.features.status.accounts import AccountStatus, read_accounts
 from spanjudge.features.status.attachments import AttachmentStatus, attachment_statuses
 from spanjudge.features.status.destinations import KEEP_DAYS, DestinationStatus, read_destinations
-from spanjudge.features.status.hints import (
-    attachment_hints,
-    shared_session_ids,
-    traces_across_projects,
-    unknown_projects,
-)
 from spanjudge.runtime.context import Context
-from spanjudge.store import Database
+from spanjudge.store import Database, Transaction
 from spanjudge.store.catalog import revision
 from spanjudge.store.engine import dead_letters, projects, spending, watermarks
 from spanjudge.store.engine.projects import Project
 from spanjudge.store.features import early_feedback
 
 _LATEST_DEAD_LETTERS = 3
+_PLACEHOLDERS = {"default", "none", "null", "nil", "undefined", "unknown", "anonymous", "n/a"}
+_TURNS_OF_SHARED_ID = 1000
+_TURNS_OF_SHARED_ID_PAST_RETENTION = 5
+_SHOWN_ID_LENGTH = 100
 
 
 @dataclass(frozen=True)
@@ -70,12 +69,12 @@ async def read_status(context: Context) -> SystemStatus:
             dead_letters=await dead_letters.count(tx),
             latest_dead_letters=await dead_letters.newest(tx, None, _LATEST_DEAD_LETTERS),
             hints=[
-                *await traces_across_projects(tx),
+                *await _traces_across_projects(tx),
                 *_source_hints(sources, silence),
-                *await shared_session_ids(tx),
+                *await _shared_session_ids(tx),
                 *unknown_projects({x.project for x in attachments}, [x.name for x in known]),
-                *attachment_hints(attachments),
-                *(f"{each.title} {each.trouble}" for each in destinations if each.trouble),
+                *_attachment_hints(attachments),
+                *(f"{each.title} {each.problem}" for each in destinations if each.problem),
             ],
             alerts=await read_alerts(tx, catalog),
             destinations=destinations,
@@ -110,3 +109,69 @@ def _source_hints(sources: list[SourceStatus], silence: Mapping[str, float]) -> 
                 f"No intake has had {each.name} in its topology for over an hour, so nothing waits "
                 f"for it any more{unread}"
             )
+
+
+async def _traces_across_projects(tx: Transaction) -> list[str]:
+    return [
+        f"Traces span the projects '{one}' and '{other}', and each part is judged alone. "
+        f"To join them, give the topology project_aliases: {{{other}: {one}}}"
+        for one, other in await projects.sharing_traces(tx)
+    ]
+
+
+async def _shared_session_ids(tx: Transaction) -> list[str]:
+    """Names each session id that many conversations seem to have in common."""
+    hints = []
+    for each in await projects.busiest_sessions(tx, _TURNS_OF_SHARED_ID):
+        if each.turns >= _TURNS_OF_SHARED_ID:
+            symptom = f"has {each.turns:,} turns or more"
+        elif each.has_lost_turns and each.turns >= _TURNS_OF_SHARED_ID_PAST_RETENTION:
+            symptom = "has gone on for longer than retention.spans, and is no longer judged"
+        elif each.session_id.lower() in _PLACEHOLDERS and each.turns > 1:
+            symptom = f"has {each.turns:,} turns, and a placeholder for an id"
+        else:
+            continue
+        hints.append(
+            f"The session {each.session_id[:_SHOWN_ID_LENGTH]!r} of project {each.project!r} "
+            f"{symptom}. If conversations share that id, give each its own session.id, or name the "
+            "attribute that tells them apart in the project's session_keys"
+        )
+    return hints
+
+
+def unknown_projects(named: set[str], known: Sequence[str]) -> Iterator[str]:
+    for name in sorted(named - set(known)):
+        close = get_close_matches(name, known, n=1)
+        others = f"; traffic has {', '.join(map(repr, known[:10]))}" if known else ""
+        hint = f"; did you mean {close[0]!r}?" if close else others
+        yield f"No spans of project {name!r} have been stored{hint}"
+
+
+def _attachment_hints(attachments: Sequence[AttachmentStatus]) -> Iterator[str]:
+    yield from filter(None, map(_problem_of, attachments))
+    for each in attachments:
+        if skipped := each.skipped_while_disabled:
+            yield (
+                f"Disabling {each.project}/{each.name} skipped {skipped:,} waiting {each.target}s. "
+                "To judge them, use the button on its page or its /resume route"
+            )
+
+
+def _problem_of(attachment: AttachmentStatus) -> str | None:
+    funnel, title = attachment.funnel, f"{attachment.project}/{attachment.name}"
+    ended = funnel.succeeded + funnel.skipped + funnel.failed
+    if not attachment.enabled:
+        return None
+    if attachment.paused:
+        return f"{title} is paused: {attachment.paused.reason}"
+    if funnel.filtered_out and not ended and not attachment.open_runs:
+        return (
+            f"{title} matches nothing: its filter has refused all {funnel.filtered_out:,} "
+            f"{attachment.target}s. `spanjudge explain ID` shows the clause that fails"
+        )
+    for state, verb in (("skipped", "skips"), ("failed", "fails")):
+        count, reasons = getattr(funnel, state), funnel.reasons[state]
+        if count * 2 > ended:
+            commonest = max(reasons, key=reasons.__getitem__, default="no reason was kept")
+            return f"{title} mostly {verb} ({count:,} of {ended:,}): {commonest}"
+    return None

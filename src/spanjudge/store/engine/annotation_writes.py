@@ -22,7 +22,7 @@ from spanjudge.store.engine.annotations import (
     row_ids,
 )
 from spanjudge.store.engine.targets import TargetType
-from spanjudge.store.schema.results import annotations as tables
+from spanjudge.store.schema.engine import annotations as tables
 from spanjudge.store.transaction import Transaction
 
 _FEEDBACK_LOCK = 0x66656564

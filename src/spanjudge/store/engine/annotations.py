@@ -10,7 +10,7 @@ from sqlalchemy import Table, func, select, tuple_
 
 from spanjudge.store.compiled import Prepared
 from spanjudge.store.engine.targets import Target, TargetType
-from spanjudge.store.schema.results import annotations as tables
+from spanjudge.store.schema.engine import annotations as tables
 from spanjudge.store.transaction import Transaction
 
 AnnotatorKind = Literal["LLM", "CODE", "HUMAN"]

@@ -12,8 +12,8 @@ from spanjudge.store.engine.annotations import Annotation, annotation_of
 from spanjudge.store.engine.rollups import DAY, WIDTHS, RollupKey
 from spanjudge.store.engine.series import Series
 from spanjudge.store.engine.targets import TargetType
-from spanjudge.store.schema.results import annotations as tables
-from spanjudge.store.schema.rollups import cluster_sums, rollups
+from spanjudge.store.schema.engine import annotations as tables
+from spanjudge.store.schema.engine import cluster_sums, rollups
 from spanjudge.store.transaction import Transaction
 
 column = cluster_sums.c

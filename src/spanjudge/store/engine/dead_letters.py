@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import delete, func, select, update
 
 from spanjudge.store.columns import utc
-from spanjudge.store.schema.traffic import dead_letters
+from spanjudge.store.schema.engine import dead_letters
 from spanjudge.store.transaction import Transaction
 
 column = dead_letters.c

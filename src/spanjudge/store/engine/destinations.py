@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from sqlalchemy import delete, func, insert, select, update
 
 from spanjudge.store import catalog
-from spanjudge.store.schema.outbox import destinations, outbox
+from spanjudge.store.schema.engine import destinations, outbox
 from spanjudge.store.transaction import Transaction
 
 DestinationKind = Literal["sink", "webhook"]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, select
 
 from spanjudge.store.compiled import Bulk, Prepared
-from spanjudge.store.schema.traffic import unkept_periods
+from spanjudge.store.schema.engine import unkept_periods
 from spanjudge.store.transaction import Transaction
 
 column = unkept_periods.c

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, get_args
 from sqlalchemy import func, select, update
 
 from spanjudge.store.compiled import Bulk, Prepared
-from spanjudge.store.schema.traffic import erasures
+from spanjudge.store.schema.engine import erasures
 from spanjudge.store.transaction import Transaction
 
 Kind = Literal["trace", "trace_of_project", "session", "project", "dead_letter"]

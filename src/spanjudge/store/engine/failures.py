@@ -8,7 +8,7 @@ from sqlalchemy import delete, insert, select
 
 from spanjudge.store.engine.rollups import DAY, SeriesDay, round_down
 from spanjudge.store.engine.series import Series
-from spanjudge.store.schema.rollups import failures
+from spanjudge.store.schema.engine import failures
 from spanjudge.store.transaction import Transaction
 
 column = failures.c

@@ -13,7 +13,7 @@ from sqlalchemy import func, select
 from spanjudge.store.compiled import Bulk, Prepared
 from spanjudge.store.engine import traffic
 from spanjudge.store.engine.traffic import TraceRow, split_ids
-from spanjudge.store.schema.traffic import fragments, span_blocks
+from spanjudge.store.schema.engine import fragments, span_blocks
 from spanjudge.store.transaction import Transaction
 
 _BUCKETS = 16

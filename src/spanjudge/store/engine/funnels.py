@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import select
 
 from spanjudge.store.compiled import Bulk
-from spanjudge.store.schema.results import funnel_counts
+from spanjudge.store.schema.engine import funnel_counts
 from spanjudge.store.transaction import Transaction
 
 

@@ -12,7 +12,7 @@ import orjson
 from sqlalchemy import bindparam, delete, func, insert, select, update
 
 from spanjudge.store.columns import to_json
-from spanjudge.store.schema.outbox import destinations, outbox
+from spanjudge.store.schema.engine import destinations, outbox
 from spanjudge.store.transaction import Transaction
 
 column = outbox.c

@@ -9,7 +9,7 @@ from spanjudge.store.columns import utc
 from spanjudge.store.compiled import Bulk
 from spanjudge.store.engine.spending import DAY, day_of
 from spanjudge.store.schema.catalog import attachments
-from spanjudge.store.schema.results import runs
+from spanjudge.store.schema.engine import runs
 from spanjudge.store.transaction import Transaction
 
 column = runs.c

@@ -7,7 +7,7 @@ from sqlalchemy import delete, select, update
 
 from spanjudge.store.columns import utc
 from spanjudge.store.compiled import Prepared
-from spanjudge.store.schema.results import pauses
+from spanjudge.store.schema.engine import pauses
 from spanjudge.store.transaction import Transaction
 
 RETRY_SECONDS = 15

@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 
 from spanjudge.store.columns import utc
 from spanjudge.store.compiled import Bulk
-from spanjudge.store.schema.traffic import projects, sessions, traces
+from spanjudge.store.schema.engine import projects, sessions, traces
 from spanjudge.store.transaction import Transaction
 
 JUDGE_PREFIX = "judge:"

@@ -8,8 +8,7 @@ from sqlalchemy import delete, insert, select
 from spanjudge.store.compiled import Prepared
 from spanjudge.store.engine.annotations import Annotation, annotation_of
 from spanjudge.store.engine.targets import Target, TargetType
-from spanjudge.store.schema.feedback import revisits
-from spanjudge.store.schema.results import annotations
+from spanjudge.store.schema.engine import annotations, revisits
 from spanjudge.store.transaction import Transaction
 
 column = revisits.c

@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, case, delete, func, literal, select, union_all
 from spanjudge.store.columns import utc
 from spanjudge.store.compiled import Bulk, Prepared
 from spanjudge.store.engine.series import Series
-from spanjudge.store.schema.rollups import cluster_sums, failures, rollups, series_days
+from spanjudge.store.schema.engine import cluster_sums, failures, rollups, series_days
 from spanjudge.store.transaction import Transaction
 
 MINUTE, DAY = 60, 86_400

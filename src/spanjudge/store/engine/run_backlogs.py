@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import case, func, select, update
 
 from spanjudge.store.engine.runs import RunStatus
-from spanjudge.store.schema.results import runs
+from spanjudge.store.schema.engine import runs
 from spanjudge.store.transaction import Transaction
 
 ANY_ERROR = "any error"

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from sqlalchemy import select
 
 from spanjudge.store.engine.runs import RunStatus
-from spanjudge.store.schema.results import runs
+from spanjudge.store.schema.engine import runs
 from spanjudge.store.transaction import Transaction
 
 column = runs.c

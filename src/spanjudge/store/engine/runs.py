@@ -13,7 +13,7 @@ from spanjudge.store.engine import leases
 from spanjudge.store.engine.funnels import PENDING, FunnelBucket, FunnelState
 from spanjudge.store.engine.targets import Part, Target
 from spanjudge.store.schema.catalog import attachments
-from spanjudge.store.schema.results import backfills, runs
+from spanjudge.store.schema.engine import backfills, runs
 from spanjudge.store.transaction import Transaction
 
 column = runs.c

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import bindparam, delete, select
 
 from spanjudge.store.compiled import Bulk, Prepared
-from spanjudge.store.schema.results import spending
+from spanjudge.store.schema.engine import spending
 from spanjudge.store.transaction import Transaction
 
 DAY = 86_400

@@ -11,7 +11,7 @@ from spanjudge.store.columns import AnyText, escaped
 from spanjudge.store.compiled import Among, Bulk, Prepared
 from spanjudge.store.database import WriteConflictError
 from spanjudge.store.engine.targets import MAX_TURNS, Part, Target, TargetType
-from spanjudge.store.schema import traffic as schema
+from spanjudge.store.schema import engine as schema
 from spanjudge.store.transaction import Transaction
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, delete, func, select, update
 
 from spanjudge.store.compiled import Bulk, Prepared
-from spanjudge.store.schema.traffic import watermarks
+from spanjudge.store.schema.engine import watermarks
 from spanjudge.store.transaction import Transaction
 
 column = watermarks.c

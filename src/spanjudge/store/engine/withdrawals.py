@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import delete
 
 from spanjudge.store.columns import to_json, utc
-from spanjudge.store.schema.outbox import withdrawals
+from spanjudge.store.schema.engine import withdrawals
 from spanjudge.store.transaction import Transaction
 
 column = withdrawals.c

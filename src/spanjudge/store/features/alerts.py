@@ -8,8 +8,8 @@ from sqlalchemy import delete, func, select
 
 from spanjudge.store.columns import utc
 from spanjudge.store.engine.runs import RunStatus
-from spanjudge.store.schema.alerts import alert_firings, alert_states
-from spanjudge.store.schema.results import backfills, runs
+from spanjudge.store.schema.engine import backfills, runs
+from spanjudge.store.schema.features import alert_firings, alert_states
 from spanjudge.store.transaction import Transaction
 
 _RUNS_READ = 1000

@@ -12,7 +12,7 @@ from spanjudge.store.columns import utc
 from spanjudge.store.compiled import Prepared
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.engine.traffic import TraceRow
-from spanjudge.store.schema.results import backfills, runs
+from spanjudge.store.schema.engine import backfills, runs
 from spanjudge.store.transaction import Transaction
 
 column = backfills.c

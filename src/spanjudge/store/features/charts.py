@@ -10,7 +10,7 @@ from spanjudge.store.columns import to_json
 from spanjudge.store.engine.annotations import Annotation, annotation_of
 from spanjudge.store.engine.cluster_sums import is_feedback
 from spanjudge.store.engine.series import BUILT_IN_DIMENSIONS, METADATA_PREFIX, NO_VALUE, Series
-from spanjudge.store.schema.results import annotations as tables
+from spanjudge.store.schema.engine import annotations as tables
 from spanjudge.store.transaction import Transaction
 
 CaseOrder = Literal["lowest", "highest", "newest"]

@@ -11,7 +11,7 @@ from sqlalchemy import bindparam, delete, func, select, update
 from spanjudge.store.columns import to_json
 from spanjudge.store.compiled import Prepared
 from spanjudge.store.engine.targets import TargetType
-from spanjudge.store.schema.feedback import early_feedback
+from spanjudge.store.schema.features import early_feedback
 from spanjudge.store.transaction import Transaction
 
 column = early_feedback.c

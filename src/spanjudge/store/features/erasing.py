@@ -17,12 +17,21 @@ from spanjudge.store.engine.targets import Target, session_key
 from spanjudge.store.engine.traffic import Row, split_ids
 from spanjudge.store.engine.withdrawals import AnnotationIdentity
 from spanjudge.store.features import datasets
-from spanjudge.store.schema.datasets import examples
-from spanjudge.store.schema.feedback import early_feedback, revisits
-from spanjudge.store.schema.outbox import outbox, withdrawals
-from spanjudge.store.schema.results import annotations, funnel_counts, runs
-from spanjudge.store.schema.rollups import failures, series_days
-from spanjudge.store.schema.traffic import projects, sessions, traces, unkept_periods
+from spanjudge.store.schema.engine import (
+    annotations,
+    failures,
+    funnel_counts,
+    outbox,
+    projects,
+    revisits,
+    runs,
+    series_days,
+    sessions,
+    traces,
+    unkept_periods,
+    withdrawals,
+)
+from spanjudge.store.schema.features import early_feedback, examples
 from spanjudge.store.transaction import AnyRow, Transaction
 
 ROWS_PER_STEP = 1000

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Subquery, func, select
 
 from spanjudge.store.engine.runs import RunStatus
-from spanjudge.store.schema.results import runs
-from spanjudge.store.schema.traffic import traces
+from spanjudge.store.schema.engine import runs, traces
 from spanjudge.store.transaction import Transaction
 
 _RUNS_SEARCHED = 20_000

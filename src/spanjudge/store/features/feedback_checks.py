@@ -8,8 +8,8 @@ from sqlalchemy import bindparam, delete, select, update
 from spanjudge.store.compiled import Bulk, Prepared
 from spanjudge.store.engine.annotations import Annotation, annotation_of, row_ids, split_id
 from spanjudge.store.engine.targets import TargetType
-from spanjudge.store.schema.feedback import feedback_checks
-from spanjudge.store.schema.results import annotations as tables
+from spanjudge.store.schema.engine import annotations as tables
+from spanjudge.store.schema.features import feedback_checks
 from spanjudge.store.transaction import Transaction
 
 column = feedback_checks.c

@@ -13,10 +13,19 @@ from spanjudge.store.columns import utc
 from spanjudge.store.engine.spending import DAY, day_of
 from spanjudge.store.engine.targets import session_key
 from spanjudge.store.engine.traffic import ContainerRow, Row, SessionRow, TraceRow
-from spanjudge.store.schema.outbox import withdrawals
-from spanjudge.store.schema.results import annotations, backfills, runs, spending
-from spanjudge.store.schema.rollups import series_days
-from spanjudge.store.schema.traffic import fragments, projects, sessions, span_blocks, traces
+from spanjudge.store.schema.engine import (
+    annotations,
+    backfills,
+    fragments,
+    projects,
+    runs,
+    series_days,
+    sessions,
+    span_blocks,
+    spending,
+    traces,
+    withdrawals,
+)
 from spanjudge.store.transaction import AnyRow, Transaction
 
 ROWS_PER_STEP = 500

@@ -9,8 +9,8 @@ from sqlalchemy import select
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.engine.targets import Part, Target
 from spanjudge.store.features.datasets import ORIGIN_ID
-from spanjudge.store.schema.datasets import examples, experiments, trials
-from spanjudge.store.schema.results import annotations, runs
+from spanjudge.store.schema.engine import annotations, runs
+from spanjudge.store.schema.features import examples, experiments, trials
 from spanjudge.store.transaction import Transaction
 
 column = runs.c

@@ -7,9 +7,8 @@ from sqlalchemy import Table, Text, and_, case, func, or_, select, true
 
 from spanjudge.store.engine.annotations import Annotation, AnnotationFilter, annotation_of
 from spanjudge.store.engine.targets import Target, TargetType
-from spanjudge.store.schema.feedback import revisits
-from spanjudge.store.schema.results import annotations as tables
-from spanjudge.store.schema.traffic import traces
+from spanjudge.store.schema.engine import annotations as tables
+from spanjudge.store.schema.engine import revisits, traces
 from spanjudge.store.transaction import Transaction
 
 TraceOrSession = Literal["trace", "session"]

@@ -7,7 +7,7 @@ from sqlalchemy import Double, bindparam, case, func, insert, literal, select, u
 
 from spanjudge.store.engine.leases import JobQueue
 from spanjudge.store.engine.runs import RunStatus
-from spanjudge.store.schema.datasets import examples, trials
+from spanjudge.store.schema.features import examples, trials
 from spanjudge.store.transaction import Transaction
 
 TASK = 0

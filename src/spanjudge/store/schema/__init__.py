@@ -4,17 +4,8 @@ Times that schedule work are seconds since 1970 on the database's clock. Times t
 are timestamps.
 """
 
-from spanjudge.store.schema import (  # noqa: F401 (each adds its tables to `metadata`)
-    access,
-    alerts,
-    catalog,
-    datasets,
-    feedback,
-    outbox,
-    results,
-    rollups,
-    traffic,
-)
+# Each of these adds its tables to `metadata`.
+from spanjudge.store.schema import catalog, engine, features, keys  # noqa: F401
 from spanjudge.store.schema.base import metadata
 
 __all__ = ["metadata"]

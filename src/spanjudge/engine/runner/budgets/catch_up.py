@@ -28,32 +28,28 @@ INTERVAL_SECONDS = 5
 _RUNS_PER_STEP = 500
 
 
-class CatchUp:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-
-    async def step(self, *, expects_traffic: bool = True) -> bool:
-        """Returns True if it restored a run. If it `expects_traffic`, it keeps budget for that."""
-        database = self._context.database
+async def restore_paced_runs(context: Context, *, expects_traffic: bool = True) -> bool:
+    """Returns True if it restored a run. If it `expects_traffic`, it keeps budget for that."""
+    database = context.database
+    async with database.read() as tx:
+        if not (paced := await paced_runs.attachment_ids(tx)):
+            return False
+        catalog = await context.catalog.current(tx)
+    judges = [x for key in paced if (x := catalog.by_id.get(key)) and x.spec.enabled]
+    restored = False
+    for judge in (each for each in judges if each.judge):
+        owner = pacing.budget_owner(judge, catalog)
+        if owner is not judge and owner.id in paced:  # Live traffic first.
+            continue
+        await asyncio.to_thread(judge.warm_up)
         async with database.read() as tx:
-            if not (paced := await paced_runs.attachment_ids(tx)):
-                return False
-            catalog = await self._context.catalog.current(tx)
-        judges = [x for key in paced if (x := catalog.by_id.get(key)) and x.spec.enabled]
-        restored = False
-        for judge in (each for each in judges if each.judge):
-            owner = pacing.budget_owner(judge, catalog)
-            if owner is not judge and owner.id in paced:  # Live traffic first.
-                continue
-            await asyncio.to_thread(judge.warm_up)
-            async with database.read() as tx:
-                room = await _calls_to_spare(tx, judge, owner, expects_traffic)
-                oldest = await paced_runs.oldest(tx, judge.id, _RUNS_PER_STEP)
-            if stretch := _within(room, oldest, judge):
-                restored |= await database.write(partial(_restore, judge, stretch, catalog))
-        if restored:
-            self._context.scheduler.runs_queued.set()
-        return restored
+            room = await _calls_to_spare(tx, judge, owner, expects_traffic)
+            oldest = await paced_runs.oldest(tx, judge.id, _RUNS_PER_STEP)
+        if stretch := _within(room, oldest, judge):
+            restored |= await database.write(partial(_restore, judge, stretch, catalog))
+    if restored:
+        context.scheduler.runs_queued.set()
+    return restored
 
 
 async def _calls_to_spare(

@@ -1,12 +1,71 @@
-"""The tables of datasets, and of the experiments on them. Retention leaves them alone."""
+"""The tables of the features: feedback, alerts, datasets and experiments."""
 
 from typing import Any
 
 from sqlalchemy import Column, ForeignKey, Index, Table, UniqueConstraint
-from sqlalchemy.types import JSON, BigInteger, Double, Integer, Text
+from sqlalchemy.types import JSON, BigInteger, Boolean, Double, Integer, LargeBinary, Text
 
 from spanjudge.store.columns import AnyText, ExactJson, UtcTime
 from spanjudge.store.schema.base import key, metadata, numbered, partial_index, required
+
+# Feedback that waits for its target.
+
+early_feedback = numbered(
+    "early_feedback",
+    required("subject", LargeBinary),  # A digest of the target, the name and the identifier.
+    required("project", AnyText),  # Empty if it was not given, and so is `trace_id`.
+    required("trace_id", Text),
+    required("target_type", Text),
+    required("target_id", AnyText),
+    required("size", Integer),
+    required("posted_at", Double),
+    required("due_at", Double),  # When its target is next looked for.
+    required("said", LargeBinary),  # JSON.
+    UniqueConstraint("subject", "project", "trace_id"),
+    Index("early_feedback_due", "due_at", "size"),
+)
+
+# Feedback whose target may still get spans that change its model, service or metadata.
+feedback_checks = Table(
+    "feedback_checks",
+    metadata,
+    key("target_type", Text),
+    key("annotation_id", BigInteger),
+    required("revision", Integer),  # Of the trace or session, when it was last read.
+    required("due_at", Double),
+    Index("feedback_checks_due", "due_at"),
+)
+
+# Each alert's state, and the times that it fired.
+
+alert_states = Table(
+    "alert_states",
+    metadata,
+    key("alert_id", BigInteger),
+    required("turn", BigInteger),  # Raised by each check, so that only one replica's is kept.
+    required("checked_at", Double),
+    required("version", Integer),
+    required("is_firing", Boolean),
+    Column("changed_at", Double),  # When it last fired or resolved.
+    required("summary", AnyText),
+    required("memo", JSON),  # What its condition needs in order to resolve it.
+)
+
+alert_firings = Table(
+    "alert_firings",
+    metadata,
+    key("alert_id", BigInteger),
+    key("fired_at", Double),
+    required("project", AnyText),
+    required("definition", JSON),  # As it was then, since the alert may be edited or removed.
+    required("since", BigInteger),  # The start of the traffic or runs that were at fault.
+    required("summary", AnyText),
+    Column("resolved_at", Double),
+    Column("resolution", AnyText),
+    Index("alert_firings_project", "project", "fired_at"),
+)
+
+# Datasets, and the experiments on them. Retention leaves them alone.
 
 
 def _part_of(table: Table) -> tuple[Any, ...]:
