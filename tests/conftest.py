@@ -1,7 +1,9 @@
+import gc
 import logging
 import os
 import shutil
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -22,12 +24,23 @@ pytest_plugins = [
 _SERVER_FIXTURES = {"postgres", "kafka", "start_collector", "local_model", "browser"}
 
 
+def _is_postgres(parameter):
+    """It may also be the path of a stored database, such as `0001.postgres.json.gz`."""
+    return isinstance(parameter, str | Path) and "postgres" in Path(parameter).name.split(".")
+
+
+def pytest_collection_finish():
+    """By default, collecting garbage takes a quarter of the tests' CPU time."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Marks as slow each test that starts a real server or the browser."""
     for item in items:
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        on_postgres = any(isinstance(each, str) and each == "postgres" for each in parameters)
+        on_postgres = any(_is_postgres(each) for each in parameters)
         if on_postgres or _SERVER_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
