@@ -9,7 +9,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanjudge.catalog import InvalidCatalogError, read_catalog
 from spanjudge.config import ConfigError
-from spanjudge.engine.targets.decisions import TOO_LONG_REASON
+from spanjudge.engine.targets.decisions import TOO_MANY_TURNS_REASON
 from spanjudge.engine.targets.payloads import TOO_LARGE_REASON
 from spanjudge.features.dead_letters import replay_letter
 from spanjudge.otlp.files import UnreadableRequest, read_requests
@@ -123,7 +123,7 @@ async def test_turns_of_a_session(app):
     await app.attach(apology("session"))
     await app.send(*(span(n, n, session="everyone") for n in range(1, MAX_TURNS + 2)))
     await app.wait(300)
-    assert await app.funnel() == {"seen": 1, "skipped": 1, "reasons": {TOO_LONG_REASON: 1}}
+    assert await app.funnel() == {"seen": 1, "skipped": 1, "reasons": {TOO_MANY_TURNS_REASON: 1}}
     assert await app.runs() == []
 
 

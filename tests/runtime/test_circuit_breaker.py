@@ -1,4 +1,5 @@
-from spanjudge.runtime.outcomes import CircuitBreaker, Generated, Postponed, Skipped, Unavailable
+from spanjudge.runtime.outcomes import Generated, Postponed, Skipped, Unavailable
+from spanjudge.runtime.retries import CircuitBreaker
 
 OUTAGE = Unavailable("down", "503", None)
 

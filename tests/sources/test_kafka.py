@@ -19,7 +19,7 @@ from spanjudge.engine.intake import batch
 from spanjudge.features.status.status import read_status
 from spanjudge.sources.kafka.connection import KafkaConnection
 from spanjudge.store.engine import dead_letters
-from spanjudge.topologies import faust_app
+from spanjudge.topologies import faust_consumer
 from tests.harness import Harness, eventually, until_equal
 from tests.producing import committed_offset, produce, settings_for
 from tests.traffic import apology, as_json, request, span
@@ -97,8 +97,8 @@ async def test_records_that_the_consumer_drops_are_fetched_again(
         app.consumer.callback = drop_some
         return app
 
-    create_app = faust_app.create_app
-    monkeypatch.setattr(faust_app, "create_app", create_lossy_app)
+    create_app = faust_consumer.create_app
+    monkeypatch.setattr(faust_consumer, "create_app", create_lossy_app)
     settings = settings_for(kafka, topic := create_topic())
     await store.attach(apology("span"))
     await produce(kafka, topic, *(request(span(n, n)) for n in range(1, 8)))
@@ -160,7 +160,7 @@ async def test_a_stalled_partition_holds_verdicts_until_it_is_read(store, kafka,
 async def test_a_consumer_that_never_catches_up_still_gives_verdicts(
     store, kafka, create_topic, monkeypatch
 ):
-    class Slow(faust_app.FaustWorker):
+    class Slow(faust_consumer.FaustWorker):
         def __init__(self, connection, store_records):
             async def only_the_first_half(records):
                 await store_records([each for each in records if each.place.offset < 10])
@@ -169,7 +169,7 @@ async def test_a_consumer_that_never_catches_up_still_gives_verdicts(
 
             super().__init__(connection, only_the_first_half)
 
-    monkeypatch.setattr("spanjudge.topologies.kafka_intake.FaustWorker", Slow)
+    monkeypatch.setattr("spanjudge.topologies.kafka_supervisor.FaustWorker", Slow)
     settings = settings_for(kafka, topic := create_topic())
     await store.attach(apology("trace", idle="10s"))
     an_hour_ago = int(time.time() - 3600) * 1000

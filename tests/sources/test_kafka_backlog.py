@@ -15,7 +15,7 @@ from spanjudge.features.retention.subjects import find_subject
 from spanjudge.otlp.decode import decode_protobuf
 from spanjudge.sources.kafka.lag import LagProbe
 from spanjudge.sources.kafka.reader import KafkaRecord
-from spanjudge.topologies import faust_app, kafka_intake
+from spanjudge.topologies import faust_consumer, kafka_supervisor
 from tests.commands import invoke
 from tests.harness import KAFKA, TOPIC, Harness, until_equal
 from tests.producing import produce, settings_for
@@ -41,7 +41,7 @@ def runs_after_each_record(live, monkeypatch):
     """Records are stored one by one, and readiness looks after each."""
     counts = []
 
-    class OneByOne(faust_app.FaustWorker):
+    class OneByOne(faust_consumer.FaustWorker):
         def __init__(self, connection, store_records):
             async def store(records):
                 for record in records:
@@ -51,7 +51,7 @@ def runs_after_each_record(live, monkeypatch):
 
             super().__init__(connection, store)
 
-    monkeypatch.setattr(kafka_intake, "FaustWorker", OneByOne)
+    monkeypatch.setattr(kafka_supervisor, "FaustWorker", OneByOne)
     return counts
 
 

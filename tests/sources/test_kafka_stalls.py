@@ -12,7 +12,7 @@ from spanjudge.cli.serve import serving
 from spanjudge.config import Topology
 from spanjudge.features.status.status import read_status
 from spanjudge.sources import SourceStuckError
-from spanjudge.topologies import faust_app, kafka_intake
+from spanjudge.topologies import faust_consumer, kafka_supervisor
 from tests.harness import eventually, until_equal
 from tests.producing import produce, settings_for
 from tests.traffic import apology, request, span
@@ -34,7 +34,7 @@ async def consuming(app, settings):
 async def stall(sqlite_app, monkeypatch):
     """Every consumer stores nothing until `stall.ended` is set."""
 
-    class Stalling(faust_app.FaustWorker):
+    class Stalling(faust_consumer.FaustWorker):
         ended, starts = asyncio.Event(), 0
 
         def __init__(self, connection, store_records):
@@ -46,8 +46,8 @@ async def stall(sqlite_app, monkeypatch):
             Stalling.latest = self
             super().__init__(connection, store)
 
-    monkeypatch.setattr(kafka_intake, "FaustWorker", Stalling)
-    monkeypatch.setattr(kafka_intake, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(kafka_supervisor, "FaustWorker", Stalling)
+    monkeypatch.setattr(kafka_supervisor, "_RETRY_SECONDS", 0)
     await sqlite_app.attach(apology("span"))
     return Stalling
 
@@ -59,7 +59,7 @@ async def seen(app):
 async def test_a_stalled_consumer_is_unready_until_it_makes_progress(
     sqlite_app, kafka, create_topic, stall, monkeypatch
 ):
-    monkeypatch.setattr(kafka_intake, "_STALL_MARGIN_SECONDS", -1)
+    monkeypatch.setattr(kafka_supervisor, "_STALL_MARGIN_SECONDS", -1)
     settings = settings_for(kafka, topic := create_topic())
     async with consuming(sqlite_app, settings) as readiness:
         await until_equal(readiness, 200)
@@ -77,8 +77,8 @@ async def test_a_stalled_consumer_is_unready_until_it_makes_progress(
 async def test_a_stall_that_restarts_do_not_fix_ends_the_process(
     sqlite_app, kafka, create_topic, monkeypatch
 ):
-    monkeypatch.setattr(kafka_intake, "_STALL_MARGIN_SECONDS", -2.9)
-    monkeypatch.setattr(kafka_intake, "_MAX_RESTARTS", 0)
+    monkeypatch.setattr(kafka_supervisor, "_STALL_MARGIN_SECONDS", -2.9)
+    monkeypatch.setattr(kafka_supervisor, "_MAX_RESTARTS", 0)
     settings = settings_for(kafka, topic := create_topic())
     await produce(kafka, topic, request(span(1, 1)))
 
@@ -91,7 +91,7 @@ async def test_fetching_pauses_by_bytes_and_what_retention_removes_meanwhile_is_
     sqlite_app, kafka, create_topic, stall, monkeypatch, caplog
 ):
     app, size = sqlite_app, 2**20
-    monkeypatch.setattr(faust_app, "_MAX_BUFFERED_BYTES", 2 * size)
+    monkeypatch.setattr(faust_consumer, "_MAX_BUFFERED_BYTES", 2 * size)
     settings = settings_for(kafka, topic := create_topic())
     await produce(kafka, topic, *(request(span(n, n, output="x" * size)) for n in range(1, 13)))
 

@@ -10,7 +10,7 @@ from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Listing, Page, RowCursor,
 from spanjudge.api.parameters import ATTACHMENT
 from spanjudge.api.stored_traffic import Queued
 from spanjudge.features.backfill.requeue import resume_skipped
-from spanjudge.features.explain.findings import RunRecord
+from spanjudge.features.explain.reasons import RunRecord
 from spanjudge.features.status import attachments
 from spanjudge.features.status.status import SystemStatus, list_projects, read_status
 from spanjudge.runtime.context import Context

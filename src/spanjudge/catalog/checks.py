@@ -28,7 +28,7 @@ from spanjudge.evals import Output
 from spanjudge.store.catalog import KINDS, EntryKey
 
 MAX_ENTRIES = 2000
-"""Of each kind. Every process holds them all, compiled."""
+"""The most entries of each kind. Every process holds them all, compiled."""
 
 _Selectors = dict[str, TargetSelector]
 """The attachments of one project, by name."""

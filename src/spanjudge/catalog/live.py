@@ -53,7 +53,7 @@ class CatalogSnapshot:
     by_id: dict[int, Attachment] = field(default_factory=dict)
     sink_ids: Sequence[int] = ()
     """Kept here because adding a sink raises the revision too, so they cost no query."""
-    readers: dict[tuple[str, TargetType, str], list[int]] = field(default_factory=dict)
+    annotation_readers: dict[tuple[str, TargetType, str], list[int]] = field(default_factory=dict)
     """The ids of the attachments that read an annotation, by its project, level and name."""
     _by_target: dict[tuple[str, TargetType], AttachmentGroup] = field(default_factory=dict)
 
@@ -62,7 +62,9 @@ class CatalogSnapshot:
         spec = attachment.spec
         self._by_target.setdefault((spec.project, spec.target), AttachmentGroup()).add(attachment)
         for name in attachment.annotations_read if spec.enabled else ():
-            self.readers.setdefault((spec.project, spec.target, name), []).append(attachment.id)
+            self.annotation_readers.setdefault((spec.project, spec.target, name), []).append(
+                attachment.id
+            )
 
     def attached_to(self, project: str, target: TargetType) -> AttachmentGroup:
         return self._by_target.get((project, target), _NO_ATTACHMENTS)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from spanjudge.features.explain.explain import Explanation
-from spanjudge.features.explain.findings import Finding
+from spanjudge.features.explain.reasons import Finding
 from spanjudge.store.engine.runs import RunStatus
 
 

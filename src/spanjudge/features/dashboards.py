@@ -24,7 +24,7 @@ from spanjudge.features.charts.series import (
     version_changes,
 )
 from spanjudge.features.charts.timelines import Window
-from spanjudge.features.explain.findings import RunRecord
+from spanjudge.features.explain.reasons import RunRecord
 from spanjudge.features.status.attachments import AttachmentStatus, statuses_of_project
 from spanjudge.features.time_ranges import Moment, viewer_zone
 from spanjudge.runtime.context import Context

@@ -25,7 +25,7 @@ class Context:
         self.scheduler = Scheduler()
 
     async def current_catalog(self) -> CatalogSnapshot:
-        """In a transaction of its own. Within another, use `catalog.current`."""
+        """Reads it in a transaction of its own. Within another, use `catalog.current`."""
         async with self.database.read() as tx:
             return await self.catalog.current(tx)
 

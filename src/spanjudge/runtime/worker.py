@@ -19,7 +19,8 @@ from spanjudge.evals import Spend
 from spanjudge.runtime.batching import Batcher
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.loops import Interval, repeat, retry_while_unavailable
-from spanjudge.runtime.outcomes import CircuitBreaker, Failed, NotCalledError, Outcome, Postponed
+from spanjudge.runtime.outcomes import Failed, NotCalledError, Outcome, Postponed
+from spanjudge.runtime.retries import CircuitBreaker
 from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError, Transaction
 from spanjudge.store.engine.leases import JobQueue, LeasedJob, LeaseKey
 from spanjudge.store.engine.spending import RESERVATION_SECONDS

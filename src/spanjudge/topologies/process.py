@@ -16,7 +16,7 @@ from spanjudge.store import Database
 from spanjudge.topologies.roles import Processors, outbox_loops
 
 if TYPE_CHECKING:
-    from spanjudge.topologies.kafka_intake import KafkaIntake
+    from spanjudge.topologies.kafka_supervisor import KafkaIntake
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ async def run_process(
         processors = await stack.enter_async_context(aclosing(Processors(context)))
         kafka = None
         if topology.kafka and Role.INTAKE in topology.roles:
-            from spanjudge.topologies.kafka_intake import KafkaIntake  # Faust is slow to import.
+            from spanjudge.topologies.kafka_supervisor import (
+                KafkaIntake,  # Faust is slow to import.
+            )
 
             kafka = KafkaIntake(topology.kafka, context, processors.intake)
         await retry_while_unavailable(partial(prepare_database, database))

@@ -10,6 +10,7 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from spanjudge.api.paging import RowCursor
 from spanjudge.config import format_duration
 from spanjudge.engine.runner.judge_traces import is_judge_project, judge_project
+from spanjudge.engine.targets.quiet_period import quiet_period
 from spanjudge.features import dashboards
 from spanjudge.features.charts.cases import CasesQuery, read_case_details
 from spanjudge.features.charts.series import ChartMoment
@@ -124,7 +125,7 @@ def attachment_pages(context: Context) -> APIRouter:
             "attachment/page.html",
             **vars(found),
             project=project,
-            idle=format_duration(found.attachment.spec.quiet_needed()),
+            idle=format_duration(quiet_period(found.attachment.spec)),
             judge_project=judge_project(project, name),
             only=status,
             between={"since": since and since.isoformat(), "until": until and until.isoformat()},

@@ -44,7 +44,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def moment(value: datetime | float | str) -> datetime:
-    """From seconds since 1970 or ISO 8601 text, in UTC."""
+    """Reads seconds since 1970 or ISO 8601 text, as UTC."""
     if isinstance(value, int | float):
         return datetime.fromtimestamp(value, UTC)
     return (datetime.fromisoformat(value) if isinstance(value, str) else value).astimezone(UTC)

@@ -142,8 +142,3 @@ class AttachmentSpec(StrictModel):
         if _NARROW_TO_WIDE.index(annotate) < _NARROW_TO_WIDE.index(target):
             raise ValueError(f"a verdict on a {target} cannot be put on a {annotate}")
         return annotate
-
-    def quiet_needed(self, has_root: bool = True) -> float:
-        """The seconds without a new span after which a target is ready."""
-        idle = DEFAULT_IDLE[self.target] if self.idle is None else self.idle
-        return idle if has_root else max(idle, self.root_wait)

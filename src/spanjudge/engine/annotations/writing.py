@@ -100,7 +100,9 @@ async def subtract_failures(tx: Transaction, removed: Sequence[Failure]) -> None
 
 async def _publish(tx: Transaction, catalog: CatalogSnapshot, changes: AnnotationChanges) -> None:
     """Queues each change for the attachments that read the annotation, and for the sinks."""
-    if not (catalog.readers or catalog.sink_ids) or not (events := list(_events(changes))):
+    if not (catalog.annotation_readers or catalog.sink_ids) or not (
+        events := list(_events(changes))
+    ):
         return
     await revisits.queue(tx, (each for _, x in events for each in _revisits(catalog, x)))
     if catalog.sink_ids:
@@ -129,7 +131,7 @@ def _revisits(catalog: CatalogSnapshot, annotation: Annotation) -> Iterator[Revi
     """Asks each attachment that reads the annotation to decide on its target again."""
     scope = (annotation.project, annotation.target_type)
     ids = (annotation.trace_id, annotation.span_id, annotation.session_id)
-    for attachment_id in catalog.readers.get((*scope, annotation.name), ()):
+    for attachment_id in catalog.annotation_readers.get((*scope, annotation.name), ()):
         yield Revisit(attachment_id, *scope, *ids, not annotation.is_verdict)
 
 

@@ -41,7 +41,9 @@ class IntakeBatch:
         self.catalog = catalog
         self._source = source
         self._topology = topology
-        self._filtered = {key: x for each in deliveries for key, x in each.decisions.items()}
+        self._filter_decisions = {
+            key: x for each in deliveries for key, x in each.decisions.items()
+        }
         self._packer = FragmentPacker()
         self._sampled_out = SampledOutCounter()
         self._ready_spans: list[tuple[Attachment, TraceRow, bytes]] = []
@@ -114,7 +116,7 @@ class IntakeBatch:
         """Returns the seconds since the arrival before."""
         pause = arrival - row.last_arrival
         row.last_arrival = max(row.last_arrival, arrival)
-        # Kafka is the source that can lag, so a target that waits on it goes on doing so.
+        # Kafka can lag, so a row that waits on its watermark keeps to it even if OTLP spans come.
         if row.due_at is None or self._source != RECEIVERS:
             row.source = self._source
         return pause
@@ -163,10 +165,10 @@ class IntakeBatch:
             decisions = Decisions(trace, SPAN, attachment.id, self.deltas)
             if decisions.is_stored:
                 decisions.count_resumption(attachment, pause)
-                with_runs = not is_in or (
+                redo_runs = not is_in or (
                     has_new_session and attachment.annotation_level == "session"
                 )
-                self.reopened += decisions.wait_again(attachment, with_runs=with_runs)
+                self.reopened += decisions.wait_again(attachment, redo_runs=redo_runs)
             if decisions.is_stored or is_in:
                 decisions.add_spans([Decision.WAITING if is_in else Decision.UNSEEN] * len(new))
 
@@ -174,7 +176,7 @@ class IntakeBatch:
         self, trace: TraceRow, attachment: Attachment, spans: dict[bytes, RawSpan]
     ) -> None:
         decisions = [
-            self._filtered[attachment.id, span] if attachment.filter else Decision.RUN
+            self._filter_decisions[attachment.id, span] if attachment.filter else Decision.RUN
             for span in spans.values()
         ]
         if attachment.is_too_old_to_judge(trace.last_arrival):

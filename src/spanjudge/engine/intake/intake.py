@@ -1,4 +1,4 @@
-"""The first transaction, which turns delivered spans into stored traces and queued runs."""
+"""The intake transaction, which turns delivered spans into stored traces and queued runs."""
 
 import asyncio
 import time
@@ -47,9 +47,9 @@ Result = TypeVar("Result")
 
 HEARTBEAT_SECONDS = 0.5
 SMALL_BYTES = 2 * 2**20
-"""So much plain protobuf is decoded quickly enough to need no thread."""
+"""Up to this size, plain protobuf is decoded quickly enough to need no thread."""
 _STALL_SECONDS = 1.0
-"""A request that takes longer holds the receivers' watermark, and a longer gap is an outage."""
+"""A slower request stops the receivers' watermark, and a longer gap in it is an outage."""
 
 
 class Intake:
@@ -134,7 +134,7 @@ class Intake:
         await self._store_traces(tx, batch, arrived, drops, limiter)
         await self._store_sessions(tx, batch)
         await remove_from_funnels(tx, batch.reopened, batch.deltas)
-        await runs.queue(tx, span_runs := batch.span_runs(), places={})
+        await runs.queue(tx, span_runs := batch.span_runs())
         letters = (each.dead_letters(source, limiter.rejections(each.split)) for each in kept)
         await dead_letters.add(tx, list(chain.from_iterable(letters)))
         await watermarks.advance(tx, progress)

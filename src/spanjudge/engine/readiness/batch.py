@@ -77,12 +77,14 @@ class ReadinessBatch:
                 later.append(due_at)
             elif attachment is None:
                 self._decide_waiting(decisions, container, Decision.INACTIVE)
-            elif decision := self._without_spans(decisions, attachment, container, sampler):
+            elif decision := self._decision_without_spans(
+                decisions, attachment, container, sampler
+            ):
                 self._decide_waiting(decisions, container, decision)
             else:
                 targets = decisions.open_targets(attachment)
                 result = self._filters.get(row, container, attachment, targets, self.annotations)
-                if result is None:
+                if result is None:  # It is now requested, and runs after this transaction.
                     later.append(mark.time + self._filters.lease_seconds)
                     continue
                 self._decide_by_filter(decisions, targets, result)
@@ -106,7 +108,7 @@ class ReadinessBatch:
     def may_have_verdict(self, attachment_id: int, target: Target) -> bool:
         return target.revision > 1 or attachment_id in self._reopenings
 
-    def _without_spans(
+    def _decision_without_spans(
         self, decisions: Decisions, attachment: Attachment, container: Target, sampler: Sampler
     ) -> Decision | None:
         """Returns one decision for all of the row's targets, if no span need be read for it."""
@@ -116,7 +118,7 @@ class ReadinessBatch:
         if row.expired_at:
             return Decision.EXPIRED
         if container.is_too_long:
-            return Decision.TOO_LONG
+            return Decision.TOO_MANY_TURNS
         if is_partly_kept(row) and attachment.needs_all_spans:
             return Decision.TRACES_NOT_KEPT if kind is SESSION else Decision.SPANS_NOT_KEPT
         # A session has no parts when its only trace turned out to belong to another.

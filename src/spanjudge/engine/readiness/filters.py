@@ -117,7 +117,7 @@ def _run_filter(
         if container is None:  # As when a late span has put an expired trace into this session.
             return Decision.EXPIRED
         if (payload := kind.payload_within(container, kind.target_at(request.row, index))) is None:
-            return Decision.CUT
+            return Decision.SPAN_CUT
         return filter_decision(attachment, payload, container, inputs[index], is_cut=is_cut)
 
     decisions = {index: decide(index) for index in inputs}

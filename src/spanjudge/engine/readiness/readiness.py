@@ -45,7 +45,7 @@ class Readiness:
     async def _decide_due(
         self, row_type: type[TraceRow] | type[SessionRow], mark: Watermark
     ) -> bool:
-        """One transaction decides all that needs no spans, and leases the rest.
+        """One transaction decides all that needs no spans, and puts off the other rows for a lease.
 
         Filters then run with no lock held, and a transaction for each group applies them. A crash
         in between leaves those rows waiting, and they are due again when the lease ends.
@@ -78,7 +78,7 @@ class Readiness:
 
 async def decide_rows(tx: Transaction, batch: ReadinessBatch, rows: Sequence[ContainerRow]) -> None:
     """Writes the decisions, runs and counts of locked rows, all of one type. It reads no span."""
-    if batch.catalog.readers:
+    if batch.catalog.annotation_readers:
         batch.annotations = await TargetAnnotations.read(tx, batch.annotation_readers(rows))
     for row, container in zip(rows, await traffic.targets_of(tx, rows), strict=True):
         batch.decide(row, container)
@@ -118,6 +118,8 @@ async def _replace_runs(tx: Transaction, batch: ReadinessBatch) -> None:
         batch.deltas.move(attachment_id, bucket, None)
     ended = [r for r in older if r.status == RunStatus.QUEUED or r.verdict_key not in judged_again]
     await runs.supersede(tx, [run.id for run in ended])
-    await runs.queue(tx, batch.runs, places={run.verdict_key: run.claimable_at for run in ended})
+    await runs.queue(
+        tx, batch.runs, queue_times={run.verdict_key: run.claimable_at for run in ended}
+    )
     for attachment_id, bucket in await runs.uncount(tx, batch.outdated):
         batch.deltas.move(attachment_id, bucket, None)

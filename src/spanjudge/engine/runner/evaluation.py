@@ -22,7 +22,7 @@ from spanjudge.engine.runner.budgets.reservations import (
     call_metered,
 )
 from spanjudge.engine.runner.judge_traces import is_judge_project
-from spanjudge.engine.targets.decisions import EXPIRED_REASON, TOO_LONG_REASON
+from spanjudge.engine.targets.decisions import EXPIRED_REASON, TOO_MANY_TURNS_REASON
 from spanjudge.engine.targets.loading import LoadedTarget
 from spanjudge.engine.targets.payloads import TOO_LARGE_REASON, PayloadCutError
 from spanjudge.evals import LLM, EvaluationError, Missing, Score, Spend
@@ -65,7 +65,7 @@ def bind_target(attachment: Attachment, loaded: LoadedTarget) -> BoundTarget | N
     if not loaded.is_whole:
         return Skipped(EXPIRED_REASON)
     if target.is_too_long:
-        return Skipped(TOO_LONG_REASON)
+        return Skipped(TOO_MANY_TURNS_REASON)
     if loaded.cut and not attachment.judge:  # A judge's input is cut to its model's size anyway.
         return Skipped(TOO_LARGE_REASON)
     if attachment.annotation_level == "session" and target.session_id is None:
@@ -182,7 +182,7 @@ def _terms(attachment: Attachment, owner: Attachment, run: Run | None) -> CallTe
     terms = CallTerms(budget, judge.llm, marker=judge.marker, is_preview=run is None)
     if run and run.backfill_id:
         terms.priority = Priority.BACKGROUND
-    # A run that was asked for by hand is not paced, nor is one that catching up has restored.
+    # Pacing skips no run that someone asked for, nor one that catching up has queued again.
     elif run and run.rho < run.sampling_rate and run.unpaced_rate is None:
         terms.sampling = (run.rho, attachment.spec.sampling_rate)
         if owner is not attachment:
@@ -192,7 +192,7 @@ def _terms(attachment: Attachment, owner: Attachment, run: Run | None) -> CallTe
 
 def _is_too_costly(run: Run, meter: SpendMeter) -> bool:
     """Whether an input that times out while others are answered should get no further call."""
-    if not (meter.timed_out_alone and run.calls and run.attempts > 1):
+    if not (meter.timed_out_among_answers and run.calls and run.attempts > 1):
         return False
     spent = Spend(run.calls, run.input_tokens or 0, run.output_tokens or 0, run.cost) + meter.spent
     return pacing.share_used(pacing.amount_of(spent), meter.terms.budget) > pacing.SHARE_AT_RISK

@@ -15,8 +15,8 @@ from spanjudge.engine.annotations.writing import write_verdicts
 from spanjudge.engine.runner.budgets.reservations import Attempt
 from spanjudge.engine.runner.evaluation import PreparedCall
 from spanjudge.otlp.spans import RawSpan
-from spanjudge.runtime import outcomes
 from spanjudge.runtime.outcomes import Failed, NoResult, Paused, Reused, Scored, Skipped
+from spanjudge.runtime.retries import MAX_ERROR, MAX_REASON, retry_or_end
 from spanjudge.runtime.worker import JobResult
 from spanjudge.store import Transaction
 from spanjudge.store.engine import funnels, pauses, runs
@@ -43,7 +43,7 @@ class RunResult(JobResult[Run]):
     """None if the attachment is no longer active."""
     verdict: Verdict | None = None
     template: Annotation | None = None
-    """What the run would have annotated. Charts date and split a failure by it."""
+    """What the run would have annotated. It gives a failure its time and dimensions in charts."""
     paced_rate: float | None = None
     spans: Sequence[RawSpan] = ()
     """The judge's own trace."""
@@ -80,7 +80,7 @@ async def record(
     settings: RunnerSettings,
     catalog: CatalogSnapshot,
 ) -> None:
-    """The second of the two transactions: annotations, outcomes and counts, all or none.
+    """The recording transaction: annotations, outcomes and counts, all or none.
 
     A crash before the commit leaves the runs leased, and another runner takes them when the leases
     end. A runner that has lost a lease writes nothing for that run. A finished run takes the lease
@@ -125,7 +125,7 @@ async def record(
     await write_verdicts(tx, catalog, written=verdicts, stale=stale, failed=failed)
     paused = {x.job.attachment_id: x.outcome for x in results if isinstance(x.outcome, Paused)}
     for attachment_id in sorted(paused):
-        await pauses.pause(tx, attachment_id, paused[attachment_id].reason[: outcomes.MAX_ERROR])
+        await pauses.pause(tx, attachment_id, paused[attachment_id].reason[:MAX_ERROR])
     await funnels.apply(tx, deltas)
 
 
@@ -162,7 +162,7 @@ def _update_for(result: RunResult, settings: RunnerSettings, now: float) -> RunU
         evaluator=attachment.evaluator.name if attachment else None,
         evaluator_version=attachment.evaluator.version if attachment else None,
         prompt_version=attachment.resolved.prompt_version if attachment else None,
-        label=first.label and first.label[: outcomes.MAX_REASON] if first else None,
+        label=first.label and first.label[:MAX_REASON] if first else None,
         score=first.score if first else None,
         reused=isinstance(outcome, Reused),
         calls=_sum(run.calls, spent and spent.calls),
@@ -172,7 +172,7 @@ def _update_for(result: RunResult, settings: RunnerSettings, now: float) -> RunU
         judge_trace_id=_trace_id(result.spans) or run.judge_trace_id,
     )
     if isinstance(outcome, NoResult):
-        return update._replace(**outcomes.retry_or_end(run, outcome, settings, now))
+        return update._replace(**retry_or_end(run, outcome, settings, now))
     return update
 
 

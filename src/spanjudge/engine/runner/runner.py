@@ -1,7 +1,8 @@
 """The runner claims queued runs, has their targets evaluated, and has the results recorded.
 
-Each attachment with work gets a lane, so that no attachment waits on another. Lanes take turns at
-the database and at the threads, one batch at a time.
+Each attachment with work gets a lane, so that a slow evaluator holds up no other. Lanes take turns
+at the database and at the threads. `runtime/worker.py` renews their leases, and hands each batch of
+results to `RunLane.write`.
 """
 
 import asyncio
@@ -30,7 +31,8 @@ from spanjudge.evals import LLM
 from spanjudge.runtime.batching import in_slices
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.loops import retry_while_unavailable, wait_for
-from spanjudge.runtime.outcomes import CircuitBreaker, NotCalledError, Paused, Skipped
+from spanjudge.runtime.outcomes import NotCalledError, Paused, Skipped
+from spanjudge.runtime.retries import CircuitBreaker
 from spanjudge.runtime.worker import Lane, LeasedWorker, Spawn
 from spanjudge.store import Transaction
 from spanjudge.store.engine import annotations, pauses, runs
@@ -127,7 +129,7 @@ class RunLane(Lane[Run, RunResult]):
     async def run(self, gather_seconds: float = 0) -> None:
         """Returns when there is nothing to claim and nothing under way.
 
-        After a short batch it lets runs gather, since two commits cost as much as many runs.
+        After a short batch it waits for more runs, so that they share the cost of the commits.
         """
         with self.releasing_on_error(self.unfinished.values()):
             async with asyncio.TaskGroup() as calls:

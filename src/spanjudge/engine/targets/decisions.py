@@ -30,7 +30,7 @@ INACTIVE_REASON = "the attachment was disabled, removed or given another target"
 EXPIRED_REASON = (
     "some of its spans have expired (retention.spans), and a part is never judged for the whole"
 )
-TOO_LONG_REASON = f"the session has more than {MAX_TURNS:,} turns"
+TOO_MANY_TURNS_REASON = f"the session has more than {MAX_TURNS:,} turns"
 
 _PARTLY_KEPT = "partly_kept"
 _MANUAL = "by_hand"
@@ -48,11 +48,11 @@ class Decision(StrEnum):
     RUN = "r"
     """The target has a run, whose status says where the funnel counts it."""
     INACTIVE = "i"
-    CUT = "c"
+    SPAN_CUT = "c"
     FILTER_FAILED = "x"
     TOO_OLD = "o"
     EXPIRED = "e"
-    TOO_LONG = "l"
+    TOO_MANY_TURNS = "l"
     TRACES_NOT_KEPT = "p"
     TOO_LARGE = "b"
     SPANS_NOT_KEPT = "k"
@@ -69,10 +69,10 @@ FUNNEL_BUCKETS: Mapping[str, FunnelBucket | None] = {
     Decision.FILTERED_OUT: funnels.FILTERED_OUT,
     Decision.RUN: funnels.PENDING,
     Decision.INACTIVE: _skipped(INACTIVE_REASON),
-    Decision.CUT: _skipped("the span was cut from a trace over the payload limit"),
+    Decision.SPAN_CUT: _skipped("the span was cut from a trace over the payload limit"),
     Decision.TOO_OLD: _skipped("it reached Kafka over an hour before the judge was attached"),
     Decision.EXPIRED: _skipped(EXPIRED_REASON),
-    Decision.TOO_LONG: _skipped(TOO_LONG_REASON),
+    Decision.TOO_MANY_TURNS: _skipped(TOO_MANY_TURNS_REASON),
     Decision.TOO_LARGE: _skipped(TOO_LARGE_REASON),
     Decision.TRACES_NOT_KEPT: _skipped(
         "some of its traces came while it was in no sample, and were not kept"
@@ -152,7 +152,7 @@ class Decisions:
     # Transitions, in the order of a target's life.
 
     def arrive(self, *, is_sampled: bool) -> None:
-        """A trace or session that has not been in the sample starts to wait, or stays out."""
+        """The first decision on a trace or session: it waits if sampled, or is sampled out."""
         self._write(Decision.WAITING if is_sampled else Decision.SAMPLED_OUT)
 
     def add_spans(self, decisions: Sequence[Decision]) -> None:
@@ -176,12 +176,12 @@ class Decisions:
         elif pause >= self.quiet_needed(attachment):
             self._set(_RESUMED, (self._get(_RESUMED) or 0) + 1)
 
-    def wait_again(self, attachment: Attachment, *, with_runs: bool = False) -> list[str]:
+    def wait_again(self, attachment: Attachment, *, redo_runs: bool = False) -> list[str]:
         """After new spans, what was decided waits again. Returns the verdict keys that had a run.
 
-        A run stands if the new spans cannot change its input, unless `with_runs` is set.
+        A run stands if the new spans cannot change its input, unless `redo_runs` is set.
         """
-        if not (with_runs or self.kind.reads_container(attachment)):
+        if not (redo_runs or self.kind.reads_container(attachment)):
             self._write(self._letters.translate(_ALL_BUT_RUNS_WAIT))
             return []
         had_runs = self.targets_with(Decision.RUN) if Decision.RUN in self._letters else {}
@@ -211,7 +211,7 @@ class Decisions:
             self._write(Decision.UNSEEN * len(self._letters))
 
     def _write(self, letters: str, since: float | None = None) -> None:
-        """A target that leaves RUN stays in the funnel here: only its run knows the bucket."""
+        """For a target that leaves RUN, the caller subtracts the old count by its run's status."""
         assert self._deltas is not None
         stored = self._letters
         unchanged = len(stored) if letters.startswith(stored) else 0

@@ -11,13 +11,10 @@ from typing import ClassVar
 from spanjudge.catalog import Attachment
 from spanjudge.engine.targets.fragments import LocatedTarget
 from spanjudge.engine.targets.payloads import PayloadReader
+from spanjudge.engine.targets.quiet_period import quiet_period
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.store.engine.targets import Part, Target, TargetType
 from spanjudge.store.engine.traffic import ContainerRow, SessionRow, TraceRow
-
-# How often a target may go on after it was taken for quiet, before it must be quiet for longer.
-_PAID_RESUMPTIONS = 1
-_FREE_RESUMPTIONS = 5
 
 
 class TargetKind(ABC):
@@ -42,7 +39,7 @@ class TargetKind(ABC):
         return [self.target_at(row, index) for index in range(self.count_in(row))]
 
     def with_content(self, target: Target, container: Target, revision: int = 0) -> Target:
-        """Adds the fragments that a run must read. `revision` brought a span that is read alone."""
+        """Adds the fragments that a run must read. With `revision`, a span reads only that one."""
         return container
 
     def reads_container(self, attachment: Attachment) -> bool:
@@ -60,14 +57,9 @@ class TargetKind(ABC):
         return [container]
 
     def quiet_needed(self, row: ContainerRow, attachment: Attachment, resumptions: int) -> float:
-        """Returns the seconds with no new span after which the row's targets are ready.
-
-        They double for a target that keeps resuming, or each step would cost all those before it.
-        """
-        quiet = attachment.spec.quiet_needed(row.has_root)
-        pays_again = resumptions and attachment.judge and self.reads_container(attachment)
-        doublings = resumptions - (_PAID_RESUMPTIONS if pays_again else _FREE_RESUMPTIONS)
-        return max(quiet, 1) * 2.0**doublings if doublings > 0 else quiet
+        """Returns the seconds with no new span after which the row's targets are ready."""
+        is_paid = bool(resumptions and attachment.judge and self.reads_container(attachment))
+        return quiet_period(attachment.spec, row.has_root, resumptions, is_paid=is_paid)
 
     def ready_at(
         self, row: ContainerRow, attachment: Attachment, waiting_since: float, resumptions: int

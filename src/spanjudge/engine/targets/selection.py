@@ -21,7 +21,10 @@ logger = logging.getLogger(__name__)
 
 
 class Sampler:
-    """Samples one trace or session for any number of attachments, hashing once for each cohort."""
+    """Samples one trace or session for any number of attachments, hashing once for each cohort.
+
+    The hash, `rho`, is the target's position between 0 and 1. It is sampled at any higher rate.
+    """
 
     __slots__ = ("_by_cohort", "_id")
 
@@ -149,5 +152,5 @@ def new_run(attachment: Attachment, target: Target, backfill_id: int = 0) -> New
 
 
 def manual_run(attachment: Attachment, target: Target) -> NewRun:
-    """A target that someone asked for stands for no others, so its sampling rate is 1."""
+    """A target that someone asked for was not sampled, so its weight is 1."""
     return new_run(attachment, target)._replace(sampling_rate=1, rho=1)

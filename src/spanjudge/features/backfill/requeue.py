@@ -51,7 +51,7 @@ async def run_one(context: Context, project: str, name: str, found: FoundTarget)
         reopened = await reopen(tx, attachment, decisions, chosen, had_runs)
         decisions.decide(dict.fromkeys(reopened, Decision.RUN))
         await remove_from_funnels(tx, had_runs, deltas)
-        await runs.queue(tx, [manual_run(attachment, chosen[x]) for x in reopened], places={})
+        await runs.queue(tx, [manual_run(attachment, chosen[x]) for x in reopened])
         await traffic.save_decisions(tx, rows)
         await funnels.apply(tx, deltas)
 

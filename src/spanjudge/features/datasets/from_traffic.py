@@ -110,9 +110,9 @@ async def _add_by_id(
                 continue
             # A trace and a session may share the id.
             found = min(matches, key=lambda match: match.type != kind)
-            whole = await target_of(tx, found.row)
+            container = await target_of(tx, found.row)
             targets.append(
-                whole._replace(type="span", span_id=found.id) if found.span_id else whole
+                container._replace(type="span", span_id=found.id) if found.span_id else container
             )
     added = await add_targets(context, selection.dataset, targets)
     return replace(added, left_out=added.left_out + len(ids) - len(targets))

@@ -17,7 +17,7 @@ class Agreement:
     kappa: float | None
     """Cohen's kappa: 0 is chance and 1 is perfect. Null if both only ever gave one label."""
     matrix: dict[str, dict[str, int]]
-    """By the person's label, and then by the judge's."""
+    """Counts by the person's label, and then by the judge's."""
 
 
 def agreement_of(pairs: Mapping[tuple[str, str], int], choices: Sequence[str] = ()) -> Agreement:

@@ -48,7 +48,7 @@ class ChoiceHistory:
 
     @property
     def renamed(self) -> dict[str, str]:
-        """From each earlier name, in lower case, to the choice that it is now."""
+        """Maps each earlier name, in lower case, to the choice that it is now."""
         latest = {old: new for names in self._names for old, new in names.items()}
         return {x: new for x, new in latest.items() if x != new.casefold() and new in self.choices}
 

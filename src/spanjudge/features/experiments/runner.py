@@ -14,7 +14,6 @@ from spanjudge.features.experiments.steps import ExperimentStep, budget_of, comp
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.runtime.outcomes import (
-    CircuitBreaker,
     Generated,
     NoResult,
     Outcome,
@@ -22,8 +21,8 @@ from spanjudge.runtime.outcomes import (
     Postponed,
     Scored,
     Unavailable,
-    retry_or_end,
 )
+from spanjudge.runtime.retries import CircuitBreaker, retry_or_end
 from spanjudge.runtime.worker import JobResult, Lane, LeasedWorker, Spawn
 from spanjudge.store import Transaction
 from spanjudge.store.engine import pauses, spending

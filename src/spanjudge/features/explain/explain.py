@@ -14,7 +14,7 @@ from spanjudge.engine.targets.kinds import KINDS, SESSION, SPAN
 from spanjudge.engine.targets.loading import load_group
 from spanjudge.engine.targets.selection import TargetAnnotations
 from spanjudge.engine.targets.span_decisions import reconstruct_decisions
-from spanjudge.features.explain.findings import Finding, FindingFacts, finding_for
+from spanjudge.features.explain.reasons import Finding, FindingFacts, finding_for
 from spanjudge.features.lookup import FoundTarget, find_id, rows_for
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction

@@ -10,7 +10,7 @@ from spanjudge.engine.targets.kinds import KINDS
 from spanjudge.engine.targets.selection import filter_decision
 from spanjudge.extraction import SpanPayload, TracePayload
 from spanjudge.features.explain.explain import explain_attachment
-from spanjudge.features.explain.findings import Finding
+from spanjudge.features.explain.reasons import Finding
 from spanjudge.features.lookup import UnknownIdError, find_id
 from spanjudge.features.search.targets import StoredTarget
 from spanjudge.runtime.context import Context

@@ -16,7 +16,7 @@ from spanjudge.engine.targets.kinds import KINDS
 from spanjudge.engine.targets.selection import Sampler
 from spanjudge.evals import EvaluationError, Score
 from spanjudge.extraction import plain_copy
-from spanjudge.features.explain.findings import why_filtered_out, why_sampled_out
+from spanjudge.features.explain.reasons import why_filtered_out, why_sampled_out
 from spanjudge.features.lookup import UnknownIdError, find_id, rows_for
 from spanjudge.features.preview.estimate import CostEstimate, estimate_day
 from spanjudge.features.preview.targets import PreviewTarget, containers_of, scan_targets

@@ -71,15 +71,15 @@ def _targets_in(
     group: Sequence[LoadedTarget], attachment: Attachment, annotations: TargetAnnotations
 ) -> Iterator[PreviewTarget]:
     kind = KINDS[attachment.spec.target]
-    for whole in (each for each in group if each.fragments):
-        container = whole.payload()
-        fragments = {} if kind.reads_container(attachment) else whole.fragments_by_span()
+    for outer in (each for each in group if each.fragments):
+        container = outer.payload()
+        fragments = {} if kind.reads_container(attachment) else outer.fragments_by_span()
         for payload in kind.payloads_within(container):
-            loaded = whole
+            loaded = outer
             if isinstance(payload, SpanPayload):
-                target = whole.target._replace(type="span", span_id=payload.span_id)
-                loaded = replace(whole, target=target)
+                target = outer.target._replace(type="span", span_id=payload.span_id)
+                loaded = replace(outer, target=target)
                 if fragments:  # A run reads only the fragment that holds its span.
                     loaded.fragments, loaded.cut = [fragments[payload.span_id]], None
             own = annotations.on(loaded.target)
-            yield PreviewTarget(attachment, loaded, payload, container, own, bool(whole.cut))
+            yield PreviewTarget(attachment, loaded, payload, container, own, bool(outer.cut))

@@ -9,7 +9,7 @@ from spanjudge.catalog import BudgetSpec, CatalogSnapshot
 from spanjudge.engine.runner.budgets import pacing
 from spanjudge.engine.runner.budgets.admission import NO_SPARE, TIMING_OUT
 from spanjudge.features.backfill.requeue import count_resumable
-from spanjudge.features.explain.findings import RunRecord
+from spanjudge.features.explain.reasons import RunRecord
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.catalog import EntryKey

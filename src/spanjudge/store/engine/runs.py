@@ -137,15 +137,21 @@ _CANCELLED_BACKFILLS = select(backfills.c.id).where(backfills.c.status == "cance
 _POSTPONED = Bulk(runs, ("id", "status", "lease", "claimable_at", "reason"))
 
 
-async def queue(tx: Transaction, new: Sequence[NewRun], places: Mapping[str, float]) -> None:
-    """`places` has, by verdict key, the place in the queue of an older run that is replaced."""
+async def queue(
+    tx: Transaction, new: Sequence[NewRun], queue_times: Mapping[str, float] = {}
+) -> None:
+    """A run that replaces an older one keeps its place: `queue_times` has it by verdict key."""
     now, rows = utc(tx.now), []
     for attachment_id, version, rate, rho, target, backfill_id in new:
         key = target.verdict_key(attachment_id)
         rows.append(
             (
                 *(attachment_id, version, rate, rho, backfill_id),
-                *(key, min(places.get(key, tx.now), tx.now), traffic_time(target.start_ns, now)),
+                *(
+                    key,
+                    min(queue_times.get(key, tx.now), tx.now),
+                    traffic_time(target.start_ns, now),
+                ),
                 *(target.project, target.type, target.trace_id, target.span_id, target.session_id),
                 *(target.revision, list(map(tuple, target.parts))),
                 *(now, RunStatus.QUEUED.value, True, 0, 0, False),

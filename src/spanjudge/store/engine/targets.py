@@ -10,7 +10,10 @@ MAX_TURNS = 5000
 
 
 class Part(NamedTuple):
-    """The fragments of one trace, from one revision to another."""
+    """The fragments of one trace, from one revision to another.
+
+    Each batch that brings new spans adds a fragment, and raises the trace's revision by one.
+    """
 
     trace_row: int
     first_revision: int

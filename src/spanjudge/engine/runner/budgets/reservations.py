@@ -198,7 +198,7 @@ class SpendMeter:
         self.terms = terms
         self.spent = Spend()
         self.paced_rate: float | None = None
-        self.timed_out_alone = False
+        self.timed_out_among_answers = False
         """The last call went unanswered, although the provider was answering when it was made."""
         self._account = account
         self._confirm = confirm
@@ -213,7 +213,7 @@ class SpendMeter:
         """Tells the account whether the provider answered, which the usage alone does not show."""
         if isinstance(error, OutageError | FlakyError) and self._unreported:
             after_probe = self._grant is Grant.CALL_AFTER_PROBE
-            self.timed_out_alone = after_probe or self._grant is Grant.CALL
+            self.timed_out_among_answers = after_probe or self._grant is Grant.CALL
             self._account.note_timeout(self._unreported, after_probe=after_probe)
         elif self.spent.calls or (self.terms.is_probe and isinstance(error, EvaluationError)):
             self._account.timeouts.note_answer()

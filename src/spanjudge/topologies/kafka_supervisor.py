@@ -22,7 +22,7 @@ from spanjudge.sources.kafka.lag import LagProbe
 from spanjudge.sources.kafka.reader import TopicReader
 from spanjudge.sources.kafka.records import RecordWriter
 from spanjudge.store import DatabaseRefusedError
-from spanjudge.topologies.faust_app import FaustWorker
+from spanjudge.topologies.faust_consumer import FaustWorker
 
 logger = logging.getLogger(__name__)
 

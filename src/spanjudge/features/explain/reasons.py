@@ -11,6 +11,7 @@ from spanjudge.config import format_duration
 from spanjudge.engine.runner.budgets.admission import OVER_BUDGET
 from spanjudge.engine.runner.shedding import SHED
 from spanjudge.engine.targets.decisions import FUNNEL_BUCKETS, Decision, Decisions
+from spanjudge.engine.targets.quiet_period import quiet_period
 from spanjudge.engine.targets.selection import annotations_by_name, awaits_trigger
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.selection import FilterWorkError, rho
@@ -169,7 +170,7 @@ def _why_waiting(facts: FindingFacts, ready_at: datetime) -> str:
     needed = facts.decisions.quiet_needed(facts.attachment)
     quiet = f"{format_duration(needed)} with no new span in the {row.TYPE}"
     why = f"waiting for {quiet if row.has_root else f'the root span, or for {quiet}'}"
-    if needed > facts.attachment.spec.quiet_needed(row.has_root):
+    if needed > quiet_period(facts.attachment.spec, row.has_root):
         why += " (longer than usual, since it has gone on after earlier pauses)"
     why += f", until {ready_at:%F %T} UTC"
     behind = facts.now - mark.time if mark else None
