@@ -13,7 +13,7 @@ from spanjudge.evals import BUILT_INS, Evaluator
 from spanjudge.evals.function import FunctionEvaluator
 from spanjudge.features.backfill.backfill import advance_backfills
 from spanjudge.features.feedback.dimensions import refresh_dimensions
-from spanjudge.features.feedback.posting import join_early_feedback
+from spanjudge.features.feedback.early import join_early_feedback
 from spanjudge.features.triggers.revisits import process_revisits
 from spanjudge.otlp.decode import decode_protobuf
 from spanjudge.runtime.context import Context, prepare_database

@@ -4,7 +4,8 @@ import json
 import pytest
 
 from spanjudge.engine.intake.delivery import Delivery, KafkaPlace
-from spanjudge.features.feedback.posting import join_early_feedback, post_feedback
+from spanjudge.features.feedback.early import join_early_feedback
+from spanjudge.features.feedback.posting import post_feedback
 from spanjudge.store.features.early_feedback import Feedback
 from tests.clients import client_for
 from tests.commands import invoke

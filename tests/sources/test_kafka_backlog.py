@@ -14,7 +14,7 @@ from spanjudge.features.retention.erasing import erase
 from spanjudge.features.retention.subjects import find_subject
 from spanjudge.otlp.decode import decode_protobuf
 from spanjudge.sources.kafka.lag import LagProbe
-from spanjudge.sources.kafka.reader import KafkaRecord
+from spanjudge.sources.kafka.offsets import KafkaRecord
 from spanjudge.topologies import faust_consumer, kafka_supervisor
 from tests.commands import invoke
 from tests.harness import KAFKA, TOPIC, Harness, until_equal

@@ -88,7 +88,7 @@ async def _checks(context: Context) -> AsyncIterator[DoctorCheck]:
 
 async def _check_kafka(settings: KafkaSettings) -> AsyncIterator[DoctorCheck]:
     from spanjudge.sources.kafka import connection as kafka  # aiokafka is slow to import.
-    from spanjudge.sources.kafka.reader import TopicReader
+    from spanjudge.sources.kafka.offsets import TopicReader
     from spanjudge.sources.kafka.topic_checks import check_topic
 
     try:

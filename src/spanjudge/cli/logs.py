@@ -20,7 +20,7 @@ from pydantic import BaseModel, SecretStr
 
 from spanjudge.cli.terminal import printable
 from spanjudge.config import Topology
-from spanjudge.evals.judges.redaction import Redactor
+from spanjudge.evals.judges.credential_scrubbing import Redactor
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 from spanjudge.engine.intake.intake import Intake
-from spanjudge.features.feedback import posting
+from spanjudge.features.feedback import early, posting
 from spanjudge.features.feedback.posting import AmbiguousTargetError, TooMuchEarlyFeedbackError
 from spanjudge.features.lookup import UnknownIdError
 from spanjudge.otlp.decode import UndecodableError, decode_json_or_protobuf
@@ -56,7 +56,7 @@ async def replay_letter(context: Context, intake: Intake, letter_id: int) -> Rep
     """
     source, _, body, *_ = await read_letter(context.database, letter_id)
     try:
-        if source == posting.SOURCE:  # If its target is still not stored, it waits again.
+        if source == early.SOURCE:  # If its target is still not stored, it waits again.
             is_saved = await posting.restore_feedback(context, Feedback(**orjson.loads(body)))
             reason = None if is_saved else "newer feedback has taken its place"
         else:

@@ -16,7 +16,7 @@ from faust.contrib.asgi import bind_to_running_loop
 from spanjudge.runtime.loops import wait_for
 from spanjudge.sources.kafka import internals
 from spanjudge.sources.kafka.connection import METADATA_SECONDS, KafkaConnection
-from spanjudge.sources.kafka.reader import KafkaRecord
+from spanjudge.sources.kafka.offsets import KafkaRecord
 
 StoreRecords = Callable[[Sequence[KafkaRecord]], Awaitable[None]]
 

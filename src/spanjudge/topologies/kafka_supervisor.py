@@ -19,7 +19,7 @@ from spanjudge.sources.kafka.connection import (
     KafkaUnavailableError,
 )
 from spanjudge.sources.kafka.lag import LagProbe
-from spanjudge.sources.kafka.reader import TopicReader
+from spanjudge.sources.kafka.offsets import TopicReader
 from spanjudge.sources.kafka.records import RecordWriter
 from spanjudge.store import DatabaseRefusedError
 from spanjudge.topologies.faust_consumer import FaustWorker

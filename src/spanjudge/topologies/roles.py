@@ -17,7 +17,7 @@ from spanjudge.features.alerts import checker
 from spanjudge.features.alerts.checker import AlertChecker
 from spanjudge.features.backfill import backfill
 from spanjudge.features.experiments.runner import ExperimentRunner
-from spanjudge.features.feedback import dimensions, posting
+from spanjudge.features.feedback import dimensions, early
 from spanjudge.features.retention import erasing, sweeper
 from spanjudge.features.retention.sweeper import RetentionSweeper
 from spanjudge.features.status.destinations import HEARTBEAT_SECONDS
@@ -60,7 +60,7 @@ class Processors:
             Role.READINESS: [
                 loop(self.readiness.step, readiness.POLL_SECONDS, wake=scheduler.targets_due),
                 loop(partial(backfill.advance_backfills, context), backfill.POLL_SECONDS),
-                loop(partial(posting.join_early_feedback, context), posting.POLL_SECONDS),
+                loop(partial(early.join_early_feedback, context), early.POLL_SECONDS),
                 loop(partial(dimensions.refresh_dimensions, context), dimensions.POLL_SECONDS),
                 loop(partial(revisits.process_revisits, context), revisits.POLL_SECONDS),
                 loop(self.alerts.step, checker.POLL_SECONDS),

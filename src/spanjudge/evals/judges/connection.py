@@ -11,8 +11,8 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from spanjudge.evals.errors import OutageError
 from spanjudge.evals.judges.chat import RequestFormat
+from spanjudge.evals.judges.credential_scrubbing import Redactor
 from spanjudge.evals.judges.provider_errors import ProviderResponse
-from spanjudge.evals.judges.redaction import Redactor
 
 ProviderKind = Literal["openai", "azure", "anthropic", "google", "compatible"]
 

@@ -1,11 +1,6 @@
-"""Saves posted feedback as annotations on the span, trace or session that it names.
-
-Feedback whose target is not stored yet is early. It waits in a table of its own, and the target
-is looked up again at growing intervals, so that intake has no work to do for it.
-"""
+"""Saves posted feedback as annotations on its targets, or keeps it until they are stored."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import partial
 from itertools import product
 from typing import Any
@@ -13,21 +8,13 @@ from typing import Any
 from spanjudge.features.feedback.dimensions import TargetStates, read_targets, save_feedback
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
-from spanjudge.store.columns import to_json, traffic_time, utc
-from spanjudge.store.engine import annotation_writes, dead_letters, fragments, traffic
+from spanjudge.store.columns import traffic_time, utc
+from spanjudge.store.engine import annotation_writes, fragments, traffic
 from spanjudge.store.engine.annotations import Annotation
-from spanjudge.store.engine.dead_letters import DeadLetter
 from spanjudge.store.engine.targets import session_key
 from spanjudge.store.engine.traffic import ContainerRow, SessionRow, TraceRow
 from spanjudge.store.features import early_feedback
-from spanjudge.store.features.early_feedback import EarlyFeedback, Feedback, FeedbackKey
-
-POLL_SECONDS = 1.0
-SOURCE = "feedback"
-"""The `source` of the dead letters that hold feedback."""
-
-_LOOKUPS_PER_STEP = 100
-_MAX_DELAY_SECONDS = 300
+from spanjudge.store.features.early_feedback import Feedback, FeedbackKey
 
 
 class AmbiguousTargetError(Exception):
@@ -54,7 +41,7 @@ async def restore_feedback(context: Context, entry: Feedback) -> bool:
 
     async def save_unless_superseded(tx: Transaction) -> bool:
         waiting = {x.feedback.key for x in await early_feedback.lock_same_subject(tx, [entry])}
-        if entry.key in waiting or (resolved and waiting & _equivalent_keys(entry, resolved)):
+        if entry.key in waiting or (resolved and waiting & equivalent_keys(entry, resolved)):
             return False
         if resolved and await annotation_writes.would_replace(tx, resolved):
             return False
@@ -73,7 +60,7 @@ async def _save(
 ) -> list[str]:
     pairs = list(zip(entries, resolved, strict=True))
     # An older entry that still waits must not be joined later, and overwrite the new one.
-    replaced = {key for entry, found in pairs if found for key in _equivalent_keys(entry, found)}
+    replaced = {key for entry, found in pairs if found for key in equivalent_keys(entry, found)}
     waiting = await early_feedback.lock_same_subject(tx, entries)
     await early_feedback.remove(tx, (x.id for x in waiting if x.feedback.key in replaced))
     early_ids = await early_feedback.add(tx, [entry for entry, found in pairs if not found])
@@ -89,7 +76,7 @@ async def _save(
     return [next(saved if annotation else early) for annotation in resolved]
 
 
-def _equivalent_keys(entry: Feedback, resolved: Annotation) -> set[FeedbackKey]:
+def equivalent_keys(entry: Feedback, resolved: Annotation) -> set[FeedbackKey]:
     """Feedback for one annotation may be waiting with or without its project and trace id."""
     return set(product([entry.subject], ("", resolved.project), ("", resolved.trace_id or "")))
 
@@ -122,61 +109,3 @@ async def _rows_with_id(tx: Transaction, entry: Feedback) -> Sequence[ContainerR
         return await fragments.traces_with_span(tx, span_id)
     traces = await traffic.find(tx, TraceRow, bytes.fromhex(entry.trace_id))
     return [trace for trace in traces if span_id in traffic.split_ids(trace.span_ids)]
-
-
-async def join_early_feedback(context: Context) -> bool:
-    """Looks up the targets of the early feedback that is due. Returns whether more may be due."""
-    lookups: dict[int, Annotation | AmbiguousTargetError | None] = {}
-    async with context.database.read() as tx:
-        due = await early_feedback.due(tx, _LOOKUPS_PER_STEP)
-        for each in due:
-            try:
-                lookups[each.id] = await resolve_feedback(tx, each.feedback)
-            except AmbiguousTargetError as error:
-                lookups[each.id] = error
-        resolved = [each for each in lookups.values() if isinstance(each, Annotation)]
-        states = await read_targets(tx, context.topology, resolved)
-    if due:
-        await context.database.write(partial(_join, context, due, lookups, states))
-    return len(due) == _LOOKUPS_PER_STEP
-
-
-async def _join(
-    context: Context,
-    due: Sequence[EarlyFeedback],
-    lookups: dict[int, Annotation | AmbiguousTargetError | None],
-    states: TargetStates,
-    tx: Transaction,
-) -> None:
-    """Saves each entry whose target was found, and postpones or dead-letters the others."""
-    locked = await early_feedback.lock_same_subject(tx, (each.feedback for each in due))
-    unchanged = [each for each in locked if each in due]
-    joined, letters, later = [], {}, {}
-    posted_at: dict[FeedbackKey, float] = {}
-    for each in sorted(unchanged, key=lambda each: each.posted_at):
-        result, deadline = lookups[each.id], each.posted_at + context.topology.early_feedback.keep
-        if isinstance(result, Annotation):
-            joined.append(result)
-            posted_at |= dict.fromkeys(_equivalent_keys(each.feedback, result), each.posted_at)
-        elif result is None and tx.now < deadline:
-            later[each.id] = min(tx.now + _retry_delay(each, tx.now), deadline)
-        else:
-            letters[repr(each.feedback.key).encode()] = _dead_letter(each.feedback, result)
-    await early_feedback.postpone(tx, later)
-    superseded = {x.id for x in locked if x.posted_at < posted_at.get(x.feedback.key, 0)}
-    await early_feedback.remove(tx, {x.id for x in unchanged if x.id not in later} | superseded)
-    await save_feedback(tx, context, joined, states)
-    await dead_letters.replace(tx, letters)
-
-
-def _retry_delay(early: EarlyFeedback, now: float) -> float:
-    """The delay has no cap for a span id with no trace id, since that lookup can use no index."""
-    is_scan = early.feedback.target_type == "span" and not early.feedback.trace_id
-    delay = max(now - early.posted_at, POLL_SECONDS) / 2
-    return delay if is_scan else min(delay, _MAX_DELAY_SECONDS)
-
-
-def _dead_letter(entry: Feedback, error: Exception | None) -> DeadLetter:
-    cause = error or f"no {entry.target_type} with the id {entry.target_id[:200]!r} came"
-    reason = f"{entry.said['name']!r} was not joined: {cause}"
-    return DeadLetter(SOURCE, reason, to_json(asdict(entry)).encode())

@@ -10,7 +10,7 @@ import orjson
 
 from spanjudge.config import Topology
 from spanjudge.conventions import session_id_of
-from spanjudge.features.feedback import posting
+from spanjudge.features.feedback import early
 from spanjudge.otlp.decode import UndecodableError, decode_json_or_protobuf, is_text
 from spanjudge.otlp.fragments import field_prefix
 from spanjudge.otlp.spans import RawSpan
@@ -35,7 +35,7 @@ class Redaction:
 
     def remainder(self, letter: DeadLetter) -> list[bytes] | None:
         """Returns the bodies that may stay in its place, or None if it has nothing to erase."""
-        if letter.source == posting.SOURCE:
+        if letter.source == early.SOURCE:
             return [] if self._covers_feedback(letter.body) else None
         spans, unreadable, tail = _read(letter.body)
         others = [span for span in spans if not self._covers(span)]
@@ -50,7 +50,7 @@ class Redaction:
     def turns_in(self, letter: DeadLetter) -> Iterator[tuple[str, bytes]]:
         """Yields the project and id of each of the letter's traces that names the session."""
         traces: dict[tuple[str, bytes], list[RawSpan]] = {}
-        for span in _read(letter.body)[0] if letter.source != posting.SOURCE else ():
+        for span in _read(letter.body)[0] if letter.source != early.SOURCE else ():
             traces.setdefault((self._project_of(span), span.proto.trace_id), []).append(span)
         for (project, trace_id), spans in traces.items():
             found = session_id_of(spans, self.topology.of_project(project).session_keys)

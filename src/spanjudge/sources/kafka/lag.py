@@ -8,7 +8,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
 
-from spanjudge.sources.kafka.reader import TopicReader, resume_offset
+from spanjudge.sources.kafka.offsets import TopicReader, resume_offset
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import watermarks
 from spanjudge.store.engine.watermarks import PartitionProgress

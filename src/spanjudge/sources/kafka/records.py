@@ -13,7 +13,7 @@ from spanjudge.otlp.decode import UndecodableError, decode_json_or_protobuf, is_
 from spanjudge.runtime.batching import in_slices
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.loops import retry_while_unavailable
-from spanjudge.sources.kafka.reader import KafkaRecord, TopicReader, resume_offset
+from spanjudge.sources.kafka.offsets import KafkaRecord, TopicReader, resume_offset
 from spanjudge.store import DatabaseRefusedError
 
 logger = logging.getLogger(__name__)
