@@ -110,10 +110,13 @@ def _routes_of_kind(context: Context, kind: Kind, model: Any, on_removal: str) -
     editor, in_project = context.editor, kind in ("attachment", "alert")
     router = APIRouter(prefix=f"{PROJECT if in_project else ''}/{kind}s", tags=[f"{kind.title()}s"])
 
-    scope_of = _project if in_project else _no_project
+    async def key_in_project(project: str, name: str) -> EntryKey:
+        return EntryKey(kind, project, name)
 
-    async def key_of(scope: Annotated[str, Depends(scope_of)], name: str) -> EntryKey:
-        return EntryKey(kind, scope, name)
+    async def key_by_name(name: str) -> EntryKey:
+        return EntryKey(kind, "", name)
+
+    key_of, scope_of = (key_in_project, _project) if in_project else (key_by_name, _no_project)
 
     @router.get("/{name}", name=f"get_{kind}", response_model=model)
     async def get(key: Annotated[EntryKey, Depends(key_of)]) -> Definition:

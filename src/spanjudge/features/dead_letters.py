@@ -74,9 +74,9 @@ async def _replay_spans(
     if len(body) > context.topology.limits.request_bytes:
         raise UndecodableError(f"{len(body):,} bytes is more than limits.request_bytes")
     delivery = await intake.in_thread(lambda: intake.split(decode_json_or_protobuf(body)))
-    reason = next((each.reason for each in delivery.split.rejections), None)
+    rejections = delivery.split.rejections
     if not delivery.split.traces:
-        raise UndecodableError(reason or "it has no spans")
+        raise UndecodableError(rejections[0].reason if rejections else "it has no spans")
     await context.database.write(partial(dead_letters.randomize_digest, letter_id=letter_id))
-    await intake.store([delivery])
-    return reason
+    await intake.store([delivery])  # It adds the spans that are past a limit to `rejections`.
+    return rejections[0].reason if rejections else None
