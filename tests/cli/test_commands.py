@@ -4,15 +4,19 @@ import re
 import socket
 import subprocess
 import sys
+from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import yaml
 from rich.console import Console
 
 from spanjudge.cli.status import funnel_report
+from spanjudge.cli.terminal import print_json
 from spanjudge.features.status.attachments import AttachmentStatus
 from spanjudge.store.engine.funnels import Funnel
 from tests.commands import invoke
 from tests.harness import until_equal
+from tests.judging import judge, judged, prompt
 from tests.processes import spanjudge, write_yaml
 from tests.traffic import apology, request, span
 
@@ -49,6 +53,32 @@ async def test_an_edit_reaches_a_running_process_and_status_shows_it(serve, tmp_
     as_json = await asyncio.to_thread(invoke, "status", "--json")
     assert json.loads(as_json.stdout)["projects"][0]["span_count"] == 2
     assert server.stop() == 0
+
+
+def test_status_as_json_has_the_budget_of_a_judge(tmp_path):
+    attachment = judged(budget={"tokens_per_day": 5000})
+    catalog = {
+        "prompts": [prompt(provider="openai")],
+        "evaluators": [judge()],
+        "attachments": [attachment],
+    }
+    invoke("apply", write_yaml(tmp_path, catalog))
+
+    (shown,) = json.loads(invoke("status", "--json").stdout)["attachments"]
+
+    assert shown["budget"]["tokens_per_day"] == 5000
+
+
+def test_json_is_printed_whatever_a_result_holds(capsysbinary):
+    @dataclass
+    class Result:
+        details: dict
+        at: datetime
+
+    print_json(Result({"half \ud800": 2**80}, datetime(2027, 1, 1, tzinfo=UTC)))
+
+    printed = json.loads(capsysbinary.readouterr().out)
+    assert printed == {"details": {"half \ufffd": 2**80}, "at": "2027-01-01T00:00:00Z"}
 
 
 def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):

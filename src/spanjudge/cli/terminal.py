@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 import orjson
 import typer
+from pydantic_core import to_jsonable_python
 from rich import box
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
@@ -40,10 +42,16 @@ def warn(message: str, level: str = "warning") -> None:
 def print_json(value: Any) -> None:
     """One line of UTF-8, whatever the terminal's encoding."""
     try:
-        line = orjson.dumps(value, option=orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS)
+        line = orjson.dumps(value, _as_plain, option=orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS)
     except orjson.JSONEncodeError:
-        line = to_json(value).encode()
+        line = to_json(value, _as_plain).encode()
     sys.stdout.buffer.write(line + b"\n")
+
+
+def _as_plain(value: Any) -> Any:
+    if is_dataclass(value):  # One level only, since pydantic refuses some of what spans hold.
+        return {each.name: getattr(value, each.name) for each in fields(value)}
+    return to_jsonable_python(value)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> RenderableType:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -75,12 +76,12 @@ class _JsonText(TypeDecorator[Any]):
         return None if value is None else json.loads(value)
 
 
-def to_json(value: Any) -> str:
+def to_json(value: Any, default: Callable[[Any], Any] | None = None) -> str:
     try:
         return orjson.dumps(value, option=orjson.OPT_NON_STR_KEYS).decode()
     except orjson.JSONEncodeError:  # Half a surrogate pair, or an integer past 64 bits.
         # JSON has no NaN or infinity.
-        finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
+        finite = json.loads(json.dumps(value, default=default), parse_constant=lambda _: None)
         return _SURROGATES.sub("\ufffd", json.dumps(finite, ensure_ascii=False))
 
 

@@ -100,11 +100,10 @@ async def show(
     topology: TopologyFile = None,
 ) -> None:
     """Show an experiment's progress and scores."""
-    from pydantic import TypeAdapter
 
     from spanjudge.cli.experiments import print_summary
     from spanjudge.cli.terminal import print_json
-    from spanjudge.features.experiments.results import ExperimentSummary, all_results, read_summary
+    from spanjudge.features.experiments.results import all_results, read_summary
 
     async with open_context_for(topology) as context:
         if results:
@@ -114,7 +113,7 @@ async def show(
             return
         summary = await read_summary(context.database, number)
     if as_json:
-        print_json(TypeAdapter(ExperimentSummary).dump_python(summary))
+        print_json(summary)
     else:
         print_summary(summary)
 
