@@ -201,7 +201,6 @@ class Lane(ABC, Generic[Job, Result]):
         if not results:
             return
         try:
-            await self._worker.budgets.save_spending()
             await self.commit(results)
             return
         except DatabaseRefusedError:
@@ -222,6 +221,7 @@ class Lane(ABC, Generic[Job, Result]):
             await self.write(tx, results)
             self.breaker.start_waiting(tx.now)
 
+        await self._worker.budgets.save_spending()
         await retry_while_unavailable(partial(self._worker.context.database.write, write))
         self.release(each.job for each in results)
 

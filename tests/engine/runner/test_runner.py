@@ -116,3 +116,19 @@ async def test_a_run_fails_unless_its_scores_can_be_annotations(sqlite_app, name
 
     (run,) = await sqlite_app.runs("sorry")
     assert (run["status"], run["error"]) == ("failed", f"the evaluator {error}")
+
+
+async def test_a_fault_in_saving_spending_fails_no_run_for_good(sqlite_app, monkeypatch):
+    async def save_spending():
+        raise OverflowError
+
+    app = sqlite_app
+    await app.attach(apology("span"))
+    await app.send(span(1, 1))
+    with monkeypatch.context() as patch:
+        patch.setattr(app.processors.budgets, "save_spending", save_spending)
+        with pytest.raises(ExceptionGroup):
+            await app.settle()
+    await app.wait(app.topology.runner.lease + 1)
+
+    assert await app.funnel() == {"seen": 1, "succeeded": 1}

@@ -5,6 +5,7 @@ import pytest
 
 from spanjudge.catalog import BudgetSpec, attachments
 from spanjudge.features.experiments.runner import TrialLane
+from spanjudge.store import DatabaseUnavailableError
 from spanjudge.store.features import trials
 from tests.clients import client_for
 from tests.fake_provider import completion, error, verdict
@@ -274,6 +275,23 @@ async def test_a_trial_that_outlives_every_runner_fails_without_another_call(lab
 
     assert (await lab.work())["steps"][0]["reasons"] == {"its runners kept stopping": 1}
     assert lab.server.requests == []
+
+
+async def test_an_outage_just_after_the_claim_costs_a_trial_no_attempt(lab, monkeypatch):
+    outages, real = [DatabaseUnavailableError("gone")], trials.task_outputs
+
+    async def task_outputs(*arguments):
+        if outages:
+            raise outages.pop()
+        return await real(*arguments)
+
+    monkeypatch.setattr(trials, "task_outputs", task_outputs)
+    await lab.set_up()
+    await lab.start()
+    await lab.app.processors.experiments.drain()
+
+    summary = (await lab.client.get("/v1/experiments/1")).json()
+    assert (outages, summary["steps"][0]["counts"]["succeeded"]) == ([], 3)
 
 
 async def test_a_fault_in_one_trial_cancels_no_call_of_the_others(lab, monkeypatch, caplog):

@@ -1,7 +1,7 @@
 """The experiment runner works through trials, and leaves most of each provider to live traffic."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from spanjudge.features.experiments.specs import StepSpec
 from spanjudge.features.experiments.steps import ExperimentStep, budget_of, compile_step
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError
+from spanjudge.runtime.loops import retry_while_unavailable
 from spanjudge.runtime.outcomes import (
     Generated,
     NoResult,
@@ -110,10 +111,14 @@ class TrialLane(Lane[Trial, JobResult[Trial]]):
         wanted = (experiment.id, step.spec.number, room, self._runner.settings.lease)
         if not (claimed := await self.claim(lambda tx: trials.claim(tx, *wanted))):
             return False
-        with self.releasing_on_error(claimed):
+
+        async def read_inputs() -> tuple[Mapping[int, Example], Mapping[int, str]]:
             async with self._runner.context.database.read() as tx:
                 examples = await datasets.examples_by_id(tx, (x.example_id for x in claimed))
-                outputs = await trials.task_outputs(tx, claimed)
+                return examples, await trials.task_outputs(tx, claimed)
+
+        with self.releasing_on_error(claimed):
+            examples, outputs = await retry_while_unavailable(read_inputs)
         for trial in claimed:
             if example := examples.get(trial.example_id):
                 spawn(self._run(experiment, step, trial, example, outputs.get(example.id)))
