@@ -90,6 +90,7 @@ async def test_a_missing_key_is_named_before_anything_is_called(kind):
         ({"base_url": "http://user:SECRET/x@host/v1"}, "percent-encoded"),
         ({"base_url": "http://host/v1?key=SECRET"}, "no query"),
         ({"api_key": "SECRET\nSECRET"}, "does not allow"),
+        ({"api_key": "SECRET\udca0"}, "does not allow"),
         ({"headers": {"X-Key": "SECRET…"}}, "does not allow"),
         ({"prices": {"m": (-1, 2)}}, "price"),
         ({"max_concurrency": 0}, "above zero"),
@@ -98,7 +99,7 @@ async def test_a_missing_key_is_named_before_anything_is_called(kind):
 def test_bad_settings_are_refused_without_being_quoted(settings, message):
     with pytest.raises(ValueError, match=message) as caught:
         Provider("p", **settings)
-    assert "SECRET" not in str(caught.value)
+    assert "SECRET" not in f"{caught.value} {caught.value!r}"
 
 
 @pytest.mark.parametrize("status", [200, 400, 401, 500])

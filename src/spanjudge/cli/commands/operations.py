@@ -117,7 +117,7 @@ async def list_letters(
 
     async with open_context_for(topology) as context:
         letters = await dead_letters.list_letters(context.database, None, limit)
-        count = len(await dead_letters.letter_ids(context.database))
+        count = 0 if as_json else len(await dead_letters.letter_ids(context.database))
     if as_json:
         for letter in letters:
             print_json(letter)
@@ -127,7 +127,7 @@ async def list_letters(
         for x in letters
     ]
     print_table(["id", "kept (UTC)", "from", "bytes", "cause"], rows, "There are no dead letters.")
-    if count > len(letters):
+    if count > limit:
         print(f"These are the newest of {count:,}; --limit shows more.")
 
 

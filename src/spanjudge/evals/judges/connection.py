@@ -88,11 +88,11 @@ class ProviderEndpoint:
         for value in [sent.get("authorization", ""), *given.values()]:
             secrets += [value, value.partition(" ")[2]]
         self.headers = sent | given
-        self.redactor = Redactor(filter(None, secrets))
         for name, value in self.headers.items():
             if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
                 problem = "the key or a header holds a character that HTTP does not allow there"
                 raise ValueError(problem)
+        self.redactor = Redactor(filter(None, secrets))
 
     @property
     def lacks_key(self) -> bool:
