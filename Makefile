@@ -60,7 +60,7 @@ $(RUNNABLE): pyproject.toml requirements.lock
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	@# An environment that uv made has no pip.
 	@$(BIN)/python -m pip --version >/dev/null 2>&1 || $(BIN)/python -m ensurepip
-	$(PIP_INSTALL) -c requirements.lock -e .
+	$(PIP_INSTALL) -c requirements.lock -e '.[insights]'
 	@touch $@
 
 $(INSTALLED): $(RUNNABLE)

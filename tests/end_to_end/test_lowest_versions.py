@@ -25,7 +25,8 @@ CODE = {
 
 
 def test_every_dependency_has_a_lower_bound():
-    required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    required = project["dependencies"] + project["optional-dependencies"]["insights"]
     assert [each for each in required if ">=" not in each] == []
 
 
