@@ -1,0 +1,141 @@
+"""A bounded, fair sample of a series' annotations, and the reading of their targets."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from spanjudge.engine.targets.fragments import GROUP_BYTES, locate_fragments
+from spanjudge.engine.targets.kinds import KINDS
+from spanjudge.engine.targets.loading import LoadedTarget, load_group
+from spanjudge.evals.masking import Mask
+from spanjudge.extraction import Payload
+from spanjudge.runtime.context import Context
+from spanjudge.store import Transaction
+from spanjudge.store.engine import traffic
+from spanjudge.store.engine.annotations import Annotation
+from spanjudge.store.engine.targets import Target, session_key
+from spanjudge.store.engine.traffic import SessionRow, TraceRow
+
+logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+MAX_BYTES = 128 * 2**20
+"""The most of a sample's spans that is read, before compression."""
+
+_TARGETS_AT_ONCE = 200
+_INPUT_LENGTH = 2000
+
+
+@dataclass(frozen=True, slots=True)
+class SampledCase:
+    annotation: Annotation
+    weight: float
+    """How many targets of the traffic it stands for."""
+
+    @property
+    def target(self) -> Target:
+        """What was judged. A verdict may have been lifted from there to a trace or session."""
+        own = self.annotation
+        trace_id = own.trace_id or (own.metadata.get("source_trace_id") if own.is_verdict else None)
+        if trace_id is None:
+            return own.target
+        span_id = own.about_span_id
+        return Target(own.project, "span" if span_id else "trace", trace_id, span_id)
+
+
+@dataclass(frozen=True)
+class ScoredSample:
+    """The annotations of one range. Both lists are shuffled, so the start of each is fair too."""
+
+    failures: list[SampledCase]
+    passes: list[SampledCase]
+    mask: Mask | None = None
+    """It holds for any text that is derived from the sample."""
+
+    @property
+    def failure_weight(self) -> float:
+        return sum(each.weight for each in self.failures)
+
+    @property
+    def total_weight(self) -> float:
+        return self.failure_weight + sum(each.weight for each in self.passes)
+
+
+async def read_inputs(
+    context: Context, cases: Sequence[SampledCase], mask: Mask | None
+) -> list[str | None]:
+    """Returns the masked start of each case's input, or None where it has none or was not read."""
+
+    def start_of_input(payload: Payload, _: Payload) -> str | None:
+        text: str | None = payload["input"]
+        if text and mask:  # Before it is cut, since half of an address no longer matches.
+            text = mask.apply({"input": text})["input"]
+        return text and text[:_INPUT_LENGTH]
+
+    found = await read_payloads(context, [each.target for each in cases], start_of_input)
+    return found + [None] * (len(cases) - len(found))
+
+
+async def read_payloads(
+    context: Context,
+    targets: Sequence[Target],
+    work: Callable[[Payload, Payload], Result],
+    max_bytes: int = MAX_BYTES,
+    seconds: float = math.inf,
+) -> list[Result | None]:
+    """Returns what `work` makes of each target's payload and that of its trace or session.
+
+    A result is None if the spans are gone or too large. The list ends early at either limit.
+    `work` runs in a thread, with no transaction open.
+    """
+    deadline, topology = time.monotonic() + seconds, context.topology
+    results: list[Result | None] = []
+    for start in range(0, len(targets), _TARGETS_AT_ONCE):
+        batch = targets[start : start + _TARGETS_AT_ONCE]
+        async with context.database.read() as tx:
+            groups = await locate_fragments(tx, await _containers(tx, batch), topology.limits)
+        for group in groups:
+            if max_bytes <= 0 or time.monotonic() > deadline:
+                return results
+            whole = [x for x in group if x.is_whole and not x.cut and 0 < x.size <= GROUP_BYTES]
+            max_bytes -= sum(each.size for each in whole)
+            async with context.database.read() as tx:
+                loaded = await load_group(tx, whole, topology)
+            found = await asyncio.to_thread(_apply, work, batch, loaded)
+            results += (found.get(each.index) for each in group)
+    return results
+
+
+async def _containers(tx: Transaction, targets: Sequence[Target]) -> list[Target]:
+    """Returns each target's trace or session. One that is no longer stored has no parts."""
+    project = targets[0].project
+    trace_ids = (bytes.fromhex(each.trace_id) for each in targets if each.trace_id)
+    keys = (session_key(each.session_id) for each in targets if each.session_id)
+    traces = [x for x in await traffic.find(tx, TraceRow, *trace_ids) if x.project == project]
+    sessions = [x for x in await traffic.find(tx, SessionRow, *keys) if x.project == project]
+    stored = [row.target() for row in traces] + await traffic.session_targets(tx, sessions)
+    by_key = {each.key: each for each in stored if not each.is_too_long}
+    return [by_key.get(each.trace_id or each.key, each) for each in targets]
+
+
+def _apply(
+    work: Callable[[Payload, Payload], Result],
+    targets: Sequence[Target],
+    group: Sequence[LoadedTarget],
+) -> dict[int, Result]:
+    found = {}
+    for loaded in group:
+        target = targets[loaded.index]
+        try:
+            if loaded.is_whole:
+                container = loaded.payload()
+                if (payload := KINDS[target.type].payload_within(container, target)) is not None:
+                    found[loaded.index] = work(payload, container)
+        except Exception as error:  # One odd target must stop no other.
+            logger.warning("reading a sampled target raised %s", type(error).__name__)
+    return found
