@@ -69,7 +69,7 @@ def test_any_attributes_give_plain_json_of_the_declared_types(spans):
     session = SessionPayload("s", [trace])
     for payload in (session, trace, *trace["spans"]):
         check_types(payload)
-        assert payload.dimensions.keys() == {"model", "service", "environment"}
+        assert payload.dimensions.keys() == {"model", "service", "environment", "version", "user"}
     assert orjson.loads(orjson.dumps(plain_copy(session))) == plain_copy(session)
 
 

@@ -157,7 +157,13 @@ def test_resource_events_and_dimensions():
     )
     assert llm["resource"]["service"] == {"name": "shop"}
     assert llm["events"][0]["attributes"] == {"exception": {"type": "Timeout"}}
-    assert llm.dimensions == {"model": "small", "service": "shop", "environment": "prod"}
+    assert llm.dimensions == {
+        "model": "small",
+        "service": "shop",
+        "environment": "prod",
+        "version": None,
+        "user": None,
+    }
 
 
 def test_an_image_is_a_marker_except_among_the_attributes():

@@ -11,7 +11,7 @@ from spanjudge.selection import FilterError, compile_filter
         ("span", "app.tier == 'gold'", 1, "attributes['app.tier']"),
         ("span", "llm.modle_name == 'x'", 1, "did you mean llm.model_name"),
         ("span", "input.valeu == 'x'", 1, "did you mean input.value"),
-        ("span", "user == 'u1'", 1, "did you mean 'user.id'"),
+        ("span", "user == 'u1'", 1, "did you mean 'user_id'"),
         ("span", "metadata['on'] == true", 19, "did you mean True"),
         ("span", "num_spans > 1", 1, "trace.num_spans"),
         ("span", "root.nmae == 'x'", 1, "did you mean 'name'"),

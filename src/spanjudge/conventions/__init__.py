@@ -4,6 +4,7 @@ To add a convention, subclass `Convention` in a file of its own and list it in `
 """
 
 from spanjudge.conventions.convention import Convention
+from spanjudge.conventions.dimensions import dimensions_of_span, dimensions_of_trace
 from spanjudge.conventions.normalized import NormalizedSpan
 from spanjudge.conventions.parsing.dialogue import texts_in
 from spanjudge.conventions.parsing.documents import RetrievedDocument, documents_in, holds_documents
@@ -21,6 +22,8 @@ __all__ = [
     "ToolCall",
     "ToolDefinition",
     "as_text",
+    "dimensions_of_span",
+    "dimensions_of_trace",
     "documents_in",
     "holds_documents",
     "parsed",

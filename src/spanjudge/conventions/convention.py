@@ -21,6 +21,10 @@ class Convention:
     """The prefixes of the convention's keys. It applies only to a span that has such a key."""
     SESSION_KEYS: ClassVar[tuple[str, ...]] = ()
     """The attributes that may hold the session id, best first."""
+    USER_KEYS: ClassVar[tuple[str, ...]] = ()
+    VERSION_KEYS: ClassVar[tuple[str, ...]] = ()
+    """The attributes, of a span or a resource, that may name the application's release."""
+    ENVIRONMENT_KEYS: ClassVar[tuple[str, ...]] = ()
     METADATA_PREFIXES: ClassVar[tuple[str, ...]] = ()
     """The prefixes that the convention puts before an application's own keys."""
 

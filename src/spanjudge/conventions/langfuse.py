@@ -13,6 +13,9 @@ _KINDS = {"generation": "LLM", "span": "CHAIN", "event": "CHAIN"}
 class Langfuse(Convention):
     PREFIXES = ("langfuse.",)
     SESSION_KEYS = ("langfuse.session.id",)
+    USER_KEYS = ("langfuse.user.id",)
+    VERSION_KEYS = ("langfuse.release", "langfuse.version")
+    ENVIRONMENT_KEYS = ("langfuse.environment",)
     METADATA_PREFIXES = ("langfuse.trace.metadata.", "langfuse.observation.metadata.")
 
     def kind(self) -> str | None:

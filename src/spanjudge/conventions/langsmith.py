@@ -8,6 +8,7 @@ from spanjudge.conventions.parsing.values import sanitize
 
 class LangSmith(Convention):
     PREFIXES = ("langsmith.",)
+    VERSION_KEYS = ("langsmith.metadata.revision_id",)
     METADATA_PREFIXES = ("langsmith.metadata.",)
 
     def kind(self) -> str | None:

@@ -11,6 +11,7 @@ from spanjudge.conventions.parsing.values import as_amount, as_dict, as_text, pa
 class MLflow(Convention):
     PREFIXES = ("mlflow.",)
     SESSION_KEYS = ("mlflow.trace.session",)
+    USER_KEYS = ("mlflow.trace.user",)
 
     def kind(self) -> str | None:
         recorded = as_text(self._value("spanType"))

@@ -1,11 +1,12 @@
 """The base class of payloads, with the fields that spans, traces and sessions share."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar
 
 from spanjudge.conventions import TokenUsage
+from spanjudge.conventions.dimensions import TRACE_DIMENSIONS
 from spanjudge.lazy import cached_property
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -46,8 +47,17 @@ class Payload(Mapping[str, Any]):
 
     @property
     @abstractmethod
-    def dimensions(self) -> dict[str, str | None]:
-        """The model, service and environment, by which charts are split."""
+    def model(self) -> str | None:
+        """The model that gave the answer."""
+
+    @property
+    @abstractmethod
+    def recorded_dimensions(self) -> dict[str, str]:
+        """Those of the service, environment, version and user that were recorded."""
+
+    @abstractmethod
+    def attribute(self, key: str) -> Any:
+        """Returns the attribute of a span or its resource, or None. The root's comes first."""
 
     @property
     @abstractmethod
@@ -57,6 +67,19 @@ class Payload(Mapping[str, Any]):
     @abstractmethod
     def dropped_attributes(self) -> int:
         """The number of attributes that the SDK dropped for exceeding its limit."""
+
+    @property
+    def dimensions(self) -> dict[str, str | None]:
+        """The model, service, environment, version and user, by which charts are split."""
+        return {"model": self.model, **dict.fromkeys(TRACE_DIMENSIONS), **self.recorded_dimensions}
+
+    @property
+    def version(self) -> str | None:
+        return self.recorded_dimensions.get("version")
+
+    @property
+    def user_id(self) -> str | None:
+        return self.recorded_dimensions.get("user")
 
     @cached_property
     def start_time(self) -> str | None:
@@ -82,6 +105,11 @@ class Payload(Mapping[str, Any]):
     @property
     def token_count_total(self) -> int | None:
         return self.usage.total if self.usage else None
+
+
+def first_attribute(payloads: Iterable[Payload], key: str) -> Any:
+    found = (each.attribute(key) for each in payloads)
+    return next((value for value in found if value is not None), None)
 
 
 def plain_copy(value: Any) -> Any:

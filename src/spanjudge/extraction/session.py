@@ -5,7 +5,7 @@ from typing import Any
 
 from spanjudge.conventions import TokenUsage, sum_known, total_usage
 from spanjudge.extraction import rendering
-from spanjudge.extraction.payload import Payload
+from spanjudge.extraction.payload import Payload, first_attribute
 from spanjudge.extraction.trace import TracePayload
 from spanjudge.lazy import cached_property
 from spanjudge.otlp.spans import RawSpan
@@ -15,7 +15,8 @@ class CondensedTrace(TracePayload):
     """A trace of a large session. To save memory it keeps extracted fields and no spans."""
 
     _KEPT = (
-        *("trace_id", "session_id", "start_ns", "end_ns", "root_inferred", "dimensions"),
+        *("trace_id", "session_id", "start_ns", "end_ns", "root_inferred"),
+        *("model", "recorded_dimensions"),
         *("input", "output", "own_messages", "tool_calls", "retrieved", "metadata"),
         *("usage", "total_cost", "dropped_attributes", "num_spans", "error_count"),
         *("llm_call_count", "llm_span_count", "tool_span_count"),
@@ -26,15 +27,20 @@ class CondensedTrace(TracePayload):
         spans: Sequence[RawSpan],
         session_keys: Sequence[str],
         load: Callable[[], Sequence[RawSpan]],
+        attribute_keys: Sequence[str] = (),
     ) -> None:
         """`load` fetches the spans again if a field that is not kept is read. It may raise."""
         trace = TracePayload(spans, session_keys)
         vars(self).update({name: getattr(trace, name) for name in self._KEPT})
         self._session_keys = session_keys
         self._load = load
+        self._attributes = {key: trace.attribute(key) for key in attribute_keys}
         texts = (rendering.transcript_of(self.own_messages), self.context, repr(self.metadata))
         self.size = sum(len(text or "") for text in texts)
         """The approximate number of characters that are kept."""
+
+    def attribute(self, key: str) -> Any:
+        return self._attributes[key] if key in self._attributes else super().attribute(key)
 
     @cached_property
     def _raw(self) -> Sequence[RawSpan]:  # type: ignore[override]
@@ -44,6 +50,8 @@ class CondensedTrace(TracePayload):
 class SessionPayload(Payload):
     FIELDS = {
         "session_id": str,
+        "user_id": str,
+        "version": str,
         "turns": list,
         "input": str,
         "first_input": str,
@@ -83,10 +91,17 @@ class SessionPayload(Payload):
         return max(filter(None, (trace.end_ns for trace in self._traces)), default=None)
 
     @cached_property
-    def dimensions(self) -> dict[str, str | None]:
-        """The dimensions of the latest trace that called a model."""
-        latest_first = (trace.dimensions for trace in reversed(self.traces))
-        return next((found for found in latest_first if found["model"]), self.traces[-1].dimensions)
+    def model(self) -> str | None:
+        return next(filter(None, (trace.model for trace in reversed(self.traces))), None)
+
+    @cached_property
+    def recorded_dimensions(self) -> dict[str, str]:
+        """Each comes from the latest trace that has it. One that called a model comes first."""
+        in_order = sorted(self.traces, key=lambda trace: trace.model is not None)
+        return {name: x for trace in in_order for name, x in trace.recorded_dimensions.items()}
+
+    def attribute(self, key: str) -> Any:
+        return first_attribute(reversed(self.traces), key)
 
     @cached_property
     def usage(self) -> TokenUsage | None:

@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from spanjudge.conventions import ChatMessage, NormalizedSpan, TokenUsage, as_text, session_id_of
+from spanjudge.conventions import (
+    ChatMessage,
+    NormalizedSpan,
+    TokenUsage,
+    as_text,
+    dimensions_of_span,
+    session_id_of,
+)
 from spanjudge.conventions.attributes import Attributes, finite_only, nest
 from spanjudge.extraction import rendering
 from spanjudge.extraction.payload import Payload, iso_time
@@ -20,6 +27,8 @@ class SpanPayload(Payload):
         "span_id": str,
         "parent_id": str,
         "session_id": str,
+        "user_id": str,
+        "version": str,
         "name": str,
         "span_kind": str,
         "status_code": str,
@@ -73,15 +82,13 @@ class SpanPayload(Payload):
     def end_ns(self) -> int | None:
         return self.raw.end_ns
 
-    @property
-    def dimensions(self) -> dict[str, str | None]:
-        resource = self.raw.origin.attributes
-        environment = resource.get("deployment.environment.name")
-        return {
-            "model": self.model,
-            "service": as_text(resource.get("service.name")),
-            "environment": as_text(environment or resource.get("deployment.environment")),
-        }
+    @cached_property
+    def recorded_dimensions(self) -> dict[str, str]:
+        return dimensions_of_span(self.raw)
+
+    def attribute(self, key: str) -> Any:
+        own = self.normalized.attributes.get(key)
+        return finite_only(self.raw.origin.attributes.get(key) if own is None else own)
 
     @property
     def usage(self) -> TokenUsage | None:

@@ -8,10 +8,11 @@ from spanjudge.conventions import (
     RetrievedDocument,
     TokenUsage,
     ToolCall,
+    dimensions_of_trace,
     session_id_of,
 )
 from spanjudge.extraction import rendering
-from spanjudge.extraction.payload import Payload
+from spanjudge.extraction.payload import Payload, first_attribute
 from spanjudge.extraction.retrieval import documents_of
 from spanjudge.extraction.span import SpanPayload
 from spanjudge.extraction.tool_calls import tool_calls_of
@@ -27,6 +28,8 @@ class TracePayload(Payload):
     FIELDS = {
         "trace_id": str,
         "session_id": str,
+        "user_id": str,
+        "version": str,
         "input": str,
         "output": str,
         "messages": list,
@@ -118,9 +121,16 @@ class TracePayload(Payload):
         return latest if latest and latest >= self.start_ns else None
 
     @cached_property
-    def dimensions(self) -> dict[str, str | None]:
+    def model(self) -> str | None:
         last_call = self._turn.calls.last
-        return self.root.dimensions | {"model": last_call.model if last_call else None}
+        return last_call.model if last_call else None
+
+    @cached_property
+    def recorded_dimensions(self) -> dict[str, str]:
+        return {name: value for name, (_, value) in dimensions_of_trace(self._raw).items()}
+
+    def attribute(self, key: str) -> Any:
+        return first_attribute((self.root, *self.spans), key)
 
     @cached_property
     def usage(self) -> TokenUsage | None:

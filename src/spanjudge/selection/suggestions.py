@@ -15,7 +15,6 @@ _RESOURCE_NAMESPACES = {
 }
 _RESOURCE_KEYS = {
     "service": ["service.name"],
-    "version": ["service.version"],
     "environment": ["deployment.environment.name", "deployment.environment"],
 }
 _RESOURCE = {

@@ -75,6 +75,9 @@ def _record(message: OutboxMessage) -> LogRecord:
         "spanjudge.model": annotation["model"],
         "spanjudge.service": annotation["service"],
         "spanjudge.environment": annotation["environment"],
+        # A message that an earlier release queued lacks these two.
+        "spanjudge.version": annotation.get("version"),
+        "user.id": annotation.get("user_id"),
         "spanjudge.sampling_rate": sampling_rate,
     }
     time_ns = round(datetime.fromisoformat(message.body["time"]).timestamp() * 1e6) * 1000

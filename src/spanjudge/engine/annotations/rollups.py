@@ -20,7 +20,7 @@ from spanjudge.store.engine.annotation_writes import AnnotationChanges
 from spanjudge.store.engine.annotations import IDENTIFIER_PREFIX, Annotation
 from spanjudge.store.engine.failures import Failure
 from spanjudge.store.engine.rollups import DAY, MINUTE, AdmittedValues, SeriesDay, round_down
-from spanjudge.store.engine.series import Dimensions, Series, dimensions_of, hash_key
+from spanjudge.store.engine.series import USER, Dimensions, Series, dimensions_of, hash_key
 from spanjudge.store.engine.targets import TargetType
 
 MAX_VALUES = 20
@@ -138,6 +138,7 @@ class _LockedDay:
         self._limited: dict[Dimensions, Dimensions] = {}
 
     def bucket(self, time: datetime, dimensions: Dimensions) -> MinuteBucket:
+        dimensions = tuple(each for each in dimensions if each[0] != USER)
         if dimensions not in self._limited:
             self._limited[dimensions] = tuple((key, self._admit(key, x)) for key, x in dimensions)
         return MinuteBucket(round_down(time.timestamp(), MINUTE), self._limited[dimensions])

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from spanjudge.catalog import Attachment
+from spanjudge.conventions.dimensions import MAX_DIMENSION_LENGTH
 from spanjudge.engine.targets.fragments import LocatedTarget
 from spanjudge.engine.targets.kinds import KINDS
 from spanjudge.evals import Score
@@ -14,11 +15,10 @@ from spanjudge.evals.score import MAX_EXPLANATION
 from spanjudge.extraction import Payload
 from spanjudge.store.columns import to_json, traffic_time
 from spanjudge.store.engine.annotations import IDENTIFIER_PREFIX, Annotation, AnnotatorKind, Verdict
+from spanjudge.store.engine.series import FIELD_OF_DIMENSION
 
 _KINDS: Mapping[str, AnnotatorKind] = {"llm": "LLM", "code": "CODE", "human": "HUMAN"}
 _METADATA_OF_THE_CALL = ("details", "direction", "judge_trace_id")
-
-_MAX_DIMENSION_LENGTH = 200
 
 
 class SampleInfo(NamedTuple):
@@ -139,13 +139,22 @@ def _shortened(explanation: str | None) -> str | None:
 
 
 def dimension_fields(payload: Payload, keys: Sequence[str]) -> dict[str, Any]:
-    """An annotation's dimensions. `keys` are the metadata keys that the project has declared."""
-    declared = {key: _as_text(payload["metadata"].get(key)) for key in keys}
-    built_in = {key: _as_text(value) for key, value in payload.dimensions.items()}
-    return built_in | {"dimensions": {key: x for key, x in declared.items() if x is not None}}
+    """An annotation's dimensions. `keys` are the project's `metadata_keys`."""
+    built_in = {FIELD_OF_DIMENSION[key]: dimension_text(x) for key, x in payload.dimensions.items()}
+    return built_in | {"dimensions": declared_dimensions(payload, keys)}
 
 
-def _as_text(value: Any) -> str | None:
+def declared_dimensions(payload: Payload, keys: Sequence[str]) -> dict[str, str]:
+    """Each key is looked for in the metadata, and then among the attributes."""
+    found = {}
+    for key in keys:
+        value = payload["metadata"].get(key)
+        if (text := dimension_text(payload.attribute(key) if value is None else value)) is not None:
+            found[key] = text
+    return found
+
+
+def dimension_text(value: Any) -> str | None:
     if value is None:
         return None
-    return (value if isinstance(value, str) else to_json(value))[:_MAX_DIMENSION_LENGTH]
+    return (value if isinstance(value, str) else to_json(value))[:MAX_DIMENSION_LENGTH]

@@ -1,17 +1,21 @@
-"""Trace assembly: how new spans change their trace's row, with its root, start and session."""
+"""Trace assembly: how new spans change their trace's row, with its root, session and user."""
 
+import struct
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
 from spanjudge.conventions import session_id_of
+from spanjudge.conventions.dimensions import TRACE_DIMENSIONS, dimensions_of_trace
 from spanjudge.otlp.spans import LATEST_TIME_NS, RawSpan
+from spanjudge.store.engine.series import FIELD_OF_DIMENSION
 from spanjudge.store.engine.targets import session_key
 from spanjudge.store.engine.traffic import TraceRow, split_ids
 
 _ERROR = Status.STATUS_CODE_ERROR
 _SUMMARY = attrgetter("proto.start_time_unix_nano", "proto.end_time_unix_nano", "proto.status.code")
+_RANKS = struct.Struct(f">{len(TRACE_DIMENSIONS)}q")
 _MAX_ROOT_NAME = 200
 _MAX_SESSION_ID = 65_536
 
@@ -36,6 +40,7 @@ def add_spans(
         _find_start(trace, added, tops)
         _find_root(trace, tops, known)
         _find_session(trace, added, session_keys)
+        add_dimensions(trace, added)
         trace.span_ids += b"".join(new)
         trace.revision += 1
     return new
@@ -80,3 +85,16 @@ def _find_session(trace: TraceRow, spans: Sequence[RawSpan], keys: Sequence[str]
     if found and (trace.session_id is None or found < (trace.session_rank, trace.session_id)):
         trace.session_rank, trace.session_id = found
         trace.session_key = session_key(trace.session_id)
+
+
+def add_dimensions(trace: TraceRow, spans: Sequence[RawSpan]) -> None:
+    """Keeps each value of the lowest rank, so the order and repeats of spans do not matter."""
+    found = dimensions_of_trace(spans)
+    ranks = list(_RANKS.unpack(trace.dimension_ranks or bytes(_RANKS.size)))
+    for index, dimension in enumerate(TRACE_DIMENSIONS):
+        if ranked := found.get(dimension):
+            field = FIELD_OF_DIMENSION[dimension]
+            if (known := getattr(trace, field)) is None or ranked < (ranks[index], known):
+                ranks[index] = ranked[0]
+                setattr(trace, field, ranked[1])
+    trace.dimension_ranks = _RANKS.pack(*ranks)

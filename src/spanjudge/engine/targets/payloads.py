@@ -84,7 +84,7 @@ class PayloadReader:
         """
         limits, turns = self._topology.limits, turns_of(located.fragments)
         held = {fragment.id for fragment in both_ends(turns, limits)}
-        keys = self._session_keys(located)
+        project = self._topology.of_project(located.target.project)
         condensed: dict[int, CondensedTrace] = {}
         bytes_left: int = limits.payload_bytes
 
@@ -94,7 +94,8 @@ class PayloadReader:
             if is_held or any(_holds(body, JUDGE_MARKER) for body in own.values()):
                 self._bodies |= own
             load = partial(_unpack_all, list(own.values())) if is_held else _refuse
-            return CondensedTrace(_unpack_all(own.values()), keys, load)
+            spans = _unpack_all(own.values())
+            return CondensedTrace(spans, project.session_keys, load, project.metadata_keys)
 
         for batch in batches_of(turns):
             bodies = await fragments.bodies(tx, (x.id for index in batch for x in turns[index]))

@@ -1,4 +1,4 @@
-"""Copies a target's model, service, environment and metadata to the feedback on it.
+"""Copies a target's dimensions, such as its model, version and user, to the feedback on it.
 
 They are read when the feedback is saved. The target may get more spans after that, so it is
 checked again at growing intervals, and intake has no work to do for it.

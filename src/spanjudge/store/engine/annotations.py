@@ -54,6 +54,8 @@ class Annotation:
     model: str | None = None
     service: str | None = None
     environment: str | None = None
+    version: str | None = None
+    user_id: str | None = None
     dimensions: dict[str, str] = field(default_factory=dict)
     run_id: int | None = None
     traffic_time: datetime

@@ -1,12 +1,24 @@
 """A series is the annotations that are charted together. It can be split by their dimensions."""
 
 import hashlib
+from operator import attrgetter
 from typing import NamedTuple
 
 from spanjudge.store.columns import to_json
 from spanjudge.store.engine.annotations import IDENTIFIER_PREFIX, Annotation
 
-BUILT_IN_DIMENSIONS = ("model", "service", "environment")
+USER = "user"
+"""The one dimension that the rollups lack. Users are too many, and their ids must be erasable."""
+FIELD_OF_DIMENSION = {
+    "model": "model",
+    "service": "service",
+    "environment": "environment",
+    "version": "version",
+    USER: "user_id",
+}
+"""The field of an annotation that holds each dimension. A trace's row has all but the model."""
+BUILT_IN_DIMENSIONS = tuple(FIELD_OF_DIMENSION)
+_built_in_values = attrgetter(*FIELD_OF_DIMENSION.values())
 METADATA_PREFIX = "metadata."
 """Begins the dimension of a declared metadata key."""
 ATTACHMENT_PREFIX = "attachment:"
@@ -54,7 +66,7 @@ def hash_key(*parts: str | int) -> int:
 
 def dimensions_of(annotation: Annotation) -> Dimensions:
     """Returns the annotation's dimensions that have a value."""
-    values = (annotation.model, annotation.service, annotation.environment)
+    values = _built_in_values(annotation)
     declared = ((METADATA_PREFIX + key, value) for key, value in annotation.dimensions.items())
     pairs = (*zip(BUILT_IN_DIMENSIONS, values, strict=True), *declared)
     return tuple((dimension, value) for dimension, value in pairs if value)

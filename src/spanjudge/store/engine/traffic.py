@@ -52,6 +52,14 @@ class TraceRow(ScheduledRow):
     session_id: str | None = None
     session_key: bytes | None = None
     session_rank: int | None = None
+    service: str | None = None
+    environment: str | None = None
+    version: str | None = None
+    user_id: str | None = None
+    dimension_ranks: bytes | None = None
+    """Only `engine/intake/assembly.py` knows its layout."""
+    span_pieces: bytes | None = None
+    lacks_dimensions: bool = False
 
     @property
     def public_id(self) -> str:

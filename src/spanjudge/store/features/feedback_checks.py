@@ -7,6 +7,7 @@ from sqlalchemy import bindparam, delete, select, update
 
 from spanjudge.store.compiled import Bulk, Prepared
 from spanjudge.store.engine.annotations import Annotation, annotation_of, row_ids, split_id
+from spanjudge.store.engine.series import FIELD_OF_DIMENSION
 from spanjudge.store.engine.targets import TargetType
 from spanjudge.store.schema.engine import annotations as tables
 from spanjudge.store.schema.features import feedback_checks
@@ -14,7 +15,7 @@ from spanjudge.store.transaction import Transaction
 
 column = feedback_checks.c
 
-TARGET_FIELDS = ("model", "service", "environment", "dimensions", "traffic_time")
+TARGET_FIELDS = (*FIELD_OF_DIMENSION.values(), "dimensions", "traffic_time")
 """The fields of an annotation that are copied from its target."""
 
 

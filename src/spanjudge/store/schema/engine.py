@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import Column, Index, Table, UniqueConstraint, text
+from sqlalchemy import Column, Index, Table, UniqueConstraint, text, true
 from sqlalchemy.types import JSON, BigInteger, Boolean, Double, Integer, LargeBinary, Text
 
 from spanjudge.store.columns import AnyText, UtcTime
@@ -34,6 +34,8 @@ projects = Table(
     required("last_stored_at", UtcTime),
 )
 
+_LACKING = text("lacks_dimensions")
+
 traces = numbered(
     "traces",
     required("project", AnyText),
@@ -49,9 +51,18 @@ traces = numbered(
     Column("session_key", LargeBinary),
     Column("session_rank", BigInteger),
     required("span_ids", LargeBinary),  # 8 bytes each, in the order stored.
+    *(Column(name, AnyText) for name in ("service", "environment", "version", "user_id")),
+    # The rank of the span that gave each of those four, 8 bytes each.
+    Column("dimension_ranks", LargeBinary),
+    # Its log records and unfinished copies, 16 bytes each. Null if it has had none.
+    Column("span_pieces", LargeBinary),
+    # True for a row of an earlier release, until its dimensions have been read from its spans.
+    Column("lacks_dimensions", Boolean, nullable=False, server_default=true()),
     UniqueConstraint("trace_id", "project"),
     Index("traces_by_time", "project", "start_ns"),
     partial_index("traces_session", "session_key", unless_null="session_key"),
+    partial_index("traces_user", "user_id", "project", "start_ns", unless_null="user_id"),
+    Index("traces_lacking_dimensions", "id", sqlite_where=_LACKING, postgresql_where=_LACKING),
 )
 
 fragments = numbered(
@@ -97,6 +108,8 @@ watermarks = Table(
     required("lost", BigInteger),  # Offsets that Kafka removed before they were read.
     # The latest timestamp that a producer gave a stored record.
     Column("record_time", Double, nullable=False, server_default="0"),
+    # Log records that were dropped, since they had no GenAI content or no span.
+    Column("dropped_logs", BigInteger, nullable=False, server_default="0"),
 )
 
 dead_letters = numbered(
@@ -263,6 +276,8 @@ def _annotations(name: str, *id_columns: Column[Any]) -> Table:
         Column("model", AnyText),
         Column("service", AnyText),
         Column("environment", AnyText),
+        Column("version", AnyText),
+        Column("user_id", AnyText),
         required("dimensions", JSON),  # The project's declared metadata keys.
         Column("run_id", BigInteger),
         Column("verdict_key", Text),
@@ -275,6 +290,7 @@ def _annotations(name: str, *id_columns: Column[Any]) -> Table:
         Index(f"{name}_newest", "project", "created_at", "id"),
         Index(f"{name}_named", "project", "name", "created_at", "id"),
         Index(f"{name}_worst", "project", "name", "traffic_time", "score", "id"),
+        partial_index(f"{name}_user", "user_id", "project", "traffic_time", unless_null="user_id"),
     )
 
 

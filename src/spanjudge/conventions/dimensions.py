@@ -1,0 +1,96 @@
+"""Finds the service, environment, version and user of a span, and of a trace's spans."""
+
+import hashlib
+from collections.abc import Sequence
+
+from spanjudge.conventions.key_search import PARENTLESS_RANK, KeySearch, Ranked
+from spanjudge.conventions.registry import CONVENTIONS
+from spanjudge.otlp.spans import RawSpan, SpanOrigin
+
+MAX_DIMENSION_LENGTH = 200
+
+_USER = KeySearch(
+    ("user.id", "enduser.id", *(key for each in CONVENTIONS for key in each.USER_KEYS)),
+    id_of=("user",),
+)
+_VERSION = KeySearch(
+    ("service.version", *(key for each in CONVENTIONS for key in each.VERSION_KEYS))
+)
+_ENVIRONMENT = KeySearch(
+    (
+        *("deployment.environment.name", "deployment.environment"),
+        *(key for each in CONVENTIONS for key in each.ENVIRONMENT_KEYS),
+    )
+)
+_ON_RESOURCE = {
+    "service": KeySearch(["service.name"]),
+    "environment": _ENVIRONMENT,
+    "version": _VERSION,
+    "user": _USER,
+}
+TRACE_DIMENSIONS = tuple(_ON_RESOURCE)
+_SCOPES_WITH_RELEASES = tuple(
+    prefix.rstrip(".") for each in CONVENTIONS if each.VERSION_KEYS for prefix in each.PREFIXES
+)
+"""These libraries may record the version and the environment on any of their spans."""
+
+
+def dimensions_of_span(span: RawSpan) -> dict[str, str]:
+    """A span's own user beats its resource's. For the others, the resource comes first."""
+    found = _release_on(span) | _on_resource(span.origin)
+    if user := _USER.in_span(span):
+        found["user"] = user
+    return {name: shortened(value) for name, value in found.items()}
+
+
+def dimensions_of_trace(spans: Sequence[RawSpan]) -> dict[str, Ranked]:
+    """Returns each dimension from the span of lowest rank that has it.
+
+    Intake calls this for every trace, so it reads no attribute that cannot change the result.
+    """
+    found: dict[str, Ranked] = {}
+
+    def offer(rank: int, values: dict[str, str]) -> None:
+        for name, value in values.items():
+            if name not in found or (rank, value) < found[name]:
+                found[name] = (rank, value)
+
+    children: dict[SpanOrigin, list[RawSpan]] = {}
+    root_origins = set()
+    for span in spans:
+        if span.parent_id is None:
+            offer(PARENTLESS_RANK, dimensions_of_span(span))
+            root_origins.add(span.origin)
+        else:
+            children.setdefault(span.origin, []).append(span)
+    lacks_user = "user" not in found
+    for origin, own in children.items():
+        if origin.scope.name.startswith(_SCOPES_WITH_RELEASES):
+            for span in own:
+                offer(span.start_ns, dimensions_of_span(span))
+            continue
+        if origin not in root_origins:
+            values = {name: shortened(x) for name, x in _on_resource(origin).items()}
+            offer(min(span.start_ns for span in own), values)
+        for span in own if lacks_user else ():
+            if user := _USER.in_span(span):
+                offer(span.start_ns, {"user": shortened(user)})
+    return found
+
+
+def shortened(value: str) -> str:
+    """Cuts a long value so that it can be indexed. A digest keeps different ones apart."""
+    if len(value) <= MAX_DIMENSION_LENGTH:
+        return value
+    ending = "…" + hashlib.sha256(value.encode(errors="replace")).hexdigest()[:32]
+    return value[: MAX_DIMENSION_LENGTH - len(ending)] + ending
+
+
+def _on_resource(origin: SpanOrigin) -> dict[str, str]:
+    found = ((name, each.in_resource(origin.attributes)) for name, each in _ON_RESOURCE.items())
+    return {name: value for name, value in found if value}
+
+
+def _release_on(span: RawSpan) -> dict[str, str]:
+    found = (("environment", _ENVIRONMENT.in_span(span)), ("version", _VERSION.in_span(span)))
+    return {name: value for name, value in found if value}
