@@ -36,6 +36,7 @@ _CONTRIB = "github.com/open-telemetry/opentelemetry-collector-contrib"
 _COLLECTOR_MANIFEST = {
     "dist": {"name": "otelcol", "version": tools.COLLECTOR_VERSION, "output_path": "build"},
     "receivers": [{"gomod": f"{_CORE}/receiver/otlpreceiver v{tools.COLLECTOR_VERSION}"}],
+    "processors": [{"gomod": f"{_CONTRIB}/processor/filterprocessor v{tools.COLLECTOR_VERSION}"}],
     "exporters": [
         {"gomod": f"{_CONTRIB}/exporter/{name} v{tools.COLLECTOR_VERSION}"}
         for name in ("kafkaexporter", "fileexporter")

@@ -80,6 +80,8 @@ class TestJson:
         "spelling",
         [
             {"traceId": "AB" * 16},
+            {"traceId": "q6urq6urq6urq6urq6urqw==", "spanId": "zc3Nzc3Nzc0"},
+            {"spanId": "0x" + "cd" * 8, "kind": "Unspecified"},
             {"startTimeUnixNano": 1},
             {"startTimeUnixNano": 1.0},
             {"startTimeUnixNano": "1e0"},
@@ -108,7 +110,7 @@ class TestJson:
         ("bad", "reason"),
         [
             (GOOD | {"traceId": "secret"}, "traceId must be hexadecimal"),
-            (GOOD | {"spanId": "zc3Nzc3Nzc0="}, "base64"),
+            (GOOD | {"spanId": "zc3Nzc3Nzc3Nzc0="}, "spanId must be hexadecimal or base64"),
             (GOOD | {"name": ["secret"]}, "name must be a string"),
             (GOOD | {"kind": "secret"}, "kind"),
             (GOOD | {"startTimeUnixNano": -1}, "startTimeUnixNano"),

@@ -1,7 +1,7 @@
-"""Decodes the body of an OTLP trace request, in protobuf or JSON.
+"""Decodes the body of an OTLP request, in protobuf or JSON. Log records come out wrapped as spans.
 
 A span that cannot be read becomes a `Rejection`, and the rest of its request is kept. A body that
-is not a trace request raises `UndecodableError`, so that it is never mistaken for an empty one.
+is not such a request raises `UndecodableError`, so that it is never mistaken for an empty one.
 """
 
 import codecs
@@ -13,21 +13,26 @@ from typing import Any
 
 from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
+from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError, Message
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from google.protobuf.unknown_fields import UnknownFieldSet
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1 import common_pb2
+from opentelemetry.proto.logs.v1 import logs_pb2
 from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from spanjudge.otlp.json_decoding import build_request, parse_json
+from spanjudge.otlp.logs import content_as_spans, may_hold_content
+from spanjudge.otlp.signals import LOGS, TRACES, Signal, WrongSignalError
 from spanjudge.otlp.spans import Rejection, UndecodableError
 
 __all__ = [
     "DecodedRequest",
     "UndecodableError",
+    "decode_document",
     "decode_json",
     "decode_json_or_protobuf",
     "decode_protobuf",
@@ -35,46 +40,69 @@ __all__ = [
 
 HEAD_BYTES = 1024
 _JSON_PREFIXES = (b"{", b"[", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+# A program's output may have a terminal's bell, backspace and escape.
+_CONTROL_BYTE = re.compile(rb"[\x00-\x06\x0b\x0c\x0e-\x1a\x1c-\x1f]")
 _NOT_OTLP = (
-    "not an OTLP protobuf trace request: it is cut off, corrupt or in another encoding "
+    "not an OTLP protobuf request: it is cut off, corrupt or in another encoding "
     "(the exporter's encoding must be otlp_proto or otlp_json)"
 )
+_VARINT, _FIXED64, _LENGTH_DELIMITED = 0, 1, 2
+_SIGNAL_BY_FIELD = {
+    (1, _FIXED64): LOGS,  # time_unix_nano
+    (2, _VARINT): LOGS,  # severity_number
+    (6, _LENGTH_DELIMITED): LOGS,  # attributes
+    (11, _FIXED64): LOGS,  # observed_time_unix_nano
+    (7, _FIXED64): TRACES,  # start_time_unix_nano
+}
+"""The field numbers and wire types that only a log record or only a span has."""
 
 
 @dataclass(slots=True)
 class DecodedRequest:
     request: ExportTraceServiceRequest
     rejections: list[Rejection]
+    dropped_logs: int = 0
+    """The log records that had no GenAI content, or named no span."""
 
 
-def decode_protobuf(body: bytes) -> DecodedRequest:
+def decode_protobuf(body: bytes, signal: Signal = TRACES) -> DecodedRequest:
     try:
-        decoded = DecodedRequest(ExportTraceServiceRequest.FromString(body), [])
+        request, rejections = signal.request_class.FromString(body), list[Rejection]()
     except DecodeError:
-        _refuse_other_signals(body)
+        _refuse_other_signals(body, signal)
         try:
-            decoded = _decode_leniently(body)
+            request, rejections = _decode_leniently(body, signal)
         except DecodeError:
             raise UndecodableError(_NOT_OTLP) from None
 
-    # protobuf skips what it does not know, so logs, metrics and some junk parse without complaint.
+    # protobuf skips what it does not know, so other signals and some junk parse without complaint.
     # None of them can put a value where a span has its start time.
-    first = _first_span(decoded.request)
-    if first is None or not first.start_time_unix_nano:
-        _refuse_other_signals(body)
-    if first is None and not decoded.rejections and _drop_unknown_fields(decoded.request):
+    first = _first_item(request, signal)
+    if first is None or signal is LOGS or not first.start_time_unix_nano:
+        _refuse_other_signals(body, signal)
+    if first is None and not rejections and _drop_unknown_fields(request):
         raise UndecodableError(_NOT_OTLP)
-    return decoded
+    return _as_spans(request, rejections)
 
 
-def decode_json(body: bytes) -> DecodedRequest:
-    return DecodedRequest(*build_request(parse_json(body)))
+def decode_json(body: bytes, signal: Signal = TRACES) -> DecodedRequest:
+    return decode_document(parse_json(body), signal)
 
 
-def decode_json_or_protobuf(body: bytes) -> DecodedRequest:
-    """Detects the encoding, for files and Kafka records, where no header names it."""
-    return decode_json(body) if is_text(body) else decode_protobuf(body)
+def decode_document(document: Any, signal: Signal) -> DecodedRequest:
+    """Takes OTLP JSON that is parsed already."""
+    return _as_spans(*build_request(document, signal))
+
+
+def decode_json_or_protobuf(body: bytes, likely: Signal = TRACES) -> DecodedRequest:
+    """Detects the encoding and the signal, for files and Kafka records, which name neither."""
+    decode = decode_json if is_text(body) else decode_protobuf
+    try:
+        return decode(body, likely)
+    except WrongSignalError as error:
+        if error.found is None:
+            raise
+        return decode(body, error.found)
 
 
 def is_text(body: bytes) -> bool:
@@ -84,30 +112,45 @@ def is_text(body: bytes) -> bool:
     return bool(body) and not _CONTROL_BYTE.search(body, 0, HEAD_BYTES)
 
 
-def _first_span(request: ExportTraceServiceRequest) -> trace_pb2.Span | None:
-    for resource_spans in request.resource_spans:
-        for scope_spans in resource_spans.scope_spans:
-            if scope_spans.spans:
-                return scope_spans.spans[0]
+def _as_spans(request: Any, rejections: list[Rejection]) -> DecodedRequest:
+    if isinstance(request, ExportTraceServiceRequest):
+        return DecodedRequest(request, rejections)
+    wrapped, dropped = content_as_spans(request)
+    # Wrapping nests a record's values deeper. This rejects those that could not be read back.
+    decoded = decode_protobuf(wrapped.SerializeToString())
+    with_content = [each for each in rejections if may_hold_content(each.body)]
+    dropped += len(rejections) - len(with_content)
+    return DecodedRequest(decoded.request, decoded.rejections + with_content, dropped)
+
+
+def _first_item(request: Any, signal: Signal) -> Any:
+    for resource in getattr(request, signal.resources[0]):
+        for scope in getattr(resource, signal.scopes[0]):
+            if items := getattr(scope, signal.items[0]):
+                return items[0]
     return None
 
 
-def _drop_unknown_fields(request: ExportTraceServiceRequest) -> bool:
+def _drop_unknown_fields(request: Message) -> bool:
     """Returns True if the request had any."""
     size = request.ByteSize()
     request.DiscardUnknownFields()
     return request.ByteSize() < size
 
 
-def _refuse_other_signals(body: bytes) -> None:
+def _refuse_other_signals(body: bytes, expected: Signal) -> None:
     with suppress(DecodeError):
-        if any(
-            record.time_unix_nano or record.observed_time_unix_nano or record.severity_number
-            for resource in ExportLogsServiceRequest.FromString(body).resource_logs
-            for scope in resource.scope_logs
-            for record in scope.log_records
-        ):
-            raise UndecodableError("OTLP logs, not traces; send only the traces pipeline here")
+        signals = (
+            _SIGNAL_BY_FIELD.get((field.field_number, field.wire_type))
+            for resource in _lenient(ExportTraceServiceRequest).FromString(body).resource_spans
+            for scope in resource.scope_spans
+            for item in scope.spans
+            for field in UnknownFieldSet(Empty.FromString(item))
+        )
+        if (found := next(filter(None, signals), None)) is expected:
+            return
+        if found:
+            raise WrongSignalError(found, expected)
     with suppress(DecodeError):
         if any(
             point.time_unix_nano
@@ -117,49 +160,49 @@ def _refuse_other_signals(body: bytes) -> None:
             if (shape := metric.WhichOneof("data"))
             for point in getattr(metric, shape).data_points
         ):
-            raise UndecodableError("OTLP metrics, not traces; send only the traces pipeline here")
+            raise WrongSignalError(None, expected)
 
 
-def _decode_leniently(body: bytes) -> DecodedRequest:
+def _decode_leniently(body: bytes, signal: Signal) -> tuple[Any, list[Rejection]]:
     """Keeps the usable spans of a request that the protobuf parser refuses.
 
     The parser refuses a whole request for one string that is not UTF-8, which a producer sends
     after cutting text at a byte limit. So the request is read again with a copy of the schema in
     which strings and spans are bytes. Raises DecodeError if the corruption is outside the spans.
+    On the wire, log records stand just where spans do, so the same copy reads them.
     """
     request = _lenient(ExportTraceServiceRequest).FromString(body)
     rejections = []
     for resource_spans in request.resource_spans:
         for scope_spans in resource_spans.scope_spans:
             usable = []
-            for span in scope_spans.spans:
+            for item in scope_spans.spans:
                 try:
-                    usable.append(span if _parses(span) else _repaired_span(span))
+                    usable.append(item if _parses(item, signal) else _repaired(item, signal))
                 except DecodeError:
-                    reason = "the span is corrupt protobuf, or its values are nested too deeply"
-                    rejections.append(Rejection(reason, span))
+                    fault = "is corrupt protobuf, or its values are nested too deeply"
+                    rejections.append(Rejection(f"the {signal.item_noun} {fault}", item))
             scope_spans.spans[:] = usable
     _repair_utf8(request, ExportTraceServiceRequest.DESCRIPTOR)
-    repaired = ExportTraceServiceRequest.FromString(request.SerializeToString())
-    return DecodedRequest(repaired, rejections)
+    return signal.request_class.FromString(request.SerializeToString()), rejections
 
 
-def _parses(span: bytes) -> bool:
+def _parses(item: bytes, signal: Signal) -> bool:
     # Tried inside a request, because the parser's limit on depth counts from there.
     request = _lenient(ExportTraceServiceRequest)()
-    request.resource_spans.add().scope_spans.add().spans.append(span)
+    request.resource_spans.add().scope_spans.add().spans.append(item)
     try:
-        ExportTraceServiceRequest.FromString(request.SerializeToString())
+        signal.request_class.FromString(request.SerializeToString())
     except DecodeError:
         return False
     return True
 
 
-def _repaired_span(span: bytes) -> bytes:
-    lenient = _lenient(trace_pb2.Span).FromString(span)
-    _repair_utf8(lenient, trace_pb2.Span.DESCRIPTOR)
+def _repaired(item: bytes, signal: Signal) -> bytes:
+    lenient = _lenient(signal.item_class).FromString(item)
+    _repair_utf8(lenient, signal.item_class.DESCRIPTOR)
     repaired: bytes = lenient.SerializeToString()
-    if not _parses(repaired):
+    if not _parses(repaired, signal):
         raise DecodeError
     return repaired
 
@@ -190,7 +233,7 @@ def _lenient(message_class: Any) -> Any:
 @cache
 def _lenient_schema() -> Any:
     pool = descriptor_pool.DescriptorPool()
-    for module in (common_pb2, resource_pb2, trace_pb2, trace_service_pb2):
+    for module in (common_pb2, resource_pb2, logs_pb2, trace_pb2, trace_service_pb2):
         file = FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
         messages = list(file.message_type)
         while messages:

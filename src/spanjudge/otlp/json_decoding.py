@@ -15,19 +15,18 @@ from typing import Any
 
 import orjson
 from google.protobuf.descriptor import FieldDescriptor
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from spanjudge.otlp.signals import SIGNALS, Signal, WrongSignalError
 from spanjudge.otlp.spans import Rejection, UndecodableError
 
-_RESOURCE_SPANS = ("resourceSpans", "resource_spans")
-_SCOPE_SPANS = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans")
-_SPANS = ("spans",)
 _ENCODING_ADVICE = "set the exporter's encoding to otlp_proto or otlp_json"
 
 # protobuf parses no deeper, so a span beyond this could be stored but never read back.
 MAX_MESSAGE_DEPTH = 100
 
 _ID_FIELDS = frozenset({"trace_id", "span_id", "parent_span_id"})
+_BASE64_ID = re.compile(r"[\w+/-]{22}(==)?|[\w+/-]{11}=?", re.ASCII)
+_FORMER_NAMES = {"scope": ("instrumentationLibrary", "instrumentation_library")}
 
 _Setter = Callable[[Any, Any, int], None]
 """Sets one field, given the message, the field's JSON value and the message's depth."""
@@ -58,56 +57,63 @@ def parse_json(source: bytes | str) -> Any:
         raise UndecodableError("the JSON holds a number with too many digits") from None
 
 
-def build_request(document: Any) -> tuple[ExportTraceServiceRequest, list[Rejection]]:
-    if not isinstance(document, dict) or (document and document.keys().isdisjoint(_RESOURCE_SPANS)):
-        raise UndecodableError(_describe_wrong_format(document))
-    request = ExportTraceServiceRequest()
+def build_request(document: Any, signal: Signal) -> tuple[Any, list[Rejection]]:
+    if not isinstance(document, dict) or (document and not holds(document, signal.resources)):
+        raise _wrong_format(document, signal)
+    request = signal.request_class()
     rejections: list[Rejection] = []
-    for resource_source in _groups(document, _RESOURCE_SPANS):
-        resource_spans = request.resource_spans.add()
-        resource_fault = _fill_header(resource_spans, resource_source, _SCOPE_SPANS, depth=1)
-        for scope_source in _groups(resource_source, _SCOPE_SPANS):
-            scope_spans = resource_spans.scope_spans.add()
-            fault = resource_fault or _fill_header(scope_spans, scope_source, _SPANS, depth=2)
-            for source in _members(scope_source, _SPANS):
-                if reason := fault or _add_span(scope_spans.spans, source):
+    for resource_source in _groups(document, signal.resources):
+        resource = getattr(request, signal.resources[0]).add()
+        resource_fault = _fill_header(resource, resource_source, signal.scopes, depth=1)
+        for scope_source in _groups(resource_source, signal.scopes):
+            scope = getattr(resource, signal.scopes[0]).add()
+            fault = resource_fault or _fill_header(scope, scope_source, signal.items, depth=2)
+            items = getattr(scope, signal.items[0])
+            for source in _members(scope_source, signal.items):
+                if problem := fault or _add_item(items, source):
+                    reason = f"the {signal.item_noun}{problem}"
                     rejections.append(Rejection(reason, _original_json(source)))
     return request, rejections
 
 
+def holds(document: Any, names: tuple[str, ...]) -> bool:
+    """Whether it is an object with one of these keys."""
+    return isinstance(document, dict) and not document.keys().isdisjoint(names)
+
+
 def _members(source: dict[str, Any], names: tuple[str, ...]) -> list[Any]:
-    members: Any = next((source[name] for name in names if source.get(name) is not None), [])
+    members: Any = next((source[name] for name in names if source.get(name) not in (None, [])), [])
     if not isinstance(members, list):
-        raise UndecodableError(f"not OTLP JSON: {names[0]} must be a list")
+        raise UndecodableError(f"not OTLP JSON: {names[-1]} must be a list")
     return members
 
 
 def _groups(source: dict[str, Any], names: tuple[str, ...]) -> list[dict[str, Any]]:
     groups = _members(source, names)
     if not all(isinstance(group, dict) for group in groups):
-        raise UndecodableError(f"not OTLP JSON: {names[0]} must be a list of objects")
+        raise UndecodableError(f"not OTLP JSON: {names[-1]} must be a list of objects")
     return groups
 
 
 def _fill_header(
     group: Any, source: dict[str, Any], members: tuple[str, ...], depth: int
 ) -> str | None:
-    """Fills in a resource or scope. If it is invalid, returns the reason to reject its spans."""
+    """Fills in a resource or scope. If it is invalid, returns what is wrong with its items."""
     try:
         _fill(group, {key: value for key, value in source.items() if key not in members}, depth)
     except _FieldError as error:
         group.Clear()
-        return f"the span's resource or scope is not valid OTLP JSON: {error}"
+        return f"'s resource or scope is not valid OTLP JSON: {error}"
     return None
 
 
-def _add_span(spans: Any, source: Any) -> str | None:
-    """Adds the span, or returns the reason to reject it."""
+def _add_item(items: Any, source: Any) -> str | None:
+    """Adds the span or log record, or returns what is wrong with it."""
     try:
-        _fill(spans.add(), source, depth=3)
+        _fill(items.add(), source, depth=3)
     except _FieldError as error:
-        del spans[-1]
-        return f"the span is not valid OTLP JSON: {error}"
+        del items[-1]
+        return f" is not valid OTLP JSON: {error}"
     return None
 
 
@@ -118,17 +124,17 @@ def _original_json(source: Any) -> bytes:
         raise UndecodableError("the JSON is nested too deeply") from None
 
 
-def _describe_wrong_format(document: Any) -> str:
+def _wrong_format(document: Any, expected: Signal) -> UndecodableError:
+    found = next((each for each in SIGNALS if holds(document, each.resources)), None)
+    if found or holds(document, ("resourceMetrics", "resource_metrics")):
+        return WrongSignalError(found, expected)
     match document:
-        case {"resourceLogs": _} | {"resource_logs": _}:
-            return "OTLP logs, not traces; send only the traces pipeline here"
-        case {"resourceMetrics": _} | {"resource_metrics": _}:
-            return "OTLP metrics, not traces; send only the traces pipeline here"
         case [{"traceId": _, "id": _}, *_]:
-            return f"Zipkin JSON, not OTLP; {_ENCODING_ADVICE}"
+            return UndecodableError(f"Zipkin JSON, not OTLP; {_ENCODING_ADVICE}")
         case {"operationName": _} | {"data": [{"traceID": _}, *_]} | {"process": _, "spans": _}:
-            return f"Jaeger JSON, not OTLP; {_ENCODING_ADVICE}"
-    return "JSON, but not an OTLP trace request: expected an object with resourceSpans"
+            return UndecodableError(f"Jaeger JSON, not OTLP; {_ENCODING_ADVICE}")
+    wanted = expected.resources[-1]
+    return UndecodableError(f"JSON, but not an OTLP request: expected an object with {wanted}")
 
 
 class _FieldError(Exception):
@@ -164,11 +170,16 @@ def _fill(message: Any, source: Any, depth: int) -> None:
 @cache
 def _setters_of(descriptor: Any) -> dict[str, _Setter]:
     """Maps `camelCase` names, and the `snake_case` ones that the Collector accepts, to setters."""
-    return {
+    setters = {
         name: _setter_for(field)
         for field in descriptor.fields
-        for name in (field.json_name, field.name)
+        for name in (field.json_name, field.name, *_FORMER_NAMES.get(field.name, ()))
     }
+    if descriptor.name == "AnyValue":
+        # Go's encoding/json writes a value as {"Value": {"StringValue": ...}}.
+        setters |= {name[0].upper() + name[1:]: each for name, each in setters.items()}
+        setters["Value"] = lambda message, value, depth: _fill(message, value, depth + 1)
+    return setters
 
 
 def _setter_for(field: Any) -> _Setter:
@@ -223,11 +234,11 @@ def _converter_for(field: Any) -> Callable[[Any], Any]:
         case FieldDescriptor.TYPE_DOUBLE:
             return _double
         case FieldDescriptor.TYPE_BYTES:
-            return _hex_id if field.name in _ID_FIELDS else _base64
+            return _id if field.name in _ID_FIELDS else _base64
         case FieldDescriptor.TYPE_ENUM:
             numbers = {value.name: value.number for value in field.enum_type.values}
             numbers |= {name.rpartition("_")[2]: number for name, number in numbers.items()}
-            return lambda value: numbers[value] if value in numbers else _integer(value)
+            return partial(_enum, numbers)
     return _integer
 
 
@@ -268,12 +279,19 @@ def _integer(value: Any) -> int:
     raise _FieldError("must be a whole number of at most 64 bits")
 
 
-def _hex_id(value: Any) -> bytes:
+def _enum(numbers: dict[str, int], value: Any) -> int:
+    name = value.upper() if type(value) is str else ""
+    return numbers[name] if name in numbers else _integer(value)
+
+
+def _id(value: Any) -> bytes:
+    """OTLP says hexadecimal, but protobuf's own printers write base64. The lengths differ."""
     try:
-        return binascii.unhexlify(_text(value))
+        return binascii.unhexlify(_text(value).removeprefix("0x"))
     except ValueError:
-        hint = " (OTLP JSON does not use base64 for ids)" if value.endswith("=") else ""
-        raise _FieldError(f"must be hexadecimal{hint}") from None
+        if _BASE64_ID.fullmatch(value):
+            return _base64(value)
+        raise _FieldError("must be hexadecimal or base64") from None
 
 
 def _base64(value: Any) -> bytes:

@@ -16,6 +16,9 @@ from spanjudge.store.transaction import Transaction
 
 column = watermarks.c
 
+LOGS_PREFIX = "kafka-logs:"
+"""Begins the name of a source that is a topic of log records."""
+
 _HEARTBEAT = -1
 """The partition number of a topic's extra row."""
 _IS_PARTITION = column.partition != _HEARTBEAT

@@ -1,0 +1,46 @@
+"""Picks the log records that hold a span's GenAI content. All other logs are dropped unread."""
+
+import re
+
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
+
+from spanjudge.otlp.spans import event_name_of, log_record_spans
+
+CONTENT_EVENT = (
+    r"gen_ai[.]([a-z_]+[.]message|choice|prompt|content[.](prompt|completion)"
+    r"|client[.]inference[.]operation[.]details)"
+)
+"""The names of the events that hold prompts and replies. topologies/collector.yaml has a copy."""
+
+_IS_CONTENT_EVENT = re.compile(CONTENT_EVENT).fullmatch
+_CONTENT_EVENT_IN = re.compile(CONTENT_EVENT.encode()).search
+
+
+def may_hold_content(serialized: bytes) -> bool:
+    """Whether the name of such an event is anywhere in some protobuf or JSON."""
+    return _CONTENT_EVENT_IN(serialized) is not None
+
+
+def content_as_spans(logs: ExportLogsServiceRequest) -> tuple[ExportTraceServiceRequest, int]:
+    """Returns the records with content, each wrapped as a span, and the number of the others.
+
+    They keep their resource, which gives them their project just as it does a span.
+    """
+    request, dropped = ExportTraceServiceRequest(), 0
+    for resource_logs in logs.resource_logs:
+        for scope_logs in resource_logs.scope_logs:
+            records, kept = scope_logs.log_records, []
+            if may_hold_content(scope_logs.SerializeToString()):  # Spares a loop over the records.
+                kept = [each for each in records if _is_content_of_a_span(each)]
+            dropped += len(records) - len(kept)
+            if kept:
+                group = request.resource_spans.add(resource=resource_logs.resource)
+                group.scope_spans.add(scope=scope_logs.scope, spans=log_record_spans(kept))
+    return request, dropped
+
+
+def _is_content_of_a_span(record: LogRecord) -> bool:
+    has_ids = any(record.trace_id) and any(record.span_id)
+    return has_ids and _IS_CONTENT_EVENT(event_name_of(record)) is not None
