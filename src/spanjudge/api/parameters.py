@@ -21,6 +21,7 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from spanjudge.config.validation import did_you_mean
+from spanjudge.features.slices import Slice
 from spanjudge.features.time_ranges import viewer_zone
 from spanjudge.store.preconditions import Precondition
 
@@ -111,7 +112,7 @@ async def refuse_unknown_parameters(request: Request) -> None:
 
 
 def _takes_a_list(annotation: Any) -> bool:
-    is_list = get_origin(annotation) in (list, set, tuple)
+    is_list = annotation is Slice or get_origin(annotation) in (list, set, tuple)
     return is_list or any(map(_takes_a_list, get_args(annotation)))
 
 

@@ -17,7 +17,6 @@ from spanjudge.features.charts.series import (
     ChartMoment,
     ChartRange,
     ChartSubject,
-    Dimension,
     VersionChange,
     find_series,
     read_chart,
@@ -25,6 +24,7 @@ from spanjudge.features.charts.series import (
 )
 from spanjudge.features.charts.timelines import Window
 from spanjudge.features.explain.reasons import RunRecord
+from spanjudge.features.slices import Dimension
 from spanjudge.features.status.attachments import AttachmentStatus, statuses_of_project
 from spanjudge.features.time_ranges import Moment, viewer_zone
 from spanjudge.runtime.context import Context

@@ -4,14 +4,12 @@ import asyncio
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
 from spanjudge.config import Topology
-from spanjudge.engine.annotations.rollups import OTHER
 from spanjudge.engine.targets.fragments import locate_fragments
 from spanjudge.engine.targets.kinds import KINDS
 from spanjudge.engine.targets.loading import LoadedTarget, load_group
@@ -19,13 +17,14 @@ from spanjudge.evals import Output
 from spanjudge.features.charts.series import ChartSubject, SeriesQuery
 from spanjudge.features.charts.summaries import ScoreSummary, read_summaries
 from spanjudge.features.charts.timelines import ChartLine, Window, read_lines
+from spanjudge.features.slices import Slice
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.engine import failures, rollups, traffic
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.failures import Failure
-from spanjudge.store.engine.rollups import DAY, WIDTHS, RollupRange, round_down, round_up
-from spanjudge.store.engine.series import NO_VALUE, Series
+from spanjudge.store.engine.rollups import DAY, OTHER, WIDTHS, RollupRange, round_down, round_up
+from spanjudge.store.engine.series import Series
 from spanjudge.store.engine.targets import session_key
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
 from spanjudge.store.features import charts
@@ -35,7 +34,6 @@ SEARCHED = (1000, 50_000)
 """How many of the worst annotations are searched for matches: at first, and at most."""
 
 _FAILURES_SHOWN = 20
-_FAILURES_SEARCHED = 1000
 _EXCERPT_LENGTH = 300
 _EXCERPT_SPANS = 300
 _BASELINE_SECONDS = 30 * DAY
@@ -66,8 +64,9 @@ class CasesQuery(SeriesQuery):
             raise ValueError(f"{OTHER} stands for many values; leave it out")
         return self
 
-    def in_utc(self) -> tuple[datetime, datetime]:
-        return self.since.astimezone(UTC), self.until.astimezone(UTC)
+    @property
+    def slice(self) -> Slice:
+        return self.where.narrowed(self.split, self.value) if self.value else self.where
 
 
 @dataclass(frozen=True)
@@ -105,34 +104,37 @@ async def list_cases(context: Context, project: str, query: CasesQuery) -> Cases
 
 
 async def read_case_details(context: Context, project: str, query: CasesQuery) -> CaseDetails:
-    dimension = query.split if query.value else ""
     async with context.database.read() as tx:
         subject = ChartSubject.of_query(await context.catalog.current(tx), project, query)
         series, output = subject.series, subject.output
         cases = await _find_cases(tx, subject, query)
-        summaries = await read_summaries(tx, series, output, *query.seconds(), dimension)
+        summaries = await read_summaries(tx, series, output, *query.seconds(), where=query.slice)
         lines = await read_lines(tx, series, output, Window.around(*query.seconds()))
-        failed = await failures.newest(tx, series, *query.in_utc(), _FAILURES_SEARCHED)
+        failed = await failures.newest(tx, series, *query.in_utc(), query.slice, _FAILURES_SHOWN)
         excerpts = await _read_excerpts(tx, context.topology, project, cases.data)
-    if dimension:
-        failed = [each for each in failed if each.facets.get(dimension, NO_VALUE) == query.value]
-    summary, whole = summaries.get(query.value, ScoreSummary()), lines[0] if lines else None
-    return CaseDetails(subject, cases, excerpts, summary, whole, failed[:_FAILURES_SHOWN])
+    summary, whole = summaries.get("", ScoreSummary()), lines[0] if lines else None
+    return CaseDetails(subject, cases, excerpts, summary, whole, failed)
 
 
 async def _find_cases(tx: Transaction, subject: ChartSubject, query: CasesQuery) -> Cases:
     series, limit, (since, until) = subject.series, query.limit, query.seconds()
-    wanted = {key: x for key, x in ((query.split, query.value), ("label", query.label)) if x}
-    order = query.order or await _worst_end(tx, subject, query)
-    labels = [] if order == "newest" else await _ranked_labels(tx, subject, since, until, order)
-    search = partial(charts.first_in_order, tx, series, query.in_utc(), wanted=wanted, limit=limit)
+    order = query.order or (await worst_end(tx, subject, query))[0]
+    labels = [] if order == "newest" else await ranked_labels(tx, subject, since, until, order)
+    search = partial(
+        charts.first_in_order,
+        tx,
+        series,
+        query.in_utc(),
+        where=query.slice,
+        label=query.label,
+        limit=limit,
+    )
     first = partial(_first_in_order, series=series, order=order, labels=labels, limit=limit)
     # Sorting a month takes seconds. If the worst result is known, its newest cases will do.
     found: list[Annotation] = []
     if labels:
-        worst_label = {"label": labels[0], **wanted}
-        found, _ = await search("newest", searched=SEARCHED[0], wanted=worst_label)
-    elif order != "newest" and await _is_pass_or_fail(tx, series, since, until):
+        found, _ = await search("newest", searched=SEARCHED[0], label=query.label or labels[0])
+    elif order != "newest" and await is_pass_or_fail(tx, series, since, until):
         found, _ = await search("newest", searched=SEARCHED[0], score=float(order == "highest"))
     if len(worst := first(found)) == limit:
         return Cases(worst, order, False, labels)
@@ -144,24 +146,26 @@ async def _find_cases(tx: Transaction, subject: ChartSubject, query: CasesQuery)
     return Cases(first(found), order, is_cut, labels)
 
 
-async def _is_pass_or_fail(tx: Transaction, series: Series, since: float, until: float) -> bool:
+async def is_pass_or_fail(tx: Transaction, series: Series, since: float, until: float) -> bool:
     """Whether every score on those days is 0 or 1."""
     days = RollupRange(WIDTHS[-1], round_down(since, DAY), round_up(until, DAY))
     rows = await rollups.read(tx, series, [days])
     return bool(rows) and not any(row.sums.graded for row in rows)
 
 
-async def _worst_end(tx: Transaction, subject: ChartSubject, query: CasesQuery) -> CaseOrder:
-    """Goes by the direction, or else by what the labels mean. Failing both, low scores are bad."""
+async def worst_end(
+    tx: Transaction, subject: ChartSubject, query: SeriesQuery
+) -> tuple[CaseOrder, str]:
+    """Returns the order that puts bad scores first, and how that was decided."""
     direction = subject.output.direction
     newest: list[Annotation] = []
     if direction is None:
-        search = partial(charts.first_in_order, tx, subject.series, query.in_utc(), "newest", {})
+        search = partial(charts.first_in_order, tx, subject.series, query.in_utc(), "newest")
         newest, _ = await search(searched=SEARCHED[0], limit=20)
     if newest and subject.series.attachment:  # Code may give its score a direction.
         direction = newest[0].metadata.get("direction")
     if direction:
-        return "highest" if direction == "minimize" else "lowest"
+        return "highest" if direction == "minimize" else "lowest", "its direction says so"
     pairs = [(x.label, x.score) for x in newest] + [x[:2] for x in subject.output.choices]
     scores = {label: score for label, score in pairs if label and score is not None}
     if scores and scores.keys() <= {"true", "false"} and subject.series.attachment:
@@ -169,12 +173,15 @@ async def _worst_end(tx: Transaction, subject: ChartSubject, query: CasesQuery) 
         since, until = query.seconds()
         found = await read_summaries(tx, subject.series, Output(), since - _BASELINE_SECONDS, until)
         baseline = found.get("")
-        return "lowest" if baseline and baseline.score and baseline.score.value > 0.5 else "highest"
+        is_usual = baseline and baseline.score and baseline.score.value > 0.5
+        return "lowest" if is_usual else "highest", "the rarer result is taken to be the bad one"
     ranked = sorted(scores, key=scores.__getitem__)
-    return "highest" if ranked and _sentiment(ranked[-1]) < _sentiment(ranked[0]) else "lowest"
+    if ranked and (rise := sentiment(ranked[-1]) - sentiment(ranked[0])):
+        return "highest" if rise < 0 else "lowest", "its labels say so"
+    return "lowest", "it has no direction, so low scores are taken to be bad"
 
 
-async def _ranked_labels(
+async def ranked_labels(
     tx: Transaction, subject: ChartSubject, since: float, until: float, order: CaseOrder
 ) -> list[str]:
     """Ranks the labels of a series with no scores. `lowest` puts bad, then rare labels first."""
@@ -188,13 +195,13 @@ async def _ranked_labels(
     sign = -1 if subject.output.direction == "minimize" else 1
 
     def rank(label: str) -> tuple[float, ...]:
-        return scores.get(label, 0), sign * _sentiment(label), sign * baseline[label].count
+        return scores.get(label, 0), sign * sentiment(label), sign * baseline[label].count
 
     present = (label for label, share in summary.labels.items() if share.count)
     return sorted(present, key=rank, reverse=order == "highest")
 
 
-def _sentiment(label: str) -> int:
+def sentiment(label: str) -> int:
     word = label.casefold().replace(" ", "_").replace("-", "_")
     return (word in _GOOD_LABELS) - (word in _BAD_LABELS)
 

@@ -1,16 +1,17 @@
 """Lists the series that a project can chart, and reads one as a summary or as a chart."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, NamedTuple, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.evals import Output
 from spanjudge.features.charts.summaries import ScoreSummary, read_summaries
 from spanjudge.features.charts.timelines import ChartLine, Window, read_lines
+from spanjudge.features.slices import ALL_TRAFFIC, Dimension, Slice, Where
 from spanjudge.features.time_ranges import Moment, TimeRange
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
@@ -19,16 +20,8 @@ from spanjudge.store.engine import rollups
 from spanjudge.store.engine.rollups import DAY, WIDTHS, RollupRange
 from spanjudge.store.engine.series import (
     ATTACHMENT_PREFIX,
-    BUILT_IN_DIMENSIONS,
-    METADATA_PREFIX,
     Series,
 )
-
-
-def _check_dimension(dimension: str) -> str:
-    if dimension not in ("", *BUILT_IN_DIMENSIONS) and not dimension.startswith(METADATA_PREFIX):
-        raise ValueError(f"must be {', '.join(BUILT_IN_DIMENSIONS)} or {METADATA_PREFIX}KEY")
-    return dimension
 
 
 def _check_source(source: str) -> str:
@@ -43,7 +36,6 @@ def _check_year(moment: datetime) -> datetime:
     return moment
 
 
-Dimension = Annotated[str, AfterValidator(_check_dimension)]
 ChartMoment = Annotated[Moment, AfterValidator(_check_year)]
 
 
@@ -57,12 +49,17 @@ class ChartRange(TimeRange):
     def seconds(self) -> tuple[float, float]:
         return self.since.timestamp(), self.until.timestamp()
 
+    def in_utc(self) -> tuple[datetime, datetime]:
+        return self.since.astimezone(UTC), self.until.astimezone(UTC)
+
 
 class SeriesQuery(ChartRange):
     name: str
     source: Annotated[str, AfterValidator(_check_source)] = ""
     """By default the attachment of that name. For posted annotations, their annotator kind."""
     split: Dimension = ""
+    where: Where = Field(default_factory=Slice)
+    """`DIMENSION:VALUE`, which may be repeated. Values of one dimension are alternatives."""
 
 
 @dataclass(frozen=True)
@@ -123,14 +120,14 @@ async def summarise_series(context: Context, project: str, query: SeriesQuery) -
     async with context.database.read() as tx:
         subject = ChartSubject.of_query(await context.catalog.current(tx), project, query)
         read = partial(read_summaries, tx, subject.series, subject.output, *query.seconds())
-        split = await read(query.split) if query.split else {}
-        return SplitSummary((await read()).get("", ScoreSummary()), split)
+        split = await read(query.split, query.where) if query.split else {}
+        return SplitSummary((await read("", query.where)).get("", ScoreSummary()), split)
 
 
 async def chart_series(context: Context, project: str, query: SeriesQuery, window: Window) -> Chart:
     async with context.database.read() as tx:
         subject = ChartSubject.of_query(await context.catalog.current(tx), project, query)
-        return await read_chart(tx, subject, window, query.split)
+        return await read_chart(tx, subject, window, query.split, query.where)
 
 
 async def find_series(
@@ -153,9 +150,13 @@ async def find_series(
 
 
 async def read_chart(
-    tx: Transaction, subject: ChartSubject, window: Window, dimension: str = ""
+    tx: Transaction,
+    subject: ChartSubject,
+    window: Window,
+    dimension: str = "",
+    where: Slice = ALL_TRAFFIC,
 ) -> Chart:
-    read = partial(read_lines, tx, subject.series, subject.output, window)
+    read = partial(read_lines, tx, subject.series, subject.output, window, where=where)
     if not (whole := await read()):
         return Chart(subject, None, [])
     return Chart(subject, whole[0], await read(dimension) if dimension else [])

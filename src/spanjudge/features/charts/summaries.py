@@ -8,10 +8,20 @@ from typing import Any
 
 from spanjudge.evals import Output
 from spanjudge.features.charts.intervals import SHARE, Estimate, Scale, estimate_of
+from spanjudge.features.slices import ALL_TRAFFIC, Slice
 from spanjudge.store import Transaction
 from spanjudge.store.engine import rollups
-from spanjudge.store.engine.rollups import MINUTE, WIDTHS, AggregatedRow, RollupRange, Sums
-from spanjudge.store.engine.series import NO_VALUE, Series
+from spanjudge.store.engine.rollups import (
+    MAX_VALUES,
+    MINUTE,
+    WIDTHS,
+    AggregatedRow,
+    RollupRange,
+    Step,
+    Sums,
+)
+from spanjudge.store.engine.series import NO_VALUE, USER, Series
+from spanjudge.store.features import slice_sums
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,11 +47,17 @@ class ScoreSummary:
 
 
 async def read_summaries(
-    tx: Transaction, series: Series, output: Output, since: float, until: float, dimension: str = ""
+    tx: Transaction,
+    series: Series,
+    output: Output,
+    since: float,
+    until: float,
+    dimension: str = "",
+    where: Slice = ALL_TRAFFIC,
 ) -> dict[str, ScoreSummary]:
     """Returns a summary for each value of the dimension. With no dimension, the key is empty."""
     ranges = covering_ranges(rollups.round_down(since, MINUTE), rollups.round_up(until, MINUTE))
-    rows = await read_rows(tx, series, ranges, dimension)
+    rows = await read_rows(tx, series, ranges, dimension, where=where)
     return {value: summarise(own, output) for value, own in group_by(rows, "value").items()}
 
 
@@ -82,7 +98,52 @@ async def read_rows(
     series: Series,
     ranges: Sequence[RollupRange],
     dimension: str,
-    step: int | Sequence[int] | None = None,
+    step: Step = None,
+    where: Slice = ALL_TRAFFIC,
+) -> list[AggregatedRow]:
+    """Sums a slice of the series by value and label, from the rollups if they can tell it apart."""
+    if not ranges:
+        return []
+    since, until = min(x.since for x in ranges), max(x.until for x in ranges)
+    if not where and dimension != USER:
+        return await _read_rollups(tx, series, ranges, dimension, step)
+    wanted = where.by_dimension()
+    if len(wanted) == 1 and USER not in wanted:
+        ((key, values),) = wanted.items()
+        # The sums of two values cannot be added, since one cluster may have both.
+        is_one_line_each = dimension == key or (not dimension and len(values) == 1)
+        if is_one_line_each and await _kept_apart(tx, series, since, until, key, values):
+            rows = await _read_rollups(tx, series, ranges, key, step)
+            return [x._replace(value=dimension and x.value) for x in rows if x.value in values]
+    whole = await _read_rollups(tx, series, ranges, "", None)
+    if not whole:
+        return []
+    scope = slice_sums.Scope(series, since, until, where)
+    values = wanted.get(dimension, [])
+    if dimension and not values:
+        values = await slice_sums.commonest_values(tx, scope, dimension, MAX_VALUES)
+    labels = {row.label for row in whole}
+    return await slice_sums.read(tx, scope, dimension, values, labels, step)
+
+
+async def _kept_apart(
+    tx: Transaction, series: Series, since: int, until: int, dimension: str, values: Sequence[str]
+) -> bool:
+    """Whether each value had rollups of its own on all those days."""
+    if NO_VALUE in values:  # The rollups give its interval only roughly.
+        return False
+    wanted = set(map(rollups.checksum_of, values))
+    days = await rollups.admitted_between(tx, series, since, until)
+    taken = (day.get(dimension, []) for day in days)
+    return all(len(each) < MAX_VALUES or wanted.issubset(each) for each in taken)
+
+
+async def _read_rollups(
+    tx: Transaction,
+    series: Series,
+    ranges: Sequence[RollupRange],
+    dimension: str,
+    step: Step,
 ) -> list[AggregatedRow]:
     """Reads the rollups, with the series' failures and with rows for scores that lack a value."""
 

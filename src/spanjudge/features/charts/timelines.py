@@ -19,6 +19,7 @@ from spanjudge.features.charts.summaries import (
     total_of,
 )
 from spanjudge.features.charts.trends import TrendPoint, latest_change
+from spanjudge.features.slices import ALL_TRAFFIC, Slice
 from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
 from spanjudge.store.engine.rollups import DAY, MINUTE, WIDTHS, AggregatedRow, RollupRange
@@ -104,17 +105,22 @@ class ChartLine:
 
 
 async def read_lines(
-    tx: Transaction, series: Series, output: Output, window: Window, dimension: str = ""
+    tx: Transaction,
+    series: Series,
+    output: Output,
+    window: Window,
+    dimension: str = "",
+    where: Slice = ALL_TRAFFIC,
 ) -> list[ChartLine]:
     """Returns a line for each value of the dimension, the most frequent first."""
     edges, step = window.edges, window.step
     if any(edge % step for edge in edges):
         ranges = [each for pair in pairwise(edges) for each in covering_ranges(*pair)]
-        rows = await read_rows(tx, series, ranges, dimension, edges[:-1])
+        rows = await read_rows(tx, series, ranges, dimension, edges[:-1], where)
     else:
         width = max(each for each in WIDTHS if step % each == 0)
         ranges = [RollupRange(width, window.since, window.until)]
-        rows = await read_rows(tx, series, ranges, dimension, step)
+        rows = await read_rows(tx, series, ranges, dimension, step, where)
     lines = [_line_of(value, own, output) for value, own in group_by(rows, "value").items()]
     return sorted(lines, key=lambda line: (-line.overall.count, line.value))
 

@@ -9,6 +9,7 @@ from sqlalchemy import delete, insert, select
 from spanjudge.store.engine.rollups import DAY, SeriesDay, round_down
 from spanjudge.store.engine.series import Series
 from spanjudge.store.schema.engine import failures
+from spanjudge.store.slices import Slice, in_slice
 from spanjudge.store.transaction import Transaction
 
 column = failures.c
@@ -59,13 +60,14 @@ async def remove_of_traces(
 
 
 async def newest(
-    tx: Transaction, series: Series, since: datetime, until: datetime, limit: int
+    tx: Transaction, series: Series, since: datetime, until: datetime, where: Slice, limit: int
 ) -> list[Failure]:
     query = select(failures).where(
         column.project == series.project,
         column.attachment == series.attachment,
         column.traffic_time >= since,
         column.traffic_time < until,
+        in_slice(column, where),
     )
     rows = await tx.rows(query.order_by(column.traffic_time.desc()).limit(limit))
     return [Failure(*row) for row in rows]

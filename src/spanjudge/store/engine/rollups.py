@@ -1,5 +1,6 @@
 """The rollups: sums over annotations by traffic time, from which charts and alerts are computed."""
 
+import zlib
 from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -16,11 +17,20 @@ MINUTE, DAY = 60, 86_400
 WIDTHS = (MINUTE, 15 * MINUTE, 360 * MINUTE)
 """The seconds that one row covers. Each divides the next, and a day."""
 
+MAX_VALUES = 20
+"""The most values of a dimension, or labels, in a series on one day. Later ones count as OTHER."""
+OTHER = "(other)"
+LONGEST_LABEL = 200
+LARGEST_SCORE = 1e100  # Its square still fits in a float.
+LOWEST_RATE = 1e-9
+
 column = rollups.c
 
 AdmittedValues = dict[str, list[int]]
 """By dimension, the checksums of the values that have rows of their own on one day."""
 SeriesDay = tuple[Series, int]
+Step = int | Sequence[int] | None
+"""The length of the steps into which a range is cut, or the start of each, or None for no cut."""
 
 
 def round_down(seconds: float, width: int) -> int:
@@ -29,6 +39,10 @@ def round_down(seconds: float, width: int) -> int:
 
 def round_up(seconds: float, width: int) -> int:
     return -round_down(-seconds, width)
+
+
+def checksum_of(value: str) -> int:
+    return zlib.crc32(value.encode(errors="replace"))
 
 
 class Moments(NamedTuple):
@@ -186,9 +200,9 @@ async def read(
     series: Series,
     ranges: Sequence[RollupRange],
     dimension: str = "",
-    step: int | Sequence[int] | None = None,
+    step: Step = None,
 ) -> list[AggregatedRow]:
-    """Sums by value and label, and by step if `step` gives their length or the start of each."""
+    """Sums by value and label, and by step."""
     if not ranges:
         return []
     ours = select(rollups).where(column.series == series.key, column.facet == dimension)
@@ -197,7 +211,7 @@ async def read(
         for width in sorted({each.width for each in ranges})
     )
     found = union_all(*parts).subquery().c
-    start = _step_of(found.start, step).label("step_start")
+    start = step_of(found.start, step).label("step_start")
     sums = (func.sum(found[name]).cast(found[name].type) for name in Sums._fields)
     query = select(start, found.value, found.label, func.count(), *sums)
     rows = await tx.rows(query.group_by("step_start", found.value, found.label))
@@ -214,7 +228,7 @@ def _within(ranges: Sequence[RollupRange]) -> list[Any]:
     return [*between, column.start.not_in(gaps)] if gaps else between
 
 
-def _step_of(start: Any, step: int | Sequence[int] | None) -> Any:
+def step_of(start: Any, step: Step) -> Any:
     if step is None:
         return literal(0)
     if isinstance(step, int):
@@ -234,6 +248,17 @@ async def series_between(
     for name, source, admitted in await tx.rows(query):
         found.setdefault(Series(project, name, source), set()).update(filter(None, admitted))
     return found
+
+
+async def admitted_between(
+    tx: Transaction, series: Series, since: int, until: int
+) -> list[AdmittedValues]:
+    """For each of those days, of the series and of the one that counts its failures."""
+    days, keys = series_days.c, {series.key, series._replace(name=series.attachment or "").key}
+    query = select(days.admitted).where(
+        days.series.in_(keys), days.day > since - DAY, days.day < until
+    )
+    return [row.admitted for row in await tx.rows(query)]
 
 
 async def extent(tx: Transaction, project: str) -> tuple[int, int] | None:
