@@ -35,6 +35,47 @@ def test_an_unlisted_model_has_no_price(model):
     assert price_of(model) is None
 
 
+@pytest.mark.parametrize(
+    ("model", "provider", "address"),
+    [
+        ("mistral-large-2512", None, None),
+        ("mistral-large-2512", "litellm", None),
+        ("mistral-large-2512", "our-gateway", None),
+        ("mistral-large-2512", "mistral_ai", "192.168.1.20"),
+        ("mistralai/mistral-large-2512", "openai", None),
+        ("mistral-small-latest", "openai", "http://localhost:8000/v1"),
+        ("deepseek-r1:14b", "deepseek", None),
+        ("gpt-oss-20b", "openai", "models.example.com"),
+        ("openai/gpt-oss-20b", None, None),
+        ("gpt-4o-mini", "llama.cpp", None),
+        ("gpt-4o-mini", "openai", "localhost:11434"),
+        ("hosted_vllm/gpt-4o-mini", "litellm", None),
+    ],
+)
+def test_a_model_that_may_be_self_hosted_has_no_price(model, provider, address):
+    assert price_of(model, provider, address=address) is None
+
+
+@pytest.mark.parametrize(
+    ("model", "provider", "address", "seller"),
+    [
+        ("mistral-large-2512", "mistral_ai", None, "mistral"),
+        ("mistral/mistral-large-2512", "litellm", None, "mistral"),
+        ("mistral-small-latest", None, None, "mistral"),
+        ("deepseek-chat", "openai", None, "deepseek"),
+        ("openai/gpt-oss-20b", "openai", "https://api.groq.com/openai/v1", "groq"),
+        ("openai/gpt-oss-20b", "groq", "egress.internal", "groq"),
+        ("gpt-4o-mini", "openai", "127.0.0.1:4000", "openai"),
+        ("us.amazon.nova-pro-v1:0", "strands-agents", None, "aws"),
+    ],
+)
+def test_a_model_has_the_price_of_whoever_sold_it(model, provider, address, seller):
+    at, name = datetime(2026, 6, 1, 12, tzinfo=UTC), model.removeprefix(f"{seller}/")
+    usage = Usage(input_tokens=1000, output_tokens=50)
+    bill = calc_price(usage, name, provider_id=seller, genai_request_timestamp=at)
+    assert cost_of(model, 1000, 50, provider, address=address, at=at) == float(bill.total_price)
+
+
 def test_a_call_costs_its_tokens_and_cached_ones_cost_less():
     full = cost_of("gpt-4o-mini", 2000, 100)
     assert full == pytest.approx(price_of("gpt-4o-mini").cost(2000, 100))

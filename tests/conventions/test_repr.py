@@ -29,7 +29,7 @@ def test_the_question_is_found_in_a_printed_object(given):
 
 def test_a_printed_response_gives_its_text_and_tokens():
     llm = step("LLM", None, "Response(text='A', usage=Usage(input_tokens=7, output_tokens=3))")
-    assert (llm.output, llm.usage) == ("A", (7, 3, 10))
+    assert (llm.output, llm.usage[:3]) == ("A", (7, 3, 10))
 
 
 @pytest.mark.parametrize("text", ["x=1 y=2", "name='x'", "<b>", "a='1' is not b='2'"])

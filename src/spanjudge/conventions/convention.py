@@ -28,9 +28,11 @@ class Convention:
     METADATA_PREFIXES: ClassVar[tuple[str, ...]] = ()
     """The prefixes that the convention puts before an application's own keys."""
 
-    def __init__(self, attributes: Attributes, span: Span) -> None:
+    def __init__(self, attributes: Attributes, span: Span, scope: str = "") -> None:
         self.attributes = attributes
         self.span = span
+        self.scope = scope
+        """The name of the instrumentation library that wrote the span."""
 
     @classmethod
     def applies_to(cls, attributes: Attributes, span: Span) -> bool:
@@ -87,11 +89,8 @@ class Convention:
         """The provider's tier, such as `priority`, which can affect the price."""
         return None
 
-    def cached_tokens(self) -> int | None:
-        """The number of prompt tokens that were read from the provider's cache."""
-        return None
-
     def usage(self) -> TokenUsage | None:
+        """The token counts. `usage_in` reads most spellings of them."""
         return None
 
     def cost(self) -> float | None:

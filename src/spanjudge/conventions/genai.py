@@ -18,7 +18,7 @@ from spanjudge.conventions.parsing.messages import (
     read_messages,
     tools_in,
 )
-from spanjudge.conventions.parsing.usage import TokenUsage
+from spanjudge.conventions.parsing.usage import TokenUsage, usage_in
 from spanjudge.conventions.parsing.values import as_dict, list_items, parsed, unquoted
 from spanjudge.lazy import cached_property
 
@@ -37,6 +37,11 @@ _CHOICE = "gen_ai.choice"
 _WITH_SPAN_ATTRIBUTES = {
     *("gen_ai.content.prompt", "gen_ai.content.completion"),
     "gen_ai.client.inference.operation.details",
+}
+# Against the convention, these pass on the provider's own count of the prompt.
+_SCOPES_THAT_EXCLUDE_CACHE = {
+    "opentelemetry.instrumentation.bedrock",
+    *("openlit.instrumentation.anthropic", "openlit.instrumentation.bedrock"),
 }
 
 Events = list[tuple[str, dict[str, Any]]]
@@ -104,18 +109,10 @@ class GenAI(Convention):
             *("openai.request.service_tier", "gen_ai.openai.request.service_tier"),
         )
 
-    def cached_tokens(self) -> int | None:
-        return self.attributes.count(
-            "gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens"
-        )
-
     def usage(self) -> TokenUsage | None:
-        count = self.attributes.count
-        return TokenUsage.of(
-            count("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
-            count("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
-            count("gen_ai.usage.total_tokens", "llm.usage.total_tokens"),
-        )
+        counts = self.attributes.under("gen_ai.usage")
+        counts.setdefault("total_tokens", self.attributes.get("llm.usage.total_tokens"))
+        return usage_in(counts, excludes_cache=self.scope in _SCOPES_THAT_EXCLUDE_CACHE)
 
     def cost(self) -> float | None:
         # Libraries write 0 for a model whose price they do not know.

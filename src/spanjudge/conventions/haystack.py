@@ -4,7 +4,7 @@ from typing import Any
 
 from spanjudge.conventions.convention import Convention
 from spanjudge.conventions.parsing.messages import ToolCall
-from spanjudge.conventions.parsing.usage import TokenUsage, usage_in
+from spanjudge.conventions.parsing.usage import TokenUsage, usage_in_response
 from spanjudge.conventions.parsing.values import as_dict, as_text, list_items, parsed
 from spanjudge.lazy import cached_property
 
@@ -40,7 +40,7 @@ class Haystack(Convention):
         return as_text(self._reply_metadata.get("model"))
 
     def usage(self) -> TokenUsage | None:
-        return usage_in(self._reply_metadata.get("usage"))
+        return usage_in_response(self._reply_metadata)
 
     def _value(self, side: str) -> Any:
         keys = (f"haystack.{step}.{side}" for step in _STEPS)

@@ -33,17 +33,16 @@ class Langfuse(Convention):
     def model(self) -> str | None:
         return self.attributes.text("langfuse.observation.model.name", "langfuse.observation.model")
 
-    def cached_tokens(self) -> int | None:
-        counts = self._details("usage")
-        nested = as_dict(counts.get("prompt_tokens_details") or counts.get("input_tokens_details"))
-        cached = as_amount(nested.get("cached_tokens")) or _sum(counts, "cache_read", "cached")
-        return None if cached is None else int(cached)
-
     def usage(self) -> TokenUsage | None:
         counts = self._details("usage")
+        if "prompt_tokens" in counts:
+            return usage_in(counts)
         # Unless they are in OpenAI's form, the counts are parts: `input`, `input_cache_read`, ...
-        parts = {"input_tokens": _sum(counts, "input"), "output_tokens": _sum(counts, "output")}
-        return usage_in(counts | parts)
+        parts = {key: count for key, count in counts.items() if "priority" not in key}
+        if any("ephemeral" in key and count for key, count in parts.items()):
+            parts.pop("input_cache_creation", None)  # LangChain repeats it, by lifetime.
+        sums = {"input": _sum(parts, "input", "cached_modality"), "output": _sum(parts, "output")}
+        return usage_in(parts | sums)
 
     def cost(self) -> float | None:
         costs = self._details("cost")

@@ -1,7 +1,6 @@
 """A span's input, output, messages, tools and usage, in one form for every convention."""
 
 import re
-from datetime import UTC, datetime
 from typing import Any
 
 from spanjudge.conventions import registry
@@ -12,9 +11,9 @@ from spanjudge.conventions.parsing.documents import RetrievedDocument, documents
 from spanjudge.conventions.parsing.messages import ChatMessage, ToolCall, ToolDefinition
 from spanjudge.conventions.parsing.usage import TokenUsage, usage_in_response
 from spanjudge.conventions.parsing.values import as_dict, as_text, parsed
+from spanjudge.conventions.pricing import list_cost
 from spanjudge.lazy import cached_property
 from spanjudge.otlp.spans import RawSpan
-from spanjudge.prices import cost_of
 
 # A tool's span is often named after the method that ran it, as in `search.__call__`.
 _RUNNING_METHOD = re.compile(r"\.(?:__call__|a?call|a?run|a?invoke)$")
@@ -43,7 +42,8 @@ class NormalizedSpan:
             return None
         # The others are tested late, so that they cost nothing if the first convention suffices.
         attributes, span = self.attributes, self.raw.proto
-        others = [x(attributes, span) for x in self._untested if x.applies_to(attributes, span)]
+        applying = (each for each in self._untested if each.applies_to(attributes, span))
+        others = [each(attributes, span, self.raw.origin.scope.name) for each in applying]
         self._conventions, self._untested = [self._conventions[0], *others], ()
         return self._recorded(method) if others else None
 
@@ -208,18 +208,9 @@ class NormalizedSpan:
         """Prices this span's tokens on `model`, at the list prices when the span started."""
         if not model or not self.usage:
             return None
-        prompt, completion, total = self.usage
-        if prompt is None and self.kind != "EMBEDDING":
+        if self.usage.prompt is None and self.kind != "EMBEDDING":
             return None
-        return cost_of(
-            model,
-            (total or 0) if prompt is None else prompt,
-            completion or 0,
-            self._recorded("provider"),
-            cached_tokens=self._recorded("cached_tokens") or 0,
-            service_tier=self._recorded("service_tier"),
-            at=datetime.fromtimestamp(self.raw.start_ns // 10**9, UTC),
-        )
+        return list_cost(model, self.usage, self.raw.start_ns, self.attributes, self._recorded)
 
     @cached_property
     def metadata(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from spanjudge.conventions.convention import Convention
 from spanjudge.conventions.parsing import messages
 from spanjudge.conventions.parsing.documents import RetrievedDocument
 from spanjudge.conventions.parsing.messages import ChatMessage, ToolCall, ToolDefinition
-from spanjudge.conventions.parsing.usage import TokenUsage
+from spanjudge.conventions.parsing.usage import TokenUsage, usage_in
 from spanjudge.conventions.parsing.values import (
     as_dict,
     as_number,
@@ -23,6 +23,7 @@ from spanjudge.conventions.parsing.values import (
 
 _REDACTED = "__REDACTED__"
 """The libraries record this in place of content that they were told to hide."""
+_TOKEN_DETAILS = ("llm.token_count.prompt_details", "llm.token_count.completion_details")
 
 
 class OpenInference(Convention):
@@ -87,10 +88,9 @@ class OpenInference(Convention):
             return None
         return as_text(self._invocation_parameters().get("service_tier"))
 
-    def cached_tokens(self) -> int | None:
-        return self.attributes.count("llm.token_count.prompt_details.cache_read")
-
     def usage(self) -> TokenUsage | None:
+        if any(map(self.attributes.has_prefix, _TOKEN_DETAILS)):
+            return usage_in(self.attributes.under("llm.token_count"))
         count = self.attributes.count
         return TokenUsage.of(
             count("llm.token_count.prompt"),

@@ -5,8 +5,8 @@ from typing import Any
 from spanjudge.conventions.convention import Convention
 from spanjudge.conventions.parsing import messages
 from spanjudge.conventions.parsing.messages import ChatMessage, ToolCall, ToolDefinition
-from spanjudge.conventions.parsing.usage import TokenUsage, usage_in
-from spanjudge.conventions.parsing.values import parsed, sanitize, unquoted
+from spanjudge.conventions.parsing.usage import TokenUsage, usage_in, usage_in_response
+from spanjudge.conventions.parsing.values import as_dict, first_of, parsed, sanitize, unquoted
 
 # Keyed by the end of the operation, as in `ai.streamText.doStream`. Other operations wrap these.
 _KINDS = {
@@ -62,14 +62,20 @@ class Vercel(Convention):
         provider = self.attributes.text("ai.model.provider")
         return provider and provider.partition(".")[0]
 
-    def cached_tokens(self) -> int | None:
-        return self.attributes.count(
-            "ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"
-        )
-
     def usage(self) -> TokenUsage | None:
-        embedded = self.attributes.count("ai.usage.tokens")
-        return usage_in(self.attributes.under("ai.usage")) or TokenUsage.of(embedded, None, None)
+        counts = self.attributes.under("ai.usage")
+        if not counts or "inputTokenDetails" in counts:
+            return usage_in(counts)
+        # Before version 6, the counts are the provider's own, and its cache's are kept apart.
+        by_provider = as_dict(parsed(self.attributes.get("ai.response.providerMetadata")))
+        own = as_dict(first_of(by_provider, "anthropic", "bedrock", "openai"))
+        if "anthropic" in by_provider and (whole := usage_in_response(own)):
+            return whole
+        provider = self.provider() or ""
+        return usage_in(
+            own | as_dict(own.get("usage")) | counts,
+            excludes_cache=provider in ("anthropic", "amazon-bedrock"),
+        ) or TokenUsage.of(self.attributes.count("ai.usage.tokens"), None, None)
 
     def metadata(self) -> dict[str, Any] | None:
         groups = (self.attributes.under(prefix[:-1]) for prefix in self.METADATA_PREFIXES)

@@ -1,12 +1,14 @@
 """Finds the model calls that a trace really made, and adds up their tokens and cost.
 
 Counting LLM spans gives too many. A framework and the client beneath it both record one call, some
-LLM spans only prepare a request, and parents repeat the tokens of their children.
+LLM spans only prepare a request, and agents repeat the tokens of their calls.
 """
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Literal
 
 from spanjudge.conventions import (
@@ -18,6 +20,7 @@ from spanjudge.conventions import (
     total_usage,
 )
 from spanjudge.extraction.tree import SpanTree, end_order, start_order
+from spanjudge.lazy import cached_property
 
 AUXILIARY_KINDS = frozenset(
     {"TOOL", "RETRIEVER", "RERANKER", "EMBEDDING", "GUARDRAIL", "EVALUATOR"}
@@ -88,6 +91,23 @@ class ModelCalls:
     def _spans_to_count(
         self, amount: Literal["usage", "cost"], searches: bool
     ) -> list[NormalizedSpan]:
+        return [span for span in self._innermost(amount, searches) if span not in self._summaries]
+
+    @cached_property
+    def _summaries(self) -> set[NormalizedSpan]:
+        """Agents and steps that repeat the tokens of calls which lie beside them, not beneath."""
+        if not any(span.kind != "LLM" and span.usage for span in self._tree.spans):
+            return set()
+        counted = sorted(self._innermost("usage", False), key=lambda span: span.raw.start_ns)
+        calls = [span for span in counted if span.kind == "LLM"]
+        steps = [span for span in counted if span.kind != "LLM"]
+        if not calls or _tokens(*steps) == _tokens(*calls):
+            return set(steps) if calls else set()
+        main = {span for call in self.main for span in call.spans}
+        own = [span for span in calls if span in main]  # An agent may not know of its tools' calls.
+        return _repeating(steps, calls) | _repeating(steps, own)
+
+    def _innermost(self, amount: Literal["usage", "cost"], searches: bool) -> list[NormalizedSpan]:
         """A span's amount counts if it made a call itself, or if no descendant has an amount."""
         callers = {call.span for call in self.all}
         above_an_amount: set[NormalizedSpan | None] = set()
@@ -171,10 +191,34 @@ def _has_result(call: ModelCall) -> bool:
 def _is_separate(outer: NormalizedSpan, inner: Sequence[ModelCall]) -> bool:
     """A later call can end up under an earlier one, as when a stream is still open."""
     usages = [call.span.usage for call in inner]
-    if not outer.usage or not all(usages) or outer.usage in (*usages, total_usage(usages)):
+    if not outer.usage or not all(usages):
+        return False
+    if any(each and each[:3] == outer.usage[:3] for each in (*usages, total_usage(usages))):
         return False
     reply = _reply(outer)
     return bool(reply) and all(_reply(call.span) != reply for call in inner)
+
+
+def _tokens(*spans: NormalizedSpan) -> int:
+    return sum(span.usage.total or 0 for span in spans if span.usage)
+
+
+def _repeating(
+    steps: Sequence[NormalizedSpan], calls: Sequence[NormalizedSpan]
+) -> set[NormalizedSpan]:
+    """Returns the steps whose tokens are those of the calls in their time, or of the last one."""
+    starts = [call.raw.start_ns for call in calls]
+    sums = [0, *accumulate(map(_tokens, calls))]
+    found = set()
+    for step in steps:
+        first, end = (
+            bisect_left(starts, step.raw.start_ns),
+            bisect_right(starts, end_order(step)[0]),
+        )
+        since = (0, first, max(first, end - 1))
+        if _tokens(step) in (sums[-1], *(sums[end] - sums[each] for each in since)):
+            found.add(step)
+    return found
 
 
 def _match_keys(span: NormalizedSpan) -> list[Hashable]:

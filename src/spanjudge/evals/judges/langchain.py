@@ -28,16 +28,28 @@ class LangChainModel(Model):
         names = (getattr(chat_model, key, None) for key in ("model_name", "model", "model_id"))
         self.model = next((n for n in names if n and isinstance(n, str)), type(chat_model).__name__)
         self._chat_model = chat_model
+        # Each provider has a package of its own, such as `langchain_ollama`.
+        self._vendor = type(chat_model).__module__.partition(".")[0].removeprefix("langchain_")
+        urls = (getattr(chat_model, key, None) for key in ("openai_api_base", "base_url"))
+        self._address = next((url for url in urls if url and isinstance(url, str)), None)
 
     @property
     def price(self) -> Price | None:
-        return price_of(self.model)
+        return price_of(self.model, self._vendor, address=self._address)
 
     async def ask(self, request: ChatRequest, tracer: Tracer, meter: Meter | None) -> ChatReply:
         return await self._call(request, {}, tracer, meter, nullcontext())
 
     def _cost_of(self, usage: Usage) -> float | None:
-        return cost_of(self.model, usage.input_tokens, usage.output_tokens)
+        return cost_of(
+            self.model,
+            usage.input_tokens,
+            usage.output_tokens,
+            self._vendor,
+            address=self._address,
+            cached_tokens=usage.cached_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
+        )
 
     async def _send(
         self, request: ChatRequest, settings: Mapping[str, Any], headers: Mapping[str, str]
@@ -53,5 +65,11 @@ class LangChainModel(Model):
         return ChatReply(
             content_text(getattr(answer, "content", answer)),
             str(next(filter(None, endings), "stop")).lower(),
-            Usage(counts["input_tokens"], counts["output_tokens"]) if counts else None,
+            _usage_of(counts) if counts else None,
         )
+
+
+def _usage_of(counts: Mapping[str, Any]) -> Usage:
+    details = counts.get("input_token_details") or {}
+    read, written = (details.get(key) or 0 for key in ("cache_read", "cache_creation"))
+    return Usage(counts["input_tokens"], counts["output_tokens"], read, written)

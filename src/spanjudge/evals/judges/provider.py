@@ -63,7 +63,8 @@ class Provider:
         return self._endpoint.lacks_key
 
     def price_of(self, model: str, service_tier: str | None = None) -> Price | None:
-        return self._prices.get(model) or list_prices.price_of(model, self._vendor, service_tier)
+        own = self._prices.get(model)
+        return own or list_prices.price_of(model, self._vendor, service_tier, address=self.base_url)
 
     def cost_of(self, model: str, usage: Usage) -> float | None:
         read, written, cached, to_cache, service_tier = usage
@@ -74,6 +75,7 @@ class Provider:
             read,
             written,
             self._vendor,
+            address=self.base_url,
             cached_tokens=cached,
             cache_write_tokens=to_cache,
             service_tier=service_tier,
