@@ -36,10 +36,12 @@ from spanjudge.store import catalog as stored
 from spanjudge.store.catalog import CatalogEntry, EntryKey
 from spanjudge.store.engine.targets import TargetType
 
+ANNOTATIONS = "annotations"
+"""The one field that does not come from spans: the target's annotations, by name."""
 PAYLOAD_FIELDS = {
-    "span": SpanPayload.FIELDS,
-    "trace": TracePayload.FIELDS,
-    "session": SessionPayload.FIELDS,
+    "span": (*SpanPayload.FIELDS, ANNOTATIONS),
+    "trace": (*TracePayload.FIELDS, ANNOTATIONS),
+    "session": (*SessionPayload.FIELDS, ANNOTATIONS),
 }
 
 _OLDEST_BILLED_SECONDS = 3600
@@ -61,9 +63,19 @@ class TargetSelector:
         return self.spec.annotate or self.spec.target
 
     @cached_property
+    def annotations_mapped(self) -> frozenset[str]:
+        """The names in its paths, such as `tone` in `annotations.tone.explanation`."""
+        paths = (
+            ()
+            if ANNOTATIONS in self.spec.extraction
+            else self.spec.input_mapping.path_mapping.values()
+        )
+        return frozenset(filter(None, map(_annotation_named_in, paths)))
+
+    @cached_property
     def annotations_read(self) -> frozenset[str]:
-        """The names of the annotations that its trigger and its filter look at."""
-        names = self.filter.annotation_names if self.filter else frozenset()
+        """The names of the annotations that its trigger, its filter and its paths look at."""
+        names = self.annotations_mapped.union(self.filter.annotation_names if self.filter else ())
         return names | {self.spec.trigger.annotation} if self.spec.trigger else names
 
     @cached_property
@@ -102,6 +114,11 @@ class Attachment(TargetSelector):
     @cached_property
     def judge(self) -> Judge | None:
         return self.evaluator if isinstance(self.evaluator, Judge) else None
+
+    @cached_property
+    def passes_annotations(self) -> bool:
+        """Whether its evaluator is given any of the target's annotations."""
+        return ANNOTATIONS not in self.span_searches and self.mapping.reads(ANNOTATIONS)
 
     @cached_property
     def mask(self) -> Mask | None:
@@ -267,6 +284,17 @@ def _compile_searches(spec: AttachmentSpec, problems: list[Problem]) -> dict[str
         except PathError as error:
             problems.append(Problem(("extraction", name, "path"), str(error)))
     return searches
+
+
+def _annotation_named_in(path: str) -> str | None:
+    """A name may have dots in it, as when an evaluator gives several scores."""
+    with suppress(PathError):  # The mapping's own check reports that.
+        match compile_path(path).leading_keys:
+            case ["annotations", *name, "label" | "score" | "explanation"] if name:
+                return ".".join(name)
+            case ["annotations", *name]:
+                return ".".join(name)
+    return None
 
 
 def _problem_of(error: MappingError) -> Problem:

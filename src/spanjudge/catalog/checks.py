@@ -132,6 +132,12 @@ def _check_attachment(attachment: Attachment, state: CatalogState) -> CheckResul
         others = _selectors_of(spec.project, state)
         checks.problems += _cycles_through(attachment, others)
         checks.warnings += _level_mismatches(attachment, others)
+    elif attachment.passes_annotations:
+        message = (
+            "the evaluator reads `annotations`, but names none to wait for; "
+            "add a trigger, or a path such as annotations.NAME.label"
+        )
+        checks.warnings.append(Problem(("input_mapping",), message))
     if unenforceable := attachment.budget_problem:
         checks.problems.append(Problem(("budget", "usd_per_day"), unenforceable))
     elif (judge := attachment.judge) and spec.budget is None and not _shares_a_budget(spec, state):
@@ -181,7 +187,10 @@ def _writers(reader: TargetSelector, others: _Selectors) -> set[str]:
 
 def _key_reading(reader: TargetSelector, writer: str) -> str:
     trigger = reader.spec.trigger
-    return "trigger" if trigger and is_written_by(trigger.annotation, writer) else "filter"
+    if trigger and is_written_by(trigger.annotation, writer):
+        return "trigger"
+    is_mapped = any(is_written_by(each, writer) for each in reader.annotations_mapped)
+    return "input_mapping" if is_mapped else "filter"
 
 
 def _selectors_of(project: str, state: CatalogState) -> _Selectors:

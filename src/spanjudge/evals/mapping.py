@@ -79,6 +79,13 @@ class InputMapping:
                 return Missing(name, source, str(error))
         return arguments
 
+    def reads(self, field: str) -> bool:
+        """Whether a parameter takes the field, or a path that starts at it."""
+        return any(
+            self._paths[name].first_key == field if name in self._paths else name == field
+            for name in self.parameters.keys() - self._literals.keys()
+        )
+
     def check_against(self, fields: Collection[str]) -> list[MappingError]:
         """Compare the mapping with the fields that its payloads will have.
 

@@ -6,6 +6,7 @@ a list, and enter neither lazy payloads nor JSON held in a string.
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import takewhile
 from types import EllipsisType
 from typing import Any
 
@@ -44,7 +45,7 @@ _REFUSALS = {
 
 
 class Path:
-    """A compiled path. `first_key` is the field that it starts at, if it names one."""
+    """A compiled path. `leading_keys` are the keys before its first slice or wildcard."""
 
     def __init__(self, text: str, steps: Iterable[Step]) -> None:
         self.text = text
@@ -58,8 +59,8 @@ class Path:
             _keys_to_try(self._steps, start, written_ends.get(start))
             for start in range(len(self._steps))
         ]
-        first = self._steps[0] if self._steps else None
-        self.first_key = first if isinstance(first, str) else None
+        self.leading_keys = list(map(str, takewhile(lambda x: isinstance(x, str), self._steps)))
+        self.first_key = next(iter(self.leading_keys), None)
         self._gives_list_from = max(
             (at for at, step in enumerate(self._steps) if not isinstance(step, str)), default=-1
         )

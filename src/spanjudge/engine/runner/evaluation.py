@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from opentelemetry.trace import NoOpTracer, Tracer
 
 from spanjudge.catalog import Attachment, CatalogSnapshot
+from spanjudge.catalog.attachments import ANNOTATIONS, is_written_by
 from spanjudge.engine.annotations.verdicts import AnnotationTemplate, SampleInfo, template_for
 from spanjudge.engine.runner.budgets import pacing
 from spanjudge.engine.runner.budgets.admission import CallTerms, Priority
@@ -25,6 +26,7 @@ from spanjudge.engine.runner.judge_traces import is_judge_project
 from spanjudge.engine.targets.decisions import EXPIRED_REASON, TOO_MANY_TURNS_REASON
 from spanjudge.engine.targets.loading import LoadedTarget
 from spanjudge.engine.targets.payloads import TOO_LARGE_REASON, PayloadCutError
+from spanjudge.engine.targets.selection import annotations_by_name
 from spanjudge.evals import LLM, EvaluationError, Missing, Score, Spend
 from spanjudge.extraction import Payload
 from spanjudge.runtime.outcomes import (
@@ -38,6 +40,7 @@ from spanjudge.runtime.outcomes import (
 )
 from spanjudge.selection import FilterWorkError
 from spanjudge.store.engine import spending
+from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.runs import Run
 
 TOO_COSTLY = "its calls kept timing out, and cost too much to repeat"
@@ -59,7 +62,9 @@ class PreparedCall:
     template: AnnotationTemplate
 
 
-def bind_target(attachment: Attachment, loaded: LoadedTarget) -> BoundTarget | NoResult:
+def bind_target(
+    attachment: Attachment, loaded: LoadedTarget, annotations: Sequence[Annotation]
+) -> BoundTarget | NoResult:
     """Returns the evaluator's masked arguments, or the reason why the target cannot be judged."""
     target = loaded.target
     if not loaded.is_whole:
@@ -75,7 +80,7 @@ def bind_target(attachment: Attachment, loaded: LoadedTarget) -> BoundTarget | N
         if judge and loaded.reader.holds_marker(loaded, judge.marker):
             return Skipped("it is a judge's own call, which a gateway sent back as traffic")
         payload = loaded.payload()
-        bound = attachment.mapping.bind(fields_of_target(attachment, loaded, payload))
+        bound = attachment.mapping.bind(fields_of_target(attachment, loaded, payload, annotations))
         if isinstance(bound, Missing):
             return Skipped(_why_missing(bound, payload))
         return BoundTarget(payload, attachment.mask.apply(bound) if attachment.mask else bound)
@@ -84,10 +89,14 @@ def bind_target(attachment: Attachment, loaded: LoadedTarget) -> BoundTarget | N
 
 
 def prepare(
-    attachment: Attachment, loaded: LoadedTarget, sample: SampleInfo, dimension_keys: Sequence[str]
+    attachment: Attachment,
+    loaded: LoadedTarget,
+    annotations: Sequence[Annotation],
+    sample: SampleInfo,
+    dimension_keys: Sequence[str],
 ) -> PreparedCall | NoResult:
     """Binds the target, and also reads from its payload what its annotations will need."""
-    bound = bind_target(attachment, loaded)
+    bound = bind_target(attachment, loaded, annotations)
     if not isinstance(bound, BoundTarget):
         return bound
     try:
@@ -98,14 +107,20 @@ def prepare(
 
 
 def fields_of_target(
-    attachment: Attachment, loaded: LoadedTarget, payload: Payload
+    attachment: Attachment,
+    loaded: LoadedTarget,
+    payload: Payload,
+    annotations: Sequence[Annotation],
 ) -> Mapping[str, Any]:
-    """The payload, with the fields that the attachment's `extraction` adds."""
-    if not attachment.span_searches:
-        return payload
-    trace = loaded.reader.trace(loaded) if loaded.target.span_id else None
-    own = {name: search.find(payload, trace) for name, search in attachment.span_searches.items()}
-    return ChainMap(own, payload)  # type: ignore[arg-type]
+    """The payload, with the target's annotations and the fields that `extraction` adds."""
+    added: dict[str, Any] = {}
+    # An evaluator must see neither its own verdict nor a person's correction of it.
+    if others := [x for x in annotations if not is_written_by(x.name, attachment.spec.name)]:
+        added[ANNOTATIONS] = annotations_by_name(others)
+    if searches := attachment.span_searches:
+        trace = loaded.reader.trace(loaded) if loaded.target.span_id else None
+        added |= {name: search.find(payload, trace) for name, search in searches.items()}
+    return ChainMap(added, payload) if added else payload  # type: ignore[arg-type]
 
 
 def _why_missing(missing: Missing, payload: Payload) -> str:

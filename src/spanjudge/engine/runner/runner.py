@@ -27,6 +27,7 @@ from spanjudge.engine.runner.recording import BACKFILL_CANCELLED, RunResult
 from spanjudge.engine.targets.decisions import INACTIVE_REASON
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
 from spanjudge.engine.targets.loading import LoadedTarget, TraceCache
+from spanjudge.engine.targets.selection import TargetAnnotations
 from spanjudge.evals import LLM
 from spanjudge.runtime.batching import in_slices
 from spanjudge.runtime.context import Context
@@ -230,6 +231,7 @@ class RunLane(Lane[Run, RunResult]):
             loaded = await self._runner.trace_cache.load_group(tx, group, topology)
             keys = (claimed[located.index].verdict_key for located in group)
             verdicts = await annotations.current_verdicts(tx, attachment.annotation_level, keys)
+            passed = await TargetAnnotations.read_passed(tx, attachment, [x.target for x in group])
         dimension_keys = topology.of_project(attachment.spec.project).metadata_keys
         if attachment.judge:
             await asyncio.get_running_loop().run_in_executor(threads, attachment.warm_up)
@@ -237,7 +239,7 @@ class RunLane(Lane[Run, RunResult]):
         def prepare_one(target: LoadedTarget) -> PreparedCall | RunResult:
             run = claimed[target.index]
             sample = SampleInfo(run.id, run.sampling_rate, run.queued_at)
-            call = prepare(attachment, target, sample, dimension_keys)
+            call = prepare(attachment, target, passed.on(run.target), sample, dimension_keys)
             if not isinstance(call, PreparedCall):
                 return RunResult(run, call, attachment=attachment)
             current = verdicts.get(run.verdict_key)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from spanjudge.catalog import Attachment, AttachmentGroup, TargetSelector
 from spanjudge.engine.targets.decisions import Decision
-from spanjudge.engine.targets.kinds import KINDS
+from spanjudge.engine.targets.kinds import KINDS, TargetKind
 from spanjudge.engine.targets.payloads import PayloadCutError
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.selection import FilterWorkError, rho
@@ -88,7 +88,7 @@ def awaits_trigger(attachment: TargetSelector, annotations: Iterable[Annotation]
 
 
 def annotations_by_name(annotations: Sequence[Annotation]) -> Annotations | None:
-    """Returns what a filter sees. Of several with one name, a person's counts, then the latest.
+    """Returns what filters and paths see. Of several with one name, a person's, then the latest.
 
     An annotation that is only an explanation hides no label or score.
     """
@@ -105,7 +105,7 @@ def annotations_by_name(annotations: Sequence[Annotation]) -> Annotations | None
 
 
 class TargetAnnotations:
-    """The annotations that triggers and filters read, by target."""
+    """The annotations that triggers, filters and evaluators read, by target."""
 
     def __init__(self, annotations: Iterable[Annotation] = ()) -> None:
         self._by_target: dict[tuple[str, str], list[Annotation]] = {}
@@ -127,15 +127,30 @@ class TargetAnnotations:
         return cls(each for some in found for each in some)
 
     @classmethod
-    async def read_within(
-        cls, tx: Transaction, attachment: TargetSelector, containers: Sequence[Target]
+    async def read_all(cls, tx: Transaction, targets: Sequence[Target]) -> "TargetAnnotations":
+        """Reads those of any name. The targets are all of one kind."""
+        keys = (each.key for each in targets)
+        return cls(
+            await revisits.annotations_on(tx, targets[0].type, keys, None) if targets else ()
+        )
+
+    @classmethod
+    async def read_passed(
+        cls, tx: Transaction, attachment: Attachment, targets: Sequence[Target]
     ) -> "TargetAnnotations":
-        kind = KINDS[attachment.spec.target]
-        if kind.is_container or not attachment.annotations_read:
-            return await cls.read(tx, [(attachment, containers)])
+        """Runs no statement unless the attachment's evaluator is given annotations."""
+        return await cls.read_all(tx, targets if attachment.passes_annotations else ())
+
+    @classmethod
+    async def read_within(
+        cls, tx: Transaction, kind: TargetKind, containers: Sequence[Target]
+    ) -> "TargetAnnotations":
+        """Reads all those on the targets of `kind` in these traces or sessions."""
+        if kind.is_container:
+            return await cls.read_all(tx, containers)
         ids = (part.trace_row for each in containers for part in each.parts)
         rows = await traffic.load(tx, TraceRow, ids)
-        return await cls.read(tx, ((attachment, kind.targets_in(row)) for row in rows))
+        return await cls.read_all(tx, [each for row in rows for each in kind.targets_in(row)])
 
     def on(self, target: Target) -> Sequence[Annotation]:
         return self._by_target.get((target.project, target.key), ()) if self._by_target else ()

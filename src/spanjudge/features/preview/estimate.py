@@ -10,7 +10,7 @@ from statistics import fmean, pvariance
 
 from spanjudge.catalog import Attachment
 from spanjudge.config import Topology
-from spanjudge.engine.runner.evaluation import BoundTarget, bind_target, fields_of_target
+from spanjudge.engine.runner.evaluation import BoundTarget, bind_target
 from spanjudge.engine.targets.decisions import Decision
 from spanjudge.evals import EvaluationError, InputMapping, Missing
 from spanjudge.evals.judges.chat import Usage
@@ -106,11 +106,11 @@ class _Sample:
 
     def _add_match(self, cost: _ContainerCost, match: PreviewTarget) -> None:
         try:
-            fields = fields_of_target(self.attachment, match.loaded, match.payload)
+            fields = match.fields()
             self.resolved.update(
                 n for n, m in self.mappings.items() if not isinstance(m.bind(fields), Missing)
             )
-            bound = bind_target(self.attachment, match.loaded)
+            bound = bind_target(self.attachment, match.loaded, match.annotations)
             if not isinstance(bound, BoundTarget):
                 return
             if not (judge := self.attachment.judge):

@@ -206,7 +206,7 @@ def _prepare(candidate: PreviewTarget, context: Context, now: float) -> _Prepare
     example = PreviewExample(target.type, *ids, left_out, _shown_payload(candidate))
     keys = context.topology.of_project(target.project).metadata_keys
     sample = SampleInfo(None, attachment.spec.sampling_rate, utc(now))
-    call = evaluation.prepare(attachment, candidate.loaded, sample, keys)
+    call = evaluation.prepare(attachment, candidate.loaded, candidate.annotations, sample, keys)
     if isinstance(call, NoResult):
         example.show_no_result(call)
         return example, None
@@ -218,7 +218,7 @@ def _shown_payload(candidate: PreviewTarget) -> dict[str, Any]:
     loaded = candidate.loaded
     fields: Mapping[str, Any] = candidate.payload
     with suppress(FilterWorkError):
-        fields = evaluation.fields_of_target(candidate.attachment, loaded, candidate.payload)
+        fields = candidate.fields()
     # All the spans of a large target would be gigabytes of JSON, and one shows their shape.
     shortened = ("traces", "spans") if loaded.reader.is_huge(loaded) else ()
     return {

@@ -1,13 +1,14 @@
 """Reads stored traffic as an attachment's targets, by the live steps but writing nothing."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from spanjudge.catalog import Attachment
 from spanjudge.config import Topology
+from spanjudge.engine.runner.evaluation import fields_of_target
 from spanjudge.engine.targets.decisions import Decision
 from spanjudge.engine.targets.kinds import KINDS
 from spanjudge.engine.targets.loading import LoadedTarget, load_targets
@@ -30,13 +31,15 @@ class PreviewTarget:
     payload: Payload
     container: Payload
     annotations: Sequence[Annotation]
-    """The target's annotations that the attachment reads."""
     is_cut: bool
     """Whether the target's trace or session was cut to the size limit."""
 
     @property
     def is_sampled(self) -> bool:
         return Sampler(self.loaded.target.sampling_id).is_in(self.attachment)
+
+    def fields(self) -> Mapping[str, Any]:
+        return fields_of_target(self.attachment, self.loaded, self.payload, self.annotations)
 
     @cached_property
     def filter_result(self) -> Decision:
@@ -62,8 +65,9 @@ async def scan_targets(
     visit: Callable[[Iterator[PreviewTarget]], Result],
 ) -> AsyncGenerator[Result]:
     """Calls `visit`, in a thread, on each group of the targets in these traces or sessions."""
+    kind = KINDS[attachment.spec.target]
     async for group in load_targets(tx, [each for each in containers if each.parts], topology):
-        annotations = await TargetAnnotations.read_within(tx, attachment, [x.target for x in group])
+        annotations = await TargetAnnotations.read_within(tx, kind, [x.target for x in group])
         yield await asyncio.to_thread(visit, _targets_in(group, attachment, annotations))
 
 

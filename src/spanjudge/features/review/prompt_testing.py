@@ -9,6 +9,7 @@ from spanjudge.catalog.evaluators import variables_in
 from spanjudge.catalog.models.fields import InputMappingSpec
 from spanjudge.engine.runner.evaluation import fields_of_target
 from spanjudge.engine.targets.loading import LoadedTarget
+from spanjudge.engine.targets.selection import TargetAnnotations
 from spanjudge.evals import InputMapping, Parameter
 from spanjudge.extraction import Payload
 from spanjudge.features.datasets.from_traffic import add_targets
@@ -31,6 +32,8 @@ async def save_labels_as_dataset(
     async with context.database.read() as tx:
         judge = await read_judge(tx, context, project, name)
         items = await labelled_items(tx, judge)
+        targets = [item.target for item in items if item.target and item.target.parts]
+        annotations = await TargetAnnotations.read_all(tx, targets)
     if not items:
         raise InvalidRequestError(f"nobody has labelled a verdict of {project}/{name} yet")
     labels = {item.target.key: item.label for item in items if item.target}
@@ -41,7 +44,8 @@ async def save_labels_as_dataset(
     mapping = InputMapping(parameters, given.path_mapping, given.literal_mapping)
 
     def with_variables(example: Example, loaded: LoadedTarget, payload: Payload) -> Example:
-        bound = mapping.bind(fields_of_target(attachment, loaded, payload))
+        own = annotations.on(loaded.target)
+        bound = mapping.bind(fields_of_target(attachment, loaded, payload, own))
         values: dict[str, Any] = bound if isinstance(bound, dict) else {}
         return replace(
             example,
@@ -51,7 +55,6 @@ async def save_labels_as_dataset(
             label=labels[loaded.target.key],
         )
 
-    targets = [item.target for item in items if item.target and item.target.parts]
     dataset = dataset or labels_dataset_name(attachment)
     literals = attachment.spec.input_mapping.literal_mapping
     return await add_targets(context, dataset, targets, with_variables, literals)

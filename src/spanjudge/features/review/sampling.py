@@ -8,6 +8,7 @@ from typing import Any
 from spanjudge.config import Topology
 from spanjudge.engine.runner.evaluation import BoundTarget, bind_target
 from spanjudge.engine.targets.loading import LoadedTarget, map_targets
+from spanjudge.engine.targets.selection import TargetAnnotations
 from spanjudge.features.review.labels import ReviewedJudge, human_labels, read_judge
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
@@ -76,14 +77,17 @@ async def _load_verdicts(
     attachment = judge.attachment
     keys = [run.target.verdict_key(attachment.id) for run in runs]
     verdicts = await annotations.current_verdicts(tx, attachment.annotation_level, keys)
+    targets = [run.target for run in runs]
+    passed = await TargetAnnotations.read_passed(tx, attachment, targets)
 
     def read(loaded: LoadedTarget) -> SampledVerdict | None:
         run, verdict = runs[loaded.index], verdicts.get(keys[loaded.index])
-        if not (verdict and isinstance(bound := bind_target(attachment, loaded), BoundTarget)):
+        bound = verdict and bind_target(attachment, loaded, passed.on(run.target))
+        if not (verdict and isinstance(bound, BoundTarget)):
             return None
         ids = (run.target.trace_id, run.target.span_id, run.target.session_id)
         label = judge.history.name_now(run.label, run.finished_at)
         result = (label, verdict.annotations[0].explanation, run.prompt_version)
         return SampledVerdict(run.id, *ids, bound.arguments, *result)
 
-    return list(filter(None, await map_targets(tx, [run.target for run in runs], topology, read)))
+    return list(filter(None, await map_targets(tx, targets, topology, read)))

@@ -63,8 +63,9 @@ async def _revisit(context: Context, lookahead: SpanLookahead, tx: Transaction) 
         with_run = {i: x for i, x in touched.items() if decisions[i] is Decision.RUN}
         result = with_run and filters.get(row, container, attachment, with_run, annotations)
         for index, target in touched.items():
-            if index in with_run:  # A target that still passes keeps its run.
-                if result and result.decisions.get(index) in _REFUSED:
+            if index in with_run:  # A target that still passes keeps its run, unless it read them.
+                is_refused = result and result.decisions.get(index) in _REFUSED
+                if is_refused or attachment.passes_annotations:
                     yield index
             elif awaits_trigger(attachment, annotations.on(target)):
                 continue

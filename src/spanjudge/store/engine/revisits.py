@@ -63,10 +63,11 @@ async def take(tx: Transaction, limit: int) -> Sequence[Revisit]:
 
 
 async def annotations_on(
-    tx: Transaction, kind: TargetType, target_keys: Iterable[str], names: Iterable[str]
+    tx: Transaction, kind: TargetType, target_keys: Iterable[str], names: Iterable[str] | None
 ) -> list[Annotation]:
-    """Returns those of every project, but no shadow's."""
+    """Returns those of every project, but no shadow's. With no `names`, those of any name."""
     table = annotations[kind]
-    query = select(table).where(table.c.name.in_(sorted(names)), ~table.c.shadow)
+    query = select(table).where(~table.c.shadow)
+    query = query if names is None else query.where(table.c.name.in_(sorted(names)))
     rows = await tx.rows_among(query, table.c.target_key, target_keys)
     return [annotation_of(kind, row) for row in rows]
