@@ -53,9 +53,10 @@ async def find_id(
     sessions = await traffic.find(tx, SessionRow, session_key(text))
     found = [FoundTarget("session", row) for row in sessions]
     key = bytes.fromhex(hex_id_of(text) or "")
-    if len(key) == 16:
-        found += [FoundTarget("trace", row) for row in await traffic.find(tx, TraceRow, key)]
-    elif key:
+    traces = await traffic.find(tx, TraceRow, key) if len(key) == 16 else []
+    if traces:
+        found += [FoundTarget("trace", row) for row in traces if row.span_ids]
+    elif len(key) == 8:
         found += [FoundTarget("span", x, key) for x in await fragments.traces_with_span(tx, key)]
     if own := [each for each in found if project in (None, each.row.project)]:
         if meant := [each for each in own if trace_id in (None, each.row.target().trace_id)]:
@@ -63,6 +64,11 @@ async def find_id(
         raise UnknownIdError(f"{text!r} is not in the trace {trace_id}")
     if found:
         raise UnknownIdError(f"{text!r} is in project {found[0].row.project!r}, not {project!r}")
+    if traces:
+        raise UnknownIdError(
+            f"only log records of the trace {text!r} have arrived, in project "
+            f"{traces[0].project!r}, and none of its spans"
+        )
     notes = (await notes_on_dropped_spans(tx, project))[:_PROJECTS_NAMED]
     raise UnknownIdError(
         f"no span, trace or session with the id {text!r} is stored: it has not arrived, "

@@ -1,9 +1,11 @@
 """Spans as they were received, their attribute values, and the errors of decoding them."""
 
 import base64
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationScope, KeyValue
@@ -18,6 +20,10 @@ LOG_RECORD_KIND: Any = 0x4C4F47
 """The kind of a span that carries a log record. OTLP's own are 0 to 5. Stored data has it."""
 LOG_BODY = "log.record.body"
 """The attribute under which a log record's event has the record's body."""
+CHOICE_EVENT = "gen_ai.choice"
+
+_NAME_KEYS = ("event.name", "event_name")
+_HEX_SPAN_ID = re.compile(r"[0-9a-f]{16}")
 
 
 @dataclass(slots=True, eq=False)
@@ -38,6 +44,17 @@ class RawSpan:
     @property
     def is_log_record(self) -> bool:
         return bool(self.proto.kind == LOG_RECORD_KIND)
+
+    @property
+    def is_finished(self) -> bool:
+        """False for a copy that was sent before its span ended, and for a log record."""
+        end = self.proto.end_time_unix_nano
+        if (
+            end == self.proto.start_time_unix_nano
+            and _real_parent_if_pending(self.proto) is not None
+        ):
+            return False
+        return end > 0 and not self.is_log_record
 
     @property
     def parent_id(self) -> bytes | None:
@@ -77,40 +94,62 @@ class UndecodableError(ValueError):
     """The bytes are not an OTLP trace request. The message says why and quotes no span content."""
 
 
+def restore_pending_span(span: Span) -> None:
+    """Makes a pending span of Logfire's an unfinished copy of the span that it announces.
+
+    Logfire sends one as a span starts, as that span's child, with an id of its own and no duration.
+    """
+    if span.end_time_unix_nano and (parent_id := _real_parent_if_pending(span)) is not None:
+        span.span_id, span.parent_span_id = span.parent_span_id, parent_id
+        span.end_time_unix_nano = 0
+
+
+def _real_parent_if_pending(span: Span) -> bytes | None:
+    if span.end_time_unix_nano != span.start_time_unix_nano or not any(span.parent_span_id):
+        return None
+    texts = {each.key: each.value.string_value for each in span.attributes}
+    if texts.get("logfire.span_type") != "pending_span":
+        return None
+    parent_id = texts.get("logfire.pending_parent_id", "")
+    return bytes.fromhex(parent_id) if _HEX_SPAN_ID.fullmatch(parent_id) else b""
+
+
 def event_name_of(record: LogRecord) -> str:
-    """Older SDKs give the name as an attribute."""
-    named = (each.value.string_value for each in record.attributes if each.key == "event.name")
+    """Older SDKs and some libraries give the name as an attribute."""
+    named = (each.value.string_value for each in record.attributes if each.key in _NAME_KEYS)
     return record.event_name or next(named, "")
 
 
 def log_record_spans(records: Iterable[LogRecord]) -> Iterator[Span]:
     """Wraps each log record of one scope as a span, so that it is delivered and stored as one.
 
-    The span has the record's trace id and span id, and the record as its only event.
+    A coarse clock gives all messages of a prompt one time. Equal records within such a run are
+    numbered, so that a second "yes" in a conversation does not pass for a repeat of the first.
     """
-    occurrences: Counter[bytes] = Counter()
-    previous = b""
-    for record in records:
-        time = record.time_unix_nano or record.observed_time_unix_nano
-        span = Span(
-            trace_id=record.trace_id,
-            span_id=record.span_id,
-            kind=LOG_RECORD_KIND,
-            start_time_unix_nano=time,
-            end_time_unix_nano=record.observed_time_unix_nano,
-        )
-        event = span.events.add(
-            name=event_name_of(record), time_unix_nano=time, attributes=record.attributes
-        )
-        if record.body.WhichOneof("value"):
-            event.attributes.add(key=LOG_BODY, value=record.body)
-        # A clock that counts milliseconds gives all messages of a prompt one time. The number
-        # keeps a second "yes" in the conversation from passing for a repeat of the first.
-        if time % 1_000_000 == 0:
+    for _, run in groupby(map(_as_span, records), _prompt_and_time):
+        occurrences: Counter[bytes] = Counter()
+        previous = b""
+        for span in run:
             content = span.SerializeToString()
             occurrences[content] += content != previous
             span.name, previous = str(occurrences[content]), content
-        yield span
+            yield span
+
+
+def _as_span(record: LogRecord) -> Span:
+    """The span has the record's ids, starts when that was observed, and has it as its one event."""
+    observed = record.observed_time_unix_nano or record.time_unix_nano
+    span = Span(trace_id=record.trace_id, span_id=record.span_id, kind=LOG_RECORD_KIND)
+    span.start_time_unix_nano = observed
+    event = span.events.add(name=event_name_of(record), attributes=record.attributes)
+    event.time_unix_nano = record.time_unix_nano or observed
+    if record.body.WhichOneof("value"):
+        event.attributes.add(key=LOG_BODY, value=record.body)
+    return span
+
+
+def _prompt_and_time(record: Span) -> tuple[bytes, int, bool]:
+    return record.span_id, record.start_time_unix_nano, record.events[0].name == CHOICE_EVENT
 
 
 def plain_value(value: AnyValue) -> Any:

@@ -1,17 +1,19 @@
 """Trace assembly: how new spans change their trace's row, with its root, session and user."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from operator import attrgetter
+from typing import NamedTuple
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
 from spanjudge.conventions import session_id_of
 from spanjudge.conventions.dimensions import TRACE_DIMENSIONS, dimensions_of_trace
-from spanjudge.otlp.spans import LATEST_TIME_NS, RawSpan
+from spanjudge.engine.targets.pieces import PieceCollector, unfinished_error_count
+from spanjudge.otlp.spans import LATEST_TIME_NS, RawSpan, restore_pending_span
 from spanjudge.store.engine.series import FIELD_OF_DIMENSION
 from spanjudge.store.engine.targets import session_key
-from spanjudge.store.engine.traffic import TraceRow, split_ids
+from spanjudge.store.engine.traffic import NO_SPAN_YET, TraceRow, split_ids
 
 _ERROR = Status.STATUS_CODE_ERROR
 _SUMMARY = attrgetter("proto.start_time_unix_nano", "proto.end_time_unix_nano", "proto.status.code")
@@ -20,30 +22,91 @@ _MAX_ROOT_NAME = 200
 _MAX_SESSION_ID = 65_536
 
 
-def add_spans(
-    trace: TraceRow, spans: Iterable[RawSpan], session_keys: Sequence[str]
-) -> dict[bytes, RawSpan]:
-    """Adds the spans that the trace does not have yet, and returns those by id."""
+class Additions(NamedTuple):
+    """What a batch has that its trace did not."""
+
+    to_store: Sequence[RawSpan]
+    """Spans, later copies of spans, and log records."""
+    new_spans: dict[bytes, RawSpan]
+    """The first copy of each new span, by its id."""
+
+
+def add_spans(trace: TraceRow, spans: Sequence[RawSpan], session_keys: Sequence[str]) -> Additions:
+    """Adds what the trace does not have yet."""
     known = set(split_ids(trace.span_ids)) if trace.span_ids else set()
+    summaries = list(map(_SUMMARY, spans))
+    if trace.span_pieces or not all(start < end for start, end, _ in summaries):
+        return _add_pieces(trace, spans, known, session_keys)
     new: dict[bytes, RawSpan] = {}
-    for span in spans:
+    added_summaries = []
+    for span, summary in zip(spans, summaries, strict=True):
         span_id = span.proto.span_id
         if span_id not in known:
             known.add(span_id)
             new[span_id] = span
-    if new:
-        added = list(new.values())
-        tops = [span for span in added if span.proto.parent_span_id not in known]
-        starts, ends, codes = zip(*map(_SUMMARY, added), strict=True)
-        trace.end_ns = min(max(trace.end_ns, *starts, *ends), LATEST_TIME_NS)
+            added_summaries.append(summary)
+    added = list(new.values())
+    if added:
+        _, ends, codes = zip(*added_summaries, strict=True)
+        trace.end_ns = min(max(trace.end_ns, *ends), LATEST_TIME_NS)
         trace.error_count += codes.count(_ERROR)
-        _find_start(trace, added, tops)
-        _find_root(trace, tops, known)
-        _find_session(trace, added, session_keys)
-        add_dimensions(trace, added)
+        _describe(trace, added, known, session_keys)
         trace.span_ids += b"".join(new)
         trace.revision += 1
-    return new
+    return Additions(added, new)
+
+
+def _add_pieces(
+    trace: TraceRow, spans: Sequence[RawSpan], known: set[bytes], session_keys: Sequence[str]
+) -> Additions:
+    """Does what `add_spans` does, where there may be unfinished copies and log records."""
+    for span in spans:
+        restore_pending_span(span.proto)
+    pieces, errors_before = PieceCollector(trace, known), unfinished_error_count(trace)
+    if not (added := [span for span in spans if pieces.add(span)]):
+        return Additions([], {})
+    pieces.save()
+    new: dict[bytes, RawSpan] = {}
+    others: list[RawSpan] = []
+    finishing: list[RawSpan] = []
+    for span in (each for each in added if not each.is_log_record):
+        (finishing if span.proto.span_id in known and span.is_finished else others).append(span)
+        if span.proto.span_id not in known:
+            known.add(span.proto.span_id)
+            new[span.proto.span_id] = span
+        start, end, code = _SUMMARY(span)
+        trace.end_ns = min(max(trace.end_ns, start, end), LATEST_TIME_NS)
+        trace.error_count += span.is_finished and code == _ERROR
+    trace.error_count += unfinished_error_count(trace) - errors_before
+    if not trace.span_ids:
+        trace.start_ns = 0 if new else NO_SPAN_YET
+    if others:
+        _describe(trace, others, known, session_keys)
+    if finishing:
+        _describe(trace, finishing, known, session_keys, wins_ties=True)
+    trace.span_ids += b"".join(new)
+    trace.revision += 1
+    return Additions(added, new)
+
+
+def _describe(
+    trace: TraceRow,
+    spans: Sequence[RawSpan],
+    known: set[bytes],
+    session_keys: Sequence[str],
+    *,
+    wins_ties: bool = False,
+) -> None:
+    """A finished copy has the rank of the unfinished one that it replaces, so it must win ties."""
+    tops = [span for span in spans if span.proto.parent_span_id not in known]
+    _find_start(trace, spans, tops)
+    _find_root(trace, tops, known)
+    _find_session(trace, spans, session_keys, wins_ties)
+    add_dimensions(trace, spans, wins_ties=wins_ties)
+
+
+def _beats(found: tuple[int, str], rank: int | None, value: str | None, wins_ties: bool) -> bool:
+    return value is None or found < (rank, value) or (wins_ties and found[0] == rank)
 
 
 def _find_start(trace: TraceRow, spans: Sequence[RawSpan], tops: Sequence[RawSpan]) -> None:
@@ -77,24 +140,26 @@ def _find_root(trace: TraceRow, tops: Sequence[RawSpan], known: set[bytes]) -> N
         trace.remote_parent_ids = b"".join(sorted(remote_parents - known))
 
 
-def _find_session(trace: TraceRow, spans: Sequence[RawSpan], keys: Sequence[str]) -> None:
+def _find_session(
+    trace: TraceRow, spans: Sequence[RawSpan], keys: Sequence[str], wins_ties: bool
+) -> None:
     found = session_id_of(spans, keys)
     if found and len(found[1]) > _MAX_SESSION_ID:  # The digest keeps different ones apart.
         ending = f"…{session_key(found[1]).hex()}"
         found = (found[0], found[1][: _MAX_SESSION_ID - len(ending)] + ending)
-    if found and (trace.session_id is None or found < (trace.session_rank, trace.session_id)):
+    if found and _beats(found, trace.session_rank, trace.session_id, wins_ties):
         trace.session_rank, trace.session_id = found
         trace.session_key = session_key(trace.session_id)
 
 
-def add_dimensions(trace: TraceRow, spans: Sequence[RawSpan]) -> None:
+def add_dimensions(trace: TraceRow, spans: Sequence[RawSpan], *, wins_ties: bool = False) -> None:
     """Keeps each value of the lowest rank, so the order and repeats of spans do not matter."""
     found = dimensions_of_trace(spans)
     ranks = list(_RANKS.unpack(trace.dimension_ranks or bytes(_RANKS.size)))
     for index, dimension in enumerate(TRACE_DIMENSIONS):
         if ranked := found.get(dimension):
             field = FIELD_OF_DIMENSION[dimension]
-            if (known := getattr(trace, field)) is None or ranked < (ranks[index], known):
+            if _beats(ranked, ranks[index], getattr(trace, field), wins_ties):
                 ranks[index] = ranked[0]
                 setattr(trace, field, ranked[1])
     trace.dimension_ranks = _RANKS.pack(*ranks)

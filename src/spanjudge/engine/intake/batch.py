@@ -1,13 +1,14 @@
 """Works out in memory what one batch of spans changes, for intake to write."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.config import Topology
-from spanjudge.engine.intake.assembly import add_spans
-from spanjudge.engine.intake.delivery import RECEIVERS, ArrivedSpans, Delivery
+from spanjudge.engine.intake.assembly import Additions, add_spans
+from spanjudge.engine.intake.content_in_logs import awaits_logs, reads_content
+from spanjudge.engine.intake.delivery import RECEIVERS, ArrivedSpans, Delivery, kafka_source
 from spanjudge.engine.intake.keep_sampled import UnsampledTrace
 from spanjudge.engine.targets.decisions import (
     FUNNEL_BUCKETS,
@@ -19,6 +20,7 @@ from spanjudge.engine.targets.decisions import (
     set_partly_kept,
 )
 from spanjudge.engine.targets.kinds import SESSION, SPAN, TRACE, TargetKind
+from spanjudge.engine.targets.pieces import ids_with_pieces, unfinished_ids
 from spanjudge.engine.targets.selection import Sampler, new_run
 from spanjudge.otlp.fragments import FragmentPacker
 from spanjudge.otlp.spans import RawSpan
@@ -27,7 +29,8 @@ from spanjudge.store.engine.fragments import NewFragment
 from spanjudge.store.engine.funnels import FunnelDeltas
 from spanjudge.store.engine.runs import NewRun
 from spanjudge.store.engine.targets import session_key
-from spanjudge.store.engine.traffic import ContainerRow, SessionRow, TraceRow
+from spanjudge.store.engine.traffic import ContainerRow, SessionRow, TraceRow, split_ids
+from spanjudge.store.engine.watermarks import LOGS_PREFIX
 
 
 class IntakeBatch:
@@ -39,6 +42,8 @@ class IntakeBatch:
         deliveries: Iterable[Delivery] = (),
     ) -> None:
         self.catalog = catalog
+        if topology.kafka and source.startswith(LOGS_PREFIX):
+            source = kafka_source(topology.kafka.topic)  # Its watermark waits for the logs too.
         self._source = source
         self._topology = topology
         self._filter_decisions = {
@@ -57,22 +62,50 @@ class IntakeBatch:
         self.new_traces: Counter[str] = Counter()
         self.dropped_spans: Counter[str] = Counter()
 
+    def unstored_decisions(
+        self,
+        stored: Mapping[tuple[str, bytes], TraceRow],
+        arrived: Mapping[tuple[str, bytes], ArrivedSpans],
+    ) -> dict[Attachment, list[TraceRow]]:
+        """Finds the traces in which a span changes that an attachment has counted but not stored.
+
+        Those decisions must be reconstructed first, so that the funnel can take them back.
+        """
+        found: dict[Attachment, list[TraceRow]] = {}
+        for key, trace in stored.items():
+            if not (attachments := self.catalog.attached_to(trace.project, "span").attachments):
+                continue
+            spans = arrived[key].spans
+            changing = {span.proto.span_id for span in spans if span.is_log_record}
+            if trace.span_pieces:
+                changing |= unfinished_ids(trace) & {span.proto.span_id for span in spans}
+            if not (indexes := _indexes_of(trace, changing)):
+                continue
+            for each in filter(partial(_judges, Sampler(trace.public_id)), attachments):
+                decisions = Decisions(trace, SPAN, each.id)
+                if any(decisions[index] is Decision.UNSEEN for index in indexes):
+                    found.setdefault(each, []).append(trace)
+        return found
+
     def add_to_trace(self, trace: TraceRow, arrived: ArrivedSpans) -> None:
         """The new spans become a fragment, and each attachment samples the trace."""
         former_session = (trace.session_key, trace.session_id)
         keys = self._topology.of_project(trace.project).session_keys
-        if not (new := add_spans(trace, arrived.spans, keys)):
+        to_store, new = added = add_spans(trace, arrived.spans, keys)
+        if not to_store:
             return  # A repeat changes nothing, not even how long the trace has been quiet.
-        self.fragments.append(NewFragment(trace, list(new), *self._packer.pack(new.values())))
+        self.fragments.append(NewFragment(trace, list(new), *self._packer.pack(to_store)))
         self.new_spans[trace.project] += len(new)
-        self.new_traces[trace.project] += trace.revision == 1
+        self.new_traces[trace.project] += 0 < len(new) == trace.span_count
         for key, session_id in (former_session, (trace.session_key, trace.session_id)):
             if key is not None and session_id is not None:
                 self._touch_session(trace.project, key, session_id, arrived.time)
 
         pause = self._record_arrival(trace, arrived.time)
+        if not trace.span_ids:
+            return  # Log records alone are no target.
         sampler = Sampler(trace.trace_id.hex())
-        self._select_spans(trace, new, sampler, pause, former_session[0] != trace.session_key)
+        self._select_spans(trace, added, sampler, pause, former_session[0] != trace.session_key)
         self._await_quiet(trace, TRACE, sampler, pause)
 
     def add_to_session(self, session: SessionRow, arrival: float) -> None:
@@ -86,9 +119,9 @@ class IntakeBatch:
 
     def drop(self, project: str, arrived: ArrivedSpans, unsampled: UnsampledTrace) -> None:
         """Counts a trace that `keep: sampled` drops. It gets no row, so its repeats count too."""
-        self.dropped_spans[project] += len(arrived.spans)
+        self.dropped_spans[project] += unsampled.span_count
         attached_to = partial(self.catalog.attached_to, project)
-        self._sampled_out.count(attached_to("span"), len(arrived.spans), funnels.NOT_KEPT)
+        self._sampled_out.count(attached_to("span"), unsampled.span_count, funnels.NOT_KEPT)
         self._sampled_out.count(attached_to("trace"), unsampled.has_root, funnels.NOT_KEPT)
         if (session_id := unsampled.session_id) is not None:
             self._touch_session(project, session_key(session_id), session_id, arrived.time)
@@ -143,48 +176,70 @@ class IntakeBatch:
     def _select_spans(
         self,
         trace: TraceRow,
-        new: dict[bytes, RawSpan],
+        added: Additions,
         sampler: Sampler,
         pause: float,
         has_new_session: bool,
     ) -> None:
-        """An attachment on spans decides at once, unless it needs their trace."""
-        group = self.catalog.attached_to(trace.project, "span")
+        """An attachment on spans decides at once, unless it needs their trace or their pieces."""
+        group, new = self.catalog.attached_to(trace.project, "span"), added.new_spans
         if not has_decisions(trace, SPAN) and not sampler.is_in_any(group):
             self._sampled_out.count(group, len(new))
             return
+        changed = []
+        if len(added.to_store) > len(new) and not trace.expired_at:
+            changed = _indexes_of(trace, {x.proto.span_id for x in added.to_store} - new.keys())
         for attachment in group.attachments:
-            is_in = attachment.spec.enabled and sampler.is_in(attachment)
+            is_in = _judges(sampler, attachment)
             if attachment.spec.enabled and not is_in:
                 self.deltas.move(attachment.id, None, funnels.SAMPLED_OUT, len(new))
-            if not attachment.waits_for_trace:
-                if is_in:
-                    self._decide_spans(trace, attachment, new)
-                continue
-            # The new spans wait for their trace. So do the earlier ones, since it has changed.
-            decisions = Decisions(trace, SPAN, attachment.id, self.deltas)
-            if decisions.is_stored:
-                decisions.count_resumption(attachment, pause)
-                redo_runs = not is_in or (
-                    has_new_session and attachment.annotation_level == "session"
-                )
-                self.reopened += decisions.wait_again(attachment, redo_runs=redo_runs)
-            if decisions.is_stored or is_in:
-                decisions.add_spans([Decision.WAITING if is_in else Decision.UNSEEN] * len(new))
+            if attachment.waits_for_trace:
+                # The new spans wait for their trace. So do the earlier ones, since it has changed.
+                decisions = Decisions(trace, SPAN, attachment.id, self.deltas)
+                if decisions.is_stored:
+                    decisions.count_resumption(attachment, pause)
+                    redo_runs = not is_in or (
+                        has_new_session and attachment.annotation_level == "session"
+                    )
+                    self.reopened += decisions.wait_again(attachment, redo_runs=redo_runs)
+                if decisions.is_stored or is_in:
+                    decisions.add_spans([Decision.WAITING if is_in else Decision.UNSEEN] * len(new))
+            elif is_in and new:
+                self._decide_spans(trace, attachment, new)
+            if changed:
+                decisions = Decisions(trace, SPAN, attachment.id, self.deltas)
+                self.reopened += decisions.wait_again_for(changed, is_sampled=is_in)
 
     def _decide_spans(
         self, trace: TraceRow, attachment: Attachment, spans: dict[bytes, RawSpan]
     ) -> None:
-        decisions = [
-            self._filter_decisions[attachment.id, span] if attachment.filter else Decision.RUN
-            for span in spans.values()
-        ]
-        if attachment.is_too_old_to_judge(trace.last_arrival):
-            # These are stored, since they cannot be reconstructed later.
-            too_old = [Decision.TOO_OLD if each is Decision.RUN else each for each in decisions]
-            Decisions(trace, SPAN, attachment.id, self.deltas).add_spans(too_old)
-            return
-        for span_id, decision in zip(spans, decisions, strict=True):
-            self.deltas.move(attachment.id, None, FUNNEL_BUCKETS[decision])
-            if decision is Decision.RUN:
+        in_pieces, needs_content = ids_with_pieces(trace), reads_content(attachment)
+        is_too_old = attachment.is_too_old_to_judge(trace.last_arrival)
+        decisions = []
+        for span_id, span in spans.items():
+            if span_id in in_pieces or (needs_content and awaits_logs(span)):
+                decision = Decision.WAITING
+            elif attachment.filter:
+                decision = self._filter_decisions[attachment.id, span]
+            else:
+                decision = Decision.RUN
+            if decision is Decision.RUN and is_too_old:
+                decision = Decision.TOO_OLD
+            elif decision is Decision.RUN:
                 self._ready_spans.append((attachment, trace, span_id))
+            decisions.append(decision)
+        if is_too_old or Decision.WAITING in decisions:
+            # These are stored, since they cannot be reconstructed later.
+            Decisions(trace, SPAN, attachment.id, self.deltas).add_spans(decisions)
+            return
+        for decision in decisions:
+            self.deltas.move(attachment.id, None, FUNNEL_BUCKETS[decision])
+
+
+def _judges(sampler: Sampler, attachment: Attachment) -> bool:
+    return attachment.spec.enabled and sampler.is_in(attachment)
+
+
+def _indexes_of(trace: TraceRow, span_ids: set[bytes]) -> list[int]:
+    in_order = split_ids(trace.span_ids) if span_ids else []
+    return [index for index, span_id in enumerate(in_order) if span_id in span_ids]

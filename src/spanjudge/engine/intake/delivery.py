@@ -43,6 +43,8 @@ class Delivery:
     place: KafkaPlace | None = None
     undecodable: tuple[str, bytes] | None = None
     """The cause and the body, if none of it could be read."""
+    dropped_logs: int = 0
+    """How many of its log records had no GenAI content."""
     decisions: dict[tuple[int, RawSpan], Decision] = field(default_factory=dict)
     """What the filters said, by attachment id and span."""
     filtered_at: int | None = None
@@ -77,7 +79,7 @@ async def filter_spans(
         delivery, project, trace_id, spans = trace
         sampler, keys = Sampler(trace_id.hex()), topology.of_project(project).session_keys
         if attachments := [each for each in with_filters(project) if sampler.is_in(each)]:
-            for span in spans:
+            for span in (each for each in spans if each.proto.end_time_unix_nano):  # Others wait.
                 payload = SpanPayload(span, keys)  # Decoded once, for all attachments.
                 for each in attachments:
                     delivery.decisions[each.id, span] = filter_decision(each, payload)

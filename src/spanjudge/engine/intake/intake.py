@@ -26,6 +26,7 @@ from spanjudge.engine.intake.keep_sampled import (
 )
 from spanjudge.engine.intake.limits import InflightBytesLimiter, SpanLimiter
 from spanjudge.engine.intake.watermarks import date_arrivals
+from spanjudge.engine.targets.span_decisions import DecisionLookahead
 from spanjudge.otlp.decode import DecodedRequest
 from spanjudge.otlp.split import split_by_trace
 from spanjudge.runtime.batching import Batcher, in_slices
@@ -55,6 +56,7 @@ _STALL_SECONDS = 1.0
 class Intake:
     def __init__(self, context: Context) -> None:
         topology = context.topology
+        self._context = context
         self._database = context.database
         self._catalog = context.catalog
         self._topology = topology
@@ -75,7 +77,7 @@ class Intake:
     def split(self, decoded: DecodedRequest, place: KafkaPlace | None = None) -> Delivery:
         split = split_by_trace(decoded.request, self._topology.project_aliases)
         split.rejections += decoded.rejections
-        return Delivery(split, place)
+        return Delivery(split, place, dropped_logs=decoded.dropped_logs)
 
     async def receive(
         self, decode: Callable[[], DecodedRequest], *, is_small: bool = False
@@ -102,10 +104,10 @@ class Intake:
         changes nothing. Filters run before it, and again if the catalog has changed by then.
         """
         self._scheduler.mark_busy()
-        written = None
+        written, lookahead = None, DecisionLookahead(self._context)
         while written is None:
             await self._filter(deliveries)
-            written = await self._database.write(partial(self._write, deliveries, source))
+            written = await lookahead.write(partial(self._write, deliveries, source, lookahead))
         has_queued, limiter = written
         for each in deliveries:  # So that the sender is told.
             each.split.rejections += limiter.rejections(each.split)
@@ -116,7 +118,11 @@ class Intake:
         await filter_spans(deliveries, self._catalog.latest, self._topology, self.threads)
 
     async def _write(
-        self, deliveries: Sequence[Delivery], source: str, tx: Transaction
+        self,
+        deliveries: Sequence[Delivery],
+        source: str,
+        lookahead: DecisionLookahead,
+        tx: Transaction,
     ) -> tuple[bool, SpanLimiter] | None:
         """Returns whether it queued runs, and what it refused. None means: filter again."""
         catalog = await self._catalog.current(tx)
@@ -131,7 +137,10 @@ class Intake:
         limiter = SpanLimiter(self._topology, self._known_projects)
         await limiter.admit_projects(tx, project_names, catalog)
 
-        await self._store_traces(tx, batch, arrived, drops, limiter)
+        stored = await traffic.lock(tx, TraceRow, arrived)
+        for attachment, rows in batch.unstored_decisions(stored, arrived).items():
+            lookahead.decisions(attachment, rows, batch.deltas)
+        await self._store_traces(tx, batch, arrived, stored, drops, limiter)
         await self._store_sessions(tx, batch)
         await remove_from_funnels(tx, batch.reopened, batch.deltas)
         await runs.queue(tx, span_runs := batch.span_runs())
@@ -148,11 +157,10 @@ class Intake:
         tx: Transaction,
         batch: IntakeBatch,
         arrived: Mapping[tuple[str, bytes], ArrivedSpans],
+        stored: Mapping[tuple[str, bytes], TraceRow],
         drops: DropTracker,
         limiter: SpanLimiter,
     ) -> None:
-        stored = await traffic.lock(tx, TraceRow, arrived)
-
         def add(key: tuple[str, bytes]) -> None:
             (project, trace_id), new, trace = key, arrived[key], stored.get(key)
             if not trace and (unsampled := drops.drop_if_unsampled(project, trace_id, new.spans)):

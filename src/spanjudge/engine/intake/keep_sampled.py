@@ -22,6 +22,7 @@ _MARGIN_NS = 3600 * 10**9
 
 
 class UnsampledTrace(NamedTuple):
+    span_count: int
     has_root: bool
     session_id: str | None = None
     """The session that loses a turn when this trace is dropped."""
@@ -50,7 +51,8 @@ class DropTracker:
         sampler, attached_to = Sampler(trace_id.hex()), partial(self.catalog.attached_to, project)
         if sampler.is_in_any(attached_to("span")) or sampler.is_in_any(attached_to("trace")):
             return None
-        if unsampled := _outside_sessions(spans, attached_to("session"), settings.session_keys):
+        finished = [span for span in spans if span.is_finished]
+        if unsampled := _outside_sessions(finished, attached_to("session"), settings.session_keys):
             latest = max(span.proto.start_time_unix_nano for span in spans)
             self._latest_ns[project] = max(self._latest_ns.get(project, 0), latest)
         return unsampled
@@ -96,13 +98,14 @@ def _outside_sessions(
     root = next((span for span in reversed(spans) if span.parent_id is None), None)
     if not of_sessions.enabled_ids:
         found = session_id_of(spans, keys)  # For an attachment on sessions that is added later.
-        return UnsampledTrace(root is not None, found and found[1])
+        return UnsampledTrace(len(spans), root is not None, found and found[1])
     # Only a root's session id is final, and with the project's own keys, only under one of those.
     roots = [root] if root else []
     found = session_id_of(roots, keys)
     if not found or (keys and found == session_id_of(roots)):
         return None
-    return None if Sampler(found[1]).is_in_any(of_sessions) else UnsampledTrace(True, found[1])
+    is_sampled = Sampler(found[1]).is_in_any(of_sessions)
+    return None if is_sampled else UnsampledTrace(len(spans), True, found[1])
 
 
 class DropPeriodReader:

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 
 from spanjudge.catalog import CatalogSnapshot
 from spanjudge.config import Topology
-from spanjudge.otlp.spans import RawSpan, Rejection
+from spanjudge.engine.targets.pieces import PieceCollector, piece_count
+from spanjudge.otlp.spans import RawSpan, Rejection, restore_pending_span
 from spanjudge.otlp.split import SpansByTrace, encode_request
 from spanjudge.store import Transaction
 from spanjudge.store.engine import projects
@@ -53,16 +54,23 @@ class SpanLimiter:
             )
             self._reasons |= dict.fromkeys(spans, reason)
             return []
-        if trace.span_count + len(spans) <= most:
+        if max(trace.span_count, piece_count(trace)) + len(spans) <= most:
             return spans
         known, kept = set(split_ids(trace.span_ids)), []
-        reason = f"trace {trace.trace_id.hex()} has the {most:,} spans of limits.trace_spans"
+        pieces, room = PieceCollector(trace, known), most - piece_count(trace)
+        full = f"trace {trace.trace_id.hex()} has the {most:,} {{}} of limits.trace_spans"
         for span in spans:
-            if span.proto.span_id in known or len(known) < most:
-                known.add(span.proto.span_id)
-                kept.append(span)
+            restore_pending_span(span.proto)
+            span_id, is_record = span.proto.span_id, span.is_log_record
+            if not (is_record or span_id in known or len(known) < most):
+                self._reasons[span] = full.format("spans")
+            elif not pieces.add(span):
+                continue  # It is a repeat.
+            elif not span.is_finished and (room := room - 1) < 0:
+                self._reasons[span] = full.format("log records and unfinished spans")
             else:
-                self._reasons[span] = reason
+                known.update(() if is_record else [span_id])
+                kept.append(span)
         return kept
 
     def rejections(self, split: SpansByTrace) -> Iterator[Rejection]:

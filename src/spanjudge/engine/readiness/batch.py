@@ -7,6 +7,7 @@ from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.engine.readiness.filters import FilterResult, FilterResults
 from spanjudge.engine.targets.decisions import Decision, Decisions, is_partly_kept, waiting_in
 from spanjudge.engine.targets.kinds import SESSION
+from spanjudge.engine.targets.pieces import ids_with_pieces
 from spanjudge.engine.targets.selection import (
     Sampler,
     TargetAnnotations,
@@ -142,11 +143,12 @@ class ReadinessBatch:
     def _decide_by_filter(
         self, decisions: Decisions, targets: Mapping[int, Target], result: FilterResult
     ) -> None:
-        """A span that has a run keeps it for as long as it passes, since a span never changes."""
+        """A span that has a run keeps it for as long as it passes, and gets no new piece."""
         changes = {}
+        changed = {x.hex() for x in ids_with_pieces(decisions.row, after=result.piece_count)}
         for index, target in targets.items():
-            if (decision := result.decisions.get(index)) is None:  # The span has come since.
-                continue
+            if (decision := result.decisions.get(index)) is None or target.span_id in changed:
+                continue  # The span, or a piece of it, has come since.
             if decisions[index] is Decision.RUN:
                 if decision is Decision.RUN or target.key in decisions.manual_keys:
                     continue

@@ -14,6 +14,7 @@ from spanjudge.engine.targets.decisions import Decision
 from spanjudge.engine.targets.fragments import locate_fragments
 from spanjudge.engine.targets.kinds import KINDS
 from spanjudge.engine.targets.loading import LoadedTarget, load_group
+from spanjudge.engine.targets.pieces import ids_with_pieces, piece_count
 from spanjudge.engine.targets.selection import TargetAnnotations, filter_decision
 from spanjudge.extraction import Payload
 from spanjudge.runtime.context import Context
@@ -32,6 +33,8 @@ class FilterResult(NamedTuple):
     """The trace or session, as it was when it was read."""
     target_count: int
     """A target with this index or a higher one is a span that has come since."""
+    piece_count: int
+    """How many pieces of spans the trace had."""
     inputs: _Inputs
     decisions: Mapping[int, Decision]
     revisions: Mapping[str | None, int]
@@ -111,12 +114,14 @@ def _run_filter(
     attachment: Attachment, request: _Request, loaded: LoadedTarget, container: Payload | None
 ) -> FilterResult:
     kind, inputs = KINDS[attachment.spec.target], request.inputs[attachment]
-    is_cut = bool(loaded.cut)
+    is_cut, row = bool(loaded.cut), request.row
+    may_lack_pieces = {each.hex() for each in ids_with_pieces(row)} if is_cut else set()
 
     def decide(index: int) -> Decision:
         if container is None:  # As when a late span has put an expired trace into this session.
             return Decision.EXPIRED
-        if (payload := kind.payload_within(container, kind.target_at(request.row, index))) is None:
+        payload = kind.payload_within(container, target := kind.target_at(row, index))
+        if payload is None or target.span_id in may_lack_pieces:
             return Decision.SPAN_CUT
         return filter_decision(attachment, payload, container, inputs[index], is_cut=is_cut)
 
@@ -124,4 +129,5 @@ def _run_filter(
     revisions: dict[str | None, int] = {}
     if container is not None and not kind.reads_container(attachment):
         revisions = {key: x.revision for key, x in loaded.fragments_by_span().items()}
-    return FilterResult(request.container, kind.count_in(request.row), inputs, decisions, revisions)
+    counts = (kind.count_in(row), piece_count(row))
+    return FilterResult(request.container, *counts, inputs, decisions, revisions)

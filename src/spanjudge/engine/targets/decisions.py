@@ -188,6 +188,15 @@ class Decisions:
         self._write(self._letters.translate(_ALL_WAIT))
         return [target.verdict_key(self.attachment_id) for target in had_runs.values()]
 
+    def wait_again_for(self, indexes: Iterable[int], *, is_sampled: bool) -> list[str]:
+        """Makes spans that have changed wait. Returns the verdict keys of those that had a run."""
+        unjudged = () if is_sampled else (Decision.UNSEEN, Decision.SAMPLED_OUT)
+        if not (waiting := [index for index in indexes if self[index] not in unjudged]):
+            return []
+        had_runs = [self.kind.target_at(self.row, x) for x in waiting if self[x] is Decision.RUN]
+        self.decide(dict.fromkeys(waiting, Decision.WAITING))
+        return [target.verdict_key(self.attachment_id) for target in had_runs]
+
     def restart_wait(self) -> None:
         """Counts `max_wait` from the latest arrival."""
         if self._waiting_since is not None:

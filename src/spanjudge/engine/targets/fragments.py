@@ -70,12 +70,20 @@ def _locate(
     found = [fragment for turn in turns for fragment in turn]
     is_whole = len(found) == sum(last - first + 1 for _, first, last in target.parts)
     is_whole &= not target.has_lost_turns
+    if not all(map(_span_count, turns)):  # Log records are of no use without their spans.
+        turns = list(filter(_span_count, turns))
+        found = [fragment for turn in turns for fragment in turn]
     located = LocatedTarget(index, target, found, is_whole, None, _size(found), _span_count(found))
     if located.size > limits.payload_bytes or located.span_count > limits.payload_spans:
-        turns = [both_ends([[fragment] for fragment in turn], limits) for turn in turns]
+        turns = [_cut(turn, limits) for turn in turns]
         if len(kept := both_ends(turns, limits, SESSION_FACTOR)) < len(found):
             located.narrow_to(kept)
     return located
+
+
+def _cut(turn: Fragments, limits: Limits) -> Fragments:
+    kept = both_ends([[fragment] for fragment in turn], limits)
+    return kept if _span_count(kept) else [next(each for each in turn if each.span_count)]
 
 
 def _revisions(stored: Fragments, part: Part) -> Fragments:

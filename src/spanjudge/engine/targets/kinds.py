@@ -11,6 +11,7 @@ from typing import ClassVar
 from spanjudge.catalog import Attachment
 from spanjudge.engine.targets.fragments import LocatedTarget
 from spanjudge.engine.targets.payloads import PayloadReader
+from spanjudge.engine.targets.pieces import has_span_under_way
 from spanjudge.engine.targets.quiet_period import quiet_period
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.store.engine.targets import Part, Target, TargetType
@@ -56,10 +57,18 @@ class TargetKind(ABC):
     def payloads_within(self, container: Payload) -> Sequence[Payload]:
         return [container]
 
+    def awaited(self, row: ContainerRow, attachment: Attachment) -> str | None:
+        """Names what the row is known to lack, and so waits longer for."""
+        if has_span_under_way(row):
+            return "a span to end"
+        needs_root = self.is_container or attachment.waits_for_trace
+        return "the root span" if needs_root and not row.has_root else None
+
     def quiet_needed(self, row: ContainerRow, attachment: Attachment, resumptions: int) -> float:
         """Returns the seconds with no new span after which the row's targets are ready."""
         is_paid = bool(resumptions and attachment.judge and self.reads_container(attachment))
-        return quiet_period(attachment.spec, row.has_root, resumptions, is_paid=is_paid)
+        is_whole = self.awaited(row, attachment) is None
+        return quiet_period(attachment.spec, is_whole, resumptions, is_paid=is_paid)
 
     def ready_at(
         self, row: ContainerRow, attachment: Attachment, waiting_since: float, resumptions: int
@@ -113,7 +122,7 @@ class _Span(TargetKind):
         return target._replace(parts=(Part(container.parts[0].trace_row, revision, revision),))
 
     def reads_container(self, attachment: Attachment) -> bool:
-        """A span never changes, but `extraction` fields may come from the spans around it."""
+        """Other spans do not change a span, but `extraction` fields may come from them."""
         return bool(attachment.span_searches)
 
     def payload(self, reader: PayloadReader, located: LocatedTarget) -> Payload:

@@ -32,7 +32,14 @@ class LoadedTarget(LocatedTarget):
         return KINDS[self.target.type].payload(self.reader, self)
 
     def fragments_by_span(self) -> dict[str, StoredFragment]:
-        return {span_id: each for each in self.fragments for span_id in self.reader.spans(each)}
+        """Returns the fragment of each span that has all of its pieces in one."""
+        found: dict[str, StoredFragment] = {}
+        scattered = set()
+        for fragment in self.fragments:
+            for span in self.reader.received(fragment):
+                if found.setdefault(span_id := span.proto.span_id.hex(), fragment) is not fragment:
+                    scattered.add(span_id)
+        return {span_id: each for span_id, each in found.items() if span_id not in scattered}
 
 
 async def load_targets(

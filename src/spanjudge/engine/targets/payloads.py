@@ -18,6 +18,7 @@ from spanjudge.engine.targets.fragments import (
 from spanjudge.evals.judges.verdicts import JUDGE_MARKER
 from spanjudge.extraction import CondensedTrace, SessionPayload, SpanPayload, TracePayload
 from spanjudge.otlp.fragments import decompress_fragment, unpack_fragment
+from spanjudge.otlp.joining import join_spans
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.selection import FilterWorkError
 from spanjudge.store import Transaction
@@ -48,6 +49,7 @@ class PayloadReader:
         self._bodies: dict[int, bytes] = {}
         self._topology = topology
         self._last_trace: tuple[Fragments, TracePayload] | None = None
+        self._received: dict[int, list[RawSpan]] = {}
         self._spans: dict[int, dict[str, RawSpan]] = {}
         self._condensed: dict[int, list[CondensedTrace]] = {}
         """The turns of each large session, by its index."""
@@ -146,11 +148,16 @@ class PayloadReader:
         self._last_trace = (found, trace)
         return trace
 
+    def received(self, fragment: StoredFragment) -> list[RawSpan]:
+        """Returns the fragment's spans, copies and log records as they came."""
+        if fragment.id not in self._received:
+            self._received[fragment.id] = unpack_fragment(self._bodies[fragment.id])
+        return self._received[fragment.id]
+
     def spans(self, fragment: StoredFragment) -> dict[str, RawSpan]:
         """Returns the fragment's spans by their ids in hex."""
         if fragment.id not in self._spans:
-            spans = unpack_fragment(self._bodies[fragment.id])
-            self._spans[fragment.id] = {span.proto.span_id.hex(): span for span in spans}
+            self._spans[fragment.id] = join_spans(self.received(fragment))
         return self._spans[fragment.id]
 
     def holds_marker(self, located: LocatedTarget, marker: str) -> bool:
@@ -166,7 +173,7 @@ class PayloadReader:
         return self._topology.of_project(located.target.project).session_keys
 
     def _all_spans(self, found: Fragments) -> list[RawSpan]:
-        return [span for each in found for span in self.spans(each).values()]
+        return list(join_spans(span for each in found for span in self.received(each)).values())
 
 
 def _holds(body: bytes, text: str) -> bool:
@@ -174,7 +181,7 @@ def _holds(body: bytes, text: str) -> bool:
 
 
 def _unpack_all(bodies: Iterable[bytes]) -> list[RawSpan]:
-    return [span for body in bodies for span in unpack_fragment(body)]
+    return list(join_spans(span for body in bodies for span in unpack_fragment(body)).values())
 
 
 def _refuse() -> NoReturn:

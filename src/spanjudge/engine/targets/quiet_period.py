@@ -9,10 +9,10 @@ _FREE_RESUMPTIONS = 5
 
 
 def quiet_period(
-    spec: AttachmentSpec, has_root: bool = True, resumptions: int = 0, *, is_paid: bool = False
+    spec: AttachmentSpec, is_whole: bool = True, resumptions: int = 0, *, is_paid: bool = False
 ) -> float:
     """It doubles for a target that keeps resuming, since each time it is judged again in full."""
     idle = DEFAULT_IDLE[spec.target] if spec.idle is None else spec.idle
-    quiet = idle if has_root else max(idle, spec.root_wait)
+    quiet = idle if is_whole else max(idle, spec.root_wait)
     doublings = resumptions - (_PAID_RESUMPTIONS if is_paid else _FREE_RESUMPTIONS)
     return max(quiet, 1) * 2.0**doublings if doublings > 0 else quiet

@@ -103,7 +103,8 @@ async def _rows_with_id(tx: Transaction, entry: Feedback) -> Sequence[ContainerR
     if entry.target_type == "session":
         return await traffic.find(tx, SessionRow, session_key(entry.target_id))
     if entry.target_type == "trace":
-        return await traffic.find(tx, TraceRow, bytes.fromhex(entry.target_id))
+        traces = await traffic.find(tx, TraceRow, bytes.fromhex(entry.target_id))
+        return [trace for trace in traces if trace.span_ids]
     span_id = bytes.fromhex(entry.target_id)
     if entry.trace_id is None:
         return await fragments.traces_with_span(tx, span_id)

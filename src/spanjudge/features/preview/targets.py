@@ -83,7 +83,9 @@ def _targets_in(
             if isinstance(payload, SpanPayload):
                 target = outer.target._replace(type="span", span_id=payload.span_id)
                 loaded = replace(outer, target=target)
-                if fragments:  # A run reads only the fragment that holds its span.
+                if (
+                    payload.span_id in fragments
+                ):  # A run reads only the fragment that holds its span.
                     loaded.fragments, loaded.cut = [fragments[payload.span_id]], None
             own = annotations.on(loaded.target)
             yield PreviewTarget(attachment, loaded, payload, container, own, bool(outer.cut))

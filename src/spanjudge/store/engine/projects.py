@@ -41,7 +41,7 @@ class BusySession:
 async def count_traffic(
     tx: Transaction, spans: Counter[str], traces: Counter[str], dropped: Counter[str]
 ) -> None:
-    rows = [(x, spans[x], traces[x], dropped[x], utc(tx.now)) for x in sorted(spans | dropped)]
+    rows = [(x, spans[x], traces[x], dropped[x], utc(tx.now)) for x in sorted({*spans, *dropped})]
     await _COUNTS.upsert(tx, rows, ["name"], span_count=_SUM, trace_count=_SUM, spans_let_go=_SUM)
 
 

@@ -14,6 +14,9 @@ from spanjudge.store.engine.targets import MAX_TURNS, Part, Target, TargetType
 from spanjudge.store.schema import engine as schema
 from spanjudge.store.transaction import Transaction
 
+NO_SPAN_YET = -(2**63)
+"""The start of a trace that has only log records so far. No range of time holds it."""
+
 
 @dataclass(slots=True, kw_only=True)
 class ScheduledRow:
@@ -59,6 +62,7 @@ class TraceRow(ScheduledRow):
     dimension_ranks: bytes | None = None
     """Only `engine/intake/assembly.py` knows its layout."""
     span_pieces: bytes | None = None
+    """Only `engine/targets/pieces.py` knows its layout."""
     lacks_dimensions: bool = False
 
     @property
@@ -333,7 +337,8 @@ async def ids_in_traffic_order(tx: Transaction, kind: type[Row]) -> list[int]:
     """Returns every row's id, in an order that does not depend on when it arrived."""
     column = kind.TABLE.c
     order = (column.start_ns, column.trace_id) if kind is TraceRow else (column.session_id,)
-    return [row.id for row in await tx.rows(select(column.id).order_by(column.project, *order))]
+    query = select(column.id).where(*([column.start_ns > NO_SPAN_YET] if kind is TraceRow else []))
+    return [row.id for row in await tx.rows(query.order_by(column.project, *order))]
 
 
 async def id_range(tx: Transaction, kind: type[ScheduledRow]) -> range:

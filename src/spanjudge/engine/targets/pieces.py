@@ -1,0 +1,89 @@
+"""What a trace's row knows of the spans that come in pieces: in several copies, or with logs.
+
+Each piece adds 16 bytes to the row's `span_pieces`: its span id, a letter for its kind, and a
+digest by which a repeat is known. Only this module reads or writes them. A span that comes once
+and finished adds none, so most rows have no pieces.
+"""
+
+from hashlib import blake2b
+
+from opentelemetry.proto.trace.v1.trace_pb2 import Status
+
+from spanjudge.otlp.spans import RawSpan
+from spanjudge.store.engine.traffic import ContainerRow, TraceRow
+
+_SIZE = 16
+# The letters are stored. A copy with no end time is under way, unless its status says otherwise.
+_RECORD, _FINISHED, _UNDER_WAY, _SUCCEEDED, _FAILED = b"r", b"f", b"u", b"s", b"e"
+_BY_STATUS = {Status.STATUS_CODE_OK: _SUCCEEDED, Status.STATUS_CODE_ERROR: _FAILED}
+
+
+class PieceCollector:
+    """Adds one batch's pieces to a trace's row."""
+
+    def __init__(self, trace: TraceRow, span_ids: set[bytes]) -> None:
+        """`span_ids` are those of the spans that the row has."""
+        self._trace = trace
+        packed = trace.span_pieces or b""
+        self._pieces = dict.fromkeys(packed[at : at + _SIZE] for at in range(0, len(packed), _SIZE))
+        self._unfinished = unfinished_ids(trace)
+        self._finished = span_ids - self._unfinished
+
+    def add(self, span: RawSpan) -> bool:
+        """Returns False for a repeat, and for any copy of a span that has finished."""
+        span_id, letter = span.proto.span_id, _letter_of(span)
+        if letter != _RECORD and span_id in self._finished:
+            return False
+        if letter == _FINISHED:
+            self._finished.add(span_id)
+            if span_id not in self._unfinished:
+                return True
+        elif letter != _RECORD:
+            self._unfinished.add(span_id)
+        piece = span_id + letter + blake2b(span.proto.SerializeToString(), digest_size=7).digest()
+        is_new, self._pieces[piece] = piece not in self._pieces, None
+        return is_new
+
+    def save(self) -> None:
+        self._trace.span_pieces = b"".join(self._pieces) or None
+
+
+def _letter_of(span: RawSpan) -> bytes:
+    if span.is_finished:
+        return _FINISHED
+    return _RECORD if span.is_log_record else _BY_STATUS.get(span.proto.status.code, _UNDER_WAY)
+
+
+def piece_count(row: ContainerRow) -> int:
+    return len(_packed(row)) // _SIZE
+
+
+def ids_with_pieces(row: ContainerRow, *, after: int = 0) -> set[bytes]:
+    """Returns the ids of the spans that have pieces, other than the row's first `after` pieces."""
+    packed = _packed(row)
+    return {packed[at : at + 8] for at in range(after * _SIZE, len(packed), _SIZE)}
+
+
+def unfinished_ids(trace: TraceRow) -> set[bytes]:
+    """Returns the ids of the spans that a finished copy would replace."""
+    return _ids(trace, _UNDER_WAY + _SUCCEEDED + _FAILED) - _ids(trace, _FINISHED)
+
+
+def unfinished_error_count(trace: TraceRow) -> int:
+    return len(_ids(trace, _FAILED) - _ids(trace, _FINISHED))
+
+
+def has_span_under_way(row: ContainerRow) -> bool:
+    return bool(
+        _packed(row) and _ids(row, _UNDER_WAY) - _ids(row, _FINISHED + _SUCCEEDED + _FAILED)
+    )
+
+
+def _ids(row: ContainerRow, letters: bytes) -> set[bytes]:
+    packed = _packed(row)
+    places = (index * _SIZE for index, letter in enumerate(packed[8::_SIZE]) if letter in letters)
+    return {packed[at : at + 8] for at in places}
+
+
+def _packed(row: ContainerRow) -> bytes:
+    return (row.span_pieces if isinstance(row, TraceRow) else None) or b""
