@@ -24,6 +24,7 @@ from spanjudge.api.parameters import KeepEncodedSlashes, ReadViewerZone, refuse_
 from spanjudge.api.review import review_routes
 from spanjudge.api.search import search_routes
 from spanjudge.api.stored_traffic import stored_traffic_routes
+from spanjudge.api.traffic_metrics import traffic_metric_routes
 from spanjudge.catalog import InvalidCatalogError, UnknownEntryError
 from spanjudge.config import Problem, Role
 from spanjudge.features.backfill.backfill import NotRunnableError
@@ -74,6 +75,7 @@ def create_app(processors: Processors, unready_reasons: Callable[[], list[str]] 
             entry_routes(context),
             annotation_routes(context),
             chart_routes(context),
+            traffic_metric_routes(context),
             dead_letter_routes(context, processors.intake),
             search_routes(context),
         ):

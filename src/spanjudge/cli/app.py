@@ -9,6 +9,7 @@ import typer
 from typer.core import TyperArgument, TyperCommand
 
 from spanjudge.cli.commands import (
+    compare,
     datasets,
     experiments,
     files,
@@ -29,6 +30,7 @@ _COMMANDS: dict[str, Callable[..., object]] = {
     "doctor": server.doctor,
     "init": files.init,
     "schema": files.schema,
+    "compare": compare.compare,
     "explain": stored_traffic.explain,
     "preview": stored_traffic.preview,
     "backfill": stored_traffic.backfill,
@@ -52,7 +54,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="New here? Try `spanjudge demo`, and then `spanjudge init`.\n\n"
     "Exit status: 0; 1 if a run failed, input was unreadable or the database was "
-    "unreachable; 2 for bad usage or configuration.",
+    "unreachable; 2 for bad usage or configuration; 3 if a quality requirement was not met.",
 )
 
 

@@ -18,6 +18,7 @@ from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError
 
 FAILED = 1
 MISCONFIGURED = 2
+REQUIREMENT_NOT_MET = 3
 INTERRUPTED = 130
 
 _CANCEL_AGAIN_SECONDS = 0.2

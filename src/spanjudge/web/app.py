@@ -15,6 +15,7 @@ from spanjudge.topologies.roles import Processors
 from spanjudge.web.alerts import alert_pages
 from spanjudge.web.builder import builder_pages
 from spanjudge.web.catalog import catalog_pages
+from spanjudge.web.compare import compare_pages
 from spanjudge.web.dashboards import attachment_pages, dashboard_pages
 from spanjudge.web.datasets import dataset_pages
 from spanjudge.web.login import login_pages
@@ -34,6 +35,7 @@ def create_site(processors: Processors, unready_reasons: Callable[[], list[str]]
             attachment_pages(context),
             catalog_pages(context),
             traffic_pages(context),
+            compare_pages(context),
             dashboard_pages(context),
             login_pages(context),
             dataset_pages(context),

@@ -1,0 +1,217 @@
+"""Reads both sides of a comparison, and gives each series its difference and its verdict."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Literal
+
+from spanjudge.config import did_you_mean
+from spanjudge.evals.score import Direction
+from spanjudge.features.charts.intervals import Estimate
+from spanjudge.features.charts.series import ChartSubject, find_series
+from spanjudge.features.charts.summaries import covering_ranges, read_rows
+from spanjudge.features.compare.choices import list_values, whole_scope
+from spanjudge.features.compare.differences import Difference, beyond_chance, difference_of
+from spanjudge.features.compare.measures import (
+    Measured,
+    SeriesKind,
+    SideData,
+    Unit,
+    measure_failures,
+    measure_series,
+    measure_traffic,
+)
+from spanjudge.features.compare.query import TIME, CompareOptions, CompareQuery
+from spanjudge.features.traffic_metrics.figures import figures_of
+from spanjudge.features.traffic_metrics.sampling import read_sample
+from spanjudge.runtime.context import Context
+from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
+from spanjudge.store import Transaction
+from spanjudge.store.columns import utc
+from spanjudge.store.engine.series import ATTACHMENT_PREFIX, METADATA_PREFIX
+from spanjudge.store.features import charts, traffic_metrics
+from spanjudge.store.features.traffic_metrics import TraceScope
+
+ComparisonVerdict = Literal["better", "worse", "changed", "unclear"]
+
+_UNNOTICED_MS = 20
+"""A change in latency that no user notices, whatever share of the whole it is."""
+
+
+@dataclass(frozen=True)
+class ComparedSeries:
+    name: str
+    """A label's share is `NAME:LABEL`."""
+    source: str
+    """`attachment:NAME`, the annotator kind of feedback, or `traffic`."""
+    unit: Unit
+    direction: Direction | None
+    a: Estimate | None
+    b: Estimate | None
+    kind: SeriesKind
+    """`failures` is the share of an attachment's runs that failed."""
+    label: str | None
+    difference: Difference | None
+    """Null if a side has no data."""
+    verdict: ComparisonVerdict
+    """`changed` if the series has no direction, or if the difference is within the tolerance."""
+
+    @property
+    def is_feedback(self) -> bool:
+        return self.kind == "score" and not self.source.startswith(ATTACHMENT_PREFIX)
+
+
+@dataclass(frozen=True)
+class ComparisonSide:
+    value: str
+    since: datetime
+    until: datetime
+    where: list[str]
+    traces: int
+    """An estimate, if a side is chosen by model or metadata and the traffic is large."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    by: str
+    a: ComparisonSide
+    b: ComparisonSide
+    data: list[ComparedSeries]
+    unjudged: list[str]
+    """The sides on which no attachment has scored anything, though some should."""
+    notes: list[str]
+    """What the verdicts leave out."""
+
+    @property
+    def worse(self) -> list[str]:
+        return [each.name for each in self.data if each.verdict == "worse"]
+
+
+async def compare(context: Context, project: str, query: CompareQuery) -> Comparison:
+    """Raises NotFoundError if a side has no data, so that a mistyped value cannot pass."""
+    async with context.database.read() as tx:
+        whole = await whole_scope(tx, await context.catalog.current(tx), project, query)
+        scopes = query.scopes(whole)
+        subjects = await _subjects(context, tx, scopes)
+    a, b = [await _read_side(context, scope, subjects) for scope in scopes]
+    sides, unjudged = [], []
+    for value, scope, side in zip((query.a, query.b), scopes, (a, b), strict=True):
+        traces = round((await asyncio.to_thread(figures_of, side.traffic)).traces.value)
+        if not (traces or any(side.sums.values())):
+            raise NotFoundError(await _nothing_found(context, whole, query, value))
+        since, until = utc(scope.since), utc(scope.until)
+        sides.append(ComparisonSide(value, since, until, scope.where.parameters(), traces))
+        judged = [x.series for x in subjects if x.attachment and x.attachment.spec.enabled]
+        if judged and not any(side.by_label(each)[""].total > 0 for each in judged):
+            unjudged.append(value)
+    measured = await asyncio.to_thread(list, _measure(subjects, a, b))
+    data = give_verdicts(measured, query)
+    notes = [*_notes(subjects, data, query), *a.traffic.notes, *b.traffic.notes]
+    return Comparison(query.by, sides[0], sides[1], data, unjudged, list(dict.fromkeys(notes)))
+
+
+def give_verdicts(measured: Sequence[Measured], options: CompareOptions) -> list[ComparedSeries]:
+    given: dict[str, Direction] = dict.fromkeys(options.maximize, "maximize")
+    given |= dict.fromkeys(options.minimize, "minimize")
+    names = [each.name for each in measured]
+    for name in given.keys() - names:
+        raise InvalidRequestError(f"no series is named '{name}'; {did_you_mean(name, names)}")
+    for name in set(options.maximize) & set(options.minimize):
+        raise InvalidRequestError(f"'{name}' cannot be both maximized and minimized")
+    differences = [difference_of(x.a, x.b) if x.a and x.b else None for x in measured]
+    data = []
+    for own, difference, is_real in zip(
+        measured, differences, beyond_chance(differences), strict=True
+    ):
+        own = own._replace(direction=given.get(own.name, own.direction))
+        verdict = _verdict(own, difference, options) if difference and is_real else "unclear"
+        data.append(ComparedSeries(*own, difference, verdict))
+    return data
+
+
+def _verdict(own: Measured, difference: Difference, options: CompareOptions) -> ComparisonVerdict:
+    """The verdict on a difference that is beyond chance."""
+    margin = 0.0
+    if own.kind == "traffic" and own.unit != "share" and own.a:
+        margin = max(options.tolerance * own.a.value, _UNNOTICED_MS if own.unit == "ms" else 0)
+    if own.direction is None or abs(difference.value) <= margin:
+        return "changed"
+    return "better" if (difference.value > 0) == (own.direction == "maximize") else "worse"
+
+
+async def _subjects(
+    context: Context, tx: Transaction, scopes: Sequence[TraceScope]
+) -> list[ChartSubject]:
+    catalog = await context.catalog.current(tx)
+    since, until = min(x.since for x in scopes), max(x.until for x in scopes)
+    subjects = []
+    for series in await find_series(tx, catalog, scopes[0].project, since, until):
+        subject = ChartSubject.of(catalog, series)
+        if series.attachment and not subject.output.direction:  # Code may give its score one.
+            between = (utc(since), utc(until))
+            newest, _ = await charts.first_in_order(
+                tx, series, between, "newest", searched=1000, limit=1
+            )
+            direction = newest[0].metadata.get("direction") if newest else None
+            subject = replace(subject, output=replace(subject.output, direction=direction))
+        subjects.append(subject)
+    return subjects
+
+
+async def _read_side(
+    context: Context, scope: TraceScope, subjects: Iterable[ChartSubject]
+) -> SideData:
+    traffic = by_row = await read_sample(context, scope)
+    if scope != scope.by_row():  # This sample is larger, and the scores have their own dimensions.
+        by_row = await read_sample(context, scope.by_row(), usage=False)
+    sessions = {x.outline.trace_id.hex(): x.outline.session_key for x in by_row.traces}
+    has_turns = any(key and turns > 1 for key, turns in Counter(sessions.values()).items())
+    ranges = covering_ranges(int(scope.since), int(scope.until))
+    async with context.database.read() as tx:
+        sums = {
+            each.series: await read_rows(tx, each.series, ranges, "", where=scope.where)
+            for each in subjects
+        }
+        scores = await traffic_metrics.scores_on(tx, scope, sessions) if has_turns else []
+    return SideData(traffic, sums, sessions, scores, 1 / by_row.traces[0].weight if scores else 1)
+
+
+def _measure(subjects: Sequence[ChartSubject], a: SideData, b: SideData) -> Iterator[Measured]:
+    for subject in subjects:
+        yield from measure_series(subject, a, b)
+    # The several scores of one attachment fail together.
+    for series in {x.series.source: x.series for x in subjects if x.series.attachment}.values():
+        yield from measure_failures(series, a, b)
+    yield from measure_traffic(a.traffic, b.traffic)
+
+
+def _notes(
+    subjects: Sequence[ChartSubject], data: Sequence[ComparedSeries], query: CompareQuery
+) -> Iterator[str]:
+    for each in data:
+        if each.difference is None:
+            yield f"{each.name} has no data for {query.b if each.a else query.a}."
+    compared = {each.source for each in data if each.kind == "score"}
+    for subject in subjects:
+        if subject.attachment and subject.series.source not in compared:
+            yield f"{subject.series.name} has no scores on either side."
+    undirected = (x.name for x in data if x.verdict == "changed" and not x.direction)
+    if names := ", ".join(undirected):
+        yield f"With no direction, a change is neither better nor worse: {names}."
+
+
+async def _nothing_found(
+    context: Context, whole: TraceScope, query: CompareQuery, value: str
+) -> str:
+    within = f" where {query.where}" if query.where else ""
+    if query.by == TIME:
+        return f"'{whole.project}' has no traffic or scores in the range '{value}'{within}"
+    seen = ", ".join(await list_values(context, whole, query.by))
+    period = " to ".join(f"{utc(each):%Y-%m-%d %H:%M}" for each in (whole.since, whole.until))
+    missing = f"'{whole.project}' has no traffic or scores with the {query.by} '{value}'{within}"
+    advice = ""
+    if query.by.startswith(METADATA_PREFIX):
+        advice = ". Scores have only the keys that are under the project's `metadata_keys`"
+    return f"{missing}, from {period} UTC. The values seen are: {seen or 'none'}{advice}"

@@ -1,0 +1,58 @@
+"""Puts the figures of a comparison into words, for the page and the command alike."""
+
+from decimal import Decimal
+
+from spanjudge.features.charts.intervals import Estimate
+from spanjudge.features.compare.comparison import ComparedSeries, Comparison
+from spanjudge.features.compare.measures import Unit
+
+
+def amount_text(value: float, unit: Unit) -> str:
+    if unit == "ms" and abs(value) >= 1000:
+        return f"{_rounded(value / 1000)} s"
+    if unit == "share":
+        return f"{_rounded(value * 100)}%"
+    text = _rounded(abs(value))
+    return "-" * (value < 0) + {"ms": f"{text} ms", "usd": f"${text}"}.get(unit, text)
+
+
+def side_text(estimate: Estimate | None, unit: Unit) -> str:
+    return amount_text(estimate.value, unit) if estimate else "no data"
+
+
+def difference_text(series: ComparedSeries) -> str:
+    if series.difference is None:
+        return ""
+    return _signed(series.difference.value, series.unit) + " points" * (series.unit == "share")
+
+
+def interval_text(series: ComparedSeries) -> str:
+    if series.difference is None:
+        return ""
+    ends = (series.difference.low, series.difference.high)
+    low, high = (None if end is None else _signed(end, series.unit) for end in ends)
+    if low and high:
+        return f"{low} to {high}"
+    return f"at least {low}" if low else f"at most {high}" if high else "too few to tell"
+
+
+def conclusion(comparison: Comparison) -> str:
+    a, b = comparison.a.value, comparison.b.value
+    if comparison.worse:
+        return f"{b} is worse than {a} in {', '.join(comparison.worse)}."
+    if comparison.unjudged:
+        return (
+            f"No attachment has scored {' or '.join(comparison.unjudged)}, so quality is unknown."
+        )
+    return f"Nothing shows that {b} is worse than {a}."
+
+
+def _signed(value: float, unit: Unit) -> str:
+    """A difference of shares is in percentage points, and so has no per cent sign."""
+    return "+" * (value > 0) + amount_text(value, unit).removesuffix("%")
+
+
+def _rounded(value: float) -> str:
+    if 100 <= abs(value) < 1e15:
+        return f"{value:,.0f}"
+    return f"{Decimal(f'{value:.3g}'):f}" if 1e-9 <= abs(value) < 100 else f"{value:.3g}"

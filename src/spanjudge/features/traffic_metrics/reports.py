@@ -1,0 +1,145 @@
+"""Reads a project's traffic as a summary or as charts. Charts that are polled share their work."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from pydantic import Field
+
+from spanjudge.features.charts.series import ChartRange
+from spanjudge.features.charts.timelines import Window
+from spanjudge.features.slices import Dimension, Slice, Where
+from spanjudge.features.traffic_metrics.figures import (
+    TrafficFigures,
+    TrafficLine,
+    figures_of,
+    line_of,
+    split_figures,
+    split_lines,
+)
+from spanjudge.features.traffic_metrics.sampling import read_sample
+from spanjudge.runtime.context import Context
+from spanjudge.store.columns import utc
+from spanjudge.store.features.traffic_metrics import TraceScope
+
+logger = logging.getLogger(__name__)
+
+_REST_FACTOR = 20
+"""Charts are reused for this many times as long as they took to read."""
+_POLL_SECONDS = 3
+_PATIENCE_SECONDS = 1.0
+_MAX_VIEWS = 32
+_READS_AT_ONCE = 2
+
+
+class TrafficQuery(ChartRange):
+    split: Dimension = ""
+    where: Where = Field(default_factory=Slice)
+    """`DIMENSION:VALUE`, which may be repeated. Values of one dimension are alternatives."""
+
+
+@dataclass(frozen=True)
+class TrafficSummary:
+    overall: TrafficFigures
+    split: dict[str, TrafficFigures]
+    notes: list[str]
+    """What the figures leave out, if anything."""
+
+
+class TrafficView(NamedTuple):
+    project: str
+    window: Window
+    split: str
+    where: Slice
+
+
+@dataclass(frozen=True)
+class TrafficCharts:
+    window: Window
+    whole: TrafficLine
+    split: list[TrafficLine]
+    notes: list[str]
+    read_at: datetime
+    reading_seconds: float
+    """The time that reading them again would take. Extraction is cached, and so not in it."""
+
+
+async def summarise_traffic(context: Context, project: str, query: TrafficQuery) -> TrafficSummary:
+    scope = TraceScope(project, *query.seconds(), query.where)
+    sample = await read_sample(context, scope, query.split)
+    split = await asyncio.to_thread(split_figures, sample) if query.split else {}
+    return TrafficSummary(await asyncio.to_thread(figures_of, sample), split, sample.notes)
+
+
+async def chart_traffic(context: Context, view: TrafficView) -> TrafficCharts:
+    project, window, split, where = view
+    began, edges = time.monotonic(), window.edges
+    step = edges[:-1] if any(edge % window.step for edge in edges) else window.step
+    scope = TraceScope(project, window.since, window.until, where)
+    sample = await read_sample(context, scope, split, step)
+    whole = await asyncio.to_thread(line_of, sample, edges)
+    lines = await asyncio.to_thread(split_lines, sample, edges) if split else []
+    seconds = time.monotonic() - began - sample.extraction_seconds
+    return TrafficCharts(window, whole, lines, sample.notes, utc(sample.read_at), seconds)
+
+
+@dataclass
+class _PolledView:
+    charts: TrafficCharts | None = None
+    fresh_until: float = 0
+    reading: asyncio.Task[None] | None = None
+
+
+@dataclass
+class _PolledViews:
+    views: dict[TrafficView, _PolledView] = field(default_factory=dict)
+    """The one that was polled longest ago comes first."""
+    slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_READS_AT_ONCE))
+
+    def get(self, view: TrafficView) -> _PolledView:
+        self.views[view] = own = self.views.pop(view, None) or _PolledView(self._step_before(view))
+        if len(self.views) > _MAX_VIEWS and (old := self.views.pop(next(iter(self.views)))).reading:
+            old.reading.cancel()
+        return own
+
+    def _step_before(self, view: TrafficView) -> TrafficCharts | None:
+        """A range that ends now moves on by a step. Its last charts stand in until it is read."""
+        window = view.window
+        for other, own in reversed(self.views.items()):
+            moves = (window.since - other.window.since, window.until - other.window.until)
+            is_near = other.window.step == window.step and all(0 <= x <= window.step for x in moves)
+            if is_near and other._replace(window=window) == view:
+                return own.charts
+        return None
+
+
+_polled: WeakKeyDictionary[Context, _PolledViews] = WeakKeyDictionary()
+
+
+async def poll_traffic(context: Context, view: TrafficView) -> TrafficCharts | None:
+    """Returns the latest charts, or None while the first are still being read.
+
+    All who poll one view share one reading, which goes on in the background if it is slow.
+    """
+    polled = _polled.setdefault(context, _PolledViews())
+    own = polled.get(view)
+
+    async def read() -> None:
+        try:
+            async with polled.slots:
+                own.charts = await chart_traffic(context, view)
+            rest = own.charts.reading_seconds * _REST_FACTOR
+        except Exception:  # The scores are still shown, and a later poll tries again.
+            logger.exception("reading the traffic of a dashboard failed")
+            rest = _POLL_SECONDS * _REST_FACTOR
+        own.fresh_until, own.reading = time.monotonic() + rest - _POLL_SECONDS, None
+
+    if own.reading is None and time.monotonic() >= own.fresh_until:
+        own.reading = asyncio.create_task(read())
+        if own.charts is None or own.charts.reading_seconds < _PATIENCE_SECONDS / 4:
+            await asyncio.wait([own.reading], timeout=_PATIENCE_SECONDS)
+    return own.charts
