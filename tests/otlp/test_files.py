@@ -83,7 +83,7 @@ def test_a_last_record_that_is_cut_off_is_reported(read, missing):
     ]
 
 
-@pytest.mark.parametrize("bad", [b"junk", JSON[1][:40], JSON[1][:-1], b'{"resourceLogs": []}'])
+@pytest.mark.parametrize("bad", [b"junk", JSON[1][:40], JSON[1][:-1], b'{"other": []}'])
 @pytest.mark.parametrize("position", [0, 1, 3])
 def test_a_bad_line_costs_only_itself(read, bad, position):
     found = read(lines([*JSON[:position], bad, *JSON[position:]]))

@@ -145,7 +145,7 @@ def _refuse_other_signals(body: bytes, expected: Signal) -> None:
             for resource in _lenient(ExportTraceServiceRequest).FromString(body).resource_spans
             for scope in resource.scope_spans
             for item in scope.spans
-            for field in UnknownFieldSet(Empty.FromString(item))
+            for field in _fields_of(item)
         )
         if (found := next(filter(None, signals), None)) is expected:
             return
@@ -161,6 +161,11 @@ def _refuse_other_signals(body: bytes, expected: Signal) -> None:
             for point in getattr(metric, shape).data_points
         ):
             raise WrongSignalError(None, expected)
+
+
+def _fields_of(message: bytes) -> Any:
+    """Returns the numbers and wire types of a message's own fields, whatever its schema."""
+    return UnknownFieldSet(Empty.FromString(message))
 
 
 def _decode_leniently(body: bytes, signal: Signal) -> tuple[Any, list[Rejection]]:

@@ -1,35 +1,42 @@
-"""Reads OTLP trace requests from a file.
+"""Reads spans and log records from a file.
 
-The content tells the format; the file's name is not consulted. It may be one protobuf request,
-JSON requests one after another (a line each, or pretty-printed), or the Collector's records, each
-behind a 4-byte big-endian length. The whole file, or each record, may be gzip or zstd.
+The content tells the format; the file's name is not consulted. It may be one protobuf request, JSON
+documents in any format of `json_formats`, or the Collector's records, each behind a 4-byte
+big-endian length. The whole file, or each record, may be gzip or zstd.
 """
 
 import io
 import json
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from spanjudge.otlp.compression import decompressed
 from spanjudge.otlp.decode import (
     HEAD_BYTES,
     DecodedRequest,
     UndecodableError,
-    decode_json,
     decode_json_or_protobuf,
-    decode_protobuf,
     is_text,
 )
+from spanjudge.otlp.json_decoding import parse_json
+from spanjudge.otlp.json_documents import BrokenStreamError, json_texts
+from spanjudge.otlp.json_formats import (
+    METRICS,
+    OtherFormatError,
+    decode_any_format,
+    is_console_output,
+    starts_as_readable_format,
+)
+from spanjudge.otlp.signals import WrongSignalError
 
 MAX_REQUEST_BYTES = 64 * 2**20
 
 _TOO_LARGE = "the request is larger than 64 MiB; export smaller batches"
-_JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
-_REQUEST_START = re.compile(r'\s*\{\s*"resource_?(?:spans|logs|metrics)"', re.IGNORECASE)
+_MAX_HELD_FAULTS = 100
+_BINARY_FORMATS = {b"PAR1": "Parquet", b"PK\x03\x04": "a zip archive or a spreadsheet"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,39 +46,89 @@ class UnreadableRequest:
     reason: str
 
 
+class _Part(NamedTuple):
+    """What became of a document, a line or a record."""
+
+    place: str
+    outcome: DecodedRequest | UndecodableError
+    is_console_output: bool = False
+
+
 def read_requests(path: Path) -> Iterator[DecodedRequest | UnreadableRequest]:
-    """Yields each request, or the reason why it is unreadable, and goes on to the next."""
+    """Yields each request, or the reason why it is unreadable, and goes on to the next.
+
+    A file with nothing readable gets a single reason.
+    """
     try:
         with path.open("rb") as file:
-            head, content = decompressed(file, HEAD_BYTES)
-            # Only a record's length starts with so low a byte; protobuf and text never do.
-            if head and head[0] < 8:
-                yield from _records(content, path)
-            elif is_text(head):
-                text = io.TextIOWrapper(content, json.detect_encoding(head), errors="replace")
-                yield from _json_documents(text, path)
-            elif body := content.read(MAX_REQUEST_BYTES + 1):
-                yield _try_decode(decode_protobuf, body, str(path))
+            yield from _with_faults_that_matter(_parts(file), path)
     except OSError as error:
         yield UnreadableRequest(str(path), error.strerror or str(error))
     except UndecodableError as error:
         yield UnreadableRequest(str(path), str(error))
 
 
+def _parts(file: BinaryIO) -> Iterator[_Part]:
+    head, content = decompressed(file, HEAD_BYTES)
+    # Only a record's length starts with so low a byte; protobuf and text never do.
+    if head and head[0] < 7:
+        yield from _records(content)
+    elif is_text(head):
+        text = io.TextIOWrapper(content, json.detect_encoding(head), errors="replace")
+        yield from _documents(text)
+    elif head and not head.startswith(b"\n"):  # That is the tag of a request's only field.
+        raise OtherFormatError(_BINARY_FORMATS.get(head[:4], "binary data"))
+    elif body := content.read(MAX_REQUEST_BYTES + 1):
+        yield _Part("", _try_decode(decode_json_or_protobuf, body))
+
+
+def _with_faults_that_matter(
+    parts: Iterator[_Part], path: Path
+) -> Iterator[DecodedRequest | UnreadableRequest]:
+    """Holds faults back until something is readable, since that tells what kind of file it is.
+
+    Among spans, metrics are no fault. Nor is a program's own output among its console's spans.
+    """
+    held: list[_Part] = []
+    is_readable = is_console = False
+    for part in parts:
+        is_console |= part.is_console_output
+        is_readable |= isinstance(part.outcome, DecodedRequest)
+        if not is_readable:
+            if len(held) < _MAX_HELD_FAULTS or not isinstance(part.outcome, OtherFormatError):
+                held.append(part)
+            continue
+        for place, outcome, _ in (*held, part):
+            if isinstance(outcome, DecodedRequest):
+                yield outcome
+            elif not isinstance(outcome, OtherFormatError):
+                yield UnreadableRequest(f"{path}{place}", str(outcome))
+            elif not is_console and outcome.what != METRICS:
+                yield UnreadableRequest(f"{path}{place}", f"this is {outcome.what}, not spans")
+        held.clear()
+    if held:
+        # A readable format that is broken says more than the lines around it.
+        place, fault, _ = min(held, key=lambda each: isinstance(each.outcome, OtherFormatError))
+        place = "" if isinstance(fault, OtherFormatError) else place
+        yield UnreadableRequest(f"{path}{place}", str(fault))
+
+
 def _try_decode(
-    decode: Callable[[bytes], DecodedRequest], body: bytes, where: str
-) -> DecodedRequest | UnreadableRequest:
+    decode: Callable[[bytes], DecodedRequest], body: bytes
+) -> DecodedRequest | UndecodableError:
     if len(body) > MAX_REQUEST_BYTES:
-        return UnreadableRequest(where, _TOO_LARGE)
+        return UndecodableError(_TOO_LARGE)
     try:
         return decode(body)
+    except WrongSignalError:
+        return OtherFormatError(METRICS)
     except UndecodableError as error:
-        return UnreadableRequest(where, str(error))
+        return error
 
 
-def _records(content: BinaryIO, path: Path) -> Iterator[DecodedRequest | UnreadableRequest]:
+def _records(content: BinaryIO) -> Iterator[_Part]:
     for number in count(1):
-        where = f"{path}, record {number}"
+        place = f", record {number}"
         try:
             if not (prefix := content.read(4)):
                 return
@@ -83,9 +140,9 @@ def _records(content: BinaryIO, path: Path) -> Iterator[DecodedRequest | Unreada
                 # Padding, or no record file at all. The Collector writes no empty batches.
                 raise UndecodableError("the record has no length; the rest of the file is skipped")
         except UndecodableError as error:
-            yield UnreadableRequest(where, str(error))
+            yield _Part(place, error)
             return
-        yield _try_decode(_decode_record, body, where)
+        yield _Part(place, _try_decode(_decode_record, body))
 
 
 def _skip(content: BinaryIO, size: int) -> bool:
@@ -103,44 +160,19 @@ def _decode_record(record: bytes) -> DecodedRequest:
     return decode_json_or_protobuf(body)
 
 
-def _json_documents(
-    text: io.TextIOWrapper, path: Path
-) -> Iterator[DecodedRequest | UnreadableRequest]:
-    """A document ends where its brackets balance or, if it is cut off, where the next one opens."""
-    body, depth, where = bytearray(), 0, ""
-    for number in count(1):
-        try:
-            line = _bounded_line(text)
-        except UndecodableError as error:
-            yield UnreadableRequest(where if body else f"{path}, line {number}", str(error))
-            return
-        if body and (not line or _REQUEST_START.match(line)):
-            yield _try_decode(decode_json, bytes(body), where)
-            body.clear()
-        if not line:
-            return
-        if not body:
-            # Files that were joined together keep their byte order marks.
-            line = line.removeprefix("\ufeff")
-            if not line.strip():
+def _documents(text: io.TextIOWrapper) -> Iterator[_Part]:
+    try:
+        for line, body in json_texts(text, MAX_REQUEST_BYTES):
+            place = f", line {line}"
+            try:
+                if len(body) > MAX_REQUEST_BYTES:
+                    raise UndecodableError(_TOO_LARGE)
+                document = parse_json(body)
+            except UndecodableError as error:
+                is_broken = starts_as_readable_format(body)
+                yield _Part(place, error if is_broken else OtherFormatError("text or CSV"))
                 continue
-            depth, where = 0, f"{path}, line {number}"
-        if len(body) <= MAX_REQUEST_BYTES:
-            body += line.encode()
-        depth += _brackets_left_open(line)
-        if depth <= 0:
-            yield _try_decode(decode_json, bytes(body), where)
-            body.clear()
-
-
-def _bounded_line(text: io.TextIOWrapper) -> str:
-    """Reads a line. One that is too long is cut just past the limit, and its rest is skipped."""
-    line = rest = text.readline(MAX_REQUEST_BYTES + 1)
-    while rest and not rest.endswith("\n") and len(line) > MAX_REQUEST_BYTES:
-        rest = text.readline(2**20)
-    return line
-
-
-def _brackets_left_open(line: str) -> int:
-    bare = _JSON_STRING.sub("", line)
-    return bare.count("{") + bare.count("[") - bare.count("}") - bare.count("]")
+            for outcome in decode_any_format(document):
+                yield _Part(place, outcome, is_console_output(document))
+    except BrokenStreamError as error:
+        yield _Part(f", line {error.line}", error)
