@@ -30,7 +30,7 @@ services:
       - 127.0.0.1:4317:4317
       - 127.0.0.1:4318:4318
     depends_on:
-      create-topic: {condition: service_completed_successfully}
+      create-topics: {condition: service_completed_successfully}
       prepare-queue: {condition: service_completed_successfully}
     restart: unless-stopped
 
@@ -61,12 +61,17 @@ services:
       start_period: 60s
     restart: unless-stopped
 
-  create-topic:
+  create-topics:
     image: *kafka-image
-    command: >-
-      /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:9092
-      --create --if-not-exists --topic otlp_spans --partitions 4
-      --config message.timestamp.type=LogAppendTime
+    command:
+      - sh
+      - -ec
+      - >-
+        for topic in otlp_spans otlp_logs; do
+        /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:9092
+        --create --if-not-exists --topic "$$topic" --partitions 4
+        --config message.timestamp.type=LogAppendTime;
+        done
     depends_on:
       kafka: {condition: service_healthy}
 
@@ -114,7 +119,7 @@ services:
       interval: 10s
       start_period: 60s
     depends_on:
-      create-topic: {condition: service_completed_successfully}
+      create-topics: {condition: service_completed_successfully}
       postgres: {condition: service_healthy}
     restart: unless-stopped
 

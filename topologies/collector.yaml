@@ -2,9 +2,9 @@
 #
 #   KAFKA_MAX_BATCH_BYTES=15000000 otelcol-contrib --config topologies/collector.yaml
 #
-# That carries spans of up to 15 MB, and needs a topic with max.message.bytes=16777216, as
-# docs/kafka.md creates it. Without the variable, batches fit Kafka's own limit of 1 MB a message,
-# and a span may be 900 KB. `spanjudge doctor` says which of the two your topic takes.
+# That carries spans of up to 15 MB, and needs topics with max.message.bytes=16777216, as
+# docs/kafka.md creates them. Without the variable, batches fit Kafka's own limit of 1 MB a message,
+# and a span may be 900 KB. `spanjudge doctor` says which of the two a topic takes.
 
 extensions:
   file_storage:
@@ -29,12 +29,26 @@ receivers:
         endpoint: ${env:OTLP_HTTP_ADDRESS:-127.0.0.1:4318}
         max_request_body_size: 67108864
 
+processors:
+  # Only the events that hold prompts and replies go on. An app's other logs never reach Kafka.
+  filter/genai:
+    error_mode: silent
+    log_conditions:
+      - >-
+        not IsMatch(
+          Concat([log.event_name, log.attributes["event.name"], log.attributes["event_name"]], " "),
+          "gen_ai[.]([a-z_]+[.]message|choice|prompt|content[.](prompt|completion)|client[.]inference[.]operation[.]details)"
+        )
+
 exporters:
   kafka:
     brokers: ${env:KAFKA_BROKERS:-127.0.0.1:9092} # several: [one:9092, two:9092]
     traces:
       topic: ${env:KAFKA_TOPIC:-otlp_spans}
       encoding: ${env:KAFKA_ENCODING:-otlp_proto} # or otlp_json
+    logs:
+      topic: ${env:KAFKA_LOGS_TOPIC:-otlp_logs}
+      encoding: ${env:KAFKA_ENCODING:-otlp_proto}
     producer:
       required_acks: -1 # All replicas: the default loses what a failing leader alone holds.
       compression: ${env:KAFKA_COMPRESSION:-zstd}
@@ -67,4 +81,8 @@ service:
   pipelines:
     traces:
       receivers: [otlp]
+      exporters: [kafka]
+    logs:
+      receivers: [otlp]
+      processors: [filter/genai]
       exporters: [kafka]

@@ -4,5 +4,6 @@ roles: [intake]
 database_url: postgresql://localhost/spanjudge
 kafka:
   brokers: localhost:9092
+  logs_topic: otlp_logs
 http:
   port: 4321 # OTLP/HTTP, probes and metrics

@@ -11,6 +11,7 @@ database_url: postgresql://localhost/spanjudge
 kafka:
   brokers: localhost:9092
   topic: otlp_spans
+  logs_topic: otlp_logs # for instrumentors that send prompts and replies as logs
   group: spanjudge
   # sasl: # with SPANJUDGE_KAFKA_USERNAME and SPANJUDGE_KAFKA_PASSWORD
   #   mechanism: SCRAM-SHA-512

@@ -24,11 +24,11 @@ from spanjudge.store.keys import AccessKey
 MAX_BODY_BYTES = 4 * 2**20
 LOGIN_COOKIE = "spanjudge_login"
 
-_OTLP_PATH = "/v1/traces"
+_OTLP_PATHS = ("/v1/traces", "/v1/logs")
 _PROBES = ("/healthz", "/readyz")
 _ASSETS = "/static/"
 _POST_PERMISSIONS = {
-    _OTLP_PATH: Permission.SEND_SPANS,
+    **dict.fromkeys(_OTLP_PATHS, Permission.SEND_SPANS),
     "/v1/span_annotations": Permission.ANNOTATE,
     "/v1/trace_annotations": Permission.ANNOTATE,
     "/v1/session_annotations": Permission.ANNOTATE,
@@ -84,7 +84,7 @@ class Guard:
         if request.method in ("GET", "HEAD") and path in _PROBES:
             return await self._app(scope, receive, send)
         refusal = await self._refusal(request)
-        if (request.method, path) != ("POST", _OTLP_PATH):  # OTLP has its own size limit.
+        if not _is_otlp(request):  # OTLP has its own size limit.
             receive = _with_body_limit(receive)
             send = _with_security_headers(
                 send, is_https=self._topology.is_https, is_private=not path.startswith(_ASSETS)
@@ -168,10 +168,14 @@ def _without_port(host: str) -> str:
     return host if host.endswith("]") else host.rsplit(":", 1)[0]
 
 
+def _is_otlp(request: Request) -> bool:
+    return request.method == "POST" and request.scope["path"] in _OTLP_PATHS
+
+
 def _refuse(
     request: Request, status: HTTPStatus, cause: str, headers: dict[str, str] | None = None
 ) -> Response:
-    if (request.method, request.scope["path"]) != ("POST", _OTLP_PATH):
+    if not _is_otlp(request):
         return JSONResponse({"detail": cause}, status, headers)
     response = otlp_refusal(request, status, cause)
     response.headers.update(headers or {})

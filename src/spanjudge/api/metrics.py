@@ -52,12 +52,16 @@ def _sources(status: SystemStatus) -> Iterator[Metric]:
     lost = CounterMetricFamily(
         "spanjudge_lost_records", "Records that Kafka removed unread", labels=["source"]
     )
+    dropped = CounterMetricFamily(
+        "spanjudge_dropped_logs", "Log records with no GenAI content or no span", labels=["source"]
+    )
     for source in status.sources:
+        dropped.add_metric([source.name], source.dropped_logs)
         lost.add_metric([source.name], source.lost)
         lag.add_metric([source.name], source.lag)
         if source.seconds_behind is not None:
             behind.add_metric([source.name], source.seconds_behind)
-    yield from (lag, behind, lost)
+    yield from (lag, behind, lost, dropped)
 
 
 def _attachments(status: SystemStatus) -> Iterator[Metric]:

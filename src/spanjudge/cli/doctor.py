@@ -64,9 +64,14 @@ async def _checks(context: Context) -> AsyncIterator[DoctorCheck]:
     except DatabaseRefusedError as error:
         advice = "Check the user, password and name in SPANJUDGE_DATABASE_URL, and its rights."
         yield DoctorCheck("database", str(error), advice)
-    if context.topology.kafka:
-        async for check in _check_kafka(context.topology.kafka):
+    if kafka := context.topology.kafka:
+        is_reachable = True
+        async for check in _check_kafka(kafka):
+            is_reachable &= check.part != "broker" or not check.advice
             yield check
+        if is_reachable and kafka.for_logs:
+            async for check in _check_kafka(kafka.for_logs, is_logs=True):
+                yield check
     for check in _check_backlogs(status) if status else ():
         yield check
     for name in context.topology.sinks:
@@ -86,11 +91,15 @@ async def _checks(context: Context) -> AsyncIterator[DoctorCheck]:
         yield await _check_sandbox(context, language)
 
 
-async def _check_kafka(settings: KafkaSettings) -> AsyncIterator[DoctorCheck]:
+async def _check_kafka(
+    settings: KafkaSettings, *, is_logs: bool = False
+) -> AsyncIterator[DoctorCheck]:
     from spanjudge.sources.kafka import connection as kafka  # aiokafka is slow to import.
     from spanjudge.sources.kafka.offsets import TopicReader
     from spanjudge.sources.kafka.topic_checks import check_topic
 
+    part = "logs topic" if is_logs else "topic"
+    variable, signal = ("LOGS_TOPIC", "logs") if is_logs else ("TOPIC", "traces")
     try:
         connection = kafka.KafkaConnection(settings)
         async with asyncio.timeout(_TIMEOUT_SECONDS * 2):
@@ -104,24 +113,27 @@ async def _check_kafka(settings: KafkaSettings) -> AsyncIterator[DoctorCheck]:
         # With bad TLS files there is no connection, and the error needs no classifying.
         is_raw = isinstance(error, kafka.CLIENT_ERRORS)
         reason = str(connection.classify(error) if is_raw else error)
-        if "has no topic" in reason:
-            advice = "Create it, or make SPANJUDGE_KAFKA_TOPIC match the Collector's traces.topic."
-            yield DoctorCheck("topic", reason, advice)
+        if isinstance(error, kafka.TopicMissingError):
+            advice = f"Create it, or make SPANJUDGE_KAFKA_{variable} match the Collector's "
+            yield DoctorCheck(part, reason, f"{advice}{signal}.topic.")
         elif "refused the connection" in reason:
             advice = "Check kafka.sasl and kafka.tls, and the user's rights to the topic and group."
             yield DoctorCheck("broker", reason, advice)
         else:
             yield DoctorCheck("broker", reason, "Start it, or correct SPANJUDGE_KAFKA_BROKERS.")
         return
-    yield DoctorCheck("broker", f"{connection.name} accepts the connection")
+    if not is_logs:
+        yield DoctorCheck("broker", f"{connection.name} accepts the connection")
     found = f"{settings.topic} has {len(ends)} partitions"
     if any(ends.values()):
-        yield DoctorCheck("topic", found)
+        yield DoctorCheck(part, found)
     else:
         advice = "Point a Collector's Kafka exporter at it, as topologies/collector.yaml does."
-        yield DoctorCheck("topic", f"{found} and has never had a record", advice, is_fault=False)
+        if is_logs:
+            advice = "That is as it should be, unless an instrumentor sends content as logs."
+        yield DoctorCheck(part, f"{found} and has never had a record", advice, is_fault=False)
     for each in await check_topic(connection, os.environ):
-        yield DoctorCheck("topic", *each)
+        yield DoctorCheck(part, *each)
     yield DoctorCheck("lag", f"group {settings.group} has {lag:,} records to read")
 
 

@@ -83,6 +83,8 @@ def _sections(current: SystemStatus) -> Iterator[RenderableType]:
     if current.sources:
         rows = ((each.name, each.lag, _age(each.seconds_behind)) for each in current.sources)
         yield table(["source", "lag", "behind the clock"], rows)
+    if dropped := sum(each.dropped_logs for each in current.sources):
+        yield f"Log records dropped, with no GenAI content or no span: {dropped:,}"
     yield funnel_report(current.attachments)
     if busy := [each for each in current.attachments if each.open_runs]:
         backlog = ((_title(x), x.open_runs, _age(x.oldest_open_run_seconds)) for x in busy)

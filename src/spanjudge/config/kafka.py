@@ -1,4 +1,4 @@
-"""Kafka settings: the brokers, the topic and the credentials."""
+"""Kafka settings: the brokers, the topics and the credentials."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -67,6 +67,16 @@ class KafkaCluster(StrictModel):
 
 class KafkaSettings(KafkaCluster):
     topic: TopicName = "otlp_spans"
+    logs_topic: TopicName | None = None
+    """A topic of OTLP logs, for instrumentors that send prompts and replies as log records."""
     group: Annotated[str, Field(min_length=1)] = "spanjudge"
     session_timeout: Annotated[Duration, Field(ge=1, le=300)] = 20
     """How long after a consumer dies its partitions are given to another."""
+
+    @property
+    def for_logs(self) -> Self | None:
+        """The settings that read the logs topic. With a group of its own, it rebalances alone."""
+        if self.logs_topic in (None, self.topic):  # The spans' topic may hold logs too.
+            return None
+        own = {"topic": self.logs_topic, "group": f"{self.group}-logs"}
+        return self.model_copy(update=own)

@@ -56,8 +56,10 @@ def check_kafka_sinks(sinks: Mapping[str, SinkSettings], source: KafkaSettings |
             continue
         if source is None and sink.cluster is None:
             raise ValueError(f"sinks.{name} needs cluster.brokers, since kafka is not set")
-        if source and (sink.topic, sink.resolved(source).brokers) == (source.topic, source.brokers):
-            raise ValueError(f"sinks.{name} would write to the topic that spans are read from")
+        if source and sink.resolved(source).brokers == source.brokers:
+            read = {source.logs_topic: "logs", source.topic: "spans"}.get(sink.topic)
+            if read:
+                raise ValueError(f"sinks.{name} would write to the topic that {read} are read from")
 
 
 class WebhookSettings(StrictModel):

@@ -45,6 +45,7 @@ VARIABLES: Mapping[str, tuple[str, ...]] = {
     "SPANJUDGE_OTLP_GRPC_PORT": ("grpc", "port"),
     "SPANJUDGE_KAFKA_BROKERS": ("kafka", "brokers"),
     "SPANJUDGE_KAFKA_TOPIC": ("kafka", "topic"),
+    "SPANJUDGE_KAFKA_LOGS_TOPIC": ("kafka", "logs_topic"),
     "SPANJUDGE_KAFKA_GROUP": ("kafka", "group"),
     "SPANJUDGE_KAFKA_USERNAME": ("kafka", "sasl", "username"),
     "SPANJUDGE_KAFKA_PASSWORD": ("kafka", "sasl", "password"),

@@ -75,7 +75,7 @@ async def _replay_spans(
         raise UndecodableError(f"{len(body):,} bytes is more than limits.request_bytes")
     delivery = await intake.in_thread(lambda: intake.split(decode_json_or_protobuf(body)))
     rejections = delivery.split.rejections
-    if not delivery.split.traces:
+    if not delivery.split.traces and (rejections or not delivery.dropped_logs):
         raise UndecodableError(rejections[0].reason if rejections else "it has no spans")
     await context.database.write(partial(dead_letters.randomize_digest, letter_id=letter_id))
     await intake.store([delivery])  # It adds the spans that are past a limit to `rejections`.

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 import grpc
@@ -11,12 +12,16 @@ from spanjudge.access import AccessDeniedError, Keyring, Permission, bearer_of, 
 from spanjudge.engine.intake.intake import SMALL_BYTES, Intake
 from spanjudge.engine.intake.limits import IntakeFullError
 from spanjudge.otlp.decode import UndecodableError, decode_protobuf
+from spanjudge.otlp.signals import LOGS, TRACES, Signal
 from spanjudge.sources.http import CANNOT_STORE, INTAKE_FULL, export_response
 from spanjudge.store import DatabaseUnavailableError
 
 logger = logging.getLogger(__name__)
 
-_SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
+_SERVICES = {
+    "opentelemetry.proto.collector.trace.v1.TraceService": TRACES,
+    "opentelemetry.proto.collector.logs.v1.LogsService": LOGS,
+}
 _STOP_SECONDS = 3
 
 
@@ -31,12 +36,14 @@ async def grpc_receiver(
     """Listens until the block ends, and yields the port. Raises OSError if it cannot."""
 
     # The request is taken as bytes, so that it is decoded just as one over HTTP is.
-    async def export(body: bytes, context: grpc.aio.ServicerContext[Any, Any]) -> bytes:
+    async def export(
+        signal: Signal, body: bytes, context: grpc.aio.ServicerContext[Any, Any]
+    ) -> bytes:
         try:
             with intake.inflight_bytes.for_request() as take:
                 take(len(body))
                 delivery = await intake.receive(
-                    lambda: decode_protobuf(body), is_small=len(body) <= SMALL_BYTES
+                    lambda: decode_protobuf(body, signal), is_small=len(body) <= SMALL_BYTES
                 )
         except IntakeFullError:
             await context.abort(grpc.StatusCode.UNAVAILABLE, INTAKE_FULL)
@@ -46,11 +53,14 @@ async def grpc_receiver(
             if not isinstance(error, DatabaseUnavailableError):
                 logger.exception("an OTLP request could not be stored")
             await context.abort(grpc.StatusCode.UNAVAILABLE, CANNOT_STORE)
-        return export_response(delivery).SerializeToString()
+        return export_response(delivery, signal).SerializeToString()
 
-    methods: dict[str, Any] = {"Export": grpc.unary_unary_rpc_method_handler(export)}
+    def handler(service: str, signal: Signal) -> grpc.GenericRpcHandler:
+        method: Any = grpc.unary_unary_rpc_method_handler(partial(export, signal))
+        return grpc.method_handlers_generic_handler(service, {"Export": method})
+
     server = grpc.aio.server(
-        handlers=[grpc.method_handlers_generic_handler(_SERVICE, methods)],
+        handlers=[handler(*each) for each in _SERVICES.items()],
         interceptors=[_KeyInterceptor(keyring)] if keyring else [],
         # By default gRPC shares a port with a Collector that has it, and each gets half the spans.
         options=[

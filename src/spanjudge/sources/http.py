@@ -6,11 +6,13 @@ import logging
 from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from google.protobuf import json_format
 from google.protobuf.message import Message
 from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from starlette.requests import ClientDisconnect
 
@@ -19,6 +21,7 @@ from spanjudge.engine.intake.intake import SMALL_BYTES, Intake
 from spanjudge.engine.intake.limits import IntakeFullError
 from spanjudge.otlp.compression import CODECS, decompressed_chunks
 from spanjudge.otlp.decode import DecodedRequest, UndecodableError, decode_json, decode_protobuf
+from spanjudge.otlp.signals import LOGS, TRACES, Signal
 from spanjudge.store import DatabaseUnavailableError
 
 logger = logging.getLogger(__name__)
@@ -45,9 +48,17 @@ class _TooLargeError(Exception):
 def otlp_routes(intake: Intake, max_bytes: int) -> APIRouter:
     router = APIRouter(tags=["OTLP"])
 
-    @router.post("/v1/traces")
+    @router.post(TRACES.path)
     async def export_traces(request: Request) -> Response:
         """Takes an OTLP `ExportTraceServiceRequest`, and answers once its spans are stored."""
+        return await export(request, TRACES)
+
+    @router.post(LOGS.path)
+    async def export_logs(request: Request) -> Response:
+        """Takes an OTLP `ExportLogsServiceRequest`, and stores its records with GenAI content."""
+        return await export(request, LOGS)
+
+    async def export(request: Request, signal: Signal) -> Response:
         content_type = _content_type(request)
         encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
         refuse = partial(otlp_refusal, request)
@@ -59,12 +70,13 @@ def otlp_routes(intake: Intake, max_bytes: int) -> APIRouter:
                 body = await _read_body(request, max_bytes, take)
 
                 def decode() -> DecodedRequest:
-                    return _DECODERS[content_type](_decompress(body, encoding, max_bytes, take))
+                    plain = _decompress(body, encoding, max_bytes, take)
+                    return _DECODERS[content_type](plain, signal)
 
                 is_plain = content_type != JSON and encoding == "identity"
                 is_small = is_plain and len(body) <= SMALL_BYTES
                 delivery = await intake.receive(decode, is_small=is_small)
-                return _response(export_response(delivery), content_type)
+                return _response(export_response(delivery, signal), content_type)
         except IntakeFullError:
             return refuse(HTTPStatus.SERVICE_UNAVAILABLE, INTAKE_FULL)
         except _TooLargeError:
@@ -122,9 +134,14 @@ def _response(message: Message, content_type: str, status: HTTPStatus = HTTPStat
     return Response(json_format.MessageToJson(message, indent=None), status, headers, JSON)
 
 
-def export_response(delivery: Delivery) -> ExportTraceServiceResponse:
-    response = ExportTraceServiceResponse()
-    if rejections := delivery.split.rejections:
-        response.partial_success.rejected_spans = sum(each.spans for each in rejections)
-        response.partial_success.error_message = f"kept as dead letters: {rejections[0].reason}"
-    return response
+def export_response(delivery: Delivery, signal: Signal) -> Message:
+    """Dropped logs are not reported as rejected, or each batch of an app's logs would warn."""
+    rejections = delivery.split.rejections
+    outcome: Any = None
+    if rejections:
+        outcome = {
+            f"rejected_{signal.items[0]}": sum(each.spans for each in rejections),
+            "error_message": f"kept as dead letters: {rejections[0].reason}",
+        }
+    response_class = ExportLogsServiceResponse if signal is LOGS else ExportTraceServiceResponse
+    return response_class(partial_success=outcome)

@@ -7,7 +7,6 @@ from functools import partial
 from typing import NoReturn
 
 from spanjudge.config import KafkaSettings
-from spanjudge.engine.intake.delivery import kafka_source
 from spanjudge.engine.intake.intake import HEARTBEAT_SECONDS, Intake
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.loops import retry_while_unavailable, wait_for
@@ -17,11 +16,13 @@ from spanjudge.sources.kafka.connection import (
     KafkaConnection,
     KafkaRefusedError,
     KafkaUnavailableError,
+    TopicMissingError,
 )
 from spanjudge.sources.kafka.lag import LagProbe
 from spanjudge.sources.kafka.offsets import TopicReader
 from spanjudge.sources.kafka.records import RecordWriter
 from spanjudge.store import DatabaseRefusedError
+from spanjudge.store.engine.watermarks import LOGS_PREFIX
 from spanjudge.topologies.faust_consumer import FaustWorker
 
 logger = logging.getLogger(__name__)
@@ -33,12 +34,17 @@ _MAX_RESTARTS = 5
 
 
 class KafkaIntake:
-    def __init__(self, settings: KafkaSettings, context: Context, intake: Intake) -> None:
+    """Reads one topic."""
+
+    def __init__(
+        self, source: str, settings: KafkaSettings, context: Context, intake: Intake
+    ) -> None:
         self._settings = settings
         self._connection = KafkaConnection(settings)
         self._context = context
         self._intake = intake
-        self._source = kafka_source(settings.topic)
+        self._source = source
+        self._is_logs = source.startswith(LOGS_PREFIX)
         self._wake = context.scheduler.wake_event()
         self._probe = LagProbe(context.database, self._source)
         self._has_logged_failure = False
@@ -54,14 +60,24 @@ class KafkaIntake:
         is_blocked = time.monotonic() - self._checked_at > self._stall_seconds
         return self._unready_reason or ("the database takes no writes" if is_blocked else None)
 
+    async def prepare(self) -> None:
+        """Call it before any topic is read, so that spans are not judged ahead of their logs."""
+        if self._is_logs:
+            await self._probe.hold_until_probed()
+
     async def run(self) -> NoReturn:
         """Starts a new consumer after any failure. Only a refusal or a lasting stall ends it."""
         while True:
             try:
                 await self._connection.check()
+                if not self._unready_reason:  # The logs topic has just been created.
+                    self._unready_reason = f"connecting to {self._connection.name}"
                 await self._consume()
             except (KafkaUnavailableError, *CLIENT_ERRORS) as error:
-                self._report_failure(self._connection.classify(error))
+                if self._is_logs and isinstance(error, TopicMissingError):
+                    await self._go_on_without_logs(error)
+                else:
+                    self._report_failure(self._connection.classify(error))
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _consume(self) -> NoReturn:
@@ -115,6 +131,14 @@ class KafkaIntake:
         if self._restarts > _MAX_RESTARTS:
             raise SourceStuckError(f"{reason}, though the Kafka consumer keeps starting over")
         raise _ConsumerFailedError(reason)
+
+    async def _go_on_without_logs(self, error: TopicMissingError) -> None:
+        """A topic that does not exist has no records to wait for, so the process stays ready."""
+        await retry_while_unavailable(self._probe.forget_partitions)
+        if self._unready_reason or not self._has_logged_failure:
+            logger.warning("%s; until it has, spans are judged without content from logs", error)
+        self._unready_reason, self._has_logged_failure = None, True
+        self._checked_at = time.monotonic()
 
     def _report_failure(self, error: BaseException) -> None:
         if isinstance(error, KafkaRefusedError):

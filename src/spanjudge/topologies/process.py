@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from spanjudge.access import prepare_keys
 from spanjudge.config import Role, Topology
+from spanjudge.engine.intake.watermarks import topics_by_source
 from spanjudge.runtime.context import Context, prepare_database
 from spanjudge.runtime.loops import retry_while_unavailable
 from spanjudge.sinks.registry import DestinationRegistry
@@ -22,12 +23,12 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class ServerProcess:
     processors: Processors
-    kafka: "KafkaIntake | None"
+    topics: "list[KafkaIntake]"
     role_tasks: list[asyncio.Task[object]]
 
     def unready_reasons(self) -> list[str]:
         """Why `/readyz` should fail, apart from the database."""
-        return ["Kafka is not being read"] if self.kafka and self.kafka.unready_reason else []
+        return ["Kafka is not being read"] if any(x.unready_reason for x in self.topics) else []
 
     def cancel_roles(self) -> None:
         """Lets the roles wind down while the listeners close. The outbox is still relayed."""
@@ -45,28 +46,33 @@ async def run_process(
         stack.push_async_callback(database.close)
         context = await stack.enter_async_context(aclosing(Context(database, topology)))
         processors = await stack.enter_async_context(aclosing(Processors(context)))
-        kafka = None
+        topics = []
         if topology.kafka and Role.INTAKE in topology.roles:
             from spanjudge.topologies.kafka_supervisor import (
                 KafkaIntake,  # Faust is slow to import.
             )
 
-            kafka = KafkaIntake(topology.kafka, context, processors.intake)
+            topics = [
+                KafkaIntake(source, settings, context, processors.intake)
+                for source, settings in topics_by_source(topology.kafka).items()
+            ]
         await retry_while_unavailable(partial(prepare_database, database))
         await retry_while_unavailable(partial(prepare_keys, database, topology))
         destinations = DestinationRegistry(database, topology)
         stack.push_async_callback(destinations.aclose)
         await retry_while_unavailable(destinations.register)
         await retry_while_unavailable(partial(before_start, context))
+        for topic in topics:
+            await retry_while_unavailable(topic.prepare)
 
-        by_role = processors.loops_by_role(kafka.run if kafka else None)
+        by_role = processors.loops_by_role([each.run for each in topics])
         loops = [loop for role, own in by_role.items() if role in topology.roles for loop in own]
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
         role_tasks = [tasks.create_task(loop()) for loop in loops]
         stack.push_async_callback(_wind_down, role_tasks)
         for loop in outbox_loops(destinations, topology.roles):
             stack.callback(tasks.create_task(loop()).cancel)
-        yield ServerProcess(processors, kafka, role_tasks)
+        yield ServerProcess(processors, topics, role_tasks)
 
 
 async def _wind_down(tasks: list[asyncio.Task[object]]) -> None:

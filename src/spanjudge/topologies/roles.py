@@ -42,7 +42,7 @@ class Processors:
         self.sweeper = RetentionSweeper(context)
         self.dropped_topics = DroppedTopics(context)
 
-    def loops_by_role(self, read_kafka: BackgroundLoop | None) -> dict[Role, list[BackgroundLoop]]:
+    def loops_by_role(self, read_topics: list[BackgroundLoop]) -> dict[Role, list[BackgroundLoop]]:
         """What each role runs until it is cancelled. A loop is a step and its polling interval."""
         context, scheduler = self.context, self.context.scheduler
 
@@ -55,7 +55,7 @@ class Processors:
             Role.INTAKE: [
                 loop(self.intake.report_listening, intake.HEARTBEAT_SECONDS),
                 loop(self.dropped_topics.step, watermarks.POLL_SECONDS),
-                *([read_kafka] if read_kafka else []),
+                *read_topics,
             ],
             Role.READINESS: [
                 loop(self.readiness.step, readiness.POLL_SECONDS, wake=scheduler.targets_due),

@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
+from spanjudge.config import KafkaSettings
 from spanjudge.engine.intake.delivery import (
     RECEIVERS,
     ArrivedSpans,
@@ -20,7 +21,7 @@ from spanjudge.engine.intake.delivery import (
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.engine import watermarks
-from spanjudge.store.engine.watermarks import PartitionProgress
+from spanjudge.store.engine.watermarks import LOGS_PREFIX, PartitionProgress
 
 _LARGEST_STEP_SECONDS = 10
 """A producer's timestamp that is further from the watermark may come from a wrong clock."""
@@ -32,6 +33,14 @@ DROPPED_SECONDS = 3600
 
 _GRACE_SECONDS = 3 * POLL_SECONDS
 """After a stop or a database outage, the other intakes need time to be heard again."""
+
+
+def topics_by_source(kafka: KafkaSettings | None) -> dict[str, KafkaSettings]:
+    """The settings that read each topic of a topology."""
+    topics = {kafka_source(kafka.topic): kafka} if kafka else {}
+    if kafka and (logs := kafka.for_logs):
+        topics[LOGS_PREFIX + logs.topic] = logs
+    return topics
 
 
 async def date_arrivals(
@@ -49,7 +58,13 @@ async def date_arrivals(
             # With one partition, any clock will do to start from. Several may have different ones.
             if not before.time and stored.keys() <= {place.partition} and place.time <= tx.now:
                 before = replace(before, time=place.time)
-            arrival, progress[place.partition] = _date_record(place, before, tx.now)
+            arrival, after = _date_record(place, before, tx.now)
+            if delivery.dropped_logs and place.offset >= before.next_offset:  # It is no repeat.
+                after = replace(after, dropped_logs=after.dropped_logs + delivery.dropped_logs)
+            progress[place.partition] = after
+        elif delivery.dropped_logs:
+            dropped = delivery.dropped_logs + (progress[0].dropped_logs if progress else 0)
+            progress[0] = PartitionProgress(source, 0, dropped_logs=dropped)
         for key, spans in delivery.split.traces.items():
             if earlier := arrived.get(key):
                 earlier.spans += spans
@@ -63,7 +78,8 @@ def _date_record(
     place: KafkaPlace, before: PartitionProgress, now: float
 ) -> tuple[float, PartitionProgress]:
     """Returns the record's arrival, and its partition's progress once it is stored."""
-    after = replace(before, next_offset=place.offset + 1, end_offset=place.offset + 1)
+    next_offset = max(before.next_offset, place.offset + 1)
+    after = replace(before, next_offset=next_offset, end_offset=next_offset)
     if place.time > now:
         return now, after
     # A record that is dated before the watermark came after it all the same.
@@ -81,13 +97,13 @@ class DroppedTopics:
     """Moves the watermark of a topic that has left every topology, so that its traces are judged.
 
     Each intake keeps saying which topic it has, even while the brokers are away. A topic that none
-    has had for an hour will bring nothing more, so its watermark moves with the clock.
+    has had for an hour will bring nothing more, so its watermark moves with the clock. A logs
+    topic holds back new traces too, so it is forgotten after a few minutes.
     """
 
     def __init__(self, context: Context) -> None:
-        topology = context.topology
         self._database = context.database
-        self._own = [kafka_source(topology.kafka.topic)] if topology.kafka else []
+        self._own = list(topics_by_source(context.topology.kafka))
         self._last_step = self._up_since = -math.inf
 
     async def step(self) -> None:
@@ -98,12 +114,16 @@ class DroppedTopics:
             self._up_since = tx.now
         self._last_step = tx.now
         heard = await watermarks.heartbeats(tx)
-        others = {x.source for x in await watermarks.of_sources(tx)} - {RECEIVERS, *self._own}
+        others = {x.source for x in await watermarks.as_stored(tx)} - {RECEIVERS, *self._own}
         progress = [
             watermarks.heartbeat(each, tx.now) for each in (*self._own, *others - heard.keys())
         ]
         if tx.now - self._up_since >= _GRACE_SECONDS:
-            for source in (x for x in others if tx.now - heard.get(x, tx.now) >= DROPPED_SECONDS):
-                partitions = await watermarks.of_partitions(tx, source)
-                progress += (PartitionProgress(source, each, tx.now) for each in partitions)
+            for source in sorted({*others, *heard} - {*self._own}):
+                silence = tx.now - heard.get(source, tx.now)
+                if source.startswith(LOGS_PREFIX) and silence >= _GRACE_SECONDS:
+                    await watermarks.remove(tx, source)
+                elif silence >= DROPPED_SECONDS:
+                    partitions = await watermarks.of_partitions(tx, source)
+                    progress += (PartitionProgress(source, each, tx.now) for each in partitions)
         await watermarks.advance(tx, progress)

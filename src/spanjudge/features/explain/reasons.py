@@ -169,14 +169,16 @@ def _why_waiting(facts: FindingFacts, ready_at: datetime) -> str:
     row, mark = facts.decisions.row, facts.mark
     needed = facts.decisions.quiet_needed(facts.attachment)
     quiet = f"{format_duration(needed)} with no new span in the {row.TYPE}"
-    why = f"waiting for {quiet if row.has_root else f'the root span, or for {quiet}'}"
-    if needed > quiet_period(facts.attachment.spec, row.has_root):
+    awaited = facts.decisions.kind.awaited(row, facts.attachment)
+    why = f"waiting for {awaited}, or for {quiet}" if awaited else f"waiting for {quiet}"
+    if needed > quiet_period(facts.attachment.spec, awaited is None):
         why += " (longer than usual, since it has gone on after earlier pauses)"
     why += f", until {ready_at:%F %T} UTC"
     behind = facts.now - mark.time if mark else None
     if behind is None or behind > _LAGGING_SECONDS:
         how_far = f"{behind:,.0f} s behind" if mark and mark.time else "not running"
-        return f"{why}; quiet is measured by the intake of {row.source}, which is {how_far}"
+        source = (mark and mark.held_by) or row.source
+        return f"{why}; quiet is measured by the intake of {source}, which is {how_far}"
     if facts.now - ready_at.timestamp() > _LAGGING_SECONDS:
         return f"{why}; that has passed, so check that a process has the readiness role"
     return why

@@ -33,6 +33,8 @@ class SourceStatus:
     """How far its watermark trails the clock. None until every partition has been heard from."""
     lost: int
     """Kafka records that the topic's retention removed before they were read."""
+    dropped_logs: int
+    """Log records that were not stored, since they had no GenAI content or named no span."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,10 @@ async def read_status(context: Context) -> SystemStatus:
         known, destinations = await projects.read(tx), await read_destinations(tx)
         silence = {name: tx.now - at for name, at in (await watermarks.heartbeats(tx)).items()}
         sources = [
-            SourceStatus(x.source, x.lag, max(tx.now - x.time, 0) if x.time else None, x.lost)
-            for x in await watermarks.of_sources(tx)
+            SourceStatus(
+                x.source, x.lag, max(tx.now - x.time, 0) if x.time else None, x.lost, x.dropped_logs
+            )
+            for x in await watermarks.as_stored(tx)
             if silence.get(x.source, 0) < KEEP_DAYS * 86_400
         ]
         return SystemStatus(
@@ -101,6 +105,12 @@ def _source_hints(sources: list[SourceStatus], silence: Mapping[str, float]) -> 
             yield (
                 f"Kafka removed up to {each.lost:,} records of {each.name} before they were read. "
                 "Raise the topic's retention."
+            )
+    for name in sorted(silence.keys() - {each.name for each in sources}):
+        if name.startswith(watermarks.LOGS_PREFIX):
+            yield (
+                f"Kafka has no topic {name.removeprefix(watermarks.LOGS_PREFIX)!r}, so no content "
+                "comes from logs. Create it, or remove kafka.logs_topic"
             )
     for each in sources:
         if silence.get(each.name, 0) >= DROPPED_SECONDS:

@@ -42,6 +42,10 @@ class KafkaUnavailableError(Exception):
     """The brokers or the topic are unavailable, and may come back."""
 
 
+class TopicMissingError(KafkaUnavailableError):
+    """The brokers answer, and say that they have no such topic."""
+
+
 class KafkaConnection:
     def __init__(self, settings: KafkaSettings, purpose: str = "read from") -> None:
         patch_fetcher_close()
@@ -104,7 +108,7 @@ class KafkaConnection:
             connection.close()
         error = errors.for_code(metadata.topics[0][0])
         if error is errors.UnknownTopicOrPartitionError:
-            raise KafkaUnavailableError(f"{self.name} has no topic '{self.settings.topic}' yet")
+            raise TopicMissingError(f"{self.name} has no topic '{self.settings.topic}' yet")
         if error is not errors.NoError:
             raise error(self.settings.topic)
 

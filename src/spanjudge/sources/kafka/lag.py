@@ -52,6 +52,18 @@ class LagProbe:
     def restart_stall_clock(self) -> None:
         self._lagging.clear()
 
+    async def hold_until_probed(self) -> None:
+        """Keeps a topic that is new to the database from passing for one with nothing to read."""
+        await self._database.write(partial(watermarks.hold_if_new, source=self._source))
+
+    async def forget_partitions(self) -> None:
+        """For a topic that does not exist, so that nothing waits for it."""
+        async with self._database.read() as tx:
+            stored = await watermarks.of_partitions(tx, self._source)
+        if stored:
+            forget = partial(watermarks.forget, source=self._source, gone=stored.keys(), reset=())
+            await self._database.write(forget)
+
     async def probe(self, reader: TopicReader) -> None:
         async with self._database.read() as tx:
             now, stored = tx.now, await watermarks.of_partitions(tx, self._source)

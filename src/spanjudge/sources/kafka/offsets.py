@@ -13,7 +13,7 @@ from spanjudge.runtime.loops import retry_while_unavailable
 from spanjudge.sources.kafka.connection import (
     REQUEST_SECONDS,
     KafkaConnection,
-    KafkaUnavailableError,
+    TopicMissingError,
 )
 from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import watermarks
@@ -44,7 +44,7 @@ class TopicReader:
     async def end_offsets(self) -> dict[int, int]:
         partitions = self._offsets.partitions_for_topic(self._topic)
         if not partitions:
-            raise KafkaUnavailableError(f"{self._connection.name} has no topic '{self._topic}'")
+            raise TopicMissingError(f"{self._connection.name} has no topic '{self._topic}'")
         ends = await self._offsets.end_offsets([TopicPartition(self._topic, p) for p in partitions])
         return {key.partition: end for key, end in ends.items()}
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 
@@ -10,11 +11,14 @@ from prometheus_client import Counter
 from spanjudge.engine.intake.delivery import Delivery
 from spanjudge.engine.intake.intake import SMALL_BYTES, Intake
 from spanjudge.otlp.decode import UndecodableError, decode_json_or_protobuf, is_text
+from spanjudge.otlp.signals import LOGS, TRACES
+from spanjudge.otlp.split import SpansByTrace
 from spanjudge.runtime.batching import in_slices
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.loops import retry_while_unavailable
 from spanjudge.sources.kafka.offsets import KafkaRecord, TopicReader, resume_offset
 from spanjudge.store import DatabaseRefusedError
+from spanjudge.store.engine.watermarks import LOGS_PREFIX
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +33,7 @@ class RecordWriter:
         self._reader = reader
         self._intake = intake
         self._source = source
+        self._signal = LOGS if source.startswith(LOGS_PREFIX) else TRACES
         self._max_bytes = context.topology.limits.request_bytes
         self._next_offsets: dict[int, int] = {}
 
@@ -72,7 +77,7 @@ class RecordWriter:
 
     async def _store_alone(self, record: KafkaRecord, delivery: Delivery) -> None:
         if error := await self._try_to_store([delivery]):
-            letter = _failed(record, error)
+            letter = await self._intake.in_thread(partial(self._failed, record, error))
             await retry_while_unavailable(partial(self._intake.store, [letter], self._source))
             logger.error("%s is now a dead letter", record.place, exc_info=error)
 
@@ -90,13 +95,31 @@ class RecordWriter:
         if body is None:
             return _dead_letter(record, "the record has no value")
         if len(body) > self._max_bytes:
-            return _dead_letter(record, f"{len(body):,} bytes is more than limits.request_bytes")
+            return self._set_aside(record, f"{len(body):,} bytes is more than limits.request_bytes")
         try:
-            return self._intake.split(decode_json_or_protobuf(body), record.place)
+            return self._intake.split(decode_json_or_protobuf(body, self._signal), record.place)
         except UndecodableError as error:
             return _dead_letter(record, str(error))
         except Exception as error:
-            return _failed(record, error)
+            return self._failed(record, error)
+
+    def _failed(self, record: KafkaRecord, error: Exception) -> Delivery:
+        reason = f"spanjudge failed on this record with {type(error).__name__}"
+        return self._set_aside(record, reason)
+
+    def _set_aside(self, record: KafkaRecord, reason: str) -> Delivery:
+        """Makes a dead letter of a record that may be readable, without an app's ordinary logs."""
+        if self._signal is LOGS:
+            with suppress(Exception):  # Decoding may be just what has failed.
+                decoded = decode_json_or_protobuf(record.value or b"", LOGS)
+                content = decoded.request.SerializeToString()
+                return Delivery(
+                    SpansByTrace(rejections=decoded.rejections),
+                    record.place,
+                    undecodable=(reason, content) if content else None,
+                    dropped_logs=decoded.dropped_logs,
+                )
+        return _dead_letter(record, reason)
 
 
 def _has_expected_offset(numbered: tuple[int, KafkaRecord]) -> bool:
@@ -110,10 +133,6 @@ def _is_large(record: KafkaRecord) -> bool:
 
 def _dead_letter(record: KafkaRecord, reason: str) -> Delivery:
     return Delivery(place=record.place, undecodable=(reason, record.value or b""))
-
-
-def _failed(record: KafkaRecord, error: Exception) -> Delivery:
-    return _dead_letter(record, f"spanjudge failed on this record with {type(error).__name__}")
 
 
 def _chunks(records: Sequence[KafkaRecord]) -> Iterator[list[KafkaRecord]]:
