@@ -12,7 +12,7 @@ def step(kind, given=None, returned=None):
 
 
 def test_the_example_runs():
-    assert doctest.testmod(values) == (0, 2)
+    assert doctest.testmod(values) == (0, 3)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,13 @@ from spanjudge.conventions.dimensions import dimensions_of_span, dimensions_of_t
 from spanjudge.conventions.normalized import NormalizedSpan
 from spanjudge.conventions.parsing.dialogue import texts_in
 from spanjudge.conventions.parsing.documents import RetrievedDocument, documents_in, holds_documents
-from spanjudge.conventions.parsing.messages import ChatMessage, ToolCall, ToolDefinition
+from spanjudge.conventions.parsing.messages import (
+    ChatMessage,
+    ToolDefinition,
+    answer_through,
+    calls_in,
+)
+from spanjudge.conventions.parsing.parts import ToolCall
 from spanjudge.conventions.parsing.usage import TokenUsage, total_usage
 from spanjudge.conventions.parsing.values import as_text, parsed, sum_known
 from spanjudge.conventions.sessions import session_id_of
@@ -21,7 +27,9 @@ __all__ = [
     "TokenUsage",
     "ToolCall",
     "ToolDefinition",
+    "answer_through",
     "as_text",
+    "calls_in",
     "dimensions_of_span",
     "dimensions_of_trace",
     "documents_in",

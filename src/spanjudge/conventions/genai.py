@@ -13,11 +13,11 @@ from spanjudge.conventions.parsing.messages import (
     ToolCall,
     ToolDefinition,
     messages_in_transcript,
-    parts_if_json,
     read_message,
     read_messages,
     tools_in,
 )
+from spanjudge.conventions.parsing.parts import parts_if_json
 from spanjudge.conventions.parsing.usage import TokenUsage, usage_in
 from spanjudge.conventions.parsing.values import as_dict, list_items, parsed, unquoted
 from spanjudge.lazy import cached_property
@@ -80,7 +80,7 @@ class GenAI(Convention):
         return read_messages(self.attributes.listed("gen_ai.output.messages"), "assistant")
 
     def instructions(self) -> list[ChatMessage] | None:
-        recorded = parsed(self.attributes.get("gen_ai.system_instructions"))
+        recorded = parsed(parts_if_json(self.attributes.get("gen_ai.system_instructions")))
         return read_message({"content": recorded}, "system") if recorded else None
 
     def tool_call(self) -> ToolCall | None:
@@ -95,7 +95,8 @@ class GenAI(Convention):
         return tools_in([{"name": tool} if isinstance(tool, str) else tool for tool in named])
 
     def documents(self) -> list[RetrievedDocument] | None:
-        return documents_in(self.attributes.listed("gen_ai.retrieval.documents")) or None
+        key = "gen_ai.retrieval.documents"
+        return documents_in(self.attributes.listed(key) or self.attributes.get(key)) or None
 
     def model(self) -> str | None:
         return self.attributes.text("gen_ai.response.model", "gen_ai.request.model")

@@ -5,12 +5,19 @@ from typing import Any
 
 from spanjudge.conventions import registry
 from spanjudge.conventions.attributes import Attributes
-from spanjudge.conventions.parsing import dialogue, messages
+from spanjudge.conventions.parsing import dialogue, messages, responses
 from spanjudge.conventions.parsing.dialogue import ExtractedText
 from spanjudge.conventions.parsing.documents import RetrievedDocument, documents_in
 from spanjudge.conventions.parsing.messages import ChatMessage, ToolCall, ToolDefinition
 from spanjudge.conventions.parsing.usage import TokenUsage, usage_in_response
-from spanjudge.conventions.parsing.values import as_dict, as_text, parsed
+from spanjudge.conventions.parsing.values import (
+    CutFields,
+    as_dict,
+    as_text,
+    first_of,
+    is_repr,
+    parsed,
+)
 from spanjudge.conventions.pricing import list_cost
 from spanjudge.lazy import cached_property
 from spanjudge.otlp.spans import RawSpan
@@ -19,6 +26,8 @@ from spanjudge.otlp.spans import RawSpan
 _RUNNING_METHOD = re.compile(r"\.(?:__call__|a?call|a?run|a?invoke)$")
 # Google's ADK records the joining of parallel calls' results as one more call.
 _MERGED_RESULTS_SPAN = "execute_tool (merged)"
+# These steps take and return records, and not the user's words or an answer.
+_KINDS_WITH_RECORDS = ("TOOL", "EMBEDDING", "RETRIEVER", "RERANKER", "GUARDRAIL", "EVALUATOR")
 
 
 class NormalizedSpan:
@@ -55,21 +64,31 @@ class NormalizedSpan:
     @cached_property
     def input_value(self) -> Any:
         """The span's whole input, parsed if it is a structure."""
-        return parsed(self._recorded("input_value"))
+        return dialogue.structure_of(self._recorded("input_value"))
+
+    @property
+    def is_typed_structure(self) -> bool:
+        """Whether the input is marked as plain text, although it reads as a structure."""
+        is_structure = isinstance(self.input_value, dict | list)
+        return is_structure and self.attributes.get("input.mime_type") == "text/plain"
 
     @cached_property
     def output_value(self) -> Any:
-        return parsed(self._recorded("output_value"))
+        return dialogue.structure_of(self._recorded("output_value"))
 
     @cached_property
     def input_messages(self) -> list[ChatMessage]:
         recorded: list[ChatMessage] = self._recorded("input_messages") or []
         if self.kind == "LLM":
-            chat = recorded or messages.messages_in(self.input_value)
+            chat = (
+                recorded
+                or messages.messages_in(self.input_value)
+                or responses.prompt_in(self.input_value)
+            )
         else:  # On other steps, libraries record only a part of the chat as messages.
             chat = messages.messages_in(self.input_value) or recorded
         if chat and chat[0].role != "system":
-            system = self._recorded("instructions") or messages.instructions_in(self.input_value)
+            system = self._recorded("instructions") or responses.instructions_in(self.input_value)
             return [*system, *chat]
         return chat
 
@@ -78,20 +97,20 @@ class NormalizedSpan:
         recorded: list[ChatMessage] | None = self._recorded("output_messages")
         if recorded:
             return recorded
-        found = messages.messages_in(self.output_value)
-        if not found and self.kind == "LLM":
-            return messages.reply_in(self.output_value)
-        # A model replies as the assistant. Anything else is a request that the span prepared.
-        is_request = self.kind == "LLM" and any(message.role == "user" for message in found)
-        return [] if is_request else found
+        if self.kind == "LLM":
+            return responses.reply_in(self.output_value)
+        return messages.messages_in(self.output_value)
 
     @cached_property
     def question(self) -> ExtractedText | None:
         """The user's last message, or None if this span does not show it."""
-        found = None if self.kind == "LLM" else dialogue.question_in(self.input_value)
-        if found is None and (said := messages.last_user_text(self.input_messages)) is not None:
+        if self.kind != "LLM":
+            found = dialogue.question_in(self.input_value)
+            if found or isinstance(self.input_value, CutFields):
+                return found
+        if (said := messages.last_user_text(self.input_messages)) is not None:
             return ExtractedText(said)
-        return found or dialogue.question_in(self.input_value)
+        return dialogue.question_in(self.input_value) if self.kind == "LLM" else None
 
     @cached_property
     def answer(self) -> ExtractedText | None:
@@ -114,13 +133,15 @@ class NormalizedSpan:
 
     @cached_property
     def input(self) -> str | None:
-        """The question, or else the whole input as text. A tool's input is its arguments."""
+        """The question, or else the application's own data as text. A tool's is its arguments."""
         if self.kind != "TOOL" and self.question:
             return self.question.text
+        if self.kind == "LLM" and responses.is_request(self.input_value):
+            return None
         recorded = self._recorded("input_value")
         if recorded is None and self.kind == "TOOL":
-            recorded = self.tool_calls[0].arguments
-        return as_text(recorded)
+            return as_text(self.tool_calls[0].arguments)
+        return self._data_as_text(recorded, self.input_value)
 
     @cached_property
     def output(self) -> str | None:
@@ -133,7 +154,19 @@ class NormalizedSpan:
             return as_text(result)
         elif self.output_value is None:
             return messages.final_answer(self.output_messages)
-        return as_text(self._recorded("output_value"))
+        recorded, value = self._recorded("output_value"), self.output_value
+        if self.kind == "LLM" and type(value) in (dict, list) and not messages.messages_in(value):
+            return as_text(recorded)  # The model wrote it, whatever its keys are.
+        return self._data_as_text(recorded, value)
+
+    def _data_as_text(self, recorded: Any, value: Any) -> str | None:
+        """Returns what was recorded, unless it was cut off or is a framework's state."""
+        if isinstance(value, CutFields):
+            return None
+        is_printed = isinstance(recorded, str) and is_repr(recorded)
+        if self.kind not in _KINDS_WITH_RECORDS and (is_printed or dialogue.is_state(value)):
+            return None
+        return as_text(recorded)
 
     @cached_property
     def _result_message(self) -> ChatMessage | None:
@@ -147,7 +180,7 @@ class NormalizedSpan:
     def tool_calls(self) -> list[ToolCall]:
         """The call that a TOOL span ran, or those that a model asked for."""
         if self.kind == "LLM":
-            asked = [call for message in self.output_messages for call in message.tool_calls]
+            asked = self._calls_with_providers() or messages.calls_in(self.output_messages)
             return asked or self._recorded("requested_calls") or []
         if self.kind != "TOOL":
             return []
@@ -156,26 +189,46 @@ class NormalizedSpan:
         if arguments is None and self.input_value is None:
             shown = (call.arguments for each in self.input_messages for call in each.tool_calls)
             arguments = next(shown, None)
-        if arguments is None:
+        if arguments is None and not isinstance(self.input_value, CutFields):
             arguments = dialogue.call_arguments(self.input_value)
         name = recorded.name or _RUNNING_METHOD.sub("", self.raw.proto.name)
         result = self._result_message
         call_id = recorded.id or (result.tool_call_id if result else None)
         return [ToolCall(name, arguments, call_id, self.output)]
 
+    def _calls_with_providers(self) -> list[ToolCall]:
+        """Reads the calls from the raw response if the provider ran any, as messages omit those."""
+        recorded = self._recorded("output_value")
+        if isinstance(recorded, str) and not responses.PROVIDER_TOOL_HINT.search(recorded):
+            return []
+        calls = responses.calls_in_response(self.output_value)
+        return calls if any(call.by_provider for call in calls) else []
+
+    @property
+    def forced_arguments(self) -> str | None:
+        """The arguments of the one tool that a model was made to call, to get structured output."""
+        settings = as_dict(parsed(self.attributes.get("llm.invocation_parameters")))
+        choice = responses.forced_tool(as_dict(self.input_value) | settings)
+        match self.tool_calls:
+            case [call] if choice and call.name == choice:
+                return as_text(call.arguments)
+        return None
+
     @cached_property
     def available_tools(self) -> list[ToolDefinition]:
         offered: list[ToolDefinition] | None = self._recorded("available_tools")
         if offered is None and self.kind == "LLM":
             request = as_dict(self.input_value)
-            offered = messages.tools_in((as_dict(request.get("config")) | request).get("tools"))
+            settings = as_dict(first_of(request, "config", "toolConfig"))
+            offered = messages.tools_in((settings | request).get("tools"))
         return offered or []
 
     @cached_property
     def documents(self) -> list[RetrievedDocument]:
         found: list[RetrievedDocument] | None = self._recorded("documents")
         if found is None and self.kind in ("RETRIEVER", "RERANKER"):
-            return documents_in(self.output_value)
+            is_cut = isinstance(self.output_value, CutFields)
+            return documents_in(self._recorded("output_value") if is_cut else self.output_value)
         return found or []
 
     @cached_property

@@ -60,7 +60,10 @@ def conversation_of(messages: Iterable[ChatMessage]) -> str | None:
 
 
 def context_of(documents: list[RetrievedDocument] | None) -> str | None:
-    """Joins the documents' text. Returns "" if retrieval found nothing, and None if none ran."""
-    if documents is None:
+    """Joins the documents' text, which is "" if retrieval found nothing.
+
+    Returns None if no retrieval ran, or if the text of what it found was not recorded.
+    """
+    if documents is None or (documents and all(each.content is None for each in documents)):
         return None
     return "\n\n".join(document.content for document in documents if document.content)

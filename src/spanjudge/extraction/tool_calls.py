@@ -12,7 +12,7 @@ from itertools import takewhile
 
 import orjson
 
-from spanjudge.conventions import ChatMessage, NormalizedSpan, ToolCall
+from spanjudge.conventions import ChatMessage, NormalizedSpan, ToolCall, calls_in
 from spanjudge.extraction.model_calls import ModelCall
 from spanjudge.extraction.tree import SpanTree, end_order, start_order
 
@@ -80,9 +80,8 @@ def _calls_in_final_state(tree: SpanTree) -> list[ToolCall]:
     """An agent whose steps have no spans may still return its chat, with this turn at the end."""
     for span in tree.spans:
         turn = list(takewhile(lambda message: message.role != "user", span.output_messages[::-1]))
-        results = {each.tool_call_id: each.content for each in turn if each.tool_call_id}
-        if calls := [call for message in reversed(turn) for call in message.tool_calls]:
-            return [replace(call, result=results.get(call.id or "")) for call in calls]
+        if calls := calls_in(turn[::-1]):
+            return calls
     return []
 
 
@@ -94,10 +93,12 @@ def _requests(model_calls: Sequence[ModelCall]) -> dict[ToolCall, int]:
     for call in model_calls:
         if requested_at:
             _fill_results(call.input_messages, awaited, latest)
+        if any(request.by_provider for request in latest):  # A paused turn goes on in this reply.
+            _fill_results(call.output_messages, awaited, ())
         latest = [replace(request) for request in call.tool_calls]
         for request in latest:
             requested_at[request] = call.span.raw.start_ns
-            if request.id:
+            if request.id and request.result is None:
                 awaited[request.id] = request
     return requested_at
 
@@ -111,6 +112,7 @@ def _fill_results(
             request.result = message.content
     # Where ids are absent or made up, the results close the prompt in the order of their calls.
     closing = list(takewhile(lambda message: message.role == "tool", reversed(prompt)))
+    latest = [request for request in latest if not request.by_provider]
     if len(closing) == len(latest):
         for request, message in zip(latest, reversed(closing), strict=True):
             if request.result is None or not (request.id and message.tool_call_id):

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from spanjudge.conventions import (
     ChatMessage,
+    NormalizedSpan,
     RetrievedDocument,
     TokenUsage,
     ToolCall,
@@ -95,8 +96,15 @@ class TracePayload(Payload):
         return tool_calls_of(self._turn.tree, self._turn.calls.all)
 
     @cached_property
+    def _results_by_id(self) -> dict[str | None, str | None]:
+        return {call.id: call.result for call in self._tool_calls if call.id}
+
+    def _result_of(self, tool: NormalizedSpan) -> str | None:
+        return tool.output or self._results_by_id.get(tool.tool_calls[0].id)
+
+    @cached_property
     def retrieved(self) -> list[RetrievedDocument] | None:
-        return documents_of(self._turn.tree)
+        return documents_of(self._turn.tree, self._result_of)
 
     @cached_property
     def history(self) -> list[ChatMessage]:

@@ -8,7 +8,14 @@ is often the user's words inside a template.
 
 from collections.abc import Iterator
 
-from spanjudge.conventions import ChatMessage, NormalizedSpan, as_text, parsed, texts_in
+from spanjudge.conventions import (
+    ChatMessage,
+    NormalizedSpan,
+    answer_through,
+    as_text,
+    parsed,
+    texts_in,
+)
 from spanjudge.extraction.model_calls import AUXILIARY_KINDS, ModelCalls
 from spanjudge.extraction.tree import SpanTree, end_order
 from spanjudge.lazy import cached_property
@@ -33,9 +40,13 @@ class Turn:
 
     def question(self) -> str | None:
         for span in self._candidates(of_answer=False):
+            if span.is_typed_structure and (typed := self._said_in_prompt(span)):
+                return typed
             if span.question:
                 return span.question.text
-            if text := self._quoted_in_prompt(texts_in(span.input_value)):
+            if text := self._said_in_prompt(span) or self._quoted_in_prompt(
+                texts_in(span.input_value)
+            ):
                 return text
         return _first_text(span.input for span in self._candidates(of_answer=False))
 
@@ -45,6 +56,8 @@ class Turn:
         for span in self._candidates(of_answer=True):
             if reply := self._structured_reply(span):
                 return reply
+            if span.kind == "LLM" and (handed_in := self._answer_through_tool(span)) is not None:
+                return handed_in
             if span.answer:
                 return span.answer.text
         return _first_text(span.output for span in self._candidates(of_answer=True))
@@ -60,13 +73,25 @@ class Turn:
 
     def _ended_unanswered(self) -> bool:
         root, last = self._root, self.calls.last
-        return bool(last and last.span.failed) or (root.input is not None and root.answer is None)
+        has_input = root.input_value is not None or root.input is not None
+        return bool(last and last.span.failed) or (has_input and root.answer is None)
+
+    @cached_property
+    def _first_prompt(self) -> str:
+        spans = self.calls.main[0].spans if self.calls.main else []
+        return _first_text(span.input for span in spans) or ""
+
+    def _said_in_prompt(self, span: NormalizedSpan) -> str | None:
+        """A structure is what the user typed if the model was given just that as their words."""
+        is_structure = span.kind != "LLM" and isinstance(span.input_value, dict | list)
+        is_same = is_structure and parsed(self._first_prompt) == span.input_value
+        return self._first_prompt if is_same else None
 
     def _quoted_in_prompt(self, texts: list[str]) -> str | None:
         """Picks the only one of a step's arguments that the first prompt quotes as the user's."""
-        if not texts or len(texts) > _MAX_ARGUMENTS or not self.calls.main:
+        if not texts or len(texts) > _MAX_ARGUMENTS:
             return None
-        prompt = _first_text(span.input for span in self.calls.main[0].spans) or ""
+        prompt = self._first_prompt
         if prompt in texts:
             return prompt
         # A code such as "en" is in most prompts by chance.
@@ -83,6 +108,18 @@ class Turn:
             return as_text(span.output_value)
         reply = last.span.output
         return reply if reply and parsed(reply) == span.output_value else None
+
+    def _answer_through_tool(self, call: NormalizedSpan) -> str | None:
+        """Finds the answer of a turn whose last model call hands it in through a tool."""
+        asked = [each for message in call.output_messages for each in message.tool_calls]
+        later = (x for x in self.tree.spans if x.raw.start_ns > call.raw.start_ns)
+        ran = [span.tool_calls[0] for span in later if span.kind == "TOOL"]
+        handed_in = _first_text(map(answer_through, (*asked, *ran)))
+        if handed_in is None and all(each.by_provider for each in asked):
+            return None
+        # The application may have added to the tool's arguments, so its own record comes first.
+        outer = (span.output for span in self.tree.path_to(call) if span.kind != "LLM")
+        return _first_text(outer) or handed_in or (None if ran else call.forced_arguments)
 
     def _candidates(self, of_answer: bool) -> Iterator[NormalizedSpan]:
         """Yields the spans that may show the question or the answer, best first."""

@@ -8,7 +8,9 @@ ExtractedText(text='Is it raining?')
 True
 """
 
+import re
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from spanjudge.conventions.parsing.messages import (
@@ -16,26 +18,81 @@ from spanjudge.conventions.parsing.messages import (
     ChatMessage,
     final_answer,
     last_user_text,
+    message_of_parts,
     messages_in,
 )
-from spanjudge.conventions.parsing.values import as_dict, is_repr, parse_repr
+from spanjudge.conventions.parsing.parts import are_parts, result_text
+from spanjudge.conventions.parsing.responses import is_response, with_body
+from spanjudge.conventions.parsing.values import (
+    CutFields,
+    as_dict,
+    as_text,
+    is_repr,
+    parse_repr,
+    parsed,
+    whole_part,
+)
 
 # Both in order of preference, and spelled without underscores or capitals.
 _QUESTION_KEYS = (
     *("userinput", "usermessage", "usermsg", "userquery", "question", "query", "querystr"),
     *("input", "message", "newmessage", "task", "prompt", "text", "content", "messages"),
-    *("inputs", "inputargs", "request", "body", "kwargs", "args", "data"),
+    *("inputtext", "inputs", "inputargs", "request", "body", "kwargs", "args", "data"),
 )
 _ANSWER_KEYS = (
     *("finalanswer", "finaloutput", "answer", "output", "response", "result", "reply"),
     *("completion", "generation", "text", "content", "message", "raw", "outputs", "returnvalues"),
     *("lastmessage", "replies"),
 )
+# A structure under one of these keys is a framework's, and not an application's own data.
+_STATE_KEYS = {
+    *("agent", "agents", "tools", "messages", "chathistory", "intermediatesteps", "memory"),
+    *("config", "configurable", "callbacks", "runmanager", "self", "state", "ctx", "interrupt"),
+}
+_WRAPPER_KEYS = {
+    *(*_QUESTION_KEYS, *_ANSWER_KEYS, *_STATE_KEYS, "role", "system", "model", "modelid"),
+    *("contents", "choices", "candidates", "generations", "documents", "pagecontent", "lc"),
+}
+_FIRST_KEY = re.compile(r"""[\s[{"'\\]{0,40}(\w{1,40})(?:\\?["']\s?:|=|\()""")
+_SHORTEST_LIMIT = 100
+"""Text shorter than this is taken for cut off only if it begins as a framework's record does."""
 
 
 class ExtractedText(NamedTuple):
     text: str | None
     """None if the value shows that nothing was said, as when a chat ends in a tool call."""
+
+
+def structure_of(recorded: Any) -> Any:
+    """Parses a span's input or output. Of one that was cut off, it keeps the whole fields."""
+    value = parsed(recorded)
+    if not isinstance(value, str):
+        return with_body(value)
+    if (whole := whole_part(value)) is None:
+        return value
+    first = _FIRST_KEY.match(value)
+    is_record = first and (_plain(first[1]) in _WRAPPER_KEYS or first[0].endswith("("))
+    is_long = len(recorded) >= _SHORTEST_LIMIT and ('"' in value or "'" in value)
+    return whole if is_record or is_long else value
+
+
+def is_state(value: Any, levels_left: int = MAX_WRAPPERS) -> bool:
+    """Tests for a framework's or a client's own record, unlike an application's data."""
+    if isinstance(value, str):
+        return is_repr(value)
+    if not levels_left or not isinstance(value, dict | list):
+        return False
+    if isinstance(value, list):
+        return any(is_state(item, levels_left - 1) for item in value)
+    if isinstance(value, CutFields) or is_response(value) or messages_in(value, 1):
+        return True
+    if "kwargs" in value and not any(value.values()):
+        return True  # A function was called with no arguments.
+    return any(
+        (isinstance(inner, dict | list) and _plain(key) in _STATE_KEYS)
+        or is_state(inner, levels_left - 1)
+        for key, inner in value.items()
+    )
 
 
 def question_in(value: Any) -> ExtractedText | None:
@@ -45,11 +102,15 @@ def question_in(value: Any) -> ExtractedText | None:
         found = _find(value, _QUESTION_KEYS, from_chat)
         if found and found.text is not None:
             return found
+        if isinstance(value, CutFields):
+            break  # The new question may be in the part that is lost.
     return None
 
 
 def answer_in(value: Any) -> ExtractedText | None:
     """Returns the assistant's answer, or None if the value does not show it."""
+    if structured := as_dict(value).get("structured_response"):  # LangChain's, beside the chat.
+        return ExtractedText(as_text(structured))
     return _find(value, _ANSWER_KEYS, final_answer)
 
 
@@ -84,6 +145,8 @@ def tool_result_in(value: Any) -> Any:
             return result
         case {"content": [{"type": "text", "text": result}]}:
             return result
+        case {"content": [{"type": _}, *_] as parts} if are_parts(parts):
+            return result_text(parts)
     return None
 
 
@@ -100,10 +163,11 @@ def _find(
     if isinstance(value, str):
         if not is_repr(value):
             return ExtractedText(value)
-        value = parse_repr(value)
+        value = parse_repr(value) or parsed(value)
     if not levels_left:
         return None
-    chat = messages_in(value, levels_left)
+    role = "assistant" if from_chat is final_answer else "user"
+    chat = message_of_parts(value, role) or messages_in(value, levels_left)
     if chat and (text := from_chat(chat)) is not None:
         return ExtractedText(text)
     is_chat = bool(chat)
@@ -126,10 +190,17 @@ def _likely_values(value: Any, keys: Sequence[str]) -> list[Any]:
         return value if len(value) == 1 and not messages_in(value) else []
     if not isinstance(value, dict) or "role" in value:
         return []
-    fields = {key.replace("_", "").lower(): inner for key, inner in value.items()}
+    fields = {_plain(key): inner for key, inner in value.items()}
     if "args" in fields and len(texts_in(value)) > 1:
         del fields["args"]  # Nothing shows which of these texts is wanted.
-    return [fields[key] for key in keys if key in fields]
+    likely = [fields[key] for key in keys if key in fields]
+    if isinstance(value, CutFields):  # A worse key must not stand in for the one that was cut.
+        return list(takewhile(lambda inner: inner is not None, likely))
+    return likely
+
+
+def _plain(key: str) -> str:
+    return key.replace("_", "").lower()
 
 
 def _steps(value: Any) -> list[Any]:

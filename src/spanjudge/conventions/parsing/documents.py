@@ -1,5 +1,6 @@
 """Retrieved documents, parsed from the result of any library's retriever."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +9,10 @@ from spanjudge.conventions.parsing.values import (
     as_number,
     as_text,
     first_of,
+    is_repr,
     parse_repr,
     parsed,
+    whole_part,
 )
 
 _RESULT_LIST_KEYS = (
@@ -19,6 +22,12 @@ _RESULT_LIST_KEYS = (
 _WRAPPER_KEYS = ("document", "node", "kwargs", "payload", "_source", "metadata")
 _TEXT_KEYS = ("content", "page_content", "pageContent", "text", "document", "snippet")
 _DOCUMENT_ONLY_KEYS = {"page_content", "pageContent", "node"}
+# Keys that point to a document or rank it, spelled without underscores or capitals.
+_REFERENCE_KEY = re.compile(
+    r"(?:doc|document|chunk|node|file)?(?:id|uuid|name)|\w*score|distance|similarity|rank|index"
+    r"|source|url|uri|path|title|page|type|lc|version|namespace|collection|values|vector|embedding"
+)
+_SHORTEST_PASSAGE = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +38,11 @@ class RetrievedDocument:
 
 
 def documents_in(value: Any) -> list[RetrievedDocument]:
-    """Parses a retriever's result. An item with no text field is shown whole."""
+    """Parses a retriever's result, or the whole documents of one that was cut off."""
+    if isinstance(value, str) and isinstance(value := parsed(value), str):
+        if (whole := whole_part(value, items=True)) is None:
+            return []
+        return documents_in(whole) or [RetrievedDocument(None, None, None)]
     return [_document(item) for item in _results(value)]
 
 
@@ -52,10 +65,25 @@ def _document(item: Any) -> RetrievedDocument:
     match item:
         case [document, int(score) | float(score)]:
             item = {"document": document, "score": score}
+        case int():
+            item = {"id": item}
     return RetrievedDocument(
         id=_field(item, "id", "id_", "_id"),
-        content=_field(item, *_TEXT_KEYS) or as_text(item),
+        content=_field(item, *_TEXT_KEYS) or (as_text(item) if _is_content(item) else None),
         score=as_number(first_of(as_dict(item), "score", "_score", "relevance_score")),
+    )
+
+
+def _is_content(item: Any, *, is_metadata: bool = False) -> bool:
+    """Tests whether an item with no text field, such as a table's row, is more than a reference."""
+    if isinstance(item, str):
+        return len(item) >= _SHORTEST_PASSAGE if is_metadata else not is_repr(item)
+    if not isinstance(item, dict):
+        return bool(item) and not is_metadata
+    return any(
+        _is_content(value, is_metadata=is_metadata or key == "metadata")
+        for key, value in item.items()
+        if value and not _REFERENCE_KEY.fullmatch(key.replace("_", "").lower())
     )
 
 

@@ -2,74 +2,59 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import groupby
-from typing import Any, cast
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
 
-from spanjudge.conventions.parsing.blobs import media_marker
+from spanjudge.conventions.parsing.parts import (
+    CALL_ID_KEYS,
+    ContentPart,
+    ToolCall,
+    ToolResult,
+    are_parts,
+    is_tool_type,
+    printed_parts,
+    read_parts,
+    read_tool_call,
+    type_of,
+)
 from spanjudge.conventions.parsing.values import (
     as_dict,
     as_text,
     first_of,
     list_items,
-    media_type_of,
     parse_repr,
     parsed,
 )
+
+__all__ = ["ToolCall"]
 
 MAX_WRAPPERS = 8
 """How many levels of a structure are searched, which bounds the work on a hostile one."""
 
 _ROLE_ALIASES = {
-    "user": ("user", "human"),
-    "assistant": ("assistant", "ai", "model", "bot", "chatbot", "tool-call"),
-    "system": ("system", "developer"),
+    "user": ("user", "human", "userinput"),
+    "assistant": ("assistant", "ai", "model", "bot", "chatbot", "tool-call", "modeloutput"),
+    "system": ("system", "developer", "systeminput"),
     "tool": ("tool", "function", "tool-response", "ipython"),
 }
 _ROLES = {spelling: role for role, spellings in _ROLE_ALIASES.items() for spelling in spellings}
 _CONTENT_KEYS = ("content", "parts", "blocks")
+_SAID_KEYS = (*_CONTENT_KEYS, "tool_calls", "function_call", "refusal", "audio")
 _MESSAGE_KEYS = ("messages", "message", "contents", "replies", "output", "input", "prompt")
 _CHOICE_KEYS = ("choices", "candidates", "generations")
-_INSTRUCTION_KEYS = ("system", "instructions", "system_instruction", "systemInstruction")
-_REPLY_ONLY_KEYS = {"finish_reason", "finishReason", "stop_reason", "usage", "usage_metadata"}
 _TRANSCRIPT_ROLE = re.compile(r"^(system|developer|user|assistant|tool): ?", re.MULTILINE)
 
-_CALL_ID_KEYS = ("tool_call_id", "tool_use_id", "call_id", "toolCallId", "toolUseId")
-# Types of content parts, normalized as by `_type_of`.
-_CALL_TYPES = {"tooluse", "toolcall", "functioncall"}
-_RESULT_TYPES = {
-    *("toolresult", "toolcallresult", "toolcallresponse"),
-    *("functioncalloutput", "functionresult", "functionexecutionresult"),
-}
-_THOUGHT_TYPES = {"thinking", "redactedthinking", "reasoning", "reasoningcontent", "thinkingpart"}
-_TEXT_TYPES = {"text", "inputtext", "outputtext"}
-_MEDIA_TYPES = {
-    *("blob", "uri", "file", "inputfile", "document", "image", "imageurl", "inputimage"),
-    *("audio", "inputaudio", "video", "videourl"),
-}
-_KNOWN_TYPES = _CALL_TYPES | _RESULT_TYPES | _THOUGHT_TYPES | _TEXT_TYPES | _MEDIA_TYPES
-
-# Gemini, Bedrock and Haystack give a part no type, but put it under a key that says what it is.
-_CALL_KEYS = ("function_call", "functionCall", "toolUse", "tool_call")
-_RESULT_KEYS = ("function_response", "functionResponse", "toolResult", "tool_call_result")
-_MEDIA_KEYS = (
-    *("image_url", "image", "source", "inline_data", "inlineData", "file_data", "fileData"),
-    *("audio", "input_audio", "video", "file", "document"),
-)
-_THOUGHT_KEYS = ("reasoningContent", "reasoning")
-_KNOWN_KEYS = {"text", "image", *_THOUGHT_KEYS, *_CALL_KEYS, *_RESULT_KEYS}
-_LOCATION_KEYS = ("url", "uri", "file_uri", "fileUri", "data", "bytes", "base64", "content")
-_SEPARATORS = re.compile(r"[-_]")
-
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
+_DEFINITION_KEYS = ("function", "custom", "toolSpec", "systemTool", "data")
+_GROUP_KEYS = ("function_declarations", "functionDeclarations", "tools")
 
-
-@dataclass(slots=True, eq=False)
-class ToolCall:
-    name: str | None
-    arguments: Any
-    id: str | None = None
-    result: str | None = None
+# The names that frameworks give to the tool through which a model hands in its answer.
+_FINAL_TOOL = re.compile(
+    r"final_result(?:_\w+)?|final[_ ]?(?:answer|output|response)|structured_?output"
+    r"|json|json_tool_call|set_model_response|format_final_json_response",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,23 +76,62 @@ class ChatMessage:
     name: str | None = None
 
 
-_ContentPart = str | ToolCall | ChatMessage
-"""One part of a message's content: text, a tool call, or a tool's result as its own message."""
-
-
 def last_user_text(messages: Sequence[ChatMessage]) -> str | None:
-    said = (message.content for message in reversed(messages) if message.role == "user")
-    return next((content for content in said if content is not None), None)
+    """Returns what the user said in the last turn. An earlier turn never stands in for it."""
+    in_turn = False
+    for message in reversed(messages):
+        if message.role == "user":
+            if message.content is not None:
+                return message.content
+            in_turn = True
+        elif in_turn and message.role != "system" and not message.tool_calls:
+            break
+    return None
 
 
 def final_answer(messages: Sequence[ChatMessage]) -> str | None:
-    """Returns the assistant's last text after the last user or tool message."""
+    """Returns the assistant's last text after the last user or tool message.
+
+    An answer given through a final tool counts, even if the framework acknowledged that call.
+    """
+    after_tools = False
     for message in reversed(messages):
-        if message.role in ("user", "tool"):
+        if message.role == "user":
             break
-        if message.role != "system" and message.content is not None:
-            return message.content
+        if message.role == "tool":
+            after_tools = True
+        elif message.role != "system":
+            for call in message.tool_calls:
+                if (answer := answer_through(call)) is not None:
+                    return answer
+            if after_tools:
+                break
+            if message.content is not None:
+                return message.content
     return None
+
+
+def answer_through(call: ToolCall) -> str | None:
+    """Returns the answer that a call hands in, or None if it is an ordinary tool's."""
+    if not _FINAL_TOOL.fullmatch(call.name or ""):
+        return None
+    match call.arguments:
+        case {"answer": answer, **rest} | {"response": answer, **rest} if not rest:
+            return as_text(answer)
+    return as_text(call.arguments or None)
+
+
+def calls_in(messages: Sequence[ChatMessage]) -> list[ToolCall]:
+    """Returns the tool calls in a reply, each with its result if that follows it."""
+    calls: list[ToolCall] = []
+    awaited: dict[str | None, ToolCall] = {}
+    for message in messages:
+        for call in message.tool_calls:
+            calls.append(replace(call))
+            awaited[call.id] = calls[-1]
+        if message.role == "tool" and (answered := awaited.pop(message.tool_call_id, None)):
+            answered.result = message.content
+    return calls
 
 
 def messages_in(value: Any, levels_left: int = MAX_WRAPPERS) -> list[ChatMessage]:
@@ -131,27 +155,16 @@ def messages_in(value: Any, levels_left: int = MAX_WRAPPERS) -> list[ChatMessage
     for key in _MESSAGE_KEYS:
         if key in value and (messages := messages_in(value[key], levels_left - 1)):
             return messages
-    return []
+    # Other things have steps too, but only those of Gemini's Interactions API have these types.
+    steps = list_items(value.get("steps")) if "status" in value else []
+    is_interaction = all(isinstance(as_dict(step).get("type"), str) for step in steps)
+    return messages_in(steps, levels_left - 1) if is_interaction else []
 
 
-def instructions_in(request: Any) -> list[ChatMessage]:
-    """Finds the system prompt that a request keeps apart from its messages."""
-    fields = as_dict(request)
-    found = first_of(as_dict(fields.get("config")) | fields, *_INSTRUCTION_KEYS)
-    if not found:
-        return []
-    return read_message({"content": as_dict(found).get("parts", found)}, "system")
-
-
-def reply_in(response: Any) -> list[ChatMessage]:
-    """Finds the assistant's message in a client's response object that names no role."""
-    fields = parse_repr(response) if isinstance(response, str) else as_dict(response)
-    if not fields or _REPLY_ONLY_KEYS.isdisjoint(fields):
-        return []
-    content = first_of(fields, "content", "text")
-    if as_dict(content).get("parts"):
-        return read_message(content, "assistant")
-    return [] if content is None else read_message(fields | {"content": content}, "assistant")
+def message_of_parts(value: Any, role: str) -> list[ChatMessage]:
+    """Reads a list of typed parts that was recorded without the message around it."""
+    is_content = are_parts(value) and all("type" in part for part in value)
+    return read_message({"content": value}, role) if is_content else []
 
 
 def messages_in_transcript(text: Any) -> list[ChatMessage] | None:
@@ -170,17 +183,14 @@ def tools_in(value: Any) -> list[ToolDefinition] | None:
     tools = []
     for item in list_items(parsed(value)):
         schema = as_dict(parsed(item))
-        group = list_items(first_of(schema, "function_declarations", "functionDeclarations"))
-        tools += [_tool(each) for each in group or [schema] if each and isinstance(each, dict)]
+        group = list_items(first_of(schema, *_GROUP_KEYS))
+        if schema.keys().isdisjoint({"name", "title", "type", "cachePoint", *_DEFINITION_KEYS}):
+            # Gemini's own tools have no name but the key of their settings.
+            group += [{"name": key} for key, each in schema.items() if isinstance(each, dict)]
+        elif not group and "cachePoint" not in schema:
+            group = [schema]
+        tools += [_tool(each) for each in group if each and isinstance(each, dict)]
     return tools or None
-
-
-def parts_if_json(content: Any) -> Any:
-    """Parses content parts that were recorded as JSON text. Other content is left as it is."""
-    if not isinstance(content, str) or not content.startswith("["):
-        return content
-    parts = parsed(content)
-    return parts if isinstance(parts, list) and parts and all(map(_is_part, parts)) else content
 
 
 def read_messages(recorded: list[Any], default_role: str) -> list[ChatMessage] | None:
@@ -194,34 +204,72 @@ def read_message(fields: dict[str, Any], default_role: str) -> list[ChatMessage]
     extra = as_dict(fields.get("additional_kwargs"))
     listed = parsed(fields.get("tool_calls") or extra.get("tool_calls"))
     listed = listed if isinstance(listed, list) else []
-    calls = [_read_tool_call(call) for call in (*listed, fields.get("function_call")) if call]
-    call_id = as_text(first_of(fields, *_CALL_ID_KEYS) or extra.get("tool_call_id"))
+    calls = [read_tool_call(call) for call in (*listed, fields.get("function_call")) if call]
+    call_id = as_text(first_of(fields, *CALL_ID_KEYS) or extra.get("tool_call_id"))
     role = _role(fields.get("role")) or as_text(fields.get("role")) or default_role
     if call_id and not calls and role == "user":
         role = "tool"
 
-    def message_of(parts: list[_ContentPart]) -> ChatMessage:
-        texts = [part for part in parts if isinstance(part, str)]
-        asked = calls or [part for part in parts if isinstance(part, ToolCall)]
-        content = "\n".join(texts) if texts else as_text(fields.get("refusal"))
-        content = None if asked and not content else content
+    recorded = first_of(fields, *_CONTENT_KEYS)
+    parts = read_parts(recorded, is_data=role == "tool")
+    if role == "assistant":
+        parts = [each for part in parts for each in _unprinted(part)]
+    runs = _runs(parts)
+
+    def message_of(run: list[ContentPart]) -> ChatMessage:
+        if run and isinstance(result := run[0], ToolResult):
+            return ChatMessage("tool", result.content, (), result.call_id, result.name)
+        texts = [part for part in run if isinstance(part, str)]
+        asked = calls or [part for part in run if isinstance(part, ToolCall)]
+        content = texts[0] if len(texts) == 1 else None
+        if len(texts) > 1:
+            is_cited = role == "assistant" and (len(runs) > 1 or _has_citations(recorded))
+            content = _rejoined(texts) if is_cited else "\n".join(texts)
+        if not content:
+            spoken = as_dict(fields.get("audio")).get("transcript")
+            instead = fields.get("refusal") or extra.get("refusal") or spoken
+            content = as_text(instead) if instead else None if asked else content
         return ChatMessage(role, content, asked, call_id, as_text(fields.get("name")))
 
-    parts = _read_parts(first_of(fields, *_CONTENT_KEYS))
-    if not any(isinstance(part, ChatMessage) for part in parts):
-        return [message_of(parts)]
-    # An agent's whole turn can be one message: its calls, their results, and then its answer.
-    messages: list[ChatMessage] = []
-    runs = groupby(filter(None, parts), lambda part: isinstance(part, ChatMessage))
-    for are_results, run in runs:
-        alike = list(run)
-        messages += cast(list[ChatMessage], alike) if are_results else [message_of(alike)]
-    return messages
+    return [message_of(run) for run in runs]
+
+
+def _unprinted(part: ContentPart) -> list[ContentPart]:
+    printed = printed_parts(part) if isinstance(part, str) else None
+    return [part] if printed is None else printed
+
+
+def _runs(parts: list[ContentPart]) -> list[list[ContentPart]]:
+    """Splits parts into messages, since one may hold a whole turn: calls, results and an answer."""
+    if len(parts) < 2:
+        return [parts]
+    runs: list[list[ContentPart]] = [[parts[0]]]
+    for earlier, part in pairwise(parts):
+        was_run = isinstance(earlier, ToolCall) and earlier.by_provider
+        if not (was_run or isinstance(earlier, ToolResult) or isinstance(part, ToolResult)):
+            runs[-1].append(part)
+        else:
+            runs.append([part])
+    return [run for run in runs if any(run)] or runs
+
+
+def _has_citations(recorded: Any) -> bool:
+    parts = map(as_dict, list_items(recorded))
+    return any(part.get("citations") or "citationsContent" in part for part in parts)
+
+
+def _rejoined(texts: list[str]) -> str:
+    """Joins a reply that the provider split wherever a citation begins or ends."""
+    pieces = texts[:1]
+    for earlier, text in pairwise(texts):
+        is_new_sentence = earlier.endswith((".", "!", "?", ":")) and text[:1].strip()
+        pieces.append(f"\n{text}" if is_new_sentence else text)
+    return "".join(pieces)
 
 
 def _as_message(fields: dict[str, Any]) -> list[ChatMessage]:
-    kind = _type_of(fields)
-    if kind in _CALL_TYPES or kind in _RESULT_TYPES:
+    kind = type_of(fields)
+    if is_tool_type(kind) and (kind != "program" or "call_id" in fields):
         return read_message({"content": [fields]}, "assistant")
     # LangChain puts a message's fields one level down, and its role under `type` or in its class.
     inner = as_dict(first_of(fields, "data", "kwargs")) or fields
@@ -230,7 +278,7 @@ def _as_message(fields: dict[str, Any]) -> list[ChatMessage]:
     role = _role(inner.get("role")) or _role(kind) or _role(class_name)
     if not role and kind and kind.endswith("message") and "source" in fields:
         role = "user" if fields["source"] == "user" else "assistant"  # Others are agents' names.
-    if role and any(key in inner for key in (*_CONTENT_KEYS, "tool_calls")):
+    if role and (any(key in inner for key in _SAID_KEYS) or inner.keys() == {"role"}):
         return read_message(inner, role)
     return []
 
@@ -243,89 +291,13 @@ def _role(spelling: Any) -> str | None:
     return _ROLES.get(word)
 
 
-def _type_of(part: dict[str, Any]) -> str | None:
-    """Returns a part's type, normalized so that `tool_call`, `tool-call` and `ToolCall` match."""
-    kind = first_of(part, "type", "block_type")
-    return _SEPARATORS.sub("", kind[:100]).lower() if isinstance(kind, str) else None
-
-
-def _read_parts(content: Any) -> list[_ContentPart]:
-    """Parses content into its parts, leaving out the model's private reasoning."""
-    parts = (_part(each) for each in (content if isinstance(content, list) else [content]))
-    return [part for part in parts if part is not None]
-
-
-def _read_tool_call(call: Any) -> ToolCall:
-    fields = as_dict(call)
-    function = as_dict(fields.get("function")) or fields
-    return ToolCall(
-        name=as_text(first_of(function, "name", "toolName", "tool_name")),
-        arguments=parsed(first_of(function, "arguments", "args", "input", "tool_kwargs")),
-        id=as_text(first_of(fields, *_CALL_ID_KEYS, "id")),
-    )
-
-
-def _is_part(item: Any) -> bool:
-    fields = as_dict(item)
-    return _type_of(fields) in _KNOWN_TYPES or (len(fields) == 1 and fields.keys() <= _KNOWN_KEYS)
-
-
-def _part(recorded: Any) -> _ContentPart | None:
-    if not isinstance(recorded, dict):
-        return as_text(recorded)
-    if len(recorded) == 1 and "text" in recorded:  # By far the commonest, so it goes first.
-        return as_text(recorded["text"])
-    kind = _type_of(recorded)
-    filled = [key for key, value in recorded.items() if value is not None]
-    only_key = filled[0] if len(filled) == 1 else None
-    if kind in _THOUGHT_TYPES or only_key in _THOUGHT_KEYS or recorded.get("thought") is True:
-        return None
-    if call := as_dict(first_of(recorded, *_CALL_KEYS)):
-        return _read_tool_call(call)
-    if result := as_dict(first_of(recorded, *_RESULT_KEYS)):
-        return _tool_result(result)
-    if kind in _CALL_TYPES or recorded.keys() == {"id", "name", "arguments"}:
-        return _read_tool_call(recorded)
-    if kind in _RESULT_TYPES or "call_id" in recorded:
-        return _tool_result(recorded)
-    if kind in _TEXT_TYPES:
-        return as_text(first_of(recorded, "text", "content"))
-    if (text := first_of(recorded, "text", "refusal")) is not None:
-        return as_text(text)
-    if kind in _MEDIA_TYPES or only_key in _MEDIA_KEYS:
-        return _media(recorded)
-    return as_text(recorded)
-
-
-def _media(part: dict[str, Any]) -> str | None:
-    named = first_of(part, "modality", "type", "block_type")
-    label = named[:100] if isinstance(named, str) else "image" if "image" in part else "media"
-    label = label.removeprefix("input_").removesuffix("_url")
-    source: Any = part
-    while isinstance(source, dict):
-        label = media_type_of(source) or label
-        source = first_of(source, *_MEDIA_KEYS, *_LOCATION_KEYS)
-    if isinstance(source, str) and source.startswith("["):
-        return as_text(source)  # It became a marker when its JSON was parsed.
-    return media_marker(label, source if isinstance(source, str) else None)
-
-
-def _tool_result(part: dict[str, Any]) -> ChatMessage:
-    result = first_of(part, "content", "output", "result", "response")
-    match result:
-        case {"type": "text" | "json" | "content" | "error-text" | "error-json", "value": value}:
-            result = value
-    if isinstance(result, list) and result and all(map(_is_part, result)):
-        result = "\n".join(text for text in _read_parts(result) if isinstance(text, str))
-    call_id = first_of(part, *_CALL_ID_KEYS, "id") or as_dict(part.get("origin")).get("id")
-    name = first_of(part, "name", "toolName")
-    return ChatMessage("tool", as_text(result), (), as_text(call_id), as_text(name))
-
-
 def _tool(schema: dict[str, Any]) -> ToolDefinition:
-    function = as_dict(first_of(schema, "function", "data")) or schema
+    function = as_dict(first_of(schema, *_DEFINITION_KEYS)) or schema
+    parameters = parsed(first_of(function, *_SCHEMA_KEYS))
+    if "toolSpec" in schema:
+        parameters = as_dict(parameters).get("json", parameters)
     return ToolDefinition(
         name=as_text(first_of(function, "name", "title", "type")),
         description=as_text(function.get("description")),
-        parameters=parsed(first_of(function, *_SCHEMA_KEYS)),
+        parameters=parameters,
     )

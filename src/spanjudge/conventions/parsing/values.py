@@ -23,9 +23,13 @@ _MAX_PYTHON_CHARACTERS = 100_000
 _STRUCTURE_START = re.compile(r"\s*[{\[]")
 _MEDIA_TYPE_KEYS = ("media_type", "mime_type", "mimeType", "mediaType")
 
+_CONSTRUCTOR = r"[A-Z]{1,8}[a-z]\w{0,80}\((?:\)$|\s{0,20}\w{1,80}=)"
+_OPAQUE_OBJECT = r"<[\w.<> ]{1,200} at 0x[0-9a-f]+>"
+_PRINTED_START = re.compile(r"\[?\{'|\[[(<]")
+_HOLDS_OBJECT = re.compile(rf"[\[( ](?:{_CONSTRUCTOR}|{_OPAQUE_OBJECT})")
 _OBJECT_REPR = re.compile(
-    r"<[\w.<> ]{1,200} at 0x[0-9a-f]+>|<(?:[\w.]{1,200} object|(?:async_)?generator)>$"
-    r"|[A-Z][a-z]\w{1,80}\((?:\)$|\s{0,20}\w{1,80}=)"
+    rf"{_OPAQUE_OBJECT}|<(?:[\w.]{{1,200}} object|(?:async_)?generator)>$|\[?{_CONSTRUCTOR}"
+    r"|\[object \w{1,40}\]$|<(?:not serializable|truncated due to size exceeding limit)>$"
 )
 _BARE_FIELDS = re.compile(r"[a-z_]{1,80}=\S")  # How pydantic prints a model.
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?"""
@@ -35,6 +39,18 @@ _NOT_SYNTAX = re.compile(
     r"|(?P<opaque><[^<>]{0,200}+>)"
     r"|(?<=[^,(\s]) (?=\w{1,80}=)"
 )
+_BRACKET_OR_COMMA = re.compile(rf"{_QUOTED}|[][{{}}(),]")
+_CLOSERS = {"[": "]", "{": "}", "(": ")"}
+# What may be left of the item in which a structure was cut: its key, and the start of its value.
+_CUT_ITEM = re.compile(
+    rf"\s*+(?:(?P<key>{_QUOTED})\s*+:\s*+|(?P<field>\w++)=)?"
+    rf"(?:b?(?:{_QUOTED})\\?|<[^<>]*+|[\w.+-]*+)\s*+(?:\.\.\.|…)?"
+)
+_CUT_NOTICE = re.compile(r"[\[(<][^][()<>]{0,30}truncated[^][()<>]{0,30}[\])>]$", re.IGNORECASE)
+
+
+class CutFields(dict[str, Any]):
+    """The whole fields of a structure that was cut off. The field that was cut holds None."""
 
 
 def parsed(value: Any) -> Any:
@@ -49,8 +65,47 @@ def parsed(value: Any) -> Any:
 
 
 def is_repr(text: str) -> bool:
-    """Tests whether text is the `repr` of an object, even one that cannot be parsed."""
-    return bool(_OBJECT_REPR.match(text) or parse_repr(text))
+    """Tests whether text is the `repr` of an object or holds one, even if it cannot be parsed."""
+    is_long = len(text) > _MAX_PYTHON_CHARACTERS
+    holds_one = _PRINTED_START.match(text) and (is_long or _HOLDS_OBJECT.search(text))
+    if holds_one or _OBJECT_REPR.match(text):
+        return text.rstrip().endswith((")", ">", "]", "}")) or is_cut_off(text)
+    return bool(parse_repr(text))
+
+
+def is_cut_off(text: str) -> bool:
+    return whole_part(text) is not None
+
+
+def whole_part(text: str, *, items: bool = False) -> CutFields | list[Any] | None:
+    """Returns the whole fields of JSON or a `repr` that stops before its end, else None.
+
+    A list that was cut is left out, since its last item is unknown, unless `items` is true.
+
+    >>> whole_part('{"query": "Why?", "found": [{"id": 1}, {"id": 2, "text": "Bec')
+    {'query': 'Why?', 'found': None}
+    """
+    if text.startswith(('"{\\"', '"[{\\"')):  # JSON that was encoded twice.
+        return CutFields() if unquoted(text) is text else None
+    if _BARE_FIELDS.match(text) and ("='" in text or '="' in text):
+        text = f"_({_as_syntax(text)}"
+    elif not (_STRUCTURE_START.match(text) or _OBJECT_REPR.match(text)):
+        return None
+    text = text[:-70] + _CUT_NOTICE.sub("", text[-70:])
+    closers, item_start = _open_brackets(text)
+    if not closers or not (item := _CUT_ITEM.fullmatch(text, item_start)):
+        return None
+    if text.startswith("_(") and len(closers) == 1 and not _ends_in_text(item[0]):
+        return None  # Bare fields have no closing bracket.
+    stub = f"{item['key']}: 0" if item["key"] else f"{item['field']}=0" if item["field"] else ""
+    head = text[:item_start] + stub if stub else text[:item_start].removesuffix(",")
+    closed = head + "".join(reversed(closers))
+    for parse in (parse_json, _parse_printed):
+        with suppress(*_PARSE_ERRORS):
+            value = _sanitize(parse(closed), MAX_DEPTH)
+            return _without_cut(value, len(closers), bool(stub), items) or CutFields()
+    is_too_large = len(closers) > MAX_DEPTH or len(closed) > _MAX_PYTHON_CHARACTERS
+    return CutFields() if is_too_large else None
 
 
 def parse_repr(text: str) -> dict[str, Any] | None:
@@ -67,8 +122,7 @@ def parse_repr(text: str) -> dict[str, Any] | None:
     if not (is_bare or _OBJECT_REPR.match(text)):
         return None
     try:
-        tree = _python_syntax(f"_({text})" if is_bare else text, _as_syntax)
-        fields = _through_json(_literal_value(tree))
+        fields = _parse_printed(f"_({text})" if is_bare else text)
     except _PARSE_ERRORS:
         return None
     # One field is not enough, since a person may well type `name='x'`.
@@ -181,7 +235,53 @@ def _sanitize(value: Any, levels_left: int) -> Any:
 def _parse_python_literal(text: str) -> Any:
     if "'" not in text:
         raise ValueError("not a Python literal worth parsing")
-    return _through_json(ast.literal_eval(_python_syntax(text)))
+    try:
+        return _through_json(ast.literal_eval(_python_syntax(text)))
+    except _PARSE_ERRORS:
+        if not _HOLDS_OBJECT.search(text):
+            raise
+    return _parse_printed(text)
+
+
+def _parse_printed(text: str) -> dict[str, Any] | list[Any]:
+    """Parses a structure as Python prints it, with objects in it. Raises one of _PARSE_ERRORS."""
+    value = _through_json(_literal_value(_python_syntax(text, _as_syntax)))
+    if not isinstance(value, dict | list):
+        raise ValueError("not a structure")
+    return value
+
+
+def _open_brackets(text: str) -> tuple[list[str], int]:
+    """Returns the closers that the text lacks, outermost first, and where its last item starts."""
+    closers: list[str] = []
+    item_start = 0
+    for token in _BRACKET_OR_COMMA.finditer(text):
+        mark = text[token.start()]
+        if mark in _CLOSERS:
+            closers.append(_CLOSERS[mark])
+        elif mark in "]})" and (not closers or closers.pop() != mark or not closers):
+            return [], 0
+        if mark not in "'\"":
+            item_start = token.end()
+    return closers, item_start
+
+
+def _ends_in_text(item: str) -> bool:
+    """Tests whether a field's value is quoted text that is not closed."""
+    value = item.partition("=")[2]
+    return value[:1] in ("'", '"') and (len(value) == 1 or not value.endswith(value[0]))
+
+
+def _without_cut(value: Any, levels: int, in_field: bool, items: bool) -> Any:
+    """Follows the last items down to the cut, and takes out those that are not whole."""
+    if isinstance(value, list):
+        return None if not items else value[:-1] if levels > 1 else value
+    fields = CutFields(as_dict(value))
+    if fields and (levels > 1 or in_field):
+        last = next(reversed(fields))
+        inner = fields[last]
+        fields[last] = _without_cut(inner, levels - 1, in_field, items) if levels > 1 else None
+    return fields
 
 
 def _as_syntax(text: str) -> str:
