@@ -19,6 +19,7 @@ from spanjudge.api.dead_letters import dead_letter_routes
 from spanjudge.api.experiments import experiment_routes
 from spanjudge.api.guard import Guard
 from spanjudge.api.health import health_routes
+from spanjudge.api.insights import insight_routes
 from spanjudge.api.operations import operation_routes
 from spanjudge.api.parameters import KeepEncodedSlashes, ReadViewerZone, refuse_unknown_parameters
 from spanjudge.api.review import review_routes
@@ -75,6 +76,7 @@ def create_app(processors: Processors, unready_reasons: Callable[[], list[str]] 
             entry_routes(context),
             annotation_routes(context),
             chart_routes(context),
+            insight_routes(context),
             traffic_metric_routes(context),
             dead_letter_routes(context, processors.intake),
             search_routes(context),

@@ -17,6 +17,7 @@ from spanjudge.cli.commands import (
     operations,
     server,
     stored_traffic,
+    why,
 )
 
 _COMMANDS: dict[str, Callable[..., object]] = {
@@ -31,6 +32,7 @@ _COMMANDS: dict[str, Callable[..., object]] = {
     "init": files.init,
     "schema": files.schema,
     "compare": compare.compare,
+    "why": why.why,
     "explain": stored_traffic.explain,
     "preview": stored_traffic.preview,
     "backfill": stored_traffic.backfill,

@@ -11,8 +11,9 @@ from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
+from spanjudge.conventions.dimensions import TRACE_DIMENSIONS
 from spanjudge.conventions.registry import CONVENTIONS
-from spanjudge.extraction import SessionPayload, SpanPayload, TracePayload
+from spanjudge.extraction import Payload, SessionPayload, SpanPayload, TracePayload
 from spanjudge.selection import values
 from spanjudge.selection.scope import FilterScope, FilterSubject
 from spanjudge.selection.terms import ANY, BOOLEAN, NUMBER, TEXT, TIME, Kind, Shape, list_of
@@ -76,6 +77,7 @@ _SHAPES_BY_NAME = {
     "documents": list_of(Shape(Kind.DICT, keys={"id": ANY, "content": TEXT, "score": NUMBER})),
     "turns": list_of(Shape(Kind.DICT, keys={"trace_id": TEXT, "input": TEXT, "output": TEXT})),
 }
+_DIMENSIONS = Shape(Kind.DICT, keys=dict.fromkeys(("model", *TRACE_DIMENSIONS), TEXT))
 _TOKEN_COUNTS = ("prompt", "completion", "total")
 
 
@@ -211,7 +213,12 @@ def _payload_field(name: str, declared: type) -> FilterField:
 
 
 def _payload_fields(declared: Mapping[str, type]) -> dict[str, FilterField]:
-    return {name: _payload_field(name, type_) for name, type_ in declared.items()}
+    own = {name: _payload_field(name, type_) for name, type_ in declared.items()}
+    return own | {"dimensions": FilterField(_DIMENSIONS, _dimensions)}
+
+
+def _dimensions(owner: FilterSubject, scope: FilterScope) -> Any:
+    return owner.payload.dimensions if isinstance(owner.payload, Payload) else None
 
 
 def _cumulative(count: str) -> FilterField:

@@ -1,7 +1,7 @@
 """Field types that several models share: names, labels, input mappings, outputs and masks."""
 
 import unicodedata
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -142,6 +142,14 @@ class MaskSpec(StrictModel):
     """API keys, tokens and passwords."""
     patterns: Annotated[list[Pattern], OneOrMany] = []
     """Regular expressions for more text to hide, in RE2's syntax."""
+
+    @classmethod
+    def union(cls, masks: Sequence["MaskSpec"]) -> Self | None:
+        """A mask that hides all that any of these does."""
+        if not masks:
+            return None
+        kinds = {kind: any(getattr(each, kind) for each in masks) for kind in _MASKED_KINDS}
+        return cls(**kinds, patterns=sorted({x for each in masks for x in each.patterns}))
 
     def compiled(self) -> Mask:
         return Mask(self.emails, self.cards, self.keys, self.patterns)

@@ -117,14 +117,7 @@ async def mask_of_sources(tx: Transaction, dataset_id: int, state: CatalogState)
     """The union of the masks of all attachments in the projects that the examples came from."""
     projects = await datasets.source_projects(tx, dataset_id)
     own = (x for entry, x in state.present("attachment") if entry.key.scope in projects)
-    if not (masks := [MaskSpec(**each["mask"]) for each in own if each.get("mask")]):
-        return None
-    return MaskSpec(
-        emails=any(each.emails for each in masks),
-        cards=any(each.cards for each in masks),
-        keys=any(each.keys for each in masks),
-        patterns=sorted({pattern for each in masks for pattern in each.patterns}),
-    )
+    return MaskSpec.union([MaskSpec(**each["mask"]) for each in own if each.get("mask")])
 
 
 def _definition(key: EntryKey, state: CatalogState) -> dict[str, str]:

@@ -1,0 +1,71 @@
+"""The command `why`."""
+
+from typing import Annotated
+
+import typer
+
+from spanjudge.cli.commands import open_context_for
+from spanjudge.cli.commands.options import AsJson, TopologyFile
+
+_SINCE = "How long ago, such as 6h, or a time.  [default: 7d before the latest score]"
+
+
+def _time(text: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(metavar="T", help=text)
+    return option
+
+
+async def why(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="An attachment, or some feedback.")],
+    project: Annotated[str, typer.Option(metavar="P", help="The project.")],
+    since: Annotated[str | None, _time(_SINCE)] = None,
+    until: Annotated[str | None, _time("Written as --since is.  [default: now]")] = None,
+    label: Annotated[
+        str, typer.Option(metavar="L", help="The failures' label.  [default: the bad side]")
+    ] = "",
+    where: Annotated[
+        list[str] | None,
+        typer.Option(metavar="DIMENSION:VALUE", help="Look only at a slice. May be repeated."),
+    ] = None,
+    source: Annotated[
+        str, typer.Option(metavar="S", help="HUMAN, LLM or CODE, if several series have the name.")
+    ] = "",
+    baseline_since: Annotated[
+        str | None, _time("The start of the baseline.  [default: as long as the range]")
+    ] = None,
+    baseline_until: Annotated[str | None, _time("Its end.  [default: --since]")] = None,
+    as_json: AsJson = False,
+    topology: TopologyFile = None,
+) -> None:
+    """Say where a score fails, and what kinds of failure there are."""
+    from spanjudge.cli.arguments import validate_fields
+    from spanjudge.cli.terminal import print_json, print_lines
+    from spanjudge.cli.why import describe_drivers
+    from spanjudge.features.charts.series import ChartRange
+    from spanjudge.features.insights.why import WhyQuery, default_since, read_drivers
+    from spanjudge.runtime.errors import NotFoundError
+
+    fields: dict[str, object] = {
+        "name": name,
+        "source": source,
+        "label": label,
+        "where": where or [],
+    }
+    fields |= {"baseline_since": baseline_since, "baseline_until": baseline_until}
+    fields |= {"until": until} if until else {}
+    end = (
+        validate_fields(ChartRange, {"since": "1970-01-01", "until": until}).until
+        if until
+        else None
+    )
+    async with open_context_for(topology) as context:
+        start = since or await default_since(context, project, end)
+        query = validate_fields(WhyQuery, fields | {"since": start})
+        try:
+            report = await read_drivers(context, project, query)
+        except NotFoundError as error:  # Often, the server has another database.
+            raise NotFoundError(f"{error}\nThis read {context.database.name}") from None
+    if as_json:
+        print_json(report)
+    else:
+        print_lines(describe_drivers(report))

@@ -1,0 +1,36 @@
+"""The text of `why`."""
+
+from collections.abc import Iterator
+
+from spanjudge.features.charts.intervals import Estimate
+from spanjudge.features.insights.drivers import percent
+from spanjudge.features.insights.why import DriverReport
+
+
+def describe_drivers(report: DriverReport) -> Iterator[str]:
+    yield f"{report.name}, from {report.since:%F %H:%M} to {report.until:%F %H:%M} UTC"
+    if report.failure_rate:
+        yield f"  {report.rule}"
+        before = report.baseline_failure_rate
+        baseline = f" In the baseline, {_with_interval(before)} failed." if before else ""
+        yield f"  {_with_interval(report.failure_rate)} fail.{baseline}"
+        lacking = f", of which {report.without_spans:,} have only their dimensions"
+        yield f"  It examined {report.examined:,} scores{lacking if report.without_spans else ''}."
+    yield ""
+    yield report.summary
+    for place, driver in enumerate(report.drivers, 1):
+        yield f"  {place}. {driver.sentence}"
+        inside, outside = map(_with_interval, (driver.inside, driver.outside))
+        yield f"     inside {inside}, outside {outside}"
+        for condition in driver.conditions:
+            if condition.aliases:
+                yield f"     {condition} is the same as: {'; '.join(map(str, condition.aliases))}"
+        if driver.filter:
+            yield f"     filter: {driver.filter}"
+        if driver.failures:
+            ids = dict.fromkeys(each.trace_id or each.session_id or "" for each in driver.failures)
+            yield f"     for example: {', '.join(list(ids)[:2])}"
+
+
+def _with_interval(rate: Estimate) -> str:
+    return f"{percent(rate.value)} ({percent(rate.low or 0)} to {percent(rate.high or 0)})"
