@@ -1,6 +1,7 @@
 """A database with every kind of thing in it, and all that one holds as a text to search."""
 
 import zstandard
+from sqlalchemy import update
 
 from spanjudge.access import Keyring, create_key
 from spanjudge.catalog import Catalog
@@ -12,6 +13,7 @@ from spanjudge.features.retention.subjects import find_subject
 from spanjudge.store import schema
 from spanjudge.store.engine import destinations
 from spanjudge.store.features.early_feedback import Feedback
+from spanjudge.store.schema.engine import annotations, traces
 from tests.clients import client_for
 from tests.fake_provider import error, verdict
 from tests.judging import judge, judged, prompt, providers
@@ -107,3 +109,15 @@ async def _fill_dataset(app, client):
     bound.raise_for_status()
     (await client.post("/v1/datasets/cases/experiments", json={})).raise_for_status()
     await app.processors.experiments.drain()
+
+
+async def forget_dimensions(app):
+    """Leaves the rows as an upgrade does."""
+
+    async def forget(tx):
+        unknown = dict.fromkeys(("service", "version", "user_id", "dimension_ranks"))
+        await tx.execute(update(traces).values(**unknown, lacks_dimensions=True))
+        for table in annotations.values():
+            await tx.execute(update(table).values(user_id=None))
+
+    await app.database.write(forget)

@@ -28,6 +28,7 @@ from spanjudge.store.preconditions import Precondition
 PROJECT = "/projects/{project:project}"
 ATTACHMENT = PROJECT + "/attachments/{name}"
 SESSION = PROJECT + "/sessions/{session_id:rest}"
+USER = PROJECT + "/users/{user_id:text}"
 EXPLANATION = PROJECT + "/explain/{target_id:rest}"
 
 RowId = Annotated[int, Path(ge=0, lt=2**63)]
@@ -69,7 +70,7 @@ register_url_convertor("project", _EscapedText("(?s:(?!/(?:sessions|explain)/).)
 def route_path(segments: Sequence[str]) -> str:
     """The path under `/v1` that has these segments, each written as its route will read it."""
     written = [quote(each, safe="") for each in segments]
-    for template in (SESSION, EXPLANATION):  # Between them, they have every converter of the API.
+    for template in (SESSION, USER, EXPLANATION):  # They have every converter of the API.
         parts = template.split("/")[1:]
         for index, (part, segment) in enumerate(zip(parts, segments, strict=False)):
             if converter := re.fullmatch(r"{\w+:(\w+)}", part):

@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from spanjudge.api.paging import DEFAULT_LIMIT, Listing
-from spanjudge.api.parameters import PROJECT, SESSION
+from spanjudge.api.parameters import PROJECT, SESSION, USER
 from spanjudge.features.search.exports import as_csv, as_json_lines, stored_json
 from spanjudge.features.search.search import (
     CURSOR,
@@ -19,6 +19,7 @@ from spanjudge.features.search.search import (
     SearchPage,
 )
 from spanjudge.features.search.targets import IdMatch, read_stored, search_by_id
+from spanjudge.features.users.profile import UserProfile, read_user
 from spanjudge.runtime.context import Context
 from spanjudge.selection import FilterError
 from spanjudge.store.features.search import TraceOrSession
@@ -85,9 +86,14 @@ def search_routes(context: Context) -> APIRouter:
         """The summary and the full `payload`, which is null once the spans have expired."""
         return await read(project, "trace", trace_id)
 
+    @router.get(USER)
+    async def get_user(project: str, user_id: str) -> UserProfile:
+        """One user's totals and scores. For their traces, search with `user`."""
+        return await read_user(context, project, user_id)
+
     @router.get("/search")
     async def find_by_id(q: str) -> Listing[IdMatch]:
-        """The spans, traces and sessions that have this id, in any project."""
+        """The spans, traces, sessions and users that have this id, in any project."""
         return Listing(data=await search_by_id(context.database, q))
 
     return router

@@ -1,4 +1,4 @@
-"""The pages that list and show traces and sessions, and the results of the search box."""
+"""The pages that show traces, sessions and users, and the results of the search box."""
 
 import asyncio
 from collections import defaultdict
@@ -23,6 +23,7 @@ from spanjudge.features.lookup import UnknownIdError
 from spanjudge.features.search.annotations import trace_annotations
 from spanjudge.features.search.search import Search, SearchCriteria
 from spanjudge.features.search.targets import has_pending_revisit, read_stored, search_by_id
+from spanjudge.features.users.profile import UserProfile, read_user
 from spanjudge.runtime.context import Context
 from spanjudge.selection import FilterError
 from spanjudge.store.engine.annotations import Annotation
@@ -50,9 +51,12 @@ class TimelineBar(NamedTuple):
 def traffic_pages(context: Context) -> APIRouter:
     router = APIRouter()
 
-    async def show_list(request: Request, project: str, kind: TraceOrSession) -> Response:
+    async def show_list(
+        request: Request, project: str, kind: TraceOrSession, user: UserProfile | None = None
+    ) -> Response:
         """Shows the errors of a search in its form, beside what was typed."""
         given, results, errors = dict(request.query_params), None, {}
+        given |= {"user": user.id} if user else {}
         times: dict[str, datetime] = {}
         try:
             query = PagedCriteria.model_validate({"limit": ROWS_PER_PAGE} | given)
@@ -75,7 +79,8 @@ def traffic_pages(context: Context) -> APIRouter:
                 typed[name] = wall_clock(moment)
         return render(
             request,
-            "traffic/list.html",
+            "traffic/user.html" if user else "traffic/list.html",
+            user=user,
             project=project,
             kind=kind,
             criteria=criteria,
@@ -118,6 +123,12 @@ def traffic_pages(context: Context) -> APIRouter:
     async def sessions(request: Request, project: str) -> Response:
         return await show_list(request, project, "session")
 
+    @router.get(f"{PROJECT}/users/{{user_id:text}}")
+    async def user(request: Request, project: str, user_id: str) -> Response:
+        return await show_list(
+            request, project, "trace", await read_user(context, project, user_id)
+        )
+
     @router.get(f"{PROJECT}/traces/{{trace_id}}")
     async def trace(
         request: Request, project: str, trace_id: str, span: str = "", start: Start = 0
@@ -152,8 +163,8 @@ def traffic_pages(context: Context) -> APIRouter:
         except UnknownIdError:
             return render(request, "traffic/search.html", status=HTTPStatus.NOT_FOUND, q=q, hits=[])
         addresses = [
-            page_url("projects", hit.project, "sessions", hit.id)
-            if hit.type == "session"
+            page_url("projects", hit.project, f"{hit.type}s", hit.id)
+            if hit.type in ("session", "user")
             else target_url(hit.project, hit.trace_id or hit.id, hit.trace_id and hit.id)
             for hit in hits
         ]

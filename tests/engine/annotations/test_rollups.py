@@ -207,9 +207,7 @@ async def test_erasing_and_retention_leave_no_row(app):
 
     async def erase(tx):
         await erase_annotations(tx, app.context.catalog.latest, doomed)
-        await subtract_failures(
-            tx, await failures.remove_of_traces(tx, PROJECT, [trace_id(1)], None)
-        )
+        await subtract_failures(tx, await failures.remove_of_traces(tx, PROJECT, [trace_id(1)], ()))
 
     await app.database.write(erase)
     assert await stored(app) == recount(await app.annotations())

@@ -19,13 +19,19 @@ from tests.stored import SECRET, everything_stored
 from tests.traffic import PROJECT, apology, as_json, request, span, trace_id
 
 DAY = 86_400
-SUBJECTS = [("trace", trace_id(1)), ("session", "user-4711"), ("project", PROJECT)]
+USER = {"user.id": "user-4711"}
+SUBJECTS = [
+    ("trace", trace_id(1)),
+    ("session", "user-4711"),
+    ("user", "user-4711"),
+    ("project", PROJECT),
+]
 
 
 def private(trace=1):
-    """Only the root names the session."""
+    """Only the root names the session and the user."""
     child = span(trace, trace * 10 + 1, parent=trace * 10, output=SECRET)
-    return child, span(trace, trace * 10, session="user-4711", output=SECRET)
+    return child, span(trace, trace * 10, session="user-4711", output=SECRET, attributes=USER)
 
 
 async def erase(app, kind, name, project=None):

@@ -132,8 +132,8 @@ async def backfill(
 
 async def erase(
     kind: Annotated[
-        Literal["trace", "session", "project"],
-        typer.Argument(metavar="trace|session|project", case_sensitive=False),
+        Literal["trace", "session", "user", "project"],
+        typer.Argument(metavar="trace|session|user|project", case_sensitive=False),
     ],
     name: Annotated[str, typer.Argument(metavar="ID", help="Its id, or the project's name.")],
     project: Annotated[str | None, typer.Option(metavar="P", help="Erase it only here.")] = None,
@@ -141,7 +141,7 @@ async def erase(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     topology: TopologyFile = None,
 ) -> None:
-    """Erase a trace, a session or a project. All that was derived from it goes too."""
+    """Erase a trace, session, user or project. All that was derived from it goes too."""
     from spanjudge.cli.terminal import printable
     from spanjudge.config import ConfigError
     from spanjudge.features.retention import erasing
@@ -154,8 +154,9 @@ async def erase(
         print(printable(f"Erasing the {kind} {name!r}{where} removes, for good:"))
         for what, count in subject.counts.items():
             print(f"  {what}: {count:,}")
-        if any(x.session_id is not None and not x.ends_session for x in subject.scopes):
-            print("Its session is then judged anew, on the turns that are left.")
+        if any(x.session_ids and not x.ends_sessions for x in subject.scopes):
+            whose = "Its session" if kind == "trace" else "A session with other users in it"
+            print(f"{whose} is then judged anew, on the turns that are left.")
         if dry_run:
             return
         if not yes and not sys.stdin.isatty():

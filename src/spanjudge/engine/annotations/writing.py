@@ -143,4 +143,5 @@ def _message(event: str, annotation: Annotation, now: float) -> tuple[bytes, Any
 
 
 def _redacted(annotation: Annotation) -> Annotation:
-    return replace(annotation, label=None, score=None, explanation=None, metadata={}, dimensions={})
+    said: dict[str, Any] = {"label": None, "score": None, "explanation": None, "metadata": {}}
+    return replace(annotation, **said, user_id=None, dimensions={})

@@ -57,6 +57,8 @@ class IntakeBatch:
         """Each session's id and latest arrival, by project and session key."""
         self.reopened: list[str] = []
         """The verdict keys of judged targets that now wait again."""
+        self.with_late_user: list[TraceRow] = []
+        """The traces whose spans may have been judged before their user was known."""
         self.deltas = FunnelDeltas()
         self.new_spans: Counter[str] = Counter()
         self.new_traces: Counter[str] = Counter()
@@ -89,12 +91,15 @@ class IntakeBatch:
 
     def add_to_trace(self, trace: TraceRow, arrived: ArrivedSpans) -> None:
         """The new spans become a fragment, and each attachment samples the trace."""
-        former_session = (trace.session_key, trace.session_id)
+        former_session, former_user = (trace.session_key, trace.session_id), trace.user_id
         keys = self._topology.of_project(trace.project).session_keys
         to_store, new = added = add_spans(trace, arrived.spans, keys)
         if not to_store:
             return  # A repeat changes nothing, not even how long the trace has been quiet.
         self.fragments.append(NewFragment(trace, list(new), *self._packer.pack(to_store)))
+        is_user_late = trace.revision > 1 and trace.user_id != former_user
+        if is_user_late and self.catalog.attached_to(trace.project, "span").attachments:
+            self.with_late_user.append(trace)
         self.new_spans[trace.project] += len(new)
         self.new_traces[trace.project] += 0 < len(new) == trace.span_count
         for key, session_id in (former_session, (trace.session_key, trace.session_id)):

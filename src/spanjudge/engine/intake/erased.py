@@ -1,19 +1,20 @@
 """Keeps erased spans from being stored again, as when Kafka is replayed.
 
-An erased trace stays out for good. The id of a session or a project may be used again, so of those
-only what had reached Kafka before the erasure stays out.
+An erased trace stays out for good. The id of a session, user or project may be used again, so of
+those only what had reached Kafka before the erasure stays out.
 """
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from prometheus_client import Counter
 
 from spanjudge.config import Topology
-from spanjudge.conventions import session_id_of
+from spanjudge.conventions import dimensions_of_trace, session_id_of
 from spanjudge.engine.intake.delivery import Delivery
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.otlp.split import SpansByTrace
@@ -27,6 +28,8 @@ logger = logging.getLogger(__name__)
 _DROPPED = Counter("spanjudge_erased_spans_dropped", "Spans that came again after their erasure")
 
 TraceKey = tuple[str, bytes]
+
+_ID_IN_ROW = {"session": attrgetter("session_id"), "user": attrgetter("user_id")}
 
 
 class _Lookup(NamedTuple):
@@ -65,8 +68,10 @@ class ErasedFilter:
             for erasure in found.get(each.digest, ())
             if erasure.applies_to(each.trace[0]) and erasure.erased_at >= each.since
         ]
-        traces = {trace for trace, kind in matches if kind != "session"}
-        traces |= await _erase_turns(tx, {trace for trace, _ in matches} - traces)
+        traces = {trace for trace, kind in matches if kind not in _ID_IN_ROW}
+        for kind, id_in_row in _ID_IN_ROW.items():
+            named = {trace for trace, its_kind in matches if its_kind == kind}
+            traces |= await _erase_unread(tx, named - traces, id_in_row)
         bodies = {body for body, digest in letters.items() if digest in found}
         arrived = (item for each in deliveries for item in each.split.traces.items())
         _DROPPED.inc(dropped := sum(len(spans) for key, spans in arrived if key in traces))
@@ -94,6 +99,12 @@ class ErasedFilter:
             ):
                 digest = digest_of("session", name_bytes(session[1]))
                 yield _Lookup(key, digest, _sent_at(place.time, spans))
+            if place.time <= latest.get("user", -math.inf) and (
+                user := dimensions_of_trace(spans).get("user")
+            ):
+                yield _Lookup(
+                    key, digest_of("user", name_bytes(user[1])), _sent_at(place.time, spans)
+                )
 
 
 def _sent_at(record_time: float, spans: Sequence[RawSpan]) -> float:
@@ -101,16 +112,18 @@ def _sent_at(record_time: float, spans: Sequence[RawSpan]) -> float:
     return max(record_time, min(span.start_ns for span in spans) / 1e9)
 
 
-async def _erase_turns(tx: Transaction, turns: set[TraceKey]) -> set[TraceKey]:
-    """Marks as erased these traces of an erased session, which had not been read at the time.
+async def _erase_unread(
+    tx: Transaction, turns: set[TraceKey], id_in_row: Callable[[TraceRow], str | None]
+) -> set[TraceKey]:
+    """Marks as erased these traces of an erased session or user, which were unread at the time.
 
-    Often only the root names the session, and the spans that came before it are stored already.
-    A trace that is stored as a turn of some session stays.
+    Often only the root has the id, and the spans that came before it are stored already.
+    A trace that is stored with some such id stays.
     """
     if not turns:
         return turns
     rows = await traffic.find(tx, TraceRow, *(trace_id for _, trace_id in turns))
-    turns = turns - {(row.project, row.trace_id) for row in rows if row.session_id is not None}
+    turns = turns - {(row.project, row.trace_id) for row in rows if id_in_row(row) is not None}
     row_ids = {(row.project, row.trace_id): row.id for row in rows}
     added = (
         Erasure.of("trace", trace_id, project, tx.now, row_ids.get((project, trace_id)))

@@ -39,6 +39,7 @@ from spanjudge.store.engine import (
     projects,
     runs,
     traffic,
+    users,
     watermarks,
 )
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
@@ -144,6 +145,7 @@ class Intake:
         await self._store_sessions(tx, batch)
         await remove_from_funnels(tx, batch.reopened, batch.deltas)
         await runs.queue(tx, span_runs := batch.span_runs())
+        await users.add_to_annotations(tx, batch.with_late_user)
         letters = (each.dead_letters(source, limiter.rejections(each.split)) for each in kept)
         await dead_letters.add(tx, list(chain.from_iterable(letters)))
         await watermarks.advance(tx, progress)

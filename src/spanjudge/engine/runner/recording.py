@@ -19,7 +19,7 @@ from spanjudge.runtime.outcomes import Failed, NoResult, Paused, Reused, Scored,
 from spanjudge.runtime.retries import MAX_ERROR, MAX_REASON, retry_or_end
 from spanjudge.runtime.worker import JobResult
 from spanjudge.store import Transaction
-from spanjudge.store.engine import funnels, pauses, runs
+from spanjudge.store.engine import funnels, pauses, runs, users
 from spanjudge.store.engine.annotations import Annotation, Verdict
 from spanjudge.store.engine.failures import Failure
 from spanjudge.store.engine.runs import OpenRun, Run, RunStatus, RunUpdate
@@ -93,6 +93,7 @@ async def record(
     may_retry = (x.job for x in results if x.verdict is None and not isinstance(x.outcome, Skipped))
     cancelled = await runs.cancelled_backfills(tx, filter(None, (x.backfill_id for x in may_retry)))
 
+    await _add_users_of_traces(tx, results)
     updates, verdicts, stale, superseded, woken = [], [], set(), [], []
     deltas, failed = funnels.FunnelDeltas(), []
     for result in sorted(results, key=lambda each: each.job.id, reverse=True):
@@ -127,6 +128,16 @@ async def record(
     for attachment_id in sorted(paused):
         await pauses.pause(tx, attachment_id, paused[attachment_id].reason[:MAX_ERROR])
     await funnels.apply(tx, deltas)
+
+
+async def _add_users_of_traces(tx: Transaction, results: Sequence[RunResult]) -> None:
+    """Often only the root names the user, and it may have come while a span was being judged."""
+    on_spans = [x for x in results if x.job.target.span_id and x.template]
+    found = await users.of_traces(tx, (each.job.target.trace_id or "" for each in on_spans))
+    for result in on_spans:
+        target, verdict = result.job.target, result.verdict
+        for each in filter(None, (result.template, *(verdict.annotations if verdict else ()))):
+            each.user_id = found.get((target.project, target.trace_id or ""), each.user_id)
 
 
 def _awaits(other: OpenRun, run: Run) -> bool:

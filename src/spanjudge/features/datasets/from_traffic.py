@@ -151,7 +151,9 @@ def _example_from_target(
         payload = loaded.payload()
         traces = payload["traces"] if isinstance(payload, SessionPayload) else ()
         ids = (target.trace_id, target.span_id, target.session_id or payload["session_id"])
-        source = ExampleSource(target.project, target.type, *ids, [x["trace_id"] for x in traces])
+        user_id = (loaded.reader.trace(loaded) if target.span_id else payload).user_id
+        trace_ids = [each["trace_id"] for each in traces]
+        source = ExampleSource(target.project, target.type, *ids, trace_ids, user_id)
         kept = {name: payload[name] for name in _JUDGE_FIELDS if payload.get(name)}
         content = plain_json([payload["input"], payload["output"], {**payload["metadata"], **kept}])
         example = Example(content[0], content[1], content[2], source=source)

@@ -14,7 +14,9 @@ from spanjudge.config import Topology
 from spanjudge.engine.annotations.rollups import roll_up
 from spanjudge.engine.annotations.verdicts import dimension_fields
 from spanjudge.engine.annotations.writing import write_feedback
+from spanjudge.engine.targets.kinds import SPAN
 from spanjudge.engine.targets.loading import LoadedTarget, map_targets
+from spanjudge.engine.targets.pieces import ids_with_pieces
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.columns import traffic_time, utc
@@ -150,7 +152,7 @@ async def _rows_of(tx: Transaction, feedback: Sequence[Annotation]) -> _Rows:
 async def _targets(
     tx: Transaction, feedback: Mapping[TargetKey, Annotation], rows: _Rows
 ) -> list[Target]:
-    """A span's target covers only the fragment that holds the span."""
+    """A span's target covers only the fragment that holds the span, unless that came in pieces."""
     sessions = [row for key in feedback if isinstance(row := rows[key], SessionRow)]
     targets = [x for x in await traffic.session_targets(tx, sessions) if not x.is_too_long]
     spans: dict[int, tuple[TraceRow, set[bytes]]] = {}
@@ -161,6 +163,9 @@ async def _targets(
             targets.append(row.target())
     for row_id, stored in (await fragments.of_traces(tx, spans)).items():
         trace, wanted = spans[row_id]
+        in_pieces, whole = wanted & ids_with_pieces(trace), trace.target()
+        targets += (SPAN.with_content(trace.span_target(each), whole) for each in in_pieces)
+        wanted -= in_pieces
         revisions = (each.revision for each in stored for _ in range(each.span_count))
         in_arrival_order = zip(split_ids(trace.span_ids), revisions, strict=False)
         targets += (trace.span_target(*pair) for pair in in_arrival_order if pair[0] in wanted)
@@ -181,6 +186,8 @@ async def _from_spans(
             payload = loaded.payload()
             began = traffic_time(payload.start_ns, utc(rows[key].last_arrival))
             found[key] = dimension_fields(payload, settings.metadata_keys) | {"traffic_time": began}
+            if isinstance(row := rows[key], TraceRow):  # Often only the root names the user.
+                found[key]["user_id"] = row.user_id or payload.user_id
         except Exception as error:  # The feedback is saved without dimensions.
             logger.warning("reading the target of feedback raised %s", type(error).__name__)
 

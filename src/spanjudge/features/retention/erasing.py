@@ -1,4 +1,4 @@
-"""Erases a trace, session or project, with all that was derived from it, while the engine runs.
+"""Erases a trace, session, user or project, and all that came of it, while the engine runs.
 
 Each step is a transaction that leaves the funnels right, and what was derived goes before the rows
 that lead to it. So an erasure that is cut short is finished by asking for it again.
@@ -40,7 +40,7 @@ from spanjudge.store.engine import (
     traffic,
 )
 from spanjudge.store.engine.dead_letters import DeadLetter
-from spanjudge.store.engine.erasures import Erasure, name_bytes
+from spanjudge.store.engine.erasures import Erasure, Kind, name_bytes
 from spanjudge.store.engine.funnels import FunnelDeltas
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.engine.traffic import ContainerRow, SessionRow, TraceRow
@@ -86,7 +86,7 @@ async def erase(context: Context, subject: ErasureSubject) -> None:
 
 
 async def finish_erasures(context: Context) -> bool:
-    """Removes any turns of an erased session that were stored without its id."""
+    """Removes any traces of an erased session or user that were stored without its id."""
     async with context.database.read() as tx:
         if not (trace_rows := await erasures.unfinished(tx, _UNFINISHED_PER_STEP)):
             return False
@@ -99,22 +99,28 @@ async def finish_erasures(context: Context) -> bool:
 
 
 async def _record_erasure(database: Database, subject: ErasureSubject) -> None:
-    project, trace_ids = subject.redaction.project, list(subject.redaction.trace_ids or ())
+    redaction, project = subject.redaction, subject.redaction.project
+    ids: dict[Kind, list[bytes]] = {
+        "trace": list(redaction.trace_ids or ()),
+        "session": list(map(name_bytes, redaction.session_ids)),
+    }
 
-    async def add_traces(some: Sequence[bytes], tx: Transaction) -> None:
-        await erasures.add(tx, (Erasure.of("trace", each, project, tx.now) for each in some))
+    async def add_ids(kind: Kind, some: Sequence[bytes], tx: Transaction) -> None:
+        await erasures.add(tx, (Erasure.of(kind, each, project, tx.now) for each in some))
 
     async def add_subject(tx: Transaction) -> None:
         await begin_edit(tx)  # So that every process learns of it.
-        # Only a dead letter ties these turns to the session, so a second try would not find them.
+        # Only a dead letter ties these turns to the subject, so a second try would not find them.
         turns = subject.loose_turns
         added = [Erasure.of("trace", x.trace_id, x.project, tx.now, x.id) for x in turns]
-        if subject.kind != "trace":
-            added.append(Erasure.of(subject.kind, name_bytes(subject.name), project, tx.now))
+        if subject.kind in ("user", "project"):
+            name = name_bytes(redaction.user_id or subject.name)
+            added.append(Erasure.of(subject.kind, name, project, tx.now))
         await erasures.add(tx, added)
 
-    for start in range(0, len(trace_ids), erasing.ROWS_PER_STEP):
-        await database.write(partial(add_traces, trace_ids[start : start + erasing.ROWS_PER_STEP]))
+    for kind, own in ids.items():
+        for start in range(0, len(own), erasing.ROWS_PER_STEP):
+            await database.write(partial(add_ids, kind, own[start : start + erasing.ROWS_PER_STEP]))
     await database.write(add_subject)
 
 
@@ -158,7 +164,7 @@ async def _erase_copies(context: Context, scope: ErasureScope) -> None:
     async def remove(tx: Transaction) -> None:
         await erasing.enable_secure_delete(tx)
         await erasing.remove_copies(tx, found)
-        ids = (scope.trace_ids or (), scope.session_id)
+        ids = (scope.trace_ids or (), scope.session_ids)
         await subtract_failures(tx, await failures.remove_of_traces(tx, scope.project, *ids))
 
     await context.database.write(remove)
@@ -252,7 +258,7 @@ async def _remove_rows(
         await erasures.add(tx, gone)
     await retention.remove_spans(tx, [each.id for each in traces])
     await retention.remove_containers(tx, TraceRow, (each.id for each in traces))
-    if scope.ends_session or scope.trace_ids is None:
+    if scope.ends_sessions or scope.trace_ids is None:
         await retention.remove_containers(tx, SessionRow, (each.id for each in sessions))
         return
     for session in sessions:  # It is judged anew, on the turns that it has left.

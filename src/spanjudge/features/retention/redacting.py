@@ -1,7 +1,7 @@
-"""Takes one trace, session or project out of a dead letter, which may hold other users' spans."""
+"""Takes a trace, session, user or project out of a dead letter, which may hold others' spans."""
 
 import re
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +9,7 @@ from functools import cached_property
 import orjson
 
 from spanjudge.config import Topology
-from spanjudge.conventions import session_id_of
+from spanjudge.conventions import dimensions_of_trace, session_id_of
 from spanjudge.features.feedback import early
 from spanjudge.otlp.decode import UndecodableError, decode_json_or_protobuf, is_text
 from spanjudge.otlp.fragments import field_prefix
@@ -31,7 +31,8 @@ class Redaction:
     """None stands for every project."""
     trace_ids: Set[bytes] | None = None
     """None stands for the whole project."""
-    session_id: str | None = None
+    session_ids: Set[str] = frozenset()
+    user_id: str | None = None
 
     def remainder(self, letter: DeadLetter) -> list[bytes] | None:
         """Returns the bodies that may stay in its place, or None if it has nothing to erase."""
@@ -48,13 +49,12 @@ class Redaction:
         return [encode_request(*others), *kept] if others else kept
 
     def turns_in(self, letter: DeadLetter) -> Iterator[tuple[str, bytes]]:
-        """Yields the project and id of each of the letter's traces that names the session."""
+        """Yields the project and id of each trace in it that names a session or the user."""
         traces: dict[tuple[str, bytes], list[RawSpan]] = {}
         for span in _read(letter.body)[0] if letter.source != early.SOURCE else ():
             traces.setdefault((self._project_of(span), span.proto.trace_id), []).append(span)
         for (project, trace_id), spans in traces.items():
-            found = session_id_of(spans, self.topology.of_project(project).session_keys)
-            if found and found[1] == self.session_id and self.project in (None, project):
+            if self.project in (None, project) and self._is_named_by(spans, project):
                 yield project, trace_id
 
     def _project_of(self, span: RawSpan) -> str:
@@ -67,11 +67,15 @@ class Redaction:
             return False
         if self.trace_ids is None or span.proto.trace_id in self.trace_ids:
             return True
-        if self.session_id is None:
-            return False
-        # A span that was refused for its trace id can be told only by its session.
-        found = session_id_of([span], self.topology.of_project(project).session_keys)
-        return found is not None and found[1] == self.session_id
+        # A span that was refused for its trace id can be told only by its session or its user.
+        return self._is_named_by([span], project)
+
+    def _is_named_by(self, spans: Sequence[RawSpan], project: str) -> bool:
+        session = session_id_of(spans, self.topology.of_project(project).session_keys)
+        user = dimensions_of_trace(spans).get("user")
+        return bool(
+            (session and session[1] in self.session_ids) or (user and user[1] == self.user_id)
+        )
 
     def _covers_feedback(self, body: bytes) -> bool:
         entry = orjson.loads(body)
@@ -80,24 +84,28 @@ class Redaction:
         if self.project is not None and entry["project"] not in (None, self.project):
             return False
         if entry["target_type"] == "session":
-            return bool(entry["target_id"] == self.session_id)
+            return entry["target_id"] in self.session_ids
         return bytes.fromhex(entry["trace_id"] or entry["target_id"]) in self.trace_ids
 
     def _is_named_in(self, body: bytes) -> bool:
         """Searches bytes that cannot be decoded."""
         if any(each in body for each in self._spelled_trace_ids):
             return True
-        name = self.project if self.trace_ids is None else self.session_id
-        if name is None or len(encoded := name.encode(errors="replace")) < _SHORTEST_NAME:
-            return False
-        as_text = rb"(?<![\w-])" + re.escape(encoded) + rb"(?![\w-])"
-        return field_prefix(b"", len(encoded)) + encoded in body or bool(re.search(as_text, body))
+        names = [self.project] if self.trace_ids is None else [*self.session_ids, self.user_id]
+        return any(_holds_name(body, name) for name in names if name)
 
     @cached_property
     def _spelled_trace_ids(self) -> list[bytes]:
         """The trace ids as protobuf and JSON write them."""
         ids = self.trace_ids or ()
         return [x for id_ in ids for x in (id_, id_.hex().encode(), id_.hex().upper().encode())]
+
+
+def _holds_name(body: bytes, name: str) -> bool:
+    if len(encoded := name.encode(errors="replace")) < _SHORTEST_NAME or encoded not in body:
+        return False
+    as_text = rb"(?<![\w-])" + re.escape(encoded) + rb"(?![\w-])"
+    return field_prefix(b"", len(encoded)) + encoded in body or bool(re.search(as_text, body))
 
 
 def _read(body: bytes) -> tuple[list[RawSpan], list[bytes], bytes]:

@@ -1,25 +1,27 @@
-"""Finds and counts what erasing a trace, a session or a project would remove."""
+"""Finds and counts what erasing a trace, a session, a user or a project would remove."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from spanjudge.catalog import CatalogSnapshot
 from spanjudge.config import Topology
+from spanjudge.conventions.dimensions import shortened
 from spanjudge.engine.runner.judge_traces import is_judge_project, judge_project, trace_id_prefix
 from spanjudge.features.lookup import UnknownIdError, hex_id_of
 from spanjudge.features.retention.redacting import Redaction
+from spanjudge.features.users.older_traces import index_older_traces
 from spanjudge.otlp.split import NO_TRACE_ID
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
-from spanjudge.store.engine import dead_letters, traffic
+from spanjudge.store.engine import dead_letters, traffic, users
 from spanjudge.store.engine.targets import Target
 from spanjudge.store.engine.traffic import TraceRow
 from spanjudge.store.features import erasing
-from spanjudge.store.features.erasing import ErasureScope
+from spanjudge.store.features.erasing import ErasureScope, TrafficIds
 
-SubjectType = Literal["trace", "session", "project"]
+SubjectType = Literal["trace", "session", "user", "project"]
 
 _TRACES_PER_SCOPE = 500
 
@@ -31,7 +33,7 @@ class ErasureSubject:
     scopes: list[ErasureScope]
     redaction: Redaction
     loose_turns: Sequence[TraceRow] = ()
-    """A session's traces that are stored without its id, since their root is a dead letter."""
+    """Traces that are stored without the session's or user's id, which only a dead letter has."""
     counts: Counter[str] = field(default_factory=Counter)
     """How much of it is stored just now, by kind."""
 
@@ -40,6 +42,8 @@ async def find_subject(
     context: Context, kind: SubjectType, name: str, project: str | None = None
 ) -> ErasureSubject:
     """Looks in every project, unless one is given. Raises UnknownIdError."""
+    while kind == "user" and await index_older_traces(context):
+        pass
     async with context.database.read() as tx:
         catalog = await context.catalog.current(tx)
         subject = await locate_subject(tx, context.topology, kind, name, project)
@@ -64,15 +68,28 @@ async def locate_subject(
             raise UnknownIdError(f"{name!r} is no trace id, which has 32 hexadecimal digits")
         redaction = Redaction(topology, project, {bytes.fromhex(trace_id)})
         return ErasureSubject(kind, name, await _of_trace(tx, trace_id, project), redaction)
-    redaction = Redaction(topology, project, set(), name)
+    if kind == "user":
+        redaction = Redaction(topology, project, set(), user_id=shortened(name))
+    else:
+        redaction = Redaction(topology, project, set(), {name})
     turns = await _turns_in_dead_letters(tx, redaction)
     rows = await traffic.find(tx, TraceRow, *(trace_id for _, trace_id in turns))
     stored = [row for row in rows if (row.project, row.trace_id) in turns]
-    turns -= {(row.project, row.trace_id) for row in stored if row.session_id is not None}
-    scopes = await _of_session(tx, name, project, turns)
-    trace_ids = {bytes.fromhex(each) for scope in scopes for each in scope.trace_ids or ()}
-    loose_turns = [row for row in stored if row.session_id is None]
-    return ErasureSubject(kind, name, scopes, replace(redaction, trace_ids=trace_ids), loose_turns)
+    loose_turns = [row for row in stored if getattr(row, f"{kind}_id") is None]
+    turns -= {(row.project, row.trace_id) for row in stored if row not in loose_turns}
+    if redaction.user_id is not None:
+        scopes = await _of_user(tx, redaction.user_id, project, turns)
+    else:
+        scopes = await _of_session(tx, name, project, turns)
+    redaction = replace(
+        redaction,
+        trace_ids={bytes.fromhex(each) for scope in scopes for each in scope.trace_ids or ()},
+        session_ids={
+            *redaction.session_ids,
+            *(x for scope in scopes for x in scope.ended_sessions),
+        },
+    )
+    return ErasureSubject(kind, name, scopes, redaction, loose_turns)
 
 
 async def _turns_in_dead_letters(tx: Transaction, redaction: Redaction) -> set[tuple[str, bytes]]:
@@ -102,8 +119,7 @@ async def judge_scopes(
         names = attachment_names(catalog, scope.project).values()
         return [ErasureScope(judge_project(scope.project, name)) for name in names]
     judged = [Target(scope.project, "trace", trace_id) for trace_id in scope.trace_ids]
-    if scope.session_id is not None:
-        judged.append(Target(scope.project, "session", session_id=scope.session_id))
+    judged += [Target(scope.project, "session", session_id=each) for each in scope.session_ids]
     prefixes = (trace_id_prefix(scope.project, each.key) for each in judged)
     by_project: dict[str, list[str]] = {}
     for project, trace_id in await erasing.traces_beginning(tx, prefixes):
@@ -127,24 +143,75 @@ async def _of_trace(tx: Transaction, trace_id: str, only: str | None) -> list[Er
     sessions: dict[str, str | None] = dict.fromkeys(await erasing.projects_with_copies(tx))
     for project, session_id in (sessions | await erasing.projects_with_trace(tx, trace_id)).items():
         if only in (None, project) or not project:
-            turns = await erasing.traces_of_session(tx, project, session_id) if session_id else None
-            scopes.append(ErasureScope(project, [trace_id], session_id, turns == {trace_id}))
+            turns = await erasing.turns_of_sessions(tx, project, [session_id] if session_id else [])
+            is_only_turn = list(turns.values()) == [{trace_id}]
+            scopes.append(ErasureScope(project, [trace_id], list(turns), is_only_turn))
     return scopes
 
 
 async def _of_session(
     tx: Transaction, session_id: str, only: str | None, more_turns: set[tuple[str, bytes]]
 ) -> list[ErasureScope]:
-    scopes = []
+    scopes: list[ErasureScope] = []
     having = await erasing.projects_with_session(tx, session_id)
     for project in sorted({*having, *await erasing.projects_with_copies(tx), *dict(more_turns)}):
         if only in (None, project) or not project:
-            stored = await erasing.traces_of_session(tx, project, session_id)
+            stored = (await erasing.turns_of_sessions(tx, project, [session_id]))[session_id]
             turns = sorted(stored | {each.hex() for own, each in more_turns if own == project})
-            *earlier, last = list(_chunks(turns)) or [[]]
-            scopes += [ErasureScope(project, some) for some in earlier]
-            scopes.append(ErasureScope(project, last, session_id, ends_session=True))
+            scopes += _ending_sessions(project, {session_id: turns})
     return scopes
+
+
+async def _of_user(
+    tx: Transaction, user_id: str, only: str | None, more_traces: set[tuple[str, bytes]]
+) -> list[ErasureScope]:
+    found = await erasing.traffic_of_user(tx, user_id)
+    found |= {TrafficIds(project, trace_id.hex(), None) for project, trace_id in more_traces}
+    scopes = []
+    for project in sorted({each.project for each in found if only in (None, each.project)}):
+        own = [each for each in found if each.project == project]
+        scopes += await _of_user_in(tx, project, user_id, own)
+    return scopes
+
+
+async def _of_user_in(
+    tx: Transaction, project: str, user_id: str, found: Sequence[TrafficIds]
+) -> list[ErasureScope]:
+    """A session goes whole, with its turns that name no user, unless another user is in it."""
+    named = {each.trace_id for each in found if each.trace_id}
+    turns = await erasing.turns_of_sessions(
+        tx, project, {x.session_id for x in found if x.session_id}
+    )
+    of_turns = await users.of_traces(tx, (each for own in turns.values() for each in own))
+    others = {key[1] for key, user in of_turns.items() if key[0] == project and user != user_id}
+    # The turns that lead to a session go last, so that a second try still finds it.
+    whole = {
+        session_id: sorted(own, key=named.__contains__)
+        for session_id, own in turns.items()
+        if others.isdisjoint(own)
+    }
+    scopes = list(_ending_sessions(project, whole))
+    for session_id in sorted(turns.keys() - whole.keys()):
+        for some in list(_chunks(sorted(turns[session_id] & named))) or [[]]:
+            scopes.append(ErasureScope(project, some, [session_id], user_id=user_id))
+    alone = sorted(named.difference(*turns.values()))
+    return scopes + [ErasureScope(project, some) for some in _chunks(alone)]
+
+
+def _ending_sessions(project: str, turns: Mapping[str, list[str]]) -> Iterator[ErasureScope]:
+    """Small sessions share a scope, since each scope reads through the project's annotations."""
+    trace_ids: list[str] = []
+    session_ids: list[str] = []
+    for session_id, own in turns.items():
+        *earlier, last = list(_chunks(own)) or [[]]
+        yield from (ErasureScope(project, some) for some in earlier)
+        if max(len(trace_ids) + len(last), len(session_ids) + 1) > _TRACES_PER_SCOPE:
+            yield ErasureScope(project, trace_ids, session_ids, ends_sessions=True)
+            trace_ids, session_ids = [], []
+        trace_ids += last
+        session_ids.append(session_id)
+    if session_ids:
+        yield ErasureScope(project, trace_ids, session_ids, ends_sessions=True)
 
 
 def _chunks(ids: list[str]) -> Iterator[list[str]]:

@@ -3,8 +3,16 @@
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Self, cast
 
-from pydantic import BaseModel, Field, FiniteFloat, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    FiniteFloat,
+    StringConstraints,
+    model_validator,
+)
 
+from spanjudge.conventions.dimensions import shortened
 from spanjudge.evals.score import MAX_LABEL
 from spanjudge.features.time_ranges import Moment, nanoseconds_of
 from spanjudge.otlp.spans import LATEST_TIME_NS
@@ -33,6 +41,8 @@ class AnnotationCriteria(BaseModel, use_attribute_docstrings=True):
     since: Moment | None = None
     """With `until`, it bounds the time at which the traffic began."""
     until: Moment | None = None
+    user: Annotated[str, AfterValidator(shortened)] | None = None
+    """The id of the application's user."""
     annotator: Annotator | None = None
     label: Annotated[str, StringConstraints(max_length=MAX_LABEL)] | None = None
     """Case-insensitive."""
@@ -72,6 +82,7 @@ class AnnotationQuery(AnnotationCriteria):
     trace_id: TraceId | None = None
     span_id: SpanId | None = None
     session_id: str | None = None
+    version: str | None = None
     shadow: bool = False
     """Shadow annotations are listed only if this is true."""
     cursor: Annotated[str, Field(pattern=_CURSOR)] | None = None
@@ -93,6 +104,8 @@ async def list_annotations(
             matching=query.annotation_filter(query.name),
             since=query.since and since,
             until=query.until and until,
+            user_id=query.user,
+            version=query.version,
             **query.model_dump(include=exact),
         )
 

@@ -96,7 +96,7 @@ class Search:
         self._criteria, self._max_text = criteria, max_text
         since_ns, self._until_ns = criteria.nanoseconds()
         wanted = criteria.annotation_filter(criteria.annotation)
-        self._scan = TraceScan(project, kind, wanted, since_ns)
+        self._scan = TraceScan(project, kind, wanted, since_ns, criteria.user)
         self._filter = compile_filter(criteria.filter, kind, with_part_annotations=True)
         self._cpu_seconds = 0.0
 

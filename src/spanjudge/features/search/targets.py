@@ -6,7 +6,9 @@ Annotations outlive their spans, so they may be all that is left of a target.
 import asyncio
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
+from spanjudge.conventions.dimensions import shortened
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
 from spanjudge.engine.targets.loading import load_group
 from spanjudge.extraction import Payload, TracePayload
@@ -18,6 +20,7 @@ from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import TargetType
 from spanjudge.store.engine.traffic import target_of
 from spanjudge.store.features.search import TraceOrSession, annotations_on, awaits_revisit
+from spanjudge.store.features.users import projects_with_user
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class TargetSummary:
     output: str | None = None
     too_long: bool = False
     """The session has too many turns to be judged. The other fields cover only some of them."""
+    user_id: str | None = None
+    version: str | None = None
 
 
 @dataclass(frozen=True)
@@ -61,14 +66,14 @@ class StoredTarget:
 @dataclass(frozen=True)
 class IdMatch:
     project: str
-    type: TargetType
+    type: TargetType | Literal["user"]
     id: str
     trace_id: str | None = None
     """The trace that holds the match, if the match is a span."""
 
 
 async def search_by_id(database: Database, text: str) -> list[IdMatch]:
-    """The spans, traces and sessions with this id, in every project. Raises UnknownIdError."""
+    """Finds the spans, traces, sessions and users with this id. Raises UnknownIdError."""
     try:
         async with database.read() as tx:
             return await _id_matches(tx, text)
@@ -79,8 +84,10 @@ async def search_by_id(database: Database, text: str) -> list[IdMatch]:
 
 
 async def _id_matches(tx: Transaction, text: str) -> list[IdMatch]:
+    having = await projects_with_user(tx, user_id := shortened(text))
+    users = [IdMatch(project, "user", user_id) for project in having]
     try:
-        return [
+        return users + [
             IdMatch(x.row.project, x.type, x.id, x.row.target().trace_id if x.span_id else None)
             for x in await find_id(tx, text)
         ]
@@ -91,9 +98,9 @@ async def _id_matches(tx: Transaction, text: str) -> list[IdMatch]:
             for kind, each in ids.items()
             for annotation in (await annotations_on(tx, None, kind, [each]))[each]
         ]
-        if not annotated:
+        if not (annotated or users):
             raise
-        return list(dict.fromkeys(annotated))
+        return users + list(dict.fromkeys(annotated))
 
 
 async def read_stored(
@@ -148,6 +155,8 @@ def summary_of(
     return TargetSummary(
         *known,
         too_long=target.is_too_long,
+        user_id=payload.user_id,
+        version=payload.version,
         name=payload.root.name if isinstance(payload, TracePayload) else None,
         latency_ms=payload.latency_ms,
         num_traces=len(target.parts),

@@ -13,7 +13,7 @@ from spanjudge.store.compiled import Bulk, Prepared
 from spanjudge.store.schema.engine import erasures
 from spanjudge.store.transaction import Transaction
 
-Kind = Literal["trace", "trace_of_project", "session", "project", "dead_letter"]
+Kind = Literal["trace", "trace_of_project", "session", "user", "project", "dead_letter"]
 
 column = erasures.c
 
@@ -59,7 +59,7 @@ def _project_digest(project: str | None) -> bytes:
 
 
 def name_bytes(name: str) -> bytes:
-    """Returns the identity of a session or a project."""
+    """Returns the identity of a session, a user or a project."""
     return name.encode(errors="replace")
 
 

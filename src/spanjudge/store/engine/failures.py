@@ -47,15 +47,13 @@ async def remove(tx: Transaction, verdict_keys: Iterable[str]) -> list[Failure]:
 
 
 async def remove_of_traces(
-    tx: Transaction, project: str, trace_ids: Iterable[str], session_id: str | None
+    tx: Transaction, project: str, trace_ids: Iterable[str], session_ids: Iterable[str]
 ) -> list[Failure]:
-    """With a `session_id`, the failures of that session as a whole are removed too."""
+    """Also removes the failures of these sessions as a whole."""
     statement = delete(failures).where(column.project == project).returning(*column)
     rows = await tx.rows_among(statement, column.trace_id, trace_ids)
-    if session_id is not None:
-        rows += await tx.rows(
-            statement.where(column.trace_id.is_(None), column.session_id == session_id)
-        )
+    of_sessions = statement.where(column.trace_id.is_(None))
+    rows += await tx.rows_among(of_sessions, column.session_id, session_ids)
     return [Failure(*row) for row in rows]
 
 

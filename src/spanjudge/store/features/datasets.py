@@ -33,6 +33,8 @@ class ExampleSource:
     session_id: str | None = None
     trace_ids: Sequence[str] = ()
     """The traces of a session."""
+    user_id: str | None = None
+    """Kept so that erasing the user finds the example after its spans have expired."""
 
     def __post_init__(self) -> None:
         # A list from JSON would not compare equal to a tuple of the same ids.

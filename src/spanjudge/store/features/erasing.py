@@ -1,4 +1,4 @@
-"""Finds and removes the rows of a trace, a session or a project, and those derived from it.
+"""Finds and removes the rows of a trace, session, user or project, and those derived from it.
 
 Erasing is rare, so it reads through a project's runs and annotations and has no index of its own.
 """
@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import Table, case, delete, false, func, or_, select, text, union
+from sqlalchemy import Table, case, delete, false, func, null, or_, select, text, union
 
 from spanjudge.store.engine.annotations import UNIQUE, Annotation, annotation_of
 from spanjudge.store.engine.outbox import ERASED
+from spanjudge.store.engine.series import USER
 from spanjudge.store.engine.targets import Target, session_key
 from spanjudge.store.engine.traffic import Row, split_ids
 from spanjudge.store.engine.withdrawals import AnnotationIdentity
@@ -32,6 +33,7 @@ from spanjudge.store.schema.engine import (
     withdrawals,
 )
 from spanjudge.store.schema.features import early_feedback, examples
+from spanjudge.store.slices import Slice, in_slice
 from spanjudge.store.transaction import AnyRow, Transaction
 
 ROWS_PER_STEP = 1000
@@ -51,10 +53,16 @@ class ErasureScope:
     project: str
     trace_ids: Collection[str] | None = None
     """The ids in hex. None stands for the whole project."""
-    session_id: str | None = None
-    """The session whose verdicts rested on those traces."""
-    ends_session: bool = False
-    """Whether the session has no other traces, and so goes too."""
+    session_ids: Collection[str] = ()
+    """The sessions whose verdicts rested on those traces."""
+    ends_sessions: bool = False
+    """Whether the sessions have no other traces, and so go too."""
+    user_id: str | None = None
+    """Whose feedback on those sessions goes, even if the sessions stay."""
+
+    @property
+    def ended_sessions(self) -> Collection[str]:
+        return self.session_ids if self.ends_sessions else ()
 
     def of(self, table: Table) -> Any:
         """Returns the condition that selects the scope's rows in `table`."""
@@ -67,26 +75,27 @@ class ErasureScope:
             return bool(about["project"] == self.project)
         if about["trace_id"]:
             return about["trace_id"] in self.trace_ids
-        return self.session_id is not None and about["session_id"] == self.session_id
+        return about["session_id"] in self.session_ids
 
     def _within(self, table: Table, trace_ids: Collection[str]) -> Any:
-        column, key = table.c, session_key(self.session_id or "")
+        column = table.c
         if table is traces:
             return column.trace_id.in_([bytes.fromhex(each) for each in trace_ids])
         if table is sessions:
-            return column.session_key == key if self.session_id is not None else false()
+            return column.session_key.in_([session_key(each) for each in self.session_ids])
         if "session_id" not in column:
             return column.trace_id.in_(trace_ids)
-        if self.session_id is None:  # With an OR, SQLite would not use the index of trace ids.
+        if not self.session_ids:  # With an OR, SQLite would not use the index of trace ids.
             return column.trace_id.in_(trace_ids) if "trace_id" in column else false()
-        of_session = column.session_id == self.session_id
+        of_session = column.session_id.in_(self.session_ids)
         if "trace_id" in column:
             return column.trace_id.in_(trace_ids) | (of_session & column.trace_id.is_(None))
-        if self.ends_session:
+        if self.ends_sessions:
             return of_session
         # A verdict that was lifted to the session has its trace in its key.
         sources = (*trace_ids, "session:")
-        return of_session & or_(*(column.verdict_key.contains(f"/{x}") for x in sources))
+        of_user = [column.user_id == self.user_id] if self.user_id else []
+        return of_session & or_(*of_user, *(column.verdict_key.contains(f"/{x}") for x in sources))
 
 
 async def projects_with_trace(tx: Transaction, trace_id: str) -> dict[str, str | None]:
@@ -107,16 +116,44 @@ async def projects_with_session(tx: Transaction, session_id: str) -> list[str]:
     return sorted(row[0] for row in await tx.rows(union(by_key, *each_table)))
 
 
-async def traces_of_session(tx: Transaction, project: str, session_id: str) -> set[str]:
-    """Returns the ids of the session's traces, even of those of which only a run is left."""
-    own = (traces.c.project == project, traces.c.session_key == session_key(session_id))
-    stored = await tx.rows(select(traces.c.trace_id).where(*own))
-    of_session = (runs.c.project == project, runs.c.session_id == session_id)
-    judged = await tx.rows(select(runs.c.trace_id).distinct().where(*of_session))
-    ids = {bytes.fromhex(row.trace_id) for row in judged if row.trace_id}
-    query = select(traces.c.trace_id).where(traces.c.project == project)
-    moved_or_stored = {row.trace_id for row in await tx.rows_among(query, traces.c.trace_id, ids)}
-    return {each.hex() for each in (ids - moved_or_stored) | {row.trace_id for row in stored}}
+async def turns_of_sessions(
+    tx: Transaction, project: str, session_ids: Collection[str]
+) -> dict[str, set[str]]:
+    """Returns the ids of each session's traces, even of those of which only a run is left."""
+    turns: dict[str, set[str]] = {each: set() for each in session_ids}
+    rows = select(traces.c.trace_id, traces.c.session_id).where(traces.c.project == project)
+    for row in await tx.rows_among(rows, traces.c.session_key, map(session_key, session_ids)):
+        turns[row.session_id].add(row.trace_id.hex())
+    query = select(runs.c.trace_id, runs.c.session_id).distinct().where(runs.c.project == project)
+    judged = await tx.rows_among(query, runs.c.session_id, session_ids)
+    by_id = {bytes.fromhex(row.trace_id): row.session_id for row in judged if row.trace_id}
+    moved_or_stored = {row.trace_id for row in await tx.rows_among(rows, traces.c.trace_id, by_id)}
+    for trace_id in by_id.keys() - moved_or_stored:
+        turns[by_id[trace_id]].add(trace_id.hex())
+    return turns
+
+
+class TrafficIds(NamedTuple):
+    """A trace with its session, if it has one, or a session alone."""
+
+    project: str
+    trace_id: str | None
+    session_id: str | None
+
+
+async def traffic_of_user(tx: Transaction, user_id: str) -> set[TrafficIds]:
+    """Failures and dataset examples may outlast the trace's row, so they are searched too."""
+    query = select(traces.c.project, traces.c.trace_id, traces.c.session_id)
+    rows = await tx.rows(query.where(traces.c.user_id == user_id))
+    found = {TrafficIds(row.project, row.trace_id.hex(), row.session_id) for row in rows}
+    for table in (*annotations.values(), failures):
+        ids = (table.c.get(name, null()) for name in TrafficIds._fields)
+        query = select(*ids).distinct().where(in_slice(table.c, Slice([(USER, user_id)])))
+        found |= {TrafficIds(*row) for row in await tx.rows(query)}
+    for (source,) in await tx.rows(select(examples.c.source).where(examples.c.project != "")):
+        if source.get("user_id") == user_id:
+            found.add(TrafficIds(*(source[name] for name in TrafficIds._fields)))
+    return found
 
 
 async def traces_beginning(tx: Transaction, prefixes: Iterable[bytes]) -> list[tuple[str, str]]:
@@ -133,7 +170,7 @@ async def count(tx: Transaction, scope: ErasureScope) -> Counter[str]:
     counted = [("traces", traces), ("runs", runs)]
     counted += [("annotations", table) for table in annotations.values()]
     counted += [("withdrawn annotations in sinks", withdrawals)]
-    counted += [("sessions", sessions)] if scope.ends_session or scope.trace_ids is None else []
+    counted += [("sessions", sessions)] if scope.ends_sessions or scope.trace_ids is None else []
     counts: Counter[str] = Counter()
     for name, table in counted:
         counts[name] += await tx.value(select(func.count()).where(scope.of(table)))
@@ -280,8 +317,7 @@ async def projects_with_copies(tx: Transaction) -> list[str]:
 
 async def find_copies(tx: Transaction, scope: ErasureScope) -> dict[str, list[int]]:
     """Returns the ids of the rows that hold copies, by kind."""
-    ended = [scope.session_id] if scope.ends_session and scope.session_id else []
-    sessions = None if scope.trace_ids is None else ended
+    sessions = None if scope.trace_ids is None else scope.ended_sessions
     found = [
         await datasets.example_ids_from_traffic(
             tx, scope.project, trace_ids=scope.trace_ids, session_ids=sessions
@@ -304,7 +340,7 @@ async def _early_feedback(tx: Transaction, scope: ErasureScope) -> list[int]:
         return [row.id for row in await tx.rows(select(column.id).where(scope.of(early_feedback)))]
     stored = await tx.rows(select(traces.c.span_ids).where(scope.of(traces)))
     spans = {each.hex() for (packed,) in stored for each in split_ids(packed)}
-    ids = {*scope.trace_ids, *([scope.session_id] if scope.ends_session else ())}
+    ids = {*scope.trace_ids, *scope.ended_sessions}
     query = select(column.id, column.project, column.trace_id, column.target_id)
     return [
         row.id

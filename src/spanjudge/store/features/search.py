@@ -39,6 +39,7 @@ class TraceScan(NamedTuple):
     kind: TraceOrSession
     wanted: AnnotationFilter
     since_ns: int
+    user_id: str | None = None
 
 
 async def older_traces(
@@ -71,15 +72,16 @@ def _newest_first(scan: TraceScan, before: TracePosition) -> Any:
         column.project == scan.project,
         column.start_ns.between(scan.since_ns, before.start_ns),
         or_(column.start_ns < before.start_ns, column.id < before.row_id),
+        true() if scan.user_id is None else column.user_id == scan.user_id,
     )
     return query.order_by(column.start_ns.desc(), column.id.desc())
 
 
 def _is_wanted(tx: Transaction, scan: TraceScan, trace: Any) -> Any:
-    project, kind, wanted, _ = scan
+    project, kind, wanted = scan.project, scan.kind, scan.wanted
     conditions: list[Any] = [true()]
     if kind == "session":
-        conditions.append(_begins_a_session(project, trace))
+        conditions.append(_begins_a_session(scan, trace))
     if any(each is not None for each in wanted):
         key = _hex(tx, trace.trace_id)
         if kind == "session":
@@ -147,12 +149,14 @@ def _matches(table: Table, wanted: AnnotationFilter) -> list[Any]:
     return wanted.conditions(table) + ([~table.c.shadow] if wanted.name is None else [])
 
 
-def _begins_a_session(project: str, trace: Any) -> Any:
+def _begins_a_session(scan: TraceScan, trace: Any) -> Any:
+    """In a search for one user, a session begins with that user's first trace."""
     other = traces.alias()
     is_tied = and_(other.c.start_ns == trace.start_ns, other.c.id < trace.id)
     earlier = select(other.c.id).where(
         other.c.session_key == trace.session_key,
-        _in_project(other, project),
+        _in_project(other, scan.project),
+        true() if scan.user_id is None else other.c.user_id.concat("") == scan.user_id,
         or_(other.c.start_ns < trace.start_ns, is_tied),
     )
     return and_(trace.session_key.is_not(None), ~earlier.exists())

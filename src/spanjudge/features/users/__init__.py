@@ -1,0 +1,1 @@
+"""An application's end users: what one of them did and got, and whose older traces are."""

@@ -1,0 +1,102 @@
+import pytest
+
+from spanjudge.engine.intake.delivery import Delivery
+from spanjudge.features.datasets.from_traffic import TrafficSelection, add_traffic
+from spanjudge.features.feedback.posting import Feedback, post_feedback
+from spanjudge.features.lookup import UnknownIdError
+from spanjudge.features.retention import subjects
+from spanjudge.features.retention.erasing import erase
+from spanjudge.store.engine import destinations
+from tests.judging import add_judge, judged
+from tests.stored import SECRET, everything_stored, forget_dimensions
+from tests.traffic import PROJECT, apology, request, span, span_id, trace_id
+
+USER = "customer-4711"
+ATTACHMENTS = [
+    apology("span", "spans", filter="span_kind == 'LLM'"),
+    apology("trace", "lifted", annotate="session"),
+    apology("session", "whole", text="transcript"),
+    judged("trace"),
+]
+
+
+def turn(number, session, user, output=SECRET):
+    root = span(number, number * 10, session=session, output=output, attributes={"user.id": user})
+    return root, span(number, number * 10 + 1, parent=number * 10, kind="LLM", output=output)
+
+
+async def erase_user(app, project=None):
+    subject = await subjects.find_subject(app.context, "user", USER, project)
+    await erase(app.context, subject)
+    return subject.counts
+
+
+async def state(app):
+    said = {(x.name, x.target_key, x.identifier, x.score) for x in await app.annotations()}
+    return said, [await app.funnel(each["name"]) for each in ATTACHMENTS]
+
+
+async def is_gone(app):
+    stored = await everything_stored(app.database)
+    return USER not in stored and SECRET not in stored
+
+
+@pytest.mark.parametrize("per_scope", [500, 1])
+async def test_erasing_a_user_leaves_things_as_if_they_had_never_come(
+    app, provider_server, monkeypatch, per_scope
+):
+    monkeypatch.setattr(subjects, "_TRACES_PER_SCOPE", per_scope)
+    await add_judge(app, provider_server, *ATTACHMENTS)
+    await app.database.write(lambda tx: destinations.register(tx, "sink", "lake"))
+    await app.send(*turn(1, "shared", "someone else", "fine"), *turn(2, None, None, "fine"))
+    await app.wait(300)
+    before = await state(app)
+    own = [
+        (3, "shared", USER),
+        (4, "own", USER),
+        (5, "own", None),
+        (6, "more", USER),
+        (7, None, USER),
+    ]
+    await app.send(*(each for spec in own for each in turn(*spec)))
+    refused = Delivery(undecodable=("cut off", request(*turn(8, None, USER))[:-1]))
+    await app.processors.intake.store([refused])
+    await app.wait(300)
+    said = {"name": "thumbs", "annotator_kind": "HUMAN", "identifier": "", "explanation": SECRET}
+    targets = [("session", "shared"), ("session", "own"), ("span", span_id(71))]
+    await post_feedback(app.context, [Feedback(*each, said) for each in targets])
+
+    counts = await erase_user(app)
+
+    assert (counts["traces"], counts["sessions"], counts["dead letters"]) == (5, 2, 1)
+    assert await is_gone(app)
+    await app.wait(300)
+    assert await state(app) == before
+    with pytest.raises(UnknownIdError, match="nothing of the user"):
+        await erase_user(app)
+
+
+async def test_what_outlasts_a_users_traces_is_erased_too(app):
+    mapping = {"path_mapping": {"text": "output", "pattern": "metadata.pattern"}}
+    await app.attach(apology("trace", evaluator="regex", input_mapping=mapping))
+    fails = span(3, 3, metadata={"pattern": "("}, attributes={"user.id": USER})
+    await app.send(*turn(1, "chat", USER), *turn(2, None, USER), fails)
+    await app.wait(300)
+    await add_traffic(app.context, TrafficSelection(dataset="cases", ids=["chat", span_id(21)]))
+    app.configure(retention={"spans": "1d", "runs": "1d", "annotations": "1d", "rollups": "9000d"})
+    await app.wait(3 * 86_400)
+    await app.processors.sweeper.step()
+
+    assert await erase_user(app) == {"dataset examples": 2, "failures": 1}
+    assert await is_gone(app)
+
+
+async def test_a_user_is_erased_from_traces_of_an_earlier_release_and_in_one_project(sqlite_app):
+    app = sqlite_app
+    await app.send(*turn(1, None, USER))
+    await app.send(*turn(1, None, USER, "fine"), project="other")
+    await forget_dimensions(app)
+
+    assert (await erase_user(app, PROJECT))["traces"] == 1
+    assert SECRET not in await everything_stored(app.database)
+    assert trace_id(1) in await everything_stored(app.database)
