@@ -16,6 +16,7 @@ class Backends:
     def __init__(self, topology: Topology, built_ins: Mapping[str, Evaluator] = BUILT_INS) -> None:
         self.built_ins = built_ins
         self.webhooks = list(topology.webhooks)
+        self.metadata_keys = {name: x.metadata_keys for name, x in topology.projects.items()}
         self.providers = {"openai": _default_provider()} | {
             name: _provider(name, settings) for name, settings in topology.providers.items()
         }

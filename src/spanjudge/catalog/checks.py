@@ -26,6 +26,7 @@ from spanjudge.catalog.state import CatalogState, InvalidCatalogError, UnknownEn
 from spanjudge.config import Problem, did_you_mean
 from spanjudge.evals import Output
 from spanjudge.store.catalog import KINDS, EntryKey
+from spanjudge.store.engine.series import METADATA_PREFIX
 
 MAX_ENTRIES = 2000
 """The most entries of each kind. Every process holds them all, compiled."""
@@ -116,7 +117,7 @@ def _check_entry(key: EntryKey, state: CatalogState, backends: Backends) -> Chec
         if key.kind == "alert":
             alert = AlertSpec(**definition)
             problems = list(_alert_problems(alert, state, backends))
-            return CheckResult(problems, list(_alert_warnings(alert, state)))
+            return CheckResult(problems, list(_alert_warnings(alert, state, backends)))
         if key.kind == "attachment":
             attachment = compile_attachment(AttachmentSpec(**definition), state, backends)
             return _check_attachment(attachment, state)
@@ -226,7 +227,12 @@ def _alert_problems(spec: AlertSpec, state: CatalogState, backends: Backends) ->
             yield from _output_mismatches(spec, resolved.output.compiled())
 
 
-def _alert_warnings(spec: AlertSpec, state: CatalogState) -> Iterator[Problem]:
+def _alert_warnings(spec: AlertSpec, state: CatalogState, backends: Backends) -> Iterator[Problem]:
+    declared = [METADATA_PREFIX + key for key in backends.metadata_keys.get(spec.project, ())]
+    for dimension in spec.where or ():
+        if dimension.startswith(METADATA_PREFIX) and dimension not in declared:
+            advice = "add its key to the project's metadata_keys in the topology"
+            yield Problem(("where", dimension), f"no new score will have this dimension; {advice}")
     names = state.names("attachment", spec.project)
     if watched_attachment(spec, state) is None and (close := get_close_matches(spec.watch, names)):
         hint = f"did you mean the attachment '{close[0]}'?"

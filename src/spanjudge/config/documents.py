@@ -7,7 +7,7 @@ as `!!int "1234567890123456789"`.
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -38,13 +38,15 @@ Model = TypeVar("Model", bound=BaseModel)
 class YamlDocument:
     name: str
     data: Any = None
+    is_text: Callable[[Location], bool] | None = None
+    """Tells the places where a number stays as it was typed, as the version 1.10 must."""
     _lines: dict[Location, int] = field(default_factory=dict)
     _values_read: int = 0
     _characters_read: int = 0
 
     @classmethod
-    def read(cls, path: Path) -> "YamlDocument":
-        document = cls(str(path))
+    def read(cls, path: Path, is_text: Callable[[Location], bool] | None = None) -> "YamlDocument":
+        document = cls(str(path), is_text=is_text)
         try:
             with path.open("rb") as file:
                 content = file.read(MAX_BYTES + 1)
@@ -101,7 +103,9 @@ class YamlDocument:
         self._count_characters(node)
         if node.style and node.tag == _INTEGER_TAG and _LONG_INTEGER.fullmatch(node.value):
             return int(node.value)
-        return node.value if node.style else _plain_scalar(node.value)
+        value = node.value if node.style else _plain_scalar(node.value)
+        is_text = isinstance(value, float) and self.is_text and self.is_text(location)
+        return node.value if is_text else value
 
     def _count_characters(self, node: yaml.Node) -> None:
         self._characters_read += len(node.value)

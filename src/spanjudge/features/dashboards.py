@@ -1,5 +1,7 @@
 """Reads what the list of projects, a project's dashboard and an attachment's page show."""
 
+import math
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,6 +14,7 @@ from spanjudge.catalog.attachments import is_written_by
 from spanjudge.config import Duration, Problem
 from spanjudge.features.alerts.status import AlertFiring, AlertStatus, read_alerts, read_firings
 from spanjudge.features.backfill.backfill import BackfillProgress, progress_of
+from spanjudge.features.charts.releases import Release, read_releases
 from spanjudge.features.charts.series import (
     Chart,
     ChartMoment,
@@ -19,12 +22,14 @@ from spanjudge.features.charts.series import (
     ChartSubject,
     VersionChange,
     find_series,
+    may_scan,
     read_chart,
+    reading,
     version_changes,
 )
 from spanjudge.features.charts.timelines import Window
 from spanjudge.features.explain.reasons import RunRecord
-from spanjudge.features.slices import Dimension
+from spanjudge.features.slices import ALL_TRAFFIC, Dimension, Slice, Where
 from spanjudge.features.status.attachments import AttachmentStatus, statuses_of_project
 from spanjudge.features.time_ranges import Moment, viewer_zone
 from spanjudge.runtime.context import Context
@@ -42,6 +47,9 @@ _FIRINGS_SHOWN = 3
 _RUNS_SHOWN = 20
 _BACKFILLS_SHOWN = 5
 _SHORT_RANGES = (3600, 6 * 3600)
+_REFRESH_SECONDS = 3
+_REST_PER_SECOND = 5
+"""A dashboard that is slow to read, as a large slice is, waits longer between its updates."""
 
 
 class DashboardQuery(BaseModel):
@@ -51,6 +59,7 @@ class DashboardQuery(BaseModel):
     since: Moment | None = None
     until: ChartMoment | None = None
     split: Dimension = ""
+    where: Where = Field(default_factory=Slice)
     view: Literal["charts", "tables"] = "charts"
 
     @model_validator(mode="after")
@@ -79,6 +88,7 @@ class Dashboard:
     latest_window: Window | None
     """A range that has the project's latest scores."""
     charts: list[tuple[Chart, list[VersionChange]]]
+    releases: list[Release]
     left_out: int
     """The series beyond the most that are charted."""
     dimensions: list[str]
@@ -86,6 +96,9 @@ class Dashboard:
     shadows: list[str]
     alerts: list[AlertStatus]
     resolved: list[AlertFiring]
+    refresh_seconds: int
+    kept_seconds: float | None
+    """How long annotations are kept, if the figures need some that may be older."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +122,8 @@ class AttachmentOverview:
 
 async def read_dashboard(context: Context, project: str, query: DashboardQuery) -> Dashboard | None:
     """Returns None for a project with no traffic, scores or attachments."""
-    async with context.database.read() as tx:
+    began, kept = time.monotonic(), context.topology.retention.annotations
+    async with reading(context, query.split, query.where) as tx:
         catalog, extent = await context.catalog.current(tx), await rollups.extent(tx, project)
         traffic = next((x for x in await projects.read(tx) if x.name == project), None)
         if not (traffic or extent or catalog.of_project(project)):
@@ -118,11 +132,14 @@ async def read_dashboard(context: Context, project: str, query: DashboardQuery) 
         window = query.window(tx.now, seconds)
         series = await find_series(tx, catalog, project, window.since, window.until)
         charts = []
-        for chart in await _read_charts(tx, catalog, series, window, query.split):
+        for chart in await _read_charts(tx, catalog, series, window, query.split, query.where):
             own = chart.subject.attachment
             charts.append((chart, await version_changes(tx, catalog, own, window) if own else []))
         alerts = await read_alerts(tx, catalog, project)
         firings = await read_firings(tx, project, _FIRINGS_SHOWN + len(alerts))
+        rest = _REST_PER_SECOND * (time.monotonic() - began)
+        is_past_retention = extent and max(window.since, extent[0]) < tx.now - kept
+        lacks_some = is_past_retention and may_scan(query.split, query.where)
         return Dashboard(
             traffic=traffic,
             window=window,
@@ -130,12 +147,15 @@ async def read_dashboard(context: Context, project: str, query: DashboardQuery) 
             latest_window=extent
             and _window_up_to(extent[1] - 1, _default_range(extent, extent[1])),
             charts=charts,
+            releases=await read_releases(tx, project, window.since, window.until),
             left_out=max(len(series) - _MAX_CHARTS, 0),
             dimensions=sorted(set().union(*series.values(), [query.split]) - {""}),
             statuses=await statuses_of_project(tx, catalog, project),
             shadows=[x.spec.name for x in catalog.of_project(project) if x.spec.shadow],
             alerts=alerts,
             resolved=[each for each in firings if each.resolved_at][:_FIRINGS_SHOWN],
+            refresh_seconds=max(math.ceil(rest), _REFRESH_SECONDS),
+            kept_seconds=kept if lacks_some else None,
         )
 
 
@@ -188,10 +208,11 @@ async def _read_charts(
     series: Iterable[Series],
     window: Window,
     dimension: str = "",
+    where: Slice = ALL_TRAFFIC,
 ) -> list[Chart]:
     """A series with nothing in the window is left out, unless it is an attachment's."""
     subjects = [ChartSubject.of(catalog, each) for each in list(series)[:_MAX_CHARTS]]
-    charts = [await read_chart(tx, each, window, dimension) for each in subjects]
+    charts = [await read_chart(tx, each, window, dimension, where) for each in subjects]
     return [each for each in charts if each.whole or each.subject.attachment]
 
 

@@ -1,5 +1,6 @@
 """`Database` begins and commits transactions, and sorts the drivers' errors into three kinds."""
 
+import asyncio
 import logging
 import sqlite3
 import time
@@ -18,6 +19,7 @@ logger = logging.getLogger(__name__)
 Clock = Callable[[], float]
 
 _CONFLICT_ATTEMPTS = 10
+_SCANS_AT_ONCE = 2
 # SQLSTATE classes, and SQLite's result codes.
 _REFUSED = ("28", "3D", "42501", "SQLITE_CANTOPEN", "SQLITE_NOTADB", "SQLITE_READONLY")
 _UNAVAILABLE = ("08", "25", "53", "55P03", "57", "58", "SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR")
@@ -47,6 +49,7 @@ class Database:
         self.name = self._driver.name
         """For messages, without the password."""
         self._clock = clock
+        self._scans = asyncio.Semaphore(_SCANS_AT_ONCE)
         self.is_in_outage = False
         self._recovered_at = 0.0
 
@@ -56,6 +59,12 @@ class Database:
     def read(self) -> AbstractAsyncContextManager[Transaction]:
         """For reading only. Each statement sees the latest commit."""
         return self._transaction(to_write=False)
+
+    @asynccontextmanager
+    async def scan(self) -> AsyncIterator[Transaction]:
+        """As `read`, for queries that may take seconds. They take turns, so intake has room."""
+        async with self._scans, self.read() as tx:
+            yield tx
 
     async def write(self, work: Callable[[Transaction], Awaitable[Result]]) -> Result:
         """Commits all that `work` does, or none of it. `work` may be run more than once."""

@@ -1,6 +1,6 @@
 """The list of past alerts, and an alert's link to the worst cases or to the attachment."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import RedirectResponse
@@ -40,11 +40,15 @@ def alert_pages(context: Context) -> APIRouter:
 def _evidence_url(evidence: AlertEvidence) -> str:
     spec, attachment = evidence.spec, evidence.attachment
     since, until, project = evidence.since, evidence.until, ("projects", spec.project)
-    query = {"since": iso_time(since), "until": until and iso_time(max(until, since) + 1)}
+    query: dict[str, Any] = {
+        "since": iso_time(since),
+        "until": until and iso_time(max(until, since) + 1),
+        "where": spec.slice.parameters() or None,
+    }
     if spec.when == "failing" and attachment:
         return page_url(*project, "attachments", attachment, status="errors", **query)
     if evidence.source is None:
-        if attachment and until is None:
+        if attachment and until is None and not spec.where:
             return page_url(*project, "attachments", attachment)
         return page_url(*project, **query)
     query["until"] = query["until"] or iso_time(max(evidence.now, since) + MINUTE)

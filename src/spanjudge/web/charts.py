@@ -8,9 +8,9 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from spanjudge.engine.annotations.rollups import OTHER
 from spanjudge.evals import Output
 from spanjudge.features.charts.intervals import Estimate
+from spanjudge.features.charts.releases import Release
 from spanjudge.features.charts.series import Chart, VersionChange
 from spanjudge.features.charts.summaries import ScoreSummary
 from spanjudge.features.charts.timelines import (
@@ -20,8 +20,9 @@ from spanjudge.features.charts.timelines import (
     charted_label,
     round_times,
 )
+from spanjudge.features.slices import ALL_TRAFFIC, Slice
 from spanjudge.store.columns import utc
-from spanjudge.store.engine.rollups import DAY, MINUTE
+from spanjudge.store.engine.rollups import DAY, MINUTE, OTHER
 from spanjudge.store.engine.series import METADATA_PREFIX, NO_VALUE
 from spanjudge.web.formats import MISSING, number, percent
 from spanjudge.web.urls import page_url
@@ -252,6 +253,8 @@ class ChartCard:
     dimension: str = ""
     colours: Mapping[str, str] | None = None
     versions: Sequence[VersionChange] = ()
+    where: Slice = ALL_TRAFFIC
+    releases: Sequence[Release] = ()
 
     @property
     def id(self) -> str:
@@ -309,12 +312,13 @@ class ChartCard:
     ) -> str:
         """Links to the cases of a range, by default the whole window."""
         series = self.chart.subject.series
-        query = {
+        query: dict[str, Any] = {
             "name": series.name,
             "source": series.source,
             "since": iso_time(since or self.window.since),
             "until": iso_time(until or self.window.until),
             "label": "" if label == OTHER else label,
+            "where": self.where.parameters(),
         }
         if value and value != OTHER:
             query |= {"split": self.dimension, "value": value}
@@ -328,13 +332,14 @@ class ChartCard:
             for point in line.points:
                 row = self._tooltip_row(line, colour, point.figure)
                 steps.setdefault(int(point.start.timestamp()), []).append(row)
-        versions = [(each.at.timestamp(), each.what) for each in self.versions]
+        marks = [(x.at.timestamp(), f"Version {x.version} began") for x in self.releases]
+        marks += [(x.at.timestamp(), f"Changed to {x.what}") for x in self.versions]
         return {
             "since": self.window.since,
             "until": self.window.until,
             "edges": self.window.edges,
             "steps": steps,
-            "versions": versions,
+            "marks": marks,
             "split": self.dimension,
             "cases": self.cases_url(),
         }

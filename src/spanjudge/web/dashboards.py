@@ -14,7 +14,7 @@ from spanjudge.engine.targets.quiet_period import quiet_period
 from spanjudge.features import dashboards
 from spanjudge.features.charts.cases import CasesQuery, read_case_details
 from spanjudge.features.charts.series import ChartMoment
-from spanjudge.features.dashboards import DashboardQuery
+from spanjudge.features.dashboards import Dashboard, DashboardQuery
 from spanjudge.features.status.status import read_status
 from spanjudge.runtime.context import Context
 from spanjudge.store.columns import to_json
@@ -23,7 +23,7 @@ from spanjudge.store.engine.runs import RunStatus
 from spanjudge.web.charts import ChartCard, ChartMetric, colours_of, iso_time
 from spanjudge.web.rendering import render
 from spanjudge.web.score_colours import ScoreColours
-from spanjudge.web.urls import PROJECT
+from spanjudge.web.urls import PROJECT, api_url
 from spanjudge.web.versions import versions_page
 
 MAX_PROJECTS = 30
@@ -77,11 +77,14 @@ def dashboard_pages(context: Context) -> APIRouter:
             query=query,
             ranges=_RANGES,
             cards=[
-                ChartCard(chart, found.window, query.split, colours, versions)
+                ChartCard(
+                    chart, found.window, query.split, colours, versions, query.where, found.releases
+                )
                 for chart, versions in found.charts
             ],
             url_with=partial(_url_with, request),
             iso_time=iso_time,
+            estimate_url=_estimate_url(found),
         )
 
     @router.get(f"{PROJECT}/cases")
@@ -137,7 +140,19 @@ def attachment_pages(context: Context) -> APIRouter:
     return router
 
 
+def _estimate_url(dashboard: Dashboard) -> str:
+    """The route whose splits suggest values for a slice: the estimate of the largest series."""
+    charts = [chart for chart, _ in dashboard.charts]
+    if not charts:
+        return ""
+    project, name, source = max(
+        charts, key=lambda x: x.whole.overall.count if x.whole else 0
+    ).subject.series
+    times = {"since": iso_time(dashboard.window.since), "until": iso_time(dashboard.window.until)}
+    return api_url("projects", project, "series", "estimate", name=name, source=source, **times)
+
+
 def _url_with(request: Request, **changes: object) -> str:
     """Returns this page's URL with some parameters changed. An empty value removes one."""
-    query = {key: x for key, x in (dict(request.query_params) | changes).items() if x}
-    return f"?{urlencode(query)}"
+    given = {key: request.query_params.getlist(key) for key in request.query_params}
+    return f"?{urlencode({key: x for key, x in (given | changes).items() if x}, doseq=True)}"

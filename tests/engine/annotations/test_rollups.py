@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 import pytest
 from sqlalchemy import select
 
-from spanjudge.engine.annotations.rollups import MAX_VALUES, OTHER
 from spanjudge.engine.annotations.writing import erase_annotations, subtract_failures
 from spanjudge.evals import EvaluationError, Output
 from spanjudge.features.backfill import requeue
@@ -15,7 +14,7 @@ from spanjudge.features.charts.summaries import read_summaries
 from spanjudge.features.charts.timelines import Window, read_lines
 from spanjudge.features.feedback.posting import post_feedback
 from spanjudge.store.engine import failures, rollups
-from spanjudge.store.engine.rollups import DAY, WIDTHS, Sums
+from spanjudge.store.engine.rollups import DAY, MAX_VALUES, OTHER, WIDTHS, Sums
 from spanjudge.store.engine.series import Series, dimensions_of
 from spanjudge.store.features.early_feedback import Feedback
 from spanjudge.store.schema.engine import rollups as table

@@ -1,13 +1,21 @@
 """The model of an alert: which annotations or runs to watch, and when to fire."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, FiniteFloat, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    WithJsonSchema,
+    model_validator,
+)
 
 from spanjudge.catalog.models.fields import AnnotationName, AnyCase, Label, Name, OneOrMany
 from spanjudge.config import Duration, StrictModel
 from spanjudge.config.topology import ProjectName
+from spanjudge.store.slices import Slice
 
 Condition = Literal[
     "below", "above", "drops", "rises", "no_data", "failing", "paused", "over_budget"
@@ -18,11 +26,30 @@ RUN_CONDITIONS = ("failing", "paused", "over_budget")
 _HOUR, _DAY = 3600, 86_400
 _APPLIES_TO: Mapping[str, tuple[str, ...]] = {
     "label": SCORE_CONDITIONS,
+    "where": (*SCORE_CONDITIONS, "no_data"),
     "threshold": ("below", "above", "failing"),
     "by": ("drops", "rises"),
     "baseline": ("drops", "rises"),
     "window": (*SCORE_CONDITIONS, "no_data", "failing"),
 }
+
+
+def _value_as_text(value: Any) -> Any:
+    if isinstance(value, float):
+        raise ValueError("write it in quotes, since as a number 1.10 is the same as 1.1")
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else value
+
+
+def _checked_slice(given: dict[str, list[str]]) -> dict[str, list[str]] | None:
+    pairs = ((dimension, each) for dimension, values in given.items() for each in values or [""])
+    return Slice.checked(pairs).by_dimension() or None
+
+
+_Values = Annotated[
+    list[Annotated[str, BeforeValidator(_value_as_text)]],
+    OneOrMany,
+    WithJsonSchema({"type": ["string", "number", "boolean", "array"]}),
+]
 
 
 class AlertSpec(StrictModel):
@@ -33,6 +60,8 @@ class AlertSpec(StrictModel):
     when: Annotated[Condition, AnyCase]
     label: Label | None = None
     """Watches the share of this label, in place of the mean score."""
+    where: Annotated[dict[str, _Values], AfterValidator(_checked_slice)] | None = None
+    """Watches only a slice: for each dimension, its value or a list of alternatives."""
     threshold: FiniteFloat | None = None
     """The limit for `below` and `above`. For `failing`, a share of the runs, by default 0.1."""
     by: Annotated[FiniteFloat, Field(gt=0)] | None = None
@@ -56,6 +85,15 @@ class AlertSpec(StrictModel):
         if is_share and not 0 <= (self.threshold or 0) < 1:
             raise ValueError("the threshold is a share from 0 to under 1, so write 25% as 0.25")
         return self
+
+    @property
+    def slice(self) -> Slice:
+        return Slice((key, each) for key, values in (self.where or {}).items() for each in values)
+
+    @property
+    def subject(self) -> str:
+        """What it watches, as its messages name it."""
+        return f"{self.watch!r} (where {self.slice})" if self.where else repr(self.watch)
 
     @property
     def window_seconds(self) -> float:

@@ -85,7 +85,7 @@ class CatalogFile:
 
 def read_catalog(path: Path) -> CatalogFile:
     """Validates the keys and values. What the entries refer to is checked when they are applied."""
-    document = YamlDocument.read(path)
+    document = YamlDocument.read(path, is_text=lambda at: at[:3:2] == ("alerts", "where"))
     return CatalogFile(os.path.normpath(path.absolute()), document.validate(Catalog), document)
 
 

@@ -1,6 +1,5 @@
 """Updates the rollups for a change: each cluster is subtracted as it was, and added as it is."""
 
-import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,17 +18,20 @@ from spanjudge.store.engine import cluster_sums, rollups
 from spanjudge.store.engine.annotation_writes import AnnotationChanges
 from spanjudge.store.engine.annotations import IDENTIFIER_PREFIX, Annotation
 from spanjudge.store.engine.failures import Failure
-from spanjudge.store.engine.rollups import DAY, MINUTE, AdmittedValues, SeriesDay, round_down
+from spanjudge.store.engine.rollups import (
+    DAY,
+    LARGEST_SCORE,
+    LONGEST_LABEL,
+    LOWEST_RATE,
+    MAX_VALUES,
+    MINUTE,
+    OTHER,
+    AdmittedValues,
+    SeriesDay,
+    round_down,
+)
 from spanjudge.store.engine.series import USER, Dimensions, Series, dimensions_of, hash_key
 from spanjudge.store.engine.targets import TargetType
-
-MAX_VALUES = 20
-"""The most values of a dimension, or labels, in a series on one day. Later ones count as OTHER."""
-OTHER = "(other)"
-LONGEST_LABEL = 200
-
-_LARGEST_SCORE = 1e100  # Its square still fits in a float.
-_LOWEST_RATE = 1e-9
 
 
 class _Cluster(NamedTuple):
@@ -138,6 +140,9 @@ class _LockedDay:
         self._limited: dict[Dimensions, Dimensions] = {}
 
     def bucket(self, time: datetime, dimensions: Dimensions) -> MinuteBucket:
+        if USER not in self.admitted and USER in dict(dimensions):
+            # No user is admitted, but the key tells that the series can be split by them.
+            self.admitted[USER], self.has_new_values = [], True
         dimensions = tuple(each for each in dimensions if each[0] != USER)
         if dimensions not in self._limited:
             self._limited[dimensions] = tuple((key, self._admit(key, x)) for key, x in dimensions)
@@ -149,14 +154,14 @@ class _LockedDay:
         return ClusterMember(
             self.bucket(annotation.traffic_time, dimensions_of(annotation)),
             self._admit("", label[:LONGEST_LABEL]) if label else "",
-            score and max(min(score, _LARGEST_SCORE), -_LARGEST_SCORE),
-            1 / max(rate, _LOWEST_RATE),
+            score and max(min(score, LARGEST_SCORE), -LARGEST_SCORE),
+            1 / max(rate, LOWEST_RATE),
         )
 
     def _admit(self, dimension: str, value: str) -> str:
         """Returns OTHER once MAX_VALUES are taken. Labels go under the empty dimension."""
         known = self.admitted.setdefault(dimension, [])
-        if (checksum := zlib.crc32(value.encode(errors="replace"))) not in known:
+        if (checksum := rollups.checksum_of(value)) not in known:
             if len(known) >= MAX_VALUES:
                 return OTHER
             known.append(checksum)

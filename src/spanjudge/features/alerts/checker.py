@@ -5,6 +5,7 @@ since it read the state, and its message goes into the outbox in that same trans
 """
 
 import logging
+import time
 from dataclasses import replace
 from functools import partial
 
@@ -30,6 +31,8 @@ from spanjudge.store.features.alerts import AlertState, FiringRow
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 5
+_REST_PER_SECOND = 10
+"""An alert on a large slice is checked less often, so that it keeps the database little busy."""
 
 
 class AlertChecker:
@@ -60,6 +63,7 @@ class AlertChecker:
     async def _check(
         self, catalog: CatalogSnapshot, entry: CatalogEntry, state: AlertState
     ) -> None:
+        began = time.monotonic()
         async with self._database.read() as tx:
             versions = [entry] if entry.definition else await stored.history(tx, entry.key)
             spec = AlertSpec(**next(each.definition for each in versions if each.definition))
@@ -72,7 +76,8 @@ class AlertChecker:
                 before = await _state_for(tx, entry, spec, state)
                 alert = AlertContext(spec, attachment, before, entry.created_at.timestamp(), tx.now)
                 result = await check_condition(tx, alert)
-        self._intervals[entry.id] = result.next_check_seconds
+        rest = _REST_PER_SECOND * (time.monotonic() - began) if spec.where else 0
+        self._intervals[entry.id] = max(result.next_check_seconds, rest)
         after = replace(
             state,
             turn=state.turn + 1,
@@ -129,6 +134,7 @@ async def _save(
         "project": spec.project,
         "alert": spec.name,
         "watch": spec.watch,
+        "where": spec.where or {},
         "when": spec.when,
         "summary": after.summary,
         "time": utc(after.checked_at),

@@ -18,6 +18,7 @@ from spanjudge.features.alerts.significance import (
 )
 from spanjudge.features.charts.intervals import estimate_of
 from spanjudge.features.charts.series import output_of
+from spanjudge.features.charts.summaries import read_rows
 from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
 from spanjudge.store.engine import pauses, rollups, run_backlogs, spending
@@ -120,7 +121,7 @@ def _check_recovery(
     # Thin traffic may never give that much evidence.
     if not history.since(int(alert.now - spec.window_seconds)).w:
         window = format_duration(spec.window_seconds)
-        return ConditionResult(False, f"{spec.watch!r} has had no score for {window}.")
+        return ConditionResult(False, f"{spec.subject} has had no score for {window}.")
     longest = max((moments for _, moments in history.windows(earliest)), default=None)
     if longest and sign * (longest.mean - line) <= 0:
         return ConditionResult(False, f"{_describe(alert, history, longest)} again.")
@@ -141,7 +142,7 @@ def _describe_breach(alert: AlertContext, history: ScoreHistory, breach: Breach)
 def _describe(alert: AlertContext, history: ScoreHistory, moments: Moments) -> str:
     spec, estimate = alert.spec, estimate_of(moments, history.scale, 0, history.overlap)
     what = "mean of" if spec.label is None else f"share of {spec.label!r} in"
-    text = f"The {what} {spec.watch!r} is {estimate.value:.3g}"
+    text = f"The {what} {spec.subject} is {estimate.value:.3g}"
     if estimate.low is not None:
         text += f" (95% interval {estimate.low:.3g} to {estimate.high:.3g})"
     return text
@@ -153,33 +154,33 @@ async def _read_history(tx: Transaction, alert: AlertContext) -> ScoreHistory:
     rows = await _read_minutes(tx, alert, start)
     if spec.threshold is None:
         baseline = RollupRange(_BASELINE_WIDTH, int(start - spec.baseline_seconds), start)
-        rows += await _read_rollups(tx, alert, baseline)  # With no step, these start at zero.
+        rows += await _read_rows(tx, alert, baseline)  # With no step, these start at zero.
     return ScoreHistory.of(rows, output_of(alert.attachment), spec.label, alert.now)
 
 
 async def _read_minutes(tx: Transaction, alert: AlertContext, since: float) -> list[AggregatedRow]:
     minutes = RollupRange(MINUTE, round_down(since, MINUTE), round_down(alert.now, MINUTE) + MINUTE)
-    return await _read_rollups(tx, alert, minutes, MINUTE)
+    return await _read_rows(tx, alert, minutes, MINUTE)
 
 
-async def _read_rollups(
+async def _read_rows(
     tx: Transaction, alert: AlertContext, during: RollupRange, step: int | None = None
 ) -> list[AggregatedRow]:
     """A person's correction has the attachment's name too, but is no part of its scores."""
     spec, attachment = alert.spec, alert.attachment
     sources = [ATTACHMENT_PREFIX + attachment.spec.name] if attachment else get_args(AnnotatorKind)
     watched = (Series(spec.project, spec.watch, source) for source in sources)
-    return [row for each in watched for row in await rollups.read(tx, each, [during], step=step)]
+    return [row for x in watched for row in await read_rows(tx, x, [during], "", step, spec.slice)]
 
 
 async def _no_data(tx: Transaction, alert: AlertContext) -> ConditionResult:
-    name, window = alert.spec.watch, alert.spec.window_seconds
+    name, window = alert.spec.subject, alert.spec.window_seconds
     recent = f"on the traffic of the last {format_duration(window)}"
     rows = await _read_minutes(tx, alert, alert.now - window)
     if count := sum(row.sums.total for row in rows if not row.label):
-        return ConditionResult(False, f"{name!r} has {count:,} annotations {recent}.")
+        return ConditionResult(False, f"{name} has {count:,} annotations {recent}.")
     is_old_enough = alert.now - alert.created_at >= window
-    return ConditionResult(is_old_enough, f"{name!r} has no annotation {recent}.")
+    return ConditionResult(is_old_enough, f"{name} has no annotation {recent}.")
 
 
 async def _failing(tx: Transaction, alert: AlertContext, attachment: Attachment) -> ConditionResult:

@@ -22,6 +22,7 @@ class AlertStatus:
     project: str
     name: str
     watch: str
+    where: dict[str, list[str]]
     when: Condition
     enabled: bool
     firing: bool
@@ -35,6 +36,7 @@ class AlertStatus:
 class AlertFiring:
     alert: str
     watch: str
+    where: dict[str, list[str]]
     when: Condition
     summary: str
     since: datetime
@@ -78,6 +80,7 @@ async def read_firings(
         AlertFiring(
             alert=each.definition["name"],
             watch=each.definition["watch"],
+            where=each.definition.get("where") or {},
             when=each.definition["when"],
             summary=each.summary,
             since=utc(each.since),
@@ -107,6 +110,7 @@ async def read_alerts(
             AlertStatus(
                 entry.id,
                 **{key: definition[key] for key in ("project", "name", "watch", "when", "enabled")},
+                where=definition.get("where") or {},
                 firing=state.is_firing,
                 summary=state.summary,
                 changed_at=utc(state.changed_at) if state.changed_at else None,

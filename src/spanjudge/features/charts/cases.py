@@ -14,7 +14,7 @@ from spanjudge.engine.targets.fragments import locate_fragments
 from spanjudge.engine.targets.kinds import KINDS
 from spanjudge.engine.targets.loading import LoadedTarget, load_group
 from spanjudge.evals import Output
-from spanjudge.features.charts.series import ChartSubject, SeriesQuery
+from spanjudge.features.charts.series import ChartSubject, SeriesQuery, reading
 from spanjudge.features.charts.summaries import ScoreSummary, read_summaries
 from spanjudge.features.charts.timelines import ChartLine, Window, read_lines
 from spanjudge.features.slices import Slice
@@ -98,13 +98,13 @@ class CaseDetails:
 
 
 async def list_cases(context: Context, project: str, query: CasesQuery) -> Cases:
-    async with context.database.read() as tx:
+    async with reading(context, "", query.slice) as tx:
         subject = ChartSubject.of_query(await context.catalog.current(tx), project, query)
         return await _find_cases(tx, subject, query)
 
 
 async def read_case_details(context: Context, project: str, query: CasesQuery) -> CaseDetails:
-    async with context.database.read() as tx:
+    async with reading(context, "", query.slice) as tx:
         subject = ChartSubject.of_query(await context.catalog.current(tx), project, query)
         series, output = subject.series, subject.output
         cases = await _find_cases(tx, subject, query)

@@ -1,5 +1,6 @@
 """Lists the series that a project can chart, and reads one as a summary or as a chart."""
 
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -20,6 +21,7 @@ from spanjudge.store.engine import rollups
 from spanjudge.store.engine.rollups import DAY, WIDTHS, RollupRange
 from spanjudge.store.engine.series import (
     ATTACHMENT_PREFIX,
+    USER,
     Series,
 )
 
@@ -111,13 +113,22 @@ def output_of(attachment: Attachment | None) -> Output:
     return attachment.resolved.output.compiled() if attachment else Output()
 
 
+def may_scan(split: str, where: Slice) -> bool:
+    """Whether figures may have to be summed from annotations, since the rollups lack them."""
+    return bool(where) or split == USER
+
+
+def reading(context: Context, split: str, where: Slice) -> AbstractAsyncContextManager[Transaction]:
+    return context.database.scan() if may_scan(split, where) else context.database.read()
+
+
 async def list_series(context: Context, project: str, during: ChartRange) -> dict[Series, set[str]]:
     async with context.database.read() as tx:
         return await find_series(tx, await context.catalog.current(tx), project, *during.seconds())
 
 
 async def summarise_series(context: Context, project: str, query: SeriesQuery) -> SplitSummary:
-    async with context.database.read() as tx:
+    async with reading(context, query.split, query.where) as tx:
         subject = ChartSubject.of_query(await context.catalog.current(tx), project, query)
         read = partial(read_summaries, tx, subject.series, subject.output, *query.seconds())
         split = await read(query.split, query.where) if query.split else {}
@@ -125,7 +136,7 @@ async def summarise_series(context: Context, project: str, query: SeriesQuery) -
 
 
 async def chart_series(context: Context, project: str, query: SeriesQuery, window: Window) -> Chart:
-    async with context.database.read() as tx:
+    async with reading(context, query.split, query.where) as tx:
         subject = ChartSubject.of_query(await context.catalog.current(tx), project, query)
         return await read_chart(tx, subject, window, query.split, query.where)
 

@@ -261,6 +261,21 @@ async def admitted_between(
     return [row.admitted for row in await tx.rows(query)]
 
 
+async def first_starts(
+    tx: Transaction, project: str, dimension: str, during: RollupRange
+) -> dict[str, int]:
+    """For each value of the dimension, the start of its first row in any series of the project."""
+    days = series_days.c
+    keys = select(days.series).where(days.project == project, days.day > during.since - DAY)
+    query = select(column.value, func.min(column.start)).where(
+        column.series.in_(keys),
+        column.width == during.width,
+        column.facet == dimension,
+        *_within([during]),
+    )
+    return {row[0]: row[1] for row in await tx.rows(query.group_by(column.value))}
+
+
 async def extent(tx: Transaction, project: str) -> tuple[int, int] | None:
     """The beginning of the project's first minute with rollups, and the end of its last."""
     keys = (

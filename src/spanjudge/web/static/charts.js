@@ -1,11 +1,12 @@
 // The cursor, zooming and click-through of the charts, which the server draws.
-// The range and the split live in the address, so a refresh of the page's parts keeps them.
+// The range, the split and the slice live in the address, so a refresh of the page's parts keeps them.
 
-import { announce } from "./api.js";
+import { announce, call } from "./api.js";
 import { refresh } from "./live.js";
 
 const LEAST_DRAG = 6;
 const LEAST_RANGE = 120;
+const MOST_MARKS = 4;
 const local = (options) => new Intl.DateTimeFormat(undefined, { hourCycle: "h23", ...options });
 const day = local({ month: "short", day: "numeric" });
 const clock = local({ hour: "2-digit", minute: "2-digit" });
@@ -29,7 +30,10 @@ const startsOf = (chart) => Object.keys(chart.steps).map(Number).sort((a, b) => 
 
 async function show(address, { remember = true } = {}) {
   if (remember) history.pushState(null, "", address);
+  const charts = document.getElementById("charts");
+  charts.ariaBusy = "true"; // A large slice takes seconds.
   await refresh().catch((error) => announce(error.message));
+  charts.ariaBusy = null;
 }
 
 function zoom(since, until) {
@@ -61,11 +65,12 @@ function describe(chart, start, line) {
     const said = [...(name ? [make("i", colour), `${name} `] : []), make("strong", "", value), " "];
     return make("p", index === line ? "" : "other", ...said, make("span", "", detail), make("span", "", shares));
   });
-  const versions = chart.versions.filter(([at]) => at >= start && at < end);
+  const marks = chart.marks.filter(([at]) => at >= start && at < end);
   return [
     make("p", "", dayAndClock.formatRange(start * 1000, end * 1000)),
     ...(lines.length ? lines : [make("p", "", "No scores")]),
-    ...versions.map(([, what]) => make("p", "", `Changed to ${what}`)),
+    ...marks.slice(0, MOST_MARKS).map(([, text]) => make("p", "", text)),
+    ...(marks.length > MOST_MARKS ? [make("p", "", `And ${marks.length - MOST_MARKS} more changes`)] : []),
   ];
 }
 
@@ -192,6 +197,11 @@ document.addEventListener("click", (event) => {
   show(link.href);
 });
 
+function close(picker) {
+  picker.open = false;
+  picker.querySelector("summary").focus();
+}
+
 const picker = document.querySelector(".picker");
 const fields = document.getElementById("range").elements;
 
@@ -205,9 +215,37 @@ picker.addEventListener("toggle", () => {
 picker.addEventListener("submit", (event) => {
   event.preventDefault();
   const times = [fields.since, fields.until].map((field) => new Date(field.value) / 1000);
-  picker.open = false;
-  picker.querySelector("summary").focus();
+  close(picker);
   zoom(Math.min(...times), Math.max(...times));
+});
+
+const slicer = document.getElementById("slicer");
+const condition = document.getElementById("condition").elements;
+
+/** Offers the chosen dimension's commonest values. Any other can be typed. */
+async function suggestValues() {
+  const [list, dimension] = [condition.value.list, condition.dimension.value];
+  list.replaceChildren();
+  if (!slicer.open || !slicer.dataset.estimate) return;
+  const { split } = await call("GET", `${slicer.dataset.estimate}&split=${encodeURIComponent(dimension)}`);
+  const values = Object.keys(split).filter((value) => value !== "(other)");
+  if (dimension === condition.dimension.value) list.replaceChildren(...values.map((value) => new Option(value)));
+}
+
+for (const type of ["toggle", "change"]) {
+  slicer.addEventListener(type, ({ target }) => {
+    if (target !== condition.value) suggestValues().catch((error) => announce(error.message));
+  });
+}
+
+slicer.addEventListener("submit", (event) => {
+  event.preventDefault();
+  const address = new URL(location.href);
+  const added = `${condition.dimension.value.replaceAll(":", "%3A")}:${condition.value.value.trim()}`;
+  if (!address.searchParams.has("where", added)) address.searchParams.append("where", added);
+  condition.value.value = "";
+  close(slicer);
+  show(address);
 });
 
 function update() {
