@@ -280,7 +280,10 @@ class ChartCard:
         """Empty if no score has a value, since the whole line then says the same."""
         if all(line.value == NO_VALUE for line in self.chart.split):
             return []
-        return sorted(self.chart.split, key=lambda line: (line.value == NO_VALUE, line.value))
+        # The lines that are drawn come first, by name. The others stay commonest first.
+        drawn = [line for line in self.chart.split if line.value in (self.colours or {})]
+        drawn.sort(key=lambda line: (line.value == NO_VALUE, line.value))
+        return drawn + [line for line in self.chart.split if line.value not in (self.colours or {})]
 
     def name_of(self, value: str | None) -> str | None:
         return f"no {self.dimension.removeprefix(METADATA_PREFIX)}" if value == NO_VALUE else value

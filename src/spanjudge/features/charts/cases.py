@@ -175,6 +175,8 @@ async def worst_end(
         baseline = found.get("")
         is_usual = baseline and baseline.score and baseline.score.value > 0.5
         return "lowest" if is_usual else "highest", "the rarer result is taken to be the bad one"
+    if len(scores) == 1 and set(scores.values()) <= {0, 1}:  # The other result is too rare to see.
+        scores[""] = 1 - next(iter(scores.values()))
     ranked = sorted(scores, key=scores.__getitem__)
     if ranked and (rise := sentiment(ranked[-1]) - sentiment(ranked[0])):
         return "highest" if rise < 0 else "lowest", "its labels say so"

@@ -5,7 +5,7 @@ limits, but they read every annotation of the series in the range.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from operator import add
 from typing import Any, NamedTuple
 
@@ -93,13 +93,11 @@ async def read(
         totals[start, value, label] = Sums(*map(add, totals[start, value, label], sums))
 
     for kind, table in tables.items():
-        for query in _queries(tx, kind, scope, [*keys(table.c), _label(table.c, labels)]):
-            for start, value, label, label_ww, total, *rest in await tx.rows(query):
-                count(start, value, "", sums := Sums(total, 0, *rest))
-                if label:
-                    count(
-                        start, value, label, Sums(total, y=sums.all_w, wy=sums.all_ww, yy=label_ww)
-                    )
+        rows = await _sum_table(tx, kind, scope, [*keys(table.c), _label(table.c, labels)])
+        for start, value, label, label_ww, total, *rest in rows:
+            count(start, value, "", sums := Sums(total, 0, *rest))
+            if label:
+                count(start, value, label, Sums(total, y=sums.all_w, wy=sums.all_ww, yy=label_ww))
     outcomes = (func.count(), func.count().filter(failures.c.reason == BLOCKED))
     query = select(*keys(failures.c), *outcomes).where(*scope.of_failures())
     for start, value, failed, blocked in await tx.rows(query.group_by(*_KEYS[:2])):
@@ -107,39 +105,41 @@ async def read(
     return [AggregatedRow(*key, int(x.total > 0), x) for key, x in totals.items()]
 
 
-def _queries(tx: Transaction, kind: str, scope: Scope, keys: Sequence[Any]) -> Iterator[Any]:
-    """Queries whose rows add up to the sums of one table."""
+async def _sum_table(
+    tx: Transaction, kind: str, scope: Scope, keys: Sequence[Any]
+) -> Sequence[Sequence[Any]]:
+    """Returns rows of `_totals`."""
     column, attachment = tables[kind].c, scope.series.attachment
     weight: Any = literal(1.0, Double)
     if attachment:
         rate = json_member(tx, column["metadata"], "sampling_rate").cast(Double)
         weight /= (func.greatest if tx.is_postgres else func.max)(rate, LOWEST_RATE, type_=Double)
     members = select(*keys, _clamped(column.score).label("score"), weight.label("weight"))
-    members = members.where(*scope.of_annotations(column))
+    # The offset keeps the database from working out a member's weight anew for each sum.
+    members = members.where(*scope.of_annotations(column)).offset(0)
     if attachment and kind != "span":
-        # A verdict on a trace or session is a cluster of its own, which spares several sorts.
-        is_single = column.identifier == IDENTIFIER_PREFIX + attachment
-        # The offset keeps the database from working out a member's weight anew for each sum.
-        single = members.where(is_single).offset(0).subquery().c
-        alone = select(
-            *(single[x] for x in _KEYS), *(x.label(n) for n, x in _terms(single).items())
-        )
-        own = alone.subquery().c
-        yield _totals(own, own.all_w, own.w, own.y, own.all_w)
-        members = members.where(~is_single)
-
+        # Unless it was lifted, such a verdict is a cluster of its own, which spares three sorts.
+        is_lifted = column.identifier != IDENTIFIER_PREFIX + attachment
+        member = members.add_columns(is_lifted.label("is_lifted")).subquery().c
+        terms = (term.label(name) for name, term in _terms(member).items())
+        own = select(*member, *terms).subquery().c
+        query = _totals(own, own.all_w, own.w, own.y, own.all_w)
+        rows = await tx.rows(query.add_columns(func.count().filter(own.is_lifted)))
+        if not any(row[-1] for row in rows):
+            return [row[:-1] for row in rows]
     cluster = (column.target_key if kind == "session" else column.trace_id).label("cluster")
     day = step_of(_seconds(tx, column), DAY).label("day")
-    member = members.add_columns(cluster, day).offset(0).subquery().c
+    return await tx.rows(_sum_clusters(members.add_columns(cluster, day).subquery().c))
+
+
+def _sum_clusters(member: Any) -> Any:
     by = [member[name] for name in ("cluster", "day", "own_value", "step_start", "own_label")]
     sums = {name: func.sum(term) for name, term in _terms(member).items()}
-    of_step = (
-        func.sum(sums[x]).over(partition_by=by[:4]).label(f"step_{x}") for x in ("all_w", "w", "y")
-    )
-    of_day = func.sum(sums["all_w"]).over(partition_by=by[:3]).label("day_w")
+    of_step = (func.sum(sums[x]).over(partition_by=by[:4]) for x in ("all_w", "w", "y"))
+    of_day = func.sum(sums["all_w"]).over(partition_by=by[:3])
     pieces = select(*by, *(x.label(name) for name, x in sums.items()), *of_step, of_day)
-    own = pieces.group_by(*by).subquery().c
-    yield _totals(own, own.step_all_w, own.step_w, own.step_y, own.day_w)
+    piece = pieces.group_by(*by).subquery().c
+    return _totals(piece, *piece[-4:])
 
 
 def _terms(member: Any) -> dict[str, Any]:
