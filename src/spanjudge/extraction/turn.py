@@ -56,8 +56,8 @@ class Turn:
         for span in self._candidates(of_answer=True):
             if reply := self._structured_reply(span):
                 return reply
-            if span.kind == "LLM" and (handed_in := self._answer_through_tool(span)) is not None:
-                return handed_in
+            if span.kind == "LLM" and self._answer_through_tool is not None:
+                return self._answer_through_tool
             if span.answer:
                 return span.answer.text
         return _first_text(span.output for span in self._candidates(of_answer=True))
@@ -81,10 +81,14 @@ class Turn:
         spans = self.calls.main[0].spans if self.calls.main else []
         return _first_text(span.input for span in spans) or ""
 
+    @cached_property
+    def _parsed_prompt(self) -> object:
+        return parsed(self._first_prompt)
+
     def _said_in_prompt(self, span: NormalizedSpan) -> str | None:
         """A structure is what the user typed if the model was given just that as their words."""
         is_structure = span.kind != "LLM" and isinstance(span.input_value, dict | list)
-        is_same = is_structure and parsed(self._first_prompt) == span.input_value
+        is_same = is_structure and self._parsed_prompt == span.input_value
         return self._first_prompt if is_same else None
 
     def _quoted_in_prompt(self, texts: list[str]) -> str | None:
@@ -109,17 +113,20 @@ class Turn:
         reply = last.span.output
         return reply if reply and parsed(reply) == span.output_value else None
 
-    def _answer_through_tool(self, call: NormalizedSpan) -> str | None:
-        """Finds the answer of a turn whose last model call hands it in through a tool."""
-        asked = [each for message in call.output_messages for each in message.tool_calls]
-        later = (x for x in self.tree.spans if x.raw.start_ns > call.raw.start_ns)
-        ran = [span.tool_calls[0] for span in later if span.kind == "TOOL"]
+    @cached_property
+    def _answer_through_tool(self) -> str | None:
+        """The answer of a turn whose last model call hands it in through a tool."""
+        if not (last := self.calls.last):
+            return None
+        asked = [call for message in last.output_messages for call in message.tool_calls]
+        tools = (span for span in self.tree.spans if span.kind == "TOOL")
+        ran = [span.tool_calls[0] for span in tools if span.raw.start_ns > last.span.raw.start_ns]
         handed_in = _first_text(map(answer_through, (*asked, *ran)))
-        if handed_in is None and all(each.by_provider for each in asked):
+        if handed_in is None and all(call.by_provider for call in asked):
             return None
         # The application may have added to the tool's arguments, so its own record comes first.
-        outer = (span.output for span in self.tree.path_to(call) if span.kind != "LLM")
-        return _first_text(outer) or handed_in or (None if ran else call.forced_arguments)
+        outer = (span.output for span in self.tree.path_to(last.span) if span.kind != "LLM")
+        return _first_text(outer) or handed_in or (None if ran else last.span.forced_arguments)
 
     def _candidates(self, of_answer: bool) -> Iterator[NormalizedSpan]:
         """Yields the spans that may show the question or the answer, best first."""

@@ -201,9 +201,11 @@ def read_messages(recorded: list[Any], default_role: str) -> list[ChatMessage] |
 
 def read_message(fields: dict[str, Any], default_role: str) -> list[ChatMessage]:
     """Parses one recorded message. Each tool result in it becomes a message of its own."""
+    if plain := _plain_message(fields):
+        return [plain]
     extra = as_dict(fields.get("additional_kwargs"))
-    listed = parsed(fields.get("tool_calls") or extra.get("tool_calls"))
-    listed = listed if isinstance(listed, list) else []
+    listed = fields.get("tool_calls") or extra.get("tool_calls")
+    listed = listed if listed and isinstance(listed := parsed(listed), list) else []
     calls = [read_tool_call(call) for call in (*listed, fields.get("function_call")) if call]
     call_id = as_text(first_of(fields, *CALL_ID_KEYS) or extra.get("tool_call_id"))
     role = _role(fields.get("role")) or as_text(fields.get("role")) or default_role
@@ -232,6 +234,17 @@ def read_message(fields: dict[str, Any], default_role: str) -> list[ChatMessage]
         return ChatMessage(role, content, asked, call_id, as_text(fields.get("name")))
 
     return [message_of(run) for run in runs]
+
+
+def _plain_message(fields: dict[str, Any]) -> ChatMessage | None:
+    """Reads the commonest message quickly: a role and some text."""
+    role, text = fields.get("role"), fields.get("content")
+    if not (text and isinstance(text, str) and role in ("user", "system", "assistant")):
+        return None
+    if len(fields) != 2 + (fields.get("tool_calls") == []):
+        return None
+    is_printed = role == "assistant" and printed_parts(text) is not None
+    return None if is_printed else ChatMessage(role, as_text(text))
 
 
 def _unprinted(part: ContentPart) -> list[ContentPart]:
@@ -286,6 +299,8 @@ def _as_message(fields: dict[str, Any]) -> list[ChatMessage]:
 def _role(spelling: Any) -> str | None:
     if not isinstance(spelling, str):
         return None
+    if role := _ROLES.get(spelling):
+        return role
     # Also an enum's member or a class, as in `MessageRole.USER` and `AIMessageChunk`.
     word = spelling.rpartition(".")[2].lower().removesuffix("chunk").removesuffix("message")
     return _ROLES.get(word)

@@ -90,7 +90,7 @@ _PARTS_AS_TEXT = re.compile(
     r"""\s*(?:\[\s*\{\s*["'](?:type|text|toolUse|toolResult)|\[?\s*\{\s*["'](?:role|content))["']"""
 )
 _SDK_OBJECT = re.compile(
-    r"\[?(?:Response[A-Z]\w{1,60}|Mcp\w{1,40}|ImageGenerationCall|LocalShellCall|FunctionCall|Part"
+    r"\[?(?=\w++\()(?:Response[A-Z]\w{1,60}|Mcp\w{1,40}|ImageGenerationCall|LocalShellCall|FunctionCall|Part"
     r"|\w{0,60}(?:ToolCall|ToolUseBlock|ToolResultBlock|ThinkingBlock|TextBlock))\(\s{0,20}\w+="
 )
 _CALL_AS_JSON = re.compile(r"""["']type["']: ?["'](?:function|\w{0,40}(?:_call|tool_use))["']""")

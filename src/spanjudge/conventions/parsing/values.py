@@ -25,6 +25,7 @@ _MEDIA_TYPE_KEYS = ("media_type", "mime_type", "mimeType", "mediaType")
 
 _CONSTRUCTOR = r"[A-Z]{1,8}[a-z]\w{0,80}\((?:\)$|\s{0,20}\w{1,80}=)"
 _OPAQUE_OBJECT = r"<[\w.<> ]{1,200} at 0x[0-9a-f]+>"
+_RECORD_START = re.compile(r'\s*+[{[<"]|\w{1,100}+[(=]')  # One quick test rules out most prose.
 _PRINTED_START = re.compile(r"\[?\{'|\[[(<]")
 _HOLDS_OBJECT = re.compile(rf"[\[( ](?:{_CONSTRUCTOR}|{_OPAQUE_OBJECT})")
 _OBJECT_REPR = re.compile(
@@ -66,6 +67,8 @@ def parsed(value: Any) -> Any:
 
 def is_repr(text: str) -> bool:
     """Tests whether text is the `repr` of an object or holds one, even if it cannot be parsed."""
+    if not _RECORD_START.match(text):
+        return False
     is_long = len(text) > _MAX_PYTHON_CHARACTERS
     holds_one = _PRINTED_START.match(text) and (is_long or _HOLDS_OBJECT.search(text))
     if holds_one or _OBJECT_REPR.match(text):
@@ -85,6 +88,8 @@ def whole_part(text: str, *, items: bool = False) -> CutFields | list[Any] | Non
     >>> whole_part('{"query": "Why?", "found": [{"id": 1}, {"id": 2, "text": "Bec')
     {'query': 'Why?', 'found': None}
     """
+    if not _RECORD_START.match(text):
+        return None
     if text.startswith(('"{\\"', '"[{\\"')):  # JSON that was encoded twice.
         return CutFields() if unquoted(text) is text else None
     if _BARE_FIELDS.match(text) and ("='" in text or '="' in text):
