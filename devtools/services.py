@@ -18,7 +18,7 @@ from devtools.kafka import Kafka
 from devtools.postgres import Postgres
 from devtools.server import STOP_TIMEOUT_SECONDS, Server
 
-TOPIC = "otlp_spans"
+TOPIC, LOGS_TOPIC = "otlp_spans", "otlp_logs"
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,8 @@ def _start_kafka() -> Service:
     kafka = Kafka(detached=True)
 
     def set_up() -> str:
-        kafka.create_topic(TOPIC, partitions=4)
+        for topic in (TOPIC, LOGS_TOPIC):
+            kafka.create_topic(topic, partitions=4)
         return kafka.brokers
 
     return _leave_running(kafka, set_up)

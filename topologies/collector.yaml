@@ -39,6 +39,7 @@ processors:
           Concat([log.event_name, log.attributes["event.name"], log.attributes["event_name"]], " "),
           "gen_ai[.]([a-z_]+[.]message|choice|prompt|content[.](prompt|completion)|client[.]inference[.]operation[.]details)"
         )
+        and log.body != "claude_code.assistant_response" and log.body != "claude_code.tool_result"
 
 exporters:
   kafka:

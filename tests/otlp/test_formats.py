@@ -96,6 +96,12 @@ def test_an_array_may_have_a_request_on_each_line(read):
     assert (whole(spans), reasons) == (whole(spans_of(REQUEST)) * 2, [])
 
 
+def test_javas_logging_exporter_may_write_among_other_lines(read):
+    logged = "".join(f"[main] INFO Exporter - {json.dumps(x)}\n" for x in OTLP["resourceSpans"])
+    spans, reasons = read(f"Starting\n{logged}Done\n")
+    assert (whole(spans), reasons) == (whole(spans_of(REQUEST)), [])
+
+
 def test_a_value_as_go_prints_it_is_not_lost(read):
     attributes = [{"key": "n", "value": {"Value": {"IntValue": 3}}}]
     [span], _ = read(json.dumps({"scope_spans": [{"spans": [{"attributes": attributes}]}]}))

@@ -13,7 +13,7 @@ from spanjudge.otlp.decode import (
     decode_json_or_protobuf,
     decode_protobuf,
 )
-from spanjudge.otlp.logs import CONTENT_EVENT
+from spanjudge.otlp.logs import CONTENT_BODIES, CONTENT_EVENT
 from spanjudge.otlp.signals import LOGS
 from spanjudge.otlp.spans import LOG_BODY, plain_attributes
 from spanjudge.otlp.split import project_of, spans_of
@@ -69,6 +69,12 @@ def test_any_other_record_is_dropped_and_counted(decode, other):
     assert (decoded.request.ByteSize(), decoded.rejections, decoded.dropped_logs) == (0, [], 2)
 
 
+def test_claude_codes_replies_are_told_by_their_body(decode):
+    names = ("assistant_response", "plugin_loaded")
+    decoded = decode(*(record(1, 1, f"claude_code.{x}", "", {"event.name": x}) for x in names))
+    assert (bodies(decoded), decoded.dropped_logs) == (["claude_code.assistant_response"], 1)
+
+
 def test_invalid_utf8_is_replaced():
     body = logs_request(ordinary(), record(1, 1, "caf??", "gen_ai.choice"))
     assert bodies(decode_json_or_protobuf(body.replace(b"??", b"\xe8\xbf"))) == ["caf\ufffd"]
@@ -118,4 +124,5 @@ def test_damaged_logs_are_refused_or_can_be_stored(encoding, place, damage):
 
 def test_the_collector_filters_by_the_same_names():
     config = Path(__file__).parents[2] / "topologies" / "collector.yaml"
-    assert f'"{CONTENT_EVENT}"' in config.read_text(encoding="utf-8")
+    for each in (CONTENT_EVENT, *CONTENT_BODIES):
+        assert f'"{each}"' in config.read_text(encoding="utf-8")

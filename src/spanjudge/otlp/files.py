@@ -104,7 +104,7 @@ def _with_faults_that_matter(
             elif not isinstance(outcome, OtherFormatError):
                 yield UnreadableRequest(f"{path}{place}", str(outcome))
             elif not is_console and outcome.what != METRICS:
-                yield UnreadableRequest(f"{path}{place}", f"this is {outcome.what}, not spans")
+                yield UnreadableRequest(f"{path}{place}", f"skipped, since it is {outcome.what}")
         held.clear()
     if held:
         # A readable format that is broken says more than the lines around it.

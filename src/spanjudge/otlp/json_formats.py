@@ -46,7 +46,9 @@ def starts_as_readable_format(text: bytes) -> bool:
 
 
 def is_console_output(document: Any) -> bool:
-    return holds(document, ("resource",)) and holds(document, ("context", "severity_number"))
+    """Whether an SDK printed it, Python's or Java's, so that other output may stand around it."""
+    printed = ("context", "severity_number", *TRACES.scopes, *LOGS.scopes)
+    return holds(document, ("resource",)) and holds(document, printed)
 
 
 def decode_any_format(document: Any) -> Iterator[DecodedRequest | UndecodableError]:

@@ -13,14 +13,17 @@ CONTENT_EVENT = (
     r"|client[.]inference[.]operation[.]details)"
 )
 """The names of the events that hold prompts and replies. topologies/collector.yaml has a copy."""
+CONTENT_BODIES = ("claude_code.assistant_response", "claude_code.tool_result")
+"""Claude Code gives an event's full name only as its body. The Collector's file has these too."""
 
 _IS_CONTENT_EVENT = re.compile(CONTENT_EVENT).fullmatch
-_CONTENT_EVENT_IN = re.compile(CONTENT_EVENT.encode()).search
+# Searched one by one, since only a pattern that starts with a literal is searched quickly.
+_CONTENT_PATTERNS = [re.compile(x.encode()) for x in (CONTENT_EVENT, "|".join(CONTENT_BODIES))]
 
 
 def may_hold_content(serialized: bytes) -> bool:
     """Whether the name of such an event is anywhere in some protobuf or JSON."""
-    return _CONTENT_EVENT_IN(serialized) is not None
+    return any(each.search(serialized) for each in _CONTENT_PATTERNS)
 
 
 def content_as_spans(logs: ExportLogsServiceRequest) -> tuple[ExportTraceServiceRequest, int]:
@@ -42,5 +45,7 @@ def content_as_spans(logs: ExportLogsServiceRequest) -> tuple[ExportTraceService
 
 
 def _is_content_of_a_span(record: LogRecord) -> bool:
-    has_ids = any(record.trace_id) and any(record.span_id)
-    return has_ids and _IS_CONTENT_EVENT(event_name_of(record)) is not None
+    has_content = (
+        _IS_CONTENT_EVENT(event_name_of(record)) or record.body.string_value in CONTENT_BODIES
+    )
+    return bool(has_content) and any(record.trace_id) and any(record.span_id)

@@ -17,7 +17,7 @@ OtlpFiles = Annotated[
     list[Path],
     typer.Argument(
         metavar="FILE",
-        help="OTLP requests in protobuf or JSON, files from the Collector, or folders of them.",
+        help="OTLP, Jaeger or Tempo exports, the Python SDK's console output, or folders of them.",
     ),
 ]
 
@@ -90,7 +90,7 @@ async def export(topology: TopologyFile = None) -> None:
 
 
 async def evaluate(catalog: CatalogFile, files: OtlpFiles, topology: TopologyFile = None) -> int:
-    """Judge OTLP files to the end, touching no stored data.
+    """Judge files of traces to the end, touching no stored data.
 
     Annotations go to stdout as JSON Lines, and funnels to stderr. The exit status is 1 if a run
     failed or a file was unreadable, and 2 if no attachment's project is in the files.
