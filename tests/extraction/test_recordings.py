@@ -9,7 +9,7 @@ from spanjudge.extraction import SessionPayload, TracePayload, plain_copy
 from tests.extraction.traces import CORPUS, recorded
 
 FOLDERS = sorted(path.parent.name for path in CORPUS.glob("*/expected.json"))
-OFFERED_TOOLS_UNRECORDED = {"otel-openai-v2", "openinference-autogen"}
+OFFERED_TOOLS_UNRECORDED = {"otel-openai-v2", "otel-openai-v2-logs", "openinference-autogen"}
 
 
 @cache

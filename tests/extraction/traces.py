@@ -9,6 +9,7 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanjudge.otlp.files import read_requests
+from spanjudge.otlp.joining import join_spans
 from spanjudge.otlp.spans import RawSpan, SpanOrigin
 from spanjudge.otlp.split import spans_of
 
@@ -87,10 +88,10 @@ def documents(*contents, key="retrieval.documents"):
 
 
 def recorded(folder):
-    """A recording's spans, by hex trace id."""
+    """A recording's spans with their log records, by hex trace id."""
     traces = defaultdict(list)
-    for path in sorted((CORPUS / folder).glob("0*")):
+    for path in sorted((CORPUS / folder).glob("*0*")):
         for decoded in read_requests(path):
             for raw in spans_of(decoded.request):
                 traces[raw.proto.trace_id.hex()].append(raw)
-    return traces
+    return {key: list(join_spans(spans).values()) for key, spans in traces.items()}

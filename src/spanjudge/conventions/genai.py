@@ -1,8 +1,10 @@
 """Reads OpenTelemetry's GenAI convention: its current attributes, older ones, and span events."""
 
+import re
 from itertools import zip_longest
 from typing import Any
 
+from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanjudge.conventions.attributes import Attributes, nest
@@ -19,8 +21,9 @@ from spanjudge.conventions.parsing.messages import (
 )
 from spanjudge.conventions.parsing.parts import parts_if_json
 from spanjudge.conventions.parsing.usage import TokenUsage, usage_in
-from spanjudge.conventions.parsing.values import as_dict, list_items, parsed, unquoted
+from spanjudge.conventions.parsing.values import as_count, as_dict, list_items, parsed, unquoted
 from spanjudge.lazy import cached_property
+from spanjudge.otlp.spans import CHOICE_EVENT, LOG_BODY
 
 KINDS_BY_OPERATION = {
     **dict.fromkeys(("chat", "generate_content", "text_completion", "completion"), "LLM"),
@@ -32,8 +35,14 @@ KINDS_BY_OPERATION = {
     "rerank": "RERANKER",
 }
 
-_ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
-_CHOICE = "gen_ai.choice"
+_MESSAGE_EVENT = re.compile(r"gen_ai\.([a-z_]+)\.message")
+_ELIDED = "<elided>"  # Google's ADK writes it while content is switched off.
+_BODY_KEYS = ("role", "content", "message", "tool_calls", "index")
+# A log record of one of these names has a single message as its body.
+_STANDARD_NAMES = {
+    **dict.fromkeys(("gen_ai.prompt", "gen_ai.content.prompt"), "gen_ai.user.message"),
+    "gen_ai.content.completion": CHOICE_EVENT,
+}
 _WITH_SPAN_ATTRIBUTES = {
     *("gen_ai.content.prompt", "gen_ai.content.completion"),
     "gen_ai.client.inference.operation.details",
@@ -162,7 +171,7 @@ class GenAIFlat(Convention):
 
 
 class GenAIEvents(Convention):
-    """Span events, of which the convention has had three forms.
+    """Span events and log records, of which the convention has had three forms.
 
     They are the whole prompt and the whole completion, an event for each message, and one event
     with the same attributes that a span may have.
@@ -191,10 +200,18 @@ class GenAIEvents(Convention):
     def instructions(self) -> list[ChatMessage] | None:
         return self._current.instructions()
 
+    def available_tools(self) -> list[ToolDefinition] | None:
+        return self._current.available_tools()
+
     @cached_property
     def _current(self) -> GenAI:
-        events = (event for event in self.span.events if event.name in _WITH_SPAN_ATTRIBUTES)
-        return GenAI(Attributes(each for event in events for each in event.attributes), self.span)
+        found: list[KeyValue] = []
+        for event in (each for each in self.span.events if each.name in _WITH_SPAN_ATTRIBUTES):
+            bodies = [each.value for each in event.attributes if each.key == LOG_BODY]
+            if not (bodies and event.name in _STANDARD_NAMES):
+                found += (each for body in bodies for each in body.kvlist_value.values)
+                found += event.attributes
+        return GenAI(Attributes(found), self.span)
 
     @property
     def _flat(self) -> GenAIFlat:
@@ -202,36 +219,53 @@ class GenAIEvents(Convention):
 
     @cached_property
     def _events(self) -> Events:
-        return [
-            (event.name, _body(Attributes(event.attributes)))
-            for event in self.span.events
-            if event.name in _ROLES or event.name == _CHOICE
-        ]
+        """Where a library records a message in both ways, its log records alone are read."""
+        found = []
+        for event in (each for each in self.span.events if each.name.startswith("gen_ai.")):
+            attributes, name = Attributes(event.attributes), event.name
+            if is_logged := attributes.has_prefix(LOG_BODY):
+                name = _STANDARD_NAMES.get(name, name)
+            if name == CHOICE_EVENT or _MESSAGE_EVENT.fullmatch(name):
+                found.append((name, _body(attributes), is_logged))
+        logged = {name for name, _, is_logged in found if is_logged}
+        return [(name, body) for name, body, is_logged in found if is_logged or name not in logged]
 
 
 def prompt_of(events: Events) -> list[ChatMessage] | None:
-    chat = [_message(body, _ROLES[name]) for name, body in events if name in _ROLES]
-    return read_messages(chat, "user")
+    named = ((_MESSAGE_EVENT.fullmatch(name), body) for name, body in events)
+    return read_messages([_message(body, role[1]) for role, body in named if role], "user")
 
 
 def choice_of(events: Events) -> list[ChatMessage] | None:
     """Returns the first of the model's alternative replies."""
-    body = next((body for name, body in events if name == _CHOICE), None)
+    choices = (body for name, body in events if name == CHOICE_EVENT)
+    body = min(choices, key=lambda body: as_count(body.get("index")) or 0, default=None)
     if body is None:
         return None
     recorded = body.get("message", body)
     message = as_dict(parsed(recorded))
     if recorded is not body and message.keys().isdisjoint({"role", "content", "tool_calls"}):
         message = {"content": recorded or None}
+    message = {"tool_calls": body.get("tool_calls")} | message  # OpenLLMetry has them beside it.
     return read_messages([_message(message, "assistant")], "assistant")
 
 
 def _message(body: dict[str, Any], role: str) -> dict[str, Any]:
     defaults = {"role": role, "tool_call_id": body.get("id") if role == "tool" else None}
+    if body.get("content") == _ELIDED:
+        return defaults
+    if "parts" in (content := as_dict(body.get("content"))):  # Google's is a message of its own.
+        return defaults | content
     return defaults | body | {"content": parts_if_json(body.get("content"))}
 
 
 def _body(attributes: Attributes) -> dict[str, Any]:
-    """A span event has no body, so libraries put it in one attribute or spread it over several."""
+    """A log record has a body. For a span event, it is in one attribute or spread over several."""
     whole = parsed(attributes.first("gen_ai.event.content", "body", "event.body"))
-    return as_dict(whole) or nest(attributes.flat())
+    if fields := as_dict(whole):
+        return fields
+    if not (logged := attributes.get(LOG_BODY)):
+        return nest(attributes.flat())
+    fields = as_dict(parsed(logged))
+    is_whole = isinstance(logged, dict) or not fields.keys().isdisjoint(_BODY_KEYS)
+    return fields if is_whole else {"content": logged}

@@ -28,11 +28,11 @@ def join_spans(received: Iterable[RawSpan]) -> dict[str, RawSpan]:
     return spans
 
 
-def _completeness(copy: RawSpan) -> tuple[bool, bool, int, bytes]:
+def _completeness(copy: RawSpan) -> tuple[bool, bool, int, int, bytes]:
     """A finished copy beats any other. A span only grows, so the larger is otherwise the later."""
     span, content = copy.proto, copy.proto.SerializeToString()
     has_failed = span.status.code == Status.STATUS_CODE_ERROR
-    return span.end_time_unix_nano > 0, has_failed, len(content), content
+    return copy.is_final, has_failed, span.end_time_unix_nano, len(content), content
 
 
 def _with_records(span: RawSpan, records: Iterable[Span]) -> RawSpan:

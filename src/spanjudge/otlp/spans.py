@@ -43,18 +43,17 @@ class RawSpan:
 
     @property
     def is_log_record(self) -> bool:
-        return bool(self.proto.kind == LOG_RECORD_KIND)
+        return self.proto.kind == LOG_RECORD_KIND and not self.proto.end_time_unix_nano
 
     @property
-    def is_finished(self) -> bool:
+    def has_ended(self) -> bool:
         """False for a copy that was sent before its span ended, and for a log record."""
-        end = self.proto.end_time_unix_nano
-        if (
-            end == self.proto.start_time_unix_nano
-            and _real_parent_if_pending(self.proto) is not None
-        ):
-            return False
-        return end > 0 and not self.is_log_record
+        return self.proto.end_time_unix_nano > 0 and _real_parent_if_pending(self.proto) is None
+
+    @property
+    def is_final(self) -> bool:
+        """Whether no other copy can replace it. One with no duration may be from the start."""
+        return self.proto.end_time_unix_nano > self.proto.start_time_unix_nano
 
     @property
     def parent_id(self) -> bytes | None:

@@ -70,13 +70,13 @@ def _add_pieces(
     others: list[RawSpan] = []
     finishing: list[RawSpan] = []
     for span in (each for each in added if not each.is_log_record):
-        (finishing if span.proto.span_id in known and span.is_finished else others).append(span)
+        (finishing if span.proto.span_id in known and span.is_final else others).append(span)
         if span.proto.span_id not in known:
             known.add(span.proto.span_id)
             new[span.proto.span_id] = span
         start, end, code = _SUMMARY(span)
         trace.end_ns = min(max(trace.end_ns, start, end), LATEST_TIME_NS)
-        trace.error_count += span.is_finished and code == _ERROR
+        trace.error_count += span.is_final and code == _ERROR
     trace.error_count += unfinished_error_count(trace) - errors_before
     if not trace.span_ids:
         trace.start_ns = 0 if new else NO_SPAN_YET

@@ -51,8 +51,8 @@ class DropTracker:
         sampler, attached_to = Sampler(trace_id.hex()), partial(self.catalog.attached_to, project)
         if sampler.is_in_any(attached_to("span")) or sampler.is_in_any(attached_to("trace")):
             return None
-        finished = [span for span in spans if span.is_finished]
-        if unsampled := _outside_sessions(finished, attached_to("session"), settings.session_keys):
+        ended = [span for span in spans if span.has_ended]
+        if unsampled := _outside_sessions(ended, attached_to("session"), settings.session_keys):
             latest = max(span.proto.start_time_unix_nano for span in spans)
             self._latest_ns[project] = max(self._latest_ns.get(project, 0), latest)
         return unsampled

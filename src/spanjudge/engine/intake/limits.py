@@ -66,7 +66,7 @@ class SpanLimiter:
                 self._reasons[span] = full.format("spans")
             elif not pieces.add(span):
                 continue  # It is a repeat.
-            elif not span.is_finished and (room := room - 1) < 0:
+            elif not span.is_final and (room := room - 1) < 0:
                 self._reasons[span] = full.format("log records and unfinished spans")
             else:
                 known.update(() if is_record else [span_id])

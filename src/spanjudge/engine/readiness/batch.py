@@ -7,7 +7,7 @@ from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.engine.readiness.filters import FilterResult, FilterResults
 from spanjudge.engine.targets.decisions import Decision, Decisions, is_partly_kept, waiting_in
 from spanjudge.engine.targets.kinds import SESSION
-from spanjudge.engine.targets.pieces import ids_with_pieces
+from spanjudge.engine.targets.pieces import ids_changed_since
 from spanjudge.engine.targets.selection import (
     Sampler,
     TargetAnnotations,
@@ -145,7 +145,7 @@ class ReadinessBatch:
     ) -> None:
         """A span that has a run keeps it for as long as it passes, and gets no new piece."""
         changes = {}
-        changed = {x.hex() for x in ids_with_pieces(decisions.row, after=result.piece_count)}
+        changed = {x.hex() for x in ids_changed_since(decisions.row, result.piece_count)}
         for index, target in targets.items():
             if (decision := result.decisions.get(index)) is None or target.span_id in changed:
                 continue  # The span, or a piece of it, has come since.

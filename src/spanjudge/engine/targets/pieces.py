@@ -5,6 +5,8 @@ digest by which a repeat is known. Only this module reads or writes them. A span
 and finished adds none, so most rows have no pieces.
 """
 
+import re
+from collections import Counter
 from hashlib import blake2b
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
@@ -13,8 +15,13 @@ from spanjudge.otlp.spans import RawSpan
 from spanjudge.store.engine.traffic import ContainerRow, TraceRow
 
 _SIZE = 16
-# The letters are stored. A copy with no end time is under way, unless its status says otherwise.
-_RECORD, _FINISHED, _UNDER_WAY, _SUCCEEDED, _FAILED = b"r", b"f", b"u", b"s", b"e"
+# The letters are stored, so none may change its meaning.
+_RECORD, _FINISHED = b"r", b"f"
+_UNDER_WAY, _SUCCEEDED, _FAILED = b"u", b"s", b"e"
+"""A copy with no end time, by its status."""
+_INSTANT, _FAILED_INSTANT = b"i", b"x"
+"""A copy with no duration. It is mostly a whole span, but some exporters send a start so."""
+_SEEMS_OVER = _SUCCEEDED + _FAILED + _INSTANT + _FAILED_INSTANT
 _BY_STATUS = {Status.STATUS_CODE_OK: _SUCCEEDED, Status.STATUS_CODE_ERROR: _FAILED}
 
 
@@ -49,39 +56,49 @@ class PieceCollector:
 
 
 def _letter_of(span: RawSpan) -> bytes:
-    if span.is_finished:
+    if span.is_final:
         return _FINISHED
-    return _RECORD if span.is_log_record else _BY_STATUS.get(span.proto.status.code, _UNDER_WAY)
+    if span.is_log_record:
+        return _RECORD
+    letter = _BY_STATUS.get(span.proto.status.code, _UNDER_WAY)
+    if span.has_ended:
+        return _FAILED_INSTANT if letter == _FAILED else _INSTANT
+    return letter
 
 
 def piece_count(row: ContainerRow) -> int:
     return len(_packed(row)) // _SIZE
 
 
-def ids_with_pieces(row: ContainerRow, *, after: int = 0) -> set[bytes]:
-    """Returns the ids of the spans that have pieces, other than the row's first `after` pieces."""
+def ids_with_pieces(row: ContainerRow) -> set[bytes]:
+    """Returns the ids of the spans that one stored copy does not describe, or may not for long."""
+    if not (packed := _packed(row)):
+        return set()
+    counts = Counter(packed[at : at + 8] for at in range(0, len(packed), _SIZE))
+    return set(counts - Counter(_ids(row, _INSTANT + _FAILED_INSTANT)))
+
+
+def ids_changed_since(row: ContainerRow, earlier_piece_count: int) -> set[bytes]:
     packed = _packed(row)
-    return {packed[at : at + 8] for at in range(after * _SIZE, len(packed), _SIZE)}
+    return {packed[at : at + 8] for at in range(earlier_piece_count * _SIZE, len(packed), _SIZE)}
 
 
 def unfinished_ids(trace: TraceRow) -> set[bytes]:
     """Returns the ids of the spans that a finished copy would replace."""
-    return _ids(trace, _UNDER_WAY + _SUCCEEDED + _FAILED) - _ids(trace, _FINISHED)
+    return _ids(trace, _UNDER_WAY + _SEEMS_OVER) - _ids(trace, _FINISHED)
 
 
 def unfinished_error_count(trace: TraceRow) -> int:
-    return len(_ids(trace, _FAILED) - _ids(trace, _FINISHED))
+    return len(_ids(trace, _FAILED + _FAILED_INSTANT) - _ids(trace, _FINISHED))
 
 
 def has_span_under_way(row: ContainerRow) -> bool:
-    return bool(
-        _packed(row) and _ids(row, _UNDER_WAY) - _ids(row, _FINISHED + _SUCCEEDED + _FAILED)
-    )
+    return bool(_packed(row) and _ids(row, _UNDER_WAY) - _ids(row, _FINISHED + _SEEMS_OVER))
 
 
 def _ids(row: ContainerRow, letters: bytes) -> set[bytes]:
     packed = _packed(row)
-    places = (index * _SIZE for index, letter in enumerate(packed[8::_SIZE]) if letter in letters)
+    places = (each.start() * _SIZE for each in re.finditer(b"[%b]" % letters, packed[8::_SIZE]))
     return {packed[at : at + 8] for at in places}
 
 
