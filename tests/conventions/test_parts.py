@@ -231,6 +231,12 @@ def test_a_providers_tool_is_found_in_the_raw_response_beside_the_messages():
     assert called(payload) == [("web_search_call", SEARCH, None)]
 
 
+def test_a_call_that_the_messages_do_not_name_is_read_from_the_raw_response():
+    raw = responses(item("computer_call", call_id="c", action={"type": "wait"}))
+    payload = llm(chat(calls=[("c", None, None)]) | raw)
+    assert called(payload) == [("computer_call", {"type": "wait"}, None)]
+
+
 def test_the_result_of_a_paused_turn_comes_from_the_next_reply():
     asks = anthropic({"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}})
     goes_on = anthropic({"type": "web_search_tool_result", "tool_use_id": "s", "content": [PAGE]})
@@ -263,6 +269,7 @@ def test_the_result_of_a_paused_turn_comes_from_the_next_reply():
         ),
         gemini({"text": "Hm", "thought": True}),
         gemini({"thought_signature": "c2ln", "text": None}),
+        gemini({"newFlag": "on"}),
         gemini({"newPart": {"n": 1}, "partMetadata": {"n": 1}}),
         interaction({"type": "thought", "summary": [TEXT]}),
         converse({"reasoningContent": {"reasoningText": {"text": "Hm"}}}),
@@ -452,3 +459,26 @@ def test_a_tool_call_that_was_printed_as_text_is_a_call(printed):
 )
 def test_a_reply_that_only_resembles_a_call_stays_the_answer(reply):
     assert (llm(chat(reply=reply))["output"], llm(chat(reply=reply))["tool_calls"]) == (reply, [])
+
+
+def test_an_answer_stands_if_only_a_providers_tool_follows_it():
+    parts = [{"type": "text", "content": "A"}, server_call("find"), server_response(output="2")]
+    assert llm({"gen_ai.output.messages": [{"role": "assistant", "parts": parts}]})["output"] == "A"
+
+
+def test_a_users_parts_may_be_recorded_as_json_text():
+    assert llm(chat([("user", json.dumps([{"type": "text", "text": "Q"}]))]))["input"] == "Q"
+
+
+@pytest.mark.parametrize(
+    "returned",
+    [
+        {"role": "user"},
+        {"tools": ["saw"]},
+        [{"type": "critical_thinking", "score": 3}],
+        [{"type": "image", "url": "https://x.test"}],
+        {"status": "ok", "steps": [{"type": "assistant", "content": "Hm"}]},
+    ],
+)
+def test_json_that_a_model_wrote_is_not_taken_for_parts(returned):
+    assert llm(io(returned=returned))["output"] == json.dumps(returned)

@@ -39,6 +39,7 @@ class TestCutOff:
             "{'messages': [HumanMessage(content='Old'), AIMessage(content='It is",
             f"source='bot' content='{LONG}",
             "AgentResult(output='It is",
+            '{"temperature": 0.2, "messages": [{"ro',
         ],
     )
     def test_a_record_that_was_cut_off_is_missing(self, kind, text):
@@ -139,6 +140,10 @@ class TestState:
 
     def test_a_request_is_not_the_users_words(self):
         assert trace(span(1, None, "LLM", io({"model": "m", "stream": True})))["input"] is None
+
+    @pytest.mark.parametrize("other", ["b'\\x89'", "datetime.date(2026, 1, 1)", "<Mode.A: 'a'>"])
+    def test_printed_arguments_give_the_question_whatever_is_beside_it(self, other):
+        assert trace(span(1, None, "CHAIN", io(f"{{'query': 'Q', 'x': {other}}}")))["input"] == "Q"
 
     def test_printed_state_gives_its_messages(self):
         asked = "{'messages': [HumanMessage(content='Q', id='1')]}"

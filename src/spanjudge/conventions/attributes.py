@@ -69,6 +69,8 @@ class Attributes:
 
     def listed(self, prefix: str) -> list[Any]:
         """Returns the items `prefix.0`, `prefix.1` and so on, or the list under `prefix`."""
+        if not self.has_prefix(prefix):
+            return []
         if items := values.list_items(self.under(prefix)):
             return items
         whole = values.list_items(values.parsed(self.get(prefix)))

@@ -138,6 +138,8 @@ class NormalizedSpan:
             return self.question.text
         if self.kind == "LLM" and responses.is_request(self.input_value):
             return None
+        if self.kind != "TOOL" and self.input_value == {}:
+            return None
         recorded = self._recorded("input_value")
         if recorded is None and self.kind == "TOOL":
             return as_text(self.tool_calls[0].arguments)
@@ -180,8 +182,7 @@ class NormalizedSpan:
     def tool_calls(self) -> list[ToolCall]:
         """The call that a TOOL span ran, or those that a model asked for."""
         if self.kind == "LLM":
-            asked = self._calls_with_providers() or messages.calls_in(self.output_messages)
-            return asked or self._recorded("requested_calls") or []
+            return self._calls_in_reply() or self._recorded("requested_calls") or []
         if self.kind != "TOOL":
             return []
         recorded: ToolCall = self._recorded("tool_call") or ToolCall(None, None)
@@ -196,13 +197,15 @@ class NormalizedSpan:
         call_id = recorded.id or (result.tool_call_id if result else None)
         return [ToolCall(name, arguments, call_id, self.output)]
 
-    def _calls_with_providers(self) -> list[ToolCall]:
-        """Reads the calls from the raw response if the provider ran any, as messages omit those."""
+    def _calls_in_reply(self) -> list[ToolCall]:
+        """Libraries leave a provider's own tools out of the messages, but not out of the response."""
+        asked = messages.calls_in(self.output_messages)
         recorded = self._recorded("output_value")
-        if isinstance(recorded, str) and not responses.PROVIDER_TOOL_HINT.search(recorded):
-            return []
+        if not recorded or (isinstance(recorded, str) and not responses.may_call_built_in(recorded)):
+            return asked
         calls = responses.calls_in_response(self.output_value)
-        return calls if any(call.by_provider for call in calls) else []
+        is_fuller = len(calls) > sum(bool(call.name) for call in asked)
+        return calls if is_fuller or any(call.by_provider for call in calls) else asked
 
     @property
     def forced_arguments(self) -> str | None:

@@ -9,6 +9,7 @@ from spanjudge.conventions.convention import Convention
 from spanjudge.conventions.parsing import messages
 from spanjudge.conventions.parsing.documents import RetrievedDocument
 from spanjudge.conventions.parsing.messages import ChatMessage, ToolCall, ToolDefinition
+from spanjudge.conventions.parsing.parts import parts_if_json
 from spanjudge.conventions.parsing.usage import TokenUsage, usage_in
 from spanjudge.conventions.parsing.values import (
     as_dict,
@@ -154,6 +155,9 @@ def _as_openai_message(message: dict[str, Any]) -> dict[str, Any]:
     parts = [_part(part) for part in list_items(message.get("contents"))]
     parts = [part for part in parts if part.get("text") != _REDACTED]
     content = None if message.get("content") == _REDACTED else message.get("content")
+    if not parts and isinstance(content, str):
+        content = parts_if_json(content) if message.get("role") == "user" else content
+        return message | {"content": content, "tool_calls": calls}
     # Some libraries write the text both ways; only the parts can also hold images.
     if content and not any("text" in part and part.get("type", "text") == "text" for part in parts):
         parts.insert(0, {"text": content})

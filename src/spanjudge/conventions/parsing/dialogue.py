@@ -53,9 +53,9 @@ _WRAPPER_KEYS = {
     *(*_QUESTION_KEYS, *_ANSWER_KEYS, *_STATE_KEYS, "role", "system", "model", "modelid"),
     *("contents", "choices", "candidates", "generations", "documents", "pagecontent", "lc"),
 }
-_FIRST_KEY = re.compile(r"""[\s[{"'\\]{0,40}(\w{1,40})(?:\\?["']\s?:|=|\()""")
+_KEY_OR_CLASS = re.compile(r"""(\w++)(?:\\?["']\s?:|=)|[A-Z]\w*+\(""")
 _SHORTEST_LIMIT = 100
-"""Text shorter than this is taken for cut off only if it begins as a framework's record does."""
+"""Text shorter than this is taken for cut off only if it has the keys of a framework's record."""
 
 
 class ExtractedText(NamedTuple):
@@ -70,10 +70,10 @@ def structure_of(recorded: Any) -> Any:
         return with_body(value)
     if (whole := whole_part(value)) is None:
         return value
-    first = _FIRST_KEY.match(value)
-    is_record = first and (_plain(first[1]) in _WRAPPER_KEYS or first[0].endswith("("))
-    is_long = len(recorded) >= _SHORTEST_LIMIT and ('"' in value or "'" in value)
-    return whole if is_record or is_long else value
+    if len(recorded) >= _SHORTEST_LIMIT:
+        return whole if '"' in value or "'" in value else value
+    keys = _KEY_OR_CLASS.findall(value)
+    return whole if any(not key or _plain(key) in _WRAPPER_KEYS for key in keys) else value
 
 
 def is_state(value: Any, levels_left: int = MAX_WRAPPERS) -> bool:

@@ -12,6 +12,7 @@ from spanjudge.conventions.parsing.parts import (
     ToolCall,
     ToolResult,
     are_parts,
+    is_media,
     is_tool_type,
     printed_parts,
     read_parts,
@@ -26,8 +27,6 @@ from spanjudge.conventions.parsing.values import (
     parse_repr,
     parsed,
 )
-
-__all__ = ["ToolCall"]
 
 MAX_WRAPPERS = 8
 """How many levels of a structure are searched, which bounds the work on a hostile one."""
@@ -90,7 +89,7 @@ def last_user_text(messages: Sequence[ChatMessage]) -> str | None:
 
 
 def final_answer(messages: Sequence[ChatMessage]) -> str | None:
-    """Returns the assistant's last text after the last user or tool message.
+    """Returns the assistant's last text after the last message of the user or the application.
 
     An answer given through a final tool counts, even if the framework acknowledged that call.
     """
@@ -104,8 +103,10 @@ def final_answer(messages: Sequence[ChatMessage]) -> str | None:
             for call in message.tool_calls:
                 if (answer := answer_through(call)) is not None:
                     return answer
-            if after_tools:
+            calls = message.tool_calls
+            if after_tools and not (calls and all(call.by_provider for call in calls)):
                 break
+            after_tools = False
             if message.content is not None:
                 return message.content
     return None
@@ -143,7 +144,9 @@ def messages_in(value: Any, levels_left: int = MAX_WRAPPERS) -> list[ChatMessage
     if isinstance(value, list):
         if len(value) == 2 and isinstance(value[0], str) and value[0] in _ROLES:
             return read_message({"content": value[1]}, _ROLES[value[0]])
-        return [message for item in value for message in messages_in(item, levels_left - 1)]
+        # A turn with no content still ends the one before it.
+        items = (item | {"content": None} if item == {"role": "user"} else item for item in value)
+        return [message for item in items for message in messages_in(item, levels_left - 1)]
     if not isinstance(value, dict):
         return []
     if messages := _as_message(value):
@@ -155,15 +158,18 @@ def messages_in(value: Any, levels_left: int = MAX_WRAPPERS) -> list[ChatMessage
     for key in _MESSAGE_KEYS:
         if key in value and (messages := messages_in(value[key], levels_left - 1)):
             return messages
-    # Other things have steps too, but only those of Gemini's Interactions API have these types.
-    steps = list_items(value.get("steps")) if "status" in value else []
-    is_interaction = all(isinstance(as_dict(step).get("type"), str) for step in steps)
+    steps = list_items(value.get("steps"))  # As in Gemini's Interactions API.
+    is_interaction = value.get("object") == "interaction" or any(
+        as_dict(step).get("type") == "model_output" for step in steps
+    )
     return messages_in(steps, levels_left - 1) if is_interaction else []
 
 
 def message_of_parts(value: Any, role: str) -> list[ChatMessage]:
     """Reads a list of typed parts that was recorded without the message around it."""
     is_content = are_parts(value) and all("type" in part for part in value)
+    if is_content and role == "assistant" and all(map(is_media, value)):
+        return []  # An application may return a list of files as its own data.
     return read_message({"content": value}, role) if is_content else []
 
 
@@ -291,7 +297,7 @@ def _as_message(fields: dict[str, Any]) -> list[ChatMessage]:
     role = _role(inner.get("role")) or _role(kind) or _role(class_name)
     if not role and kind and kind.endswith("message") and "source" in fields:
         role = "user" if fields["source"] == "user" else "assistant"  # Others are agents' names.
-    if role and (any(key in inner for key in _SAID_KEYS) or inner.keys() == {"role"}):
+    if role and not inner.keys().isdisjoint(_SAID_KEYS):
         return read_message(inner, role)
     return []
 

@@ -47,7 +47,7 @@ _RESULT_TYPES = {
     *("toolcallresult", "toolcallresponse", "servertoolcallresponse", "toolsearchoutput"),
     *("functionresult", "functionexecutionresult", "programoutput"),
 }
-_THOUGHT_TYPE = re.compile("think|thought|reasoning")
+_THOUGHT_TYPE = re.compile("(?:redacted|incomplete)?(?:thinking|thought|reasoning)")
 _TEXT_TYPES = {"text", "inputtext", "outputtext", "refusal"}
 _MEDIA_TYPES = {
     *("blob", "binary", "uri", "file", "inputfile", "containerupload", "document", "documenturl"),
@@ -86,8 +86,11 @@ _BOOKKEEPING_KEYS = {
     *("signature", "fingerprint", *CALL_ID_KEYS, *_OUTCOME_KEYS),
 }
 
+_LIST_OR_DICT = re.compile(r"\[?\s*\{")
 _PARTS_AS_TEXT = re.compile(
-    r"""\s*(?:\[\s*\{\s*["'](?:type|text|toolUse|toolResult)|\[?\s*\{\s*["'](?:role|content))["']"""
+    r"""\[\s*\{\s*["'](?:text|content|toolUse|toolResult)["']"""
+    r"""|\[\s*\{\s*["']type["']:\s*["'](?:text|image|document|thinking|tool_|input_|output_)"""
+    r"""|\[?\s*\{\s*["']role["']:\s*["'](?:system|user|assistant|model|tool)["']"""
 )
 _SDK_OBJECT = re.compile(
     r"\[?(?=\w++\()(?:Response[A-Z]\w{1,60}|Mcp\w{1,40}|ImageGenerationCall|LocalShellCall|FunctionCall|Part"
@@ -124,6 +127,10 @@ def type_of(part: dict[str, Any]) -> str | None:
     return _SEPARATORS.sub("", kind[:100]).lower() if isinstance(kind, str) else None
 
 
+def is_media(part: dict[str, Any]) -> bool:
+    return type_of(part) in _MEDIA_TYPES
+
+
 def is_tool_type(kind: str | None) -> bool:
     return kind in _CALL_TYPES or _is_result_type(kind)
 
@@ -131,13 +138,16 @@ def is_tool_type(kind: str | None) -> bool:
 def read_parts(content: Any, *, is_data: bool = False) -> list[ContentPart]:
     """Parses a message's content. `is_data` says that a list may be a tool's own records."""
     if not isinstance(content, list):
-        content, is_data = [content], True
+        found = _known_parts(content) if isinstance(content, dict) else None
+        return _text(content) if found is None else found
+    known = [_known_parts(each) if isinstance(each, dict) else _text(each) for each in content]
     parts: list[ContentPart] = []
-    for recorded in content:
-        found = _known_parts(recorded) if isinstance(recorded, dict) else None
-        if found is None and (is_data or not _looks_like_part(recorded)):
-            found = _text(recorded)
-        parts += found or ()
+    has_known = any(known)
+    for recorded, found in zip(content, known, strict=True):
+        if found is not None:
+            parts += found
+        elif is_data or not (has_known or _looks_like_part(recorded)):
+            parts += _text(recorded)
     return parts
 
 
@@ -156,7 +166,7 @@ def read_tool_call(call: Any) -> ToolCall:
 
 def parts_if_json(content: Any) -> Any:
     """Parses content parts that were recorded as JSON text. Other content is left as it is."""
-    if not isinstance(content, str):
+    if not isinstance(content, str) or not _LIST_OR_DICT.match(content):
         return content
     if _PARTS_AS_TEXT.match(content) and is_cut_off(content):
         return None
@@ -199,7 +209,7 @@ def _is_known(part: dict[str, Any]) -> bool:
     if (kind := type_of(part)) is None:
         return len(part) == 1 and part.keys() <= _KNOWN_KEYS
     is_listed = any(kind in types for types in (_TEXT_TYPES, _MEDIA_TYPES, _OTHER_TYPES))
-    return is_listed or is_tool_type(kind) or bool(_THOUGHT_TYPE.search(kind))
+    return is_listed or is_tool_type(kind) or bool(_THOUGHT_TYPE.match(kind))
 
 
 def _looks_like_part(recorded: Any) -> bool:
@@ -226,7 +236,7 @@ def _known_parts(recorded: dict[str, Any]) -> list[ContentPart] | None:
         return []
     if kind in _TEXT_TYPES:
         return _text(first_of(recorded, "text", "content", "refusal"))
-    if kind and _THOUGHT_TYPE.search(kind):
+    if kind and _THOUGHT_TYPE.match(kind):
         return []
     if (tool_parts := _tool_parts(recorded, kind)) is not None:
         return tool_parts
@@ -264,7 +274,7 @@ def _tool_parts(recorded: dict[str, Any], kind: str | None) -> list[ContentPart]
         return _typed_call(code | {"name": "code_execution"}, "servertoolcall")
     if result := as_dict(first_of(recorded, *_RESULT_KEYS)):
         return [_tool_result(result)]
-    if kind in _CALL_TYPES:
+    if kind in _CALL_TYPES or (kind and kind.endswith("call") and "call_id" in recorded):
         return _typed_call(recorded, kind)
     if recorded.keys() == {"id", "name", "arguments"} or (kind == "function" and kind in recorded):
         return [read_tool_call(recorded)]

@@ -20,11 +20,8 @@ from spanjudge.conventions.parsing.values import (
     parsed,
 )
 
-PROVIDER_TOOL_HINT = re.compile(
-    r"""_call["'](?!:)|(?:server|mcp)_tool_use["'](?!:)|"program"|executable_?[cC]ode|ool_?[tT]ype"""
-    r"|grounding_?[mM]etadata|url_?[cC]ontext"
-)
-"""Matches the text of any response in which the provider ran a tool, and a few others."""
+_BUILT_IN_CALL = re.compile(r"""_call(?<!function_call)(?<!tool_call)["']|_tool_use["'](?!:)""")
+_BUILT_IN_WORDS = ('"program"', "executable", "tool_type", "toolType", "grounding", "etrieved")
 
 _RESPONSE_ONLY_KEYS = {
     *("finish_reason", "finishReason", "stop_reason", "stopReason", "stop_sequence"),
@@ -105,6 +102,11 @@ def forced_tool(request: dict[str, Any]) -> Any:
         request.get("tool_choice") or as_dict(request.get("toolConfig")).get("toolChoice")
     )
     return (as_dict(first_of(choice, "function", "tool")) or choice).get("name")
+
+
+def may_call_built_in(response: str) -> bool:
+    """Tests a response's text for a call to a provider's own tool, which is quicker than parsing."""
+    return any(word in response for word in _BUILT_IN_WORDS) or bool(_BUILT_IN_CALL.search(response))
 
 
 def calls_in_response(response: Any) -> list[ToolCall]:

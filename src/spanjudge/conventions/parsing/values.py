@@ -26,6 +26,8 @@ _MEDIA_TYPE_KEYS = ("media_type", "mime_type", "mimeType", "mediaType")
 _CONSTRUCTOR = r"[A-Z]{1,8}[a-z]\w{0,80}\((?:\)$|\s{0,20}\w{1,80}=)"
 _OPAQUE_OBJECT = r"<[\w.<> ]{1,200} at 0x[0-9a-f]+>"
 _RECORD_START = re.compile(r'\s*+[{[<"]|\w{1,100}+[(=]')  # One quick test rules out most prose.
+_VALUE_CLASS = re.compile(r"(?:datetime\.\w{1,20}|UUID|Decimal)\(")
+_HOLDS_VALUE = re.compile(rf"""': (?:b['"]|<[\w.]{{1,200}}: '|{_VALUE_CLASS.pattern})""")
 _PRINTED_START = re.compile(r"\[?\{'|\[[(<]")
 _HOLDS_OBJECT = re.compile(rf"[\[( ](?:{_CONSTRUCTOR}|{_OPAQUE_OBJECT})")
 _OBJECT_REPR = re.compile(
@@ -56,6 +58,8 @@ class CutFields(dict[str, Any]):
 
 def parsed(value: Any) -> Any:
     """Parses text that holds a JSON or Python dict or list. Any other value is only sanitized."""
+    if value is None:
+        return None
     if isinstance(value, str) and _STRUCTURE_START.match(value):
         for parse in (parse_json, _parse_python_literal):
             try:
@@ -218,7 +222,7 @@ def _through_json(value: Any) -> Any:
 
 def _sanitize(value: Any, levels_left: int) -> Any:
     if isinstance(value, str):
-        return without_blobs(value)
+        return value if len(value) < LARGE_BLOB_CHARACTERS else without_blobs(value)
     if isinstance(value, int):
         return value if -(2**63) <= value < 2**64 else float(value)
     if isinstance(value, float):
@@ -227,7 +231,7 @@ def _sanitize(value: Any, levels_left: int) -> Any:
         return None
     if not levels_left:
         raise ValueError("nested too deeply")
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [_sanitize(item, levels_left - 1) for item in value]
     fields = {key: _sanitize(item, levels_left - 1) for key, item in value.items()}
     data = fields.get("data")
@@ -243,7 +247,7 @@ def _parse_python_literal(text: str) -> Any:
     try:
         return _through_json(ast.literal_eval(_python_syntax(text)))
     except _PARSE_ERRORS:
-        if not _HOLDS_OBJECT.search(text):
+        if not (_HOLDS_OBJECT.search(text) or _HOLDS_VALUE.search(text)):
             raise
     return _parse_printed(text)
 
@@ -306,6 +310,8 @@ def _literal_value(node: ast.expr | None) -> Any:
                 str(_literal_value(key)): _literal_value(item)
                 for key, item in zip(keys, values, strict=True)
             }
+        case ast.Call(args=[_, *_]) if _VALUE_CLASS.match(text := ast.unparse(node)):
+            return text
         case ast.Call(func=ast.Name(id=name), keywords=keywords):
             fields = {
                 each.arg.lstrip("_"): _literal_value(each.value) for each in keywords if each.arg
