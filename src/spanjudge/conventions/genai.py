@@ -12,14 +12,13 @@ from spanjudge.conventions.convention import Convention
 from spanjudge.conventions.parsing.documents import RetrievedDocument, documents_in
 from spanjudge.conventions.parsing.messages import (
     ChatMessage,
-    ToolCall,
     ToolDefinition,
     messages_in_transcript,
     read_message,
     read_messages,
     tools_in,
 )
-from spanjudge.conventions.parsing.parts import parts_if_json
+from spanjudge.conventions.parsing.parts import ToolCall, parts_if_json
 from spanjudge.conventions.parsing.usage import TokenUsage, usage_in
 from spanjudge.conventions.parsing.values import as_count, as_dict, list_items, parsed, unquoted
 from spanjudge.lazy import cached_property

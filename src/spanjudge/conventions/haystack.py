@@ -3,7 +3,7 @@
 from typing import Any
 
 from spanjudge.conventions.convention import Convention
-from spanjudge.conventions.parsing.messages import ToolCall
+from spanjudge.conventions.parsing.parts import ToolCall
 from spanjudge.conventions.parsing.usage import TokenUsage, usage_in_response
 from spanjudge.conventions.parsing.values import as_dict, as_text, list_items, parsed
 from spanjudge.lazy import cached_property

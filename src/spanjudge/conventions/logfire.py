@@ -5,7 +5,8 @@ from typing import Any
 from spanjudge.conventions.convention import Convention
 from spanjudge.conventions.genai import Events, choice_of, prompt_of
 from spanjudge.conventions.parsing import messages
-from spanjudge.conventions.parsing.messages import ChatMessage, ToolCall, ToolDefinition
+from spanjudge.conventions.parsing.messages import ChatMessage, ToolDefinition
+from spanjudge.conventions.parsing.parts import ToolCall
 from spanjudge.conventions.parsing.values import as_dict, as_text, parsed, unquoted
 from spanjudge.lazy import cached_property
 

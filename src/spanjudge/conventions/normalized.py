@@ -8,7 +8,8 @@ from spanjudge.conventions.attributes import Attributes
 from spanjudge.conventions.parsing import dialogue, messages, responses
 from spanjudge.conventions.parsing.dialogue import ExtractedText
 from spanjudge.conventions.parsing.documents import RetrievedDocument, documents_in
-from spanjudge.conventions.parsing.messages import ChatMessage, ToolCall, ToolDefinition
+from spanjudge.conventions.parsing.messages import ChatMessage, ToolDefinition
+from spanjudge.conventions.parsing.parts import ToolCall
 from spanjudge.conventions.parsing.usage import TokenUsage, usage_in_response
 from spanjudge.conventions.parsing.values import (
     CutFields,
@@ -198,10 +199,12 @@ class NormalizedSpan:
         return [ToolCall(name, arguments, call_id, self.output)]
 
     def _calls_in_reply(self) -> list[ToolCall]:
-        """Libraries leave a provider's own tools out of the messages, but not out of the response."""
+        """Libraries leave a provider's own tools out of the messages, but not the raw response."""
         asked = messages.calls_in(self.output_messages)
         recorded = self._recorded("output_value")
-        if not recorded or (isinstance(recorded, str) and not responses.may_call_built_in(recorded)):
+        if not recorded or (
+            isinstance(recorded, str) and not responses.may_call_built_in(recorded)
+        ):
             return asked
         calls = responses.calls_in_response(self.output_value)
         is_fuller = len(calls) > sum(bool(call.name) for call in asked)

@@ -8,8 +8,8 @@ from spanjudge.conventions.attributes import Attributes
 from spanjudge.conventions.convention import Convention
 from spanjudge.conventions.parsing import messages
 from spanjudge.conventions.parsing.documents import RetrievedDocument
-from spanjudge.conventions.parsing.messages import ChatMessage, ToolCall, ToolDefinition
-from spanjudge.conventions.parsing.parts import parts_if_json
+from spanjudge.conventions.parsing.messages import ChatMessage, ToolDefinition
+from spanjudge.conventions.parsing.parts import ToolCall, parts_if_json
 from spanjudge.conventions.parsing.usage import TokenUsage, usage_in
 from spanjudge.conventions.parsing.values import (
     as_dict,

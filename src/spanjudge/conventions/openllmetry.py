@@ -4,7 +4,8 @@ from typing import Any
 
 from spanjudge.conventions.convention import Convention
 from spanjudge.conventions.genai import KINDS_BY_OPERATION
-from spanjudge.conventions.parsing.messages import ToolCall, ToolDefinition, tools_in
+from spanjudge.conventions.parsing.messages import ToolDefinition, tools_in
+from spanjudge.conventions.parsing.parts import ToolCall
 from spanjudge.conventions.parsing.values import sanitize, unquoted
 
 _KINDS = {"workflow": "CHAIN", "task": "CHAIN", "agent": "AGENT", "tool": "TOOL"}

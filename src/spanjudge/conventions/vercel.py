@@ -4,7 +4,8 @@ from typing import Any
 
 from spanjudge.conventions.convention import Convention
 from spanjudge.conventions.parsing import messages
-from spanjudge.conventions.parsing.messages import ChatMessage, ToolCall, ToolDefinition
+from spanjudge.conventions.parsing.messages import ChatMessage, ToolDefinition
+from spanjudge.conventions.parsing.parts import ToolCall
 from spanjudge.conventions.parsing.usage import TokenUsage, usage_in, usage_in_response
 from spanjudge.conventions.parsing.values import as_dict, first_of, parsed, sanitize, unquoted
 

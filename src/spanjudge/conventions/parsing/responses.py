@@ -105,8 +105,10 @@ def forced_tool(request: dict[str, Any]) -> Any:
 
 
 def may_call_built_in(response: str) -> bool:
-    """Tests a response's text for a call to a provider's own tool, which is quicker than parsing."""
-    return any(word in response for word in _BUILT_IN_WORDS) or bool(_BUILT_IN_CALL.search(response))
+    """Tests a response's text for a call to a provider's own tool, without parsing it."""
+    return any(word in response for word in _BUILT_IN_WORDS) or bool(
+        _BUILT_IN_CALL.search(response)
+    )
 
 
 def calls_in_response(response: Any) -> list[ToolCall]:
