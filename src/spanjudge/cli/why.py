@@ -24,7 +24,8 @@ def describe_drivers(report: DriverReport) -> Iterator[str]:
         yield f"     inside {inside}, outside {outside}"
         for condition in driver.conditions:
             if condition.aliases:
-                yield f"     {condition} is the same as: {'; '.join(map(str, condition.aliases))}"
+                same = "; ".join(map(str, condition.aliases))
+                yield f"     the same targets as {condition.key}: {same}"
         if driver.filter:
             yield f"     filter: {driver.filter}"
         if driver.failures:

@@ -1,6 +1,10 @@
-"""Simulated traffic with a dozen irrelevant attributes, sampled as `why` samples it."""
+"""Simulated traffic with a dozen irrelevant attributes, sampled as `why` samples it.
+
+python -m tests.features.insights.simulation TRIALS
+"""
 
 import random
+import sys
 from datetime import UTC, datetime
 
 from spanjudge.features.insights.drivers import ExaminedCase, analyse
@@ -118,3 +122,8 @@ def share_right(name, trials):
         drivers = analyse(examined(rng, traffic(rng), rate)).drivers
         right += (named(drivers[0]) if drivers else None) == expected
     return right / trials
+
+
+if __name__ == "__main__":
+    for scenario in SCENARIOS:
+        print(f"{scenario}: {share_right(scenario, int(sys.argv[1])):.1%} right", flush=True)

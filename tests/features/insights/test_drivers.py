@@ -1,4 +1,4 @@
-"""The search for drivers, on simulated traffic. `benchmarks` runs many more of the same trials."""
+"""The search for drivers, on simulated traffic. Run `simulation.py` for many more trials."""
 
 import random
 

@@ -140,6 +140,7 @@ async def test_verdicts_count_by_their_sampling_rate(sqlite_app):
     [
         ({"score": (5, 2)}, "", "a score below 3.5"),
         ({"score": (1, 0)}, "", "a score below 0.5"),
+        ({"score": (0, 1), "label": ("safe", "toxic")}, "", "a score above 0.5"),
         ({"label": ("up", "down")}, "", "the label 'down'"),
         ({"label": ("correct", "vague")}, "", "any label but 'correct'"),
         ({"label": ("blue", "red")}, "", "the label 'red', since the rarest"),
@@ -152,6 +153,12 @@ async def test_feedback_has_a_bad_side_and_the_report_says_which(app, fields, la
     assert rule in report.rule
     assert report.failure_rate.value == pytest.approx(27 / 120)
     assert [named(each) for each in report.drivers] == [{"plan": "free"}]
+
+
+async def test_the_bad_side_can_be_given(sqlite_app):
+    await two_plans(sqlite_app)
+    for given in ({"bad": "low"}, {"bad": "low", "label": "true"}):
+        assert named((await why(sqlite_app, **given)).drivers[0]) == {"plan": "gold"}
 
 
 async def test_a_wrong_name_or_label_is_named_and_an_empty_range_is_no_error(sqlite_app):

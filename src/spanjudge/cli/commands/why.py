@@ -1,6 +1,6 @@
 """The command `why`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -23,6 +23,10 @@ async def why(
     label: Annotated[
         str, typer.Option(metavar="L", help="The failures' label.  [default: the bad side]")
     ] = "",
+    bad: Annotated[
+        Literal["low", "high"] | None,
+        typer.Option(metavar="low|high", help="Which scores are bad, if the default is wrong."),
+    ] = None,
     where: Annotated[
         list[str] | None,
         typer.Option(metavar="DIMENSION:VALUE", help="Look only at a slice. May be repeated."),
@@ -49,6 +53,7 @@ async def why(
         "name": name,
         "source": source,
         "label": label,
+        "bad": bad,
         "where": where or [],
     }
     fields |= {"baseline_since": baseline_since, "baseline_until": baseline_until}

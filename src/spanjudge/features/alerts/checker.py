@@ -12,12 +12,14 @@ from functools import partial
 from spanjudge.catalog import CatalogSnapshot
 from spanjudge.catalog.attachments import watched_attachment
 from spanjudge.catalog.models import AlertSpec
+from spanjudge.catalog.models.alert import SCORE_CONDITIONS
 from spanjudge.features.alerts.conditions import (
     CHECK_SECONDS,
     AlertContext,
     ConditionResult,
     check_condition,
 )
+from spanjudge.features.alerts.drivers import SEARCH_SECONDS, driver_sentence
 from spanjudge.features.alerts.status import link_to
 from spanjudge.runtime.context import Context
 from spanjudge.store import DatabaseUnavailableError, Transaction
@@ -37,6 +39,7 @@ _REST_PER_SECOND = 10
 
 class AlertChecker:
     def __init__(self, context: Context) -> None:
+        self._context = context
         self._database = context.database
         self._catalog = context.catalog
         self._intervals: dict[int, float] = {}
@@ -47,6 +50,7 @@ class AlertChecker:
             catalog, now = await self._catalog.current(tx), tx.now
             entries = [x for key, x in catalog.state.entries.items() if key.kind == "alert"]
             states = await alerts.read(tx) if entries else {}
+        deadline = time.monotonic() + SEARCH_SECONDS
         for entry in entries:
             state = states.get(entry.id, AlertState(entry.id))
             is_enabled = entry.definition and entry.definition["enabled"]
@@ -54,15 +58,16 @@ class AlertChecker:
             is_due = is_enabled and now - state.checked_at >= interval
             if entry.version > state.version or (entry.version == state.version and is_due):
                 try:
-                    await self._check(catalog, entry, state)
+                    await self._check(catalog, entry, state, deadline)
                 except DatabaseUnavailableError:
                     raise
                 except Exception:  # The other alerts must still be checked.
                     logger.exception("%s could not be checked", entry.key)
 
     async def _check(
-        self, catalog: CatalogSnapshot, entry: CatalogEntry, state: AlertState
+        self, catalog: CatalogSnapshot, entry: CatalogEntry, state: AlertState, deadline: float
     ) -> None:
+        """No time is spent on the alert's driver after `deadline`."""
         began = time.monotonic()
         async with self._database.read() as tx:
             versions = [entry] if entry.definition else await stored.history(tx, entry.key)
@@ -78,6 +83,10 @@ class AlertChecker:
                 result = await check_condition(tx, alert)
         rest = _REST_PER_SECOND * (time.monotonic() - began) if spec.where else 0
         self._intervals[entry.id] = max(result.next_check_seconds, rest)
+        if result.is_firing and not state.is_firing and spec.when in SCORE_CONDITIONS:
+            during = (result.details["since"], tx.now)
+            driver = await driver_sentence(self._context, spec, *during, deadline)
+            result = replace(result, summary=result.summary + driver)
         after = replace(
             state,
             turn=state.turn + 1,

@@ -1,5 +1,6 @@
 """Writes conditions for people and for `where` and filters, with the masks applied."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,13 +8,14 @@ from dataclasses import dataclass
 from spanjudge.evals.masking import Mask
 from spanjudge.features.insights.condition_filters import filter_of
 from spanjudge.features.insights.conditions import Condition
-from spanjudge.features.insights.properties import PropertySource
+from spanjudge.features.insights.properties import SPAN_NAME, TOOL, PropertySource
 from spanjudge.features.slices import Slice
 from spanjudge.selection import FilterError, compile_filter
-from spanjudge.store.engine.series import FIELD_OF_DIMENSION, USER
+from spanjudge.store.engine.series import FIELD_OF_DIMENSION, NO_VALUE, USER
 from spanjudge.store.engine.targets import TargetType
 
 _MOST_ALIASES = 10
+_VERBS = {TOOL.key: ("was called", "was not called"), SPAN_NAME.key: ("ran", "did not run")}
 _SECRETS = Mask(emails=False, cards=False)
 _ALL_KINDS = Mask()
 _ABOUT_THE_APP = (PropertySource.TOOL, PropertySource.ERROR, PropertySource.MEASURE)
@@ -26,7 +28,14 @@ class KeyAndValue:
     """Also `(none)`, `not NAME` for a tool or span, or a band such as `>= 2000`."""
 
     def __str__(self) -> str:
-        return f"{self.key} is {self.value}"
+        """As in `tool search was not called` or `tokens is at least 2000`."""
+        if self.value == NO_VALUE:
+            return f"there is no {self.key}"
+        if verbs := _VERBS.get(self.key):
+            name = self.value.removeprefix("not ")
+            return f"{self.key} {name} {verbs[name != self.value]}"
+        value = re.sub("^< ", "under ", re.sub("^>= ", "at least ", self.value))
+        return f"{self.key} is {value}"
 
 
 @dataclass(frozen=True)
@@ -44,13 +53,12 @@ class ConditionWriter:
         own, *others = dict.fromkeys(map(self._masked, (condition, *condition.aliases)))
         return DriverCondition(own.key, own.value, others[:_MOST_ALIASES])
 
-    def anonymous(self, condition: Condition, has_few_users: bool) -> str:
-        """A value that only a user or two have may be their name or address."""
+    def anonymous(self, condition: Condition, is_personal: bool) -> str:
+        """Leaves out a personal value, unless it is about the app, as a version is."""
         source, key = condition.property
         is_general = source in _ABOUT_THE_APP or (key in FIELD_OF_DIMENSION and key != USER)
-        is_user = any(each.key() == USER for each in (condition, *condition.aliases))
         shown = self._masked(condition, _ALL_KINDS)
-        if condition.operator == "==" and not is_general and (is_user or has_few_users):
+        if condition.operator == "==" and is_personal and not is_general:
             return f"{shown.key} has one particular value"
         return str(shown)
 

@@ -10,7 +10,7 @@ from itertools import combinations, islice
 from typing import NamedTuple
 
 from spanjudge.features.insights.conditions import MIN_TARGETS, Condition
-from spanjudge.features.insights.evidence import Evidence, tail
+from spanjudge.features.insights.evidence import YATES, Evidence, tail
 
 MAX_DRIVERS = 5
 
@@ -20,7 +20,6 @@ _ALPHA_PAIR = 0.01
 _MOST_HALVES = 150
 _BANDS_PAIRED = 3
 _MOST_TESTED = 50
-_YATES = 0.5
 
 
 class Candidate(NamedTuple):
@@ -99,17 +98,17 @@ class DriverSearch:
     ) -> Iterator[Candidate]:
         evidence = self._evidence
 
-        def promising() -> Iterator[tuple[Candidate, float, float]]:
+        def promising() -> Iterator[tuple[Candidate, float]]:
             for each in ranked:
                 first, *others = (self._trials[x] for x in each.conditions)
                 level = alpha / first * (2 / others[0] if others else 1)
-                gain = evidence.counts(each.members, scope & each.known).gain(_YATES)
+                gain = evidence.counts(each.members, scope & each.known).gain(YATES)
                 if tail(gain) < level:
-                    yield each, gain, level
+                    yield each, level
 
-        for each, gain, level in islice(promising(), _MOST_TESTED):
+        for each, level in islice(promising(), _MOST_TESTED):
             within = scope & each.known
-            is_real = evidence.p_value(gain, each.members, within) < level
+            is_real = evidence.p_value(each.members, within) < level
             if is_real and evidence.weights(each.members, within).gain():
                 yield each
 
@@ -124,7 +123,7 @@ class DriverSearch:
         for members, added in rivals:
             margin = gain - evidence.counts(members, scope).gain()
             level = _ALPHA_SINGLE / self._trials[added]
-            if tail(margin) >= level or evidence.p_value(margin, pair.members, scope) >= level:
+            if tail(margin) >= level or evidence.p_value(pair.members, scope, margin) >= level:
                 return False
         return True
 

@@ -190,13 +190,18 @@ class _Analysis:
         evidence, now, before = self._evidence, self._now & ~explained, self._before & ~explained
         if not now or before.bit_count() < _FEWEST_IN_BASELINE:
             return None
-        if not _exceeds(evidence.rate(now), evidence.rate(before)):
+        if not _exceeds(rate := evidence.rate(now), evidence.rate(before)):
             return None
 
         def is_new_everywhere(each: Condition) -> bool:
             after, earlier = (evidence.counts(each.members, x & each.known) for x in (now, before))
-            is_new = earlier.inside < _NEW_BELOW * earlier.total
-            return is_new and after.inside > _NEARLY_ALL * after.total
+            if after.inside <= _NEARLY_ALL * after.total:
+                return False
+            # It may have begun just before the range, but then it must have failed there too.
+            is_new = earlier.inside < (1 - _NEARLY_ALL) * earlier.total
+            return is_new and not (
+                earlier.inside and _exceeds(rate, evidence.rate(before & each.members))
+            )
 
         new = distinct(list(filter(is_new_everywhere, self._conditions)), now | before)
         best = min(new, key=lambda each: each.key() != "version", default=None)
@@ -218,7 +223,7 @@ class _Analysis:
             f"failures{_change_text(change, baseline)}."
         )
         conditions = [self._writer.shown(each) for each in found.conditions]
-        anonymous = [self._writer.anonymous(x, self._has_few_users(x)) for x in found.conditions]
+        anonymous = [self._writer.anonymous(x, self._is_personal(x)) for x in found.conditions]
         failures = (self._cases[x].case for x in indexes_of(now & members & evidence.failures))
         return Driver(
             conditions,
@@ -255,9 +260,11 @@ class _Analysis:
         grew_more = is_bigger and share.value * old.value > old_share.value * inside.value
         return "bigger" if grew_more else "worse", baseline
 
-    def _has_few_users(self, condition: Condition) -> bool:
-        users = {self._cases[x].case.annotation.user_id for x in indexes_of(condition.members)}
-        return None not in users and len(users) < _FEWEST_USERS
+    def _is_personal(self, condition: Condition) -> bool:
+        """Whether the value is a user's id, or is one that only a user or two have."""
+        everyone = [each.case.annotation.user_id for each in self._cases]
+        users = {everyone[index] for index in indexes_of(condition.members)} - {None}
+        return 0 < len(users) < _FEWEST_USERS or condition.value_text() in everyone
 
 
 def _result_of(examined: ExaminedCase) -> WeightedResult:

@@ -13,6 +13,9 @@ from spanjudge.features.charts.intervals import SHARE, Estimate, estimate_of
 from spanjudge.features.insights.conditions import bits_of
 from spanjudge.store.engine.rollups import Moments
 
+YATES = 0.5
+"""The correction for counts being whole numbers."""
+
 _TINY = 1e-9
 
 
@@ -34,7 +37,7 @@ class Counts(NamedTuple):
     total: float
 
     def gain(self, correction: float = 0) -> float:
-        """The G statistic, or 0 unless the inside fails more. Yates's correction is a half."""
+        """The G statistic, or 0 unless the inside fails more."""
         hits, inside, failures, total = self
         hits -= correction
         if hits * total <= inside * failures:
@@ -70,16 +73,24 @@ class Evidence:
     def weight(self, members: int) -> float:
         return sum(self._results[index].weight for index in indexes_of(members))
 
-    def p_value(self, gain: float, members: int, scope: int) -> float:
-        """The chance of such a gain with no cause, by the level of clusters that matters most."""
-        # Where nothing shows how alike they are, turns are taken to fail together, and users not.
-        levels = ((self._traces, 1), (self._sessions, 1), (self._users, 0))
-        return max(tail(self._discounted(gain, members, scope, *level)) for level in levels)
+    def p_value(self, members: int, scope: int, margin: float | None = None) -> float:
+        """The chance of such a gain with no cause, by the level of clusters that matters most.
 
-    def _discounted(
-        self, gain: float, members: int, scope: int, clusters: Sequence[int], default: float
-    ) -> float:
-        """Divides a gain by the design effect, and allows for how roughly that is known.
+        With `margin`, it is the chance of a gain that exceeds a rival's by that much.
+        """
+        counts, found = self.counts(members, scope), []
+        # Where nothing shows how alike they are, turns are taken to fail together, and users not.
+        for clusters, default in ((self._traces, 1), (self._sessions, 1), (self._users, 0)):
+            effect, freedom = self._design_effect(members, scope, clusters, default)
+            gain = (counts.gain(YATES * effect) if margin is None else margin) / effect
+            # Wallace's step from Student's t to the normal.
+            found.append(tail((freedom - 0.5) * math.log1p(gain / freedom)))
+        return max(found)
+
+    def _design_effect(
+        self, members: int, scope: int, clusters: Sequence[int], default: float
+    ) -> tuple[float, float]:
+        """Returns how many targets count as one, and Satterthwaite's degrees of freedom of that.
 
         The correlation within clusters is estimated from what the condition leaves unexplained.
         So one bad user is compared with the spread of the others.
@@ -102,12 +113,8 @@ class Evidence:
             variance += unfitted * expected * (size - 1) / size
             freedom += unfitted
         correlation = min(covariance / variance, 1) if variance > _TINY else default
-        if correlation <= 0 or pairs <= 0:
-            return gain
-        effect = 1 + correlation * pairs / (total * share * (1 - share))
-        # Satterthwaite's degrees of freedom, and Wallace's step from Student's t to the normal.
-        freedom = max(freedom, 1) * (effect / max(effect - 1, _TINY)) ** 2
-        return (freedom - 0.5) * math.log1p(gain / effect / freedom)
+        effect = 1 + max(correlation, 0) * max(pairs, 0) / (total * share * (1 - share))
+        return effect, max(freedom, 1) * (effect / max(effect - 1, _TINY)) ** 2
 
     def share(self, members: int, scope: int) -> Estimate:
         """The weighted share of `scope`, which is not empty, that is in `members`."""

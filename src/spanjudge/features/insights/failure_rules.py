@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from spanjudge.config import did_you_mean
 from spanjudge.evals import Output
@@ -13,6 +13,8 @@ from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.store import Transaction
 from spanjudge.store.features import insights
 from spanjudge.store.features.insights import Extent, Outcome, Population
+
+BadSide = Literal["low", "high"]
 
 _SCORES_READ = 500
 _FEW_SCORES = 11
@@ -31,6 +33,10 @@ class FailureRule(NamedTuple):
         text = f"A failure has the label {' or '.join(map(repr, labels))}{reason}."
         return cls(failure, failure._replace(has_label=False), text)
 
+    def reversed(self) -> "FailureRule":
+        text = self.text.replace("has the label", "has any label but", 1)
+        return FailureRule(self.success, self.failure, text)
+
 
 async def find_rule(
     tx: Transaction,
@@ -38,13 +44,15 @@ async def find_rule(
     population: Population,
     sizes: dict[str, Extent],
     label: str,
+    bad: BadSide | None,
 ) -> FailureRule:
-    """The bad side is the one that a chart's cases list first."""
+    """By default the bad side is the one that a chart's cases list first."""
     series, output = subject.series, subject.output
     query = SeriesQuery(name=series.name, since=population.since, until=population.until)
     if label:
         summary = (await read_summaries(tx, series, output, *query.seconds())).get("")
-        return _rule_of_label(label, output, list(summary.labels) if summary else [])
+        rule = _rule_of_label(label, output, list(summary.labels) if summary else [])
+        return rule.reversed() if bad == "low" else rule
     order, reason = await cases.worst_end(tx, subject, query)
     if ranked := await cases.ranked_labels(tx, subject, *query.seconds(), order):
         return _rule_of_ranked_labels(ranked, output)
@@ -55,7 +63,10 @@ async def find_rule(
         else:
             drawn, _ = await insights.draw(tx, population, sizes, Outcome(), _SCORES_READ)
             scores = [each.score for each in drawn if each.score is not None]
-    return rule_of_scores(output, scores, is_low_bad=order == "lowest", reason=reason)
+    is_low_bad = bad == "low" if bad else order == "lowest"
+    return rule_of_scores(
+        output, scores, is_low_bad=is_low_bad, reason="that was asked for" if bad else reason
+    )
 
 
 def _rule_of_label(label: str, output: Output, seen: Sequence[str]) -> FailureRule:
@@ -74,9 +85,7 @@ def _rule_of_ranked_labels(ranked: Sequence[str], output: Output) -> FailureRule
     if bad := [each for each in known if cases.sentiment(each) < 0]:
         return FailureRule.of_labels(bad, ", by what the word means")
     if good := [each for each in known if cases.sentiment(each) > 0]:
-        success = Outcome(labels=tuple(good))
-        text = f"A failure has any label but {' or '.join(map(repr, good))}, by what words mean."
-        return FailureRule(success._replace(has_label=False), success, text)
+        return FailureRule.of_labels(good, ", by what the word means").reversed()
     return FailureRule.of_labels(ranked[:1], ", since the rarest is taken to be the bad one")
 
 

@@ -11,7 +11,7 @@ from spanjudge.catalog.models.fields import MaskSpec
 from spanjudge.config import did_you_mean
 from spanjudge.evals.masking import Mask
 from spanjudge.features.charts.series import ChartMoment, ChartRange, ChartSubject
-from spanjudge.features.insights.failure_rules import find_rule
+from spanjudge.features.insights.failure_rules import BadSide, find_rule
 from spanjudge.features.insights.sample import SampledCase, ScoredSample
 from spanjudge.features.slices import Slice, Where
 from spanjudge.runtime.errors import NotFoundError
@@ -34,6 +34,8 @@ class WhyQuery(ChartRange):
     """Needed only if several series have the name. An attachment comes first, then people."""
     label: Annotated[str, Field(max_length=200)] = ""
     """The label of the failures. By default they are the bad side of the output."""
+    bad: BadSide | None = None
+    """Overrides which scores are bad. With `label`, `low` makes the other labels the failures."""
     where: Where = Field(default_factory=Slice)
     baseline_since: ChartMoment | None = None
     """By default the baseline is as long as the range."""
@@ -69,6 +71,7 @@ class SamplingPlan:
 
     subject: ChartSubject
     label: str
+    bad: BadSide | None
     mask: Mask | None
     populations: tuple[Population, Population]
     """The range, and the baseline."""
@@ -88,16 +91,18 @@ async def plan_samples(
     ranges = (query.in_utc(), query.baseline())
     now, before = (Population(subject.series, *x, query.where) for x in ranges)
     sizes = (await insights.extents(tx, now), await insights.extents(tx, before))
-    # Feedback has no mask of its own, so it takes all those of its project.
-    masking = [subject.attachment] if subject.attachment else catalog.of_project(project)
+    # Feedback has no mask of its own, and a driver shows more than its attachment read.
+    masking = catalog.of_project(project)
     mask = MaskSpec.union([each.spec.mask for each in masking if each.spec.mask])
     return SamplingPlan(
-        subject, query.label, mask.compiled() if mask else None, (now, before), sizes
+        subject, query.label, query.bad, mask.compiled() if mask else None, (now, before), sizes
     )
 
 
 async def draw_samples(tx: Transaction, plan: SamplingPlan, size: SampleSize) -> Samples:
-    rule = await find_rule(tx, plan.subject, plan.populations[0], plan.sizes[0], plan.label)
+    rule = await find_rule(
+        tx, plan.subject, plan.populations[0], plan.sizes[0], plan.label, plan.bad
+    )
 
     async def draw(index: int, outcome: Outcome, limit: int) -> list[SampledCase]:
         population, sizes = plan.populations[index], plan.sizes[index]

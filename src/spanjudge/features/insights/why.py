@@ -96,16 +96,23 @@ async def _plan(context: Context, project: str, query: WhyQuery) -> tuple[Sampli
 
     It holds no times, so "the last 24 hours" keeps its key while the same scores are in it.
     """
-    async with context.database.read() as tx:
+    async with context.database.scan() as tx:
         catalog = await context.catalog.current(tx)
         plan = await plan_samples(tx, catalog, project, query)
         erased_at = await erasures.latest_by_kind(tx)
     contents = (tuple(each.items()) for each in (*plan.sizes, erased_at))
-    return plan, (plan.subject.series, query.label, query.where, catalog.revision, *contents)
+    return plan, (
+        plan.subject.series,
+        query.label,
+        query.bad,
+        query.where,
+        catalog.revision,
+        *contents,
+    )
 
 
 async def _draw(context: Context, plan: SamplingPlan, size: SampleSize) -> Samples:
-    async with context.database.read() as tx:
+    async with context.database.scan() as tx:
         return await draw_samples(tx, plan, size)
 
 
