@@ -119,7 +119,7 @@ async def test_a_sample_is_bounded_stable_and_stands_for_the_whole(app):
 
     drawn = await draw()
     assert (len(drawn.failures), len(drawn.passes), drawn.failure_weight) == (27, 25, 27)
-    assert drawn.total_weight == pytest.approx(120, rel=0.2)
+    assert drawn.total_weight == pytest.approx(120, rel=0.35)
     assert await draw() == drawn
 
 

@@ -9,7 +9,7 @@ from spanjudge.store.engine.targets import TargetType
 _MEASURES = {
     properties.INPUT_LENGTH: "len(input)",
     properties.LATENCY: "latency_ms",
-    properties.TOKENS: "token_count_total",
+    properties.TOKENS: "token_count_prompt",
     properties.TOOL_CALLS: "len(tool_calls)",
     properties.TURNS: "num_traces",
 }

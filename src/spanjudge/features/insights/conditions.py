@@ -4,6 +4,7 @@ A set of targets is an integer, in which bit N stands for target N.
 """
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -31,6 +32,8 @@ MIN_TARGETS = 5
 _MOST_VALUES = 100
 _MOST_NUMBERS = 12
 _FREE_TEXT_SHARE = 0.1
+_AMOUNT = re.compile("token|count|length|size|bytes|cost|duration|latency|seconds|[._]ms$", re.I)
+"""Such a number has only bands, even if it has few values. A status code has its values too."""
 _FEWEST_BANDS = 4
 _LARGEST_AMOUNT = 1e9
 """Larger numbers are times or ids."""
@@ -108,7 +111,11 @@ def _tests_of(
     numbers = {x: own for x, own in values.items() if isinstance(x, int | float)}
     if not name.key.lower().endswith((".id", "_id")):
         yield from _bands(numbers)
-        if len(numbers) > _MOST_NUMBERS or name.source is PropertySource.MEASURE:
+        if (
+            len(numbers) > _MOST_NUMBERS
+            or name.source is PropertySource.MEASURE
+            or _AMOUNT.search(name.key)
+        ):
             values = {x: own for x, own in values.items() if x not in numbers}
     commonest = sorted(values, key=lambda x: (-len(values[x]), repr(x)))[:_MOST_VALUES]
     covers_half = 2 * sum(len(values[x]) for x in commonest) >= len(present)

@@ -56,7 +56,7 @@ FAILED_SPAN = Property(PropertySource.ERROR, "error.span")
 EXCEPTION_TYPE = Property(PropertySource.ERROR, "exception.type")
 INPUT_LENGTH, LATENCY, TOKENS, TOOL_CALLS, TURNS = (
     Property(PropertySource.MEASURE, key)
-    for key in ("input_length", "latency_ms", "tokens", "tool_calls", "turns")
+    for key in ("input_length", "latency_ms", "prompt_tokens", "tool_calls", "turns")
 )
 
 _LONGEST_TEXT = 100
@@ -79,6 +79,12 @@ _CONTENT_IN_A_CONVENTION = re.compile(
     re.IGNORECASE,
 )
 """An app's own `cache.result` is no content, while `gen_ai.tool.call.result` is."""
+_SIZE_OF_THE_ANSWER = re.compile(
+    r"(completion|output|response|answer|reasoning|total)[._]?(token|length|chars|cost)"
+    r"|(token_count|cost|usage)[._](completion|output|total)",
+    re.IGNORECASE,
+)
+"""A symptom. Refusals are short, so it would hide the condition that leads to them."""
 _CONVENTION_PREFIXES = tuple(prefix for each in CONVENTIONS for prefix in each.PREFIXES)
 
 
@@ -96,7 +102,7 @@ def read_properties(payload: Payload, container: Payload) -> Properties:
     reader.add(TOOL, tools)
     reader.add(INPUT_LENGTH, [None if text is None else len(text)])
     reader.add(LATENCY, [payload.latency_ms])
-    reader.add(TOKENS, [payload.token_count_total])
+    reader.add(TOKENS, [payload.token_count_prompt])
     reader.add(TOOL_CALLS, [len(tools)])
     reader.add(TURNS, [payload.get("num_traces")])
     for key, value in payload["metadata"].items():
@@ -167,4 +173,4 @@ def _is_wanted(key: str) -> bool:
         return False
     if key.startswith(_CONVENTION_PREFIXES) and _CONTENT_IN_A_CONVENTION.search(key):
         return False
-    return not (_NUMBERED.search(key) or _CONTENT_OR_ID.search(key))
+    return not any(each.search(key) for each in (_NUMBERED, _CONTENT_OR_ID, _SIZE_OF_THE_ANSWER))

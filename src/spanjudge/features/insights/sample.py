@@ -24,9 +24,11 @@ logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-MAX_BYTES = 128 * 2**20
+MAX_BYTES = 192 * 2**20
 """The most of a sample's spans that is read, before compression."""
 
+_BYTES_PER_SPAN = 6 * 2**10
+"""Added for each span, since extracting even an empty one takes as long as this many bytes."""
 _TARGETS_AT_ONCE = 200
 _INPUT_LENGTH = 2000
 
@@ -103,7 +105,7 @@ async def read_payloads(
             if max_bytes <= 0 or time.monotonic() > deadline:
                 return results
             whole = [x for x in group if x.is_whole and not x.cut and 0 < x.size <= GROUP_BYTES]
-            max_bytes -= sum(each.size for each in whole)
+            max_bytes -= sum(each.size + each.span_count * _BYTES_PER_SPAN for each in whole)
             async with context.database.read() as tx:
                 loaded = await load_group(tx, whole, topology)
             found = await asyncio.to_thread(_apply, work, batch, loaded)

@@ -61,8 +61,9 @@ class SampleSize(NamedTuple):
     """Failures and passes are drawn apart, so that rare failures are well seen."""
 
     failures: int = 1000
-    passes: int = 2000
-    baseline_passes: int = 1000
+    passes: int = 1500
+    baseline_failures: int = 400
+    baseline_passes: int = 600
 
 
 @dataclass(frozen=True)
@@ -110,9 +111,10 @@ async def draw_samples(tx: Transaction, plan: SamplingPlan, size: SampleSize) ->
         return [SampledCase(each, _weight(each) / share) for each in drawn]
 
     samples = []
-    for index, passes in enumerate((size.passes, size.baseline_passes)):
-        failures = await draw(index, rule.failure, size.failures)
-        samples.append(ScoredSample(failures, await draw(index, rule.success, passes), plan.mask))
+    for index, (most_failures, most_passes) in enumerate((size[:2], size[2:])):
+        failures = await draw(index, rule.failure, most_failures)
+        passes = await draw(index, rule.success, most_passes)
+        samples.append(ScoredSample(failures, passes, plan.mask))
     return Samples(rule.text, *samples)
 
 

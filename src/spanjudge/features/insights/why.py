@@ -23,8 +23,8 @@ from spanjudge.store.engine import erasures, rollups
 __all__ = ["DriverReport", "WhyQuery", "default_since", "read_drivers", "strongest_driver"]
 
 _DEFAULT_SECONDS = 7 * rollups.DAY
-_QUICK_SIZE = SampleSize(failures=300, passes=500, baseline_passes=300)
-_QUICK_BYTES = 24 * 2**20
+_QUICK_SIZE = SampleSize(failures=300, passes=500, baseline_failures=150, baseline_passes=250)
+_QUICK_BYTES = 64 * 2**20
 _QUICK_READING_SECONDS = 1
 
 

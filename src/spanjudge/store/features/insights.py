@@ -13,9 +13,9 @@ from spanjudge.store.schema.engine import annotations as tables
 from spanjudge.store.slices import Slice, in_slice
 from spanjudge.store.transaction import Transaction
 
-_PLACES = 2**32
-_GOLDEN_STEP = 2_654_435_761
-"""Multiplying by it spreads consecutive ids evenly over the places."""
+_PLACES = 2**31 - 1
+"""A prime whose square fits in 64 bits."""
+_MULTIPLIER = 1_327_217_885
 
 
 class Population(NamedTuple):
@@ -94,8 +94,9 @@ async def draw(
 
 def _first_places(table: Table, population: Population, outcome: Outcome, bound: int) -> Any:
     column = table.c
-    half, step, places = (literal(x, BigInteger) for x in (_PLACES // 2, _GOLDEN_STEP, _PLACES))
-    place = (column.id % half * step % places).label("place")
+    factor, places = (literal(x, BigInteger) for x in (_MULTIPLIER, _PLACES))
+    # Without the square, evenly spaced ids would be drawn, and traffic has rhythms of its own.
+    place = (column.id % places * (column.id % places) % places * factor % places).label("place")
     is_counted = (~column.stale, ~column.shadow, is_from(column, population.series))
     query = select(place, column.id).where(
         *population.in_index(table),
