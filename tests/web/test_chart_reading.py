@@ -138,7 +138,8 @@ async def test_scores_with_no_value_for_a_split_are_a_line_of_their_own(app):
         assert lines[0]["points"] == lines[1]["points"]
         cases = await ask(app, "/cases", name="sorry", split=dimension, value="(none)")
         assert {int(each["trace_id"], 16) for each in cases["data"]} == set(range(21, 33))
-    assert (await get(app, DASHBOARD, split="model")).count('class="line"') == 2
+    scores, _, _ = (await get(app, DASHBOARD, split="model")).partition('id="traffic"')
+    assert scores.count('class="line"') == 2
     assert "no model" in await read(app, split="model", view="tables")
 
 
@@ -219,11 +220,11 @@ async def test_picked_days_are_the_viewers_days_even_across_a_clock_change(site,
     await page.get_by_label("From").fill("2026-10-20T00:00")
     await page.get_by_label("To", exact=True).fill("2026-11-19T00:00")
     await page.get_by_role("button", name="Show").click()
-    await expect(page.locator(".headline")).to_contain_text("4 scored")
+    await expect(page.locator("#cards .headline")).to_contain_text("4 scored")
     await expect(page.locator(".picker time")).to_contain_text(["00:00:00", "00:00:00"])
     await expect(page.locator(".axis text").first).to_have_text("Oct 20")
 
-    await page.get_by_role("application").focus()
+    await page.locator("#cards").get_by_role("application").focus()
     await page.keyboard.press("End")
     await page.keyboard.press("ArrowLeft")
     await page.keyboard.press("Enter")
@@ -237,7 +238,7 @@ async def test_the_legend_shows_where_long_model_names_differ(site, page):
     await site.send(*(ago(site, 60, n, name) for n, name in enumerate(names, 1)))
     await site.settle()
     await page.goto(f"{DASHBOARD}?split=model")
-    links = page.locator(".legend").first.get_by_role("link")
+    links = page.locator("#cards .legend").first.locator("a:not(.only)")
     await expect(links).to_have_text(names)
     is_whole = "all => all.map(a => a.scrollWidth <= a.clientWidth)"
     assert await links.evaluate_all(is_whole) == [True, True]

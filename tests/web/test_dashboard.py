@@ -117,7 +117,7 @@ async def test_a_regression_shows_as_a_trend_in_the_colour_of_its_direction(sqli
 async def test_labels_alone_and_posted_feedback_are_charted(sqlite_app):
     app = sqlite_app
     await app.send(*(ago(app, 200 * n, n) for n in (1, 2, 3, 4)))
-    assert "Nothing is charted yet" in await read(app)
+    assert "Nothing is scored yet" in await read(app)
     said = enumerate(["up", "up", "up", "down"], 1)
     data = [{"trace_id": trace_id(n), "name": "thumbs", "result": {"label": x}} for n, x in said]
     data += [{"trace_id": trace_id(1), "name": "note", "result": {"explanation": "Odd."}}]
@@ -159,7 +159,7 @@ async def test_a_score_appears_with_no_reload_and_zoom_and_focus_stay(site, page
     await site.send(ago(site, 900, 1), ago(site, 600, 2))
     await site.settle()
     await page.goto(DASHBOARD)
-    plot = page.get_by_role("application")
+    plot = page.locator("#cards").get_by_role("application")
     await plot.focus()
     await page.keyboard.press("+")
     await expect(page.locator(".picker summary")).to_contain_text(" to ")
@@ -169,7 +169,7 @@ async def test_a_score_appears_with_no_reload_and_zoom_and_focus_stay(site, page
 
     await site.send(ago(site, 900, 3, output="sorry"))
     await site.settle()
-    await expect(page.locator(".headline")).to_contain_text("3 scored")
+    await expect(page.locator("#cards .headline")).to_contain_text("3 scored")
     await expect(plot.get_by_role("status")).to_contain_text("50%")
     await expect(plot).to_be_focused()
     assert page.url == zoomed
@@ -189,15 +189,15 @@ async def test_a_chart_leads_to_a_failing_trace_and_its_explanation(site, page, 
     await page.goto("/")
     await page.get_by_role("link", name=PROJECT, exact=True).click()
     await page.get_by_role("link", name="model").click()
-    await expect(page.locator(".legend")).to_contain_text(MARKUP)
+    await expect(page.locator("#cards .legend")).to_contain_text(MARKUP)
 
-    box = await page.locator(".canvas").bounding_box()
+    box = await page.locator("#cards .canvas").bounding_box()
     await page.mouse.move(box["x"] + box["width"] * 0.3, box["y"] + 50)
     await page.mouse.down()
     await page.mouse.move(box["x"] + box["width"] * 0.7, box["y"] + 50, steps=3)
     await page.mouse.up()
     await expect(page.locator(".picker summary")).to_contain_text(" to ")
-    dot = await page.locator(".series-1 .dots").bounding_box()
+    dot = await page.locator("#cards .series-1 .dots").bounding_box()
     await page.mouse.move(dot["x"] + dot["width"] / 2, dot["y"] + dot["height"] / 2)
     await expect(page.locator(".tip")).to_contain_text(MARKUP)
     await page.mouse.down()

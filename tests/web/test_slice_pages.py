@@ -125,10 +125,10 @@ async def test_a_page_says_why_a_slice_is_empty_or_may_be_incomplete(sqlite_app)
 @in_browser
 async def test_a_slice_is_built_by_clicks_and_kept_in_every_view(site, page):
     await two_releases(site, user=MARKUP)
-    headline = page.locator(".headline")
+    headline = page.locator("#cards .headline")
     await page.goto(DASHBOARD)
     await page.get_by_role("link", name="user", exact=True).click()
-    await page.get_by_role("link", name=f"Chart only {MARKUP}").click()
+    await page.get_by_role("link", name=f"Chart only {MARKUP}").first.click()
     await expect(headline).to_contain_text("8 of 9 scored")
     await page.get_by_text("Add a condition").click()
     await page.get_by_label("Where").select_option("version")
@@ -137,7 +137,7 @@ async def test_a_slice_is_built_by_clicks_and_kept_in_every_view(site, page):
     await page.keyboard.press("Enter")
     await expect(headline).to_contain_text("3 of 4 scored")
 
-    await page.get_by_role("application").focus()
+    await page.locator("#cards").get_by_role("application").focus()
     await page.keyboard.press("-")
     await expect(page.locator(".picker summary")).to_contain_text(" to ")
     await page.get_by_role("link", name="Tables").click()

@@ -39,8 +39,9 @@ from spanjudge.store.engine import projects, rollups, run_history
 from spanjudge.store.engine.projects import Project
 from spanjudge.store.engine.rollups import DAY
 from spanjudge.store.engine.runs import RunStatus
-from spanjudge.store.engine.series import Series
-from spanjudge.store.features import backfills
+from spanjudge.store.engine.series import METADATA_PREFIX, Series
+from spanjudge.store.features import backfills, traffic_metrics
+from spanjudge.store.features.traffic_metrics import TraceScope
 
 _MAX_CHARTS = 60
 _FIRINGS_SHOWN = 3
@@ -86,7 +87,8 @@ class Dashboard:
     last_seconds: float | None
     """The length of the range, if it ends now."""
     latest_window: Window | None
-    """A range that has the project's latest scores."""
+    """A range that has the project's latest scores or, if it has none, its latest traces."""
+    has_scores: bool
     charts: list[tuple[Chart, list[VersionChange]]]
     releases: list[Release]
     left_out: int
@@ -128,9 +130,15 @@ async def read_dashboard(context: Context, project: str, query: DashboardQuery) 
         traffic = next((x for x in await projects.read(tx) if x.name == project), None)
         if not (traffic or extent or catalog.of_project(project)):
             return None
-        seconds = query.last or _default_range(extent, tx.now)
+        shown = extent or await traffic_metrics.extent(tx, project, tx.now + 1)
+        seconds = query.last or _default_range(shown, tx.now)
         window = query.window(tx.now, seconds)
         series = await find_series(tx, catalog, project, window.since, window.until)
+        dimensions = set().union(*series.values(), [query.split])
+        scope = TraceScope(project, window.since, window.until, ALL_TRAFFIC)
+        if of_traces := await traffic_metrics.recent_dimensions(tx, scope):
+            declared = context.topology.of_project(project).metadata_keys
+            dimensions |= {*of_traces, "model", *(METADATA_PREFIX + key for key in declared)}
         charts = []
         for chart in await _read_charts(tx, catalog, series, window, query.split, query.where):
             own = chart.subject.attachment
@@ -144,12 +152,12 @@ async def read_dashboard(context: Context, project: str, query: DashboardQuery) 
             traffic=traffic,
             window=window,
             last_seconds=None if query.since or query.until else seconds,
-            latest_window=extent
-            and _window_up_to(extent[1] - 1, _default_range(extent, extent[1])),
+            latest_window=shown and _window_up_to(shown[1] - 1, _default_range(shown, shown[1])),
+            has_scores=extent is not None,
             charts=charts,
             releases=await read_releases(tx, project, window.since, window.until),
             left_out=max(len(series) - _MAX_CHARTS, 0),
-            dimensions=sorted(set().union(*series.values(), [query.split]) - {""}),
+            dimensions=sorted(dimensions - {""}),
             statuses=await statuses_of_project(tx, catalog, project),
             shadows=[x.spec.name for x in catalog.of_project(project) if x.spec.shadow],
             alerts=alerts,

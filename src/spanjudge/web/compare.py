@@ -1,6 +1,5 @@
 """The page that compares two values of a dimension, or two ranges of time."""
 
-from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from fastapi import APIRouter, Request, Response
@@ -64,7 +63,6 @@ def compare_pages(context: Context) -> APIRouter:
         return render(
             request,
             "compare.html",
-            status=HTTPStatus.UNPROCESSABLE_ENTITY if problem else HTTPStatus.OK,
             project=project,
             given={"by": "version"} | given,
             choices=choices,

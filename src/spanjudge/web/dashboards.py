@@ -16,6 +16,7 @@ from spanjudge.features.charts.cases import CasesQuery, read_case_details
 from spanjudge.features.charts.series import ChartMoment
 from spanjudge.features.dashboards import Dashboard, DashboardQuery
 from spanjudge.features.status.status import read_status
+from spanjudge.features.traffic_metrics.reports import TrafficView, poll_traffic
 from spanjudge.runtime.context import Context
 from spanjudge.store.columns import to_json
 from spanjudge.store.engine.rollups import DAY
@@ -23,6 +24,7 @@ from spanjudge.store.engine.runs import RunStatus
 from spanjudge.web.charts import ChartCard, ChartMetric, colours_of, iso_time
 from spanjudge.web.rendering import render
 from spanjudge.web.score_colours import ScoreColours
+from spanjudge.web.traffic_charts import TrafficCard, traffic_charts
 from spanjudge.web.urls import PROJECT, api_url
 from spanjudge.web.versions import versions_page
 
@@ -68,7 +70,11 @@ def dashboard_pages(context: Context) -> APIRouter:
     ) -> Response:
         if (found := await dashboards.read_dashboard(context, project, query)) is None:
             raise HTTPException(404, f"no project is named '{project}'")
-        colours = colours_of(chart for chart, _ in found.charts)
+        traffic = await poll_traffic(
+            context, TrafficView(project, found.window, query.split, query.where)
+        )
+        of_traffic = traffic_charts(project, traffic)
+        colours = colours_of([*(chart for chart, _ in found.charts), *of_traffic[:1]])
         return render(
             request,
             "charts/dashboard.html",
@@ -82,9 +88,23 @@ def dashboard_pages(context: Context) -> APIRouter:
                 )
                 for chart, versions in found.charts
             ],
+            traffic_read=traffic,
+            traffic_cards=[
+                TrafficCard(
+                    chart,
+                    traffic.window,
+                    query.split,
+                    colours,
+                    where=query.where,
+                    releases=found.releases,
+                    figures=traffic.whole.overall,
+                )
+                for chart in of_traffic
+                if traffic
+            ],
             url_with=partial(_url_with, request),
             iso_time=iso_time,
-            estimate_url=_estimate_url(found),
+            estimate_url=_estimate_url(project, found),
         )
 
     @router.get(f"{PROJECT}/cases")
@@ -140,15 +160,13 @@ def attachment_pages(context: Context) -> APIRouter:
     return router
 
 
-def _estimate_url(dashboard: Dashboard) -> str:
-    """The route whose splits suggest values for a slice: the estimate of the largest series."""
-    charts = [chart for chart, _ in dashboard.charts]
-    if not charts:
-        return ""
-    project, name, source = max(
-        charts, key=lambda x: x.whole.overall.count if x.whole else 0
-    ).subject.series
+def _estimate_url(project: str, dashboard: Dashboard) -> str:
+    """The route whose splits suggest values for a slice: of the largest series, or of traffic."""
     times = {"since": iso_time(dashboard.window.since), "until": iso_time(dashboard.window.until)}
+    counts = {x.subject.series: x.whole.overall.count for x, _ in dashboard.charts if x.whole}
+    if not counts:
+        return api_url("projects", project, "traffic", "estimate", **times)
+    _, name, source = max(counts, key=counts.__getitem__)
     return api_url("projects", project, "series", "estimate", name=name, source=source, **times)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
+from typing import Any
 
 from spanjudge.evals import Output
 from spanjudge.features.charts.intervals import Estimate
@@ -15,7 +17,8 @@ from spanjudge.features.traffic_metrics.estimates import exactly
 from spanjudge.features.traffic_metrics.figures import TrafficFigures, TrafficLine
 from spanjudge.features.traffic_metrics.reports import TrafficCharts
 from spanjudge.store.columns import utc
-from spanjudge.store.engine.series import Series
+from spanjudge.store.engine.rollups import OTHER
+from spanjudge.store.engine.series import FIELD_OF_DIMENSION, NO_VALUE, USER, Series
 from spanjudge.web.charts import ChartCard, ChartMetric, Plot, iso_time
 from spanjudge.web.formats import MISSING, percent, plural
 from spanjudge.web.urls import page_url
@@ -101,16 +104,29 @@ class TrafficCard(ChartCard):
         value: str | None = None,
         label: str = "",
     ) -> str:
-        """Links to the traces of a range."""
-        series = self.chart.subject.series
+        """Links to the traces of a range, in as much of the slice as a filter can say."""
+        series, where = self.chart.subject.series, self.where
+        if value and value != OTHER:
+            where = where.narrowed(self.dimension, value)
+        conditions = ["error_count > 0"] if series.name == "error_rate" else []
+        for dimension, values in where.by_dimension().items():
+            if dimension in ("version", USER) and NO_VALUE not in values:
+                conditions.append(f"{FIELD_OF_DIMENSION[dimension]} in {values!r}")
         return page_url(
             "projects",
             series.project,
             "traces",
             since=iso_time(since or self.window.since),
             until=iso_time(until or self.window.until),
-            filter="error_count > 0" if series.name == "error_rate" else "",
+            filter=" and ".join(conditions),
         )
+
+    @property
+    def tooltip_data(self) -> dict[str, Any]:
+        links = {
+            line.value: self.cases_url(value=line.value) for line, _ in self.drawn if line.value
+        }
+        return super().tooltip_data | {"links": links}
 
 
 def traffic_charts(project: str, traffic: TrafficCharts | None) -> list[Chart]:
@@ -126,7 +142,9 @@ def traffic_charts(project: str, traffic: TrafficCharts | None) -> list[Chart]:
         points = {each.start: summary(each.figures, name) for each in own.points}
         if name == "traces" and own.overall.traces.low == own.overall.traces.high:
             # A step with no traffic is a 0 and no gap, so that an outage shows.
-            past = (at for at in map(utc, traffic.window.edges[:-1]) if at <= traffic.read_at)
+            past = (
+                utc(at) for at, end in pairwise(traffic.window.edges) if utc(end) <= traffic.read_at
+            )
             points = dict.fromkeys(past, ScoreSummary(score=exactly(0, 0))) | points
         overall = summary(own.overall, name)
         steps = [ChartPoint(start, points[start]) for start in sorted(points)]

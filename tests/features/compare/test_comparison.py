@@ -115,6 +115,17 @@ async def test_failed_runs_cannot_hide_a_fall(sqlite_app):
     assert (found["sorry"], found["sorry (failed runs)"]) == ("unclear", "worse")
 
 
+async def test_an_attachment_that_no_longer_matches_the_release_is_named(sqlite_app):
+    app = sqlite_app
+    await app.attach(POLITE, apology("span", "replies", filter='name == "reply"'))
+    await release(app, "1.0", turns(app, 40, name="reply"))
+    await release(app, "1.1", turns(app, 20, name="renamed"))
+    await release(app, "1.2", turns(app, 2, name="renamed"))
+    await app.wait(60)
+    assert (await get(app))["unjudged"] == ["replies has not scored 1.1"]
+    assert (await get(app, b="1.2"))["unjudged"] == []
+
+
 async def test_two_ranges_of_time_or_two_models_are_compared(sqlite_app):
     app = sqlite_app
     await app.attach(POLITE)
@@ -178,7 +189,7 @@ def test_the_command_stops_a_canary_that_is_worse_unknown_or_unjudged(sqlite_url
     assert (stopped.returncode, first["name"], first["verdict"]) == (3, "sorry", "worse")
     assert run("bad\x1b", "good", "--fail-if-worse").returncode == 0
     for result, cause in (
-        (run("good", "waiting", "--fail-if-worse"), "No attachment has scored waiting"),
+        (run("good", "waiting", "--fail-if-worse"), "no attachment has scored waiting"),
         (run("good", "typo", "--fail-if-worse"), "The values seen are: waiting"),
         (run("good", "bad", project="shopp"), "did you mean 'shop'"),
     ):

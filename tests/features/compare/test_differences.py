@@ -57,6 +57,7 @@ KINDS = {
     "spans": Traffic(sizes=(300, 100), spans=8),
     "sessions": Traffic(turns=10),
     "few sessions": Traffic(sizes=(600, 100), turns=20),
+    "rare in sessions": Traffic(sizes=(2700, 300), turns=10, failing=0.01),
     "timeouts": Traffic(sizes=(2700, 300), timeouts=0.05),
 }
 

@@ -56,7 +56,7 @@ async def compare(
     as_json: AsJson = False,
     topology: TopologyFile = None,
 ) -> int:
-    """Compare two versions, other values or times, in all scores and traffic metrics."""
+    """Compare two releases, models or times in every score."""
     from spanjudge.cli.arguments import validate_fields
     from spanjudge.cli.compare import print_comparison
     from spanjudge.cli.execution import REQUIREMENT_NOT_MET

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from spanjudge.catalog import CatalogSnapshot
 from spanjudge.config import did_you_mean
+from spanjudge.config.durations import parse_duration
 from spanjudge.features.charts.series import find_series
 from spanjudge.features.charts.summaries import covering_ranges, read_rows
 from spanjudge.features.compare.query import DEFAULT_SECONDS, TIME, CompareOptions
-from spanjudge.features.slices import ALL_TRAFFIC
 from spanjudge.features.traffic_metrics.sampling import read_sample
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
@@ -22,21 +22,27 @@ from spanjudge.store.features.traffic_metrics import ROW_DIMENSIONS, TraceScope
 
 MAX_LISTED = 50
 
+_LENGTHS = (("1d", "2d"), ("1h", "2h"), ("5m", "10m"), ("7d", "14d"))
+
 
 @dataclass(frozen=True)
 class CompareChoices:
     dimensions: list[str]
     values: list[str]
-    """Those of the chosen dimension. By default the first is compared with the second."""
+    """Those of the chosen dimension. By default the first is B, and the second is A."""
 
 
 async def read_choices(context: Context, project: str, options: CompareOptions) -> CompareChoices:
     async with context.database.read() as tx:
         scope = await whole_scope(tx, await context.catalog.current(tx), project, options)
+        first, _ = await traffic_metrics.extent(tx, project, tx.now) or (0, 0)
     declared = (METADATA_PREFIX + x for x in context.topology.of_project(project).metadata_keys)
     dimensions = list(dict.fromkeys(["version", TIME, *BUILT_IN_DIMENSIONS, *declared, options.by]))
     if options.by == TIME:
-        return CompareChoices(dimensions, ["1d..", "2d..1d", "1h..", "2h..1h", "7d..", "14d..7d"])
+        # First come the lengths for which the project is old enough to have a baseline.
+        lengths = sorted(_LENGTHS, key=lambda x: parse_duration(x[0]) * 1.5 > tx.now - first)
+        ranges = [each for one, two in lengths for each in (f"{one}..", f"{two}..{one}")]
+        return CompareChoices(dimensions, ranges)
     return CompareChoices(dimensions, await list_values(context, scope, options.by))
 
 
@@ -53,27 +59,26 @@ async def whole_scope(
     if options.since:
         since = options.since.timestamp()
     else:
-        latest = await traffic_metrics.latest_start(tx, TraceScope(project, 0, until, ALL_TRAFFIC))
-        since = max((latest or min(scored[1] if scored else until, until)) - DEFAULT_SECONDS, 0)
+        _, latest = await traffic_metrics.extent(tx, project, until) or scored or (0, until)
+        since = max(min(latest, until) - DEFAULT_SECONDS, 0)
     if since >= until:
         raise InvalidRequestError("since must be before until")
     return TraceScope(project, round_down(since, MINUTE), round_up(until, MINUTE), options.where)
 
 
 async def list_values(context: Context, scope: TraceScope, dimension: str) -> list[str]:
-    """The commonest values. Versions are sorted by their first trace, the newest first."""
+    """The newest versions, by their first trace, or the commonest values of another dimension."""
     counts: Counter[str] = Counter()
     if dimension in ROW_DIMENSIONS:
-        async with context.database.read() as tx:
-            found = await traffic_metrics.count_values(tx, scope, dimension, MAX_LISTED)
-        if dimension == "version":
-            found.sort(key=lambda each: -each.first_ns)
+        async with context.database.scan() as tx:
+            newest = dimension == "version"
+            found = await traffic_metrics.values_of(tx, scope, dimension, MAX_LISTED, newest=newest)
         if found:
-            return _named([each.value for each in found])
+            return _named(found)
     else:
         sample = await read_sample(context, scope, dimension)
         counts.update(each.group for each in sample.traces)
-    async with context.database.read() as tx:  # Scores are kept for longer than traces.
+    async with context.database.scan() as tx:  # Scores are kept for longer than traces.
         catalog = await context.catalog.current(tx)
         ranges = covering_ranges(int(scope.since), int(scope.until))
         for series in await find_series(tx, catalog, scope.project, scope.since, scope.until):

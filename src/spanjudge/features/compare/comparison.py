@@ -38,6 +38,7 @@ ComparisonVerdict = Literal["better", "worse", "changed", "unclear"]
 
 _UNNOTICED_MS = 20
 """A change in latency that no user notices, whatever share of the whole it is."""
+_MIN_EXPECTED_SCORES = 10
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class Comparison:
     b: ComparisonSide
     data: list[ComparedSeries]
     unjudged: list[str]
-    """The sides on which no attachment has scored anything, though some should."""
+    """Says where scores are missing that should be there, so that a pass would mean nothing."""
     notes: list[str]
     """What the verdicts leave out."""
 
@@ -96,18 +97,16 @@ async def compare(context: Context, project: str, query: CompareQuery) -> Compar
         scopes = query.scopes(whole)
         subjects = await _subjects(context, tx, scopes)
     a, b = [await _read_side(context, scope, subjects) for scope in scopes]
-    sides, unjudged = [], []
+    sides = []
     for value, scope, side in zip((query.a, query.b), scopes, (a, b), strict=True):
         traces = round((await asyncio.to_thread(figures_of, side.traffic)).traces.value)
         if not (traces or any(side.sums.values())):
             raise NotFoundError(await _nothing_found(context, whole, query, value))
         since, until = utc(scope.since), utc(scope.until)
         sides.append(ComparisonSide(value, since, until, scope.where.parameters(), traces))
-        judged = [x.series for x in subjects if x.attachment and x.attachment.spec.enabled]
-        if judged and not any(side.by_label(each)[""].total > 0 for each in judged):
-            unjudged.append(value)
     measured = await asyncio.to_thread(list, _measure(subjects, a, b))
     data = give_verdicts(measured, query)
+    unjudged = _unjudged(subjects, (a, b), sides)
     notes = [*_notes(subjects, data, query), *a.traffic.notes, *b.traffic.notes]
     return Comparison(query.by, sides[0], sides[1], data, unjudged, list(dict.fromkeys(notes)))
 
@@ -169,7 +168,7 @@ async def _read_side(
     sessions = {x.outline.trace_id.hex(): x.outline.session_key for x in by_row.traces}
     has_turns = any(key and turns > 1 for key, turns in Counter(sessions.values()).items())
     ranges = covering_ranges(int(scope.since), int(scope.until))
-    async with context.database.read() as tx:
+    async with context.database.scan() as tx:
         sums = {
             each.series: await read_rows(tx, each.series, ranges, "", where=scope.where)
             for each in subjects
@@ -187,6 +186,21 @@ def _measure(subjects: Sequence[ChartSubject], a: SideData, b: SideData) -> Iter
     yield from measure_traffic(a.traffic, b.traffic)
 
 
+def _unjudged(
+    subjects: Sequence[ChartSubject], data: Sequence[SideData], sides: Sequence[ComparisonSide]
+) -> list[str]:
+    judged = [x.series for x in subjects if x.attachment and x.attachment.spec.enabled]
+    before, after = ({x: own.by_label(x)[""].total for x in judged} for own in data)
+    a, b = sides
+    if empty := [x.value for x, own in ((a, before), (b, after)) if own and not any(own.values())]:
+        return [f"no attachment has scored {' or '.join(empty)}"]
+    # A release that renames a span can slip past a filter, with no run to fail.
+    expected = [
+        x for x in judged if before[x] * b.traces >= _MIN_EXPECTED_SCORES * max(a.traces, 1)
+    ]
+    return [f"{each.name} has not scored {b.value}" for each in expected if not after[each]]
+
+
 def _notes(
     subjects: Sequence[ChartSubject], data: Sequence[ComparedSeries], query: CompareQuery
 ) -> Iterator[str]:
@@ -197,9 +211,14 @@ def _notes(
     for subject in subjects:
         if subject.attachment and subject.series.source not in compared:
             yield f"{subject.series.name} has no scores on either side."
-    undirected = (x.name for x in data if x.verdict == "changed" and not x.direction)
-    if names := ", ".join(undirected):
+    if query.by.startswith(METADATA_PREFIX) and subjects and not compared:
+        yield "Scores have only the keys that are under the project's `metadata_keys`."
+    changed = [each for each in data if each.verdict == "changed"]
+    if names := ", ".join(each.name for each in changed if not each.direction):
         yield f"With no direction, a change is neither better nor worse: {names}."
+    if names := ", ".join(each.name for each in changed if each.direction):
+        tolerance = f"{query.tolerance * 100:g}%, or {_UNNOTICED_MS} ms"
+        yield f"Within the tolerance of {tolerance}, a change is neither better nor worse: {names}."
 
 
 async def _nothing_found(
@@ -211,7 +230,4 @@ async def _nothing_found(
     seen = ", ".join(await list_values(context, whole, query.by))
     period = " to ".join(f"{utc(each):%Y-%m-%d %H:%M}" for each in (whole.since, whole.until))
     missing = f"'{whole.project}' has no traffic or scores with the {query.by} '{value}'{within}"
-    advice = ""
-    if query.by.startswith(METADATA_PREFIX):
-        advice = ". Scores have only the keys that are under the project's `metadata_keys`"
-    return f"{missing}, from {period} UTC. The values seen are: {seen or 'none'}{advice}"
+    return f"{missing}, from {period} UTC. The values seen are: {seen or 'none'}"

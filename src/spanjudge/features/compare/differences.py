@@ -5,8 +5,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from statistics import NormalDist
 
 from spanjudge.features.charts.intervals import Z_95, Estimate, Scale, estimate_of
@@ -111,19 +112,21 @@ def session_effect(traces: Sequence[Observation], sampled_share: float = 1) -> f
     weight = sum(each.weight for each in traces)
     mean = sum(each.weight * each.value for each in traces) / weight
 
-    def pairs_to_squares(centre: float | None) -> float:
-        """Products of two turns' deviations, or with None of their weights, over squares."""
+    def deviation(trace: Observation) -> float:
+        return 0 if math.isclose(trace.value, mean) else trace.weight * (trace.value - mean)
 
-        def terms(own: Sequence[Observation]) -> list[float]:
-            return [x.weight * (1 if centre is None else x.value - centre) for x in own]
+    def agreement_of(term: Callable[[Observation], float]) -> float:
+        """The products of the terms of two turns, over the squares of all terms."""
+        turns = ([term(each) for each in own] for own in sessions)
+        pairs = sum(sum(own) ** 2 - math.hypot(*own) ** 2 for own in turns)
+        return max(pairs, 0) / (math.hypot(*map(term, traces)) ** 2 or 1)
 
-        pairs = sum(sum(own) ** 2 - math.hypot(*own) ** 2 for own in map(terms, sessions))
-        return pairs / math.hypot(*terms(traces)) ** 2
-
-    # With no spread to go by, as when nothing failed, the turns are taken to agree fully.
-    full_agreement = pairs_to_squares(None)
-    has_spread = any(not math.isclose(each.value, mean) for each in traces)
-    agreement = max(pairs_to_squares(mean), 0) if has_spread else full_agreement
+    # A few odd traces, or none, say little about agreement. So one more is imagined, whose
+    # session agrees fully.
+    squares = [deviation(each) ** 2 for each in traces]
+    odd = (sum(squares) / math.hypot(*squares)) ** 2 if any(squares) else 0
+    full = agreement_of(attrgetter("weight"))
+    agreement = (odd * agreement_of(deviation) + full) / (odd + 1)
     # Few sessions give a rough variance. This factor is close to what Student's t allows for that.
-    count = max(weight**2 / sum(x.weight**2 for x in traces) / (1 + full_agreement), 1.5)
+    count = max(weight**2 / sum(x.weight**2 for x in traces) / (1 + full), 1.5)
     return (1 + agreement / sampled_share) * ((count + 1) / (count - 1)) ** 2

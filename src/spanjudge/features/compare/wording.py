@@ -1,10 +1,12 @@
 """Puts the figures of a comparison into words, for the page and the command alike."""
 
+from collections.abc import Mapping
 from decimal import Decimal
 
 from spanjudge.features.charts.intervals import Estimate
 from spanjudge.features.compare.comparison import ComparedSeries, Comparison
 from spanjudge.features.compare.measures import Unit
+from spanjudge.features.compare.query import TIME
 
 
 def amount_text(value: float, unit: Unit) -> str:
@@ -36,14 +38,14 @@ def interval_text(series: ComparedSeries) -> str:
     return f"at least {low}" if low else f"at most {high}" if high else "too few to tell"
 
 
-def conclusion(comparison: Comparison) -> str:
-    a, b = comparison.a.value, comparison.b.value
+def conclusion(comparison: Comparison, titles: Mapping[str, str] = {}) -> str:
+    """`titles` replace the names of traffic metrics."""
+    a, b = ("A", "B") if comparison.by == TIME else (comparison.a.value, comparison.b.value)
     if comparison.worse:
-        return f"{b} is worse than {a} in {', '.join(comparison.worse)}."
+        names = (titles[name].lower() if name in titles else name for name in comparison.worse)
+        return f"{b} is worse than {a} in {', '.join(names)}."
     if comparison.unjudged:
-        return (
-            f"No attachment has scored {' or '.join(comparison.unjudged)}, so quality is unknown."
-        )
+        return f"It is not known whether {b} is worse: {'; '.join(comparison.unjudged)}."
     return f"Nothing shows that {b} is worse than {a}."
 
 

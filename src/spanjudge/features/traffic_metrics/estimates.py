@@ -16,7 +16,7 @@ AMOUNT = Scale(low=0)
 
 def moments_of(observations: Iterable[Observation]) -> Moments:
     w = ww = y = wy = yy = 0.0
-    for value, weight, _, _ in observations:
+    for value, weight, _, _, _ in observations:
         part = weight * value
         w, ww, y = w + weight, ww + weight * weight, y + part
         wy, yy = wy + weight * part, yy + part * part

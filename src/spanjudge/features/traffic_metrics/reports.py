@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -33,7 +33,6 @@ _REST_FACTOR = 20
 _POLL_SECONDS = 3
 _PATIENCE_SECONDS = 1.0
 _MAX_VIEWS = 32
-_READS_AT_ONCE = 2
 
 
 class TrafficQuery(ChartRange):
@@ -94,28 +93,8 @@ class _PolledView:
     reading: asyncio.Task[None] | None = None
 
 
-@dataclass
-class _PolledViews:
-    views: dict[TrafficView, _PolledView] = field(default_factory=dict)
-    """The one that was polled longest ago comes first."""
-    slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_READS_AT_ONCE))
-
-    def get(self, view: TrafficView) -> _PolledView:
-        self.views[view] = own = self.views.pop(view, None) or _PolledView(self._step_before(view))
-        if len(self.views) > _MAX_VIEWS and (old := self.views.pop(next(iter(self.views)))).reading:
-            old.reading.cancel()
-        return own
-
-    def _step_before(self, view: TrafficView) -> TrafficCharts | None:
-        """A range that ends now moves on by a step. Its last charts stand in until it is read."""
-        window = view.window
-        for other, own in reversed(self.views.items()):
-            moves = (window.since - other.window.since, window.until - other.window.until)
-            is_near = other.window.step == window.step and all(0 <= x <= window.step for x in moves)
-            if is_near and other._replace(window=window) == view:
-                return own.charts
-        return None
-
+_PolledViews = dict[TrafficView, _PolledView]
+"""The one that was polled longest ago comes first."""
 
 _polled: WeakKeyDictionary[Context, _PolledViews] = WeakKeyDictionary()
 
@@ -125,13 +104,14 @@ async def poll_traffic(context: Context, view: TrafficView) -> TrafficCharts | N
 
     All who poll one view share one reading, which goes on in the background if it is slow.
     """
-    polled = _polled.setdefault(context, _PolledViews())
-    own = polled.get(view)
+    views = _polled.setdefault(context, {})
+    views[view] = own = views.pop(view, None) or _PolledView(_step_before(views, view))
+    if len(views) > _MAX_VIEWS and (forgotten := views.pop(next(iter(views)))).reading:
+        forgotten.reading.cancel()
 
     async def read() -> None:
         try:
-            async with polled.slots:
-                own.charts = await chart_traffic(context, view)
+            own.charts = await chart_traffic(context, view)
             rest = own.charts.reading_seconds * _REST_FACTOR
         except Exception:  # The scores are still shown, and a later poll tries again.
             logger.exception("reading the traffic of a dashboard failed")
@@ -143,3 +123,14 @@ async def poll_traffic(context: Context, view: TrafficView) -> TrafficCharts | N
         if own.charts is None or own.charts.reading_seconds < _PATIENCE_SECONDS / 4:
             await asyncio.wait([own.reading], timeout=_PATIENCE_SECONDS)
     return own.charts
+
+
+def _step_before(views: _PolledViews, view: TrafficView) -> TrafficCharts | None:
+    """A range that ends now moves on by a step. Its last charts stand in until it is read."""
+    window = view.window
+    for other, own in reversed(views.items()):
+        moves = (window.since - other.window.since, window.until - other.window.until)
+        is_near = other.window.step == window.step and all(0 <= x <= window.step for x in moves)
+        if is_near and other._replace(window=window) == view:
+            return own.charts
+    return None

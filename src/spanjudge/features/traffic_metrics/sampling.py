@@ -23,7 +23,7 @@ from spanjudge.store.slices import Slice
 
 MAX_SAMPLED = 20_000
 """About the most rows of traces that are read. They give the latencies."""
-MAX_EXTRACTED = 2000
+MAX_EXTRACTED = 5000
 """The most traces whose spans are read. They give tokens, cost, the model and metadata."""
 
 _ROOT_WAIT_SECONDS = 300
@@ -48,6 +48,7 @@ class Observation(NamedTuple):
     session: bytes | None = None
     start: float = 0
     """When the trace began, in seconds since 1970."""
+    end: float = 0
 
 
 _MEASURES: Mapping[Measure, Callable[[SampledTrace], float | None]] = {
@@ -76,7 +77,13 @@ class TrafficSample:
         """Leaves out the traces that lack the measure, such as those that record no tokens."""
         traces = self.extracted if measure in ("tokens", "cost") else self.traces
         return [
-            Observation(value, x.weight, x.outline.session_key, x.outline.start_ns / 1e9)
+            Observation(
+                value,
+                x.weight,
+                x.outline.session_key,
+                x.outline.start_ns / 1e9,
+                x.outline.end_ns / 1e9,
+            )
             for x in traces
             if (value := _MEASURES[measure](x)) is not None
         ]
@@ -88,11 +95,8 @@ async def read_sample(
     """`step` cuts the counts. Without `usage`, spans are read only if a dimension needs them."""
     row_split = split if split in ROW_DIMENSIONS else ""
     span_where = Slice(set(scope.where) - set(scope.by_row().where))
-    async with context.database.read() as tx:
-        values = []
-        if row_split:
-            commonest = await traffic_metrics.count_values(tx, scope, split, MAX_VALUES)
-            values = [each.value for each in commonest]
+    async with context.database.scan() as tx:
+        values = await traffic_metrics.values_of(tx, scope, split, MAX_VALUES) if row_split else []
         counts = await traffic_metrics.count(tx, scope, row_split, values, step)
         sizes: Counter[str] = Counter()
         for each in counts:

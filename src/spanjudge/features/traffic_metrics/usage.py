@@ -67,7 +67,7 @@ async def _extract(
         for x in traces
     ]
     found: list[TraceUsage] = []
-    async with context.database.read() as tx:
+    async with context.database.scan() as tx:
         async for group in load_targets(tx, targets, context.topology):
             found += await asyncio.to_thread(list, (_usage_of(each, keys) for each in group))
     return found

@@ -8,16 +8,17 @@ from sqlalchemy import BigInteger, Double, case, func, literal, select
 from spanjudge.store.columns import AnyText
 from spanjudge.store.engine.cluster_sums import is_feedback
 from spanjudge.store.engine.rollups import LARGEST_SCORE, LONGEST_LABEL, OTHER, Step, step_of
-from spanjudge.store.engine.series import NO_VALUE
+from spanjudge.store.engine.series import FIELD_OF_DIMENSION, NO_VALUE
 from spanjudge.store.schema.engine import annotations as tables
 from spanjudge.store.schema.engine import traces
-from spanjudge.store.slices import Slice, in_slice, value_of
+from spanjudge.store.slices import ALL_TRAFFIC, Slice, in_slice, value_of
 from spanjudge.store.transaction import Transaction
 
 ROW_DIMENSIONS = ("service", "environment", "version", "user")
 """The dimensions that a trace's row holds. The others are only in its spans."""
 
 _SECOND = 10**9
+_RECENT_TRACES = 200
 _POSITIONS = 2**31
 _GOLDEN_STEP = 1_327_217_885
 """The positions divided by the golden ratio. Its multiples spread evenly over any run of ids."""
@@ -41,12 +42,6 @@ class TraceScope(NamedTuple):
         since, until = (min(round(x * _SECOND), 2**63 - 1) for x in (self.since, self.until))
         within = (column.start_ns >= max(since, 1), column.start_ns < until)
         return [column.project == self.project, *within, in_slice(column, self.by_row().where)]
-
-
-class ValueCount(NamedTuple):
-    value: str
-    traces: int
-    first_ns: int
 
 
 class TraceCount(NamedTuple):
@@ -86,19 +81,30 @@ class TraceScores(NamedTuple):
     score_sum: float | None
 
 
-async def latest_start(tx: Transaction, scope: TraceScope) -> float | None:
-    latest = await tx.value(select(func.max(column.start_ns)).where(*scope.conditions()))
-    return None if latest is None else float(latest / _SECOND)
+async def extent(tx: Transaction, project: str, until: float) -> tuple[int, int] | None:
+    """When the project's first trace began and its last before `until`, in whole seconds."""
+    conditions = TraceScope(project, 0, until, ALL_TRAFFIC).conditions()
+    ends = (select(end(column.start_ns)).where(*conditions) for end in (func.min, func.max))
+    ((first, last),) = await tx.rows(select(*(each.scalar_subquery() for each in ends)))
+    return None if first is None else (first // _SECOND, last // _SECOND + 1)
 
 
-async def count_values(
-    tx: Transaction, scope: TraceScope, dimension: str, limit: int
-) -> list[ValueCount]:
-    """The commonest values of one of the `ROW_DIMENSIONS`."""
+async def recent_dimensions(tx: Transaction, scope: TraceScope) -> set[str]:
+    """The `ROW_DIMENSIONS` for which one of the newest traces has a value."""
+    query = select(*(column[FIELD_OF_DIMENSION[each]] for each in ROW_DIMENSIONS))
+    query = query.where(*scope.conditions()).order_by(column.start_ns.desc())
+    rows = await tx.rows(query.limit(_RECENT_TRACES))
+    return {name for row in rows for name, value in zip(ROW_DIMENSIONS, row, strict=True) if value}
+
+
+async def values_of(
+    tx: Transaction, scope: TraceScope, dimension: str, limit: int, *, newest: bool = False
+) -> list[str]:
+    """The commonest values of one of the `ROW_DIMENSIONS`, or those that began last."""
     value = value_of(tx, column, dimension).label("own_value")
-    query = select(value, func.count(), func.min(column.start_ns)).where(*scope.conditions())
-    query = query.group_by("own_value").order_by(func.count().desc(), "own_value")
-    return [ValueCount(*row) for row in await tx.rows(query.limit(limit))]
+    rank = func.min(column.start_ns) if newest else func.count()
+    query = select(value).where(*scope.conditions()).group_by("own_value")
+    return [row[0] for row in await tx.rows(query.order_by(rank.desc(), "own_value").limit(limit))]
 
 
 async def count(

@@ -49,7 +49,7 @@ function openCases({ plot, start, line }) {
   const chart = chartOf(plot);
   const chosen = chart.steps[start]?.[line];
   if (!chosen) return;
-  const address = new URL(chart.cases, location.href);
+  const address = new URL(chart.links?.[chosen.filter] ?? chart.cases, location.href);
   address.searchParams.set("since", iso(start));
   address.searchParams.set("until", iso(endOf(chart, start)));
   if (chosen.filter) {
@@ -68,7 +68,7 @@ function describe(chart, start, line) {
   const marks = chart.marks.filter(([at]) => at >= start && at < end);
   return [
     make("p", "", dayAndClock.formatRange(start * 1000, end * 1000)),
-    ...(lines.length ? lines : [make("p", "", "No scores")]),
+    ...(lines.length ? lines : [make("p", "", chart.links ? "No traces" : "No scores")]),
     ...marks.slice(0, MOST_MARKS).map(([, text]) => make("p", "", text)),
     ...(marks.length > MOST_MARKS ? [make("p", "", `And ${marks.length - MOST_MARKS} more changes`)] : []),
   ];
