@@ -89,6 +89,10 @@ def fetch_model() -> None:
     fetch_once(tools.model_dir(), _convert_model)
 
 
+def fetch_embeddings() -> None:
+    fetch_once(tools.hub_cache_dir(), _download_embedding_model)
+
+
 FETCHERS = {
     "postgres": fetch_postgres,
     "kafka": fetch_kafka,
@@ -97,6 +101,7 @@ FETCHERS = {
     "collector": fetch_collector,
     "chromium": fetch_chromium,
     "model": fetch_model,
+    "embeddings": fetch_embeddings,
 }
 
 
@@ -199,6 +204,23 @@ def _convert_model(directory: Path) -> None:
         *(python, "-P", Path(__file__).with_name("to_gguf.py")),
         *(f"HuggingFaceTB/{tools.MODEL_NAME}", directory / "model.gguf"),
         env={**os.environ, "HF_HUB_CACHE": str(scratch / "hub"), "HF_HUB_DISABLE_TELEMETRY": "1"},
+    )
+    shutil.rmtree(scratch)
+
+
+def _download_embedding_model(directory: Path) -> None:
+    scratch = directory / "client"
+    run(sys.executable, "-m", "venv", scratch)
+    run(scratch / "bin" / "pip", "install", "--disable-pip-version-check", "huggingface_hub")
+    script = (
+        "import sys, huggingface_hub as hub; "
+        "[hub.hf_hub_download(sys.argv[1], name, revision=sys.argv[2]) for name in sys.argv[3:]]"
+    )
+    run(
+        *(scratch / "bin" / "python", "-c", script),
+        *(tools.EMBEDDING_MODEL, tools.EMBEDDING_REVISION),
+        *("tokenizer.json", "onnx/model_quantized.onnx"),
+        env={**os.environ, "HF_HUB_CACHE": str(directory), "HF_HUB_DISABLE_TELEMETRY": "1"},
     )
     shutil.rmtree(scratch)
 

@@ -11,6 +11,8 @@ COLLECTOR_VERSION = "0.165.0"
 COLLECTOR_BUILD = 3
 """Raise it when a component is added, so that a cached Collector is compiled again."""
 MODEL_NAME = "SmolLM2-360M-Instruct"
+EMBEDDING_MODEL = "Xenova/all-MiniLM-L6-v2"
+EMBEDDING_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 
 # Written last, so that an interrupted fetch never looks done. Renaming a finished folder into
 # place would not do, because conda packages hold the path they were installed at.
@@ -37,6 +39,10 @@ def promtool_dir() -> Path:
 
 def model_dir() -> Path:
     return cache_dir() / MODEL_NAME
+
+
+def hub_cache_dir() -> Path:
+    return cache_dir() / f"hub-{EMBEDDING_REVISION[:8]}"
 
 
 def conda_dir(package: str) -> Path:
@@ -115,6 +121,12 @@ def find_model() -> Path:
     if not is_fetched(model_dir()):
         raise MissingToolError(f"The model {MODEL_NAME}")
     return model_dir() / "model.gguf"
+
+
+def find_embedding_model() -> Path:
+    if not is_fetched(hub_cache_dir()):
+        raise MissingToolError(f"The model {EMBEDDING_MODEL}")
+    return next(hub_cache_dir().glob(f"*/snapshots/{EMBEDDING_REVISION}"))
 
 
 def find_chromium() -> Path:

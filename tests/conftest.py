@@ -9,6 +9,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.harness", "tests.services")
 
+from devtools import tools  # noqa: E402
 from tests.harness import Harness, migrate_in_a_thread  # noqa: E402
 
 pytest_plugins = [
@@ -21,7 +22,17 @@ pytest_plugins = [
     "tests.services",
 ]
 
-_SERVER_FIXTURES = {"postgres", "kafka", "start_collector", "local_model", "browser"}
+_SERVER_FIXTURES = {
+    "postgres",
+    "kafka",
+    "start_collector",
+    "local_model",
+    "embedding_model",
+    "browser",
+}
+
+# No test may download a model. The hub's client reads these once, when it is imported.
+os.environ |= {"HF_HUB_CACHE": str(tools.hub_cache_dir()), "HF_HUB_OFFLINE": "1"}
 
 
 def _is_postgres(parameter):

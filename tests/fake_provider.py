@@ -134,6 +134,7 @@ class FakeProvider:
     async def _start(self):
         app = web.Application(client_max_size=2**27)
         app.router.add_post("/{path:.*}chat/completions", self._chat)
+        app.router.add_post("/{path:.*}embeddings", self._chat)
         app.router.add_get("/{path:.*}models", self._models)
         self._runner = web.AppRunner(
             app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01

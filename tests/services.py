@@ -44,6 +44,13 @@ def kafka() -> Iterator[Kafka]:
 
 
 @pytest.fixture(scope="session")
+def embedding_model() -> Path:
+    """The folder of the default model for themes, which spanjudge finds by itself in the tests."""
+    with skip_if_missing():
+        return tools.find_embedding_model()
+
+
+@pytest.fixture(scope="session")
 def local_model() -> Iterator[LocalModel]:
     """A real judge, at `.base_url` and named `.model`. A short verdict takes some seconds."""
     with skip_if_missing():

@@ -15,6 +15,7 @@ from spanjudge.cli.terminal import printable
 from spanjudge.config import KafkaSettings, Topology, load_topology
 from spanjudge.evals import EvaluationError, OutageError
 from spanjudge.evals.code import Language
+from spanjudge.features.insights.themes import ThemesUnavailableError, check_themes
 from spanjudge.features.status.status import SystemStatus, read_status
 from spanjudge.runtime.context import Context, prepare_database
 from spanjudge.sinks.registry import create_sink
@@ -79,6 +80,7 @@ async def _checks(context: Context) -> AsyncIterator[DoctorCheck]:
     for name in context.topology.webhooks:
         yield await _check_webhook(context.topology, name)
     in_use = {(x.resolved.provider, x.resolved.model) for x in catalog.by_id.values() if x.judge}
+    in_use |= context.topology.themes.provider_models
     for name in sorted({*context.backends.providers, *(name or "" for name, _ in in_use)}):
         models = {model or "" for own, model in in_use if own == name}
         yield await _check_provider(context, name, models)
@@ -89,6 +91,7 @@ async def _checks(context: Context) -> AsyncIterator[DoctorCheck]:
             yield DoctorCheck(f"provider {name}", warning, advice, is_fault=False)
     for language in _LANGUAGES:
         yield await _check_sandbox(context, language)
+    yield await _check_themes(context)
 
 
 async def _check_kafka(
@@ -217,3 +220,11 @@ async def _check_sandbox(context: Context, language: Language) -> DoctorCheck:
         advice = "Reinstall spanjudge with pip, and check that the user's cache folder is writable."
         return DoctorCheck(part, str(error), advice)
     return DoctorCheck(part, "it runs code")
+
+
+async def _check_themes(context: Context) -> DoctorCheck:
+    try:
+        return DoctorCheck("themes", await check_themes(context))
+    except ThemesUnavailableError as error:
+        is_configured = "themes" in context.topology.model_fields_set
+        return DoctorCheck("themes", "failures cannot be grouped", str(error), is_configured)

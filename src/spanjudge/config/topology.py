@@ -28,6 +28,7 @@ from spanjudge.config.kafka import KafkaSettings
 from spanjudge.config.retention import RetentionSettings
 from spanjudge.config.services import EndpointSettings, ProviderSettings
 from spanjudge.config.sinks import SinkSettings, WebhookSettings, check_kafka_sinks
+from spanjudge.config.themes import ThemeSettings
 from spanjudge.config.validation import ConfigError, Location, Problem, StrictModel, split_commas
 from spanjudge.otlp.split import MAX_PROJECT_NAME
 
@@ -181,6 +182,7 @@ class Topology(StrictModel):
     """Where annotations are sent, by name."""
     webhooks: dict[str, WebhookSettings] = {}
     """Where alerts are sent, by the name that alerts refer to."""
+    themes: ThemeSettings = ThemeSettings()
     early_feedback: EarlyFeedbackSettings = EarlyFeedbackSettings()
     limits: Limits = Limits()
     runner: RunnerSettings = RunnerSettings()
@@ -233,6 +235,13 @@ class Topology(StrictModel):
     @model_validator(mode="after")
     def _check_sinks(self) -> Self:
         check_kafka_sinks(self.sinks, self.kafka)
+        return self
+
+    @model_validator(mode="after")
+    def _check_themes(self) -> Self:
+        for name, _ in self.themes.provider_models:
+            if name not in ("openai", *self.providers):
+                raise ValueError(f"themes: no provider is named '{name}'; add it under providers")
         return self
 
     @model_validator(mode="after")

@@ -22,6 +22,7 @@ from spanjudge.catalog.models.fields import (
     OutputSpec,
 )
 from spanjudge.config import Duration, StrictModel
+from spanjudge.config.budget import BudgetSpec
 from spanjudge.config.topology import ProjectName
 from spanjudge.store.engine.targets import TargetType
 
@@ -82,20 +83,6 @@ class TriggerSpec(StrictModel):
         bounds = (("above", self.score_above), ("below", self.score_below))
         wanted += [f"a score {side} {bound:g}" for side, bound in bounds if bound is not None]
         return f"an annotation {self.annotation!r}" + f" with {' and '.join(wanted)}" * bool(wanted)
-
-
-class BudgetSpec(StrictModel):
-    """The most that a judge may use in a day, which begins at 00:00 UTC."""
-
-    usd_per_day: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
-    tokens_per_day: Annotated[int, Field(ge=0, lt=2**62)] | None = None
-    calls_per_day: Annotated[int, Field(ge=0, lt=2**62)] | None = None
-
-    @model_validator(mode="after")
-    def _limits_something(self) -> Self:
-        if not self.model_dump(exclude_none=True):
-            raise ValueError("needs usd_per_day, tokens_per_day or calls_per_day")
-        return self
 
 
 class AttachmentSpec(StrictModel):

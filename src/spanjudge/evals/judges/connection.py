@@ -109,10 +109,10 @@ class ProviderEndpoint:
             "max_completion_tokens" if is_openai else "max_tokens",
         )
 
-    def chat_path(self, model: str) -> str:
+    def path(self, model: str, operation: str) -> str:
         if self.kind == "azure" and self.api_version:
-            return f"/deployments/{quote(model, safe='')}/chat/completions"
-        return "/chat/completions"
+            return f"/deployments/{quote(model, safe='')}/{operation}"
+        return f"/{operation}"
 
 
 class _Address(NamedTuple):

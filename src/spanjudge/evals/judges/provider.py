@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from typing import Any
@@ -125,9 +125,14 @@ class Provider:
 
     async def chat(self, body: Mapping[str, Any], headers: Mapping[str, str]) -> ChatReply:
         """Make one request, with no slot, meter or retry. Raises EvaluationError."""
-        path = self._endpoint.chat_path(body["model"])
+        path = self._endpoint.path(body["model"], "chat/completions")
         reply = parse_reply(await self._request(path, body, headers))
         return replace(reply, text=self._redactor.redact(reply.text))
+
+    async def embed(self, model: str, texts: Sequence[str]) -> dict[str, Any]:
+        """Make one request, as `chat` does, and return the response's body."""
+        body = {"model": model, "input": texts, "encoding_format": "base64"}
+        return await self._request(self._endpoint.path(model, "embeddings"), body, {})
 
     async def aclose(self) -> None:
         """Close the sockets. A later call opens new ones."""
@@ -164,13 +169,17 @@ class Provider:
             response,
             provider=self.name,
             model=body["model"] if body else None,
-            prompt="\n".join(each["content"] for each in body["messages"]) if body else "",
+            prompt="\n".join(_texts_in(body)) if body else "",
             detail=self._redactor.redact_error(response.text[: 4 * MAX_DETAIL])[:MAX_DETAIL],
         )
         failure.may_be_billed |= response.status in (200, *_TIMED_OUT)
         if isinstance(failure, OutageError):
             failure.may_be_caused_by_input = response.status in (500, *_TIMED_OUT)
         return failure
+
+
+def _texts_in(body: Mapping[str, Any]) -> list[str]:
+    return [each["content"] for each in body["messages"]] if "messages" in body else body["input"]
 
 
 def _price(model: str, per_million: tuple[float, float]) -> Price:

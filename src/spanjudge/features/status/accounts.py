@@ -11,7 +11,7 @@ from spanjudge.store.engine import spending
 from spanjudge.store.engine.spending import Amount, Balance
 from spanjudge.store.features import experiments
 
-AccountKind = Literal["attachment", "previews", "experiments", "removed"]
+AccountKind = Literal["attachment", "previews", "experiments", "themes", "removed"]
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class AccountStatus:
     in_flight: Amount
     """The worst case of the calls under way, which is reserved and not yet in `spent`."""
     budget: BudgetSpec | None
-    """Null where the budget differs from call to call."""
+    """Null for themes, and where the budget differs from call to call."""
 
 
 async def read_accounts(
@@ -56,5 +56,6 @@ async def read_accounts(
         found = await experiments.newest(tx, id=number)
         budget = BudgetSpec(**found[0].budget) if found and found[0].budget else None
         add("experiments", f"experiment {number}", budget, f"{prefix}{number}")
+    add("themes", "themes", None, spending.THEMES)
     add("removed", "removed judges", None, *balances)
     return accounts

@@ -15,6 +15,7 @@ RESERVATION_SECONDS = 15
 """If a process does not renew its reservation for this long, it counts as spent in full."""
 UNSAVED_ATTACHMENTS = "attachment:0"
 EXPERIMENTS = "experiments"
+THEMES = "themes"
 EXPERIMENT_PREFIX = "experiment:"
 
 # A row's holder is the process that has reserved it, or else one of these totals.

@@ -1,0 +1,21 @@
+"""A daily budget for calls to models, as the catalog and the topology give it."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from spanjudge.config.validation import StrictModel
+
+
+class BudgetSpec(StrictModel):
+    """The most that calls to a model may use in a day, which begins at 00:00 UTC."""
+
+    usd_per_day: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    tokens_per_day: Annotated[int, Field(ge=0, lt=2**62)] | None = None
+    calls_per_day: Annotated[int, Field(ge=0, lt=2**62)] | None = None
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if not self.model_dump(exclude_none=True):
+            raise ValueError("needs usd_per_day, tokens_per_day or calls_per_day")
+        return self
