@@ -452,7 +452,8 @@ def test_a_tool_call_that_was_printed_as_text_is_a_call(printed):
     "reply",
     [
         "ToolUseBlock(id='c') is how the SDK prints it.",
-        "Point(x=1, y=2)",
+        "ResponseModel(status=200, ok=True)",
+        "Part(number=3, size=2)",
         '{"type": "function", "name": "add"}',
         '{"type": "sales_call", "id": 7}',
     ],

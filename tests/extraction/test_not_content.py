@@ -49,7 +49,9 @@ class TestCutOff:
         "before", [{"messages": [["user", "Old"], ["ai", "A"]]}, {"text": "D"}]
     )
     def test_no_other_field_stands_in_for_the_one_that_was_cut(self, before):
-        assert trace(span(1, None, "CHAIN", io(cut(before | {"query": LONG}))))["input"] is None
+        for query in (LONG, {"text": LONG}):
+            root = span(1, None, "CHAIN", io(cut(before | {"query": query})))
+            assert trace(root)["input"] is None
 
     @pytest.mark.parametrize("write", [json.dumps, repr, lambda x: json.dumps(x, indent=2)])
     def test_fields_before_the_cut_are_used(self, write):

@@ -24,7 +24,9 @@ KEYS = sorted(
 WORDS = (
     "role user assistant tool content messages type text data kwargs args tool_calls function name "
     "id lc choices message image url tool_use tool_result output input parts arguments mime_type "
-    "toolUse toolResult usage replies meta documents page_content node blob event.name config"
+    "toolUse toolResult usage replies meta documents page_content node blob event.name config "
+    "server_tool_call web_search_call action guardContent citationsContent executableCode steps "
+    "candidates groundingMetadata finish_reason final_answer call_id body modelId tools toolSpec"
 )
 words = st.sampled_from(WORDS.split())
 scalars = st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats() | words
@@ -34,9 +36,9 @@ structures = st.recursive(
     max_leaves=8,
 )
 printed = st.builds("Message({}={!r}, content={!r})".format, words, structures, structures)
-values = (
-    structures | structures.map(json.dumps) | structures.map(repr) | printed | st.text(max_size=5)
-)
+written = structures.map(json.dumps) | structures.map(repr) | printed
+cut_off = st.builds(lambda text, end: text[:-end], written, st.integers(1, 20))
+values = structures | written | cut_off | st.text(max_size=5)
 keys = st.sampled_from(KEYS) | st.sampled_from(["input.value", "output.value", "session.id"])
 
 

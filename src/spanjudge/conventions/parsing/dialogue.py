@@ -178,6 +178,8 @@ def _find(
             if found.text is not None:
                 return found
             is_chat = True
+        if isinstance(inner, CutFields):
+            break
     if not (likely or is_chat):
         by_step = (_find(step, keys, from_chat, levels_left - 1) for step in _steps(value))
         candidates = set(by_step) - {None}

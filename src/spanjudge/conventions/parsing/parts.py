@@ -92,10 +92,13 @@ _PARTS_AS_TEXT = re.compile(
     r"""|\[\s*\{\s*["']type["']:\s*["'](?:text|image|document|thinking|tool_|input_|output_)"""
     r"""|\[?\s*\{\s*["']role["']:\s*["'](?:system|user|assistant|model|tool)["']"""
 )
-_SDK_OBJECT = re.compile(
-    r"\[?(?=\w++\()(?:Response[A-Z]\w{1,60}|Mcp\w{1,40}|ImageGenerationCall|LocalShellCall|FunctionCall|Part"
-    r"|\w{0,60}(?:ToolCall|ToolUseBlock|ToolResultBlock|ThinkingBlock|TextBlock))\(\s{0,20}\w+="
+_SDK_CLASSES = (
+    r"Response(?:Function|Output|Reasoning|Compaction|ToolSearch)\w{0,60}",
+    r"\w{0,60}(?:ToolCall|ToolUseBlock|ToolResultBlock|ThinkingBlock)",
+    r"(?:Mcp|ImageGeneration|LocalShell|Function)Call|McpListTools|McpApprovalRequest",
+    r"(?:Beta)?TextBlock(?=\((?:citations|text)=)|Part(?=\(\s*(?:function_|executable_|code_))",
 )
+_SDK_OBJECT = re.compile(rf"\[?(?=\w++\()(?:{'|'.join(_SDK_CLASSES)})\(\s{{0,20}}\w+=")
 _CALL_AS_JSON = re.compile(r"""["']type["']: ?["'](?:function|\w{0,40}(?:_call|tool_use))["']""")
 
 
