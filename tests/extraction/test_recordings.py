@@ -9,7 +9,12 @@ from spanjudge.extraction import SessionPayload, TracePayload, plain_copy
 from tests.extraction.traces import CORPUS, recorded
 
 FOLDERS = sorted(path.parent.name for path in CORPUS.glob("*/expected.json"))
-OFFERED_TOOLS_UNRECORDED = {"otel-openai-v2", "otel-openai-v2-logs", "openinference-autogen"}
+OFFERED_TOOLS_UNRECORDED = {
+    "otel-openai-v2",
+    "otel-openai-v2-logs",
+    "openinference-autogen",
+    "braintrust",
+}
 
 
 @cache
@@ -42,7 +47,8 @@ def test_a_trace_tells_what_the_application_did(folder):
 @pytest.mark.parametrize("folder", FOLDERS)
 def test_an_answered_turn_has_its_chat_its_tools_results_and_a_cost(folder):
     for expected, trace in turns(folder)[1][:2]:
-        assert trace["messages"][-1]["content"] == expected["final_output"]
+        last_reply = expected.get("last_reply", expected["final_output"])
+        assert trace["messages"][-1]["content"] == last_reply
         assert all(call["result"] for call in trace["tool_calls"])
         assert 0 < trace["total_cost"] < 0.001
         if expected["tool_calls"] and folder not in OFFERED_TOOLS_UNRECORDED:

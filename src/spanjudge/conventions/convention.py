@@ -6,7 +6,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanjudge.conventions.attributes import Attributes
 from spanjudge.conventions.parsing.documents import RetrievedDocument
-from spanjudge.conventions.parsing.messages import ChatMessage, ToolCall, ToolDefinition
+from spanjudge.conventions.parsing.messages import ChatMessage, ToolDefinition
+from spanjudge.conventions.parsing.parts import ToolCall
 from spanjudge.conventions.parsing.usage import TokenUsage
 
 
@@ -36,7 +37,10 @@ class Convention:
 
     @classmethod
     def applies_to(cls, attributes: Attributes, span: Span) -> bool:
-        return any(map(attributes.has_prefix, cls.PREFIXES))
+        for prefix in cls.PREFIXES:  # noqa: SIM110 - twice as fast as `any`, on every span.
+            if attributes.has_prefix(prefix):
+                return True
+        return False
 
     def kind(self) -> str | None:
         """The span kind: LLM, TOOL, RETRIEVER, EMBEDDING, RERANKER, AGENT, CHAIN and so on."""
@@ -85,6 +89,10 @@ class Convention:
         """The provider that served the model, which can affect the price."""
         return None
 
+    def server_address(self) -> str | None:
+        """The model's URL, if it is not under OpenTelemetry's keys."""
+        return None
+
     def service_tier(self) -> str | None:
         """The provider's tier, such as `priority`, which can affect the price."""
         return None
@@ -94,6 +102,14 @@ class Convention:
         return None
 
     def cost(self) -> float | None:
+        return None
+
+    def carries_tokens_over(self) -> bool | None:
+        """Whether the model call after this tool adds the tokens of the one before to its own."""
+        return None
+
+    def opens_turn(self) -> bool | None:
+        """Whether the span holds what the user said next, in a trace of many turns."""
         return None
 
     def metadata(self) -> dict[str, Any] | None:

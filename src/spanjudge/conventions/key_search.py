@@ -18,7 +18,8 @@ Ranked = tuple[int, str]
 """A rank and a value. The lowest among a trace's fragments is the lowest of the whole trace."""
 
 _PREFIXES = ["", "app.", *(key for each in CONVENTIONS for key in each.METADATA_PREFIXES)]
-_METADATA_KEYS = ("metadata", "langfuse.trace.metadata")  # These hold all metadata as JSON.
+# These hold all metadata as JSON.
+_METADATA_KEYS = ("metadata", "langfuse.trace.metadata", "braintrust.metadata")
 
 
 class KeySearch:

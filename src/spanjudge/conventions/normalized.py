@@ -263,13 +263,20 @@ class NormalizedSpan:
         cost: float | None = self._recorded("cost")
         return cost
 
-    def list_cost(self, model: str | None) -> float | None:
-        """Prices this span's tokens on `model`, at the list prices when the span started."""
-        if not model or not self.usage:
+    def list_cost(self, model: str | None, usage: TokenUsage | None = None) -> float | None:
+        """Prices `usage`, or else this span's own, at the list prices when the span started."""
+        usage = usage or self.usage
+        if not model or not usage or (usage.prompt is None and self.kind != "EMBEDDING"):
             return None
-        if self.usage.prompt is None and self.kind != "EMBEDDING":
-            return None
-        return list_cost(model, self.usage, self.raw.start_ns, self.attributes, self._recorded)
+        return list_cost(model, usage, self.raw.start_ns, self.attributes, self._recorded)
+
+    @property
+    def carries_tokens_over(self) -> bool:
+        return bool(self._recorded("carries_tokens_over"))
+
+    @property
+    def opens_turn(self) -> bool:
+        return self.kind in ("AGENT", "CHAIN") and bool(self._recorded("opens_turn"))
 
     @cached_property
     def metadata(self) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanjudge.conventions.attributes import Attributes
 from spanjudge.conventions.convention import Convention
+from spanjudge.conventions.crewai import METHODS_GIVEN_STATE
 from spanjudge.conventions.parsing import messages
 from spanjudge.conventions.parsing.documents import RetrievedDocument
 from spanjudge.conventions.parsing.messages import ChatMessage, ToolDefinition
@@ -39,6 +40,8 @@ class OpenInference(Convention):
         return self.attributes.text("openinference.span.kind")
 
     def input_value(self) -> Any:
+        if self.span.name.endswith(METHODS_GIVEN_STATE):
+            return None
         value = self._value("input")
         return self.attributes.get("reranker.query") if value is None else value
 

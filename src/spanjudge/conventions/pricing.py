@@ -39,7 +39,7 @@ def list_cost(
         prompt,
         completion,
         provider,
-        address=_server_address(attributes),
+        address=recorded("server_address") or _server_address(attributes),
         cached_tokens=cached,
         cache_write_tokens=written,
         other_tokens=details,

@@ -69,8 +69,25 @@ class ModelCalls:
         """The calls that speak with the user, unlike those made inside a tool or a guardrail."""
         self.last = max(self.main, key=lambda call: end_order(call.span), default=None)
 
+    @cached_property
+    def turn_opener(self) -> NormalizedSpan | None:
+        """In a trace of many turns, the span with the last words of the user that got a reply."""
+        openers = [span for span in self._tree.spans if span.opens_turn]
+        if not openers:
+            return None
+        replies = [self.last.span] if self.last else [x for x in self._tree.spans if x.answer]
+        latest = max((span.raw.start_ns for span in replies), default=0)
+        return next((span for span in reversed(openers) if span.raw.start_ns <= latest), None)
+
+    @cached_property
+    def first(self) -> ModelCall | None:
+        """The first of the main calls in the trace's last turn."""
+        opener = self.turn_opener if len(self.main) > 1 else None
+        since = opener.raw.start_ns if opener else 0
+        return next((call for call in self.main if call.span.raw.start_ns >= since), None)
+
     def usage(self) -> TokenUsage | None:
-        return total_usage(span.usage for span in self._spans_to_count("usage", searches=False))
+        return total_usage(map(self._own_usage, self._spans_to_count("usage", searches=False)))
 
     def cost(self) -> float | None:
         """Adds recorded costs and list prices. Returns None if a chat model has no price."""
@@ -85,8 +102,28 @@ class ModelCalls:
         for span in self._spans_to_count("usage", searches):
             if span.cost is None and not billed_above[span]:
                 call = calls.get(span) or ModelCall([span])
-                costs.append(span.list_cost(call.model))
+                costs.append(span.list_cost(call.model, self._own_usage(span)))
         return costs
+
+    def _own_usage(self, span: NormalizedSpan) -> TokenUsage | None:
+        return self._without_running_totals.get(span) or span.usage
+
+    @cached_property
+    def _without_running_totals(self) -> dict[NormalizedSpan, TokenUsage]:
+        """The own tokens of each call that added those of the calls before it."""
+        own: dict[NormalizedSpan, TokenUsage] = {}
+        latest: dict[NormalizedSpan | None, tuple[TokenUsage, TokenUsage]] = {}
+        carried = set()
+        for span in self._tree.spans if len(self.all) > 1 else ():
+            parent = self._tree.parent[span]
+            if span.kind == "TOOL" and parent in latest and span.carries_tokens_over:
+                carried.add(parent)
+            elif span.kind == "LLM" and span.usage:
+                if parent in carried and (added := _added(span.usage, *latest[parent])):
+                    own[span] = added
+                carried.discard(parent)
+                latest[parent] = span.usage, own.get(span, span.usage)
+        return own
 
     def _spans_to_count(
         self, amount: Literal["usage", "cost"], searches: bool
@@ -197,6 +234,15 @@ def _is_separate(outer: NormalizedSpan, inner: Sequence[ModelCall]) -> bool:
         return False
     reply = _reply(outer)
     return bool(reply) and all(_reply(call.span) != reply for call in inner)
+
+
+def _added(usage: TokenUsage, before: TokenUsage, last_call: TokenUsage) -> TokenUsage | None:
+    """Subtracts a running total, unless the counts show that there is none: a prompt only grows."""
+    prompt = (usage.prompt or 0) - (before.prompt or 0)
+    completion = (usage.completion or 0) - (before.completion or 0)
+    if prompt < (last_call.prompt or 0) or completion < 0:
+        return None
+    return TokenUsage(prompt, completion, (usage.total or 0) - (before.total or 0))
 
 
 def _tokens(*spans: NormalizedSpan) -> int:

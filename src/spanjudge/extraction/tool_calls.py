@@ -49,8 +49,13 @@ def _runs(tree: SpanTree) -> dict[ToolCall, int]:
     runs: dict[NormalizedSpan, ToolCall] = {}
     first_record: dict[NormalizedSpan, NormalizedSpan] = {}
     latest_alike: dict[Hashable, NormalizedSpan] = {}
+    shown: dict[NormalizedSpan, dict[str | None, ToolCall]] = {}
     for span in (span for span in tree.parent if span.kind == "TOOL"):
         call, outer = span.tool_calls[0], above[span]
+        if call.arguments is None and call.id and outer and outer.kind == "AGENT":
+            if outer not in shown:  # Claude Code logs the arguments on the agent's span.
+                shown[outer] = {x.id: x for each in outer.output_messages for x in each.tool_calls}
+            call = replace(call, arguments=shown[outer].get(call.id, call).arguments)
         key = _by_id(call) or _by_arguments(call)
         if outer and outer.kind == "TOOL" and _may_be_same_call(outer.tool_calls[0], call):
             first = first_record[outer]

@@ -64,7 +64,7 @@ class Turn:
 
     def history(self) -> list[ChatMessage]:
         """The instructions and earlier turns that the first model call was shown."""
-        prompt = self.calls.main[0].input_messages if self.calls.main else self._root.input_messages
+        prompt = (self.calls.first or self._root).input_messages
         users = [position for position, message in enumerate(prompt) if message.role == "user"]
         end = users[-1] if users else len(prompt)
         while end and prompt[end - 1].role == "user":
@@ -78,7 +78,7 @@ class Turn:
 
     @cached_property
     def _first_prompt(self) -> str:
-        spans = self.calls.main[0].spans if self.calls.main else []
+        spans = self.calls.first.spans if self.calls.first else []
         return _first_text(span.input for span in spans) or ""
 
     @cached_property
@@ -133,8 +133,10 @@ class Turn:
         # A root with a parent may be only one of several top spans, so it is tried last.
         if self._root.raw.parent_id is None:
             yield self._root
-        if last := self.calls.last:
-            call = last if of_answer else self.calls.main[0]
+        if not of_answer and (opener := self.calls.turn_opener):
+            yield opener
+        last = self.calls.last
+        if call := last if of_answer else self.calls.first:
             yield from (span for span in self.tree.path_to(call.span) if span.kind != "LLM")
             yield from call.spans
         else:

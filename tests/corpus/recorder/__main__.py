@@ -17,6 +17,7 @@ from pathlib import Path
 
 import scripted
 from apps import APPS
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 ABOUT_THE_MACHINE = (
@@ -28,6 +29,7 @@ ABOUT_THE_MACHINE = (
     "mlflow.source.",
     "mlflow.user",
 )
+WITH_CONTENT_IN_LOGS = {"claude-code"}
 SECONDS_FOR_EXPORTERS = 7
 
 
@@ -41,10 +43,12 @@ def point_libraries_at(url):
         "ANTHROPIC_BASE_URL",
         "OTEL_EXPORTER_OTLP_ENDPOINT",
         "LANGSMITH_ENDPOINT",
+        "BRAINTRUST_API_URL",
+        "BRAINTRUST_APP_URL",
         "MLFLOW_TRACKING_URI",
     ):
         os.environ[name] = url
-    for provider in ("OPENAI", "ANTHROPIC", "LANGSMITH"):
+    for provider in ("OPENAI", "ANTHROPIC", "LANGSMITH", "BRAINTRUST"):
         os.environ[f"{provider}_API_KEY"] = "none"
     os.environ.update(
         OPENAI_BASE_URL=f"{url}/v1",
@@ -54,6 +58,11 @@ def point_libraries_at(url):
         HAYSTACK_TELEMETRY_ENABLED="False",
         LITELLM_LOCAL_MODEL_COST_MAP="True",
         MLFLOW_DISABLE_TELEMETRY="true",
+        MASTRA_TELEMETRY_DISABLED="1",
+        CREWAI_DISABLE_TELEMETRY="true",
+        CREWAI_DISABLE_VERSION_CHECK="true",
+        CREWAI_TRACING_ENABLED="false",
+        CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
     )
 
 
@@ -90,6 +99,16 @@ def scrubbed_spans(request):
             yield span
 
 
+def name_and_version(package):
+    """Packages of npm and Maven are looked for in the working directory."""
+    registry, _, name = package.rpartition(":")
+    if registry == "npm":
+        return name, json.loads(Path("node_modules", name, "package.json").read_bytes())["version"]
+    if registry == "jar":
+        return name, next(Path("lib").glob(f"{name}-[0-9]*")).stem.removeprefix(f"{name}-")
+    return name, version(name)
+
+
 def record(name):
     build, packages, session, turns = APPS[name]
     sys.addaudithook(refuse_other_hosts)
@@ -105,12 +124,17 @@ def record(name):
         trace_id = next(span.trace_id for span in spans if span.start_time_unix_nano >= start)
         truth["trace_id"] = trace_id.hex()
         truth["span_count"] = sum(span.trace_id == trace_id for span in spans)
-    versions = {package: version(package) for package in packages}
+    versions = dict(map(name_and_version, packages))
     expected = {"versions": versions, "session_id": session, "traces": scripted.truths}
 
     folder = Path(__file__).parents[1] / name
     folder.mkdir(exist_ok=True)
     (folder / "001.pb").write_bytes(request.SerializeToString())
+    if name in WITH_CONTENT_IN_LOGS:
+        logs = ExportLogsServiceRequest.FromString(b"".join(scripted.log_exports))
+        for group in logs.resource_logs:
+            scrub(group.resource.attributes)
+        (folder / "logs-001.pb").write_bytes(logs.SerializeToString())
     text = json.dumps(expected, indent=2, ensure_ascii=False)
     (folder / "expected.json").write_text(f"{text}\n", encoding="utf-8")
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from http.server import BaseHTTPRequestHandler
 
 ORDERS = ["A-1042", "B-77"]
@@ -13,7 +14,7 @@ TURNS = [
 THOUGHT = "The customer wants facts."
 WAREHOUSE = "You run the warehouse."
 
-truths, exports = [], []
+truths, exports, log_exports = [], [], []
 
 
 def next_reply(request):
@@ -28,11 +29,11 @@ def next_reply(request):
     truth["completion_tokens"] += completion
 
     offered, text, calls = json.dumps(request.get("tools")), truth["final_output"], []
-    looked_up = any(call["name"] == "lookup_order" for call in truths[0]["tool_calls"])
+    looked_up = any("lookup_order" in call["name"] for call in truths[0]["tool_calls"])
     if "ask_warehouse" in offered and number == 1:
         text, calls = None, [("ask_warehouse", {"input": "Find both."})]
-    elif "lookup_order" in offered and not looked_up:
-        text, calls = "Let me check.", [("lookup_order", {"order_id": each}) for each in ORDERS]
+    elif (tool := re.search(r"\w*lookup_order", offered)) and not looked_up:
+        text, calls = "Let me check.", [(tool[0], {"order_id": each}) for each in ORDERS]
     elif WAREHOUSE in json.dumps(request):
         text = "One shipped, one unknown."
     truth["tool_calls"] += [{"name": name, "arguments": given} for name, given in calls]
@@ -78,16 +79,58 @@ def anthropic_message(text, calls, prompt, completion, stream):
     }
     usage = {"input_tokens": prompt, "output_tokens": completion}
     reason = "tool_use" if calls else "end_turn"
-    return json.dumps(head | {"content": blocks, "stop_reason": reason, "usage": usage})
+    if not stream:
+        return json.dumps(head | {"content": blocks, "stop_reason": reason, "usage": usage})
+    usage |= {"input_tokens": prompt - 60, "cache_read_input_tokens": 40}
+    usage |= {"cache_creation_input_tokens": 20}
+    events = [{"type": "message_start", "message": head | {"content": [], "usage": usage}}]
+    for index, block in enumerate(blocks):
+        field = block["type"]
+        if field == "tool_use":
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+            start = block | {"input": {}}
+        else:
+            delta, start = {"type": f"{field}_delta", field: block[field]}, block | {field: ""}
+        events += [
+            {"type": "content_block_start", "index": index, "content_block": start},
+            {"type": "content_block_delta", "index": index, "delta": delta},
+            {"type": "content_block_stop", "index": index},
+        ]
+    events += [
+        {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage},
+        {"type": "message_stop"},
+    ]
+    return "".join(f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in events)
+
+
+def lookup_order(order_id: str) -> str:
+    """Look up an order by its id."""
+    return json.dumps({"status": "shipped" if order_id == "A-1042" else "unknown"})
+
+
+def mcp_result(request):
+    """Offers `lookup_order` to an application that takes its tools from an MCP server."""
+    given = request.get("params", {})
+    if request["method"] == "tools/call":
+        return {"content": [{"type": "text", "text": lookup_order(**given["arguments"])}]}
+    if request["method"] == "tools/list":
+        schema = {"type": "object", "properties": {"order_id": {"type": "string"}}}
+        return {"tools": [{"name": "lookup_order", "inputSchema": schema}]}
+    about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "shop", "version": "1"}}
+    return about | {"protocolVersion": given.get("protocolVersion", "2025-06-18")}
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        endpoint = self.path.rpartition("/")[2]
+        body = self.read_body()
+        endpoint = self.path.partition("?")[0].rpartition("/")[2]
         spell = {"completions": chat_completion, "messages": anthropic_message}.get(endpoint)
-        if endpoint == "traces":
-            exports.append(gzip.decompress(body) if self.headers["Content-Encoding"] else body)
+        if endpoint in ("traces", "logs"):
+            received = exports if endpoint == "traces" else log_exports
+            received.append(gzip.decompress(body) if self.headers["Content-Encoding"] else body)
+        if endpoint == "mcp" and "id" in (request := json.loads(body)):
+            reply = {"jsonrpc": "2.0", "id": request["id"], "result": mcp_result(request)}
+            return self.send(200, "application/json", json.dumps(reply))
         if spell is None:
             return self.send(200, "application/x-protobuf", "")
         request = json.loads(body)
@@ -96,6 +139,14 @@ class Handler(BaseHTTPRequestHandler):
         stream = request.get("stream")
         media_type = "text/event-stream" if stream else "application/json"
         return self.send(200, media_type, spell(*reply, stream))
+
+    def read_body(self):
+        if length := self.headers["Content-Length"]:
+            return self.rfile.read(int(length))
+        body = b""
+        while chunk := self.rfile.read(int(self.rfile.readline(), 16) + 2)[:-2]:
+            body += chunk
+        return body
 
     def send(self, status, media_type, text):
         self.send_response(status)
