@@ -17,6 +17,7 @@ from benchmarks import (
     shapes,
     tenfold,
     throughput,
+    why,
 )
 from benchmarks.figures import BenchmarkError, Figure
 from benchmarks.rig import Rig
@@ -35,13 +36,15 @@ ROWS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "shapes": shapes.on_sqlite,
     "shapes-pg": shapes.on_postgres,
     "dashboard": dashboard.reading_under_load,
+    "why": why.on_sqlite,
+    "why-pg": why.on_postgres,
     "start": resting.start_and_idle,
     "sampled": throughput.keep_sampled,
     "sandboxes": sandboxes.code_evaluations,
     "storage": throughput.storage,
     "phoenix": peer.phoenix,
 }
-_ON_REQUEST = ("tenfold-pg", "phoenix")
+_ON_REQUEST = ("tenfold-pg", "why-pg", "phoenix")
 _LINE = "{:<13} {:<44} {:>26}  {:<24} {:<10} {}"
 
 

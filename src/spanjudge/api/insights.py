@@ -6,8 +6,14 @@ from fastapi import APIRouter, Query
 
 from spanjudge.api.parameters import PROJECT
 from spanjudge.features.insights import why
+from spanjudge.features.insights.themes import TextSource, Themes
 from spanjudge.features.insights.why import DriverReport, WhyQuery
 from spanjudge.runtime.context import Context
+
+
+class ThemesQuery(WhyQuery):
+    by: TextSource = "explanation"
+    """What is grouped. A failure with no explanation goes by its input."""
 
 
 def insight_routes(context: Context) -> APIRouter:
@@ -17,5 +23,10 @@ def insight_routes(context: Context) -> APIRouter:
     async def get_drivers(project: str, query: Annotated[WhyQuery, Query()]) -> DriverReport:
         """The conditions under which a series fails more often, best first."""
         return await why.read_drivers(context, project, query)
+
+    @router.get(f"{PROJECT}/series/themes")
+    async def get_themes(project: str, query: Annotated[ThemesQuery, Query()]) -> Themes:
+        """The kinds of failure in a series, largest first."""
+        return await why.read_themes(context, project, query, query.by)
 
     return router

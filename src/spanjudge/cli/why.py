@@ -4,7 +4,11 @@ from collections.abc import Iterator
 
 from spanjudge.features.charts.intervals import Estimate
 from spanjudge.features.insights.drivers import percent
+from spanjudge.features.insights.themes import Themes
 from spanjudge.features.insights.why import DriverReport
+
+_EXAMPLES = 2
+_EXAMPLE_LENGTH = 120
 
 
 def describe_drivers(report: DriverReport) -> Iterator[str]:
@@ -30,7 +34,24 @@ def describe_drivers(report: DriverReport) -> Iterator[str]:
             yield f"     filter: {driver.filter}"
         if driver.failures:
             ids = dict.fromkeys(each.trace_id or each.session_id or "" for each in driver.failures)
-            yield f"     for example: {', '.join(list(ids)[:2])}"
+            yield f"     for example: {', '.join(list(ids)[:_EXAMPLES])}"
+
+
+def describe_themes(found: Themes) -> Iterator[str]:
+    if found.themes:
+        yield ""
+        yield "Themes of the failures:"
+    for place, theme in enumerate(found.themes, 1):
+        size = f"{theme.count:,} in the sample, {percent(theme.share)} of the failures"
+        yield f"  {place}. {theme.title}: {size}" + (f", {theme.trend}" if theme.trend else "")
+        for example in theme.examples[:_EXAMPLES]:
+            text = " ".join(example.text.split())[:_EXAMPLE_LENGTH]
+            yield f"     {example.trace_id or example.session_id}  {text}"
+    if found.themes and found.ungrouped:
+        yield f"  In no theme: {found.ungrouped:,}"
+    if found.note:
+        yield ""
+        yield found.note
 
 
 def _with_interval(rate: Estimate) -> str:

@@ -4,19 +4,21 @@ import asyncio
 import json
 import random
 import time
+from functools import partial
 from itertools import count
 
 import pytest
 
 from spanjudge.features.feedback.posting import post_feedback
-from spanjudge.features.insights import drivers, sample, sampling
-from spanjudge.features.insights.why import WhyQuery, read_drivers
+from spanjudge.features.insights import drivers, sample, sampling, themes
+from spanjudge.features.insights.why import WhyQuery, read_drivers, read_themes
 from spanjudge.features.retention import erasing
 from spanjudge.features.retention.subjects import find_subject
 from spanjudge.otlp.decode import decode_protobuf
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store.columns import utc
 from spanjudge.store.features.early_feedback import Feedback
+from tests.clients import client_for
 from tests.commands import invoke
 from tests.features.insights.simulation import named
 from tests.traffic import PROJECT, ExportTraceServiceRequest, apology, request, span
@@ -244,19 +246,50 @@ async def test_asking_again_reads_no_span_until_a_score_comes_or_is_erased(sqlit
     assert (await why(app)).examined == 120
 
 
-async def test_the_command_prints_drivers_as_text_and_as_json(sqlite_app):
-    app = sqlite_app
+def run_why(app, *arguments):
+    command = ("why", "--project", PROJECT, *arguments)
+    return asyncio.to_thread(invoke, *command, env={"SPANJUDGE_DATABASE_URL": app.url})
+
+
+async def test_the_command_prints_drivers_without_the_extra_and_says_why_not_themes(
+    sqlite_app, monkeypatch
+):
+    monkeypatch.setattr(themes, "find_spec", lambda _: None)
+    app, run = sqlite_app, partial(run_why, sqlite_app)
     app.now = time.time() - 30 * 24 * HOUR
     await two_plans(app, bad="free\x1b[31m")
 
-    def run(*arguments):
-        command = ("why", "--project", PROJECT, *arguments)
-        return asyncio.to_thread(invoke, *command, env={"SPANJUDGE_DATABASE_URL": app.url})
-
     text = await run("sorry")
     assert "1. Where plan is free\\x1b[31m, 80% fail, against 3.3% elsewhere." in text.stdout
-    (driver,) = json.loads((await run("sorry", "--json", "--since", "31d")).stdout)["drivers"]
+    assert "spanjudge[insights]" in text.stdout.splitlines()[-1]
+    printed = json.loads((await run("sorry", "--json", "--since", "31d")).stdout)
+    assert (printed["themes"], printed["themes_note"]) == ([], text.stdout.splitlines()[-1])
+    (driver,) = printed["drivers"]
     assert (driver["conditions"][0]["key"], driver["inside"]["value"]) == ("plan", 0.8)
     for wrong in (["sory"], ["sorry", "--until", "soon"], ["sorry", "--where", "plan"]):
         result = await run(*wrong)
         assert (result.returncode, result.stdout) == (2, ""), result.stderr
+
+
+async def test_themes_come_from_the_command_and_from_their_own_route(
+    sqlite_app, embedding_model, monkeypatch
+):
+    app = sqlite_app
+    app.now = time.time()
+    spans = await two_plans(app, judged=False)
+    await rate(app, spans[:30], score=(1, 0), explanation=(None, "The reply is in German."))
+    await rate(app, spans[30:], score=(1, 0), explanation=(None, "The search tool timed out."))
+    printed = json.loads((await run_why(app, "stars", "--json")).stdout)
+    sizes = [(each["count"], len(each["trace_ids"])) for each in printed["themes"]]
+    assert sizes == [(24, 24), (3, 3)]
+    assert "1. The reply is in German: 24 in the sample" in (await run_why(app, "stars")).stdout
+
+    with monkeypatch.context() as patched:  # This answer must not be kept.
+        patched.setattr(themes, "find_spec", lambda _: None)
+        assert not (await read_themes(app.context, PROJECT, asking(app, "stars"), "input")).themes
+    async with client_for(app) as client:
+        asked = {"name": "stars", "since": "1h", "by": "input"}
+        answer = await client.get(f"/v1/projects/{PROJECT}/series/themes", params=asked)
+    assert [(x["title"], x["count"]) for x in answer.json()["themes"]] == [
+        ("Where is my order", 27)
+    ]

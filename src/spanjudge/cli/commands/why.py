@@ -1,5 +1,6 @@
 """The command `why`."""
 
+from functools import partial
 from typing import Annotated, Literal
 
 import typer
@@ -38,15 +39,20 @@ async def why(
         str | None, _time("The start of the baseline.  [default: as long as the range]")
     ] = None,
     baseline_until: Annotated[str | None, _time("Its end.  [default: --since]")] = None,
+    themes_by: Annotated[
+        Literal["explanation", "input", "none"],
+        typer.Option(metavar="explanation|input|none", help="What failures are grouped by."),
+    ] = "explanation",
     as_json: AsJson = False,
     topology: TopologyFile = None,
 ) -> None:
     """Say where a score fails, and what kinds of failure there are."""
     from spanjudge.cli.arguments import validate_fields
-    from spanjudge.cli.terminal import print_json, print_lines
-    from spanjudge.cli.why import describe_drivers
+    from spanjudge.cli.terminal import print_json, print_lines, warn
+    from spanjudge.cli.why import describe_drivers, describe_themes
     from spanjudge.features.charts.series import ChartRange
-    from spanjudge.features.insights.why import WhyQuery, default_since, read_drivers
+    from spanjudge.features.insights.themes import Themes
+    from spanjudge.features.insights.why import WhyQuery, default_since, read_drivers, read_themes
     from spanjudge.runtime.errors import NotFoundError
 
     fields: dict[str, object] = {
@@ -70,7 +76,14 @@ async def why(
             report = await read_drivers(context, project, query)
         except NotFoundError as error:  # Often, the server has another database.
             raise NotFoundError(f"{error}\nThis read {context.database.name}") from None
+        if not as_json:  # Themes take longer.
+            print_lines(describe_drivers(report))
+        themes = Themes()
+        if themes_by != "none":
+            progress = partial(warn, level="themes")
+            themes = await read_themes(context, project, query, themes_by, progress)
     if as_json:
-        print_json(report)
+        added = {"themes": themes.themes, "ungrouped": themes.ungrouped, "themes_note": themes.note}
+        print_json(vars(report) | added)
     else:
-        print_lines(describe_drivers(report))
+        print_lines(describe_themes(themes))

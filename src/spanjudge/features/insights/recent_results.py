@@ -26,8 +26,11 @@ class RecentResults:
         result: Result = await asyncio.shield(self._tasks[key])
         return result
 
+    def forget(self, key: Hashable) -> None:
+        self._tasks.pop(key, None)
+
     def _expire(self, key: Hashable, task: asyncio.Task[Any]) -> None:
         if task.cancelled() or task.exception():
-            self._tasks.pop(key, None)
+            self.forget(key)
         else:
-            task.get_loop().call_later(KEPT_SECONDS, self._tasks.pop, key, None)
+            task.get_loop().call_later(KEPT_SECONDS, self.forget, key)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Hashable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from spanjudge.features.insights.drivers import Driver, DriverFindings, find_drivers
@@ -16,11 +17,20 @@ from spanjudge.features.insights.sampling import (
     draw_samples,
     plan_samples,
 )
+from spanjudge.features.insights.themes import TextSource, Themes, find_themes
+from spanjudge.features.insights.themes.results import Progress
 from spanjudge.runtime.context import Context
 from spanjudge.store.columns import utc
 from spanjudge.store.engine import erasures, rollups
 
-__all__ = ["DriverReport", "WhyQuery", "default_since", "read_drivers", "strongest_driver"]
+__all__ = [
+    "DriverReport",
+    "WhyQuery",
+    "default_since",
+    "read_drivers",
+    "read_themes",
+    "strongest_driver",
+]
 
 _DEFAULT_SECONDS = 7 * rollups.DAY
 _QUICK_SIZE = SampleSize(failures=300, passes=500, baseline_failures=150, baseline_passes=250)
@@ -61,9 +71,7 @@ async def default_since(context: Context, project: str, until: datetime | None) 
 
 
 async def read_drivers(context: Context, project: str, query: WhyQuery) -> DriverReport:
-    state = _states.setdefault(context, _ProcessState())
-    plan, key = await _plan(context, project, query)
-    samples = await state.results.get((key, "samples"), lambda: _draw(context, plan, SampleSize()))
+    state, plan, key, samples = await _shared_samples(context, project, query)
 
     async def search() -> DriverFindings:
         async with state.searching:
@@ -83,12 +91,36 @@ async def read_drivers(context: Context, project: str, query: WhyQuery) -> Drive
     )
 
 
+async def read_themes(
+    context: Context,
+    project: str,
+    query: WhyQuery,
+    by: TextSource = "explanation",
+    progress: Progress | None = None,
+) -> Themes:
+    """With `progress` it waits for the model to be fetched, and without it may be pending."""
+    state, _, key, (_, current, baseline) = await _shared_samples(context, project, query)
+    find = partial(find_themes, context, current, baseline, by=by, progress=progress)
+    if not (found := await state.results.get((key, by), find)).is_complete:
+        state.results.forget((key, by))
+    return found
+
+
 async def strongest_driver(context: Context, project: str, query: WhyQuery) -> Driver | None:
     """Works from a smaller sample, and reads spans for a second at most."""
     plan, _ = await _plan(context, project, query)
     _, current, baseline = await _draw(context, plan, _QUICK_SIZE)
     found = await find_drivers(context, current, baseline, _QUICK_BYTES, _QUICK_READING_SECONDS)
     return next(iter(found.drivers), None)
+
+
+async def _shared_samples(
+    context: Context, project: str, query: WhyQuery
+) -> tuple[_ProcessState, SamplingPlan, Hashable, Samples]:
+    state = _states.setdefault(context, _ProcessState())
+    plan, key = await _plan(context, project, query)
+    samples = await state.results.get(key, partial(_draw, context, plan, SampleSize()))
+    return state, plan, key, samples
 
 
 async def _plan(context: Context, project: str, query: WhyQuery) -> tuple[SamplingPlan, Hashable]:
