@@ -50,7 +50,7 @@ async def test_a_link_escapes_only_the_names_that_its_route_unescapes(sqlite_app
 
 async def test_each_route_of_our_own_refuses_a_parameter_that_it_does_not_know(sqlite_app):
     site = create_site(sqlite_app.processors)
-    lenient = re.compile(r"/v1/traces$|.*_annotations$|/(?!v1/)")
+    lenient = re.compile(r"/v1/(traces|logs)$|.*_annotations$|/(?!v1/)")
     transport = httpx.ASGITransport(site)
     async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
         routes = [

@@ -79,5 +79,5 @@ async def test_the_openapi_document_has_the_routes_of_the_roles_that_run(sqlite_
 
     probes = await paths("runner")
     assert probes == {"/healthz", "/readyz", "/metrics"}
-    assert await paths("intake") == probes | {"/v1/traces"}
+    assert await paths("intake") == probes | {"/v1/traces", "/v1/logs"}
     assert await paths("web") > {"/v1/span_annotations", "/v1/projects/{project}/annotations"}

@@ -256,10 +256,16 @@ OTHER_FILES = {
 
 
 @pytest.mark.parametrize("what", OTHER_FILES)
-def test_any_other_file_gets_one_line(read, what):
+def test_any_other_file_gets_one_reason(read, what):
     spans, [reason] = read(OTHER_FILES[what])
     assert spans == []
-    assert reason.startswith(f"this is {what}, not traces in OTLP")
+    assert f"console output, but {what}; send the spans to" in reason
+
+
+def test_extract_prints_nothing_but_that_reason(tmp_path):
+    (path := tmp_path / "export.csv").write_text(OTHER_FILES["text or CSV"])
+    result = invoke("extract", path)
+    assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (1, "", 1)
 
 
 def test_the_faults_of_a_readable_file_are_counted_after_the_first_few(tmp_path):

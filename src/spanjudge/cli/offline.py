@@ -66,7 +66,8 @@ async def evaluate(catalog_path: Path, paths: Sequence[Path], topology: Path | N
 def _nothing_to_judge(status: SystemStatus, *, all_read: bool) -> int:
     """A typo in a project's name must not look like a clean run."""
     if not status.projects:
-        warn("the files have no spans")
+        if all_read:
+            warn("the files have no spans")
         return 0 if all_read else FAILED
     wanted = ", ".join(sorted({repr(each.project) for each in status.attachments}))
     found = ", ".join(repr(each.name) for each in status.projects[:_PROJECTS_NAMED])
@@ -87,7 +88,7 @@ async def extract(target: TargetType, paths: Sequence[Path], topology: Path | No
                 sys.stdout.buffer.write(chunk.encode())
             sys.stdout.buffer.write(b"\n")
             printed = True
-    if not printed:
+    if all_read and not printed:
         warn("no span has a session id" if target == "session" else "there are no spans to show")
     return 0 if all_read else FAILED
 

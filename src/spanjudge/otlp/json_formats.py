@@ -34,8 +34,8 @@ class OtherFormatError(UndecodableError):
 
     def __init__(self, what: str) -> None:
         super().__init__(
-            f"this is {what}, not traces in OTLP, Jaeger's or Tempo's JSON, or the Python SDK's "
-            "console output; send the spans to a Collector with a file exporter, and use its file"
+            "not an OTLP, Jaeger or Tempo export of traces, nor the Python SDK's console output, "
+            f"but {what}; send the spans to a Collector with a file exporter, and use its file"
         )
         self.what = what
 

@@ -34,6 +34,7 @@ class RecordWriter:
         self._intake = intake
         self._source = source
         self._signal = LOGS if source.startswith(LOGS_PREFIX) else TRACES
+        self._logs_topic = context.topology.kafka and context.topology.kafka.logs_topic
         self._max_bytes = context.topology.limits.request_bytes
         self._next_offsets: dict[int, int] = {}
 
@@ -109,7 +110,7 @@ class RecordWriter:
 
     def _set_aside(self, record: KafkaRecord, reason: str) -> Delivery:
         """Makes a dead letter of a record that may be readable, without an app's ordinary logs."""
-        if self._signal is LOGS:
+        if record.place.topic == self._logs_topic:
             with suppress(Exception):  # Decoding may be just what has failed.
                 decoded = decode_json_or_protobuf(record.value or b"", LOGS)
                 content = decoded.request.SerializeToString()
