@@ -61,6 +61,10 @@ WAYS = {
         ("gen_ai.content.prompt", {"role": "system", "content": "Hm"}, {"gen_ai.prompt": "Hm"}),
         ("gen_ai.content.completion", {"index": 0, "message": {"content": ANSWERED}}),
     ],
+    "the whole prompt and the whole completion": [
+        ("gen_ai.content.prompt", None, {"gen_ai.prompt": ASKED}),
+        ("gen_ai.content.completion", None, {"gen_ai.completion": ANSWERED}),
+    ],
     "one record, with structured attributes": [
         (
             DETAILS,
@@ -103,6 +107,10 @@ def test_records_with_their_content_switched_off_give_none(events):
     payload = joined(*events)
 
     assert (payload["input"], payload["output"]) == (None, None)
+
+
+def test_a_question_with_no_body_does_not_get_the_words_of_the_one_before():
+    assert joined((USER, ASKED), (ASSISTANT, ANSWERED), (USER, None))["input"] is None
 
 
 def test_tool_calls_may_stand_beside_the_replys_message():

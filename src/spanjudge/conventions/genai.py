@@ -207,7 +207,7 @@ class GenAIEvents(Convention):
         found: list[KeyValue] = []
         for event in (each for each in self.span.events if each.name in _WITH_SPAN_ATTRIBUTES):
             bodies = [each.value for each in event.attributes if each.key == LOG_BODY]
-            if not (bodies and event.name in _STANDARD_NAMES):
+            if not (any(body.ByteSize() for body in bodies) and event.name in _STANDARD_NAMES):
                 found += (each for body in bodies for each in body.kvlist_value.values)
                 found += event.attributes
         return GenAI(Attributes(found), self.span)
@@ -222,10 +222,10 @@ class GenAIEvents(Convention):
         found = []
         for event in (each for each in self.span.events if each.name.startswith("gen_ai.")):
             attributes, name = Attributes(event.attributes), event.name
-            if is_logged := attributes.has_prefix(LOG_BODY):
-                name = _STANDARD_NAMES.get(name, name)
+            if name in _STANDARD_NAMES and attributes.get(LOG_BODY):
+                name = _STANDARD_NAMES[name]
             if name == CHOICE_EVENT or _MESSAGE_EVENT.fullmatch(name):
-                found.append((name, _body(attributes), is_logged))
+                found.append((name, _body(attributes), attributes.has_prefix(LOG_BODY)))
         logged = {name for name, _, is_logged in found if is_logged}
         return [(name, body) for name, body, is_logged in found if is_logged or name not in logged]
 

@@ -19,7 +19,7 @@ LATEST_TIME_NS = 9_214_646_399_000_000_000
 LOG_RECORD_KIND: Any = 0x4C4F47
 """The kind of a span that carries a log record. OTLP's own are 0 to 5. Stored data has it."""
 LOG_BODY = "log.record.body"
-"""The attribute under which a log record's event has the record's body."""
+"""The attribute under which a log record's event has the record's body, even an empty one."""
 CHOICE_EVENT = "gen_ai.choice"
 
 _NAME_KEYS = ("event.name", "event_name")
@@ -142,8 +142,7 @@ def _as_span(record: LogRecord) -> Span:
     span.start_time_unix_nano = observed
     event = span.events.add(name=event_name_of(record), attributes=record.attributes)
     event.time_unix_nano = record.time_unix_nano or observed
-    if record.body.WhichOneof("value"):
-        event.attributes.add(key=LOG_BODY, value=record.body)
+    event.attributes.add(key=LOG_BODY, value=record.body)
     return span
 
 

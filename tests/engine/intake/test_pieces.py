@@ -29,6 +29,7 @@ from tests.traffic import PROJECT, apology, span, span_id, trace_id
 
 DAY = 86_400
 ALL_TIME = (0, 2**62)
+THUMBS = {"name": "thumbs", "annotator_kind": "HUMAN", "identifier": "", "score": 1}
 JUDGED = {"seen": 1, "succeeded": 1}
 ON_EACH_TARGET = pytest.mark.parametrize(
     "attachment",
@@ -145,6 +146,14 @@ class TestUnfinishedCopies:
         (row,) = await stored_rows(one, "traces")
         assert (row.session_id, row.user_id) == ("b", "u-7")
 
+    async def test_feedback_takes_its_dimensions_from_the_finished_copy(self, one):
+        await one.send(unfinished(span(1, 1, kind="LLM")))
+        await one.send(span(1, 1, kind="LLM", attributes={"llm.model_name": "small"}))
+
+        await post_feedback(one.context, [Feedback("span", span_id(1), THUMBS)])
+
+        assert [each.model for each in await one.annotations()] == ["small"]
+
 
 class TestLogRecords:
     @ON_EACH_TARGET
@@ -250,8 +259,7 @@ class TestLogRecords:
         await start_backfill(app.context, PROJECT, "sorry", *ALL_TIME)
         await app.finish_backfills()
         await app.wait(400)
-        said = {"name": "thumbs", "annotator_kind": "HUMAN", "identifier": "", "score": 1}
-        (posted,) = await post_feedback(app.context, [Feedback("trace", trace_id(1), said)])
+        (posted,) = await post_feedback(app.context, [Feedback("trace", trace_id(1), THUMBS)])
 
         assert posted.startswith("early-")
         assert await app.funnel() == await app.funnel("spans") == {}
