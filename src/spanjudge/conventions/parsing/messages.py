@@ -28,8 +28,6 @@ from spanjudge.conventions.parsing.values import (
     parsed,
 )
 
-__all__ = ["ToolCall"]
-
 MAX_WRAPPERS = 8
 """How many levels of a structure are searched, which bounds the work on a hostile one."""
 
