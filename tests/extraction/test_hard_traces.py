@@ -9,8 +9,6 @@ from tests.commands import invoke
 
 TRACES = Path(__file__).parents[1] / "traces"
 CASES = json.loads((TRACES / "expected.json").read_text(encoding="utf-8"))
-NOT_YET_READ = Path(__file__).with_name("not_yet_read.txt").read_text(encoding="utf-8").split()
-FAILS = pytest.mark.xfail(strict=False)
 
 
 def value_at(payload, path):
@@ -19,9 +17,7 @@ def value_at(payload, path):
     return pytest.approx(payload) if isinstance(payload, float) else payload
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[FAILS] if name in NOT_YET_READ else []) for name in CASES]
-)
+@pytest.mark.parametrize("name", CASES)
 def test_a_hard_trace_is_read_rightly_with_no_configuration(name):
     case = CASES[name]
 
