@@ -51,7 +51,7 @@ def _checks(topic: str, limit: int, timestamps: str, batch: int | None) -> Itera
         advice = f"{raise_limit}, with {large_batches} at most; or lower that variable."
         yield TopicCheck(found, advice, is_fault=True)
     elif limit <= _LARGE_BATCH_BYTES:
-        found = f"{takes}, so a larger span or log record, such as one with an image, is dropped"
+        found = f"{takes}, so a larger span, such as one with an image, is dropped"
         yield TopicCheck(found, f"{raise_limit}, then start the Collector with {large_batches}.")
     else:
         yield TopicCheck(f"{takes}, which is enough for a Collector with {large_batches}")
