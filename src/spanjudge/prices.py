@@ -37,7 +37,7 @@ _CLOSED_WEIGHTS = re.compile(
 _API_ALIAS = re.compile(
     r"deepseek-(chat|reasoner)$|-latest$|moonshot-v1|^(accounts/fireworks/|@cf/|databricks-)"
 )
-_BEDROCK_ID = re.compile(r"[a-z-]+\.[a-z]")
+_BEDROCK_ID = re.compile(r"[a-z-]+\.[a-z]")  # As in `us.anthropic.claude-...`.
 _NO_RESELLER = re.compile(
     r"litellm|openai|google|gemini|mistral|deepseek|moonshot|cohere|minimax|zhipu|zai|arcee"
 )

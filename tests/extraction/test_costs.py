@@ -230,5 +230,11 @@ class TestAnAgentBesideItsCalls:
         trace = self.trace(self.step(4, "AGENT", (110, 21), (5, 45)), *tool)
         assert trace["token_count_total"] == 140
 
+    def test_it_has_the_whole_count_if_one_of_its_calls_has_none(self):
+        reply = {"gen_ai.response.id": "r3"}
+        streamed = span(5, 1, "LLM", reply | {"output.value": "A"}, at=(41, 44))
+        trace = self.trace(self.step(4, "AGENT", (200, 30), (5, 45), **reply), streamed)
+        assert (trace["token_count_total"], trace["total_cost"]) == (230, listed("gpt-4o", 200, 30))
+
     def test_an_agent_whose_calls_have_no_spans_counts(self):
         assert self.trace(self.step(4, "AGENT", (500, 50), (5, 45)))["token_count_total"] == 681

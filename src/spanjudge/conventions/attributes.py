@@ -61,11 +61,15 @@ class Attributes:
 
     def under(self, prefix: str) -> dict[str, Any]:
         """Returns the attributes whose keys start with `prefix.`, nested and without it."""
+        found = self.flat_under(prefix)
+        return nest(found) if found else found
+
+    def flat_under(self, prefix: str) -> dict[str, Any]:
         start = prefix + "."
         if not self.has_prefix(start):
             return {}
         keys = [key for key in self._by_key if key.startswith(start)]
-        return nest({key[len(start) :]: self.get(key) for key in keys})
+        return {key[len(start) :]: self.get(key) for key in keys}
 
     def listed(self, prefix: str) -> list[Any]:
         """Returns the items `prefix.0`, `prefix.1` and so on, or the list under `prefix`."""

@@ -119,7 +119,7 @@ class GenAI(Convention):
         )
 
     def usage(self) -> TokenUsage | None:
-        counts = self.attributes.under("gen_ai.usage")
+        counts = self.attributes.flat_under("gen_ai.usage")
         counts.setdefault("total_tokens", self.attributes.get("llm.usage.total_tokens"))
         return usage_in(counts, excludes_cache=self.scope in _SCOPES_THAT_EXCLUDE_CACHE)
 

@@ -93,8 +93,10 @@ class OpenInference(Convention):
         return as_text(self._invocation_parameters().get("service_tier"))
 
     def usage(self) -> TokenUsage | None:
+        if not self.attributes.has_prefix("llm.token_count."):
+            return None
         if any(map(self.attributes.has_prefix, _TOKEN_DETAILS)):
-            return usage_in(self.attributes.under("llm.token_count"))
+            return usage_in(self.attributes.flat_under("llm.token_count"))
         count = self.attributes.count
         return TokenUsage.of(
             count("llm.token_count.prompt"),

@@ -64,8 +64,8 @@ class Vercel(Convention):
         return provider and provider.partition(".")[0]
 
     def usage(self) -> TokenUsage | None:
-        counts = self.attributes.under("ai.usage")
-        if not counts or "inputTokenDetails" in counts:
+        counts = self.attributes.flat_under("ai.usage")
+        if not counts or self.attributes.has_prefix("ai.usage.inputTokenDetails"):
             return usage_in(counts)
         # Before version 6, the counts are the provider's own, and its cache's are kept apart.
         by_provider = as_dict(parsed(self.attributes.get("ai.response.providerMetadata")))

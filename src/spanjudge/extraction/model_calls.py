@@ -1,24 +1,21 @@
-"""Finds the model calls that a trace really made, and adds up their tokens and cost.
+"""Finds the model calls that a trace really made.
 
-Counting LLM spans gives too many. A framework and the client beneath it both record one call, some
-LLM spans only prepare a request, and agents repeat the tokens of their calls.
+Counting LLM spans gives too many. A framework and the client beneath it both record one call, and
+some LLM spans only prepare a request.
 """
 
-from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
-from typing import Literal
 
 from spanjudge.conventions import (
     ChatMessage,
     NormalizedSpan,
     TokenUsage,
     ToolCall,
-    sum_known,
     total_usage,
 )
+from spanjudge.extraction.totals import TraceTotals
 from spanjudge.extraction.tree import SpanTree, end_order, start_order
 from spanjudge.lazy import cached_property
 
@@ -87,77 +84,16 @@ class ModelCalls:
         return next((call for call in self.main if call.span.raw.start_ns >= since), None)
 
     def usage(self) -> TokenUsage | None:
-        return total_usage(map(self._own_usage, self._spans_to_count("usage", searches=False)))
+        return self._totals.usage()
 
     def cost(self) -> float | None:
-        """Adds recorded costs and list prices. Returns None if a chat model has no price."""
-        chat = self._costs(searches=False)
-        return None if None in chat else sum_known([*chat, *self._costs(searches=True)])
-
-    def _costs(self, searches: bool) -> list[float | None]:
-        billed = self._spans_to_count("cost", searches)
-        billed_above = self._tree.nearest_above(set(billed).__contains__)
-        calls = {call.span: call for call in self.all}
-        costs = [span.cost for span in billed]
-        for span in self._spans_to_count("usage", searches):
-            if span.cost is None and not billed_above[span]:
-                call = calls.get(span) or ModelCall([span])
-                costs.append(span.list_cost(call.model, self._own_usage(span)))
-        return costs
-
-    def _own_usage(self, span: NormalizedSpan) -> TokenUsage | None:
-        return self._without_running_totals.get(span) or span.usage
+        return self._totals.cost()
 
     @cached_property
-    def _without_running_totals(self) -> dict[NormalizedSpan, TokenUsage]:
-        """The own tokens of each call that added those of the calls before it."""
-        own: dict[NormalizedSpan, TokenUsage] = {}
-        latest: dict[NormalizedSpan | None, tuple[TokenUsage, TokenUsage]] = {}
-        carried = set()
-        for span in self._tree.spans if len(self.all) > 1 else ():
-            parent = self._tree.parent[span]
-            if span.kind == "TOOL" and parent in latest and span.carries_tokens_over:
-                carried.add(parent)
-            elif span.kind == "LLM" and span.usage:
-                if parent in carried and (added := _added(span.usage, *latest[parent])):
-                    own[span] = added
-                carried.discard(parent)
-                latest[parent] = span.usage, own.get(span, span.usage)
-        return own
-
-    def _spans_to_count(
-        self, amount: Literal["usage", "cost"], searches: bool
-    ) -> list[NormalizedSpan]:
-        return [span for span in self._innermost(amount, searches) if span not in self._summaries]
-
-    @cached_property
-    def _summaries(self) -> set[NormalizedSpan]:
-        """Agents and steps that repeat the tokens of calls which lie beside them, not beneath."""
-        if not any(span.kind != "LLM" and span.usage for span in self._tree.spans):
-            return set()
-        counted = sorted(self._innermost("usage", False), key=lambda span: span.raw.start_ns)
-        calls = [span for span in counted if span.kind == "LLM"]
-        steps = [span for span in counted if span.kind != "LLM"]
-        if not calls or _tokens(*steps) == _tokens(*calls):
-            return set(steps) if calls else set()
+    def _totals(self) -> TraceTotals:
+        models = {call.span: call.model for call in self.all}
         main = {span for call in self.main for span in call.spans}
-        own = [span for span in calls if span in main]  # An agent may not know of its tools' calls.
-        return _repeating(steps, calls) | _repeating(steps, own)
-
-    def _innermost(self, amount: Literal["usage", "cost"], searches: bool) -> list[NormalizedSpan]:
-        """A span's amount counts if it made a call itself, or if no descendant has an amount."""
-        callers = {call.span for call in self.all}
-        above_an_amount: set[NormalizedSpan | None] = set()
-        counted = []
-        for span, parent in reversed(self._tree.parent.items()):
-            counts = span in callers or not (span in above_an_amount or span in self._duplicates)
-            is_search = span.kind in ("EMBEDDING", "RERANKER")
-            if counts and is_search is searches and getattr(span, amount) is not None:
-                counted.append(span)
-                above_an_amount.add(parent)
-            elif span in above_an_amount:
-                above_an_amount.add(parent)
-        return counted
+        return TraceTotals(self._tree, models, main, self._duplicates)
 
     def _without_duplicates(self, calls: list[ModelCall]) -> list[ModelCall]:
         """Two libraries can record one call without either span lying under the other."""
@@ -234,37 +170,6 @@ def _is_separate(outer: NormalizedSpan, inner: Sequence[ModelCall]) -> bool:
         return False
     reply = _reply(outer)
     return bool(reply) and all(_reply(call.span) != reply for call in inner)
-
-
-def _added(usage: TokenUsage, before: TokenUsage, last_call: TokenUsage) -> TokenUsage | None:
-    """Subtracts a running total, unless the counts show that there is none: a prompt only grows."""
-    prompt = (usage.prompt or 0) - (before.prompt or 0)
-    completion = (usage.completion or 0) - (before.completion or 0)
-    if prompt < (last_call.prompt or 0) or completion < 0:
-        return None
-    return TokenUsage(prompt, completion, (usage.total or 0) - (before.total or 0))
-
-
-def _tokens(*spans: NormalizedSpan) -> int:
-    return sum(span.usage.total or 0 for span in spans if span.usage)
-
-
-def _repeating(
-    steps: Sequence[NormalizedSpan], calls: Sequence[NormalizedSpan]
-) -> set[NormalizedSpan]:
-    """Returns the steps whose tokens are those of the calls in their time, or of the last one."""
-    starts = [call.raw.start_ns for call in calls]
-    sums = [0, *accumulate(map(_tokens, calls))]
-    found = set()
-    for step in steps:
-        first, end = (
-            bisect_left(starts, step.raw.start_ns),
-            bisect_right(starts, end_order(step)[0]),
-        )
-        since = (0, first, max(first, end - 1))
-        if _tokens(step) in (sums[-1], *(sums[end] - sums[each] for each in since)):
-            found.add(step)
-    return found
 
 
 def _match_keys(span: NormalizedSpan) -> list[Hashable]:
