@@ -323,6 +323,6 @@ def is_written_by(annotation: str, attachment: str) -> bool:
 
 
 def watched_attachment(spec: AlertSpec, state: CatalogState) -> str | None:
-    """The name of the attachment that an alert watches, or None if it watches feedback."""
-    names = state.names("attachment", spec.project)
+    """The name of the attachment that an alert watches, or None for feedback and traffic."""
+    names = [] if spec.traffic else state.names("attachment", spec.project)
     return max((each for each in names if is_written_by(spec.watch, each)), key=len, default=None)

@@ -19,7 +19,12 @@ from spanjudge.catalog.attachments import (
 from spanjudge.catalog.backends import Backends
 from spanjudge.catalog.evaluators import compile_prompt, resolve_evaluator, versions_of
 from spanjudge.catalog.models import AlertSpec, AttachmentSpec, DeclaredEntry, PromptSpec
-from spanjudge.catalog.models.alert import RUN_CONDITIONS, SCORE_CONDITIONS
+from spanjudge.catalog.models.alert import (
+    RUN_CONDITIONS,
+    SCORE_CONDITIONS,
+    TRAFFIC_METRICS,
+    TRAFFIC_PREFIX,
+)
 from spanjudge.catalog.planning import EditPlan
 from spanjudge.catalog.shadows import shadow_name
 from spanjudge.catalog.state import CatalogState, InvalidCatalogError, UnknownEntryError
@@ -228,14 +233,23 @@ def _alert_problems(spec: AlertSpec, state: CatalogState, backends: Backends) ->
 
 
 def _alert_warnings(spec: AlertSpec, state: CatalogState, backends: Backends) -> Iterator[Problem]:
+    if spec.traffic:
+        return
     declared = [METADATA_PREFIX + key for key in backends.metadata_keys.get(spec.project, ())]
     for dimension in spec.where or ():
         if dimension.startswith(METADATA_PREFIX) and dimension not in declared:
             advice = "add its key to the project's metadata_keys in the topology"
             yield Problem(("where", dimension), f"no new score will have this dimension; {advice}")
     names = state.names("attachment", spec.project)
-    if watched_attachment(spec, state) is None and (close := get_close_matches(spec.watch, names)):
+    if watched_attachment(spec, state):
+        return
+    hint = None
+    if spec.watch.startswith(TRAFFIC_PREFIX) or spec.watch in TRAFFIC_METRICS:
+        figures = [TRAFFIC_PREFIX + each for each in TRAFFIC_METRICS]
+        hint = did_you_mean(TRAFFIC_PREFIX + spec.watch.removeprefix(TRAFFIC_PREFIX), figures)
+    elif close := get_close_matches(spec.watch, names):
         hint = f"did you mean the attachment '{close[0]}'?"
+    if hint:
         yield Problem(("watch",), f"'{spec.watch}' is taken to be feedback; {hint}")
 
 

@@ -1,4 +1,4 @@
-"""The model of an alert: which annotations or runs to watch, and when to fire."""
+"""The model of an alert: which annotations, runs or traffic to watch, and when to fire."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -15,6 +15,7 @@ from pydantic import (
 from spanjudge.catalog.models.fields import AnnotationName, AnyCase, Label, Name, OneOrMany
 from spanjudge.config import Duration, StrictModel
 from spanjudge.config.topology import ProjectName
+from spanjudge.store.features.traffic_metrics import ROW_DIMENSIONS
 from spanjudge.store.slices import Slice
 
 Condition = Literal[
@@ -22,6 +23,13 @@ Condition = Literal[
 ]
 SCORE_CONDITIONS = ("below", "above", "drops", "rises")
 RUN_CONDITIONS = ("failing", "paused", "over_budget")
+
+TRAFFIC_PREFIX = "traffic."
+TRAFFIC_TOTALS = ("traces", "tokens", "cost")
+TRAFFIC_METRICS = (
+    *TRAFFIC_TOTALS,
+    *("error_rate", "latency_p50_ms", "latency_p95_ms", "tokens_per_trace", "cost_per_trace"),
+)
 
 _HOUR, _DAY = 3600, 86_400
 _APPLIES_TO: Mapping[str, tuple[str, ...]] = {
@@ -56,7 +64,7 @@ class AlertSpec(StrictModel):
     project: ProjectName
     name: Name
     watch: AnnotationName
-    """The name of an attachment, or of some feedback."""
+    """The name of an attachment or of some feedback, or a figure such as `traffic.error_rate`."""
     when: Annotated[Condition, AnyCase]
     label: Label | None = None
     """Watches the share of this label, in place of the mean score."""
@@ -67,7 +75,7 @@ class AlertSpec(StrictModel):
     by: Annotated[FiniteFloat, Field(gt=0)] | None = None
     """The least change that matters. By default a fifth of the baseline's standard deviation."""
     window: Annotated[Duration, Field(ge=60, le=7 * _DAY)] | None = None
-    """How far back to look: by default 24h for scores, and 1h for `no_data` and `failing`."""
+    """How far back to look: by default 24h for scores, and otherwise 1h."""
     baseline: Annotated[Duration, Field(le=90 * _DAY)] | None = None
     """How much traffic before the window is also part of the baseline. By default 7d."""
     notify: Annotated[list[str], OneOrMany] | None = None
@@ -81,10 +89,32 @@ class AlertSpec(StrictModel):
                 raise ValueError(f"{key} is for {', '.join(conditions)}, and not for {self.when}")
         if self.threshold is None and self.when in ("below", "above"):
             raise ValueError(f"`when: {self.when}` needs a threshold")
-        is_share = self.label is not None or self.when == "failing"
+        is_share = self.label is not None or self.when == "failing" or self.traffic == "error_rate"
         if is_share and not 0 <= (self.threshold or 0) < 1:
             raise ValueError("the threshold is a share from 0 to under 1, so write 25% as 0.25")
         return self
+
+    @model_validator(mode="after")
+    def _fits_traffic(self) -> Self:
+        if not self.traffic:
+            return self
+        if self.when not in SCORE_CONDITIONS:
+            hint = "for none at all, watch traffic.traces with `when: below` and `threshold: 1`"
+            raise ValueError(f"traffic takes {', '.join(SCORE_CONDITIONS)}; {hint}")
+        if self.label is not None:
+            raise ValueError("traffic has no labels")
+        if self.traffic in TRAFFIC_TOTALS:
+            # A sample that misses a small slice would look like a slice with no traffic.
+            if self.is_downward and not set(self.where or ()).issubset(ROW_DIMENSIONS):
+                raise ValueError(f"to watch a total fall, slice by {', '.join(ROW_DIMENSIONS)}")
+            if self.threshold is None and self.baseline_seconds < max(self.window_seconds, _DAY):
+                raise ValueError("a total's baseline must be at least 1d, and at least its window")
+        return self
+
+    @property
+    def traffic(self) -> str | None:
+        """The figure of the traffic that it watches, if it watches no annotation."""
+        return next((x for x in TRAFFIC_METRICS if self.watch == TRAFFIC_PREFIX + x), None)
 
     @property
     def slice(self) -> Slice:
@@ -97,7 +127,9 @@ class AlertSpec(StrictModel):
 
     @property
     def window_seconds(self) -> float:
-        return self.window or (_DAY if self.when in SCORE_CONDITIONS else _HOUR)
+        return self.window or (
+            _DAY if self.when in SCORE_CONDITIONS and not self.traffic else _HOUR
+        )
 
     @property
     def baseline_seconds(self) -> float:

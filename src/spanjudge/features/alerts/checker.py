@@ -21,6 +21,7 @@ from spanjudge.features.alerts.conditions import (
 )
 from spanjudge.features.alerts.drivers import SEARCH_SECONDS, driver_sentence
 from spanjudge.features.alerts.status import link_to
+from spanjudge.features.alerts.traffic_reading import TrafficAlerts
 from spanjudge.runtime.context import Context
 from spanjudge.store import DatabaseUnavailableError, Transaction
 from spanjudge.store import catalog as stored
@@ -34,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 5
 _REST_PER_SECOND = 10
-"""An alert on a large slice is checked less often, so that it keeps the database little busy."""
+"""An alert on much traffic or on a large slice is checked less often, to spare the database."""
 
 
 class AlertChecker:
@@ -42,6 +43,7 @@ class AlertChecker:
         self._context = context
         self._database = context.database
         self._catalog = context.catalog
+        self._traffic = TrafficAlerts(context)
         self._intervals: dict[int, float] = {}
 
     async def step(self) -> None:
@@ -69,6 +71,7 @@ class AlertChecker:
     ) -> None:
         """No time is spent on the alert's driver after `deadline`."""
         began = time.monotonic()
+        result: ConditionResult | None
         async with self._database.read() as tx:
             versions = [entry] if entry.definition else await stored.history(tx, entry.key)
             spec = AlertSpec(**next(each.definition for each in versions if each.definition))
@@ -80,10 +83,12 @@ class AlertChecker:
                 attachment = catalog.named(spec.project, name) if name else None
                 before = await _state_for(tx, entry, spec, state)
                 alert = AlertContext(spec, attachment, before, entry.created_at.timestamp(), tx.now)
-                result = await check_condition(tx, alert)
-        rest = _REST_PER_SECOND * (time.monotonic() - began) if spec.where else 0
+                result = None if spec.traffic else await check_condition(tx, alert)
+        result = result or await self._traffic.check(alert)
+        rest = _REST_PER_SECOND * (time.monotonic() - began) if spec.where or spec.traffic else 0
         self._intervals[entry.id] = max(result.next_check_seconds, rest)
-        if result.is_firing and not state.is_firing and spec.when in SCORE_CONDITIONS:
+        is_on_scores = spec.when in SCORE_CONDITIONS and not spec.traffic
+        if result.is_firing and not state.is_firing and is_on_scores:
             during = (result.details["since"], tx.now)
             driver = await driver_sentence(self._context, spec, *during, deadline)
             result = replace(result, summary=result.summary + driver)

@@ -1,7 +1,9 @@
 """Decides when an alert fires and when it resolves, for each condition that its `when` can name."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, get_args
 
 from spanjudge.catalog import Attachment
@@ -16,7 +18,7 @@ from spanjudge.features.alerts.significance import (
     baseline_breach,
     threshold_breach,
 )
-from spanjudge.features.charts.intervals import estimate_of
+from spanjudge.features.charts.intervals import Estimate, estimate_of
 from spanjudge.features.charts.series import output_of
 from spanjudge.features.charts.summaries import read_rows
 from spanjudge.store import Transaction
@@ -31,7 +33,11 @@ from spanjudge.store.features.alerts import AlertState, RunOutcomeCount
 
 CHECK_SECONDS = 60
 """The usual time between checks, for all replicas together. Each check risks a false alarm."""
+AMOUNT_MARGIN = 0.25
+"""The default `by` for latency and for usage per trace, as a share of the baseline."""
 
+_SMALL_EFFECT = 0.2
+_LEAST_ERROR_RATE_CHANGE = 0.02
 _MIN_CHECK_SECONDS = 15
 _SCORES_PER_CHECK = 25
 _BASELINE_WIDTH = rollups.WIDTHS[1]
@@ -41,16 +47,32 @@ _FAILURE_STANDARD_ERRORS = 3
 _FAILING = (RunStatus.FAILED, RunStatus.QUEUED, RunStatus.RUNNING)
 _OUTAGE_SECONDS = 60
 
+Describe = Callable[[int], str]
+"""Says what the watched figure has been since the start of some minute."""
+
 
 @dataclass(frozen=True)
 class AlertContext:
     spec: AlertSpec
     attachment: Attachment | None
-    """None if the alert watches feedback."""
+    """None if the alert watches feedback or traffic."""
     before: AlertState
     """The state at the last check. An edit resets it, so that the new condition starts afresh."""
     created_at: float
     now: float
+
+    @property
+    def earliest(self) -> float:
+        """The window's start. What last made the alert fire or resolve is not counted again."""
+        return max(self.now - self.spec.window_seconds, self.before.changed_at or 0)
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.spec.is_downward else 1
+
+    @property
+    def unit(self) -> str:
+        return "trace" if self.spec.traffic else "score"
 
 
 @dataclass(frozen=True)
@@ -88,43 +110,64 @@ def check_scores(
 
     Traffic before `live_since` may have been backfilled, and counts only as baseline.
     """
-    spec, sign = alert.spec, -1 if alert.spec.is_downward else 1
-    # The scores that last made the alert fire or resolve are not counted again.
-    earliest = max(alert.now - spec.window_seconds, live_since, alert.before.changed_at or 0)
+    spec, sign, earliest = alert.spec, alert.sign, max(alert.earliest, live_since)
+    describe = partial(_describe, alert, history)
     if alert.before.is_firing:
-        return _check_recovery(alert, history, earliest, sign)
+        return check_recovery(alert, history, earliest, alert.before.details["line"], describe)
     if spec.threshold is not None:
         breach = threshold_breach(history, earliest, spec.threshold, sign)
     else:
-        breach = baseline_breach(history, earliest, spec.by, sign)
+        breach = baseline_breach(history, earliest, partial(_least_change, spec), sign)
     if breach:
-        details = {"line": breach.line, "since": breach.since}
-        return ConditionResult(True, _describe_breach(alert, history, breach), details)
+        return firing(alert, breach, describe(breach.since))
+    return not_firing(alert, history, earliest, describe)
+
+
+def _least_change(spec: AlertSpec, baseline: Moments) -> float:
+    small = _SMALL_EFFECT * math.sqrt(baseline.variance)
+    if spec.traffic == "error_rate":  # After a baseline with no error, a stray one is no fault.
+        return spec.by or max(small, _LEAST_ERROR_RATE_CHANGE)
+    return spec.by or (AMOUNT_MARGIN * baseline.mean if spec.traffic else small)
+
+
+def firing(alert: AlertContext, breach: Breach, description: str) -> ConditionResult:
+    summary = f"{description} since {utc(breach.since):%F %H:%M} UTC"
+    if breach.baseline is None:
+        summary += f", which is {alert.spec.when} {breach.line:g}."
+    else:
+        direction = "down" if alert.spec.is_downward else "up"
+        summary += f", {direction} from {figure_text(breach.baseline)}."
+    return ConditionResult(True, summary, {"line": breach.line, "since": breach.since})
+
+
+def not_firing(
+    alert: AlertContext, history: ScoreHistory, earliest: float, describe: Describe
+) -> ConditionResult:
     if not (windows := list(history.windows(earliest))):
-        return ConditionResult(False, f"At its last check it had under {MIN_SCORES} recent scores.")
+        summary = f"At its last check it had under {MIN_SCORES} recent {alert.unit}s."
+        return ConditionResult(False, summary)
     # Busy traffic is checked sooner. Scores may come minutes late, so each window gives a pace.
     pace = min((alert.now - start) / history.effective_size(moments) for start, moments in windows)
     wait = min(max(_SCORES_PER_CHECK * pace, _MIN_CHECK_SECONDS), CHECK_SECONDS)
-    summary = f"{_describe(alert, history, windows[-1][1])}."
-    return ConditionResult(False, summary, next_check_seconds=wait)
+    return ConditionResult(False, f"{describe(windows[-1][0])}.", next_check_seconds=wait)
 
 
-def _check_recovery(
-    alert: AlertContext, history: ScoreHistory, earliest: float, sign: int
+def check_recovery(
+    alert: AlertContext, history: ScoreHistory, earliest: float, line: float, describe: Describe
 ) -> ConditionResult:
-    spec, line = alert.spec, alert.before.details["line"]
+    spec, sign = alert.spec, alert.sign
     firing_for = alert.now - (alert.before.changed_at or 0)
     if breach := threshold_breach(history, earliest, line, -sign):
-        return ConditionResult(False, f"{_describe(alert, history, breach.moments)} again.")
+        return ConditionResult(False, f"{describe(breach.since)} again.")
     if firing_for < spec.window_seconds:
         return ConditionResult.unchanged(alert.before)
     # Thin traffic may never give that much evidence.
     if not history.since(int(alert.now - spec.window_seconds)).w:
         window = format_duration(spec.window_seconds)
-        return ConditionResult(False, f"{spec.subject} has had no score for {window}.")
-    longest = max((moments for _, moments in history.windows(earliest)), default=None)
-    if longest and sign * (longest.mean - line) <= 0:
-        return ConditionResult(False, f"{_describe(alert, history, longest)} again.")
+        return ConditionResult(False, f"{spec.subject} has had no {alert.unit} for {window}.")
+    longest = min((start for start, _ in history.windows(earliest)), default=None)
+    if longest is not None and sign * (history.since(longest).mean - line) <= 0:
+        return ConditionResult(False, f"{describe(longest)} again.")
     if spec.threshold is None and firing_for >= spec.window_seconds + spec.baseline_seconds:
         lasted = format_duration(spec.window_seconds + spec.baseline_seconds)
         summary = f"It has not recovered, but after {lasted} this is its baseline."
@@ -132,20 +175,23 @@ def _check_recovery(
     return ConditionResult.unchanged(alert.before)
 
 
-def _describe_breach(alert: AlertContext, history: ScoreHistory, breach: Breach) -> str:
-    summary = f"{_describe(alert, history, breach.moments)} since {utc(breach.since):%F %H:%M} UTC"
-    if breach.baseline is None:
-        return f"{summary}, which is {alert.spec.when} {breach.line:g}."
-    return f"{summary}, {'down' if alert.spec.is_downward else 'up'} from {breach.baseline:.3g}."
+def _describe(alert: AlertContext, history: ScoreHistory, since: int) -> str:
+    estimate = estimate_of(history.since(since), history.scale, 0, history.overlap)
+    return describe_estimate(alert.spec, estimate)
 
 
-def _describe(alert: AlertContext, history: ScoreHistory, moments: Moments) -> str:
-    spec, estimate = alert.spec, estimate_of(moments, history.scale, 0, history.overlap)
+def describe_estimate(spec: AlertSpec, estimate: Estimate) -> str:
     what = "mean of" if spec.label is None else f"share of {spec.label!r} in"
-    text = f"The {what} {spec.subject} is {estimate.value:.3g}"
-    if estimate.low is not None:
-        text += f" (95% interval {estimate.low:.3g} to {estimate.high:.3g})"
+    text = (
+        f"The {'figure' if spec.traffic else what} {spec.subject} is {figure_text(estimate.value)}"
+    )
+    if estimate.low is not None and estimate.high is not None and estimate.high < math.inf:
+        text += f" (95% interval {figure_text(estimate.low)} to {figure_text(estimate.high)})"
     return text
+
+
+def figure_text(value: float) -> str:
+    return f"{value:,.0f}" if 999 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
 async def _read_history(tx: Transaction, alert: AlertContext) -> ScoreHistory:

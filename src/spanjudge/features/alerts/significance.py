@@ -20,9 +20,8 @@ from spanjudge.store.engine.rollups import MINUTE, AggregatedRow, Moments, round
 MIN_SCORES = 30
 """The least effective sample size, so the many spans of one bad trace are not enough."""
 
-_STANDARD_ERRORS = 4.8
+STANDARD_ERRORS = 4.8
 """The interval's half width. Chance crosses it about once in a million tests."""
-_SMALL_EFFECT = 0.2
 _ROUNDING = 1e-9
 _NO_SCORES = Moments(0, 0, 0, 0, 0)
 
@@ -93,15 +92,15 @@ def threshold_breach(
         (z, Breach(start, recent, line))
         for start, recent in history.windows(earliest)
         if sign * (recent.mean - line) > _ROUNDING * abs(line)
-        and (z := _z_score(history, recent, line, history.whole)) > _STANDARD_ERRORS
+        and (z := _z_score(history, recent, line, history.whole)) > STANDARD_ERRORS
     ]
     return max(found)[1] if found else None
 
 
 def baseline_breach(
-    history: ScoreHistory, earliest: float, by: float | None, sign: int
+    history: ScoreHistory, earliest: float, least_change: Callable[[Moments], float], sign: int
 ) -> Breach | None:
-    """The baseline of a window is all that came before it."""
+    """The baseline of a window is all that came before it. `least_change` takes its sums."""
     found, whole = [], history.whole
     for start, recent in history.windows(earliest):
         if sign * (recent.y * whole.w - whole.y * recent.w) <= 0:
@@ -110,12 +109,12 @@ def baseline_breach(
         if (size := history.effective_size(before)) < MIN_SCORES:
             continue
         baseline = before.mean
-        margin = by or max(_SMALL_EFFECT * math.sqrt(before.variance), _ROUNDING * abs(baseline))
+        margin = max(least_change(before), _ROUNDING * abs(baseline))
         if sign * (recent.mean - baseline) > margin:
             z = _z_score(history, recent, baseline, before)
             # The baseline is a sample too.
             z /= math.sqrt(1 + history.effective_size(recent) / size)
-            if z > _STANDARD_ERRORS:
+            if z > STANDARD_ERRORS:
                 found.append((z, Breach(start, recent, baseline + sign * margin, baseline)))
     return max(found)[1] if found else None
 

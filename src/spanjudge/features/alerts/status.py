@@ -134,7 +134,9 @@ async def find_evidence(context: Context, alert_id: int, since: float) -> AlertE
         else:
             return None
         attachment, source = watched_attachment(spec, catalog.state), None
-        if spec.when in SCORE_CONDITIONS and attachment:
+        if spec.traffic:  # Its charts show what came before the fault too.
+            since = max(since - spec.window_seconds, 0)
+        elif spec.when in SCORE_CONDITIONS and attachment:
             source = ATTACHMENT_PREFIX + attachment
         elif spec.when in SCORE_CONDITIONS:
             # An alert watches all feedback of one name, and a page shows one annotator kind.

@@ -8,7 +8,7 @@ from sqlalchemy import delete, func, select
 
 from spanjudge.store.columns import utc
 from spanjudge.store.engine.runs import RunStatus
-from spanjudge.store.schema.engine import backfills, runs
+from spanjudge.store.schema.engine import backfills, runs, traces
 from spanjudge.store.schema.features import alert_firings, alert_states
 from spanjudge.store.transaction import Transaction
 
@@ -116,6 +116,13 @@ async def live_outcomes(tx: Transaction, attachment_id: int, since: float) -> li
     return [
         RunOutcomeCount(RunStatus(status), reason or "", *rest) for status, reason, *rest in rows
     ]
+
+
+async def first_traffic(tx: Transaction, project: str) -> float | None:
+    """When the project's oldest stored trace began."""
+    ours = (traces.c.project == project, traces.c.start_ns > 0)
+    first = await tx.value(select(func.min(traces.c.start_ns)).where(*ours))
+    return None if first is None else float(first / 1e9)
 
 
 async def backfilled_until(tx: Transaction, attachment_id: int) -> float:

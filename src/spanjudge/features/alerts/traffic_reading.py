@@ -1,0 +1,109 @@
+"""Reads the traces that an alert on traffic watches, and has its condition checked on them."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, cast
+
+from spanjudge.catalog.models import AlertSpec
+from spanjudge.catalog.models.alert import TRAFFIC_TOTALS
+from spanjudge.features.alerts.conditions import CHECK_SECONDS, AlertContext, ConditionResult
+from spanjudge.features.alerts.traffic_conditions import (
+    WindowTotal,
+    check_observations,
+    check_total,
+)
+from spanjudge.features.traffic_metrics.sampling import Measure, Observation, read_sample
+from spanjudge.runtime.context import Context
+from spanjudge.store.engine import watermarks
+from spanjudge.store.engine.rollups import DAY, MINUTE, round_up
+from spanjudge.store.features import alerts
+from spanjudge.store.features.traffic_metrics import TraceScope
+
+_MEASURES: Mapping[str, Measure] = {
+    "error": "error",
+    "latency": "latency_ms",
+    "tokens": "tokens",
+    "cost": "cost",
+}
+"""By the first word of a figure's name."""
+_MAX_EARLIER_DAYS = 14
+_REUSE_PER_SECOND = 100
+"""A baseline is reused for this many times as long as it took to read."""
+
+_Baseline = TypeVar("_Baseline")
+
+
+class _KeptBaseline(NamedTuple):
+    expires_at: float
+    value: Any
+
+
+class TrafficAlerts:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._baselines: dict[str, _KeptBaseline] = {}
+
+    async def check(self, alert: AlertContext) -> ConditionResult:
+        """Opens its own transactions."""
+        spec = alert.spec
+        if spec.traffic in TRAFFIC_TOTALS:
+            return await self._check_total(alert)
+        since = alert.now - spec.window_seconds
+        observed = await self._observe(spec, since, alert.now + MINUTE)
+        if spec.threshold is None:
+            read = partial(self._observe, spec, since - spec.baseline_seconds, since)
+            observed += await self._baseline(alert, read)
+        result = await asyncio.to_thread(check_observations, alert, observed)
+        return replace(result, next_check_seconds=CHECK_SECONDS)
+
+    async def _check_total(self, alert: AlertContext) -> ConditionResult:
+        spec, until, window = alert.spec, alert.now, alert.spec.window_seconds
+        async with self._context.database.read() as tx:
+            first = await alerts.first_traffic(tx, spec.project) or math.inf
+            if spec.is_downward:  # Traces that are still on their way are no fall.
+                behind = (each.time for each in await watermarks.of_sources(tx) if each.lag)
+                until = min([until, *behind]) - MINUTE
+
+        async def read_earlier() -> list[WindowTotal]:
+            apart = round_up(window, DAY)
+            shifts = range(apart, int(spec.baseline_seconds) + 1, apart)[:_MAX_EARLIER_DAYS]
+            ends = [until - each for each in shifts if until - each - window >= first]
+            return [await self._total(spec, end - window, end) for end in ends]
+
+        total = await self._total(spec, until - window, until)
+        earlier = await self._baseline(alert, read_earlier) if spec.threshold is None else []
+        return check_total(alert, total, earlier, int(until - window))
+
+    async def _total(self, spec: AlertSpec, since: float, until: float) -> WindowTotal:
+        if spec.traffic != "traces":
+            return WindowTotal.of(await self._observe(spec, since, until))
+        scope = TraceScope(spec.project, since, until, spec.slice)
+        sample = await read_sample(self._context, scope, usage=False)
+        if sample.counts is None:
+            return WindowTotal.of([Observation(1, each.weight) for each in sample.traces])
+        count = sum(each.traces for each in sample.counts)
+        return WindowTotal(count, count)
+
+    async def _observe(self, spec: AlertSpec, since: float, until: float) -> list[Observation]:
+        measure = _MEASURES[(spec.traffic or "").partition("_")[0]]
+        scope = TraceScope(spec.project, since, until, spec.slice)
+        sample = await read_sample(self._context, scope, usage=measure in ("tokens", "cost"))
+        # A trace that is still running may yet fail.
+        sample.traces = [each for each in sample.traces if each.is_finished]
+        return sample.observations(measure)
+
+    async def _baseline(
+        self, alert: AlertContext, read: Callable[[], Awaitable[_Baseline]]
+    ) -> _Baseline:
+        self._baselines = {key: x for key, x in self._baselines.items() if x.expires_at > alert.now}
+        if (key := alert.spec.model_dump_json()) not in self._baselines:
+            began, value = time.monotonic(), await read()
+            seconds = min(
+                _REUSE_PER_SECOND * (time.monotonic() - began), alert.spec.window_seconds / 4
+            )
+            self._baselines[key] = _KeptBaseline(alert.now + seconds, value)
+        return cast(_Baseline, self._baselines[key].value)
