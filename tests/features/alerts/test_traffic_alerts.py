@@ -97,7 +97,8 @@ async def test_silence_fires_unless_the_traces_wait_in_kafka(sqlite_app):
     assert not (await check(app)).firing
     await turns(app, 1, ago=120)
     await app.move_watermark("kafka:spans", next_offset=5, end_offset=500)
-    assert not (await check(app, 2 * HOUR)).firing
+    assert not (await check(app, HOUR)).firing
+    assert not (await check(app, HOUR)).firing
     await app.move_watermark("kafka:spans", next_offset=500, end_offset=500)
     assert (await check(app)).firing
 

@@ -67,6 +67,8 @@ class TrafficAlerts:
             if spec.is_downward:  # Traces that are still on their way are no fall.
                 behind = (each.time for each in await watermarks.of_sources(tx) if each.lag)
                 until = min([until, *behind]) - MINUTE
+        if until < alert.now - MINUTE - window:
+            return ConditionResult.unchanged(alert.before)
 
         async def read_earlier() -> list[WindowTotal]:
             apart = round_up(window, DAY)
