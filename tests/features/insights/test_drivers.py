@@ -59,6 +59,17 @@ def test_a_part_of_a_driver_that_fails_even_more_comes_after_it(rng):
     assert drivers == [{"version": "a"}, {"version": "a", "plan": "p"}]
 
 
+def test_a_cause_within_a_broader_one_is_listed_and_a_mere_part_is_not(rng):
+    rows = independent(rng, plan="pq", step="bcd", host="xy")
+    for row in rows:
+        row |= {} if row["plan"] == "p" else {"step": "z", "host": "z"}
+
+    def rate(row):
+        return {"z": GOOD, "b": 0.65}.get(row["step"], 0.5)
+
+    assert found(rng, rows, rate) == [{"plan": "p"}, {"step": "b"}]
+
+
 def test_an_absent_key_and_a_band_of_numbers_are_conditions(rng):
     rows = independent(rng, cache=["hit", "miss", "stale", None])
     assert found(rng, rows, planted({"cache": None})) == [{"cache": "(none)"}]
@@ -96,6 +107,11 @@ def test_a_dimension_does_not_beat_the_cause_because_spans_have_expired(rng):
     assert found(rng, rows, planted({"plan": "p"}))[0] == {"plan": "p"}
 
 
+def test_a_dimension_is_found_even_if_few_spans_were_read(rng):
+    rows = independent(rng, version="abcdef", expired=[True] * 60 + [False])
+    assert found(rng, rows, planted({"version": "a"})) == [{"version": "a"}]
+
+
 def test_rare_failures_are_estimated_closely_from_few_passes(rng):
     rows = [{"version": "a" if n % 10 == 0 else "b"} for n in range(100_000)]
     cases = examined(rng, rows, lambda row: 0.02 if row["version"] == "a" else 0.002)
@@ -116,7 +132,7 @@ def test_rare_failures_are_estimated_closely_from_few_passes(rng):
 def test_the_baseline_tells_worse_from_bigger_and_new(rng, plans_before, rate_before, change):
     now = examined(rng, independent(rng, plan="pqrs"), planted({"plan": "p"}))
     rows = independent(rng, plan=plans_before)
-    before = examined(rng, rows, lambda row: rate_before if row["plan"] == "p" else GOOD, 600)
+    before = examined(rng, rows, lambda row: rate_before if row["plan"] == "p" else GOOD, 500)
     assert [(named(x), x.change) for x in analyse(now, before).drivers] == [({"plan": "p"}, change)]
 
 

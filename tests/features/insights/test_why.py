@@ -50,6 +50,12 @@ async def why(app, name="sorry", **more):
     return await read_drivers(app.context, PROJECT, asking(app, name, **more))
 
 
+async def draw(app, size):
+    async with app.database.read() as tx:
+        plan = await sampling.plan_samples(tx, app.context.catalog.latest, PROJECT, asking(app))
+        return await sampling.draw_samples(tx, plan, size)
+
+
 async def rate(app, spans, name="stars", kind="trace", **fields):
     """Posts feedback. Each of `fields` maps whether the span apologises to a value."""
     entries = []
@@ -112,17 +118,10 @@ async def test_a_release_that_fails_for_one_plan_is_found_with_nothing_declared(
 
 async def test_a_sample_is_bounded_stable_and_stands_for_the_whole(app):
     await two_plans(app)
-
-    async def draw():
-        async with app.database.read() as tx:
-            catalog = await app.context.catalog.current(tx)
-            plan = await sampling.plan_samples(tx, catalog, PROJECT, asking(app))
-            return (await sampling.draw_samples(tx, plan, sampling.SampleSize(30, 25))).current
-
-    drawn = await draw()
+    drawn = (await draw(app, size := sampling.SampleSize(30, 25))).current
     assert (len(drawn.failures), len(drawn.passes), drawn.failure_weight) == (27, 25, 27)
     assert drawn.total_weight == pytest.approx(120, rel=0.35)
-    assert await draw() == drawn
+    assert (await draw(app, size)).current == drawn
 
 
 async def test_verdicts_count_by_their_sampling_rate(sqlite_app):
@@ -188,6 +187,18 @@ async def test_the_judged_span_is_examined_wherever_its_verdict_went(sqlite_app,
     assert (named(driver), driver.target) == ({"plan": "free"}, "span")
 
 
+async def test_the_turns_of_two_bad_sessions_are_no_evidence_even_if_no_span_is_read(sqlite_app):
+    app = sqlite_app
+    await app.attach(apology("trace"))
+    for version, sessions in (("1.4", range(2, 12)), ("1.5", range(2))):
+        await send(
+            app, [turn(app, n < 2, session=f"s{n}") for n in sessions for _ in range(10)], version
+        )
+    await app.wait(60)
+    _, now, before = await draw(app, sampling.SampleSize())
+    assert (await drivers.find_drivers(app.context, now, before, max_bytes=0)).drivers == []
+
+
 async def test_a_mask_hides_a_value_wherever_it_would_be_shown(sqlite_app):
     app = sqlite_app
     await rate(app, await two_plans(app, "owner", "ada@example.com", mask=True), score=(1, 0))
@@ -222,11 +233,12 @@ async def test_reading_stops_at_its_limit_and_those_read_stand_for_the_rest(
     app = sqlite_app
     await two_plans(app)
     monkeypatch.setattr(sample, "_TARGETS_AT_ONCE", 70)
-    async with app.database.read() as tx:
-        plan = await sampling.plan_samples(tx, app.context.catalog.latest, PROJECT, asking(app))
-        _, now, before = await sampling.draw_samples(tx, plan, sampling.SampleSize())
+    _, now, before = await draw(app, sampling.SampleSize())
     found = await drivers.find_drivers(app.context, now, before, max_bytes=1)
-    assert (found.examined, found.failure_rate.value) == (70, pytest.approx(27 / 120))
+    assert (found.examined, found.without_spans) == (120, 50)
+    (driver,) = found.drivers
+    overall = driver.traffic_share * driver.inside.value / driver.failure_share
+    assert overall == pytest.approx(27 / 120) == found.failure_rate.value
 
 
 async def test_asking_again_reads_no_span_until_a_score_comes_or_is_erased(sqlite_app, monkeypatch):

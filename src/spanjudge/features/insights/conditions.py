@@ -69,7 +69,7 @@ def find_conditions(targets: Sequence[Properties], read: int) -> list[Condition]
             for value in (None, *values):
                 own[value].append(index)
     found: list[Condition] = []
-    for name in sorted(holders):
+    for name in sorted(holders, key=_preference):
         known = (1 << len(targets)) - 1 if name.source is PropertySource.DIMENSION else read
         if len(holders[name][None]) >= MIN_TARGETS:
             found += (Condition(name, *x, known) for x in _tests_of(name, holders[name], known))
@@ -95,6 +95,11 @@ def distinct(conditions: Sequence[Condition], scope: int) -> list[Condition]:
 
 def bits_of(indexes: Sequence[int]) -> int:
     return sum(1 << index for index in indexes)
+
+
+def _preference(name: Property) -> tuple[object, ...]:
+    """A release that changed the model too is named by its version."""
+    return name.source, name.key != "version", name.key.startswith(METADATA_PREFIX), name.key
 
 
 def _tests_of(

@@ -6,11 +6,14 @@ nothing left to explain, while another cause still shows. docs/why.md gives the 
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
 from itertools import combinations, islice
+from operator import and_, or_
 from typing import NamedTuple
 
 from spanjudge.features.insights.conditions import MIN_TARGETS, Condition
 from spanjudge.features.insights.evidence import YATES, Evidence, tail
+from spanjudge.features.insights.properties import Property
 
 MAX_DRIVERS = 5
 
@@ -20,6 +23,7 @@ _ALPHA_PAIR = 0.01
 _MOST_HALVES = 150
 _BANDS_PAIRED = 3
 _MOST_TESTED = 50
+_NESTED_SHARE = 0.8
 
 
 class Candidate(NamedTuple):
@@ -51,9 +55,19 @@ class DriverSearch:
             # A slightly wider band of the same number would be no news.
             bands = {(x.property, x.operator) for x in best.conditions if x.operator in (">=", "<")}
             unused = [each for each in unused if (each.property, each.operator) not in bands]
+        if found:
+            found += self._nested(found, unused, scope)
         return found + list(self._narrower(found, unused, scope))
 
     def _strongest(self, conditions: Sequence[Condition], scope: int) -> Candidate | None:
+        """Conditions compete on the targets whose spans were read. Dimensions can use all."""
+        read = reduce(and_, (each.known for each in conditions), scope)
+        best = self._strongest_on(conditions, read)
+        if read == scope or (best and scope & ~best.known):
+            return best
+        return self._strongest_on([x for x in conditions if not scope & ~x.known], scope) or best
+
+    def _strongest_on(self, conditions: Sequence[Condition], scope: int) -> Candidate | None:
         ranked = self._ranked(map(Candidate.of, conditions), scope)
         single = next(self._significant(ranked, scope, _ALPHA_SINGLE), None)
         pairs = (
@@ -61,7 +75,7 @@ class DriverSearch:
             for one, other in combinations(self._halves(conditions, scope), 2)
             if one.property != other.property or not {one.operator, other.operator} & {">=", "<"}
         )
-        least = self._gain_per_target(single, scope) if single else 0
+        least = self._gain(single, scope) if single else 0
         for pair in self._significant(self._ranked(pairs, scope, least), scope, _ALPHA_PAIR):
             if self._is_clearly_better(pair, single, scope):
                 return pair
@@ -72,7 +86,7 @@ class DriverSearch:
 
         def strength(each: Condition) -> float:
             sides = (each.members, ~each.members if each.operator == "==" else 0)
-            return max(self._evidence.counts(x, scope & each.known).gain() for x in sides)
+            return max(self._evidence.counts(x, scope).gain() for x in sides)
 
         chosen: set[Condition] = set()
         bands: Counter[object] = Counter()
@@ -82,15 +96,14 @@ class DriverSearch:
                 chosen.add(each)
         return [each for each in conditions if each in chosen]
 
-    def _gain_per_target(self, candidate: Candidate, scope: int) -> float:
-        """A dimension must not win merely because it is known for more targets."""
+    def _gain(self, candidate: Candidate, scope: int) -> float:
         counts = self._evidence.counts(candidate.members, scope & candidate.known)
-        return counts.gain() / counts.total if counts.inside >= MIN_TARGETS else 0
+        return counts.gain() if counts.inside >= MIN_TARGETS else 0
 
     def _ranked(
         self, candidates: Iterable[Candidate], scope: int, least: float = 0
     ) -> list[Candidate]:
-        gains = ((self._gain_per_target(each, scope), each) for each in candidates)
+        gains = ((self._gain(each, scope), each) for each in candidates)
         return [x for _, x in sorted((x for x in gains if x[0] > least), key=lambda x: -x[0])]
 
     def _significant(
@@ -114,8 +127,7 @@ class DriverSearch:
 
     def _is_clearly_better(self, pair: Candidate, single: Candidate | None, scope: int) -> bool:
         """Whether a pair beats both its halves and the best condition by more than chance would."""
-        evidence, scope = self._evidence, scope & pair.known
-        one, other = pair.conditions
+        evidence, (one, other) = self._evidence, pair.conditions
         gain = evidence.counts(pair.members, scope).gain()
         rivals = [(one.members, other), (other.members, one)]
         if single and single.conditions[0] not in pair.conditions:
@@ -127,6 +139,35 @@ class DriverSearch:
                 return False
         return True
 
+    def _nested(
+        self, found: Sequence[Candidate], conditions: Sequence[Condition], scope: int
+    ) -> list[Candidate]:
+        """Returns causes that were set aside with a broader driver, and fail more than its rest.
+
+        Each has passed the test among all conditions already, so few trials are corrected for.
+        """
+        evidence, aside = self._evidence, reduce(or_, (each.members for each in found))
+        nested = (
+            Candidate.of(each)
+            for each in conditions
+            if (own := each.members & scope).bit_count() * _NESTED_SHARE
+            <= (own & aside).bit_count()
+        )
+        best: dict[Property, Candidate] = {}
+        for each in self._significant(self._ranked(nested, scope), scope, _ALPHA_SINGLE):
+            best.setdefault(each.conditions[0].property, each)
+        added: list[Candidate] = []
+        for each in best.values():
+            parts = (_alone(x, [*found, *added]) & scope & each.known for x in found)
+            chances = (
+                evidence.p_value(each.members, part)
+                for part in parts
+                if evidence.weights(each.members, part).gain()
+            )
+            if min(chances, default=1) < _ALPHA_SINGLE / len(best) / len(found):
+                added.append(each)
+        return added
+
     def _narrower(
         self, found: Sequence[Candidate], conditions: Sequence[Condition], scope: int
     ) -> Iterator[Candidate]:
@@ -134,10 +175,13 @@ class DriverSearch:
         for driver in found:
             if len(driver.conditions) > 1:
                 continue
-            within = scope & driver.members
-            for other in found:
-                within &= ~0 if other is driver else ~other.members
+            within = scope & _alone(driver, found)
             others = (x for x in conditions if x.property != driver.conditions[0].property)
             ranked = self._ranked(map(Candidate.of, others), within)
             if part := next(self._significant(ranked, within, _ALPHA_PAIR), None):
                 yield Candidate.of(*driver.conditions, *part.conditions)
+
+
+def _alone(driver: Candidate, found: Iterable[Candidate]) -> int:
+    """The targets that meet this driver and no other."""
+    return driver.members & ~reduce(or_, (x.members for x in found if x is not driver), 0)

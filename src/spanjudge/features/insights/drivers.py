@@ -11,7 +11,6 @@ from operator import or_
 from typing import Literal, NamedTuple
 
 from spanjudge.evals.masking import Mask
-from spanjudge.extraction import Payload
 from spanjudge.features.charts.intervals import Estimate
 from spanjudge.features.insights.condition_text import (
     ConditionWriter,
@@ -26,7 +25,13 @@ from spanjudge.features.insights.properties import (
     PropertySource,
     read_properties,
 )
-from spanjudge.features.insights.sample import MAX_BYTES, SampledCase, ScoredSample, read_payloads
+from spanjudge.features.insights.sample import (
+    MAX_BYTES,
+    SampledCase,
+    ScoredSample,
+    read_payloads,
+    read_session_ids,
+)
 from spanjudge.runtime.context import Context
 from spanjudge.store.engine.series import dimensions_of
 from spanjudge.store.engine.targets import TargetType
@@ -50,6 +55,8 @@ class ExaminedCase(NamedTuple):
     properties: Properties | None = None
     """None if its spans were not read."""
     session_id: str | None = None
+    scale: float = 1
+    """Multiplies its weight in conditions on spans, if reading stopped before the sample's end."""
 
 
 @dataclass(frozen=True)
@@ -99,9 +106,9 @@ class DriverFindings:
     """Null if the range has no scores."""
     baseline_failure_rate: Estimate | None
     examined: int
-    """The sampled targets of the range that the search used."""
+    """The sampled scores of the range."""
     without_spans: int
-    """Those among them that had only their dimensions."""
+    """Those among them whose spans were not read, and that had only their dimensions."""
 
 
 async def find_drivers(
@@ -121,21 +128,20 @@ async def _examine(
     context: Context, sample: ScoredSample, max_bytes: int, seconds: float
 ) -> list[ExaminedCase]:
     """Reads failures and passes in turn. If a limit ends that, those read stand for the rest."""
-
-    def read(payload: Payload, container: Payload) -> tuple[Properties, str | None]:
-        return read_properties(payload, container), container["session_id"]
-
     strata = {True: sample.failures, False: sample.passes}
     tagged = ([(case, is_failure) for case in own] for is_failure, own in strata.items())
     cases = list(filter(None, chain.from_iterable(zip_longest(*tagged))))
-    found = await read_payloads(context, [x.target for x, _ in cases], read, max_bytes, seconds)
-    kept = {True: 0.0, False: 0.0}
+    targets = [case.target for case, _ in cases]
+    found = await read_payloads(context, targets, read_properties, max_bytes, seconds)
+    sessions = await read_session_ids(context, targets)
+    reached = {True: 0.0, False: 0.0}
     for case, is_failure in cases[: len(found)]:
-        kept[is_failure] += case.weight
-    scale = {x: sum(each.weight for each in own) / (kept[x] or 1) for x, own in strata.items()}
+        reached[is_failure] += case.weight
+    scale = {x: sum(each.weight for each in own) / (reached[x] or 1) for x, own in strata.items()}
+    found += [None] * (len(cases) - len(found))
     return [
-        ExaminedCase(SampledCase(case.annotation, case.weight * scale[bad]), bad, *(read or ()))
-        for (case, bad), read in zip(cases, found, strict=False)
+        ExaminedCase(case, is_failure, properties, session_id, scale[is_failure])
+        for (case, is_failure), properties, session_id in zip(cases, found, sessions, strict=True)
     ]
 
 
@@ -155,7 +161,8 @@ class _Analysis:
         self._cases = cases = [*now, *before]
         self._now = (1 << len(now)) - 1
         self._before = ((1 << len(before)) - 1) << len(now)
-        self._evidence = Evidence(list(map(_result_of, cases)))
+        self._evidence = Evidence([_result_of(each, 1) for each in cases])
+        self._evidence_on_spans = Evidence([_result_of(each, each.scale) for each in cases])
         read = bits_of([index for index, x in enumerate(cases) if x.properties is not None])
         self._conditions = find_conditions(list(map(_with_dimensions, cases)), read)
         kinds = Counter(each.case.target.type for each in now)
@@ -171,7 +178,7 @@ class _Analysis:
         found = DriverSearch(evidence, distinct(self._conditions, now)).run(now)
         ranked, shifted = [], 0
         for each in found:
-            weights = evidence.weights(each.members, now & each.known)
+            weights = self._evidence_for(each).weights(each.members, now & each.known)
             if gain := weights.gain() / weights.total:
                 unrelated = (x for x in found if not set(x.conditions) & set(each.conditions))
                 driver = self._describe(each, now, reduce(or_, (x.members for x in unrelated), 0))
@@ -209,7 +216,7 @@ class _Analysis:
 
     def _describe(self, found: Candidate, compared: int, others: int = 0) -> Driver:
         """`compared` holds the inside and the outside. `others` meet another driver."""
-        evidence, members, now = self._evidence, found.members, self._now & found.known
+        evidence, members, now = self._evidence_for(found), found.members, self._now & found.known
         inside = evidence.rate(now & members)
         outside = evidence.rate(compared & found.known & ~members)
         weights = evidence.weights(members, now)
@@ -244,7 +251,11 @@ class _Analysis:
     def _against_baseline(
         self, found: Candidate, inside: Estimate, others: int
     ) -> tuple[Change | None, DriverBaseline | None]:
-        evidence, members, before = self._evidence, found.members, self._before & found.known
+        evidence, members, before = (
+            self._evidence_for(found),
+            found.members,
+            self._before & found.known,
+        )
         if before.bit_count() < _FEWEST_IN_BASELINE:
             return None, None
         share, old_share = (evidence.share(members, x) for x in (self._now & found.known, before))
@@ -260,6 +271,10 @@ class _Analysis:
         grew_more = is_bigger and share.value * old.value > old_share.value * inside.value
         return "bigger" if grew_more else "worse", baseline
 
+    def _evidence_for(self, found: Candidate) -> Evidence:
+        is_known_for_all = found.known == self._now | self._before
+        return self._evidence if is_known_for_all else self._evidence_on_spans
+
     def _is_personal(self, condition: Condition) -> bool:
         """Whether the value is a user's id, or is one that only a user or two have."""
         everyone = [each.case.annotation.user_id for each in self._cases]
@@ -267,10 +282,12 @@ class _Analysis:
         return 0 < len(users) < _FEWEST_USERS or condition.value_text() in everyone
 
 
-def _result_of(examined: ExaminedCase) -> WeightedResult:
+def _result_of(examined: ExaminedCase, scale: float) -> WeightedResult:
     case, own = examined.case, examined.case.annotation
     clusters = (case.target.trace_id, own.session_id or examined.session_id, own.user_id)
-    return WeightedResult(examined.is_failure, case.weight, *(each or "" for each in clusters))
+    return WeightedResult(
+        examined.is_failure, case.weight * scale, *(each or "" for each in clusters)
+    )
 
 
 def _with_dimensions(examined: ExaminedCase) -> Properties:

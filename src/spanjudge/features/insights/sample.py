@@ -24,12 +24,14 @@ logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-MAX_BYTES = 192 * 2**20
+MAX_BYTES = 128 * 2**20
 """The most of a sample's spans that is read, before compression."""
 
 _BYTES_PER_SPAN = 6 * 2**10
 """Added for each span, since extracting even an empty one takes as long as this many bytes."""
 _TARGETS_AT_ONCE = 200
+_MOST_PARTS = 1000
+"""A session that came in more pieces is too large even to list."""
 _INPUT_LENGTH = 2000
 
 
@@ -113,15 +115,27 @@ async def read_payloads(
     return results
 
 
+async def read_session_ids(context: Context, targets: Sequence[Target]) -> list[str | None]:
+    """Returns the session of each target, for which no span is read."""
+    async with context.database.read() as tx:
+        sessions = {row.public_id: row.session_id for row in await _trace_rows(tx, targets)}
+    return [each.session_id or sessions.get(each.trace_id or "") for each in targets]
+
+
+async def _trace_rows(tx: Transaction, targets: Sequence[Target]) -> list[TraceRow]:
+    ids = (bytes.fromhex(each.trace_id) for each in targets if each.trace_id)
+    return [x for x in await traffic.find(tx, TraceRow, *ids) if x.project == targets[0].project]
+
+
 async def _containers(tx: Transaction, targets: Sequence[Target]) -> list[Target]:
-    """Returns each target's trace or session. One that is no longer stored has no parts."""
+    """Returns each target's trace or session. One that cannot be read has no parts."""
     project = targets[0].project
-    trace_ids = (bytes.fromhex(each.trace_id) for each in targets if each.trace_id)
     keys = (session_key(each.session_id) for each in targets if each.session_id)
-    traces = [x for x in await traffic.find(tx, TraceRow, *trace_ids) if x.project == project]
+    traces = await _trace_rows(tx, targets)
     sessions = [x for x in await traffic.find(tx, SessionRow, *keys) if x.project == project]
+    sessions = [each for each in sessions if each.part_count <= _MOST_PARTS]
     stored = [row.target() for row in traces] + await traffic.session_targets(tx, sessions)
-    by_key = {each.key: each for each in stored if not each.is_too_long}
+    by_key = {each.key: each for each in stored}
     return [by_key.get(each.trace_id or each.key, each) for each in targets]
 
 

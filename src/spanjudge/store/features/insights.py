@@ -15,6 +15,8 @@ from spanjudge.store.transaction import Transaction
 
 _PLACES = 2**31 - 1
 """A prime whose square fits in 64 bits."""
+_FIRST_TRY = 12
+"""Enough for an outcome that a tenth of the annotations have."""
 _MULTIPLIER = 1_327_217_885
 
 
@@ -76,7 +78,7 @@ async def draw(
     only the rows before a bound are read. The bound rises until there are enough.
     """
     total = sum(each.rows for each in sizes.values())
-    bound = _PLACES * 2 * limit // max(total, 1) + 1
+    bound = _PLACES * _FIRST_TRY * limit // max(total, 1) + 1
     while True:
         found = []
         for kind in sizes:
