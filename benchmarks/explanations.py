@@ -1,6 +1,7 @@
 """Made-up explanations of a judge, for six kinds of failure that cut across twelve topics."""
 
 import random
+import re
 from typing import NamedTuple
 
 TOPICS = {
@@ -29,6 +30,10 @@ _ENDINGS = (
     "For these reasons the answer fails.",
     "As a result, the customer was not properly helped.",
 )
+_ADVERBS = """actually again also anyway apparently basically certainly clearly earlier entirely
+evidently finally frankly here however indeed later largely meanwhile mostly notably now obviously
+oddly partly plainly really sadly seemingly simply somehow still surely then there thus today too
+unfortunately yet"""
 KINDS = {
     "invented": (
         "The assistant states a {small}-day policy that is nowhere in the retrieved documents.",
@@ -88,11 +93,18 @@ class Explained(NamedTuple):
 
 
 def explained_failures(counts: dict[str, int], seed: int = 0) -> list[Explained]:
-    """Returns so many failures of each kind, shuffled. An explanation has 40 to 80 words."""
+    """Returns so many failures of each kind, shuffled."""
     rng = random.Random(seed)
     failures = [_failure(kind, rng) for kind, count in counts.items() for _ in range(count)]
     rng.shuffle(failures)
     return failures
+
+
+def reworded(text: str, rng: random.Random) -> str:
+    """Adds words to each sentence, so that hardly any is repeated and a cache does not help."""
+    return re.sub(
+        r"[.?]", lambda end: " ".join(["", *rng.sample(_ADVERBS.split(), 2)]) + end[0], text
+    )
 
 
 def _failure(kind: str, rng: random.Random) -> Explained:

@@ -13,7 +13,7 @@ from typing import Any
 
 from benchmarks import firehose, truth
 from benchmarks.deployment import Deployment
-from benchmarks.explanations import KINDS, explained_failures
+from benchmarks.explanations import KINDS, explained_failures, reworded
 from benchmarks.figures import BenchmarkError, Figure, under
 from benchmarks.rig import Rig, database_name
 from devtools import tools
@@ -72,7 +72,8 @@ def _post_feedback(server: Deployment, bodies: list[bytes]) -> None:
         is_pro = any(x.key == "metadata" and "pro" in x.value.string_value for x in root.attributes)
         result: dict[str, Any] = {"score": 1}
         if rng.random() < (0.4 if is_pro else 0.08):
-            result = {"score": 0, "explanation": failures[number % len(failures)].explanation}
+            explanation = reworded(failures[number % len(failures)].explanation, rng)
+            result = {"score": 0, "explanation": explanation}
         entries.append({"trace_id": root.trace_id.hex(), "name": "quality", "result": result})
     for start in range(0, len(entries), _POSTED_AT_ONCE):
         body = {"data": entries[start : start + _POSTED_AT_ONCE]}

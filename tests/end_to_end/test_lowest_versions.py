@@ -18,6 +18,8 @@ from tests.traffic import PROJECT, apology, request, span
 
 ROOT = Path(__file__).parents[2]
 UV, PYTHON = find_uv_bin(), sys.executable
+LOWEST = ["--resolution=lowest-direct", "--only-binary=:all:", "--compile-bytecode"]
+LOWEST += ["-r", ROOT / "pyproject.toml"]
 CODE = {
     "python": "def evaluate(output): return 2",
     "typescript": "export function evaluate({ output }: { output: string }) { return 3; }",
@@ -34,10 +36,9 @@ def test_every_dependency_has_a_lower_bound():
 def lowest_versions(tmp_path, monkeypatch):
     """`spanjudge` then runs in an environment of its own, which has no tools for testing."""
     python = tmp_path / "venv/bin/python"
-    lowest = ["--resolution=lowest-direct", "--only-binary=:all:", "--compile-bytecode"]
     for command in (
         ["venv", "--no-python-downloads", "--python", PYTHON, tmp_path / "venv"],
-        ["pip", "install", "--python", python, *lowest, "-r", ROOT / "pyproject.toml"],
+        ["pip", "install", "--python", python, *LOWEST],
         ["pip", "install", "--python", python, "--no-deps", "--editable", ROOT],
     ):
         subprocess.run([UV, *command], check=True, timeout=300)
@@ -91,3 +92,32 @@ async def test_spans_from_kafka_are_judged_shown_and_sent_on(
 
     ending = {"prompts": [prompt(provider="openai", model="gpt-4o-mini")]}
     assert "shut down on" in spanjudge("apply", write_yaml(tmp_path, ending)).stderr
+
+
+@pytest.mark.timeout(600)
+def test_themes_ask_for_their_extra_and_then_work(embedding_model, lowest_versions):
+    script = """if True:
+        import asyncio
+        from spanjudge.config import Topology
+        from spanjudge.features.insights.sample import SampledCase, ScoredSample
+        from spanjudge.features.insights.themes import find_themes
+        from spanjudge.runtime.context import open_context
+        from spanjudge.store.engine.annotations import Annotation
+        own = dict(project="p", name="n", target_type="trace", trace_id="00", identifier="")
+        own |= dict(annotator_kind="LLM", traffic_time=None)
+        texts = ["The tool timed out.", "A tool call timed out.", "The reply is rude."] * 9
+        failures = [SampledCase(Annotation(**own, explanation=each), 1) for each in texts]
+        async def main():
+            async with open_context(Topology(data_dir=".")) as context:
+                found = await find_themes(context, ScoredSample(failures, []))
+                print(found.note or [each.count for each in found.themes])
+        asyncio.run(main())
+    """
+
+    def run(*command):
+        folder = Path(sys.executable).parents[1]
+        return subprocess.check_output(command, cwd=folder, text=True, timeout=300)
+
+    assert "pip install 'spanjudge[insights]'" in run(sys.executable, "-c", script)
+    run(UV, "pip", "install", "--python", sys.executable, *LOWEST, "--extra=insights")
+    assert run(sys.executable, "-c", script) == "[18, 9]\n"

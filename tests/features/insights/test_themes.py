@@ -19,10 +19,13 @@ from benchmarks.explanations import KINDS, explained_failures
 from spanjudge.config import Topology
 from spanjudge.evals.masking import Mask
 from spanjudge.features.insights.sample import SampledCase, ScoredSample
-from spanjudge.features.insights.themes import check_themes, find_themes, model_files
+from spanjudge.features.insights.themes import check_themes, find_themes, model_files, paid_calls
+from spanjudge.features.insights.themes.grouping import group_vectors
 from spanjudge.features.status.status import read_status
 from spanjudge.store.engine.annotations import Annotation
-from tests.fake_provider import Answer, completion, error
+from tests.commands import invoke
+from tests.fake_provider import HANG, Answer, completion, error
+from tests.processes import write_yaml
 from tests.traffic import PROJECT, span, trace_id
 
 TIMEOUT = "The tool search_orders timed out after {} ms."
@@ -208,6 +211,18 @@ async def test_more_traffic_with_the_same_failures_is_no_growth(local):
     assert [each.trend for each in found.themes] == [None, None]
 
 
+@pytest.mark.filterwarnings("error")
+def test_every_vector_is_in_exactly_one_group():
+    rng = np.random.default_rng(0)
+    for size in [*range(1, 13)] * 8 + [40, 150]:
+        centres = rng.normal(size=(rng.integers(1, 8), 32))
+        vectors = rng.choice(centres, size) + rng.choice([0, 0.3, 3]) * rng.normal(size=(size, 32))
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        groups = group_vectors(vectors, rng.choice([1, 1, 2, 500], size))
+        assert all(groups)
+        assert sorted(row for group in groups for row in group) == list(range(size))
+
+
 # Providers
 
 
@@ -291,13 +306,17 @@ async def test_a_model_writes_each_title_from_one_themes_texts(paid, provider_se
     [
         error(503),
         error(401),
+        HANG,
         completion(""),
         completion("Sure!\nHere is one"),
         completion("word " * 50),
         completion("Tools", finish_reason="length"),
     ],
 )
-async def test_a_title_that_fails_falls_back_to_the_themes_words(paid, provider_server, answer):
+async def test_a_title_that_fails_falls_back_to_the_themes_words(
+    paid, provider_server, answer, monkeypatch
+):
+    monkeypatch.setattr(paid_calls, "_TITLE_SECONDS", 0.2 if answer is HANG else 30)
     provider_server.script(embeddings, answer)
     found = await find_themes(paid(titles=TITLES), sample_of([RUDE] * 3))
     assert found.themes[0].title == RUDE[:-1]
@@ -361,6 +380,12 @@ async def test_without_the_extra_the_note_says_how_to_install_it(sqlite_app, mon
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     found = await find_themes(sqlite_app.context, sample_of([RUDE]))
     assert "pip install 'spanjudge[insights]'" in found.note
+
+
+def test_doctor_fails_on_a_model_that_the_topology_names_and_that_is_missing(tmp_path):
+    topology = write_yaml(tmp_path, {"themes": {"embeddings": {"folder": str(tmp_path)}}})
+    result = invoke("doctor", "--topology", str(topology))
+    assert (result.returncode, "FAIL themes" in result.stdout) == (1, True)
 
 
 async def test_the_model_may_be_in_a_folder(local, embedding_model):

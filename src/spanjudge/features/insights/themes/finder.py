@@ -26,7 +26,7 @@ from spanjudge.store.engine.traffic import SessionRow, TraceRow
 
 MAX_THEMES = 20
 
-_BASELINE_FAILURES = 300
+_BASELINE_FAILURES = 200
 _EXAMPLES = 3
 _TRACES_OF_SESSION = 20
 

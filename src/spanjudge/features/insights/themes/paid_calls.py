@@ -21,6 +21,7 @@ from spanjudge.runtime.outcomes import NotCalledError
 from spanjudge.store.engine import spending
 
 _DEFAULT_BUDGET = BudgetSpec(usd_per_day=1, tokens_per_day=5_000_000)
+_TITLE_SECONDS = 30
 _TITLE_TOKENS = 1024
 """A title takes about ten. The rest is for models that reason first."""
 
@@ -46,7 +47,11 @@ class PaidCalls:
         model = LLM(
             self._backends.provider(self.settings.titles.provider), self.settings.titles.model
         )
-        return await self._ask(model, ChatRequest(messages, _TITLE_TOKENS), "titles")
+        try:
+            async with asyncio.timeout(_TITLE_SECONDS):
+                return await self._ask(model, ChatRequest(messages, _TITLE_TOKENS), "titles")
+        except TimeoutError:
+            raise ThemesUnavailableError(f"The model took over {_TITLE_SECONDS} s.") from None
 
     async def _ask(self, model: LLM, request: ChatRequest, purpose: str) -> ChatReply:
         budget, failed = self.settings.budget, f"The call for {purpose} failed"

@@ -11,7 +11,7 @@ from spanjudge.features.insights.themes.results import TextSource
 from spanjudge.runtime.context import Context
 
 _LENGTH = 800
-_TOPIC_LENGTH = 200
+_TOPIC_LENGTH = 120
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=\u3002)|\n")
 _SHORTEST_SENTENCE = 25
 _TOKEN = re.compile(

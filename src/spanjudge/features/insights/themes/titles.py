@@ -70,6 +70,7 @@ def _phrases(text: str) -> Iterator[str]:
 
 def _score(phrase: str, excess: Mapping[str, float]) -> float:
     """`excess` is how much more of the theme's texts have a word than of the other themes'."""
+    # Sorted, since the order of a set varies between processes, and rounding could break a tie.
     weights = sorted(excess.get(word, 0) for word in _words(phrase[:MAX_LENGTH]) - _PLAIN_WORDS)
     # Squares favour the words that most members share, and a word of few members counts against.
     value = sum(each * abs(each) - 0.02 for each in weights)
