@@ -42,7 +42,9 @@ async def test_a_project_of_any_name_reaches_its_own_routes(sqlite_app):
 
 async def test_a_link_escapes_only_the_names_that_its_route_unescapes(sqlite_app):
     paths = create_site(sqlite_app.processors).openapi()["paths"]
-    takes_any_text = re.compile(r"(?<=^/v1/projects/){project}|(?<=/sessions/|./explain/){\w+}")
+    takes_any_text = re.compile(
+        r"(?<=^/v1/projects/){project}|(?<=/sessions/|./explain/|.../users/){\w+}"
+    )
     for path in (each for each in paths if each.startswith("/v1/")):
         parts = re.sub(r"{\w+}", "a~2F", path).split("/")[2:]
         assert api_url(*parts) == re.sub(r"{\w+}", "a~2F", takes_any_text.sub("a~7E2F", path))

@@ -22,6 +22,7 @@ from spanjudge.features.retention import erasing, sweeper
 from spanjudge.features.retention.sweeper import RetentionSweeper
 from spanjudge.features.status.destinations import HEARTBEAT_SECONDS
 from spanjudge.features.triggers import revisits
+from spanjudge.features.users import older_traces
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.loops import BackgroundLoop, repeat
 from spanjudge.sinks import registry, relay
@@ -67,6 +68,7 @@ class Processors:
                 loop(partial(shedding.shed_load, context), shedding.INTERVAL_SECONDS),
                 loop(self.sweeper.step, sweeper.POLL_SECONDS),
                 loop(partial(erasing.finish_erasures, context), erasing.POLL_SECONDS),
+                loop(partial(older_traces.index_in_background, context), older_traces.POLL_SECONDS),
             ],
             Role.RUNNER: [self.runner.run, self.experiments.run],
             Role.WEB: [],  # It only answers requests.

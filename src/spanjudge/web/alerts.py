@@ -1,4 +1,4 @@
-"""The list of past alerts, and an alert's link to the worst cases or to the attachment."""
+"""The list of past alerts, and an alert's links to what made it fire."""
 
 from typing import Annotated, Any
 
@@ -28,16 +28,18 @@ def alert_pages(context: Context) -> APIRouter:
         return render(request, template, project=project, fired=page, before=before)
 
     @router.get("/alerts/{alert_id}")
-    async def alert(alert_id: int, since: Annotated[int, Query(ge=0, lt=2**33)] = 0) -> Response:
+    async def alert(
+        alert_id: int, since: Annotated[int, Query(ge=0, lt=2**33)] = 0, why: bool = False
+    ) -> Response:
         """`since` chooses one of the times that it fired. By default the latest is meant."""
         if (evidence := await find_evidence(context, alert_id, since)) is None:
             raise HTTPException(404, "there is no such alert; it may have been removed")
-        return RedirectResponse(_evidence_url(evidence))
+        return RedirectResponse(_evidence_url(evidence, why))
 
     return router
 
 
-def _evidence_url(evidence: AlertEvidence) -> str:
+def _evidence_url(evidence: AlertEvidence, why: bool) -> str:
     spec, attachment = evidence.spec, evidence.attachment
     since, until, project = evidence.since, evidence.until, ("projects", spec.project)
     query: dict[str, Any] = {
@@ -52,8 +54,12 @@ def _evidence_url(evidence: AlertEvidence) -> str:
             return page_url(*project, "attachments", attachment)
         return page_url(*project, **query)
     query["until"] = query["until"] or iso_time(max(evidence.now, since) + MINUTE)
+    query |= {"name": spec.watch, "source": evidence.source}
+    if why:
+        bad = "low" if spec.is_downward else "high"
+        return page_url(*project, "why", label=spec.label, bad=bad, **query)
     if spec.label is None:
         query["order"] = "lowest" if spec.is_downward else "highest"
     elif not spec.is_downward:
         query["label"] = spec.label
-    return page_url(*project, "cases", name=spec.watch, source=evidence.source, **query)
+    return page_url(*project, "cases", **query)

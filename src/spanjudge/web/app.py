@@ -23,6 +23,7 @@ from spanjudge.web.rendering import Assets, render
 from spanjudge.web.review import review_pages
 from spanjudge.web.traffic import traffic_pages
 from spanjudge.web.urls import with_escaped_slashes
+from spanjudge.web.why import why_pages
 
 
 def create_site(processors: Processors, unready_reasons: Callable[[], list[str]] = list) -> FastAPI:
@@ -36,6 +37,7 @@ def create_site(processors: Processors, unready_reasons: Callable[[], list[str]]
             catalog_pages(context),
             traffic_pages(context),
             compare_pages(context),
+            why_pages(context),
             dashboard_pages(context),
             login_pages(context),
             dataset_pages(context),

@@ -58,7 +58,7 @@ def builder_pages(context: Context, budgets: BudgetAccounts) -> APIRouter:
         if draft is None:
             evaluators = [definition for _, definition in state.present("evaluator")]
             offered: dict[str, Any] = {"judges": TEMPLATES.values(), "evaluators": evaluators}
-            return render(request, "builder/start.html", project=link.project, **offered)
+            return render(request, "builder/start.html", link=link, **offered)
         built_in = context.backends.built_ins.get(draft.attachment["evaluator"])
         models = {each["model"] for _, each in state.present("prompt")}
         models |= {x for each in context.topology.providers.values() for x in each.prices}

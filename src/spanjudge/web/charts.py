@@ -314,18 +314,29 @@ class ChartCard:
         label: str = "",
     ) -> str:
         """Links to the cases of a range, by default the whole window."""
-        series = self.chart.subject.series
-        query: dict[str, Any] = {
-            "name": series.name,
-            "source": series.source,
-            "since": iso_time(since or self.window.since),
-            "until": iso_time(until or self.window.until),
-            "label": "" if label == OTHER else label,
-            "where": self.where.parameters(),
-        }
+        query = {"label": "" if label == OTHER else label}
         if value and value != OTHER:
             query |= {"split": self.dimension, "value": value}
-        return page_url("projects", series.project, "cases", **query)
+        return self._url("cases", since, until, **query)
+
+    @property
+    def why_url(self) -> str:
+        """After a change that was not for the better, the time since is set against that before."""
+        line = self.chart.whole
+        trend = line and self.metric.trend(line)
+        if not (line and line.changed_at and trend) or trend.tone == "good":
+            return self._url("why")
+        baseline_since = iso_time(self.window.since)
+        return self._url("why", line.changed_at.timestamp(), baseline_since=baseline_since)
+
+    def _url(
+        self, page: str, since: float | None = None, until: float | None = None, **more: str
+    ) -> str:
+        project, name, source = self.chart.subject.series
+        times = {"since": since or self.window.since, "until": until or self.window.until}
+        query = {key: iso_time(at) for key, at in times.items()} | more
+        where = self.where.parameters()
+        return page_url("projects", project, page, name=name, source=source, **query, where=where)
 
     @property
     def tooltip_data(self) -> dict[str, Any]:

@@ -25,7 +25,7 @@ http: {host: 127.0.0.1, port: 4318}
 # Metadata that charts can be split by.
 # projects:
 #   support-bot:
-#     metadata_keys: [release]
+#     metadata_keys: [customer.plan]
 
 # Where alerts are sent.
 # webhooks:

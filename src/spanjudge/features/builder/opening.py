@@ -21,6 +21,7 @@ from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import NotFoundError
 from spanjudge.store.catalog import Definition, EntryKey
 from spanjudge.store.engine import projects
+from spanjudge.store.engine.targets import TargetType
 from spanjudge.store.features import datasets
 
 _STARTERS = {"python": PYTHON_STARTER, "typescript": TYPESCRIPT_STARTER}
@@ -48,6 +49,9 @@ class BuilderQuery(BaseModel):
     """judge, python, typescript, or the name of a built-in."""
     evaluator: str = ""
     attachment: str = ""
+    target: TargetType | None = None
+    filter: str = ""
+    """With `target`, the traffic that a new attachment starts with."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,10 @@ async def open_builder(context: Context, link: BuilderQuery) -> BuilderStart:
     stored.sort(key=lambda each: (is_judge_project(each.name), -each.trace_count))
     names = [each.name for each in stored]
     draft = _open_draft(link, link.project or next(iter(names), ""), state, context.topology)
+    if draft and link.filter and not link.attachment:
+        draft.attachment.update(
+            filter=link.filter, target=link.target or draft.attachment["target"]
+        )
     return BuilderStart(draft, state, names, all_datasets)
 
 

@@ -20,7 +20,7 @@ from spanjudge.features.charts.timelines import ChartLine, Window, read_lines
 from spanjudge.features.slices import Slice
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
-from spanjudge.store.engine import failures, rollups, traffic
+from spanjudge.store.engine import annotations, failures, rollups, traffic
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.failures import Failure
 from spanjudge.store.engine.rollups import DAY, OTHER, WIDTHS, RollupRange, round_down, round_up
@@ -32,7 +32,9 @@ from spanjudge.store.features.charts import CaseOrder
 
 SEARCHED = (1000, 50_000)
 """How many of the worst annotations are searched for matches: at first, and at most."""
+MAX_CASES = 200
 
+_IDS = rf"^((span|trace|session)-[0-9]{{1,18}}(,|$)){{0,{MAX_CASES}}}$"
 _FAILURES_SHOWN = 20
 _EXCERPT_LENGTH = 300
 _EXCERPT_SPANS = 300
@@ -54,7 +56,9 @@ class CasesQuery(SeriesQuery):
     """A value of the dimension that `split` names, or `(none)` for annotations that lack one."""
     label: str = ""
     order: CaseOrder | None = None
-    limit: Annotated[int, Field(ge=1, le=200)] = 50
+    limit: Annotated[int, Field(ge=1, le=MAX_CASES)] = 50
+    ids: Annotated[str, Field(pattern=_IDS)] = ""
+    """Annotations' ids, joined by commas. Only those are listed, and in that order."""
 
     @model_validator(mode="after")
     def _names_one_value(self) -> Self:
@@ -118,6 +122,15 @@ async def read_case_details(context: Context, project: str, query: CasesQuery) -
 
 async def _find_cases(tx: Transaction, subject: ChartSubject, query: CasesQuery) -> Cases:
     series, limit, (since, until) = subject.series, query.limit, query.seconds()
+    if query.ids:
+        ids = query.ids.split(",")
+        own = (
+            x
+            for x in await annotations.by_ids(tx, list(filter(None, ids)))
+            if Series.of(x) == series
+        )
+        by_id = {each.id: each for each in own}
+        return Cases([by_id[each] for each in dict.fromkeys(ids) if each in by_id], "newest", False)
     order = query.order or (await worst_end(tx, subject, query))[0]
     labels = [] if order == "newest" else await ranked_labels(tx, subject, since, until, order)
     search = partial(
@@ -222,10 +235,10 @@ def _first_in_order(
 
 
 async def _read_excerpts(
-    tx: Transaction, topology: Topology, project: str, annotations: Sequence[Annotation]
+    tx: Transaction, topology: Topology, project: str, cases: Sequence[Annotation]
 ) -> dict[str, Excerpt]:
-    trace_ids = (bytes.fromhex(each.trace_id) for each in annotations if each.trace_id)
-    keys = (session_key(each.session_id) for each in annotations if each.session_id)
+    trace_ids = (bytes.fromhex(each.trace_id) for each in cases if each.trace_id)
+    keys = (session_key(each.session_id) for each in cases if each.session_id)
     traces = [x for x in await traffic.find(tx, TraceRow, *trace_ids) if x.project == project]
     sessions = [x for x in await traffic.find(tx, SessionRow, *keys) if x.project == project]
     targets = [row.target() for row in traces] + await traffic.session_targets(tx, sessions)
@@ -234,7 +247,7 @@ async def _read_excerpts(
     def read(group: Sequence[LoadedTarget]) -> None:
         for loaded in group:
             container = loaded.payload()
-            for each in annotations:
+            for each in cases:
                 if (each.trace_id or each.target_key) == loaded.target.key:
                     payload = KINDS[each.target_type].payload_within(container, each.target)
                     if payload is not None:

@@ -64,9 +64,9 @@ async def find_rule(
             drawn, _ = await insights.draw(tx, population, sizes, Outcome(), _SCORES_READ)
             scores = [each.score for each in drawn if each.score is not None]
     is_low_bad = bad == "low" if bad else order == "lowest"
-    return rule_of_scores(
-        output, scores, is_low_bad=is_low_bad, reason="that was asked for" if bad else reason
-    )
+    if is_low_bad != (order == "lowest"):
+        reason = "that was asked for"
+    return rule_of_scores(output, scores, is_low_bad=is_low_bad, reason=reason)
 
 
 def _rule_of_label(label: str, output: Output, seen: Sequence[str]) -> FailureRule:

@@ -88,7 +88,7 @@ class Samples(NamedTuple):
 async def plan_samples(
     tx: Transaction, catalog: CatalogSnapshot, project: str, query: WhyQuery
 ) -> SamplingPlan:
-    subject = ChartSubject.of(catalog, await _find_series(tx, catalog, project, query))
+    subject = ChartSubject.of(catalog, await find_named_series(tx, catalog, project, query))
     ranges = (query.in_utc(), query.baseline())
     now, before = (Population(subject.series, *x, query.where) for x in ranges)
     sizes = (await insights.extents(tx, now), await insights.extents(tx, before))
@@ -123,7 +123,7 @@ def _weight(annotation: Annotation) -> float:
     return 1 / max(rate, rollups.LOWEST_RATE)
 
 
-async def _find_series(
+async def find_named_series(
     tx: Transaction, catalog: CatalogSnapshot, project: str, query: WhyQuery
 ) -> Series:
     """A series with scores on the days of the range comes before one without."""

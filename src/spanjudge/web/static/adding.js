@@ -1,4 +1,4 @@
-// Adds traffic to a dataset: "Add to a dataset" on the pages of traces and sessions.
+// Adds traffic to a dataset: "Add to a dataset" on the pages of traces and sessions, and on the Why page.
 
 import { announce, attempt, call } from "./api.js";
 
@@ -45,7 +45,9 @@ document.addEventListener("submit", (event) => {
 });
 
 document.addEventListener("click", async ({ target }) => {
-  if (!target.closest("[popovertarget=adding]")) return;
+  const button = target.closest("[popovertarget=adding]");
+  if (!button) return;
+  document.querySelector("#adding form").dataset.choice = button.dataset.choice;
   const { data } = await call("GET", "/v1/datasets").catch(() => ({ data: [] })); // Adding will say why.
   document.getElementById("known-datasets").replaceChildren(...data.map(({ name }) => new Option(name)));
 });
