@@ -44,23 +44,28 @@ async def test_the_demo_charts_scores_and_ignores_the_environments_database(tmp_
 
 
 @pytest.mark.slow
-async def test_the_demo_has_a_regression_to_find_and_bills_no_judge_for_its_history(
-    provider_server,
+async def test_the_demos_alert_leads_to_its_release_and_no_judge_is_billed_for_its_history(
+    provider_server, embedding_model
 ):
     provider = {"OPENAI_BASE_URL": provider_server.url, "OPENAI_API_KEY": "sk-test"}
     async with demo("--judge=fake-model", **provider) as (client, dashboard):
 
-        async def funnels_once_live():
+        async def funnels_once_firing():
             await asyncio.sleep(0.5)
             status = (await client.get("/v1/status")).json()
             found = {each["name"]: each["funnel"] for each in status["attachments"]}
             is_live = found.get("answer_relevance", {}).get("seen")
-            return is_live and found["answer_style"]["succeeded"] > 950 and found
+            return is_live and any(each["firing"] for each in status["alerts"]) and found
 
-        funnels = await eventually(funnels_once_live, patience=240)
-        asked = {"name": "answer_style", "since": "1d", "split": "model"}
-        found = await client.get(f"/v1{dashboard}/series/estimate", params=asked)
+        funnels = await eventually(funnels_once_firing, patience=170)
+        link = re.search(r'href="([^"]+)"><strong>Why', (await client.get(dashboard)).text)[1]
+        page = await client.get(link, follow_redirects=True)
+        asked = page.url.query.decode()
+        drivers = (await client.get(f"/v1{dashboard}/series/drivers?{asked}")).json()["drivers"]
+        themes = (await client.get(f"/v1{dashboard}/series/themes?{asked}")).json()["themes"]
 
-    old, new = (found.json()["split"][f"scripted-{n}"]["score"] for n in (1, 2))
-    assert new["high"] < old["low"]
-    assert funnels["answer_style"]["seen"] - funnels["answer_relevance"]["seen"] > 1400
+    assert "Version <strong>1.5.0</strong> began" in page.text
+    assert sorted(drivers[0]["where"]) == ["metadata.plan:enterprise", "version:1.5.0"]
+    kinds = ("refuses", "delivery date", "returns policy", "placeholder")
+    assert sorted(x for x in kinds for theme in themes if x in theme["title"]) == sorted(kinds)
+    assert funnels["answer_quality"]["seen"] - funnels["answer_relevance"]["seen"] > 1900

@@ -1,18 +1,23 @@
 evaluators:
-  - name: answer_style
+  - name: answer_quality
     kind: code
     language: typescript
     source: |
-      export function evaluate({output}: {output: string}) {
-        const words = output.split(/\s+/).length;
-        const excuse = output.match(/sorry|cannot help/i);
-        if (!excuse) return {label: "direct", explanation: `It answers in ${words} words.`};
-        const said = `It says "${excuse[0]}"`;
-        return words > 15
-          ? {label: "evasive", explanation: `${said}, and spends ${words} words on giving no answer.`}
-          : {label: "brief_apology", explanation: `${said}, but keeps to ${words} words.`};
+      type Turn = {output: string; tool_calls: {result: string}[]; context?: string};
+
+      export function evaluate({output, tool_calls, context}: Turn) {
+        const wrong = (explanation: string) => ({label: "wrong", explanation});
+        const date = output.match(/\d+ (March|April)/)?.[0];
+        const days = output.match(/\d+ days/)?.[0];
+        const placeholder = output.match(/{\w+}/)?.[0];
+        const found = tool_calls[0]?.result.match(/\d+ March/)?.[0];
+        if (placeholder) return wrong(`An unfilled template placeholder, ${placeholder}, was shown to the customer.`);
+        if (date && date !== found) return wrong(`It gives an invented delivery date, ${date}. The lookup said ${found}.`);
+        if (days && !context?.includes(days)) return wrong(`It quotes an outdated returns policy of ${days}.`);
+        if (/sorry/i.test(output) && (found || context)) return wrong("It refuses to help, though it had the answer.");
+        return {label: "right", explanation: "The answer agrees with what was looked up."};
       }
-    output: {choices: {direct: 1, brief_apology: 0.5, evasive: 0}, direction: maximize}
+    output: {choices: {right: 1, wrong: 0}, direction: maximize}
 
   - name: word_count
     kind: code
@@ -26,6 +31,13 @@ evaluators:
 
 attachments:
   - project: support-bot
+    name: answer_quality
+    evaluator: answer_quality
+    target: trace
+    filter: "'thanks' not in input"
+    idle: 1s
+
+  - project: support-bot
     name: apologises
     evaluator: contains
     target: trace
@@ -33,14 +45,7 @@ attachments:
     input_mapping:
       path_mapping: {text: output}
       literal_mapping: {words: "sorry, cannot help"}
-    output: {min: 0, max: 1, threshold: 0.12, direction: minimize}
-
-  - project: support-bot
-    name: answer_style
-    evaluator: answer_style
-    target: trace
-    filter: "'thanks' not in input"
-    idle: 1s
+    output: {min: 0, max: 1, threshold: 0.08, direction: minimize}
 
   - project: support-bot
     name: answer_length

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import sys
 import webbrowser
@@ -22,6 +23,7 @@ from spanjudge.cli.status import funnel_report
 from spanjudge.cli.terminal import console, table
 from spanjudge.config import Topology, load_topology
 from spanjudge.config.topology import ProjectSettings
+from spanjudge.features.alerts import checker
 from spanjudge.features.search.annotations import AnnotationQuery, list_annotations
 from spanjudge.features.status.status import read_status
 from spanjudge.runtime.context import Context
@@ -29,6 +31,7 @@ from spanjudge.topologies.offline import scratch_topology
 from spanjudge.web.urls import page_url
 
 _SCORES_SHOWN = 5  # So that it all fits in 24 lines.
+_FEW_PENDING = 30
 _REDRAW_SECONDS = 0.5
 _REPRINT_SECONDS = 3
 
@@ -37,6 +40,7 @@ async def run_demo(
     port: int | None, seconds: float | None, judge: str | None, browser: bool
 ) -> None:
     start_logging(level=logging.WARNING)
+    logging.getLogger(checker.__name__).setLevel(logging.ERROR)  # The alert is meant to fire.
     catalog, output = read_catalog(Path(__file__).with_name("catalog.yaml")), console()
     with until_signalled():
         async with (
@@ -47,7 +51,7 @@ async def run_demo(
             dashboard = server.url + page_url("projects", PROJECT)
             output.print(
                 f"The dashboard is at {dashboard}\n"
-                "A sample app has begun to apologise more. Split by model to see why.\n"
+                "A sample app has shipped a bad release. Follow the alert to see why.\n"
                 "Ctrl-C stops it and deletes its data.\n"
             )
             with suppress(TimeoutError):
@@ -56,11 +60,22 @@ async def run_demo(
                     if judge:  # Only now, so that the judge is not paid to score the history.
                         await context.editor.apply(_judge_catalog(judge))
                     tasks.create_task(send_live(server.url))
+                    tasks.create_task(_add_alert(context))
                     if browser and output.is_terminal and _has_desktop():
                         Thread(target=webbrowser.open, args=[dashboard], daemon=True).start()
                     await _show_scores(context, output)
             if not output.is_terminal:
                 output.print(await _render_scores(context))
+
+
+async def _add_alert(context: Context) -> None:
+    """A new alert is checked at once. One that was there from the start would wait for a minute."""
+    pending = math.inf
+    while pending > _FEW_PENDING:
+        await asyncio.sleep(_REDRAW_SECONDS)
+        pending = sum(each.funnel.pending for each in (await read_status(context)).attachments)
+    alert = {"project": PROJECT, "name": "worse-answers", "watch": "answer_quality"}
+    await context.editor.apply(Catalog.model_validate({"alerts": [alert | {"when": "drops"}]}))
 
 
 def _has_desktop() -> bool:
