@@ -17,6 +17,7 @@ from benchmarks import (
     shapes,
     tenfold,
     throughput,
+    traffic,
     why,
 )
 from benchmarks.figures import BenchmarkError, Figure
@@ -38,6 +39,7 @@ ROWS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "dashboard": dashboard.reading_under_load,
     "why": why.on_sqlite,
     "why-pg": why.on_postgres,
+    "traffic": traffic.polled_dashboard,
     "start": resting.start_and_idle,
     "sampled": throughput.keep_sampled,
     "sandboxes": sandboxes.code_evaluations,

@@ -111,6 +111,22 @@ async def test_huge_traces_give_a_smaller_sample_that_still_stands_for_all(sqlit
     assert (tokens["count"], tokens["value"]) == (100, pytest.approx(25_000))
 
 
+@pytest.mark.parametrize("amount", ["1e300", "-5", "nan", "9" * 400])
+async def test_an_absurd_amount_breaks_no_figure(sqlite_app, amount):
+    app = sqlite_app
+    odd = turn(app, tokens=amount)
+    odd.attributes.add(key="llm.cost.total").value.string_value = amount
+    odd.end_time_unix_nano = 2**64 - 1
+    await release(app, "odd", [odd, turn(app), turn(app)])
+    await release(app, "plain", [turn(app)])
+    found = (await read(app))["overall"]
+    assert found["latency_p50_ms"]["value"] == 100
+    assert found["tokens"]["value"] >= 300
+    assert found["cost"]["value"] > 0
+    for page in ("", "/compare"):
+        assert "per trace" in (await kept_client(app).get(f"/projects/{PROJECT}{page}")).text
+
+
 async def test_a_running_trace_has_no_latency_or_tokens_until_its_root_comes(sqlite_app):
     app = sqlite_app
     child, root = turn(app, ms=10), turn(app, ms=900, tokens=None)
