@@ -46,7 +46,7 @@ def health_routes(context: Context, unready_reasons: Callable[[], list[str]]) ->
         status = None
         with suppress(*_NO_DATABASE):
             async with asyncio.timeout(_METRICS_SECONDS):
-                status = await read_status(context)
+                status = await read_status(context, inspection_seconds=0)
         return Response(render_metrics(status), media_type=CONTENT_TYPE_LATEST)
 
     return router

@@ -12,6 +12,8 @@ def describe(explanation: Explanation, only: str | None = None) -> Iterator[str]
     if explanation.expired_at:
         when = f"{explanation.expired_at:%F %T} UTC"
         yield f"  Spans of it expired at {when}. Its verdicts stand, and it is not judged again."
+    if explanation.hint:
+        yield f"  {explanation.hint}."
     if not explanation.attachments:
         yield "  The project has no attachments. Add some with `spanjudge apply CATALOG`."
     for attachment in explanation.attachments:

@@ -1,5 +1,6 @@
 """`eval` and `extract`, which read OTLP files into a scratch database."""
 
+import math
 import sys
 from collections.abc import Sequence
 from contextlib import aclosing
@@ -23,6 +24,7 @@ from spanjudge.features.search.extract import (
     stored_payloads,
 )
 from spanjudge.features.status.status import SystemStatus, read_status
+from spanjudge.features.traffic_hints.projects import traffic_hints
 from spanjudge.otlp.files import UnreadableRequest
 from spanjudge.runtime.context import Context
 from spanjudge.sources.files import store_files
@@ -52,11 +54,12 @@ async def evaluate(catalog_path: Path, paths: Sequence[Path], topology: Path | N
         async with aclosing(stored_annotations(context.database)) as annotations:
             async for annotation in annotations:
                 print_json({k: v for k, v in asdict(annotation).items() if k not in _NOT_PRINTED})
-        status = await read_status(context)
+        status = await read_status(context, inspection_seconds=0)
         if not {x.name for x in status.projects} & {x.project for x in status.attachments}:
             return _nothing_to_judge(status, all_read=all_read)
         console(stderr=True).print(funnel_report(status.attachments))
         await _show_failures(context.database)
+        await _show_traffic_hints(context)
     for warning in status.hints:
         warn(warning)
     any_failed = any(each.funnel.failed or each.paused for each in status.attachments)
@@ -88,6 +91,7 @@ async def extract(target: TargetType, paths: Sequence[Path], topology: Path | No
                 sys.stdout.buffer.write(chunk.encode())
             sys.stdout.buffer.write(b"\n")
             printed = True
+        await _show_traffic_hints(context)
     if all_read and not printed:
         warn("no span has a session id" if target == "session" else "there are no spans to show")
     return 0 if all_read else FAILED
@@ -122,6 +126,11 @@ async def _judge(context: Context, bars: Progress) -> None:
         bars.update(bar, total=total, completed=total - pending)
 
     await evaluate_stored(context, show)
+
+
+async def _show_traffic_hints(context: Context) -> None:
+    for hint in await traffic_hints(context, math.inf, all_arrived=True):
+        warn(hint)
 
 
 async def _show_failures(database: Database) -> None:

@@ -13,6 +13,7 @@ from spanjudge.conventions import (
     session_id_of,
 )
 from spanjudge.extraction import rendering
+from spanjudge.extraction.model_calls import ModelCall
 from spanjudge.extraction.payload import Payload, first_attribute
 from spanjudge.extraction.retrieval import documents_of
 from spanjudge.extraction.span import SpanPayload
@@ -105,6 +106,11 @@ class TracePayload(Payload):
     @cached_property
     def retrieved(self) -> list[RetrievedDocument] | None:
         return documents_of(self._turn.tree, self._result_of)
+
+    @property
+    def main_calls(self) -> list[ModelCall]:
+        """The model calls that speak with the user."""
+        return self._turn.calls.main
 
     @cached_property
     def history(self) -> list[ChatMessage]:

@@ -17,12 +17,14 @@ from spanjudge.config import Problem
 from spanjudge.conventions import NormalizedSpan
 from spanjudge.extraction import SessionPayload, SpanPayload, TracePayload
 from spanjudge.extraction.tree import SpanTree
+from spanjudge.features.explain.explain import hint_for_id
 from spanjudge.features.explain.unscored import unscored
 from spanjudge.features.feedback.manual import correction_identifier
 from spanjudge.features.lookup import UnknownIdError
 from spanjudge.features.search.annotations import trace_annotations
 from spanjudge.features.search.search import Search, SearchCriteria
 from spanjudge.features.search.targets import has_pending_revisit, read_stored, search_by_id
+from spanjudge.features.traffic_hints.projects import hints_of_project
 from spanjudge.features.users.profile import UserProfile, read_user
 from spanjudge.runtime.context import Context
 from spanjudge.selection import FilterError
@@ -88,6 +90,7 @@ def traffic_pages(context: Context) -> APIRouter:
             is_first=not given.get("cursor"),
             results=results,
             errors=errors,
+            hints=await hints_of_project(context, project),
             score_colours=ScoreColours(await context.current_catalog(), project),
         )
 
@@ -112,6 +115,7 @@ def traffic_pages(context: Context) -> APIRouter:
             "kind": kind,
             "score_colours": ScoreColours(await context.current_catalog(), project),
             "unscored": entries,
+            "content_hint": await hint_for_id(context, project, stored.summary.id),
             "is_changing": is_revisited or any(each.is_changing for each in entries),
         }
 

@@ -71,7 +71,7 @@ async def status(as_json: AsJson = False, topology: TopologyFile = None) -> None
     from spanjudge.features.status.status import read_status
 
     async with open_context_for(topology) as context:
-        current = await read_status(context)
+        current = await read_status(context, inspection_seconds=10)
     return print_json(current) if as_json else print_status(context.database.name, current)
 
 

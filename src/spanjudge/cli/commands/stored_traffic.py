@@ -83,7 +83,7 @@ async def preview(
         for each in attachments:
             shown = await preview(context, budgets, each, ids=ids, limit=limit, evaluate=evaluate)
             any_failed |= any(example.outcome == "failed" for example in shown.examples)
-            for warning in shown.warnings:
+            for warning in filter(None, (*shown.warnings, shown.hint)):
                 warn(warning)
             if as_json:
                 print_json({"project": each.spec.project, "name": each.spec.name} | vars(shown))

@@ -15,7 +15,8 @@ from spanjudge.engine.targets.loading import load_group
 from spanjudge.engine.targets.selection import TargetAnnotations
 from spanjudge.engine.targets.span_decisions import reconstruct_decisions
 from spanjudge.features.explain.reasons import Finding, FindingFacts, finding_for
-from spanjudge.features.lookup import FoundTarget, find_id, rows_for
+from spanjudge.features.lookup import FoundTarget, UnknownIdError, find_id, rows_for
+from spanjudge.features.traffic_hints.inspection import content_hint
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
@@ -52,6 +53,8 @@ class Explanation:
     attachments: list[AttachmentExplanation]
     expired_at: datetime | None = None
     """When retention last removed some of its spans."""
+    hint: str | None = None
+    """How to record prompts and replies, if its model calls have none."""
 
 
 async def explain(
@@ -65,10 +68,25 @@ async def explain(
             row, attached = found.row, catalog.of_project(found.row.project)
             explained = [await explain_attachment(tx, context, each, found) for each in attached]
             expired_at = utc(row.expired_at) if row.expired_at else None
+            hint = await _hint(tx, context, found)
             explanations.append(
-                Explanation(row.project, found.type, found.id, explained, expired_at)
+                Explanation(row.project, found.type, found.id, explained, expired_at, hint)
             )
         return explanations
+
+
+async def hint_for_id(context: Context, project: str, text: str) -> str | None:
+    """The hint that `explain` gives. It is None if the spans have gone."""
+    async with context.database.read() as tx:
+        try:
+            return await _hint(tx, context, (await find_id(tx, text, project))[0])
+        except UnknownIdError:
+            return None
+
+
+async def _hint(tx: Transaction, context: Context, found: FoundTarget) -> str | None:
+    rows = [x for x in await rows_for(tx, found, KINDS["trace"]) if isinstance(x, TraceRow)]
+    return await content_hint(tx, context.topology, rows, [found.id] if found.span_id else [])
 
 
 async def explain_attachment(

@@ -20,6 +20,8 @@ from spanjudge.features.explain.reasons import why_filtered_out, why_sampled_out
 from spanjudge.features.lookup import UnknownIdError, find_id, rows_for
 from spanjudge.features.preview.estimate import CostEstimate, estimate_day
 from spanjudge.features.preview.targets import PreviewTarget, containers_of, scan_targets
+from spanjudge.features.traffic_hints.inspection import content_hint, trace_rows
+from spanjudge.features.traffic_hints.projects import hints_of_project
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.outcomes import Failed, NoResult, Scored, Skipped, Unavailable
 from spanjudge.selection import FilterWorkError
@@ -78,6 +80,8 @@ class Preview:
     examples: list[PreviewExample]
     per_day: CostEstimate
     warnings: list[str]
+    hint: str | None = None
+    """How to record prompts and replies, if the model calls have none."""
 
 
 _Prepared = tuple[PreviewExample, AnnotationTemplate | None]
@@ -117,7 +121,21 @@ async def preview(
         scores = await score_examples(context, budgets, attachment, examples)
         for (example, template), own in zip(prepared, scores, strict=True):
             example.annotations = template.filled(own).annotations if template else []
-    return Preview(examples, per_day, list(map(str, attachment.warnings)))
+    hint = await _hint(context, attachment.spec.project, examples, are_chosen=bool(ids))
+    return Preview(examples, per_day, list(map(str, attachment.warnings)), hint)
+
+
+async def _hint(
+    context: Context, project: str, examples: Sequence[PreviewExample], *, are_chosen: bool
+) -> str | None:
+    """Examples that were chosen or all skipped speak for themselves, and else the project does."""
+    trace_ids = {each.trace_id for each in examples if each.trace_id}
+    if not trace_ids or not (are_chosen or all(each.parameters is None for each in examples)):
+        return (await hints_of_project(context, project)).content
+    span_ids = [each.span_id for each in examples if each.span_id]
+    async with context.database.read() as tx:
+        rows = await trace_rows(tx, project, trace_ids)
+        return await content_hint(tx, context.topology, rows, span_ids)
 
 
 async def score_examples(

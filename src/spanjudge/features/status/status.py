@@ -10,6 +10,7 @@ from spanjudge.features.alerts.status import AlertStatus, read_alerts
 from spanjudge.features.status.accounts import AccountStatus, read_accounts
 from spanjudge.features.status.attachments import AttachmentStatus, attachment_statuses
 from spanjudge.features.status.destinations import KEEP_DAYS, DestinationStatus, read_destinations
+from spanjudge.features.traffic_hints.projects import traffic_hints
 from spanjudge.runtime.context import Context
 from spanjudge.store import Database, Transaction
 from spanjudge.store.catalog import revision
@@ -53,7 +54,9 @@ class SystemStatus:
     spending: list[AccountStatus]
 
 
-async def read_status(context: Context) -> SystemStatus:
+async def read_status(context: Context, *, inspection_seconds: float = 0.25) -> SystemStatus:
+    """`inspection_seconds` bounds the time spent on reading spans for hints."""
+    from_spans = await traffic_hints(context, inspection_seconds) if inspection_seconds else []
     async with context.database.read() as tx:
         catalog, balances = await context.catalog.current(tx), await spending.today(tx)
         attachments = await attachment_statuses(tx, catalog, balances)
@@ -77,6 +80,7 @@ async def read_status(context: Context) -> SystemStatus:
                 *_source_hints(sources, silence),
                 *await _shared_session_ids(tx),
                 *unknown_projects({x.project for x in attachments}, [x.name for x in known]),
+                *from_spans,
                 *_attachment_hints(attachments),
                 *(f"{each.title} {each.problem}" for each in destinations if each.problem),
             ],

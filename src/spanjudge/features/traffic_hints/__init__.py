@@ -1,0 +1,1 @@
+"""Hints that take a look at stored spans: content that is not recorded, and keys that are not."""
