@@ -96,6 +96,8 @@ def _copy_feedback(rig: Rig, topology: dict[str, Any], copies: int) -> None:
         INSERT INTO {table.name} ({", ".join(names)})
         SELECT {", ".join(changed.get(x, x) for x in names)} FROM {table.name} CROSS JOIN copies
     """
+    # Fresh feedback is checked again in the background, which would count as the cost of `why`.
+    statement += "; DELETE FROM feedback_checks"
     if is_postgres:
         for each in (statement, "VACUUM ANALYZE", "CHECKPOINT"):
             rig.postgres.execute(each, database=database_name(topology))

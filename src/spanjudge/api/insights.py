@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query
 
 from spanjudge.api.parameters import PROJECT
 from spanjudge.features.insights import why
+from spanjudge.features.insights.changes import LevelChange, read_changes
 from spanjudge.features.insights.themes import TextSource, Themes
 from spanjudge.features.insights.why import DriverReport, WhyQuery
 from spanjudge.runtime.context import Context
@@ -18,6 +19,11 @@ class ThemesQuery(WhyQuery):
 
 def insight_routes(context: Context) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["Why"])
+
+    @router.get(f"{PROJECT}/series/change")
+    async def get_change(project: str, query: Annotated[WhyQuery, Query()]) -> LevelChange | None:
+        """The latest change of a series' level in or just before the range, or null."""
+        return (await read_changes(context, project, query)).level
 
     @router.get(f"{PROJECT}/series/drivers")
     async def get_drivers(project: str, query: Annotated[WhyQuery, Query()]) -> DriverReport:

@@ -1,8 +1,10 @@
 """The text of `why`."""
 
 from collections.abc import Iterator
+from datetime import UTC
 
 from spanjudge.features.charts.intervals import Estimate
+from spanjudge.features.insights.changes import LevelChange
 from spanjudge.features.insights.drivers import percent
 from spanjudge.features.insights.themes import Themes
 from spanjudge.features.insights.why import DriverReport
@@ -11,8 +13,10 @@ _EXAMPLES = 2
 _EXAMPLE_LENGTH = 120
 
 
-def describe_drivers(report: DriverReport) -> Iterator[str]:
+def describe_drivers(report: DriverReport, change: LevelChange | None) -> Iterator[str]:
     yield f"{report.name}, from {report.since:%F %H:%M} to {report.until:%F %H:%M} UTC"
+    if change:
+        yield from (f"  {line}" for line in _describe_change(change))
     if report.failure_rate:
         yield f"  {report.rule}"
         before = report.baseline_failure_rate
@@ -52,6 +56,17 @@ def describe_themes(found: Themes) -> Iterator[str]:
     if found.note:
         yield ""
         yield found.note
+
+
+def _describe_change(change: LevelChange) -> Iterator[str]:
+    what = "The mean" if change.label is None else f"The share of {change.label!r}"
+    before, after = change.before.value, change.after.value
+    how = f"{'rose' if after > before else 'fell'} from {before:.3g} to {after:.3g}"
+    yield f"{what} {how} at about {change.at.astimezone(UTC):%F %H:%M} UTC."
+    if release := change.release:
+        yield f"Version {release.version} began at {release.at.astimezone(UTC):%F %H:%M} UTC."
+    if change.edit:
+        yield f"The scoring itself changed then, to {change.edit.what}, which may be the cause."
 
 
 def _with_interval(rate: Estimate) -> str:

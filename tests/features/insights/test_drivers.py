@@ -132,7 +132,7 @@ def test_rare_failures_are_estimated_closely_from_few_passes(rng):
 def test_the_baseline_tells_worse_from_bigger_and_new(rng, plans_before, rate_before, change):
     now = examined(rng, independent(rng, plan="pqrs"), planted({"plan": "p"}))
     rows = independent(rng, plan=plans_before)
-    before = examined(rng, rows, lambda row: rate_before if row["plan"] == "p" else GOOD, 500)
+    before = examined(rng, rows, lambda row: rate_before if row["plan"] == "p" else GOOD, 600)
     assert [(named(x), x.change) for x in analyse(now, before).drivers] == [({"plan": "p"}, change)]
 
 

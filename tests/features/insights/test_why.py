@@ -305,3 +305,19 @@ async def test_themes_come_from_the_command_and_from_their_own_route(
     assert [(x["title"], x["count"]) for x in answer.json()["themes"]] == [
         ("Where is my order", 27)
     ]
+
+
+async def test_the_command_says_when_it_changed_and_looks_before_that_for_its_baseline(sqlite_app):
+    app = sqlite_app
+    app.now = time.time()
+    await app.attach(apology("trace"))
+    await send(app, [turn(app, n % 20 == 0, 2 * HOUR + n * 20) for n in range(200)])
+    await send(app, [turn(app, n % 2 == 0, 2 * HOUR - n * 35) for n in range(1, 200)], "1.5")
+    await app.wait(60)
+    asked = ("sorry", "--since", "1h", "--themes-by", "none")
+    assert "Version 1.5 began at" in (await run_why(app, *asked)).stdout
+    printed = json.loads((await run_why(app, *asked, "--json")).stdout)
+    assert [(x["where"], x["change"]) for x in printed["drivers"]] == [(["version:1.5"], "new")]
+    async with client_for(app) as client:
+        path = f"/v1/projects/{PROJECT}/series/change?name=sorry&since=1h"
+        assert (await client.get(path)).json()["release"] == printed["change"]["release"]

@@ -51,6 +51,7 @@ async def why(
     from spanjudge.cli.terminal import print_json, print_lines, warn
     from spanjudge.cli.why import describe_drivers, describe_themes
     from spanjudge.features.charts.series import ChartRange
+    from spanjudge.features.insights.changes import read_changes
     from spanjudge.features.insights.themes import Themes
     from spanjudge.features.insights.why import WhyQuery, default_since, read_drivers, read_themes
     from spanjudge.runtime.errors import NotFoundError
@@ -73,17 +74,19 @@ async def why(
         start = since or await default_since(context, project, end)
         query = validate_fields(WhyQuery, fields | {"since": start})
         try:
-            report = await read_drivers(context, project, query)
+            changes = await read_changes(context, project, query)
         except NotFoundError as error:  # Often, the server has another database.
             raise NotFoundError(f"{error}\nThis read {context.database.name}") from None
+        query = changes.with_earlier_baseline(query)
+        report = await read_drivers(context, project, query)
         if not as_json:  # Themes take longer.
-            print_lines(describe_drivers(report))
+            print_lines(describe_drivers(report, changes.level))
         themes = Themes()
         if themes_by != "none":
             progress = partial(warn, level="themes")
             themes = await read_themes(context, project, query, themes_by, progress)
     if as_json:
         added = {"themes": themes.themes, "ungrouped": themes.ungrouped, "themes_note": themes.note}
-        print_json(vars(report) | added)
+        print_json(vars(report) | {"change": changes.level} | added)
     else:
         print_lines(describe_themes(themes))

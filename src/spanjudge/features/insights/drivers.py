@@ -118,9 +118,9 @@ async def find_drivers(
     max_bytes: int = MAX_BYTES,
     seconds: float = READING_SECONDS,
 ) -> DriverFindings:
-    """`max_bytes` bounds the spans that are read of the range. The baseline gets half as much."""
+    """`max_bytes` bounds the spans that are read of the range. The baseline gets a third of it."""
     now = await _examine(context, sample, max_bytes, seconds * 2 / 3)
-    before = await _examine(context, baseline, max_bytes // 2, seconds / 3)
+    before = await _examine(context, baseline, max_bytes // 3, seconds / 3)
     return await asyncio.to_thread(analyse, now, before, sample.mask)
 
 
