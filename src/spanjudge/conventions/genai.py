@@ -35,7 +35,7 @@ KINDS_BY_OPERATION = {
 }
 
 _MESSAGE_EVENT = re.compile(r"gen_ai\.([a-z_]+)\.message")
-_ELIDED = "<elided>"  # Google's ADK writes it while content is switched off.
+_ELIDED = ("<elided>", "[REDACTED]")  # ADK and Strands write these while content is switched off.
 _BODY_KEYS = ("role", "content", "message", "tool_calls", "index")
 # A log record of one of these names has a single message as its body.
 _STANDARD_NAMES = {
@@ -251,7 +251,7 @@ def choice_of(events: Events) -> list[ChatMessage] | None:
 
 def _message(body: dict[str, Any], role: str) -> dict[str, Any]:
     defaults = {"role": role, "tool_call_id": body.get("id") if role == "tool" else None}
-    if body.get("content") == _ELIDED:
+    if body.get("content") in _ELIDED:
         return defaults
     if "parts" in (content := as_dict(body.get("content"))):  # Google's is a message of its own.
         return defaults | content

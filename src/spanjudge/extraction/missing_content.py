@@ -44,12 +44,10 @@ def check_content(
         spans = [payload.normalized] if payload.span_kind == "LLM" else []
     if not (calls := list(filter(_should_have_text, spans))):
         return None
-    has_prompt = _is_content(payload.input) or any(
-        _is_content(call.input) or _has_content(call.input_messages) for call in calls
-    )
-    has_reply = _is_content(payload.output) or any(
-        _is_content(call.output) or _has_content(call.output_messages) for call in calls
-    )
+    if _is_content(payload.input) and _is_content(payload.output):
+        return "present"  # Some libraries and applications record the turn around its calls.
+    has_prompt = any(_is_content(x.input) or _has_content(x.input_messages) for x in calls)
+    has_reply = any(_is_content(x.output) or _has_content(x.output_messages) for x in calls)
     scope, attributes = calls[0].raw.origin.scope, calls[0].attributes
     source = scope.name[:_SHOWN_SCOPE_LENGTH], content_setting(calls[0])
     if not (has_prompt or has_reply):

@@ -73,6 +73,21 @@ async def test_a_library_is_known_by_its_attributes_where_the_app_names_the_scop
     assert "HAYSTACK_CONTENT_TRACING_ENABLED" in (await hints(sqlite_app))[0]
 
 
+async def test_a_question_on_the_root_does_not_hide_that_the_calls_have_nothing(sqlite_app):
+    await send(sqlite_app, span(1, 1, output=None), call(1, 2, 1), scope="haystack")
+    assert len(await hints(sqlite_app)) == 1
+
+
+def test_what_strands_writes_in_place_of_content_is_not_judged(tmp_path):
+    sent = call(1, 1)
+    for name, key in (("gen_ai.user.message", "content"), ("gen_ai.choice", "message")):
+        sent.events.add(name=name).attributes.add(key=key).value.string_value = "[REDACTED]"
+    (spans := tmp_path / "spans.pb").write_bytes(scoped("strands.telemetry.tracer", sent))
+    result = invoke("extract", spans)
+    assert [json.loads(result.stdout)[name] for name in ("input", "output")] == [None, None]
+    assert "gen_ai_unredacted_attributes" in result.stderr
+
+
 async def test_an_unknown_scope_is_shortened_and_stays_text(sqlite_app):
     await send(sqlite_app, call(1, 1), scope="<b>\x1b[2J" + "x" * 5000)
     (hint,) = await hints(sqlite_app)

@@ -1,6 +1,7 @@
 """Reads a bounded number of traces, and notes what they lack: content, or a declared key."""
 
 import asyncio
+import logging
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -17,6 +18,8 @@ from spanjudge.extraction.missing_content import MissingContent, check_content
 from spanjudge.store import Transaction
 from spanjudge.store.engine import traffic, watermarks
 from spanjudge.store.engine.traffic import TraceRow
+
+logger = logging.getLogger(__name__)
 
 ENOUGH_TRACES = 20
 """This many traces with model calls decide whether a project lacks content."""
@@ -98,14 +101,19 @@ class Inspection:
 
     def _add_all(self, rows: Sequence[TraceRow], loaded: Sequence[LoadedTarget]) -> None:
         for each in (each for each in loaded if each.fragments):
-            row, trace = rows[each.index], each.reader.trace(each)
-            is_quiet = self.arrivals.is_quiet(row)
-            self.whole_traces += row.has_root or is_quiet
-            self.is_waiting |= not (row.has_root or is_quiet)
-            if self.unseen_keys:
-                self._look_for_keys(trace)
-            if not self._knows_content:
-                self._check(trace, is_quiet=is_quiet, has_root=row.has_root)
+            try:
+                self._add(rows[each.index], each.reader.trace(each))
+            except Exception as error:  # One odd trace must not take the status with it.
+                logger.error("inspecting a trace raised %s", type(error).__name__)
+
+    def _add(self, row: TraceRow, trace: TracePayload) -> None:
+        is_quiet = self.arrivals.is_quiet(row)
+        if self.unseen_keys:
+            self._look_for_keys(trace)
+        if not self._knows_content:
+            self._check(trace, is_quiet=is_quiet, has_root=row.has_root)
+        self.whole_traces += row.has_root or is_quiet
+        self.is_waiting |= not (row.has_root or is_quiet)
 
     def _check(self, trace: TracePayload, *, is_quiet: bool, has_root: bool) -> None:
         spans = filter(None, map(trace.span_by_id, self.span_ids))
