@@ -4,6 +4,7 @@ import math
 import os
 import random
 from collections import Counter
+from itertools import accumulate
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -114,9 +115,14 @@ def simulated_comparisons(name, shift):
         yield give_verdicts([*measured, *measure_traffic(a.traffic, b.traffic)], CompareOptions())
 
 
-def chance(share):
-    """Three standard errors of a share that is measured in so few trials."""
-    return 3 * math.sqrt(share * (1 - share) / TRIALS)
+def most_by_chance(share, trials=TRIALS):
+    """The count that a true `share` passes once in a thousand runs, since there are many checks."""
+    logs = (
+        math.log(math.comb(trials, n)) + n * math.log(share) + (trials - n) * math.log(1 - share)
+        for n in range(trials)
+    )
+    chances = map(math.exp, logs)
+    return next(n for n, total in enumerate(accumulate(chances)) if total >= 0.999)
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -129,7 +135,9 @@ def test_the_interval_of_a_difference_covers_the_truth(name):
             covered[each.name] += (found.low or -math.inf) <= truth <= (found.high or math.inf)
     print(name, {key: count / TRIALS for key, count in covered.items()})
     assert covered.keys() == before.keys()
-    assert min(covered.values()) / TRIALS >= 0.93 - chance(0.93)
+    misses = [TRIALS - count for count in covered.values()]
+    assert max(misses) <= most_by_chance(0.07)
+    assert sum(misses) <= most_by_chance(0.07, TRIALS * len(misses))
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -138,7 +146,7 @@ def test_with_no_true_difference_a_verdict_is_rare(name):
         any(each.verdict != "unclear" for each in data) for data in simulated_comparisons(name, 0)
     ]
     print(name, sum(with_verdict) / TRIALS)
-    assert sum(with_verdict) / TRIALS <= 0.05 + chance(0.05)
+    assert sum(with_verdict) <= most_by_chance(0.05)
 
 
 def test_a_real_fall_in_a_canary_is_found():
