@@ -8,6 +8,7 @@ from spanjudge.features.retention import subjects
 from spanjudge.features.retention.erasing import erase
 from spanjudge.store.engine import destinations
 from tests.judging import add_judge, judged
+from tests.pieces import call, records
 from tests.stored import SECRET, everything_stored, forget_dimensions
 from tests.traffic import PROJECT, apology, request, span, span_id, trace_id
 
@@ -100,3 +101,30 @@ async def test_a_user_is_erased_from_traces_of_an_earlier_release_and_in_one_pro
     assert (await erase_user(app, PROJECT))["traces"] == 1
     assert SECRET not in await everything_stored(app.database)
     assert trace_id(1) in await everything_stored(app.database)
+
+
+@pytest.mark.parametrize(("kind", "name"), [("user", USER), ("session", "chat")])
+async def test_what_other_services_sent_of_the_same_traces_is_erased_too(app, kind, name):
+    await app.send(*turn(1, "chat", USER), *turn(2, "other", "someone else", "fine"))
+    await app.send(*records(call(1, 12), SECRET), project="logger")
+    await app.send(span(1, 13, 10, output=SECRET), span(2, 23, 20), project="backend")
+
+    subject = await subjects.find_subject(app.context, kind, name)
+    await erase(app.context, subject)
+
+    assert subject.counts["traces"] == 3
+    assert await is_gone(app)
+    others = await subjects.find_subject(app.context, "trace", trace_id(2))
+    assert others.counts["traces"] == 2
+
+
+async def test_a_session_of_a_service_that_names_no_users_loses_only_the_users_turns(sqlite_app):
+    app = sqlite_app
+    await app.send(*turn(1, None, USER), *turn(2, None, USER))
+    own = (span(n, n, n * 10, session=name, output=SECRET) for n, name in [(1, "all"), (2, USER)])
+    await app.send(*own, span(3, 3, 30, session="all"), project="backend")
+
+    await erase_user(app)
+
+    assert await is_gone(app)
+    assert (await subjects.find_subject(app.context, "session", "all")).counts["traces"] == 1

@@ -81,6 +81,8 @@ async def locate_subject(
         scopes = await _of_user(tx, redaction.user_id, project, turns)
     else:
         scopes = await _of_session(tx, name, project, turns)
+    if project is None:  # These go first, since only the others lead to them.
+        scopes = await _in_other_projects(tx, kind, scopes) + scopes
     redaction = replace(
         redaction,
         trace_ids={bytes.fromhex(each) for scope in scopes for each in scope.trace_ids or ()},
@@ -184,14 +186,39 @@ async def _of_user_in(
     )
     of_turns = await users.of_traces(tx, (each for own in turns.values() for each in own))
     others = {key[1] for key, user in of_turns.items() if key[0] == project and user != user_id}
+    ending = {session_id for session_id, own in turns.items() if others.isdisjoint(own)}
+    return _scopes_in(project, named, turns, ending, user_id)
+
+
+async def _in_other_projects(
+    tx: Transaction, kind: SubjectType, found: Sequence[ErasureScope]
+) -> list[ErasureScope]:
+    """Finds what other services sent of the same traces, without naming a user or a session."""
+    known = {(x.project, bytes.fromhex(each)) for x in found for each in x.trace_ids or ()}
+    rows = await traffic.find(tx, TraceRow, *(trace_id for _, trace_id in known))
+    unnamed = (row for row in rows if getattr(row, f"{kind}_id") is None)
+    parts = [row for row in unnamed if (row.project, row.trace_id) not in known]
+    scopes = []
+    for project in sorted({row.project for row in parts}):
+        own = {row.public_id: row.session_id for row in parts if row.project == project}
+        turns = await erasing.turns_of_sessions(tx, project, set(filter(None, own.values())))
+        ending = {session_id for session_id, ids in turns.items() if ids <= own.keys()}
+        scopes += _scopes_in(project, set(own), turns, ending)
+    return scopes
+
+
+def _scopes_in(
+    project: str,
+    named: set[str],
+    turns: Mapping[str, set[str]],
+    ending: set[str],
+    user_id: str | None = None,
+) -> list[ErasureScope]:
+    """Covers the `named` traces, and all turns of the `ending` sessions."""
     # The turns that lead to a session go last, so that a second try still finds it.
-    whole = {
-        session_id: sorted(own, key=named.__contains__)
-        for session_id, own in turns.items()
-        if others.isdisjoint(own)
-    }
+    whole = {each: sorted(turns[each], key=named.__contains__) for each in sorted(ending)}
     scopes = list(_ending_sessions(project, whole))
-    for session_id in sorted(turns.keys() - whole.keys()):
+    for session_id in sorted(turns.keys() - ending):
         for some in list(_chunks(sorted(turns[session_id] & named))) or [[]]:
             scopes.append(ErasureScope(project, some, [session_id], user_id=user_id))
     alone = sorted(named.difference(*turns.values()))
