@@ -1,12 +1,15 @@
 import pytest
 
-from spanjudge.engine.intake.delivery import Delivery
+from spanjudge.engine.intake.delivery import Delivery, KafkaPlace
 from spanjudge.features.datasets.from_traffic import TrafficSelection, add_traffic
+from spanjudge.features.dead_letters import letter_ids
 from spanjudge.features.feedback.posting import Feedback, post_feedback
 from spanjudge.features.lookup import UnknownIdError
 from spanjudge.features.retention import subjects
 from spanjudge.features.retention.erasing import erase
+from spanjudge.otlp.decode import decode_protobuf
 from spanjudge.store.engine import destinations
+from tests.harness import KAFKA, TOPIC
 from tests.judging import add_judge, judged
 from tests.pieces import call, records
 from tests.stored import SECRET, everything_stored, forget_dimensions
@@ -128,3 +131,17 @@ async def test_a_session_of_a_service_that_names_no_users_loses_only_the_users_t
 
     assert await is_gone(app)
     assert (await subjects.find_subject(app.context, "session", "all")).counts["traces"] == 1
+
+
+async def test_other_peoples_sessions_with_the_same_id_lose_nothing(sqlite_app):
+    app, intake = sqlite_app, sqlite_app.processors.intake
+    await app.send(*turn(1, "1", USER))
+    for body in (request(*turn(2, "1", "someone")), request(*turn(3, "1", None), project="bank")):
+        await intake.store([Delivery(undecodable=("too large", body))])
+
+    await erase_user(app)
+    unread = decode_protobuf(request(*turn(4, "1", "someone"), project="bank"))
+    await intake.store([intake.split(unread, KafkaPlace(TOPIC, 0, 0, app.now - 1))], KAFKA)
+
+    assert len(await letter_ids(app.database)) == 2
+    assert trace_id(4) in await everything_stored(app.database)

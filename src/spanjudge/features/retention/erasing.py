@@ -100,13 +100,15 @@ async def finish_erasures(context: Context) -> bool:
 
 async def _record_erasure(database: Database, subject: ErasureSubject) -> None:
     redaction, project = subject.redaction, subject.redaction.project
-    ids: dict[Kind, list[bytes]] = {
-        "trace": list(redaction.trace_ids or ()),
-        "session": list(map(name_bytes, redaction.session_ids)),
+    ids: dict[Kind, list[tuple[bytes, str | None]]] = {
+        "trace": [(each, project) for each in redaction.trace_ids or ()],
+        "session": [(name_bytes(each), its_project) for its_project, each in redaction.sessions],
     }
 
-    async def add_ids(kind: Kind, some: Sequence[bytes], tx: Transaction) -> None:
-        await erasures.add(tx, (Erasure.of(kind, each, project, tx.now) for each in some))
+    async def add_ids(
+        kind: Kind, some: Sequence[tuple[bytes, str | None]], tx: Transaction
+    ) -> None:
+        await erasures.add(tx, (Erasure.of(kind, *each, tx.now) for each in some))
 
     async def add_subject(tx: Transaction) -> None:
         await begin_edit(tx)  # So that every process learns of it.

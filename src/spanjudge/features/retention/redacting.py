@@ -31,7 +31,8 @@ class Redaction:
     """None stands for every project."""
     trace_ids: Set[bytes] | None = None
     """None stands for the whole project."""
-    session_ids: Set[str] = frozenset()
+    sessions: Set[tuple[str | None, str]] = frozenset()
+    """Each by project and id, since another project may use the same id for someone else."""
     user_id: str | None = None
 
     def remainder(self, letter: DeadLetter) -> list[bytes] | None:
@@ -71,11 +72,15 @@ class Redaction:
         return self._is_named_by([span], project)
 
     def _is_named_by(self, spans: Sequence[RawSpan], project: str) -> bool:
+        if self.user_id and (user := dimensions_of_trace(spans).get("user")):
+            return user[1] == self.user_id
         session = session_id_of(spans, self.topology.of_project(project).session_keys)
-        user = dimensions_of_trace(spans).get("user")
-        return bool(
-            (session and session[1] in self.session_ids) or (user and user[1] == self.user_id)
-        )
+        return bool(session and self._covers_session(project, session[1]))
+
+    def _covers_session(self, project: str | None, session_id: str) -> bool:
+        if project is None:  # Feedback need not name one.
+            return session_id in self._session_ids
+        return not self.sessions.isdisjoint([(None, session_id), (project, session_id)])
 
     def _covers_feedback(self, body: bytes) -> bool:
         entry = orjson.loads(body)
@@ -84,15 +89,19 @@ class Redaction:
         if self.project is not None and entry["project"] not in (None, self.project):
             return False
         if entry["target_type"] == "session":
-            return entry["target_id"] in self.session_ids
+            return self._covers_session(entry["project"], entry["target_id"])
         return bytes.fromhex(entry["trace_id"] or entry["target_id"]) in self.trace_ids
 
     def _is_named_in(self, body: bytes) -> bool:
         """Searches bytes that cannot be decoded."""
         if any(each in body for each in self._spelled_trace_ids):
             return True
-        names = [self.project] if self.trace_ids is None else [*self.session_ids, self.user_id]
+        names = [self.project] if self.trace_ids is None else [*self._session_ids, self.user_id]
         return any(_holds_name(body, name) for name in names if name)
+
+    @cached_property
+    def _session_ids(self) -> set[str]:
+        return {session_id for _, session_id in self.sessions}
 
     @cached_property
     def _spelled_trace_ids(self) -> list[bytes]:

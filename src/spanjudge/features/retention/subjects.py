@@ -71,7 +71,7 @@ async def locate_subject(
     if kind == "user":
         redaction = Redaction(topology, project, set(), user_id=shortened(name))
     else:
-        redaction = Redaction(topology, project, set(), {name})
+        redaction = Redaction(topology, project, set(), {(project, name)})
     turns = await _turns_in_dead_letters(tx, redaction)
     rows = await traffic.find(tx, TraceRow, *(trace_id for _, trace_id in turns))
     stored = [row for row in rows if (row.project, row.trace_id) in turns]
@@ -86,10 +86,8 @@ async def locate_subject(
     redaction = replace(
         redaction,
         trace_ids={bytes.fromhex(each) for scope in scopes for each in scope.trace_ids or ()},
-        session_ids={
-            *redaction.session_ids,
-            *(x for scope in scopes for x in scope.ended_sessions),
-        },
+        sessions=redaction.sessions
+        or {(x.project, id_) for x in scopes for id_ in x.ended_sessions},
     )
     return ErasureSubject(kind, name, scopes, redaction, loose_turns)
 
