@@ -4,7 +4,7 @@ To add a convention, subclass `Convention` in a file of its own and list it in `
 """
 
 from spanjudge.conventions.convention import Convention
-from spanjudge.conventions.dimensions import dimensions_of_span, dimensions_of_trace
+from spanjudge.conventions.dimensions import dimensions_of_span, dimensions_of_trace, user_named_by
 from spanjudge.conventions.normalized import NormalizedSpan
 from spanjudge.conventions.parsing.dialogue import texts_in
 from spanjudge.conventions.parsing.documents import RetrievedDocument, documents_in, holds_documents
@@ -39,4 +39,5 @@ __all__ = [
     "sum_known",
     "texts_in",
     "total_usage",
+    "user_named_by",
 ]

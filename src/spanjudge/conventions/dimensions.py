@@ -3,6 +3,8 @@
 import hashlib
 from collections.abc import Sequence
 
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+
 from spanjudge.conventions.key_search import PARENTLESS_RANK, KeySearch, Ranked
 from spanjudge.conventions.registry import CONVENTIONS
 from spanjudge.otlp.spans import RawSpan, SpanOrigin
@@ -76,6 +78,17 @@ def dimensions_of_trace(spans: Sequence[RawSpan]) -> dict[str, Ranked]:
             if user := _USER.in_span(span):
                 offer(span.start_ns, {"user": shortened(user)})
     return found
+
+
+def user_named_by(received: Sequence[RawSpan]) -> str | None:
+    """Returns the user of a trace's spans or, if there are only log records, the user of those."""
+    spans = [each for each in received if not each.is_log_record] or [
+        RawSpan(Span(attributes=event.attributes), record.origin)
+        for record in received
+        for event in record.proto.events
+    ]
+    user = dimensions_of_trace(spans).get("user")
+    return user[1] if user else None
 
 
 def shortened(value: str) -> str:

@@ -7,11 +7,13 @@ from spanjudge.features.feedback.posting import Feedback, post_feedback
 from spanjudge.features.lookup import UnknownIdError
 from spanjudge.features.retention import subjects
 from spanjudge.features.retention.erasing import erase
+from spanjudge.features.users.profile import read_user
 from spanjudge.otlp.decode import decode_protobuf
+from spanjudge.otlp.spans import log_record_spans
 from spanjudge.store.engine import destinations
 from tests.harness import KAFKA, TOPIC
 from tests.judging import add_judge, judged
-from tests.pieces import call, records
+from tests.pieces import call, log, records
 from tests.stored import SECRET, everything_stored, forget_dimensions
 from tests.traffic import PROJECT, apology, request, span, span_id, trace_id
 
@@ -145,3 +147,20 @@ async def test_other_peoples_sessions_with_the_same_id_lose_nothing(sqlite_app):
 
     assert len(await letter_ids(app.database)) == 2
     assert trace_id(4) in await everything_stored(app.database)
+
+
+async def test_log_records_that_name_the_user_are_erased_though_their_spans_never_came(app):
+    def question(number, user=USER, text=SECRET):
+        said = log(call(number, number), "gen_ai.user.message", text, {"user.id": user})
+        return log_record_spans([said])
+
+    await app.send(*question(1), *question(2, "someone else", "fine"), *question(3, text="fine"))
+    await app.send(span(3, 3, attributes={"user.id": "a later name"}))
+    await app.processors.intake.store([Delivery(undecodable=("too large", request(*question(4))))])
+    with pytest.raises(UnknownIdError):
+        await read_user(app.context, PROJECT, USER)
+
+    assert await erase_user(app) == {"traces": 1, "dead letters": 1}
+    await app.consume(0, app.now - 1, *question(5))
+
+    assert SECRET not in await everything_stored(app.database)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
-from spanjudge.conventions import session_id_of
+from spanjudge.conventions import session_id_of, user_named_by
 from spanjudge.conventions.dimensions import TRACE_DIMENSIONS, dimensions_of_trace
 from spanjudge.engine.targets.pieces import PieceCollector, unfinished_error_count
 from spanjudge.otlp.spans import LATEST_TIME_NS, RawSpan, restore_pending_span
@@ -78,8 +78,10 @@ def _add_pieces(
         trace.end_ns = min(max(trace.end_ns, start, end), LATEST_TIME_NS)
         trace.error_count += span.is_final and code == _ERROR
     trace.error_count += unfinished_error_count(trace) - errors_before
-    if not trace.span_ids:
-        trace.start_ns = 0 if new else NO_SPAN_YET
+    if new and not trace.span_ids:
+        trace.start_ns, trace.user_id = 0, None
+    elif not trace.span_ids:  # Until a span comes, erasing finds the records by their own user.
+        trace.start_ns, trace.user_id = NO_SPAN_YET, trace.user_id or user_named_by(added)
     if others:
         _describe(trace, others, known, session_keys)
     if finishing:

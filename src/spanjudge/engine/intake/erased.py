@@ -14,7 +14,7 @@ from typing import NamedTuple
 from prometheus_client import Counter
 
 from spanjudge.config import Topology
-from spanjudge.conventions import dimensions_of_trace, session_id_of
+from spanjudge.conventions import session_id_of, user_named_by
 from spanjudge.engine.intake.delivery import Delivery
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.otlp.split import SpansByTrace
@@ -99,12 +99,8 @@ class ErasedFilter:
             ):
                 digest = digest_of("session", name_bytes(session[1]))
                 yield _Lookup(key, digest, _sent_at(place.time, spans))
-            if place.time <= latest.get("user", -math.inf) and (
-                user := dimensions_of_trace(spans).get("user")
-            ):
-                yield _Lookup(
-                    key, digest_of("user", name_bytes(user[1])), _sent_at(place.time, spans)
-                )
+            if place.time <= latest.get("user", -math.inf) and (user := user_named_by(spans)):
+                yield _Lookup(key, digest_of("user", name_bytes(user)), _sent_at(place.time, spans))
 
 
 def _sent_at(record_time: float, spans: Sequence[RawSpan]) -> float:

@@ -9,7 +9,7 @@ from functools import cached_property
 import orjson
 
 from spanjudge.config import Topology
-from spanjudge.conventions import dimensions_of_trace, session_id_of
+from spanjudge.conventions import session_id_of, user_named_by
 from spanjudge.features.feedback import early
 from spanjudge.otlp.decode import UndecodableError, decode_json_or_protobuf, is_text
 from spanjudge.otlp.fragments import field_prefix
@@ -72,8 +72,8 @@ class Redaction:
         return self._is_named_by([span], project)
 
     def _is_named_by(self, spans: Sequence[RawSpan], project: str) -> bool:
-        if self.user_id and (user := dimensions_of_trace(spans).get("user")):
-            return user[1] == self.user_id
+        if self.user_id and (user := user_named_by(spans)):
+            return user == self.user_id
         session = session_id_of(spans, self.topology.of_project(project).session_keys)
         return bool(session and self._covers_session(project, session[1]))
 

@@ -1,12 +1,12 @@
 """Queries for one user's traffic, and for the traces whose user has not been read yet."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import case, func, select, text
 
 from spanjudge.store.compiled import Bulk
-from spanjudge.store.engine.traffic import TraceRow
+from spanjudge.store.engine.traffic import NO_SPAN_YET, TraceRow
 from spanjudge.store.schema.engine import traces
 from spanjudge.store.transaction import Transaction
 
@@ -34,13 +34,17 @@ async def totals(tx: Transaction, project: str, user_id: str) -> UserTotals | No
         func.min(column.start_ns),
         func.max(column.start_ns),
     )
-    (row,) = await tx.rows(query.where(column.user_id == user_id, column.project == project))
+    (row,) = await tx.rows(query.where(*_of_user(user_id), column.project == project))
     return UserTotals(*row) if row[0] else None
 
 
 async def projects_with_user(tx: Transaction, user_id: str) -> list[str]:
-    query = select(column.project).distinct().where(column.user_id == user_id)
+    query = select(column.project).distinct().where(*_of_user(user_id))
     return sorted(row.project for row in await tx.rows(query))
+
+
+def _of_user(user_id: str) -> tuple[Any, ...]:
+    return column.user_id == user_id, column.start_ns != NO_SPAN_YET
 
 
 async def lacking_dimensions(tx: Transaction, limit: int) -> list[int]:
