@@ -12,11 +12,17 @@ from spanjudge.catalog.state import CatalogState, InvalidCatalogError
 from spanjudge.store.catalog import EntryKey
 
 _MAX_STEM_LENGTH = 88  # Leaves room for a suffix within the 100 characters of a name.
+_SUFFIX = "@shadow"
 SHADOW_TAG_PREFIX = "@v"
 
 
 def shadow_name(attachment: str) -> str:
-    return f"{attachment[:_MAX_STEM_LENGTH]}@shadow"
+    return attachment[:_MAX_STEM_LENGTH] + _SUFFIX
+
+
+def live_name(attachment: str) -> str:
+    """Returns the name of the attachment that a shadow follows, and any other name as it is."""
+    return attachment.removesuffix(_SUFFIX)
 
 
 def shadow_key(live: EntryKey) -> EntryKey:

@@ -3,6 +3,8 @@ import pytest
 from spanjudge.catalog import InvalidCatalogError
 from spanjudge.features.feedback.posting import Feedback, post_feedback
 from spanjudge.features.preview.preview import attachment_to_preview, preview
+from tests.clients import client_for
+from tests.judging import add_judge, judged, prompt
 from tests.traffic import PROJECT, apology, span, span_id, trace_id
 
 IDS = {"span": span_id(1), "trace": trace_id(1), "session": "chat"}
@@ -76,3 +78,22 @@ async def test_paths_that_read_each_other_are_refused(sqlite_app):
 
     with pytest.raises(InvalidCatalogError, match=r"input_mapping.*this makes a cycle"):
         await sqlite_app.attach(one, other)
+
+
+async def test_a_shadow_is_not_told_the_verdict_that_it_is_compared_with(
+    sqlite_app, provider_server
+):
+    app, mapping = sqlite_app, {"path_mapping": {"output": "annotations"}}
+    await add_judge(app, provider_server, judged("trace", input_mapping=mapping))
+    await app.apply(prompts=[prompt("Is it kind? {{output}}")])
+    async with client_for(app) as client:
+        path = f"/v1/projects/{PROJECT}/attachments/tone/shadow/start"
+        (await client.post(path, json={"version": 1})).raise_for_status()
+    await app.send(span(1, 1))
+    await comment(app, "a note", name="note")
+    await comment(app, "a correction", name="tone")
+    await app.wait(10)
+
+    asked = [each.text for each in provider_server.requests]
+    assert len(asked) == 2
+    assert all("a note" in text and "a correction" not in text for text in asked)

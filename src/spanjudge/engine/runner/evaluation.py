@@ -12,6 +12,7 @@ from opentelemetry.trace import NoOpTracer, Tracer
 
 from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.catalog.attachments import ANNOTATIONS, is_written_by
+from spanjudge.catalog.shadows import live_name
 from spanjudge.engine.annotations.verdicts import AnnotationTemplate, SampleInfo, template_for
 from spanjudge.engine.runner.budgets import pacing
 from spanjudge.engine.runner.budgets.admission import CallTerms, Priority
@@ -115,7 +116,8 @@ def fields_of_target(
     """The payload, with the target's annotations and the fields that `extraction` adds."""
     added: dict[str, Any] = {}
     # An evaluator must see neither its own verdict nor a person's correction of it.
-    if others := [x for x in annotations if not is_written_by(x.name, attachment.spec.name)]:
+    own_name = live_name(attachment.spec.name)
+    if others := [each for each in annotations if not is_written_by(each.name, own_name)]:
         added[ANNOTATIONS] = annotations_by_name(others)
     if searches := attachment.span_searches:
         trace = loaded.reader.trace(loaded) if loaded.target.span_id else None
