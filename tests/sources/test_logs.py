@@ -73,7 +73,7 @@ async def test_a_record_of_another_service_name_joins_its_span_by_the_alias_in_t
         await app.wait(60)
 
     await send(1)
-    assert "project_aliases" in str((await read_status(app.context)).hints)
+    assert "project_aliases: {logger: shop}" in str((await read_status(app.context)).hints)
     app.configure(project_aliases={"logger": "shop"})
     await send(2)
     assert await app.scores() == {2: 1}

@@ -50,13 +50,18 @@ async def read(tx: Transaction) -> list[Project]:
 
 
 async def sharing_traces(tx: Transaction) -> list[tuple[str, str]]:
-    """Returns the pairs of projects that each hold a part of some recent trace."""
+    """Returns the pairs of projects that each hold a part of some recent trace.
+
+    A project that has only log records is the second of its pair.
+    """
     newest = select(traces.c.project, traces.c.trace_id).order_by(traces.c.id.desc())
     recent = newest.limit(_RECENT_TRACES).subquery()
     query = select(recent.c.project, traces.c.project).where(
         traces.c.trace_id == recent.c.trace_id, traces.c.project != recent.c.project
     )
-    return sorted({(min(pair), max(pair)) for pair in await tx.rows(query.distinct())})
+    pairs = {(min(pair), max(pair)) for pair in await tx.rows(query.distinct())}
+    has_spans = {each.name for each in await read(tx) if each.span_count}
+    return sorted((one, other) if one in has_spans else (other, one) for one, other in pairs)
 
 
 async def busiest_sessions(tx: Transaction, count_up_to: int) -> list[BusySession]:
