@@ -1,6 +1,7 @@
 """The content of a model call, as each library writes it into log records."""
 
 import json
+from itertools import permutations
 
 import pytest
 
@@ -143,3 +144,30 @@ def test_messages_that_are_both_span_events_and_log_records_are_read_once():
     put(call.proto.events.add(name=USER).attributes.add(key="content").value, ASKED)
 
     assert len(joined((USER, {"content": ASKED}), call=call)["messages"]) == 1
+
+
+ROLES = {"s": "system", "u": "user", "a": "assistant", "t": "tool"}
+
+
+def at_one_time(roles, arrival):
+    """Returns the places of a prompt's messages, as they are read after that order of arrival."""
+    events = [(f"gen_ai.{ROLES[roles[at]]}.message", {"content": f"at {at}"}) for at in arrival]
+    return [int(each["content"][3:]) for each in joined(*events, step=0)["messages"]]
+
+
+@pytest.mark.parametrize("roles", ["suauau", "sauau", "suatuau", "suuattauat", "ssuau"])
+def test_a_prompt_with_one_time_that_came_in_two_parts_is_read_in_either_order(roles):
+    places = list(range(len(roles)))
+
+    for cut in places:
+        assert at_one_time(roles, places[cut:] + places[:cut]) == places
+
+
+def test_a_single_turn_with_one_time_is_read_in_any_order():
+    for arrival in permutations(range(4)):
+        assert at_one_time("suat", arrival) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("roles", ["suu", "uuau", "auauu", "auau", "sua", "suausu", "uaau"])
+def test_an_unusual_prompt_with_one_time_keeps_its_order(roles):
+    assert at_one_time(roles, range(len(roles))) == list(range(len(roles)))
