@@ -238,3 +238,21 @@ class TestAnAgentBesideItsCalls:
 
     def test_an_agent_whose_calls_have_no_spans_counts(self):
         assert self.trace(self.step(4, "AGENT", (500, 50), (5, 45)))["token_count_total"] == 681
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        openinference(9000, 100, {}) | genai(9000, 100, SEMCONV),
+        openinference(9000, 100, {}) | {"output.value": {"usage": RAW}},
+        {
+            "mlflow.chat.tokenUsage": {"input_tokens": 6000, "output_tokens": 100},
+            "mlflow.spanOutputs": {"usage": RAW},
+        },
+    ],
+)
+def test_cache_counts_that_a_library_left_out_come_from_another_record(attributes):
+    payload = call(attributes)
+    cache = {"cache_read_tokens": 1000, "cache_write_tokens": 2000}
+    assert payload["token_count_total"] == 9100
+    assert payload["total_cost"] == listed(CLAUDE, 9000, 100, **cache)

@@ -35,6 +35,9 @@ class Attributes:
         """Tests whether a key may start with `prefix`. One text search is faster than a loop."""
         return "\n" + prefix in self._key_lines
 
+    def has_key_with(self, word: str) -> bool:
+        return word in self._key_lines
+
     def get(self, key: str) -> Any:
         attribute = self._by_key.get(key)
         return None if attribute is None else plain_value(attribute.value)

@@ -10,7 +10,7 @@ from spanjudge.conventions.parsing.dialogue import ExtractedText
 from spanjudge.conventions.parsing.documents import RetrievedDocument, documents_in
 from spanjudge.conventions.parsing.messages import ChatMessage, ToolDefinition
 from spanjudge.conventions.parsing.parts import ToolCall
-from spanjudge.conventions.parsing.usage import TokenUsage, usage_in_response
+from spanjudge.conventions.parsing.usage import TokenUsage, shows_cache, usage_in_response
 from spanjudge.conventions.parsing.values import (
     CutFields,
     as_dict,
@@ -48,14 +48,15 @@ class NormalizedSpan:
         for convention in self._conventions:
             if (value := getattr(convention, method)()) is not None:
                 return value
-        if not self._untested:
-            return None
-        # The others are tested late, so that they cost nothing if the first convention suffices.
+        return self._recorded(method) if self._untested and self._add_conventions() else None
+
+    def _add_conventions(self) -> bool:
+        """Finds the others that apply, late, so that they cost nothing if the first suffices."""
         attributes, span = self.attributes, self.raw.proto
         applying = (each for each in self._untested if each.applies_to(attributes, span))
         others = [each(attributes, span, self.raw.origin.scope.name) for each in applying]
-        self._conventions, self._untested = [self._conventions[0], *others], ()
-        return self._recorded(method) if others else None
+        self._conventions, self._untested = [*self._conventions, *others], ()
+        return bool(others)
 
     @property
     def failed(self) -> bool:
@@ -254,8 +255,17 @@ class NormalizedSpan:
     @cached_property
     def usage(self) -> TokenUsage | None:
         usage: TokenUsage | None = self._recorded("usage")
-        if usage is None and self.kind == "LLM":
+        if self.kind != "LLM":
+            return usage
+        if usage is None:
             return usage_in_response(self.output_value)
+        # A library may leave out the cache's counts, which another one or the raw response has.
+        if not usage.details and self.attributes.has_key_with("cache"):
+            self._add_conventions()
+            for convention in self._conventions:
+                usage = usage.completed_by(convention.usage())
+        if usage.may_lack_details and shows_cache(self._recorded("output_value")):
+            return usage.completed_by(usage_in_response(self.output_value))
         return usage
 
     @cached_property

@@ -5,8 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from spanjudge.conventions.attributes import Attributes
-from spanjudge.conventions.parsing.usage import TokenUsage, usage_in_response
-from spanjudge.conventions.parsing.values import parsed
+from spanjudge.conventions.parsing.usage import TokenUsage
 from spanjudge.prices import cost_of
 
 
@@ -20,9 +19,6 @@ def list_cost(
     """`recorded` returns what the span's conventions give for a method of `Convention`."""
     prompt, completion, details = usage.prompt or 0, usage.completion or 0, usage.details
     cached, written = details.get("cache_read_tokens", 0), details.get("cache_write_tokens", 0)
-    # Most libraries do not say how long a cache entry lasts, but the response that they keep does.
-    if written and (whole := usage_in_response(parsed(recorded("output_value")))):
-        details = {**whole.details, **details}
     # Tokens that show only in the total are Gemini's thinking, or on Bedrock those of the cache.
     only_in_total = max((usage.total or 0) - prompt - completion, 0)
     if usage.prompt is None:  # An embedding may have only a total.

@@ -52,6 +52,7 @@ _SPELLINGS = {  # Under the names that genai-prices gives them.
 }
 _NAMES = {frozenset(words.split()): name for name, each in _SPELLINGS.items() for words in each}
 _MAX_PATH_CHARACTERS = 100
+_CACHE_COUNT = re.compile(r"""cache\w{1,30}[\\"']{0,2}[:=] ?[1-9]""")
 _RECORD_KEYS = ("usage", "usage_metadata", "usageMetadata", "token_usage")
 
 
@@ -68,6 +69,22 @@ class TokenUsage(NamedTuple):
         if prompt is None and completion is None and total is None:
             return None
         return cls(prompt, completion, total or (prompt or 0) + (completion or 0))
+
+    @property
+    def may_lack_details(self) -> bool:
+        """Most libraries that count a write to the cache do not say how long the entry lasts."""
+        return "cache_read_tokens" not in self.details or "cache_write_tokens" in self.details
+
+    def completed_by(self, other: "TokenUsage | None") -> "TokenUsage":
+        """Adds the details of another record of the same call, and the tokens that it includes."""
+        if not other or not other.details:
+            return self
+        if self.prompt != other.prompt and self.completion != other.completion:
+            return self
+        prompt = max(self.prompt or 0, other.prompt or 0)
+        completion = max(self.completion or 0, other.completion or 0)
+        total = max(self.total or 0, prompt + completion)
+        return TokenUsage(prompt, completion, total, {**other.details, **self.details})
 
 
 def usage_in(record: Any, *, excludes_cache: bool = False) -> TokenUsage | None:
@@ -106,6 +123,11 @@ def usage_in_response(response: Any) -> TokenUsage | None:
     # Anthropic counts cached tokens apart, and gives no total that would show it.
     has_its_names = "cache_read_input_tokens" in record or "cache_creation_input_tokens" in record
     return usage_in(record, excludes_cache=has_its_names and "total_tokens" not in record)
+
+
+def shows_cache(response: Any) -> bool:
+    """Tests a response for a count of cached tokens that is not zero, without parsing it."""
+    return response is not None and _CACHE_COUNT.search(str(response)) is not None
 
 
 def counts_in(record: Any) -> dict[str, int]:
