@@ -10,7 +10,7 @@ from genai_prices import Usage, calc_price
 
 from spanjudge.conventions.parsing import usage
 from spanjudge.extraction import SpanPayload, TracePayload
-from tests.extraction.traces import NOON, span
+from tests.extraction.traces import NOON, io, span
 
 CLAUDE, GEMINI = "claude-sonnet-4-5", "gemini-2.5-flash"
 
@@ -256,3 +256,17 @@ def test_cache_counts_that_a_library_left_out_come_from_another_record(attribute
     cache = {"cache_read_tokens": 1000, "cache_write_tokens": 2000}
     assert payload["token_count_total"] == 9100
     assert payload["total_cost"] == listed(CLAUDE, 9000, 100, **cache)
+
+
+@pytest.mark.parametrize(
+    ("given", "returned", "model"),
+    [
+        ({"modelId": "amazon.nova-lite-v1:0"}, {"usage": CONVERSE}, "amazon.nova-lite-v1:0"),
+        ({}, {"model": CLAUDE, "usage": RAW}, CLAUDE),
+        ({}, {"modelVersion": GEMINI, "usageMetadata": {"promptTokenCount": 9}}, GEMINI),
+        ({}, {"make": "Ford", "model": "T"}, None),
+    ],
+)
+def test_the_model_may_be_named_only_in_the_request_or_the_response(given, returned, model):
+    payload = SpanPayload(span(1, None, "LLM", io(given, returned)))
+    assert (payload["model"], bool(payload["total_cost"])) == (model, bool(model))

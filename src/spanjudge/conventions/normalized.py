@@ -249,7 +249,8 @@ class NormalizedSpan:
     def model(self) -> str | None:
         model: str | None = self._recorded("model")
         if model is None and self.kind == "LLM":
-            return as_text(as_dict(self.input_value).get("model"))
+            named = first_of(as_dict(self.input_value), "model", "modelId")
+            return as_text(named) or responses.model_in(self.output_value)
         return model
 
     @cached_property

@@ -56,6 +56,11 @@ def is_response(value: Any) -> bool:
     return has_tokens or not _CHOICE_ONLY_KEYS.isdisjoint(_first_alternative(fields))
 
 
+def model_in(response: Any) -> str | None:
+    named = first_of(as_dict(response), "model", "modelVersion", "model_version")
+    return as_text(named) if named and is_response(response) else None
+
+
 def instructions_in(request: Any) -> list[ChatMessage]:
     """Finds the system prompt that a request keeps apart from its messages."""
     fields = as_dict(request)
