@@ -66,6 +66,11 @@ def test_a_model_that_may_be_self_hosted_has_no_price(model, provider, address):
         ("openai/gpt-oss-20b", "openai", "https://api.groq.com/openai/v1", "groq"),
         ("openai/gpt-oss-20b", "groq", "egress.internal", "groq"),
         ("gpt-4o-mini", "openai", "127.0.0.1:4000", "openai"),
+        ("deepseek-chat", "openai", "127.0.0.1:4000", "deepseek"),
+        ("mistral/mistral-large-2512", "openai", "https://ai-gateway.example.com/v1", "mistral"),
+        ("groq/llama-3.3-70b-versatile", "openai", "llm.example.com", "groq"),
+        ("kimi-k2-0905-preview", None, None, "moonshotai"),
+        ("mistral-embed", None, None, "mistral"),
         ("us.amazon.nova-pro-v1:0", "strands-agents", None, "aws"),
     ],
 )

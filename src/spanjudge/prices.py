@@ -29,13 +29,15 @@ _OWN_SERVER = re.compile(
 )
 # ...or a name with Ollama's tag or a file's format.
 _OWN_WEIGHTS = re.compile(r":(latest|\d[\d.x]*b)\b|[-.](gguf|awq|gptq|mlx)\b")
+_GATEWAY = re.compile(r"gateway|litellm|portkey|helicone|:4000\b")  # The port is LiteLLM's.
 # Nobody else can run these, so an unknown server that offers one is a gateway to its maker.
 _CLOSED_WEIGHTS = re.compile(
     r"(ft:)?(chatgpt|gpt-(?!oss)|o\d|codex|text-embedding|claude|gemini|grok|voyage|muse-|sonar)"
 )
 # Names that only an API uses for a model with open weights.
 _API_ALIAS = re.compile(
-    r"deepseek-(chat|reasoner)$|-latest$|moonshot-v1|^(accounts/fireworks/|@cf/|databricks-)"
+    r"deepseek-(chat|reasoner)$|-(latest|highspeed)$|moonshot-v1|kimi-.*-(preview|turbo)$"
+    r"|(mistral|codestral)-embed|^(accounts/fireworks/|@cf/|databricks-)"
 )
 _BEDROCK_ID = re.compile(r"[a-z-]+\.[a-z]")  # As in `us.anthropic.claude-...`.
 _NO_RESELLER = re.compile(
@@ -215,9 +217,10 @@ def _possible_sellers(
         return [*by_address, (provider, model), (router, routed), (provider, name), (None, name)]
     if _OWN_WEIGHTS.search(name):
         return by_address
-    if address and not at_address:
+    if address and not at_address and not _GATEWAY.search(address):
         # A maker's client works with any server, while a reseller's name shows who was paid.
-        return [] if _NO_RESELLER.search(provider) else [(provider, model), (provider, name)]
+        sellers = ((provider, model), (router, routed), (provider, name))
+        return [(seller, sold) for seller, sold in sellers if not _NO_RESELLER.search(seller)]
     if provider == "litellm":
         provider = ""  # genai-prices would take this as a reason to go by the model's name.
     if _WEIGHTS_OWNER.match(router):
