@@ -262,3 +262,10 @@ class TestDocumentsWithoutText:
         model = span(4, 2, "LLM", chat(ASKED, "Summary"))
         assert trace(tool, self.retriever(), model)["context"] is None
         assert trace(failed, self.retriever())["context"] is None
+
+
+@pytest.mark.parametrize("result", ["[]", "null", "kb-17", ["kb-17"], {"ids": ["kb-17"], "n": 1}])
+def test_a_tools_result_without_text_is_no_context(result):
+    found = span(2, 1, "RETRIEVER", {"retrieval.documents.0.document.id": "kb-17"})
+    payload = trace(span(1, None, "TOOL", io("Q", result)), found)
+    assert (payload["context"], payload["documents"][0]["id"]) == (None, "kb-17")

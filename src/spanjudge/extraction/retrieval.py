@@ -4,7 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
-from spanjudge.conventions import NormalizedSpan, RetrievedDocument, documents_in, holds_documents
+from spanjudge.conventions import (
+    NormalizedSpan,
+    RetrievedDocument,
+    documents_in,
+    holds_documents,
+    parsed,
+)
 from spanjudge.extraction.tree import SpanTree
 
 ResultOf = Callable[[NormalizedSpan], str | None]
@@ -58,8 +64,17 @@ def _documents_from_tools(
     for tool, spans in by_tool.items():
         if tool and not tool.failed and (result := result_of(tool)):
             references = [document for span in spans for document in span.documents]
-            found |= {span: [] for span in spans} | {spans[0]: _with_text(references, result)}
+            if _holds_text(parsed(result), {document.id for document in references}):
+                found |= {span: [] for span in spans} | {spans[0]: _with_text(references, result)}
     return found
+
+
+def _holds_text(result: object, ids: set[str | None]) -> bool:
+    """A tool may return nothing, or only the ids and scores that its retriever recorded."""
+    if isinstance(result, dict | list):
+        items = result.values() if isinstance(result, dict) else result
+        return any(_holds_text(item, ids) for item in items)
+    return isinstance(result, str) and result not in ids and result not in ("null", "None")
 
 
 def _with_text(references: list[RetrievedDocument], result: str) -> list[RetrievedDocument]:
