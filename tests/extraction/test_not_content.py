@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spanjudge.extraction import SessionPayload, TracePayload
-from tests.extraction.traces import chat, io, span
+from tests.extraction.traces import chat, documents, io, span
 
 ASKED = [("user", "Q")]
 LONG = "and so on " * 30
@@ -269,3 +269,7 @@ def test_a_tools_result_without_text_is_no_context(result):
     found = span(2, 1, "RETRIEVER", {"retrieval.documents.0.document.id": "kb-17"})
     payload = trace(span(1, None, "TOOL", io("Q", result)), found)
     assert (payload["context"], payload["documents"][0]["id"]) == (None, "kb-17")
+
+
+def test_a_document_that_the_instrumentation_hid_is_no_context():
+    assert trace(span(1, None, "RETRIEVER", documents("__REDACTED__")))["context"] is None

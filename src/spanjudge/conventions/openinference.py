@@ -114,8 +114,8 @@ class OpenInference(Convention):
         return whole | sanitize(self.attributes.under("metadata")) or None
 
     def _value(self, side: str) -> Any:
-        value = self.attributes.get(f"{side}.value")
-        if value == _REDACTED:
+        value = _unless_hidden(self.attributes.get(f"{side}.value"))
+        if value is None:
             return None
         is_json = self.attributes.get(f"{side}.mime_type") == "application/json"
         return unquoted(value) if is_json else value
@@ -140,11 +140,17 @@ class OpenInference(Convention):
         found = (_unwrapped(item, "document") for item in self.attributes.listed(key))
         return [
             RetrievedDocument(
-                as_text(one.get("id")), as_text(one.get("content")), as_number(one.get("score"))
+                as_text(one.get("id")),
+                as_text(_unless_hidden(one.get("content"))),
+                as_number(one.get("score")),
             )
             for one in found
             if one
         ] or None
+
+
+def _unless_hidden(value: Any) -> Any:
+    return None if value == _REDACTED else value
 
 
 def _unwrapped(item: Any, wrapper: str) -> dict[str, Any]:
@@ -159,7 +165,7 @@ def _as_openai_message(message: dict[str, Any]) -> dict[str, Any]:
         calls.append({"name": name, "arguments": message.get("function_call_arguments_json")})
     parts = [_part(part) for part in list_items(message.get("contents"))]
     parts = [part for part in parts if part.get("text") != _REDACTED]
-    content = None if message.get("content") == _REDACTED else message.get("content")
+    content = _unless_hidden(message.get("content"))
     if not parts and isinstance(content, str):
         content = parts_if_json(content) if message.get("role") == "user" else content
         return message | {"content": content, "tool_calls": calls}
