@@ -483,3 +483,16 @@ def test_a_users_parts_may_be_recorded_as_json_text():
 )
 def test_json_that_a_model_wrote_is_not_taken_for_parts(returned):
     assert llm(io(returned=returned))["output"] == json.dumps(returned)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        [json.dumps([{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "A"}])],
+        [json.dumps({"type": "thinking", "thinking": "Hm.", "signature": "x"}), "A"],
+        [json.dumps({"type": "web_search_tool_result", "tool_use_id": "s1", "content": []}), "A"],
+    ],
+)
+def test_reasoning_and_results_that_were_recorded_as_json_text_are_not_the_answer(texts):
+    reply = [{"role": "assistant", "parts": [{"type": "text", "content": x} for x in texts]}]
+    assert llm({"gen_ai.output.messages": json.dumps(reply)})["output"] == "A"

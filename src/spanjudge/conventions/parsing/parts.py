@@ -99,7 +99,10 @@ _SDK_CLASSES = (
     r"(?:Beta)?TextBlock(?=\((?:citations|text)=)|Part(?=\(\s*(?:function_|executable_|code_))",
 )
 _SDK_OBJECT = re.compile(rf"\[?(?=\w++\()(?:{'|'.join(_SDK_CLASSES)})\(\s{{0,20}}\w+=")
-_CALL_AS_JSON = re.compile(r"""["']type["']: ?["'](?:function|\w{0,40}(?:_call|tool_use))["']""")
+_PART_AS_JSON = re.compile(
+    r"""["']type["']: ?["']"""
+    r"""(?:function|reasoning|\w{0,40}(?:_call|tool_use|tool_result|thinking))["']"""
+)
 
 
 @dataclass(slots=True, eq=False)
@@ -183,16 +186,22 @@ def printed_parts(text: str) -> list[ContentPart] | None:
         if not is_repr(text):
             return None
         printed = parse_repr(text) or parsed(text)
-    elif text.startswith(("{", "[")) and _CALL_AS_JSON.search(text):
+    elif text.startswith(("{", "[")) and _PART_AS_JSON.search(text):
         printed = parsed(text)
     else:
         return None
     items = [as_dict(item) for item in (printed if isinstance(printed, list) else [printed])]
     inner = [item.get("content") if type_of(item) == "message" else [item] for item in items]
     parts = read_parts([part for each in inner for part in list_items(each) if part])
-    # JSON without a call's id is the model's own answer.
-    is_call = any(isinstance(part, ToolCall) and part.id for part in parts)
-    return parts if is_call or _SDK_OBJECT.match(text) else None
+    # JSON is the model's own answer, unless it has an id or signature, or is a list of parts.
+    has_id = any(
+        part.id if isinstance(part, ToolCall) else part.call_id
+        for part in parts
+        if not isinstance(part, str)
+    )
+    is_content = are_parts(printed) and any(type_of(item) in _TEXT_TYPES for item in items)
+    is_signed = all(_THOUGHT_TYPE.match(type_of(x) or "") and "signature" in x for x in items)
+    return parts if has_id or is_content or is_signed or _SDK_OBJECT.match(text) else None
 
 
 def _is_result_type(kind: str | None) -> bool:
