@@ -273,3 +273,15 @@ def test_a_tools_result_without_text_is_no_context(result):
 
 def test_a_document_that_the_instrumentation_hid_is_no_context():
     assert trace(span(1, None, "RETRIEVER", documents("__REDACTED__")))["context"] is None
+
+
+@pytest.mark.parametrize(
+    ("name", "has_run", "answer"),
+    [("Reply", False, '{"text":"A"}'), ("Reply", True, None), ("send_mail", False, None)],
+)
+def test_a_langchain_agent_answers_through_the_class_of_its_response_format(name, has_run, answer):
+    call = {"type": "tool_call", "id": "c1", "name": name, "arguments": {"text": "A"}}
+    reply = {"gen_ai.output.messages": json.dumps([{"role": "assistant", "parts": [call]}])}
+    agent = span(1, None, "AGENT", reply, scope="opentelemetry.instrumentation.genai.langchain")
+    tools = [span(3, 1, "TOOL", {"tool.name": name})] * has_run
+    assert trace(agent, span(2, 1, "LLM", reply), *tools)["output"] == answer

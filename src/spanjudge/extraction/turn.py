@@ -54,7 +54,7 @@ class Turn:
         if self._root.failed and self._ended_unanswered():
             return None  # Whatever a model said along the way never reached the user.
         for span in self._candidates(of_answer=True):
-            if reply := self._structured_reply(span):
+            if reply := self._structured_reply(span) or self._reply_through_schema(span):
                 return reply
             if span.kind == "LLM" and self._answer_through_tool is not None:
                 return self._answer_through_tool
@@ -112,6 +112,17 @@ class Turn:
             return as_text(span.output_value)
         reply = last.span.output
         return reply if reply and parsed(reply) == span.output_value else None
+
+    def _reply_through_schema(self, span: NormalizedSpan) -> str | None:
+        """A LangChain agent with a response format ends in a call that is named after its class."""
+        if span.kind != "AGENT" or "genai.langchain" not in span.raw.origin.scope.name:
+            return None
+        match span.output_messages:
+            case [*_, ChatMessage(tool_calls=[call])] if (call.name or "")[:1].isupper():
+                tools = (each for each in self.tree.spans if each.kind == "TOOL")
+                has_run = any(each.tool_calls[0].name == call.name for each in tools)
+                return None if has_run else as_text(call.arguments)
+        return None
 
     @cached_property
     def _answer_through_tool(self) -> str | None:
