@@ -154,3 +154,9 @@ def test_a_crews_task_has_its_description_as_input_and_never_its_agent(result, s
     given = {"agent": {"role": "Clerk"}, "context": "An earlier task's result.", "tools": []}
     task = SpanPayload(span(1, None, "AGENT", io(given, result), name="Clerk._execute_core"))
     assert task["input"] == said
+
+
+def test_springs_running_total_is_counted_once_even_if_its_tool_has_no_span():
+    client = span(1, None, None, {"spring.ai.kind": "chat_client"})
+    calls = span(2, 1, "LLM", tokens(40, 12)), span(3, 1, "LLM", tokens(110, 21))
+    assert TracePayload([client, *calls])["token_count_total"] == 131

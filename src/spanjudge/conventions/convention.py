@@ -105,7 +105,7 @@ class Convention:
         return None
 
     def carries_tokens_over(self) -> bool | None:
-        """Whether the model call after this tool adds the tokens of the one before to its own."""
+        """Whether a model call after this tool, or in this step, adds the last call's tokens."""
         return None
 
     def opens_turn(self) -> bool | None:

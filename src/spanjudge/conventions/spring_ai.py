@@ -66,8 +66,8 @@ class SpringAI(Convention):
 
     def carries_tokens_over(self) -> bool | None:
         # Version 2, which records a call's id, counts each call by itself.
-        is_tool = self.attributes.text("spring.ai.kind") == "tool_call"
-        return is_tool and not self.attributes.has_prefix("spring.ai.tool.call.id")
+        is_in_loop = self.attributes.text("spring.ai.kind") in _KINDS
+        return is_in_loop and not self.attributes.has_prefix("spring.ai.tool.call.id")
 
     def _texts(self, key: str) -> list[str] | None:
         """Splits `["a", "b"]`, which Spring writes without escaping anything."""

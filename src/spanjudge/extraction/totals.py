@@ -89,15 +89,17 @@ class TraceTotals:
         """The own tokens of each call that added those of the calls before it."""
         own: dict[NormalizedSpan, TokenUsage] = {}
         latest: dict[NormalizedSpan | None, tuple[TokenUsage, TokenUsage]] = {}
-        carried = set()
+        carried: dict[NormalizedSpan | None, bool] = {}
         for span in self._tree.spans if len(self._models) > 1 else ():
             parent = self._tree.parent[span]
-            if span.kind == "TOOL" and parent in latest and span.carries_tokens_over:
-                carried.add(parent)
+            if span.kind == "TOOL" and parent in latest:
+                carried[parent] = carried.get(parent) or span.carries_tokens_over
             elif span.kind == "LLM" and span.usage:
-                if parent in carried and (added := _added(span.usage, *latest[parent])):
+                added = _added(span.usage, *latest[parent]) if parent in latest else None
+                # Where the tool between two calls has no span, their parent tells.
+                if added and carried.get(parent, parent and parent.carries_tokens_over):
                     own[span] = added
-                carried.discard(parent)
+                carried.pop(parent, None)
                 latest[parent] = span.usage, own.get(span, span.usage)
         return own
 
