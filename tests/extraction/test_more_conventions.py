@@ -160,3 +160,9 @@ def test_springs_running_total_is_counted_once_even_if_its_tool_has_no_span():
     client = span(1, None, None, {"spring.ai.kind": "chat_client"})
     calls = span(2, 1, "LLM", tokens(40, 12)), span(3, 1, "LLM", tokens(110, 21))
     assert TracePayload([client, *calls])["token_count_total"] == 131
+
+
+def test_springs_lists_of_texts_are_read_from_a_span_that_lost_its_scope():
+    texts = {"gen_ai.prompt": '["Be brief.", "Q"]', "gen_ai.completion": '["A"]'}
+    payload = SpanPayload(span(1, None, "LLM", texts, scope=""))
+    assert (payload["input"], payload["output"]) == ("Q", "A")

@@ -69,10 +69,17 @@ class SpringAI(Convention):
         is_in_loop = self.attributes.text("spring.ai.kind") in _KINDS
         return is_in_loop and not self.attributes.has_prefix("spring.ai.tool.call.id")
 
+    def _is_springs(self) -> bool:
+        """A span that lost its scope on the way is known by listing both its sides as texts."""
+        if self.scope.startswith(_SCOPES) or self.attributes.has_prefix("spring.ai."):
+            return True
+        sides = map(self.attributes.text, ("gen_ai.prompt", "gen_ai.completion"))
+        return all(text and text.startswith('["') for text in sides)
+
     def _texts(self, key: str) -> list[str] | None:
         """Splits `["a", "b"]`, which Spring writes without escaping anything."""
         recorded = self.attributes.text(key) or ""
-        if not (self.scope.startswith(_SCOPES) or self.attributes.has_prefix("spring.ai.")):
+        if not self._is_springs():
             return None
         if recorded == "[]":
             return [""]
