@@ -166,3 +166,16 @@ def test_springs_lists_of_texts_are_read_from_a_span_that_lost_its_scope():
     texts = {"gen_ai.prompt": '["Be brief.", "Q"]', "gen_ai.completion": '["A"]'}
     payload = SpanPayload(span(1, None, "LLM", texts, scope=""))
     assert (payload["input"], payload["output"]) == ("Q", "A")
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"agent.generate.argument.0": '"Q"', "agent.generate.result": '{"text": "A"}'},
+        {"mastra.span.type": "model_generation", "gen_ai.request.model": "gpt-4o"}
+        | {"input": '[{"role": "user", "content": "Q"}]', "output": '{"text": "A"}'},
+    ],
+)
+def test_mastras_earlier_spans_have_their_text(attributes):
+    payload = SpanPayload(span(1, None, None, attributes, name="agent.generate"))
+    assert (payload["input"], payload["output"]) == ("Q", "A")

@@ -21,11 +21,13 @@ _KINDS = {
     "processor_run": "GUARDRAIL",
     **dict.fromkeys(("scorer_run", "scorer_step"), "EVALUATOR"),
 }
+_AGENT_METHODS = ("agent.generate", "agent.stream")
+"""Mastra's first telemetry names a span and its keys after the method that ran."""
 _API = re.compile(r"\.(chat|responses|messages|completion|embedding)$")
 
 
 class Mastra(Convention):
-    PREFIXES = ("mastra.",)
+    PREFIXES = ("mastra.", *_AGENT_METHODS)
     USER_KEYS = ("mastra.metadata.userId", "mastra.metadata.resourceId")
     ENVIRONMENT_KEYS = ("mastra.metadata.environment",)
     METADATA_PREFIXES = ("mastra.metadata.",)
@@ -43,7 +45,8 @@ class Mastra(Convention):
         return value if fields.get("object") is None else {"text": as_text(fields["object"])}
 
     def output_messages(self) -> list[ChatMessage] | None:
-        reply = as_dict(parsed(self.output_value())) if self.kind() == "LLM" else {}
+        is_reply = self.kind() == "LLM" or self._type == "model_generation"
+        reply = as_dict(parsed(self.output_value())) if is_reply else {}
         fields = {"content": reply.get("text"), "tool_calls": reply.get("toolCalls")}
         return read_message(fields, "assistant") if any(fields.values()) else None
 
@@ -62,8 +65,10 @@ class Mastra(Convention):
 
     @cached_property
     def _type(self) -> str:
-        return self.attributes.text("mastra.span.type") or ""
+        is_agents = self.span.name.startswith(_AGENT_METHODS)
+        return self.attributes.text("mastra.span.type") or ("agent_run" if is_agents else "")
 
     def _value(self, side: str) -> Any:
-        """Before version 1, the key is just `input` or `output`."""
-        return unquoted(self.attributes.first(f"mastra.{self._type}.{side}", side))
+        """Before version 1, the key is just `input` or `output`, or is named after the method."""
+        of_method = f"{self.span.name}.{'argument.0' if side == 'input' else 'result'}"
+        return unquoted(self.attributes.first(f"mastra.{self._type}.{side}", side, of_method))
