@@ -179,3 +179,8 @@ def test_springs_lists_of_texts_are_read_from_a_span_that_lost_its_scope():
 def test_mastras_earlier_spans_have_their_text(attributes):
     payload = SpanPayload(span(1, None, None, attributes, name="agent.generate"))
     assert (payload["input"], payload["output"]) == ("Q", "A")
+
+
+def test_livekits_tool_is_known_by_its_keys_whatever_the_span_is_called():
+    tool = span(1, None, None, {"lk.function_tool.name": "f", "lk.function_tool.output": "2"})
+    assert TracePayload([tool])["tool_calls"] == [{"name": "f", "arguments": None, "result": "2"}]

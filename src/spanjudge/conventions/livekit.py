@@ -30,6 +30,8 @@ class LiveKit(Convention):
     def kind(self) -> str | None:
         if kind := _KINDS_BY_NAME.get(self.span.name):
             return kind
+        if self.tool_call():
+            return "TOOL"
         # The spans of speech name a model too, which must not make them model calls.
         return None if self.attributes.has_prefix("gen_ai.operation.name") else "CHAIN"
 
