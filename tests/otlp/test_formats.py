@@ -288,3 +288,9 @@ def test_any_objects_in_a_row_are_found(documents, indent, between):
     content = between.join(json.dumps(x, indent=indent, ensure_ascii=False) for x in documents)
     text = io.TextIOWrapper(io.BytesIO(content.encode()), "utf-8")
     assert [json.loads(each.text) for each in json_texts(text, 2**20)] == documents
+
+
+def test_a_time_may_be_written_as_its_two_halves(read):
+    span = {"traceId": "a1" * 16, "spanId": "b2" * 8, "startTimeUnixNano": {"low": -1, "high": 2}}
+    [raw], _ = read(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}))
+    assert raw.start_ns == 3 * 2**32 - 1

@@ -271,6 +271,9 @@ def _integer(value: Any) -> int:
         return value
     if type(value) is str and value.isdecimal():
         return int(value)
+    if type(value) is dict and type(value.get("low")) is type(value.get("high")) is int:
+        # Some versions of the JavaScript SDK write a time as its two signed halves.
+        return int(value["high"] << 32 | value["low"] & 0xFFFFFFFF)
     if type(value) in (str, float):
         number = Decimal(value)
         # Check the size first: converting "1e999999999" to an int would never finish.
