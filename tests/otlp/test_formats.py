@@ -294,3 +294,10 @@ def test_a_time_may_be_written_as_its_two_halves(read):
     span = {"traceId": "a1" * 16, "spanId": "b2" * 8, "startTimeUnixNano": {"low": -1, "high": 2}}
     [raw], _ = read(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}))
     assert raw.start_ns == 3 * 2**32 - 1
+
+
+@pytest.mark.parametrize("kind", [{}, {"type": "INT64"}])
+def test_a_jaeger_tag_need_not_spell_its_type_as_jaeger_does(read, kind):
+    span = JAEGER_TRACE["spans"][0] | {"tags": [{"key": "n", "value": 30} | kind]}
+    [raw], _ = read(json.dumps(JAEGER_TRACE | {"spans": [span]}))
+    assert plain_attributes(raw.proto.attributes) == {"n": 30}

@@ -6,6 +6,7 @@ Jaeger keeps in tags what it has no field for, and holds an array or a map as it
 from typing import Any
 
 _VALUE_FIELDS = {"int64": "intValue", "float64": "doubleValue", "binary": "bytesValue"}
+_TYPE_NAMES = {bool: "bool", int: "int64", float: "float64"}
 _NO_SERVICE_NAME = "OTLPResourceNoServiceName"
 _NS_PER_US = 1000
 
@@ -87,7 +88,8 @@ def _attributes(tags: Json) -> list[Json]:
 
 def _value(tag: Json) -> Json:
     """A number or a boolean may be written as text."""
-    kind, value = tag.get("type", "string"), tag.get("value")
+    value = tag.get("value")
+    kind = tag.get("type", _TYPE_NAMES.get(type(value), "string")).lower()
     if kind == "bool":
         return {"boolValue": value in (True, "true")}
     return {_VALUE_FIELDS.get(kind, "stringValue"): value}
