@@ -301,3 +301,10 @@ def test_a_jaeger_tag_need_not_spell_its_type_as_jaeger_does(read, kind):
     span = JAEGER_TRACE["spans"][0] | {"tags": [{"key": "n", "value": 30} | kind]}
     [raw], _ = read(json.dumps(JAEGER_TRACE | {"spans": [span]}))
     assert plain_attributes(raw.proto.attributes) == {"n": 30}
+
+
+def test_a_console_span_may_have_had_its_resource_cut_out(read):
+    printed = {"name": "chat", "context": {"trace_id": "0x" + "a1" * 16, "span_id": "b2" * 8}}
+    printed |= {"kind": "SpanKind.CLIENT", "start_time": "2026-01-01T12:00:00Z"}
+    [raw], reasons = read(json.dumps(printed))
+    assert (raw.proto.name, reasons) == ("chat", [])

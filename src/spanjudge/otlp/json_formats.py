@@ -94,7 +94,7 @@ def _decode_other_tool(part: Any) -> DecodedRequest:
             return _convert(jaeger_as_otlp, part, TRACES, "a trace in Jaeger's JSON")
         case {"traceID": _, "operationName": _, "process": _}:
             return _convert(jaeger_as_otlp, {"spans": [part]}, TRACES, "a span in Jaeger's JSON")
-        case {"context": _, "kind": _, "resource": _}:
+        case {"context": _, "kind": str(kind)} if "resource" in part or "SpanKind" in kind:
             return _convert(console_span_as_otlp, part, TRACES, "a span in console output")
         case {"body": _, "severity_number": _, "resource": _}:
             return _convert(console_log_as_otlp, part, LOGS, "a log record in console output")

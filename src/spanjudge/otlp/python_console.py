@@ -51,7 +51,7 @@ def _ids(context: Json) -> Json:
 
 def _resource(printed: Json) -> Json:
     """Old versions print the attributes alone, or for a log record no object at all."""
-    resource = printed["resource"] if isinstance(printed["resource"], dict) else {}
+    resource = printed["resource"] if isinstance(printed.get("resource"), dict) else {}
     return {"attributes": _attributes(resource.get("attributes", resource))}
 
 
