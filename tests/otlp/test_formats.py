@@ -308,3 +308,8 @@ def test_a_console_span_may_have_had_its_resource_cut_out(read):
     printed |= {"kind": "SpanKind.CLIENT", "start_time": "2026-01-01T12:00:00Z"}
     [raw], reasons = read(json.dumps(printed))
     assert (raw.proto.name, reasons) == ("chat", [])
+
+
+def test_zipkins_list_of_traces_on_one_line_is_named(read):
+    _, [reason] = read(json.dumps([[ZIPKIN, ZIPKIN]]))
+    assert "but Zipkin JSON" in reason

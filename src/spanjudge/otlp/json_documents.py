@@ -13,7 +13,7 @@ _BOUNDARY = re.compile(r"([}\]])\s*\ufeff?(?=[{\[])")
 """Where one document ends and the next begins. Within a document, a comma would stand there."""
 _STRING_OR_BOUNDARY = re.compile(f"{_STRING}|{_BOUNDARY.pattern}")
 # An object may follow other text, such as a logger's prefix or an answer that was streamed.
-_DOCUMENT_START = re.compile(r'^\s*\[\s*(?:\{\s*)?(?:"|$)|\{\s*(?:"|$)')
+_DOCUMENT_START = re.compile(r'^\s*(?:\[\s*){1,2}(?:\{\s*)?(?:"|$)|\{\s*(?:"|$)')
 _REQUEST_START = re.compile(r'\s*\{\s*"resource_?(?:spans|logs|metrics)"', re.IGNORECASE)
 
 
