@@ -184,3 +184,9 @@ def test_mastras_earlier_spans_have_their_text(attributes):
 def test_livekits_tool_is_known_by_its_keys_whatever_the_span_is_called():
     tool = span(1, None, None, {"lk.function_tool.name": "f", "lk.function_tool.output": "2"})
     assert TracePayload([tool])["tool_calls"] == [{"name": "f", "arguments": None, "result": "2"}]
+
+
+def test_a_prompt_and_a_completion_may_be_arrays_of_texts():
+    texts = {"gen_ai.prompt": ["Be brief.", "Q"], "gen_ai.completion": ["A"]}
+    payload = SpanPayload(span(1, None, "LLM", texts))
+    assert (payload["input"], payload["output"]) == ("Q", "A")

@@ -135,10 +135,16 @@ class GenAIFlat(Convention):
     PREFIXES = ("gen_ai.prompt", "gen_ai.completion", "gen_ai.content.")
 
     def input_value(self) -> Any:
-        return unquoted(self.attributes.first("gen_ai.prompt", "gen_ai.content.prompt"))
+        match value := self.attributes.first("gen_ai.prompt", "gen_ai.content.prompt"):
+            case [*_, str(last)]:  # An array has the text of each message, without its role.
+                return last
+        return unquoted(value)
 
     def output_value(self) -> Any:
-        return unquoted(self.attributes.first("gen_ai.completion", "gen_ai.content.completion"))
+        match value := self.attributes.first("gen_ai.completion", "gen_ai.content.completion"):
+            case [str(first), *_]:  # An array has the text of each alternative reply.
+                return first
+        return unquoted(value)
 
     def input_messages(self) -> list[ChatMessage] | None:
         numbered = self._messages("gen_ai.prompt", "user")
