@@ -25,18 +25,16 @@ _KeyTree = dict[str | None, Any]
 class Attributes:
     """Typed look-ups in a span's attributes. A value of the wrong type reads as missing."""
 
-    __slots__ = ("_by_key", "_key_lines")
+    __slots__ = ("_by_key", "key_lines")
 
     def __init__(self, attributes: Iterable[KeyValue]) -> None:
         self._by_key = {attribute.key: attribute for attribute in attributes}
-        self._key_lines = "\n" + "\n".join(self._by_key)
+        self.key_lines = "\n" + "\n".join(self._by_key)
+        """Every key, each after a line break."""
 
     def has_prefix(self, prefix: str) -> bool:
         """Tests whether a key may start with `prefix`. One text search is faster than a loop."""
-        return "\n" + prefix in self._key_lines
-
-    def has_key_with(self, word: str) -> bool:
-        return word in self._key_lines
+        return "\n" + prefix in self.key_lines
 
     def get(self, key: str) -> Any:
         attribute = self._by_key.get(key)

@@ -37,10 +37,8 @@ class Convention:
 
     @classmethod
     def applies_to(cls, attributes: Attributes, span: Span) -> bool:
-        for prefix in cls.PREFIXES:  # noqa: SIM110 - twice as fast as `any`, on every span.
-            if attributes.has_prefix(prefix):
-                return True
-        return False
+        """Goes only by the span's keys, its name and whether it has events: it is cached."""
+        return any(map(attributes.has_prefix, cls.PREFIXES))
 
     def kind(self) -> str | None:
         """The span kind: LLM, TOOL, RETRIEVER, EMBEDDING, RERANKER, AGENT, CHAIN and so on."""

@@ -53,7 +53,7 @@ class NormalizedSpan:
     def _add_conventions(self) -> bool:
         """Finds the others that apply, late, so that they cost nothing if the first suffices."""
         attributes, span = self.attributes, self.raw.proto
-        applying = (each for each in self._untested if each.applies_to(attributes, span))
+        applying = registry.applying(self._untested, attributes, span)
         others = [each(attributes, span, self.raw.origin.scope.name) for each in applying]
         self._conventions, self._untested = [*self._conventions, *others], ()
         return bool(others)
@@ -261,7 +261,7 @@ class NormalizedSpan:
         if usage is None:
             return usage_in_response(self.output_value)
         # A library may leave out the cache's counts, which another one or the raw response has.
-        if not usage.details and self.attributes.has_key_with("cache"):
+        if not usage.details and "cache" in self.attributes.key_lines:
             self._add_conventions()
             for convention in self._conventions:
                 usage = usage.completed_by(convention.usage())

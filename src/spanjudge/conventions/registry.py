@@ -1,5 +1,8 @@
 """Lists the supported conventions. If two record the same thing, the earlier one wins."""
 
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+
+from spanjudge.conventions.attributes import Attributes
 from spanjudge.conventions.braintrust import Braintrust
 from spanjudge.conventions.claude_code import ClaudeCode
 from spanjudge.conventions.convention import Convention
@@ -39,3 +42,21 @@ CONVENTIONS: tuple[type[Convention], ...] = (
     GoogleADK,
     Logfire,
 )
+
+_MAX_SHAPES = 1024
+_MAX_SHAPE_CHARACTERS = 2000
+_by_shape: dict[tuple[object, ...], list[type[Convention]]] = {}
+
+
+def applying(
+    conventions: tuple[type[Convention], ...], attributes: Attributes, span: Span
+) -> list[type[Convention]]:
+    """Returns those that apply. An application's spans have few shapes, so each is tested once."""
+    shape = conventions, attributes.key_lines, span.name, bool(span.events)
+    if (found := _by_shape.get(shape)) is None:
+        found = [each for each in conventions if each.applies_to(attributes, span)]
+        if len(_by_shape) >= _MAX_SHAPES:
+            _by_shape.clear()
+        if len(attributes.key_lines) + len(span.name) <= _MAX_SHAPE_CHARACTERS:
+            _by_shape[shape] = found
+    return found

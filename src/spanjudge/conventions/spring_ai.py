@@ -2,9 +2,6 @@
 
 from typing import Any
 
-from opentelemetry.proto.trace.v1.trace_pb2 import Span
-
-from spanjudge.conventions.attributes import Attributes
 from spanjudge.conventions.convention import Convention
 from spanjudge.conventions.parsing.documents import RetrievedDocument
 from spanjudge.conventions.parsing.messages import ChatMessage, ToolDefinition, tools_in
@@ -17,13 +14,9 @@ _SEPARATOR = '", "'
 
 
 class SpringAI(Convention):
-    PREFIXES = ("spring.ai.",)
+    # A call that offers no tools has none of Spring's own keys.
+    PREFIXES = ("spring.ai.", "gen_ai.prompt")
     SESSION_KEYS = ("spring.ai.chat.client.conversation.id",)
-
-    @classmethod
-    def applies_to(cls, attributes: Attributes, span: Span) -> bool:
-        # A call that offers no tools has none of Spring's own keys.
-        return attributes.has_prefix("spring.ai.") or attributes.get("gen_ai.prompt") is not None
 
     def kind(self) -> str | None:
         recorded = self.attributes.text("spring.ai.kind")

@@ -13,6 +13,8 @@ from spanjudge.conventions import NormalizedSpan, TokenUsage, sum_known, total_u
 from spanjudge.extraction.tree import SpanTree, end_order
 from spanjudge.lazy import cached_property
 
+_SEARCH_KINDS = ("EMBEDDING", "RERANKER")
+
 
 class TraceTotals:
     def __init__(
@@ -37,7 +39,10 @@ class TraceTotals:
     def cost(self) -> float | None:
         """Adds recorded costs and list prices. Returns None if a chat model has no price."""
         chat = self._costs(searches=False)
-        return None if None in chat else sum_known([*chat, *self._costs(searches=True)])
+        if None in chat:
+            return None
+        has_searches = any(span.kind in _SEARCH_KINDS for span in self._tree.spans)
+        return sum_known([*chat, *self._costs(searches=True)] if has_searches else chat)
 
     def _costs(self, searches: bool) -> list[float | None]:
         billed = [span for span in self._innermost("cost", searches) if span not in self._repeats]
@@ -57,7 +62,7 @@ class TraceTotals:
             counts = span in self._models or not (
                 span in above_an_amount or span in self._duplicates
             )
-            is_search = span.kind in ("EMBEDDING", "RERANKER")
+            is_search = span.kind in _SEARCH_KINDS
             if counts and is_search is searches and getattr(span, amount) is not None:
                 counted.append(span)
                 above_an_amount.add(parent)
@@ -97,7 +102,7 @@ class TraceTotals:
             elif span.kind == "LLM" and span.usage:
                 added = _added(span.usage, *latest[parent]) if parent in latest else None
                 # Where the tool between two calls has no span, their parent tells.
-                if added and carried.get(parent, parent and parent.carries_tokens_over):
+                if added and carried.get(parent, bool(parent and parent.carries_tokens_over)):
                     own[span] = added
                 carried.pop(parent, None)
                 latest[parent] = span.usage, own.get(span, span.usage)
