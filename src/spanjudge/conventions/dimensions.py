@@ -2,6 +2,8 @@
 
 import hashlib
 from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
@@ -24,25 +26,32 @@ _ENVIRONMENT = KeySearch(
         *(key for each in CONVENTIONS for key in each.ENVIRONMENT_KEYS),
     )
 )
-_ON_RESOURCE = {
+_SEARCHES = {
     "service": KeySearch(["service.name"]),
     "environment": _ENVIRONMENT,
     "version": _VERSION,
     "user": _USER,
 }
-TRACE_DIMENSIONS = tuple(_ON_RESOURCE)
+TRACE_DIMENSIONS = tuple(_SEARCHES)
+_RELEASE_KEYS = frozenset([*_VERSION.keys, *_ENVIRONMENT.keys])
 _SCOPES_WITH_RELEASES = tuple(
     prefix.rstrip(".") for each in CONVENTIONS if each.VERSION_KEYS for prefix in each.PREFIXES
 )
 """These libraries may record the version and the environment on any of their spans."""
 
+_key_of, _origin_of = attrgetter("key"), attrgetter("origin")
+
 
 def dimensions_of_span(span: RawSpan) -> dict[str, str]:
     """A span's own user beats its resource's. For the others, the resource comes first."""
-    found = _release_on(span) | _on_resource(span.origin)
+    found = dict(_on_resource(span.origin))
+    if not _RELEASE_KEYS.isdisjoint(map(_key_of, span.proto.attributes)):
+        for name in ("environment", "version"):
+            if value := _SEARCHES[name].in_span(span):
+                found.setdefault(name, shortened(value))
     if user := _USER.in_span(span):
-        found["user"] = user
-    return {name: shortened(value) for name, value in found.items()}
+        found["user"] = shortened(user)
+    return found
 
 
 def dimensions_of_trace(spans: Sequence[RawSpan]) -> dict[str, Ranked]:
@@ -51,33 +60,28 @@ def dimensions_of_trace(spans: Sequence[RawSpan]) -> dict[str, Ranked]:
     Intake calls this for every trace, so it reads no attribute that cannot change the result.
     """
     found: dict[str, Ranked] = {}
-
-    def offer(rank: int, values: dict[str, str]) -> None:
-        for name, value in values.items():
-            if name not in found or (rank, value) < found[name]:
-                found[name] = (rank, value)
-
-    children: dict[SpanOrigin, list[RawSpan]] = {}
-    root_origins = set()
-    for span in spans:
-        if span.parent_id is None:
-            offer(PARENTLESS_RANK, dimensions_of_span(span))
-            root_origins.add(span.origin)
-        else:
-            children.setdefault(span.origin, []).append(span)
-    lacks_user = "user" not in found
-    for origin, own in children.items():
+    roots = [span for span in spans if span.parent_id is None]
+    for root in roots:
+        _keep_lowest(found, PARENTLESS_RANK, dimensions_of_span(root))
+    lacks_user, root_origins = "user" not in found, [root.origin for root in roots]
+    for origin, group in groupby(spans, _origin_of):
         if origin.scope.name.startswith(_SCOPES_WITH_RELEASES):
-            for span in own:
-                offer(span.start_ns, dimensions_of_span(span))
-            continue
-        if origin not in root_origins:
-            values = {name: shortened(x) for name, x in _on_resource(origin).items()}
-            offer(min(span.start_ns for span in own), values)
-        for span in own if lacks_user else ():
-            if user := _USER.in_span(span):
-                offer(span.start_ns, {"user": shortened(user)})
+            for span in group:
+                _keep_lowest(found, span.start_ns, dimensions_of_span(span))
+        elif lacks_user or origin not in root_origins:
+            own = list(group)
+            if origin not in root_origins:
+                _keep_lowest(found, min(span.start_ns for span in own), _on_resource(origin))
+            for span in own if lacks_user else ():
+                if user := _USER.in_span(span):
+                    _keep_lowest(found, span.start_ns, {"user": shortened(user)})
     return found
+
+
+def _keep_lowest(found: dict[str, Ranked], rank: int, values: dict[str, str]) -> None:
+    for name, value in values.items():
+        if name not in found or (rank, value) < found[name]:
+            found[name] = (rank, value)
 
 
 def user_named_by(received: Sequence[RawSpan]) -> str | None:
@@ -100,10 +104,7 @@ def shortened(value: str) -> str:
 
 
 def _on_resource(origin: SpanOrigin) -> dict[str, str]:
-    found = ((name, each.in_resource(origin.attributes)) for name, each in _ON_RESOURCE.items())
-    return {name: value for name, value in found if value}
-
-
-def _release_on(span: RawSpan) -> dict[str, str]:
-    found = (("environment", _ENVIRONMENT.in_span(span)), ("version", _VERSION.in_span(span)))
-    return {name: value for name, value in found if value}
+    if origin.dimensions is None:
+        found = ((name, each.in_resource(origin.attributes)) for name, each in _SEARCHES.items())
+        origin.dimensions = {name: shortened(value) for name, value in found if value}
+    return origin.dimensions

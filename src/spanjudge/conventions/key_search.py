@@ -33,6 +33,7 @@ class KeySearch:
         in_order = dict.fromkeys([*keys, *common, *(_METADATA_KEYS if id_of else ())])
         in_order.pop("thread.id", None)  # In OpenTelemetry, a thread of the operating system.
         self._preference = {key: position for position, key in enumerate(in_order)}
+        self.keys = in_order.keys()
 
     def in_span(self, span: RawSpan) -> str | None:
         preference = self._preference

@@ -34,6 +34,8 @@ class SpanOrigin:
     scope: InstrumentationScope
     attributes: dict[str, Any]
     """The resource's attributes, by their flat keys."""
+    dimensions: dict[str, str] | None = None
+    """Those among the attributes, once `conventions/dimensions.py` has looked for them."""
 
 
 @dataclass(slots=True, eq=False)

@@ -18,6 +18,7 @@ from spanjudge.store.engine.traffic import NO_SPAN_YET, TraceRow, split_ids
 _ERROR = Status.STATUS_CODE_ERROR
 _SUMMARY = attrgetter("proto.start_time_unix_nano", "proto.end_time_unix_nano", "proto.status.code")
 _RANKS = struct.Struct(f">{len(TRACE_DIMENSIONS)}q")
+_NO_RANKS = bytes(_RANKS.size)
 _MAX_ROOT_NAME = 200
 _MAX_SESSION_ID = 65_536
 
@@ -156,12 +157,10 @@ def _find_session(
 
 def add_dimensions(trace: TraceRow, spans: Sequence[RawSpan], *, wins_ties: bool = False) -> None:
     """Keeps each value of the lowest rank, so the order and repeats of spans do not matter."""
-    found = dimensions_of_trace(spans)
-    ranks = list(_RANKS.unpack(trace.dimension_ranks or bytes(_RANKS.size)))
-    for index, dimension in enumerate(TRACE_DIMENSIONS):
-        if ranked := found.get(dimension):
-            field = FIELD_OF_DIMENSION[dimension]
-            if _beats(ranked, ranks[index], getattr(trace, field), wins_ties):
-                ranks[index] = ranked[0]
-                setattr(trace, field, ranked[1])
+    ranks = list(_RANKS.unpack(trace.dimension_ranks or _NO_RANKS))
+    for dimension, ranked in dimensions_of_trace(spans).items():
+        index, field = TRACE_DIMENSIONS.index(dimension), FIELD_OF_DIMENSION[dimension]
+        if _beats(ranked, ranks[index], getattr(trace, field), wins_ties):
+            ranks[index] = ranked[0]
+            setattr(trace, field, ranked[1])
     trace.dimension_ranks = _RANKS.pack(*ranks)
