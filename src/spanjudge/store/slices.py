@@ -124,13 +124,14 @@ def _place_of(column: Any, dimension: str) -> tuple[Any, str | None]:
 
 
 def _has_member(document: Any, key: str, values: list[str]) -> Any:
-    def contains(part: str) -> Any:
-        # As text, since PostgreSQL's JSON operators refuse a document that contains NUL.
-        text = document.cast(Text)
-        return func.replace(text, part, "") != text
+    """Searches the text, since PostgreSQL's JSON operators refuse a document that contains NUL."""
+    # With a comma for its opening brace, every member begins with `,"`, which no string holds.
+    text = literal(",", Text) + func.substr(document.cast(Text), 2)
 
-    name = to_json(key)
-    found = [contains(f"{name}:{to_json(value)}") for value in values]
+    def contains(value: str) -> Any:
+        return func.replace(text, f",{to_json(key)}:{value}", "") != text
+
+    found = [contains(to_json(value)) for value in values]
     if NO_VALUE in values:
-        found += [contains(f'{name}:""'), ~(contains(f"{{{name}:") | contains(f",{name}:"))]
+        found += [contains('""'), ~contains("")]
     return or_(*found)

@@ -134,3 +134,14 @@ async def test_a_value_that_the_rollups_count_as_other_has_its_own_summary(app):
     assert await counts(app, *two) == {"": 3}
     assert await counts(app, *two, split="metadata.customer") == {"c1": 1, "c30": 2}
     assert await counts(app, "metadata.customer:c31") == {}
+
+
+async def test_text_that_imitates_the_stored_json_is_in_no_other_slice(app):
+    app.configure(projects={PROJECT: {"metadata_keys": ["plan", 'old"plan', "note"]}})
+    await app.attach(apology("span"))
+    imitations = [{'old"plan': "gold"}, {"note": '","plan":"gold'}, {"plan": "golden"}]
+    metadata = [{"plan": "gold"}, {"note": ",", "plan": "gold"}, *imitations]
+    await app.send(*(span(n, 1, metadata=each) for n, each in enumerate(metadata, 1)))
+    await app.settle()
+    assert await counts(app, "metadata.plan:gold", f"service:{PROJECT}") == {"": 2}
+    assert await counts(app, f"metadata.plan:{NO_VALUE}") == {"": 2}
