@@ -4,8 +4,9 @@ import asyncio
 import logging
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
+from contextvars import ContextVar
 
 import asyncpg
 from sqlalchemy import exc
@@ -28,6 +29,8 @@ _BEHIND_A_POOLER = ("26000", "42P05")  # A prepared statement is missing, or is 
 _NO_WRITES = ("53100", "25006", "SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR")
 _RECOVERY_SECONDS = 35
 """Reads and small writes still work on a full disk, so one success does not end that outage."""
+
+_is_urgent = ContextVar("is_urgent", default=False)
 
 
 class DatabaseUnavailableError(Exception):
@@ -63,8 +66,17 @@ class Database:
     @asynccontextmanager
     async def scan(self) -> AsyncIterator[Transaction]:
         """As `read`, for queries that may take seconds. They take turns, so intake has room."""
-        async with self._scans, self.read() as tx:
+        async with nullcontext() if _is_urgent.get() else self._scans, self.read() as tx:
             yield tx
+
+    @contextmanager
+    def urgent_scans(self) -> Iterator[None]:
+        """Within it, this task's scans wait for no others. It is for a loop, never for requests."""
+        token = _is_urgent.set(True)
+        try:
+            yield
+        finally:
+            _is_urgent.reset(token)
 
     async def write(self, work: Callable[[Transaction], Awaitable[Result]]) -> Result:
         """Commits all that `work` does, or none of it. `work` may be run more than once."""

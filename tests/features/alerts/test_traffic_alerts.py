@@ -1,3 +1,4 @@
+import asyncio
 import random
 from bisect import bisect_left
 
@@ -5,17 +6,22 @@ import pytest
 
 from spanjudge.catalog import Catalog
 from spanjudge.catalog.models import AlertSpec
+from spanjudge.config.topology import Role
 from spanjudge.features.alerts.conditions import AlertContext
 from spanjudge.features.alerts.traffic_conditions import (
     WindowTotal,
     check_observations,
     check_total,
 )
+from spanjudge.features.alerts.traffic_reading import TrafficAlerts
+from spanjudge.features.status.status import read_status
 from spanjudge.features.traffic_metrics.sampling import Observation
 from spanjudge.store.engine.rollups import DAY
 from spanjudge.store.features.alerts import AlertState
-from tests.features.alerts.test_alerts import alert, check
+from tests.features.alerts.test_alerts import alert, check, traffic
+from tests.harness import eventually
 from tests.releases import release, turn
+from tests.traffic import apology
 from tests.web.test_alert_pages import follow, history
 
 HOUR = 3600
@@ -101,6 +107,33 @@ async def test_silence_fires_unless_the_traces_wait_in_kafka(sqlite_app):
     assert not (await check(app, HOUR)).firing
     await app.move_watermark("kafka:spans", next_offset=500, end_offset=500)
     assert (await check(app)).firing
+
+
+async def test_a_check_does_not_wait_behind_heavy_dashboards(sqlite_app):
+    app = sqlite_app
+    await app.apply(alerts=[watching("traces", "above", threshold=1)])
+    await turns(app, 5)
+    async with app.database.scan(), app.database.scan(), asyncio.timeout(10):
+        assert (await check(app)).firing
+
+
+async def test_slow_traffic_holds_up_no_alert_on_scores(sqlite_app, monkeypatch):
+    app, slow = sqlite_app, watching("cost", "rises", name="costly")
+    await app.apply(attachments=[apology("span")], alerts=[slow, alert("below", threshold=0.5)])
+    await traffic(app, bad=60)
+    monkeypatch.setattr(TrafficAlerts, "check", lambda *_: asyncio.Event().wait())
+
+    async def is_firing():
+        return any(each.firing for each in (await read_status(app.context)).alerts)
+
+    loops = app.processors.loops_by_role([])[Role.READINESS]
+    tasks = [asyncio.create_task(loop()) for loop in loops]
+    try:
+        await eventually(is_firing, patience=20)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
 
 
 @pytest.mark.parametrize(

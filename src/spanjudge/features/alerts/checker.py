@@ -12,7 +12,7 @@ from functools import partial
 from spanjudge.catalog import CatalogSnapshot
 from spanjudge.catalog.attachments import watched_attachment
 from spanjudge.catalog.models import AlertSpec
-from spanjudge.catalog.models.alert import SCORE_CONDITIONS
+from spanjudge.catalog.models.alert import SCORE_CONDITIONS, TRAFFIC_PREFIX
 from spanjudge.features.alerts.conditions import (
     CHECK_SECONDS,
     AlertContext,
@@ -46,11 +46,19 @@ class AlertChecker:
         self._traffic = TrafficAlerts(context)
         self._intervals: dict[int, float] = {}
 
-    async def step(self) -> None:
-        """Checks each alert that is due, or has been edited."""
+    async def step(self, *, on_traffic: bool | None = None) -> None:
+        """Checks each alert that is due, or has been edited.
+
+        `on_traffic` chooses only the alerts on traffic, or only the others. Reading traffic can
+        take many seconds, so a server checks the two kinds in separate loops.
+        """
         async with self._database.read() as tx:
             catalog, now = await self._catalog.current(tx), tx.now
-            entries = [x for key, x in catalog.state.entries.items() if key.kind == "alert"]
+            entries = [
+                entry
+                for key, entry in catalog.state.entries.items()
+                if key.kind == "alert" and on_traffic in (None, _watches_traffic(entry))
+            ]
             states = await alerts.read(tx) if entries else {}
         deadline = time.monotonic() + SEARCH_SECONDS
         for entry in entries:
@@ -60,7 +68,8 @@ class AlertChecker:
             is_due = is_enabled and now - state.checked_at >= interval
             if entry.version > state.version or (entry.version == state.version and is_due):
                 try:
-                    await self._check(catalog, entry, state, deadline)
+                    with self._database.urgent_scans():
+                        await self._check(catalog, entry, state, deadline)
                 except DatabaseUnavailableError:
                     raise
                 except Exception:  # The other alerts must still be checked.
@@ -105,6 +114,10 @@ class AlertChecker:
         if await self._database.write(partial(_save, spec, state, after, catalog.state.mark)):
             level = logging.WARNING if after.is_firing else logging.INFO
             logger.log(level, "%s %s", entry.key, "is firing" if after.is_firing else "is resolved")
+
+
+def _watches_traffic(entry: CatalogEntry) -> bool:
+    return bool(entry.definition and entry.definition["watch"].startswith(TRAFFIC_PREFIX))
 
 
 async def _state_for(
