@@ -14,6 +14,7 @@ from spanjudge.features.alerts.traffic_conditions import (
     check_total,
 )
 from spanjudge.features.alerts.traffic_reading import TrafficAlerts
+from spanjudge.features.retention.sweeper import RetentionSweeper
 from spanjudge.features.status.status import read_status
 from spanjudge.features.traffic_metrics.sampling import Observation
 from spanjudge.store.engine.rollups import DAY
@@ -82,6 +83,17 @@ async def test_a_count_is_compared_with_the_same_hours_of_earlier_days(app):
     assert "is 0 over the last 1h, down from at least 100 at that time" in fired.summary
     await turns(app, 150, ago=120)
     assert not (await check(app)).firing
+
+
+async def test_a_day_whose_spans_have_expired_is_no_baseline_for_cost(sqlite_app):
+    app = sqlite_app
+    await app.apply(alerts=[watching("cost", "drops")])
+    for _ in range(8):
+        await turns(app, 60)
+        app.now += DAY
+    app.now += HOUR / 2
+    await RetentionSweeper(app.context).step()
+    assert "is 0 over the last 1h, down from at least 0.0009" in (await check(app)).summary
 
 
 async def test_a_total_fires_at_its_threshold_and_does_not_flap_there(sqlite_app):

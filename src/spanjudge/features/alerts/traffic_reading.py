@@ -21,7 +21,7 @@ from spanjudge.runtime.context import Context
 from spanjudge.store.engine import watermarks
 from spanjudge.store.engine.rollups import DAY, MINUTE, round_up
 from spanjudge.store.features import alerts
-from spanjudge.store.features.traffic_metrics import TraceScope
+from spanjudge.store.features.traffic_metrics import ROW_DIMENSIONS, TraceScope
 
 _MEASURES: Mapping[str, Measure] = {
     "error": "error",
@@ -69,6 +69,7 @@ class TrafficAlerts:
                 until = min([until, *behind]) - MINUTE
         if until < alert.now - MINUTE - window:
             return ConditionResult.unchanged(alert.before)
+        first = max(first, alert.now - self._kept_seconds(spec))  # An expired day would read as 0.
 
         async def read_earlier() -> list[WindowTotal]:
             apart = round_up(window, DAY)
@@ -79,6 +80,12 @@ class TrafficAlerts:
         total = await self._total(spec, until - window, until)
         earlier = await self._baseline(alert, read_earlier) if spec.threshold is None else []
         return check_total(alert, total, earlier, int(until - window))
+
+    def _kept_seconds(self, spec: AlertSpec) -> float:
+        """For how long all that the total is read from is kept."""
+        is_in_rows = spec.traffic == "traces" and set(spec.where or ()).issubset(ROW_DIMENSIONS)
+        retention = self._context.topology.retention
+        return retention.runs if is_in_rows else retention.spans
 
     async def _total(self, spec: AlertSpec, since: float, until: float) -> WindowTotal:
         if spec.traffic != "traces":
