@@ -164,3 +164,15 @@ async def test_log_records_that_name_the_user_are_erased_though_their_spans_neve
     await app.consume(0, app.now - 1, *question(5))
 
     assert SECRET not in await everything_stored(app.database)
+
+
+async def test_sessions_that_others_are_in_are_erased_from_in_one_pass(sqlite_app):
+    app = sqlite_app
+    for n in range(1, 4):
+        await app.send(*turn(n, f"s{n}", USER), *turn(10 + n, f"s{n}", "someone else", "fine"))
+
+    subject = await subjects.find_subject(app.context, "user", USER)
+    await erase(app.context, subject)
+
+    assert (len(subject.scopes), subject.counts) == (1, {"traces": 3})
+    assert await is_gone(app)

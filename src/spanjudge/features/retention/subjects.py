@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, TypeVar
 
 from spanjudge.catalog import CatalogSnapshot
 from spanjudge.config import Topology
@@ -21,6 +21,7 @@ from spanjudge.store.engine.traffic import TraceRow
 from spanjudge.store.features import erasing
 from spanjudge.store.features.erasing import ErasureScope, TrafficIds
 
+Id = TypeVar("Id")
 SubjectType = Literal["trace", "session", "user", "project"]
 
 _TRACES_PER_SCOPE = 500
@@ -216,9 +217,12 @@ def _scopes_in(
     # The turns that lead to a session go last, so that a second try still finds it.
     whole = {each: sorted(turns[each], key=named.__contains__) for each in sorted(ending)}
     scopes = list(_ending_sessions(project, whole))
-    for session_id in sorted(turns.keys() - ending):
-        for some in list(_chunks(sorted(turns[session_id] & named))) or [[]]:
-            scopes.append(ErasureScope(project, some, [session_id], user_id=user_id))
+    # A session may have no such turn left, and yet have the user's feedback.
+    staying = sorted(turns.keys() - ending)
+    lost_turns = [(x, turn) for x in staying for turn in sorted(turns[x] & named) or [""]]
+    for some in _chunks(lost_turns):
+        trace_ids = [turn for _, turn in some if turn]
+        scopes.append(ErasureScope(project, trace_ids, list(dict(some)), user_id=user_id))
     alone = sorted(named.difference(*turns.values()))
     return scopes + [ErasureScope(project, some) for some in _chunks(alone)]
 
@@ -239,5 +243,5 @@ def _ending_sessions(project: str, turns: Mapping[str, list[str]]) -> Iterator[E
         yield ErasureScope(project, trace_ids, session_ids, ends_sessions=True)
 
 
-def _chunks(ids: list[str]) -> Iterator[list[str]]:
+def _chunks(ids: list[Id]) -> Iterator[list[Id]]:
     return (ids[at : at + _TRACES_PER_SCOPE] for at in range(0, len(ids), _TRACES_PER_SCOPE))
