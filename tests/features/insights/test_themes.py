@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from benchmarks.explanations import KINDS, explained_failures
+from benchmarks.explanations import KINDS, TOPICS, explained_failures
 from spanjudge.config import Topology
 from spanjudge.evals.masking import Mask
 from spanjudge.features.insights.sample import SampledCase, ScoredSample
@@ -84,6 +84,26 @@ async def test_explanations_are_grouped_by_what_went_wrong_and_not_by_topic(loca
         assert theme.title[1:] in " ".join(KINDS[kind]).replace("{small}", "#")
         assert (theme.source, theme.trend, len(theme.examples)) == ("explanation", None, 3)
     assert (found.ungrouped, found.note) == (0, None)
+
+
+@pytest.mark.parametrize("form", ["{finding} {stock}", "{stock} {finding}"])
+async def test_a_judges_stock_sentences_make_no_theme(local, form):
+    stock = ["Nobody could be satisfied with that.", "My verdict on this one is negative."]
+    findings = [(kind, x) for kind in ("timeout", "language", "leak") for x in KINDS[kind][:3]]
+    failures = [(kind, form.format(finding=x, stock=y)) for kind, x in findings for y in stock] * 3
+
+    found = await find_themes(local.context, sample_of(text for _, text in failures))
+
+    kinds = [{failures[int(x, 16) - 1][0] for x in each.trace_ids} for each in found.themes]
+    assert set(map(len, kinds)) == {1}
+    assert found.ungrouped == 0
+
+
+async def test_a_finding_that_recurs_beside_all_sorts_of_requests_is_a_theme(local):
+    questions = list(TOPICS.values())
+    await send_inputs(local, questions * 2)
+    texts = [f"{finding} {each}" for finding in (RUDE, TIMEOUT) for each in questions]
+    assert counts_of(await find_themes(local.context, sample_of(texts))) == [12, 12]
 
 
 @pytest.mark.parametrize("count", [1, 2, 5, 40, 200])

@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
 from itertools import islice
 
@@ -30,6 +30,10 @@ _UNRELATED_TEXTS = (
     "Voters went to the polls.",
 )  # fmt: skip
 _MOST_COMMON_SIMILARITY = 0.2
+_ABOUT_THE_TOPIC = 0.35
+"""A sentence that is this similar to the input retells it."""
+_ONE_KIND = 0.38
+"""Texts tell of several kinds of failure if their mean similarity is lower."""
 
 
 class Embedder:
@@ -94,14 +98,40 @@ def _combine(
     """
     common = _common_direction(np.array([known[each] for each in _UNRELATED_TEXTS]))
 
-    def mean_of(split: Sequence[Sequence[str]]) -> Vectors:
-        sums = np.array([sum((known[x] for x in each), 0 * common) for each in split])
-        return np.asarray(normalize(sums - (sums * common).sum(axis=1, keepdims=True) * common))
+    known = {x: vector - (vector @ common) * common for x, vector in known.items()}
 
-    vectors, topic_vectors = mean_of(texts), mean_of(topics)
+    def mean_of(split: Sequence[Sequence[str]], repeats: dict[str, int]) -> Vectors:
+        sums = [sum((known[x] / repeats.get(x, 1) for x in each), 0 * common) for each in split]
+        return np.asarray(normalize(sums))
+
+    topic_vectors = mean_of(topics, {})
+    vectors = mean_of(texts, _stock_sentences(known, texts, topic_vectors))
     shared = (vectors * topic_vectors).sum(axis=1, keepdims=True)
     removed = (_TOPIC_REMOVED * shared).clip(0, _MOST_TOPIC_REMOVED)
     return np.asarray(normalize(vectors - removed * topic_vectors))
+
+
+def _stock_sentences(
+    known: dict[str, Vectors], texts: Sequence[Sequence[str]], topics: Vectors
+) -> dict[str, int]:
+    """Returns the sentences that recur beside unrelated ones, and how often they do.
+
+    A judge may close every explanation alike, which says nothing of what went wrong.
+    """
+    neighbours: dict[str, list[Vectors]] = defaultdict(list)
+    for sentences, topic in zip(texts, topics, strict=True):
+        findings = [x for x in sentences if known[x] @ topic < _ABOUT_THE_TOPIC]
+        for sentence in sentences:
+            if others := [known[x] for x in findings if x != sentence]:
+                neighbours[sentence].append(np.sum(others, axis=0))
+    recurring = {x: own for x, own in neighbours.items() if len(own) > 1}
+    return {x: len(own) for x, own in recurring.items() if _mean_similarity(own) < _ONE_KIND}
+
+
+def _mean_similarity(vectors: Sequence[Vectors]) -> float:
+    """The mean cosine over all pairs."""
+    count, total = len(vectors), normalize(vectors).sum(axis=0)
+    return float(total @ total - count) / (count * (count - 1))
 
 
 def _common_direction(unrelated: Vectors) -> Vectors:
