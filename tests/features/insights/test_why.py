@@ -187,6 +187,17 @@ async def test_the_judged_span_is_examined_wherever_its_verdict_went(sqlite_app,
     assert (named(driver), driver.target) == ({"plan": "free"}, "span")
 
 
+async def test_a_judged_span_is_explained_by_another_span_of_its_trace(sqlite_app):
+    app = sqlite_app
+    await app.attach(apology("span", filter="parent_id is None"))
+    for index in ["old"] * 20 + ["new"] * 60:
+        root = turn(app, index == "old")
+        await send(app, [root, span(int.from_bytes(root.trace_id), 2, 1, attributes={"index": index})])
+    await app.wait(60)
+    (driver,) = (await why(app)).drivers
+    assert driver.filter == "any(s.attributes['index'] == 'old' for s in trace.spans)"
+
+
 async def test_the_turns_of_two_bad_sessions_are_no_evidence_even_if_no_span_is_read(sqlite_app):
     app = sqlite_app
     await app.attach(apology("trace"))

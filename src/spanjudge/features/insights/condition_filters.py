@@ -41,10 +41,13 @@ def _on_any_value(name: Property, target: TargetType, before: str, after: str) -
     def test(expression: str) -> str:
         return before + expression + after
 
-    span = "" if target == "span" else "s."
+    trace = "trace." if name.is_of_trace else ""
+    span = "" if target == "span" and not trace else "s."
 
     def on_any_span(text: str) -> str:
-        return f"any({text} for s in spans)" if span else f"({text})" if " and " in text else text
+        if span:
+            return f"any({text} for s in {trace}spans)"
+        return f"({text})" if " and " in text else text
 
     match name.source:
         case PropertySource.DIMENSION:
@@ -54,22 +57,19 @@ def _on_any_value(name: Property, target: TargetType, before: str, after: str) -
         case PropertySource.MEASURE:
             return test(_MEASURES[name])
         case PropertySource.TOOL:
-            return f"any({test('call.name')} for call in tool_calls)"
+            return f"any({test('call.name')} for call in {trace}tool_calls)"
         case PropertySource.METADATA:
-            return test(f"metadata[{name.key!r}]")
-        case PropertySource.ATTRIBUTE if not span:
-            own, roots = (test(f"{x}attributes[{name.key!r}]") for x in ("", "root."))
-            return f"({own} or {roots})"
+            return test(f"{trace}metadata[{name.key!r}]")
         case PropertySource.ATTRIBUTE:
-            return on_any_span(test(f"s.attributes[{name.key!r}]"))
+            return on_any_span(test(f"{span}attributes[{name.key!r}]"))
         case PropertySource.RESOURCE:
             return on_any_span(test(f"{span}resource[{name.key!r}]"))
         case PropertySource.SPAN_NAME:
             return on_any_span(test(f"{span}name"))
-    if name == properties.EXCEPTION_TYPE:
+    if name.key == properties.EXCEPTION_TYPE.key:
         of_event = test(f"e.attributes[{name.key!r}]")
         return on_any_span(f"any({of_event} for e in {span}events)")
     has_failed = f"{span}status_code == 'ERROR'"
-    if name == properties.FAILED_SPAN:
+    if name.key == properties.FAILED_SPAN.key:
         has_failed += " and " + test(f"{span}name")
     return on_any_span(has_failed)

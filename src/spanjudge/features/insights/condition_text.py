@@ -55,7 +55,7 @@ class ConditionWriter:
 
     def anonymous(self, condition: Condition, is_personal: bool) -> str:
         """Leaves out a personal value, unless it is about the app, as a version is."""
-        source, key = condition.property
+        source, key, _ = condition.property
         is_general = source in _ABOUT_THE_APP or (key in FIELD_OF_DIMENSION and key != USER)
         shown = self._masked(condition, _ALL_KINDS)
         if condition.operator == "==" and is_personal and not is_general:

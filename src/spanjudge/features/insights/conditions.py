@@ -13,8 +13,6 @@ from itertools import pairwise
 from typing import Literal
 
 from spanjudge.features.insights.properties import (
-    SPAN_NAME,
-    TOOL,
     ListItem,
     Properties,
     Property,
@@ -50,7 +48,7 @@ class Condition:
     aliases: tuple["Condition", ...] = ()
 
     def key(self) -> str:
-        source, key = self.property
+        source, key, _ = self.property
         return METADATA_PREFIX + key if source is PropertySource.METADATA else key
 
     def value_text(self) -> str:
@@ -99,7 +97,7 @@ def bits_of(indexes: Sequence[int]) -> int:
 
 def _preference(name: Property) -> tuple[object, ...]:
     """A release that changed the model too is named by its version."""
-    return name.source, name.key != "version", name.key.startswith(METADATA_PREFIX), name.key
+    return name.source, name.key != "version", name.key.startswith(METADATA_PREFIX), name
 
 
 def _tests_of(
@@ -108,7 +106,7 @@ def _tests_of(
     """`holders` has the targets with each value, and under None all that have the property."""
     present = holders[None]
     yield "absent", "", known & ~bits_of(present)
-    is_step = name in (SPAN_NAME, TOOL)
+    is_step = name.source in (PropertySource.SPAN_NAME, PropertySource.TOOL)
     free_text = holders.get(SpecialValue.FREE_TEXT, ())
     if len(free_text) > _FREE_TEXT_SHARE * len(present) and not is_step:
         return  # Its short values are content too.

@@ -31,6 +31,8 @@ class PropertySource(IntEnum):
 class Property(NamedTuple):
     source: PropertySource
     key: str
+    is_of_trace: bool = False
+    """The target is a span, and this is a property of the trace that holds it."""
 
 
 class SpecialValue(Enum):
@@ -89,12 +91,20 @@ _CONVENTION_PREFIXES = tuple(prefix for each in CONVENTIONS for prefix in each.P
 
 
 def read_properties(payload: Payload, container: Payload) -> Properties:
-    """`container` is the trace of a span, whose root often says whom the request was for."""
+    """`container` is the trace of a span. The cause of a bad answer is often in another span."""
+    found = _own_properties(payload)
+    if isinstance(payload, SpanPayload):
+        for name, values in _own_properties(container).items():
+            if name.source is not PropertySource.MEASURE:
+                found[name._replace(is_of_trace=True)] = values
+    return found
+
+
+def _own_properties(payload: Payload) -> Properties:
     text = payload["input"]
     reader = _PropertyReader({text or None, payload["session_id"]})
     if isinstance(payload, SpanPayload):
         spans = [payload]
-        reader.add_attributes(container["root"])
     else:
         traces = payload.traces if isinstance(payload, SessionPayload) else [payload]
         spans = [x for each in traces if isinstance(each, TracePayload) for x in each.spans]
@@ -127,18 +137,15 @@ class _PropertyReader:
 
     def add_span(self, span: SpanPayload) -> None:
         self.add(SPAN_NAME, [span.name])
-        self.add_attributes(span)
+        for each in span.raw.proto.attributes:
+            if _is_wanted(each.key):  # Most of a span's bytes are never decoded.
+                self.add_nested(PropertySource.ATTRIBUTE, each.key, plain_value(each.value))
         if span.status_code == "ERROR":
             self.add(ERROR, [True])
             self.add(FAILED_SPAN, [span.name])
         for event in span.raw.proto.events:
             types = (x.value for x in event.attributes if x.key == EXCEPTION_TYPE.key)
             self.add(EXCEPTION_TYPE, map(plain_value, types))
-
-    def add_attributes(self, span: SpanPayload) -> None:
-        for each in span.raw.proto.attributes:
-            if _is_wanted(each.key):  # Most of a span's bytes are never decoded.
-                self.add_nested(PropertySource.ATTRIBUTE, each.key, plain_value(each.value))
 
     def add_nested(self, source: PropertySource, key: str, value: Any) -> None:
         """Adds a value, and the members of an object or of JSON text under dotted keys."""
