@@ -79,6 +79,12 @@ def test_an_absent_key_and_a_band_of_numbers_are_conditions(rng):
     ]
 
 
+@pytest.mark.parametrize("key", ["account_tier", "chunk_size", "max_tokens"])
+def test_one_value_of_a_numeric_setting_is_a_condition(rng, key):
+    rows = independent(rng, **{key: [128, 256, 512, 1024]})
+    assert found(rng, rows, planted({key: 256})) == [{key: "256"}]
+
+
 def test_one_bad_user_is_named_instead_of_their_attributes_but_never_for_an_alert(rng):
     cases = examined(rng, clustered(rng), lambda row: 0.6 if row["user"] == "u1" else GOOD)
     (driver,) = analyse(cases).drivers

@@ -30,8 +30,8 @@ MIN_TARGETS = 5
 _MOST_VALUES = 100
 _MOST_NUMBERS = 12
 _FREE_TEXT_SHARE = 0.1
-_AMOUNT = re.compile("token|count|length|size|bytes|cost|duration|latency|seconds|[._]ms$", re.I)
-"""Such a number has only bands, even if it has few values. A status code has its values too."""
+_MEASURED = re.compile(r"(^|[._])(token_count|usage|cost|duration|latency)([._]|$)", re.IGNORECASE)
+"""Such a number has only bands, even if it has few values. A setting has its values too."""
 _FEWEST_BANDS = 4
 _LARGEST_AMOUNT = 1e9
 """Larger numbers are times or ids."""
@@ -117,7 +117,7 @@ def _tests_of(
         if (
             len(numbers) > _MOST_NUMBERS
             or name.source is PropertySource.MEASURE
-            or _AMOUNT.search(name.key)
+            or _MEASURED.search(name.key)
         ):
             values = {x: own for x, own in values.items() if x not in numbers}
     commonest = sorted(values, key=lambda x: (-len(values[x]), repr(x)))[:_MOST_VALUES]
