@@ -79,6 +79,13 @@ def test_an_absent_key_and_a_band_of_numbers_are_conditions(rng):
     ]
 
 
+def test_a_band_in_the_middle_is_a_pair_of_bounds(rng):
+    rows = independent(rng, size=range(1000))
+    cases = examined(rng, rows, lambda row: BAD if 400 <= row["size"] < 600 else GOOD)
+    (driver,) = analyse(cases).drivers
+    assert [each.value for each in driver.conditions] == [">= 400", "< 600"]
+
+
 @pytest.mark.parametrize("key", ["account_tier", "chunk_size", "max_tokens"])
 def test_one_value_of_a_numeric_setting_is_a_condition(rng, key):
     rows = independent(rng, **{key: [128, 256, 512, 1024]})

@@ -23,6 +23,7 @@ from spanjudge.features.insights.properties import (
 from spanjudge.store.engine.series import METADATA_PREFIX, NO_VALUE, USER
 
 Operator = Literal["==", "!=", ">=", "<", "absent"]
+BOUNDS = {">=", "<"}
 
 MIN_TARGETS = 5
 """The fewest targets that must meet a condition, and the fewest that must not."""

@@ -11,7 +11,7 @@ from itertools import combinations, islice
 from operator import and_, or_
 from typing import NamedTuple
 
-from spanjudge.features.insights.conditions import MIN_TARGETS, Condition
+from spanjudge.features.insights.conditions import BOUNDS, MIN_TARGETS, Condition
 from spanjudge.features.insights.evidence import YATES, Evidence, tail
 from spanjudge.features.insights.properties import Property
 
@@ -53,7 +53,7 @@ class DriverSearch:
             found.append(best)
             left &= ~best.members
             # A slightly wider band of the same number would be no news.
-            bands = {(x.property, x.operator) for x in best.conditions if x.operator in (">=", "<")}
+            bands = {(x.property, x.operator) for x in best.conditions if x.operator in BOUNDS}
             unused = [each for each in unused if (each.property, each.operator) not in bands]
         if found:
             found += self._nested(found, unused, scope)
@@ -73,7 +73,8 @@ class DriverSearch:
         pairs = (
             Candidate.of(one, other)
             for one, other in combinations(self._halves(conditions, scope), 2)
-            if one.property != other.property or not {one.operator, other.operator} & {">=", "<"}
+            # Of one number, only a lower and an upper bound say more together.
+            if one.property != other.property or len({one.operator, other.operator} & BOUNDS) != 1
         )
         least = self._gain(single, scope) if single else 0
         for pair in self._significant(self._ranked(pairs, scope, least), scope, _ALPHA_PAIR):
@@ -91,7 +92,7 @@ class DriverSearch:
         chosen: set[Condition] = set()
         bands: Counter[object] = Counter()
         for each in sorted(conditions, key=strength, reverse=True):
-            bands[kind := (each.property, each.operator)] += each.operator in (">=", "<")
+            bands[kind := (each.property, each.operator)] += each.operator in BOUNDS
             if bands[kind] <= _BANDS_PAIRED and len(chosen) < _MOST_HALVES:
                 chosen.add(each)
         return [each for each in conditions if each in chosen]
