@@ -30,13 +30,14 @@ from spanjudge.catalog import InvalidCatalogError, UnknownEntryError
 from spanjudge.config import Problem, Role
 from spanjudge.features.backfill.backfill import NotRunnableError
 from spanjudge.features.lookup import UnknownIdError
-from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
+from spanjudge.runtime.errors import BusyError, InvalidRequestError, NotFoundError
 from spanjudge.sources.http import otlp_routes
 from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError
 from spanjudge.store.preconditions import StaleEditError
 from spanjudge.topologies.roles import Processors
 
 _ERROR_STATUSES: Mapping[type[Exception], HTTPStatus] = {
+    BusyError: HTTPStatus.TOO_MANY_REQUESTS,
     InvalidCatalogError: HTTPStatus.UNPROCESSABLE_ENTITY,
     InvalidRequestError: HTTPStatus.UNPROCESSABLE_ENTITY,
     NotFoundError: HTTPStatus.NOT_FOUND,

@@ -18,3 +18,7 @@ class InvalidRequestError(ValueError):
 
 class NotFoundError(LookupError):
     """The request names something that does not exist, such as a dataset or an experiment."""
+
+
+class BusyError(Exception):
+    """Too much work of this kind is waiting. The same request may succeed later."""

@@ -269,6 +269,30 @@ async def test_asking_again_reads_no_span_until_a_score_comes_or_is_erased(sqlit
     assert (await why(app)).examined == 120
 
 
+async def test_only_a_few_searches_may_wait(sqlite_app, monkeypatch):
+    app, opened, real = sqlite_app, asyncio.Event(), drivers.read_payloads
+    await two_plans(app)
+
+    async def held(*arguments):
+        await opened.wait()
+        return await real(*arguments)
+
+    monkeypatch.setattr(drivers, "read_payloads", held)
+    times = {"since": utc(app.now - HOUR).isoformat(), "until": utc(app.now).isoformat()}
+    async with client_for(app) as client:
+
+        def ask(number):
+            asked = {"name": "sorry", "where": f"version:{number}"} | times
+            return client.get(f"/v1/projects/{PROJECT}/series/drivers", params=asked)
+
+        asking = [asyncio.create_task(ask(number)) for number in range(7)]
+        (refused,), waiting = await asyncio.wait(asking, timeout=30, return_when="FIRST_COMPLETED")
+        assert refused.result().status_code == 429
+        opened.set()
+        assert {each.status_code for each in await asyncio.gather(*waiting)} == {200}
+        assert (await ask(8)).status_code == 200
+
+
 def run_why(app, *arguments):
     command = ("why", "--project", PROJECT, *arguments)
     return asyncio.to_thread(invoke, *command, env={"SPANJUDGE_DATABASE_URL": app.url})

@@ -4,10 +4,13 @@ import asyncio
 from collections.abc import Callable, Coroutine, Hashable
 from typing import Any, TypeVar
 
+from spanjudge.runtime.errors import BusyError
+
 Result = TypeVar("Result")
 
 KEPT_SECONDS = 120
 _MOST_KEPT = 12
+_MOST_UNFINISHED = 6
 
 
 class RecentResults:
@@ -17,10 +20,16 @@ class RecentResults:
     async def get(
         self, key: Hashable, compute: Callable[[], Coroutine[Any, Any, Result]]
     ) -> Result:
-        """A caller that gives up does not end the work, since another may be waiting for it."""
+        """Raises BusyError if too much is unfinished.
+
+        A caller that gives up does not end the work, since another may be waiting for it.
+        """
         if key not in self._tasks:
+            finished = [x for x, task in self._tasks.items() if task.done()]
+            if len(self._tasks) - len(finished) >= _MOST_UNFINISHED:
+                raise BusyError("too many other searches are waiting; try again in a few seconds")
             if len(self._tasks) >= _MOST_KEPT:
-                del self._tasks[next(iter(self._tasks))]
+                del self._tasks[finished[0]]
             self._tasks[key] = asyncio.create_task(compute())
             self._tasks[key].add_done_callback(lambda task: self._expire(key, task))
         result: Result = await asyncio.shield(self._tasks[key])
