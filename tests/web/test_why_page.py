@@ -75,6 +75,18 @@ async def test_an_alert_and_a_point_lead_there_with_a_baseline_from_before_the_c
     assert "Failed in the baseline 0%" in await read(app, from_point)
 
 
+async def test_conditions_are_worded_as_in_the_command_with_their_aliases(sqlite_app):
+    app = sqlite_app
+    await app.attach(apology("trace"))
+    spans = [turn(app, n % 4 == 0) for n in range(80)]
+    for each in spans[::4]:
+        each.status.code = each.status.STATUS_CODE_ERROR
+    await send(app, spans)
+    await app.wait(10)
+    said = await read(app, f"{WHY}&{last(app, HOUR)}")
+    assert "there is an error The same targets as error: error.span is span-1" in said
+
+
 async def test_steady_traffic_an_empty_range_and_a_wrong_name_each_say_so(sqlite_app):
     app = sqlite_app
     await app.attach(apology("trace"))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from spanjudge.evals.masking import Mask
 from spanjudge.features.insights.condition_filters import filter_of
 from spanjudge.features.insights.conditions import Condition
-from spanjudge.features.insights.properties import SPAN_NAME, TOOL, PropertySource
+from spanjudge.features.insights.properties import ERROR, SPAN_NAME, TOOL, PropertySource
 from spanjudge.features.slices import Slice
 from spanjudge.selection import FilterError, compile_filter
 from spanjudge.store.engine.series import FIELD_OF_DIMENSION, NO_VALUE, USER
@@ -28,14 +28,18 @@ class KeyAndValue:
     """Also `(none)`, `not NAME` for a tool or span, or a band such as `>= 2000`."""
 
     def __str__(self) -> str:
-        """As in `tool search was not called` or `tokens is at least 2000`."""
+        return " ".join(self.words())
+
+    def words(self) -> tuple[str, str]:
+        """An opening, and the words that a page stresses, as in `tokens is`, `at least 2000`."""
         if self.value == NO_VALUE:
-            return f"there is no {self.key}"
+            return "there is", f"no {self.key}"
+        if (self.key, self.value) == (ERROR.key, "true"):
+            return "there is", "an error"
         if verbs := _VERBS.get(self.key):
             name = self.value.removeprefix("not ")
-            return f"{self.key} {name} {verbs[name != self.value]}"
-        value = re.sub("^< ", "under ", re.sub("^>= ", "at least ", self.value))
-        return f"{self.key} is {value}"
+            return self.key, f"{name} {verbs[name != self.value]}"
+        return f"{self.key} is", re.sub("^< ", "under ", re.sub("^>= ", "at least ", self.value))
 
 
 @dataclass(frozen=True)
