@@ -132,7 +132,7 @@ async def test_texts_that_differ_only_in_ids_and_numbers_are_one_theme(local):
         ("Order # gave HTTP 404", 20),
         (RUDE[:-1], 2),
     ]
-    assert len(found.themes[2].examples) == 1
+    assert [len(each.examples) for each in found.themes] == [1, 1, 1]
 
 
 async def test_outliers_and_failures_with_no_text_are_in_no_theme(local):

@@ -119,7 +119,7 @@ def _examples(group: Group) -> list[ThemeExample]:
     for each in group:
         target = each.case.target
         ids = (each.case.annotation.id, target.trace_id, target.span_id, target.session_id)
-        examples.setdefault(each.text, ThemeExample(*ids, each.text))
+        examples.setdefault(without_ids(each.text), ThemeExample(*ids, each.text))
         if len(examples) == _EXAMPLES:
             break
     return list(examples.values())
