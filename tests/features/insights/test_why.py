@@ -176,6 +176,14 @@ async def test_a_wrong_name_or_label_is_named_and_an_empty_range_is_no_error(sql
     assert (await why(app)).summary == "There are no scores in this range."
 
 
+async def test_an_empty_slice_says_why_it_is_empty(sqlite_app):
+    app = sqlite_app
+    await two_plans(app)
+    assert "with version:1.4.0" in (await why(app, where=["version:1.4.0"])).summary
+    undeclared = await why(app, where=["metadata.plan:free"])
+    assert "add 'plan' to the project's metadata_keys" in undeclared.summary
+
+
 @pytest.mark.parametrize(("target", "level"), [("span", "span"), ("span", "session")])
 async def test_the_judged_span_is_examined_wherever_its_verdict_went(sqlite_app, target, level):
     app = sqlite_app

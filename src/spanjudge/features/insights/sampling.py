@@ -138,7 +138,7 @@ async def find_named_series(
     if meant := list(filter(is_meant, known)):
         return min(meant, key=lambda x: -1 if x.attachment else _FEEDBACK_ORDER.index(x.source))
     names = {each.name for each in known}
-    hint = did_you_mean(query.name, names) if names else "it has none yet"
+    hint = did_you_mean(query.name, names) if names else "check the project's name"
     if query.name in names:
         sources = sorted({each.source for each in known if each.name == query.name})
         hint = f"its source is {' or '.join(sources)}, and not {query.source}"

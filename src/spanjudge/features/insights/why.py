@@ -19,9 +19,11 @@ from spanjudge.features.insights.sampling import (
 )
 from spanjudge.features.insights.themes import TextSource, Themes, find_themes
 from spanjudge.features.insights.themes.results import Progress
+from spanjudge.features.slices import Slice
 from spanjudge.runtime.context import Context
 from spanjudge.store.columns import utc
 from spanjudge.store.engine import erasures, rollups
+from spanjudge.store.engine.series import METADATA_PREFIX
 
 __all__ = [
     "DriverReport",
@@ -78,6 +80,7 @@ async def read_drivers(context: Context, project: str, query: WhyQuery) -> Drive
             return await find_drivers(context, samples.current, samples.baseline)
 
     found = await state.results.get((key, "drivers"), search)
+    declared = context.topology.of_project(project).metadata_keys
     return DriverReport(
         **vars(found),
         name=query.name,
@@ -87,7 +90,7 @@ async def read_drivers(context: Context, project: str, query: WhyQuery) -> Drive
         baseline_since=plan.populations[1].since,
         baseline_until=plan.populations[1].until,
         rule=samples.rule,
-        summary=_summary(found, samples),
+        summary=_summary(found, samples, query.where, declared),
     )
 
 
@@ -148,10 +151,18 @@ async def _draw(context: Context, plan: SamplingPlan, size: SampleSize) -> Sampl
         return await draw_samples(tx, plan, size)
 
 
-def _summary(found: DriverFindings, samples: Samples) -> str:
+def _summary(found: DriverFindings, samples: Samples, where: Slice, declared: list[str]) -> str:
     if found.drivers:
         return "Drivers are associations. They say where it fails, and do not prove a cause."
     if not found.examined:
+        for dimension in where.by_dimension():
+            if (key := dimension.removeprefix(METADATA_PREFIX)) not in (dimension, *declared):
+                return (
+                    f"No score has {dimension}. To slice by it, add {key!r} to the project's "
+                    "metadata_keys in the topology. Scores will have it from then on."
+                )
+        if where:
+            return f"There are no scores in this range with {' and '.join(where.parameters())}."
         return "There are no scores in this range."
     if not samples.current.failures:
         return "There are no failures in this range."
