@@ -17,13 +17,17 @@ def describe_drivers(report: DriverReport, change: LevelChange | None) -> Iterat
     yield f"{report.name}, from {report.since:%F %H:%M} to {report.until:%F %H:%M} UTC"
     if change:
         yield from (f"  {line}" for line in _describe_change(change))
+        if change.at > report.since:
+            since = f"{change.at.astimezone(UTC):%FT%RZ}"
+            yield f"  To look only at the time since then, use --since {since}"
     if report.failure_rate:
         yield f"  {report.rule}"
         before = report.baseline_failure_rate
         baseline = f" In the baseline, {_with_interval(before)} failed." if before else ""
         yield f"  {_with_interval(report.failure_rate)} fail.{baseline}"
         lacking = f", of which {report.without_spans:,} have only their dimensions"
-        yield f"  It examined {report.examined:,} scores{lacking if report.without_spans else ''}."
+        lacking = lacking if report.without_spans else ""
+        yield f"  The sample has {report.examined:,} scores{lacking}."
     yield ""
     yield report.summary
     for place, driver in enumerate(report.drivers, 1):
@@ -47,7 +51,8 @@ def describe_themes(found: Themes) -> Iterator[str]:
         yield "Themes of the failures:"
     for place, theme in enumerate(found.themes, 1):
         size = f"{theme.count:,} in the sample, {percent(theme.share)} of the failures"
-        yield f"  {place}. {theme.title}: {size}" + (f", {theme.trend}" if theme.trend else "")
+        marks = (size, theme.trend, "grouped by input" if theme.source == "input" else None)
+        yield f"  {place}. {theme.title}: {', '.join(filter(None, marks))}"
         for example in theme.examples[:_EXAMPLES]:
             text = " ".join(example.text.split())[:_EXAMPLE_LENGTH]
             yield f"     {example.trace_id or example.session_id}  {text}"

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import re
 import time
 from functools import partial
 from itertools import count
@@ -200,7 +201,9 @@ async def test_a_judged_span_is_explained_by_another_span_of_its_trace(sqlite_ap
     await app.attach(apology("span", filter="parent_id is None"))
     for index in ["old"] * 20 + ["new"] * 60:
         root = turn(app, index == "old")
-        await send(app, [root, span(int.from_bytes(root.trace_id), 2, 1, attributes={"index": index})])
+        await send(
+            app, [root, span(int.from_bytes(root.trace_id), 2, 1, attributes={"index": index})]
+        )
     await app.wait(60)
     (driver,) = (await why(app)).drivers
     assert driver.filter == "any(s.attributes['index'] == 'old' for s in trace.spans)"
@@ -364,3 +367,7 @@ async def test_the_command_says_when_it_changed_and_looks_before_that_for_its_ba
     async with client_for(app) as client:
         path = f"/v1/projects/{PROJECT}/series/change?name=sorry&since=1h"
         assert (await client.get(path)).json()["release"] == printed["change"]["release"]
+
+    whole = (await run_why(app, "sorry", "--themes-by", "none")).stdout
+    since = re.search(r"since then, use --since (\S+)", whole)[1]
+    assert "and it is new" in (await run_why(app, "sorry", "--since", since, *asked[3:])).stdout
