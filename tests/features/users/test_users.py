@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 
 import pytest
 from sqlalchemy import text
@@ -203,3 +204,19 @@ async def test_traces_of_an_earlier_release_get_their_user_in_the_background(app
     async with client_for(app) as client:
         assert (await client.get(f"{HERE}/users/u-1")).json()["traces"] == 1
     assert len(await app.annotations(user_id="u-1")) == 3
+
+
+async def test_a_users_page_gives_shares_as_the_charts_do_even_for_labels_alone(sqlite_app):
+    app = sqlite_app
+    await app.attach(apology("trace"))
+    await app.send(by("u-1", 1, output="sorry"), by("u-1", 2), by("u-2", 3), by("u-2", 4))
+    await app.wait(10)
+    for number, label in enumerate(["down", "down", "down", "up"], 1):
+        said = {"name": "thumbs", "identifier": "", "annotator_kind": "HUMAN", "label": label}
+        await post_feedback(app.context, [Feedback("trace", trace_id(number), said)])
+
+    async with client_for(app) as client:
+        page = (await client.get(f"/projects/{PROJECT}/users/u-1")).text
+
+    assert "thumbs: down" in page
+    assert re.findall(r'"number">([\d.]+)%', page) == ["50", "25", "100", "75"]

@@ -4,12 +4,21 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from spanjudge.conventions.dimensions import shortened
+from spanjudge.features.charts.intervals import SHARE
 from spanjudge.features.charts.series import ChartSubject, find_series
-from spanjudge.features.charts.summaries import ScoreSummary, read_summaries
+from spanjudge.features.charts.summaries import (
+    ScoreSummary,
+    covering_ranges,
+    read_rows,
+    scale_of,
+    summarise,
+)
+from spanjudge.features.charts.timelines import charted_label
 from spanjudge.features.lookup import UnknownIdError
 from spanjudge.features.slices import Slice
 from spanjudge.runtime.context import Context
 from spanjudge.store.columns import utc
+from spanjudge.store.engine.rollups import MINUTE, round_down, round_up
 from spanjudge.store.engine.series import USER
 from spanjudge.store.features import users
 
@@ -24,6 +33,10 @@ class UserScore:
     own: ScoreSummary
     everyone: ScoreSummary
     """All the project's scores, from the user's first trace to the last."""
+    label: str | None
+    """The label whose share is charted, where there are no scores."""
+    is_share: bool
+    """Whether the figure reads as a percentage."""
 
 
 @dataclass(frozen=True)
@@ -45,13 +58,18 @@ async def read_user(context: Context, project: str, text: str) -> UserProfile:
             raise UnknownIdError(f"no stored trace of project {project!r} has the user {user_id!r}")
         first, last = totals.first_ns / 1e9, totals.last_ns / 1e9
         during = (first - _MARGIN_SECONDS, last + _MARGIN_SECONDS)
+        ranges = covering_ranges(round_down(during[0], MINUTE), round_up(during[1], MINUTE))
         catalog = await context.catalog.current(tx)
         for series in await find_series(tx, catalog, project, *during):
             output = ChartSubject.of(catalog, series).output
-            own = await read_summaries(tx, series, output, *during, where=Slice([(USER, user_id)]))
-            if own and own[""].count:
-                everyone = (await read_summaries(tx, series, output, *during)).get("", own[""])
-                scores.append(UserScore(series.name, series.source, own[""], everyone))
+            own_rows = await read_rows(tx, series, ranges, "", where=Slice([(USER, user_id)]))
+            if not (own := summarise(own_rows, output)).count:
+                continue
+            rows = await read_rows(tx, series, ranges, "") or own_rows
+            label = charted_label(everyone := summarise(rows, output), output)
+            scale = scale_of(output, is_binary=not any(row.sums.graded for row in rows))
+            is_share = label is not None or scale == SHARE
+            scores.append(UserScore(series.name, series.source, own, everyone, label, is_share))
     return UserProfile(
         user_id,
         totals.traces,
