@@ -15,6 +15,7 @@ from spanjudge.otlp.spans import RawSpan, Rejection
 from spanjudge.otlp.split import SpansByTrace
 from spanjudge.runtime.batching import in_slices
 from spanjudge.store.engine.dead_letters import DeadLetter
+from spanjudge.store.engine.watermarks import SPANS_PREFIX
 
 RECEIVERS = "receivers"
 """The source of all that does not come from Kafka."""
@@ -22,7 +23,7 @@ LARGE_TRACE_SPANS = 200
 
 
 def kafka_source(topic: str) -> str:
-    return f"kafka:{topic}"
+    return SPANS_PREFIX + topic
 
 
 class KafkaPlace(NamedTuple):
