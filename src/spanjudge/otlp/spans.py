@@ -23,6 +23,7 @@ LOG_BODY = "log.record.body"
 CHOICE_EVENT = "gen_ai.choice"
 
 _NAME_KEYS = ("event.name", "event_name")
+_PENDING_KEYS = ("logfire.span_type", "logfire.pending_parent_id")
 _HEX_SPAN_ID = re.compile(r"[0-9a-f]{16}")
 
 
@@ -108,7 +109,7 @@ def restore_pending_span(span: Span) -> None:
 def _real_parent_if_pending(span: Span) -> bytes | None:
     if span.end_time_unix_nano != span.start_time_unix_nano or not any(span.parent_span_id):
         return None
-    texts = {each.key: each.value.string_value for each in span.attributes}
+    texts = {x.key: x.value.string_value for x in span.attributes if x.key in _PENDING_KEYS}
     if texts.get("logfire.span_type") != "pending_span":
         return None
     parent_id = texts.get("logfire.pending_parent_id", "")

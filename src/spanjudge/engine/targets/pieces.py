@@ -61,7 +61,7 @@ def _letter_of(span: RawSpan) -> bytes:
     if span.is_log_record:
         return _RECORD
     letter = _BY_STATUS.get(span.proto.status.code, _UNDER_WAY)
-    if span.has_ended:
+    if span.proto.end_time_unix_nano:
         return _FAILED_INSTANT if letter == _FAILED else _INSTANT
     return letter
 
@@ -97,7 +97,8 @@ def has_span_under_way(row: ContainerRow) -> bool:
 
 
 def _ids(row: ContainerRow, letters: bytes) -> set[bytes]:
-    packed = _packed(row)
+    if not (packed := _packed(row)):
+        return set()
     places = (each.start() * _SIZE for each in re.finditer(b"[%b]" % letters, packed[8::_SIZE]))
     return {packed[at : at + 8] for at in places}
 
