@@ -63,20 +63,40 @@ async def test_logs_over_http_and_grpc_give_spans_their_content(app, client):
     assert 'spanjudge_dropped_logs_total{source="receivers"} 3.0' in metrics
 
 
-async def test_a_record_of_another_service_name_joins_its_span_by_the_alias_in_the_hint(app):
-    await app.attach(apology("trace"))
+@pytest.mark.parametrize("order", [1, -1], ids=["logs first", "spans first"])
+async def test_records_of_a_logger_with_no_resource_join_their_spans(app, order):
+    await app.attach(apology("span"))
+    body = logs_request(reply(1, 1, "Sorry."), reply(1, 2, "Fine."), project="unknown_service")
+    other = app.replica()
+    steps = [
+        partial(other.intake.receive, partial(decode_protobuf, body, LOGS)),
+        partial(app.send, silent_call(1, 1)),
+    ]
 
-    async def send(number):
-        body = logs_request(reply(number, number, "Sorry."), project="logger")
-        await app.processors.intake.receive(partial(decode_protobuf, body, LOGS))
-        await app.send(silent_call(number, number))
-        await app.wait(60)
+    for step in steps[::order] * 2:
+        await step()
+        await app.processors.intake.report_listening()
+        await app.wait(6)
+    assert await app.scores() == {1: 1}
+    await app.send(silent_call(1, 2))
+    await app.wait(10)
 
-    await send(1)
-    assert "project_aliases: {logger: shop}" in str((await read_status(app.context)).hints)
-    app.configure(project_aliases={"logger": "shop"})
-    await send(2)
-    assert await app.scores() == {2: 1}
+    assert app.contains.calls == ["Sorry.", "Fine."]
+    assert await app.funnel() == {"seen": 2, "succeeded": 2}
+    assert "project_aliases" not in str((await read_status(app.context)).hints)
+
+
+async def test_such_records_do_not_make_old_traffic_new_to_a_judge(judging_app, provider_server):
+    app, intake = judging_app, judging_app.processors.intake
+    long_ago, body = app.now - 7200, logs_request(reply(1, 1, "Sorry."), project="unknown_service")
+
+    await app.consume(0, long_ago, silent_call(1, 1))
+    place = KafkaPlace(TOPIC, 0, 1, long_ago)
+    await intake.store([intake.split(decode_protobuf(body, LOGS), place)], KAFKA)
+    await app.move_watermark(KAFKA)
+    await app.settle()
+
+    assert "over an hour before the judge was attached" in str(await app.funnel("tone"))
 
 
 async def test_a_refused_record_is_a_dead_letter_without_the_ordinary_logs(sqlite_app):

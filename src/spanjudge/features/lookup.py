@@ -72,7 +72,8 @@ async def find_id(
     notes = (await notes_on_dropped_spans(tx, project))[:_PROJECTS_NAMED]
     raise UnknownIdError(
         f"no span, trace or session with the id {text!r} is stored: it has not arrived, "
-        "was a dead letter, was erased, or retention has removed it" + "".join(f"; {x}" for x in notes)
+        "was a dead letter, was erased, or retention has removed it"
+        + "".join(f"; {x}" for x in notes)
     )
 
 

@@ -46,6 +46,8 @@ class Delivery:
     """The cause and the body, if none of it could be read."""
     dropped_logs: int = 0
     """How many of its log records had no GenAI content."""
+    arrived_at: float | None = None
+    """When its records arrived, if they are copies of stored ones."""
     decisions: dict[tuple[int, RawSpan], Decision] = field(default_factory=dict)
     """What the filters said, by attachment id and span."""
     filtered_at: int | None = None

@@ -25,6 +25,7 @@ from spanjudge.engine.intake.keep_sampled import (
     mark_partial_sessions,
 )
 from spanjudge.engine.intake.limits import InflightBytesLimiter, SpanLimiter
+from spanjudge.engine.intake.stray_records import stray_records
 from spanjudge.engine.intake.watermarks import date_arrivals
 from spanjudge.engine.targets.span_decisions import DecisionLookahead
 from spanjudge.otlp.decode import DecodedRequest
@@ -68,6 +69,8 @@ class Intake:
         self.inflight_bytes = InflightBytesLimiter(topology.limits.intake_bytes)
         self._requests = Batcher(self.store)
         self._known_projects: set[str] = set()
+        self._projects_without_spans: set[str] = set()
+        """It is read again with each heartbeat, so that traffic with no logs pays nothing."""
         self._erased = ErasedFilter(topology)
         self._drop_periods = DropPeriodReader(topology)
         self._requests_begun: list[float] = []
@@ -105,6 +108,14 @@ class Intake:
         changes nothing. Filters run before it, and again if the catalog has changed by then.
         """
         self._scheduler.mark_busy()
+        await self._store(deliveries, source)
+        if self._projects_without_spans:
+            async with self._database.read() as tx:
+                strays = await stray_records(tx, deliveries, self._projects_without_spans)
+            if strays:
+                await self._store(strays, source)
+
+    async def _store(self, deliveries: Sequence[Delivery], source: str) -> None:
         written, lookahead = None, DecisionLookahead(self._context)
         while written is None:
             await self._filter(deliveries)
@@ -152,6 +163,8 @@ class Intake:
         await drops.save(tx)
         await projects.count_traffic(tx, batch.new_spans, batch.new_traces, batch.dropped_spans)
         await funnels.apply(tx, batch.all_deltas())
+        if any(not trace.span_ids for trace in (*stored.values(), *batch.traces)):
+            self._projects_without_spans = await projects.without_spans(tx)
         return bool(span_runs), limiter
 
     async def _store_traces(
@@ -193,6 +206,7 @@ class Intake:
         expected = max(self._heartbeat_due_in, self._scheduler.poll_interval(HEARTBEAT_SECONDS))
 
         async def advance(tx: Transaction) -> None:
+            self._projects_without_spans = await projects.without_spans(tx)
             if self._requests_begun and time.monotonic() - self._requests_begun[0] > _STALL_SECONDS:
                 return
             last = (await watermarks.of_partitions(tx, RECEIVERS)).get(0)

@@ -51,7 +51,7 @@ async def date_arrivals(
     progress: dict[int, PartitionProgress] = {}
     arrived: dict[tuple[str, bytes], ArrivedSpans] = {}
     for delivery in deliveries:
-        arrival = tx.now
+        arrival = delivery.arrived_at or tx.now
         if place := delivery.place:
             before = progress.get(place.partition) or stored.get(place.partition)
             before = before or PartitionProgress(source, place.partition)

@@ -12,7 +12,7 @@ from hashlib import blake2b
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
 from spanjudge.otlp.spans import RawSpan
-from spanjudge.store.engine.traffic import ContainerRow, TraceRow
+from spanjudge.store.engine.traffic import ContainerRow, TraceRow, split_ids
 
 _SIZE = 16
 # The letters are stored, so none may change its meaning.
@@ -31,8 +31,7 @@ class PieceCollector:
     def __init__(self, trace: TraceRow, span_ids: set[bytes]) -> None:
         """`span_ids` are those of the spans that the row has."""
         self._trace = trace
-        packed = trace.span_pieces or b""
-        self._pieces = dict.fromkeys(packed[at : at + _SIZE] for at in range(0, len(packed), _SIZE))
+        self._pieces = dict.fromkeys(_pieces(trace))
         self._unfinished = unfinished_ids(trace)
         self._finished = span_ids - self._unfinished
 
@@ -83,6 +82,12 @@ def ids_changed_since(row: ContainerRow, earlier_piece_count: int) -> set[bytes]
     return {packed[at : at + 8] for at in range(earlier_piece_count * _SIZE, len(packed), _SIZE)}
 
 
+def ids_with_records_missing(trace: TraceRow, other: TraceRow) -> set[bytes]:
+    """Returns the ids of the trace's spans of which the other row has more log records."""
+    missing = set(_pieces(other)).difference(_pieces(trace))
+    return {each[:8] for each in missing}.intersection(split_ids(trace.span_ids))
+
+
 def unfinished_ids(trace: TraceRow) -> set[bytes]:
     """Returns the ids of the spans that a finished copy would replace."""
     return _ids(trace, _UNDER_WAY + _SEEMS_OVER) - _ids(trace, _FINISHED)
@@ -101,6 +106,11 @@ def _ids(row: ContainerRow, letters: bytes) -> set[bytes]:
         return set()
     places = (each.start() * _SIZE for each in re.finditer(b"[%b]" % letters, packed[8::_SIZE]))
     return {packed[at : at + 8] for at in places}
+
+
+def _pieces(trace: TraceRow) -> list[bytes]:
+    packed = _packed(trace)
+    return [packed[at : at + _SIZE] for at in range(0, len(packed), _SIZE)]
 
 
 def _packed(row: ContainerRow) -> bytes:

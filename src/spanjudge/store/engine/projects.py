@@ -7,7 +7,7 @@ from datetime import datetime
 from sqlalchemy import func, select
 
 from spanjudge.store.columns import utc
-from spanjudge.store.compiled import Bulk
+from spanjudge.store.compiled import Bulk, Prepared
 from spanjudge.store.schema.engine import projects, sessions, traces
 from spanjudge.store.transaction import Transaction
 
@@ -16,6 +16,9 @@ JUDGE_PREFIX = "judge:"
 
 _RECENT_TRACES = 1000
 _BUSIEST_SESSIONS = 5
+_WITHOUT_SPANS = Prepared(
+    lambda _: select(projects.c.name).where(projects.c.span_count + projects.c.spans_let_go == 0)
+)
 _COUNTS = Bulk(projects, ("name", "span_count", "trace_count", "spans_let_go", "last_stored_at"))
 _SUM = "{old} + {new}"
 
@@ -49,19 +52,20 @@ async def read(tx: Transaction) -> list[Project]:
     return [Project(*row) for row in await tx.rows(select(projects).order_by(projects.c.name))]
 
 
-async def sharing_traces(tx: Transaction) -> list[tuple[str, str]]:
-    """Returns the pairs of projects that each hold a part of some recent trace.
+async def without_spans(tx: Transaction) -> set[str]:
+    """Returns the projects to which only log records have come."""
+    return {row.name for row in await _WITHOUT_SPANS.run(tx)}
 
-    A project that has only log records is the second of its pair.
-    """
+
+async def sharing_traces(tx: Transaction) -> list[tuple[str, str]]:
+    """Returns the pairs of projects that each hold a part of some recent trace's spans."""
     newest = select(traces.c.project, traces.c.trace_id).order_by(traces.c.id.desc())
     recent = newest.limit(_RECENT_TRACES).subquery()
     query = select(recent.c.project, traces.c.project).where(
         traces.c.trace_id == recent.c.trace_id, traces.c.project != recent.c.project
     )
     pairs = {(min(pair), max(pair)) for pair in await tx.rows(query.distinct())}
-    has_spans = {each.name for each in await read(tx) if each.span_count}
-    return sorted((one, other) if one in has_spans else (other, one) for one, other in pairs)
+    return sorted(filter((await without_spans(tx)).isdisjoint, pairs))
 
 
 async def busiest_sessions(tx: Transaction, count_up_to: int) -> list[BusySession]:

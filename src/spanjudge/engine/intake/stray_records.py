@@ -1,0 +1,47 @@
+"""Finds the log records whose resource names another project than their span's does.
+
+That happens when an app gives a resource to its tracer provider and none to its logger provider.
+The records are stored in a project that has no spans. Once both they and their span are stored, in
+either order, intake delivers a copy of them to the span's project.
+"""
+
+from collections.abc import Collection, Sequence
+from itertools import permutations
+
+from spanjudge.engine.intake.delivery import Delivery
+from spanjudge.engine.targets.pieces import ids_with_records_missing
+from spanjudge.otlp.fragments import unpack_fragment
+from spanjudge.otlp.split import SpansByTrace
+from spanjudge.store import Transaction
+from spanjudge.store.engine import fragments, traffic
+from spanjudge.store.engine.traffic import TraceRow
+
+
+async def stray_records(
+    tx: Transaction, stored: Sequence[Delivery], projects_without_spans: Collection[str]
+) -> list[Delivery]:
+    """Returns the records that the spans of these deliveries' traces still lack."""
+    by_id: dict[bytes, list[TraceRow]] = {}
+    trace_ids = {trace_id for each in stored for _, trace_id in each.split.traces}
+    for row in await traffic.find(tx, TraceRow, *trace_ids):
+        by_id.setdefault(row.trace_id, []).append(row)
+    wanted = [
+        (stray, trace, span_ids)
+        for rows in by_id.values()
+        for stray, trace in permutations(rows, 2)
+        if stray.project in projects_without_spans
+        and (span_ids := ids_with_records_missing(trace, stray))
+    ]
+    of_strays = await fragments.of_traces(tx, {stray.id for stray, _, _ in wanted})
+    bodies = await fragments.bodies(tx, (each.id for own in of_strays.values() for each in own))
+    deliveries = []
+    for stray, trace, span_ids in wanted:
+        received = (
+            x for each in of_strays.get(stray.id, ()) for x in unpack_fragment(bodies[each.id])
+        )
+        if records := [x for x in received if x.is_log_record and x.proto.span_id in span_ids]:
+            split = SpansByTrace({(trace.project, trace.trace_id): records})
+            deliveries.append(
+                Delivery(split, arrived_at=max(stray.last_arrival, trace.last_arrival))
+            )
+    return deliveries
