@@ -72,6 +72,8 @@ def _describe_change(change: LevelChange) -> Iterator[str]:
         yield f"Version {release.version} began at {release.at.astimezone(UTC):%F %H:%M} UTC."
     if change.edit:
         yield f"The scoring itself changed then, to {change.edit.what}, which may be the cause."
+    if change.recovered_at:
+        yield f"It got better again at about {change.recovered_at.astimezone(UTC):%F %H:%M} UTC."
 
 
 def _with_interval(rate: Estimate) -> str:

@@ -371,3 +371,16 @@ async def test_the_command_says_when_it_changed_and_looks_before_that_for_its_ba
     whole = (await run_why(app, "sorry", "--themes-by", "none")).stdout
     since = re.search(r"since then, use --since (\S+)", whole)[1]
     assert "and it is new" in (await run_why(app, "sorry", "--since", since, *asked[3:])).stdout
+
+
+async def test_a_range_with_a_recovery_is_explained_by_the_fault_before_it(sqlite_app):
+    app = sqlite_app
+    app.now = time.time()
+    await app.attach(apology("trace", output={"direction": "minimize"}))
+    for version, ago, every in (("1.4", 3 * HOUR, 20), ("1.5", 2 * HOUR, 2), ("1.6", HOUR, 20)):
+        await send(app, [turn(app, n % every == 0, ago - n * 17) for n in range(200)], version)
+    await app.wait(60)
+    during = (await run_why(app, "sorry", "--since", "150m", "--themes-by", "none")).stdout
+    assert re.search(r"rose from .*\n.*Version 1.5 began .*\n.*It got better again", during)
+    after = (await run_why(app, "sorry", "--since", "30m", "--themes-by", "none")).stdout
+    assert "Version 1.6 began" in after

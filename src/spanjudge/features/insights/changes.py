@@ -1,14 +1,16 @@
 """Finds what changed in a series around a range: its level, the app's version, or its judge."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import TypeVar
 
+from spanjudge.features.charts import cases
 from spanjudge.features.charts.intervals import Estimate
 from spanjudge.features.charts.releases import Release, read_releases
 from spanjudge.features.charts.series import (
     Chart,
     ChartSubject,
+    SeriesQuery,
     VersionChange,
     read_chart,
     reading,
@@ -18,6 +20,7 @@ from spanjudge.features.charts.timelines import Window, charted_label
 from spanjudge.features.insights.sampling import WhyQuery, find_named_series
 from spanjudge.features.time_ranges import viewer_zone
 from spanjudge.runtime.context import Context
+from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
 from spanjudge.store.engine import rollups
 
@@ -40,6 +43,8 @@ class LevelChange:
     """The version of the application that began at about that time."""
     edit: VersionChange | None
     """A change to the attachment, its evaluator or its prompt at about that time."""
+    recovered_at: datetime | None = None
+    """When a change for the worse was followed by one for the better, within the range."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class Changes:
     window: Window
     """The range, and some time before it."""
     level: LevelChange | None
-    """The latest change of level that is beyond chance."""
+    """The latest change of level that is beyond chance, or the one that it recovered from."""
     releases: list[Release]
     edits: list[VersionChange]
 
@@ -78,7 +83,25 @@ async def read_changes(context: Context, project: str, query: WhyQuery) -> Chang
         releases = await read_releases(tx, project, window.since, window.until)
         attachment = subject.attachment
         edits = await version_changes(tx, catalog, attachment, window) if attachment else []
-    return Changes(chart, window, _level_change(chart, window, releases, edits), releases, edits)
+        level = _level_change(chart, window, releases, edits)
+        if level and level.at > query.since and await _is_for_the_better(tx, subject, query, level):
+            earlier = Window.around(window.since, level.at.timestamp(), window.zone)
+            earlier_chart = await read_chart(tx, subject, earlier, where=query.where)
+            fault = _level_change(earlier_chart, earlier, releases, edits)
+            if fault and not await _is_for_the_better(tx, subject, query, fault):
+                level = replace(fault, recovered_at=level.at)
+    return Changes(chart, window, level, releases, edits)
+
+
+async def _is_for_the_better(
+    tx: Transaction, subject: ChartSubject, query: WhyQuery, level: LevelChange
+) -> bool:
+    has_risen = level.after.value > level.before.value
+    if level.label is not None:
+        return has_risen == (cases.sentiment(level.label) > 0)
+    asked = SeriesQuery(name=query.name, since=query.since, until=query.until)
+    worst, _ = await cases.worst_end(tx, subject, asked)
+    return has_risen == (worst == "lowest")
 
 
 def _level_change(
