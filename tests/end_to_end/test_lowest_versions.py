@@ -99,7 +99,7 @@ def test_themes_ask_for_their_extra_and_then_work(embedding_model, lowest_versio
     script = """if True:
         import asyncio
         from spanjudge.config import Topology
-        from spanjudge.features.insights.sample import SampledCase, ScoredSample
+        from spanjudge.features.insights.sampling import SampledCase, ScoredSample
         from spanjudge.features.insights.themes import find_themes
         from spanjudge.runtime.context import open_context
         from spanjudge.store.engine.annotations import Annotation

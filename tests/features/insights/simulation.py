@@ -9,8 +9,7 @@ from datetime import UTC, datetime
 
 from spanjudge.features.insights.drivers import ExaminedCase, analyse
 from spanjudge.features.insights.properties import LATENCY, Property, PropertySource
-from spanjudge.features.insights.sample import SampledCase
-from spanjudge.features.insights.sampling import SampleSize
+from spanjudge.features.insights.sampling import SampledCase, SampleSize
 from spanjudge.store.engine.annotations import Annotation
 
 VALUE_COUNTS = (2, 2, 3, 3, 4, 4, 5, 6, 8, 10, 12, 20)

@@ -18,7 +18,7 @@ from pydantic import ValidationError
 from benchmarks.explanations import KINDS, TOPICS, explained_failures
 from spanjudge.config import Topology
 from spanjudge.evals.masking import Mask
-from spanjudge.features.insights.sample import SampledCase, ScoredSample
+from spanjudge.features.insights.sampling import SampledCase, ScoredSample
 from spanjudge.features.insights.themes import check_themes, find_themes, model_files, paid_calls
 from spanjudge.features.insights.themes.grouping import group_vectors
 from spanjudge.features.status.status import read_status
@@ -499,3 +499,9 @@ async def test_a_hub_that_fails_gives_one_line_and_is_tried_again(sqlite_app, hu
     hub.status = 200
     found = await find_themes(sqlite_app.context, sample_of(TWO_KINDS), progress=print)
     assert counts_of(found) == [30, 10]
+
+
+async def test_a_long_input_keeps_its_real_end(local):
+    await send_inputs(local, ["Here is some context. " * 200 + "Now refund my order."])
+    (theme,) = (await find_themes(local.context, sample_of([None]))).themes
+    assert theme.examples[0].text.endswith("refund my order.")

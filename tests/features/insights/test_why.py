@@ -11,7 +11,7 @@ from itertools import count
 import pytest
 
 from spanjudge.features.feedback.posting import post_feedback
-from spanjudge.features.insights import drivers, sample, sampling, themes
+from spanjudge.features.insights import drivers, sampling, target_reading, themes
 from spanjudge.features.insights.why import WhyQuery, read_drivers, read_themes
 from spanjudge.features.retention import erasing
 from spanjudge.features.retention.subjects import find_subject
@@ -254,7 +254,7 @@ async def test_reading_stops_at_its_limit_and_those_read_stand_for_the_rest(
 ):
     app = sqlite_app
     await two_plans(app)
-    monkeypatch.setattr(sample, "_TARGETS_AT_ONCE", 70)
+    monkeypatch.setattr(target_reading, "_TARGETS_AT_ONCE", 70)
     _, now, before = await draw(app, sampling.SampleSize())
     found = await drivers.find_drivers(app.context, now, before, max_bytes=1)
     assert (found.examined, found.without_spans) == (120, 50)

@@ -25,13 +25,8 @@ from spanjudge.features.insights.properties import (
     PropertySource,
     read_properties,
 )
-from spanjudge.features.insights.sample import (
-    MAX_BYTES,
-    SampledCase,
-    ScoredSample,
-    read_payloads,
-    read_session_ids,
-)
+from spanjudge.features.insights.sampling import SampledCase, ScoredSample
+from spanjudge.features.insights.target_reading import MAX_BYTES, read_payloads, read_session_ids
 from spanjudge.runtime.context import Context
 from spanjudge.store.engine.series import dimensions_of
 from spanjudge.store.engine.targets import TargetType

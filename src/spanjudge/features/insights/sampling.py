@@ -12,13 +12,13 @@ from spanjudge.config import did_you_mean
 from spanjudge.evals.masking import Mask
 from spanjudge.features.charts.series import ChartMoment, ChartRange, ChartSubject
 from spanjudge.features.insights.failure_rules import BadSide, find_rule
-from spanjudge.features.insights.sample import SampledCase, ScoredSample
 from spanjudge.features.slices import Slice, Where
 from spanjudge.runtime.errors import NotFoundError
 from spanjudge.store import Transaction
 from spanjudge.store.engine import rollups
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.series import Series
+from spanjudge.store.engine.targets import Target
 from spanjudge.store.features import insights
 from spanjudge.store.features.insights import Extent, Outcome, Population
 
@@ -77,6 +77,41 @@ class SamplingPlan:
     populations: tuple[Population, Population]
     """The range, and the baseline."""
     sizes: tuple[dict[str, Extent], dict[str, Extent]]
+
+
+@dataclass(frozen=True, slots=True)
+class SampledCase:
+    annotation: Annotation
+    weight: float
+    """How many targets of the traffic it stands for."""
+
+    @property
+    def target(self) -> Target:
+        """What was judged. A verdict may have been lifted from there to a trace or session."""
+        own = self.annotation
+        trace_id = own.trace_id or (own.metadata.get("source_trace_id") if own.is_verdict else None)
+        if trace_id is None:
+            return own.target
+        span_id = own.about_span_id
+        return Target(own.project, "span" if span_id else "trace", trace_id, span_id)
+
+
+@dataclass(frozen=True)
+class ScoredSample:
+    """The annotations of one range. Both lists are shuffled, so the start of each is fair too."""
+
+    failures: list[SampledCase]
+    passes: list[SampledCase]
+    mask: Mask | None = None
+    """It holds for any text that is derived from the sample."""
+
+    @property
+    def failure_weight(self) -> float:
+        return sum(each.weight for each in self.failures)
+
+    @property
+    def total_weight(self) -> float:
+        return self.failure_weight + sum(each.weight for each in self.passes)
 
 
 class Samples(NamedTuple):

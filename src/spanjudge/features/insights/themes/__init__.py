@@ -7,7 +7,7 @@ import asyncio
 from importlib import import_module
 from importlib.util import find_spec
 
-from spanjudge.features.insights.sample import ScoredSample
+from spanjudge.features.insights.sampling import ScoredSample
 from spanjudge.features.insights.themes.results import (
     ModelPendingError,
     Progress,

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
-from spanjudge.features.insights.sample import ScoredSample
+from spanjudge.features.insights.sampling import ScoredSample
 from spanjudge.features.insights.themes.embedding import Embedder
 from spanjudge.features.insights.themes.grouping import group_vectors
 from spanjudge.features.insights.themes.paid_calls import PaidCalls

@@ -4,9 +4,12 @@ import asyncio
 import re
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from itertools import starmap, zip_longest
 
 from spanjudge.evals.masking import Mask
-from spanjudge.features.insights.sample import SampledCase, read_inputs
+from spanjudge.extraction import Payload
+from spanjudge.features.insights.sampling import SampledCase
+from spanjudge.features.insights.target_reading import read_payloads
 from spanjudge.features.insights.themes.results import TextSource
 from spanjudge.runtime.context import Context
 
@@ -32,17 +35,21 @@ async def read_texts(
     context: Context, cases: Sequence[SampledCase], mask: Mask | None, by: TextSource
 ) -> list[FailureText]:
     """Leaves out the failures that have no text."""
-    inputs = await read_inputs(context, cases, mask)
 
-    def text_of(case: SampledCase, given: str) -> FailureText:
-        explanation = (case.annotation.explanation or "").strip()
-        if by == "input" or not explanation:
-            return FailureText(case, "input", _shortened(given), "")
-        if mask:  # Before it is cut, since half of an address no longer matches.
-            explanation = mask.apply({"text": explanation})["text"]
-        return FailureText(case, "explanation", _shortened(explanation), given[:_TOPIC_LENGTH])
+    def masked(text: str | None) -> str:
+        """It comes before any cut, since half of an address no longer matches."""
+        return (mask.apply({"text": text})["text"] if mask and text else text or "").strip()
 
-    texts = map(text_of, cases, ((each or "").strip() for each in inputs))
+    def input_of(payload: Payload, _: Payload) -> str:
+        return _shortened(masked(payload["input"]))
+
+    def text_of(case: SampledCase, given: str | None) -> FailureText:
+        if by == "explanation" and (text := masked(case.annotation.explanation)):
+            return FailureText(case, by, _shortened(text), (given or "")[:_TOPIC_LENGTH])
+        return FailureText(case, "input", given or "", "")
+
+    inputs = await read_payloads(context, [each.target for each in cases], input_of)
+    texts = starmap(text_of, zip_longest(cases, inputs))
     return await asyncio.to_thread(lambda: [each for each in texts if each.text])
 
 

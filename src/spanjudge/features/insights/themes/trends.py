@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from scipy.special import betainc
 
-from spanjudge.features.insights.sample import SampledCase, ScoredSample
+from spanjudge.features.insights.sampling import SampledCase, ScoredSample
 from spanjudge.features.insights.themes.results import Trend
 from spanjudge.features.insights.themes.texts import FailureText
 

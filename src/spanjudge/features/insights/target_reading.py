@@ -1,22 +1,19 @@
-"""A bounded, fair sample of a series' annotations, and the reading of their targets."""
+"""Reads the spans of sampled targets, within limits of bytes and time."""
 
 import asyncio
 import logging
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 from spanjudge.engine.targets.fragments import GROUP_BYTES, locate_fragments
 from spanjudge.engine.targets.kinds import KINDS
 from spanjudge.engine.targets.loading import LoadedTarget, load_group
-from spanjudge.evals.masking import Mask
 from spanjudge.extraction import Payload
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.engine import traffic
-from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import Target, session_key
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
 
@@ -32,57 +29,6 @@ _BYTES_PER_SPAN = 6 * 2**10
 _TARGETS_AT_ONCE = 200
 _MOST_PARTS = 1000
 """A session that came in more pieces is too large even to list."""
-_INPUT_LENGTH = 2000
-
-
-@dataclass(frozen=True, slots=True)
-class SampledCase:
-    annotation: Annotation
-    weight: float
-    """How many targets of the traffic it stands for."""
-
-    @property
-    def target(self) -> Target:
-        """What was judged. A verdict may have been lifted from there to a trace or session."""
-        own = self.annotation
-        trace_id = own.trace_id or (own.metadata.get("source_trace_id") if own.is_verdict else None)
-        if trace_id is None:
-            return own.target
-        span_id = own.about_span_id
-        return Target(own.project, "span" if span_id else "trace", trace_id, span_id)
-
-
-@dataclass(frozen=True)
-class ScoredSample:
-    """The annotations of one range. Both lists are shuffled, so the start of each is fair too."""
-
-    failures: list[SampledCase]
-    passes: list[SampledCase]
-    mask: Mask | None = None
-    """It holds for any text that is derived from the sample."""
-
-    @property
-    def failure_weight(self) -> float:
-        return sum(each.weight for each in self.failures)
-
-    @property
-    def total_weight(self) -> float:
-        return self.failure_weight + sum(each.weight for each in self.passes)
-
-
-async def read_inputs(
-    context: Context, cases: Sequence[SampledCase], mask: Mask | None
-) -> list[str | None]:
-    """Returns the masked start of each case's input, or None where it has none or was not read."""
-
-    def start_of_input(payload: Payload, _: Payload) -> str | None:
-        text: str | None = payload["input"]
-        if text and mask:  # Before it is cut, since half of an address no longer matches.
-            text = mask.apply({"input": text})["input"]
-        return text and text[:_INPUT_LENGTH]
-
-    found = await read_payloads(context, [each.target for each in cases], start_of_input)
-    return found + [None] * (len(cases) - len(found))
 
 
 async def read_payloads(
