@@ -52,6 +52,8 @@ def trace(rng, number):
     put(root.attributes, "user.id", rng.choice(AWKWARD[:4]))
     put(root.attributes, "app.last_said", question["input.value"])
     put(root.attributes, "app.note", rng.choice(["ok", "words " * 9]))
+    put(root.attributes, "app.flag.7", number % 2)
+    put(root.attributes, "app.messages.0", "ab"[number % 2])
     put(root.attributes, "app.order", f"{rng.getrandbits(32):x}")
     model = {"llm.model_name": rng.choice("ab"), "llm.input_messages.0.message.content": "hi"}
     model["llm.invocation_parameters"] = json.dumps({"temperature": rng.choice([0, 0.7])})
@@ -111,5 +113,6 @@ def test_each_conditions_filter_compiles_and_matches_the_same_targets(kind):
 def test_content_ids_and_free_text_are_no_conditions():
     keys = {each.key() for each in conditions_of(targets_of("trace")) if each.operator != "absent"}
     assert {"llm.invocation_parameters.temperature", "metadata.a.b.c", "input_length"} <= keys
+    assert ("app.flag.7" in keys, "app.messages.0" in keys) == (True, False)
     content = {"input.value", "output.value", "llm.input_messages.0.message.content"}
     assert not keys & {*content, "session.id", "app.last_said", "app.note", "app.order"}

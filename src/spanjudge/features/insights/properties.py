@@ -68,7 +68,8 @@ _MOST_KEY_PARTS = 10
 _MOST_ITEMS = 20
 _MOST_PROPERTIES = 500
 
-_NUMBERED = re.compile(r"\.\d+(\.|$)")
+_NUMBERED = re.compile(r"\.\d+\.")
+"""A field of an item in a flattened list, such as a message's role."""
 _CONTENT_OR_ID = re.compile(
     r"(^|[._])((in|out)puts?([._]value)?|content|text|messages?|query|question|answer|arguments"
     r"|body|statement|stacktrace|description|instructions|documents|reasoning"
@@ -178,6 +179,7 @@ class _PropertyReader:
 def _is_wanted(key: str) -> bool:
     if not 0 < len(key) <= _LONGEST_TEXT or key.count(".") >= _MOST_KEY_PARTS:
         return False
+    key = re.sub(r"\.\d+$", "", key)  # `flag.7` is wanted, and `messages.0` is not.
     if key.startswith(_CONVENTION_PREFIXES) and _CONTENT_IN_A_CONVENTION.search(key):
         return False
     return not any(each.search(key) for each in (_NUMBERED, _CONTENT_OR_ID, _SIZE_OF_THE_ANSWER))
