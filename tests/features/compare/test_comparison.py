@@ -76,6 +76,17 @@ async def test_latency_and_cost_are_worse_only_beyond_the_tolerance(sqlite_app):
     assert (await verdicts(app, tolerance=0))["latency_p50_ms"] == "worse"
 
 
+async def test_a_rise_that_may_be_within_the_tolerance_is_not_worse(sqlite_app):
+    app = sqlite_app
+    for version, least in (("1.0", 700), ("1.1", 810), ("1.2", 900)):
+        await release(app, version, [turn(app, ms=least + 2 * n) for n in range(300)])
+    found = await get(app)
+    median = found["data"][1]
+    assert median["difference"]["low"] < 0.1 * median["a"]["value"] < median["difference"]["value"]
+    assert median["verdict"] == "changed"
+    assert (await verdicts(app, b="1.2"))["latency_p50_ms"] == "worse"
+
+
 async def test_feedback_and_labels_are_compared_within_a_slice(app):
     old, new = turns(app, 40, user="ann"), turns(app, 40, user="ann")
     await release(app, "1.0", old)

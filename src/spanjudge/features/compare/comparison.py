@@ -57,7 +57,7 @@ class ComparedSeries:
     difference: Difference | None
     """Null if a side has no data."""
     verdict: ComparisonVerdict
-    """`changed` if the series has no direction, or if the difference is within the tolerance."""
+    """`changed` if the series has no direction, or if the difference may be within the tolerance."""
 
     @property
     def is_feedback(self) -> bool:
@@ -135,7 +135,8 @@ def _verdict(own: Measured, difference: Difference, options: CompareOptions) -> 
     margin = 0.0
     if own.kind == "traffic" and own.unit != "share" and own.a:
         margin = max(options.tolerance * own.a.value, _UNNOTICED_MS if own.unit == "ms" else 0)
-    if own.direction is None or abs(difference.value) <= margin:
+    nearest = difference.low if difference.value > 0 else difference.high
+    if own.direction is None or abs(nearest or 0) <= margin:
         return "changed"
     return "better" if (difference.value > 0) == (own.direction == "maximize") else "worse"
 
@@ -217,8 +218,8 @@ def _notes(
     if names := ", ".join(each.name for each in changed if not each.direction):
         yield f"With no direction, a change is neither better nor worse: {names}."
     if names := ", ".join(each.name for each in changed if each.direction):
-        tolerance = f"{query.tolerance * 100:g}%, or {_UNNOTICED_MS} ms"
-        yield f"Within the tolerance of {tolerance}, a change is neither better nor worse: {names}."
+        tolerance = f"{query.tolerance * 100:g}% or {_UNNOTICED_MS} ms"
+        yield f"These changes are not clearly beyond the tolerance of {tolerance}: {names}."
 
 
 async def _nothing_found(
