@@ -137,6 +137,31 @@ async def test_an_attachment_that_no_longer_matches_the_release_is_named(sqlite_
     assert (await get(app, b="1.2"))["unjudged"] == []
 
 
+async def test_a_slice_by_an_undeclared_key_says_why_it_has_no_scores(sqlite_app):
+    app = sqlite_app
+    await app.attach(POLITE)
+    for version in ("1.0", "1.1"):
+        await release(app, version, turns(app, 2, metadata={"plan": "gold"}))
+    await app.wait(60)
+    assert "`metadata_keys`" in (await get(app, where="metadata.plan:gold"))["notes"][-1]
+
+
+async def test_an_edit_that_may_explain_the_difference_is_noted(sqlite_app):
+    app = sqlite_app
+    await app.attach(POLITE)
+    await release(app, "1.0", turns(app, 2))
+    await app.wait(600)
+    await app.attach(POLITE | {"input_mapping": apology("trace", text="input")["input_mapping"]})
+    await app.wait(600)
+    await release(app, "1.1", turns(app, 2))
+    await app.wait(60)
+    (note,) = (await get(app))["notes"]
+    assert note.startswith("sorry was edited in this range (attachment v2)")
+    await release(app, "1.0", turns(app, 2))
+    await app.wait(60)
+    assert (await get(app, since=utc(app.now - 300).isoformat()))["notes"] == []
+
+
 async def test_two_ranges_of_time_or_two_models_are_compared(sqlite_app):
     app = sqlite_app
     await app.attach(POLITE)

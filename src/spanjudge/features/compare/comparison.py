@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
+from spanjudge.catalog import CatalogSnapshot
 from spanjudge.config import did_you_mean
 from spanjudge.evals.score import Direction
 from spanjudge.features.charts.intervals import Estimate
-from spanjudge.features.charts.series import ChartSubject, find_series
+from spanjudge.features.charts.series import ChartSubject, find_series, version_changes
 from spanjudge.features.charts.summaries import covering_ranges, read_rows
+from spanjudge.features.charts.timelines import Window
 from spanjudge.features.compare.choices import list_values, whole_scope
 from spanjudge.features.compare.differences import Difference, beyond_chance, difference_of
 from spanjudge.features.compare.measures import (
@@ -93,21 +95,25 @@ class Comparison:
 async def compare(context: Context, project: str, query: CompareQuery) -> Comparison:
     """Raises NotFoundError if a side has no data, so that a mistyped value cannot pass."""
     async with context.database.read() as tx:
-        whole = await whole_scope(tx, await context.catalog.current(tx), project, query)
+        catalog = await context.catalog.current(tx)
+        whole = await whole_scope(tx, catalog, project, query)
         scopes = query.scopes(whole)
-        subjects = await _subjects(context, tx, scopes)
+        since, until = int(min(x.since for x in scopes)), int(max(x.until for x in scopes))
+        window = Window((since, until), until - since)
+        subjects = await _subjects(tx, catalog, project, window)
+        edits = await _edit_notes(tx, catalog, subjects, window)
     a, b = [await _read_side(context, scope, subjects) for scope in scopes]
     sides = []
     for value, scope, side in zip((query.a, query.b), scopes, (a, b), strict=True):
         traces = round((await asyncio.to_thread(figures_of, side.traffic)).traces.value)
         if not (traces or any(side.sums.values())):
             raise NotFoundError(await _nothing_found(context, whole, query, value))
-        since, until = utc(scope.since), utc(scope.until)
-        sides.append(ComparisonSide(value, since, until, scope.where.parameters(), traces))
+        during = (utc(scope.since), utc(scope.until))
+        sides.append(ComparisonSide(value, *during, scope.where.parameters(), traces))
     measured = await asyncio.to_thread(list, _measure(subjects, a, b))
     data = give_verdicts(measured, query)
     unjudged = _unjudged(subjects, (a, b), sides)
-    notes = [*_notes(subjects, data, query), *a.traffic.notes, *b.traffic.notes]
+    notes = [*_notes(subjects, data, query), *edits, *a.traffic.notes, *b.traffic.notes]
     return Comparison(query.by, sides[0], sides[1], data, unjudged, list(dict.fromkeys(notes)))
 
 
@@ -142,15 +148,13 @@ def _verdict(own: Measured, difference: Difference, options: CompareOptions) -> 
 
 
 async def _subjects(
-    context: Context, tx: Transaction, scopes: Sequence[TraceScope]
+    tx: Transaction, catalog: CatalogSnapshot, project: str, window: Window
 ) -> list[ChartSubject]:
-    catalog = await context.catalog.current(tx)
-    since, until = min(x.since for x in scopes), max(x.until for x in scopes)
     subjects = []
-    for series in await find_series(tx, catalog, scopes[0].project, since, until):
+    for series in await find_series(tx, catalog, project, window.since, window.until):
         subject = ChartSubject.of(catalog, series)
         if series.attachment and not subject.output.direction:  # Code may give its score one.
-            between = (utc(since), utc(until))
+            between = (utc(window.since), utc(window.until))
             newest, _ = await charts.first_in_order(
                 tx, series, between, "newest", searched=1000, limit=1
             )
@@ -158,6 +162,18 @@ async def _subjects(
             subject = replace(subject, output=replace(subject.output, direction=direction))
         subjects.append(subject)
     return subjects
+
+
+async def _edit_notes(
+    tx: Transaction, catalog: CatalogSnapshot, subjects: Sequence[ChartSubject], window: Window
+) -> list[str]:
+    """A new prompt or evaluator can move a score that the application did not."""
+    notes = []
+    for attachment in (each.attachment for each in subjects if each.attachment):
+        if changes := await version_changes(tx, catalog, attachment, window):
+            edited = f"{attachment.spec.name} was edited in this range ({changes[-1].what})"
+            notes.append(f"{edited}, so the sides may not have been scored alike.")
+    return notes
 
 
 async def _read_side(
@@ -212,7 +228,8 @@ def _notes(
     for subject in subjects:
         if subject.attachment and subject.series.source not in compared:
             yield f"{subject.series.name} has no scores on either side."
-    if query.by.startswith(METADATA_PREFIX) and subjects and not compared:
+    dimensions = (query.by, *query.where.by_dimension())
+    if subjects and not compared and any(x.startswith(METADATA_PREFIX) for x in dimensions):
         yield "Scores have only the keys that are under the project's `metadata_keys`."
     changed = [each for each in data if each.verdict == "changed"]
     if names := ", ".join(each.name for each in changed if not each.direction):
