@@ -11,11 +11,10 @@ from spanjudge.features.charts.intervals import Estimate
 from spanjudge.features.charts.series import Chart, ChartSubject
 from spanjudge.features.charts.summaries import ScoreSummary
 from spanjudge.features.charts.timelines import ChartLine, ChartPoint
-from spanjudge.features.compare.measures import Unit
-from spanjudge.features.compare.wording import amount_text
 from spanjudge.features.traffic_metrics.estimates import exactly
 from spanjudge.features.traffic_metrics.figures import TrafficFigures, TrafficLine
 from spanjudge.features.traffic_metrics.reports import TrafficCharts
+from spanjudge.features.traffic_metrics.units import Unit, amount_text
 from spanjudge.store.columns import utc
 from spanjudge.store.engine.rollups import OTHER
 from spanjudge.store.engine.series import FIELD_OF_DIMENSION, NO_VALUE, USER, Series

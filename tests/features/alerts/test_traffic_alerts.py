@@ -39,14 +39,14 @@ async def turns(app, count, version="1.5", *, ago=0, **more):
 @pytest.mark.parametrize(
     ("figure", "condition", "bad", "said"),
     [
-        ("error_rate", {"when": "above", "threshold": 0.2}, {"error": True}, "is above 0.2."),
-        ("error_rate", {"when": "rises"}, {"error": True}, "up from 0."),
-        ("latency_p50_ms", {"when": "rises"}, {"ms": 4000}, "is 4,000 (95% interval"),
-        ("latency_p50_ms", {"when": "drops"}, {"ms": 10}, "down from 100."),
-        ("latency_p95_ms", {"when": "rises"}, {"ms": 4000}, "up from 100."),
-        ("latency_p95_ms", {"when": "above", "threshold": 2000}, {"ms": 4000}, "is above 2000."),
+        ("error_rate", {"when": "above", "threshold": 0.2}, {"error": True}, "is above 20%."),
+        ("error_rate", {"when": "rises"}, {"error": True}, "up from 0%."),
+        ("latency_p50_ms", {"when": "rises"}, {"ms": 4000}, "is 4 s (95% interval"),
+        ("latency_p50_ms", {"when": "drops"}, {"ms": 10}, "down from 100 ms."),
+        ("latency_p95_ms", {"when": "rises"}, {"ms": 4000}, "up from 100 ms."),
+        ("latency_p95_ms", {"when": "above", "threshold": 2000}, {"ms": 4000}, "is above 2 s."),
         ("tokens_per_trace", {"when": "rises"}, {"tokens": 900}, "up from 100."),
-        ("cost_per_trace", {"when": "rises"}, {"model": "gpt-4o"}, "up from 1.5e-05."),
+        ("cost_per_trace", {"when": "rises"}, {"model": "gpt-4o"}, "up from $0.000015."),
     ],
 )
 async def test_a_figure_of_the_slice_fires_and_resolves(sqlite_app, figure, condition, bad, said):
@@ -93,7 +93,7 @@ async def test_a_day_whose_spans_have_expired_is_no_baseline_for_cost(sqlite_app
         app.now += DAY
     app.now += HOUR / 2
     await RetentionSweeper(app.context).step()
-    assert "is 0 over the last 1h, down from at least 0.0009" in (await check(app)).summary
+    assert "is $0 over the last 1h, down from at least $0.0009" in (await check(app)).summary
 
 
 async def test_a_total_fires_at_its_threshold_and_does_not_flap_there(sqlite_app):
@@ -104,7 +104,7 @@ async def test_a_total_fires_at_its_threshold_and_does_not_flap_there(sqlite_app
     await turns(app, 8, model="small")
     assert not (await check(app)).firing
     await turns(app, 1, model="big")
-    assert "is 1,100 over the last 1h, which is above 1000." in (await check(app)).summary
+    assert "is 1,100 over the last 1h, which is above 1,000." in (await check(app)).summary
     assert (await check(app)).firing
     assert not (await check(app, HOUR)).firing
 

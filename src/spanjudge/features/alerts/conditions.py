@@ -21,6 +21,7 @@ from spanjudge.features.alerts.significance import (
 from spanjudge.features.charts.intervals import Estimate, estimate_of
 from spanjudge.features.charts.series import output_of
 from spanjudge.features.charts.summaries import read_rows
+from spanjudge.features.traffic_metrics.units import UNITS, amount_text
 from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
 from spanjudge.store.engine import pauses, rollups, run_backlogs, spending
@@ -133,10 +134,10 @@ def _least_change(spec: AlertSpec, baseline: Moments) -> float:
 def firing(alert: AlertContext, breach: Breach, description: str) -> ConditionResult:
     summary = f"{description} since {utc(breach.since):%F %H:%M} UTC"
     if breach.baseline is None:
-        summary += f", which is {alert.spec.when} {breach.line:g}."
+        summary += f", which is {threshold_text(alert.spec)}."
     else:
         direction = "down" if alert.spec.is_downward else "up"
-        summary += f", {direction} from {figure_text(breach.baseline)}."
+        summary += f", {direction} from {figure_text(alert.spec, breach.baseline)}."
     return ConditionResult(True, summary, {"line": breach.line, "since": breach.since})
 
 
@@ -182,15 +183,22 @@ def _describe(alert: AlertContext, history: ScoreHistory, since: int) -> str:
 
 def describe_estimate(spec: AlertSpec, estimate: Estimate) -> str:
     what = "mean of" if spec.label is None else f"share of {spec.label!r} in"
-    text = (
-        f"The {'figure' if spec.traffic else what} {spec.subject} is {figure_text(estimate.value)}"
-    )
+    written = partial(figure_text, spec)
+    text = f"The {'figure' if spec.traffic else what} {spec.subject} is {written(estimate.value)}"
     if estimate.low is not None and estimate.high is not None and estimate.high < math.inf:
-        text += f" (95% interval {figure_text(estimate.low)} to {figure_text(estimate.high)})"
+        text += f" (95% interval {written(estimate.low)} to {written(estimate.high)})"
     return text
 
 
-def figure_text(value: float) -> str:
+def threshold_text(spec: AlertSpec) -> str:
+    """As in `above 0.25`."""
+    line = figure_text(spec, spec.threshold or 0) if spec.traffic else f"{spec.threshold:g}"
+    return f"{spec.when} {line}"
+
+
+def figure_text(spec: AlertSpec, value: float) -> str:
+    if spec.traffic:
+        return amount_text(value, UNITS[spec.traffic])
     return f"{value:,.0f}" if 999 <= abs(value) < 1e12 else f"{value:.3g}"
 
 

@@ -21,6 +21,7 @@ from spanjudge.features.alerts.conditions import (
     figure_text,
     firing,
     not_firing,
+    threshold_text,
 )
 from spanjudge.features.alerts.significance import (
     MIN_SCORES,
@@ -127,9 +128,9 @@ def check_total(
     spec, sign, before = alert.spec, alert.sign, alert.before
     window = format_duration(spec.window_seconds)
     summary = f"The figure {spec.subject} is {'about ' if total.sampling_variance else ''}"
-    summary += f"{figure_text(total.value)} over the last {window}"
+    summary += f"{figure_text(spec, total.value)} over the last {window}"
     if spec.threshold is not None:
-        line, cause = spec.threshold, f", which is {spec.when} {spec.threshold:g}"
+        line, cause = spec.threshold, f", which is {threshold_text(spec)}"
         # A sample that missed the largest traces understates its own error too.
         variance = total.sampling_variance * max(line / (total.value or 1), 1)
         is_past = sign * (total.value - line) > STANDARD_ERRORS * math.sqrt(variance)
@@ -141,7 +142,7 @@ def check_total(
         usual = max(earlier, key=lambda each: sign * each.value)
         line = usual.value + sign * (spec.by or _TOTAL_MARGIN * usual.value)
         cause = ", down from at least" if spec.is_downward else ", up from at most"
-        cause += f" {figure_text(usual.value)} at that time on earlier days"
+        cause += f" {figure_text(spec, usual.value)} at that time on earlier days"
         dispersion = 2 * max(total.dispersion, usual.dispersion)  # Both vary.
         is_past = sign * (total.value - line) > 0 and _differ(total.value, usual.value, dispersion)
 

@@ -20,7 +20,6 @@ from spanjudge.features.compare.measures import (
     Measured,
     SeriesKind,
     SideData,
-    Unit,
     measure_failures,
     measure_series,
     measure_traffic,
@@ -28,6 +27,7 @@ from spanjudge.features.compare.measures import (
 from spanjudge.features.compare.query import TIME, CompareOptions, CompareQuery
 from spanjudge.features.traffic_metrics.figures import figures_of
 from spanjudge.features.traffic_metrics.sampling import read_sample
+from spanjudge.features.traffic_metrics.units import Unit
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store import Transaction

@@ -13,12 +13,12 @@ from spanjudge.features.charts.summaries import group_by, scale_of, total_of
 from spanjudge.features.compare.differences import MeanEvidence, estimate_means, session_effect
 from spanjudge.features.traffic_metrics.estimates import AMOUNT, estimate_quantile, moments_of
 from spanjudge.features.traffic_metrics.sampling import Measure, Observation, TrafficSample
+from spanjudge.features.traffic_metrics.units import UNITS, Unit
 from spanjudge.store.engine.rollups import AggregatedRow, Moments, Sums
 from spanjudge.store.engine.series import Series
 from spanjudge.store.features.traffic_metrics import TraceScores
 
 SeriesKind = Literal["score", "failures", "traffic"]
-Unit = Literal["share", "number", "ms", "tokens", "usd"]
 
 _QUANTILE_Z = 2.4
 """Wider than 95%. Latencies have gaps, as before a timeout, which a wider interval may jump."""
@@ -121,15 +121,17 @@ def measure_traffic(a: TrafficSample, b: TrafficSample) -> Iterator[Measured]:
         first, second = (_quantile(x.observations("latency_ms"), share) for x in (a, b))
         return first, second
 
-    errors = _means(_error_evidence(a), _error_evidence(b), SHARE)
-    found = [
-        Measured("error_rate", "traffic", "share", "minimize", *errors),
-        Measured("latency_p50_ms", "traffic", "ms", "minimize", *quantiles(0.5)),
-        Measured("latency_p95_ms", "traffic", "ms", "minimize", *quantiles(0.95)),
-        Measured("tokens_per_trace", "traffic", "tokens", None, *means("tokens")),
-        Measured("cost_per_trace", "traffic", "usd", "minimize", *means("cost")),
-    ]
-    return (each._replace(kind="traffic") for each in found if each.a or each.b)
+    found = {
+        "error_rate": _means(_error_evidence(a), _error_evidence(b), SHARE),
+        "latency_p50_ms": quantiles(0.5),
+        "latency_p95_ms": quantiles(0.95),
+        "tokens_per_trace": means("tokens"),
+        "cost_per_trace": means("cost"),
+    }
+    for name, sides in found.items():
+        direction: Direction | None = None if name == "tokens_per_trace" else "minimize"
+        if any(sides):
+            yield Measured(name, "traffic", UNITS[name], direction, *sides, kind="traffic")
 
 
 def _means(

@@ -1,21 +1,11 @@
 """Puts the figures of a comparison into words, for the page and the command alike."""
 
 from collections.abc import Mapping
-from decimal import Decimal
 
 from spanjudge.features.charts.intervals import Estimate
 from spanjudge.features.compare.comparison import ComparedSeries, Comparison
-from spanjudge.features.compare.measures import Unit
 from spanjudge.features.compare.query import TIME
-
-
-def amount_text(value: float, unit: Unit) -> str:
-    if unit == "ms" and abs(value) >= 1000:
-        return f"{_rounded(value / 1000)} s"
-    if unit == "share":
-        return f"{_rounded(value * 100)}%"
-    text = _rounded(abs(value))
-    return "-" * (value < 0) + {"ms": f"{text} ms", "usd": f"${text}"}.get(unit, text)
+from spanjudge.features.traffic_metrics.units import Unit, amount_text
 
 
 def side_text(estimate: Estimate | None, unit: Unit) -> str:
@@ -52,9 +42,3 @@ def conclusion(comparison: Comparison, titles: Mapping[str, str] = {}) -> str:
 def _signed(value: float, unit: Unit) -> str:
     """A difference of shares is in percentage points, and so has no per cent sign."""
     return "+" * (value > 0) + amount_text(value, unit).removesuffix("%")
-
-
-def _rounded(value: float) -> str:
-    if 100 <= abs(value) < 1e15:
-        return f"{value:,.0f}"
-    return f"{Decimal(f'{value:.3g}'):f}" if 1e-9 <= abs(value) < 100 else f"{value:.3g}"
