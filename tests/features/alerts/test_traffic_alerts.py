@@ -109,6 +109,16 @@ async def test_a_total_fires_at_its_threshold_and_does_not_flap_there(sqlite_app
     assert not (await check(app, HOUR)).firing
 
 
+async def test_a_total_says_what_it_leaves_out(sqlite_app):
+    app = sqlite_app
+    await app.apply(alerts=[watching("cost", "above", threshold=50)])
+    await turns(app, 3, model="our-own")
+    assert (await check(app)).summary == (
+        "The figure 'traffic.cost' is $0 over the last 1h. "
+        "Traces that called a model with no known price are left out of cost."
+    )
+
+
 async def test_silence_fires_unless_the_traces_wait_in_kafka(sqlite_app):
     app = sqlite_app
     await app.apply(alerts=[watching("traces", "below", threshold=1)])

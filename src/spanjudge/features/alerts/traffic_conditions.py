@@ -122,13 +122,21 @@ class WindowTotal(NamedTuple):
 
 
 def check_total(
-    alert: AlertContext, total: WindowTotal, earlier: Sequence[WindowTotal], since: int
+    alert: AlertContext,
+    total: WindowTotal,
+    earlier: Sequence[WindowTotal],
+    since: int,
+    notes: Sequence[str] = (),
 ) -> ConditionResult:
-    """`earlier` has the same hours of earlier days, and `since` is the start of the window."""
+    """`earlier` has the same hours of earlier days, and `since` is the start of the window.
+
+    `notes` say what the total leaves out.
+    """
     spec, sign, before = alert.spec, alert.sign, alert.before
     window = format_duration(spec.window_seconds)
     summary = f"The figure {spec.subject} is {'about ' if total.sampling_variance else ''}"
     summary += f"{figure_text(spec, total.value)} over the last {window}"
+    ending = " ".join([".", *notes])
     if spec.threshold is not None:
         line, cause = spec.threshold, f", which is {threshold_text(spec)}"
         # A sample that missed the largest traces understates its own error too.
@@ -137,7 +145,9 @@ def check_total(
         # A project that is not sending yet has had no fall.
         is_past &= sign > 0 or alert.now - alert.created_at >= spec.window_seconds
     elif not earlier:
-        return ConditionResult(False, f"{summary}, and has no earlier day to be compared with.")
+        return ConditionResult(
+            False, f"{summary}, and has no earlier day to be compared with{ending}"
+        )
     else:
         usual = max(earlier, key=lambda each: sign * each.value)
         line = usual.value + sign * (spec.by or _TOTAL_MARGIN * usual.value)
@@ -148,12 +158,12 @@ def check_total(
 
     if not before.is_firing:
         details = {"since": since} if is_past else {}
-        return ConditionResult(is_past, f"{summary}{cause if is_past else ''}.", details)
+        return ConditionResult(is_past, f"{summary}{cause if is_past else ''}{ending}", details)
     # A total that hovers at the line changes the alert's state at most once in a window.
     is_settled = alert.now - (before.changed_at or 0) >= spec.window_seconds
     is_clear = is_settled or _differ(total.value, max(line, 0), total.dispersion)
     if sign * (total.value - line) <= 0 and is_clear:
-        return ConditionResult(False, f"{summary}.")
+        return ConditionResult(False, summary + ending)
     return ConditionResult.unchanged(before)
 
 

@@ -16,20 +16,27 @@ from spanjudge.features.alerts.traffic_conditions import (
     check_observations,
     check_total,
 )
-from spanjudge.features.traffic_metrics.sampling import Measure, Observation, read_sample
+from spanjudge.features.traffic_metrics.sampling import (
+    Measure,
+    Observation,
+    TrafficSample,
+    read_sample,
+)
 from spanjudge.runtime.context import Context
 from spanjudge.store.engine import watermarks
 from spanjudge.store.engine.rollups import DAY, MINUTE, round_up
 from spanjudge.store.features import alerts
 from spanjudge.store.features.traffic_metrics import ROW_DIMENSIONS, TraceScope
 
-_MEASURES: Mapping[str, Measure] = {
-    "error": "error",
-    "latency": "latency_ms",
+_MEASURES: Mapping[str | None, Measure] = {
+    "error_rate": "error",
+    "latency_p50_ms": "latency_ms",
+    "latency_p95_ms": "latency_ms",
     "tokens": "tokens",
+    "tokens_per_trace": "tokens",
     "cost": "cost",
+    "cost_per_trace": "cost",
 }
-"""By the first word of a figure's name."""
 _MAX_EARLIER_DAYS = 14
 _REUSE_PER_SECOND = 100
 """A baseline is reused for this many times as long as it took to read."""
@@ -53,9 +60,13 @@ class TrafficAlerts:
         if spec.traffic in TRAFFIC_TOTALS:
             return await self._check_total(alert)
         since = alert.now - spec.window_seconds
-        observed = await self._observe(spec, since, alert.now + MINUTE)
+
+        async def observe(since: float, until: float) -> list[Observation]:
+            return _observations(spec, await self._read(spec, since, until))
+
+        observed = await observe(since, alert.now + MINUTE)
         if spec.threshold is None:
-            read = partial(self._observe, spec, since - spec.baseline_seconds, since)
+            read = partial(observe, since - spec.baseline_seconds, since)
             observed += await self._baseline(alert, read)
         result = await asyncio.to_thread(check_observations, alert, observed)
         return replace(result, next_check_seconds=CHECK_SECONDS)
@@ -75,11 +86,11 @@ class TrafficAlerts:
             apart = round_up(window, DAY)
             shifts = range(apart, int(spec.baseline_seconds) + 1, apart)[:_MAX_EARLIER_DAYS]
             ends = [until - each for each in shifts if until - each - window >= first]
-            return [await self._total(spec, end - window, end) for end in ends]
+            return [_total(spec, await self._read(spec, end - window, end)) for end in ends]
 
-        total = await self._total(spec, until - window, until)
+        sample = await self._read(spec, until - window, until)
         earlier = await self._baseline(alert, read_earlier) if spec.threshold is None else []
-        return check_total(alert, total, earlier, int(until - window))
+        return check_total(alert, _total(spec, sample), earlier, int(until - window), sample.notes)
 
     def _kept_seconds(self, spec: AlertSpec) -> float:
         """For how long all that the total is read from is kept."""
@@ -87,23 +98,10 @@ class TrafficAlerts:
         retention = self._context.topology.retention
         return retention.runs if is_in_rows else retention.spans
 
-    async def _total(self, spec: AlertSpec, since: float, until: float) -> WindowTotal:
-        if spec.traffic != "traces":
-            return WindowTotal.of(await self._observe(spec, since, until))
+    async def _read(self, spec: AlertSpec, since: float, until: float) -> TrafficSample:
         scope = TraceScope(spec.project, since, until, spec.slice)
-        sample = await read_sample(self._context, scope, usage=False)
-        if sample.counts is None:
-            return WindowTotal.of([Observation(1, each.weight) for each in sample.traces])
-        count = sum(each.traces for each in sample.counts)
-        return WindowTotal(count, count)
-
-    async def _observe(self, spec: AlertSpec, since: float, until: float) -> list[Observation]:
-        measure = _MEASURES[(spec.traffic or "").partition("_")[0]]
-        scope = TraceScope(spec.project, since, until, spec.slice)
-        sample = await read_sample(self._context, scope, usage=measure in ("tokens", "cost"))
-        # A trace that is still running may yet fail.
-        sample.traces = [each for each in sample.traces if each.is_finished]
-        return sample.observations(measure)
+        needs_spans = _MEASURES.get(spec.traffic) in ("tokens", "cost")
+        return await read_sample(self._context, scope, usage=needs_spans)
 
     async def _baseline(
         self, alert: AlertContext, read: Callable[[], Awaitable[_Baseline]]
@@ -116,3 +114,18 @@ class TrafficAlerts:
             )
             self._baselines[key] = _KeptBaseline(alert.now + seconds, value)
         return cast(_Baseline, self._baselines[key].value)
+
+
+def _observations(spec: AlertSpec, sample: TrafficSample) -> list[Observation]:
+    """Leaves out a trace that is still running, since it may yet fail."""
+    finished = [each for each in sample.traces if each.is_finished]
+    return replace(sample, traces=finished).observations(_MEASURES[spec.traffic])
+
+
+def _total(spec: AlertSpec, sample: TrafficSample) -> WindowTotal:
+    if spec.traffic != "traces":
+        return WindowTotal.of(_observations(spec, sample))
+    if sample.counts is None:
+        return WindowTotal.of([Observation(1, each.weight) for each in sample.traces])
+    count = sum(each.traces for each in sample.counts)
+    return WindowTotal(count, count)
