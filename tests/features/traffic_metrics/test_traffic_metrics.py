@@ -191,6 +191,16 @@ async def test_pollers_share_a_slow_reading_and_reuse_it(sqlite_app, monkeypatch
     assert len(readings) == 2
 
 
+async def test_thousands_of_traces_are_not_read_again_at_each_poll(sqlite_app, monkeypatch):
+    app = sqlite_app
+    monkeypatch.setattr(reports, "_REST_FACTOR", 0)
+    monkeypatch.setattr(reports, "_PATIENCE_SECONDS", 60)
+    view = TrafficView(PROJECT, Window.around(app.now - 3600, app.now), "", ALL_TRAFFIC)
+    for added, shown in ((1, 1), (2999, 3000), (1, 3000)):
+        await release(app, "1", [turn(app) for _ in range(added)])
+        assert (await poll_traffic(app.context, view)).whole.overall.traces.value == shown
+
+
 def test_the_intervals_of_a_sample_cover_the_figures_of_all_traces():
     rng = random.Random(7)
     values = sorted(rng.lognormvariate(0, 1) for _ in range(4000))

@@ -29,7 +29,8 @@ from spanjudge.store.features.traffic_metrics import TraceScope
 logger = logging.getLogger(__name__)
 
 _REST_FACTOR = 20
-"""Charts are reused for this many times as long as they took to read."""
+_TRACES_PER_REST_SECOND = 200
+_USUAL_REST_SECONDS = 30
 _POLL_SECONDS = 3
 _PATIENCE_SECONDS = 1.0
 _MAX_VIEWS = 32
@@ -65,6 +66,12 @@ class TrafficCharts:
     read_at: datetime
     reading_seconds: float
     """The time that reading them again would take. Extraction is cached, and so not in it."""
+
+    @property
+    def rest_seconds(self) -> float:
+        """For how long they are reused. Among thousands of traces, a few more do not show."""
+        by_size = self.whole.overall.traces.value / _TRACES_PER_REST_SECOND
+        return max(min(by_size, _USUAL_REST_SECONDS), self.reading_seconds * _REST_FACTOR)
 
 
 async def summarise_traffic(context: Context, project: str, query: TrafficQuery) -> TrafficSummary:
@@ -112,7 +119,7 @@ async def poll_traffic(context: Context, view: TrafficView) -> TrafficCharts | N
     async def read() -> None:
         try:
             own.charts = await chart_traffic(context, view)
-            rest = own.charts.reading_seconds * _REST_FACTOR
+            rest = own.charts.rest_seconds
         except Exception:  # The scores are still shown, and a later poll tries again.
             logger.exception("reading the traffic of a dashboard failed")
             rest = _POLL_SECONDS * _REST_FACTOR
