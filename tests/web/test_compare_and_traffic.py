@@ -18,6 +18,8 @@ async def test_the_compare_tab_opens_on_the_two_newest_versions(site, page):
     await page.goto(DASHBOARD)
     await page.get_by_role("link", name="Compare").click()
     await expect(page.locator("#conclusion")).to_have_text(f"{MARKUP} is worse than 10 in sorry.")
+    await page.set_viewport_size({"width": 390, "height": 1500})
+    await expect(page.get_by_role("cell", name="worse")).to_be_in_viewport(ratio=1)
 
     await page.goto(f"{DASHBOARD}/compare?a=8")
     await expect(page.get_by_role("alert")).to_contain_text(f"values seen are: {MARKUP}, 10, 9")
