@@ -7,8 +7,8 @@ from spanjudge.features.compare.wording import conclusion, difference_text, inte
 
 def print_comparison(comparison: Comparison) -> None:
     print_lines(
-        f"{letter}: {comparison.by} {side.value}, {side.traces:,} traces "
-        f"from {side.since:%Y-%m-%d %H:%M} to {side.until:%Y-%m-%d %H:%M} UTC"
+        f"{letter}: {comparison.by} {side.value}, {side.traces:,} traces in the range "
+        f"{side.since:%Y-%m-%d %H:%M} to {side.until:%Y-%m-%d %H:%M} UTC"
         for letter, side in (("A", comparison.a), ("B", comparison.b))
     )
     print()

@@ -73,7 +73,7 @@ async def compare(
         try:
             comparison = await compare(context, project, query)
         except NotFoundError as error:  # Often, the server has another database.
-            raise NotFoundError(f"{error}\nThis read {context.database.name}") from None
+            raise NotFoundError(f"{error}. This read {context.database.name}") from None
     if as_json:
         print_json(comparison)
     else:
