@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 
 from spanjudge.features.charts.timelines import Window
+from spanjudge.features.retention.erasing import erase
+from spanjudge.features.retention.subjects import find_subject
 from spanjudge.features.retention.sweeper import RetentionSweeper
 from spanjudge.features.slices import ALL_TRAFFIC
 from spanjudge.features.traffic_metrics import reports, sampling, usage
@@ -199,6 +201,17 @@ async def test_thousands_of_traces_are_not_read_again_at_each_poll(sqlite_app, m
     for added, shown in ((1, 1), (2999, 3000), (1, 3000)):
         await release(app, "1", [turn(app) for _ in range(added)])
         assert (await poll_traffic(app.context, view)).whole.overall.traces.value == shown
+
+
+async def test_charts_that_are_kept_do_not_show_an_erased_user(sqlite_app, monkeypatch):
+    app = sqlite_app
+    monkeypatch.setattr(reports, "_REST_FACTOR", 1e6)
+    monkeypatch.setattr(reports, "_PATIENCE_SECONDS", 60)
+    await release(app, "1", [turn(app, user="ann"), turn(app, user="bob")])
+    view = TrafficView(PROJECT, Window.around(app.now - 3600, app.now), "user", ALL_TRAFFIC)
+    assert len((await poll_traffic(app.context, view)).split) == 2
+    await erase(app.context, await find_subject(app.context, "user", "ann", PROJECT))
+    assert [line.value for line in (await poll_traffic(app.context, view)).split] == ["bob"]
 
 
 def test_the_intervals_of_a_sample_cover_the_figures_of_all_traces():

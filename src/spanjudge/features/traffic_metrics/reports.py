@@ -95,6 +95,8 @@ async def chart_traffic(context: Context, view: TrafficView) -> TrafficCharts:
 
 @dataclass
 class _PolledView:
+    revision: int
+    """The catalog's. An erasure raises it, and charts from before may name who was erased."""
     charts: TrafficCharts | None = None
     fresh_until: float = 0
     reading: asyncio.Task[None] | None = None
@@ -111,8 +113,10 @@ async def poll_traffic(context: Context, view: TrafficView) -> TrafficCharts | N
 
     All who poll one view share one reading, which goes on in the background if it is slow.
     """
-    views = _polled.setdefault(context, {})
-    views[view] = own = views.pop(view, None) or _PolledView(_step_before(views, view))
+    views, revision = _polled.setdefault(context, {}), (await context.current_catalog()).revision
+    for outdated in [key for key, each in views.items() if each.revision < revision]:
+        del views[outdated]
+    views[view] = own = views.pop(view, None) or _PolledView(revision, _step_before(views, view))
     if len(views) > _MAX_VIEWS and (forgotten := views.pop(next(iter(views)))).reading:
         forgotten.reading.cancel()
 
