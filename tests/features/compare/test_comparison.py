@@ -162,6 +162,14 @@ async def test_an_edit_that_may_explain_the_difference_is_noted(sqlite_app):
     assert (await get(app, since=utc(app.now - 300).isoformat()))["notes"] == []
 
 
+async def test_the_page_takes_no_withdrawn_release_for_its_baseline(sqlite_app):
+    app = sqlite_app
+    for version, ago in (("1.4", 9000), ("1.5", 6000), ("1.6", 600), ("1.4", 60)):
+        await release(app, version, turns(app, 2, ago=ago))
+    page = await kept_client(app).get(f"/projects/{PROJECT}/compare")
+    assert "Nothing shows that 1.6 is worse than 1.4." in page.text
+
+
 async def test_two_ranges_of_time_or_two_models_are_compared(sqlite_app):
     app = sqlite_app
     await app.attach(POLITE)

@@ -22,6 +22,7 @@ from spanjudge.store.features.traffic_metrics import ROW_DIMENSIONS, TraceScope
 
 MAX_LISTED = 50
 
+_HANDOVER_SECONDS = 5 * MINUTE
 _LENGTHS = (("1d", "2d"), ("1h", "2h"), ("5m", "10m"), ("7d", "14d"))
 
 
@@ -43,7 +44,22 @@ async def read_choices(context: Context, project: str, options: CompareOptions) 
         lengths = sorted(_LENGTHS, key=lambda x: parse_duration(x[0]) * 1.5 > tx.now - first)
         ranges = [each for one, two in lengths for each in (f"{one}..", f"{two}..{one}")]
         return CompareChoices(dimensions, ranges)
-    return CompareChoices(dimensions, await list_values(context, scope, options.by))
+    values = await list_values(context, scope, options.by)
+    if options.by == "version" and len(values) > 2:
+        values = list(
+            dict.fromkeys([values[0], *await _beside(context, scope, values[0]), *values])
+        )
+    return CompareChoices(dimensions, values)
+
+
+async def _beside(context: Context, scope: TraceScope, version: str) -> list[str]:
+    """The busiest versions since just before this one began. One that was withdrawn is not."""
+    own = scope.where.narrowed("version", version)
+    async with context.database.scan() as tx:
+        first, _ = await traffic_metrics.extent(tx, scope.project, scope.until, own) or (0, 0)
+        scope = scope._replace(since=max(scope.since, first - _HANDOVER_SECONDS))
+        found = await traffic_metrics.values_of(tx, scope, "version", 3)
+    return [each for each in found if each != NO_VALUE]
 
 
 async def whole_scope(

@@ -81,9 +81,11 @@ class TraceScores(NamedTuple):
     score_sum: float | None
 
 
-async def extent(tx: Transaction, project: str, until: float) -> tuple[int, int] | None:
-    """When the project's first trace began and its last before `until`, in whole seconds."""
-    conditions = TraceScope(project, 0, until, ALL_TRAFFIC).conditions()
+async def extent(
+    tx: Transaction, project: str, until: float, where: Slice = ALL_TRAFFIC
+) -> tuple[int, int] | None:
+    """When the slice's first trace began and its last before `until`, in whole seconds."""
+    conditions = TraceScope(project, 0, until, where).conditions()
     ends = (select(end(column.start_ns)).where(*conditions) for end in (func.min, func.max))
     ((first, last),) = await tx.rows(select(*(each.scalar_subquery() for each in ends)))
     return None if first is None else (first // _SECOND, last // _SECOND + 1)
