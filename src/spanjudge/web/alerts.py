@@ -52,7 +52,8 @@ def _evidence_url(evidence: AlertEvidence, why: bool) -> str:
     if evidence.source is None:
         if attachment and until is None and not spec.where:
             return page_url(*project, "attachments", attachment)
-        return page_url(*project, **query)
+        split = "version" if why and spec.traffic else None
+        return page_url(*project, split=split, **query)
     query["until"] = query["until"] or iso_time(max(evidence.now, since) + MINUTE)
     query |= {"name": spec.watch, "source": evidence.source}
     if why:

@@ -107,6 +107,8 @@ async def test_a_total_fires_at_its_threshold_and_does_not_flap_there(sqlite_app
     assert "is 1,100 over the last 1h, which is above 1,000." in (await check(app)).summary
     assert (await check(app)).firing
     assert not (await check(app, HOUR)).firing
+    why = await follow(app, (await history(app))[0]["link"] + "&why=1")
+    assert (why.url.params["where"], why.url.params["split"]) == ("model:big", "version")
 
 
 async def test_a_total_says_what_it_leaves_out(sqlite_app):
