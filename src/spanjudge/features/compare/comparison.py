@@ -59,7 +59,7 @@ class ComparedSeries:
     difference: Difference | None
     """Null if a side has no data."""
     verdict: ComparisonVerdict
-    """`changed` if the series has no direction, or if the difference may be within the tolerance."""
+    """`changed` if the series has no direction, or if the change may be within the tolerance."""
 
     @property
     def is_feedback(self) -> bool:

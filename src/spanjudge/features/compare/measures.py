@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from spanjudge.evals.score import Direction
@@ -72,17 +73,23 @@ class SideData:
         effect = max(per_trace, 1) * self._session_effect(series, None)
         return _counted(total.failed, count, effect)
 
+    @cached_property
+    def _scores_by_series(self) -> dict[tuple[str, str], list[TraceScores]]:
+        found = defaultdict(list)
+        for each in self.scores:
+            found[each.name, each.posted_by].append(each)
+        return found
+
     def _session_effect(self, series: Series, label: str | None) -> float:
         """With None for a label, it is the most that the effect could be."""
         sums: dict[str, list[float]] = defaultdict(lambda: [0, 0])
-        key = (series.name, "" if series.attachment else series.source)
-        for each in self.scores:
-            if each[:2] == key:
-                own = sums[each.trace_id]
-                if label == "":
-                    own[:] = own[0] + (each.score_sum or 0), own[1] + each.scored
-                else:
-                    own[:] = own[0] + each.total * (each.label == label), own[1] + each.total
+        posted_by = "" if series.attachment else series.source
+        for each in self._scores_by_series[series.name, posted_by]:
+            own = sums[each.trace_id]
+            if label == "":
+                own[:] = own[0] + (each.score_sum or 0), own[1] + each.scored
+            else:
+                own[:] = own[0] + each.total * (each.label == label), own[1] + each.total
         traces = [Observation(y / w, w, self.sessions[x]) for x, (y, w) in sums.items() if w]
         return session_effect(traces, self.sampled_share)
 
