@@ -7,10 +7,15 @@ from zoneinfo import ZoneInfo
 import pytest
 from playwright.async_api import expect
 
+from spanjudge.evals import Output
 from spanjudge.features.backfill import requeue
+from spanjudge.features.charts.intervals import Estimate
+from spanjudge.features.charts.summaries import ScoreSummary
+from spanjudge.features.charts.timelines import ChartLine, ChartPoint, Window
 from spanjudge.features.feedback.posting import post_feedback
 from spanjudge.store.columns import utc
 from spanjudge.store.features.early_feedback import Feedback
+from spanjudge.web.charts import ChartMetric, Plot
 from spanjudge.web.formats import usd
 from tests.browser import in_browser
 from tests.clients import kept_client
@@ -275,3 +280,11 @@ def test_small_costs_have_three_digits():
     costs = {0: "$0.00", 0.05: "$0.05", 0.048018: "$0.048", 0.099999: "$0.10", 1234.5: "$1,234.50"}
     costs |= {0.00486612: "$0.00487", 2e-7: "$0.0000002"}
     assert {value: usd(value) for value in costs} == costs
+
+
+def test_the_intervals_of_thin_points_do_not_flatten_the_line():
+    summaries = [ScoreSummary(2, score=Estimate(x, x - 9, x + 15, 2)) for x in (3, 4, 5)]
+    points = [ChartPoint(utc(60 * n), each) for n, each in enumerate(summaries)]
+    line = ChartLine(None, summaries[1], points, summaries[0], summaries[2], None, False)
+    plot = Plot.fitted(Window.around(0, 180), ChartMetric(Output(), is_share=False), [line])
+    assert (plot.gridlines[0], plot.gridlines[-1]) == (0, 8)

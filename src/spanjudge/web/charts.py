@@ -147,12 +147,15 @@ class Plot:
         found = list(filter(None, estimates))
         values = [each.value for each in found]
         values += [] if metric.output.threshold is None else [metric.output.threshold]
+        least, most = min(values, default=0), max(values, default=1)
         for ends in ([x.low for x in found], [x.high for x in found]):
             known = sorted(each for each in ends if each is not None)
             values += known[len(known) // 5 : len(known) - len(known) // 5]
         if metric.is_share:
             return cls(window, metric, _gridlines(0, min(max([*values, 0.04]), 1)))
-        return cls(window, metric, _gridlines(min(values, default=0), max(values, default=1)))
+        room = most - least or math.inf  # Intervals may add the lines' own height on each side.
+        low = max(min(values, default=least), least - room)
+        return cls(window, metric, _gridlines(low, min(max(values, default=most), most + room)))
 
     def x(self, seconds: float) -> float:
         window = self.window
