@@ -112,6 +112,18 @@ async def test_one_kind_of_failure_is_one_theme(local, count):
     assert counts_of(found) == [count]
 
 
+@pytest.mark.parametrize(("annotator", "counts"), [("LLM", [40, 20]), ("CODE", [20, 20, 20])])
+async def test_recurring_wordings_of_a_judge_are_one_theme_and_those_of_code_are_not(
+    local, annotator, counts
+):
+    cut = ["The output was truncated and ends mid-word.", "The answer is cut off in the middle of a sentence."]
+    sample = sample_of([*cut, TIMEOUT.format(300)] * 20)
+    for each in sample.failures:
+        each.annotation.annotator_kind = annotator
+
+    assert counts_of(await find_themes(local.context, sample)) == counts
+
+
 async def test_the_order_of_the_sample_and_the_cache_change_nothing(local):
     sample = sample_of(explanations_of(timeout=20, invented=15, rude=10))
     first = await find_themes(local.context, sample)

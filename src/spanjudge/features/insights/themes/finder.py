@@ -91,7 +91,9 @@ async def group_texts(
         topics = [each[0].topic for each in copies.values()]
         vectors = await embedder.embed(calls, list(copies), topics)
         alike = list(copies.values())
-        found = await asyncio.to_thread(group_vectors, vectors, list(map(len, alike)))
+        is_prose = source == "explanation" and own[0].case.annotation.annotator_kind != "CODE"
+        counts = list(map(len, alike))
+        found = await asyncio.to_thread(group_vectors, vectors, counts, may_be_reworded=is_prose)
         groups += [[each for row in rows for each in alike[row]] for rows in found]
     return groups
 

@@ -22,6 +22,8 @@ _UNRELATED = 0.3
 _PARAPHRASE = 0.85
 _SAME_THEME = 0.8
 """Groups whose centres are this similar are one theme in different words."""
+_REWORDED = 0.45
+"""The same, for groups of a few sentences that recur. Short paraphrases are far apart."""
 _LINK_RANGE = 0.23
 """A link fades out once it is this much weaker than the text's best, so small groups stay apart."""
 _ALIKE = 0.65
@@ -32,10 +34,13 @@ _LEAST_EIGENVALUE = 0.84
 _NEIGHBOURS = 16
 
 
-def group_vectors(vectors: Vectors, counts: Sequence[int]) -> list[list[int]]:
+def group_vectors(
+    vectors: Vectors, counts: Sequence[int], *, may_be_reworded: bool = False
+) -> list[list[int]]:
     """Returns the rows of each group, the most typical first. Every row is in one group.
 
-    `counts` says how often each row's text occurred.
+    `counts` says how often each row's text occurred. `may_be_reworded` says that one kind may
+    have several recurring wordings, as from a judge or from people, and unlike from code.
     """
     with threadpool_limits(1):
         weights = np.array(counts)
@@ -48,6 +53,10 @@ def group_vectors(vectors: Vectors, counts: Sequence[int]) -> list[list[int]]:
         grouped = {row for group in groups for row in group}
         outliers = [np.array([row]) for row in range(len(vectors)) if row not in grouped]
         groups += _joined(vectors, outliers, _ALIKE)
+        if may_be_reworded:
+            recurring = [each for each in groups if weights[each].mean() >= 2]
+            groups = [each for each in groups if weights[each].mean() < 2]
+            groups += _joined(vectors, recurring, _REWORDED)
         return [_typical_first(vectors, weights, each) for each in groups]
 
 
