@@ -6,6 +6,8 @@ from urllib.parse import parse_qs, urlsplit
 
 from playwright.async_api import expect
 
+from spanjudge.features.retention.erasing import erase
+from spanjudge.features.retention.subjects import find_subject
 from spanjudge.web.charts import iso_time
 from tests.browser import in_browser
 from tests.clients import kept_client
@@ -133,10 +135,12 @@ async def test_themes_arrive_and_lead_to_a_dataset_and_a_driver_to_the_builder(
     await page.goto(f"{DASHBOARD}/why?name=stars&{last(site, 2 * HOUR)}")
     themes = page.locator("#themes li")
     await expect(themes).to_contain_text(["30 cases", "19 cases"])
+    erased = await find_subject(site.context, "trace", failures[-1].trace_id.hex())
+    await erase(site.context, erased)  # The page is now out of date.
     await themes.nth(1).get_by_role("button", name="Add to a dataset").click()
     await page.get_by_label("Dataset", exact=True).fill("billing")
     await page.get_by_role("button", name="Add", exact=True).click()
-    await expect(page.locator(".toast")).to_have_text("Added 19")
+    await expect(page.locator(".toast")).to_have_text("Added 18, 1 too large or expired")
 
     await page.goto(f"{WHY}&{last(site, HOUR)}")
     await page.get_by_role("link", name="Attach an evaluator").first.click()

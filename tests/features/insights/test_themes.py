@@ -116,7 +116,10 @@ async def test_one_kind_of_failure_is_one_theme(local, count):
 async def test_recurring_wordings_of_a_judge_are_one_theme_and_those_of_code_are_not(
     local, annotator, counts
 ):
-    cut = ["The output was truncated and ends mid-word.", "The answer is cut off in the middle of a sentence."]
+    cut = [
+        "The output was truncated and ends mid-word.",
+        "The answer is cut off in the middle of a sentence.",
+    ]
     sample = sample_of([*cut, TIMEOUT.format(300)] * 20)
     for each in sample.failures:
         each.annotation.annotator_kind = annotator

@@ -44,6 +44,8 @@ class TrafficSelection(StrictModel):
     project: str | None = None
     ids: Annotated[list[str], OneOrMany, Field(max_length=MAX_BATCH_SIZE)] = []
     """Ids of spans, traces or sessions. Without ids, the project is searched."""
+    skip_unknown: bool = False
+    """Leaves out the ids that are not stored. By default one of them refuses the request."""
     search: SearchCriteria = SearchCriteria()
     target: Literal["trace", "session"] | None = None
     """What to search for, by default traces. With ids, which type is meant if two share an id."""
@@ -98,14 +100,14 @@ async def add_matches(
 async def _add_by_id(
     context: Context, selection: TrafficSelection, ids: Sequence[str], kind: TargetType | None
 ) -> AddedExamples:
-    """An unknown id raises UnknownIdError if the user gave it, and is left out if a search did."""
+    """An unknown id raises UnknownIdError if the user gave it, and is otherwise left out."""
     ids, targets = list(dict.fromkeys(ids)), []
     async with context.database.read() as tx:
         for each in ids:
             try:
                 matches = await find_id(tx, each, selection.project)
             except UnknownIdError:
-                if selection.ids:
+                if selection.ids and not selection.skip_unknown:
                     raise
                 continue
             # A trace and a session may share the id.

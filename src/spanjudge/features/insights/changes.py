@@ -117,4 +117,6 @@ def _level_change(
         (x for x in releases if abs(x.at - at) <= near), key=lambda x: abs(x.at - at), default=None
     )
     edit = next((each for each in reversed(edits) if abs(each.at - at) <= near), None)
+    if release and at < release.at < utc(window.end_of(at.timestamp())):
+        at = release.at  # A change is known only to its step, which began before the release.
     return LevelChange(at, label, before, after, release, edit)
