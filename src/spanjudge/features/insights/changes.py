@@ -117,6 +117,8 @@ def _level_change(
         (x for x in releases if abs(x.at - at) <= near), key=lambda x: abs(x.at - at), default=None
     )
     edit = next((each for each in reversed(edits) if abs(each.at - at) <= near), None)
-    if release and at < release.at < utc(window.end_of(at.timestamp())):
-        at = release.at  # A change is known only to its step, which began before the release.
-    return LevelChange(at, label, before, after, release, edit)
+    # A change is known only to its step, which may have begun before the release.
+    is_in_step = release and at < release.at < utc(window.end_of(at.timestamp()))
+    return LevelChange(
+        release.at if release and is_in_step else at, label, before, after, release, edit
+    )
