@@ -95,6 +95,14 @@ class TestUnfinishedCopies:
         assert await one.scores() == {1: 1}
         assert await one.funnel() == JUDGED
 
+    async def test_a_trace_whose_root_has_ended_does_not_wait_for_a_child(self, one):
+        await one.attach(apology("trace"))
+
+        await one.send(unfinished(span(1, 2, parent=1), "So"), span(1, 1, output="Sorry."))
+        await one.wait(10)
+
+        assert await one.scores() == {1: 1}
+
     async def test_a_finished_span_does_not_wait_for_its_unfinished_parent(self, one):
         await one.attach(apology("span"))
 

@@ -59,7 +59,8 @@ class TargetKind(ABC):
 
     def awaited(self, row: ContainerRow, attachment: Attachment) -> str | None:
         """Names what the row is known to lack, and so waits longer for."""
-        if has_span_under_way(row):
+        # A trace whose root has ended has its answer, and a child may never end.
+        if has_span_under_way(row, only_root=self.is_container):
             return "a span to end"
         needs_root = self.is_container or attachment.waits_for_trace
         return "the root span" if needs_root and not row.has_root else None

@@ -17,10 +17,12 @@ from spanjudge.store.engine.traffic import ContainerRow, TraceRow, split_ids
 _SIZE = 16
 # The letters are stored, so none may change its meaning.
 _RECORD, _FINISHED = b"r", b"f"
-_UNDER_WAY, _SUCCEEDED, _FAILED = b"u", b"s", b"e"
-"""A copy with no end time, by its status."""
+_CHILD_UNDER_WAY, _ROOT_UNDER_WAY = b"u", b"o"
+_SUCCEEDED, _FAILED = b"s", b"e"
+"""A copy with no end time, but with a status."""
 _INSTANT, _FAILED_INSTANT = b"i", b"x"
 """A copy with no duration. It is mostly a whole span, but some exporters send a start so."""
+_UNDER_WAY = _CHILD_UNDER_WAY + _ROOT_UNDER_WAY
 _SEEMS_OVER = _SUCCEEDED + _FAILED + _INSTANT + _FAILED_INSTANT
 _BY_STATUS = {Status.STATUS_CODE_OK: _SUCCEEDED, Status.STATUS_CODE_ERROR: _FAILED}
 
@@ -59,10 +61,11 @@ def _letter_of(span: RawSpan) -> bytes:
         return _FINISHED
     if span.is_log_record:
         return _RECORD
-    letter = _BY_STATUS.get(span.proto.status.code, _UNDER_WAY)
+    letter = _BY_STATUS.get(span.proto.status.code)
     if span.proto.end_time_unix_nano:
         return _FAILED_INSTANT if letter == _FAILED else _INSTANT
-    return letter
+    is_root = span.parent_id is None or span.has_remote_parent
+    return letter or (_ROOT_UNDER_WAY if is_root else _CHILD_UNDER_WAY)
 
 
 def piece_count(row: ContainerRow) -> int:
@@ -97,8 +100,9 @@ def unfinished_error_count(trace: TraceRow) -> int:
     return len(_ids(trace, _FAILED + _FAILED_INSTANT) - _ids(trace, _FINISHED))
 
 
-def has_span_under_way(row: ContainerRow) -> bool:
-    return bool(_packed(row) and _ids(row, _UNDER_WAY) - _ids(row, _FINISHED + _SEEMS_OVER))
+def has_span_under_way(row: ContainerRow, *, only_root: bool = False) -> bool:
+    letters = _ROOT_UNDER_WAY if only_root else _UNDER_WAY
+    return bool(_packed(row) and _ids(row, letters) - _ids(row, _FINISHED + _SEEMS_OVER))
 
 
 def _ids(row: ContainerRow, letters: bytes) -> set[bytes]:
