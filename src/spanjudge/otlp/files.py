@@ -164,9 +164,10 @@ def _documents(text: io.TextIOWrapper) -> Iterator[_Part]:
     try:
         for line, body in json_texts(text, MAX_REQUEST_BYTES):
             place = f", line {line}"
+            if len(body) > MAX_REQUEST_BYTES:
+                yield _Part(place, UndecodableError(_TOO_LARGE))
+                continue
             try:
-                if len(body) > MAX_REQUEST_BYTES:
-                    raise UndecodableError(_TOO_LARGE)
                 document = parse_json(body)
             except UndecodableError as error:
                 is_broken = starts_as_readable_format(body)
