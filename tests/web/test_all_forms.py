@@ -41,7 +41,9 @@ READS = re.compile(r"GET |POST /v1/builder/(check|estimate|paths)$")
 # By a field's name, where any word will not do.
 ENTRIES = {"evaluator": "tone", "mapping": "", "attachment.filter": ""}
 # Not those that only close a dialog, or show another range or search.
-FORM = re.compile(r"""<form\b(?![^>]*(method="dialog"| action=|id="range"))|\{\{-? ui\.action\(""")
+FORM = re.compile(
+    r"""<form\b(?![^>]*(method="dialog"| action=|id="(range|condition)"))|\{\{-? ui\.action\("""
+)
 NOW = 1_800_000_000
 
 FILL = """(form, [word, entries]) => {
