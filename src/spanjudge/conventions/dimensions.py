@@ -54,13 +54,16 @@ def dimensions_of_span(span: RawSpan) -> dict[str, str]:
     return found
 
 
-def dimensions_of_trace(spans: Sequence[RawSpan]) -> dict[str, Ranked]:
+def dimensions_of_trace(
+    spans: Sequence[RawSpan], roots: Sequence[RawSpan] | None = None
+) -> dict[str, Ranked]:
     """Returns each dimension from the span of lowest rank that has it.
 
     Intake calls this for every trace, so it reads no attribute that cannot change the result.
+    `roots` are the parentless spans, if the caller has found them already.
     """
     found: dict[str, Ranked] = {}
-    roots = [span for span in spans if span.parent_id is None]
+    roots = [span for span in spans if span.parent_id is None] if roots is None else roots
     for root in roots:
         _keep_lowest(found, PARENTLESS_RANK, dimensions_of_span(root))
     lacks_user, root_origins = "user" not in found, [root.origin for root in roots]

@@ -1,6 +1,7 @@
 """The payload of a session, which joins the payloads of its traces."""
 
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any
 
 from spanjudge.conventions import TokenUsage, sum_known, total_usage
@@ -96,8 +97,9 @@ class SessionPayload(Payload):
 
     @cached_property
     def recorded_dimensions(self) -> dict[str, str]:
-        """Each comes from the latest trace that has it. One that called a model comes first."""
-        in_order = sorted(self.traces, key=lambda trace: trace.model is not None)
+        """Each comes from the latest trace that called a model, or else the latest that has it."""
+        with_model = islice((trace for trace in reversed(self.traces) if trace.model), 1)
+        in_order = (*self.traces, *with_model)
         return {name: x for trace in in_order for name, x in trace.recorded_dimensions.items()}
 
     def attribute(self, key: str) -> Any:

@@ -1,7 +1,7 @@
 """Trace assembly: how new spans change their trace's row, with its root, session and user."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
 from spanjudge.conventions import session_id_of, user_named_by
 from spanjudge.conventions.dimensions import TRACE_DIMENSIONS, dimensions_of_trace
+from spanjudge.conventions.key_search import Ranked
 from spanjudge.engine.targets.pieces import PieceCollector, unfinished_error_count
 from spanjudge.otlp.spans import LATEST_TIME_NS, RawSpan, restore_pending_span
 from spanjudge.store.engine.series import FIELD_OF_DIMENSION
@@ -35,23 +36,23 @@ class Additions(NamedTuple):
 def add_spans(trace: TraceRow, spans: Sequence[RawSpan], session_keys: Sequence[str]) -> Additions:
     """Adds what the trace does not have yet."""
     known = set(split_ids(trace.span_ids)) if trace.span_ids else set()
-    summaries = list(map(_SUMMARY, spans))
-    if trace.span_pieces or not all(start < end for start, end, _ in summaries):
+    if trace.span_pieces:
         return _add_pieces(trace, spans, known, session_keys)
     new: dict[bytes, RawSpan] = {}
-    added_summaries = []
-    for span, summary in zip(spans, summaries, strict=True):
-        span_id = span.proto.span_id
-        if span_id not in known:
-            known.add(span_id)
+    latest, errors = trace.end_ns, 0
+    for span in spans:
+        proto = span.proto
+        if (end := proto.end_time_unix_nano) <= proto.start_time_unix_nano:
+            return _add_pieces(trace, spans, known, session_keys)
+        if (span_id := proto.span_id) not in known and span_id not in new:
             new[span_id] = span
-            added_summaries.append(summary)
+            latest = end if end > latest else latest
+            errors += proto.status.code == _ERROR
     added = list(new.values())
     if added:
-        _, ends, codes = zip(*added_summaries, strict=True)
-        trace.end_ns = min(max(trace.end_ns, *ends), LATEST_TIME_NS)
-        trace.error_count += codes.count(_ERROR)
-        _describe(trace, added, known, session_keys)
+        trace.end_ns = min(latest, LATEST_TIME_NS)
+        trace.error_count += errors
+        _describe(trace, added, known | new.keys(), session_keys)
         trace.span_ids += b"".join(new)
         trace.revision += 1
     return Additions(added, new)
@@ -102,13 +103,17 @@ def _describe(
 ) -> None:
     """A finished copy has the rank of the unfinished one that it replaces, so it must win ties."""
     tops = [span for span in spans if span.proto.parent_span_id not in known]
+    roots = [span for span in tops if span.parent_id is None]
     _find_start(trace, spans, tops)
     _find_root(trace, tops, known)
-    _find_session(trace, spans, session_keys, wins_ties)
-    add_dimensions(trace, spans, wins_ties=wins_ties)
+    # A root's session beats any other span's, unless the project has keys of its own.
+    session = (not session_keys and session_id_of(roots)) or session_id_of(spans, session_keys)
+    if session:
+        _add_session(trace, session, wins_ties)
+    add_dimensions(trace, dimensions_of_trace(spans, roots), wins_ties=wins_ties)
 
 
-def _beats(found: tuple[int, str], rank: int | None, value: str | None, wins_ties: bool) -> bool:
+def _beats(found: Ranked, rank: int | None, value: str | None, wins_ties: bool) -> bool:
     return value is None or found < (rank, value) or (wins_ties and found[0] == rank)
 
 
@@ -143,22 +148,21 @@ def _find_root(trace: TraceRow, tops: Sequence[RawSpan], known: set[bytes]) -> N
         trace.remote_parent_ids = b"".join(sorted(remote_parents - known))
 
 
-def _find_session(
-    trace: TraceRow, spans: Sequence[RawSpan], keys: Sequence[str], wins_ties: bool
-) -> None:
-    found = session_id_of(spans, keys)
-    if found and len(found[1]) > _MAX_SESSION_ID:  # The digest keeps different ones apart.
+def _add_session(trace: TraceRow, found: Ranked, wins_ties: bool) -> None:
+    if len(found[1]) > _MAX_SESSION_ID:  # The digest keeps different ones apart.
         ending = f"…{session_key(found[1]).hex()}"
         found = (found[0], found[1][: _MAX_SESSION_ID - len(ending)] + ending)
-    if found and _beats(found, trace.session_rank, trace.session_id, wins_ties):
+    if _beats(found, trace.session_rank, trace.session_id, wins_ties):
         trace.session_rank, trace.session_id = found
         trace.session_key = session_key(trace.session_id)
 
 
-def add_dimensions(trace: TraceRow, spans: Sequence[RawSpan], *, wins_ties: bool = False) -> None:
+def add_dimensions(
+    trace: TraceRow, found: Mapping[str, Ranked], *, wins_ties: bool = False
+) -> None:
     """Keeps each value of the lowest rank, so the order and repeats of spans do not matter."""
     ranks = list(_RANKS.unpack(trace.dimension_ranks or _NO_RANKS))
-    for dimension, ranked in dimensions_of_trace(spans).items():
+    for dimension, ranked in found.items():
         index, field = TRACE_DIMENSIONS.index(dimension), FIELD_OF_DIMENSION[dimension]
         if _beats(ranked, ranks[index], getattr(trace, field), wins_ties):
             ranks[index] = ranked[0]

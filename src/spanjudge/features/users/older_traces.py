@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 from functools import partial
 
+from spanjudge.conventions import dimensions_of_trace
 from spanjudge.engine.intake.assembly import add_dimensions
 from spanjudge.engine.targets.loading import LoadedTarget, map_targets
 from spanjudge.runtime.context import Context
@@ -30,7 +31,8 @@ async def index_older_traces(context: Context) -> bool:
             row = replace(rows[loaded.index], lacks_dimensions=False)
             try:
                 if loaded.fragments:
-                    add_dimensions(row, [span.raw for span in loaded.payload()["spans"]])
+                    spans = [span.raw for span in loaded.payload()["spans"]]
+                    add_dimensions(row, dimensions_of_trace(spans))
             except Exception as error:  # One odd trace must not hold up all the older ones.
                 logger.warning("reading an older trace raised %s", type(error).__name__)
             return row
