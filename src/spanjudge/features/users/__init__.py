@@ -1,1 +1,1 @@
-"""An application's end users: what one of them did and got, and whose older traces are."""
+"""An application's users: the profile of one, and finding the users of older traces."""
