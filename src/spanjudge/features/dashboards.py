@@ -29,7 +29,7 @@ from spanjudge.features.charts.series import (
 )
 from spanjudge.features.charts.timelines import Window
 from spanjudge.features.explain.reasons import RunRecord
-from spanjudge.features.slices import ALL_TRAFFIC, Dimension, Slice, Where, all_traffic
+from spanjudge.features.slices import ALL_TRAFFIC, Dimension, Slice, Where
 from spanjudge.features.status.attachments import AttachmentStatus, statuses_of_project
 from spanjudge.features.time_ranges import Moment, viewer_zone
 from spanjudge.runtime.context import Context
@@ -60,7 +60,7 @@ class DashboardQuery(BaseModel):
     since: Moment | None = None
     until: ChartMoment | None = None
     split: Dimension = ""
-    where: Where = Field(default_factory=all_traffic)
+    where: Where = Field(default_factory=Slice)
     view: Literal["charts", "tables"] = "charts"
 
     @model_validator(mode="after")

@@ -7,12 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, GetPydanticSchema, PlainSe
 
 from spanjudge.store.slices import ALL_TRAFFIC, Slice, check_dimension
 
-__all__ = ["ALL_TRAFFIC", "Dimension", "Slice", "Where", "all_traffic", "parse_slice"]
-
-
-def all_traffic() -> Slice:
-    """A field's default. Older pydantic would pass an argument to `Slice` itself."""
-    return ALL_TRAFFIC
+__all__ = ["ALL_TRAFFIC", "Dimension", "Slice", "Where", "parse_slice"]
 
 
 def parse_slice(conditions: Iterable[str]) -> Slice:
@@ -36,4 +31,4 @@ Where = Annotated[
     AfterValidator(parse_slice),
     PlainSerializer(Slice.parameters),
 ]
-"""As in `where: Where = Field(default_factory=all_traffic)`. It takes a slice or texts."""
+"""As in `where: Where = Field(default_factory=Slice)`. It takes a slice or a list of texts."""

@@ -12,7 +12,7 @@ from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.evals import Output
 from spanjudge.features.charts.summaries import ScoreSummary, read_summaries
 from spanjudge.features.charts.timelines import ChartLine, Window, read_lines
-from spanjudge.features.slices import ALL_TRAFFIC, Dimension, Slice, Where, all_traffic
+from spanjudge.features.slices import ALL_TRAFFIC, Dimension, Slice, Where
 from spanjudge.features.time_ranges import Moment, TimeRange
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
@@ -60,7 +60,7 @@ class SeriesQuery(ChartRange):
     source: Annotated[str, AfterValidator(_check_source)] = ""
     """By default the attachment of that name. For posted annotations, their annotator kind."""
     split: Dimension = ""
-    where: Where = Field(default_factory=all_traffic)
+    where: Where = Field(default_factory=Slice)
     """`DIMENSION:VALUE`, which may be repeated. Values of one dimension are alternatives."""
 
 

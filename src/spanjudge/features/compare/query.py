@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, FiniteFloat, ValidationError
 
 from spanjudge.config import Problem, StrictModel
 from spanjudge.features.charts.series import ChartMoment, ChartRange
-from spanjudge.features.slices import Slice, Where, all_traffic
+from spanjudge.features.slices import Slice, Where
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.store.engine.rollups import DAY, MINUTE, round_down, round_up
 from spanjudge.store.features.traffic_metrics import TraceScope
@@ -30,7 +30,7 @@ class CompareOptions(StrictModel):
     since: ChartMoment | None = None
     """By default, seven days before the project's latest trace."""
     until: ChartMoment | None = None
-    where: Where = Field(default_factory=all_traffic)
+    where: Where = Field(default_factory=Slice)
     """`DIMENSION:VALUE`, which may be repeated. It narrows both sides."""
     maximize: list[str] = Field(default_factory=list)
     """The names of series in which higher is better, whatever the catalog says."""

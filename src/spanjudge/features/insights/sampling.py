@@ -12,7 +12,7 @@ from spanjudge.config import did_you_mean
 from spanjudge.evals.masking import Mask
 from spanjudge.features.charts.series import ChartMoment, ChartRange, ChartSubject
 from spanjudge.features.insights.failure_rules import BadSide, find_rule
-from spanjudge.features.slices import Where, all_traffic
+from spanjudge.features.slices import Slice, Where
 from spanjudge.runtime.errors import NotFoundError
 from spanjudge.store import Transaction
 from spanjudge.store.engine import rollups
@@ -36,7 +36,7 @@ class WhyQuery(ChartRange):
     """The label of the failures. By default they are the bad side of the output."""
     bad: BadSide | None = None
     """Overrides which scores are bad. With `label`, `low` makes the other labels the failures."""
-    where: Where = Field(default_factory=all_traffic)
+    where: Where = Field(default_factory=Slice)
     baseline_since: ChartMoment | None = None
     """By default the baseline is as long as the range."""
     baseline_until: ChartMoment | None = None

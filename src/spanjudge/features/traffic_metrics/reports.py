@@ -12,7 +12,7 @@ from pydantic import Field
 
 from spanjudge.features.charts.series import ChartRange
 from spanjudge.features.charts.timelines import Window
-from spanjudge.features.slices import Dimension, Slice, Where, all_traffic
+from spanjudge.features.slices import Dimension, Slice, Where
 from spanjudge.features.traffic_metrics.figures import (
     TrafficFigures,
     TrafficLine,
@@ -38,7 +38,7 @@ _MAX_VIEWS = 32
 
 class TrafficQuery(ChartRange):
     split: Dimension = ""
-    where: Where = Field(default_factory=all_traffic)
+    where: Where = Field(default_factory=Slice)
     """`DIMENSION:VALUE`, which may be repeated. Values of one dimension are alternatives."""
 
 
