@@ -45,7 +45,9 @@ class FunctionEvaluator(Evaluator):
         direction: Direction | None = None,
         output: Output | None = None,
         result_range: ResultRange | None = None,
+        is_linear: bool = False,
     ) -> None:
+        """`is_linear` promises that its time grows only in step with the size of its arguments."""
         self.name = name or function.__name__
         self.description = inspect.getdoc(function) or ""
         self.parameters = parameters_of(function)
@@ -53,6 +55,7 @@ class FunctionEvaluator(Evaluator):
         self.direction = direction or (output.direction if output else None)
         self.output = output
         self.result_range = result_range
+        self.is_linear = is_linear
         self._function = function
         self._is_async = inspect.iscoroutinefunction(function)
 

@@ -12,8 +12,8 @@ from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.catalog.models import AttachmentSpec
 from spanjudge.config import RunnerSettings
 from spanjudge.engine.annotations.writing import write_verdicts
+from spanjudge.engine.evaluation.binding import PreparedCall
 from spanjudge.engine.runner.budgets.reservations import Attempt
-from spanjudge.engine.runner.evaluation import PreparedCall
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.runtime.outcomes import Failed, NoResult, Paused, Reused, Scored, Skipped
 from spanjudge.runtime.retries import MAX_ERROR, MAX_REASON, retry_or_end

@@ -17,11 +17,12 @@ from typing import NoReturn
 
 from spanjudge.catalog import Attachment
 from spanjudge.engine.annotations.verdicts import SampleInfo
+from spanjudge.engine.evaluation.binding import PreparedCall, prepare
 from spanjudge.engine.intake.intake import Intake
 from spanjudge.engine.runner import recording
 from spanjudge.engine.runner.budgets import catch_up
 from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
-from spanjudge.engine.runner.evaluation import PreparedCall, evaluate, evaluate_in_place, prepare
+from spanjudge.engine.runner.evaluation import evaluate, evaluate_in_place
 from spanjudge.engine.runner.judge_traces import JudgeTraces, tracer_for
 from spanjudge.engine.runner.recording import BACKFILL_CANCELLED, RunResult
 from spanjudge.engine.targets.decisions import INACTIVE_REASON

@@ -16,12 +16,16 @@ _BOOLEAN = ResultRange(0, 1, choices_of({"true": 1, "false": 0}))
 _COUNT = ResultRange(0)
 
 _EVALUATORS = [
-    FunctionEvaluator(exact_match, version=1, direction="maximize", result_range=_BOOLEAN),
+    FunctionEvaluator(
+        exact_match, version=1, direction="maximize", result_range=_BOOLEAN, is_linear=True
+    ),
     # Whether a match is good or bad depends on what is looked for, so these have no direction.
-    FunctionEvaluator(contains, version=1, result_range=_BOOLEAN),
-    FunctionEvaluator(regex, version=1, result_range=_BOOLEAN),
+    FunctionEvaluator(contains, version=1, result_range=_BOOLEAN, is_linear=True),
+    FunctionEvaluator(regex, version=1, result_range=_BOOLEAN, is_linear=True),
     FunctionEvaluator(levenshtein_distance, version=1, direction="minimize", result_range=_COUNT),
-    FunctionEvaluator(json_distance, version=1, direction="minimize", result_range=_COUNT),
+    FunctionEvaluator(
+        json_distance, version=1, direction="minimize", result_range=_COUNT, is_linear=True
+    ),
 ]
 
 BUILT_INS: Mapping[str, Evaluator] = MappingProxyType(

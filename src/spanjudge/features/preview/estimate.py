@@ -10,7 +10,7 @@ from statistics import fmean, pvariance
 
 from spanjudge.catalog import Attachment
 from spanjudge.config import Topology
-from spanjudge.engine.runner.evaluation import BoundTarget, bind_target
+from spanjudge.engine.evaluation.binding import BoundTarget, bind_target
 from spanjudge.engine.targets.decisions import Decision
 from spanjudge.evals import EvaluationError, InputMapping, Missing
 from spanjudge.evals.judges.chat import Usage

@@ -9,6 +9,7 @@ from typing import Any
 
 from spanjudge.catalog import Attachment, AttachmentSpec, Catalog, compile_attachment
 from spanjudge.engine.annotations.verdicts import AnnotationTemplate, SampleInfo
+from spanjudge.engine.evaluation.binding import prepare
 from spanjudge.engine.runner import evaluation
 from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
 from spanjudge.engine.targets.decisions import Decision
@@ -224,7 +225,7 @@ def _prepare(candidate: PreviewTarget, context: Context, now: float) -> _Prepare
     example = PreviewExample(target.type, *ids, left_out, _shown_payload(candidate))
     keys = context.topology.of_project(target.project).metadata_keys
     sample = SampleInfo(None, attachment.spec.sampling_rate, utc(now))
-    call = evaluation.prepare(attachment, candidate.loaded, candidate.annotations, sample, keys)
+    call = prepare(attachment, candidate.loaded, candidate.annotations, sample, keys)
     if isinstance(call, NoResult):
         example.show_no_result(call)
         return example, None

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from spanjudge.catalog import Attachment
 from spanjudge.config import Topology
-from spanjudge.engine.runner.evaluation import fields_of_target
+from spanjudge.engine.evaluation.binding import fields_of_target
 from spanjudge.engine.targets.decisions import Decision
 from spanjudge.engine.targets.kinds import KINDS
 from spanjudge.engine.targets.loading import LoadedTarget, load_targets

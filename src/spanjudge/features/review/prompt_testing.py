@@ -7,7 +7,7 @@ from typing import Any
 from spanjudge.catalog.attachments import unmapped_variables
 from spanjudge.catalog.evaluators import variables_in
 from spanjudge.catalog.models.fields import InputMappingSpec
-from spanjudge.engine.runner.evaluation import fields_of_target
+from spanjudge.engine.evaluation.binding import fields_of_target
 from spanjudge.engine.targets.loading import LoadedTarget
 from spanjudge.engine.targets.selection import TargetAnnotations
 from spanjudge.evals import InputMapping, Parameter

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from spanjudge.config import Topology
-from spanjudge.engine.runner.evaluation import BoundTarget, bind_target
+from spanjudge.engine.evaluation.binding import BoundTarget, bind_target
 from spanjudge.engine.targets.loading import LoadedTarget, map_targets
 from spanjudge.engine.targets.selection import TargetAnnotations
 from spanjudge.features.review.labels import ReviewedJudge, human_labels, read_judge

@@ -1,0 +1,1 @@
+"""What inline and queued evaluation share, and inline evaluation itself."""
