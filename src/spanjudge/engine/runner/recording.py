@@ -175,6 +175,7 @@ def _update_for(result: RunResult, settings: RunnerSettings, now: float) -> RunU
         prompt_version=attachment.resolved.prompt_version if attachment else None,
         label=first.label and first.label[:MAX_REASON] if first else None,
         score=first.score if first else None,
+        criteria=_criteria_of(result),
         reused=isinstance(outcome, Reused),
         calls=_sum(run.calls, spent and spent.calls),
         input_tokens=_sum(run.input_tokens, spent and spent.input_tokens),
@@ -185,6 +186,15 @@ def _update_for(result: RunResult, settings: RunnerSettings, now: float) -> RunU
     if isinstance(outcome, NoResult):
         return update._replace(**retry_or_end(run, outcome, settings, now))
     return update
+
+
+def _criteria_of(result: RunResult) -> dict[str, tuple[str | None, float | None]] | None:
+    """A judge's results by criterion, which people's labels are compared with."""
+    if not (result.verdict and result.attachment and result.attachment.judge):
+        return None
+    prefix = f"{result.attachment.spec.name}."
+    named = (each for each in result.verdict.annotations if each.name.startswith(prefix))
+    return {x.name.removeprefix(prefix): (x.label, x.score) for x in named} or None
 
 
 def _sum(before: Any, added: Any) -> Any:

@@ -93,6 +93,7 @@ class RunUpdate(NamedTuple):
     prompt_version: int | None = None
     label: str | None = None
     score: float | None = None
+    criteria: dict[str, tuple[str | None, float | None]] | None = None
     calls: int | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None

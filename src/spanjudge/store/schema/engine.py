@@ -191,6 +191,7 @@ runs = numbered(
     required("traffic_time", UtcTime),
     required("queued_at", UtcTime),
     Column("finished_at", UtcTime),
+    Column("criteria", JSON(none_as_null=True)),  # The label and score of each, by its name.
     Index("runs_verdict", "verdict_key"),
     Index("runs_attachment", "attachment_id", "id"),
     partial_index(
