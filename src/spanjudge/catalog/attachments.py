@@ -21,6 +21,7 @@ from spanjudge.evals import (
     InputMapping,
     Judge,
     MappingError,
+    Output,
     Parameter,
     PathError,
     Prompt,
@@ -110,6 +111,11 @@ class Attachment(TargetSelector):
     @property
     def evaluator(self) -> Evaluator:
         return self.resolved.evaluator
+
+    @cached_property
+    def outputs(self) -> Mapping[str, Output]:
+        """The output of each annotation that it writes, by the annotation's name."""
+        return self.resolved.outputs(self.spec.name)
 
     @cached_property
     def judge(self) -> Judge | None:

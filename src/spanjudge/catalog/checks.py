@@ -134,10 +134,12 @@ def _check_entry(key: EntryKey, state: CatalogState, backends: Backends) -> Chec
 def _check_attachment(attachment: Attachment, state: CatalogState) -> CheckResult:
     checks, spec = CheckResult(), attachment.spec
     checks.warnings += [*attachment.warnings, *unused_mapping_warnings(attachment)]
+    checks.problems += _criterion_clashes(spec, state)
     if attachment.annotations_read:
         others = _selectors_of(spec.project, state)
         checks.problems += _cycles_through(attachment, others)
         checks.warnings += _level_mismatches(attachment, others)
+        checks.warnings += _unknown_criteria(attachment, others, state)
     elif attachment.passes_annotations:
         message = (
             "the evaluator reads `annotations`, but names none to wait for; "
@@ -155,6 +157,33 @@ def _check_attachment(attachment: Attachment, state: CatalogState) -> CheckResul
             f"{judge.max_input_tokens:,} tokens in and {judge.max_output_tokens:,} out for a call."
         )
     return checks
+
+
+def _criteria_written(project: str, name: str, state: CatalogState) -> list[str]:
+    """The names of the annotations that an attachment's criteria give."""
+    evaluator = state.evaluator_of(EntryKey("attachment", project, name))
+    return [f"{name}.{each}" for each in evaluator.get("criteria") or ()]
+
+
+def _criterion_clashes(spec: AttachmentSpec, state: CatalogState) -> Iterator[Problem]:
+    owners = (spec.name, spec.name.rpartition(".")[0])
+    for owner in owners:
+        for name in _criteria_written(spec.project, owner, state):
+            is_own = spec.name in (owner, name)
+            if is_own and state.definition(EntryKey("attachment", spec.project, name)):
+                cause = f"'{name}' is both an attachment and a criterion of '{owner}'; rename one"
+                yield Problem(("name",), cause)
+
+
+def _unknown_criteria(
+    reader: TargetSelector, others: _Selectors, state: CatalogState
+) -> Iterator[Problem]:
+    """Warns of a name that no annotation will have, since its writer has criteria."""
+    for writer in sorted(_writers(reader, others)):
+        written = _criteria_written(reader.spec.project, writer, state)
+        read = {x for x in reader.annotations_read if is_written_by(x, writer)}
+        if written and read - {*written, *others.keys() - {writer}}:
+            yield Problem((_key_reading(reader, writer),), _name_a_criterion(writer, written))
 
 
 def _shares_a_budget(spec: AttachmentSpec, state: CatalogState) -> bool:
@@ -228,8 +257,18 @@ def _alert_problems(spec: AlertSpec, state: CatalogState, backends: Backends) ->
         resolved = resolve_evaluator(attached.evaluator, attached.output, state, backends)
         if spec.when == "over_budget" and resolved.prompt is None:
             yield Problem(("when",), f"only an LLM judge has a budget, and '{watched}' is not one")
-        if spec.when in SCORE_CONDITIONS and spec.watch == watched:
-            yield from _output_mismatches(spec, resolved.output.compiled())
+        outputs = resolved.outputs(watched)
+        if spec.watch in outputs:
+            if spec.when in SCORE_CONDITIONS:
+                yield from _output_mismatches(spec, outputs[spec.watch])
+        elif resolved.evaluator.criteria and not (
+            spec.when in RUN_CONDITIONS and spec.watch == watched
+        ):
+            yield Problem(("watch",), _name_a_criterion(watched, outputs))
+
+
+def _name_a_criterion(attachment: str, annotations: Iterable[str]) -> str:
+    return f"'{attachment}' has criteria, so name one of: {', '.join(annotations)}"
 
 
 def _alert_warnings(spec: AlertSpec, state: CatalogState, backends: Backends) -> Iterator[Problem]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
@@ -14,8 +14,18 @@ from spanjudge.catalog.backends import Backends
 from spanjudge.catalog.models import CodeSpec, JudgeSpec, OutputSpec, PromptSpec
 from spanjudge.catalog.state import CatalogState, InvalidCatalogError
 from spanjudge.config import Problem, did_you_mean
-from spanjudge.evals import JUDGE_MARKER, LLM, Evaluator, Judge, Prompt, SetupError, TemplateError
+from spanjudge.evals import (
+    JUDGE_MARKER,
+    LLM,
+    Evaluator,
+    Judge,
+    Output,
+    Prompt,
+    SetupError,
+    TemplateError,
+)
 from spanjudge.evals.code import CodeEvaluator, SourceError
+from spanjudge.evals.judges.judge import check_can_be_judged
 from spanjudge.store.catalog import Definition, EntryKey
 
 EvaluatorVersions = tuple[int, int | None]
@@ -26,6 +36,7 @@ EvaluatorVersions = tuple[int, int | None]
 class ResolvedEvaluator:
     evaluator: Evaluator
     output: OutputSpec
+    """Empty if the evaluator has criteria."""
     versions: EvaluatorVersions
     is_built_in: bool = False
     prompt: str | None = None
@@ -37,6 +48,11 @@ class ResolvedEvaluator:
     @property
     def prompt_version(self) -> int | None:
         return self.versions[1]
+
+    def outputs(self, name: str) -> dict[str, Output]:
+        """The output of each annotation that an attachment of this name writes."""
+        criteria = self.evaluator.criteria.items()
+        return {f"{name}.{key}": each for key, each in criteria} or {name: self.output.compiled()}
 
     @cached_property
     def identity(self) -> list[Any]:
@@ -141,17 +157,28 @@ def _judge(
         cause = f"the prompt '{spec.prompt}' has no tag '{spec.tag}'"
         raise InvalidCatalogError.of(f"{cause}; give one of its versions tags: [{spec.tag}]", "tag")
     version = PromptSpec(**state.prompt_versions[spec.prompt, versions[1]])
-    output = _overridden(spec.output, override)
+    output = _own_output(spec, override)
     prompt, llm = compile_prompt(version, backends)
     history = state.history_of(spec.prompt)
     options = spec.model_dump(include={"max_input_tokens", "max_output_tokens"})
-    unused = unused_variables(spec.skip_if_empty, prompt.variables, history)
-    options["skip_if_empty"] = [name for name in spec.skip_if_empty if name not in unused]
+
+    def used(names: Collection[str]) -> tuple[str, ...]:
+        unused = unused_variables(names, prompt.variables, history)
+        return tuple(name for name in names if name not in unused)
+
+    options["skip_if_empty"] = used(spec.skip_if_empty)
+    if spec.criteria:
+        options["criteria"] = {
+            name: replace(each.compiled(), skip_if_empty=used(each.skip_if_empty))
+            for name, each in spec.criteria.items()
+        }
+    else:
+        options["output"] = output.compiled()
     options["marker"] = f"{JUDGE_MARKER} Reference {state.mark}."
     try:
-        judge = Judge(spec.name, prompt, llm, output.compiled(), version=versions[0], **options)
+        judge = Judge(spec.name, prompt, llm, version=versions[0], **options)
     except ValueError as error:
-        raise InvalidCatalogError.of(str(error), "prompt" if output.choices else "output") from None
+        raise InvalidCatalogError.of(str(error), "prompt") from None
     return ResolvedEvaluator(
         judge, output, versions, False, spec.prompt, version.provider, version.model, history
     )
@@ -160,11 +187,13 @@ def _judge(
 def _code(
     spec: CodeSpec, override: OutputSpec | None, versions: EvaluatorVersions, backends: Backends
 ) -> ResolvedEvaluator:
-    output = _overridden(spec.output, override)
+    output = _own_output(spec, override)
+    criteria = {name: each.compiled() for name, each in (spec.criteria or {}).items()}
     try:
         evaluator = CodeEvaluator(
             **spec.model_dump(include={"name", "source", "language", "endpoint"}),
-            output=output.compiled(),
+            output=None if criteria else output.compiled(),
+            criteria=criteria or None,
             timeout=spec.timeout,
             version=versions[0],
             sandboxes=backends.sandboxes,
@@ -172,6 +201,19 @@ def _code(
     except SourceError as error:
         raise InvalidCatalogError.of(str(error), "source") from None
     return ResolvedEvaluator(evaluator, output, versions)
+
+
+def _own_output(spec: JudgeSpec | CodeSpec, override: OutputSpec | None) -> OutputSpec:
+    if spec.criteria and override not in (None, OutputSpec()):
+        cause = f"the evaluator '{spec.name}' has criteria, so it has no output to override"
+        raise InvalidCatalogError.of(f"{cause}; edit its criteria", "output")
+    output = _overridden(spec.output or OutputSpec(), override)
+    if isinstance(spec, JudgeSpec) and not spec.criteria:
+        try:
+            check_can_be_judged(output.compiled())
+        except ValueError as error:
+            raise InvalidCatalogError.of(str(error), "output") from None
+    return output
 
 
 def _overridden(output: OutputSpec, override: OutputSpec | None) -> OutputSpec:

@@ -81,6 +81,10 @@ class CatalogSnapshot:
             raise UnknownEntryError(key, self.state.names("attachment", project))
         return self.by_id[entry.id]
 
+    def writer_of(self, project: str, annotation: str) -> Attachment | None:
+        """The attachment that writes annotations of this name, as a criterion or as its own."""
+        return next((x for x in self.of_project(project) if annotation in x.outputs), None)
+
     def of_project(self, project: str) -> list[Attachment]:
         return [each for each in self.by_id.values() if each.spec.project == project]
 

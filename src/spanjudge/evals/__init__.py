@@ -29,12 +29,13 @@ from spanjudge.evals.judges.llm import LLM
 from spanjudge.evals.judges.prompt import Message, Prompt, TemplateError
 from spanjudge.evals.judges.provider import Provider
 from spanjudge.evals.judges.templates import TEMPLATES, JudgeTemplate
+from spanjudge.evals.judges.templates.combining import combine_templates
 from spanjudge.evals.judges.verdicts import JUDGE_MARKER
 from spanjudge.evals.mapping import InputMapping, MappingError, Missing
-from spanjudge.evals.output import Choice, Output, choices_of
+from spanjudge.evals.output import Choice, Criterion, Output, choices_of
 from spanjudge.evals.parameters import Parameter
 from spanjudge.evals.paths import Path, PathError, compile_path
-from spanjudge.evals.score import Direction, Kind, Score, score_of
+from spanjudge.evals.score import Direction, Kind, Score, Scores, score_of
 from spanjudge.evals.spend import Meter, Spend
 
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "LLM",
     "TEMPLATES",
     "Choice",
+    "Criterion",
     "Direction",
     "EvaluationError",
     "Evaluator",
@@ -66,11 +68,13 @@ __all__ = [
     "Prompt",
     "Provider",
     "Score",
+    "Scores",
     "SetupError",
     "Spend",
     "TemplateError",
     "async_run_experiment",
     "choices_of",
+    "combine_templates",
     "compile_path",
     "create_classifier",
     "evaluator",

@@ -9,11 +9,11 @@ from typing import Any, Self
 
 from opentelemetry.trace import NoOpTracer, Tracer
 
-from spanjudge.evals.errors import EvaluationError
+from spanjudge.evals.errors import EvaluationError, NotApplicableError
 from spanjudge.evals.mapping import Record, Source, finders_of
-from spanjudge.evals.output import Output
+from spanjudge.evals.output import Criterion, Output, check_criteria
 from spanjudge.evals.parameters import Parameter
-from spanjudge.evals.score import Direction, Kind, Score
+from spanjudge.evals.score import Direction, Kind, Score, Scores
 from spanjudge.evals.spend import Meter
 from spanjudge.evals.tracing import record_arguments, record_scores, traced, tracer_or_global
 
@@ -28,6 +28,8 @@ class Evaluator(ABC):
     parameters: Mapping[str, Parameter]
     output: Output | None = None
     """The labels or range that every score must conform to."""
+    criteria: Mapping[str, Criterion] = {}
+    """In place of `output`, one for each of several scores, by name."""
     # Increase this when the same arguments give another result, so that old scores are not reused.
     version: int = 1
 
@@ -36,7 +38,7 @@ class Evaluator(ABC):
     def __repr__(self) -> str:
         return f"<evaluator {self.name}({', '.join(self.parameters)})>"
 
-    def evaluate(self, arguments: Record, *, tracer: Tracer | None = None) -> list[Score]:
+    def evaluate(self, arguments: Record, *, tracer: Tracer | None = None) -> Scores:
         """Judge one input. Keys that name no parameter are ignored.
 
         Spans go to `tracer`, or else to the global tracer provider.
@@ -53,7 +55,7 @@ class Evaluator(ABC):
 
     async def async_evaluate(
         self, arguments: Record, *, tracer: Tracer | None = None, meter: Meter | None = None
-    ) -> list[Score]:
+    ) -> Scores:
         """Like `evaluate`, without blocking the event loop. `meter` sees each provider call."""
         tracer = tracer_or_global(tracer)
         if isinstance(tracer, NoOpTracer):
@@ -113,5 +115,23 @@ class Evaluator(ABC):
         # A data frame's empty cell is NaN.
         return None if isinstance(value, float) and math.isnan(value) else value
 
-    def _conform(self, scores: list[Score]) -> list[Score]:
-        return [self.output.conform(score) for score in scores] if self.output else scores
+    def _conform(self, scores: list[Score]) -> Scores:
+        if not (self.criteria and isinstance(scores, Scores)):
+            return Scores(map(self.output.conform, scores) if self.output else scores)
+        results: dict[str, Score | EvaluationError] = dict(scores.failures)
+        results |= {name: NotApplicableError(why) for name, why in scores.skipped.items()}
+        for score in scores:
+            try:
+                results[score.name] = self.criteria[score.name].conform(score)
+            except EvaluationError as error:
+                results[score.name] = error
+        return Scores.of_criteria(results)
+
+    def _set_outputs(self, output: Output | None, criteria: Mapping[str, Criterion] | None) -> None:
+        """Raises ValueError."""
+        if criteria is not None:
+            if output is not None:
+                raise ValueError("give either output or criteria")
+            check_criteria(criteria)
+        self.output, self.criteria = output, dict(criteria or {})
+        self.direction = output.direction if output else None

@@ -97,8 +97,9 @@ async def async_run_experiment(
             result.failures[name] = error
             return
         for score in scores:
-            score_name = name if len(scores) == 1 else f"{name}.{score.name}"
+            score_name = scores.full_name(name, score.name)
             result.scores[score_name] = replace(score, name=score_name)
+        result.failures |= {scores.full_name(name, x): why for x, why in scores.failures.items()}
 
     async def work() -> None:
         for result in waiting:

@@ -1,15 +1,15 @@
 """Turns a plain Python function into an evaluator."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, overload
 
 from spanjudge.evals.blocking import run_blocking
 from spanjudge.evals.evaluator import Evaluator
-from spanjudge.evals.output import Choice, Output
+from spanjudge.evals.output import Choice, Criterion, Output
 from spanjudge.evals.parameters import parameters_of
-from spanjudge.evals.score import Direction, Score, score_of
+from spanjudge.evals.score import Direction, Score, score_of, scores_of_criteria
 
 Function = Callable[..., Any]
 
@@ -44,6 +44,7 @@ class FunctionEvaluator(Evaluator):
         version: int = 1,
         direction: Direction | None = None,
         output: Output | None = None,
+        criteria: Mapping[str, Criterion] | None = None,
         result_range: ResultRange | None = None,
         is_linear: bool = False,
     ) -> None:
@@ -52,8 +53,8 @@ class FunctionEvaluator(Evaluator):
         self.description = inspect.getdoc(function) or ""
         self.parameters = parameters_of(function)
         self.version = version
-        self.direction = direction or (output.direction if output else None)
-        self.output = output
+        self._set_outputs(output, criteria)
+        self.direction = direction or self.direction
         self.result_range = result_range
         self.is_linear = is_linear
         self._function = function
@@ -74,6 +75,8 @@ class FunctionEvaluator(Evaluator):
         return await super()._async_evaluate(arguments)
 
     def _scores(self, result: Any) -> list[Score]:
+        if self.criteria:
+            return scores_of_criteria(self.criteria, result)
         if isinstance(result, bool):  # A fast path, for most results of the built-ins.
             label = "true" if result else "false"
             return [Score(self.name, label, float(result), direction=self.direction)]
@@ -88,7 +91,11 @@ class FunctionEvaluator(Evaluator):
 def evaluator(function: Function, /) -> FunctionEvaluator: ...
 @overload
 def evaluator(
-    *, name: str | None = None, direction: Direction | None = None, output: Output | None = None
+    *,
+    name: str | None = None,
+    direction: Direction | None = None,
+    output: Output | None = None,
+    criteria: Mapping[str, Criterion] | None = None,
 ) -> Callable[[Function], FunctionEvaluator]: ...
 def evaluator(
     function: Function | None = None,
@@ -97,10 +104,13 @@ def evaluator(
     name: str | None = None,
     direction: Direction | None = None,
     output: Output | None = None,
+    criteria: Mapping[str, Criterion] | None = None,
 ) -> FunctionEvaluator | Callable[[Function], FunctionEvaluator]:
     """Turn a function, async or not, into an evaluator: `@evaluator`, or `@evaluator(name=...)`."""
 
     def decorate(function: Function) -> FunctionEvaluator:
-        return FunctionEvaluator(function, name=name, direction=direction, output=output)
+        return FunctionEvaluator(
+            function, name=name, direction=direction, output=output, criteria=criteria
+        )
 
     return decorate if function is None else decorate(function)

@@ -1,7 +1,8 @@
 """The labels or range that an evaluator may return. A result outside them is a failure."""
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, get_args
 
@@ -9,6 +10,11 @@ from spanjudge.evals.errors import EvaluationError
 from spanjudge.evals.score import Direction, Score
 
 MAX_CHOICES = 100
+MAX_CRITERIA = 20
+
+_CRITERION_NAME = re.compile(r"[^\W\d][\w-]{0,49}")
+# These are keys of a reply, and end paths such as `annotations.quality.label`.
+_RESERVED_NAMES = ("label", "score", "explanation")
 
 Choices = Sequence[str] | Mapping[str, Any]
 """A list of labels, or a mapping from label to a score or to `(score, description)`."""
@@ -46,6 +52,11 @@ class Output:
     def is_numeric(self) -> bool:
         return (self.min, self.max, self.threshold) != (None, None, None)
 
+    @property
+    def middle(self) -> float | None:
+        """Halfway between `min` and `max`, if it has both."""
+        return None if self.min is None or self.max is None else (self.min + self.max) / 2
+
     def conform(self, score: Score) -> Score:
         """Check a score, and add the direction and its choice's number. Raises EvaluationError."""
         if self.choices:
@@ -53,8 +64,15 @@ class Output:
             number = score.score if choice.score is None else choice.score
             score = replace(score, label=choice.label, score=number)
         elif self.is_numeric:
-            self._check_bounds(score.score)
+            if score.label in ("true", "false") and not self._takes_booleans:
+                raise EvaluationError("the output is a number, but the result is a boolean")
+            self.check_bounds(score.score)
         return replace(score, direction=self.direction) if self.direction else score
+
+    @property
+    def _takes_booleans(self) -> bool:
+        """They count as 0 and 1, which mean nothing on a scale such as 1 to 5."""
+        return self.min is None or self.min <= 0
 
     def _choice_of(self, score: Score) -> Choice:
         if score.label is None:
@@ -66,13 +84,42 @@ class Output:
             raise EvaluationError(f"the result is not one of the choices: {labels}")
         return matches[0]
 
-    def _check_bounds(self, number: float | None) -> None:
+    def check_bounds(self, number: float | None) -> None:
+        """Raises EvaluationError."""
         if number is None:
             raise EvaluationError("the output is numeric, but the result has no score")
         if self.min is not None and number < self.min:
             raise EvaluationError(f"the score {number:g} is below the minimum of {self.min:g}")
         if self.max is not None and number > self.max:
             raise EvaluationError(f"the score {number:g} is above the maximum of {self.max:g}")
+
+
+@dataclass(frozen=True, slots=True)
+class Criterion(Output):
+    """One of several outputs of an evaluator, each of which gives a score of its own."""
+
+    description: str = ""
+    """The question that a judge is asked."""
+    skip_if_empty: tuple[str, ...] = ()
+    """A judge's parameters that, when empty, mean that this criterion does not apply."""
+
+    @property
+    def _takes_booleans(self) -> bool:
+        return self.min is None or self.max is None
+
+
+def check_criteria(names: Collection[str]) -> None:
+    """Raises ValueError with a message for the user."""
+    if not 1 <= len(names) <= MAX_CRITERIA:
+        raise ValueError(f"needs from 1 to {MAX_CRITERIA} criteria")
+    for name in names:
+        if not _CRITERION_NAME.fullmatch(name):
+            rule = "up to 50 letters, digits, '_' and '-', and start with a letter"
+            raise ValueError(f"a criterion's name must have {rule}, unlike {name[:60]!r}")
+        if name.lower() in _RESERVED_NAMES:
+            raise ValueError(f"a criterion cannot be named {name!r}; choose another name")
+    if len({name.lower() for name in names}) < len(names):
+        raise ValueError("two criteria have names that differ only in case")
 
 
 def choices_of(given: Choices) -> tuple[Choice, ...]:

@@ -1,9 +1,10 @@
 """Score, the result of an evaluation, and the conversion of a function's return value to one."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, SupportsFloat, get_args
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from types import MappingProxyType
+from typing import Any, Literal, Self, SupportsFloat, get_args
 
 from spanjudge.evals.errors import EvaluationError, NotApplicableError
 from spanjudge.evals.json_values import TooDeepError, as_text, plain_json
@@ -43,6 +44,37 @@ class Score:
             raise ValueError(f"direction must be one of {_DIRECTIONS}, not {self.direction!r}")
 
 
+class Scores(list[Score]):
+    """The scores of one evaluation, and the reason for each criterion that has none."""
+
+    failures: Mapping[str, EvaluationError] = MappingProxyType({})
+    """The criteria whose result was unusable."""
+    skipped: Mapping[str, str] = MappingProxyType({})
+    """The criteria that do not apply to this input."""
+    are_criteria = False
+
+    @classmethod
+    def of_criteria(cls, results: Mapping[str, Score | EvaluationError]) -> Self:
+        """Raises the first failure if no criterion has a score, or else that none applies."""
+        scores = cls(each for each in results.values() if isinstance(each, Score))
+        errors = {x: each for x, each in results.items() if isinstance(each, EvaluationError)}
+        skipped = {x: str(each) for x, each in errors.items() if type(each) is NotApplicableError}
+        scores.failures = {x: each for x, each in errors.items() if x not in skipped}
+        scores.skipped, scores.are_criteria = skipped, True
+        if not scores:
+            raise next(iter((scores.failures or errors).values()))
+        return scores
+
+    def describe_missing(self) -> str:
+        """A line for each criterion that has no score."""
+        failed = (f"{name} failed: {error}" for name, error in self.failures.items())
+        return "\n".join([*failed, *(f"{x} was skipped: {why}" for x, why in self.skipped.items())])
+
+    def full_name(self, owner: str, name: str) -> str:
+        """`OWNER.NAME` for a criterion or one of several scores, and otherwise the owner's name."""
+        return f"{owner}.{name}" if self.are_criteria or len(self) > 1 else owner
+
+
 def _is_finite(number: float) -> bool:
     try:
         return math.isfinite(number)
@@ -69,13 +101,29 @@ def score_of(name: str, result: Any) -> Score:
         if unknown := result.keys() - _RESULT_KEYS:
             # The keys may have come from a span, so they are not in the message.
             raise _invalid(
-                "the result has keys other than score, label, explanation and metadata",
+                "the result has keys other than score, label, explanation and metadata; "
+                "to return several scores, give the evaluator criteria",
                 detail=", ".join(sorted(map(str, unknown)))[:1000],
             )
         return _score(name, **result)
     if isinstance(result, SupportsFloat):
         return _score(name, score=result)
     raise _invalid(f"the result is of type {type(result).__name__}; return {_RESULT_SHAPES}")
+
+
+def scores_of_criteria(names: Collection[str], result: Any) -> Scores:
+    """Convert a dict that has a result for each criterion. Raises EvaluationError."""
+    if result is not None and not isinstance(result, Mapping):
+        raise _invalid(f"the result must be a dict with the keys {', '.join(names)}")
+    results: dict[str, Score | EvaluationError] = {}
+    for name in names:
+        try:
+            if result is not None and name not in result:
+                raise _invalid(f"the result has no key {name!r}")
+            results[name] = replace(score_of(name, result and result[name]), name=name)
+        except EvaluationError as error:
+            results[name] = error
+    return Scores.of_criteria(results)
 
 
 def _of_sequence(name: str, items: Sequence[Any]) -> Score:

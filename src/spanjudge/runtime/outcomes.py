@@ -1,6 +1,5 @@
 """The ways in which an attempt at a run or a trial can end."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from spanjudge.evals import (
@@ -8,14 +7,14 @@ from spanjudge.evals import (
     FlakyError,
     NotApplicableError,
     OutageError,
-    Score,
+    Scores,
     SetupError,
 )
 
 
 @dataclass(frozen=True, slots=True)
 class Scored:
-    scores: Sequence[Score]
+    scores: Scores
 
     def __post_init__(self) -> None:
         if not self.scores:

@@ -13,6 +13,10 @@ class ScoreColours:
 
     def __init__(self, catalog: CatalogSnapshot, project: str) -> None:
         self.outputs = outputs_of(catalog, project)
+        self.writers = {
+            x: one.spec.name for one in catalog.of_project(project) for x in one.outputs
+        }
+        """The name of the attachment that writes each annotation."""
 
     def of(self, name: str, label: str | None, score: float | None) -> str | None:
         return tone_within(self.outputs.get(name, Output()), label, score)
@@ -28,6 +32,8 @@ def tone_within(output: Output, label: str | None, score: float | None) -> str |
     score = scores.get(label or "") if score is None else score
     known = [each for each in scores.values() if each is not None]
     middle = (min(known) + max(known)) / 2 if known else None
+    if not known and output.threshold is None:
+        middle = output.middle
     threshold = middle if output.threshold is None else output.threshold
     if score is None or score == middle or threshold is None or output.direction is None:
         return None

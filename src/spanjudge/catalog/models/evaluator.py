@@ -1,13 +1,28 @@
 """The models of prompts, and of evaluators: judges that follow a prompt, and sandboxed code."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, StringConstraints, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
 
-from spanjudge.catalog.models.fields import AnyCase, Name, OneOrMany, OutputSpec
+from spanjudge.catalog.models.fields import (
+    AnyCase,
+    CriterionNames,
+    CriterionSpec,
+    Name,
+    OneOrMany,
+    OutputSpec,
+)
 from spanjudge.config import Duration, StrictModel, did_you_mean
-from spanjudge.evals import TEMPLATES
-from spanjudge.evals.judges.judge import DEFAULT_MAX_INPUT_TOKENS
+from spanjudge.evals import TEMPLATES, JudgeTemplate, combine_templates
+from spanjudge.evals.judges.judge import DEFAULT_MAX_INPUT_TOKENS, check_can_be_judged
 
 ModelName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 
@@ -17,6 +32,21 @@ OutputTokens = Annotated[int, Field(ge=1, le=1_000_000)]
 
 def _normalize_format(value: Any) -> Any:
     return "f-string" if value in ("f_string", "fstring") else value
+
+
+def _can_be_judged(output: OutputSpec) -> OutputSpec:
+    check_can_be_judged(output.compiled())
+    return output
+
+
+def _known_template(name: str) -> str:
+    if name not in TEMPLATES:
+        raise ValueError(f"no template is named '{name}'; {did_you_mean(name, TEMPLATES)}")
+    return name
+
+
+_ForJudge = AfterValidator(_can_be_judged)
+_TemplateName = Annotated[str, AfterValidator(_known_template)]
 
 
 class MessageSpec(StrictModel):
@@ -50,40 +80,56 @@ class JudgeSpec(StrictModel):
     prompt: Name
     tag: Name | None = None
     """The tag of the prompt's version to follow. By default the judge follows the newest."""
-    output: OutputSpec
+    output: Annotated[OutputSpec, _ForJudge] | None = None
+    criteria: Annotated[dict[str, Annotated[CriterionSpec, _ForJudge]], CriterionNames] | None = (
+        None
+    )
+    """In place of `output`, several questions that one call answers, by name."""
     skip_if_empty: Annotated[list[str], OneOrMany] = []
     """Parameters that, when empty, mean that there is nothing to judge."""
     max_input_tokens: InputTokens = DEFAULT_MAX_INPUT_TOKENS
     max_output_tokens: OutputTokens | None = None
 
-    @field_validator("output")
-    @classmethod
-    def _classifies(cls, output: OutputSpec) -> OutputSpec:
-        if not output.choices:
-            raise ValueError("a judge needs choices, as in choices: {good: 1, bad: 0}")
-        return output
+    @model_validator(mode="after")
+    def _has_one_kind_of_output(self) -> Self:
+        if (self.output is None) == (self.criteria is None):
+            raise ValueError("a judge needs either output or criteria")
+        return self
 
 
 class TemplateSpec(StrictModel):
-    """Short for a prompt and a judge of the same name, copied from a template."""
+    """Short for a prompt and a judge of the same name, copied from templates."""
 
     name: Name
     kind: Annotated[Literal["llm"], AnyCase] = "llm"
-    template: str
+    template: _TemplateName | None = None
+    templates: list[_TemplateName] | None = None
+    """In place of `template`, several that one call answers. Each becomes a criterion."""
     provider: Name = "openai"
     model: ModelName
     max_input_tokens: InputTokens = DEFAULT_MAX_INPUT_TOKENS
     max_output_tokens: OutputTokens | None = None
 
-    @field_validator("template")
+    @field_validator("templates")
     @classmethod
-    def _exists(cls, name: str) -> str:
-        if name not in TEMPLATES:
-            raise ValueError(f"no template is named '{name}'; {did_you_mean(name, TEMPLATES)}")
-        return name
+    def _can_be_combined(cls, names: list[str]) -> list[str]:
+        combine_templates(names)
+        return names
+
+    @model_validator(mode="after")
+    def _names_templates_once(self) -> Self:
+        if (self.template is None) == (self.templates is None):
+            raise ValueError("give either template or templates")
+        return self
+
+    def _template(self) -> JudgeTemplate:
+        return (
+            TEMPLATES[self.template] if self.template else combine_templates(self.templates or ())
+        )
 
     def expanded(self) -> tuple[PromptSpec, JudgeSpec]:
-        template = TEMPLATES[self.template]
+        template = self._template()
+        criteria = {name: CriterionSpec.of_criterion(x) for name, x in template.criteria.items()}
         messages = [MessageSpec(**each._asdict()) for each in template.messages]
         prompt = PromptSpec(
             name=self.name, provider=self.provider, model=self.model, messages=messages
@@ -91,9 +137,10 @@ class TemplateSpec(StrictModel):
         judge = JudgeSpec(
             prompt=self.name,
             description=template.description,
-            output=OutputSpec.of(template.output),
+            output=None if criteria else OutputSpec.of(template.output),
+            criteria=criteria or None,
             skip_if_empty=list(template.skip_if_empty),
-            **self.model_dump(exclude={"template", "provider", "model"}),
+            **self.model_dump(exclude={"template", "templates", "provider", "model"}),
         )
         return prompt, judge
 
@@ -108,6 +155,16 @@ class CodeSpec(StrictModel):
     endpoint: Name | None = None
     """One of the topology's endpoints, to run the code in place of the built-in sandbox."""
     output: OutputSpec = OutputSpec()
+    criteria: Annotated[dict[str, CriterionSpec], CriterionNames] | None = None
+    """In place of `output`, several scores, by name. The code returns a dict with these keys."""
+
+    @model_validator(mode="after")
+    def _has_one_kind_of_output(self) -> Self:
+        if self.criteria and self.output != OutputSpec():
+            raise ValueError("give either output or criteria")
+        if any(each.skip_if_empty for each in (self.criteria or {}).values()):
+            raise ValueError("skip_if_empty is for judges; have the code give that criterion None")
+        return self
 
 
 class _Kind(StrictModel):
@@ -120,7 +177,7 @@ def evaluator_spec(data: Any) -> JudgeSpec | TemplateSpec | CodeSpec:
     """Picks the model first, so that an error speaks of that kind's keys alone."""
     if isinstance(data, JudgeSpec | TemplateSpec | CodeSpec):
         return data
-    if not isinstance(data, dict) or "template" in data:
+    if not isinstance(data, dict) or "template" in data or "templates" in data:
         return TemplateSpec.model_validate(data)
     kind = _Kind.model_validate({"kind": data.get("kind")}).kind
     return JudgeSpec.model_validate(data) if kind == "llm" else CodeSpec.model_validate(data)

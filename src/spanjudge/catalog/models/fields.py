@@ -16,8 +16,9 @@ from pydantic import (
 )
 
 from spanjudge.config import StrictModel, did_you_mean
-from spanjudge.evals import Choice, Direction, Output, choices_of
+from spanjudge.evals import Choice, Criterion, Direction, Output, choices_of
 from spanjudge.evals.masking import Mask, check_pattern
+from spanjudge.evals.output import check_criteria
 
 _BOUNDS = ("min", "max", "threshold")
 
@@ -116,16 +117,44 @@ class OutputSpec(StrictModel):
         return OutputSpec(**{key: own[key] for key in own if key not in dropped} | given)
 
     def compiled(self) -> Output:
-        given = self.model_dump(exclude_none=True, exclude={"choices"})
-        choices: Any = self.choices
-        return Output(choices_of(choices) if choices else (), **given)
+        return Output(**self._compiled_fields())
+
+    def _compiled_fields(self) -> dict[str, Any]:
+        given = self.model_dump(exclude_none=True)
+        return given | {"choices": choices_of(given["choices"]) if self.choices else ()}
 
     @classmethod
-    def of(cls, output: Output) -> "OutputSpec":
+    def of(cls, output: Output) -> Self:
         choices = {each.label: [each.score, each.description] for each in output.choices}
         given = {key: getattr(output, key) for key in (*_BOUNDS, "direction")}
         explanation = None if output.explanation else False
         return cls.model_validate(given | {"choices": choices or None, "explanation": explanation})
+
+
+class CriterionSpec(OutputSpec):
+    """One of an evaluator's several outputs. Its annotation is named ATTACHMENT.CRITERION."""
+
+    description: Annotated[str, StringConstraints(max_length=10_000)] = ""
+    """The question that a judge is asked."""
+    skip_if_empty: Annotated[list[str], OneOrMany] = []
+    """A judge's parameters that, when empty, mean that this criterion does not apply."""
+
+    def compiled(self) -> Criterion:
+        given = self._compiled_fields()
+        return Criterion(skip_if_empty=tuple(given.pop("skip_if_empty")), **given)
+
+    @classmethod
+    def of_criterion(cls, criterion: Criterion) -> Self:
+        own = {"description": criterion.description, "skip_if_empty": [*criterion.skip_if_empty]}
+        return cls.of(criterion).model_copy(update=own)
+
+
+def _checked_names(criteria: dict[str, Any]) -> dict[str, Any]:
+    check_criteria(criteria)
+    return criteria
+
+
+CriterionNames = AfterValidator(_checked_names)
 
 
 def _value_of(choice: Choice) -> Any:

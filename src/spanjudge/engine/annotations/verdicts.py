@@ -10,15 +10,28 @@ from spanjudge.catalog import Attachment
 from spanjudge.conventions.dimensions import MAX_DIMENSION_LENGTH
 from spanjudge.engine.targets.fragments import LocatedTarget
 from spanjudge.engine.targets.kinds import KINDS
-from spanjudge.evals import Score
+from spanjudge.evals import Scores
 from spanjudge.evals.score import MAX_EXPLANATION
 from spanjudge.extraction import Payload
 from spanjudge.store.columns import to_json, traffic_time
-from spanjudge.store.engine.annotations import IDENTIFIER_PREFIX, Annotation, AnnotatorKind, Verdict
+from spanjudge.store.engine.annotations import (
+    FAILED_CRITERIA,
+    IDENTIFIER_PREFIX,
+    SKIPPED_CRITERIA,
+    Annotation,
+    AnnotatorKind,
+    Verdict,
+)
 from spanjudge.store.engine.series import FIELD_OF_DIMENSION
 
 _KINDS: Mapping[str, AnnotatorKind] = {"llm": "LLM", "code": "CODE", "human": "HUMAN"}
-_METADATA_OF_THE_CALL = ("details", "direction", "judge_trace_id")
+_METADATA_OF_THE_CALL = (
+    "details",
+    "direction",
+    "judge_trace_id",
+    FAILED_CRITERIA,
+    SKIPPED_CRITERIA,
+)
 
 
 class SampleInfo(NamedTuple):
@@ -38,7 +51,7 @@ class AnnotationTemplate:
     annotation: Annotation
 
     def filled(
-        self, scores: Sequence[Score], paced_rate: float | None = None, trace_id: str | None = None
+        self, scores: Scores, paced_rate: float | None = None, trace_id: str | None = None
     ) -> Verdict:
         """Makes one annotation of each score. `trace_id` names the judge's own trace."""
         base, annotations = self.annotation, []
@@ -48,11 +61,13 @@ class AnnotationTemplate:
                 "direction": score.direction,
                 "sampling_rate": paced_rate,
                 "judge_trace_id": trace_id,
+                FAILED_CRITERIA: {name: str(error) for name, error in scores.failures.items()},
+                SKIPPED_CRITERIA: dict(scores.skipped),
             }
             annotations.append(
                 replace(
                     base,
-                    name=base.name if len(scores) == 1 else f"{base.name}.{score.name}",
+                    name=scores.full_name(base.name, score.name),
                     label=score.label,
                     score=score.score,
                     explanation=_shortened(score.explanation),

@@ -1,6 +1,6 @@
 """Calls an evaluator on a bound target, within its budget. Runs and previews share this step."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from opentelemetry.trace import NoOpTracer, Tracer
@@ -15,7 +15,7 @@ from spanjudge.engine.runner.budgets.reservations import (
     SpendMeter,
     call_metered,
 )
-from spanjudge.evals import LLM, EvaluationError, Score, Spend
+from spanjudge.evals import LLM, EvaluationError, Scores, Spend
 from spanjudge.runtime.outcomes import (
     Failed,
     Paused,
@@ -75,7 +75,7 @@ async def evaluate(
     return attempt
 
 
-def _scored(scores: Sequence[Score]) -> Scored:
+def _scored(scores: Scores) -> Scored:
     if len(scores) > 1 and len({score.name for score in scores}) < len(scores):
         raise EvaluationError("the evaluator gave two scores of the same name")
     return Scored(scores)

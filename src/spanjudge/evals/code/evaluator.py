@@ -3,6 +3,7 @@
 import asyncio
 import json
 import textwrap
+from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import Any
 
@@ -13,8 +14,8 @@ from spanjudge.evals.code.typescript_signature import typescript_parameters
 from spanjudge.evals.errors import EvaluationError
 from spanjudge.evals.evaluator import Evaluator
 from spanjudge.evals.json_values import TooDeepError, as_text, plain_json
-from spanjudge.evals.output import Output
-from spanjudge.evals.score import Score, score_of
+from spanjudge.evals.output import Criterion, Output
+from spanjudge.evals.score import Score, score_of, scores_of_criteria
 
 MAX_SOURCE_CHARACTERS = 100_000
 MAX_TIMEOUT = 300.0
@@ -35,6 +36,7 @@ class CodeEvaluator(Evaluator):
         language: Language = "python",
         *,
         output: Output | None = None,
+        criteria: Mapping[str, Criterion] | None = None,
         timeout: float = 2,
         endpoint: str | None = None,
         version: int = 1,
@@ -48,8 +50,7 @@ class CodeEvaluator(Evaluator):
         source = _normalize_source(source)
         self.name = name
         self.version = version
-        self.output = output
-        self.direction = output.direction if output else None
+        self._set_outputs(output, criteria)
         self.parameters = _PARAMETER_READERS[language](source)
         self._program = Program(name, version, language, source, timeout)
         self._endpoint = endpoint
@@ -92,6 +93,8 @@ class CodeEvaluator(Evaluator):
     def _scores_in(self, reply: SandboxReply) -> list[Score]:
         if "result" not in reply:
             raise self._program.failure_of(reply)
+        if self.criteria:
+            return scores_of_criteria(self.criteria, reply["result"])
         return [score_of(self.name, reply["result"])]
 
 

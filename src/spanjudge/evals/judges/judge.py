@@ -1,4 +1,4 @@
-"""Judge, the evaluator that has a language model choose a label, and `create_classifier`."""
+"""Judge, which has a language model give labels or numbers, and `create_classifier`."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -10,6 +10,7 @@ from opentelemetry.trace import Tracer
 from spanjudge.evals.blocking import run_blocking
 from spanjudge.evals.errors import EvaluationError, NotApplicableError
 from spanjudge.evals.evaluator import Evaluator
+from spanjudge.evals.json_values import as_text
 from spanjudge.evals.judges import verdicts
 from spanjudge.evals.judges.chat import ChatRequest, Usage, likely_tokens
 from spanjudge.evals.judges.langchain import LangChainModel
@@ -24,11 +25,11 @@ from spanjudge.evals.judges.prompt import (
     messages_of,
 )
 from spanjudge.evals.judges.truncation import TooLongError, Truncation, truncate_to_fit
-from spanjudge.evals.judges.verdicts import ask_for_verdict
+from spanjudge.evals.judges.verdicts import ReplyFormat, ask_for_verdicts
 from spanjudge.evals.mapping import Record
-from spanjudge.evals.output import Choices, Output, choices_of
+from spanjudge.evals.output import Choices, Criterion, Output, choices_of
 from spanjudge.evals.parameters import Parameter
-from spanjudge.evals.score import Direction, Score
+from spanjudge.evals.score import Direction, Score, Scores
 from spanjudge.evals.spend import Meter, Spend
 from spanjudge.evals.tracing import tracer_or_global
 from spanjudge.prices import Price
@@ -51,22 +52,23 @@ class RenderedPrompt(NamedTuple):
 
 
 class Judge(Evaluator):
-    """Has a model choose one of the output's labels. Its parameters are the prompt's variables.
+    """Has a model give the output's label or number, or one for each of `criteria` in one call.
 
+    Its parameters are the prompt's variables.
     `llm` is an LLM or a LangChain chat model. `max_output_tokens` defaults to the LLM's own limit.
     An input is skipped if a variable in `skip_if_empty` is empty. Raises ValueError.
     """
 
     kind = "llm"
-    output: Output
 
     def __init__(
         self,
         name: str,
         prompt: Prompt,
         llm: Any,
-        output: Output,
+        output: Output | None = None,
         *,
+        criteria: Mapping[str, Criterion] | None = None,
         max_input_tokens: int = DEFAULT_MAX_INPUT_TOKENS,
         max_output_tokens: int | None = None,
         skip_if_empty: Iterable[str] = (),
@@ -76,8 +78,7 @@ class Judge(Evaluator):
         self.name = name
         self.prompt = prompt
         self.llm: Model = llm if isinstance(llm, Model) else LangChainModel(llm)
-        self.output = output
-        self.direction = output.direction
+        self._set_outputs(output, criteria)
         self.max_input_tokens = max_input_tokens
         self.max_output_tokens = max_output_tokens or self.llm.max_output_tokens
         self.skip_if_empty = tuple(skip_if_empty)
@@ -87,20 +88,19 @@ class Judge(Evaluator):
         self.parameters = {
             each: Parameter(each, required=each not in prompt.optional) for each in prompt.variables
         }
-        if not output.choices:
-            raise ValueError("a judge chooses a label, so its output needs choices")
+        for each in self.criteria.values() or [output or Output()]:
+            check_can_be_judged(each)
         if not prompt.variables:
             example = "{{output}}" if prompt.template_format == "mustache" else "{output}"
             raise ValueError(
                 f"the prompt has no variable, so the judge would see no input; write one "
                 f"like {example}, or change template_format from {prompt.template_format}"
             )
-        if unknown := set(self.skip_if_empty) - set(prompt.variables):
+        named = set(self.skip_if_empty).union(*(x.skip_if_empty for x in self.criteria.values()))
+        if unknown := named - set(prompt.variables):
             raise ValueError(f"skip_if_empty names {min(unknown)!r}, which the prompt does not use")
         if min(self.max_input_tokens, self.max_output_tokens) < 1:
             raise ValueError("max_input_tokens and max_output_tokens must be above zero")
-        self._schema = verdicts.schema_of(output)
-        self._instructions = verdicts.instructions_for(output, marker)
 
     @property
     def price(self) -> Price | None:
@@ -113,20 +113,40 @@ class Judge(Evaluator):
 
     def worst_case(self, arguments: Record) -> Spend:
         """The most that the first call can cost. A repair would be a second call."""
-        return self.llm.worst_case(self._request(self.render(arguments)))
+        prepared = self._prepare(arguments)
+        return self.llm.worst_case(self._request(prepared, self.render(arguments)))
 
     def estimate(self, arguments: Record) -> Spend:
         """What a call is likely to cost, if the model does not reason before it answers."""
-        read = self._request(self.render(arguments)).likely_input_tokens
-        written = min(100 if self.output.explanation else 10, self.max_output_tokens)
-        return self.llm.spend_of(Usage(read, written))
+        prepared = self._prepare(arguments)
+        read = self._request(prepared, self.render(arguments)).likely_input_tokens
+        written = sum(100 if x.explanation else 10 for x in self._wanted(prepared).outputs.values())
+        return self.llm.spend_of(Usage(read, min(written, self.max_output_tokens)))
 
     def _prepare(self, arguments: Record) -> dict[str, Any]:
         for name in self.skip_if_empty:
             if _is_empty(self._value_of(name, arguments)):
-                reason = f"parameter {name!r} is empty"
-                raise NotApplicableError(reason, reason=reason)
-        return super()._prepare(arguments)
+                raise _empty_error(name)
+        prepared = super()._prepare(arguments)
+        if self.criteria and len(skipped := self._skipped(prepared)) == len(self.criteria):
+            raise next(iter(skipped.values()))
+        return prepared
+
+    def _skipped(self, arguments: Mapping[str, Any]) -> dict[str, NotApplicableError]:
+        """The criteria that do not apply to these arguments."""
+        return {
+            name: _empty_error(parameter)
+            for name, criterion in self.criteria.items()
+            for parameter in criterion.skip_if_empty
+            if _is_empty(arguments[parameter])
+        }
+
+    def _wanted(self, arguments: Mapping[str, Any]) -> ReplyFormat:
+        if self.output:
+            return ReplyFormat({self.name: self.output}, are_criteria=False)
+        skipped = self._skipped(arguments)
+        asked = {name: each for name, each in self.criteria.items() if name not in skipped}
+        return ReplyFormat(asked, are_criteria=True)
 
     def _evaluate(self, arguments: dict[str, Any]) -> list[Score]:
         return self._run(arguments, tracer_or_global(None))
@@ -139,10 +159,11 @@ class Judge(Evaluator):
     ) -> list[Score]:
         """If the model's context overflows, retry with half the input or half the output limit."""
         rendered = self._render(arguments, self.max_input_tokens)
-        request = self._request(rendered)
+        request, wanted = self._request(arguments, rendered), self._wanted(arguments)
+        judged = [as_text(each) for each in arguments.values() if each is not None]
         for halvings in range(_MAX_HALVINGS + 1):
             try:
-                verdict = await ask_for_verdict(self.llm, request, self.output, tracer, meter)
+                found = await ask_for_verdicts(self.llm, request, wanted, judged, tracer, meter)
                 break
             except TooLongError as overflow:
                 if halvings == _MAX_HALVINGS:
@@ -153,10 +174,15 @@ class Judge(Evaluator):
                     rendered = self._render_half(arguments, request, overflow)
                     request = replace(request, messages=rendered.messages)
         metadata = {"model": self.llm.model} | ({"cut": rendered.cut} if rendered.cut else {})
-        return [Score(self.name, verdict.label, None, verdict.explanation, metadata, self.kind)]
+        results = {
+            name: x if isinstance(x, EvaluationError) else Score(name, *x, metadata, self.kind)
+            for name, x in found.items()
+        }
+        return Scores.of_criteria(results | self._skipped(arguments))
 
-    def _request(self, rendered: RenderedPrompt) -> ChatRequest:
-        return ChatRequest(rendered.messages, self.max_output_tokens, self._schema)
+    def _request(self, arguments: Mapping[str, Any], rendered: RenderedPrompt) -> ChatRequest:
+        schema = self._wanted(arguments).schema
+        return ChatRequest(rendered.messages, self.max_output_tokens, schema)
 
     def _render(self, arguments: dict[str, Any], tokens: int) -> RenderedPrompt:
         try:
@@ -165,12 +191,13 @@ class Judge(Evaluator):
             raise NotApplicableError(str(error), reason=f"the prompt's {error.cause}") from None
         except TemplateError as error:
             raise EvaluationError(str(error), reason="the prompt could not be filled in") from None
-        texts, cut = truncate_to_fit(segments, tokens - likely_tokens(self._instructions))
+        instructions = self._wanted(arguments).instructions(self.marker)
+        texts, cut = truncate_to_fit(segments, tokens - likely_tokens(instructions))
         templates = self.prompt.messages
         messages = [Message(each.role, text) for each, text in zip(templates, texts, strict=True)]
         # Some chat templates refuse two user messages in a row.
         last = messages.pop().content.rstrip("\n") + "\n\n" if messages[-1].role == "user" else ""
-        return RenderedPrompt([*messages, Message("user", last + self._instructions)], cut)
+        return RenderedPrompt([*messages, Message("user", last + instructions)], cut)
 
     def _render_half(
         self, arguments: dict[str, Any], refused: ChatRequest, overflow: TooLongError
@@ -208,6 +235,21 @@ def create_classifier(
         raise ValueError(f"choices: {error}") from None
     output = Output(labels, direction=direction, explanation=explanation)
     return Judge(name, prompt_template, llm, output, **options)
+
+
+def check_can_be_judged(output: Output) -> None:
+    """Raises ValueError with a message for the user."""
+    if not output.choices and (output.min is None or output.max is None):
+        raise ValueError(
+            "a judge needs choices, as in choices: {good: 1, bad: 0}, or both min and max"
+        )
+    if not output.choices and output.min == output.max:
+        raise ValueError("a judge's min must be below its max")
+
+
+def _empty_error(parameter: str) -> NotApplicableError:
+    reason = f"parameter {parameter!r} is empty"
+    return NotApplicableError(reason, reason=reason)
 
 
 def _is_empty(value: Any) -> bool:

@@ -209,7 +209,7 @@ async def _read_history(tx: Transaction, alert: AlertContext) -> ScoreHistory:
     if spec.threshold is None:
         baseline = RollupRange(_BASELINE_WIDTH, int(start - spec.baseline_seconds), start)
         rows += await _read_rows(tx, alert, baseline)  # With no step, these start at zero.
-    return ScoreHistory.of(rows, output_of(alert.attachment), spec.label, alert.now)
+    return ScoreHistory.of(rows, output_of(alert.attachment, spec.watch), spec.label, alert.now)
 
 
 async def _read_minutes(tx: Transaction, alert: AlertContext, since: float) -> list[AggregatedRow]:

@@ -77,12 +77,14 @@ class ChartSubject:
     @classmethod
     def of(cls, catalog: CatalogSnapshot, series: Series) -> Self:
         by_name = {each.spec.name: each for each in catalog.of_project(series.project)}
-        named = by_name.get(series.attachment or series.name)
-        return cls(series, named if series.attachment else None, output_of(named))
+        own = by_name.get(series.attachment or "")
+        writer = own if series.attachment else catalog.writer_of(series.project, series.name)
+        return cls(series, own, output_of(writer, series.name))
 
     @classmethod
     def of_query(cls, catalog: CatalogSnapshot, project: str, query: SeriesQuery) -> Self:
-        source = query.source or ATTACHMENT_PREFIX + query.name
+        writer = catalog.writer_of(project, query.name)
+        source = query.source or ATTACHMENT_PREFIX + (writer.spec.name if writer else query.name)
         subject = cls.of(catalog, Series(project, query.name, source))
         if not query.source and not subject.attachment:
             catalog.named(project, query.name)  # Raises, and suggests a name.
@@ -109,8 +111,16 @@ class VersionChange(NamedTuple):
     what: str
 
 
-def output_of(attachment: Attachment | None) -> Output:
-    return attachment.resolved.output.compiled() if attachment else Output()
+def output_of(attachment: Attachment | None, name: str) -> Output:
+    """The output of the attachment's annotation of that name."""
+    if attachment is None:
+        return Output()
+    return attachment.outputs.get(name) or attachment.resolved.output.compiled()
+
+
+def series_of(attachment: Attachment) -> list[Series]:
+    spec = attachment.spec
+    return [Series(spec.project, x, ATTACHMENT_PREFIX + spec.name) for x in attachment.outputs]
 
 
 def may_scan(split: str, where: Slice) -> bool:
@@ -147,8 +157,8 @@ async def find_series(
     """Returns each series with its dimensions. Attachments come first, even with no scores yet."""
     found = await rollups.series_between(tx, project, since, until)
     for attachment in catalog.of_project(project):
-        if not attachment.spec.shadow:
-            found.setdefault(Series.of_attachment(project, attachment.spec.name), set())
+        for series in () if attachment.spec.shadow else series_of(attachment):
+            found.setdefault(series, set())
     # An evaluator that gives several scores has nothing but failures under its own name.
     several = {each.source for each in found if each.attachment not in (None, each.name)}
     days = RollupRange(WIDTHS[-1], int(since) - DAY, int(until))

@@ -111,13 +111,12 @@ def correction_identifier(annotation: Annotation) -> str:
 
 
 def outputs_of(catalog: CatalogSnapshot, project: str) -> dict[str, Output]:
-    """The labels or range that each attachment can give, by the attachment's name."""
-    outputs = {}
+    """The labels or range that each attachment can give, by the annotation's name."""
+    outputs: dict[str, Output] = {}
     for each in catalog.of_project(project):
-        output = each.resolved.output.compiled()
+        outputs |= each.outputs
         if isinstance(each.evaluator, FunctionEvaluator) and each.evaluator.result_range:
-            output = each.evaluator.result_range.complete(output)
-        outputs[each.spec.name] = output
+            outputs[each.spec.name] = each.evaluator.result_range.complete(outputs[each.spec.name])
     return outputs
 
 

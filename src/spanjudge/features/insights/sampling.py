@@ -10,7 +10,7 @@ from spanjudge.catalog import CatalogSnapshot
 from spanjudge.catalog.models.fields import MaskSpec
 from spanjudge.config import did_you_mean
 from spanjudge.evals.masking import Mask
-from spanjudge.features.charts.series import ChartMoment, ChartRange, ChartSubject
+from spanjudge.features.charts.series import ChartMoment, ChartRange, ChartSubject, series_of
 from spanjudge.features.insights.failure_rules import BadSide, find_rule
 from spanjudge.features.slices import Slice, Where
 from spanjudge.runtime.errors import NotFoundError
@@ -169,7 +169,7 @@ async def find_named_series(
     known = list(await rollups.series_between(tx, project, *query.seconds()))
     if not any(map(is_meant, known)):
         known = list(await rollups.series_between(tx, project, 0, _END_OF_TIME))
-        known += (Series.of_attachment(project, x.spec.name) for x in catalog.of_project(project))
+        known += (each for x in catalog.of_project(project) for each in series_of(x))
     if meant := list(filter(is_meant, known)):
         return min(meant, key=lambda x: -1 if x.attachment else _FEEDBACK_ORDER.index(x.source))
     names = {each.name for each in known}

@@ -15,7 +15,7 @@ from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
 from spanjudge.engine.targets.decisions import Decision
 from spanjudge.engine.targets.kinds import KINDS
 from spanjudge.engine.targets.selection import Sampler
-from spanjudge.evals import EvaluationError, Score
+from spanjudge.evals import EvaluationError, Score, Scores
 from spanjudge.extraction import plain_copy
 from spanjudge.features.explain.reasons import why_filtered_out, why_sampled_out
 from spanjudge.features.lookup import UnknownIdError, find_id, rows_for
@@ -144,21 +144,22 @@ async def score_examples(
     budgets: BudgetAccounts,
     attachment: Attachment,
     examples: Sequence[PreviewExample],
-) -> list[Sequence[Score]]:
+) -> list[Scores]:
     """Evaluates each example that has parameters, and shows the outcome and the cost in it."""
 
-    async def score(example: PreviewExample) -> Sequence[Score]:
+    async def score(example: PreviewExample) -> Scores:
         if example.parameters is None:
-            return ()
+            return Scores()
         arguments, catalog = example.parameters, context.catalog.latest
         outcome, spent, _ = await evaluation.evaluate(attachment, arguments, budgets, catalog)
         if spent:
             example.tokens, example.usd = spent.tokens, spent.usd
         if isinstance(outcome, NoResult):
             example.show_no_result(outcome)
-            return ()
+            return Scores()
         assert isinstance(outcome, Scored)
         example.outcome = "succeeded"
+        example.reason = outcome.scores.describe_missing() or None
         return outcome.scores
 
     scores = await asyncio.gather(*map(score, examples))

@@ -20,6 +20,9 @@ Annotator = Literal["evaluator", "human"]
 IDENTIFIER_PREFIX = "spanjudge:"
 """Begins the identifier of every annotation that an attachment writes."""
 
+FAILED_CRITERIA, SKIPPED_CRITERIA = "failed_criteria", "skipped_criteria"
+"""Keys of a verdict's metadata, which say why each criterion that has no annotation lacks one."""
+
 UNIQUE = ("target_key", "project", "name", "identifier")
 
 _ID = re.compile("(span|trace|session)-[0-9]{1,18}")

@@ -4,7 +4,7 @@ Their variables are payload fields, so they attach with no mapping.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal
@@ -13,7 +13,7 @@ import yaml
 
 from spanjudge.evals.judges.judge import Judge
 from spanjudge.evals.judges.prompt import Message, Prompt
-from spanjudge.evals.output import Output, choices_of
+from spanjudge.evals.output import Criterion, Output, choices_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +27,8 @@ class JudgeTemplate:
     """The targets whose payloads have the prompt's variables. The most suitable comes first."""
     skip_if_empty: tuple[str, ...]
     version: int
+    criteria: Mapping[str, Criterion] = field(default_factory=dict, hash=False)
+    """Only in a combination of templates, whose `output` is empty."""
 
     @property
     def prompt(self) -> Prompt:
@@ -35,7 +37,8 @@ class JudgeTemplate:
     def judge(self, llm: Any, **options: Any) -> Judge:
         """Make a judge from this template. `options` go to Judge."""
         options = {"skip_if_empty": self.skip_if_empty, "version": self.version, **options}
-        judge = Judge(self.name, self.prompt, llm, self.output, **options)
+        options |= {"criteria": self.criteria} if self.criteria else {"output": self.output}
+        judge = Judge(self.name, self.prompt, llm, **options)
         judge.description = self.description
         return judge
 
