@@ -117,7 +117,7 @@ async def app(migrated_url):
 @pytest.fixture(params=["in_a_task", "in_place"])
 async def app_on_each_path(request, migrated_url):
     """As `app`, with `contains` called in each of the runner's two ways."""
-    async with Harness.open(migrated_url, in_place=request.param == "in_place") as harness:
+    async with Harness.open(migrated_url, path=request.param) as harness:
         yield harness
         if harness.in_place:
             assert harness.contains.awaited_calls == 0, "the runner did not call it in place"

@@ -4,6 +4,7 @@ import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from copy import copy
 from dataclasses import asdict
 
 from spanjudge.catalog import Catalog
@@ -48,7 +49,7 @@ class Watched(Evaluator):
 
 
 class WatchedInPlace(FunctionEvaluator):
-    """`contains` as in production, where the runner calls it in place. It records its calls."""
+    """`contains` as in production, where it is called in place. It records its calls."""
 
     def __init__(self):
         vars(self).update(vars(BUILT_INS["contains"]))
@@ -62,6 +63,12 @@ class WatchedInPlace(FunctionEvaluator):
     def _evaluate(self, arguments):
         self.calls.append(arguments["text"])
         return super()._evaluate(arguments)
+
+
+def always_queued(evaluator):
+    queued = evaluator if isinstance(evaluator, Watched | WatchedInPlace) else copy(evaluator)
+    queued.is_linear = False
+    return queued
 
 
 class Gate:
@@ -78,12 +85,14 @@ class Gate:
 
 
 class Harness:
-    def __init__(self, url, real_time=False, in_place=False, **topology):
-        self.in_place = in_place
+    def __init__(self, url, real_time=False, path="in_a_task", **topology):
+        """`contains` is called `in_a_task` or `in_place` by the runner, or else `inline`."""
+        self.in_place = path != "in_a_task"
+        self._is_inline = path == "inline"
         self.url = url
         self.now = 1_800_000_000.0
         self.database = Database(url, clock=None if real_time else lambda: self.now)
-        self.contains = WatchedInPlace() if in_place else Watched()
+        self.contains = WatchedInPlace() if self.in_place else Watched()
         self._offsets = {}
         self._replicas = []
         self.configure(**topology)
@@ -107,6 +116,8 @@ class Harness:
 
     def replica(self):
         built_ins = {**BUILT_INS, "contains": self.contains}
+        if not self._is_inline:
+            built_ins = {name: always_queued(each) for name, each in built_ins.items()}
         self._replicas.append(Processors(Context(self.database, self.topology, built_ins)))
         return self._replicas[-1]
 

@@ -6,6 +6,7 @@ import pytest
 
 from spanjudge.engine.readiness.filters import FilterResults
 from spanjudge.features.backfill.backfill import advance_backfills, start_backfill
+from tests.harness import Harness
 from tests.traffic import PROJECT, apology, span
 
 ATTACHMENTS = [
@@ -24,9 +25,10 @@ ATTACHMENTS = [
 ]
 
 
-@pytest.fixture
-def app(app_on_each_path):
-    return app_on_each_path
+@pytest.fixture(params=["in_a_task", "inline"])
+async def app(request, migrated_url):
+    async with Harness.open(migrated_url, path=request.param) as harness:
+        yield harness
 
 
 def invent(rng):

@@ -140,6 +140,21 @@ class Attachment(TargetSelector):
         return isinstance(self.evaluator, FunctionEvaluator) and not self.is_traced
 
     @cached_property
+    def is_inline(self) -> bool:
+        """Whether intake or readiness evaluates it, so that its runs need not be queued."""
+        evaluator, literals = self.evaluator, self.spec.input_mapping.literal_mapping
+        if not (isinstance(evaluator, FunctionEvaluator) and evaluator.is_linear):
+            return False
+        # With its pattern or words taken from a span too, a search would not be linear.
+        checked = (x for x in evaluator.parameters.values() if x.check and x.required)
+        return (
+            self.runs_in_place
+            and all(each.name in literals for each in checked)
+            and self.annotation_level == self.spec.target
+            and not (self.annotations_read or self.passes_annotations)
+        )
+
+    @cached_property
     def budget(self) -> BudgetSpec | None:
         """None unless the evaluator is a judge, which always has a budget."""
         if self.judge is None:

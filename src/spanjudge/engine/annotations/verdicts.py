@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from spanjudge.catalog import Attachment
 from spanjudge.conventions.dimensions import MAX_DIMENSION_LENGTH
-from spanjudge.engine.targets.fragments import LocatedTarget
 from spanjudge.engine.targets.kinds import KINDS
 from spanjudge.evals import Scores
 from spanjudge.evals.score import MAX_EXPLANATION
@@ -23,6 +22,7 @@ from spanjudge.store.engine.annotations import (
     Verdict,
 )
 from spanjudge.store.engine.series import FIELD_OF_DIMENSION
+from spanjudge.store.engine.targets import Target
 
 _KINDS: Mapping[str, AnnotatorKind] = {"llm": "LLM", "code": "CODE", "human": "HUMAN"}
 _METADATA_OF_THE_CALL = (
@@ -98,13 +98,14 @@ class AnnotationTemplate:
 
 def template_for(
     attachment: Attachment,
-    located: LocatedTarget,
+    target: Target,
     payload: Payload,
     arguments: Mapping[str, Any],
     sample: SampleInfo,
     dimension_keys: Sequence[str],
+    cut: Mapping[str, int] | None = None,
 ) -> AnnotationTemplate:
-    target, evaluator = located.target, attachment.evaluator
+    evaluator = attachment.evaluator
     annotated = KINDS[attachment.annotation_level].enclosing(target)
     # A lifted verdict names where it came from, so that several can stand on one trace or session.
     sources = {
@@ -116,7 +117,7 @@ def template_for(
         "prompt": attachment.resolved.prompt,
         "prompt_version": attachment.resolved.prompt_version,
         "root_inferred": target.type == "trace" and payload["root_inferred"],
-        "cut": located.cut,
+        "cut": cut,
     }
     metadata: dict[str, Any] = {
         "attachment_version": attachment.version,

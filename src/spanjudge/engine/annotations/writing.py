@@ -13,7 +13,15 @@ from spanjudge.catalog import CatalogSnapshot
 from spanjudge.engine.annotations.rollups import roll_up
 from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
-from spanjudge.store.engine import annotation_writes, failures, outbox, revisits, runs, withdrawals
+from spanjudge.store.engine import (
+    annotation_writes,
+    failures,
+    inline_runs,
+    outbox,
+    revisits,
+    runs,
+    withdrawals,
+)
 from spanjudge.store.engine.annotation_writes import AnnotationChanges
 from spanjudge.store.engine.annotations import Annotation, Verdict
 from spanjudge.store.engine.failures import Failure
@@ -86,11 +94,19 @@ async def remove_from_funnels(
     tx: Transaction, verdict_keys: Collection[str], deltas: FunnelDeltas
 ) -> None:
     """Takes targets that will be decided again out of their funnels and the charts' failures."""
+    if await uncount_runs(tx, verdict_keys, deltas):
+        await subtract_failures(tx, await failures.remove(tx, verdict_keys))
+
+
+async def uncount_runs(
+    tx: Transaction, verdict_keys: Collection[str], deltas: FunnelDeltas
+) -> bool:
+    """Takes targets out of their funnels only. Returns whether any of them counted as failed."""
+    await inline_runs.give_rows(tx, verdict_keys)
     counted = await runs.uncount(tx, verdict_keys)
     for attachment_id, bucket in counted:
         deltas.move(attachment_id, bucket, None)
-    if any(bucket.state is FunnelState.FAILED for _, bucket in counted):
-        await subtract_failures(tx, await failures.remove(tx, verdict_keys))
+    return any(bucket.state is FunnelState.FAILED for _, bucket in counted)
 
 
 async def subtract_failures(tx: Transaction, removed: Sequence[Failure]) -> None:

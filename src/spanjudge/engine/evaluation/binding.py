@@ -53,12 +53,21 @@ def bind_target(
         if judge and loaded.reader.holds_marker(loaded, judge.marker):
             return Skipped("it is a judge's own call, which a gateway sent back as traffic")
         payload = loaded.payload()
-        bound = attachment.mapping.bind(fields_of_target(attachment, loaded, payload, annotations))
+        bound = masked_arguments(
+            attachment, fields_of_target(attachment, loaded, payload, annotations)
+        )
         if isinstance(bound, Missing):
             return Skipped(_why_missing(bound, payload))
-        return BoundTarget(payload, attachment.mask.apply(bound) if attachment.mask else bound)
+        return BoundTarget(payload, bound)
     except Exception as error:
         return _outcome_of_reading(error)
+
+
+def masked_arguments(attachment: Attachment, fields: Mapping[str, Any]) -> dict[str, Any] | Missing:
+    bound = attachment.mapping.bind(fields)
+    if isinstance(bound, Missing) or not attachment.mask:
+        return bound
+    return attachment.mask.apply(bound)
 
 
 def prepare(
@@ -73,7 +82,9 @@ def prepare(
     if not isinstance(bound, BoundTarget):
         return bound
     try:
-        template = template_for(attachment, loaded, *bound, sample, dimension_keys)
+        template = template_for(
+            attachment, loaded.target, *bound, sample, dimension_keys, loaded.cut
+        )
     except Exception as error:
         return _outcome_of_reading(error)
     return PreparedCall(attachment, bound.arguments, template)

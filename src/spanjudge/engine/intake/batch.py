@@ -6,6 +6,7 @@ from functools import partial
 
 from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.config import Topology
+from spanjudge.engine.evaluation.inline import take_user_of_trace
 from spanjudge.engine.intake.assembly import Additions, add_spans
 from spanjudge.engine.intake.content_in_logs import awaits_logs, reads_content
 from spanjudge.engine.intake.delivery import RECEIVERS, ArrivedSpans, Delivery, kafka_source
@@ -25,6 +26,7 @@ from spanjudge.engine.targets.selection import Sampler, new_run
 from spanjudge.otlp.fragments import FragmentPacker
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.store.engine import funnels
+from spanjudge.store.engine.annotations import Verdict
 from spanjudge.store.engine.fragments import NewFragment
 from spanjudge.store.engine.funnels import FunnelDeltas
 from spanjudge.store.engine.runs import NewRun
@@ -46,12 +48,14 @@ class IntakeBatch:
             source = kafka_source(topology.kafka.topic)  # Its watermark waits for the logs too.
         self._source = source
         self._topology = topology
-        self._filter_decisions = {
-            key: x for each in deliveries for key, x in each.decisions.items()
-        }
+        self._filter_decisions: dict[tuple[int, RawSpan], Decision] = {}
+        self._verdicts: dict[tuple[int, RawSpan], Verdict | None] = {}
+        for each in deliveries:
+            self._filter_decisions |= each.decisions
+            self._verdicts |= each.verdicts
         self._packer = FragmentPacker()
         self._sampled_out = SampledOutCounter()
-        self._ready_spans: list[tuple[Attachment, TraceRow, bytes]] = []
+        self._ready_spans: list[tuple[Attachment, TraceRow, bytes, Verdict | None]] = []
         self.fragments: list[NewFragment] = []
         self.touched_sessions: dict[tuple[str, bytes], tuple[str, float]] = {}
         """Each session's id and latest arrival, by project and session key."""
@@ -137,10 +141,13 @@ class IntakeBatch:
 
     def span_runs(self) -> list[NewRun]:
         """Call it once the traces are saved, since a run names its trace's row."""
-        return [
-            new_run(attachment, trace.span_target(span, trace.revision))
-            for attachment, trace, span in self._ready_spans
-        ]
+        found = []
+        for attachment, trace, span_id, verdict in self._ready_spans:
+            if verdict:
+                take_user_of_trace(verdict, trace)
+            target = trace.span_target(span_id, trace.revision)
+            found.append(new_run(attachment, target, verdict=verdict))
+        return found
 
     def all_deltas(self) -> FunnelDeltas:
         self._sampled_out.flush(self.deltas)
@@ -231,7 +238,8 @@ class IntakeBatch:
             if decision is Decision.RUN and is_too_old:
                 decision = Decision.TOO_OLD
             elif decision is Decision.RUN:
-                self._ready_spans.append((attachment, trace, span_id))
+                verdict = self._verdicts.get((attachment.id, span))
+                self._ready_spans.append((attachment, trace, span_id, verdict))
             decisions.append(decision)
         if is_too_old or Decision.WAITING in decisions:
             # These are stored, since they cannot be reconstructed later.

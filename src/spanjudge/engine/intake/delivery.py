@@ -1,4 +1,4 @@
-"""What a source hands to intake, and the span filters that run on it before any lock is taken."""
+"""What a source hands to intake, and the filters and built-ins that run on it before any lock."""
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
@@ -8,13 +8,16 @@ from typing import NamedTuple
 
 from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.config import Topology
+from spanjudge.engine.evaluation import inline
 from spanjudge.engine.targets.decisions import Decision
 from spanjudge.engine.targets.selection import Sampler, filter_decision
 from spanjudge.extraction import SpanPayload
 from spanjudge.otlp.spans import RawSpan, Rejection
 from spanjudge.otlp.split import SpansByTrace
 from spanjudge.runtime.batching import in_slices
+from spanjudge.store.engine.annotations import Verdict
 from spanjudge.store.engine.dead_letters import DeadLetter
+from spanjudge.store.engine.targets import Target
 from spanjudge.store.engine.watermarks import SPANS_PREFIX
 
 RECEIVERS = "receivers"
@@ -50,8 +53,10 @@ class Delivery:
     """When its records arrived, if they are copies of stored ones."""
     decisions: dict[tuple[int, RawSpan], Decision] = field(default_factory=dict)
     """What the filters said, by attachment id and span."""
+    verdicts: dict[tuple[int, RawSpan], Verdict | None] = field(default_factory=dict)
+    """What the inline attachments said, likewise."""
     filtered_at: int | None = None
-    """The revision of the catalog whose filters made `decisions`."""
+    """The revision of the catalog that made `decisions` and `verdicts`."""
 
     def dead_letters(self, source: str, more: Iterable[Rejection] = ()) -> list[DeadLetter]:
         faults = [(each.reason, each.body) for each in (*self.split.rejections, *more)]
@@ -71,29 +76,46 @@ class ArrivedSpans:
 async def filter_spans(
     deliveries: Sequence[Delivery], catalog: CatalogSnapshot, topology: Topology, threads: Executor
 ) -> None:
-    """Filters the spans that need no trace, unless this catalog revision has done so already."""
+    """Filters and evaluates the spans that need no trace, once for each revision of the catalog."""
 
     @cache
-    def with_filters(project: str) -> list[Attachment]:
+    def reading_spans(project: str) -> list[Attachment]:
         attached = catalog.attached_to(project, "span").attachments
-        return [x for x in attached if x.spec.enabled and x.filter and not x.waits_for_trace]
+        return [
+            x
+            for x in attached
+            if x.spec.enabled and (x.filter or x.is_inline) and not x.waits_for_trace
+        ]
 
     def decide(trace: tuple[Delivery, str, bytes, Sequence[RawSpan]]) -> None:
         delivery, project, trace_id, spans = trace
-        sampler, keys = Sampler(trace_id.hex()), topology.of_project(project).session_keys
-        if attachments := [each for each in with_filters(project) if sampler.is_in(each)]:
-            for span in (each for each in spans if each.proto.end_time_unix_nano):  # Others wait.
-                payload = SpanPayload(span, keys)  # Decoded once, for all attachments.
-                for each in attachments:
-                    delivery.decisions[each.id, span] = filter_decision(each, payload)
+        sampler = Sampler(public_id := trace_id.hex())
+        if not (attachments := [each for each in reading_spans(project) if sampler.is_in(each)]):
+            return
+        settings = topology.of_project(project)
+        for span in (each for each in spans if each.proto.end_time_unix_nano):  # Others wait.
+            payload = SpanPayload(span, settings.session_keys)  # Decoded once, for all attachments.
+            for each in attachments:
+                decision = delivery.decisions[each.id, span] = filter_decision(each, payload)
+                if decision is Decision.RUN and each.is_inline and _suits_inline(span):
+                    target = Target(project, "span", public_id, payload.span_id)
+                    delivery.verdicts[each.id, span] = inline.evaluate(
+                        each, target, payload, payload, settings.metadata_keys
+                    )
 
     to_filter = [each for each in deliveries if each.filtered_at != catalog.revision]
     traces = [
         (delivery, project, trace_id, spans)
         for delivery in to_filter
         for (project, trace_id), spans in delivery.split.traces.items()
-        if with_filters(project)
+        if reading_spans(project)
     ]
+    for delivery in to_filter:
+        delivery.verdicts.clear()
     await in_slices(decide, traces, lambda trace: len(trace[3]) > LARGE_TRACE_SPANS, threads)
     for delivery in to_filter:
         delivery.filtered_at = catalog.revision
+
+
+def _suits_inline(span: RawSpan) -> bool:
+    return span.is_final and span.proto.ByteSize() <= inline.MAX_BYTES

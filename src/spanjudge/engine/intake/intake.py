@@ -1,4 +1,4 @@
-"""The intake transaction, which turns delivered spans into stored traces and queued runs."""
+"""The intake transaction, which turns delivered spans into traces, runs and inline verdicts."""
 
 import asyncio
 import time
@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from spanjudge.engine.annotations.writing import remove_from_funnels
+from spanjudge.engine.evaluation import inline
 from spanjudge.engine.intake.batch import IntakeBatch
 from spanjudge.engine.intake.delivery import (
     LARGE_TRACE_SPANS,
@@ -43,6 +44,7 @@ from spanjudge.store.engine import (
     users,
     watermarks,
 )
+from spanjudge.store.engine.annotations import Verdict
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
 from spanjudge.store.engine.watermarks import PartitionProgress
 
@@ -53,6 +55,13 @@ SMALL_BYTES = 2 * 2**20
 """Up to this size, plain protobuf is decoded quickly enough to need no thread."""
 _STALL_SECONDS = 1.0
 """A slower request stops the receivers' watermark, and a longer gap in it is an outage."""
+
+
+class _Written(NamedTuple):
+    verdicts: list[Verdict]
+    has_queued: bool
+    limiter: SpanLimiter
+    """It knows what was refused."""
 
 
 class Intake:
@@ -105,7 +114,8 @@ class Intake:
 
         A crash before the commit leaves nothing, and the sender delivers again. After a crash
         between commit and acknowledgement, the trace rows know every span id, and the repeat
-        changes nothing. Filters run before it, and again if the catalog has changed by then.
+        changes nothing. Filters and inline built-ins run before it, and again if the catalog has
+        changed by then.
         """
         self._scheduler.mark_busy()
         await self._store(deliveries, source)
@@ -120,7 +130,8 @@ class Intake:
         while written is None:
             await self._filter(deliveries)
             written = await lookahead.write(partial(self._write, deliveries, source, lookahead))
-        has_queued, limiter = written
+        verdicts, has_queued, limiter = written
+        inline.update_metrics(self._catalog.latest, verdicts)
         for each in deliveries:  # So that the sender is told.
             each.split.rejections += limiter.rejections(each.split)
         if has_queued:
@@ -135,8 +146,8 @@ class Intake:
         source: str,
         lookahead: DecisionLookahead,
         tx: Transaction,
-    ) -> tuple[bool, SpanLimiter] | None:
-        """Returns whether it queued runs, and what it refused. None means: filter again."""
+    ) -> _Written | None:
+        """None means that the catalog has changed, and the spans must be filtered again."""
         catalog = await self._catalog.current(tx)
         if any(each.filtered_at != catalog.revision for each in deliveries):
             return None
@@ -155,8 +166,9 @@ class Intake:
         await self._store_traces(tx, batch, arrived, stored, drops, limiter)
         await self._store_sessions(tx, batch)
         await remove_from_funnels(tx, batch.reopened, batch.deltas)
-        await runs.queue(tx, span_runs := batch.span_runs())
         await users.add_to_annotations(tx, batch.with_late_user)
+        verdicts, to_queue = await inline.record(tx, catalog, batch.span_runs(), batch.deltas)
+        await runs.queue(tx, to_queue)
         letters = (each.dead_letters(source, limiter.rejections(each.split)) for each in kept)
         await dead_letters.add(tx, list(chain.from_iterable(letters)))
         await watermarks.advance(tx, progress)
@@ -165,7 +177,7 @@ class Intake:
         await funnels.apply(tx, batch.all_deltas())
         if any(not trace.span_ids for trace in (*stored.values(), *batch.traces)):
             self._projects_without_spans = await projects.without_spans(tx)
-        return bool(span_runs), limiter
+        return _Written(verdicts, bool(to_queue), limiter)
 
     async def _store_traces(
         self,

@@ -4,7 +4,8 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from spanjudge.catalog import Attachment, CatalogSnapshot
-from spanjudge.engine.readiness.filters import FilterResult, FilterResults
+from spanjudge.engine.evaluation.inline import take_user_of_trace
+from spanjudge.engine.readiness.filters import FilterResult, FilterResults, takes_every_container
 from spanjudge.engine.targets.decisions import Decision, Decisions, is_partly_kept, waiting_in
 from spanjudge.engine.targets.kinds import SESSION
 from spanjudge.engine.targets.pieces import ids_changed_since
@@ -15,6 +16,7 @@ from spanjudge.engine.targets.selection import (
     manual_run,
     new_run,
 )
+from spanjudge.store.engine.annotations import Verdict
 from spanjudge.store.engine.funnels import FunnelDeltas
 from spanjudge.store.engine.runs import NewRun
 from spanjudge.store.engine.targets import Target
@@ -125,7 +127,10 @@ class ReadinessBatch:
         # A session has no parts when its only trace turned out to belong to another.
         if not container.parts or self._awaits_trigger(decisions, attachment):
             return Decision.FILTERED_OUT
-        return Decision.RUN if attachment.filter is None and kind.is_container else None
+        needs_no_span = takes_every_container(attachment) and not self._filters.evaluates(
+            attachment
+        )
+        return Decision.RUN if needs_no_span else None
 
     def _awaits_trigger(self, decisions: Decisions, attachment: Attachment) -> bool:
         if attachment.spec.trigger is None:
@@ -155,10 +160,16 @@ class ReadinessBatch:
                 self.reopened.add(target.verdict_key(decisions.attachment_id))
             revision = result.revisions.get(target.span_id, 0)
             readable = decisions.kind.with_content(target, result.container, revision)
-            changes[index] = self._act_on(decisions, readable, decision)
+            changes[index] = self._act_on(decisions, readable, decision, result.verdicts.get(index))
         decisions.decide(changes)
 
-    def _act_on(self, decisions: Decisions, target: Target, decision: Decision) -> Decision:
+    def _act_on(
+        self,
+        decisions: Decisions,
+        target: Target,
+        decision: Decision,
+        verdict: Verdict | None = None,
+    ) -> Decision:
         """Adds the run or the withdrawal that follows from a decision. Returns the one to store."""
         key = decisions.attachment_id
         reopening = self._reopenings.get(key) or Reopening(key)
@@ -167,7 +178,11 @@ class ReadinessBatch:
             if is_old and not (reopening.backfill_id or target.key in reopening.by_feedback):
                 decision = Decision.TOO_OLD
         if decision is Decision.RUN:
-            self.runs.append(new_run(self.catalog.by_id[key], target, reopening.backfill_id))
+            if verdict and target.span_id:
+                take_user_of_trace(verdict, decisions.row)
+            self.runs.append(
+                new_run(self.catalog.by_id[key], target, reopening.backfill_id, verdict)
+            )
         elif decision in _MANUAL_OVERRULES and target.parts and target.key in decisions.manual_keys:
             self.runs.append(manual_run(self.catalog.by_id[key], target))
             return Decision.RUN

@@ -1,26 +1,33 @@
-"""Runs the filters of traces and sessions outside of any write transaction.
+"""Runs the filters and inline built-ins of traces and sessions outside of any write transaction.
 
 A transaction asks for a filter's result. If there is none yet, the request is kept, and `compute`
 works it out once the transaction has ended. A later transaction then finds the result.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+import logging
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from spanjudge.catalog import Attachment
-from spanjudge.engine.targets.decisions import Decision
-from spanjudge.engine.targets.fragments import locate_fragments
+from spanjudge.engine.evaluation import inline
+from spanjudge.engine.evaluation.binding import fields_of_target
+from spanjudge.engine.targets.decisions import Decision, Decisions
+from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
 from spanjudge.engine.targets.kinds import KINDS
 from spanjudge.engine.targets.loading import LoadedTarget, load_group
 from spanjudge.engine.targets.pieces import ids_with_pieces, piece_count
 from spanjudge.engine.targets.selection import TargetAnnotations, filter_decision
 from spanjudge.extraction import Payload
 from spanjudge.runtime.context import Context
-from spanjudge.store.engine.annotations import Annotation
+from spanjudge.store.engine.annotations import Annotation, Verdict
 from spanjudge.store.engine.targets import Target
 from spanjudge.store.engine.traffic import ContainerRow
+
+logger = logging.getLogger(__name__)
 
 _Inputs = Mapping[int, Sequence[Annotation]]
 """The annotations that the filter reads on each target to be filtered, by the target's index."""
@@ -39,6 +46,8 @@ class FilterResult(NamedTuple):
     decisions: Mapping[int, Decision]
     revisions: Mapping[str | None, int]
     """The revision that brought each span, if runs read their span alone."""
+    verdicts: Mapping[int, Verdict | None]
+    """Those of the targets that passed, if the attachment is evaluated inline."""
 
     def answers(self, inputs: _Inputs) -> bool:
         """Spans that have come since do not count, or a growing trace would never be decided."""
@@ -54,8 +63,10 @@ class _Request(NamedTuple):
 class FilterResults:
     """The results and open requests for rows of one type: traces or sessions."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, *, with_inline: bool = False) -> None:
+        """A backfill goes without inline evaluation, since its progress is counted in runs."""
         self._context = context
+        self._with_inline = with_inline
         self._results: dict[tuple[int, Attachment], FilterResult] = {}
         self._requests: dict[int, _Request] = {}
         self.lease_seconds = context.topology.runner.lease
@@ -64,6 +75,9 @@ class FilterResults:
     @property
     def has_requests(self) -> bool:
         return bool(self._requests)
+
+    def evaluates(self, attachment: Attachment) -> bool:
+        return self._with_inline and attachment.is_inline
 
     def get(
         self,
@@ -95,19 +109,50 @@ class FilterResults:
                 containers = [each.container for each in requests]
                 groups = await locate_fragments(tx, containers, topology.limits)
             for group in groups:
+                to_read = [each for each in group if self._needs_spans(requests[each.index], each)]
                 async with database.read() as tx:
-                    loaded = await load_group(tx, group, topology)
-                own = [requests[each.index] for each in group]
+                    loaded = await load_group(tx, to_read, topology)
+                own = [requests[each.index] for each in to_read]
                 await asyncio.get_running_loop().run_in_executor(threads, self._filter, own, loaded)
                 del loaded
-                yield [request.row for request in own]
+                yield [requests[each.index].row for each in group]
+
+    def _needs_spans(self, request: _Request, located: LocatedTarget) -> bool:
+        """Answers at once for what has no filter and is too large for inline evaluation."""
+        if _suits_inline(located) or not all(map(takes_every_container, request.inputs)):
+            return True
+        for attachment, inputs in request.inputs.items():
+            passed = FilterResult(request.container, 1, 0, inputs, {0: Decision.RUN}, {}, {})
+            self._results[request.row.id, attachment] = passed
+        return False
 
     def _filter(self, requests: Sequence[_Request], group: Sequence[LoadedTarget]) -> None:
         for request, loaded in zip(requests, group, strict=True):
-            payload = loaded.payload() if loaded.is_whole else None
+            payload = _payload_of(loaded)
+            keys = self._context.topology.of_project(request.row.project).metadata_keys
             for attachment in request.inputs:
                 result = _run_filter(attachment, request, loaded, payload)
+                if payload is not None and self.evaluates(attachment) and _suits_inline(loaded):
+                    verdicts = _evaluate(attachment, request.row, result, loaded, payload, keys)
+                    result = result._replace(verdicts=dict(verdicts))
                 self._results[request.row.id, attachment] = result
+
+
+def _payload_of(loaded: LoadedTarget) -> Payload | None:
+    try:
+        return loaded.payload() if loaded.is_whole else None
+    except Exception as error:  # One odd target must stop no other.
+        logger.error("reading a %s raised %s", loaded.target.type, type(error).__name__)
+        return None
+
+
+def takes_every_container(attachment: Attachment) -> bool:
+    """Whether it is on traces or sessions, and has no filter."""
+    return attachment.filter is None and KINDS[attachment.spec.target].is_container
+
+
+def _suits_inline(located: LocatedTarget) -> bool:
+    return located.is_whole and not located.cut and located.size <= inline.MAX_BYTES
 
 
 def _run_filter(
@@ -118,8 +163,12 @@ def _run_filter(
     may_lack_pieces = {each.hex() for each in ids_with_pieces(row)} if is_cut else set()
 
     def decide(index: int) -> Decision:
-        if container is None:  # As when a late span has put an expired trace into this session.
+        if takes_every_container(attachment):
+            return Decision.RUN
+        if not loaded.is_whole:  # As when a late span has put an expired trace into this session.
             return Decision.EXPIRED
+        if container is None:
+            return Decision.FILTER_FAILED
         payload = kind.payload_within(container, target := kind.target_at(row, index))
         if payload is None or target.span_id in may_lack_pieces:
             return Decision.SPAN_CUT
@@ -130,4 +179,28 @@ def _run_filter(
     if container is not None and not kind.reads_container(attachment):
         revisions = {key: x.revision for key, x in loaded.fragments_by_span().items()}
     counts = (kind.count_in(row), piece_count(row))
-    return FilterResult(request.container, *counts, inputs, decisions, revisions)
+    return FilterResult(request.container, *counts, inputs, decisions, revisions, {})
+
+
+def _evaluate(
+    attachment: Attachment,
+    row: ContainerRow,
+    result: FilterResult,
+    loaded: LoadedTarget,
+    container: Payload,
+    dimension_keys: Sequence[str],
+) -> Iterator[tuple[int, Verdict | None]]:
+    """Evaluates each target that passed, on just the fragments that its run would read."""
+    kind = KINDS[attachment.spec.target]
+    for index, target in Decisions(row, kind, attachment.id).targets_with(Decision.WAITING).items():
+        if result.decisions.get(index) is not Decision.RUN:
+            continue
+        own, payload = loaded, container
+        with suppress(Exception):  # The runner meets the same error, and records it.
+            if not kind.is_container:
+                revision = result.revisions.get(target.span_id)
+                read = [each for each in loaded.fragments if revision in (None, each.revision)]
+                own = replace(loaded, target=target, fragments=read)
+                payload = own.payload()
+            fields = fields_of_target(attachment, own, payload, ())
+            yield index, inline.evaluate(attachment, own.target, payload, fields, dimension_keys)

@@ -5,13 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
-from spanjudge.engine.annotations.writing import write_verdicts
+from spanjudge.engine.annotations.writing import uncount_runs, write_verdicts
+from spanjudge.engine.evaluation import inline
 from spanjudge.engine.readiness.batch import ReadinessBatch
 from spanjudge.engine.readiness.filters import FilterResults
 from spanjudge.engine.targets.selection import TargetAnnotations
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.engine import funnels, runs, traffic, watermarks
+from spanjudge.store.engine.annotations import Verdict
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.engine.traffic import ContainerRow, SessionRow, TraceRow
 from spanjudge.store.engine.watermarks import Watermark
@@ -47,11 +49,11 @@ class Readiness:
     ) -> bool:
         """One transaction decides all that needs no spans, and puts off the other rows for a lease.
 
-        Filters then run with no lock held, and a transaction for each group applies them. A crash
-        in between leaves those rows waiting, and they are due again when the lease ends.
+        Filters and inline built-ins then run with no lock held, and a transaction for each group
+        applies them. A crash in between leaves those rows waiting until the lease ends.
         """
         context = self._context
-        filters = FilterResults(context)
+        filters = FilterResults(context, with_inline=True)
 
         async def before_filters(tx: Transaction) -> bool:
             due: Sequence[ContainerRow]
@@ -59,35 +61,42 @@ class Readiness:
             await decide(tx, within_one_batch(due))
             return bool(due)
 
-        async def after_filters(rows: Sequence[ContainerRow], tx: Transaction) -> None:
+        async def after_filters(rows: Sequence[ContainerRow], tx: Transaction) -> list[Verdict]:
             locked = await traffic.lock_again(tx, rows)
-            await decide(tx, [row for row in locked if row.source == mark.source])
+            return await decide(tx, [row for row in locked if row.source == mark.source])
 
-        async def decide(tx: Transaction, rows: Sequence[ContainerRow]) -> None:
+        async def decide(tx: Transaction, rows: Sequence[ContainerRow]) -> list[Verdict]:
             catalog = await context.catalog.current(tx)
-            await decide_rows(tx, ReadinessBatch(catalog, [mark], filters), rows)
+            return await decide_rows(tx, ReadinessBatch(catalog, [mark], filters), rows)
 
         if not await context.database.write(before_filters):
             return False
         context.scheduler.runs_queued.set()
         async for rows in filters.compute(self._thread):
-            await context.database.write(partial(after_filters, rows))
+            verdicts = await context.database.write(partial(after_filters, rows))
+            inline.update_metrics(context.catalog.latest, verdicts)
             context.scheduler.runs_queued.set()
         return True
 
 
-async def decide_rows(tx: Transaction, batch: ReadinessBatch, rows: Sequence[ContainerRow]) -> None:
-    """Writes the decisions, runs and counts of locked rows, all of one type. It reads no span."""
+async def decide_rows(
+    tx: Transaction, batch: ReadinessBatch, rows: Sequence[ContainerRow]
+) -> list[Verdict]:
+    """Writes the decisions, runs and counts of locked rows, all of one type. It reads no span.
+
+    It returns the verdicts that it wrote inline.
+    """
     if batch.catalog.annotation_readers:
         batch.annotations = await TargetAnnotations.read(tx, batch.annotation_readers(rows))
     for row, container in zip(rows, await traffic.targets_of(tx, rows), strict=True):
         batch.decide(row, container)
     await traffic.save_decisions(tx, rows)
-    await _replace_runs(tx, batch)
+    verdicts = await _replace_runs(tx, batch)
     await write_verdicts(
         tx, batch.catalog, withdrawn=batch.withdrawn, stale=batch.stale, reopened=batch.reopened
     )
     await funnels.apply(tx, batch.deltas)
+    return verdicts
 
 
 def within_one_batch(rows: Sequence[Row]) -> Sequence[Row]:
@@ -100,7 +109,7 @@ def within_one_batch(rows: Sequence[Row]) -> Sequence[Row]:
     return rows
 
 
-async def _replace_runs(tx: Transaction, batch: ReadinessBatch) -> None:
+async def _replace_runs(tx: Transaction, batch: ReadinessBatch) -> list[Verdict]:
     """Queues the new runs, in the place of any that were still queued for older content.
 
     A run that is under way may finish, since the new one can then reuse its verdict. But if no new
@@ -114,12 +123,11 @@ async def _replace_runs(tx: Transaction, batch: ReadinessBatch) -> None:
     decided = judged_again | batch.withdrawn | batch.stale
     locked = await runs.lock_open(tx, decided | batch.reopened)
     older = [run for run in locked if run.verdict_key in decided]
-    for attachment_id, bucket in await runs.uncount(tx, batch.reopened):
-        batch.deltas.move(attachment_id, bucket, None)
+    await uncount_runs(tx, batch.reopened, batch.deltas)
     ended = [r for r in older if r.status == RunStatus.QUEUED or r.verdict_key not in judged_again]
     await runs.supersede(tx, [run.id for run in ended])
-    await runs.queue(
-        tx, batch.runs, queue_times={run.verdict_key: run.claimable_at for run in ended}
-    )
-    for attachment_id, bucket in await runs.uncount(tx, batch.outdated):
-        batch.deltas.move(attachment_id, bucket, None)
+    under_way = {run.verdict_key for run in locked}
+    verdicts, to_queue = await inline.record(tx, batch.catalog, batch.runs, batch.deltas, under_way)
+    await runs.queue(tx, to_queue, queue_times={run.verdict_key: run.claimable_at for run in ended})
+    await uncount_runs(tx, batch.outdated, batch.deltas)
+    return verdicts

@@ -1,18 +1,16 @@
 """Recording runs: scores become annotations, which are written once and never over newer ones."""
 
-from collections import Counter as Tally
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from multiprocessing import current_process
 from typing import Any, Self
-
-from prometheus_client import Counter, Summary, disable_created_metrics
 
 from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.catalog.models import AttachmentSpec
 from spanjudge.config import RunnerSettings
 from spanjudge.engine.annotations.writing import write_verdicts
 from spanjudge.engine.evaluation.binding import PreparedCall
+from spanjudge.engine.evaluation.metrics import count_attempts
 from spanjudge.engine.runner.budgets.reservations import Attempt
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.runtime.outcomes import Failed, NoResult, Paused, Reused, Scored, Skipped
@@ -26,15 +24,6 @@ from spanjudge.store.engine.runs import OpenRun, Run, RunStatus, RunUpdate
 from spanjudge.store.engine.series import dimensions_of
 
 BACKFILL_CANCELLED = "its backfill was cancelled"
-
-_OUTCOME_LABELS = ("scored", "reused", "skipped", "failed", "unavailable", "paused", "postponed")
-
-disable_created_metrics()  # type: ignore[no-untyped-call]
-_LABELS = ["project", "attachment", "worker"]  # The workers of one server are scraped as one.
-_ATTEMPTS = Counter(
-    "spanjudge_attempts", "Attempts at runs, by how they ended", [*_LABELS, "outcome"]
-)
-_SCORES = Summary("spanjudge_score", "The scores of new verdicts on live traffic", _LABELS)
 
 
 @dataclass(slots=True)
@@ -209,12 +198,6 @@ def update_metrics(results: Sequence[RunResult]) -> None:
     """Counts recorded results for Prometheus. They are all of one attachment."""
     if not (attachment := next((each.attachment for each in results if each.attachment), None)):
         return
-    labels = (attachment.spec.project, attachment.spec.name, current_process().name)
-    tally = Tally(type(each.outcome).__name__.lower() for each in results)
-    for name in _OUTCOME_LABELS:  # Zeros too, so that the first failure shows as a rise.
-        _ATTEMPTS.labels(*labels, name).inc(tally[name])
-    scores = _SCORES.labels(*labels)
-    for each in results:
-        is_new = isinstance(each.outcome, Scored) and not each.job.backfill_id
-        if is_new and each.verdict and (score := each.verdict.annotations[0].score) is not None:
-            scores.observe(score)
+    new = (x for x in results if isinstance(x.outcome, Scored) and not x.job.backfill_id)
+    scores = (each.verdict.annotations[0].score for each in new if each.verdict)
+    count_attempts(attachment, Counter(type(x.outcome).__name__.lower() for x in results), scores)

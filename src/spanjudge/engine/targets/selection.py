@@ -12,7 +12,7 @@ from spanjudge.selection import FilterWorkError, rho
 from spanjudge.selection.scope import Annotations
 from spanjudge.store import Transaction
 from spanjudge.store.engine import revisits, traffic
-from spanjudge.store.engine.annotations import Annotation
+from spanjudge.store.engine.annotations import Annotation, Verdict
 from spanjudge.store.engine.runs import NewRun
 from spanjudge.store.engine.targets import Target, TargetType
 from spanjudge.store.engine.traffic import TraceRow
@@ -160,10 +160,12 @@ class TargetAnnotations:
         return sorted(own, key=lambda each: each.id)
 
 
-def new_run(attachment: Attachment, target: Target, backfill_id: int = 0) -> NewRun:
+def new_run(
+    attachment: Attachment, target: Target, backfill_id: int = 0, verdict: Verdict | None = None
+) -> NewRun:
     spec = attachment.spec
     drawn = (spec.sampling_rate, rho(spec.cohort, target.sampling_id))
-    return NewRun(attachment.id, attachment.version, *drawn, target, backfill_id)
+    return NewRun(attachment.id, attachment.version, *drawn, target, backfill_id, verdict)
 
 
 def manual_run(attachment: Attachment, target: Target) -> NewRun:

@@ -34,6 +34,7 @@ from spanjudge.store.engine import (
     erasures,
     failures,
     funnels,
+    inline_runs,
     outbox,
     rollups,
     runs,
@@ -215,6 +216,8 @@ async def _step(
     for run in (each for each in removed if each.counted):
         deltas.move(run.attachment_id, runs.bucket_of(run.status, run.reason), None)
     annotations = await erasing.lock_annotations(tx, scope, prepared.candidates)
+    for attachment_id in await inline_runs.attachments_of(tx, annotations):
+        deltas.move(attachment_id, funnels.SUCCEEDED, None)
     withdrawn = await _erase_withdrawn(tx, catalog, scope)
     await erase_annotations(tx, catalog, annotations)
 

@@ -87,8 +87,11 @@ def _sweeps(catalog: LiveCatalog, kept: RetentionSettings) -> Iterator[Sweep]:
     expire = partial(_expire_spans, catalog)
     yield Sweep("spans_of_traces", kept.spans, retention.old_fragments, expire)
     yield Sweep("span_blocks", kept.spans, retention.old_span_blocks, retention.remove_span_blocks)
-    for table in annotations.values():
-        yield _by_column("annotations", kept.annotations, table.c.updated_at)
+    for kind, table in annotations.items():
+        old = partial(retention.old_by_column, table.c.updated_at)
+        yield Sweep(
+            "annotations", kept.annotations, old, partial(retention.remove_annotations, kind)
+        )
     old_traces, old_sessions = (partial(retention.old_rows, x) for x in (TraceRow, SessionRow))
     yield Sweep("traces", kept.runs, old_traces, _remove_traces)
     yield Sweep("sessions", kept.runs, old_sessions, _remove_sessions)

@@ -16,6 +16,7 @@ from spanjudge.store.engine.annotations import (
     STORED,
     UNIQUE,
     Annotation,
+    InlineRun,
     Verdict,
     annotation_of,
     by_ids,
@@ -29,16 +30,17 @@ _FEEDBACK_LOCK = 0x66656564
 _VERDICTS = Prepared(
     lambda among: union_all(
         *(
-            select(literal(kind), table.c.id).where(among(table.c.verdict_key))
+            select(literal(kind), table.c.id, table.c.verdict_key).where(among(table.c.verdict_key))
             for kind, table in tables.items()
         )
     )
 )
 _identity = attrgetter(*UNIQUE)
 _READERS = {kind: attrgetter(*names) for kind, names in STORED.items()}
+_OF_VERDICT = ("verdict_key", "fingerprint", *InlineRun._fields)
+_QUEUED = (None,) * len(InlineRun._fields)
 _ROWS = {
-    kind: Bulk(table, (*STORED[kind], "target_key", "verdict_key", "fingerprint"))
-    for kind, table in tables.items()
+    kind: Bulk(table, (*STORED[kind], "target_key", *_OF_VERDICT)) for kind, table in tables.items()
 }
 
 
@@ -63,17 +65,21 @@ class AnnotationChanges:
 async def write_verdicts(tx: Transaction, verdicts: Sequence[Verdict]) -> AnnotationChanges:
     """Replaces annotations in place, and removes any that the new verdict no longer has.
 
-    The caller holds the verdicts' open runs, so nobody else writes them meanwhile.
+    The caller holds the verdicts' open runs or their targets, so nobody else writes them.
     """
     entries = [
-        (annotation, verdict.key, verdict.fingerprint)
+        (annotation, (verdict.key, verdict.fingerprint, *(verdict.inline_run or _QUEUED)))
         for verdict in verdicts
         for annotation in verdict.annotations
     ]
-    earlier = await _lock_verdicts(tx, [verdict.key for verdict in verdicts])
+    earlier = await _lock_verdicts(tx, [each.key for each in verdicts if not each.inline_run])
     changes = AnnotationChanges(earlier, await _upsert(tx, entries, earlier))
     await remove(tx, changes.withdrawn)
     return changes
+
+
+async def keys_with_verdicts(tx: Transaction, verdict_keys: Collection[str]) -> set[str]:
+    return {key for _, _, key in await _VERDICTS.among(tx, verdict_keys)}
 
 
 async def write_feedback(tx: Transaction, annotations: Sequence[Annotation]) -> AnnotationChanges:
@@ -81,7 +87,7 @@ async def write_feedback(tx: Transaction, annotations: Sequence[Annotation]) -> 
     await _lock_feedback(tx)
     latest = list({_identity(each): each for each in annotations}.values())
     earlier = await _lock_by_identity(tx, latest)
-    await _upsert(tx, [(each, None, None) for each in latest], earlier)
+    await _upsert(tx, [(each, (None,) * len(_OF_VERDICT)) for each in latest], earlier)
     return AnnotationChanges(earlier, await _lock_by_identity(tx, latest))
 
 
@@ -121,7 +127,7 @@ async def _lock_verdicts(tx: Transaction, keys: Collection[str]) -> list[Annotat
     It takes one statement if there are none, which is the usual case.
     """
     hits = await _VERDICTS.among(tx, keys)
-    return await by_ids(tx, [f"{kind}-{row_id}" for kind, row_id in hits], lock=True)
+    return await by_ids(tx, [f"{kind}-{row_id}" for kind, row_id, _ in hits], lock=True)
 
 
 async def _lock_by_identity(tx: Transaction, annotations: Sequence[Annotation]) -> list[Annotation]:
@@ -137,7 +143,7 @@ async def _lock_by_identity(tx: Transaction, annotations: Sequence[Annotation]) 
 
 async def _upsert(
     tx: Transaction,
-    entries: Sequence[tuple[Annotation, str | None, bytes | None]],
+    entries: Sequence[tuple[Annotation, Sequence[object]]],
     earlier: Sequence[Annotation],
 ) -> list[Annotation]:
     now = utc(tx.now)
@@ -145,10 +151,10 @@ async def _upsert(
     rows: dict[TargetType, list[tuple[Any, ...]]] = {}
     by_identity = {_identity(entry[0]): entry for entry in entries}
     for identity in sorted(by_identity):
-        annotation, *of_verdict = by_identity[identity]
+        annotation, of_verdict = by_identity[identity]
         annotation.created_at, annotation.updated_at = created.get(identity, now), now
         kind = annotation.target_type
         rows.setdefault(kind, []).append((*_READERS[kind](annotation), identity[0], *of_verdict))
     for kind in sorted(rows):
         await _ROWS[kind].upsert(tx, rows[kind], UNIQUE, created_at="{old}")
-    return [annotation for annotation, _, _ in entries]
+    return [annotation for annotation, _ in entries]

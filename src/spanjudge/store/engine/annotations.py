@@ -125,12 +125,22 @@ def _equals_ignoring_case(column: Any, text: str) -> Any:
     return column.regexp_match(f"^{pattern}$")
 
 
+class InlineRun(NamedTuple):
+    """What an annotation needs besides its own fields, to stand for the run that made it."""
+
+    inline_attachment_id: int
+    inline_revision: int
+    inline_session_id: str | None
+
+
 class Verdict(NamedTuple):
     """The annotations that one attachment wrote for one target."""
 
     key: str
     fingerprint: bytes
     annotations: list[Annotation]
+    inline_run: InlineRun | None = None
+    """Given only for writing the first verdict on a target."""
 
 
 class AnnotationPosition(NamedTuple):

@@ -10,6 +10,7 @@ from sqlalchemy import bindparam, case, exists, select, update
 from spanjudge.store.columns import traffic_time, utc
 from spanjudge.store.compiled import Bulk, Prepared
 from spanjudge.store.engine import leases
+from spanjudge.store.engine.annotations import Verdict
 from spanjudge.store.engine.funnels import PENDING, FunnelBucket, FunnelState
 from spanjudge.store.engine.targets import Part, Target
 from spanjudge.store.schema.catalog import attachments
@@ -38,6 +39,8 @@ class NewRun(NamedTuple):
     rho: float
     target: Target
     backfill_id: int = 0
+    verdict: Verdict | None = None
+    """Set if it was evaluated inline, in which case it may need no row."""
 
     @property
     def verdict_key(self) -> str:
@@ -143,7 +146,7 @@ async def queue(
 ) -> None:
     """A run that replaces an older one keeps its place: `queue_times` has it by verdict key."""
     now, rows = utc(tx.now), []
-    for attachment_id, version, rate, rho, target, backfill_id in new:
+    for attachment_id, version, rate, rho, target, backfill_id, _ in new:
         key = target.verdict_key(attachment_id)
         rows.append(
             (

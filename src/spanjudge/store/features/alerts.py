@@ -4,9 +4,10 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import delete, func, select, union_all
 
 from spanjudge.store.columns import utc
+from spanjudge.store.engine import inline_runs
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.schema.engine import backfills, runs, traces
 from spanjudge.store.schema.features import alert_firings, alert_states
@@ -106,8 +107,11 @@ async def live_outcomes(tx: Transaction, attachment_id: int, since: float) -> li
     column = runs.c
     is_tried = column.finished_at.is_not(None) | column.error.is_not(None)
     ours = (column.attachment_id == attachment_id, column.backfill_id == 0, is_tried)
-    query = select(column.status, column.reason, column.attachment_version, column.finished_at)
-    newest = query.where(*ours).order_by(column.id.desc()).limit(_RUNS_READ).subquery().c
+    read = column["id", "status", "reason", "attachment_version", "finished_at"]
+    queued = select(*read).where(*ours).order_by(column.id.desc()).limit(_RUNS_READ)
+    each_table = (queued, *inline_runs.newest_outcomes(attachment_id, _RUNS_READ))
+    merged = union_all(*(select(each.subquery()) for each in each_table)).subquery()
+    newest = select(merged).order_by(merged.c.id.desc()).limit(_RUNS_READ).subquery().c
     outcome = (newest.status, newest.reason, newest.attachment_version)
     is_recent = newest.finished_at.is_(None) | (newest.finished_at >= utc(since))
     totals = (func.count(), func.max(newest.finished_at))

@@ -201,7 +201,7 @@ async def newest_run(tx: Transaction) -> int:
 class Candidates(NamedTuple):
     """One step's worth of a scope's rows in one table, found before the write lock is taken."""
 
-    ids: Sequence[int]
+    ids: list[int]
     newest_id: int
     """The table's newest id at that time."""
 
@@ -213,6 +213,10 @@ async def find_candidates(tx: Transaction, scope: ErasureScope) -> dict[str, Can
         newest_id = await tx.value(select(func.max(table.c.id))) or 0
         query = select(table.c.id).where(scope.of(table)).order_by(table.c.id).limit(ROWS_PER_STEP)
         found[table.name] = Candidates([row.id for row in await tx.rows(query)], newest_id)
+    for table in annotations.values():  # An inline run may get its row, under its old id, by then.
+        inline = select(table.c.run_id).where(table.c.inline_attachment_id.is_not(None))
+        rows = await tx.rows_among(inline, table.c.id, found[table.name].ids)
+        found[runs.name].ids.extend(row.run_id for row in rows)
     return found
 
 

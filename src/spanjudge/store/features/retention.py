@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Column, delete, select, tuple_, update
 
 from spanjudge.store.columns import utc
+from spanjudge.store.engine import inline_runs
 from spanjudge.store.engine.spending import DAY, day_of
 from spanjudge.store.engine.targets import session_key
 from spanjudge.store.engine.traffic import ContainerRow, Row, SessionRow, TraceRow
@@ -187,6 +188,14 @@ async def old_by_column(
     query = select(column.id, column.created_at, changed_at.label("changed_at"))
     page = await _page(tx, query, after, utc(cutoff))
     return page._replace(old=[row.id for row in page.old if row.changed_at < utc(cutoff)])
+
+
+async def remove_annotations(kind: str, tx: Transaction, ids: Sequence[int], cutoff: float) -> int:
+    """An inline run gets a row, since its funnel needs it for as long as its target is known."""
+    table = annotations[kind]
+    free = select(table).where(table.c.updated_at < utc(cutoff)).with_for_update(skip_locked=True)
+    await inline_runs.store_as_rows(tx, kind, await tx.rows_among(free, table.c.id, ids))
+    return await remove_by_column(table.c.updated_at, tx, ids, cutoff)
 
 
 async def remove_by_column(

@@ -281,6 +281,10 @@ def _annotations(name: str, *id_columns: Column[Any]) -> Table:
         Column("user_id", AnyText),
         required("dimensions", JSON),  # The project's declared metadata keys.
         Column("run_id", BigInteger),
+        # These three are set while the row also stands for its run, which was evaluated inline.
+        Column("inline_attachment_id", BigInteger),
+        Column("inline_revision", Integer),
+        Column("inline_session_id", AnyText),
         Column("verdict_key", Text),
         Column("fingerprint", LargeBinary),  # Of the evaluator's version and its arguments.
         required("traffic_time", UtcTime),
@@ -291,6 +295,9 @@ def _annotations(name: str, *id_columns: Column[Any]) -> Table:
         Index(f"{name}_newest", "project", "created_at", "id"),
         Index(f"{name}_named", "project", "name", "created_at", "id"),
         Index(f"{name}_worst", "project", "name", "traffic_time", "score", "id"),
+        partial_index(
+            f"{name}_inline", "inline_attachment_id", "run_id", unless_null="inline_attachment_id"
+        ),
         partial_index(f"{name}_user", "user_id", "project", "traffic_time", unless_null="user_id"),
     )
 
