@@ -2,7 +2,8 @@
 
 Writers take row locks in one order, so that replicas do not deadlock: early feedback, traces,
 sessions, runs, annotations, failures, series days with their cluster sums, feedback checks, dead
-letters, watermarks, drop periods, projects, funnels. Within a table they go by key.
+letters, watermarks, drop periods, projects, funnels. Within a table they go by key. The last four
+and the rollups are in shards (`shards.py`), so adding to them waits for no other writer that adds.
 """
 
 from spanjudge.store.database import Database, DatabaseRefusedError, DatabaseUnavailableError

@@ -46,6 +46,8 @@ class Transaction:
         self.now = now
         """When the transaction began, by the one clock that all replicas share."""
         self.is_postgres = is_postgres
+        self.shard = None if is_postgres else 0
+        """Read it through `shards.own`, which takes one when it is first needed."""
 
     async def rows(self, statement: Executable) -> Sequence[AnyRow]:
         return await self.connection.run(lambda c: c.execute(statement).all())

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterator
 from functools import partial
 
 from spanjudge.config import Role
+from spanjudge.engine.annotations import rollups
 from spanjudge.engine.intake import intake, watermarks
 from spanjudge.engine.intake.intake import Intake
 from spanjudge.engine.intake.watermarks import DroppedTopics
@@ -67,6 +68,7 @@ class Processors:
                 loop(partial(self.alerts.step, on_traffic=False), checker.POLL_SECONDS),
                 loop(partial(self.alerts.step, on_traffic=True), checker.POLL_SECONDS),
                 loop(partial(shedding.shed_load, context), shedding.INTERVAL_SECONDS),
+                loop(partial(rollups.merge_shards, context.database), rollups.MERGE_SECONDS),
                 loop(self.sweeper.step, sweeper.POLL_SECONDS),
                 loop(partial(erasing.finish_erasures, context), erasing.POLL_SECONDS),
                 loop(partial(older_traces.index_in_background, context), older_traces.POLL_SECONDS),

@@ -13,8 +13,10 @@ from spanjudge.store.engine import cluster_sums, rollups
 from spanjudge.store.engine.annotations import Annotation, Verdict
 from spanjudge.store.engine.rollups import DAY
 from spanjudge.store.schema import metadata
-from tests.engine.annotations.test_rollups import START, recount, stored
+from tests.engine.annotations.test_rollups import START, recount, scattered, stored  # noqa: F401
 from tests.traffic import PROJECT, apology, span, span_id, trace_id
+
+pytestmark = pytest.mark.usefixtures("scattered")
 
 
 def verdict(number, *, seconds=0, score=0, rate=1, model=None, trace=1):

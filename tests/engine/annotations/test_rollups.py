@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 import pytest
 from sqlalchemy import select
 
+from spanjudge.engine.annotations.rollups import merge_shards
 from spanjudge.engine.annotations.writing import erase_annotations, subtract_failures
 from spanjudge.evals import EvaluationError, Output
 from spanjudge.features.backfill import requeue
@@ -13,6 +14,7 @@ from spanjudge.features.backfill.backfill import start_backfill
 from spanjudge.features.charts.summaries import read_summaries
 from spanjudge.features.charts.timelines import Window, read_lines
 from spanjudge.features.feedback.posting import post_feedback
+from spanjudge.store import shards
 from spanjudge.store.engine import failures, rollups
 from spanjudge.store.engine.rollups import DAY, MAX_VALUES, OTHER, WIDTHS, Sums
 from spanjudge.store.engine.series import Series, dimensions_of
@@ -36,8 +38,9 @@ async def counts(app, series=SORRY):
 
 
 async def stored(app):
+    await merge_shards(app.database)
     async with app.database.read() as tx:
-        return {tuple(row[:6]): Sums(*row[6:]) for row in await tx.rows(select(table))}
+        return {tuple(row[:6]): Sums(*row[6:-1]) for row in await tx.rows(select(table))}
 
 
 def recount(annotations):
@@ -78,6 +81,20 @@ def thumb(trace, score, name="sorry", identifier=""):
     return Feedback("trace", trace_id(trace), said | {"label": f"is {score}", "score": score})
 
 
+@pytest.fixture
+def scattered(monkeypatch):
+    """Each transaction takes some shard, as it would beside other replicas."""
+    rng, own = random.Random(0), shards.own
+
+    async def some_shard(tx):
+        if tx.shard is None:
+            await shards.wait_for(tx, rng.randrange(3))
+        return await own(tx)
+
+    monkeypatch.setattr(shards, "own", some_shard)
+
+
+@pytest.mark.usefixtures("scattered")
 @pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 3))])
 async def test_rollups_equal_a_recount_whatever_happens_to_verdicts(app, seed):
     rng, broken, sent = random.Random(seed), {"garbled"}, set()
@@ -120,7 +137,13 @@ async def test_rollups_equal_a_recount_whatever_happens_to_verdicts(app, seed):
             await requeue.retry_failed(app.context, PROJECT, name)
             await app.settle()
 
+        in_shards = await figures(app, Series.of_attachment(PROJECT, "spans"), "model")
         rows = {key: x._replace(failed=0) for key, x in (await stored(app)).items() if x.total}
+        merged = await figures(app, Series.of_attachment(PROJECT, "spans"), "model")
+        assert in_shards.keys() == merged.keys()
+        for key, figure in merged.items():
+            assert (in_shards[key].count, in_shards[key].failed) == (figure.count, figure.failed)
+            assert in_shards[key].score == pytest.approx(figure.score)
         expected = recount(each for each in await app.annotations() if not each.stale)
         assert rows.keys() == expected.keys()
         assert all(rows[key] == pytest.approx(expected[key], abs=1e-6) for key in rows)
@@ -196,6 +219,7 @@ async def test_any_window_counts_the_traffic_within_it(app):
     assert sum(point.figure.count for point in line.points) == line.overall.count == 100
 
 
+@pytest.mark.usefixtures("scattered")
 async def test_erasing_and_retention_leave_no_row(app):
     app.contains.before_call = refusing({"garbled"})
     await app.attach(apology("span"))

@@ -3,8 +3,11 @@
 A cluster is what was sampled together: a series' annotations of one trace or session on one day.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
+from operator import add
 from typing import NamedTuple, TypeVar
 
 from spanjudge.store.engine.rollups import WIDTHS, RollupKey, Sums
@@ -30,7 +33,8 @@ class ClusterMember(NamedTuple):
     weight: float
 
 
-class _RowGroup(NamedTuple):
+@dataclass(frozen=True, slots=True, eq=False)  # Hashing all its rows would be slow.
+class _RowGroup:
     """Rows that all count the same members of a cluster."""
 
     rows: tuple[_Row, ...]
@@ -44,44 +48,56 @@ class RollupDeltas:
     """The changes to one series. Clusters of one shape are summed before they go to their rows."""
 
     def __init__(self) -> None:
-        self._by_group: dict[tuple[_RowGroup, str], list[float]] = {}
-        self._by_key: dict[RollupKey, list[float]] = {}
+        self._clusters: Counter[tuple[ClusterMember, ...]] = Counter()
+        self._failures: Counter[tuple[MinuteBucket, bool]] = Counter()
+        self._by_key: dict[RollupKey, Sequence[float]] = {}
 
     def add(self, cluster: Sequence[ClusterMember], sign: int) -> None:
         """Adds a whole cluster, or with a `sign` of -1 subtracts it."""
-        if not cluster:
-            return
-        by_bucket: dict[MinuteBucket, list[ClusterMember]] = {}
-        for member in cluster:
-            by_bucket.setdefault(member.bucket, []).append(member)
-        weights = {bucket: sum(x.weight for x in own) for bucket, own in by_bucket.items()}
-        day_weights: dict[frozenset[MinuteBucket], float] = {}
-        for group in _row_groups(frozenset(by_bucket)):
-            members = [member for bucket in group.buckets for member in by_bucket[bucket]]
-            if group.day_buckets not in day_weights:
-                day_weights[group.day_buckets] = sum(weights[x] for x in group.day_buckets)
-            for label, sums in _sums_by_label(members, day_weights[group.day_buckets]):
-                _add(self._by_group, (group, label), sums, sign)
+        if cluster:
+            self._clusters[tuple(cluster)] += sign
 
     def add_failure(self, bucket: MinuteBucket, sign: int, *, is_blocked: bool) -> None:
-        for group in _row_groups(frozenset([bucket])):
-            _add(self._by_group, (group, ""), Sums(failed=1, blocked=int(is_blocked)), sign)
+        self._failures[bucket, is_blocked] += sign
 
     def add_rows(self, rows: Mapping[RollupKey, Sums]) -> None:
         for key, sums in rows.items():
-            _add(self._by_key, key, sums, 1)
+            _add(self._by_key, key, sums)
 
-    def rows(self, series: int) -> dict[RollupKey, list[float]]:
+    def rows(self, series: int) -> dict[RollupKey, Sequence[float]]:
+        by_group: dict[tuple[_RowGroup, str], Sequence[float]] = {}
+        for cluster, count in self._clusters.items():
+            for key, sums in _sums_by_group(cluster) if count else ():
+                _add(by_group, key, sums if count == 1 else [count * each for each in sums])
+        for (bucket, is_blocked), count in self._failures.items():
+            for group in _row_groups(frozenset([bucket])):
+                _add(by_group, (group, ""), Sums(failed=count, blocked=count * is_blocked))
         rows = dict(self._by_key)
-        for (group, label), sums in self._by_group.items():
+        for (group, label), total in by_group.items():
             for row in group.rows:
-                _add(rows, RollupKey(series, *row, label), sums, 1)
+                _add(rows, RollupKey(series, *row, label), total)
         return rows
 
 
-def _add(totals: dict[_Key, list[float]], key: _Key, sums: Sequence[float], sign: int) -> None:
-    before = totals.get(key) or Sums()
-    totals[key] = [old + sign * new for old, new in zip(before, sums, strict=True)]
+def _add(totals: dict[_Key, Sequence[float]], key: _Key, sums: Sequence[float]) -> None:
+    before = totals.get(key)
+    totals[key] = sums if before is None else list(map(add, before, sums))
+
+
+def _sums_by_group(
+    cluster: Sequence[ClusterMember],
+) -> Iterator[tuple[tuple[_RowGroup, str], Sums]]:
+    by_bucket: dict[MinuteBucket, list[ClusterMember]] = {}
+    for member in cluster:
+        by_bucket.setdefault(member.bucket, []).append(member)
+    weights = {bucket: sum(x.weight for x in own) for bucket, own in by_bucket.items()}
+    day_weights: dict[frozenset[MinuteBucket], float] = {}
+    for group in _row_groups(frozenset(by_bucket)):
+        members = [member for bucket in group.buckets for member in by_bucket[bucket]]
+        if group.day_buckets not in day_weights:
+            day_weights[group.day_buckets] = sum(weights[x] for x in group.day_buckets)
+        for label, sums in _sums_by_label(members, day_weights[group.day_buckets]):
+            yield (group, label), sums
 
 
 @lru_cache(256)

@@ -1,10 +1,17 @@
-"""Updates the rollups for a change: each cluster is subtracted as it was, and added as it is."""
+"""Updates the rollups for a change: each cluster is subtracted as it was, and added as it is.
 
+So two transactions must not change one cluster at once. Intake and readiness are kept apart by the
+trace's row, which they hold anyway. Any other writer of a cluster that can have several members
+locks the series' whole day against them.
+"""
+
+import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from functools import partial
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from spanjudge.engine.annotations.clusters import ClusterMember, MinuteBucket, RollupDeltas
 from spanjudge.engine.annotations.large_clusters import (
@@ -13,7 +20,7 @@ from spanjudge.engine.annotations.large_clusters import (
     store_cluster,
 )
 from spanjudge.evals.errors import BLOCKED
-from spanjudge.store import Transaction
+from spanjudge.store import Database, Transaction
 from spanjudge.store.engine import cluster_sums, rollups
 from spanjudge.store.engine.annotation_writes import AnnotationChanges
 from spanjudge.store.engine.annotations import IDENTIFIER_PREFIX, Annotation
@@ -27,29 +34,45 @@ from spanjudge.store.engine.rollups import (
     MINUTE,
     OTHER,
     AdmittedValues,
+    RollupKey,
     SeriesDay,
+    StoredDay,
     round_down,
 )
-from spanjudge.store.engine.series import USER, Dimensions, Series, dimensions_of, hash_key
+from spanjudge.store.engine.series import (
+    FIELD_OF_DIMENSION,
+    USER,
+    Dimensions,
+    Series,
+    dimensions_of,
+    hash_key,
+)
 from spanjudge.store.engine.targets import TargetType
 
+MERGE_SECONDS = 30
 
-class _Cluster(NamedTuple):
+_plain_dimensions = attrgetter(*(x for name, x in FIELD_OF_DIMENSION.items() if name != USER))
+
+
+class _Members(NamedTuple):
+    before: list[Annotation]
+    after: list[Annotation]
+
+
+class _ClusterGroup(NamedTuple):
+    """What the clusters that are looked up together have in common."""
+
     day: SeriesDay
     kind: TargetType
-    key: str
     is_single: bool
     """True for an attachment's verdict on a trace or session, whose cluster has no other member."""
 
-    @property
-    def id(self) -> int:
-        return hash_key(*self.day[0], self.day[1], self.kind, self.key)
+    def cluster_id(self, key: str) -> int:
+        return hash_key(*self.day[0], self.day[1], self.kind, key)
 
 
-@dataclass(slots=True)
-class _Members:
-    before: list[Annotation] = field(default_factory=list)
-    after: list[Annotation] = field(default_factory=list)
+_Clusters = dict[str, _Members]
+"""By trace id, or by the target key of a session."""
 
 
 async def roll_up(
@@ -57,87 +80,131 @@ async def roll_up(
     changes: AnnotationChanges,
     failed: Sequence[Failure] = (),
     no_longer_failed: Sequence[Failure] = (),
+    *,
+    holds_traces: bool = False,
 ) -> None:
     """Call this after the annotations are written or removed. With no change, it runs no SQL."""
-    clusters: dict[_Cluster, _Members] = defaultdict(_Members)
-    for annotation in filter(_is_charted, changes.removed):
-        clusters[_cluster_of(annotation)].before.append(annotation)
-    for annotation in filter(_is_charted, changes.written):
-        clusters[_cluster_of(annotation)].after.append(annotation)
-    failures = [(each.day, each, 1) for each in failed]
-    failures += [(each.day, each, -1) for each in no_longer_failed]
-    changed_days = {cluster.day for cluster in clusters} | {day for day, _, _ in failures}
-    if not changed_days:
+    groups = _group(changes)
+    by_day: dict[SeriesDay, list[_ClusterGroup]] = defaultdict(list)
+    for group in groups:
+        by_day[group.day].append(group)
+    failures: dict[SeriesDay, list[tuple[Failure, int]]] = defaultdict(list)
+    for sign, some in ((1, failed), (-1, no_longer_failed)):
+        for failure in some:
+            failures[failure.day].append((failure, sign))
+    if not (changed_days := {*by_day, *failures}):
         return
-    growing_days = {cluster.day for cluster, members in clusters.items() if members.after}
-    growing_days |= {day for day, _, sign in failures if sign > 0}
-
-    locked = await rollups.lock_days(tx, changed_days, create=growing_days)
-    days = {key: _LockedDay(admitted) for key, admitted in locked.items()}
-    await _add_clusters(tx, {x: each for x, each in clusters.items() if x.day in days}, days)
-    for key, failure, sign in failures:
-        if day := days.get(key):
-            bucket = day.bucket(failure.traffic_time, tuple(failure.facets.items()))
-            day.deltas.add_failure(bucket, sign, is_blocked=failure.reason == BLOCKED)
-    admitted = {key: day.admitted for key, day in days.items() if day.has_new_values}
-    await rollups.save_admitted(tx, admitted)
-    rows = (day.deltas.rows(series.key) for (series, _), day in days.items())
-    await rollups.add(tx, {key: sums for each in rows for key, sums in each.items()})
+    growing = {x.day for x, own in groups.items() if any(each.after for each in own.values())}
+    growing |= {each.day for each in failed}
+    exclusive = {
+        x.day for x in groups if not (x.is_single or (holds_traces and x.kind != "session"))
+    }
+    stored = await rollups.lock_days(tx, changed_days, growing, exclusive)
+    rows: dict[RollupKey, Sequence[float]] = {}
+    for key in sorted(stored):  # The order in which their admitted values are locked.
+        own = {group: groups[group] for group in by_day[key]}
+        rows |= await _change_day(tx, key, stored[key], own, failures[key])
+    await rollups.add(tx, rows)
 
 
-async def _add_clusters(
-    tx: Transaction, clusters: dict[_Cluster, _Members], days: dict[SeriesDay, "_LockedDay"]
-) -> None:
-    ids = {cluster: cluster.id for cluster in clusters if not cluster.is_single}
-    large = await cluster_sums.find_stored(tx, ids.values())
-    await _read_other_members(tx, {x: clusters[x] for x, key in ids.items() if key not in large})
-    for cluster, members in clusters.items():
-        day, series = days[cluster.day], cluster.day[0]
-        before, after = (list(map(day.member, x)) for x in (members.before, members.after))
-        if ids.get(cluster) in large:
-            day.deltas.add_rows(await change_cluster(tx, series.key, ids[cluster], before, after))
-            continue
-        day.deltas.add(before, -1)
-        day.deltas.add(after, 1)
-        if len(after) > MAX_SMALL_CLUSTER:
-            await store_cluster(tx, series.key, ids[cluster], after)
+async def merge_shards(database: Database) -> None:
+    """Leaves one row for each key, which keeps reading quick, and none that counts nothing."""
+    async with database.read() as tx:
+        unmerged = await rollups.unmerged_shards(tx)
+    for shard in unmerged:
+        while await database.write(partial(rollups.merge_shard, shard=shard)):
+            pass
 
 
-async def _read_other_members(tx: Transaction, clusters: dict[_Cluster, _Members]) -> None:
-    """Reads the members that did not change. The days are locked, so none is missed."""
-    batches: dict[tuple[TargetType, SeriesDay], dict[_Cluster, _Members]] = defaultdict(dict)
-    for cluster, members in clusters.items():
-        batches[cluster.kind, cluster.day][cluster] = members
-    for (kind, (series, day)), batch in batches.items():
-        known = {(x.project, x.target_key, x.identifier) for m in batch.values() for x in m.after}
-        keys = [cluster.key for cluster in batch]
-        for other in await cluster_sums.annotations_of(tx, kind, series, day, keys, known):
-            if own := batch.get(_cluster_of(other)):
-                own.before.append(other)
-                own.after.append(other)
+def _group(changes: AnnotationChanges) -> dict[_ClusterGroup, _Clusters]:
+    groups: dict[_ClusterGroup, _Clusters] = {}
+    known: dict[tuple[Any, ...], _Clusters] = {}  # Spares most annotations `_group_of`.
+    for side, annotations in enumerate((changes.removed, changes.written)):
+        for x in annotations:
+            if x.stale or x.shadow:
+                continue
+            day = x.traffic_time.timestamp() // DAY
+            alike = (x.project, x.name, x.identifier, x.annotator_kind, x.target_type, day)
+            if (clusters := known.get(alike)) is None:
+                clusters = known[alike] = groups.setdefault(_group_of(x), {})
+            if (members := clusters.get(key := x.trace_id or x.target_key)) is None:
+                members = clusters[key] = _Members([], [])
+            members[side].append(x)
+    return groups
 
 
-def _is_charted(annotation: Annotation) -> bool:
-    return not (annotation.stale or annotation.shadow)
-
-
-def _cluster_of(annotation: Annotation) -> _Cluster:
+def _group_of(annotation: Annotation) -> _ClusterGroup:
     series, kind = Series.of(annotation), annotation.target_type
     is_single = (
         kind != "span" and annotation.identifier == f"{IDENTIFIER_PREFIX}{series.attachment}"
     )
     day = (series, round_down(annotation.traffic_time.timestamp(), DAY))
-    return _Cluster(day, kind, annotation.trace_id or annotation.target_key, is_single)
+    return _ClusterGroup(day, kind, is_single)
 
 
-class _LockedDay:
+async def _change_day(
+    tx: Transaction,
+    key: SeriesDay,
+    stored: StoredDay,
+    groups: dict[_ClusterGroup, _Clusters],
+    failures: Sequence[tuple[Failure, int]],
+) -> dict[RollupKey, Sequence[float]]:
+    """Returns what to add to the rollups of one series on one day."""
+    large: dict[tuple[_ClusterGroup, str], int] = {}
+    for group, clusters in groups.items():
+        if group.is_single:
+            continue
+        if stored.has_large_clusters:
+            ids = {group.cluster_id(each): each for each in clusters}
+            large |= {(group, ids[x]): x for x in await cluster_sums.find_stored(tx, ids)}
+        small = {x: members for x, members in clusters.items() if (group, x) not in large}
+        await _read_other_members(tx, group, small)
+
+    def in_buckets(day: _Day) -> tuple[list[Any], list[MinuteBucket]]:
+        members = [
+            (group, x, list(map(day.member, before)), list(map(day.member, after)))
+            for group, clusters in groups.items()
+            for x, (before, after) in clusters.items()
+        ]
+        return members, [day.bucket(x.traffic_time, tuple(x.facets.items())) for x, _ in failures]
+
+    members, buckets = in_buckets(day := _Day(stored.admitted))
+    if day.has_new_values:  # Another transaction may be admitting values too.
+        members, buckets = in_buckets(day := _Day(await rollups.lock_admitted(tx, key)))
+        await rollups.save_admitted(tx, key, day.admitted)
+
+    deltas, series = RollupDeltas(), key[0].key
+    for group, cluster, before, after in members:
+        if large and (group, cluster) in large:
+            deltas.add_rows(await change_cluster(tx, series, large[group, cluster], before, after))
+            continue
+        deltas.add(before, -1)
+        deltas.add(after, 1)
+        if len(after) > MAX_SMALL_CLUSTER:
+            await store_cluster(tx, series, group.cluster_id(cluster), after)
+    for (failure, sign), bucket in zip(failures, buckets, strict=True):
+        deltas.add_failure(bucket, sign, is_blocked=failure.reason == BLOCKED)
+    return deltas.rows(series)
+
+
+async def _read_other_members(tx: Transaction, group: _ClusterGroup, clusters: _Clusters) -> None:
+    """Adds the members that did not change to both sides."""
+    known = [each for members in clusters.values() for each in members.after]
+    for other in await cluster_sums.annotations_of(tx, group.kind, *group.day, clusters, known):
+        if _group_of(other) == group:
+            for side in clusters[other.trace_id or other.target_key]:
+                side.append(other)
+
+
+class _Day:
     """One series on one day. Its admitted values are checksums, so that erasing leaves no text."""
 
     def __init__(self, admitted: AdmittedValues) -> None:
         self.admitted = admitted
         self.has_new_values = False
-        self.deltas = RollupDeltas()
         self._limited: dict[Dimensions, Dimensions] = {}
+        self._buckets: dict[tuple[Any, ...], MinuteBucket] = {}
+        self._labels: dict[str | None, str] = {None: "", "": ""}
 
     def bucket(self, time: datetime, dimensions: Dimensions) -> MinuteBucket:
         if USER not in self.admitted and USER in dict(dimensions):
@@ -149,14 +216,17 @@ class _LockedDay:
         return MinuteBucket(round_down(time.timestamp(), MINUTE), self._limited[dimensions])
 
     def member(self, annotation: Annotation) -> ClusterMember:
-        label, score = annotation.label, annotation.score
+        label, score, time = annotation.label, annotation.score, annotation.traffic_time
+        values = _plain_dimensions(annotation), not annotation.user_id
+        alike = (time.timestamp() // MINUTE, values, *annotation.dimensions.items())
+        if (bucket := self._buckets.get(alike)) is None:
+            bucket = self._buckets[alike] = self.bucket(time, dimensions_of(annotation))
+        if label and label not in self._labels:
+            self._labels[label] = self._admit("", label[:LONGEST_LABEL])
         rate = annotation.metadata["sampling_rate"] if annotation.is_verdict else 1
-        return ClusterMember(
-            self.bucket(annotation.traffic_time, dimensions_of(annotation)),
-            self._admit("", label[:LONGEST_LABEL]) if label else "",
-            score and max(min(score, LARGEST_SCORE), -LARGEST_SCORE),
-            1 / max(rate, LOWEST_RATE),
-        )
+        if score and abs(score) > LARGEST_SCORE:
+            score = math.copysign(LARGEST_SCORE, score)
+        return ClusterMember(bucket, self._labels[label], score, 1 / max(rate, LOWEST_RATE))
 
     def _admit(self, dimension: str, value: str) -> str:
         """Returns OTHER once MAX_VALUES are taken. Labels go under the empty dimension."""

@@ -43,11 +43,13 @@ async def write_verdicts(
     stale: Collection[str] = (),
     reopened: Collection[str] = (),
     failed: Sequence[Failure] = (),
+    holds_traces: bool = False,
 ) -> None:
     """Stores new verdicts and failures. With nothing to do, it runs no statement.
 
     `withdrawn`, `stale` and `reopened` hold verdict keys. A reopened target will be judged again,
-    so it no longer counts as failed.
+    so it no longer counts as failed. `holds_traces` says that the caller has locked the trace of
+    each span that is annotated, so that it need not wait for others who write the same series.
     """
     changes = AnnotationChanges()
     if written:
@@ -58,7 +60,7 @@ async def write_verdicts(
         changes += await annotation_writes.mark_stale(tx, stale)
     no_longer_failed = await failures.remove(tx, reopened) if reopened else []
     no_longer_failed += await failures.replace(tx, failed) if failed else []
-    await roll_up(tx, changes, failed, no_longer_failed)
+    await roll_up(tx, changes, failed, no_longer_failed, holds_traces=holds_traces)
     await _publish(tx, catalog, changes)
 
 

@@ -13,6 +13,7 @@ from functools import partial
 from itertools import product
 
 from spanjudge.catalog import AttachmentHistory, CatalogSnapshot
+from spanjudge.engine.annotations.rollups import merge_shards
 from spanjudge.engine.annotations.writing import erase_annotations, subtract_failures
 from spanjudge.engine.intake.batch import IntakeBatch
 from spanjudge.engine.runner.judge_traces import is_judge_project
@@ -157,6 +158,7 @@ async def _erase(context: Context, scope: ErasureScope) -> None:
         remove_days = partial(rollups.delete_before, cutoff=math.inf, project=scope.project)
         while await context.database.write(remove_days) > 0:
             pass
+    await merge_shards(context.database)  # Rows that cancel out still hold dimensions and labels.
 
 
 async def _erase_copies(context: Context, scope: ErasureScope) -> None:

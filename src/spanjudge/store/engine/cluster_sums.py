@@ -1,15 +1,16 @@
-"""Running sums of large clusters. Reading or changing them needs the lock of their series' day."""
+"""Running sums of large clusters. Only one transaction at a time reads or changes a cluster's."""
 
 from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from sqlalchemy import Boolean, bindparam, delete, func, select, update
+from sqlalchemy import Boolean, Double, bindparam, delete, func, literal, select
 
+from spanjudge.store import shards
 from spanjudge.store.columns import utc
 from spanjudge.store.compiled import Among, Bulk, Prepared
 from spanjudge.store.engine.annotations import Annotation, annotation_of
-from spanjudge.store.engine.rollups import DAY, WIDTHS, RollupKey
+from spanjudge.store.engine.rollups import DAY, WIDTHS, RollupKey, Sums
 from spanjudge.store.engine.series import Series
 from spanjudge.store.engine.targets import TargetType
 from spanjudge.store.schema.engine import annotations as tables
@@ -77,12 +78,19 @@ async def add_reach(tx: Transaction, cluster: int, growth: Mapping[tuple[str, st
     """Updates `reach` in the cluster's rollups. `growth` is its change in weight by value."""
     if not growth:
         return
-    statement = (
-        update(rollups)
-        .values(reach=rollups.c.reach + column.all_w * bindparam("growth"))
-        .where(column.cluster == cluster, column.label == "")
-        .where(column.facet == bindparam("of_facet"), column.value == bindparam("of_value"))
-        .where(*(rollups.c[name] == column[name] for name in RollupKey._fields))
+    added = {name: literal(0) for name in Sums._fields} | {
+        "reach": column.all_w * bindparam("growth", type_=Double),
+        "shard": literal(await shards.own(tx)),
+    }
+    changes = select(*(column[name] for name in RollupKey._fields), *added.values()).where(
+        column.cluster == cluster,
+        column.label == "",
+        column.facet == bindparam("of_facet"),
+        column.value == bindparam("of_value"),
+    )
+    insert = tx.upsert(rollups).from_select([*RollupKey._fields, *added], changes)
+    statement = insert.on_conflict_do_update(
+        index_elements=rollups.primary_key, set_={"reach": rollups.c.reach + insert.excluded.reach}
     )
     rows = [{"of_facet": f, "of_value": v, "growth": x} for (f, v), x in growth.items()]
     await tx.execute_each(statement, rows)
@@ -105,7 +113,12 @@ def _members(kind: str, among: Among) -> Any:
     )
 
 
+def _count_members(kind: str, among: Among) -> Any:
+    return _members(kind, among).with_only_columns(func.count())
+
+
 _MEMBERS = {kind: Prepared(partial(_members, kind)) for kind in tables}
+_MEMBER_COUNT = {kind: Prepared(partial(_count_members, kind)) for kind in tables}
 
 
 async def annotations_of(
@@ -114,16 +127,19 @@ async def annotations_of(
     series: Series,
     day: int,
     keys: Collection[str],
-    known: Collection[tuple[str, str, str]],
+    known: Collection[Annotation],
 ) -> list[Annotation]:
     """Reads the members of the clusters with those trace ids, or target keys of sessions.
 
-    `known` has the project, target key and identifier of the members that need not be read. Most
-    clusters have no others.
+    `known` has the stored members that need not be read. Most clusters have no others.
     """
     of_series = {"named": series.name, "is_posted": not series.attachment}
     between = {"since": utc(day), "until": utc(day + DAY)}
+    counts = await _MEMBER_COUNT[kind].among(tx, keys, **of_series, **between)
+    if sum(count for (count,) in counts) == len(known):
+        return []
     table, found = tables[kind], await _MEMBERS[kind].among(tx, keys, **of_series, **between)
-    others = [row.id for row in found if row[1:] not in known]
+    skipped = {(each.project, each.target_key, each.identifier) for each in known}
+    others = [row.id for row in found if row[1:] not in skipped]
     rows = await tx.rows_among(select(table), table.c.id, others) if others else []
     return [annotation_of(kind, row) for row in rows]

@@ -5,10 +5,11 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, func, select
 
-from spanjudge.store.compiled import Bulk, Prepared
+from spanjudge.store.compiled import Prepared
 from spanjudge.store.schema.engine import unkept_periods
+from spanjudge.store.shards import GREATEST, Sharded
 from spanjudge.store.transaction import Transaction
 
 column = unkept_periods.c
@@ -28,11 +29,17 @@ class DropPeriod(NamedTuple):
 
 
 _OF_PROJECT = Prepared(
-    lambda _: select(column.sample, column.since, column.latest_ns).where(
-        column.project == bindparam("project")
+    lambda _: (
+        select(column.sample, func.min(column.since), func.max(column.latest_ns))
+        .where(column.project == bindparam("project"))
+        .group_by(column.sample)
     )
 )
-_EXTENDED = Bulk(unkept_periods, ("project", "digest", "sample", "since", "latest_ns"))
+_EXTENDED = Sharded(
+    unkept_periods,
+    ("project", "digest"),
+    {"sample": "{old}", "since": "{old}", "latest_ns": GREATEST},
+)
 
 
 async def periods(tx: Transaction, projects: Iterable[str]) -> dict[str, list[DropPeriod]]:
@@ -55,5 +62,4 @@ async def extend(tx: Transaction, latest: Mapping[str, tuple[KeptSample, int]]) 
     for project, (sample, latest_ns) in sorted(latest.items()):
         text = json.dumps(sample, sort_keys=True)
         rows.append((project, hashlib.sha256(text.encode()).hexdigest(), text, tx.now, latest_ns))
-    merges = {"since": "{old}", "latest_ns": "{greatest}({old}, {new})"}
-    await _EXTENDED.upsert(tx, rows, ["project", "digest"], **merges)
+    await _EXTENDED.add(tx, rows)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import BigInteger, func, select
 
-from spanjudge.store.compiled import Bulk
 from spanjudge.store.schema.engine import funnel_counts
+from spanjudge.store.shards import SUM, Sharded
 from spanjudge.store.transaction import Transaction
 
 
@@ -72,20 +72,20 @@ class FunnelDeltas:
             self.changes[attachment_id, after] += count
 
 
-_COUNTS = Bulk(funnel_counts, ("attachment_id", "state", "reason", "count"))
+_KEYS = ("attachment_id", "state", "reason")
+_COUNTS = Sharded(funnel_counts, _KEYS, {"count": SUM})
 
 
 async def apply(tx: Transaction, deltas: FunnelDeltas) -> None:
-    """Call it last: every replica wants these rows, and they stay locked until the commit."""
     changed = sorted(each for each in deltas.changes.items() if each[1])
-    rows = [(key, str(state), reason, change) for (key, (state, reason)), change in changed]
-    await _COUNTS.upsert(tx, rows, _COUNTS.names[:3], count="{old} + {new}")
+    await _COUNTS.add(tx, [(key, str(state), reason, x) for (key, (state, reason)), x in changed])
 
 
 async def read(tx: Transaction) -> dict[int, Funnel]:
     """Returns the funnels by attachment id. An attachment that has seen nothing has none."""
     funnels: dict[int, Funnel] = {}
-    query = select(funnel_counts).where(funnel_counts.c["count"] != 0)
+    keys, total = [funnel_counts.c[name] for name in _KEYS], func.sum(funnel_counts.c["count"])
+    query = select(*keys, total.cast(BigInteger)).group_by(*keys).having(total != 0)
     for attachment_id, state, reason, count in await tx.rows(query):
         funnel = funnels.setdefault(attachment_id, Funnel())
         funnel.seen += count

@@ -4,11 +4,12 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import func, select
+from sqlalchemy import BigInteger, func, select
 
 from spanjudge.store.columns import utc
-from spanjudge.store.compiled import Bulk, Prepared
+from spanjudge.store.compiled import Prepared
 from spanjudge.store.schema.engine import projects, sessions, traces
+from spanjudge.store.shards import GREATEST, SUM, Sharded
 from spanjudge.store.transaction import Transaction
 
 JUDGE_PREFIX = "judge:"
@@ -17,10 +18,14 @@ JUDGE_PREFIX = "judge:"
 _RECENT_TRACES = 1000
 _BUSIEST_SESSIONS = 5
 _WITHOUT_SPANS = Prepared(
-    lambda _: select(projects.c.name).where(projects.c.span_count + projects.c.spans_let_go == 0)
+    lambda _: (
+        select(projects.c.name)
+        .group_by(projects.c.name)
+        .having(func.max(projects.c.span_count + projects.c.spans_let_go) == 0)
+    )
 )
-_COUNTS = Bulk(projects, ("name", "span_count", "trace_count", "spans_let_go", "last_stored_at"))
-_SUM = "{old} + {new}"
+_SUMMED = ("span_count", "trace_count", "spans_let_go")
+_COUNTS = Sharded(projects, ["name"], dict.fromkeys(_SUMMED, SUM) | {"last_stored_at": GREATEST})
 
 
 @dataclass(frozen=True)
@@ -45,11 +50,13 @@ async def count_traffic(
     tx: Transaction, spans: Counter[str], traces: Counter[str], dropped: Counter[str]
 ) -> None:
     rows = [(x, spans[x], traces[x], dropped[x], utc(tx.now)) for x in sorted({*spans, *dropped})]
-    await _COUNTS.upsert(tx, rows, ["name"], span_count=_SUM, trace_count=_SUM, spans_let_go=_SUM)
+    await _COUNTS.add(tx, rows)
 
 
 async def read(tx: Transaction) -> list[Project]:
-    return [Project(*row) for row in await tx.rows(select(projects).order_by(projects.c.name))]
+    name, sums = projects.c.name, (func.sum(projects.c[x]).cast(BigInteger) for x in _SUMMED)
+    query = select(name, *sums, func.max(projects.c.last_stored_at))
+    return [Project(*row) for row in await tx.rows(query.group_by(name).order_by(name))]
 
 
 async def without_spans(tx: Transaction) -> set[str]:

@@ -1,16 +1,30 @@
 """The rollups: sums over annotations by traffic time, from which charts and alerts are computed."""
 
 import zlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, case, delete, func, literal, select, union_all, update
+from sqlalchemy import (
+    bindparam,
+    case,
+    delete,
+    exists,
+    func,
+    literal,
+    literal_column,
+    select,
+    tuple_,
+    union_all,
+    update,
+)
 
+from spanjudge.store import shards
 from spanjudge.store.columns import utc
-from spanjudge.store.compiled import Bulk, Prepared
+from spanjudge.store.compiled import Prepared
 from spanjudge.store.engine.series import Series
 from spanjudge.store.schema.engine import cluster_sums, failures, rollups, series_days
+from spanjudge.store.shards import SUM, Sharded
 from spanjudge.store.transaction import Transaction
 
 MINUTE, DAY = 60, 86_400
@@ -141,29 +155,60 @@ class AggregatedRow(NamedTuple):
     sums: Sums
 
 
-_ROWS = Bulk(rollups, (*RollupKey._fields, *Sums._fields))
-_LOCK_DAYS = Prepared(
-    lambda among: (
-        select(series_days.c.series, series_days.c.day, series_days.c.admitted)
-        .where(among(series_days.c.series))
-        .where(series_days.c.day.between(bindparam("first"), bindparam("last")))
-        .order_by(series_days.c.series, series_days.c.day)
-        .with_for_update()
+class StoredDay(NamedTuple):
+    admitted: AdmittedValues
+    has_large_clusters: bool
+
+
+_ROWS = Sharded(rollups, RollupKey._fields, dict.fromkeys(Sums._fields, SUM))
+_ROWS_PER_MERGE = 2000
+_IS_UNMERGED = column.shard > literal_column("0")  # As the index has it.
+_DAYS = Prepared(
+    lambda among: select(
+        series_days.c.series,
+        series_days.c.day,
+        series_days.c.admitted,
+        exists().where(
+            cluster_sums.c.series == series_days.c.series,
+            cluster_sums.c.start >= series_days.c.day,
+        ),
+    ).where(
+        among(series_days.c.series),
+        series_days.c.day.between(bindparam("first"), bindparam("last")),
     )
 )
+_LOCK_DAYS = """
+    SELECT CASE WHEN is_exclusive THEN pg_advisory_xact_lock(key)
+        ELSE pg_advisory_xact_lock_shared(key) END
+    FROM unnest($1::bigint[], $2::boolean[]) AS days (key, is_exclusive)
+"""
+
+
+async def _lock(tx: Transaction, is_exclusive: Mapping[tuple[int, int], bool]) -> None:
+    """Locks days by series key and day. A shared lock of a row could starve an exclusive one."""
+    if tx.is_postgres and is_exclusive:
+        locks = sorted((key ^ day, x) for (key, day), x in is_exclusive.items())
+        await tx.connection.fetch(_LOCK_DAYS, list(zip(*locks, strict=True)))
 
 
 async def lock_days(
-    tx: Transaction, wanted: Collection[SeriesDay], create: Collection[SeriesDay]
-) -> dict[SeriesDay, AdmittedValues]:
-    """Locks the days. One that is missing, and not in `create`, was deleted by retention."""
+    tx: Transaction,
+    wanted: Collection[SeriesDay],
+    create: Collection[SeriesDay],
+    exclusive: Collection[SeriesDay],
+) -> dict[SeriesDay, StoredDay]:
+    """Keeps the days from retention, and those in `exclusive` from other writers too.
+
+    One that is missing, and not in `create`, was deleted by retention.
+    """
     by_key = {(series.key, day): (series, day) for series, day in wanted}
     first, last = min(day for _, day in wanted), max(day for _, day in wanted)
 
-    async def read() -> dict[SeriesDay, AdmittedValues]:
-        rows = await _LOCK_DAYS.among(tx, (key for key, _ in by_key), first=first, last=last)
-        return {by_key[key, day]: admitted for key, day, admitted in rows if (key, day) in by_key}
+    async def read() -> dict[SeriesDay, StoredDay]:
+        rows = await _DAYS.among(tx, (key for key, _ in by_key), first=first, last=last)
+        return {by_key[row[:2]]: StoredDay(*row[2:]) for row in rows if row[:2] in by_key}
 
+    await _lock(tx, {key: each in exclusive for key, each in by_key.items()})
     found = await read()
     new = [
         {"series": key, "day": day, "admitted": {}, **each[0]._asdict()}
@@ -176,23 +221,56 @@ async def lock_days(
     return await read()
 
 
-async def save_admitted(tx: Transaction, days: Mapping[SeriesDay, AdmittedValues]) -> None:
-    if not days:
-        return
-    same = (series_days.c.series == bindparam("of"), series_days.c.day == bindparam("on"))
-    rows = [{"of": series.key, "on": day, "admitted": x} for (series, day), x in days.items()]
-    await tx.execute_each(update(series_days).where(*same), rows)
+async def lock_admitted(tx: Transaction, day: SeriesDay) -> AdmittedValues:
+    """Take it before admitting a value. One that is admitted stays, so reading needs no lock."""
+    query = select(series_days.c.admitted).where(*_is_day(day)).with_for_update()
+    return await tx.value(query)  # type: ignore[no-any-return]
+
+
+async def save_admitted(tx: Transaction, day: SeriesDay, admitted: AdmittedValues) -> None:
+    await tx.execute(update(series_days).where(*_is_day(day)).values(admitted=admitted))
+
+
+def _is_day(day: SeriesDay) -> tuple[Any, Any]:
+    return series_days.c.series == day[0].key, series_days.c.day == day[1]
 
 
 async def add(tx: Transaction, changes: Mapping[RollupKey, Sequence[float]]) -> None:
-    """Adds to rows of locked days. A row that falls to zero goes, with its rounding errors."""
-    rows = [(*key, *sums) for key, sums in changes.items() if any(sums)]
-    await _ROWS.upsert(tx, rows, RollupKey._fields, **dict.fromkeys(Sums._fields, "{old} + {new}"))
-    lowered = [key for key, (total, failed, *_) in changes.items() if min(total, failed) < 0]
-    if lowered:
+    """Adds to rows of locked days."""
+    await _ROWS.add(tx, [(*key, *sums) for key, sums in changes.items() if any(sums)])
+    await _delete_empty(tx, [key for key, sums in changes.items() if min(sums[:2]) < 0])
+
+
+async def _delete_empty(tx: Transaction, keys: Iterable[Sequence[Any]]) -> None:
+    """A row that counts nothing goes, with its text and rounding errors, once it has one shard."""
+    if rows := [dict(zip(RollupKey._fields, key, strict=True)) for key in keys]:
+        other, own = rollups.alias(), await shards.own(tx)
+        elsewhere = exists().where(
+            *(other.c[name] == column[name] for name in RollupKey._fields), other.c.shard != own
+        )
         same = (column[name] == bindparam(name) for name in RollupKey._fields)
-        statement = delete(rollups).where(*same, column.total + column.failed <= 0)
-        await tx.execute_each(statement, [key._asdict() for key in lowered])
+        is_empty = (column.shard == own, column.total + column.failed <= 0, ~elsewhere)
+        await tx.execute_each(delete(rollups).where(*same, *is_empty), rows)
+
+
+async def unmerged_shards(tx: Transaction) -> list[int]:
+    return [x for (x,) in await tx.rows(select(column.shard).where(_IS_UNMERGED).distinct())]
+
+
+async def merge_shard(tx: Transaction, shard: int) -> bool:
+    """Moves rows of that shard into the first. Returns whether more may be left.
+
+    Writers take other shards meanwhile, so none waits for it.
+    """
+    await shards.wait_for(tx, 0)
+    await shards.wait_for(tx, shard)
+    keys, sums = ([column[name] for name in x._fields] for x in (RollupKey, Sums))
+    some = select(*keys).where(column.shard == shard, _IS_UNMERGED).limit(_ROWS_PER_MERGE)
+    taken = delete(rollups).where(column.shard == shard, tuple_(*keys).in_(some.correlate(None)))
+    rows = await tx.rows(taken.returning(*keys, *sums))
+    await _ROWS.add(tx, rows)
+    await _delete_empty(tx, [row[: len(keys)] for row in rows])
+    return len(rows) == _ROWS_PER_MERGE
 
 
 async def read(
@@ -210,12 +288,23 @@ async def read(
         ours.where(column.width == width, *_within(sorted(x for x in ranges if x[0] == width)))
         for width in sorted({each.width for each in ranges})
     )
-    found = union_all(*parts).subquery().c
+    found = _without_shards(union_all(*parts).subquery().c)
     start = step_of(found.start, step).label("step_start")
-    sums = (func.sum(found[name]).cast(found[name].type) for name in Sums._fields)
+    sums = (_sum(found[name]) for name in Sums._fields)
     query = select(start, found.value, found.label, func.count(), *sums)
     rows = await tx.rows(query.group_by("step_start", found.value, found.label))
     return [AggregatedRow(row[0], row[1], row[2], row[3], Sums(*row[4:])) for row in rows]
+
+
+def _without_shards(rows: Any) -> Any:
+    """Sums the shards of rows that have one series and dimension, and that do not overlap."""
+    keys = (rows.start, rows.value, rows.label)
+    query = select(*keys, *(_sum(rows[name]).label(name) for name in Sums._fields))
+    return query.group_by(*keys).having(func.sum(rows.total + rows.failed) > 0).subquery().c
+
+
+def _sum(values: Any) -> Any:
+    return func.sum(values).cast(values.type)
 
 
 def _within(ranges: Sequence[RollupRange]) -> list[Any]:
@@ -302,7 +391,11 @@ async def delete_before(
     query = query.where(days.day <= int(min(cutoff, 2**62)) - DAY)
     if project is not None:
         query = query.where(days.project == project)
-    old = await tx.rows(query.order_by(days.day).limit(limit).with_for_update(skip_locked=True))
+    await shards.wait_for(tx, 0)  # So that no merge moves a row out of sight.
+    found = await tx.rows(query.order_by(days.day).limit(limit))
+    await _lock(tx, dict.fromkeys(((row.series, row.day) for row in found), True))
+    is_locked = tuple_(days.series, days.day).in_([(row.series, row.day) for row in found])
+    old = await tx.rows(query.where(is_locked))  # They may have admitted more values by now.
     for key, day, its_project, name, admitted in old:
         await tx.execute(
             delete(failures).where(

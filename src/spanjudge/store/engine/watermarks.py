@@ -1,7 +1,8 @@
 """The watermarks: the time up to which everything from each source has been stored.
 
-Each partition of each source has a row. The OTLP receivers of all replicas share one. A topic has
-one more, whose time says when an intake last had it in its topology.
+Each partition of each source has a row, in shards whose greatest values count. The OTLP receivers
+of all replicas share one. A topic has one more, whose time says when an intake last had it in its
+topology.
 
 A span's content may come on the logs topic, whose watermark therefore holds back that of spans.
 """
@@ -9,12 +10,14 @@ A span's content may come on the logs topic, whose watermark therefore holds bac
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import reduce
+from operator import attrgetter
 from typing import NamedTuple
 
 from sqlalchemy import bindparam, delete, func, select, update
 
-from spanjudge.store.compiled import Bulk, Prepared
+from spanjudge.store.compiled import Prepared
 from spanjudge.store.schema.engine import watermarks
+from spanjudge.store.shards import GREATEST, SUM, Sharded
 from spanjudge.store.transaction import Transaction
 
 column = watermarks.c
@@ -64,35 +67,48 @@ class Watermark(NamedTuple):
     """The logs topic that `time` comes from, if it is further behind than the source itself."""
 
 
-_PROGRESS = Bulk(watermarks, (each.name for each in fields(PartitionProgress)))
-_NEVER_BACK = dict.fromkeys(_PROGRESS.names, "{greatest}({old}, {new})")
-_UPDATES = _NEVER_BACK | {"dropped_logs": "{old} + {new}"}
+_FIELDS = [each.name for each in fields(PartitionProgress)]
+_NEVER_BACK = [name for name in _FIELDS[2:] if name != "dropped_logs"]
+_PROGRESS = Sharded(
+    watermarks, _FIELDS[:2], dict.fromkeys(_NEVER_BACK, GREATEST) | {"dropped_logs": SUM}
+)
+_row_of = attrgetter(*_FIELDS[:2], *_NEVER_BACK, "dropped_logs")
+_partitions = (
+    select(
+        column.source,
+        column.partition,
+        *(func.max(column[name]).label(name) for name in _NEVER_BACK),
+        func.sum(column.dropped_logs).label("dropped_logs"),
+    )
+    .where(_IS_PARTITION)
+    .group_by(column.source, column.partition)
+    .subquery()
+    .c
+)
 _OF_PARTITIONS = Prepared(
-    lambda _: select(*(each for each in column if each is not column.dropped_logs)).where(
-        column.source == bindparam("source"), _IS_PARTITION
+    lambda _: select(*(each for each in _partitions if each.key != "dropped_logs")).where(
+        _partitions.source == bindparam("source")
     )
 )
 _OF_SOURCES = Prepared(
     lambda _: (
         select(
-            column.source,
-            func.min(column.time),
-            func.sum(column.end_offset - column.next_offset),
-            func.max(column.outage_start),
-            func.max(column.outage_end),
-            func.sum(column.lost),
-            func.sum(column.dropped_logs),
+            _partitions.source,
+            func.min(_partitions.time),
+            func.sum(_partitions.end_offset - _partitions.next_offset),
+            func.max(_partitions.outage_start),
+            func.max(_partitions.outage_end),
+            func.sum(_partitions.lost),
+            func.sum(_partitions.dropped_logs),
         )
-        .where(_IS_PARTITION)
-        .group_by(column.source)
-        .order_by(column.source)
+        .group_by(_partitions.source)
+        .order_by(_partitions.source)
     )
 )
 
 
 async def advance(tx: Transaction, progress: Sequence[PartitionProgress]) -> None:
-    rows = sorted(_PROGRESS.rows_of(progress), key=lambda row: tuple(row[:2]))
-    await _PROGRESS.upsert(tx, rows, _PROGRESS.names[:2], **_UPDATES)
+    await _PROGRESS.add(tx, sorted(map(_row_of, progress)))
 
 
 async def hold_if_new(tx: Transaction, source: str) -> None:
@@ -107,8 +123,8 @@ def heartbeat(source: str, now: float) -> PartitionProgress:
 
 
 async def heartbeats(tx: Transaction) -> dict[str, float]:
-    rows = await tx.rows(select(column.source, column.time).where(~_IS_PARTITION))
-    return {row.source: row.time for row in rows}
+    latest = select(column.source, func.max(column.time)).where(~_IS_PARTITION)
+    return {row[0]: row[1] for row in await tx.rows(latest.group_by(column.source))}
 
 
 async def forget(
@@ -130,11 +146,12 @@ async def skip_lost(
 ) -> int:
     """Moves on to the `first` offset that Kafka has. Returns how many were never read."""
     row = (column.source == source, column.partition == partition)
-    stored = await tx.value(select(column.next_offset).where(*row).with_for_update())
-    if stored is None or (lost := first - max(int(stored), committed)) <= 0:
+    await tx.execute(select(column.shard).where(*row).order_by(column.shard).with_for_update())
+    stored = (await of_partitions(tx, source)).get(partition)
+    if stored is None or (lost := first - max(stored.next_offset, committed)) <= 0:
         return 0
     await tx.execute(
-        update(watermarks).where(*row).values(next_offset=first, lost=column.lost + lost)
+        update(watermarks).where(*row).values(next_offset=first, lost=stored.lost + lost)
     )
     return lost
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import orjson
 from sqlalchemy import Table, case, delete, false, func, null, or_, select, text, union
 
+from spanjudge.store.database import WriteConflictError
 from spanjudge.store.engine.annotations import UNIQUE, Annotation, annotation_of
 from spanjudge.store.engine.outbox import ERASED
 from spanjudge.store.engine.series import USER
@@ -261,12 +262,14 @@ async def lock_annotations(
 
 async def clear_project(tx: Transaction, project: str, attachment_ids: Iterable[int]) -> None:
     """Clears the project's counts, unless more of its spans have come meanwhile."""
-    # Intake holds this row until it commits, and counts its targets only after it.
-    await tx.execute(select(projects).where(projects.c.name == project).with_for_update())
-    if not await tx.value(select(select(traces).where(traces.c.project == project).exists())):
-        await tx.execute(delete(projects).where(projects.c.name == project))
-        await tx.execute(delete(unkept_periods).where(unkept_periods.c.project == project))
-        await tx.execute_among(delete(funnel_counts), funnel_counts.c.attachment_id, attachment_ids)
+    has_traces = select(select(traces).where(traces.c.project == project).exists())
+    if await tx.value(has_traces):
+        return
+    await tx.execute(delete(unkept_periods).where(unkept_periods.c.project == project))
+    await tx.execute(delete(projects).where(projects.c.name == project))
+    await tx.execute_among(delete(funnel_counts), funnel_counts.c.attachment_id, attachment_ids)
+    if await tx.value(has_traces):  # An intake has committed, and its counts may be among those.
+        raise WriteConflictError
 
 
 async def enable_secure_delete(tx: Transaction) -> None:

@@ -224,8 +224,8 @@ async def remove_bookkeeping(tx: Transaction, cutoff: float) -> None:
         select(table.c.id).where(table.c.project == projects.c.name).exists()
         for table in (TraceRow.TABLE, *annotations.values())
     ]
-    ended = select(projects.c.name).where(
-        projects.c.last_stored_at < utc(cutoff), *(~each for each in in_use)
-    )
+    is_old = projects.c.last_stored_at < utc(cutoff)
+    is_live = projects.c.name.in_(select(projects.c.name).where(~is_old).correlate(None))
+    ended = select(projects.c.name).where(is_old, ~is_live, *(~each for each in in_use))
     names = [row.name for row in await tx.rows(ended.with_for_update(skip_locked=True))]
-    await tx.execute_among(delete(projects), projects.c.name, names)
+    await tx.execute_among(delete(projects).where(is_old), projects.c.name, names)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import Column, Index, MetaData, Table, text
+from sqlalchemy import Column, Index, Integer, MetaData, Table, text
 
 from spanjudge.store.columns import RowId
 
@@ -22,6 +22,11 @@ def required(name: str, *args: Any) -> Column[Any]:
 
 def key(name: str, *args: Any) -> Column[Any]:
     return Column(name, *args, primary_key=True, autoincrement=False)
+
+
+def shard() -> Column[Any]:
+    """The last part of the key in a table that is written through `store/shards.py`."""
+    return Column("shard", Integer, primary_key=True, autoincrement=False, server_default="0")
 
 
 def numbered(name: str, *contents: Any) -> Table:

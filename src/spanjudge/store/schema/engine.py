@@ -6,7 +6,7 @@ from sqlalchemy import Column, Index, Table, UniqueConstraint, text, true
 from sqlalchemy.types import JSON, BigInteger, Boolean, Double, Integer, LargeBinary, Text
 
 from spanjudge.store.columns import AnyText, UtcTime
-from spanjudge.store.schema.base import key, metadata, numbered, partial_index, required
+from spanjudge.store.schema.base import key, metadata, numbered, partial_index, required, shard
 
 # What intake writes: traces, sessions, their spans, and the progress of sources.
 
@@ -32,6 +32,7 @@ projects = Table(
     required("trace_count", BigInteger),
     required("spans_let_go", BigInteger),
     required("last_stored_at", UtcTime),
+    shard(),
 )
 
 _LACKING = text("lacks_dimensions")
@@ -110,6 +111,7 @@ watermarks = Table(
     Column("record_time", Double, nullable=False, server_default="0"),
     # Log records that were dropped, since they had no GenAI content or no span.
     Column("dropped_logs", BigInteger, nullable=False, server_default="0"),
+    shard(),
 )
 
 dead_letters = numbered(
@@ -146,6 +148,7 @@ unkept_periods = Table(
     required("sample", Text),  # The rates, as JSON.
     required("since", Double),  # When the first span was dropped.
     required("latest_ns", BigInteger),  # The latest start among those spans, by their own clocks.
+    shard(),
 )
 
 # Runs, with what schedules and counts them, and the annotations that they make.
@@ -256,6 +259,7 @@ funnel_counts = Table(
     key("state", Text),
     key("reason", AnyText),
     required("count", BigInteger),
+    shard(),
 )
 
 
@@ -311,7 +315,8 @@ Index("span_annotations_trace", annotations["span"].c.trace_id)
 
 # What charts read. These times are seconds since 1970, by the traffic's clock.
 
-# Whoever holds a row here may change that day's rollups of that series.
+_UNMERGED = text("shard > 0")
+
 series_days = Table(
     "series_days",
     metadata,
@@ -336,6 +341,8 @@ rollups = Table(
     *(required(name, BigInteger) for name in ("total", "failed", "scored", "graded")),
     *(required(name, Double) for name in ("all_w", "all_ww", "reach", "w", "ww", "y", "wy", "yy")),
     Column("blocked", BigInteger, nullable=False, server_default="0"),
+    shard(),
+    Index("rollups_unmerged", "shard", sqlite_where=_UNMERGED, postgresql_where=_UNMERGED),
     sqlite_with_rowid=False,
 )
 
