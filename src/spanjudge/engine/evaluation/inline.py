@@ -86,7 +86,7 @@ async def record(
         inline_run = InlineRun(run.attachment_id, run.target.revision, run.target.session_id)
         written.append(Verdict(verdict.key, verdict.fingerprint, verdict.annotations, inline_run))
         deltas.move(run.attachment_id, funnels.PENDING, funnels.SUCCEEDED)
-    await write_verdicts(tx, catalog, written=written)
+    await write_verdicts(tx, catalog, written=written, holds_traces=True)
     return written, to_queue
 
 

@@ -93,7 +93,12 @@ async def decide_rows(
     await traffic.save_decisions(tx, rows)
     verdicts = await _replace_runs(tx, batch)
     await write_verdicts(
-        tx, batch.catalog, withdrawn=batch.withdrawn, stale=batch.stale, reopened=batch.reopened
+        tx,
+        batch.catalog,
+        withdrawn=batch.withdrawn,
+        stale=batch.stale,
+        reopened=batch.reopened,
+        holds_traces=True,
     )
     await funnels.apply(tx, batch.deltas)
     return verdicts
