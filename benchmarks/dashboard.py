@@ -8,13 +8,14 @@ from datetime import timedelta
 
 from benchmarks import firehose, truth
 from benchmarks.deployment import Deployment, evenly
-from benchmarks.figures import Figure, percentile, under
+from benchmarks.figures import Figure, percentile, plain, under
 from benchmarks.history import DAY, repeat_the_day
 from benchmarks.rig import Rig, database_name
 from benchmarks.stream import Stream
 from benchmarks.throughput import RATE, reference_mix
 
 _TRACES_A_DAY = 51_300  # With 3.25 annotations each.
+_LOAD_SECONDS = 40
 _MILLISECOND = timedelta(milliseconds=1)
 _PROJECT = f"/projects/{firehose.PROJECT}"
 _REQUESTS = {
@@ -39,6 +40,8 @@ def reading_under_load(rig: Rig) -> Iterator[Figure]:
     yesterday = range(midnight - DAY + 60, midnight - 60)
     day = Stream(rig.scaled(_TRACES_A_DAY, least=64, quick=0.01), 0, yesterday)
     spans = day.traces * firehose.SPANS_PER_TRACE
+    seconds = rig.scaled(_LOAD_SECONDS, least=1)
+    traces = round(pace * seconds / firehose.SPANS_PER_TRACE)
     with rig.on_kafka() as topology:
         with rig.serve(topology, attachments=truth.attachments(1)) as server:
             server.send(day.requests())
@@ -47,13 +50,15 @@ def reading_under_load(rig: Rig) -> Iterator[Figure]:
         count = repeat_the_day(rig.postgres, database_name(topology))
         with rig.serve(topology, attachments=truth.attachments(RATE)) as server:
             began = time.time()
-            times = _time_requests(server, rig.bodies, pace)
-            server.wait_until_done(spans + rig.spans)
-            server.check(truth.expected(rig.bodies, RATE), spans + rig.spans, since=began)
-    measure = f"Reads on {count:,} annotations, p95"
-    yield under(measure, percentile([x for each in times.values() for x in each], 95), 300, "ms")
-    for name, each in times.items():
-        yield under(f"  {name}", percentile(each, 95), 300, "ms")
+            load = Stream(traces, 0, range(int(began) - seconds, int(began)), seed=1)
+            times = _time_requests(server, list(load.requests()), pace)
+            server.wait_until_done(spans := spans + traces * firehose.SPANS_PER_TRACE)
+            server.check(truth.expected_of(load.outlines(), RATE), spans, since=began)
+    p95 = {name: percentile(each, 95) for name, each in times.items()}
+    yield under(f"Slowest read of {count:,} annotations, p95", max(p95.values()), 300, "ms")
+    yield plain(f"  {len(times['status'])} reads of each kind, beside", pace, "spans/s")
+    for name, value in p95.items():
+        yield under(f"  {name}", value, 300, "ms")
 
 
 def _time_requests(server: Deployment, load: list[bytes], pace: float) -> dict[str, list[float]]:

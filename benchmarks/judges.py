@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from multiprocessing.connection import Connection
 
 from benchmarks import firehose, truth
-from benchmarks.figures import BenchmarkError, Figure, share
+from benchmarks.figures import BenchmarkError, Figure, plain, share
 from benchmarks.rig import Rig
 
 _CALLS = 8000
@@ -56,8 +56,8 @@ def judge_calls(rig: Rig) -> Iterator[Figure]:
     rate = calls / (starts[-1] + _ANSWER_SECONDS - starts[0])
     part = rate / (_AT_ONCE / _ANSWER_SECONDS)
     yield share("Judge calls, 500 ms each, 200 at once", f"{rate:,.0f} calls/s", part, "ideal", 0.9)
-    yield Figure("  the most in flight", str(most), "", f"<= {_AT_ONCE}", most <= _AT_ONCE)
-    yield Figure("  CPU a call, intake included", f"{1000 * cpu / calls:.1f} ms")
+    yield Figure("  the most in flight", most, str(most), "", f"<= {_AT_ONCE}", most <= _AT_ONCE)
+    yield plain("  CPU a call, intake included", 1000 * cpu / calls, "ms", digits=2)
 
 
 @contextmanager

@@ -2,22 +2,24 @@
 
 import json
 import os
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import httpx
 
-from benchmarks import firehose, processes
+from benchmarks import firehose, processes, truth
 from benchmarks.deployment import Deployment
 from benchmarks.figures import BenchmarkError
+from benchmarks.yardstick import Yardstick
 from devtools.kafka import Kafka
 from devtools.ports import LOOPBACK, free_port
 from devtools.postgres import Postgres
@@ -27,14 +29,15 @@ _PARTITIONS = 4
 
 
 class Rig(ExitStack):
-    def __init__(self, scale: float, quick: bool, profile: Path | None) -> None:
+    def __init__(self, scale: float, quick: bool, profile: Path | None, otlp: Path | None) -> None:
         super().__init__()
         self._scale, self._quick = scale, quick
-        self.profile = profile
+        self.profile, self.otlp = profile, otlp
         self.traces = self.scaled(_TRACES, least=64)
         self.spans = self.traces * firehose.SPANS_PER_TRACE
-        self.results: dict[str, Any] = {}
-        """Of the runs that several rows use."""
+        self.run = 0
+        """Which of a row's runs is under way."""
+        self.expected = cache(lambda rate: truth.expected(self.bodies, rate))
 
     def scaled(self, size: int, least: int, quick: float = 0.1) -> int:
         """`quick` is the share of `size` that a quick run takes."""
@@ -43,6 +46,9 @@ class Rig(ExitStack):
     @cached_property
     def bodies(self) -> list[bytes]:
         return list(firehose.requests(self.traces))
+
+    def yardstick(self) -> Yardstick:
+        return Yardstick(self.bodies[:40])
 
     @cached_property
     def postgres(self) -> Postgres:
@@ -76,12 +82,14 @@ class Rig(ExitStack):
             }
 
     def stored_bytes(self, topology: dict[str, Any]) -> int:
-        """With indexes, runs and annotations, and without the write-ahead log."""
+        """With indexes, annotations, dead rows and free pages, and without the write-ahead log."""
         if "database_url" in topology:
             return int(
                 self.postgres.execute(f"SELECT pg_database_size('{database_name(topology)}')")
             )
-        return Path(topology["data_dir"], "spanjudge.db").stat().st_size
+        with closing(sqlite3.connect(database_file(topology))) as database:
+            query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+            return database.execute(query).fetchone()[0]
 
     @contextmanager
     def serve(self, topology: dict[str, Any], **catalog: Any) -> Iterator[Deployment]:
@@ -110,6 +118,10 @@ class Rig(ExitStack):
                 raise
             finally:
                 process.terminate()
+
+
+def database_file(topology: dict[str, Any]) -> Path:
+    return Path(topology["data_dir"], "spanjudge.db")
 
 
 def database_name(topology: dict[str, Any]) -> str:

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 
 import psutil
 
-from benchmarks.figures import BenchmarkError, Figure, Yardstick, against_f
+from benchmarks.figures import BenchmarkError, Figure, against_f
 from benchmarks.processes import cpu_seconds
 from benchmarks.rig import Rig
+from benchmarks.yardstick import Yardstick
 from spanjudge.evals.code import (
     PYTHON_STARTER,
     TYPESCRIPT_STARTER,
@@ -29,12 +30,12 @@ _AT_ONCE = 200
 
 def code_evaluations(rig: Rig) -> Iterator[Figure]:
     for language in SOURCES:
-        yardstick = Yardstick(rig.bodies)
-        speed = asyncio.run(_measure(language, rig.scaled(_EVALUATIONS, least=_AT_ONCE)))
-        yield against_f(f"Code evaluator in {language}", speed, "evaluations", yardstick.read())
+        yardstick = rig.yardstick()
+        speed = asyncio.run(_measure(language, rig.scaled(_EVALUATIONS, least=_AT_ONCE), yardstick))
+        yield against_f(f"Code evaluator in {language}", speed, "evaluations", yardstick.f)
 
 
-async def _measure(language: Language, evaluations: int) -> float:
+async def _measure(language: Language, evaluations: int, yardstick: Yardstick) -> float:
     services = psutil.Process().children()
     async with Sandboxes() as sandboxes:
         await sandboxes.prepare(language, lambda _progress: None)
@@ -45,10 +46,11 @@ async def _measure(language: Language, evaluations: int) -> float:
             workers = (each for each in psutil.Process().children() if each not in services)
             return time.process_time() + sum(cpu_seconds(each.pid) for each in workers)
 
-        before = used()
+        before, in_passes = used(), 0.0
         for first in range(0, evaluations, _AT_ONCE):
+            in_passes += yardstick.time_a_pass()
             numbers = range(first, min(first + _AT_ONCE, evaluations))
             calls = (judge.async_evaluate({"output": f"{ANSWER}{each}"}) for each in numbers)
             if any(score.label != "fits" for [score] in await asyncio.gather(*calls)):
                 raise BenchmarkError(f"Wrong: the {language} starter did not say 'fits'.")
-        return evaluations / (used() - before)
+        return evaluations / (used() - before - in_passes)

@@ -175,7 +175,9 @@ def _measure(rig: Rig, place: Place) -> Iterator[Figure]:
             measure = f"{shape.name}, {size:,} and {10 * size:,}"
             result = f"{small.cpu_seconds:.2f} and {large.cpu_seconds:.2f} CPU-s"
             goal = f"<= {_MOST_GROWTH}"
-            yield Figure(measure, result, f"{growth:.1f} times", goal, growth <= _MOST_GROWTH)
+            yield Figure(
+                measure, growth, result, f"{growth:.1f} times", goal, growth <= _MOST_GROWTH
+            )
             yield under("  peak memory", large.megabytes, _MEGABYTES, "MB")
             slowest = max(small.slowest_answer, large.slowest_answer)
             yield under("  another project's slowest request", slowest, _ANSWER_SECONDS, "s", 2)

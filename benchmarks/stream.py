@@ -25,9 +25,14 @@ _MARKS = {b"tick": b"\xfe\xed\xfa\xce", b"session": b"s-#########"}
 
 
 class Stream:
-    def __init__(self, traces: int, open_traces: int, period: range | None = None) -> None:
-        """The traces begin evenly over `period`, in seconds since 1970, or the last hour."""
-        self.traces, self.open_traces = traces, open_traces
+    def __init__(
+        self, traces: int, open_traces: int, period: range | None = None, seed: int = 0
+    ) -> None:
+        """The traces begin evenly over `period`, in seconds since 1970, or the last hour.
+
+        Streams whose seeds, from 0 to 9, differ share no id.
+        """
+        self.traces, self.open_traces, self._seed = traces, open_traces, seed
         period = period or range(int(time.time()) - 3600, int(time.time()))
         self._origin, self._gap = period.start * 10**9, len(period) * 10**9 // traces
         rng = random.Random(0)
@@ -58,10 +63,10 @@ class Stream:
 
     def _values(self, number: int) -> dict[bytes, bytes]:
         """The ids are as scattered as real ones, which is what makes a large index slow."""
-        noise = hashlib.shake_128(number.to_bytes(8)).digest(80)
+        noise = hashlib.shake_128(bytes([self._seed]) + number.to_bytes(7)).digest(80)
         return {place: noise[8 * n : 8 * n + 8] for n, place in enumerate(_PLACES)} | {
             b"trace": noise[-16:],
-            b"session": b"s-%09d" % (number // firehose.TRACES_PER_SESSION),
+            b"session": b"s-%d%08d" % (self._seed, number // firehose.TRACES_PER_SESSION),
             b"tick": ((self._origin + number * self._gap) // _TICK).to_bytes(4, "little"),
         }
 

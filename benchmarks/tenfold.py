@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from benchmarks import firehose, truth
-from benchmarks.figures import Figure, Yardstick, against_f, share, under
+from benchmarks.figures import Figure, against_f, share, under
 from benchmarks.firehose import BATCH
 from benchmarks.processes import peak_megabytes
 from benchmarks.rig import Rig
@@ -40,9 +40,10 @@ def _measure(rig: Rig, place: AbstractContextManager[dict[str, Any]]) -> Iterato
     with place as topology, rig.serve(topology, attachments=attachments) as server:
 
         def speed_and_f() -> tuple[float, float]:
-            yardstick, before = Yardstick(rig.bodies), sum(server.cpu_seconds())
-            server.send(islice(requests, stretch))
-            return stretch * BATCH / (sum(server.cpu_seconds()) - before), yardstick.read()
+            yardstick, before = rig.yardstick(), sum(server.cpu_seconds())
+            with yardstick.interleaved_with(server.pid):
+                server.send(islice(requests, stretch))
+            return stretch * BATCH / (sum(server.cpu_seconds()) - before), yardstick.f
 
         server.send(islice(requests, ramp))
         first, first_f = speed_and_f()

@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from benchmarks import firehose, truth
-from benchmarks.figures import Figure, Yardstick, against_f, share
+from benchmarks.figures import Figure, against_f, plain, share, under
 from benchmarks.rig import Rig
 from benchmarks.stream import Stream
 
@@ -41,7 +42,7 @@ class Run:
     def figures(self, measure: str, goal: float) -> Iterator[Figure]:
         yield against_f(measure, self.speed, "spans", self.f, goal)
         if self.postgres_cpu:
-            yield Figure("  PostgreSQL's part of the CPU", f"{self.postgres_cpu / self.cpu:.0%}")
+            yield plain("  PostgreSQL's part of the CPU", 100 * self.postgres_cpu / self.cpu, "%")
 
 
 def run(
@@ -57,33 +58,37 @@ def run(
     with place as topology:
         if not keep_all:
             topology["projects"] = {firehose.PROJECT: {"keep": "sampled"}}
-        yardstick = Yardstick(rig.bodies)
+        yardstick = rig.yardstick()
         with rig.serve(topology, attachments=attachments) as server:
             empty = rig.stored_bytes(topology)
             before, began = server.cpu_seconds(), time.monotonic()
-            server.send(bodies or rig.bodies)
-            seconds = time.monotonic() - began
-            after = server.wait_until_done(spans)
-            f = yardstick.read()
+            with yardstick.interleaved_with(server.pid):
+                server.send(bodies or rig.bodies)
+                seconds = time.monotonic() - began - yardstick.paused_seconds
+                after = server.wait_until_done(spans)
+            stored = rig.stored_bytes(topology) - empty
             server.check(right, spans)
         own, postgres = after[0] - before[0], after[1] - before[1]
-        stored = rig.stored_bytes(topology) - empty
-        return Run(rig.spans, len(right), own, postgres, seconds, stored, f)
+        return Run(rig.spans, len(right), own, postgres, seconds, stored, yardstick.f)
 
 
 def reference_mix(rig: Rig, on: str) -> Run:
-    if on not in rig.results:
-        place = rig.on_kafka() if on == "kafka" else rig.on_sqlite()
-        rig.results[on] = run(rig, place, truth.attachments(RATE), truth.expected(rig.bodies, RATE))
-    return rig.results[on]
+    """Several rows use it, so each of its runs is made once."""
+    return _reference_mix(rig, on, rig.run)
+
+
+@cache
+def _reference_mix(rig: Rig, on: str, _run: int) -> Run:
+    place = rig.on_kafka() if on == "kafka" else rig.on_sqlite()
+    return run(rig, place, truth.attachments(RATE), rig.expected(RATE))
 
 
 def embedded(rig: Rig) -> Iterator[Figure]:
-    yield from reference_mix(rig, "sqlite").figures("Reference mix, embedded, OTLP/HTTP", 0.30)
+    yield from reference_mix(rig, "sqlite").figures("Reference mix, embedded, OTLP/HTTP", 0.35)
 
 
 def kafka(rig: Rig) -> Iterator[Figure]:
-    yield from reference_mix(rig, "kafka").figures("Kafka and PostgreSQL, 500 a message", 0.20)
+    yield from reference_mix(rig, "kafka").figures("Kafka and PostgreSQL, 500 a message", 0.25)
 
 
 def one_trace_a_message(rig: Rig) -> Iterator[Figure]:
@@ -91,15 +96,15 @@ def one_trace_a_message(rig: Rig) -> Iterator[Figure]:
     for span in truth.spans_in(rig.bodies):
         traces[span.trace_id].append(span)
     bodies = [firehose.export_request(spans) for spans in traces.values()]
-    result = run(rig, rig.on_kafka(), truth.attachments(RATE), truth.expected(bodies, RATE), bodies)
+    result = run(rig, rig.on_kafka(), truth.attachments(RATE), rig.expected(RATE), bodies)
     yield from result.figures("Kafka and PostgreSQL, one trace a message", 0.10)
 
 
 def every_llm_span(rig: Rig) -> Iterator[Figure]:
-    right = [each for each in truth.expected(rig.bodies, 1) if each.name == "span"]
+    right = [each for each in rig.expected(1) if each.name == "span"]
     result = run(rig, rig.on_sqlite(), truth.attachments(1)[:1], right)
     speed = result.annotations / result.cpu
-    yield against_f("Every LLM span judged by a built-in", speed, "annotations", result.f, 0.03)
+    yield against_f("Every LLM span judged by a built-in", speed, "annotations", result.f, 0.045)
 
 
 def many_attachments(rig: Rig) -> Iterator[Figure]:
@@ -109,7 +114,7 @@ def many_attachments(rig: Rig) -> Iterator[Figure]:
         mix[n % len(mix)] | {"name": f"unmatched-{n}", "filter": f"metadata['tier'] == 'tier-{n}'"}
         for n in range(100)
     ]
-    result = run(rig, rig.on_sqlite(), mix + more, truth.expected(rig.bodies, RATE))
+    result = run(rig, rig.on_sqlite(), mix + more, rig.expected(RATE))
     part = (result.speed / result.f) / (reference.speed / reference.f)
     measure = "100 more attachments that match nothing"
     yield share(measure, f"{result.speed:,.0f} spans/CPU-s", part, "the mix", 0.5)
@@ -125,8 +130,7 @@ def keep_sampled(rig: Rig) -> Iterator[Figure]:
 
 
 def storage(rig: Rig) -> Iterator[Figure]:
-    sent = sum(map(len, rig.bodies))
+    yield plain("Reference mix, sent", sum(map(len, rig.bodies)) / rig.spans, "B/span")
     for name, on in {"SQLite": "sqlite", "PostgreSQL": "kafka"}.items():
         stored = reference_mix(rig, on).stored_bytes
-        result = f"{stored / rig.spans:,.0f} bytes a span"
-        yield Figure(f"Stored in {name}", result, f"{stored / sent:.0%} of what was sent")
+        yield under(f"As stored, {name}", stored / rig.spans, 400, "B/span")

@@ -6,19 +6,18 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from benchmarks import firehose
 from benchmarks.deployment import PROTOBUF, Deployment
-from benchmarks.figures import BenchmarkError, Figure, percentile, under
-from benchmarks.rig import Rig, database_name
+from benchmarks.figures import BenchmarkError, Figure, percentile, plain, under
+from benchmarks.rig import Rig, database_file, database_name
 from benchmarks.stream import Stream
 from spanjudge.features.traffic_metrics.sampling import MAX_EXTRACTED
 from spanjudge.store.schema.engine import traces
 
 _SECONDS = 80_000
-_POLL_SECONDS = 3
+_POLLS, _POLL_SECONDS = 20, 3
 _PROJECT = f"/projects/{firehose.PROJECT}"
 
 
@@ -42,8 +41,8 @@ def _measure(rig: Rig, topology: dict[str, Any], name: str) -> Iterator[Figure]:
         yield _reading(server, "  split by version", count, split="version")
         before = sum(server.cpu_seconds())
         server.get(f"/v1{_PROJECT}/compare", a="1.1", b="1.2")
-        yield Figure("  two versions compared", f"{sum(server.cpu_seconds()) - before:.2f} CPU-s")
-        before, polls = sum(server.cpu_seconds()), rig.scaled(40, least=2)
+        yield plain("  two versions compared", sum(server.cpu_seconds()) - before, "CPU-s", 2)
+        before, polls = sum(server.cpu_seconds()), rig.scaled(_POLLS, least=2)
         for _ in range(polls):
             server.client.get(f"{_PROJECT}?last=24h").raise_for_status()
             time.sleep(_POLL_SECONDS)
@@ -69,7 +68,7 @@ def _intake_while_reading(server: Deployment) -> Figure:
             during.append(milliseconds())
     alone = [milliseconds() for _ in during]
     result = f"{percentile(during, 95):.0f} ms; {percentile(alone, 95):.0f} ms alone"
-    return Figure("  intake's answer during a read, p95", result)
+    return Figure("  intake's answer during a read, p95", percentile(during, 95), result)
 
 
 def _reading(server: Deployment, measure: str, expected: int, **query: str) -> Figure:
@@ -77,7 +76,7 @@ def _reading(server: Deployment, measure: str, expected: int, **query: str) -> F
     timeline = server.get(f"/v1{_PROJECT}/traffic/timeline", since="24h", **query)
     if (counted := timeline["whole"]["overall"]["traces"]["value"]) != expected:
         raise BenchmarkError(f"Wrong: {counted:,} of {expected:,} traces are counted.")
-    return Figure(measure, f"{sum(server.cpu_seconds()) - before:.2f} CPU-s")
+    return plain(measure, sum(server.cpu_seconds()) - before, "CPU-s", digits=2)
 
 
 def _copy_traces(rig: Rig, topology: dict[str, Any], copies: int) -> None:
@@ -99,5 +98,5 @@ def _copy_traces(rig: Rig, topology: dict[str, Any], copies: int) -> None:
         for each in (statement, "VACUUM ANALYZE", "CHECKPOINT"):
             sql(each)
         return
-    with closing(sqlite3.connect(Path(topology["data_dir"], "spanjudge.db"))) as connection:
+    with closing(sqlite3.connect(database_file(topology))) as connection:
         connection.executescript(statement)

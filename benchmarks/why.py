@@ -8,14 +8,13 @@ import random
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 from benchmarks import firehose, truth
 from benchmarks.deployment import Deployment
 from benchmarks.explanations import KINDS, explained_failures, reworded
-from benchmarks.figures import BenchmarkError, Figure, under
-from benchmarks.rig import Rig, database_name
+from benchmarks.figures import BenchmarkError, Figure, plain, under
+from benchmarks.rig import Rig, database_file, database_name
 from devtools import tools
 from spanjudge.store.schema.engine import annotations
 
@@ -50,7 +49,7 @@ def _measure(rig: Rig, topology: dict[str, Any]) -> Iterator[Figure]:
         if found[:1] != [[("metadata.tier", "pro")]]:
             raise BenchmarkError(f"Wrong: the drivers are {found}.")
         yield under(f"Drivers of {traces * copies:,} annotations", seconds, 5, "CPU-s", digits=1)
-        yield Figure("  asked again", f"{_ask(server, 'drivers')[1]:.1f} CPU-s")
+        yield plain("  asked again", _ask(server, "drivers")[1], "CPU-s", digits=1)
         report, seconds = _ask(server, "themes")
     if not report["themes"]:
         raise BenchmarkError(report["note"])
@@ -102,5 +101,5 @@ def _copy_feedback(rig: Rig, topology: dict[str, Any], copies: int) -> None:
         for each in (statement, "VACUUM ANALYZE", "CHECKPOINT"):
             rig.postgres.execute(each, database=database_name(topology))
         return
-    with closing(sqlite3.connect(Path(topology["data_dir"], "spanjudge.db"))) as database:
+    with closing(sqlite3.connect(database_file(topology))) as database:
         database.executescript(f"PRAGMA cache_size = -500000; {statement}")
