@@ -1,7 +1,7 @@
 """A database with every kind of thing in it, and all that one holds as a text to search."""
 
 import zstandard
-from sqlalchemy import update
+from sqlalchemy import insert, select, update
 
 from spanjudge.access import Keyring, create_key
 from spanjudge.catalog import Catalog
@@ -9,9 +9,13 @@ from spanjudge.engine.annotations.large_clusters import MAX_SMALL_CLUSTER
 from spanjudge.features.backfill.backfill import start_backfill
 from spanjudge.features.feedback.posting import post_feedback
 from spanjudge.features.retention.erasing import erase
+from spanjudge.features.retention.rewriting import purge_stale
 from spanjudge.features.retention.subjects import find_subject
+from spanjudge.otlp.fragments import unpack_fragment
 from spanjudge.store import schema
-from spanjudge.store.engine import destinations
+from spanjudge.store.engine import destinations, fragments, segments, traffic
+from spanjudge.store.engine.traffic import TraceRow
+from spanjudge.store.features import retention
 from spanjudge.store.features.early_feedback import Feedback
 from spanjudge.store.schema.engine import annotations, traces
 from tests.clients import client_for
@@ -29,6 +33,33 @@ async def everything_stored(database):
     async with database.read() as tx:
         rows = [row for x in schema.metadata.tables.values() for row in await tx.rows(x.select())]
     return "\n".join(_as_text(value) for row in rows for value in row)
+
+
+async def traces_by_segment(database):
+    """Returns the ids of the traces that each segment's body holds, whatever points into it."""
+    async with database.read() as tx:
+        ids = [row.id for row in await tx.rows(select(schema.engine.segments.c.id))]
+        bodies = await segments.bodies(tx, ids)
+    contents = (unpack_fragment(zstandard.decompress(bodies[each])) for each in sorted(ids))
+    return [{each.proto.trace_id.hex() for each in spans} for spans in contents]
+
+
+async def store_as_before_segments(app, number):
+    """Moves a trace's fragments into rows of their own, where earlier releases put them."""
+
+    async def move(tx):
+        for trace in await traffic.find(tx, TraceRow, bytes.fromhex(trace_id(number))):
+            stored = (await fragments.of_traces(tx, [trace.id])).get(trace.id, [])
+            bodies = await fragments.bodies(tx, stored)
+            await retention.release_spans(tx, [trace])
+            await fragments.save_pointers(tx, {trace.id: None})
+            for each in stored:
+                row = {k: x for k, x in each._asdict().items() if k in schema.engine.fragments.c}
+                body = zstandard.compress(bodies[each.id], 1)
+                await tx.execute(insert(schema.engine.fragments).values(**row, body=body))
+
+    await app.database.write(move)
+    await purge_stale(app.database)
 
 
 def _as_text(value):
@@ -100,6 +131,7 @@ async def _fill_rare_tables(app):
         await app.send(*spans, project=OTHER)
         await app.wait(10)
     await app.send(span(9, 1), project=UNWATCHED)
+    await store_as_before_segments(app, 2)
 
 
 async def _fill_dataset(app, client):

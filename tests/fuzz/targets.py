@@ -44,7 +44,7 @@ def as_file(data):
 def otlp_json(data):
     with suppress(UndecodableError):
         for spans in split_by_trace(decode_json(data).request, {}).traces.values():
-            stored = unpack_fragment(FragmentPacker().pack(spans)[0])
+            stored = unpack_fragment(FragmentPacker().pack(spans))
             assert [each.proto for each in stored] == [
                 each.proto for each in spans
             ] or b"NaN" in data

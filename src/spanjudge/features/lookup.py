@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from spanjudge.engine.targets.kinds import TargetKind
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
-from spanjudge.store.engine import fragments, projects, traffic
+from spanjudge.store.engine import projects, span_index, traffic
 from spanjudge.store.engine.targets import TargetType, session_key
 from spanjudge.store.engine.traffic import ContainerRow, SessionRow, TraceRow
 
@@ -57,7 +57,7 @@ async def find_id(
     if traces:
         found += [FoundTarget("trace", row) for row in traces if row.span_ids]
     elif len(key) == 8:
-        found += [FoundTarget("span", x, key) for x in await fragments.traces_with_span(tx, key)]
+        found += [FoundTarget("span", x, key) for x in await span_index.traces_with_span(tx, key)]
     if own := [each for each in found if project in (None, each.row.project)]:
         if meant := [each for each in own if trace_id in (None, each.row.target().trace_id)]:
             return meant

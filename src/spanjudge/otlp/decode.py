@@ -63,12 +63,24 @@ class DecodedRequest:
     rejections: list[Rejection]
     dropped_logs: int = 0
     """The log records that had no GenAI content, or named no span."""
+    body: bytes | None = None
+    """The bytes that were parsed, if `request` is all of them and unchanged."""
+
+    def serialized_spans(self) -> list[bytes]:
+        """Returns each span's bytes in the order of the request, or none if they are not known."""
+        if self.body is None:
+            return []
+        request = _lenient(ExportTraceServiceRequest).FromString(self.body)
+        scopes = (scope for each in request.resource_spans for scope in each.scope_spans)
+        return [span for scope in scopes for span in scope.spans]
 
 
 def decode_protobuf(body: bytes, signal: Signal = TRACES) -> DecodedRequest:
+    parsed: bytes | None = body
     try:
         request, rejections = signal.request_class.FromString(body), list[Rejection]()
     except DecodeError:
+        parsed = None
         _refuse_other_signals(body, signal)
         try:
             request, rejections = _decode_leniently(body, signal)
@@ -82,7 +94,7 @@ def decode_protobuf(body: bytes, signal: Signal = TRACES) -> DecodedRequest:
         _refuse_other_signals(body, signal)
     if first is None and not rejections and _drop_unknown_fields(request):
         raise UndecodableError(_NOT_OTLP)
-    return _as_spans(request, rejections)
+    return _as_spans(request, rejections, parsed)
 
 
 def decode_json(body: bytes, signal: Signal = TRACES) -> DecodedRequest:
@@ -112,15 +124,17 @@ def is_text(body: bytes) -> bool:
     return bool(body) and not _CONTROL_BYTE.search(body, 0, HEAD_BYTES)
 
 
-def _as_spans(request: Any, rejections: list[Rejection]) -> DecodedRequest:
+def _as_spans(
+    request: Any, rejections: list[Rejection], body: bytes | None = None
+) -> DecodedRequest:
     if isinstance(request, ExportTraceServiceRequest):
-        return DecodedRequest(request, rejections)
+        return DecodedRequest(request, rejections, body=body)
     wrapped, dropped = content_as_spans(request)
     # Wrapping nests a record's values deeper. This rejects those that could not be read back.
     decoded = decode_protobuf(wrapped.SerializeToString())
     with_content = [each for each in rejections if may_hold_content(each.body)]
     dropped += len(rejections) - len(with_content)
-    return DecodedRequest(decoded.request, decoded.rejections + with_content, dropped)
+    return DecodedRequest(decoded.request, decoded.rejections + with_content, dropped, decoded.body)
 
 
 def _first_item(request: Any, signal: Signal) -> Any:

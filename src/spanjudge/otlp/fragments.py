@@ -1,14 +1,15 @@
-"""Packs spans into fragments, the format in which they are stored, and unpacks them.
+"""The format in which spans are stored. Stored data depends on it.
 
-A fragment holds the spans of one trace that came in one batch: an OTLP export request, compressed
-with zstd. Stored data depends on this format.
+A fragment holds the spans of one trace that came in one batch, as an OTLP export request. A
+segment holds fragments end to end, as one zstd frame, because prompts repeat one another.
 """
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter
+from typing import TypeVar
 
 import zstandard
 from google.protobuf.wrappers_pb2 import UInt64Value
@@ -18,35 +19,46 @@ from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans
 from spanjudge.otlp.spans import RawSpan, SpanOrigin
 from spanjudge.otlp.split import spans_of
 
+Key = TypeVar("Key")
+
+SEGMENT_BYTES = 2 * 2**20
+"""The most in a segment of several fragments, before compression. To read one, all are inflated."""
+SEGMENT_FRAGMENTS = 500
+"""The most fragments in a segment, which bounds the rows that rewriting it changes."""
+
 _FIRST_FIELD, _SECOND_FIELD = b"\x0a", b"\x12"
 
-# A decompressor costs more to create than to use, and is not thread-safe.
-_contexts = threading.local()
+
+class _Zstd(threading.local):
+    """These cost more to create than to use, and are not thread-safe."""
+
+    def __init__(self) -> None:
+        # Level 1 is hardly quicker, and looks back only 512 KB for a repeat.
+        self.compressor = zstandard.ZstdCompressor(level=3)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_zstd = _Zstd()
 
 
 class FragmentPacker:
-    """Packs fragments. An instance is not thread-safe."""
+    """Packs fragments, and serializes each resource and scope only once."""
 
     def __init__(self) -> None:
-        self._compressor = zstandard.ZstdCompressor(level=1)
         self._headers: dict[SpanOrigin, tuple[bytes, bytes]] = {}
 
-    def pack(self, spans: Iterable[RawSpan]) -> tuple[bytes, int]:
-        """Returns the fragment and its size before compression.
-
-        It joins serialized bytes, because protobuf would first copy each span into the request.
-        """
+    def pack(self, spans: Iterable[RawSpan]) -> bytes:
+        """Joins serialized bytes, because protobuf would first copy each span into the request."""
         parts: list[bytes] = []
         for origin, group in groupby(spans, attrgetter("origin")):
             resource, scope = self._headers.get(origin) or self._add_header(origin)
             scope_spans = [scope]
             for span in group:
-                serialized = span.proto.SerializeToString()
+                serialized = span.serialized or span.proto.SerializeToString()
                 scope_spans += (field_prefix(_SECOND_FIELD, len(serialized)), serialized)
             prefix = resource + field_prefix(_SECOND_FIELD, size := sum(map(len, scope_spans)))
             parts += (field_prefix(_FIRST_FIELD, len(prefix) + size), prefix, *scope_spans)
-        request = b"".join(parts)
-        return self._compressor.compress(request), len(request)
+        return b"".join(parts)
 
     def _add_header(self, origin: SpanOrigin) -> tuple[bytes, bytes]:
         resource = ResourceSpans(resource=origin.resource).SerializeToString()
@@ -61,11 +73,37 @@ def field_prefix(tag: bytes, length: int) -> bytes:
 
 
 def unpack_fragment(fragment: bytes) -> list[RawSpan]:
-    return spans_of(ExportTraceServiceRequest.FromString(decompress_fragment(fragment)))
+    return spans_of(ExportTraceServiceRequest.FromString(fragment))
 
 
-def decompress_fragment(fragment: bytes) -> bytes:
-    if not hasattr(_contexts, "decompressor"):
-        _contexts.decompressor = zstandard.ZstdDecompressor()
-    request: bytes = _contexts.decompressor.decompress(fragment)
-    return request
+def pack_segments(fragments: Mapping[Key, bytes]) -> Iterator[tuple[dict[Key, int], bytes]]:
+    """Yields the sizes of each segment's fragments, in their order, and its body.
+
+    The segments are of about one size, so that a batch leaves no small rest to be merged.
+    """
+    total = sum(map(len, fragments.values()))
+    even_size = total / (total // SEGMENT_BYTES + 1)
+    keys: list[Key] = []
+    size = 0
+
+    def segment() -> tuple[dict[Key, int], bytes]:
+        body = _zstd.compressor.compress(b"".join([fragments[key] for key in keys]))
+        return {key: len(fragments[key]) for key in keys}, body
+
+    for key, fragment in fragments.items():
+        is_full = size >= even_size or len(keys) >= SEGMENT_FRAGMENTS
+        if keys and (is_full or size + len(fragment) > SEGMENT_BYTES):
+            yield segment()
+            keys, size = [], 0
+        keys.append(key)
+        size += len(fragment)
+    if keys:
+        yield segment()
+
+
+def decompress_segment(body: bytes) -> bytes:
+    return _zstd.decompressor.decompress(body)
+
+
+def decompressed_size(body: bytes) -> int:
+    return zstandard.frame_content_size(body)

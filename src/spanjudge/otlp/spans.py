@@ -43,6 +43,10 @@ class SpanOrigin:
 class RawSpan:
     proto: Span
     origin: SpanOrigin
+    serialized: bytes | None = None
+    """The span as it came, if that is known. Serializing it would cost as much as parsing did."""
+    is_restored: bool = False
+    """Whether `restore_pending_span` has changed it."""
 
     @property
     def is_log_record(self) -> bool:
@@ -96,14 +100,16 @@ class UndecodableError(ValueError):
     """The bytes are not an OTLP trace request. The message says why and quotes no span content."""
 
 
-def restore_pending_span(span: Span) -> None:
+def restore_pending_span(raw: RawSpan) -> None:
     """Makes a pending span of Logfire's an unfinished copy of the span that it announces.
 
     Logfire sends one as a span starts, as that span's child, with an id of its own and no duration.
     """
+    span = raw.proto
     if span.end_time_unix_nano and (parent_id := _real_parent_if_pending(span)) is not None:
         span.span_id, span.parent_span_id = span.parent_span_id, parent_id
         span.end_time_unix_nano = 0
+        raw.serialized, raw.is_restored = None, True
 
 
 def _real_parent_if_pending(span: Span) -> bytes | None:

@@ -52,26 +52,27 @@ def spans_of(request: ExportTraceServiceRequest) -> list[RawSpan]:
     return [RawSpan(span, origin) for origin, spans in _origins(request) for span in spans]
 
 
-def split_by_trace(request: ExportTraceServiceRequest, aliases: Mapping[str, str]) -> SpansByTrace:
+def split_by_trace(
+    request: ExportTraceServiceRequest, aliases: Mapping[str, str], serialized: Iterable[bytes] = ()
+) -> SpansByTrace:
+    """`serialized` has the bytes of all the request's spans in their order, or of none."""
     split = SpansByTrace()
-    traces = split.traces
+    traces, as_sent = split.traces, iter(serialized)
     for origin, spans in _origins(request):
         project = project_of(origin)
         project = aliases.get(project, project)
         for span in spans:
             key, span_id = (project, span.trace_id), span.span_id
-            siblings = traces.get(key)
+            raw, siblings = RawSpan(span, origin, next(as_sent, None)), traces.get(key)
             is_valid = (
                 len(span_id) == 8 and span_id != NO_SPAN_ID and len(span.parent_span_id) in (0, 8)
             )
             if siblings and is_valid:
-                siblings.append(RawSpan(span, origin))
+                siblings.append(raw)
             elif reason := _rejection_reason(span, project):
-                split.rejections.append(
-                    Rejection(reason, encode_request(RawSpan(span, origin)), trace=key)
-                )
+                split.rejections.append(Rejection(reason, encode_request(raw), trace=key))
             else:
-                traces[key] = [RawSpan(span, origin)]
+                traces[key] = [raw]
     return split
 
 

@@ -19,7 +19,7 @@ from spanjudge.features.alerts.checker import AlertChecker
 from spanjudge.features.backfill import backfill
 from spanjudge.features.experiments.runner import ExperimentRunner
 from spanjudge.features.feedback import dimensions, early
-from spanjudge.features.retention import erasing, sweeper
+from spanjudge.features.retention import erasing, merging, sweeper
 from spanjudge.features.retention.sweeper import RetentionSweeper
 from spanjudge.features.status.destinations import HEARTBEAT_SECONDS
 from spanjudge.features.triggers import revisits
@@ -70,6 +70,7 @@ class Processors:
                 loop(partial(shedding.shed_load, context), shedding.INTERVAL_SECONDS),
                 loop(partial(rollups.merge_shards, context.database), rollups.MERGE_SECONDS),
                 loop(self.sweeper.step, sweeper.POLL_SECONDS),
+                loop(partial(merging.merge_segments, context.database), merging.POLL_SECONDS),
                 loop(partial(erasing.finish_erasures, context), erasing.POLL_SECONDS),
                 loop(partial(older_traces.index_in_background, context), older_traces.POLL_SECONDS),
             ],

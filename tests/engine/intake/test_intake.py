@@ -7,7 +7,7 @@ import pytest
 
 from spanjudge.features.status.status import read_status
 from spanjudge.otlp.decode import decode_json
-from spanjudge.store.engine import dead_letters, fragments, funnels
+from spanjudge.store.engine import dead_letters, funnels, span_index
 from tests.traffic import PROJECT, apology, as_json, request, span, span_id, trace_id
 
 AWKWARD = "nul \0, escape \uffff0 \uffff1, quote ' \" \\ %s :x ?, 返品 🙂 \u2028 \x1b[31m"
@@ -222,7 +222,7 @@ async def test_a_bare_span_id_leads_to_its_traces(app):
 
     async def found(number):
         async with app.database.read() as tx:
-            traces = await fragments.traces_with_span(tx, number.to_bytes(8))
+            traces = await span_index.traces_with_span(tx, number.to_bytes(8))
         return [int.from_bytes(each.trace_id) for each in traces]
 
     assert [await found(number) for number in (2919, 777, 705, 7)] == [[29], [7], [7, 40], []]

@@ -279,7 +279,7 @@ class TestLogRecords:
             await explain(app.context, trace_id(1))
         app.now += 31 * DAY
         await app.processors.sweeper.step()
-        assert await stored_rows(app, "traces") == await stored_rows(app, "fragments") == []
+        assert await stored_rows(app, "traces") == await stored_rows(app, "segments") == []
 
     async def test_a_record_of_an_expired_trace_changes_no_count(self, one):
         await one.attach(apology("span"))
@@ -307,7 +307,7 @@ class TestLogRecords:
         await app.send(*logs)
 
         assert SECRET not in await everything_stored(app.database)
-        assert await stored_rows(app, "fragments") == []
+        assert await stored_rows(app, "segments") == []
         assert await app.funnel() == {}
 
     async def test_keep_sampled_drops_records_with_their_trace_and_counts_only_spans(self, one):

@@ -1,5 +1,4 @@
 import pytest
-import zstandard
 
 from spanjudge.catalog import InvalidCatalogError
 from spanjudge.features.backfill.backfill import start_backfill
@@ -40,8 +39,8 @@ async def test_no_provider_gets_what_is_masked_live_in_a_backfill_or_in_a_previe
         ]
         traces = await traffic.find(tx, TraceRow, *ids)
         stored = await fragments.of_traces(tx, (each.id for each in traces))
-        bodies = await fragments.bodies(tx, (x.id for own in stored.values() for x in own))
-    recorded = [zstandard.decompress(each).decode(errors="replace") for each in bodies.values()]
+        bodies = await fragments.bodies(tx, (x for own in stored.values() for x in own))
+    recorded = [each.decode(errors="replace") for each in bodies.values()]
     assert recorded
     assert all(sent in each and "example.com" not in each for each in recorded)
 

@@ -82,7 +82,7 @@ async def test_a_verdict_is_not_replaced_from_partly_expired_spans(app):
     await app.attach(apology("trace", text="spans[*].output"))
     await app.send(span(1, 1, output="Sorry."))
     await app.wait(10)
-    await app.database.write(lambda tx: tx.execute(delete(schema.engine.fragments)))
+    await app.database.write(lambda tx: tx.execute(delete(schema.engine.segments)))
     await app.send(span(1, 2, 1))
     await app.wait(10)
 

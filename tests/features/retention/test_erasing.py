@@ -127,7 +127,7 @@ async def test_a_project_is_erased_in_steps_and_others_stay(busy, monkeypatch):
     async with busy.database.read() as tx:
         left = {
             name: len(await tx.rows(schema.metadata.tables[name].select()))
-            for name in ("projects", "traces", "fragments", "sessions", "runs", "dead_letters")
+            for name in ("projects", "traces", "segments", "sessions", "runs", "dead_letters")
         }
     assert left == dict.fromkeys(left, 1) | {"sessions": 0, "runs": 0}
 

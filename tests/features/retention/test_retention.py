@@ -16,6 +16,7 @@ from spanjudge.store import schema
 from spanjudge.store.features import retention
 from tests.clients import client_for
 from tests.processes import write_yaml
+from tests.stored import traces_by_segment
 from tests.traffic import PROJECT, apology, span, span_id, trace_id
 
 DAY = 86_400
@@ -29,9 +30,12 @@ async def days_pass(app, days):
 
 
 async def rows(app, *names):
+    """For "fragments", it counts what the bodies of segments hold."""
     async with app.database.read() as tx:
         tables = (schema.metadata.tables[name] for name in names)
         counts = [await tx.value(select(func.count()).select_from(each)) for each in tables]
+    if "fragments" in names:
+        counts[names.index("fragments")] += sum(map(len, await traces_by_segment(app.database)))
     return counts if len(counts) > 1 else counts[0]
 
 

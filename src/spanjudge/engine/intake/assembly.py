@@ -63,7 +63,7 @@ def _add_pieces(
 ) -> Additions:
     """Does what `add_spans` does, where there may be unfinished copies and log records."""
     for span in spans:
-        restore_pending_span(span.proto)
+        restore_pending_span(span)
     pieces, errors_before = PieceCollector(trace, known), unfinished_error_count(trace)
     if not (added := [span for span in spans if pieces.add(span)]):
         return Additions([], {})

@@ -11,6 +11,7 @@ from spanjudge.engine.intake.assembly import Additions, add_spans
 from spanjudge.engine.intake.content_in_logs import awaits_logs, reads_content
 from spanjudge.engine.intake.delivery import RECEIVERS, ArrivedSpans, Delivery, kafka_source
 from spanjudge.engine.intake.keep_sampled import UnsampledTrace
+from spanjudge.engine.intake.packing import NewFragment
 from spanjudge.engine.targets.decisions import (
     FUNNEL_BUCKETS,
     Decision,
@@ -23,11 +24,9 @@ from spanjudge.engine.targets.decisions import (
 from spanjudge.engine.targets.kinds import SESSION, SPAN, TRACE, TargetKind
 from spanjudge.engine.targets.pieces import ids_with_pieces, unfinished_ids
 from spanjudge.engine.targets.selection import Sampler, new_run
-from spanjudge.otlp.fragments import FragmentPacker
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.store.engine import funnels
 from spanjudge.store.engine.annotations import Verdict
-from spanjudge.store.engine.fragments import NewFragment
 from spanjudge.store.engine.funnels import FunnelDeltas
 from spanjudge.store.engine.runs import NewRun
 from spanjudge.store.engine.targets import session_key
@@ -53,7 +52,6 @@ class IntakeBatch:
         for each in deliveries:
             self._filter_decisions |= each.decisions
             self._verdicts |= each.verdicts
-        self._packer = FragmentPacker()
         self._sampled_out = SampledOutCounter()
         self._ready_spans: list[tuple[Attachment, TraceRow, bytes, Verdict | None]] = []
         self.fragments: list[NewFragment] = []
@@ -100,7 +98,7 @@ class IntakeBatch:
         to_store, new = added = add_spans(trace, arrived.spans, keys)
         if not to_store:
             return  # A repeat changes nothing, not even how long the trace has been quiet.
-        self.fragments.append(NewFragment(trace, list(new), *self._packer.pack(to_store)))
+        self.fragments.append(NewFragment(trace, list(new), to_store))
         is_user_late = trace.revision > 1 and trace.user_id != former_user
         if is_user_late and self.catalog.attached_to(trace.project, "span").attachments:
             self.with_late_user.append(trace)

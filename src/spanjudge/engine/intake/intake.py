@@ -26,6 +26,7 @@ from spanjudge.engine.intake.keep_sampled import (
     mark_partial_sessions,
 )
 from spanjudge.engine.intake.limits import InflightBytesLimiter, SpanLimiter
+from spanjudge.engine.intake.packing import PackedSpans, pack_ahead, save_fragments
 from spanjudge.engine.intake.stray_records import stray_records
 from spanjudge.engine.intake.watermarks import date_arrivals
 from spanjudge.engine.targets.span_decisions import DecisionLookahead
@@ -36,7 +37,6 @@ from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.engine import (
     dead_letters,
-    fragments,
     funnels,
     projects,
     runs,
@@ -88,7 +88,8 @@ class Intake:
         return await asyncio.get_running_loop().run_in_executor(self.threads, work)
 
     def split(self, decoded: DecodedRequest, place: KafkaPlace | None = None) -> Delivery:
-        split = split_by_trace(decoded.request, self._topology.project_aliases)
+        aliases = self._topology.project_aliases
+        split = split_by_trace(decoded.request, aliases, decoded.serialized_spans())
         split.rejections += decoded.rejections
         return Delivery(split, place, dropped_logs=decoded.dropped_logs)
 
@@ -127,9 +128,11 @@ class Intake:
 
     async def _store(self, deliveries: Sequence[Delivery], source: str) -> None:
         written, lookahead = None, DecisionLookahead(self._context)
+        packed = await pack_ahead(deliveries, self._topology, self.threads)
         while written is None:
             await self._filter(deliveries)
-            written = await lookahead.write(partial(self._write, deliveries, source, lookahead))
+            write = partial(self._write, deliveries, packed, source, lookahead)
+            written = await lookahead.write(write)
         verdicts, has_queued, limiter = written
         inline.update_metrics(self._catalog.latest, verdicts)
         for each in deliveries:  # So that the sender is told.
@@ -143,6 +146,7 @@ class Intake:
     async def _write(
         self,
         deliveries: Sequence[Delivery],
+        packed: PackedSpans,
         source: str,
         lookahead: DecisionLookahead,
         tx: Transaction,
@@ -163,7 +167,8 @@ class Intake:
         stored = await traffic.lock(tx, TraceRow, arrived)
         for attachment, rows in batch.unstored_decisions(stored, arrived).items():
             lookahead.decisions(attachment, rows, batch.deltas)
-        await self._store_traces(tx, batch, arrived, stored, drops, limiter)
+        await self._assemble_traces(batch, arrived, stored, drops, limiter)
+        await save_fragments(tx, batch.fragments, packed, catalog.revision, self.threads)
         await self._store_sessions(tx, batch)
         await remove_from_funnels(tx, batch.reopened, batch.deltas)
         await users.add_to_annotations(tx, batch.with_late_user)
@@ -179,9 +184,8 @@ class Intake:
             self._projects_without_spans = await projects.without_spans(tx)
         return _Written(verdicts, bool(to_queue), limiter)
 
-    async def _store_traces(
+    async def _assemble_traces(
         self,
-        tx: Transaction,
         batch: IntakeBatch,
         arrived: Mapping[tuple[str, bytes], ArrivedSpans],
         stored: Mapping[tuple[str, bytes], TraceRow],
@@ -202,8 +206,6 @@ class Intake:
             return len(arrived[key].spans) > LARGE_TRACE_SPANS
 
         await in_slices(add, list(arrived), is_large, self.threads)
-        await traffic.save(tx, batch.traces)
-        await fragments.add(tx, batch.fragments, batch.catalog.revision)
 
     async def _store_sessions(self, tx: Transaction, batch: IntakeBatch) -> None:
         sessions = await traffic.lock(tx, SessionRow, batch.touched_sessions)

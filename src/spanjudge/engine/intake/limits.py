@@ -60,7 +60,7 @@ class SpanLimiter:
         pieces, room = PieceCollector(trace, known), most - piece_count(trace)
         full = f"trace {trace.trace_id.hex()} has the {most:,} {{}} of limits.trace_spans"
         for span in spans:
-            restore_pending_span(span.proto)
+            restore_pending_span(span)
             span_id, is_record = span.proto.span_id, span.is_log_record
             if not (is_record or span_id in known or len(known) < most):
                 self._reasons[span] = full.format("spans")

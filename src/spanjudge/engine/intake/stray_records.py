@@ -33,12 +33,11 @@ async def stray_records(
         and (span_ids := ids_with_records_missing(trace, stray))
     ]
     of_strays = await fragments.of_traces(tx, {stray.id for stray, _, _ in wanted})
-    bodies = await fragments.bodies(tx, (each.id for own in of_strays.values() for each in own))
+    bodies = await fragments.bodies(tx, (each for own in of_strays.values() for each in own))
     deliveries = []
     for stray, trace, span_ids in wanted:
-        received = (
-            x for each in of_strays.get(stray.id, ()) for x in unpack_fragment(bodies[each.id])
-        )
+        own = (bodies.get(each.id, b"") for each in of_strays.get(stray.id, ()))
+        received = (span for body in own for span in unpack_fragment(body))
         if records := [x for x in received if x.is_log_record and x.proto.span_id in span_ids]:
             split = SpansByTrace({(trace.project, trace.trace_id): records})
             deliveries.append(

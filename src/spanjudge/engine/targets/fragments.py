@@ -7,7 +7,7 @@ from itertools import groupby
 from spanjudge.config import Limits
 from spanjudge.store import Transaction
 from spanjudge.store.engine import fragments
-from spanjudge.store.engine.fragments import StoredFragment
+from spanjudge.store.engine.fragments import FragmentId, StoredFragment
 from spanjudge.store.engine.targets import Part, Target
 
 Fragments = Sequence[StoredFragment]
@@ -124,7 +124,7 @@ def turns_of(found: Fragments) -> list[Fragments]:
 
 def _groups(located: list[LocatedTarget]) -> Iterator[list[LocatedTarget]]:
     group: list[LocatedTarget] = []
-    included: set[int] = set()
+    included: set[FragmentId] = set()
     size = 0
     for each in located:
         if not (group and each.fragments is group[-1].fragments):

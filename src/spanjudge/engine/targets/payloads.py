@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import NoReturn
@@ -17,13 +18,13 @@ from spanjudge.engine.targets.fragments import (
 )
 from spanjudge.evals.judges.verdicts import JUDGE_MARKER
 from spanjudge.extraction import CondensedTrace, SessionPayload, SpanPayload, TracePayload
-from spanjudge.otlp.fragments import decompress_fragment, unpack_fragment
+from spanjudge.otlp.fragments import unpack_fragment
 from spanjudge.otlp.joining import join_spans
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.selection import FilterWorkError
 from spanjudge.store import Transaction
 from spanjudge.store.engine import fragments
-from spanjudge.store.engine.fragments import StoredFragment
+from spanjudge.store.engine.fragments import FragmentId, StoredFragment
 
 logger = logging.getLogger(__name__)
 
@@ -31,29 +32,32 @@ TOO_LARGE_REASON = (
     "it is too large to read whole (limits.payload_bytes, limits.payload_spans), "
     "and a part is never judged for the whole"
 )
+_MARKER = re.compile(re.escape(JUDGE_MARKER.encode()) + rb"(?: Reference \S{1,100})?")
 
 
 class PayloadCutError(FilterWorkError):
     """Something asked for the spans of a session that has too many to hold at once."""
 
 
-def _fragment_ids(group: Iterable[LocatedTarget]) -> set[int]:
+def _fragments_of(group: Iterable[LocatedTarget]) -> dict[FragmentId, StoredFragment]:
     distinct = {id(each.fragments): each.fragments for each in group}
-    return {fragment.id for found in distinct.values() for fragment in found}
+    return {fragment.id: fragment for found in distinct.values() for fragment in found}
 
 
 class PayloadReader:
     """Holds the fragments of one group of targets, and unpacks each when it is first needed."""
 
     def __init__(self, topology: Topology) -> None:
-        self._bodies: dict[int, bytes] = {}
+        self._bodies: dict[FragmentId, bytes] = {}
+        self._markers: dict[FragmentId, bytes] = {}
+        """Of the fragments that are not held, only the markers of judges."""
         self._topology = topology
         self._last_trace: tuple[Fragments, TracePayload] | None = None
-        self._received: dict[int, list[RawSpan]] = {}
-        self._spans: dict[int, dict[str, RawSpan]] = {}
+        self._received: dict[FragmentId, list[RawSpan]] = {}
+        self._spans: dict[FragmentId, dict[str, RawSpan]] = {}
         self._condensed: dict[int, list[CondensedTrace]] = {}
         """The turns of each large session, by its index."""
-        self._with_marker: dict[str, set[int]] = {}
+        self._with_marker: dict[str, set[FragmentId]] = {}
         """The fragments that hold each judge's marker."""
 
     @classmethod
@@ -66,8 +70,9 @@ class PayloadReader:
                 await reader._condense(tx, each)
             else:
                 at_once.append(each)
-        reader._bodies |= await fragments.bodies(tx, ids := _fragment_ids(at_once))
-        for each in () if ids <= reader._bodies.keys() else at_once:
+        wanted = _fragments_of(at_once)
+        reader._bodies |= await fragments.bodies(tx, wanted.values())
+        for each in () if wanted.keys() <= reader._bodies.keys() else at_once:
             if not reader.has([each]):  # Retention removed it after it was located.
                 each.fragments, each.is_whole = [], False
         return reader
@@ -90,17 +95,19 @@ class PayloadReader:
         condensed: dict[int, CondensedTrace] = {}
         bytes_left: int = limits.payload_bytes
 
-        def condense(turn: Fragments, bodies: Mapping[int, bytes]) -> CondensedTrace:
+        def condense(turn: Fragments, bodies: Mapping[FragmentId, bytes]) -> CondensedTrace:
             own = {each.id: bodies[each.id] for each in turn}
             is_held = turn[0].id in held
-            if is_held or any(_holds(body, JUDGE_MARKER) for body in own.values()):
+            if is_held:
                 self._bodies |= own
+            else:
+                self._markers |= {key: b"".join(_MARKER.findall(x)) for key, x in own.items()}
             load = partial(_unpack_all, list(own.values())) if is_held else _refuse
             spans = _unpack_all(own.values())
             return CondensedTrace(spans, project.session_keys, load, project.metadata_keys)
 
         for batch in batches_of(turns):
-            bodies = await fragments.bodies(tx, (x.id for index in batch for x in turns[index]))
+            bodies = await fragments.bodies(tx, (x for index in batch for x in turns[index]))
             for index in batch:
                 if not all(each.id in bodies for each in turns[index]):  # Removed just now.
                     located.is_whole = False
@@ -120,7 +127,7 @@ class PayloadReader:
             located.narrow_to([each for index in sorted(condensed) for each in turns[index]])
 
     def has(self, group: Sequence[LocatedTarget]) -> bool:
-        return _fragment_ids(group) <= self._bodies.keys()
+        return _fragments_of(group).keys() <= self._bodies.keys()
 
     def span(self, located: LocatedTarget) -> SpanPayload:
         span_id = located.target.span_id or ""
@@ -163,9 +170,8 @@ class PayloadReader:
     def holds_marker(self, located: LocatedTarget, marker: str) -> bool:
         """Whether the target's spans record a call by the judge that has this marker."""
         if marker not in self._with_marker:
-            self._with_marker[marker] = {
-                k for k, body in self._bodies.items() if _holds(body, marker)
-            }
+            text, held = marker.encode(), self._markers | self._bodies
+            self._with_marker[marker] = {key for key, body in held.items() if text in body}
         with_marker = self._with_marker[marker]
         return bool(with_marker) and any(each.id in with_marker for each in located.fragments)
 
@@ -174,10 +180,6 @@ class PayloadReader:
 
     def _all_spans(self, found: Fragments) -> list[RawSpan]:
         return list(join_spans(span for each in found for span in self.received(each)).values())
-
-
-def _holds(body: bytes, text: str) -> bool:
-    return text.encode() in decompress_fragment(body)
 
 
 def _unpack_all(bodies: Iterable[bytes]) -> list[RawSpan]:

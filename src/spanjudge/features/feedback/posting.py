@@ -9,7 +9,7 @@ from spanjudge.features.feedback.dimensions import TargetStates, read_targets, s
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.columns import traffic_time, utc
-from spanjudge.store.engine import annotation_writes, fragments, traffic
+from spanjudge.store.engine import annotation_writes, span_index, traffic
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import session_key
 from spanjudge.store.engine.traffic import ContainerRow, SessionRow, TraceRow
@@ -107,6 +107,6 @@ async def _rows_with_id(tx: Transaction, entry: Feedback) -> Sequence[ContainerR
         return [trace for trace in traces if trace.span_ids]
     span_id = bytes.fromhex(entry.target_id)
     if entry.trace_id is None:
-        return await fragments.traces_with_span(tx, span_id)
+        return await span_index.traces_with_span(tx, span_id)
     traces = await traffic.find(tx, TraceRow, bytes.fromhex(entry.trace_id))
     return [trace for trace in traces if span_id in traffic.split_ids(trace.span_ids)]

@@ -20,6 +20,7 @@ from spanjudge.engine.runner.judge_traces import is_judge_project
 from spanjudge.engine.targets.decisions import Decision, Decisions
 from spanjudge.engine.targets.kinds import KINDS, SPAN
 from spanjudge.engine.targets.span_decisions import reconstruct_decisions
+from spanjudge.features.retention.rewriting import purge_stale
 from spanjudge.features.retention.subjects import (
     ErasureSubject,
     attachment_names,
@@ -83,6 +84,7 @@ async def erase(context: Context, subject: ErasureSubject) -> None:
     await _redact_dead_letters(context, subject)
     for scope in subject.scopes:
         await _erase(context, scope)
+    await purge_stale(database)
     async with database.read() as tx:
         await erasing.truncate_wal(tx)
 
@@ -96,6 +98,7 @@ async def finish_erasures(context: Context) -> bool:
     for project in {each.project for each in traces}:
         own = [each.trace_id.hex() for each in traces if each.project == project]
         await _erase(context, ErasureScope(project, own))
+    await purge_stale(context.database)
     await context.database.write(partial(erasures.finish, trace_rows=trace_rows))
     return True
 
@@ -263,7 +266,7 @@ async def _remove_rows(
     if scope.trace_ids is None and not is_judge_project(scope.project):
         gone = (Erasure.of("trace_of_project", x.trace_id, x.project, tx.now) for x in traces)
         await erasures.add(tx, gone)
-    await retention.remove_spans(tx, [each.id for each in traces])
+    await retention.release_spans(tx, traces)
     await retention.remove_containers(tx, TraceRow, (each.id for each in traces))
     if scope.ends_sessions or scope.trace_ids is None:
         await retention.remove_containers(tx, SessionRow, (each.id for each in sessions))

@@ -18,6 +18,7 @@ from spanjudge.catalog import LiveCatalog
 from spanjudge.config.retention import RetentionSettings
 from spanjudge.engine.targets.decisions import stored_in
 from spanjudge.engine.targets.kinds import SPAN, TRACE
+from spanjudge.features.retention.rewriting import purge_stale
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.engine import rollups, traffic
@@ -52,7 +53,7 @@ class RetentionSweeper:
         self._next_pass: dict[float, float] = {}
 
     async def step(self) -> None:
-        """Makes the passes that are due."""
+        """Makes the passes that are due, and removes what they or an erasure left in segments."""
         async with self._database.read() as tx:
             now = tx.now
         periods = {each.period for each in self._sweeps if each.period < now}
@@ -65,6 +66,7 @@ class RetentionSweeper:
             await self._database.write(lambda tx: retention.remove_bookkeeping(tx, cutoff))
         for period in due:
             self._next_pass[period] = now + min(period / _PASSES_PER_PERIOD, _LONGEST_PAUSE)
+        await purge_stale(self._database)
 
     async def _pass(self, sweep: Sweep, cutoff: float) -> None:
         after = None
@@ -85,6 +87,7 @@ class RetentionSweeper:
 def _sweeps(catalog: LiveCatalog, kept: RetentionSettings) -> Iterator[Sweep]:
     """What goes first may free what comes later."""
     expire = partial(_expire_spans, catalog)
+    yield Sweep("spans_of_traces", kept.spans, retention.old_segments, expire)
     yield Sweep("spans_of_traces", kept.spans, retention.old_fragments, expire)
     yield Sweep("span_blocks", kept.spans, retention.old_span_blocks, retention.remove_span_blocks)
     for kind, table in annotations.items():
@@ -142,7 +145,7 @@ async def _expire_spans(
             by_session = attachment.spec.target == "session"
             needed.update(each.id for each in own if _will_read(backfill, each, by_session))
     expired = [each.id for each in traces if each.id not in needed]
-    await retention.remove_spans(tx, expired)
+    await retention.release_spans(tx, [each for each in traces if each.id not in needed])
     await retention.mark_expired(tx, TraceRow, expired)
     touched = {keys.get(trace_row) for trace_row in expired}
     touched_sessions = (each.id for key, each in sessions.items() if key in touched)

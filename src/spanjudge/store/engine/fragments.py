@@ -1,100 +1,144 @@
-"""The stored spans, and the index from a bare span id to its trace.
+"""Finds and reads the fragments of traces.
 
-An index entry for each span would cost more than storing the span. So a batch packs its span ids,
-each followed by its trace's row id, into one block for each of a few buckets, and a look-up
-searches the blocks of one bucket.
+A trace's row has a pointer to each of its fragments: six varints, in the order of `Pointer`. Only
+this module knows that layout. Before there were segments, a fragment had a row of its own in the
+table `fragments`. Such a row is read as a segment of one fragment, under the negative of its id.
 """
 
-from collections.abc import Iterable, Sequence
+import asyncio
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 
+from spanjudge.otlp.fragments import SEGMENT_BYTES, decompress_segment, decompressed_size
 from spanjudge.store.compiled import Bulk, Prepared
-from spanjudge.store.engine import traffic
-from spanjudge.store.engine.traffic import TraceRow, split_ids
-from spanjudge.store.schema.engine import fragments, span_blocks
+from spanjudge.store.engine import segments
+from spanjudge.store.schema.engine import fragments, traces
 from spanjudge.store.transaction import Transaction
 
-_BUCKETS = 16
+FragmentId = tuple[int, int]
+"""The trace's row and the revision. They stay the same when a segment is rewritten."""
+Pointer = tuple[int, int, int, int, int, int]
+"""The fields of a `StoredFragment`, after the first."""
 
-
-class NewFragment(NamedTuple):
-    trace: TraceRow
-    """The row at the revision that this fragment makes."""
-    span_ids: Sequence[bytes]
-    body: bytes
-    size: int
+_SEGMENTS_AT_ONCE = 16
+_THREAD_BYTES = 4 * SEGMENT_BYTES
 
 
 class StoredFragment(NamedTuple):
-    id: int
     trace_row: int
     revision: int
     span_count: int
     size: int
+    """Before compression, as `offset` is."""
     catalog_revision: int
+    """Says which attachments saw its spans."""
+    segment: int
+    offset: int
+
+    @property
+    def id(self) -> FragmentId:
+        return self[:2]
 
 
-_NEW = Bulk(fragments, ("trace_row", "revision", "span_count", "size", "catalog_revision", "body"))
-_NEW_BLOCKS = Bulk(span_blocks, ("bucket", "trace_row", "revision", "entries"))
-_OF_TRACES = Prepared(
+_POINTERS = Prepared(
+    lambda among: select(*traces.c["id", "revision", "fragments"]).where(among(traces.c.id))
+)
+_NEW_POINTERS = Bulk(traces, ("id", "fragments"))
+_OWN_ROWS = Prepared(
     lambda among: (
-        select(*(fragments.c[name] for name in StoredFragment._fields))
+        select(*fragments.c[(*StoredFragment._fields[:5], "id")])
         .where(among(fragments.c.trace_row))
         .order_by(fragments.c.trace_row, fragments.c.revision)
     )
 )
-_BODIES = Prepared(
+_OWN_BODIES = Prepared(
     lambda among: select(fragments.c.id, fragments.c.body).where(among(fragments.c.id))
 )
 
 
-async def add(tx: Transaction, new: Sequence[NewFragment], catalog_revision: int) -> None:
-    rows = [
-        (trace.id, trace.revision, len(span_ids), size, catalog_revision, body)
-        for trace, span_ids, body, size in new
-    ]
-    await _NEW.insert(tx, rows)
-    await _NEW_BLOCKS.insert(tx, _span_blocks(new))
+def pack_pointer(pointer: Pointer) -> bytes:
+    packed = bytearray()
+    for number in pointer:
+        rest = number
+        while rest > 0x7F:
+            packed.append(rest & 0x7F | 0x80)
+            rest >>= 7
+        packed.append(rest)
+    return bytes(packed)
 
 
-def _span_blocks(new: Sequence[NewFragment]) -> list[tuple[int, int, int, bytes]]:
-    buckets: list[list[bytes]] = [[] for _ in range(_BUCKETS)]
-    for trace, span_ids, _, _ in new:
-        trace_row = trace.id.to_bytes(8)
-        for span_id in span_ids:
-            buckets[span_id[-1] % _BUCKETS].append(span_id + trace_row)
-    revisions = {each.trace.id: each.trace.revision for each in new}
-    return [
-        (bucket, first := int.from_bytes(entries[0][8:]), revisions[first], b"".join(entries))
-        for bucket, entries in enumerate(buckets)
-        if entries
-    ]
+def unpack_pointers(trace_row: int, packed: bytes | None) -> list[StoredFragment]:
+    numbers = []
+    number = shift = 0
+    for byte in packed or b"":
+        if byte > 0x7F:
+            number |= (byte & 0x7F) << shift
+            shift += 7
+        else:
+            numbers.append(number | byte << shift)
+            number = shift = 0
+    return [StoredFragment(trace_row, *numbers[at : at + 6]) for at in range(0, len(numbers), 6)]
 
 
-async def traces_with_span(tx: Transaction, span_id: bytes) -> list[TraceRow]:
-    """There may be several, since a span id need only be unique within its trace."""
-    column = span_blocks.c
-    search = func.pg_catalog.position if tx.is_postgres else func.instr
-    query = select(column.entries).where(
-        column.bucket == span_id[-1] % _BUCKETS, search(column.entries, span_id) > 0
-    )
-    trace_rows = set()
-    for (entries,) in await tx.rows(query):
-        words = split_ids(entries)
-        pairs = zip(words[::2], words[1::2], strict=True)
-        trace_rows |= {int.from_bytes(row) for known_id, row in pairs if known_id == span_id}
-    return await traffic.load(tx, TraceRow, sorted(trace_rows))
+async def save_pointers(tx: Transaction, packed: Mapping[int, bytes]) -> None:
+    """Takes them by the ids of rows that this transaction has locked."""
+    await _NEW_POINTERS.update(tx, list(packed.items()))
 
 
 async def of_traces(tx: Transaction, trace_rows: Iterable[int]) -> dict[int, list[StoredFragment]]:
     """Lists each trace's fragments in the order of their revisions, and reads no span."""
+    rows = await _POINTERS.among(tx, trace_rows)
+    pointed = {row.id: unpack_pointers(row.id, row.fragments) for row in rows if row.fragments}
+    with_more = (row.id for row in rows if len(pointed.get(row.id, ())) < row.revision)
     by_trace: dict[int, list[StoredFragment]] = {}
-    for row in await _OF_TRACES.among(tx, trace_rows):
-        by_trace.setdefault(row.trace_row, []).append(StoredFragment(*row))
+    for row in await _OWN_ROWS.among(tx, with_more):
+        by_trace.setdefault(row.trace_row, []).append(StoredFragment._make((*row[:5], -row.id, 0)))
+    for trace_row, own in pointed.items():
+        by_trace.setdefault(trace_row, []).extend(own)
     return by_trace
 
 
-async def bodies(tx: Transaction, ids: Iterable[int]) -> dict[int, bytes]:
-    return dict(await _BODIES.among(tx, ids))
+async def bodies(tx: Transaction, wanted: Iterable[StoredFragment]) -> dict[FragmentId, bytes]:
+    """Returns them decompressed, without those that have expired or been erased.
+
+    A segment may be rewritten at any time, so a fragment that is not where it was is sought again.
+    """
+    found: dict[FragmentId, bytes] = {}
+    left = set(wanted)
+    while left:
+        found |= await _read(tx, left)
+        missing = {each.id for each in left} - found.keys()
+        stored = await of_traces(tx, (trace_row for trace_row, _ in missing))
+        left = {each for own in stored.values() for each in own if each.id in missing} - left
+    return found
+
+
+async def _read(tx: Transaction, wanted: Iterable[StoredFragment]) -> dict[FragmentId, bytes]:
+    """Opens each segment once, and keeps only what is wanted of it."""
+    by_segment: dict[int, list[StoredFragment]] = {}
+    for each in wanted:
+        by_segment.setdefault(each.segment, []).append(each)
+    ids, found = sorted(by_segment), dict[FragmentId, bytes]()
+    for start in range(0, len(ids), _SEGMENTS_AT_ONCE):
+        if start:
+            await asyncio.sleep(0)  # SQLite's look-ups by key do not yield.
+        some = ids[start : start + _SEGMENTS_AT_ONCE]
+        packed = await segments.bodies(tx, (x for x in some if x > 0))
+        packed |= {-x.id: x.body for x in await _OWN_BODIES.among(tx, (-x for x in some if x < 0))}
+        if sum(map(decompressed_size, packed.values())) > _THREAD_BYTES:
+            found |= await asyncio.to_thread(_cut_out, packed, by_segment)
+        else:
+            found |= _cut_out(packed, by_segment)
+    return found
+
+
+def _cut_out(
+    packed: Mapping[int, bytes], by_segment: Mapping[int, Sequence[StoredFragment]]
+) -> dict[FragmentId, bytes]:
+    found: dict[FragmentId, bytes] = {}
+    for segment, body in packed.items():
+        plain = decompress_segment(body)
+        found |= {x.id: plain[x.offset : x.offset + x.size] for x in by_segment[segment]}
+    return found

@@ -64,6 +64,8 @@ class TraceRow(ScheduledRow):
     span_pieces: bytes | None = None
     """Only `engine/targets/pieces.py` knows its layout."""
     lacks_dimensions: bool = False
+    fragments: bytes | None = None
+    """Only `store/engine/fragments.py` knows its layout. Merging changes it, but no revision."""
 
     @property
     def public_id(self) -> str:

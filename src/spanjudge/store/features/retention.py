@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import Column, delete, select, tuple_, update
 
 from spanjudge.store.columns import utc
-from spanjudge.store.engine import inline_runs
+from spanjudge.store.engine import inline_runs, segments
+from spanjudge.store.engine.fragments import unpack_pointers
 from spanjudge.store.engine.spending import DAY, day_of
 from spanjudge.store.engine.targets import session_key
 from spanjudge.store.engine.traffic import ContainerRow, Row, SessionRow, TraceRow
@@ -30,6 +31,7 @@ from spanjudge.store.schema.engine import (
 from spanjudge.store.transaction import AnyRow, Transaction
 
 ROWS_PER_STEP = 500
+_SEGMENTS_PER_READ = 100
 _BLOCKS_PER_STEP = 100
 _DAYS_PER_STEP = 2
 
@@ -50,8 +52,24 @@ async def _page(tx: Transaction, query: Any, after: int | None, cutoff: Any) -> 
     return ExpiryBatch(rows[:young], rows[-1][0] if young == ROWS_PER_STEP else None)
 
 
+async def old_segments(tx: Transaction, after: Any, cutoff: float) -> ExpiryBatch:
+    """Returns the rows of the traces that are in old segments and are quiet since `cutoff`."""
+    keys: set[tuple[str, bytes]] = set()
+    resume_after = None
+    for each in await segments.stored_before(tx, cutoff, after, _SEGMENTS_PER_READ):
+        if len(keys) >= ROWS_PER_STEP:
+            break
+        keys.update((each.project, trace_id) for trace_id in each.traces)
+        resume_after = (each.stored_at, each.id)
+    query = select(*traces.c["id", "project", "trace_id"]).where(
+        traces.c.stored_at < cutoff, traces.c.last_arrival < cutoff
+    )
+    rows = await tx.rows_among(query, traces.c.trace_id, (trace_id for _, trace_id in keys))
+    return ExpiryBatch([x.id for x in rows if (x.project, x.trace_id) in keys], resume_after)
+
+
 async def old_fragments(tx: Transaction, after: int | None, cutoff: float) -> ExpiryBatch:
-    """Returns the rows of the traces that have old fragments and are quiet since `cutoff`."""
+    """As `old_segments`, for the spans that were stored before there were segments."""
     query = select(fragments.c.id, traces.c.stored_at, traces.c.last_arrival, fragments.c.trace_row)
     joined = query.join_from(fragments, traces, traces.c.id == fragments.c.trace_row)
     page = await _page(tx, joined, after, cutoff)
@@ -112,9 +130,12 @@ async def lifted_to_sessions(tx: Transaction, verdict_keys: Iterable[str]) -> se
     return {row.verdict_key for row in await tx.rows_among(select(column), column, verdict_keys)}
 
 
-async def with_spans(tx: Transaction, trace_rows: Iterable[int]) -> set[int]:
+async def with_spans(tx: Transaction, trace_rows: Collection[int]) -> set[int]:
+    pointing = select(traces.c.id).where(traces.c.fragments.is_not(None))
+    rows = await tx.rows_among(pointing, traces.c.id, trace_rows)
     query = select(fragments.c.trace_row).distinct()
-    return {row[0] for row in await tx.rows_among(query, fragments.c.trace_row, trace_rows)}
+    rows += await tx.rows_among(query, fragments.c.trace_row, trace_rows)
+    return {row[0] for row in rows}
 
 
 async def with_traces(tx: Transaction, rows: Sequence[SessionRow]) -> set[int]:
@@ -122,12 +143,17 @@ async def with_traces(tx: Transaction, rows: Sequence[SessionRow]) -> set[int]:
     return {ids[key] for key in await _present(tx, traces.c.session_key, ids)}
 
 
-async def remove_spans(tx: Transaction, trace_rows: Collection[int]) -> None:
-    await tx.execute_among(delete(fragments), fragments.c.trace_row, trace_rows)
+async def release_spans(tx: Transaction, locked: Sequence[TraceRow]) -> None:
+    """Marks their segments as stale. The caller then expires or removes the rows."""
+    await tx.execute_among(delete(fragments), fragments.c.trace_row, (row.id for row in locked))
+    stored = (each for row in locked for each in unpack_pointers(row.id, row.fragments))
+    await segments.mark_stale(tx, (each.segment for each in stored))
 
 
 async def mark_expired(tx: Transaction, kind: type[Row], ids: Iterable[int]) -> None:
-    await tx.execute_among(update(kind.TABLE).values(expired_at=tx.now), kind.TABLE.c.id, ids)
+    pointers = {"fragments": None} if kind is TraceRow else {}
+    expire = update(kind.TABLE).values(expired_at=tx.now, **pointers)
+    await tx.execute_among(expire, kind.TABLE.c.id, ids)
 
 
 async def remove_containers(tx: Transaction, kind: type[Row], ids: Iterable[int]) -> None:

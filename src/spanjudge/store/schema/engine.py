@@ -59,6 +59,7 @@ traces = numbered(
     Column("span_pieces", LargeBinary),
     # True for a row of an earlier release, until its dimensions have been read from its spans.
     Column("lacks_dimensions", Boolean, nullable=False, server_default=true()),
+    Column("fragments", LargeBinary),  # Its pointers into segments. Null once its spans expire.
     UniqueConstraint("trace_id", "project"),
     Index("traces_by_time", "project", "start_ns"),
     partial_index("traces_session", "session_key", unless_null="session_key"),
@@ -66,6 +67,26 @@ traces = numbered(
     Index("traces_lacking_dimensions", "id", sqlite_where=_LACKING, postgresql_where=_LACKING),
 )
 
+UNSETTLED, STALE = text("NOT is_settled"), text("is_stale")
+
+segments = numbered(
+    "segments",
+    required("project", AnyText),
+    required("stored_at", Double),  # When its oldest fragment was first stored.
+    required("size", Integer),  # Before compression.
+    required("is_settled", Boolean),  # False while it waits to be merged.
+    required("is_stale", Boolean),  # Some of its spans have expired or been erased.
+    Column("leased_until", Double),
+    required("trace_ids", LargeBinary),  # 16 bytes each.
+    Column("body", LargeBinary),
+    Index("segments_by_age", "stored_at", "id"),
+    Index(
+        "segments_unsettled", "project", "id", sqlite_where=UNSETTLED, postgresql_where=UNSETTLED
+    ),
+    Index("segments_stale", "id", sqlite_where=STALE, postgresql_where=STALE),
+)
+
+# The spans that were stored before there were segments. It gets no new rows.
 fragments = numbered(
     "fragments",
     required("trace_row", BigInteger),
