@@ -55,6 +55,11 @@ def fetch_compose() -> None:
     _find_or_install(tools.find_compose, "docker-compose")
 
 
+def fetch_seaweedfs() -> None:
+    """Version 4.18 holds writes back for 15 s after each start."""
+    _find_or_install(tools.find_seaweedfs, "seaweedfs", "=4.09")
+
+
 def fetch_promtool() -> None:
     if not shutil.which("promtool"):
         fetch_once(tools.promtool_dir(), _unpack_promtool)
@@ -96,6 +101,7 @@ def fetch_embeddings() -> None:
 FETCHERS = {
     "postgres": fetch_postgres,
     "kafka": fetch_kafka,
+    "seaweedfs": fetch_seaweedfs,
     "compose": fetch_compose,
     "promtool": fetch_promtool,
     "collector": fetch_collector,

@@ -92,6 +92,10 @@ def find_compose() -> Path:
     return find_program("docker-compose", "docker-compose")
 
 
+def find_seaweedfs() -> Path:
+    return find_program("weed", "seaweedfs")
+
+
 def find_promtool() -> Path:
     if is_fetched(promtool_dir()):
         return promtool_dir() / "promtool"

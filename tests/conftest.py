@@ -25,6 +25,7 @@ pytest_plugins = [
 _SERVER_FIXTURES = {
     "postgres",
     "kafka",
+    "s3",
     "start_collector",
     "local_model",
     "embedding_model",
@@ -61,7 +62,10 @@ def own_environment(monkeypatch, tmp_path):
     """No test may reach the developer's own database, brokers or model providers."""
     providers = ("OPENAI_", "AZURE_OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_API_")
     for name in list(os.environ):
-        if name.startswith(("SPANJUDGE_", "OTEL_", *providers)) and name != "SPANJUDGE_TOOLS_DIR":
+        if (
+            name.startswith(("SPANJUDGE_", "OTEL_", "AWS_", *providers))
+            and name != "SPANJUDGE_TOOLS_DIR"
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("SPANJUDGE_DATA_DIR", str(tmp_path / "data"))
 

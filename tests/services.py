@@ -1,4 +1,4 @@
-"""Fixtures for real PostgreSQL, Kafka, the Collector and a language model. They never download."""
+"""Fixtures for real PostgreSQL, Kafka, S3, the Collector and a model. They never download."""
 
 import os
 import uuid
@@ -14,6 +14,7 @@ from devtools.errors import MissingToolError
 from devtools.kafka import Kafka
 from devtools.model import LocalModel
 from devtools.postgres import Postgres
+from devtools.seaweedfs import SeaweedFS
 
 
 @contextmanager
@@ -39,6 +40,14 @@ def postgres() -> Iterator[Postgres]:
 def kafka() -> Iterator[Kafka]:
     with skip_if_missing():
         server = Kafka()
+    with server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3() -> Iterator[SeaweedFS]:
+    with skip_if_missing():
+        server = SeaweedFS()
     with server:
         yield server
 
