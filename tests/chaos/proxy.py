@@ -1,7 +1,9 @@
-"""A TCP proxy on loopback, whose connections can be cut."""
+"""A TCP proxy on loopback, whose connections can be cut or slowed."""
 
 import asyncio
+from collections import deque
 from contextlib import suppress
+from functools import partial
 
 from devtools.ports import LOOPBACK, free_port
 
@@ -9,8 +11,13 @@ from devtools.ports import LOOPBACK, free_port
 class Proxy:
     def __init__(self, target_port, port=None):
         self.port = port or free_port()
+        self.url = f"http://{LOOPBACK}:{self.port}"
         self._target_port = target_port
         self._ends = set()
+        self.is_refusing = False
+        """While true, new connections are closed at once."""
+        self.delay = 0
+        """The seconds for which data is held back. It arrives even if its sender has gone."""
 
     async def __aenter__(self):
         loop = asyncio.get_running_loop()
@@ -42,7 +49,10 @@ class _End(asyncio.Protocol):
         self.transport = transport
         self._proxy._ends.add(self)
         self._early = []
-        if self.peer is None:
+        self._held = deque()
+        if self.peer is None and self._proxy.is_refusing:
+            transport.abort()
+        elif self.peer is None:
             self._dialling = asyncio.create_task(self._dial())
 
     async def _dial(self):
@@ -57,12 +67,27 @@ class _End(asyncio.Protocol):
             self.peer.transport.close()
 
     def data_received(self, data):
+        self._in_order(partial(self._pass_on, data))
+
+    def connection_lost(self, _error):
+        self._proxy._ends.discard(self)
+        self._in_order(self._close_peer)
+
+    def _in_order(self, act):
+        if not self._proxy.delay and not self._held:
+            return act()
+        self._held.append(act)
+        return asyncio.get_running_loop().call_later(self._proxy.delay, self._release_one)
+
+    def _release_one(self):
+        self._held.popleft()()
+
+    def _pass_on(self, data):
         if self.peer is None:
             self._early.append(data)
         elif not self.is_silent and not self.peer.transport.is_closing():
             self.peer.transport.write(data)
 
-    def connection_lost(self, _error):
-        self._proxy._ends.discard(self)
+    def _close_peer(self):
         if self.peer and not self.is_silent:
             self.peer.transport.close()

@@ -32,7 +32,7 @@ from spanjudge.features.backfill.backfill import NotRunnableError
 from spanjudge.features.lookup import UnknownIdError
 from spanjudge.runtime.errors import BusyError, InvalidRequestError, NotFoundError
 from spanjudge.sources.http import otlp_routes
-from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError
+from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError, ObjectStoreError
 from spanjudge.store.preconditions import StaleEditError
 from spanjudge.topologies.roles import Processors
 
@@ -42,6 +42,7 @@ _ERROR_STATUSES: Mapping[type[Exception], HTTPStatus] = {
     InvalidRequestError: HTTPStatus.UNPROCESSABLE_ENTITY,
     NotFoundError: HTTPStatus.NOT_FOUND,
     NotRunnableError: HTTPStatus.CONFLICT,
+    ObjectStoreError: HTTPStatus.SERVICE_UNAVAILABLE,
     StaleEditError: HTTPStatus.PRECONDITION_FAILED,
     UnknownEntryError: HTTPStatus.NOT_FOUND,
     UnknownIdError: HTTPStatus.NOT_FOUND,

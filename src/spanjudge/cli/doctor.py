@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import secrets
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
 from pathlib import Path
@@ -21,7 +22,13 @@ from spanjudge.runtime.context import Context, prepare_database
 from spanjudge.sinks.registry import create_sink
 from spanjudge.sinks.sink import MessagesRejectedError, SinkUnavailableError
 from spanjudge.sinks.webhook import Webhook
-from spanjudge.store import Database, DatabaseRefusedError, DatabaseUnavailableError
+from spanjudge.store import (
+    Database,
+    DatabaseRefusedError,
+    DatabaseUnavailableError,
+    ObjectStoreError,
+)
+from spanjudge.store.object_store import ObjectStore
 
 _TIMEOUT_SECONDS = 15
 _BEHIND_SECONDS = 60
@@ -65,6 +72,8 @@ async def _checks(context: Context) -> AsyncIterator[DoctorCheck]:
     except DatabaseRefusedError as error:
         advice = "Check the user, password and name in SPANJUDGE_DATABASE_URL, and its rights."
         yield DoctorCheck("database", str(error), advice)
+    if context.objects:
+        yield await _check_object_store(context.objects)
     if kafka := context.topology.kafka:
         is_reachable = True
         async for check in _check_kafka(kafka):
@@ -92,6 +101,26 @@ async def _checks(context: Context) -> AsyncIterator[DoctorCheck]:
     for language in _LANGUAGES:
         yield await _check_sandbox(context, language)
     yield await _check_themes(context)
+
+
+async def _check_object_store(store: ObjectStore) -> DoctorCheck:
+    name, body = f"doctor/{secrets.token_hex(8)}", secrets.token_bytes(32)
+    try:
+        await store.put(name, body)
+        try:
+            is_kept = await store.get(name) == body
+            is_kept &= name in [each async for page in store.names("doctor") for each in page]
+        finally:
+            await store.delete([name])
+        if not is_kept or await store.get(name) is not None:
+            raise ObjectStoreError(f"{store.url} does not show at once what is written or deleted")
+    except ObjectStoreError as error:
+        advice = (
+            "Check spans_url, spans_store and the credentials, and that the bucket exists. "
+            "spanjudge must be allowed to write, read, list and delete there."
+        )
+        return DoctorCheck("object store", str(error), advice)
+    return DoctorCheck("object store", f"{store.url} can be written, read, listed and deleted from")
 
 
 async def _check_kafka(

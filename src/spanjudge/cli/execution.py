@@ -14,7 +14,7 @@ from spanjudge.features.backfill.backfill import NotRunnableError
 from spanjudge.features.lookup import UnknownIdError
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.sources import SourceStuckError
-from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError
+from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError, ObjectStoreError
 
 FAILED = 1
 MISCONFIGURED = 2
@@ -32,7 +32,7 @@ _BAD_USAGE = (
     InvalidRequestError,
     NotFoundError,
 )
-_FAILURES = (DatabaseUnavailableError, SourceStuckError, UnknownIdError)
+_FAILURES = (DatabaseUnavailableError, ObjectStoreError, SourceStuckError, UnknownIdError)
 
 
 def run(command: Coroutine[Any, Any, int | None]) -> NoReturn:

@@ -28,6 +28,7 @@ from spanjudge.config.kafka import KafkaSettings
 from spanjudge.config.retention import RetentionSettings
 from spanjudge.config.services import EndpointSettings, ProviderSettings
 from spanjudge.config.sinks import SinkSettings, WebhookSettings, check_kafka_sinks
+from spanjudge.config.spans_store import SpansStoreSettings, SpansUrl
 from spanjudge.config.themes import ThemeSettings
 from spanjudge.config.validation import ConfigError, Location, Problem, StrictModel, split_commas
 from spanjudge.otlp.split import MAX_PROJECT_NAME
@@ -35,6 +36,7 @@ from spanjudge.otlp.split import MAX_PROJECT_NAME
 VARIABLES: Mapping[str, tuple[str, ...]] = {
     "SPANJUDGE_DATA_DIR": ("data_dir",),
     "SPANJUDGE_DATABASE_URL": ("database_url",),
+    "SPANJUDGE_SPANS_URL": ("spans_url",),
     "SPANJUDGE_ROLES": ("roles",),
     "SPANJUDGE_LOG_FORMAT": ("logs", "format"),
     "SPANJUDGE_LOG_LEVEL": ("logs", "level"),
@@ -162,6 +164,9 @@ class LogSettings(StrictModel):
 class Topology(StrictModel):
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("spanjudge"))
     database_url: SecretStr | None = None
+    spans_url: SpansUrl | None = None
+    """An object store to which stored spans are moved, such as `s3://bucket/prefix`."""
+    spans_store: SpansStoreSettings = SpansStoreSettings()
     roles: Annotated[list[Role], BeforeValidator(split_commas), Field(min_length=1)] = list(Role)
     http: HttpSettings = HttpSettings()
     grpc: GrpcSettings | None = None
@@ -235,6 +240,12 @@ class Topology(StrictModel):
     @model_validator(mode="after")
     def _check_sinks(self) -> Self:
         check_kafka_sinks(self.sinks, self.kafka)
+        return self
+
+    @model_validator(mode="after")
+    def _check_spans_store(self) -> Self:
+        if (options := self.spans_store.s3_options) and (self.spans_url or "s3:")[:3] != "s3:":
+            raise ValueError(f"spans_store.{min(options)} is only for a spans_url with s3://")
         return self
 
     @model_validator(mode="after")

@@ -9,6 +9,7 @@ from spanjudge.evals import BUILT_INS, Evaluator
 from spanjudge.runtime.loops import Scheduler
 from spanjudge.store import Database
 from spanjudge.store.migrate import migrate
+from spanjudge.store.object_store import ObjectStore
 
 
 class Context:
@@ -19,6 +20,8 @@ class Context:
     ) -> None:
         self.database = database
         self.topology = topology
+        url = topology.spans_url
+        self.objects = database.objects = ObjectStore(url, topology.spans_store) if url else None
         self.backends = Backends(topology, built_ins)
         self.catalog = LiveCatalog(self.backends)
         self.editor = Editor(database, self.backends)
@@ -31,6 +34,8 @@ class Context:
 
     async def aclose(self) -> None:
         """Stops the sandboxes and closes the connections to providers, but not the database."""
+        if self.objects:
+            self.objects.close()
         await self.backends.aclose()
 
 

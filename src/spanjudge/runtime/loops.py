@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
-from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError
+from spanjudge.store import DatabaseRefusedError, DatabaseUnavailableError, ObjectStoreError
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +43,8 @@ async def repeat(
                 continue
         except DatabaseRefusedError:
             raise
+        except ObjectStoreError:  # The store's own code has logged it once.
+            await asyncio.sleep(_OUTAGE_RETRY_SECONDS)
         except Exception:
             function = step.func if isinstance(step, partial) else step
             logger.exception("%s failed, and will be tried again", function.__qualname__)

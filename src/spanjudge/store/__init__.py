@@ -7,6 +7,13 @@ and the rollups are in shards (`shards.py`), so adding to them waits for no othe
 """
 
 from spanjudge.store.database import Database, DatabaseRefusedError, DatabaseUnavailableError
+from spanjudge.store.object_store import ObjectStoreError
 from spanjudge.store.transaction import Transaction
 
-__all__ = ["Database", "DatabaseRefusedError", "DatabaseUnavailableError", "Transaction"]
+__all__ = [
+    "Database",
+    "DatabaseRefusedError",
+    "DatabaseUnavailableError",
+    "ObjectStoreError",
+    "Transaction",
+]

@@ -5,13 +5,20 @@ import logging
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+)
 from contextvars import ContextVar
 
 import asyncpg
 from sqlalchemy import exc
 
 from spanjudge.store import sqlite
+from spanjudge.store.object_store import ObjectStore
 from spanjudge.store.postgres import CONNECTION_LOST, Postgres
 from spanjudge.store.transaction import Result, Transaction
 
@@ -51,6 +58,8 @@ class Database:
         self._driver = sqlite.Sqlite(url) if url.startswith(sqlite.PREFIX) else Postgres(url)
         self.name = self._driver.name
         """For messages, without the password."""
+        self.objects: ObjectStore | None = None
+        """Where the bodies of moved segments are read from."""
         self._clock = clock
         self._scans = asyncio.Semaphore(_SCANS_AT_ONCE)
         self.is_in_outage = False
@@ -92,10 +101,22 @@ class Database:
 
     @asynccontextmanager
     async def _transaction(self, *, to_write: bool) -> AsyncIterator[Transaction]:
+        @asynccontextmanager
+        async def released() -> AsyncIterator[ObjectStore | None]:
+            if to_write:
+                raise RuntimeError("a write transaction must not wait for the object store")
+            await held.aclose()
+            try:
+                yield self.objects
+            finally:
+                tx.connection = await held.enter_async_context(self._driver.connect(to_write=False))
+
         try:
-            async with self._driver.connect(to_write=to_write) as connection:
+            async with AsyncExitStack() as held:
+                connection = await held.enter_async_context(self._driver.connect(to_write=to_write))
                 now = self._clock() if self._clock else await connection.now()
-                yield Transaction(connection, now, is_postgres=isinstance(self._driver, Postgres))
+                is_postgres = isinstance(self._driver, Postgres)
+                yield (tx := Transaction(connection, now, released, is_postgres=is_postgres))
         except Exception as error:
             failure = self._classify(error)
             if failure is None:

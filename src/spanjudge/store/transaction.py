@@ -1,12 +1,14 @@
 """`Transaction`, through which every statement runs, and what it needs from a database driver."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, Executable, Row, Table, any_, literal
 from sqlalchemy.dialects import postgresql, sqlite
 
 from spanjudge.store.columns import JSON_OPTIONS
+from spanjudge.store.object_store import ObjectStore
 
 AnyRow = Row[*tuple[Any, ...]]
 
@@ -41,10 +43,19 @@ class DatabaseConnection(Protocol):
 
 
 class Transaction:
-    def __init__(self, connection: DatabaseConnection, now: float, *, is_postgres: bool) -> None:
+    def __init__(
+        self,
+        connection: DatabaseConnection,
+        now: float,
+        object_store: Callable[[], AbstractAsyncContextManager[ObjectStore | None]],
+        *,
+        is_postgres: bool,
+    ) -> None:
         self.connection = connection
         self.now = now
         """When the transaction began, by the one clock that all replicas share."""
+        self.object_store = object_store
+        """For a read only. Its connection is back in the pool meanwhile, for intake to use."""
         self.is_postgres = is_postgres
         self.shard = None if is_postgres else 0
         """Read it through `shards.own`, which takes one when it is first needed."""

@@ -27,7 +27,7 @@ async def scratch_topology(topology: Topology) -> AsyncIterator[Topology]:
     """The same settings, with a database that is deleted afterwards."""
     with tempfile.TemporaryDirectory(prefix="spanjudge-") as folder:
         url = SecretStr(f"sqlite:///{Path(folder) / 'scratch.db'}")
-        yield topology.model_copy(update={"database_url": url, "kafka": None})
+        yield topology.model_copy(update={"database_url": url, "kafka": None, "spans_url": None})
 
 
 @asynccontextmanager
