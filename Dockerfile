@@ -5,7 +5,7 @@ COPY migrations migrations
 COPY src src
 # As constraints, the lock pins what spanjudge needs without installing the development tools.
 RUN python -m venv /opt/spanjudge \
-    && /opt/spanjudge/bin/pip install --no-cache-dir --constraint requirements.lock '.[insights]'
+    && /opt/spanjudge/bin/pip install --no-cache-dir --constraint requirements.lock '.[azure,bedrock,vertex,insights]'
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --create-home spanjudge \

@@ -1,5 +1,6 @@
 """The main job, with each dependency at the lowest version that pyproject.toml allows."""
 
+import itertools
 import re
 import subprocess
 import sys
@@ -28,7 +29,8 @@ CODE = {
 
 def test_every_dependency_has_a_lower_bound():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    required = project["dependencies"] + project["optional-dependencies"]["insights"]
+    extras = [x for name, x in project["optional-dependencies"].items() if name != "dev"]
+    required = itertools.chain(project["dependencies"], *extras)
     assert [each for each in required if ">=" not in each] == []
 
 
