@@ -16,6 +16,7 @@ pytest_plugins = [
     "tests.browser",
     "tests.clients",
     "tests.fake_provider",
+    "tests.fake_cloud",
     "tests.judging",
     "tests.processes",
     "tests.sending",
@@ -60,7 +61,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def own_environment(monkeypatch, tmp_path):
     """No test may reach the developer's own database, brokers or model providers."""
-    providers = ("OPENAI_", "AZURE_OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_API_")
+    providers = ("OPENAI_", "AZURE_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "AWS_")
     for name in list(os.environ):
         if (
             name.startswith(("SPANJUDGE_", "OTEL_", "AWS_", *providers))

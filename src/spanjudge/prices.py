@@ -137,6 +137,8 @@ class _ModelRates:
     def rates(self, input_tokens: int, service_tier: str | None, at: datetime) -> _Rates | None:
         """The length of the prompt chooses the rates, which then apply to all tokens."""
         context = {"service_tier": service_tier} if service_tier else None
+        if service_tier == "fast" and self._model.id.startswith("claude"):
+            context = {"speed": "fast"}
         variants = [
             each
             for each in (context and self._model.price_variants) or ()

@@ -1,13 +1,13 @@
 """What evaluators run on in this process: the topology's model providers, and the sandboxes."""
 
 from collections.abc import Mapping
-from typing import Literal, cast, get_args
+from typing import Literal, cast
 
 from spanjudge.config import ConfigError, Problem, Topology, did_you_mean
 from spanjudge.config.services import ProviderSettings
 from spanjudge.evals import BUILT_INS, Evaluator, Provider, SetupError
 from spanjudge.evals.code import Endpoint, Sandboxes
-from spanjudge.evals.judges.connection import PROVIDER_KINDS, ProviderKind
+from spanjudge.evals.judges.endpoint import PROVIDER_KINDS, CloudSettings, ProviderKind
 
 
 class Backends:
@@ -67,7 +67,10 @@ def _default_provider() -> Provider:
 
 
 def _provider(name: str, settings: ProviderSettings) -> Provider:
-    kind = settings.kind or (name if name in get_args(ProviderKind) else "compatible")
+    cloud = settings.model_dump(include=set(CloudSettings._fields))
+    # A gateway is often named after the cloud behind it.
+    is_gateway = name in ("bedrock", "vertex") and settings.base_url and not any(cloud.values())
+    kind = settings.kind or (name if name in PROVIDER_KINDS and not is_gateway else "compatible")
     try:
         return Provider(
             name,
@@ -80,6 +83,7 @@ def _provider(name: str, settings: ProviderSettings) -> Provider:
             timeout=settings.timeout,
             max_concurrency=settings.max_concurrency,
             prices={model: (each.input, each.output) for model, each in settings.prices.items()},
+            **cloud,
         )
     except ValueError as error:
         raise ConfigError(f"providers.{name}: {error}") from None

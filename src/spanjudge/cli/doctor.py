@@ -227,12 +227,19 @@ async def _check_provider(context: Context, name: str, models: set[str]) -> Doct
     try:
         async with asyncio.timeout(_TIMEOUT_SECONDS):
             listed = await provider.check()
+            for model in sorted(models) if listed is None else ():
+                await provider.check_model(model)
     except (OutageError, TimeoutError) as error:
         advice = f"Check providers.{name}.base_url, and that this machine can reach it."
         return DoctorCheck(part, str(error) or "no answer in time", advice, is_fault=bool(models))
     except EvaluationError as error:
-        advice = f"Correct providers.{name} in the topology, or the variable that holds its key."
+        advice = f"Correct providers.{name} in the topology, or its key or credentials."
         return DoctorCheck(part, str(error), advice, is_fault=bool(models))
+    if listed is None:
+        if models:
+            return DoctorCheck(part, "it answers; it has no list of models")
+        advice = "Run doctor again once a judge uses it, to check its address and model."
+        return DoctorCheck(part, "it has no list of models", advice, is_fault=False)
     if absent := sorted(m for m in models if not any(m in each for each in listed)):
         advice = "Unless that is an alias or a deployment, correct the prompt's model."
         found = f"it answers, but does not list {absent[0]!r}"

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, SecretStr, model_validator
 from spanjudge.config.durations import Duration
 from spanjudge.config.validation import StrictModel
 
-ProviderKind = Literal["openai", "azure", "anthropic", "google", "compatible"]
+ProviderKind = Literal["openai", "azure", "anthropic", "google", "bedrock", "vertex", "compatible"]
 
 
 def _is_http(url: SecretStr) -> SecretStr:
@@ -67,6 +67,14 @@ class ProviderSettings(_ServiceSettings):
     """The provider's API. By default the provider's name if that is a kind, else `compatible`."""
     base_url: SecretUrl | None = None
     api_version: str | None = None
+    region: str | None = None
+    """For `bedrock` and `vertex`."""
+    project: str | None = None
+    """For `vertex`: the Google Cloud project."""
+    profile: str | None = None
+    """For `bedrock`: a profile in the AWS configuration."""
+    entra_id: bool = False
+    """For `azure`: sign in with Microsoft Entra ID in place of a key."""
     timeout: Annotated[Duration, Field(gt=0, le=600)] = 60
     max_concurrency: Annotated[int, Field(ge=1, le=10_000)] = 200
     prices: dict[str, PriceSettings] = {}

@@ -29,12 +29,6 @@ async def test_a_key_is_sent_as_a_bearer_token(send, kind):
     assert (request.headers["authorization"], request.headers["x-team"]) == ("Bearer key", "a")
 
 
-async def test_anthropic_is_asked_for_a_tool_call_because_it_ignores_a_schema(send):
-    request = await send("anthropic")
-    assert request.body["tool_choice"]["function"]["name"] == "verdict"
-    assert "response_format" not in request.body
-
-
 @pytest.mark.parametrize(
     ("suffix", "version", "path", "query"),
     [

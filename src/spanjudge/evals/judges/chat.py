@@ -80,6 +80,8 @@ class Usage(NamedTuple):
     cache_write_tokens: int = 0
     service_tier: str | None = None
     """The tier that served the call, if the provider says. It may differ from the one asked for."""
+    is_regional: bool = False
+    """Whether Anthropic kept the call within the US, which costs more."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,12 +104,12 @@ class ChatReply:
 def parse_reply(body: Mapping[str, Any]) -> ChatReply:
     """Read a response body. Servers may leave out any part of it."""
     choice = _first_object(body.get("choices"))
-    message = _object(choice.get("message"))
-    usage = _usage_of(_object(body.get("usage")), body.get("service_tier"))
+    message = object_or_empty(choice.get("message"))
+    usage = _usage_of(object_or_empty(body.get("usage")), body.get("service_tier"))
     if refusal := message.get("refusal"):
         return ChatReply(as_text(refusal), "refusal", usage)
     tool_call = _first_object(message.get("tool_calls"))
-    arguments = _object(tool_call.get("function")).get("arguments")
+    arguments = object_or_empty(tool_call.get("function")).get("arguments")
     text = as_text(arguments) if arguments else content_text(message.get("content"))
     finish_reason = str(choice.get("finish_reason") or "stop").lower()
     return ChatReply(text, finish_reason, usage, body.get("system_fingerprint") == "fp_ollama")
@@ -116,29 +118,31 @@ def parse_reply(body: Mapping[str, Any]) -> ChatReply:
 def content_text(content: Any) -> str:
     """Return the text of a message's content, a string or a list of parts, without reasoning."""
     if isinstance(content, list):
-        parts = (part if isinstance(part, str) else _object(part).get("text") for part in content)
+        parts = (
+            part if isinstance(part, str) else object_or_empty(part).get("text") for part in content
+        )
         return "".join(as_text(part) for part in parts if part)
     return "" if content is None else as_text(content)
 
 
 def _usage_of(usage: Mapping[str, Any], service_tier: Any) -> Usage | None:
-    prompt, completion = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
+    prompt, completion = count_in(usage, "prompt_tokens"), count_in(usage, "completion_tokens")
     # Gemini counts its thinking, which is billed as output, only in the total.
-    completion = max(completion, _count(usage, "total_tokens") - prompt)
-    details = _object(usage.get("prompt_tokens_details"))
-    cache = _count(details, "cached_tokens"), _count(details, "cache_write_tokens")
+    completion = max(completion, count_in(usage, "total_tokens") - prompt)
+    details = object_or_empty(usage.get("prompt_tokens_details"))
+    cache = count_in(details, "cached_tokens"), count_in(details, "cache_write_tokens")
     tier = service_tier if isinstance(service_tier, str) else None
     return Usage(prompt, completion, *cache, tier) if prompt else None
 
 
-def _count(fields: Mapping[str, Any], key: str) -> int:
+def count_in(fields: Mapping[str, Any], key: str) -> int:
     value = fields.get(key)
     return int(value) if isinstance(value, int | float) and 0 < value < 2**31 else 0
 
 
-def _object(value: Any) -> Mapping[str, Any]:
+def object_or_empty(value: Any) -> Mapping[str, Any]:
     return value if isinstance(value, Mapping) else {}
 
 
 def _first_object(items: Any) -> Mapping[str, Any]:
-    return _object(items[0]) if isinstance(items, list) and items else {}
+    return object_or_empty(items[0]) if isinstance(items, list) and items else {}

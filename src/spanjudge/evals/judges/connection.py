@@ -1,165 +1,20 @@
-"""A provider's address and credentials, and the HTTP client that calls it."""
+"""The HTTP client that calls a provider."""
 
 import asyncio
 import json
 import os
-import re
-from base64 import b64encode
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
-from urllib.parse import parse_qs, quote, unquote, urlsplit
+from typing import TYPE_CHECKING, Any
 
 from spanjudge.evals.errors import OutageError
-from spanjudge.evals.judges.chat import RequestFormat
-from spanjudge.evals.judges.credential_scrubbing import Redactor
+from spanjudge.evals.judges.cloud_credentials import CloudCredentials, CloudToken
+from spanjudge.evals.judges.endpoint import ProviderEndpoint
 from spanjudge.evals.judges.provider_errors import ProviderResponse
-
-ProviderKind = Literal["openai", "azure", "anthropic", "google", "compatible"]
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
 _CONNECT_TIMEOUT = 10.0
-
-
-class _KindDefaults(NamedTuple):
-    url: str | None
-    url_variable: str | None
-    key_variables: tuple[str, ...]
-
-
-PROVIDER_KINDS: Mapping[str, _KindDefaults] = {
-    "openai": _KindDefaults("https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",)),
-    "azure": _KindDefaults(None, "AZURE_OPENAI_ENDPOINT", ("AZURE_OPENAI_API_KEY",)),
-    "anthropic": _KindDefaults(
-        "https://api.anthropic.com/v1", "ANTHROPIC_BASE_URL", ("ANTHROPIC_API_KEY",)
-    ),
-    "google": _KindDefaults(
-        "https://generativelanguage.googleapis.com/v1beta/openai",
-        None,
-        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-    ),
-    "compatible": _KindDefaults(None, None, ()),
-}
-
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_HEADER_VALUE = re.compile(r"[ -~]*")
-
-
-class ProviderEndpoint:
-    """A provider's resolved settings. A ValueError quotes none of them, as they may be secret."""
-
-    def __init__(
-        self,
-        kind: str,
-        base_url: str | None,
-        api_key: str | None,
-        api_version: str | None,
-        headers: Mapping[str, str],
-    ) -> None:
-        if kind not in PROVIDER_KINDS:
-            raise ValueError(f"the kind of provider must be one of {', '.join(PROVIDER_KINDS)}")
-        defaults = PROVIDER_KINDS[kind]
-        default_url = os.environ.get(defaults.url_variable or "", "").strip() or defaults.url or ""
-        if not (base_url or default_url):
-            raise ValueError(f"a provider of kind {kind!r} needs a base_url")
-        try:
-            address = _parse_address(kind, base_url or default_url, api_version)
-        except ValueError as error:
-            setting = "base_url" if base_url else defaults.url_variable
-            raise ValueError(f"{setting} {error}") from None
-        self.kind = kind
-        self.url = address.url
-        """The URL holds no credentials, so it may be shown."""
-        self.api_version = address.api_version
-        self.key_variables = defaults.key_variables
-        self.is_default = not base_url or _is_same_address(kind, default_url, address)
-        """Whether this is the address that the environment's keys were meant for."""
-        if api_key is None and self.is_default:
-            api_key = next(filter(None, map(os.environ.get, self.key_variables)), None)
-
-        api_key = (api_key or "").strip()
-        sent = _key_headers(kind, api_key) if api_key else {}
-        secrets = [api_key, *address.credentials, *map(unquote, address.credentials)]
-        if any(address.credentials):
-            pair = ":".join(map(unquote, address.credentials))
-            sent["authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
-        given = {name.lower(): value.strip() for name, value in headers.items()}
-        for value in [sent.get("authorization", ""), *given.values()]:
-            secrets += [value, value.partition(" ")[2]]
-        self.headers = sent | given
-        for name, value in self.headers.items():
-            if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
-                problem = "the key or a header holds a character that HTTP does not allow there"
-                raise ValueError(problem)
-        self.redactor = Redactor(filter(None, secrets))
-
-    @property
-    def lacks_key(self) -> bool:
-        """Whether a needed key is missing. Only the vendors' own URLs are known to need one."""
-        return self.url == PROVIDER_KINDS[self.kind].url and "authorization" not in self.headers
-
-    @property
-    def first_format(self) -> RequestFormat:
-        # Anthropic accepts a response schema, and ignores it. A server that does not know
-        # `max_completion_tokens` may ignore that too, while one that needs it says so.
-        is_openai = self.kind == "azure" or self.url == PROVIDER_KINDS["openai"].url
-        return RequestFormat(
-            "tool" if self.kind == "anthropic" else "schema",
-            "max_completion_tokens" if is_openai else "max_tokens",
-        )
-
-    def path(self, model: str, operation: str) -> str:
-        if self.kind == "azure" and self.api_version:
-            return f"/deployments/{quote(model, safe='')}/{operation}"
-        return f"/{operation}"
-
-
-class _Address(NamedTuple):
-    url: str
-    api_version: str | None
-    credentials: tuple[str, str]
-
-
-def _parse_address(kind: str, url: str, api_version: str | None) -> _Address:
-    """Normalize a base URL. The full URL of a request, as consoles show it, is accepted too."""
-    try:
-        parts = urlsplit(url.strip())
-        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_valid = False
-    if not is_valid or not re.fullmatch(r"\S+", url.strip()) or "@" in parts.path + parts.fragment:
-        raise ValueError("must look like https://host/v1, with signs in a password percent-encoded")
-    query = parse_qs(parts.query)
-    api_version = api_version or query.get("api-version", [None])[0]
-    if query.keys() - {"api-version"}:
-        raise ValueError("must have no query, as URLs get logged; use api_key or headers")
-    path = parts.path.rstrip("/").removesuffix("/chat/completions")
-    if kind == "azure":
-        api_version = None if api_version == "v1" else api_version
-        path = re.sub(r"/openai(/v1|/deployments/[^/]+)?$", "", path)
-        path += "/openai" if api_version else "/openai/v1"
-    elif kind == "anthropic":
-        path = path.removesuffix("/v1") + "/v1"
-    host = parts.netloc.rpartition("@")[2].lower()
-    credentials = (parts.username or "", parts.password or "")
-    return _Address(f"{parts.scheme}://{host}{path}", api_version, credentials)
-
-
-def _is_same_address(kind: str, url: str, address: _Address) -> bool:
-    try:
-        return _parse_address(kind, url, address.api_version).url == address.url
-    except ValueError:
-        return False
-
-
-def _key_headers(kind: str, api_key: str) -> dict[str, str]:
-    if kind == "azure":
-        return {"api-key": api_key}
-    headers = {"authorization": f"Bearer {api_key}"}
-    if kind == "anthropic":  # Its list of models is part of its own API, which takes these.
-        headers |= {"x-api-key": api_key, "anthropic-version": "2023-06-01"}
-    return headers
 
 
 class ProviderConnection:
@@ -173,8 +28,16 @@ class ProviderConnection:
         self._endpoint = endpoint
         self._timeout = timeout
         self._clients: dict[asyncio.AbstractEventLoop, asyncio.Future[AsyncOpenAI]] = {}
+        fetch = endpoint.fetch_token
+        self._credentials = CloudCredentials(name, endpoint.kind, fetch) if fetch else None
 
-    async def open(self) -> "AsyncOpenAI":
+    async def open(self) -> None:
+        """Raises SetupError or OutageError if the cloud gives no token."""
+        await self._client()
+        if self._credentials:
+            await self._credentials.token(self._timeout)
+
+    async def _client(self) -> "AsyncOpenAI":
         loop = asyncio.get_running_loop()
         if loop not in self._clients:
             self._clients = {old: c for old, c in self._clients.items() if not old.is_closed()}
@@ -183,21 +46,41 @@ class ProviderConnection:
         return await asyncio.shield(self._clients[loop])
 
     async def request(
-        self, path: str, body: Mapping[str, Any] | None, headers: Mapping[str, str]
+        self, url: str, body: Mapping[str, Any] | None, headers: Mapping[str, str]
     ) -> ProviderResponse:
-        """Send a POST, or a GET if there is no body. Raises OutageError if nothing answers."""
-        client = await self.open()
+        """Send a POST, or a GET if there is no body. Raises OutageError or SetupError."""
+        content = b"" if body is None else json.dumps(body, ensure_ascii=False).encode()
+        if not (credentials := self._credentials):
+            return await self._send(url, content, headers)
+
+        async def send_with(token: CloudToken) -> ProviderResponse:
+            response = await self._send(
+                url, content, {**headers, **token.headers_for(url, content)}
+            )
+            if response.status == 200:
+                credentials.report_accepted()
+            return response._replace(text=token.redactor.redact(response.text))
+
+        token = await credentials.token(self._timeout)
+        response = await send_with(token)
+        if response.status == 401 or (response.status == 403 and "security token" in response.text):
+            credentials.report_refused(token)
+            if (renewed := await credentials.token(self._timeout)) is not token:
+                return await send_with(renewed)
+        return response
+
+    async def _send(self, url: str, content: bytes, headers: Mapping[str, str]) -> ProviderResponse:
+        client = await self._client()
         import openai
 
-        no_key = {} if "authorization" in self._endpoint.headers else {"Authorization": openai.omit}
+        has_key = "authorization" in headers or "authorization" in self._endpoint.headers
+        no_key = {} if has_key else {"Authorization": openai.omit}
         options: openai.RequestOptions = {"headers": {**headers, **no_key}}
-        url = self._endpoint.url + path  # The SDK would parse three addresses to join these.
         try:
             async with asyncio.timeout(self._timeout):
-                if body is None:
+                if not content:
                     answer = await client.get(url, cast_to=bytes, options=options)
                 else:
-                    content = json.dumps(body, ensure_ascii=False).encode()
                     answer = await client.post(url, cast_to=bytes, content=content, options=options)
                 return ProviderResponse(200, {}, answer.decode(errors="replace"))
         except openai.APIStatusError as error:
@@ -241,7 +124,6 @@ class ProviderConnection:
         return Client(
             api_key="unused",
             base_url=endpoint.url,
-            default_query={"api-version": endpoint.api_version} if endpoint.api_version else None,
             max_retries=0,
             timeout=openai.Timeout(None, connect=min(_CONNECT_TIMEOUT, self._timeout * 0.9)),
             # aiohttp is used because the SDK's default pool scans every connection on every call.

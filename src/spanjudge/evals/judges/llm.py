@@ -13,7 +13,7 @@ from opentelemetry.trace import Tracer
 
 from spanjudge.evals.errors import FlakyError, OutageError, SetupError
 from spanjudge.evals.judges.chat import TOKEN_KEYS, ChatReply, ChatRequest, RequestFormat, Usage
-from spanjudge.evals.judges.connection import PROVIDER_KINDS, ProviderKind
+from spanjudge.evals.judges.endpoint import CLOUD_SETTINGS, PROVIDER_KINDS, ProviderKind
 from spanjudge.evals.judges.model import Model
 from spanjudge.evals.judges.provider import Provider
 from spanjudge.evals.judges.provider_errors import BadRequestError
@@ -55,7 +55,10 @@ class LLM(Model):
         self._provider_name = self.provider.name
         self._poison_inputs = _PoisonInputDetector()
         self._asked_tier: str | None = given.get("service_tier")
-        # An account can have its own default tier, which only a reply shows.
+        if given.get("speed") == "fast":  # Anthropic's name for its premium tier.
+            self._asked_tier = "fast"
+        # An account can have its own default tier and region, which only a reply shows.
+        self._is_regional = given.get("inference_geo") == "us"
         self._possible_tiers = {"default", self._asked_tier}
 
     def __repr__(self) -> str:
@@ -69,7 +72,7 @@ class LLM(Model):
         """Priced at the highest possible tier, with the whole prompt written to the cache."""
         read, written = request.worst_case_input_tokens, request.max_output_tokens
         cases = [
-            self.spend_of(Usage(read, written, 0, to_cache, tier))
+            self.spend_of(Usage(read, written, 0, to_cache, tier, self._is_regional))
             for tier in tuple(self._possible_tiers)
             for to_cache in (0, read)
         ]
@@ -77,7 +80,6 @@ class LLM(Model):
 
     async def ask(self, request: ChatRequest, tracer: Tracer, meter: Meter | None) -> ChatReply:
         """With a meter, an outage is raised at once, because the caller has its own retry queue."""
-        await self.provider.open()
         for usual_wait in RETRY_WAITS if meter is None else ():
             try:
                 return await self._try_formats(request, tracer, meter)
@@ -92,6 +94,7 @@ class LLM(Model):
         self, request: ChatRequest, tracer: Tracer, meter: Meter | None
     ) -> ChatReply:
         """Try request formats until one is accepted, and remember it. Refusals cost nothing."""
+        await self.provider.open()
         tried = [self.provider.format_of(self.model)]
         while True:
             await self._obey_retry_after(can_wait=meter is None)
@@ -170,6 +173,7 @@ class LLM(Model):
         reply = await self.provider.chat(body, headers)
         if reply.usage and reply.usage.service_tier in PREMIUM_TIERS:
             self._possible_tiers.add(reply.usage.service_tier)
+        self._is_regional |= bool(reply.usage and reply.usage.is_regional)
         return reply
 
 
@@ -206,7 +210,8 @@ def _provider(kind: str, parameters: dict[str, Any]) -> Provider:
             "and the like, use 'compatible' with a base_url; "
             "give a LangChain model to the judge itself"
         )
-    settings = {name: parameters.pop(name) for name in _PROVIDER_SETTINGS if name in parameters}
+    names = (*_PROVIDER_SETTINGS, *CLOUD_SETTINGS.get(kind, ()))
+    settings = {name: parameters.pop(name) for name in names if name in parameters}
     return Provider(kind, cast(ProviderKind, kind), **settings)
 
 

@@ -26,10 +26,12 @@ _NO_QUOTA = _any_of(
     *("insufficient_quota", "billing_hard_limit", "billing_not_active", "credit.balance"),
     *("api usage limits", "budget_exceeded", "budget has been exceeded", r"PerDayPerProject"),
     *("_spend_limit_", "_usage_limit_exceeded", "credits are depleted", "monthly spending cap"),
+    "too many tokens per day",
 )
 _WRONG_KEY = _any_of("api_key_invalid", "invalid_api_key", r"api key (not valid|expired)")
 _NO_ACCESS = _any_of(
-    *("failed_precondition", "organization has been disabled", "organization must be verified")
+    *("failed_precondition", "organization has been disabled", "organization must be verified"),
+    *("operation not allowed", "from unsupported countries", "use case details"),
 )
 _NO_WORKSPACE = _any_of("anthropic-workspace-id")
 _WRONG_MODEL = _any_of(
@@ -37,7 +39,15 @@ _WRONG_MODEL = _any_of(
     *("not a valid model", "not a chat model", r"model \S+ (does not exist|not found)"),
     *("does not work with the specified model", "the requested operation is unsupported"),
     *("model_decommissioned", "modeldeprecated", r"model \S+ has been (deprecated|retired)"),
+    *(
+        "model identifier is invalid",
+        "doesn.t support the model",
+        r"does not support the '/\S+' API",
+    ),
 )
+_NEEDS_PROFILE = _any_of("with on-demand throughput")
+# Unless an organization allows it, Vertex refuses Claude a response schema, but not a tool call.
+_FEATURE_DENIED = _any_of("allowedPartnerModelFeatures")
 _TOO_LONG = _any_of(
     *(r"context[ _](length|window|size|limit)", r"(prompt|input) is too long", "request too large"),
     *("maximum number of tokens", "maximum model length", "string_above_max_length"),
@@ -106,8 +116,12 @@ def classify_failure(
         return setup(problem, "the provider needs a workspace id")
     if status in (401, 403, 407) or (status == 400 and mentions(_WRONG_KEY)):
         return setup("refused the key; check it and its rights", "the provider refused the key")
-    if status == 400 and mentions(_NO_ACCESS):
-        return setup("refused the account; check its billing and region", "the account is refused")
+    if status == 400 and mentions(_NEEDS_PROFILE):
+        problem = f"serves {model!r} only through a profile; put global. or us. or eu. before it"
+        return setup(problem, "the provider does not know the model")
+    if status in (400, 404) and mentions(_NO_ACCESS) and not _FEATURE_DENIED.search(text):
+        problem = "refused the account; check its billing, its region and its access to the model"
+        return setup(problem, "the account is refused")
     if status in (404, 405, 410) or (status in (400, 422) and mentions(_WRONG_MODEL)):
         missing = f"model {model!r}" if model else "list of models"
         problem = f"has no {missing}, or its base_url is wrong"
@@ -124,9 +138,13 @@ def classify_failure(
     )
     if status == 413 or (may_be_too_long and _TOO_LONG.search(text)):
         return TooLongError(f"the input is too long for the model {model!r}", detail=detail)
-    if status in (408, 409, 425, 429) or (status >= 500 and not mentions(_NO_SUCH_FORMAT)):
+    if "ServiceQuotaExceeded" in response.headers.get("x-amzn-errortype", ""):
+        status = 429  # Bedrock sends this limit as a 400, and says to try again later.
+    if status in (408, 409, 424, 425, 429) or (status >= 500 and not mentions(_NO_SUCH_FORMAT)):
         problem = "is limiting our rate" if status == 429 else "is unavailable"
-        outage = OutageError(f"{who} {problem} (HTTP {status})", retry_after=_retry_after(response))
+        outage = OutageError(
+            f"{who} {problem} (HTTP {response.status})", retry_after=_retry_after(response)
+        )
         outage.detail = detail
         return outage
     return BadRequestError(
