@@ -97,5 +97,5 @@ async def test_reads_fail_at_once_while_the_store_hangs_and_work_when_it_is_back
         await eventually(lambda: not store.outage)
         assert await store.get("a") == b"one"
     with pytest.raises(ObjectStoreError, match="Connection refused"):
-        await store.put("a", b"two")
+        await store_of(s3.topology("hung", endpoint=proxy.url)).put("a", b"two")
     assert caplog.text.count("cannot read from the object store") == 1
