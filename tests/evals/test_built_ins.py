@@ -26,6 +26,11 @@ def test_built_ins_have_the_documented_parameters_and_defaults():
         "regex": ["pattern", "text", ("full_match", False)],
         "levenshtein_distance": ["expected", "actual", ("case_sensitive", True)],
         "json_distance": ["expected", "actual", ("parse_strings", True)],
+        "json_schema": ["schema", "output", ("parse_strings", True)],
+        "threshold": ["value", ("min", None), ("max", None)],
+        "tool_trajectory": ["tools", "tool_calls", ("mode", "in_order")],
+        "repeated_tool_calls": ["tool_calls"],
+        "pii": ["output", ("emails", True), ("cards", True), ("keys", True), ("patterns", None)],
     }
     assert all(each.description and each.version >= 1 for each in BUILT_INS.values())
 

@@ -44,8 +44,9 @@ async def test_every_start_is_ready_to_save_but_for_a_built_ins_arguments(client
     for link in (*links, *({"start": each} for each in ("judge", "python", "typescript"))):
         assert problems(await ask(client, "check", await opened(client, **link))) == {}
     for name in BUILT_INS:
-        [place] = problems(await ask(client, "check", await opened(client, start=name)))
-        assert place.startswith("attachment.input_mapping.")
+        places = problems(await ask(client, "check", await opened(client, start=name)))
+        assert len(places) == (name not in ("pii", "repeated_tool_calls"))
+        assert all(place.startswith("attachment.input_mapping.") for place in places)
     for key in ("template", "start", "evaluator", "attachment"):
         assert (await client.get("/builder", params={key: "unknown"})).status_code == 404
 

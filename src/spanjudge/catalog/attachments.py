@@ -226,6 +226,8 @@ def compile_attachment(spec: AttachmentSpec, state: CatalogState, backends: Back
         raise InvalidCatalogError(*problems, *error.problems) from None
     if spec.budget and resolved.prompt is None:
         problems.append(Problem(("budget",), "only an LLM judge can have a budget; remove it"))
+    if spec.mask and resolved.is_blinded_by_masks:
+        problems.append(Problem(("mask",), "a mask would hide what pii looks for; remove it"))
     try:
         mapping = compile_mapping(resolved, spec.input_mapping)
         warnings = mapping.check_against([*PAYLOAD_FIELDS[spec.target], *spec.extraction])
@@ -262,7 +264,13 @@ def compile_mapping(resolved: ResolvedEvaluator, given: InputMappingSpec) -> Inp
     parameters = resolved.evaluator.parameters
     paths, literals = given.path_mapping, given.literal_mapping
     if resolved.prompt is None:
-        return InputMapping(parameters, paths, literals)
+        mapping = InputMapping(parameters, paths, literals)
+        if isinstance(evaluator := resolved.evaluator, FunctionEvaluator) and evaluator.check:
+            try:
+                evaluator.check(mapping.fixed_arguments())
+            except ValueError as error:
+                raise MappingError(str(error), ("literal_mapping",)) from None
+        return mapping
     unused = unused_variables({*paths, *literals}, parameters, resolved.prompt_history)
     spare = {name: Parameter(name, required=False) for name in unused}
     InputMapping({**parameters, **spare}, paths, literals)  # Refuses a misspelling or a bad path.

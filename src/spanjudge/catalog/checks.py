@@ -36,6 +36,9 @@ from spanjudge.store.engine.series import METADATA_PREFIX
 MAX_ENTRIES = 2000
 """The most entries of each kind. Every process holds them all, compiled."""
 
+# A catalog may be older than any other built-in, so its own evaluator may take that name.
+_RESERVED_NAMES = ("exact_match", "contains", "regex", "levenshtein_distance", "json_distance")
+
 _Selectors = dict[str, TargetSelector]
 """The attachments of one project, by name."""
 
@@ -56,7 +59,7 @@ def name_clashes(entries: Sequence[DeclaredEntry], state: CatalogState) -> Itera
     for each in entries:
         key, place = each.key, (*each.location, "name")
         earlier = seen.get(key)
-        if state.is_built_in(key):
+        if state.is_built_in(key) and (key.name in _RESERVED_NAMES or state.users_of(key)):
             yield Problem(place, f"'{key.name}' is a built-in, and needs no entry; rename this one")
         elif earlier and not earlier.tags:
             owner = f"project '{key.scope}'" if key.scope else "the catalog"
@@ -71,7 +74,7 @@ def name_clashes(entries: Sequence[DeclaredEntry], state: CatalogState) -> Itera
 
 def check_plan(plan: EditPlan, entries: Sequence[DeclaredEntry], backends: Backends) -> CheckResult:
     """Stops at the first kind with a problem, since the later kinds would only repeat it."""
-    checks = CheckResult(list(_still_bound(plan)))
+    checks = CheckResult(list(_still_bound(plan, backends)))
     own = {each.key: each for each in entries if each.key in plan.declared}
     written = {change.kind for change, _ in plan.writes}
     for kind in KINDS:
@@ -94,8 +97,11 @@ def check_plan(plan: EditPlan, entries: Sequence[DeclaredEntry], backends: Backe
     return checks
 
 
-def _still_bound(plan: EditPlan) -> Iterator[Problem]:
+def _still_bound(plan: EditPlan, backends: Backends) -> Iterator[Problem]:
     for key in plan.removed_evaluators():
+        for user in plan.after.users_of(key) if key.name in backends.built_ins else ():
+            if user not in plan.declared:
+                yield Problem((), f"{user} would change over to the built-in '{key.name}'")
         for dataset in plan.datasets.get(key.name, ()):
             cause = f"the {key} is bound to it; unbind the evaluator from the dataset first"
             yield Problem((), f"dataset '{dataset}' would stop working: {cause}")

@@ -175,7 +175,12 @@ class Editor:
         async with self._database.read() as tx:
             plan, result = await self._plan(tx, change, entries, since_file)
         await self._check_sources(plan, entries)
-        return result if dry_run else await self._database.write(save)
+        if dry_run:
+            return result
+        result = await self._database.write(save)
+        if any(key.name in self._backends.built_ins for key in plan.removed_evaluators()):
+            await sync_built_ins(self._database, self._backends.built_ins)
+        return result
 
     async def _plan(
         self,
@@ -236,18 +241,23 @@ async def sync_built_ins(
 ) -> None:
     """Stores the built-in evaluators that are new or newer, so an old replica undoes nothing.
 
-    A user's evaluator keeps its name if a later release brings a built-in of the same name.
+    A user's evaluator keeps its name if a later release brings a built-in of the same name. Once
+    it is removed, the built-in is stored as the entry's next version.
     """
 
-    async def outdated(tx: Transaction) -> list[Evaluator]:
+    async def outdated(tx: Transaction) -> list[tuple[Evaluator, CatalogEntry | None]]:
         existing = {each.key.name: each for each in await stored.current(tx, "evaluator")}
-        return [each for name, each in built_ins.items() if _is_newer(each, existing.get(name))]
+        pairs = ((each, existing.get(name)) for name, each in built_ins.items())
+        return [pair for pair in pairs if _is_newer(*pair)]
 
     async def sync(tx: Transaction) -> None:
         await stored.begin_edit(tx)
-        for each in await outdated(tx):
-            key = EntryKey("evaluator", "", each.name)
-            await stored.add_version(tx, key, each.version, _built_in_definition(each))
+        for each, entry in await outdated(tx):
+            key, definition = EntryKey("evaluator", "", each.name), _built_in_definition(each)
+            version = max(each.version, entry.version + 1 if entry else 0)
+            if version != each.version:
+                definition["built_in_version"] = each.version
+            await stored.add_version(tx, key, version, definition)
 
     async with database.read() as tx:
         any_outdated = bool(await outdated(tx))
@@ -256,9 +266,10 @@ async def sync_built_ins(
 
 
 def _is_newer(built_in: Evaluator, entry: CatalogEntry | None) -> bool:
-    if entry is None:
+    if entry is None or entry.definition is None:
         return True
-    return (entry.definition or {}).get("kind") == BUILT_IN and entry.version < built_in.version
+    version: int = entry.definition.get("built_in_version", entry.version)
+    return entry.definition["kind"] == BUILT_IN and version < built_in.version
 
 
 def _built_in_definition(evaluator: Evaluator) -> Definition:

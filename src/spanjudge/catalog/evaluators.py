@@ -54,6 +54,10 @@ class ResolvedEvaluator:
         criteria = self.evaluator.criteria.items()
         return {f"{name}.{key}": each for key, each in criteria} or {name: self.output.compiled()}
 
+    @property
+    def is_blinded_by_masks(self) -> bool:
+        return self.is_built_in and self.evaluator.name == "pii"
+
     @cached_property
     def identity(self) -> list[Any]:
         """All that a verdict depends on, besides the arguments. Stored fingerprints rest on it."""

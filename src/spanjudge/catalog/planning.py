@@ -87,7 +87,8 @@ class EditPlan:
                 self.set(EntryKey("tag", each.key.name, tag), {"version": version})
 
     def set(self, key: EntryKey, definition: Definition) -> None:
-        current, version = self.after.definition(key), self.after.version(key)
+        current = None if self.after.is_built_in(key) else self.after.definition(key)
+        version = self.after.version(key)
         differences = _differences(key.kind, current, definition) if current else {}
         action = Action.UPDATE if differences else Action.UNCHANGED if current else Action.CREATE
         if action is not Action.UNCHANGED:
@@ -155,12 +156,14 @@ class EditPlan:
         existing, applied = self.before.entries.get(key), self._last_applied
         if applied is None or existing is None or existing is not self.after.entries[key]:
             return None
+        if self.before.is_built_in(key) and key not in applied:
+            return None
         last = applied.get(key)
         if last is None:
             return Action.CONFLICT if existing.file is None else None
         if not _differences(key.kind, last, definition):
             return Action.UNCHANGED
-        stored = existing.definition
+        stored = None if self.before.is_built_in(key) else existing.definition
         return None if stored and not _differences(key.kind, last, stored) else Action.CONFLICT
 
 

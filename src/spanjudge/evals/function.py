@@ -47,8 +47,13 @@ class FunctionEvaluator(Evaluator):
         criteria: Mapping[str, Criterion] | None = None,
         result_range: ResultRange | None = None,
         is_linear: bool = False,
+        check: Callable[[Mapping[str, Any]], None] | None = None,
     ) -> None:
-        """`is_linear` promises that its time grows only in step with the size of its arguments."""
+        """`is_linear` promises that its time grows only in step with the size of its arguments.
+
+        `check` is given the arguments that are the same for every input, when a mapping is saved.
+        It raises ValueError if they cannot work together.
+        """
         self.name = name or function.__name__
         self.description = inspect.getdoc(function) or ""
         self.parameters = parameters_of(function)
@@ -57,6 +62,7 @@ class FunctionEvaluator(Evaluator):
         self.direction = direction or self.direction
         self.result_range = result_range
         self.is_linear = is_linear
+        self.check = check
         self._function = function
         self._is_async = inspect.iscoroutinefunction(function)
 

@@ -79,6 +79,11 @@ class InputMapping:
                 return Missing(name, source, str(error))
         return arguments
 
+    def fixed_arguments(self) -> dict[str, Any]:
+        """The literals, and the default of each optional parameter that is not mapped."""
+        unmapped = (x for name, x in self.parameters.items() if name not in self._paths)
+        return {x.name: x.default for x in unmapped if not x.required} | self._literals
+
     def reads(self, field: str) -> bool:
         """Whether a parameter takes the field, or a path that starts at it."""
         return any(

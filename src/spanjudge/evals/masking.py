@@ -72,6 +72,12 @@ class Mask:
         seen: MarkerNumbers = {}
         return {name: self._value(value, seen) for name, value in arguments.items()}
 
+    def count(self, value: Any) -> dict[str, int]:
+        """How many distinct values of each kind it would hide."""
+        seen: MarkerNumbers = {}
+        self._value(value, seen)
+        return {kind: len(numbers) for kind, numbers in seen.items()}
+
     def _value(self, value: Any, seen: MarkerNumbers, name: str = "") -> Any:
         if isinstance(value, str):
             is_secret = self._keys and value and _NAMES_A_SECRET.search(name[-30:])

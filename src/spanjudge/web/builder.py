@@ -67,7 +67,7 @@ def builder_pages(context: Context, budgets: BudgetAccounts) -> APIRouter:
             request,
             "builder/form.html",
             draft=draft,
-            about=built_in.description if built_in else "",
+            about=built_in.description if built_in and not draft.evaluator else "",
             draft_json=draft.model_dump_json(),
             projects=projects,
             providers=sorted(context.backends.providers),

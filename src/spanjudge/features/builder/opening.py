@@ -36,8 +36,8 @@ Is this a good answer to the request?
 {{output}}
 </answer>
 """
-# The parameter of each built-in that takes the text to be judged.
-_JUDGED = ("text", "actual")
+# The path that a built-in's parameter starts with, if it takes what is judged.
+_FIRST_PATHS = {"text": "output", "actual": "output", "value": "latency_ms"}
 
 
 class BuilderQuery(BaseModel):
@@ -166,8 +166,9 @@ def _open_evaluator(key: EntryKey, link: BuilderQuery, project: str, state: Cata
         return _open_attachment(uses[0], state)
     attachment = _new_attachment(project, key.name, state)
     if is_built_in:
-        judged = [x["name"] for x in definition["parameters"] if x["name"] in _JUDGED]
-        attachment["input_mapping"] = {"path_mapping": dict.fromkeys(judged, "output")}
+        names = {each["name"] for each in definition["parameters"]}
+        paths = {name: path for name, path in _FIRST_PATHS.items() if name in names}
+        attachment["input_mapping"] = {"path_mapping": paths}
     attach = is_built_in or bool(link.project or link.start)
     return _open_saved(key, attachment, state, []).model_copy(update={"attach": attach})
 

@@ -157,6 +157,8 @@ def _example_from_target(
         trace_ids = [each["trace_id"] for each in traces]
         source = ExampleSource(target.project, target.type, *ids, trace_ids, user_id)
         kept = {name: payload[name] for name in _JUDGE_FIELDS if payload.get(name)}
+        if "tool_calls" not in payload["metadata"]:
+            kept.setdefault("tool_calls", [])  # That no tool was called is a fact to check.
         content = plain_json([payload["input"], payload["output"], {**payload["metadata"], **kept}])
         example = Example(content[0], content[1], content[2], source=source)
         return transform(example, loaded, payload) if transform else example

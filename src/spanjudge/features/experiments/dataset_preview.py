@@ -53,7 +53,9 @@ async def preview_on_dataset(
         per_day = await estimate_day(tx, attachment, context.topology)
         state = (await context.catalog.current(tx)).state
         for dataset in await datasets.find(tx, name):
-            mask = attachment.spec.mask or await mask_of_sources(tx, dataset.id, state)
+            mask = attachment.spec.mask
+            if not attachment.resolved.is_blinded_by_masks:
+                mask = mask or await mask_of_sources(tx, dataset.id, state)
             examples = await datasets.examples_of(tx, dataset.id, limit=limit)
             mapping = _mapping(attachment, field_names(examples))
             bind = partial(_bind, attachment, mapping, mask.compiled() if mask else None)

@@ -116,6 +116,8 @@ class EvaluatorStep(ExperimentStep):
         if spec.prompt_version:
             state = with_prompt_version(state, key.name, spec.prompt_version)
         resolved = resolve_evaluator(key.name, spec.output, state, backends)
+        if spec.mask and resolved.is_blinded_by_masks:
+            raise InvalidCatalogError.of("a mask would hide what pii looks for; remove it", "mask")
         self._evaluator = resolved.evaluator
         self.choices = [each.label for each in resolved.output.compiled().choices]
         if isinstance(self._evaluator, Judge) and isinstance(self._evaluator.llm, LLM):

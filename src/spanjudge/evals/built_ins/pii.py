@@ -1,0 +1,52 @@
+"""The built-in `pii`, which looks for what a mask would hide."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from spanjudge.evals.errors import EvaluationError
+from spanjudge.evals.json_values import TooDeepError, plain_json
+from spanjudge.evals.masking import Mask, check_pattern
+
+_NOUNS = {
+    "email": ("email address", "email addresses"),
+    "card": ("card number", "card numbers"),
+    "key": ("key or password", "keys or passwords"),
+    "masked": ("match of a pattern", "matches of a pattern"),
+}
+
+
+def _patterns(given: object) -> list[str]:
+    """One text is one pattern, and is not split, since a pattern may hold commas."""
+    listed = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    if not all(isinstance(each, str) for each in listed):
+        raise ValueError("must be a pattern, or a list of them")
+    try:
+        return [check_pattern(str(each)) for each in listed]
+    except ValueError as error:
+        # After its colon, the message quotes the pattern, which may come from a span.
+        cause, colon, _ = str(error).partition(": ")
+        raise ValueError(f"{cause}); the syntax is RE2's" if colon else cause) from None
+
+
+def check_kinds(known: Mapping[str, Any]) -> None:
+    if not any(known.get(kind, True) for kind in ("emails", "cards", "keys", "patterns")):
+        raise ValueError(
+            "it would look for nothing; turn on emails, cards or keys, or add patterns"
+        )
+
+
+def pii(
+    output: object,
+    emails: bool = True,
+    cards: bool = True,
+    keys: bool = True,
+    patterns: Annotated[object, _patterns] = None,
+) -> tuple[bool, str | None]:
+    """Whether a text holds an email address, a card number, a key or a password."""
+    try:
+        counts = Mask(emails, cards, keys, _patterns(patterns)).count(plain_json(output))
+    except TooDeepError as error:
+        raise EvaluationError(f"parameter 'output' {error}") from None
+    # Only counts are given, since an explanation goes to pages, sinks and alerts.
+    found = [f"{n:,} {nouns[n > 1]}" for kind, nouns in _NOUNS.items() if (n := counts.get(kind))]
+    return bool(found), f"Found {', '.join(found)}." if found else None
