@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -29,6 +29,7 @@ from spanjudge.otlp.files import UnreadableRequest
 from spanjudge.runtime.context import Context
 from spanjudge.sources.files import store_files
 from spanjudge.store import Database
+from spanjudge.store.engine.failures import Failure, of_criteria
 from spanjudge.store.engine.targets import TargetType
 from spanjudge.topologies.offline import evaluate_stored, scratch_context
 
@@ -51,19 +52,22 @@ async def evaluate(catalog_path: Path, paths: Sequence[Path], topology: Path | N
         with progress_bars() as bars:
             all_read = await _read_files(context, paths, bars)
             await _judge(context, bars)
+        failed: dict[str, Failure] = {}
         async with aclosing(stored_annotations(context.database)) as annotations:
             async for annotation in annotations:
+                failed |= of_criteria([annotation])
                 print_json({k: v for k, v in asdict(annotation).items() if k not in _NOT_PRINTED})
         status = await read_status(context, inspection_seconds=0)
         if not {x.name for x in status.projects} & {x.project for x in status.attachments}:
             return _nothing_to_judge(status, all_read=all_read)
         console(stderr=True).print(funnel_report(status.attachments))
         await _show_failures(context.database)
+        _show_failed_criteria(failed.values())
         await _show_traffic_hints(context)
     for warning in status.hints:
         warn(warning)
     any_failed = any(each.funnel.failed or each.paused for each in status.attachments)
-    return FAILED if any_failed or not all_read else 0
+    return FAILED if any_failed or failed or not all_read else 0
 
 
 def _nothing_to_judge(status: SystemStatus, *, all_read: bool) -> int:
@@ -131,6 +135,16 @@ async def _judge(context: Context, bars: Progress) -> None:
 async def _show_traffic_hints(context: Context) -> None:
     for hint in await traffic_hints(context, math.inf, all_arrived=True):
         warn(hint)
+
+
+def _show_failed_criteria(failed: Iterable[Failure]) -> None:
+    by_name: dict[str, list[Failure]] = {}
+    for each in failed:
+        by_name.setdefault(f"{each.attachment}.{each.criterion}", []).append(each)
+    for name, [first, *others] in by_name.items():
+        target = first.span_id or first.trace_id or first.session_id
+        more = f" and {len(others):,} more" if others else ""
+        warn(f"{name} failed on {target}{more}: {first.reason}", "error")
 
 
 async def _show_failures(database: Database) -> None:

@@ -1,7 +1,6 @@
 """The builder's page, and the routes that its script calls. Only `preview` calls a model."""
 
 import asyncio
-from functools import partial
 from http import HTTPStatus
 from typing import Annotated, Any
 
@@ -12,7 +11,7 @@ from spanjudge.catalog import InvalidCatalogError, dump_catalog
 from spanjudge.catalog.attachments import describe_budget
 from spanjudge.config import Problem, StrictModel
 from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
-from spanjudge.evals import TEMPLATES
+from spanjudge.evals import TEMPLATES, Score
 from spanjudge.features.builder.checks import DraftCheck, located_in_draft
 from spanjudge.features.builder.draft import Draft, require_shape
 from spanjudge.features.builder.examples import (
@@ -28,6 +27,7 @@ from spanjudge.features.builder.saving import save_catalog
 from spanjudge.features.preview.preview import Preview
 from spanjudge.runtime.context import Context
 from spanjudge.store.columns import to_json
+from spanjudge.store.engine.annotations import Annotation
 from spanjudge.web.rendering import render, templates
 from spanjudge.web.score_colours import tone_within
 from spanjudge.web.urls import page_url
@@ -136,8 +136,15 @@ def _part(name: str, **context: object) -> str:
 
 
 def _examples(setup: PreviewSetup | None, found: Preview | None) -> str:
-    tone_of = setup and partial(tone_within, setup.attachment.resolved.output.compiled())
-    return _part("examples", setup=setup, found=found, tone_of=tone_of)
+    def describe(result: Annotation | Score) -> tuple[str, str | None]:
+        """The name of the result's criterion, if any, and the result's colour."""
+        assert setup is not None
+        resolved, name = setup.attachment.resolved, result.name.rpartition(".")[2]
+        criterion = resolved.evaluator.criteria.get(name)
+        output = criterion or resolved.output.compiled()
+        return name if criterion else "", tone_within(output, result.label, result.score)
+
+    return _part("examples", setup=setup, found=found, describe=describe)
 
 
 def _reply(checked: DraftCheck, **more: Any) -> Response:

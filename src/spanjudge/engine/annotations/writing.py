@@ -58,6 +58,8 @@ async def write_verdicts(
         changes += await annotation_writes.withdraw(tx, withdrawn)
     if stale:
         changes += await annotation_writes.mark_stale(tx, stale)
+    reopened = [*reopened, *failures.of_criteria(changes.removed)]
+    failed = [*failed, *failures.of_criteria(changes.written).values()]
     no_longer_failed = await failures.remove(tx, reopened) if reopened else []
     no_longer_failed += await failures.replace(tx, failed) if failed else []
     await roll_up(tx, changes, failed, no_longer_failed, holds_traces=holds_traces)

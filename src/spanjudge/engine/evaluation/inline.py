@@ -91,10 +91,10 @@ async def record(
 
 
 def update_metrics(catalog: CatalogSnapshot, committed: Iterable[Verdict]) -> None:
-    scores: dict[int, list[float | None]] = {}
+    scores: dict[int, list[Verdict]] = {}
     for each in committed:
         assert each.inline_run is not None
         key = each.inline_run.inline_attachment_id
-        scores.setdefault(key, []).append(each.annotations[0].score)
+        scores.setdefault(key, []).append(each)
     for key in scores.keys() & catalog.by_id.keys():
         count_attempts(catalog.by_id[key], {"scored": len(scores[key])}, scores[key])

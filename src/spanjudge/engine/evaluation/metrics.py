@@ -6,6 +6,7 @@ from multiprocessing import current_process
 from prometheus_client import Counter, Summary, disable_created_metrics
 
 from spanjudge.catalog import Attachment
+from spanjudge.store.engine.annotations import Verdict
 
 _OUTCOMES = ("scored", "reused", "skipped", "failed", "unavailable", "paused", "postponed")
 
@@ -18,13 +19,13 @@ _SCORES = Summary("spanjudge_score", "The scores of new verdicts on live traffic
 
 
 def count_attempts(
-    attachment: Attachment, outcomes: Mapping[str, int], scores: Iterable[float | None]
+    attachment: Attachment, outcomes: Mapping[str, int], verdicts: Iterable[Verdict]
 ) -> None:
     """Call it once the attempts are committed."""
     labels = (attachment.spec.project, attachment.spec.name, current_process().name)
     for name in _OUTCOMES:  # Zeros too, so that the first failure shows as a rise.
         _ATTEMPTS.labels(*labels, name).inc(outcomes.get(name, 0))
-    summary = _SCORES.labels(*labels)
-    for score in scores:
-        if score is not None:
-            summary.observe(score)
+    summaries = {name: _SCORES.labels(labels[0], name, labels[2]) for name in attachment.outputs}
+    for each in (annotation for verdict in verdicts for annotation in verdict.annotations):
+        if each.score is not None and each.name in summaries:
+            summaries[each.name].observe(each.score)

@@ -18,7 +18,7 @@ from spanjudge.runtime.retries import MAX_ERROR, MAX_REASON, retry_or_end
 from spanjudge.runtime.worker import JobResult
 from spanjudge.store import Transaction
 from spanjudge.store.engine import funnels, pauses, runs, users
-from spanjudge.store.engine.annotations import Annotation, Verdict
+from spanjudge.store.engine.annotations import FAILED_CRITERIA, Annotation, Verdict
 from spanjudge.store.engine.failures import Failure
 from spanjudge.store.engine.runs import OpenRun, Run, RunStatus, RunUpdate
 from spanjudge.store.engine.series import dimensions_of
@@ -165,6 +165,7 @@ def _update_for(result: RunResult, settings: RunnerSettings, now: float) -> RunU
         label=first.label and first.label[:MAX_REASON] if first else None,
         score=first.score if first else None,
         criteria=_criteria_of(result),
+        error=_failed_criteria(result),
         reused=isinstance(outcome, Reused),
         calls=_sum(run.calls, spent and spent.calls),
         input_tokens=_sum(run.input_tokens, spent and spent.input_tokens),
@@ -178,12 +179,23 @@ def _update_for(result: RunResult, settings: RunnerSettings, now: float) -> RunU
 
 
 def _criteria_of(result: RunResult) -> dict[str, tuple[str | None, float | None]] | None:
-    """A judge's results by criterion, which people's labels are compared with."""
-    if not (result.verdict and result.attachment and result.attachment.judge):
+    """The results by criterion, which people's labels are compared with."""
+    if not (result.verdict and result.attachment and result.attachment.evaluator.criteria):
         return None
     prefix = f"{result.attachment.spec.name}."
     named = (each for each in result.verdict.annotations if each.name.startswith(prefix))
     return {x.name.removeprefix(prefix): (x.label, x.score) for x in named} or None
+
+
+def _failed_criteria(result: RunResult) -> str | None:
+    """Why a verdict lacks some of its criteria, with the judge's reply if it was just called."""
+    failed = result.verdict and result.verdict.annotations[0].metadata.get(FAILED_CRITERIA)
+    if not failed:
+        return None
+    lines = [f"{name} failed: {why}" for name, why in failed.items()]
+    if isinstance(result.outcome, Scored):
+        lines += dict.fromkeys(each.detail for each in result.outcome.scores.failures.values())
+    return "\n".join(lines).strip()[:MAX_ERROR]
 
 
 def _sum(before: Any, added: Any) -> Any:
@@ -199,5 +211,5 @@ def update_metrics(results: Sequence[RunResult]) -> None:
     if not (attachment := next((each.attachment for each in results if each.attachment), None)):
         return
     new = (x for x in results if isinstance(x.outcome, Scored) and not x.job.backfill_id)
-    scores = (each.verdict.annotations[0].score for each in new if each.verdict)
-    count_attempts(attachment, Counter(type(x.outcome).__name__.lower() for x in results), scores)
+    verdicts = (each.verdict for each in new if each.verdict)
+    count_attempts(attachment, Counter(type(x.outcome).__name__.lower() for x in results), verdicts)

@@ -26,6 +26,10 @@ _EXPLANATION = re.compile(
     rf"{_FIELD_START}(?:explanation|reason|reasoning){_COLON}[*_`]{{0,3}}", re.I | re.M
 )
 
+_CLOSING_TAG = re.compile("</think>|</reasoning>")
+_NO_LETTERS = re.compile(r"\\[nrt]|[\W_]")
+
+_QUOTED = "its verdict may be quoted from the judged text"
 _CONFLICT = object()
 
 
@@ -55,7 +59,7 @@ def key_of(output: Output) -> str:
 
 def parse_verdict(reply: str, output: Output, judged: Sequence[str] = ()) -> JudgeVerdict:
     """`judged` holds the texts that the model was asked about. Raises UnusableReplyError."""
-    text = _without_reasoning(reply)
+    text = _without_reasoning(reply, judged)
     if bare := _bare_verdict(text, output):
         return bare
     parts = _split(text)
@@ -70,7 +74,7 @@ def parse_criteria(
 ) -> dict[str, JudgeVerdict | UnusableReplyError]:
     """Reads each criterion by itself, so that a bad one loses no other."""
     try:
-        parts = _split(_without_reasoning(reply))
+        parts = _split(_without_reasoning(reply, judged))
     except UnusableReplyError as problem:
         return dict.fromkeys(criteria, problem)
     sections = _sections(parts.prose, criteria)
@@ -91,7 +95,7 @@ def parse_criteria(
     return found
 
 
-def _without_reasoning(reply: str) -> str:
+def _without_reasoning(reply: str, judged: Sequence[str]) -> str:
     """Some models think aloud first, and may draft a verdict that they then drop.
 
     The reasoning ends at its first closing tag. A later one may be quoted in the answer.
@@ -106,7 +110,16 @@ def _without_reasoning(reply: str) -> str:
         position = len(text) if end < 0 else end + len(closing)
     if not (text := text[position:].strip()):
         raise UnusableReplyError("it holds no answer")
+    # The reply may have no reasoning, and only end by quoting a closing tag and what follows it.
+    answer = _letters_of(text) if position else ""
+    for each in judged if answer else ():
+        if any(_letters_of(part).startswith(answer) for part in _CLOSING_TAG.split(each)[1:]):
+            raise UnusableReplyError(_QUOTED)
     return text
+
+
+def _letters_of(text: str) -> str:
+    return _NO_LETTERS.sub("", text).casefold()
 
 
 def _split(text: str) -> _Reply:
@@ -241,4 +254,4 @@ def _refuse_if_quoted(verdict: JudgeVerdict, keys: Sequence[str], judged: Sequen
         for found in pattern.finditer(text):
             number = None if verdict.label else _NUMBER.search(text, found.start(1) - 1)
             if number is None or abs(float(number[0])) == abs(verdict.score or 0):
-                raise UnusableReplyError("its verdict may be quoted from the judged text")
+                raise UnusableReplyError(_QUOTED)

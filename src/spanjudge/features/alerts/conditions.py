@@ -26,6 +26,7 @@ from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
 from spanjudge.store.engine import pauses, rollups, run_backlogs, spending
 from spanjudge.store.engine.annotations import AnnotatorKind
+from spanjudge.store.engine.failures import count_of_criteria
 from spanjudge.store.engine.rollups import MINUTE, AggregatedRow, Moments, RollupRange, round_down
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.engine.series import ATTACHMENT_PREFIX, Series
@@ -245,6 +246,10 @@ async def _failing(tx: Transaction, alert: AlertContext, attachment: Attachment)
     failed = sum(each.runs for each in failures)
     failed += await _untried_in_outage(tx, attachment, outcomes, alert.now)
     tried = failed + sum(each.runs for each in outcomes if each.status is RunStatus.SUCCEEDED)
+    series = Series(alert.spec.project, alert.spec.watch, ATTACHMENT_PREFIX + attachment.spec.name)
+    alone = await count_of_criteria(tx, series, utc(since)) if attachment.evaluator.criteria else {}
+    worst = max(alone, key=alone.__getitem__, default=None)
+    failed = min(failed + (alone[worst] if worst else 0), tried)
     if not tried:
         idle = ConditionResult(False, f"{attachment.spec.name!r} has no recent runs.")
         return ConditionResult.unchanged(alert.before) if alert.before.is_firing else idle
@@ -258,6 +263,8 @@ async def _failing(tx: Transaction, alert: AlertContext, attachment: Attachment)
     if any(each.status is not RunStatus.FAILED for each in failures):
         summary += " or wait for another attempt"
     cause = f", most often: {failures[0].reason}" if failures else ""
+    if worst and alone[worst] > (failures[0].runs if failures else 0):
+        cause = f", most often for the criterion {worst!r} alone"
     details = {"since": alert.before.details.get("since", int(since))} if failed > limit else {}
     return ConditionResult(failed > limit, f"{summary}{cause}.", details)
 

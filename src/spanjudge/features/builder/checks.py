@@ -1,6 +1,6 @@
 """Checks a draft, finds the field that each problem is about, and plans what saving would do."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
@@ -11,12 +11,15 @@ from spanjudge.catalog import Backends, Catalog, CatalogState, InvalidCatalogErr
 from spanjudge.catalog.attachments import filter_of
 from spanjudge.catalog.checks import check_plan, name_clashes
 from spanjudge.catalog.models import SPECS, AttachmentSpec, OutputSpec
+from spanjudge.catalog.models.fields import CriterionSpec
 from spanjudge.catalog.planning import EditPlan
 from spanjudge.config import Problem
 from spanjudge.config.validation import Location
 from spanjudge.evals import Parameter, TemplateError
 from spanjudge.evals.code import SourceError
-from spanjudge.features.builder.draft import ChoiceRow, Draft
+from spanjudge.evals.judges.judge import check_can_be_judged
+from spanjudge.evals.output import check_criteria
+from spanjudge.features.builder.draft import ChoiceRow, CriterionRow, Draft
 from spanjudge.features.builder.mapping import MappingRow, mapping_rows
 from spanjudge.features.builder.saving import changed_elsewhere, edited_entries, overwrite_problems
 from spanjudge.store.catalog import EntryKey, Kind
@@ -76,8 +79,9 @@ def check_draft(draft: Draft, state: CatalogState, backends: Backends) -> DraftC
     checked = DraftCheck(outdated=changed_elsewhere(draft.opened, state))
     parameters = checked.attempt((), lambda: draft.parameters(state, backends))
     choices = checked.attempt(("choices",), lambda: _choices(draft.choices))
+    criteria = _criteria(checked, draft)
     saved_variables = draft.saved_variables(state)
-    entries = draft.entries({*(parameters or ()), *saved_variables}, choices)
+    entries = draft.entries({*(parameters or ()), *saved_variables}, choices, criteria)
     specs: dict[Kind, Any] = {}
     for kind, validate in SPECS.items():
         if kind in entries:
@@ -86,9 +90,11 @@ def check_draft(draft: Draft, state: CatalogState, backends: Backends) -> DraftC
         _check_variables(checked, parameters, saved_variables, entries["attachment"])
     if checked.attempt(("attachment",), partial(_has_valid_filter, entries["attachment"])):
         checked.attachment = specs["attachment"]
-    repeats = set(_COPIES_OF_THE_NAME)
+    repeats: set[Location] = set(_COPIES_OF_THE_NAME)
     if draft.choices is not None and choices is None:  # The rows have their own problems.
         repeats.add((draft.output_owner, "output"))
+    if draft.criteria is not None and criteria is None:
+        repeats.add(("evaluator",))
     checked.problems = [x for x in checked.problems if x.location[:2] not in repeats]
     if not draft.attach:
         del specs["attachment"]
@@ -145,6 +151,42 @@ def _has_valid_filter(attachment: Mapping[str, Any]) -> bool:
     own = {"target": attachment["target"], "filter": attachment.get("filter", "")}
     filter_of(AttachmentSpec(project="any", name="any", evaluator="any", **own))
     return True
+
+
+def _criteria(checked: DraftCheck, draft: Draft) -> dict[str, Any] | None:
+    """The criteria by name. None if there are none, or if a row has a problem."""
+    if draft.criteria is None:
+        return None
+    criteria: dict[str, Any] = {}
+    before = len(checked.problems)
+    for index, given in enumerate(draft.criteria):
+        attempt, place = checked.attempt, ("criteria", index)
+        if row := attempt(place, partial(CriterionRow.model_validate, given)):
+            attempt((*place, "name"), partial(_check_name, row.name.strip(), criteria))
+            own = attempt(place, partial(_criterion, row, is_judged=draft.prompt is not None))
+            criteria[row.name.strip()] = own
+    if not draft.criteria:
+        checked.problems.append(Problem(("criteria",), "add a criterion"))
+    return criteria if len(checked.problems) == before else None
+
+
+def _check_name(name: str, earlier: Collection[str]) -> None:
+    if not name or name in earlier:
+        raise InvalidCatalogError.of("another criterion has this name" if name else "is required")
+    try:
+        check_criteria([name])
+    except ValueError as error:
+        raise InvalidCatalogError.of(str(error)) from None
+
+
+def _criterion(row: CriterionRow, *, is_judged: bool) -> dict[str, Any]:
+    spec = CriterionSpec(**row.model_extra or {}, choices=_choices(row.choices))
+    try:
+        if is_judged:
+            check_can_be_judged(spec.compiled())
+    except ValueError as error:
+        raise InvalidCatalogError.of(str(error)) from None
+    return spec.model_dump(mode="json")
 
 
 def _choices(given: list[dict[str, Any]] | None) -> Any:

@@ -32,6 +32,8 @@ class Draft(StrictModel):
     attachment: Definition
     choices: list[Definition] | None = None
     """The output's labels as rows, since a JavaScript object loses their order and repeats."""
+    criteria: list[Definition] | None = None
+    """The evaluator's criteria as rows, each with its `name`, and its `choices` as rows."""
     attach: bool = True
     """If false, the attachment is not saved, and only says what to preview on."""
     opened: list[OpenedEntry] = []
@@ -57,7 +59,9 @@ class Draft(StrictModel):
         name = (self.prompt or {}).get("name")
         return variables_in(state.history_of(name)) if isinstance(name, str) else {}
 
-    def entries(self, variables: Collection[str], choices: Any) -> dict[str, Definition]:
+    def entries(
+        self, variables: Collection[str], choices: Any, criteria: Definition | None
+    ) -> dict[str, Definition]:
         """The entries by kind, without mappings that the browser kept for deleted variables."""
         given = self.model_dump(include={"prompt", "evaluator", "attachment"})
         entries = {kind: entry for kind, entry in given.items() if entry}
@@ -69,7 +73,14 @@ class Draft(StrictModel):
         attachment["budget"] = _unless_empty(attachment.get("budget"))
         if "skip_if_empty" in evaluator:
             evaluator["skip_if_empty"] = [x for x in evaluator["skip_if_empty"] if x in variables]
+        if evaluator:
+            evaluator["criteria"] = criteria
+        for each in (criteria or {}).values():
+            each["skip_if_empty"] = [x for x in each["skip_if_empty"] if x in variables]
         owner = entries[self.output_owner]
+        if self.criteria is not None:
+            owner.pop("output", None)
+            return entries
         owner["output"] = _unless_empty((owner.get("output") or {}) | {"choices": choices})
         return entries
 
@@ -78,6 +89,15 @@ class ChoiceRow(StrictModel):
     label: str = ""
     score: FiniteFloat | None = None
     description: str | None = None
+
+
+class CriterionRow(BaseModel):
+    """Its other keys are those of a criterion in a catalog."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str = ""
+    choices: list[Definition] | None = None
 
 
 def _unless_empty(section: Definition | None) -> Definition | None:

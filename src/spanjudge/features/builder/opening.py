@@ -11,14 +11,15 @@ from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models import Catalog, CodeSpec, OutputSpec
 from spanjudge.catalog.models.catalog import with_defaults
 from spanjudge.catalog.models.evaluator import TemplateSpec
+from spanjudge.catalog.models.fields import CriterionSpec
 from spanjudge.config import Topology
 from spanjudge.engine.runner.judge_traces import is_judge_project
-from spanjudge.evals import TEMPLATES
+from spanjudge.evals import TEMPLATES, combine_templates
 from spanjudge.evals.code.starters import PYTHON_STARTER, TYPESCRIPT_STARTER
 from spanjudge.features.builder.draft import Draft
 from spanjudge.features.builder.saving import opened_entries
 from spanjudge.runtime.context import Context
-from spanjudge.runtime.errors import NotFoundError
+from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store.catalog import Definition, EntryKey
 from spanjudge.store.engine import projects
 from spanjudge.store.engine.targets import TargetType
@@ -45,6 +46,8 @@ class BuilderQuery(BaseModel):
 
     project: str = ""
     template: str = ""
+    templates: list[str] = []
+    """Several templates, which become the criteria of one judge."""
     start: str = ""
     """judge, python, typescript, or the name of a built-in."""
     evaluator: str = ""
@@ -84,6 +87,8 @@ def _open_draft(
 ) -> Draft | None:
     if link.attachment:
         return _open_attachment(_attachment_key(link, state), state)
+    if link.templates:
+        return _new_draft(project, state, *_combined_judge(link.templates, state, topology))
     if link.template or link.start == "judge":
         return _new_draft(project, state, *_new_judge(link.template, state, topology))
     if link.start in _STARTERS:
@@ -114,6 +119,19 @@ def _new_judge(
     messages = [{"role": "user", "content": _BLANK_PROMPT}]
     blank = {"name": name, "template_format": "mustache", "messages": messages} | model
     return {"name": name, "kind": "llm", "prompt": name, "output": output}, blank, "trace"
+
+
+def _combined_judge(
+    templates: list[str], state: CatalogState, topology: Topology
+) -> tuple[Definition, Definition, str]:
+    try:
+        target = combine_templates(templates).targets[0]
+    except ValueError as error:
+        raise InvalidRequestError(str(error)) from None
+    name = _unique_evaluator_name("quality", state)
+    prompt, judge = TemplateSpec(name=name, templates=templates, model="unset").expanded()
+    model = _usual_model(state, topology)
+    return judge.model_dump(mode="json"), prompt.definition() | model, target
 
 
 def _usual_model(state: CatalogState, topology: Topology) -> Definition:
@@ -192,8 +210,15 @@ def _open_saved(
 
 def _with_choice_rows(draft: Draft) -> Draft:
     output = OutputSpec(**(draft.evaluator or draft.attachment).get("output") or {})
-    rows = [each._asdict() for each in output.compiled().choices]
-    return draft.model_copy(update={"choices": rows or None})
+    criteria = [
+        each | {"name": name, "choices": _choice_rows(CriterionSpec(**each))}
+        for name, each in ((draft.evaluator or {}).get("criteria") or {}).items()
+    ]
+    return draft.model_copy(update={"choices": _choice_rows(output), "criteria": criteria or None})
+
+
+def _choice_rows(output: OutputSpec) -> list[Definition] | None:
+    return [each._asdict() for each in output.compiled().choices] or None
 
 
 def _unique_evaluator_name(name: str, state: CatalogState) -> str:

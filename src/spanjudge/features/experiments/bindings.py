@@ -82,6 +82,15 @@ async def _lock_expected(tx: Transaction, dataset: str, name: str, expected: Pre
     return dataset_id
 
 
+def split_by_criterion(binding: BindingSpec, state: CatalogState) -> list[BindingSpec]:
+    """A binding for each criterion that is to be recorded, or else the binding itself."""
+    criteria = _definition(EntryKey("evaluator", "", binding.evaluator), state).get("criteria")
+    if binding.criterion or not criteria:
+        return [binding]
+    own = ({"name": f"{binding.name}.{each}", "criterion": each} for each in criteria)
+    return [binding.model_copy(update=each) for each in own]
+
+
 def evaluator_step(
     binding: BindingSpec, number: int, state: CatalogState, renamed: dict[str, str]
 ) -> StepSpec:
@@ -89,6 +98,12 @@ def evaluator_step(
     prompt = definition.get("prompt")
     if binding.prompt_version and prompt is None:
         raise InvalidRequestError(f"'{binding.evaluator}' is no judge, so it has no prompt version")
+    criteria = definition.get("criteria") or ()
+    if binding.criterion and binding.criterion not in criteria:
+        hint = did_you_mean(binding.criterion, criteria) if criteria else "it has none"
+        raise InvalidRequestError(
+            f"'{binding.evaluator}' has no criterion '{binding.criterion}'; {hint}"
+        )
     version, followed = versions_of(binding.evaluator, state)
     return StepSpec(
         number=number,

@@ -93,22 +93,28 @@ def _renames(before: OutputPeriod, after: OutputPeriod) -> dict[Choice, str]:
     return renamed
 
 
-async def history_of_attachment(tx: Transaction, project: str, name: str) -> ChoiceHistory:
+async def history_of_attachment(
+    tx: Transaction, project: str, name: str, criterion: str | None = None
+) -> ChoiceHistory:
     entries = await catalog.history(tx, EntryKey("attachment", project, name))
     for evaluator in {each.definition["evaluator"] for each in entries if each.definition}:
         entries += await catalog.history(tx, EntryKey("evaluator", "", evaluator))
-    return ChoiceHistory(_periods(entries, {}))
+    return ChoiceHistory(_periods(entries, {}, criterion))
 
 
 async def renames_of_evaluator(
-    tx: Transaction, name: str, override: OutputSpec | None
+    tx: Transaction, name: str, override: OutputSpec | None, criterion: str | None = None
 ) -> dict[str, str]:
     entries = await catalog.history(tx, EntryKey("evaluator", "", name))
-    periods = _periods(entries, {"evaluator": name, "output": override and override.model_dump()})
+    periods = _periods(
+        entries, {"evaluator": name, "output": override and override.model_dump()}, criterion
+    )
     return ChoiceHistory(periods).renamed if periods else {}
 
 
-def _periods(entries: Iterable[CatalogEntry], attachment: Definition) -> list[OutputPeriod]:
+def _periods(
+    entries: Iterable[CatalogEntry], attachment: Definition, criterion: str | None
+) -> list[OutputPeriod]:
     """Replays the edits. `attachment` names the evaluator and may override its output."""
     periods: list[OutputPeriod] = []
     outputs: dict[str, Definition] = {}
@@ -118,12 +124,16 @@ def _periods(entries: Iterable[CatalogEntry], attachment: Definition) -> list[Ou
             if entry.definition and entry.key.kind == "attachment":
                 attachment = entry.definition
             elif entry.definition:
-                outputs[entry.key.name] = entry.definition.get("output") or {}
+                own = (entry.definition.get("criteria") or {}).get(criterion)
+                given = (own if criterion else entry.definition.get("output")) or {}
+                outputs[entry.key.name] = {x: given.get(x) for x in OutputSpec.model_fields}
         if (name := attachment.get("evaluator")) in outputs:
             with suppress(ValidationError):  # An override need not fit every earlier version.
-                own = OutputSpec(**outputs[name])
+                output = OutputSpec(**outputs[name])
                 override = OutputSpec(**attachment.get("output") or {})
-                period = OutputPeriod(entry.saved_at, name, own.overridden_by(override).compiled())
+                period = OutputPeriod(
+                    entry.saved_at, name, output.overridden_by(override).compiled()
+                )
                 if not periods or periods[-1][1:] != period[1:]:
                     periods.append(period)
     return periods

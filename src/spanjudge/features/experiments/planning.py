@@ -16,6 +16,7 @@ from spanjudge.features.experiments.bindings import (
     bindings_of,
     evaluator_step,
     mask_of_sources,
+    split_by_criterion,
     task_step,
 )
 from spanjudge.features.experiments.choices import renames_of_evaluator
@@ -86,9 +87,14 @@ async def plan_experiment(context: Context, dataset: str, spec: ExperimentSpec) 
         if twice := [name for name, n in Counter(x.name for x in bindings).items() if n > 1]:
             raise InvalidRequestError(f"two evaluators are named '{twice[0]}'")
         steps = [task_step(spec.task, state)] if spec.task else []
-        for number, each in enumerate(bindings, 1):
-            renamed = await renames_of_evaluator(tx, each.evaluator, each.output)
-            steps.append(evaluator_step(each, number, state, renamed))
+        for binding in bindings:
+            first, parts = steps[-1].number + 1 if steps else 1, split_by_criterion(binding, state)
+            shared = {"scored_by": first if len(parts) > 1 else None}
+            for number, each in enumerate(parts, first):
+                renamed = await renames_of_evaluator(
+                    tx, each.evaluator, each.output, each.criterion
+                )
+                steps.append(evaluator_step(each, number, state, renamed).model_copy(update=shared))
     if not steps:
         raise InvalidRequestError("there is nothing to run; name a prompt or an evaluator")
     if not ids:
@@ -101,7 +107,7 @@ async def forecast(context: Context, plan: ExperimentPlan) -> Forecast:
     """Calls no model. Raises InvalidRequestError for a plan that cannot work."""
     state = await context.editor.state()
     total, longest, warnings, budgets = Spend(), Spend(), [], dict[str, None]()
-    for spec, ids in plan.work:
+    for spec, ids in (each for each in plan.work if each[0].makes_calls):
         step = compile_step(spec, state, context.backends)
         async with context.database.read() as tx:
             spread = ids[:: -(-len(ids) // _EXAMPLES_EXAMINED)]
@@ -110,7 +116,7 @@ async def forecast(context: Context, plan: ExperimentPlan) -> Forecast:
         warnings += _check_mapping(step, sample, is_all=len(spread) == len(ids))
         if not plan.has_task and _has_no_reference(step, sample):
             warnings.append(f"{spec.name}: with no prompt, the reference is the output itself")
-        if not plan.has_task and (unknown := _unknown_labels(step, sample)):
+        if not (plan.has_task or spec.scored_by) and (unknown := _unknown_labels(step, sample)):
             warnings.append(f"{spec.name}: it cannot agree with labels that it lacks: {unknown}")
         follows_task = plan.has_task and spec.number != trials.TASK
         calls = await asyncio.to_thread(_estimate_calls, step, sample, follows_task)

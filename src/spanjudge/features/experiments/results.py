@@ -155,7 +155,7 @@ def _step(spec: StepSpec, groups: Sequence[TrialGroup], has_task: bool) -> StepS
             reasons[group.reason] += group.trials
         if group.label is not None:
             labels[group.label] += group.trials
-            if group.human_label is not None and not has_task:
+            if group.human_label is not None and not (has_task or spec.scored_by):
                 pairs[spec.name_now(group.human_label), group.label] += group.trials
     return StepSummary(
         *(spec.name, spec.prompt, spec.prompt_version, spec.evaluator),
@@ -244,6 +244,9 @@ async def resume(
         own = budget.model_dump() if budget else experiment.budget
         await experiments.resume(tx, experiment_id, own)
         await trials.requeue(tx, experiment_id, OVER_BUDGET)
+        for step in (StepSpec(**each) for each in experiment.steps):
+            if step.scored_by and not step.makes_calls:
+                await trials.requeue_caller(tx, experiment_id, step.number, step.scored_by)
 
     await context.database.write(requeue)
     context.scheduler.trials_queued.set()

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from spanjudge.catalog import BudgetSpec, CatalogState
 from spanjudge.engine.runner.budgets.admission import NO_SPARE, CallTerms, Priority
 from spanjudge.engine.runner.budgets.reservations import BudgetAccounts, SpendMeter, call_metered
-from spanjudge.evals import LLM, Spend
+from spanjudge.evals import LLM, Scores, Spend
 from spanjudge.features.experiments.specs import StepSpec
 from spanjudge.features.experiments.steps import ExperimentStep, budget_of, compile_step
 from spanjudge.runtime.context import Context
@@ -21,7 +22,9 @@ from spanjudge.runtime.outcomes import (
     Paused,
     Postponed,
     Scored,
+    Skipped,
     Unavailable,
+    outcome_of,
 )
 from spanjudge.runtime.retries import CircuitBreaker, retry_or_end
 from spanjudge.runtime.worker import JobResult, Lane, LeasedWorker, Spawn
@@ -81,8 +84,8 @@ class ExperimentRunner(LeasedWorker[Trial]):
         """The last step comes first, so that examples finish one by one and not all at the end."""
 
         def compile_all() -> list[ExperimentStep]:
-            backends = self.context.backends
-            steps = [compile_step(StepSpec(**x), state, backends) for x in experiment.steps]
+            specs = (StepSpec(**each) for each in experiment.steps)
+            steps = [compile_step(x, state, self.context.backends) for x in specs if x.makes_calls]
             _ = [step.llm.price for step in steps if step.llm]  # The price list is slow to read.
             return steps[::-1]
 
@@ -169,8 +172,25 @@ class TrialLane(Lane[Trial, JobResult[Trial]]):
         for experiment_id in sorted(worst):
             await _note_progress(tx, experiment_id, worst[experiment_id])
         held = await trials.QUEUE.lock_held(tx, {(x.job.id, x.job.lease) for x in results})
-        own = (each for each in results if (each.job.id, each.job.lease) in held)
-        await trials.end(tx, [(each.job, self._columns(each, tx.now)) for each in own])
+        specs = {
+            key: [StepSpec(**step) for step in experiment.steps]
+            for key in worst
+            for experiment in await experiments.newest(tx, id=key)
+        }
+        ended, shared = [], []
+        for result in (each for each in results if (each.job.id, each.job.lease) in held):
+            trial = result.job
+            for spec in specs[trial.experiment_id]:
+                if trial.step not in (spec.number, spec.scored_by):
+                    continue
+                own = replace(result, outcome=_outcome_for(spec.criterion, result.outcome))
+                columns = self._columns(own, tx.now)
+                if spec.number == trial.step:
+                    ended.append((trial, columns))
+                elif columns["status"] is not RunStatus.QUEUED:
+                    shared.append((trial, spec.number, columns | {"tokens": 0, "cost": None}))
+        await trials.end(tx, ended)
+        await trials.end_criteria(tx, shared)
 
     def _columns(self, result: JobResult[Trial], now: float) -> dict[str, Any]:
         trial, outcome, spent = result.job, result.outcome, result.spent or Spend()
@@ -195,6 +215,18 @@ class TrialLane(Lane[Trial, JobResult[Trial]]):
     def release(self, jobs: Iterable[Trial]) -> None:
         super().release(jobs)
         self._runner.wake.set()
+
+
+def _outcome_for(criterion: str | None, outcome: Outcome) -> Outcome:
+    """What a call of an evaluator gave for one of its criteria."""
+    if criterion is None or not isinstance(outcome, Scored):
+        return outcome
+    scores = outcome.scores
+    if criterion in scores.failures:
+        return outcome_of(scores.failures[criterion])
+    if criterion in scores.skipped:
+        return Skipped(scores.skipped[criterion])
+    return Scored(Scores(each for each in scores if each.name == criterion))
 
 
 def _severity(result: JobResult[Trial]) -> tuple[bool, bool]:

@@ -26,6 +26,8 @@ class BindingSpec(StrictModel):
     """By default, a judge's input gets all masks of the projects that the examples came from."""
     prompt_version: Version | None = None
     """For a judge. By default, the one that it follows when the experiment starts."""
+    criterion: Name | None = None
+    """The one criterion to record, and to compare with the examples' labels. By default, all."""
 
 
 class TaskSpec(StrictModel):
@@ -60,6 +62,13 @@ class StepSpec(StrictModel):
     output: OutputSpec | None = None
     renamed: dict[str, str] = {}
     """The current name of each renamed choice, since examples may have the old one as a label."""
+    criterion: str | None = None
+    scored_by: int | None = None
+    """If all of an evaluator's criteria are recorded, the first one's step, which calls it."""
+
+    @property
+    def makes_calls(self) -> bool:
+        return self.scored_by in (None, self.number)
 
     def name_now(self, label: str) -> str:
         return self.renamed.get(label.casefold(), label)

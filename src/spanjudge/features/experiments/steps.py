@@ -119,7 +119,8 @@ class EvaluatorStep(ExperimentStep):
         if spec.mask and resolved.is_blinded_by_masks:
             raise InvalidCatalogError.of("a mask would hide what pii looks for; remove it", "mask")
         self._evaluator = resolved.evaluator
-        self.choices = [each.label for each in resolved.output.compiled().choices]
+        output = self._evaluator.criteria.get(spec.criterion or "") or resolved.output.compiled()
+        self.choices = [each.label for each in output.choices]
         if isinstance(self._evaluator, Judge) and isinstance(self._evaluator.llm, LLM):
             self.llm = self._evaluator.llm
             self.max_output_tokens = self._evaluator.max_output_tokens

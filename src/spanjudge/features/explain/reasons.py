@@ -1,7 +1,7 @@
 """Says in a sentence what became of one target under one attachment."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
@@ -16,7 +16,7 @@ from spanjudge.engine.targets.selection import annotations_by_name, awaits_trigg
 from spanjudge.extraction import Payload, TracePayload
 from spanjudge.selection import FilterWorkError, rho
 from spanjudge.store.columns import utc
-from spanjudge.store.engine.annotations import Annotation
+from spanjudge.store.engine.annotations import SKIPPED_CRITERIA, Annotation
 from spanjudge.store.engine.funnels import FunnelState
 from spanjudge.store.engine.pauses import Pause
 from spanjudge.store.engine.runs import RunStatus
@@ -44,6 +44,8 @@ class RunRecord:
     error: str | None
     label: str | None
     score: float | None
+    criteria: dict[str, tuple[str | None, float | None]] | None
+    """The label and score of each criterion. `label` and `score` are those of the first."""
     reused: bool
     attachment_version: int
     evaluator: str | None
@@ -184,12 +186,21 @@ def _why_waiting(facts: FindingFacts, ready_at: datetime) -> str:
     return why
 
 
+def _of_criteria(run: Mapping[str, Any], facts: FindingFacts) -> str:
+    said = (f"{x} {label or format(score, 'g')}" for x, (label, score) in run["criteria"].items())
+    skipped = facts.annotations[0].metadata.get(SKIPPED_CRITERIA, {}) if facts.annotations else {}
+    notes = (f"{name} was skipped: {why}" for name, why in skipped.items())
+    return "\n".join(filter(None, [f"scored: {', '.join(said)}", *notes, run["error"]]))
+
+
 def _of_run(facts: FindingFacts) -> tuple[str, str]:
     if not facts.runs:
         state = FunnelState.SUCCEEDED if facts.annotations else NOT_SEEN
         return state, "retention has removed its run"
     run = facts.runs[0]
     match RunStatus(run["status"]):
+        case RunStatus.SUCCEEDED if run["criteria"]:
+            return FunnelState.SUCCEEDED, _of_criteria(run, facts)
         case RunStatus.SUCCEEDED:
             said = (f"{run[key]:{form}}" for key, form in _RESULT_FORMATS if run[key] is not None)
             return FunnelState.SUCCEEDED, f"scored: {' '.join(said)}"

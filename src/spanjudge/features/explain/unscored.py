@@ -113,7 +113,7 @@ def _spans_to_list(attachment: Attachment, stored: StoredTarget, chosen: str) ->
     for each in stored.summary.annotations:
         if not each.shadow:
             on_span[each.span_id].append(each)
-        if each.is_verdict and each.name == attachment.spec.name and not each.stale:
+        if each.is_verdict and each.name in attachment.outputs and not each.stale:
             judged.add(each.about_span_id)
 
     def passes(span: SpanPayload) -> bool:

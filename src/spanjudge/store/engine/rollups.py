@@ -400,7 +400,7 @@ async def delete_before(
         await tx.execute(
             delete(failures).where(
                 failures.c.project == its_project,
-                failures.c.attachment == name,
+                failures.c.attachment + func.coalesce("." + failures.c.criterion, "") == name,
                 failures.c.traffic_time < utc(min(day + DAY, tx.now + DAY)),
             )
         )

@@ -14,6 +14,7 @@ from sqlalchemy import BigInteger, Double, case, func, literal, select
 from spanjudge.evals.errors import BLOCKED
 from spanjudge.store.columns import AnyText, utc
 from spanjudge.store.engine.annotations import IDENTIFIER_PREFIX
+from spanjudge.store.engine.failures import of_series
 from spanjudge.store.engine.rollups import (
     DAY,
     LARGEST_SCORE,
@@ -49,7 +50,7 @@ class Scope(NamedTuple):
         return own + self._conditions(column)
 
     def of_failures(self) -> list[Any]:
-        return [failures.c.attachment == self.series.attachment, *self._conditions(failures.c)]
+        return [*of_series(self.series), *self._conditions(failures.c)]
 
     def _conditions(self, column: Any) -> list[Any]:
         return [

@@ -106,6 +106,34 @@ async def end(tx: Transaction, updates: Sequence[tuple[Trial, dict[str, Any]]]) 
     await tx.execute_each(followers, rows)
 
 
+async def end_criteria(
+    tx: Transaction, updates: Sequence[tuple[Trial, int, dict[str, Any]]]
+) -> None:
+    """Saves the columns of the other steps that a trial's call scored, unless they have ended."""
+    own = update(trials).where(
+        column.experiment_id == bindparam("experiment"),
+        column.example_id == bindparam("example"),
+        column.step == bindparam("number"),
+        column.status == RunStatus.QUEUED,
+    )
+    rows = [
+        values | {"experiment": trial.experiment_id, "example": trial.example_id, "number": step}
+        for trial, step, values in updates
+    ]
+    await tx.execute_each(own, rows)
+
+
+async def requeue_caller(tx: Transaction, experiment_id: int, step: int, caller: int) -> None:
+    """Requeues the step that makes the call, for each example on which `step` is queued."""
+    own = column.experiment_id == experiment_id
+    waiting = select(column.example_id).where(
+        own, column.step == step, column.status == RunStatus.QUEUED
+    )
+    has_ended = column.status.in_((RunStatus.SUCCEEDED, RunStatus.SKIPPED))
+    statement = QUEUE.requeuing(tx.now).where(own, column.step == caller, has_ended)
+    await tx.execute(statement.where(column.example_id.in_(waiting.correlate(None))))
+
+
 async def requeue(tx: Transaction, experiment_id: int, skipped_for: str) -> None:
     """Requeues the trials that failed, and those that were skipped for that reason."""
     is_wanted = (column.status == RunStatus.FAILED) | (column.reason == skipped_for)

@@ -380,6 +380,7 @@ failures = Table(
     required("reason", AnyText),
     required("facets", JSON),
     required("traffic_time", UtcTime),
+    Column("criterion", Text),  # Null if the whole run failed.
     Index("failures_time", "project", "attachment", "traffic_time"),
     Index("failures_trace", "trace_id"),
 )

@@ -12,8 +12,10 @@ const [variables, previewPanel, saveBar] = form.querySelectorAll("#variables, #p
 const data = { ...parseJson(form.dataset.draft), examples: { source: "recent", limit: 3 } };
 const outputOwner = data.evaluator ?? data.attachment;
 const BOUNDS = ["min", "threshold", "max"];
-data.output = data.choices ? "labels" : BOUNDS.some((key) => outputOwner.output?.[key] != null) ? "number" : "any";
+const kindOf = (choices, output) => (choices ? "labels" : BOUNDS.some((key) => output?.[key] != null) ? "number" : "any");
+data.output = data.criteria ? "criteria" : kindOf(data.choices, outputOwner.output);
 data.choices ??= [{}, {}];
+data.criteria = (data.criteria ?? []).map((each) => ({ ...each, kind: kindOf(each.choices, each), choices: each.choices ?? [{}, {}] }));
 
 const isOpen = (kind) => data.opened.some(({ key }) => key[0] === kind);
 let edits = 0;
@@ -26,6 +28,12 @@ function ask(question) {
   // What a hidden kind of output holds is remembered here, and not sent.
   if (output !== "labels") draft.choices = null;
   if (output !== "number") for (const key of BOUNDS) delete (draft.evaluator ?? draft.attachment).output?.[key];
+  if (output !== "criteria") draft.criteria = null;
+  for (const each of draft.criteria ?? []) {
+    if (each.kind !== "labels") each.choices = null;
+    if (each.kind !== "number") for (const key of BOUNDS) delete each[key];
+    delete each.kind;
+  }
   return call("POST", `/v1/builder/${question}`, { draft, examples });
 }
 
@@ -159,6 +167,7 @@ form.addEventListener("input", ({ target }) => {
   if (target.name === "prompt.template_format") respellVariables(target.value);
   if (target.name) write(data, target.name, valueOf(target));
   edited(target);
+  if (target.name === "output" && data.output === "criteria" && !data.criteria.length) form.querySelector('[data-add="criteria"]').click();
 });
 
 form.addEventListener("click", ({ target }) => {

@@ -32,16 +32,22 @@ export function fill(form, data, except) {
 }
 
 /** Gives each `data-list` a row for each entry, from the template that `data-noun` names. */
-export function buildLists(form, data) {
-  for (const list of form.querySelectorAll("[data-list]")) {
+export function buildLists(within, data, owner = "") {
+  for (const list of within.querySelectorAll("[data-list]")) {
     const { list: name, noun } = list.dataset;
     const rows = (read(data, name) ?? []).map((_, index) => {
       const row = document.getElementById(noun).content.firstElementChild.cloneNode(true);
+      const title = `${noun} ${index + 1}${owner}`;
       row.dataset.at = `${name}.${index}`;
       for (const control of row.querySelectorAll("[data-label]")) {
-        control.ariaLabel = `${control.dataset.label} ${noun} ${index + 1}`;
+        control.ariaLabel = `${control.dataset.label} ${title}`;
         if (control.dataset.key) control.name = `${row.dataset.at}.${control.dataset.key}`;
       }
+      // In a template, these name a key of the row, as in `.choices`.
+      for (const key of ["list", "add", "when"]) {
+        for (const part of row.querySelectorAll(`[data-${key}]`)) part.dataset[key] = row.dataset.at + part.dataset[key];
+      }
+      buildLists(row, data, ` of ${title}`);
       return row;
     });
     list.replaceChildren(...rows);
@@ -58,7 +64,8 @@ export function changeList(form, data, button) {
   else entries.splice([...list.children].indexOf(button.closest("[data-at]")), 1);
   buildLists(form, data);
   const adder = form.querySelector(`[data-add="${list.dataset.list}"]`);
-  (add ? list.lastElementChild.querySelector("input, textarea") : adder).focus();
+  const rebuilt = form.querySelector(`[data-list="${list.dataset.list}"]`);
+  (add ? rebuilt.lastElementChild.querySelector("input, textarea") : adder).focus();
   return true;
 }
 
