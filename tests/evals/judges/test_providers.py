@@ -125,6 +125,9 @@ async def test_credentials_that_a_server_echoes_show_nowhere(
 async def test_check_lists_the_models_and_spends_nothing(make_provider, provider_server):
     provider_server.models = ["b", "a"]
     assert await make_provider().check() == ["a", "b"]
+    for status in (400, 403, 404, 405, 501):
+        provider_server.models = error(status)
+        assert await make_provider().check() is None
     provider_server.models = error(401)
     with pytest.raises(SetupError, match="refused the key"):
         await make_provider().check()

@@ -161,9 +161,12 @@ class Provider:
         if (route := self._endpoint.models_route) is None:
             return None
         response = await self._connection.request(route.url, None, route.headers)
-        if response.status in _NO_SUCH_PATH:
+        if response.status in (403, *_NO_SUCH_PATH):  # Gateways forbid the paths that they lack.
             return None
-        models = self._answer_in(response, None).get("data")
+        try:
+            models = self._answer_in(response, None).get("data")
+        except FlakyError:
+            return None
         if not isinstance(models, list):
             return None
         self._shutdown_dates = {
