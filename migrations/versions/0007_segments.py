@@ -26,9 +26,17 @@ def upgrade() -> None:
     op.create_index("segments_by_age", "segments", ["stored_at", "id"])
     _index("segments_unsettled", ["project", "id"], "NOT is_settled")
     _index("segments_stale", ["id"], "is_stale")
-    if op.get_bind().dialect.name == "postgresql":  # It would try to compress each body again.
-        op.execute("ALTER TABLE segments ALTER COLUMN body SET STORAGE EXTERNAL")
     op.add_column("traces", sa.Column("fragments", sa.LargeBinary(), nullable=True))
+    if op.get_bind().dialect.name == "postgresql":
+        _tune_postgres()
+
+
+def _tune_postgres() -> None:
+    """Bodies are compressed already. By default, a fifth of a table may be dead rows."""
+    op.execute("ALTER TABLE segments ALTER COLUMN body SET STORAGE EXTERNAL")
+    sooner = "autovacuum_vacuum_scale_factor = 0.05"
+    op.execute(f"ALTER TABLE segments SET ({sooner}, toast.{sooner})")
+    op.execute(f"ALTER TABLE traces SET ({sooner})")
 
 
 def _index(name: str, columns: list[str], condition: str) -> None:

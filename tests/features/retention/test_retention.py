@@ -55,7 +55,7 @@ async def test_each_kind_of_data_goes_at_its_own_age(app):
     tables = ("fragments", "span_blocks", "dead_letters", "traces", "sessions", "runs", "backfills")
 
     await days_pass(app, 6)
-    assert await rows(app, *tables) == [2, 2, 1, 2, 1, 3, 1]
+    assert await rows(app, *tables) == [2, 1, 1, 2, 1, 3, 1]
     await days_pass(app, 2)
     assert await rows(app, *tables) == [0, 0, 1, 2, 1, 3, 1]
     await days_pass(app, 23)  # What has a verdict is remembered, with its latest run.
@@ -234,7 +234,7 @@ async def test_what_waits_on_a_stalled_topic_does_not_hold_up_the_rest(app, monk
     await app.send(*(span(n, n) for n in range(8, 16)))
     await app.wait(10)
     await days_pass(app, 100)
-    assert await rows(app, "fragments", "traces", "runs", "span_blocks") == [7, 7, 0, 7]
+    assert await rows(app, "fragments", "traces", "runs", "span_blocks") == [7, 7, 0, 1]
     async with app.database.read() as tx:
         assert await find_id(tx, span_id(7))
     assert await app.funnel() == {"seen": 15, "pending": 7, "succeeded": 8}

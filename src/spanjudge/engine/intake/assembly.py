@@ -19,7 +19,9 @@ from spanjudge.store.engine.traffic import NO_SPAN_YET, TraceRow, split_ids
 _ERROR = Status.STATUS_CODE_ERROR
 _SUMMARY = attrgetter("proto.start_time_unix_nano", "proto.end_time_unix_nano", "proto.status.code")
 _RANKS = struct.Struct(f">{len(TRACE_DIMENSIONS)}q")
-_NO_RANKS = bytes(_RANKS.size)
+_ROOT_RANKS = struct.Struct(f"{len(TRACE_DIMENSIONS)}b")
+"""The form of the ranks while none is a start time, as when a root gave all dimensions."""
+_NO_RANKS = bytes(_ROOT_RANKS.size)
 _MAX_ROOT_NAME = 200
 _MAX_SESSION_ID = 65_536
 
@@ -161,10 +163,11 @@ def add_dimensions(
     trace: TraceRow, found: Mapping[str, Ranked], *, wins_ties: bool = False
 ) -> None:
     """Keeps each value of the lowest rank, so the order and repeats of spans do not matter."""
-    ranks = list(_RANKS.unpack(trace.dimension_ranks or _NO_RANKS))
+    packed = trace.dimension_ranks or _NO_RANKS
+    ranks = list((_RANKS if len(packed) == _RANKS.size else _ROOT_RANKS).unpack(packed))
     for dimension, ranked in found.items():
         index, field = TRACE_DIMENSIONS.index(dimension), FIELD_OF_DIMENSION[dimension]
         if _beats(ranked, ranks[index], getattr(trace, field), wins_ties):
             ranks[index] = ranked[0]
             setattr(trace, field, ranked[1])
-    trace.dimension_ranks = _RANKS.pack(*ranks)
+    trace.dimension_ranks = (_RANKS if max(ranks) > 0 else _ROOT_RANKS).pack(*ranks)

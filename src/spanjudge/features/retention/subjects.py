@@ -11,6 +11,7 @@ from spanjudge.conventions.dimensions import shortened
 from spanjudge.engine.runner.judge_traces import is_judge_project, judge_project, trace_id_prefix
 from spanjudge.features.lookup import UnknownIdError, hex_id_of
 from spanjudge.features.retention.redacting import Redaction
+from spanjudge.features.retention.rewriting import purge_stale
 from spanjudge.features.users.older_traces import index_older_traces
 from spanjudge.otlp.split import NO_TRACE_ID
 from spanjudge.runtime.context import Context
@@ -54,6 +55,7 @@ async def find_subject(
             if (remainder := subject.redaction.remainder(letter)) is not None:
                 counts["parts of dead letters" if remainder else "dead letters"] += 1
     if not counts:
+        await purge_stale(context.database)  # An erasure may have been cut short just before that.
         raise UnknownIdError(f"nothing of the {kind} {name!r} is stored")
     return replace(subject, scopes=[scope for scope, own in found if own], counts=counts)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Column, delete, select, tuple_, update
 
 from spanjudge.store.columns import utc
-from spanjudge.store.engine import inline_runs, segments
+from spanjudge.store.engine import inline_runs, segments, span_index
 from spanjudge.store.engine.fragments import unpack_pointers
 from spanjudge.store.engine.spending import DAY, day_of
 from spanjudge.store.engine.targets import session_key
@@ -174,13 +174,9 @@ async def old_span_blocks(tx: Transaction, after: Any, cutoff: float) -> ExpiryB
             resume_after = (block.bucket + 1, 0, 0)
             break
         resume_after = (block.bucket, block.trace_row, block.revision)
-        old[resume_after] = _trace_rows_in(block.entries)
+        old[resume_after] = {trace_row for _, trace_row in span_index.entries_of(block)}
     needed = await with_spans(tx, set().union(*old.values()))
     return ExpiryBatch([each for each, own in old.items() if needed.isdisjoint(own)], resume_after)
-
-
-def _trace_rows_in(entries: bytes) -> set[int]:
-    return {int.from_bytes(entries[start : start + 8]) for start in range(8, len(entries), 16)}
 
 
 async def remove_span_blocks(tx: Transaction, keys: Sequence[Any], _: float) -> int:

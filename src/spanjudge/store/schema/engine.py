@@ -53,7 +53,7 @@ traces = numbered(
     Column("session_rank", BigInteger),
     required("span_ids", LargeBinary),  # 8 bytes each, in the order stored.
     *(Column(name, AnyText) for name in ("service", "environment", "version", "user_id")),
-    # The rank of the span that gave each of those four, 8 bytes each.
+    # The rank of the span that gave each of those four.
     Column("dimension_ranks", LargeBinary),
     # Its log records and unfinished copies, 16 bytes each. Null if it has had none.
     Column("span_pieces", LargeBinary),
@@ -102,7 +102,7 @@ span_blocks = Table(
     "span_blocks",
     metadata,
     key("bucket", Integer),
-    key("trace_row", BigInteger),  # With `revision`, the first fragment in the block.
+    key("trace_row", BigInteger),  # With `revision`, the first fragment of its batch.
     key("revision", Integer),
     required("entries", LargeBinary),
     sqlite_with_rowid=False,
