@@ -64,9 +64,14 @@ async def test_a_model_that_refuses_a_schema_and_a_forced_tool_is_asked_in_words
     assert (score.label, plain.keys()) == ("good", {"model", "messages", "max_tokens"})
 
 
-async def test_images_and_ranges_are_translated(claude, cloud):
+async def test_images_and_limits_are_translated(claude, cloud):
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
-    schema = {"type": "object", "properties": {"minimum": {"type": "number", "minimum": 0}}}
+    schema = {
+        "type": "object",
+        "properties": {
+            "minimum": {"type": "array", "maxItems": 3, "items": {"type": "number", "minimum": 0}}
+        },
+    }
     body = {
         "model": "claude-haiku-4-5",
         "messages": [{"role": "user", "content": [{"type": "text", "text": "Look."}, image]}],
@@ -78,7 +83,7 @@ async def test_images_and_ranges_are_translated(claude, cloud):
     source = {"type": "base64", "media_type": "image/png", "data": "AAAA"}
     assert sent["messages"][0]["content"][1] == {"type": "image", "source": source}
     assert sent["output_config"]["format"]["schema"]["properties"] == {
-        "minimum": {"type": "number"}
+        "minimum": {"type": "array", "items": {"type": "number"}}
     }
 
 

@@ -20,6 +20,7 @@ _NOT_SENT = {
     *("parallel_tool_calls", "prediction", "presence_penalty", "reasoning_effort", "seed"),
     *("store", "stream_options", "top_logprobs", "user", "cache_control"),
 }
+_LIMITS = {"minimum", "maximum", "minItems", "maxItems", "minLength", "maxLength"}
 _SYSTEM_ROLES = ("system", "developer")
 
 
@@ -34,7 +35,7 @@ def messages_request(chat_body: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(body.get("temperature"), int | float):
         body["temperature"] = min(body["temperature"], 1)
     if schema := object_or_empty(body.pop("response_format", None)).get("json_schema"):
-        output_format = {"type": "json_schema", "schema": _without_ranges(schema.get("schema"))}
+        output_format = {"type": "json_schema", "schema": _without_limits(schema.get("schema"))}
         body["output_config"] = {**object_or_empty(body.get("output_config"))}
         body["output_config"]["format"] = output_format
     if "tools" in body:
@@ -84,14 +85,14 @@ def _blocks(content: str | list[dict[str, Any]]) -> list[dict[str, Any]]:
     return blocks
 
 
-def _without_ranges(schema: Any) -> Any:
-    """Structured output refuses a number's range. A property that is named `minimum` stays."""
+def _without_limits(schema: Any) -> Any:
+    """Structured output refuses limits on numbers and lengths. A property of such a name stays."""
     if not isinstance(schema, Mapping):
         return schema
     return {
-        key: _without_ranges(value)
+        key: _without_limits(value)
         for key, value in schema.items()
-        if key not in ("minimum", "maximum") or isinstance(value, Mapping)
+        if key not in _LIMITS or isinstance(value, Mapping)
     }
 
 
