@@ -70,8 +70,8 @@ async def retry_while_unavailable(step: Callable[[], Awaitable[Result]]) -> Resu
 class Scheduler:
     """Times the polling of one process's loops, and holds the events by which they wake each other.
 
-    Polling finds the work of other processes, and backs off while this one is idle. Within a
-    process, a stage sets the next stage's event, so that no work waits for a poll.
+    Within a process, a stage sets the next stage's event, and `store/notifications.py` sets it for
+    other processes. Polling finds the rest, and backs off while this process is idle.
     """
 
     def __init__(self) -> None:

@@ -16,6 +16,7 @@ from spanjudge.store import Database, DatabaseUnavailableError, Transaction
 from spanjudge.store.engine import destinations, outbox
 from spanjudge.store.engine.destinations import DestinationKind
 from spanjudge.store.engine.outbox import OutboxMessage
+from spanjudge.store.notifications import outbox_topic
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ class OutboxRelay:
         self._kind = kind
         self._name = name
         self.sink = sink
+        self.wake = asyncio.Event()
         self._id = 0
         self._backoff = 0.0
         self._deadline = 2 * sink.timeout
@@ -50,6 +52,7 @@ class OutboxRelay:
     async def register(self) -> None:
         register = partial(destinations.register, kind=self._kind, name=self._name)
         self._id = await self._database.write(register)
+        self._database.notifications.subscribe(outbox_topic(self._id), self.wake)
 
     async def step(self) -> bool:
         """Sends one batch, and says whether there may be more."""

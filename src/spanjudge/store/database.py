@@ -18,6 +18,7 @@ import asyncpg
 from sqlalchemy import exc
 
 from spanjudge.store import sqlite
+from spanjudge.store.notifications import Notifications
 from spanjudge.store.object_store import ObjectStore
 from spanjudge.store.postgres import CONNECTION_LOST, Postgres
 from spanjudge.store.transaction import Result, Transaction
@@ -64,6 +65,9 @@ class Database:
         self._scans = asyncio.Semaphore(_SCANS_AT_ONCE)
         self.is_in_outage = False
         self._recovered_at = 0.0
+        self.notifications = Notifications(
+            self._driver if isinstance(self._driver, Postgres) else None
+        )
 
     async def close(self) -> None:
         await self._driver.close()
@@ -94,6 +98,7 @@ class Database:
                 async with self._transaction(to_write=True) as tx:
                     result = await work(tx)
                     await tx.connection.commit()
+                    self.notifications.add(tx.notify)
                     return result
             except WriteConflictError:
                 continue

@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,11 @@ from spanjudge.store.transaction import (
 )
 
 CONNECTION_LOST = (OSError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+ERRORS = (*CONNECTION_LOST, asyncpg.PostgresError, exc.SQLAlchemyError)
 
+_CHANNEL = "spanjudge"
+_NOTIFY = f"SELECT pg_notify('{_CHANNEL}', topic) FROM unnest($1::text[]) AS topic"
+_PING_SECONDS = 30
 _CLOSE_SECONDS = 1
 _READ_ONLY = "25006"
 FROZEN_SECONDS = 30
@@ -61,6 +65,7 @@ class Postgres:
             max_overflow=0,
             **ENGINE_OPTIONS,
         )
+        self._url = url
         self._timed_out_at = 0.0
         event.listen(self._engine.sync_engine, "checkout", self._replace_if_dead)
 
@@ -82,6 +87,25 @@ class Postgres:
                     self._timed_out_at = time.monotonic()
                 await _abandon(connection, driver, error)
                 raise
+
+    async def notify(self, topics: Collection[str]) -> None:
+        async with self.connect(to_write=False) as connection:
+            await connection.fetch(_NOTIFY, [list(topics)])
+
+    async def listen(self, on_topic: Callable[[str], None]) -> None:
+        """Listens on a connection of its own, until that is lost."""
+        driver, lost = await _connect(self._url), asyncio.Event()
+        try:
+            driver.add_termination_listener(lambda _: lost.set())
+            await driver.add_listener(_CHANNEL, lambda *message: on_topic(message[-1]))
+            while not lost.is_set():
+                try:
+                    async with asyncio.timeout(_PING_SECONDS):
+                        await lost.wait()
+                except TimeoutError:  # A connection that was cut off is silent too.
+                    await driver.execute("SELECT", timeout=CONNECT_SECONDS)
+        finally:
+            driver.terminate()
 
     def _replace_if_dead(self, connection: Any, record: Any, _: object) -> None:
         """When one connection has gone silent, so have the others, and each would cost a wait."""

@@ -59,6 +59,8 @@ class Transaction:
         self.is_postgres = is_postgres
         self.shard = None if is_postgres else 0
         """Read it through `shards.own`, which takes one when it is first needed."""
+        self.notify: set[str] = set()
+        """The topics of `notifications` to send once it has committed."""
 
     async def rows(self, statement: Executable) -> Sequence[AnyRow]:
         return await self.connection.run(lambda c: c.execute(statement).all())

@@ -14,6 +14,7 @@ from spanjudge.runtime.context import Context, prepare_database
 from spanjudge.runtime.loops import retry_while_unavailable
 from spanjudge.sinks.registry import DestinationRegistry
 from spanjudge.store import Database
+from spanjudge.store.notifications import RUNS, TRIALS
 from spanjudge.topologies.roles import Processors, outbox_loops
 
 if TYPE_CHECKING:
@@ -70,7 +71,12 @@ async def run_process(
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
         role_tasks = [tasks.create_task(loop()) for loop in loops]
         stack.push_async_callback(_wind_down, role_tasks)
-        for loop in outbox_loops(destinations, topology.roles):
+        notifications = database.notifications
+        if Role.RUNNER in topology.roles:
+            notifications.subscribe(RUNS, context.scheduler.runs_queued)
+            notifications.subscribe(TRIALS, context.scheduler.trials_queued)
+        of_any_role = outbox_loops(destinations, topology.roles)
+        for loop in (*of_any_role, notifications.send, notifications.listen):
             stack.callback(tasks.create_task(loop()).cancel)
         yield ServerProcess(processors, topics, role_tasks)
 

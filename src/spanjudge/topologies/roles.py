@@ -89,6 +89,6 @@ def outbox_loops(
     if destinations.relays:
         yield partial(repeat, destinations.register, HEARTBEAT_SECONDS)
     for each in destinations.relays:
-        yield partial(repeat, each.step, relay.POLL_SECONDS)
+        yield partial(repeat, each.step, relay.POLL_SECONDS, each.wake)
     if Role.READINESS in roles:
         yield partial(repeat, destinations.sweep, registry.SWEEP_SECONDS)

@@ -43,7 +43,7 @@ from spanjudge.store.engine.runs import Run
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.5
-"""For runs queued by other processes. Runs queued by this process wake the runner at once."""
+"""For retries that fall due, and for runs whose notification went elsewhere or was lost."""
 
 _RUNS_PER_CLAIM = 200
 _GROUPS_IN_MEMORY = 2

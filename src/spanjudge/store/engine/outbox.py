@@ -12,6 +12,7 @@ import orjson
 from sqlalchemy import bindparam, delete, func, insert, select, update
 
 from spanjudge.store.columns import to_json
+from spanjudge.store.notifications import outbox_topic
 from spanjudge.store.schema.engine import destinations, outbox
 from spanjudge.store.transaction import Transaction
 
@@ -46,6 +47,7 @@ async def add(
     encoded = [{"subject": subject, "body": to_json(body).encode()} for subject, body in messages]
     rows = [{"destination_id": key} | times | each for key in destination_ids for each in encoded]
     await tx.execute_each(insert(outbox), rows)
+    tx.notify.update(map(outbox_topic, destination_ids) if rows else ())
 
 
 async def due(tx: Transaction, destination_id: int, limit: int) -> list[OutboxMessage]:

@@ -13,6 +13,7 @@ from spanjudge.store.engine import leases
 from spanjudge.store.engine.annotations import Verdict
 from spanjudge.store.engine.funnels import PENDING, FunnelBucket, FunnelState
 from spanjudge.store.engine.targets import Part, Target
+from spanjudge.store.notifications import RUNS
 from spanjudge.store.schema.catalog import attachments
 from spanjudge.store.schema.engine import backfills, runs
 from spanjudge.store.transaction import Transaction
@@ -162,6 +163,8 @@ async def queue(
             )
         )
     await _NEW.insert(tx, rows)
+    if rows:
+        tx.notify.add(RUNS)
 
 
 async def attachments_with_work(tx: Transaction) -> list[int]:
@@ -303,6 +306,7 @@ async def requeue(tx: Transaction, ids: Sequence[int]) -> None:
     backfill_id = case((column.backfill_id.in_(_CANCELLED_BACKFILLS), 0), else_=column.backfill_id)
     statement = QUEUE.requeuing(tx.now).values(finished_at=None, backfill_id=backfill_id)
     await tx.execute_among(statement, column.id, ids)
+    tx.notify.add(RUNS)
 
 
 async def with_open_runs(tx: Transaction, verdict_keys: Iterable[str]) -> set[str]:

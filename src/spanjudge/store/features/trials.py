@@ -7,6 +7,7 @@ from sqlalchemy import Double, bindparam, case, func, insert, literal, select, u
 
 from spanjudge.store.engine.leases import JobQueue
 from spanjudge.store.engine.runs import RunStatus
+from spanjudge.store.notifications import TRIALS
 from spanjudge.store.schema.features import examples, trials
 from spanjudge.store.transaction import Transaction
 
@@ -63,6 +64,7 @@ async def queue(
         rows = select(*map(literal, values.values()), claimable_at, examples.c.id).where(chosen)
         names = [*values, "claimable_at", "example_id"]
         await tx.execute(insert(trials).from_select(names, rows.order_by(examples.c.id)))
+    tx.notify.add(TRIALS)
 
 
 async def claim(
@@ -139,6 +141,7 @@ async def requeue(tx: Transaction, experiment_id: int, skipped_for: str) -> None
     is_wanted = (column.status == RunStatus.FAILED) | (column.reason == skipped_for)
     own = QUEUE.requeuing(tx.now).where(column.experiment_id == experiment_id)
     await tx.execute(own.where(is_wanted))
+    tx.notify.add(TRIALS)
 
 
 async def is_leased(tx: Transaction, experiment_id: int) -> bool:
