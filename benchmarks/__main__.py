@@ -10,6 +10,7 @@ import httpx
 
 from benchmarks import (
     dashboard,
+    intakes,
     judges,
     latency,
     peer,
@@ -32,6 +33,7 @@ ROWS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "kafka-traces": throughput.one_trace_a_message,
     "every-span": throughput.every_llm_span,
     "attachments": throughput.many_attachments,
+    "intakes": intakes.four_on_one_project,
     "latency": latency.arrival_to_annotation,
     "judges": judges.judge_calls,
     "tenfold": tenfold.on_sqlite,
@@ -51,7 +53,7 @@ ROWS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "phoenix": peer.phoenix,
 }
 _ON_REQUEST = ("tenfold-pg", "why-pg", "phoenix")
-_ONCE = ("tenfold", "shapes", "dashboard", "why", "traffic", "conversations", "phoenix")
+_ONCE = ("intakes", "tenfold", "shapes", "dashboard", "why", "traffic", "conversations", "phoenix")
 """These, and their twins on PostgreSQL, take minutes or measure sizes."""
 _LINE = "{:<13} {:<46} {:>26}  {:<24} {:<15} {:<8} {}"
 
