@@ -3,15 +3,6 @@
 evaluators:
   - {name: tool_selection, template: tool_selection, model: gpt-6-luna}
   - {name: tool_response_handling, template: tool_response_handling, model: gpt-6-luna}
-  - name: repeated_calls
-    kind: code
-    source: |
-      import json
-
-      def evaluate(tool_calls):
-          distinct = {json.dumps([c["name"], c["arguments"]], sort_keys=True) for c in tool_calls}
-          return len(tool_calls) - len(distinct)
-    output: {min: 0, threshold: 0.5, direction: minimize}
 
 attachments:
   - project: support-bot
@@ -30,9 +21,10 @@ attachments:
 
   - project: support-bot
     name: repeated_calls
-    evaluator: repeated_calls
+    evaluator: repeated_tool_calls
     target: trace
     filter: len(tool_calls) > 0
+    output: {threshold: 0.5}
 
   - project: support-bot
     name: tool_failed

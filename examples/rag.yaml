@@ -17,7 +17,7 @@ attachments:
     name: faithfulness
     evaluator: faithfulness
     target: trace
-    filter: len(documents) > 0 and output is not None
+    filter: output is not None
     budget: {usd_per_day: 4}
 
   # When faithfulness drops and this does too, look at the retriever before the prompt.

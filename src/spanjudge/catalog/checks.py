@@ -28,6 +28,7 @@ from spanjudge.catalog.models.alert import (
 from spanjudge.catalog.planning import EditPlan
 from spanjudge.catalog.shadows import shadow_name
 from spanjudge.catalog.state import CatalogState, InvalidCatalogError, UnknownEntryError
+from spanjudge.catalog.template_upgrades import is_template_upgrade, template_replacing
 from spanjudge.config import Problem, did_you_mean
 from spanjudge.evals import Output
 from spanjudge.store.catalog import KINDS, EntryKey
@@ -94,6 +95,7 @@ def check_plan(plan: EditPlan, entries: Sequence[DeclaredEntry], backends: Backe
         if checks.problems:
             return checks
     checks.warnings += _shutdown_warnings(own.values(), plan.after, backends)
+    checks.notes += _template_notes(own, plan)
     return checks
 
 
@@ -312,6 +314,22 @@ def _output_mismatches(spec: AlertSpec, output: Output) -> Iterator[Problem]:
         is_too_low = low is not None and spec.threshold < low
         if is_too_low or (high is not None and spec.threshold > high):
             yield Problem(("threshold",), f"it is outside the scores that '{spec.watch}' can give")
+
+
+def _template_notes(keys: Iterable[EntryKey], plan: EditPlan) -> Iterator[str]:
+    """Says which prompts get a template's newer text, and which are copies of its earlier one."""
+    for key in (each for each in keys if each.kind == "prompt"):
+        version, history = plan.after.version(key), plan.after.history_of(key.name)
+        if template := template_replacing(history[version]):
+            yield (
+                f"The {key} is the earlier text of a template. For the corrected text, replace it "
+                f"and its judge with template: {template.name}."
+            )
+        elif version > plan.before.version(key) and is_template_upgrade(history, version):
+            yield (
+                f"The {key} gets its template's corrected text, which reads more of each target. "
+                "Stored verdicts are kept, and budgets hold. Preview gives the new cost."
+            )
 
 
 def _shutdown_warnings(

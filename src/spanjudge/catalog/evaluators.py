@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from spanjudge.catalog.backends import Backends
 from spanjudge.catalog.models import CodeSpec, JudgeSpec, OutputSpec, PromptSpec
 from spanjudge.catalog.state import CatalogState, InvalidCatalogError
+from spanjudge.catalog.template_upgrades import is_template_upgrade
 from spanjudge.config import Problem, did_you_mean
 from spanjudge.evals import (
     JUDGE_MARKER,
@@ -25,6 +26,7 @@ from spanjudge.evals import (
     TemplateError,
 )
 from spanjudge.evals.code import CodeEvaluator, SourceError
+from spanjudge.evals.judges import skipping
 from spanjudge.evals.judges.judge import check_can_be_judged
 from spanjudge.store.catalog import Definition, EntryKey
 
@@ -44,6 +46,8 @@ class ResolvedEvaluator:
     model: str | None = None
     prompt_history: Mapping[int, Definition] = field(default_factory=dict)
     """Each version of the prompt at the time of resolving."""
+    added_variables: tuple[str, ...] = ()
+    """The variables that this version of the prompt gained, if it is the upgrade of a template."""
 
     @property
     def prompt_version(self) -> int | None:
@@ -63,6 +67,15 @@ class ResolvedEvaluator:
         """All that a verdict depends on, besides the arguments. Stored fingerprints rest on it."""
         output = self.output.model_dump(exclude_none=True)
         return [self.evaluator.name, self.evaluator.version, self.prompt_version, output]
+
+    @cached_property
+    def earlier_identities(self) -> list[list[Any]]:
+        """What `identity` was before the upgrade of its template, if that was the last edit."""
+        if not self.added_variables:
+            return []
+        name, version, prompt_version, *rest = self.identity
+        # The upgrade may or may not have changed the evaluator as well as the prompt.
+        return [[name, each, prompt_version - 1, *rest] for each in (version, version - 1)]
 
 
 def versions_of(name: str, state: CatalogState) -> EvaluatorVersions:
@@ -166,9 +179,10 @@ def _judge(
     history = state.history_of(spec.prompt)
     options = spec.model_dump(include={"max_input_tokens", "max_output_tokens"})
 
-    def used(names: Collection[str]) -> tuple[str, ...]:
+    def used(entries: Collection[str]) -> tuple[str, ...]:
+        names = {name for each in entries for name in skipping.variables_of(each)}
         unused = unused_variables(names, prompt.variables, history)
-        return tuple(name for name in names if name not in unused)
+        return tuple(skipping.restricted(entries, names - unused))
 
     options["skip_if_empty"] = used(spec.skip_if_empty)
     if spec.criteria:
@@ -183,9 +197,15 @@ def _judge(
         judge = Judge(spec.name, prompt, llm, version=versions[0], **options)
     except ValueError as error:
         raise InvalidCatalogError.of(str(error), "prompt") from None
-    return ResolvedEvaluator(
+    resolved = ResolvedEvaluator(
         judge, output, versions, False, spec.prompt, version.provider, version.model, history
     )
+    if not is_template_upgrade(history, versions[1]):
+        return resolved
+    earlier = Prompt(history[versions[1] - 1]["messages"]).variables
+    # A mask numbers its markers in the order of the parameters, so the earlier ones come first.
+    judge.parameters = {name: judge.parameters[name] for name in (*earlier, *judge.parameters)}
+    return replace(resolved, added_variables=tuple(x for x in prompt.variables if x not in earlier))
 
 
 def _code(

@@ -49,6 +49,11 @@ class AnnotationTemplate:
     key: str
     fingerprint: bytes
     annotation: Annotation
+    earlier_fingerprints: Sequence[bytes] = ()
+    """Those that the same input had before an upgrade of the judge's template."""
+
+    def can_reuse(self, current: Verdict) -> bool:
+        return current.fingerprint in (self.fingerprint, *self.earlier_fingerprints)
 
     def filled(
         self, scores: Scores, paced_rate: float | None = None, trace_id: str | None = None
@@ -79,7 +84,8 @@ class AnnotationTemplate:
 
     def renewed(self, current: Verdict, *, keep_rate: bool) -> Verdict:
         """Keeps the current verdict's scores, and takes all else from the target as it is now."""
-        kept = (*_METADATA_OF_THE_CALL, "sampling_rate") if keep_rate else _METADATA_OF_THE_CALL
+        kept = [*_METADATA_OF_THE_CALL, "evaluator_version", "prompt_version"]
+        kept += ["sampling_rate"] if keep_rate else []
         annotations = [
             replace(
                 self.annotation,
@@ -93,7 +99,7 @@ class AnnotationTemplate:
             )
             for old in current.annotations
         ]
-        return Verdict(self.key, self.fingerprint, annotations)
+        return Verdict(self.key, current.fingerprint, annotations)
 
 
 def template_for(
@@ -142,9 +148,19 @@ def template_for(
         run_id=sample.run_id,
         traffic_time=traffic_time(payload.start_ns, sample.queued_at),
     )
-    inputs = to_json([attachment.resolved.identity, arguments])
-    fingerprint = hashlib.sha256(inputs.encode()).digest()[:16]
-    return AnnotationTemplate(target.verdict_key(attachment.id), fingerprint, annotation)
+    resolved = attachment.resolved
+    earlier = [
+        _fingerprint(
+            each, {k: x for k, x in arguments.items() if k not in resolved.added_variables}
+        )
+        for each in resolved.earlier_identities
+    ]
+    fingerprint = _fingerprint(resolved.identity, arguments)
+    return AnnotationTemplate(target.verdict_key(attachment.id), fingerprint, annotation, earlier)
+
+
+def _fingerprint(identity: Sequence[Any], arguments: Mapping[str, Any]) -> bytes:
+    return hashlib.sha256(to_json([identity, arguments]).encode()).digest()[:16]
 
 
 def _shortened(explanation: str | None) -> str | None:

@@ -151,6 +151,9 @@ def _update_for(result: RunResult, settings: RunnerSettings, now: float) -> RunU
         rate = result.paced_rate
     spent = result.spent if result.spent and result.spent.calls else None
     first = None if result.verdict is None else result.verdict.annotations[0]
+    version = attachment.evaluator.version if attachment else None
+    prompt_version = attachment.resolved.prompt_version if attachment else None
+    given_by = first.metadata if first else {}  # A reused verdict may predate a template's upgrade.
     update = RunUpdate(
         run.id,
         RunStatus.SUCCEEDED,
@@ -160,8 +163,8 @@ def _update_for(result: RunResult, settings: RunnerSettings, now: float) -> RunU
         run.waits,
         unpaced_rate=run.sampling_rate if rate < run.sampling_rate else run.unpaced_rate,
         evaluator=attachment.evaluator.name if attachment else None,
-        evaluator_version=attachment.evaluator.version if attachment else None,
-        prompt_version=attachment.resolved.prompt_version if attachment else None,
+        evaluator_version=given_by.get("evaluator_version", version),
+        prompt_version=given_by.get("prompt_version", prompt_version),
         label=first.label and first.label[:MAX_REASON] if first else None,
         score=first.score if first else None,
         criteria=_criteria_of(result),

@@ -11,7 +11,7 @@ from spanjudge.evals.blocking import run_blocking
 from spanjudge.evals.errors import EvaluationError, NotApplicableError
 from spanjudge.evals.evaluator import Evaluator
 from spanjudge.evals.json_values import as_text
-from spanjudge.evals.judges import verdicts
+from spanjudge.evals.judges import skipping, verdicts
 from spanjudge.evals.judges.chat import ChatRequest, Usage, likely_tokens
 from spanjudge.evals.judges.langchain import LangChainModel
 from spanjudge.evals.judges.model import Model
@@ -97,8 +97,11 @@ class Judge(Evaluator):
                 f"like {example}, or change template_format from {prompt.template_format}"
             )
         named = set(self.skip_if_empty).union(*(x.skip_if_empty for x in self.criteria.values()))
-        if unknown := named - set(prompt.variables):
-            raise ValueError(f"skip_if_empty names {min(unknown)!r}, which the prompt does not use")
+        for entry in sorted(named):
+            if unknown := set(skipping.variables_of(entry)) - self.parameters.keys():
+                name = min(unknown)
+                raise ValueError(f"skip_if_empty names {name!r}, which the prompt does not use")
+            skipping.is_empty(entry, {}.get)  # Refuses a malformed path.
         if min(self.max_input_tokens, self.max_output_tokens) < 1:
             raise ValueError("max_input_tokens and max_output_tokens must be above zero")
 
@@ -124,9 +127,9 @@ class Judge(Evaluator):
         return self.llm.spend_of(Usage(read, min(written, self.max_output_tokens)))
 
     def _prepare(self, arguments: Record) -> dict[str, Any]:
-        for name in self.skip_if_empty:
-            if _is_empty(self._value_of(name, arguments)):
-                raise _empty_error(name)
+        for entry in self.skip_if_empty:
+            if skipping.is_empty(entry, lambda name: self._value_of(name, arguments)):
+                raise skipping.empty_error(entry)
         prepared = super()._prepare(arguments)
         if self.criteria and len(skipped := self._skipped(prepared)) == len(self.criteria):
             raise next(iter(skipped.values()))
@@ -135,10 +138,10 @@ class Judge(Evaluator):
     def _skipped(self, arguments: Mapping[str, Any]) -> dict[str, NotApplicableError]:
         """The criteria that do not apply to these arguments."""
         return {
-            name: _empty_error(parameter)
+            name: skipping.empty_error(entry)
             for name, criterion in self.criteria.items()
-            for parameter in criterion.skip_if_empty
-            if _is_empty(arguments[parameter])
+            for entry in criterion.skip_if_empty
+            if skipping.is_empty(entry, arguments.get)
         }
 
     def _wanted(self, arguments: Mapping[str, Any]) -> ReplyFormat:
@@ -245,17 +248,6 @@ def check_can_be_judged(output: Output) -> None:
         )
     if not output.choices and output.min == output.max:
         raise ValueError("a judge's min must be below its max")
-
-
-def _empty_error(parameter: str) -> NotApplicableError:
-    reason = f"parameter {parameter!r} is empty"
-    return NotApplicableError(reason, reason=reason)
-
-
-def _is_empty(value: Any) -> bool:
-    if isinstance(value, str):
-        return not value.strip()
-    return value is None or (isinstance(value, list | tuple | Mapping) and not value)
 
 
 def _is_output_limit_the_cause(request: ChatRequest, overflow: TooLongError) -> bool:

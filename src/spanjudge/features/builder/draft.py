@@ -10,6 +10,7 @@ from spanjudge.catalog.evaluators import resolve_evaluator, variables_in
 from spanjudge.config import StrictModel
 from spanjudge.evals import Parameter, Prompt
 from spanjudge.evals.code import CodeEvaluator
+from spanjudge.evals.judges import skipping
 from spanjudge.store.catalog import Definition, EntryKey
 
 
@@ -72,11 +73,11 @@ class Draft(StrictModel):
         }
         attachment["budget"] = _unless_empty(attachment.get("budget"))
         if "skip_if_empty" in evaluator:
-            evaluator["skip_if_empty"] = [x for x in evaluator["skip_if_empty"] if x in variables]
+            evaluator["skip_if_empty"] = skipping.restricted(evaluator["skip_if_empty"], variables)
         if evaluator:
             evaluator["criteria"] = criteria
         for each in (criteria or {}).values():
-            each["skip_if_empty"] = [x for x in each["skip_if_empty"] if x in variables]
+            each["skip_if_empty"] = skipping.restricted(each["skip_if_empty"], variables)
         owner = entries[self.output_owner]
         if self.criteria is not None:
             owner.pop("output", None)

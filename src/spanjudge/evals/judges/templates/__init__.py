@@ -29,6 +29,8 @@ class JudgeTemplate:
     version: int
     criteria: Mapping[str, Criterion] = field(default_factory=dict, hash=False)
     """Only in a combination of templates, whose `output` is empty."""
+    replaces: str | None = None
+    """The start of the SHA-256 of its earlier prompt, all of whose variables it must keep."""
 
     @property
     def prompt(self) -> Prompt:
@@ -53,6 +55,7 @@ def _read(path: Path) -> JudgeTemplate:
         targets=tuple(fields["targets"]),
         skip_if_empty=tuple(fields.get("skip_if_empty", ())),
         version=fields.get("version", 1),
+        replaces=fields.get("replaces"),
     )
 
 

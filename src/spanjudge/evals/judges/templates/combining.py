@@ -23,7 +23,7 @@ class _Question(NamedTuple):
     tags: dict[str, str]
     """The tag around each variable."""
     needed: list[str]
-    """The variables without which the template judges nothing."""
+    """The variables, or entries of `skip_if_empty`, without which the template judges nothing."""
 
 
 def combine_templates(names: Sequence[str]) -> JudgeTemplate:
@@ -73,8 +73,8 @@ def combine_templates(names: Sequence[str]) -> JudgeTemplate:
 
 def _question_of(template: JudgeTemplate) -> _Question:
     [message], optional = template.messages, template.prompt.optional
-    tags = {Prompt(body).variables[0]: tag for tag, body in _BLOCK.findall(message.content)}
-    needed = [name for name in tags if name not in optional or name in template.skip_if_empty]
+    tags = {Prompt(body).variables[-1]: tag for tag, body in _BLOCK.findall(message.content)}
+    needed = [*dict.fromkeys([*(x for x in tags if x not in optional), *template.skip_if_empty])]
     return _Question(" ".join(_BLOCK.sub("", message.content).split()), tags, needed)
 
 

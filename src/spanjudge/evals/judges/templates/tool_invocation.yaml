@@ -1,4 +1,6 @@
 description: Were the tools called with the right arguments?
+version: 2
+replaces: "5908a7c7114f9e35"
 targets: [trace, span]
 skip_if_empty: [tool_calls]
 direction: maximize
@@ -7,8 +9,13 @@ choices:
   incorrect: [0, "an argument is missing, malformed, invented or at odds with the request"]
 prompt: |
   An assistant called tools to serve a request. Judge only the arguments: they must fit the tool's
-  parameters, and their values must follow from the conversation or from earlier results. Do not
-  judge the choice of tool, or whether the tool itself worked.
+  parameters, and their values must follow from the conversation, or from the instructions and
+  earlier results in the messages. Do not judge the choice of tool, or whether the tool itself
+  worked.
+
+  <messages>
+  {{messages}}{{^messages}}Not recorded.{{/messages}}
+  </messages>
 
   <conversation>
   {{conversation}}{{^conversation}}Not recorded.{{/conversation}}

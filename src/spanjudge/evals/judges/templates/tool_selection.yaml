@@ -1,4 +1,6 @@
 description: Were the right tools chosen?
+version: 2
+replaces: "3a4c4a1e02700428"
 targets: [trace, span]
 skip_if_empty: [tool_calls]
 direction: maximize
@@ -7,7 +9,12 @@ choices:
   incorrect: [0, "a call was needless, a better tool was passed over, or a tool does not exist"]
 prompt: |
   An assistant called tools to serve a request. Judge only its choice of tools, not their
-  arguments or results. A tool that is a sensible step towards the goal is a right choice.
+  arguments or results. A tool that is a sensible step towards the goal is a right choice. The
+  goal may have been stated earlier in the conversation.
+
+  <conversation>
+  {{conversation}}{{^conversation}}Not recorded.{{/conversation}}
+  </conversation>
 
   <request>
   {{input}}
