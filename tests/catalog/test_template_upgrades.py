@@ -76,7 +76,7 @@ async def test_new_traffic_gets_the_corrected_text_and_no_verdict_is_paid_for_ag
     assert ["shipped to" in each.text for each in provider_server.requests] == [False, True]
     assert await versions(earlier_app) == {1: 1, 2: 2}
     runs = await earlier_app.runs("tone")
-    assert {(int(x.trace_id, 16), x.prompt_version) for x in runs} == {(1, 1), (2, 2)}
+    assert {(int(x["trace_id"], 16), x["prompt_version"]) for x in runs} == {(1, 1), (2, 2)}
 
 
 async def test_a_change_of_model_beside_the_upgrade_outdates_the_verdicts(earlier_app):
