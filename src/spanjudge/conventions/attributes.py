@@ -7,12 +7,13 @@
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
 from spanjudge.conventions.parsing import values
+from spanjudge.conventions.shapes import Shape, shape_of
 from spanjudge.otlp.spans import plain_value
 
 MAX_KEY_DEPTH = 32
@@ -25,32 +26,36 @@ _KeyTree = dict[str | None, Any]
 class Attributes:
     """Typed look-ups in a span's attributes. A value of the wrong type reads as missing."""
 
-    __slots__ = ("_by_key", "key_lines")
+    __slots__ = ("_attributes", "_positions", "key_lines", "shape")
 
-    def __init__(self, attributes: Iterable[KeyValue]) -> None:
-        self._by_key = {attribute.key: attribute for attribute in attributes}
-        self.key_lines = "\n" + "\n".join(self._by_key)
-        """Every key, each after a line break."""
+    def __init__(self, attributes: Sequence[KeyValue], shape: Shape | None = None) -> None:
+        self._attributes = attributes
+        self.shape = shape = shape or shape_of(attributes)
+        self._positions, self.key_lines = shape.positions, shape.key_lines
 
     def has_prefix(self, prefix: str) -> bool:
         """Tests whether a key may start with `prefix`. One text search is faster than a loop."""
         return "\n" + prefix in self.key_lines
 
     def get(self, key: str) -> Any:
-        attribute = self._by_key.get(key)
-        return None if attribute is None else plain_value(attribute.value)
+        position = self._positions.get(key)
+        return None if position is None else self._at(position)
+
+    def _at(self, position: int) -> Any:
+        value = self._attributes[position].value
+        return value.string_value or plain_value(value)
 
     def first(self, *keys: str) -> Any:
         """Returns the value of the first of these keys that is set."""
         for key in keys:
-            if (value := self.get(key)) is not None:
+            if key in self._positions and (value := self.get(key)) is not None:
                 return value
         return None
 
     def text(self, *keys: str) -> str | None:
         """Returns the first value under these keys that is non-empty text."""
         for key in keys:
-            if (value := self.get(key)) and isinstance(value, str):
+            if key in self._positions and (value := self.get(key)) and isinstance(value, str):
                 return values.as_text(value)
         return None
 
@@ -62,15 +67,26 @@ class Attributes:
 
     def under(self, prefix: str) -> dict[str, Any]:
         """Returns the attributes whose keys start with `prefix.`, nested and without it."""
-        found = self.flat_under(prefix)
-        return nest(found) if found else found
+        if (nested := self.shape.derived.get(prefix)) is None:
+            nested = self.shape.derived[prefix] = nest(self._positions_under(prefix))
+        found: dict[str, Any] = self._with_values(nested)
+        return found
 
     def flat_under(self, prefix: str) -> dict[str, Any]:
-        start = prefix + "."
-        if not self.has_prefix(start):
+        return {key: self._at(position) for key, position in self._positions_under(prefix).items()}
+
+    def _positions_under(self, prefix: str) -> dict[str, int]:
+        if not self.has_prefix(start := prefix + "."):
             return {}
-        keys = [key for key in self._by_key if key.startswith(start)]
-        return {key[len(start) :]: self.get(key) for key in keys}
+        return {key[len(start) :]: x for key, x in self._positions.items() if key.startswith(start)}
+
+    def _with_values(self, nested: Any) -> Any:
+        """Copies nested positions, with the attribute's value in the place of each."""
+        if type(nested) is int:
+            return self._at(nested)
+        if type(nested) is dict:
+            return {name: self._with_values(each) for name, each in nested.items()}
+        return nested and list(map(self._with_values, nested))
 
     def listed(self, prefix: str) -> list[Any]:
         """Returns the items `prefix.0`, `prefix.1` and so on, or the list under `prefix`."""
@@ -82,7 +98,7 @@ class Attributes:
         return [nest(item) if isinstance(item, dict) else item for item in whole]
 
     def flat(self) -> dict[str, Any]:
-        return {key: finite_only(self.get(key)) for key in self._by_key}
+        return {key: finite_only(self.get(key)) for key in self._positions}
 
 
 def finite_only(value: Any) -> Any:

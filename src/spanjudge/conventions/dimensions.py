@@ -33,22 +33,20 @@ _SEARCHES = {
     "user": _USER,
 }
 TRACE_DIMENSIONS = tuple(_SEARCHES)
-_RELEASE_KEYS = frozenset([*_VERSION.keys, *_ENVIRONMENT.keys])
 _SCOPES_WITH_RELEASES = tuple(
     prefix.rstrip(".") for each in CONVENTIONS if each.VERSION_KEYS for prefix in each.PREFIXES
 )
 """These libraries may record the version and the environment on any of their spans."""
 
-_key_of, _origin_of = attrgetter("key"), attrgetter("origin")
+_origin_of = attrgetter("origin")
 
 
 def dimensions_of_span(span: RawSpan) -> dict[str, str]:
     """A span's own user beats its resource's. For the others, the resource comes first."""
     found = dict(_on_resource(span.origin))
-    if not _RELEASE_KEYS.isdisjoint(map(_key_of, span.proto.attributes)):
-        for name in ("environment", "version"):
-            if value := _SEARCHES[name].in_span(span):
-                found.setdefault(name, shortened(value))
+    for name in ("environment", "version"):
+        if name not in found and (value := _SEARCHES[name].in_span(span)):
+            found[name] = shortened(value)
     if user := _USER.in_span(span):
         found["user"] = shortened(user)
     return found

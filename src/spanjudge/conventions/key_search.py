@@ -1,6 +1,6 @@
 """Finds a value that libraries and applications record under many keys, such as a user's id.
 
-Intake does this for every trace, so it compares attribute keys and decodes only one that matches.
+Intake does this for every trace, so it decodes only an attribute whose key matches.
 """
 
 import re
@@ -9,6 +9,7 @@ from typing import Any
 
 from spanjudge.conventions.parsing.values import as_dict, parsed, unquoted
 from spanjudge.conventions.registry import CONVENTIONS
+from spanjudge.conventions.shapes import shape_of_span
 from spanjudge.otlp.spans import RawSpan
 
 PARENTLESS_RANK = -1
@@ -33,22 +34,25 @@ class KeySearch:
         in_order = dict.fromkeys([*keys, *common, *(_METADATA_KEYS if id_of else ())])
         in_order.pop("thread.id", None)  # In OpenTelemetry, a thread of the operating system.
         self._preference = {key: position for position, key in enumerate(in_order)}
-        self.keys = in_order.keys()
 
     def in_span(self, span: RawSpan) -> str | None:
-        preference = self._preference
-        best, best_position = None, len(preference)
-        for attribute in span.proto.attributes:
-            if attribute.key in preference and preference[attribute.key] < best_position:
-                value = attribute.value
-                found = str(value.int_value) if value.HasField("int_value") else value.string_value
-                if attribute.key in _METADATA_KEYS:
-                    found = self._in_metadata(found)
-                if found := unquoted(found):
-                    best, best_position = found, preference[attribute.key]
-                    if best_position == 0:
-                        break
-        return best
+        shape = span.shape or shape_of_span(span)
+        if (positions := shape.derived.get(self)) is None:
+            positions = shape.derived[self] = self._best_first(shape.keys)
+        for position in positions:
+            value = span.proto.attributes[position].value
+            found = value.string_value or (
+                str(value.int_value) if value.HasField("int_value") else ""
+            )
+            if shape.keys[position] in _METADATA_KEYS:
+                found = self._in_metadata(found)
+            if found := unquoted(found):
+                return str(found)
+        return None
+
+    def _best_first(self, keys: Sequence[str]) -> list[int]:
+        found = (position for position, key in enumerate(keys) if key in self._preference)
+        return sorted(found, key=lambda position: self._preference[keys[position]])
 
     def in_resource(self, attributes: Mapping[str, Any]) -> str | None:
         if not (keys := self._preference.keys() & attributes.keys()):

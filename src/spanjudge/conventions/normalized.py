@@ -20,6 +20,7 @@ from spanjudge.conventions.parsing.values import (
     parsed,
 )
 from spanjudge.conventions.pricing import list_cost
+from spanjudge.conventions.shapes import shape_of_span
 from spanjudge.lazy import cached_property
 from spanjudge.otlp.spans import RawSpan
 
@@ -36,7 +37,7 @@ class NormalizedSpan:
 
     def __init__(self, raw: RawSpan) -> None:
         self.raw = raw
-        self.attributes = Attributes(raw.proto.attributes)
+        self.attributes = Attributes(raw.proto.attributes, shape_of_span(raw))
         self._conventions = [registry.CONVENTIONS[0](self.attributes, raw.proto)]
         self._untested = registry.CONVENTIONS[1:]
         self.kind: str = (self._recorded("kind") or "").strip().upper() or "UNKNOWN"

@@ -7,6 +7,7 @@ from spanjudge.conventions.attributes import Attributes
 from spanjudge.conventions.key_search import PARENTLESS_RANK, KeySearch, Ranked, as_id
 from spanjudge.conventions.parsing.values import as_dict, parsed
 from spanjudge.conventions.registry import CONVENTIONS
+from spanjudge.conventions.shapes import shape_of_span
 from spanjudge.otlp.spans import RawSpan
 
 _PROJECT_KEY_OFFSET = 2**63 - 1
@@ -47,7 +48,7 @@ def _best(spans: Iterable[RawSpan], id_on: Callable[[RawSpan], str | None]) -> R
 
 def _id_under_project_key(span: RawSpan, keys: Sequence[str]) -> str | None:
     """`a.b` is an attribute of the span or its resource, or a key of the JSON in attribute `a`."""
-    attributes = Attributes(span.proto.attributes)
+    attributes = Attributes(span.proto.attributes, shape_of_span(span))
     for key in keys:
         holder, _, name = key.rpartition(".")
         if found := (

@@ -36,6 +36,8 @@ def plain_json(value: Any, depth: int = 0) -> Any:
 
 def as_text(value: Any) -> str:
     """Return text unchanged, and anything else as one line of JSON with Unicode unescaped."""
+    if type(value) is str and value.isascii():
+        return value
     value = plain_json(value)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 

@@ -60,23 +60,27 @@ class InputMapping:
             name: self._coerce_literal(name, value)
             for name, value in (literal_mapping or {}).items()
         }
+        self._constants = dict.fromkeys(parameters) | self._literals
+        self._structures = [name for name, x in self._literals.items() if type(x) in (list, dict)]
+        self._to_find = [
+            (name, parameter, self._paths.get(name))
+            for name, parameter in parameters.items()
+            if name not in self._literals
+        ]
 
     def bind(self, payload: Mapping[str, Any]) -> dict[str, Any] | Missing:
         """Return a plain JSON value for every parameter. Only the fields it needs are read."""
-        arguments = {}
-        for name, parameter in self.parameters.items():
-            if name in self._literals:
-                arguments[name] = plain_json(self._literals[name])  # The caller gets a copy.
-                continue
-            path = self._paths.get(name)
-            source = path.text if path else name
+        arguments = self._constants.copy()
+        for name in self._structures:
+            arguments[name] = plain_json(arguments[name])  # The caller gets a copy.
+        for name, parameter, path in self._to_find:
             value = path.find(payload) if path else payload.get(name)
             if value is None and parameter.required:
-                return Missing(name, source)
+                return Missing(name, path.text if path else name)
             try:
                 arguments[name] = _coerce_found(parameter, value)
             except TooDeepError as error:
-                return Missing(name, source, str(error))
+                return Missing(name, path.text if path else name, str(error))
         return arguments
 
     def fixed_arguments(self) -> dict[str, Any]:

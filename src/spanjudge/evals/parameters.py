@@ -76,8 +76,7 @@ def _as_texts(value: Any) -> list[str]:
         value = [value]
     elif not isinstance(value, list | tuple | set | frozenset):
         raise ValueError("must be a list, or comma-separated text")
-    texts = (as_text(entry) for entry in value if entry is not None)
-    return [text for text in texts if text.strip()]
+    return [text for entry in value if entry is not None and (text := as_text(entry)).strip()]
 
 
 _CONVERSIONS: dict[Any, Callable[[Any], Any]] = {

@@ -61,6 +61,7 @@ class Path:
         ]
         self.leading_keys = list(map(str, takewhile(lambda x: isinstance(x, str), self._steps)))
         self.first_key = next(iter(self.leading_keys), None)
+        self._only_key = self.first_key if len(self._steps) == 1 else None
         self._gives_list_from = max(
             (at for at, step in enumerate(self._steps) if not isinstance(step, str)), default=-1
         )
@@ -70,6 +71,8 @@ class Path:
 
     def find(self, value: Any) -> Any:
         """The value at this path, or None if it is missing."""
+        if self._only_key is not None and isinstance(value, Mapping):
+            return value.get(self._only_key)
         return self._walk(value, 0)
 
     def _walk(self, value: Any, at: int) -> Any:

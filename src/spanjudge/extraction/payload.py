@@ -27,6 +27,9 @@ class Payload(Mapping[str, Any]):
             raise KeyError(name)
         return getattr(self, name)
 
+    def get(self, name: str, default: Any = None) -> Any:
+        return getattr(self, name) if name in self.FIELDS else default
+
     def __contains__(self, name: object) -> bool:
         return name in self.FIELDS
 

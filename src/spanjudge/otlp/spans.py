@@ -47,6 +47,8 @@ class RawSpan:
     """The span as it came, if that is known. Serializing it would cost as much as parsing did."""
     is_restored: bool = False
     """Whether `restore_pending_span` has changed it."""
+    shape: Any = None
+    """Its attributes' keys, once `conventions/shapes.py` has read them."""
 
     @property
     def is_log_record(self) -> bool:

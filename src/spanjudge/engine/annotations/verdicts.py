@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -42,42 +41,47 @@ class SampleInfo(NamedTuple):
     queued_at: datetime
 
 
-@dataclass(frozen=True, slots=True)
-class AnnotationTemplate:
+class AnnotationTemplate(NamedTuple):
     """A verdict that still lacks its scores. `fingerprint` identifies the evaluator and input."""
 
     key: str
     fingerprint: bytes
-    annotation: Annotation
-    earlier_fingerprints: Sequence[bytes] = ()
+    name: str
+    metadata: dict[str, Any]
+    fields: dict[str, Any]
+    """The other fields of its annotations that do not depend on the scores."""
+    earlier_fingerprints: Sequence[bytes]
     """Those that the same input had before an upgrade of the judge's template."""
 
     def can_reuse(self, current: Verdict) -> bool:
         return current.fingerprint in (self.fingerprint, *self.earlier_fingerprints)
 
+    def blank(self) -> Annotation:
+        return Annotation(name=self.name, annotator_kind="CODE", **self.fields)
+
     def filled(
         self, scores: Scores, paced_rate: float | None = None, trace_id: str | None = None
     ) -> Verdict:
         """Makes one annotation of each score. `trace_id` names the judge's own trace."""
-        base, annotations = self.annotation, []
+        annotations = []
         for score in scores:
             added = {
-                "details": dict(score.metadata),
+                "details": score.metadata and dict(score.metadata),
                 "direction": score.direction,
                 "sampling_rate": paced_rate,
                 "judge_trace_id": trace_id,
                 FAILED_CRITERIA: {name: str(error) for name, error in scores.failures.items()},
-                SKIPPED_CRITERIA: dict(scores.skipped),
+                SKIPPED_CRITERIA: scores.skipped and dict(scores.skipped),
             }
             annotations.append(
-                replace(
-                    base,
-                    name=scores.full_name(base.name, score.name),
+                Annotation(
+                    **self.fields,
+                    name=scores.full_name(self.name, score.name),
                     label=score.label,
                     score=score.score,
                     explanation=_shortened(score.explanation),
                     annotator_kind=_KINDS[score.kind],
-                    metadata=base.metadata | {key: value for key, value in added.items() if value},
+                    metadata=self.metadata | {key: value for key, value in added.items() if value},
                 )
             )
         return Verdict(self.key, self.fingerprint, annotations)
@@ -87,14 +91,14 @@ class AnnotationTemplate:
         kept = [*_METADATA_OF_THE_CALL, "evaluator_version", "prompt_version"]
         kept += ["sampling_rate"] if keep_rate else []
         annotations = [
-            replace(
-                self.annotation,
+            Annotation(
+                **self.fields,
                 name=old.name,
                 label=old.label,
                 score=old.score,
                 explanation=old.explanation,
                 annotator_kind=old.annotator_kind,
-                metadata=self.annotation.metadata
+                metadata=self.metadata
                 | {key: old.metadata[key] for key in kept if key in old.metadata},
             )
             for old in current.annotations
@@ -111,52 +115,48 @@ def template_for(
     dimension_keys: Sequence[str],
     cut: Mapping[str, int] | None = None,
 ) -> AnnotationTemplate:
-    evaluator = attachment.evaluator
-    annotated = KINDS[attachment.annotation_level].enclosing(target)
-    # A lifted verdict names where it came from, so that several can stand on one trace or session.
-    sources = {
-        f"source_{name}": value
-        for name in ("trace_id", "span_id")
-        if (value := getattr(target, name)) and not getattr(annotated, name)
-    }
-    optional = {
-        "prompt": attachment.resolved.prompt,
-        "prompt_version": attachment.resolved.prompt_version,
-        "root_inferred": target.type == "trace" and payload["root_inferred"],
-        "cut": cut,
-    }
+    spec, evaluator, resolved = attachment.spec, attachment.evaluator, attachment.resolved
     metadata: dict[str, Any] = {
         "attachment_version": attachment.version,
         "evaluator": evaluator.name,
         "evaluator_version": evaluator.version,
         "sampling_rate": float(sample.sampling_rate),
-        **sources,
-        **{key: value for key, value in optional.items() if value},
     }
-    annotation = Annotation(
-        project=target.project,
-        name=attachment.spec.name,
-        target_type=annotated.type,
-        trace_id=annotated.trace_id,
-        span_id=annotated.span_id,
-        session_id=annotated.session_id,
-        annotator_kind=_KINDS[evaluator.kind],
-        identifier=IDENTIFIER_PREFIX + ":".join([attachment.spec.name, *sources.values()]),
-        metadata=metadata,
-        shadow=attachment.spec.shadow,
+    annotated = KINDS[attachment.annotation_level].enclosing(target)
+    identifier = IDENTIFIER_PREFIX + spec.name
+    # A lifted verdict names where it came from, so that several can stand on one trace or session.
+    for name in ("trace_id", "span_id") if annotated.type != target.type else ():
+        if (value := getattr(target, name)) and not getattr(annotated, name):
+            metadata[f"source_{name}"] = value
+            identifier += f":{value}"
+    if resolved.prompt:
+        metadata["prompt"] = resolved.prompt
+    if resolved.prompt_version:
+        metadata["prompt_version"] = resolved.prompt_version
+    if target.type == "trace" and payload["root_inferred"]:
+        metadata["root_inferred"] = True
+    if cut:
+        metadata["cut"] = cut
+    fields = {
+        "project": target.project,
+        "target_type": annotated.type,
+        "trace_id": annotated.trace_id,
+        "span_id": annotated.span_id,
+        "session_id": annotated.session_id,
+        "identifier": identifier,
+        "shadow": spec.shadow,
+        "run_id": sample.run_id,
+        "traffic_time": traffic_time(payload.start_ns, sample.queued_at),
         **dimension_fields(payload, dimension_keys),
-        run_id=sample.run_id,
-        traffic_time=traffic_time(payload.start_ns, sample.queued_at),
-    )
-    resolved = attachment.resolved
+    }
     earlier = [
         _fingerprint(
             each, {k: x for k, x in arguments.items() if k not in resolved.added_variables}
         )
         for each in resolved.earlier_identities
     ]
-    fingerprint = _fingerprint(resolved.identity, arguments)
-    return AnnotationTemplate(target.verdict_key(attachment.id), fingerprint, annotation, earlier)
+    key, fingerprint = target.verdict_key(attachment.id), _fingerprint(resolved.identity, arguments)
+    return AnnotationTemplate(key, fingerprint, spec.name, metadata, fields, earlier)
 
 
 def _fingerprint(identity: Sequence[Any], arguments: Mapping[str, Any]) -> bytes:
@@ -172,8 +172,10 @@ def _shortened(explanation: str | None) -> str | None:
 
 def dimension_fields(payload: Payload, keys: Sequence[str]) -> dict[str, Any]:
     """An annotation's dimensions. `keys` are the project's `metadata_keys`."""
-    built_in = {FIELD_OF_DIMENSION[key]: dimension_text(x) for key, x in payload.dimensions.items()}
-    return built_in | {"dimensions": declared_dimensions(payload, keys)}
+    fields: dict[str, Any] = {"dimensions": declared_dimensions(payload, keys) if keys else {}}
+    for key, value in payload.dimensions.items():
+        fields[FIELD_OF_DIMENSION[key]] = value and value[:MAX_DIMENSION_LENGTH]
+    return fields
 
 
 def declared_dimensions(payload: Payload, keys: Sequence[str]) -> dict[str, str]:

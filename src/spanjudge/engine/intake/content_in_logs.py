@@ -7,7 +7,9 @@ import re
 from functools import lru_cache
 
 from spanjudge.catalog import Attachment
+from spanjudge.conventions.attributes import Attributes
 from spanjudge.conventions.genai import KINDS_BY_OPERATION
+from spanjudge.conventions.shapes import shape_of_span
 from spanjudge.otlp.spans import RawSpan
 
 _CONTENT_FIELD = re.compile(
@@ -30,13 +32,15 @@ def reads_content(attachment: Attachment) -> bool:
 
 def awaits_logs(span: RawSpan) -> bool:
     """Whether it is a model call in the GenAI convention that has neither prompt nor reply."""
-    operation = ""
-    for attribute in span.proto.attributes:
-        if (key := attribute.key).startswith(_CONTENT_PREFIXES):
-            return False
-        if key == "gen_ai.operation.name":
-            operation = attribute.value.string_value
-        elif key == "gen_ai.request.model":
-            operation = operation or "chat"  # Older versions name no operation.
+    shape = shape_of_span(span)
+    if (may_wait := shape.derived.get(awaits_logs)) is None:
+        has_content = any(key.startswith(_CONTENT_PREFIXES) for key in shape.keys)
+        may_wait = shape.derived[awaits_logs] = not has_content and "\ngen_ai." in shape.key_lines
+    if not may_wait:
+        return False
+    attributes = Attributes(span.proto.attributes, shape)
+    # Older versions name no operation.
+    unnamed = "chat" if "gen_ai.request.model" in shape.positions else ""
+    operation = attributes.text("gen_ai.operation.name") or unnamed
     is_model_call = KINDS_BY_OPERATION.get(operation) == "LLM"
     return is_model_call and not any(x.name.startswith("gen_ai.") for x in span.proto.events)

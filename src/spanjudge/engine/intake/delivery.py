@@ -118,4 +118,5 @@ async def filter_spans(
 
 
 def _suits_inline(span: RawSpan) -> bool:
-    return span.is_final and span.proto.ByteSize() <= inline.MAX_BYTES
+    size = len(span.serialized) if span.serialized else span.proto.ByteSize()
+    return span.is_final and size <= inline.MAX_BYTES

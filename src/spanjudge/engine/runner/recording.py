@@ -51,9 +51,7 @@ def annotate(
         verdict = template.filled(outcome.scores, rate, _trace_id(spans))
     elif not (isinstance(outcome, Failed) or (spent and spent.calls)):
         spans = ()  # An outage, a pause or a skip would fill the project with empty traces.
-    return RunResult(
-        run, outcome, spent, call.attachment, verdict, template.annotation, rate, spans
-    )
+    return RunResult(run, outcome, spent, call.attachment, verdict, template.blank(), rate, spans)
 
 
 def reuse(run: Run, call: PreparedCall, current: Verdict) -> RunResult:

@@ -85,6 +85,8 @@ def newest_outcomes(attachment_id: int, limit: int) -> Iterator[Any]:
 
 async def give_rows(tx: Transaction, verdict_keys: Collection[str]) -> None:
     """Stores the inline runs of these targets as any other run is stored."""
+    if not verdict_keys:
+        return
     for kind, table in tables.items():
         locking = _inline(table).order_by(table.c.id).with_for_update()
         if rows := await tx.rows_among(locking, table.c.verdict_key, verdict_keys):
