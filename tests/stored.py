@@ -1,5 +1,7 @@
 """A database with every kind of thing in it, and all that one holds as a text to search."""
 
+from tempfile import TemporaryDirectory
+
 import zstandard
 from sqlalchemy import insert, select, update
 
@@ -9,6 +11,8 @@ from spanjudge.engine.annotations.large_clusters import MAX_SMALL_CLUSTER
 from spanjudge.features.backfill.backfill import start_backfill
 from spanjudge.features.feedback.posting import post_feedback
 from spanjudge.features.retention.erasing import erase
+from spanjudge.features.retention.merging import merge_segments
+from spanjudge.features.retention.moving import move_segments
 from spanjudge.features.retention.rewriting import purge_stale
 from spanjudge.features.retention.subjects import find_subject
 from spanjudge.otlp.fragments import unpack_fragment
@@ -33,6 +37,14 @@ async def everything_stored(database):
     async with database.read() as tx:
         rows = [row for x in schema.metadata.tables.values() for row in await tx.rows(x.select())]
     return "\n".join(_as_text(value) for row in rows for value in row)
+
+
+async def move_all(app, context=None):
+    """Merges every segment, and moves it to the object store."""
+    while await merge_segments(app.database, at_once=True):
+        pass
+    while await move_segments(context or app.context):
+        pass
 
 
 async def traces_by_segment(database):
@@ -90,7 +102,15 @@ ATTACHMENTS = [
 async def fill(app, provider):
     """Leaves a row in every table, and work in every stage. It raises if a table is empty."""
     provider.respond = lambda asked: verdict("polite", SECRET * (SECRET in asked.text))
-    app.configure(providers=providers(provider), projects={UNWATCHED: {"keep": "sampled"}})
+    app.objects_folder = TemporaryDirectory()
+    app.configure(
+        providers=providers(provider),
+        projects={UNWATCHED: {"keep": "sampled"}},
+        spans_url=f"file://{app.objects_folder.name}",
+        spans_store={"move_after": 0},
+    )
+    await app.send(span(10, 1), project="moved")
+    await move_all(app)
     alert = {"project": PROJECT, "name": "stuck", "watch": "tone", "when": "paused"}
     entries = {"prompts": [prompt(tags=["live"])], "evaluators": [judge()], "alerts": [alert]}
     await app.context.editor.apply(Catalog(**entries, attachments=ATTACHMENTS), file="catalog.yaml")

@@ -25,6 +25,7 @@ class _StatusCollector:
             yield from _spending(status)
             yield from _destinations(status)
             yield _alerts(status)
+            yield from _object_store(status)
 
 
 def render_metrics(status: SystemStatus | None) -> bytes:
@@ -105,6 +106,20 @@ def _spending(status: SystemStatus) -> Iterator[Metric]:
             for unit in ("usd", "tokens", "calls"):
                 booked.add_metric([account.name, state, unit], getattr(amount, unit))
     yield from (spent, budget, booked)
+
+
+def _object_store(status: SystemStatus) -> Iterator[Metric]:
+    objects = status.object_store
+    yield GaugeMetricFamily(
+        "spanjudge_object_store_failing",
+        "1 while the object store cannot be used",
+        bool(objects and objects.problem),
+    )
+    yield GaugeMetricFamily(
+        "spanjudge_objects_to_delete",
+        "Objects that nothing needs",
+        objects.to_delete if objects else 0,
+    )
 
 
 def _alerts(status: SystemStatus) -> Metric:

@@ -37,6 +37,7 @@ _COMMANDS: dict[str, Callable[..., object]] = {
     "preview": stored_traffic.preview,
     "backfill": stored_traffic.backfill,
     "erase": stored_traffic.erase,
+    "adopt-objects": operations.adopt_objects,
 }
 _GROUPS = {
     "sinks": operations.sinks_app,

@@ -17,6 +17,7 @@ from spanjudge.config import KafkaSettings, Topology, load_topology
 from spanjudge.evals import EvaluationError, OutageError
 from spanjudge.evals.code import Language
 from spanjudge.features.insights.themes import ThemesUnavailableError, check_themes
+from spanjudge.features.retention.ownership import owned_folder
 from spanjudge.features.status.status import SystemStatus, read_status
 from spanjudge.runtime.context import Context, prepare_database
 from spanjudge.sinks.registry import create_sink
@@ -73,7 +74,12 @@ async def _checks(context: Context) -> AsyncIterator[DoctorCheck]:
         advice = "Check the user, password and name in SPANJUDGE_DATABASE_URL, and its rights."
         yield DoctorCheck("database", str(error), advice)
     if context.objects:
-        yield await _check_object_store(context.objects)
+        yield (probe := await _check_object_store(context.objects))
+    if status and status.object_store and not (context.objects and probe.advice):
+        try:
+            await owned_folder(context)
+        except ObjectStoreError as error:
+            yield DoctorCheck("moved spans", str(error), "Until then, no span is moved or lost.")
     if kafka := context.topology.kafka:
         is_reachable = True
         async for check in _check_kafka(kafka):

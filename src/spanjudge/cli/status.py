@@ -102,6 +102,11 @@ def _sections(current: SystemStatus) -> Iterator[RenderableType]:
             for x in current.destinations
         )
         yield table(["sent to", "waiting", "oldest", "set aside"], queues)
+    if objects := current.object_store:
+        waiting_to_go = f"; objects yet to be deleted: {objects.to_delete:,}"
+        yield printable(
+            f"Spans are moved to {objects.url}{waiting_to_go * bool(objects.to_delete)}"
+        )
     if current.early_feedback:
         yield f"Feedback that waits for its span, trace or session: {current.early_feedback:,}"
     if current.dead_letters:

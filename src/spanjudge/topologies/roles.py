@@ -19,7 +19,7 @@ from spanjudge.features.alerts.checker import AlertChecker
 from spanjudge.features.backfill import backfill
 from spanjudge.features.experiments.runner import ExperimentRunner
 from spanjudge.features.feedback import dimensions, early
-from spanjudge.features.retention import erasing, merging, sweeper
+from spanjudge.features.retention import erasing, merging, moving, sweeper
 from spanjudge.features.retention.sweeper import RetentionSweeper
 from spanjudge.features.status.destinations import HEARTBEAT_SECONDS
 from spanjudge.features.triggers import revisits
@@ -53,6 +53,10 @@ class Processors:
         ) -> BackgroundLoop:
             return partial(scheduler.repeat, step, seconds, wake)
 
+        for_objects = [
+            loop(partial(moving.move_segments, context), moving.POLL_SECONDS),
+            loop(partial(moving.delete_orphans, context), moving.ORPHANS_POLL_SECONDS),
+        ]
         return {
             Role.INTAKE: [
                 loop(self.intake.report_listening, intake.HEARTBEAT_SECONDS),
@@ -73,6 +77,7 @@ class Processors:
                 loop(partial(merging.merge_segments, context.database), merging.POLL_SECONDS),
                 loop(partial(erasing.finish_erasures, context), erasing.POLL_SECONDS),
                 loop(partial(older_traces.index_in_background, context), older_traces.POLL_SECONDS),
+                *(for_objects if context.objects else ()),
             ],
             Role.RUNNER: [self.runner.run, self.experiments.run],
             Role.WEB: [],  # It only answers requests.

@@ -1,4 +1,4 @@
-"""The `keys`, `sinks` and `dead-letters` commands, for whoever operates a server."""
+"""The `keys`, `sinks`, `dead-letters` and `adopt-objects` commands, for operators."""
 
 import sys
 from datetime import datetime
@@ -180,3 +180,19 @@ async def replay(ids: LetterIds = None, topology: TopologyFile = None) -> int:
                 warn(f"dead letter {letter_id} {what}: {outcome.reason}")
     print(f"Replayed {complete:,} of {len(chosen):,}.")
     return 0 if complete == len(chosen) else FAILED
+
+
+async def adopt_objects(
+    forget_missing: Annotated[
+        bool, typer.Option("--forget-missing", help="Give up the spans of objects that are gone.")
+    ] = False,
+    topology: TopologyFile = None,
+) -> None:
+    """Take over the objects at spans_url. For a restored database, or a copied bucket."""
+    from spanjudge.features.retention import adopting
+
+    async with open_context_for(topology) as context:
+        missing = await adopting.adopt_objects(context, forget_missing=forget_missing)
+    print(f"{context.database.name} now owns its objects at {context.topology.spans_url}.")
+    if missing:
+        print(f"Missing objects, whose traces now count as expired: {missing:,}")

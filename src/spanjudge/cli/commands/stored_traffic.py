@@ -1,6 +1,7 @@
 """The commands on stored traffic: `explain`, `preview`, `backfill` and `erase`."""
 
 import sys
+from collections.abc import Awaitable
 from typing import Annotated, Literal
 
 import typer
@@ -144,11 +145,17 @@ async def erase(
     """Erase a trace, session, user or project. All that was derived from it goes too."""
     from spanjudge.cli.terminal import printable
     from spanjudge.config import ConfigError
+    from spanjudge.features.lookup import UnknownIdError
     from spanjudge.features.retention import erasing
     from spanjudge.features.retention.subjects import find_subject
 
     async with open_context_for(topology) as context:
-        subject = await find_subject(context, kind, name, project)
+        try:
+            subject = await find_subject(context, kind, name, project)
+        except UnknownIdError:
+            if not dry_run:  # An earlier try may have got as far as the object store.
+                await _to_the_end(erasing.remove_leftovers(context))
+            raise
         projects = ", ".join(sorted({repr(x.project) for x in subject.scopes if x.project}))
         where = f" from {projects}" if projects and kind != "project" else ""
         print(printable(f"Erasing the {kind} {name!r}{where} removes, for good:"))
@@ -162,5 +169,15 @@ async def erase(
         if not yes and not sys.stdin.isatty():
             raise ConfigError("nothing was erased; there is no terminal to ask on, so give --yes")
         if yes or typer.confirm("Erase it?"):
-            await erasing.erase(context, subject)
+            await _to_the_end(erasing.erase(context, subject))
             print("Erased.")
+
+
+async def _to_the_end(erasure: Awaitable[None]) -> None:
+    from spanjudge.store import ObjectStoreError
+
+    try:
+        await erasure
+    except ObjectStoreError as error:
+        advice = "Fix that, and run this command again."
+        raise ObjectStoreError(f"erasing is not finished: {error}. {advice}") from None

@@ -165,7 +165,9 @@ class Intake:
         await limiter.admit_projects(tx, project_names, catalog)
 
         stored = await traffic.lock(tx, TraceRow, arrived)
-        for attachment, rows in batch.unstored_decisions(stored, arrived).items():
+        limiter.unreadable = lookahead.unreadable
+        readable = {key: row for key, row in stored.items() if row.id not in lookahead.unreadable}
+        for attachment, rows in batch.unstored_decisions(readable, arrived).items():
             lookahead.decisions(attachment, rows, batch.deltas)
         await self._assemble_traces(batch, arrived, stored, drops, limiter)
         await save_fragments(tx, batch.fragments, packed, catalog.revision, self.threads)

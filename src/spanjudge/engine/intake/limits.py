@@ -1,7 +1,7 @@
 """The limits of intake: on a trace's spans, on the number of projects, and on bytes in flight."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from spanjudge.catalog import CatalogSnapshot
@@ -28,6 +28,8 @@ class SpanLimiter:
         self._known_projects = known_projects
         self._reasons: dict[RawSpan, str] = {}
         self._refused_projects: set[str] = set()
+        self.unreadable: Mapping[int, Exception] = {}
+        """Trace rows whose earlier spans are needed and cannot be read. Intake does not wait."""
 
     async def admit_projects(
         self, tx: Transaction, names: set[str], catalog: CatalogSnapshot
@@ -46,6 +48,9 @@ class SpanLimiter:
 
     def within_limits(self, trace: TraceRow, spans: list[RawSpan]) -> list[RawSpan]:
         most = self._limits.trace_spans
+        if error := self.unreadable.get(trace.id):
+            self._reasons |= dict.fromkeys(spans, f"it changes a span that was moved, and {error}")
+            return []
         if trace.project in self._refused_projects:
             reason = (
                 f"project {trace.project!r} is one more than the {self._limits.projects:,} of "

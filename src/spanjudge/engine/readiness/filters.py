@@ -18,11 +18,12 @@ from spanjudge.engine.evaluation.binding import fields_of_target
 from spanjudge.engine.targets.decisions import Decision, Decisions
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
 from spanjudge.engine.targets.kinds import KINDS
-from spanjudge.engine.targets.loading import LoadedTarget, load_group
+from spanjudge.engine.targets.loading import LoadedTarget, load_readable
 from spanjudge.engine.targets.pieces import ids_with_pieces, piece_count
 from spanjudge.engine.targets.selection import TargetAnnotations, filter_decision
 from spanjudge.extraction import Payload
 from spanjudge.runtime.context import Context
+from spanjudge.store import ObjectStoreError
 from spanjudge.store.engine.annotations import Annotation, Verdict
 from spanjudge.store.engine.targets import Target
 from spanjudge.store.engine.traffic import ContainerRow
@@ -69,6 +70,8 @@ class FilterResults:
         self._with_inline = with_inline
         self._results: dict[tuple[int, Attachment], FilterResult] = {}
         self._requests: dict[int, _Request] = {}
+        self.unreadable: dict[int, ObjectStoreError] = {}
+        """The rows that got no result, since the object store could not give their spans."""
         self.lease_seconds = context.topology.runner.lease
         """How long other processes leave a row alone while its filters run here."""
 
@@ -111,11 +114,13 @@ class FilterResults:
             for group in groups:
                 to_read = [each for each in group if self._needs_spans(requests[each.index], each)]
                 async with database.read() as tx:
-                    loaded = await load_group(tx, to_read, topology)
-                own = [requests[each.index] for each in to_read]
+                    loaded, errors = await load_readable(tx, to_read, topology)
+                self.unreadable |= {requests[index].row.id: x for index, x in errors.items()}
+                own = [requests[each.index] for each in loaded]
                 await asyncio.get_running_loop().run_in_executor(threads, self._filter, own, loaded)
                 del loaded
-                yield [requests[each.index].row for each in group]
+                if answered := [requests[x.index].row for x in group if x.index not in errors]:
+                    yield answered
 
     def _needs_spans(self, request: _Request, located: LocatedTarget) -> bool:
         """Answers at once for what has no filter and is too large for inline evaluation."""

@@ -27,6 +27,8 @@ class SpanLookahead(DecisionLookahead):
         await super()._compute()
         async for _ in self.filters.compute():
             pass
+        errors, self.filters.unreadable = self.filters.unreadable, {}
+        self._note_unreadable(errors)
 
 
 async def reopen(

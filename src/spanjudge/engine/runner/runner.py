@@ -27,13 +27,18 @@ from spanjudge.engine.runner.judge_traces import JudgeTraces, tracer_for
 from spanjudge.engine.runner.recording import BACKFILL_CANCELLED, RunResult
 from spanjudge.engine.targets.decisions import INACTIVE_REASON
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
-from spanjudge.engine.targets.loading import LoadedTarget, TraceCache
+from spanjudge.engine.targets.loading import (
+    UNREADABLE_REASON,
+    LoadedTarget,
+    TraceCache,
+    load_readable,
+)
 from spanjudge.engine.targets.selection import TargetAnnotations
 from spanjudge.evals import LLM
 from spanjudge.runtime.batching import in_slices
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.loops import retry_while_unavailable, wait_for
-from spanjudge.runtime.outcomes import NotCalledError, Paused, Skipped
+from spanjudge.runtime.outcomes import NotCalledError, Paused, Postponed, Skipped
 from spanjudge.runtime.retries import CircuitBreaker
 from spanjudge.runtime.worker import Lane, LeasedWorker, Spawn
 from spanjudge.store import Transaction
@@ -229,7 +234,8 @@ class RunLane(Lane[Run, RunResult]):
         """Returns each run's result if that takes no waiting, and otherwise the call to make."""
         topology, threads = self._context.topology, self._runner.threads
         async with self._context.database.read() as tx:
-            loaded = await self._runner.trace_cache.load_group(tx, group, topology)
+            load = self._runner.trace_cache.load_group
+            loaded, unreadable = await load_readable(tx, group, topology, load)
             keys = (claimed[located.index].verdict_key for located in group)
             verdicts = await annotations.current_verdicts(tx, attachment.annotation_level, keys)
             passed = await TargetAnnotations.read_passed(tx, attachment, [x.target for x in group])
@@ -250,7 +256,12 @@ class RunLane(Lane[Run, RunResult]):
                 return recording.annotate(run, call, evaluate_in_place(attachment, call.arguments))
             return call
 
-        return await in_slices(prepare_one, loaded, lambda each: each.is_large, threads)
+        prepared = await in_slices(prepare_one, loaded, lambda each: each.is_large, threads)
+        steps = dict(zip((each.index for each in loaded), prepared, strict=True))
+        for index, error in unreadable.items():
+            outcome = Postponed(UNREADABLE_REASON, error.retry_after)
+            steps[index] = RunResult(claimed[index], outcome, attachment=attachment)
+        return [steps[located.index] for located in group]
 
     async def _call(self, run: Run, call: PreparedCall, size: int) -> None:
         attachment, budgets = call.attachment, self._runner.budgets

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -12,11 +12,13 @@ from spanjudge.engine.targets.kinds import KINDS
 from spanjudge.engine.targets.payloads import PayloadReader
 from spanjudge.extraction import Payload
 from spanjudge.runtime.batching import in_slices
-from spanjudge.store import Transaction
+from spanjudge.store import ObjectStoreError, Transaction
 from spanjudge.store.engine.fragments import StoredFragment
 from spanjudge.store.engine.targets import Target
 
 Result = TypeVar("Result")
+
+UNREADABLE_REASON = "the spans cannot be read from the object store just now"
 
 _MANY_SPANS = 100
 _KEEP_SECONDS = 30
@@ -40,6 +42,9 @@ class LoadedTarget(LocatedTarget):
                 if found.setdefault(span_id := span.proto.span_id.hex(), fragment) is not fragment:
                     scattered.add(span_id)
         return {span_id: each for span_id, each in found.items() if span_id not in scattered}
+
+
+_Load = Callable[[Transaction, Sequence[LocatedTarget], Topology], Awaitable[list[LoadedTarget]]]
 
 
 async def load_targets(
@@ -67,6 +72,22 @@ async def load_group(
     tx: Transaction, group: Sequence[LocatedTarget], topology: Topology
 ) -> list[LoadedTarget]:
     return _with_reader(group, await PayloadReader.read(tx, group, topology))
+
+
+async def load_readable(
+    tx: Transaction, group: Sequence[LocatedTarget], topology: Topology, load: _Load = load_group
+) -> tuple[list[LoadedTarget], dict[int, ObjectStoreError]]:
+    """Loads the targets that can be read now, and returns the others' errors by their indexes."""
+    errors: dict[int, ObjectStoreError] = {}
+    while left := [each for each in group if each.index not in errors]:
+        try:
+            return await load(tx, left, topology), errors
+        except ObjectStoreError as error:
+            failed = error.segments
+            hit = [x for x in left if any(each.segment in failed for each in x.fragments)]
+            # None is hit if its spans went to another segment after they were located.
+            errors |= dict.fromkeys((each.index for each in hit or left), error)
+    return [], errors
 
 
 def _with_reader(group: Sequence[LocatedTarget], reader: PayloadReader) -> list[LoadedTarget]:

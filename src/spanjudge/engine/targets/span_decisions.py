@@ -16,7 +16,7 @@ from spanjudge.engine.targets.loading import LoadedTarget, map_targets
 from spanjudge.engine.targets.selection import Sampler, filter_decision
 from spanjudge.extraction import SpanPayload
 from spanjudge.runtime.context import Context
-from spanjudge.store import Transaction
+from spanjudge.store import ObjectStoreError, Transaction
 from spanjudge.store.engine.funnels import FunnelDeltas
 from spanjudge.store.engine.targets import Part
 from spanjudge.store.engine.traffic import ContainerRow, TraceRow, split_ids
@@ -79,6 +79,8 @@ class DecisionLookahead:
         self._reconstructed: dict[tuple[int, int], tuple[int, list[Decision]]] = {}
         """By trace row and attachment: a revision, and the decisions on the spans up to it."""
         self._to_reconstruct: list[tuple[TraceRow, Attachment]] = []
+        self.unreadable: dict[int, ObjectStoreError] = {}
+        """Rows whose spans the object store could not give. Asking again raises the error."""
 
     async def write(self, work: Callable[[Transaction], Awaitable[Result]]) -> Result:
         """If `work` lacks something, it is rolled back and runs again once that is computed."""
@@ -125,14 +127,26 @@ class DecisionLookahead:
         """Reads only the spans that are new since the last time, so as to catch up with a trace."""
         wanted, self._to_reconstruct = self._to_reconstruct, []
         histories: dict[int, AttachmentHistory] = {}
+        errors: dict[int, ObjectStoreError] = {}
         async with self._context.database.read() as tx:
             for row, attachment in wanted:
                 key, spec = attachment.id, attachment.spec
                 if key not in histories:
                     histories[key] = await AttachmentHistory.read(tx, spec.project, spec.name)
                 revision, earlier = self._reconstructed.get((row.id, key), (0, []))
-                found = await reconstruct_decisions(
-                    tx, row, key, histories[key], self._context.topology, revision + 1
-                )
+                try:
+                    found = await reconstruct_decisions(
+                        tx, row, key, histories[key], self._context.topology, revision + 1
+                    )
+                except ObjectStoreError as error:
+                    errors[row.id] = error
+                    continue
                 later = [each.decision for each in found.values()][len(earlier) :]
                 self._reconstructed[row.id, key] = (row.revision, earlier + later)
+        self._note_unreadable(errors)
+
+    def _note_unreadable(self, errors: dict[int, ObjectStoreError]) -> None:
+        for row_id, error in errors.items():
+            if row_id in self.unreadable:
+                raise error
+            self.unreadable[row_id] = error

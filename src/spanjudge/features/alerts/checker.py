@@ -23,7 +23,7 @@ from spanjudge.features.alerts.drivers import SEARCH_SECONDS, driver_sentence
 from spanjudge.features.alerts.status import link_to
 from spanjudge.features.alerts.traffic_reading import TrafficAlerts
 from spanjudge.runtime.context import Context
-from spanjudge.store import DatabaseUnavailableError, Transaction
+from spanjudge.store import DatabaseUnavailableError, ObjectStoreError, Transaction
 from spanjudge.store import catalog as stored
 from spanjudge.store.catalog import CatalogEntry
 from spanjudge.store.columns import utc
@@ -72,6 +72,8 @@ class AlertChecker:
                         await self._check(catalog, entry, state, deadline)
                 except DatabaseUnavailableError:
                     raise
+                except ObjectStoreError:
+                    continue  # It keeps its state until its spans can be read.
                 except Exception:  # The other alerts must still be checked.
                     logger.exception("%s could not be checked", entry.key)
 

@@ -3,6 +3,7 @@
 Each step scans some traces and saves how far it got in one transaction, so a crash repeats nothing.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -17,7 +18,7 @@ from spanjudge.engine.targets.kinds import KINDS
 from spanjudge.engine.targets.selection import Sampler
 from spanjudge.features.lookup import UnknownIdError, rows_begun_by
 from spanjudge.runtime.context import Context
-from spanjudge.store import Transaction
+from spanjudge.store import ObjectStoreError, Transaction
 from spanjudge.store.columns import utc
 from spanjudge.store.engine import pauses, traffic, watermarks
 from spanjudge.store.engine.runs import RunStatus
@@ -85,7 +86,8 @@ async def advance_backfills(context: Context) -> bool:
     moved = False
     for backfill_id in with_room:
         lookahead = SpanLookahead(context)
-        moved |= await lookahead.write(partial(_advance, context, backfill_id, lookahead))
+        with suppress(ObjectStoreError):  # It waits where it is, and the others go on.
+            moved |= await lookahead.write(partial(_advance, context, backfill_id, lookahead))
     if moved:
         context.scheduler.runs_queued.set()
     return moved

@@ -14,9 +14,11 @@ from spanjudge.config import Topology
 from spanjudge.engine.annotations.rollups import roll_up
 from spanjudge.engine.annotations.verdicts import dimension_fields
 from spanjudge.engine.annotations.writing import write_feedback
+from spanjudge.engine.targets.fragments import locate_fragments
 from spanjudge.engine.targets.kinds import SPAN
-from spanjudge.engine.targets.loading import LoadedTarget, map_targets
+from spanjudge.engine.targets.loading import LoadedTarget, load_readable
 from spanjudge.engine.targets.pieces import ids_with_pieces
+from spanjudge.runtime.batching import in_slices
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.columns import traffic_time, utc
@@ -76,12 +78,14 @@ async def read_targets(
         if (key := _key_of(each)) not in rows or rows[key].revision != known.get(each.id)
     }
     stored = {key: x for key, x in wanted.items() if key in rows and not rows[key].expired_at}
-    found = await _from_spans(tx, topology, await _targets(tx, stored, rows), rows)
+    found, unread = await _from_spans(tx, topology, await _targets(tx, stored, rows), rows)
     found |= await _from_siblings(tx, [x for key, x in wanted.items() if key not in found])
     states = {_key_of(each): TargetState(found.get(_key_of(each), {})) for each in feedback}
     for key, row in rows.items():
         may_grow = tx.now - max(row.last_arrival, row.stored_at) < _QUIET_SECONDS
         states[key] = TargetState(states[key].fields, row.revision, may_grow)
+    for key in unread:  # The object store is away, so a later check reads it.
+        states[key] = TargetState(states[key].fields, may_grow=True)
     return states
 
 
@@ -174,8 +178,10 @@ async def _targets(
 
 async def _from_spans(
     tx: Transaction, topology: Topology, targets: list[Target], rows: _Rows
-) -> dict[TargetKey, Fields]:
+) -> tuple[dict[TargetKey, Fields], list[TargetKey]]:
+    """Also returns the targets whose spans cannot be read just now."""
     found: dict[TargetKey, Fields] = {}
+    unread: list[TargetKey] = []
 
     def read(loaded: LoadedTarget) -> None:
         target = loaded.target
@@ -191,8 +197,11 @@ async def _from_spans(
         except Exception as error:  # The feedback is saved without dimensions.
             logger.warning("reading the target of feedback raised %s", type(error).__name__)
 
-    await map_targets(tx, targets, topology, read)
-    return found
+    for group in await locate_fragments(tx, targets, topology.limits):
+        loaded, errors = await load_readable(tx, group, topology)
+        await in_slices(read, loaded, lambda each: each.is_large)
+        unread += ((targets[index].project, targets[index].key) for index in errors)
+    return found, unread
 
 
 async def _from_siblings(

@@ -20,6 +20,7 @@ from spanjudge.engine.runner.judge_traces import is_judge_project
 from spanjudge.engine.targets.decisions import Decision, Decisions
 from spanjudge.engine.targets.kinds import KINDS, SPAN
 from spanjudge.engine.targets.span_decisions import reconstruct_decisions
+from spanjudge.features.retention.moving import delete_all_unused
 from spanjudge.features.retention.rewriting import purge_stale
 from spanjudge.features.retention.subjects import (
     ErasureSubject,
@@ -84,8 +85,14 @@ async def erase(context: Context, subject: ErasureSubject) -> None:
     await _redact_dead_letters(context, subject)
     for scope in subject.scopes:
         await _erase(context, scope)
-    await purge_stale(database)
-    async with database.read() as tx:
+    await remove_leftovers(context)
+
+
+async def remove_leftovers(context: Context) -> None:
+    """Returns once no segment or object holds erased spans, or raises ObjectStoreError."""
+    await purge_stale(context.database)
+    await delete_all_unused(context)
+    async with context.database.read() as tx:
         await erasing.truncate_wal(tx)
 
 
@@ -98,8 +105,8 @@ async def finish_erasures(context: Context) -> bool:
     for project in {each.project for each in traces}:
         own = [each.trace_id.hex() for each in traces if each.project == project]
         await _erase(context, ErasureScope(project, own))
-    await purge_stale(context.database)
     await context.database.write(partial(erasures.finish, trace_rows=trace_rows))
+    await purge_stale(context.database)  # If this fails, the retention sweeper goes on with it.
     return True
 
 

@@ -11,7 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from spanjudge.otlp.fragments import SEGMENT_BYTES, pack_segments
-from spanjudge.store import Database, Transaction
+from spanjudge.store import Database, ObjectStoreError, Transaction
 from spanjudge.store.engine import fragments, segments, traffic
 from spanjudge.store.engine.fragments import FragmentId, StoredFragment
 from spanjudge.store.engine.segments import NewSegment, Segment
@@ -25,7 +25,7 @@ MOST_FRAGMENTS = 1000
 _STALE_PER_READ = 100
 
 
-class _LiveTrace(NamedTuple):
+class LiveTrace(NamedTuple):
     row: TraceRow
     stored: list[StoredFragment]
     """All of its fragments that are in segments, not only in those being rewritten."""
@@ -34,11 +34,22 @@ class _LiveTrace(NamedTuple):
 async def purge_stale(database: Database) -> None:
     """Returns once no segment holds spans that have expired or been erased.
 
-    Those that hold nothing else go first, since they need not be read.
+    Those that hold nothing else go first, since they need not be read. One that the object store
+    cannot give holds up no other, and its error is raised at the end.
     """
-    while partly_live := await _remove_unused(database):
+    unreadable: dict[int, ObjectStoreError] = {}
+    while True:
+        found = await _remove_unused(database)
+        readable = ([x for x in batch if x.id not in unreadable] for batch in found)
+        if not (partly_live := list(filter(None, readable))):
+            break
         for batch in partly_live:
-            await rewrite(database, batch)
+            try:
+                await rewrite(database, batch)
+            except ObjectStoreError as error:
+                unreadable |= dict.fromkeys(error.segments, error)
+    if found:
+        raise unreadable[found[0][0].id]
 
 
 async def _remove_unused(database: Database) -> list[list[Segment]]:
@@ -51,7 +62,7 @@ async def _remove_unused(database: Database) -> list[list[Segment]]:
         after_id = page[-1].id
         for batch in batches(page):
             async with database.read() as tx:
-                traces = await _live_traces(tx, batch)
+                traces = await live_traces(tx, batch)
             used = {each.segment for trace in traces for each in trace.stored}
             if unused := [each.id for each in batch if each.id not in used]:
                 await database.write(partial(_remove, ids=unused))
@@ -78,7 +89,7 @@ async def rewrite(database: Database, old: Sequence[Segment]) -> bool:
     """Replaces segments of one project by settled ones. False means that a trace had changed."""
     old_ids = {each.id for each in old}
     async with database.read() as tx:
-        traces = await _live_traces(tx, old)
+        traces = await live_traces(tx, old)
         wanted = [each for trace in traces for each in trace.stored if each.segment in old_ids]
         bodies = await fragments.bodies(tx, wanted)
     if len(bodies) < len(wanted):
@@ -112,12 +123,12 @@ async def rewrite(database: Database, old: Sequence[Segment]) -> bool:
     return await database.write(replace)
 
 
-async def _live_traces(tx: Transaction, of: Sequence[Segment]) -> list[_LiveTrace]:
+async def live_traces(tx: Transaction, of: Sequence[Segment]) -> list[LiveTrace]:
     """Returns the traces that point into these segments, with each session's turns together."""
     ids = {each.id for each in of}
     rows = await traffic.find(tx, TraceRow, *(x for each in of for x in each.traces))
     rows.sort(key=lambda row: (row.session_key or b"", row.start_ns, row.id))
-    traces = (_LiveTrace(row, fragments.unpack_pointers(row.id, row.fragments)) for row in rows)
+    traces = (LiveTrace(row, fragments.unpack_pointers(row.id, row.fragments)) for row in rows)
     return [trace for trace in traces if any(each.segment in ids for each in trace.stored)]
 
 

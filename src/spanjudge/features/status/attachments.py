@@ -8,6 +8,7 @@ from datetime import datetime
 from spanjudge.catalog import BudgetSpec, CatalogSnapshot
 from spanjudge.engine.runner.budgets import pacing
 from spanjudge.engine.runner.budgets.admission import NO_SPARE, TIMING_OUT
+from spanjudge.engine.targets.loading import UNREADABLE_REASON
 from spanjudge.features.backfill.requeue import count_resumable
 from spanjudge.features.explain.reasons import RunRecord
 from spanjudge.runtime.context import Context
@@ -127,7 +128,7 @@ async def attachment_statuses(
 async def _waiting_for(
     tx: Transaction, key: int, backlog: RunBacklog, balance: Balance, budget: BudgetSpec | None
 ) -> str | None:
-    reasons = (TIMING_OUT, run_backlogs.ANY_ERROR, NO_SPARE)
+    reasons = (TIMING_OUT, UNREADABLE_REASON, run_backlogs.ANY_ERROR, NO_SPARE)
     if holdup := await run_backlogs.holdup(tx, key, backlog.runs, reasons):
         return holdup
     if not backlog.leased and tx.now - backlog.claimable_since > _UNCLAIMED_SECONDS:

@@ -10,6 +10,7 @@ from spanjudge.features.alerts.status import AlertStatus, read_alerts
 from spanjudge.features.status.accounts import AccountStatus, read_accounts
 from spanjudge.features.status.attachments import AttachmentStatus, attachment_statuses
 from spanjudge.features.status.destinations import KEEP_DAYS, DestinationStatus, read_destinations
+from spanjudge.features.status.objects import ObjectStoreStatus, read_object_store
 from spanjudge.features.traffic_hints.projects import traffic_hints
 from spanjudge.runtime.context import Context
 from spanjudge.store import Database, Transaction
@@ -52,6 +53,7 @@ class SystemStatus:
     early_feedback: int
     """Feedback that waits for its span, trace or session."""
     spending: list[AccountStatus]
+    object_store: ObjectStoreStatus | None
 
 
 async def read_status(context: Context, *, inspection_seconds: float = 0.25) -> SystemStatus:
@@ -69,6 +71,7 @@ async def read_status(context: Context, *, inspection_seconds: float = 0.25) -> 
             for x in await watermarks.as_stored(tx)
             if silence.get(x.source, 0) < KEEP_DAYS * 86_400
         ]
+        objects = await read_object_store(tx, context.objects)
         return SystemStatus(
             projects=known,
             attachments=attachments,
@@ -76,6 +79,7 @@ async def read_status(context: Context, *, inspection_seconds: float = 0.25) -> 
             dead_letters=await dead_letters.count(tx),
             latest_dead_letters=await dead_letters.newest(tx, None, _LATEST_DEAD_LETTERS),
             hints=[
+                *([f"Object store: {objects.problem}"] if objects and objects.problem else ()),
                 *await _traces_across_projects(tx),
                 *_source_hints(sources, silence),
                 *await _shared_session_ids(tx),
@@ -88,6 +92,7 @@ async def read_status(context: Context, *, inspection_seconds: float = 0.25) -> 
             destinations=destinations,
             early_feedback=(await early_feedback.totals(tx)).entries,
             spending=await read_accounts(tx, catalog, balances),
+            object_store=objects,
         )
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from weakref import WeakKeyDictionary
@@ -15,7 +16,7 @@ from spanjudge.features.traffic_hints.inspection import (
     Inspection,
 )
 from spanjudge.runtime.context import Context
-from spanjudge.store import Transaction
+from spanjudge.store import ObjectStoreError, Transaction
 from spanjudge.store.engine import projects, traffic
 from spanjudge.store.engine.projects import JUDGE_PREFIX, Project
 from spanjudge.store.engine.series import METADATA_PREFIX
@@ -99,7 +100,8 @@ async def _read(
             if own.at == inspected_at:  # Otherwise another request has just done it.
                 async with context.database.read() as tx:
                     arrivals = ALL_ARRIVED if all_arrived else await Arrivals.read(tx)
-                    await _inspect(tx, context.topology, project, own, arrivals)
+                    with suppress(ObjectStoreError):  # The status names that by itself.
+                        await _inspect(tx, context.topology, project, own, arrivals)
     return {name: each.hints for name, each in kept.items()}
 
 

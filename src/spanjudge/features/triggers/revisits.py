@@ -45,8 +45,8 @@ async def _revisit(context: Context, lookahead: SpanLookahead, tx: Transaction) 
         return True
     sampled = [x for x in taken if Sampler(x.target.sampling_id).is_in(attachment)]
     locked = await _lock(tx, sampled)
-    rows = within_one_batch(locked)
-    put_off = {row.public_id for row in locked[len(rows) :]}
+    rows = within_one_batch([row for row in locked if row.id not in lookahead.unreadable])
+    put_off = {row.public_id for row in locked} - {row.public_id for row in rows}
     await revisits.queue(tx, (x for x in sampled if x.target.sampling_id in put_off))
     changed = {each.target.key: each.target for each in sampled}
     # Feedback reaches any stored target. A verdict does not, or history would run up a bill.
@@ -78,7 +78,7 @@ async def _revisit(context: Context, lookahead: SpanLookahead, tx: Transaction) 
                 tx, attachment, decisions, indexes, batch.reopened, even_with_open_runs=True
             )
     await decide_rows(tx, batch, rows)
-    return True
+    return bool(rows) or not put_off
 
 
 async def _lock(tx: Transaction, taken: Sequence[Revisit]) -> Sequence[ContainerRow]:

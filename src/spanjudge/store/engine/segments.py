@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import delete, func, select, tuple_, update
 
 from spanjudge.store.compiled import Bulk, Prepared
+from spanjudge.store.engine import segment_objects
 from spanjudge.store.schema.engine import STALE, UNSETTLED, segments
 from spanjudge.store.transaction import Transaction
 
@@ -61,8 +62,18 @@ async def add(tx: Transaction, new: Sequence[NewSegment]) -> list[int]:
 
 
 async def bodies(tx: Transaction, ids: Iterable[int]) -> dict[int, bytes]:
-    """Returns them compressed. One that has been rewritten or removed is left out."""
-    return dict(await _BODIES.among(tx, ids))
+    """Returns them compressed. One that has been rewritten or removed is left out.
+
+    It raises ObjectStoreError for one that was moved and cannot be read.
+    """
+    found = dict(await _BODIES.among(tx, ids))
+    if moved := [key for key, body in found.items() if body is None]:
+        found |= await segment_objects.fetch_bodies(tx, moved)
+    return {key: body for key, body in found.items() if body is not None}
+
+
+async def by_ids(tx: Transaction, ids: Iterable[int]) -> list[Segment]:
+    return [Segment(*row) for row in await tx.rows_among(_ROWS, segments.c.id, ids)]
 
 
 async def remove(tx: Transaction, ids: Iterable[int]) -> None:

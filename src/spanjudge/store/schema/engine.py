@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import Column, Index, Table, UniqueConstraint, text, true
+from sqlalchemy import Column, ForeignKey, Index, Table, UniqueConstraint, text, true
 from sqlalchemy.types import JSON, BigInteger, Boolean, Double, Integer, LargeBinary, Text
 
 from spanjudge.store.columns import AnyText, UtcTime
@@ -68,6 +68,7 @@ traces = numbered(
 )
 
 UNSETTLED, STALE = text("NOT is_settled"), text("is_stale")
+MOVABLE = text("is_settled AND NOT is_stale AND body IS NOT NULL")
 
 segments = numbered(
     "segments",
@@ -78,12 +79,38 @@ segments = numbered(
     required("is_stale", Boolean),  # Some of its spans have expired or been erased.
     Column("leased_until", Double),
     required("trace_ids", LargeBinary),  # 16 bytes each.
-    Column("body", LargeBinary),
+    Column("body", LargeBinary),  # Null once it is in the object store.
     Index("segments_by_age", "stored_at", "id"),
     Index(
         "segments_unsettled", "project", "id", sqlite_where=UNSETTLED, postgresql_where=UNSETTLED
     ),
     Index("segments_stale", "id", sqlite_where=STALE, postgresql_where=STALE),
+    Index("segments_movable", "stored_at", sqlite_where=MOVABLE, postgresql_where=MOVABLE),
+)
+
+segment_objects = Table(
+    "segment_objects",
+    metadata,
+    key("name", Text),
+    Column("segment", BigInteger, ForeignKey("segments.id", ondelete="SET NULL")),
+    Column("uploading_until", Double),
+    Column("checksum", BigInteger),  # CRC-32.
+    UniqueConstraint("segment"),
+    partial_index("segment_objects_uploading", "uploading_until", unless_null="uploading_until"),
+)
+
+object_folder = Table(
+    "object_folder",
+    metadata,
+    key("id", Integer),  # Always 1.
+    required("url", Text),
+    required("name", Text),
+    required("database_identity", Text),
+    required("generation", BigInteger),
+    required("advanced_at", Double),
+    required("listed_at", Double),
+    Column("problem", Text),
+    Column("failing_since", Double),
 )
 
 # The spans that were stored before there were segments. It gets no new rows.
