@@ -17,6 +17,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot use the database"
 
+      - alert: SpanjudgeObjectStoreFailing
+        expr: max(spanjudge_object_store_failing) == 1
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "The object store cannot be used"
+
       - alert: SpanjudgeIntakeBehind
         expr: max by (source) (spanjudge_watermark_age_seconds) > 300
         for: 5m

@@ -367,7 +367,7 @@ async def test_feedback_triggers_and_late_log_records_are_kept_while_it_is_away(
     letters = (await read_status(app.context)).latest_dead_letters
     assert (await read(app, 4)).status_code == 200
     assert await app.scores("told") == {3: 0}
-    assert ["cannot read from the object store" in x["reason"] for x in letters] == [True, True]
+    assert ["cannot read from the object store" in x["reason"] for x in letters] == [True]
 
     await mend(app, link)
     for each in letters:

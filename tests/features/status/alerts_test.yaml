@@ -26,6 +26,18 @@ tests:
           - exp_labels: {severity: page, instance: a}
             exp_annotations: {summary: "a cannot use the database"}
 
+  # A short outage of the object store wakes nobody.
+  - interval: 1m
+    input_series:
+      - {series: 'spanjudge_object_store_failing{instance="a"}', values: 1 1 0 1x9}
+    alert_rule_test:
+      - {alertname: SpanjudgeObjectStoreFailing, eval_time: 6m}
+      - alertname: SpanjudgeObjectStoreFailing
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations: {summary: "The object store cannot be used"}
+
   # Two replicas make one alert.
   - interval: 1m
     input_series:

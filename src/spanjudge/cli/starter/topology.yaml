@@ -12,6 +12,9 @@ http: {host: 127.0.0.1, port: 4318}
 # By default, SQLite in your data folder. SPANJUDGE_DATABASE_URL keeps a password out of this file.
 # database_url: postgresql://spanjudge@localhost/spanjudge
 
+# An object store, to which spans are moved. Credentials come from the AWS_* variables.
+# spans_url: s3://my-bucket/spanjudge
+
 # Spans from the topic that a Collector writes to.
 # kafka:
 #   brokers: localhost:9092
