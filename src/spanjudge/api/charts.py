@@ -11,8 +11,9 @@ from spanjudge.api.parameters import PROJECT
 from spanjudge.features.alerts.status import AlertFiring, list_firings
 from spanjudge.features.charts import cases, series
 from spanjudge.features.charts.cases import Cases, CasesQuery
-from spanjudge.features.charts.series import ChartRange, SeriesQuery, SplitSummary
+from spanjudge.features.charts.series import ChartRange, ChartSubject, SeriesQuery, SplitSummary
 from spanjudge.features.charts.timelines import ChartLine, Window
+from spanjudge.features.review.corrected_scores import CorrectedScore, corrected_for_chart
 from spanjudge.features.time_ranges import Moment
 from spanjudge.runtime.context import Context
 from spanjudge.store.columns import utc
@@ -34,6 +35,15 @@ class Timeline:
     split: list[ChartLine]
 
 
+@dataclass(frozen=True)
+class SeriesEstimate(SplitSummary):
+    corrected: CorrectedScore | None
+    """What people would have given the reviewed traffic, if some of that is in the range.
+
+    Null for a slice, and until a judge has 30 drawn labels.
+    """
+
+
 def chart_routes(context: Context) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["Charts"])
 
@@ -46,9 +56,14 @@ def chart_routes(context: Context) -> APIRouter:
         return Listing(data=[SeriesRecord(x.name, x.source, sorted(found[x])) for x in found])
 
     @router.get(f"{PROJECT}/series/estimate")
-    async def get_estimate(project: str, query: Annotated[SeriesQuery, Query()]) -> SplitSummary:
+    async def get_estimate(project: str, query: Annotated[SeriesQuery, Query()]) -> SeriesEstimate:
         """The mean and the labels' shares with their 95% intervals, to whole minutes."""
-        return await series.summarise_series(context, project, query)
+        found = await series.summarise_series(context, project, query)
+        subject = ChartSubject.of_query(await context.current_catalog(), project, query)
+        corrected = (
+            None if query.where else await corrected_for_chart(context, subject, *query.seconds())
+        )
+        return SeriesEstimate(found.overall, found.split, corrected)
 
     @router.get(f"{PROJECT}/series/timeline")
     async def get_timeline(project: str, query: Annotated[SeriesQuery, Query()]) -> Timeline:

@@ -4,7 +4,7 @@ from http import HTTPStatus
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Query
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, FiniteFloat
 
 from spanjudge.api.parameters import ATTACHMENT, Expected
 from spanjudge.catalog import promotion
@@ -16,11 +16,12 @@ from spanjudge.features.datasets.storage import AddedExamples
 from spanjudge.features.experiments.planning import Forecast, forecast, start
 from spanjudge.features.experiments.results import ExperimentSummary, read_summary
 from spanjudge.features.experiments.specs import MAX_EVALUATORS, Version
-from spanjudge.features.review import prompt_testing, sampling
+from spanjudge.features.review import aligning, prompt_testing, sampling
 from spanjudge.features.review.agreement_report import AgreementReport, read_report
 from spanjudge.features.review.labels import SavedLabel, save_label
 from spanjudge.features.review.sampling import ReviewSample
 from spanjudge.runtime.context import Context
+from spanjudge.store.engine.annotations import AnnotationResult
 
 OneVersion = Annotated[Version, Body(embed=True)]
 Versions = Annotated[list[Version], Body(embed=True, min_length=1, max_length=MAX_EVALUATORS)]
@@ -29,7 +30,10 @@ ComparedVersions = Annotated[list[Version] | None, Query(alias="version", max_le
 
 class LabelRequest(StrictModel):
     run_id: Annotated[int, Field(ge=0, lt=2**63)]
-    label: str
+    label: str | None = None
+    score: FiniteFloat | None = None
+    """In place of `label`, for a judge that gives a number."""
+    explanation: Annotated[str | None, Field(max_length=10_000)] = None
     reviewer: Annotated[str, Field(max_length=100)] = ""
     """Who gives the label. A label replaces only the same reviewer's."""
 
@@ -64,7 +68,10 @@ def review_routes(context: Context) -> APIRouter:
         project: str, name: str, body: LabelRequest, expected: Expected
     ) -> SavedLabel:
         """Confirms or corrects a verdict that was drawn."""
-        return await save_label(context, project, name, **body.model_dump(), expected=expected)
+        result = AnnotationResult(body.label, body.score, body.explanation or None)
+        return await save_label(
+            context, project, name, body.run_id, result, body.reviewer, expected
+        )
 
     @router.post(f"{ATTACHMENT}/labels/dataset")
     async def keep_labels(
@@ -93,6 +100,19 @@ def review_routes(context: Context) -> APIRouter:
         plan = await prompt_testing.plan_test(context, project, name, versions)
         await forecast(context, plan)
         return await read_summary(context.database, await start(context, plan, expected))
+
+    @router.post(f"{ATTACHMENT}/alignments/estimate")
+    async def estimate_alignment(project: str, name: str) -> Forecast:
+        """Updates the dataset of labels and estimates aligning's cost, without calling a model."""
+        plan = await aligning.plan_alignment(context, project, name)
+        return await aligning.forecast_alignment(context, plan)
+
+    @router.post(f"{ATTACHMENT}/alignments", status_code=HTTPStatus.ACCEPTED)
+    async def align(project: str, name: str, expected: Expected) -> aligning.AlignedVersion:
+        """Makes a candidate from people's labels, and starts to test it on held-out ones."""
+        plan = await aligning.plan_alignment(context, project, name)
+        await aligning.forecast_alignment(context, plan)
+        return await aligning.align(context, plan, expected)
 
     @router.post(f"{ATTACHMENT}/shadow/start")
     async def start_shadow(

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from spanjudge.catalog.backends import Backends
+from spanjudge.catalog.examples import preface_for
 from spanjudge.catalog.models import CodeSpec, JudgeSpec, OutputSpec, PromptSpec
 from spanjudge.catalog.state import CatalogState, InvalidCatalogError
 from spanjudge.catalog.template_upgrades import is_template_upgrade
@@ -192,6 +193,8 @@ def _judge(
         }
     else:
         options["output"] = output.compiled()
+    outputs = options.get("criteria") or {None: options["output"]}
+    prompt.preface = preface_for(version.alignments, state.examples, outputs)
     options["marker"] = f"{JUDGE_MARKER} Reference {state.mark}."
     try:
         judge = Judge(spec.name, prompt, llm, version=versions[0], **options)

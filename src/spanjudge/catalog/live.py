@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from spanjudge.catalog.attachments import Attachment, compile_attachment
 from spanjudge.catalog.backends import Backends
 from spanjudge.catalog.evaluators import versions_of
+from spanjudge.catalog.examples import stored_examples
 from spanjudge.catalog.models import AttachmentSpec
 from spanjudge.catalog.state import CatalogState, InvalidCatalogError, UnknownEntryError
 from spanjudge.store import Transaction
@@ -22,6 +23,8 @@ from spanjudge.store.engine import destinations
 from spanjudge.store.engine.targets import TargetType
 
 logger = logging.getLogger(__name__)
+
+_EXAMPLES_CHECK_SECONDS = 5
 
 
 @dataclass(eq=False)
@@ -94,10 +97,11 @@ class LiveCatalog:
         self._backends = backends
         self.latest = CatalogSnapshot()
         """The snapshot that this process last read, which may be out of date."""
+        self._examples_checked_at = 0.0
 
     async def current(self, tx: Transaction) -> CatalogSnapshot:
         revision = await stored.revision(tx)
-        if revision == self.latest.revision:
+        if revision == self.latest.revision and not await self._examples_changed(tx):
             return self.latest
         state = await CatalogState.read(tx)
         snapshot = CatalogSnapshot(revision, state, sink_ids=await destinations.sink_ids(tx))
@@ -110,11 +114,24 @@ class LiveCatalog:
         self.latest = snapshot
         return snapshot
 
+    async def _examples_changed(self, tx: Transaction) -> bool:
+        """An aligned prompt's example can be removed, or expire, without an edit of the catalog."""
+        state = self.latest.state
+        if not state.examples or tx.now < self._examples_checked_at + _EXAMPLES_CHECK_SECONDS:
+            return False
+        rows = await stored_examples(tx, state.prompt_versions.values())
+        if rows != {key: each.row_id for key, each in state.examples.items()}:
+            return True
+        self._examples_checked_at = tx.now
+        return False
+
     def _compile(
         self, entry: CatalogEntry, spec: AttachmentSpec, state: CatalogState
     ) -> Attachment:
         compiled = self.latest.by_id.get(entry.id)
         versions = versions_of(spec.evaluator, state)
+        if compiled and compiled.judge and state.examples != self.latest.state.examples:
+            compiled = None
         if compiled and (compiled.version, compiled.resolved.versions) == (entry.version, versions):
             return compiled
         return compile_attachment(spec, state, self._backends)

@@ -1,6 +1,6 @@
 """Edits to the prompt version that a judge follows: candidates, shadows and promotion."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -65,15 +65,23 @@ async def previous_version(tx: Transaction, state: CatalogState, evaluator: str)
 
 
 async def save_candidate(
-    editor: Editor, evaluator: str, changes: Mapping[str, Any], based_on: int | None = None
+    editor: Editor,
+    evaluator: str,
+    changes: Mapping[str, Any],
+    based_on: int | None = None,
+    check: Callable[[EditPlan], None] = lambda _: None,
 ) -> int:
-    """Saves `based_on`, or else the live version, with `changes`, as a version that is not live."""
+    """Saves `based_on`, or else the live version, with `changes`, as a version that is not live.
+
+    `check` runs while other edits are locked out, and may raise to refuse.
+    """
     state = await editor.state()
     prompt = _require_judge(state, evaluator, based_on)[1]["prompt"]
     base = state.prompt_versions[prompt, based_on or versions_of(evaluator, state)[1] or 0]
     entries = list(Catalog(prompts=[PromptSpec(**base | dict(changes))]).entries())
 
     def change(plan: EditPlan) -> None:
+        check(plan)
         for user in plan.before.users_of(entries[0].key):
             _pin(plan, user.name, plan.before.version(entries[0].key))
         plan.add_entries(entries)

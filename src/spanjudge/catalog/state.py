@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from spanjudge.catalog.examples import ExampleKey, ShownExample, read_examples
 from spanjudge.catalog.models import Catalog
 from spanjudge.config import Problem, did_you_mean
 from spanjudge.store import Transaction
@@ -42,6 +43,8 @@ class CatalogState:
     prompt_versions: dict[tuple[str, int], Definition] = field(default_factory=dict)
     mark: str = ""
     """A random id of this database, so that no user can pass their text off as a judge's call."""
+    examples: dict[ExampleKey, ShownExample] = field(default_factory=dict)
+    """Those that aligned prompts refer to, and that are still stored."""
 
     @classmethod
     async def read(cls, tx: Transaction) -> "CatalogState":
@@ -52,10 +55,13 @@ class CatalogState:
         if revision != await stored.revision(tx):
             return await cls.read(tx)
         versions = {(x.key.name, x.version): x.definition for x in prompts if x.definition}
-        return cls(entries, versions, await stored.mark(tx))
+        state = cls(entries, versions, await stored.mark(tx))
+        attachments = (definition for _, definition in state.present("attachment"))
+        state.examples = await read_examples(tx, versions.values(), attachments)
+        return state
 
     def copy(self) -> "CatalogState":
-        return CatalogState(dict(self.entries), dict(self.prompt_versions), self.mark)
+        return replace(self, entries=dict(self.entries), prompt_versions=dict(self.prompt_versions))
 
     def definition(self, key: EntryKey) -> Definition | None:
         return self.entries[key].definition if key in self.entries else None

@@ -11,7 +11,8 @@ from spanjudge.cli.terminal import console, printable, progress_bars, table, war
 from spanjudge.config import Role
 from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
 from spanjudge.features.experiments import results
-from spanjudge.features.experiments.planning import ExperimentPlan, forecast, start
+from spanjudge.features.experiments.agreement import NumericAgreement
+from spanjudge.features.experiments.planning import ExperimentPlan, Forecast, forecast, start
 from spanjudge.features.experiments.results import ExperimentSummary, StepSummary, read_summary
 from spanjudge.features.experiments.runner import ExperimentRunner
 from spanjudge.runtime.context import Context
@@ -24,16 +25,19 @@ _SECONDS_FOR_A_SERVER = 3
 async def run_plan(
     context: Context, plan: ExperimentPlan, *, dry_run: bool, yes: bool, wait: bool
 ) -> int:
-    expected = await forecast(context, plan)
-    for warning in expected.warnings:
-        warn(warning)
-    print(expected.summary)
-    asks = expected.calls and not yes and sys.stdin.isatty()
-    if dry_run or (asks and not typer.confirm("Start it?")):
+    if not confirm_cost(await forecast(context, plan), dry_run=dry_run, yes=yes):
         return 0
     number = await start(context, plan)
     print(f"Started experiment {number}.", flush=True)
     return await watch(context, number) if wait else 0
+
+
+def confirm_cost(expected: Forecast, *, dry_run: bool, yes: bool) -> bool:
+    for warning in expected.warnings:
+        warn(warning)
+    print(expected.summary, flush=True)
+    asks = expected.calls and not yes and sys.stdin.isatty()
+    return not dry_run and (not asks or typer.confirm("Start it?"))
 
 
 async def watch(context: Context, number: int) -> int:
@@ -88,4 +92,7 @@ def headline(step: StepSummary) -> str:
         return f"prompt {step.prompt} v{step.prompt_version}"
     text = step.name + ("" if step.mean is None else f" {step.mean:.3g}")
     text += f" +/- {step.standard_error:.2g}" if step.standard_error else ""
-    return text + (f", agreement {step.agreement.rate:.0%}" if step.agreement else "")
+    if isinstance(found := step.agreement, NumericAgreement):
+        ranks = "undefined" if found.rank_correlation is None else f"{found.rank_correlation:.2f}"
+        return f"{text}, rank correlation {ranks}, mean error {found.mean_error:.3g}"
+    return text + (f", agreement {found.rate:.0%}" if found else "")

@@ -15,6 +15,7 @@ from spanjudge.features import dashboards
 from spanjudge.features.charts.cases import CasesQuery, read_case_details
 from spanjudge.features.charts.series import ChartMoment
 from spanjudge.features.dashboards import Dashboard, DashboardQuery
+from spanjudge.features.review.corrected_scores import corrected_for_chart
 from spanjudge.features.status.status import read_status
 from spanjudge.features.traffic_metrics.reports import TrafficView, poll_traffic
 from spanjudge.runtime.context import Context
@@ -73,6 +74,11 @@ def dashboard_pages(context: Context) -> APIRouter:
         traffic = await poll_traffic(
             context, TrafficView(project, found.window, query.split, query.where)
         )
+        during = (found.window.since, found.window.until)
+        corrected = {
+            chart.subject.series: await corrected_for_chart(context, chart.subject, *during)
+            for chart, _ in ([] if query.where else found.charts)
+        }
         of_traffic = traffic_charts(project, traffic)
         colours = colours_of([*(chart for chart, _ in found.charts), *of_traffic[:1]])
         return render(
@@ -82,6 +88,7 @@ def dashboard_pages(context: Context) -> APIRouter:
             project=project,
             query=query,
             ranges=_RANGES,
+            corrected=corrected,
             cards=[
                 ChartCard(
                     chart, found.window, query.split, colours, versions, query.where, found.releases

@@ -3,15 +3,18 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import RedirectResponse
 
 from spanjudge.api.review import ComparedVersions
+from spanjudge.catalog import Attachment
 from spanjudge.catalog.attachments import describe_budget, unmapped_variables
 from spanjudge.features.review.agreement_report import read_overview
+from spanjudge.features.review.corrected_scores import MIN_LABELS
 from spanjudge.features.review.labels import judge_named
 from spanjudge.features.review.sampling import POOL_SIZE
 from spanjudge.runtime.context import Context
 from spanjudge.web.rendering import render
-from spanjudge.web.urls import PROJECT
+from spanjudge.web.urls import PROJECT, page_url
 
 _ATTACHMENT = PROJECT + "/attachments/{name:text}"
 
@@ -19,10 +22,23 @@ _ATTACHMENT = PROJECT + "/attachments/{name:text}"
 def review_pages(context: Context) -> APIRouter:
     router = APIRouter()
 
+    def to_first_criterion(attachment: Attachment, page: str) -> Response:
+        place = ("projects", attachment.spec.project, "attachments")
+        return RedirectResponse(page_url(*place, next(iter(attachment.outputs)), page))
+
     @router.get(f"{_ATTACHMENT}/review")
     async def review_page(request: Request, project: str, name: str) -> Response:
-        judge_named(await context.current_catalog(), project, name)
-        return render(request, "review/review.html", project=project, name=name, pool=POOL_SIZE)
+        attachment = judge_named(await context.current_catalog(), project, name)
+        if name not in attachment.outputs:
+            return to_first_criterion(attachment, "review")
+        return render(
+            request,
+            "review/review.html",
+            project=project,
+            name=name,
+            attachment=attachment,
+            pool=POOL_SIZE,
+        )
 
     @router.get(f"{_ATTACHMENT}/agreement")
     async def agreement_page(
@@ -33,6 +49,9 @@ def review_pages(context: Context) -> APIRouter:
         only_drawn: bool = False,
         chosen_base: Annotated[int | None, Query(alias="from")] = None,
     ) -> Response:
+        attachment = judge_named(await context.current_catalog(), project, name)
+        if name not in attachment.outputs:
+            return to_first_criterion(attachment, "agreement")
         overview = await read_overview(context, project, name, compared or (), only_drawn)
         report, judge = overview.report, overview.judge
         attachment, state = judge.attachment, judge.catalog.state
@@ -42,7 +61,12 @@ def review_pages(context: Context) -> APIRouter:
             "review/agreement.html",
             project=project,
             name=name,
+            attachment=attachment,
+            reviewed=judge,
             report=report,
+            min_labels=MIN_LABELS,
+            history=state.history_of(report.prompt),
+            shown_examples=state.examples,
             only_drawn=only_drawn,
             prompt=state.prompt_versions[report.prompt, base],
             unmapped=unmapped_variables(attachment, state),

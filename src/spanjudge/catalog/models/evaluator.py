@@ -23,7 +23,11 @@ from spanjudge.catalog.models.fields import (
 from spanjudge.config import Duration, StrictModel, did_you_mean
 from spanjudge.evals import TEMPLATES, JudgeTemplate, combine_templates
 from spanjudge.evals.judges.judge import DEFAULT_MAX_INPUT_TOKENS, check_can_be_judged
+from spanjudge.evals.output import MAX_CRITERIA
 
+MAX_GUIDELINE_LENGTH = 400
+
+_Guideline = Annotated[str, StringConstraints(min_length=1, max_length=MAX_GUIDELINE_LENGTH)]
 ModelName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 
 InputTokens = Annotated[int, Field(ge=100, le=10_000_000)]
@@ -54,6 +58,26 @@ class MessageSpec(StrictModel):
     content: str
 
 
+class ExampleReference(StrictModel):
+    id: Annotated[int, Field(ge=1, lt=2**63)]
+    """Of the example as it was first added to the dataset."""
+    annotation: Annotated[str, Field(pattern=r"^(span|trace|session)-[0-9]{1,18}$")] | None = None
+    """The person's label, with which it expires. An imported example has none."""
+
+
+class AlignmentSpec(StrictModel):
+    """What `judge align` learned from people's labels. It goes before the messages, as text."""
+
+    criterion: Name | None = None
+    guidelines: Annotated[list[_Guideline], Field(max_length=20)] = []
+    dataset: Annotated[str, Field(max_length=200)] = ""
+    examples: Annotated[list[ExampleReference], Field(max_length=10)] = []
+    variables: Annotated[list[str], Field(max_length=100)] = []
+    """What is shown of each example."""
+    made_from: Annotated[str, Field(max_length=100)] = ""
+    """A digest of the disagreements, so that the same ones are not paid for twice."""
+
+
 class PromptSpec(StrictModel):
     name: Name
     provider: Name = "openai"
@@ -65,12 +89,15 @@ class PromptSpec(StrictModel):
     messages: Annotated[list[MessageSpec], Field(min_length=1, max_length=100)]
     parameters: dict[str, JsonValue] = {}
     """Sent with each call, such as `temperature`. What is unset is not sent."""
+    alignments: Annotated[list[AlignmentSpec], Field(max_length=MAX_CRITERIA)] = []
+    """One for the judge's output, or for each criterion that was aligned."""
     tags: Annotated[list[Name], OneOrMany] = []
     """The tags to move to this version."""
 
     def definition(self) -> dict[str, Any]:
         """What is stored as a version. Tags are left out, since they move between versions."""
-        return self.model_dump(mode="json", exclude={"tags"})
+        left_out = {"tags"} if self.alignments else {"tags", "alignments"}
+        return self.model_dump(mode="json", exclude=left_out)
 
 
 class JudgeSpec(StrictModel):

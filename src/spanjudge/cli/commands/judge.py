@@ -34,13 +34,13 @@ async def agreement(
     topology: TopologyFile = None,
 ) -> None:
     """Show how far versions of its prompt agree with people. Calls no model."""
-    from spanjudge.cli.judge import find_judge, print_report
+    from spanjudge.cli.judge import find_name, print_report
     from spanjudge.cli.terminal import print_json
     from spanjudge.features.review.agreement_report import read_report
 
     async with open_context_for(topology) as context:
-        spec = (await find_judge(context, attachment)).spec
-        report = await read_report(context, spec.project, spec.name, versions or [], only_drawn)
+        named = await find_name(context, attachment)
+        report = await read_report(context, *named, versions or [], only_drawn)
     return print_json(report) if as_json else print_report(report)
 
 
@@ -54,18 +54,44 @@ async def try_versions(
 ) -> int:
     """Compare versions on the labelled examples. Each first judges those that it has not."""
     from spanjudge.cli.experiments import run_plan
-    from spanjudge.cli.judge import find_judge, print_report
+    from spanjudge.cli.judge import find_name, print_report
     from spanjudge.features.review.agreement_report import read_report
     from spanjudge.features.review.prompt_testing import plan_test
 
     async with open_context_for(topology) as context:
-        spec, status = (await find_judge(context, attachment)).spec, 0
-        before = (await read_report(context, spec.project, spec.name, versions or [])).comparison
+        named, status = await find_name(context, attachment), 0
+        before = (await read_report(context, *named, versions or [])).comparison
         if before.lacking:
-            plan = await plan_test(context, spec.project, spec.name, list(before.versions))
+            plan = await plan_test(context, *named, list(before.versions))
             status = await run_plan(context, plan, dry_run=dry_run, yes=yes, wait=True)
             print()
-        print_report(await read_report(context, spec.project, spec.name, versions or []))
+        print_report(await read_report(context, *named, versions or []))
+    return status
+
+
+@app.command()
+async def align(
+    attachment: AttachmentName,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    topology: TopologyFile = None,
+) -> int:
+    """Make a candidate from people's labels, and test it on others. It does not go live."""
+    from spanjudge.cli.experiments import confirm_cost, watch
+    from spanjudge.cli.judge import find_name, print_aligned, print_report
+    from spanjudge.features.review import aligning
+    from spanjudge.features.review.agreement_report import read_report
+
+    async with open_context_for(topology) as context:
+        named = await find_name(context, attachment)
+        plan = await aligning.plan_alignment(context, *named)
+        expected = await aligning.forecast_alignment(context, plan)
+        if not confirm_cost(expected, dry_run=dry_run, yes=yes):
+            return 0
+        print_aligned(made := await aligning.align(context, plan))
+        status = await watch(context, made.experiment_id)
+        print()
+        print_report(await read_report(context, *named, [made.based_on, made.version]))
     return status
 
 
@@ -81,12 +107,12 @@ async def dataset(
     topology: TopologyFile = None,
 ) -> None:
     """Keep the labelled verdicts as examples. These outlast their spans."""
-    from spanjudge.cli.judge import find_judge
+    from spanjudge.cli.judge import find_name
     from spanjudge.features.review.prompt_testing import save_labels_as_dataset
 
     async with open_context_for(topology) as context:
-        spec = (await find_judge(context, attachment)).spec
-        print(await save_labels_as_dataset(context, spec.project, spec.name, name))
+        named = await find_name(context, attachment)
+        print(await save_labels_as_dataset(context, *named, name))
 
 
 @app.command()

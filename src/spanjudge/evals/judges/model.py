@@ -12,6 +12,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from spanjudge.evals.errors import EvaluationError
 from spanjudge.evals.judges.chat import ChatReply, ChatRequest, Usage
+from spanjudge.evals.judges.guidance import without_examples
 from spanjudge.evals.judges.prompt import Messages, messages_of
 from spanjudge.evals.judges.provider_errors import refusal_error, token_limit_error
 from spanjudge.evals.spend import Meter, Spend
@@ -129,7 +130,8 @@ def _record_request(
     span.set_attribute("llm.invocation_parameters", json.dumps(settings))
     for index, message in enumerate(request.messages[-_MAX_MESSAGES:]):
         span.set_attribute(f"llm.input_messages.{index}.message.role", message.role)
-        span.set_attribute(f"llm.input_messages.{index}.message.content", message.content)
+        content = without_examples(message.content)
+        span.set_attribute(f"llm.input_messages.{index}.message.content", content)
 
 
 def _record_reply(span: Span, reply: ChatReply, spent: Spend) -> None:

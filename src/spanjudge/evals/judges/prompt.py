@@ -109,6 +109,8 @@ class Prompt:
         self.variables = tuple(dict.fromkeys(tag.name.partition(".")[0] for tag in tags))
         self.optional = frozenset(t.name for t in tags if isinstance(t, SectionTag) and t.inverted)
         """The names that may be missing, because `{{^name}}` says what to write then."""
+        self.preface = ""
+        """Text that goes before the first user message as it is, and is no template."""
         self._delimiters = _DelimiterGuard(prompt_syntax.literals_of(nodes))
 
     def __repr__(self) -> str:
@@ -125,7 +127,10 @@ class Prompt:
         renderer = _Renderer(self.optional)
         rendered = self._render_messages(renderer, scope)
         if rewrite := self._delimiters.rewriter_for(renderer.values):
-            return self._render_messages(_Renderer(self.optional, rewrite), scope)
+            rendered = self._render_messages(_Renderer(self.optional, rewrite), scope)
+        if self.preface:
+            first = next((at for at, x in enumerate(self.messages) if x.role == "user"), 0)
+            rendered[first].insert(0, self.preface)
         return rendered
 
     def _parse(self, index: int) -> tuple[Node, ...]:

@@ -1,6 +1,8 @@
 """Statistics of the agreement between a judge's labels and a person's."""
 
 import math
+import statistics
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -18,6 +20,44 @@ class Agreement:
     """Cohen's kappa: 0 is chance and 1 is perfect. Null if both only ever gave one label."""
     matrix: dict[str, dict[str, int]]
     """Counts by the person's label, and then by the judge's."""
+
+
+@dataclass(frozen=True)
+class NumericAgreement:
+    labelled: int
+    rank_correlation: float | None
+    """Spearman's: 1 is the same order. Null if either side only ever gave one number."""
+    mean_error: float
+    """The mean distance between the judge's number and the person's."""
+    bias: float
+    """How much higher the judge's numbers are on average."""
+
+
+def number_in(label: str | None) -> float | None:
+    """A dataset holds a person's number as the text of a label."""
+    try:
+        number = float(label or "")
+    except ValueError:
+        return None
+    return number if abs(number) < 1e300 else None
+
+
+def numeric_agreement_of(pairs: Sequence[tuple[float, float]]) -> NumericAgreement:
+    """`pairs` has the person's number with the judge's, and is not empty."""
+    human, judge = zip(*pairs, strict=True)
+    varies = min(len(set(human)), len(set(judge))) > 1
+    return NumericAgreement(
+        len(pairs),
+        statistics.correlation(_ranks(human), _ranks(judge)) if varies else None,
+        sum(abs(b - a) / len(pairs) for a, b in pairs),
+        sum((b - a) / len(pairs) for a, b in pairs),
+    )
+
+
+def _ranks(values: Sequence[float]) -> list[float]:
+    """Equal values share the mean of their places."""
+    ordered = sorted(values)
+    return [(bisect_left(ordered, x) + bisect_right(ordered, x)) / 2 for x in values]
 
 
 def agreement_of(pairs: Mapping[tuple[str, str], int], choices: Sequence[str] = ()) -> Agreement:

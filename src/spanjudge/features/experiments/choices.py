@@ -29,6 +29,7 @@ class ChoiceHistory:
 
     def __init__(self, periods: Sequence[OutputPeriod]) -> None:
         self._starts = [each.start for each in periods]
+        self._ranges = [(each.output.min, each.output.max) for each in periods]
         # For each period, its choices with the names that they have now.
         self._names = [{x.label.casefold(): x.label for x in periods[-1].output.choices}]
         later = dict(self._names[0])
@@ -56,6 +57,10 @@ class ChoiceHistory:
         """A label that was not renamed, or that never was a choice, stays as it is."""
         periods = self._periods_with(label, given_at)
         return periods[-1][label.strip().casefold()] if periods else label.strip()
+
+    def had_present_range(self, at: datetime) -> bool:
+        """A number means something else on another range."""
+        return self._ranges[max(bisect_right(self._starts, at) - 1, 0)] == self._ranges[-1]
 
     def offered_with(self, label: str, given_at: datetime) -> set[str]:
         """The choices that a judge had when it gave the label, by the names that they have now."""

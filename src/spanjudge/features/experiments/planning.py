@@ -103,10 +103,11 @@ async def plan_experiment(context: Context, dataset: str, spec: ExperimentSpec) 
     return ExperimentPlan(found.id, [(step, ids) for step in steps], spec.budget)
 
 
-async def forecast(context: Context, plan: ExperimentPlan) -> Forecast:
-    """Calls no model. Raises InvalidRequestError for a plan that cannot work."""
+async def forecast(context: Context, plan: ExperimentPlan, more: Spend | None = None) -> Forecast:
+    """Calls no model, and adds `more`. Raises InvalidRequestError for a plan that cannot work."""
     state = await context.editor.state()
-    total, longest, warnings, budgets = Spend(), Spend(), [], dict[str, None]()
+    total = longest = more or Spend()
+    warnings, budgets = [], dict[str, None]()
     for spec, ids in (each for each in plan.work if each[0].makes_calls):
         step = compile_step(spec, state, context.backends)
         async with context.database.read() as tx:

@@ -10,7 +10,13 @@ from typing import NamedTuple
 from spanjudge.catalog import BudgetSpec, CatalogState
 from spanjudge.engine.runner.budgets.admission import OVER_BUDGET
 from spanjudge.features.datasets.storage import dataset_named
-from spanjudge.features.experiments.agreement import Agreement, agreement_of
+from spanjudge.features.experiments.agreement import (
+    Agreement,
+    NumericAgreement,
+    agreement_of,
+    number_in,
+    numeric_agreement_of,
+)
 from spanjudge.features.experiments.bindings import bindings_of
 from spanjudge.features.experiments.specs import BindingSpec, StepSpec
 from spanjudge.runtime.context import Context
@@ -39,7 +45,7 @@ class StepSummary:
     labels: dict[str, int]
     mean: float | None
     standard_error: float | None
-    agreement: Agreement | None
+    agreement: Agreement | NumericAgreement | None
     """Agreement with the examples' own labels, if the step judged their stored outputs."""
 
 
@@ -129,7 +135,16 @@ async def summary_of(tx: Transaction, experiment: Experiment) -> ExperimentSumma
     groups = await trials.groups(tx, experiment.id)
     specs = [StepSpec(**each) for each in experiment.steps]
     has_task = specs[0].number == trials.TASK
-    steps = [_step(x, [g for g in groups if g.step == x.number], has_task) for x in specs]
+    numbers: dict[int, list[tuple[float, float]]] = {}
+    if not has_task and any(x.scores and not x.label and x.human_label for x in groups):
+        compared = {each.number for each in specs if not each.scored_by}
+        for step, label, score in await trials.numbers_with_labels(tx, experiment.id):
+            if (number := number_in(label)) is not None and step in compared:
+                numbers.setdefault(step, []).append((number, score))
+    steps = [
+        _step(x, [g for g in groups if g.step == x.number], has_task, numbers.get(x.number, []))
+        for x in specs
+    ]
     costs = [group.cost for group in groups if group.cost is not None]
     return ExperimentSummary(
         experiment.id,
@@ -146,7 +161,12 @@ async def summary_of(tx: Transaction, experiment: Experiment) -> ExperimentSumma
     )
 
 
-def _step(spec: StepSpec, groups: Sequence[TrialGroup], has_task: bool) -> StepSummary:
+def _step(
+    spec: StepSpec,
+    groups: Sequence[TrialGroup],
+    has_task: bool,
+    numbers: Sequence[tuple[float, float]],
+) -> StepSummary:
     counts = dict.fromkeys(("pending", "succeeded", "skipped", "failed"), 0)
     reasons, labels, pairs = Counter[str](), Counter[str](), Counter[tuple[str, str]]()
     for group in groups:
@@ -161,7 +181,7 @@ def _step(spec: StepSpec, groups: Sequence[TrialGroup], has_task: bool) -> StepS
         *(spec.name, spec.prompt, spec.prompt_version, spec.evaluator),
         *(counts, dict(reasons.most_common()), dict(labels.most_common())),
         *_mean_and_error(groups),
-        agreement_of(pairs) if pairs else None,
+        agreement_of(pairs) if pairs else numeric_agreement_of(numbers) if numbers else None,
     )
 
 

@@ -52,6 +52,7 @@ class ExperimentRunner(LeasedWorker[Trial]):
         wake = context.scheduler.trials_queued
         super().__init__(context, budgets, trials.QUEUE, wake, _POLL_SECONDS)
         self._steps: dict[int, list[ExperimentStep]] = {}
+        self._examples: object = {}
         self._lanes: dict[str, TrialLane] = {}
 
     async def drain(self) -> None:
@@ -66,6 +67,8 @@ class ExperimentRunner(LeasedWorker[Trial]):
         async with self.context.database.read() as tx:
             due = await experiments.due(tx)
             state = (await self.context.catalog.current(tx)).state if due else CatalogState()
+        if due and state.examples != self._examples:  # An aligned prompt may have lost one.
+            self._steps, self._examples = {}, state.examples
         self._steps = {x.id: self._steps[x.id] for x in due if x.id in self._steps}
         started = False
         for experiment in due:

@@ -177,6 +177,8 @@ async def _erase_copies(context: Context, scope: ErasureScope) -> None:
         found = await erasing.find_copies(tx, scope)
 
     async def remove(tx: Transaction) -> None:
+        if found["dataset examples"]:
+            await begin_edit(tx)  # So that every process stops showing them to aligned judges.
         await erasing.enable_secure_delete(tx)
         await erasing.remove_copies(tx, found)
         ids = (scope.trace_ids or (), scope.session_ids)

@@ -7,13 +7,20 @@ from typing import NamedTuple
 
 from spanjudge.catalog.promotion import previous_version
 from spanjudge.catalog.shadows import shadow_name
-from spanjudge.features.experiments.agreement import Agreement, agreement_of, chance_of_split
+from spanjudge.features.experiments.agreement import (
+    Agreement,
+    NumericAgreement,
+    agreement_of,
+    chance_of_split,
+    numeric_agreement_of,
+)
 from spanjudge.features.experiments.results import ExperimentSummary, summary_of
+from spanjudge.features.review.corrected_scores import CorrectedScore, read_corrected
+from spanjudge.features.review.held_out import aligned_among, split_labels
 from spanjudge.features.review.labels import (
     LabelledItem,
     ReviewedJudge,
     labelled_items,
-    labels_dataset_name,
     read_judge,
 )
 from spanjudge.runtime.context import Context
@@ -41,12 +48,14 @@ class Disagreement:
 class VersionComparison:
     """Compares prompt versions on the labelled targets that all of them have judged."""
 
-    versions: dict[int, Agreement | None]
+    versions: dict[int, Agreement | NumericAgreement | None]
     """A version that has judged no labelled target is null, and the other is then shown alone."""
+    held_out: int | None
+    """If a version was aligned, only this many labels count: those that none can be made from."""
     lacking: int
     """How many labelled targets lack a verdict of a compared version, which a test can add."""
     fixed: int
-    """On how many targets the last version agrees with the person and the first does not."""
+    """On how many targets the last version is nearer to the person than the first is."""
     broken: int
     p_value: float
     """How often two equally good versions would differ at least so much."""
@@ -67,9 +76,13 @@ class AgreementReport:
     """Maps the earlier name of a choice to the name under which its labels count."""
     not_choices: dict[str, int]
     """Labels that are no longer a choice. They count only against verdicts from when they were."""
-    versions: dict[int, Agreement | None]
-    """Each version's agreement on all the labelled targets that it has judged."""
+    versions: dict[int, Agreement | NumericAgreement | None]
+    """Each version's agreement on the labelled targets that it has judged and may be tested on."""
+    aligned: list[int]
+    """The versions that were made from labels."""
     comparison: VersionComparison
+    corrected: CorrectedScore | None
+    """Null until 30 drawn labels are on verdicts of one version."""
 
 
 class AgreementOverview(NamedTuple):
@@ -86,7 +99,8 @@ async def read_report(
     context: Context, project: str, name: str, compared: Sequence[int], only_drawn: bool = False
 ) -> AgreementReport:
     async with context.database.read() as tx:
-        return await _report(tx, await read_judge(tx, context, project, name), compared, only_drawn)
+        judge = await read_judge(tx, context, project, name)
+        return await _report(tx, context, judge, compared, only_drawn)
 
 
 async def read_overview(
@@ -94,24 +108,27 @@ async def read_overview(
 ) -> AgreementOverview:
     async with context.database.read() as tx:
         judge = await read_judge(tx, context, project, name)
-        report = await _report(tx, judge, compared, only_drawn)
+        report = await _report(tx, context, judge, compared, only_drawn)
         ids = (each.example_id for each in report.comparison.disagreements if each.example_id)
         tests = await experiments.newest(tx, 1, attachment_id=judge.attachment.id)
         return AgreementOverview(
             judge,
             report,
-            next(iter(await datasets.find(tx, labels_dataset_name(judge.attachment))), None),
+            next(iter(await datasets.find(tx, judge.dataset)), None),
             await datasets.examples_by_id(tx, ids),
             await summary_of(tx, tests[0]) if tests else None,
         )
 
 
 async def _report(
-    tx: Transaction, judge: ReviewedJudge, compared: Sequence[int], only_drawn: bool
+    tx: Transaction,
+    context: Context,
+    judge: ReviewedJudge,
+    compared: Sequence[int],
+    only_drawn: bool,
 ) -> AgreementReport:
     """By default, compares the live version with the shadow, the newest or the previous one."""
-    catalog, attachment, history = judge
-    spec, choices = attachment.spec, judge.choices
+    catalog, attachment, spec = judge.catalog, judge.attachment, judge.attachment.spec
     everything = await labelled_items(tx, judge)
     previous = await previous_version(tx, catalog.state, spec.evaluator)
     items = [item for item in everything if item.is_drawn or not only_drawn]
@@ -122,39 +139,51 @@ async def _report(
     by_name = {x.spec.name: x.resolved.prompt_version for x in catalog.of_project(spec.project)}
     shadow = by_name.get(shadow_name(spec.name))
     other = shadow or (versions[-1] if versions[-1] != live else previous) or live
+    compared = list(dict.fromkeys(compared or sorted([live, other])))
+    aligned = aligned_among(judge, versions)
+    held_out = (await split_labels(tx, items))[1] if aligned else []
+    is_held_out = not set(aligned).isdisjoint(compared)
     return AgreementReport(
         *(spec.evaluator, prompt, live, previous, shadow),
         len(everything),
         sum(item.is_drawn for item in everything),
-        history.renamed,
-        dict(Counter(x.label for x in everything if x.label not in choices).most_common()),
-        {version: _agreement(items, version, choices) for version in versions},
-        _compare(items, list(dict.fromkeys(compared or sorted([live, other]))), choices),
+        judge.history.renamed,
+        dict(Counter(x.label for x in everything if not judge.accepts(x.label)).most_common()),
+        {x: _agreement(judge, held_out if x in aligned else items, x) for x in versions},
+        aligned,
+        _compare(judge, held_out if is_held_out else items, compared, is_held_out),
+        await read_corrected(tx, context, judge),
     )
 
 
 def _agreement(
-    items: Sequence[LabelledItem], version: int, choices: Sequence[str]
-) -> Agreement | None:
-    pairs = Counter((x.label, x.versions[version].label) for x in items if version in x.versions)
-    return agreement_of(pairs, choices) if pairs else None
+    judge: ReviewedJudge, items: Sequence[LabelledItem], version: int
+) -> Agreement | NumericAgreement | None:
+    pairs = [(x.label, x.versions[version].label) for x in items if version in x.versions]
+    if pairs and judge.output.is_numeric:
+        return numeric_agreement_of([(float(human), float(said)) for human, said in pairs])
+    return agreement_of(Counter(pairs), judge.choices) if pairs else None
 
 
 def _compare(
-    items: Sequence[LabelledItem], versions: list[int], choices: Sequence[str]
+    judge: ReviewedJudge, items: Sequence[LabelledItem], versions: list[int], is_held_out: bool
 ) -> VersionComparison:
     def agrees(item: LabelledItem, version: int) -> bool:
-        return item.versions[version].label.casefold() == item.label.casefold()
+        return judge.agrees(item.label, item.versions[version].label)
+
+    def change(item: LabelledItem) -> int:
+        ends = (item.versions[with_verdicts[at]].label for at in (0, -1))
+        before, after = (judge.distance(item.label, each) for each in ends)
+        return (after < before) - (after > before)
 
     with_verdicts = [x for x in versions if any(x in item.versions for item in items)] or versions
     shared = [item for item in items if item.versions.keys() >= set(with_verdicts)]
-    changes = Counter(
-        agrees(item, with_verdicts[-1]) - agrees(item, with_verdicts[0]) for item in shared
-    )
+    changes = Counter(map(change, shared))
     wrong = [item for item in reversed(shared) if not all(agrees(item, x) for x in with_verdicts)]
     return VersionComparison(
-        {version: _agreement(shared, version, choices) for version in versions},
-        sum(x.label in choices and not x.versions.keys() >= set(versions) for x in items),
+        {version: _agreement(judge, shared, version) for version in versions},
+        len(items) if is_held_out else None,
+        sum(judge.accepts(x.label) and not x.versions.keys() >= set(versions) for x in items),
         changes[1],
         changes[-1],
         chance_of_split(changes[1], changes[-1]),

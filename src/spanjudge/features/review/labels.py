@@ -4,12 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.catalog.evaluators import variables_in
 from spanjudge.catalog.models.fields import InputMappingSpec
 from spanjudge.catalog.shadows import shadow_evaluator, shadow_name
+from spanjudge.evals import Output
+from spanjudge.features.experiments.agreement import number_in
 from spanjudge.features.experiments.choices import ChoiceHistory, history_of_attachment
 from spanjudge.features.feedback import manual
 from spanjudge.runtime.context import Context
@@ -19,25 +22,61 @@ from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine.annotations import Annotation, AnnotationResult
 from spanjudge.store.engine.targets import Target, TargetType
 from spanjudge.store.features import datasets, experiments, review
-from spanjudge.store.features.review import HumanLabel, JudgeRun
+from spanjudge.store.features.review import HumanLabel, JudgeRun, Question
 from spanjudge.store.preconditions import UNCONDITIONAL, Precondition, entity_tag
 
 MAX_LABELS = 5000
 
 _MAX_EXPERIMENTS = 1000
+_TOLERANCE = 0.1
+"""Two numbers agree if they differ by no more than this share of their range."""
+_REVIEW = "review"
 _CORRECTION_IDENTIFIER = re.compile(r"correction(?::([0-9a-f]{32}))?(?::([0-9a-f]{16}))?")
 
 
-class ReviewedJudge(NamedTuple):
-    """A judge's attachment, with the catalog that it is in and the history of its choices."""
+@dataclass(frozen=True)
+class ReviewedJudge:
+    """A judge's attachment, or one criterion of it, with the history of its choices."""
 
     catalog: CatalogSnapshot
     attachment: Attachment
+    name: str
+    """Of the annotation: ATTACHMENT or ATTACHMENT.CRITERION."""
     history: ChoiceHistory
 
     @property
+    def output(self) -> Output:
+        return self.attachment.outputs[self.name]
+
+    @cached_property
+    def question(self) -> Question:
+        return Question(_criterion_in(self.name, self.attachment), self.output.is_numeric)
+
+    @cached_property
     def choices(self) -> list[str]:
-        return list(map(str, self.attachment.resolved.output.choices or ()))
+        return [each.label for each in self.output.choices]
+
+    @property
+    def dataset(self) -> str:
+        return labels_dataset_name(self.attachment, self.name)
+
+    def accepts(self, label: str, given_at: datetime | None = None) -> bool:
+        """Whether it is a choice now, or a number that was given on the present range."""
+        low, high, number = self.output.min, self.output.max, number_in(label)
+        if low is None or high is None:
+            return label in self.choices
+        is_current = given_at is None or self.history.had_present_range(given_at)
+        return is_current and number is not None and low <= number <= high
+
+    def distance(self, one: str, other: str) -> float:
+        """Between two labels 0 or 1, and between two numbers the share of their range."""
+        low, high = self.output.min, self.output.max
+        if low is None or high is None:
+            return one.casefold() != other.casefold()
+        return round(abs(float(one) - float(other)) / (high - low or 1), 9)
+
+    def agrees(self, one: str, other: str) -> bool:
+        return self.distance(one, other) <= _TOLERANCE
 
 
 class JudgeLabel(NamedTuple):
@@ -59,6 +98,9 @@ class LabelledItem:
     """The target has its parts if it was judged live. It is None for an imported example."""
     is_drawn: bool = False
     example_id: int | None = None
+    annotation_id: str | None = None
+    explanation: str | None = None
+    """The person's."""
     versions: dict[int, JudgeLabel] = field(default_factory=dict)
     """The label of each version that had the human label among its choices."""
 
@@ -72,7 +114,8 @@ class SavedLabel:
 
 
 def judge_named(catalog: CatalogSnapshot, project: str, name: str) -> Attachment:
-    attachment = catalog.named(project, name)
+    """`name` is an attachment's, or that of one of its criteria."""
+    attachment = catalog.writer_of(project, name) or catalog.named(project, name)
     if attachment.judge is None:
         raise InvalidRequestError(f"{project}/{name} has no judge, so there is no prompt to test")
     return attachment
@@ -81,17 +124,25 @@ def judge_named(catalog: CatalogSnapshot, project: str, name: str) -> Attachment
 async def read_judge(tx: Transaction, context: Context, project: str, name: str) -> ReviewedJudge:
     catalog = await context.catalog.current(tx)
     attachment = judge_named(catalog, project, name)
-    history = await history_of_attachment(tx, attachment.spec.project, attachment.spec.name)
-    return ReviewedJudge(catalog, attachment, history)
+    if name not in attachment.outputs:
+        names = ", ".join(attachment.outputs)
+        raise InvalidRequestError(f"{project}/{name} has criteria; name one of: {names}")
+    criterion = _criterion_in(name, attachment)
+    history = await history_of_attachment(tx, project, attachment.spec.name, criterion)
+    return ReviewedJudge(catalog, attachment, name, history)
 
 
-def labels_dataset_name(attachment: Attachment) -> str:
+def _criterion_in(name: str, attachment: Attachment) -> str | None:
+    return name[len(attachment.spec.name) + 1 :] or None
+
+
+def labels_dataset_name(attachment: Attachment, name: str) -> str:
     """Names the dataset that keeps the attachment's labels for tests and beyond retention."""
     spec = attachment.spec
-    path = "".join(
-        x if x.isprintable() and x != "/" else "_" for x in f"{spec.project}.{spec.name}"
-    )
-    return f"{path}.labels" if len(path) < 90 else f"{path[:70]}.{attachment.id}.labels"
+    path = "".join(x if x.isprintable() and x != "/" else "_" for x in f"{spec.project}.{name}")
+    ending = f".{attachment.id}{name.removeprefix(spec.name)}"
+    kept = 70 - len(name) + len(spec.name)
+    return f"{path}.labels" if len(path) < 90 else f"{path[:kept]}{ending}.labels"
 
 
 async def save_label(
@@ -99,7 +150,7 @@ async def save_label(
     project: str,
     name: str,
     run_id: int,
-    label: str,
+    result: AnnotationResult,
     reviewer: str = "",
     expected: Precondition = UNCONDITIONAL,
 ) -> SavedLabel:
@@ -109,25 +160,32 @@ async def save_label(
     """
     async with context.database.read() as tx:
         judge = await read_judge(tx, context, project, name)
-        runs = await review.runs_by_id(tx, judge.attachment.id, [run_id])
-    history, choices = judge.history, judge.choices
+        runs = await review.runs_by_id(tx, judge.attachment.id, judge.question, [run_id])
+        pool_end = await review.newest_verdict(tx, judge.attachment.id)
+    history, output = judge.history, judge.output
     if not runs:
         raise NotFoundError(f"{project}/{name} has no run {run_id} that gave a label")
-    if (label := history.name_now(label)) not in choices:  # The page may predate a renaming.
-        raise InvalidRequestError(f"the label must be one of: {', '.join(choices)}")
+    # The page may predate a renaming.
+    label = history.name_now(judge.question.answer(result.label, result.score) or "")
+    if not judge.accepts(label):
+        raise InvalidRequestError(
+            f"give a score from {output.min:g} to {output.max:g}, and no label"
+            if output.is_numeric
+            else f"the label must be one of: {', '.join(judge.choices)}"
+        )
 
     def check(earlier: Annotation | None) -> None:
-        given = earlier.result.label if earlier else None
-        if earlier and given and history.name_now(given, earlier.updated_at) in choices:
+        given = earlier and judge.question.answer(earlier.label, earlier.score)
+        at = earlier.updated_at if earlier else None
+        if given and judge.accepts(history.name_now(given, at), at):
             expected.check(f"your label for this verdict (now '{given}')", given)
         else:  # As in the sample, a label whose choice was removed counts as none.
             expected.check("your label for this verdict", None)
 
-    identifier = f"review:{reviewer}" if reviewer else "review"
-    result = AnnotationResult(label, None, None)
-    saved = await manual.save(
-        context, runs[0].target, name, identifier, result, check, run_id=run_id, drawn=True
-    )
+    identifier = f"{_REVIEW}:{reviewer}" if reviewer else _REVIEW
+    result = result if output.is_numeric else result._replace(label=label)
+    drawn = {"run_id": run_id, "drawn": True, "pool_end": pool_end}
+    saved = await manual.save(context, runs[0].target, name, identifier, result, check, **drawn)
     return SavedLabel(saved, entity_tag(label))
 
 
@@ -135,23 +193,34 @@ async def remove_label_example(
     tx: Transaction, catalog: CatalogSnapshot, removed: Annotation
 ) -> None:
     """Removes the example of a removed human label, through which the label would still count."""
-    judges = {x.spec.name: x for x in catalog.of_project(removed.project) if x.judge}
-    attachment = judges.get(removed.name)
-    if not (attachment and removed.label and removed.annotator_kind == "HUMAN"):
+    attachment = catalog.writer_of(removed.project, removed.name)
+    is_label = removed.annotator_kind == "HUMAN" and (removed.label or removed.score is not None)
+    if not (attachment and attachment.judge and is_label):
         return
     if target := _judged_target(removed.target, removed.identifier, attachment.spec.target):
-        for dataset in await datasets.find(tx, labels_dataset_name(attachment)):
+        for dataset in await datasets.find(tx, labels_dataset_name(attachment, removed.name)):
             own = await datasets.ids_by_target(tx, dataset.name, [target])
             await datasets.remove_examples(tx, dataset.id, own)
 
 
-async def human_labels(tx: Transaction, attachment: Attachment) -> dict[str, HumanLabel]:
+async def human_labels(
+    tx: Transaction, judge: ReviewedJudge, *, only_drawn: bool = False
+) -> dict[str, HumanLabel]:
     """Returns the latest human label of each judged target, by the target's key."""
-    spec, latest = attachment.spec, {}
-    for each in await review.human_labels(tx, spec.project, spec.name, MAX_LABELS):
-        if target := _judged_target(each.target, each.identifier, spec.target):
+    spec, latest = judge.attachment.spec, {}
+    for each in await review.human_labels(tx, spec.project, judge.name, judge.question, MAX_LABELS):
+        target = _judged_target(each.target, each.identifier, spec.target)
+        if target and (_is_drawn(each) or not only_drawn):
             latest[target.key] = each._replace(target=target)
     return latest
+
+
+def _is_drawn(label: HumanLabel) -> bool:
+    """Posted feedback can have any metadata, so all of it is checked."""
+    metadata, is_from_review = label.metadata, label.identifier.partition(":")[0] == _REVIEW
+    ids = (metadata.get("run_id"), metadata.get("pool_end", 0))
+    has_ids = all(type(each) is int and 0 <= each < 2**63 for each in ids)
+    return is_from_review and has_ids and metadata.get("drawn") is True
 
 
 def _judged_target(annotated: Target, identifier: str, kind: TargetType) -> Target | None:
@@ -167,37 +236,49 @@ def _judged_target(annotated: Target, identifier: str, kind: TargetType) -> Targ
 
 async def labelled_items(tx: Transaction, judge: ReviewedJudge) -> list[LabelledItem]:
     """Joins the dataset of labels with the human annotations, whose labels take precedence."""
-    catalog, attachment, history = judge
+    catalog, attachment, history = judge.catalog, judge.attachment, judge.history
     items: dict[object, LabelledItem] = {}
     judged: dict[object, list[JudgeLabel]] = {}
     tested = await _labels_from_tests(tx, judge)
-    for example, origin_id in await datasets.labelled_examples(tx, labels_dataset_name(attachment)):
+    for example, origin_id in await datasets.labelled_examples(tx, judge.dataset):
         target = example.source.target if example.source else None
         key = target.key if target else example.id
         current_name = history.name_now(example.label or "")
         items[key] = LabelledItem(current_name, target, example_id=example.id)
         judged[key] = tested.get(origin_id, [])
 
-    given = await human_labels(tx, attachment)
+    given = await human_labels(tx, judge)
     shadow = EntryKey("attachment", attachment.spec.project, shadow_name(attachment.spec.name))
     ids = [attachment.id, *(x.id for x in [catalog.state.entries.get(shadow)] if x)]
     runs: dict[str, list[JudgeRun]] = {key: [] for key in given}
     keys = (x.target.verdict_key(each) for x in given.values() for each in ids)
-    for run in await review.runs_by_verdict_key(tx, keys):
+    for run in await review.runs_by_verdict_key(tx, judge.question, keys):
         runs[run.target.key].append(run)
     for key, label in given.items():
+        if judge.question.is_numeric and not history.had_present_range(label.updated_at):
+            items.pop(key, None)
+            continue
         item = items.setdefault(key, LabelledItem(label.label))
         item.label = history.name_now(label.label, label.updated_at)
-        item.target = _target_as_labelled(label, runs[key])
-        item.is_drawn = label.metadata.get("drawn") is True
+        seen = _target_as_labelled(label, runs[key])
+        # Once its runs have expired, only the example knows a trace's session.
+        session_id = seen.session_id or (item.target.session_id if item.target else None)
+        item.target = seen._replace(session_id=session_id)
+        item.is_drawn = _is_drawn(label)
+        item.annotation_id, item.explanation = label.annotation_id, label.explanation
         from_runs = _labels_from_runs(runs[key], item.target, attachment.spec.evaluator)
         judged.setdefault(key, []).extend(from_runs)
+
+    def is_comparable(human: str, said: JudgeLabel) -> bool:
+        if judge.question.is_numeric:
+            return judge.accepts(human) and judge.accepts(said.label, said.given_at)
+        return human in history.offered_with(said.label, said.given_at)
 
     for item_key, item in items.items():
         item.versions = {
             each.version: each._replace(label=history.name_now(each.label, each.given_at))
             for each in judged[item_key]
-            if item.label in history.offered_with(each.label, each.given_at)
+            if is_comparable(item.label, each)
         }
     return list(items.values())
 
@@ -213,7 +294,8 @@ async def _labels_from_tests(tx: Transaction, judge: ReviewedJudge) -> dict[int,
         used = {name for name, versions in variables.items() if step["prompt_version"] in versions}
         then = InputMappingSpec(**step["input_mapping"]).restricted_to(used).literal_mapping
         now = spec.input_mapping.restricted_to(used).literal_mapping
-        return (step["evaluator"], step["prompt"], then) == (spec.evaluator, prompt, now)
+        ran = (step["evaluator"], step["prompt"], step.get("criterion"), then)
+        return ran == (spec.evaluator, prompt, judge.question.criterion, now)
 
     steps = {
         (test.id, step["number"]): (step["prompt_version"], test.created_at)
@@ -221,7 +303,8 @@ async def _labels_from_tests(tx: Transaction, judge: ReviewedJudge) -> dict[int,
         for step in filter(is_current, test.steps)
     }
     labels: dict[int, list[JudgeLabel]] = {}
-    for test_id, step, origin_id, label, reason in await review.trial_labels(tx, attachment_id):
+    found = await review.trial_labels(tx, attachment_id, judge.question)
+    for test_id, step, origin_id, reason, label in found:
         if version_and_time := steps.get((test_id, step)):
             labels.setdefault(origin_id, []).append(JudgeLabel(label, reason, *version_and_time))
     return labels

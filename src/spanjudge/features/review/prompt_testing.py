@@ -16,11 +16,13 @@ from spanjudge.features.datasets.from_traffic import add_targets
 from spanjudge.features.datasets.storage import AddedExamples
 from spanjudge.features.experiments.bindings import evaluator_step
 from spanjudge.features.experiments.planning import ExperimentPlan
-from spanjudge.features.experiments.specs import BindingSpec
-from spanjudge.features.review.labels import labelled_items, labels_dataset_name, read_judge
+from spanjudge.features.experiments.specs import BindingSpec, StepSpec
+from spanjudge.features.review.held_out import aligned_among, split_labels
+from spanjudge.features.review.labels import LabelledItem, ReviewedJudge, labelled_items, read_judge
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError
-from spanjudge.store.features import datasets, experiments
+from spanjudge.store import Transaction
+from spanjudge.store.features import experiments
 from spanjudge.store.features.datasets import Example
 from spanjudge.store.features.experiments import ExperimentStage
 
@@ -55,7 +57,7 @@ async def save_labels_as_dataset(
             label=labels[loaded.target.key],
         )
 
-    dataset = dataset or labels_dataset_name(attachment)
+    dataset = dataset or judge.dataset
     literals = attachment.spec.input_mapping.literal_mapping
     return await add_targets(context, dataset, targets, with_variables, literals)
 
@@ -67,35 +69,50 @@ async def plan_test(
     saved = await save_labels_as_dataset(context, project, name)
     async with context.database.read() as tx:
         judge = await read_judge(tx, context, project, name)
-        attachment, state, history = judge.attachment, judge.catalog.state, judge.history
-        items = [item for item in await labelled_items(tx, judge) if item.label in history.choices]
-        earlier = await experiments.newest(tx, attachment_id=attachment.id)
-        ids = await datasets.example_ids(tx, saved.dataset.id)
-    if running := [each.id for each in earlier if each.status == ExperimentStage.RUNNING]:
-        raise InvalidRequestError(
-            f"experiment {running[0]} is testing {project}/{name}; wait for it, or cancel it"
-        )
-    for version, names in unmapped_variables(attachment, state).items():
+        await refuse_while_testing(tx, judge)
+        items = [item for item in await labelled_items(tx, judge) if judge.accepts(item.label)]
+        if aligned_among(judge, versions):
+            items = (await split_labels(tx, items))[1]
+    for version, names in unmapped_variables(judge.attachment, judge.catalog.state).items():
         if version in versions:
             raise InvalidRequestError(
                 f"version {version} has the variable {names[0]!r}, which nothing gives a value; "
-                f"add it to the input_mapping of {project}/{name}"
+                f"add it to the input_mapping of {project}/{judge.attachment.spec.name}"
             )
-    spec, work, present = attachment.spec, [], set(ids)
+    if not (work := work_for(judge, versions, items)):
+        raise InvalidRequestError("those versions have judged every labelled example already")
+    return ExperimentPlan(saved.dataset.id, work, attachment_id=judge.attachment.id)
+
+
+async def refuse_while_testing(tx: Transaction, judge: ReviewedJudge) -> None:
+    spec, earlier = (
+        judge.attachment.spec,
+        await experiments.newest(tx, attachment_id=judge.attachment.id),
+    )
+    if running := [each.id for each in earlier if each.status == ExperimentStage.RUNNING]:
+        raise InvalidRequestError(
+            f"experiment {running[0]} is testing {spec.project}/{spec.name}; "
+            "wait for it, or cancel it"
+        )
+
+
+def work_for(
+    judge: ReviewedJudge, versions: Sequence[int], items: Sequence[LabelledItem]
+) -> list[tuple[StepSpec, list[int]]]:
+    """A step for each version that has not judged all of these, with the examples that it lacks."""
+    spec, work = judge.attachment.spec, []
     for number, version in enumerate(dict.fromkeys(versions), 1):
         binding = BindingSpec(
             name=f"version {version}",
             evaluator=spec.evaluator,
+            criterion=judge.question.criterion,
             # An example from a file, or one whose spans have expired, may lack a literal.
             input_mapping=InputMappingSpec(literal_mapping=spec.input_mapping.literal_mapping),
             output=spec.output,
             mask=spec.mask,
             prompt_version=version,
         )
-        step = evaluator_step(binding, number, state, history.renamed)
-        lacking = {item.example_id for item in items if version not in item.versions}
-        if untested := sorted(present & lacking):
-            work.append((step, untested))
-    if not work:
-        raise InvalidRequestError("those versions have judged every labelled example already")
-    return ExperimentPlan(saved.dataset.id, work, attachment_id=attachment.id)
+        step = evaluator_step(binding, number, judge.catalog.state, judge.history.renamed)
+        if lacking := [x.example_id for x in items if x.example_id and version not in x.versions]:
+            work.append((step, sorted(lacking)))
+    return work

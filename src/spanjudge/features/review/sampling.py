@@ -31,8 +31,10 @@ class SampledVerdict:
     session_id: str | None
     parameters: dict[str, Any]
     """The values that the judge read."""
-    label: str
+    label: str | None
     """The current name of the choice, which may have been removed since."""
+    score: float | None
+    """Null unless the judge gives a number."""
     explanation: str | None
     prompt_version: int | None
 
@@ -41,6 +43,9 @@ class SampledVerdict:
 class ReviewSample:
     data: list[SampledVerdict]
     choices: list[str]
+    min: float | None
+    max: float | None
+    """With `min`, the range of a judge that gives a number, and so has no choices."""
     labelled: int
     left: int
     """How many verdicts in the pool have no human label among the current choices."""
@@ -53,22 +58,23 @@ async def draw_sample(context: Context, project: str, name: str, limit: int) -> 
     """
     async with context.database.read() as tx:
         judge = await read_judge(tx, context, project, name)
-        attachment_id, choices = judge.attachment.id, judge.choices
+        attachment_id, output = judge.attachment.id, judge.output
         labelled = {
             each.target.verdict_key(attachment_id)
-            for each in (await human_labels(tx, judge.attachment)).values()
-            if judge.history.name_now(each.label, each.updated_at) in choices
+            for each in (await human_labels(tx, judge)).values()
+            if judge.accepts(judge.history.name_now(each.label, each.updated_at), each.updated_at)
         }
-        pool = await review.current_verdict_keys(tx, attachment_id, POOL_SIZE)
+        pool = await review.current_verdict_keys(tx, attachment_id, judge.question, POOL_SIZE)
         unlabelled = [run_id for run_id, key in pool.items() if key not in labelled]
         candidates = random.sample(unlabelled, min(len(unlabelled), _MAX_CANDIDATES))
         sample: list[SampledVerdict] = []
         while candidates and len(sample) < limit:  # The spans of some candidates may have expired.
             ids, candidates = candidates[:_BATCH_SIZE], candidates[_BATCH_SIZE:]
-            runs = await review.runs_by_id(tx, attachment_id, ids)
+            runs = await review.runs_by_id(tx, attachment_id, judge.question, ids)
             runs.sort(key=lambda run: ids.index(run.id))
             sample += await _load_verdicts(tx, context.topology, judge, runs)
-    return ReviewSample(sample[:limit], choices, len(labelled), len(unlabelled))
+    answers = (judge.choices, output.min, output.max)
+    return ReviewSample(sample[:limit], *answers, len(labelled), len(unlabelled))
 
 
 async def _load_verdicts(
@@ -86,8 +92,19 @@ async def _load_verdicts(
         if not (verdict and isinstance(bound, BoundTarget)):
             return None
         ids = (run.target.trace_id, run.target.span_id, run.target.session_id)
-        label = judge.history.name_now(run.label, run.finished_at)
-        result = (label, verdict.annotations[0].explanation, run.prompt_version)
-        return SampledVerdict(run.id, *ids, bound.arguments, *result)
+        label, is_number = (
+            judge.history.name_now(run.label, run.finished_at),
+            judge.output.is_numeric,
+        )
+        own = (each.explanation for each in verdict.annotations if each.name == judge.name)
+        return SampledVerdict(
+            run.id,
+            *ids,
+            parameters=bound.arguments,
+            label=None if is_number else label,
+            score=float(label) if is_number else None,
+            explanation=next(own, None),
+            prompt_version=run.prompt_version,
+        )
 
     return list(filter(None, await map_targets(tx, targets, topology, read)))

@@ -136,6 +136,15 @@ async def ids_by_target(tx: Transaction, name: str, targets: Iterable[Target]) -
     return {row.id for row in rows if (row.project, row.target_key) in keys}
 
 
+async def ids_by_origin(
+    tx: Transaction, names: Collection[str], origin_ids: Collection[int]
+) -> dict[tuple[str, int], int]:
+    """Returns the ids of the labelled examples that are present, by dataset name and origin id."""
+    query = select(datasets.c.name, ORIGIN_ID, column.id).join_from(examples, datasets)
+    query = query.where(datasets.c.name.in_(names), ORIGIN_ID.in_(origin_ids), _IS_PRESENT)
+    return {(x[0], x[1]): x.id for x in await tx.rows(query.where(column.label.is_not(None)))}
+
+
 async def stored_by_id(tx: Transaction, ids: Iterable[int]) -> list[StoredExample]:
     rows = await tx.rows_among(select(examples, ORIGIN_ID), column.id, ids)
     return [StoredExample(_example_of(row), row[-1]) for row in rows]

@@ -162,6 +162,13 @@ async def groups(tx: Transaction, experiment_id: int) -> list[TrialGroup]:
     return [TrialGroup(*row) for row in await tx.rows(own)]
 
 
+async def numbers_with_labels(tx: Transaction, experiment_id: int) -> list[Any]:
+    """The step, the example's label and the score of each trial that gave only a number."""
+    query = select(column.step, examples.c.label, column.score).join_from(trials, examples)
+    is_number = column.label.is_(None) & column.score.is_not(None) & examples.c.label.is_not(None)
+    return list(await tx.rows(query.where(column.experiment_id == experiment_id, is_number)))
+
+
 async def on_examples(tx: Transaction, experiment_id: int, example_ids: Iterable[int]) -> list[Any]:
     """Oldest first."""
     query = select(trials).where(column.experiment_id == experiment_id)

@@ -50,6 +50,7 @@ function mappingOf(text) {
 }
 
 function experimentOf(form) {
+  if ("aligns" in form.dataset) return undefined;
   if (form.dataset.versions) return { versions: JSON.parse(form.dataset.versions) };
   const { prompt, version, mapping } = Object.fromEntries(new FormData(form));
   return prompt ? { task: { prompt, version: Number(version) || null, input_mapping: mappingOf(mapping) } } : {};
@@ -157,8 +158,14 @@ document.addEventListener("click", ({ target }) => {
   const { form, value: expects } = target.closest("[data-start]") ?? {};
   if (!form) return;
   attempt(form, async () => {
-    const { id } = await call("POST", form.dataset.experiment, experimentOf(form), { expects });
+    const aligns = "aligns" in form.dataset;
+    if (aligns) announce("The model is writing guidelines");
+    const { id, version } = await call("POST", form.dataset.experiment, experimentOf(form), { expects });
     forgetForecasts();
+    if (aligns) {
+      history.replaceState(null, "", `?version=${form.dataset.aligns}&version=${version}`);
+      announce(`Saved as version ${version}, which is being tested`);
+    }
     return "opens" in form.dataset ? leave(`/experiments/${id}`) : refresh();
   });
 });

@@ -1,4 +1,5 @@
-// Shows drawn verdicts one at a time. Enter confirms, a digit chooses a label, the arrows move.
+// Shows drawn verdicts one at a time. Enter confirms, a digit chooses a label or starts a
+// number, and the arrows move.
 
 import { attempt, call } from "./api.js";
 
@@ -11,11 +12,13 @@ const inUrl = (text) => encodeURIComponent(text.replaceAll("~", "~7E").replaceAl
 // One for each browser, so that a label never replaces one that someone else gave.
 const reviewer = (localStorage.reviewer ??= crypto.getRandomValues(new BigUint64Array(1))[0].toString(16));
 const drawn = [];
+const numberField = part("number")?.elements.score;
+const isLabelled = (verdict) => verdict.given !== undefined;
 let [place, choices, labelled] = [0, [], 0];
 
 /** Skipped verdicts have no label, so the server may draw them again. Those repeats are dropped. */
 async function drawMore() {
-  const skipped = drawn.filter((each) => !each.given).length;
+  const skipped = drawn.filter((each) => !isLabelled(each)).length;
   const sample = await call("GET", `${root.dataset.attachment}/review?limit=${Math.min(skipped + 10, 100)}`);
   ({ choices, labelled } = sample);
   drawn.push(...sample.data.filter((each) => !drawn.some((seen) => seen.run_id === each.run_id)));
@@ -52,8 +55,10 @@ async function showAt(index) {
   part("parameters").replaceChildren(...Object.entries(verdict.parameters).map(parameter));
   part("choices").replaceChildren(...choices.map((label, at) => choice(label, at, verdict)));
   part("version").textContent = verdict.prompt_version;
-  part("judge-label").textContent = verdict.label;
-  part("confirm").hidden = !choices.includes(verdict.label); // That choice has been removed since.
+  part("judge-label").textContent = verdict.label ?? verdict.score;
+  part("confirm").hidden = !numberField && !choices.includes(verdict.label); // It has been removed since.
+  part("reason").value = verdict.reason ?? "";
+  if (numberField) numberField.value = verdict.given ?? "";
   part("explanation").textContent = verdict.explanation;
   part("progress").textContent = `${labelled.toLocaleString()} labelled so far`;
   scrollTo(0, 0);
@@ -61,20 +66,21 @@ async function showAt(index) {
 
 const move = (step) => attempt(root, () => showAt(place + step));
 
-function give(label) {
+function give(answer) {
   const verdict = drawn[place];
-  if (!verdict || !choices.includes(label)) return;
+  if (!verdict || !(numberField || choices.includes(answer))) return;
   attempt(root, async () => {
     scrollTo(0, 0); // A refusal is shown at the top.
-    const [body, expects] = [{ run_id: verdict.run_id, label, reviewer }, verdict.etag ?? "nothing"];
+    const [explanation, expects] = [part("reason").value.trim(), verdict.etag ?? "nothing"];
+    const body = { run_id: verdict.run_id, [numberField ? "score" : "label"]: answer, explanation, reviewer };
     const saved = await call("POST", `${root.dataset.attachment}/labels`, body, { expects }).catch((error) => {
       if (error.status !== 412) throw error;
       verdict.etag = ""; // The reviewer has now been told what it would replace.
       throw new Error(`${error.message}. Choose again to replace it, or skip.`);
     });
     verdict.etag = saved.etag;
-    if (!verdict.given) labelled += 1;
-    verdict.given = label;
+    if (!isLabelled(verdict)) labelled += 1;
+    Object.assign(verdict, { given: answer, reason: explanation });
     await showAt(place + 1);
   });
 }
@@ -86,13 +92,19 @@ document.addEventListener("keydown", (event) => {
   const { key, target } = event;
   // A key that is held down would label verdicts that nobody has read.
   if (event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (key === "Enter" && target === part("reason")) return root.focus(); // The keys then work again.
   if (target.closest(key === "Enter" ? "input, a, button" : "input")) return;
+  if (numberField && /^[\d.-]$/.test(key)) return numberField.focus();
   const action = /^[1-9]$/.test(key) ? () => give(choices[key - 1]) : KEYS[key];
   if (!action) return;
   event.preventDefault();
   action();
 });
-part("confirm").addEventListener("click", () => give(drawn[place]?.label));
+part("confirm").addEventListener("click", () => give(drawn[place]?.label ?? drawn[place]?.score));
+part("number")?.addEventListener("submit", (event) => {
+  event.preventDefault();
+  give(numberField.valueAsNumber);
+});
 part("back").addEventListener("click", KEYS.ArrowLeft);
 part("skip").addEventListener("click", KEYS.ArrowRight);
 move(0);
