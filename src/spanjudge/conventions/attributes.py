@@ -13,7 +13,7 @@ from typing import Any
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
 from spanjudge.conventions.parsing import values
-from spanjudge.conventions.shapes import Shape, shape_of
+from spanjudge.conventions.shapes import SpanShape, shape_of
 from spanjudge.otlp.spans import plain_value
 
 MAX_KEY_DEPTH = 32
@@ -28,7 +28,7 @@ class Attributes:
 
     __slots__ = ("_attributes", "_positions", "key_lines", "shape")
 
-    def __init__(self, attributes: Sequence[KeyValue], shape: Shape | None = None) -> None:
+    def __init__(self, attributes: Sequence[KeyValue], shape: SpanShape | None = None) -> None:
         self._attributes = attributes
         self.shape = shape = shape or shape_of(attributes)
         self._positions, self.key_lines = shape.positions, shape.key_lines

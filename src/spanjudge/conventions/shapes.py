@@ -19,7 +19,7 @@ _MAX_KEY_CHARACTERS = 200
 _key_of = attrgetter("key")
 
 
-class Shape:
+class SpanShape:
     __slots__ = ("derived", "key_lines", "keys", "positions")
 
     def __init__(self, keys: tuple[str, ...]) -> None:
@@ -32,11 +32,11 @@ class Shape:
         """What others have worked out from the keys, each under a key of its own."""
 
 
-class _ShapeCache(dict[tuple[str, ...], Shape]):
+class _ShapeCache(dict[tuple[str, ...], SpanShape]):
     key_count = 0
 
-    def __missing__(self, keys: tuple[str, ...]) -> Shape:
-        shape = Shape(keys)
+    def __missing__(self, keys: tuple[str, ...]) -> SpanShape:
+        shape = SpanShape(keys)
         if self.key_count + len(keys) > _MAX_CACHED_KEYS:
             self.clear()
             self.key_count = 0
@@ -50,12 +50,12 @@ class _ShapeCache(dict[tuple[str, ...], Shape]):
 _shapes = _ShapeCache()
 
 
-def shape_of(attributes: Iterable[KeyValue]) -> Shape:
+def shape_of(attributes: Iterable[KeyValue]) -> SpanShape:
     return _shapes[tuple(map(_key_of, attributes))]
 
 
-def shape_of_span(span: RawSpan) -> Shape:
+def shape_of_span(span: RawSpan) -> SpanShape:
     if span.shape is None:
         span.shape = shape_of(span.proto.attributes)
-    shape: Shape = span.shape
+    shape: SpanShape = span.shape
     return shape
