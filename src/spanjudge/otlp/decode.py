@@ -8,6 +8,7 @@ import codecs
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from dataclasses import field as dataclass_field
 from functools import cache
 from typing import Any
 
@@ -63,7 +64,7 @@ class DecodedRequest:
     rejections: list[Rejection]
     dropped_logs: int = 0
     """The log records that had no GenAI content, or named no span."""
-    body: bytes | None = None
+    body: bytes | None = dataclass_field(default=None, compare=False, repr=False)
     """The bytes that were parsed, if `request` is all of them and unchanged."""
 
     def serialized_spans(self) -> list[bytes]:

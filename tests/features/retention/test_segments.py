@@ -9,6 +9,8 @@ import pytest
 from sqlalchemy import insert, select, text
 
 from spanjudge.engine.intake import packing
+from spanjudge.engine.targets.loading import map_targets
+from spanjudge.evals import JUDGE_MARKER
 from spanjudge.features.lookup import UnknownIdError
 from spanjudge.features.retention import erasing, merging, rewriting
 from spanjudge.features.retention.merging import merge_segments
@@ -19,7 +21,7 @@ from spanjudge.otlp.decode import decode_protobuf
 from spanjudge.otlp.fragments import unpack_fragment
 from spanjudge.store import schema
 from spanjudge.store.engine import fragments, segments, span_index, traffic
-from spanjudge.store.engine.traffic import TraceRow
+from spanjudge.store.engine.traffic import SessionRow, TraceRow
 from tests.clients import client_for
 from tests.stored import SECRET, everything_stored, store_as_before_segments, traces_by_segment
 from tests.traffic import PROJECT, apology, request, span, trace_id
@@ -156,6 +158,28 @@ async def test_spans_that_are_refused_or_dropped_are_in_no_segment(sqlite_app):
         (body,) = (await segments.bodies(tx, range(10))).values()
     stored = unpack_fragment(fragment_format.decompress_segment(body))
     assert [each.proto for each in stored] == [span(1, 1), span(2, 2)]
+
+
+async def test_each_span_keeps_its_own_bytes_beside_a_rejected_one_and_other_projects(sqlite_app):
+    first, second, third = span(1, 1), span(2, 2), span(1, 3)
+    rejected = span(3, 4, trace_id=b"short")
+    body = request(rejected, first) + request(second, project="other") + request(third)
+    await sqlite_app.processors.intake.receive(lambda: decode_protobuf(body))
+    assert await spans_in(sqlite_app, await located(sqlite_app)) == {
+        1: [first.SerializeToString(), third.SerializeToString()],
+        2: [second.SerializeToString()],
+    }
+
+
+async def test_a_judges_marker_is_found_in_a_turn_whose_spans_are_not_held(sqlite_app):
+    app = sqlite_app
+    app.configure(limits={"payload_spans": 2})
+    ours, theirs = (f"{JUDGE_MARKER} Reference {mark}." for mark in ("0a1b", "2c3d"))
+    await app.send(*(span(n, n, session="s", output=ours * (n == 3)) for n in range(1, 6)))
+    async with app.database.read() as tx:
+        targets = await traffic.targets_of(tx, await traffic.load(tx, SessionRow, [1]))
+        (loaded,) = await map_targets(tx, targets, app.topology, lambda each: each)
+    assert [loaded.reader.holds_marker(loaded, each) for each in (ours, theirs)] == [True, False]
 
 
 async def test_runs_lists_and_exports_open_each_segment_once(sqlite_app, opened):

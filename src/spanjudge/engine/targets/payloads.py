@@ -32,7 +32,7 @@ TOO_LARGE_REASON = (
     "it is too large to read whole (limits.payload_bytes, limits.payload_spans), "
     "and a part is never judged for the whole"
 )
-_MARKER = re.compile(re.escape(JUDGE_MARKER.encode()) + rb"(?: Reference \S{1,100})?")
+_MARKER = re.compile(re.escape(JUDGE_MARKER.encode()) + rb"(?: Reference \w{1,100}\.)?")
 
 
 class PayloadCutError(FilterWorkError):
