@@ -31,7 +31,17 @@ class Received:
     @property
     def text(self):
         """The content of all its messages."""
-        return "\n".join(message["content"] for message in self.body["messages"])
+        return "\n".join(part["text"] for part in self._parts if part["type"] == "text")
+
+    @property
+    def images(self):
+        return [part["image_url"]["url"] for part in self._parts if part["type"] == "image_url"]
+
+    @property
+    def _parts(self):
+        contents = [message["content"] for message in self.body["messages"]]
+        listed = ([{"type": "text", "text": x}] if isinstance(x, str) else x for x in contents)
+        return [part for parts in listed for part in parts]
 
     @property
     def mode(self):

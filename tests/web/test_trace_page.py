@@ -13,6 +13,7 @@ from spanjudge.web.formats import unescaped
 from spanjudge.web.urls import page_url, target_url
 from tests.browser import in_browser
 from tests.clients import kept_client
+from tests.images import JPEG, SVG, call_with, data_url, png
 from tests.traffic import PROJECT, START_NS, apology, span, span_id, trace_id
 
 FIRST = target_url(PROJECT, trace_id(1))
@@ -310,3 +311,15 @@ async def test_a_filter_that_reads_a_cut_trace_passes_none_of_its_spans(sqlite_a
     assert own.count("Judge now") == 1
     assert "No span passes its filter." in whole
     assert "Judge now" not in whole
+
+
+@in_browser
+async def test_embedded_images_are_drawn_and_no_svg_or_address_is(site, page):
+    urls = [data_url(png(30, 20)), data_url(JPEG), data_url(SVG), f"{site.address}/elsewhere.png"]
+    await site.send(call_with(1, 1, *urls))
+
+    for query in ("", f"?span={span_id(1)}"):
+        await page.goto(FIRST + query)
+        widths = "images => images.map((each) => each.naturalWidth)"
+        assert await page.locator("main img").evaluate_all(widths) == [30, 3]
+        assert "only an address" in await page.get_by_role("region", name="Images").inner_text()

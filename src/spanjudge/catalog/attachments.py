@@ -122,6 +122,10 @@ class Attachment(TargetSelector):
         return self.evaluator if isinstance(self.evaluator, Judge) else None
 
     @cached_property
+    def sends_images(self) -> bool:
+        return self.judge is not None and self.judge.images
+
+    @cached_property
     def passes_annotations(self) -> bool:
         """Whether its evaluator is given any of the target's annotations."""
         return ANNOTATIONS not in self.span_searches and self.mapping.reads(ANNOTATIONS)

@@ -154,6 +154,9 @@ def _check_attachment(attachment: Attachment, state: CatalogState) -> CheckResul
             "add a trigger, or a path such as annotations.NAME.label"
         )
         checks.warnings.append(Problem(("input_mapping",), message))
+    if spec.mask and attachment.sends_images:
+        message = "a mask cannot reach into images, so the judge is sent them as they are"
+        checks.warnings.append(Problem(("mask",), message))
     if unenforceable := attachment.budget_problem:
         checks.problems.append(Problem(("budget", "usd_per_day"), unenforceable))
     elif (judge := attachment.judge) and spec.budget is None and not _shares_a_budget(spec, state):

@@ -28,7 +28,7 @@ from spanjudge.evals import (
 )
 from spanjudge.evals.code import CodeEvaluator, SourceError
 from spanjudge.evals.judges import skipping
-from spanjudge.evals.judges.judge import check_can_be_judged
+from spanjudge.evals.judges.judge import check_can_be_judged, judge_parameters
 from spanjudge.store.catalog import Definition, EntryKey
 
 EvaluatorVersions = tuple[int, int | None]
@@ -178,11 +178,11 @@ def _judge(
     output = _own_output(spec, override)
     prompt, llm = compile_prompt(version, backends)
     history = state.history_of(spec.prompt)
-    options = spec.model_dump(include={"max_input_tokens", "max_output_tokens"})
+    options = spec.model_dump(include={"images", "max_input_tokens", "max_output_tokens"})
 
     def used(entries: Collection[str]) -> tuple[str, ...]:
         names = {name for each in entries for name in skipping.variables_of(each)}
-        unused = unused_variables(names, prompt.variables, history)
+        unused = unused_variables(names, judge_parameters(prompt, images=spec.images), history)
         return tuple(skipping.restricted(entries, names - unused))
 
     options["skip_if_empty"] = used(spec.skip_if_empty)

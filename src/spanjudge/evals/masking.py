@@ -40,6 +40,7 @@ _KEYS = (
     r"://[^\s/:@]*:([^\s/]+)@",
 )
 _NAMES_A_SECRET = re.compile(rf"(?i)(?:{_SECRET_NAME})$")
+_IMAGE = re.compile(r"(?:data:image/\w+;base64,|iVBORw0KGgo|/9j/|R0lGOD|UklGR)[A-Za-z0-9+/=]++")
 _CARD_DIGITS = range(13, 20)
 
 
@@ -70,7 +71,10 @@ class Mask:
 
     def apply(self, arguments: dict[str, Any]) -> dict[str, Any]:
         seen: MarkerNumbers = {}
-        return {name: self._value(value, seen) for name, value in arguments.items()}
+        return {
+            name: value if name == "images" and _are_images(value) else self._value(value, seen)
+            for name, value in arguments.items()
+        }
 
     def count(self, value: Any) -> dict[str, int]:
         """How many distinct values of each kind it would hide."""
@@ -100,6 +104,12 @@ class Mask:
                 parts += (source[done:start], _marker(kind, source[start:end], seen).encode())
             done = max(done, end)
         return b"".join((*parts, source[done:])).decode(errors="replace") if parts else text
+
+
+def _are_images(value: Any) -> bool:
+    """A match in an image's base64 is chance, and replacing it would damage the image."""
+    listed = value if isinstance(value, list) else [value]
+    return all(isinstance(each, str) and _IMAGE.fullmatch(each) for each in listed)
 
 
 def _marker(kind: str, value: bytes, seen: MarkerNumbers) -> str:

@@ -15,7 +15,9 @@ from spanjudge.api.parameters import ZONE_COOKIE
 from spanjudge.api.search import PagedCriteria
 from spanjudge.config import Problem
 from spanjudge.conventions import NormalizedSpan
+from spanjudge.conventions.parsing.images import EmbeddedImage
 from spanjudge.extraction import SessionPayload, SpanPayload, TracePayload
+from spanjudge.extraction.images import images_of
 from spanjudge.extraction.tree import SpanTree
 from spanjudge.features.explain.explain import hint_for_id
 from spanjudge.features.explain.unscored import unscored
@@ -38,6 +40,10 @@ from spanjudge.web.urls import PROJECT, page_url, target_url
 ROWS_PER_PAGE = 50
 SPANS_PER_PAGE = 300
 TURNS_PER_PAGE = 50
+IMAGES_PER_PAGE = 50
+
+_PAGE_BYTES = 15_000_000
+_PAGE_PIXELS = 200_000_000
 
 Start = Annotated[int, Query(ge=0)]
 
@@ -48,6 +54,12 @@ class TimelineBar(NamedTuple):
     start: float
     """`start` and `length` are percentages of the trace's time."""
     length: float
+
+
+class PageImages(NamedTuple):
+    shown: list[EmbeddedImage]
+    notes: list[str]
+    """What is not shown, and why."""
 
 
 def traffic_pages(context: Context) -> APIRouter:
@@ -143,6 +155,8 @@ def traffic_pages(context: Context) -> APIRouter:
         start = _page_start([bar.span.span_id for bar in bars], span, start, SPANS_PER_PAGE)
         values |= {"bars": bars, "start": start, "step": SPANS_PER_PAGE}
         values["chosen"] = payload.span_by_id(span) if payload else None
+        if payload:
+            values["images"] = await asyncio.to_thread(_page_images, values["chosen"] or payload)
         values["on_spans"] = _by_span(values["annotations"])
         return await asyncio.to_thread(render, request, "traffic/trace.html", **values)
 
@@ -199,6 +213,24 @@ def _timeline(trace: TracePayload) -> list[TimelineBar]:
         bars.append(TimelineBar(span, depth, (start_ns - origin_ns) * scale, length * scale))
         stack += [(child, depth + 1) for child in reversed(children[span.normalized])]
     return bars
+
+
+def _page_images(payload: SpanPayload | TracePayload) -> PageImages:
+    """A small file can hold very many pixels, and the browser needs memory for each."""
+    found, shown, size, pixels = images_of(payload), list[EmbeddedImage](), 0, 0
+    for image in found.whole:
+        with_it = (size + len(image.data), pixels + image.width * image.height)
+        if (
+            len(shown) < IMAGES_PER_PAGE
+            and with_it[0] <= _PAGE_BYTES
+            and with_it[1] <= _PAGE_PIXELS
+        ):
+            shown.append(image)
+            size, pixels = with_it
+    notes = sorted(map(str, found.missing))
+    if left_out := len(found.whole) - len(shown):
+        notes.append(f"{left_out:,} more, for which the page has no room")
+    return PageImages(shown, notes)
 
 
 def _page_start(ids: list[str], chosen: str, start: int, step: int) -> int:

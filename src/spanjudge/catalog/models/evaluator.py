@@ -114,6 +114,8 @@ class JudgeSpec(StrictModel):
     """In place of `output`, several questions that one call answers, by name."""
     skip_if_empty: Annotated[list[str], OneOrMany] = []
     """Parameters that, when empty, mean that there is nothing to judge."""
+    images: bool = False
+    """Whether the model is sent the images that are embedded in the target."""
     max_input_tokens: InputTokens = DEFAULT_MAX_INPUT_TOKENS
     max_output_tokens: OutputTokens | None = None
 
@@ -134,6 +136,8 @@ class TemplateSpec(StrictModel):
     """In place of `template`, several that one call answers. Each becomes a criterion."""
     provider: Name = "openai"
     model: ModelName
+    images: bool = False
+    """Whether the model is sent the images that are embedded in the target."""
     max_input_tokens: InputTokens = DEFAULT_MAX_INPUT_TOKENS
     max_output_tokens: OutputTokens | None = None
 

@@ -53,6 +53,9 @@ def _marker_if_large(blob: re.Match[str]) -> str:
 
 
 def _marker(media_type: str, base64_digits: int) -> str:
-    size = base64_digits * 3 / 4
+    return size_marker(media_type, base64_digits * 3 / 4)
+
+
+def size_marker(media_type: str, size: float) -> str:
     amount = f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"
     return f"[{media_type}, {amount}]"

@@ -14,7 +14,9 @@ from spanjudge.engine.targets.loading import LoadedTarget
 from spanjudge.engine.targets.payloads import TOO_LARGE_REASON, PayloadCutError
 from spanjudge.engine.targets.selection import annotations_by_name
 from spanjudge.evals import Missing
+from spanjudge.evals.judges.images import IMAGES, images_argument
 from spanjudge.extraction import Payload
+from spanjudge.extraction.images import images_of
 from spanjudge.runtime.outcomes import Failed, NoResult, Skipped, outcome_of
 from spanjudge.selection import FilterWorkError
 from spanjudge.store.engine.annotations import Annotation
@@ -44,7 +46,8 @@ def bind_target(
         return Skipped(EXPIRED_REASON)
     if target.is_too_long:
         return Skipped(TOO_MANY_TURNS_REASON)
-    if loaded.cut and not attachment.judge:  # A judge's input is cut to its model's size anyway.
+    # A judge's text is cut to its model's size anyway, but its images are all sent or none.
+    if loaded.cut and (attachment.sends_images or not attachment.judge):
         return Skipped(TOO_LARGE_REASON)
     if attachment.annotation_level == "session" and target.session_id is None:
         return Skipped("its trace has no session to annotate")
@@ -96,12 +99,14 @@ def fields_of_target(
     payload: Payload,
     annotations: Sequence[Annotation],
 ) -> Mapping[str, Any]:
-    """The payload, with the target's annotations and the fields that `extraction` adds."""
+    """The payload, with the target's annotations and images, and the fields of `extraction`."""
     added: dict[str, Any] = {}
     # An evaluator must see neither its own verdict nor a person's correction of it.
     own_name = live_name(attachment.spec.name)
     if others := [each for each in annotations if not is_written_by(each.name, own_name)]:
         added[ANNOTATIONS] = annotations_by_name(others)
+    if attachment.sends_images:
+        added[IMAGES] = images_argument(images_of(payload))
     if searches := attachment.span_searches:
         trace = loaded.reader.trace(loaded) if loaded.target.span_id else None
         added |= {name: search.find(payload, trace) for name, search in searches.items()}

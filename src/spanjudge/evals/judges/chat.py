@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from spanjudge.conventions.parsing.images import EmbeddedImage
 from spanjudge.evals.json_values import as_text
+from spanjudge.evals.judges.images import likely_image_tokens, worst_case_image_tokens
 from spanjudge.evals.judges.prompt import Message
 
 JsonMode = Literal["schema", "tool", "json"]
@@ -40,16 +42,33 @@ class ChatRequest:
     messages: Sequence[Message]
     max_output_tokens: int
     schema: Mapping[str, Any] | None = None
+    images: Sequence[EmbeddedImage] = ()
+    images_at: int = 0
+    """The index of the message that begins with the images."""
 
     @property
     def likely_input_tokens(self) -> int:
         added = _LIKELY_ADDED_PER_MESSAGE * len(self.messages)
+        added += sum(map(likely_image_tokens, self.images))
         return round(sum(map(likely_tokens, self._texts()))) + added
 
     @property
     def worst_case_input_tokens(self) -> int:
         added = _MAX_ADDED_TOKENS + _MAX_ADDED_PER_MESSAGE * len(self.messages)
+        added += sum(map(worst_case_image_tokens, self.images))
         return sum(map(worst_case_tokens, self._texts())) + added
+
+    def chat_messages(self) -> list[dict[str, Any]]:
+        """Each image follows its marker, by which the judge can find its place in the text."""
+        messages: list[dict[str, Any]] = [each._asdict() for each in self.messages]
+        parts: list[dict[str, Any]] = []
+        for image in self.images:
+            parts.append({"type": "text", "text": str(image)})
+            parts.append({"type": "image_url", "image_url": {"url": image.data_url}})
+        if parts:
+            message = messages[self.images_at]
+            message["content"] = [*parts, {"type": "text", "text": message["content"]}]
+        return messages
 
     def settings(
         self, request_format: RequestFormat, parameters: Mapping[str, Any]
@@ -70,7 +89,7 @@ class ChatRequest:
 
     def _texts(self) -> list[str]:
         schema = [json.dumps(self.schema)] if self.schema else []
-        return [*(message.content for message in self.messages), *schema]
+        return [*(message.content for message in self.messages), *map(str, self.images), *schema]
 
 
 class Usage(NamedTuple):

@@ -1,18 +1,20 @@
 """Judge, which has a language model give labels or numbers, and `create_classifier`."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from opentelemetry.trace import Tracer
 
+from spanjudge.conventions.parsing.images import EmbeddedImage
 from spanjudge.evals.blocking import run_blocking
 from spanjudge.evals.errors import EvaluationError, NotApplicableError
 from spanjudge.evals.evaluator import Evaluator
 from spanjudge.evals.json_values import as_text
 from spanjudge.evals.judges import skipping, verdicts
 from spanjudge.evals.judges.chat import ChatRequest, Usage, likely_tokens
+from spanjudge.evals.judges.images import IMAGES, likely_image_tokens, read_images
 from spanjudge.evals.judges.langchain import LangChainModel
 from spanjudge.evals.judges.model import Model
 from spanjudge.evals.judges.prompt import (
@@ -54,7 +56,8 @@ class RenderedPrompt(NamedTuple):
 class Judge(Evaluator):
     """Has a model give the output's label or number, or one for each of `criteria` in one call.
 
-    Its parameters are the prompt's variables.
+    Its parameters are the prompt's variables. With `images` it has one of that name too, for a list
+    of data URLs or bytes.
     `llm` is an LLM or a LangChain chat model. `max_output_tokens` defaults to the LLM's own limit.
     An input is skipped if a variable in `skip_if_empty` is empty. Raises ValueError.
     """
@@ -72,6 +75,7 @@ class Judge(Evaluator):
         max_input_tokens: int = DEFAULT_MAX_INPUT_TOKENS,
         max_output_tokens: int | None = None,
         skip_if_empty: Iterable[str] = (),
+        images: bool = False,
         version: int = 1,
         marker: str = verdicts.JUDGE_MARKER,
     ) -> None:
@@ -85,12 +89,13 @@ class Judge(Evaluator):
         self.version = version
         self.marker = marker
         """A sentence in every request, which identifies one that comes back as traffic."""
-        self.parameters = {
-            each: Parameter(each, required=each not in prompt.optional) for each in prompt.variables
-        }
+        self.images = images
+        self.parameters = judge_parameters(prompt, images=images)
+        if images and IMAGES in prompt.variables:
+            raise ValueError("images are sent beside the prompt, so remove its variable 'images'")
         for each in self.criteria.values() or [output or Output()]:
             check_can_be_judged(each)
-        if not prompt.variables:
+        if not self.parameters:
             example = "{{output}}" if prompt.template_format == "mustache" else "{output}"
             raise ValueError(
                 f"the prompt has no variable, so the judge would see no input; write one "
@@ -101,7 +106,7 @@ class Judge(Evaluator):
             if unknown := set(skipping.variables_of(entry)) - self.parameters.keys():
                 name = min(unknown)
                 raise ValueError(f"skip_if_empty names {name!r}, which the prompt does not use")
-            skipping.is_empty(entry, {}.get)  # Refuses a malformed path.
+            skipping.is_empty(entry, lambda name: None)  # Refuses a malformed path.
         if min(self.max_input_tokens, self.max_output_tokens) < 1:
             raise ValueError("max_input_tokens and max_output_tokens must be above zero")
 
@@ -131,6 +136,10 @@ class Judge(Evaluator):
             if skipping.is_empty(entry, lambda name: self._value_of(name, arguments)):
                 raise skipping.empty_error(entry)
         prepared = super()._prepare(arguments)
+        if self.images:
+            prepared[IMAGES] = read_images(prepared[IMAGES])
+            if not (prepared[IMAGES] or self.prompt.variables):
+                raise skipping.empty_error(IMAGES)
         if self.criteria and len(skipped := self._skipped(prepared)) == len(self.criteria):
             raise next(iter(skipped.values()))
         return prepared
@@ -185,7 +194,11 @@ class Judge(Evaluator):
 
     def _request(self, arguments: Mapping[str, Any], rendered: RenderedPrompt) -> ChatRequest:
         schema = self._wanted(arguments).schema
-        return ChatRequest(rendered.messages, self.max_output_tokens, schema)
+        images, last = self._images(arguments), len(rendered.messages) - 1
+        return ChatRequest(rendered.messages, self.max_output_tokens, schema, images, last)
+
+    def _images(self, arguments: Mapping[str, Any]) -> Sequence[EmbeddedImage]:
+        return arguments[IMAGES] if self.images else ()
 
     def _render(self, arguments: dict[str, Any], tokens: int) -> RenderedPrompt:
         try:
@@ -195,6 +208,8 @@ class Judge(Evaluator):
         except TemplateError as error:
             raise EvaluationError(str(error), reason="the prompt could not be filled in") from None
         instructions = self._wanted(arguments).instructions(self.marker)
+        if (tokens := tokens - sum(map(likely_image_tokens, self._images(arguments)))) <= 0:
+            raise TooLongError("the images leave no room for the prompt; raise max_input_tokens")
         texts, cut = truncate_to_fit(segments, tokens - likely_tokens(instructions))
         templates = self.prompt.messages
         messages = [Message(each.role, text) for each, text in zip(templates, texts, strict=True)]
@@ -238,6 +253,11 @@ def create_classifier(
         raise ValueError(f"choices: {error}") from None
     output = Output(labels, direction=direction, explanation=explanation)
     return Judge(name, prompt_template, llm, output, **options)
+
+
+def judge_parameters(prompt: Prompt, *, images: bool) -> dict[str, Parameter]:
+    own = {name: Parameter(name, required=name not in prompt.optional) for name in prompt.variables}
+    return own | {IMAGES: Parameter(IMAGES, required=False)} if images else own
 
 
 def check_can_be_judged(output: Output) -> None:

@@ -54,7 +54,7 @@ class LangChainModel(Model):
     async def _send(
         self, request: ChatRequest, settings: Mapping[str, Any], headers: Mapping[str, str]
     ) -> ChatReply:
-        messages = [each._asdict() for each in request.messages]
+        messages = request.chat_messages()
         if is_blocking_call():  # The model's async client may belong to its owner's loop.
             answer = await asyncio.to_thread(self._chat_model.invoke, messages)
         else:

@@ -168,8 +168,7 @@ class LLM(Model):
     async def _send(
         self, request: ChatRequest, settings: Mapping[str, Any], headers: Mapping[str, str]
     ) -> ChatReply:
-        messages = [message._asdict() for message in request.messages]
-        body = {"model": self.model, "messages": messages, **settings}
+        body = {"model": self.model, "messages": request.chat_messages(), **settings}
         reply = await self.provider.chat(body, headers)
         if reply.usage and reply.usage.service_tier in PREMIUM_TIERS:
             self._possible_tiers.add(reply.usage.service_tier)
@@ -193,7 +192,7 @@ class _PoisonInputDetector:
 
     def record_failure(self, request: ChatRequest) -> bool:
         """Return whether the input has now failed too often, with others succeeding in between."""
-        key = hash(tuple(request.messages))
+        key = hash((*request.messages, *request.images))
         strikes, successes_then = self._failed.get(key, (0, self._successes))
         is_strike = self._successes > successes_then
         if len(self._failed) >= _MAX_REMEMBERED:

@@ -11,6 +11,7 @@ from spanjudge.config import StrictModel
 from spanjudge.evals import Parameter, Prompt
 from spanjudge.evals.code import CodeEvaluator
 from spanjudge.evals.judges import skipping
+from spanjudge.evals.judges.judge import judge_parameters
 from spanjudge.store.catalog import Definition, EntryKey
 
 
@@ -48,7 +49,7 @@ class Draft(StrictModel):
         """Reads only the prompt or the source, so that a fault elsewhere hides no parameter."""
         if self.prompt:
             prompt = Prompt(self.prompt["messages"], self.prompt["template_format"])
-            return {x: Parameter(x, required=x not in prompt.optional) for x in prompt.variables}
+            return judge_parameters(prompt, images=(self.evaluator or {}).get("images") is True)
         if self.evaluator:
             source, language = self.evaluator["source"], self.evaluator["language"]
             return CodeEvaluator("draft", source, language, sandboxes=backends.sandboxes).parameters

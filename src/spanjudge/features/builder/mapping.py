@@ -11,6 +11,7 @@ from typing import Any
 from spanjudge.catalog.attachments import PAYLOAD_FIELDS
 from spanjudge.evals import InputMapping, MappingError, Missing, Parameter
 from spanjudge.evals.json_values import parse_json
+from spanjudge.evals.judges.images import IMAGES
 from spanjudge.evals.paths import MAX_PATH_LENGTH
 
 MAX_PATHS = 2000
@@ -63,6 +64,8 @@ def mapping_rows(
     """The draft's own parameters, then the variables that a candidate or a rollback needs."""
     target, given = attachment["target"], attachment["input_mapping"]
     fields = [*PAYLOAD_FIELDS.get(target, ()), *attachment.get("extraction", ())]
+    if IMAGES in parameters and not parameters[IMAGES].required:
+        fields.append(IMAGES)
     mapped = {name for section in given.values() for name in section}
     others = {
         name: Parameter(name, required=False)

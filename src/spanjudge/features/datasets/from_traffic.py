@@ -11,8 +11,11 @@ from spanjudge.catalog.models import Name
 from spanjudge.catalog.models.fields import OneOrMany
 from spanjudge.config import StrictModel
 from spanjudge.engine.targets.loading import LoadedTarget, load_targets
+from spanjudge.engine.targets.payloads import PayloadCutError
 from spanjudge.evals.json_values import TooDeepError, plain_json
+from spanjudge.evals.judges.images import IMAGES, NOT_IN_EXAMPLE, images_argument
 from spanjudge.extraction import Payload, SessionPayload
+from spanjudge.extraction.images import images_of
 from spanjudge.features.datasets.storage import (
     MAX_DATASET_BYTES,
     MAX_EXAMPLE_BYTES,
@@ -34,6 +37,8 @@ MAX_BATCH_SIZE = 1000
 _MAX_SEARCH_PAGES = 20
 # The metadata gets these payload fields, because the ready-made judges read them.
 _JUDGE_FIELDS = ("context", "conversation", "tool_calls", "available_tools")
+# A judge with `images` then skips the example, and does not take it for one that has none.
+_NO_IMAGES = [f"[{NOT_IN_EXAMPLE}]"]
 
 ExampleTransform = Callable[[Example, LoadedTarget, Payload], Example]
 
@@ -128,10 +133,13 @@ async def add_targets(
     literal_keys: Container[str] = (),
 ) -> AddedExamples:
     """Adds an example for each target that is stored in full and is small enough."""
+    # Images would soon fill a dataset, so they are kept only if some judge could be sent them.
+    evaluators = (await context.current_catalog()).state.present("evaluator")
+    keeps_images = any(definition.get("images") for _, definition in evaluators)
 
     def examples_in(group: Sequence[LoadedTarget]) -> list[Example]:
         whole = (x for x in group if x.is_whole and not x.cut and not x.target.is_too_long)
-        found = (_example_from_target(each, transform) for each in whole)
+        found = (_example_from_target(each, transform, keeps_images) for each in whole)
         return [each for each in found if each and each.size <= MAX_EXAMPLE_BYTES]
 
     examples, size = [], 0
@@ -146,7 +154,7 @@ async def add_targets(
 
 
 def _example_from_target(
-    loaded: LoadedTarget, transform: ExampleTransform | None
+    loaded: LoadedTarget, transform: ExampleTransform | None, keeps_images: bool
 ) -> Example | None:
     target = loaded.target
     try:
@@ -161,6 +169,21 @@ def _example_from_target(
             kept.setdefault("tool_calls", [])  # That no tool was called is a fact to check.
         content = plain_json([payload["input"], payload["output"], {**payload["metadata"], **kept}])
         example = Example(content[0], content[1], content[2], source=source)
-        return transform(example, loaded, payload) if transform else example
-    except (TooDeepError, FilterWorkError):
+        if images := _images_in(payload):
+            example = _with_images(example, images if keeps_images else _NO_IMAGES)
+        example = transform(example, loaded, payload) if transform else example
+    except (TooDeepError, FilterWorkError, PayloadCutError):
         return None
+    is_too_large = example.size > MAX_EXAMPLE_BYTES and IMAGES in example.metadata
+    return _with_images(example, _NO_IMAGES) if is_too_large else example
+
+
+def _images_in(payload: Payload) -> list[str]:
+    try:
+        return images_argument(images_of(payload))
+    except PayloadCutError:
+        return _NO_IMAGES
+
+
+def _with_images(example: Example, images: list[str]) -> Example:
+    return replace(example, metadata=example.metadata | {IMAGES: images})

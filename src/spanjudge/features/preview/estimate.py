@@ -12,6 +12,7 @@ from spanjudge.catalog import Attachment
 from spanjudge.config import Topology
 from spanjudge.engine.evaluation.binding import BoundTarget, bind_target
 from spanjudge.engine.targets.decisions import Decision
+from spanjudge.engine.targets.payloads import PayloadCutError
 from spanjudge.evals import EvaluationError, InputMapping, Missing
 from spanjudge.evals.judges.chat import Usage
 from spanjudge.evals.spend import Spend
@@ -117,7 +118,7 @@ class _Sample:
                 cost.likely += Spend(calls=1)
                 return
             short = judge.estimate(bound.arguments)
-        except (EvaluationError, FilterWorkError):
+        except (EvaluationError, FilterWorkError, PayloadCutError):
             return  # It would be skipped or fail, at no cost.
         written = round(self.reply_tokens or short.output_tokens)
         cost.likely += judge.llm.spend_of(Usage(short.input_tokens, written))

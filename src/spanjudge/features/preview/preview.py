@@ -14,6 +14,7 @@ from spanjudge.engine.runner import evaluation
 from spanjudge.engine.runner.budgets.reservations import BudgetAccounts
 from spanjudge.engine.targets.decisions import Decision
 from spanjudge.engine.targets.kinds import KINDS
+from spanjudge.engine.targets.payloads import PayloadCutError
 from spanjudge.engine.targets.selection import Sampler
 from spanjudge.evals import EvaluationError, Score, Scores
 from spanjudge.extraction import plain_copy
@@ -237,7 +238,7 @@ def _prepare(candidate: PreviewTarget, context: Context, now: float) -> _Prepare
 def _shown_payload(candidate: PreviewTarget) -> dict[str, Any]:
     loaded = candidate.loaded
     fields: Mapping[str, Any] = candidate.payload
-    with suppress(FilterWorkError):
+    with suppress(FilterWorkError, PayloadCutError):
         fields = candidate.fields()
     # All the spans of a large target would be gigabytes of JSON, and one shows their shape.
     shortened = ("traces", "spans") if loaded.reader.is_huge(loaded) else ()

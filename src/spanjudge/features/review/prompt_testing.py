@@ -11,6 +11,7 @@ from spanjudge.engine.evaluation.binding import fields_of_target
 from spanjudge.engine.targets.loading import LoadedTarget
 from spanjudge.engine.targets.selection import TargetAnnotations
 from spanjudge.evals import InputMapping, Parameter
+from spanjudge.evals.judges.images import IMAGES
 from spanjudge.extraction import Payload
 from spanjudge.features.datasets.from_traffic import add_targets
 from spanjudge.features.datasets.storage import AddedExamples
@@ -41,8 +42,9 @@ async def save_labels_as_dataset(
     labels = {item.target.key: item.label for item in items if item.target}
     attachment = judge.attachment
     used = variables_in(judge.catalog.state.history_of(attachment.resolved.prompt or ""))
-    parameters = {variable: Parameter(variable, required=False) for variable in used}
-    given = attachment.spec.input_mapping.restricted_to(used)
+    names = [*used, *([IMAGES] if attachment.sends_images else [])]
+    parameters = {name: Parameter(name, required=False) for name in names}
+    given = attachment.spec.input_mapping.restricted_to(parameters)
     mapping = InputMapping(parameters, given.path_mapping, given.literal_mapping)
 
     def with_variables(example: Example, loaded: LoadedTarget, payload: Payload) -> Example:

@@ -24,11 +24,20 @@ async function drawMore() {
   drawn.push(...sample.data.filter((each) => !drawn.some((seen) => seen.run_id === each.run_id)));
 }
 
+const IMAGE = /^data:image\/(png|jpeg|gif|webp);base64,/;
+const areImages = (value) => Array.isArray(value) && value.length && value.every((each) => typeof each === "string" && IMAGE.test(each));
+
+function gallery(urls) {
+  const box = element("div", { className: "images" });
+  box.append(...urls.map((src, index) => element("img", { src, alt: `Image ${index + 1}`, tabIndex: 0 })));
+  return box;
+}
+
 function parameter([name, value]) {
   const box = element("div", { className: "stack tight" });
   box.append(
     element("h3", { className: "eyebrow", textContent: name }),
-    element("div", { className: "prose", textContent: readable(value) }),
+    name === "images" && areImages(value) ? gallery(value) : element("div", { className: "prose", textContent: readable(value) }),
   );
   return box;
 }
