@@ -14,6 +14,7 @@ from spanjudge.evals import BUILT_INS, TEMPLATES, compile_path
 from spanjudge.features.builder.mapping import excerpt, paths_in
 from tests.clients import client_for
 from tests.commands import invoke
+from tests.images import call_with, data_url, png
 from tests.judging import KEY, judge, prompt, providers
 from tests.traffic import PROJECT, span
 
@@ -164,3 +165,16 @@ VALUES = st.recursive(
 def test_each_offered_path_finds_the_value_shown_beside_it(payload):
     for path, shown in paths_in(payload):
         assert excerpt(compile_path(path).find(payload)) == shown
+
+
+async def test_a_draft_with_images_previews_them_and_is_saved(client, judging_app, provider_server):
+    await judging_app.send(call_with(2, 2, data_url(png())))
+    draft = await opened(client, attachment="tone")
+    draft["evaluator"]["images"] = True
+
+    previewed = await ask(client, "preview", draft)
+
+    assert ">1 image<" in previewed["html"]
+    assert sorted(len(each.images) for each in provider_server.requests) == [0, 1]
+    assert problems(await ask(client, "save", draft)) == {}
+    assert (await opened(client, attachment="tone"))["evaluator"]["images"] is True

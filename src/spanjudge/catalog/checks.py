@@ -330,8 +330,9 @@ def _template_notes(keys: Iterable[EntryKey], plan: EditPlan) -> Iterator[str]:
             )
         elif version > plan.before.version(key) and is_template_upgrade(history, version):
             yield (
-                f"The {key} gets its template's corrected text, which reads more of each target. "
-                "Stored verdicts are kept, and budgets hold. Preview gives the new cost."
+                f"The {key} gets its template's corrected text, which reads tool results and "
+                "earlier turns. Stored verdicts are kept, and budgets hold, but a turn with tools "
+                "may take several times the tokens; `spanjudge preview` gives a day's cost."
             )
 
 
