@@ -16,7 +16,12 @@ RECORDING = sorted((ROOT / "tests/corpus/openinference-openai").glob("*.pb"))
 # The provider gives each judge's first label, so what it was shown is checked as well.
 EXPECTED = {
     "rag": (
-        [("faithfulness", 1), ("found_documents", 1), ("retrieval_relevance", 1)],
+        [
+            ("faithfulness", 1),
+            ("faithfulness", 1),
+            ("found_documents", 1),
+            ("retrieval_relevance", 1),
+        ],
         "Unused items may be returned within 30 days",
     ),
     "agent": (
