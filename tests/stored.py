@@ -15,6 +15,7 @@ from spanjudge.features.retention.merging import merge_segments
 from spanjudge.features.retention.moving import move_segments
 from spanjudge.features.retention.rewriting import purge_stale
 from spanjudge.features.retention.subjects import find_subject
+from spanjudge.features.search.summaries import summarise_newest
 from spanjudge.otlp.fragments import unpack_fragment
 from spanjudge.store import schema
 from spanjudge.store.engine import destinations, fragments, segments, traffic
@@ -134,6 +135,7 @@ async def fill(app, provider):
     said = {"name": "thumbs", "annotator_kind": "HUMAN", "identifier": "", "explanation": SECRET}
     await post_feedback(app.context, [Feedback("trace", trace_id(n), said) for n in (1, 99)])
     await app.processors.alerts.step()
+    await summarise_newest(app.context, PROJECT)
     async with app.database.read() as tx:
         tables = schema.metadata.tables.items()
         empty = [name for name, table in tables if not await tx.rows(table.select().limit(1))]

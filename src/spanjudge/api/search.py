@@ -12,12 +12,12 @@ from spanjudge.api.parameters import PROJECT, SESSION, USER
 from spanjudge.features.search.exports import as_csv, as_json_lines, stored_json
 from spanjudge.features.search.search import (
     CURSOR,
-    MAX_TEXT,
     Search,
     SearchCount,
     SearchCriteria,
     SearchPage,
 )
+from spanjudge.features.search.summaries import MAX_TEXT
 from spanjudge.features.search.targets import IdMatch, read_stored, search_by_id
 from spanjudge.features.users.profile import UserProfile, read_user
 from spanjudge.runtime.context import Context

@@ -21,6 +21,7 @@ from spanjudge.features.experiments.runner import ExperimentRunner
 from spanjudge.features.feedback import dimensions, early
 from spanjudge.features.retention import erasing, merging, moving, sweeper
 from spanjudge.features.retention.sweeper import RetentionSweeper
+from spanjudge.features.search import summaries
 from spanjudge.features.status.destinations import HEARTBEAT_SECONDS
 from spanjudge.features.triggers import revisits
 from spanjudge.features.users import older_traces
@@ -73,6 +74,7 @@ class Processors:
                 loop(partial(self.alerts.step, on_traffic=True), checker.POLL_SECONDS),
                 loop(partial(shedding.shed_load, context), shedding.INTERVAL_SECONDS),
                 loop(partial(rollups.merge_shards, context.database), rollups.MERGE_SECONDS),
+                loop(summaries.Summariser(context).step, summaries.POLL_SECONDS),
                 loop(self.sweeper.step, sweeper.POLL_SECONDS),
                 loop(partial(merging.merge_segments, context.database), merging.POLL_SECONDS),
                 loop(partial(erasing.finish_erasures, context), erasing.POLL_SECONDS),

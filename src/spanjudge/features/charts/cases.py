@@ -143,12 +143,16 @@ async def _find_cases(tx: Transaction, subject: ChartSubject, query: CasesQuery)
         limit=limit,
     )
     first = partial(_first_in_order, series=series, order=order, labels=labels, limit=limit)
-    # Sorting a month takes seconds. If the worst result is known, its newest cases will do.
+    # Sorting a month takes seconds. The few worst, and the newest with the next result, will do.
     found: list[Annotation] = []
     if labels:
         found, _ = await search("newest", searched=SEARCHED[0], label=query.label or labels[0])
-    elif order != "newest" and await is_pass_or_fail(tx, series, since, until):
-        found, _ = await search("newest", searched=SEARCHED[0], score=float(order == "highest"))
+    elif order != "newest":
+        edge = await charts.score_at_rank(tx, series, query.in_utc(), order, SEARCHED[0])
+        if edge is not None:
+            found, _ = await search(order, searched=SEARCHED[0], before_score=edge)
+            if len(first(found)) < limit:
+                found += (await search("newest", searched=SEARCHED[0], score=edge))[0]
     if len(worst := first(found)) == limit:
         return Cases(worst, order, False, labels)
     index_order: CaseOrder = "newest" if labels else order

@@ -4,6 +4,7 @@ A filter can only be applied to decoded spans. So one request scans a bounded ra
 newest first, and returns a cursor from which the next request continues.
 """
 
+import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -12,10 +13,11 @@ from datetime import datetime
 from itertools import chain, pairwise
 from typing import Literal
 
-from spanjudge.engine.targets.loading import LoadedTarget, map_targets
+from spanjudge.engine.targets.loading import LoadedTarget, load_targets
 from spanjudge.engine.targets.selection import annotations_by_name
 from spanjudge.features.search.annotations import AnnotationCriteria
-from spanjudge.features.search.targets import TargetSummary, summary_of
+from spanjudge.features.search.summaries import MAX_TEXT, listed_rows, stored_fields
+from spanjudge.features.search.targets import TargetSummary, summary_of, summary_with
 from spanjudge.runtime.context import Context
 from spanjudge.selection import FilterWorkError, compile_filter
 from spanjudge.selection.scope import PartAnnotations
@@ -24,7 +26,7 @@ from spanjudge.store.columns import utc
 from spanjudge.store.engine import traffic
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.targets import Target
-from spanjudge.store.engine.traffic import SessionRow, TraceRow
+from spanjudge.store.engine.traffic import TraceRow
 from spanjudge.store.features import search
 from spanjudge.store.features.search import TraceOrSession, TracePosition, TraceScan
 
@@ -33,7 +35,6 @@ MAX_CPU_SECONDS = 1.0
 """With MAX_TRACES, the most work that one request may do."""
 MAX_COUNTED = 100_000
 """The most traces that one count with no filter scans."""
-MAX_TEXT = 1000
 CURSOR = r"^([0-9]{1,19}-[0-9]{1,18})?$"
 
 _TRACES_PER_STATEMENT = 1000
@@ -132,29 +133,32 @@ class Search:
 
     async def _match_batch(self, tx: Transaction, batch: _Candidates) -> dict[int, _Match]:
         """Tests the wanted candidates. The keys are the row ids of traces, or of first turns."""
-        rows = await traffic.load(tx, TraceRow, (x.row_id for x, is_wanted in batch if is_wanted))
-        targets = await self._targets(tx, rows)
+        wanted = (position.row_id for position, is_wanted in batch if is_wanted)
+        rows = await listed_rows(tx, self.project, self.kind, wanted)
+        targets = dict(zip(rows, await traffic.targets_of(tx, list(rows.values())), strict=True))
         ids = [each.sampling_id for each in targets.values()]
         annotations = await search.annotations_on(tx, self.project, self.kind, ids)
         on_parts = await self._part_annotations(tx, targets.values(), annotations)
+        named = {self._criteria.annotation, *self._filter.annotation_names}
+
+        def shown(target: Target) -> list[Annotation]:
+            return [x for x in annotations[target.sampling_id] if not x.shadow or x.name in named]
 
         def test(each: LoadedTarget) -> _Match:
             started = time.thread_time()
-            match = self._match(each, annotations[each.target.sampling_id], on_parts)
+            match = self._match(each, shown(each.target), on_parts)
             self._cpu_seconds += time.thread_time() - started
             return match
 
-        matches = await map_targets(tx, list(targets.values()), self.context.topology, test)
-        return dict(zip(targets, matches, strict=True))
-
-    async def _targets(self, tx: Transaction, rows: list[TraceRow]) -> dict[int, Target]:
-        if self.kind == "trace":
-            return {row.id: row.target() for row in rows}
-        firsts = {row.session_key: row.id for row in rows if row.session_key}
-        found = await traffic.find(tx, SessionRow, *firsts)
-        sessions = [each for each in found if each.project == self.project]
-        targets = await traffic.session_targets(tx, sessions)
-        return {firsts[x.session_key]: target for x, target in zip(sessions, targets, strict=True)}
+        matches: dict[int, _Match] = {}
+        topology = self.context.topology
+        if not self._criteria.filter and self._max_text == MAX_TEXT:
+            for key, fields in (await stored_fields(tx, topology, targets)).items():
+                matches[key] = summary_with(fields, target := targets.pop(key), shown(target))
+        tested: list[_Match] = []
+        async for group in load_targets(tx, list(targets.values()), topology):
+            tested += await asyncio.to_thread(list, map(test, group))
+        return matches | dict(zip(targets, tested, strict=True))
 
     async def _part_annotations(
         self, tx: Transaction, targets: Iterable[Target], listed: dict[str, list[Annotation]]
@@ -176,8 +180,6 @@ class Search:
         self, loaded: LoadedTarget, annotations: list[Annotation], on_parts: PartAnnotations
     ) -> _Match:
         payload = loaded.payload() if loaded.fragments else None
-        named = {self._criteria.annotation, *self._filter.annotation_names}
-        annotations = [each for each in annotations if not each.shadow or each.name in named]
         if self._criteria.filter:
             if payload is None or not loaded.is_whole or loaded.cut or loaded.target.is_too_long:
                 return None

@@ -6,7 +6,7 @@ Annotations outlive their spans, so they may be all that is left of a target.
 import asyncio
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from spanjudge.conventions.dimensions import shortened
 from spanjudge.engine.targets.fragments import LocatedTarget, locate_fragments
@@ -17,7 +17,7 @@ from spanjudge.runtime.context import Context
 from spanjudge.store import Database, Transaction
 from spanjudge.store.columns import utc
 from spanjudge.store.engine.annotations import Annotation
-from spanjudge.store.engine.targets import TargetType
+from spanjudge.store.engine.targets import Target, TargetType
 from spanjudge.store.engine.traffic import target_of
 from spanjudge.store.features.search import TraceOrSession, annotations_on, awaits_revisit
 from spanjudge.store.features.users import projects_with_user
@@ -147,23 +147,33 @@ def summary_of(
     annotations: list[Annotation],
     max_text: int | None = None,
 ) -> TargetSummary:
-    target = located.target
+    fields = {} if payload is None else extracted_fields(located, payload, max_text)
+    return summary_with(fields, located.target, annotations, expired=not located.is_whole)
+
+
+def summary_with(
+    fields: dict[str, Any], target: Target, annotations: list[Annotation], *, expired: bool = False
+) -> TargetSummary:
     start = utc(target.start_ns / 1e9) if target.start_ns else None
-    known = (target.sampling_id, target.session_id, start, not located.is_whole, annotations)
-    if payload is None:
-        return TargetSummary(*known)
-    return TargetSummary(
-        *known,
-        too_long=target.is_too_long,
-        user_id=payload.user_id,
-        version=payload.version,
-        name=payload.root.name if isinstance(payload, TracePayload) else None,
-        latency_ms=payload.latency_ms,
-        num_traces=len(target.parts),
-        num_spans=located.cut["spans"] if located.cut else located.span_count,
-        error_count=payload["error_count"],
-        token_count_total=payload.token_count_total,
-        total_cost=payload["total_cost"],
-        input=payload["input"] and payload["input"][:max_text],
-        output=payload["output"] and payload["output"][:max_text],
-    )
+    known = (target.sampling_id, target.session_id, start, expired, annotations)
+    return TargetSummary(*known, **fields)
+
+
+def extracted_fields(
+    located: LocatedTarget, payload: Payload, max_text: int | None
+) -> dict[str, Any]:
+    """The fields of a `TargetSummary` that need the target's spans."""
+    return {
+        "too_long": located.target.is_too_long,
+        "user_id": payload.user_id,
+        "version": payload.version,
+        "name": payload.root.name if isinstance(payload, TracePayload) else None,
+        "latency_ms": payload.latency_ms,
+        "num_traces": len(located.target.parts),
+        "num_spans": located.cut["spans"] if located.cut else located.span_count,
+        "error_count": payload["error_count"],
+        "token_count_total": payload.token_count_total,
+        "total_cost": payload["total_cost"],
+        "input": payload["input"] and payload["input"][:max_text],
+        "output": payload["output"] and payload["output"][:max_text],
+    }

@@ -163,6 +163,14 @@ class StoredDay(NamedTuple):
 _ROWS = Sharded(rollups, RollupKey._fields, dict.fromkeys(Sums._fields, SUM))
 _ROWS_PER_MERGE = 2000
 _IS_UNMERGED = column.shard > literal_column("0")  # As the index has it.
+# These belong to no table, so that they are built once and fit any subquery.
+_ROW_KEY = [literal_column(name, column[name].type) for name in ("start", "value", "label")]
+_SUMS = [
+    literal_column(f"CAST(sum({name}) AS {kind})", column[name].type).label(name)
+    for name in Sums._fields
+    for kind in ["BIGINT" if column[name].type.python_type is int else "DOUBLE PRECISION"]
+]
+_COUNTS_SOME: Any = literal_column("sum(total + failed) > 0")
 _DAYS = Prepared(
     lambda among: select(
         series_days.c.series,
@@ -283,28 +291,20 @@ async def read(
     """Sums by value and label, and by step."""
     if not ranges:
         return []
-    ours = select(rollups).where(column.series == series.key, column.facet == dimension)
+    ours: Any = select(literal_column("*")).where(
+        column.series == series.key, column.facet == dimension
+    )
     parts = (
         ours.where(column.width == width, *_within(sorted(x for x in ranges if x[0] == width)))
         for width in sorted({each.width for each in ranges})
     )
-    found = _without_shards(union_all(*parts).subquery().c)
-    start = step_of(found.start, step).label("step_start")
-    sums = (_sum(found[name]) for name in Sums._fields)
-    query = select(start, found.value, found.label, func.count(), *sums)
-    rows = await tx.rows(query.group_by("step_start", found.value, found.label))
+    # Ranges do not overlap, so the rows that have one start, value and label are one row's shards.
+    unsharded = select(*_ROW_KEY, *_SUMS).select_from(union_all(*parts).subquery())
+    found = unsharded.group_by(*_ROW_KEY).having(_COUNTS_SOME).subquery()
+    start, value, label = _ROW_KEY
+    query = select(step_of(start, step).label("step_start"), value, label, func.count(), *_SUMS)
+    rows = await tx.rows(query.select_from(found).group_by("step_start", value, label))
     return [AggregatedRow(row[0], row[1], row[2], row[3], Sums(*row[4:])) for row in rows]
-
-
-def _without_shards(rows: Any) -> Any:
-    """Sums the shards of rows that have one series and dimension, and that do not overlap."""
-    keys = (rows.start, rows.value, rows.label)
-    query = select(*keys, *(_sum(rows[name]).label(name) for name in Sums._fields))
-    return query.group_by(*keys).having(func.sum(rows.total + rows.failed) > 0).subquery().c
-
-
-def _sum(values: Any) -> Any:
-    return func.sum(values).cast(values.type)
 
 
 def _within(ranges: Sequence[RollupRange]) -> list[Any]:

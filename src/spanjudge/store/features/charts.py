@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import compress
+from operator import gt, lt
 from typing import Any, Literal
 
-from sqlalchemy import case, select
+from sqlalchemy import Table, bindparam, case, select
 
+from spanjudge.store.compiled import Prepared
 from spanjudge.store.engine.annotations import Annotation, annotation_of
 from spanjudge.store.engine.cluster_sums import is_feedback
 from spanjudge.store.engine.series import Series
@@ -14,6 +17,45 @@ from spanjudge.store.slices import ALL_TRAFFIC, Slice, in_slice
 from spanjudge.store.transaction import Transaction
 
 CaseOrder = Literal["lowest", "highest", "newest"]
+
+
+_KINDS = Prepared(
+    lambda _: select(
+        *(
+            select(table.c.traffic_time)
+            .where(table.c.project == bindparam("of"), table.c.name == bindparam("named"))
+            .order_by(table.c.traffic_time)  # So that the index is read, even for a common name.
+            .limit(1)
+            .scalar_subquery()
+            .is_not(None)
+            for table in tables.values()
+        )
+    )
+)
+
+
+async def _tables_with(tx: Transaction, series: Series) -> dict[str, Table]:
+    """Most names are in one table only."""
+    (found,) = await _KINDS.run(tx, of=series.project, named=series.name)
+    return dict(compress(tables.items(), found))
+
+
+def _within(column: Any, series: Series, between: tuple[datetime, datetime]) -> list[Any]:
+    named = [column.project == series.project, column.name == series.name]
+    return [*named, column.traffic_time >= between[0], column.traffic_time < between[1]]
+
+
+async def score_at_rank(
+    tx: Transaction, series: Series, between: tuple[datetime, datetime], order: CaseOrder, rank: int
+) -> float | None:
+    """Fewer than `rank` in each table come before this score. None if no table has that many."""
+    found: list[Any] = []
+    for table in (await _tables_with(tx, series)).values():
+        score = table.c.score
+        query = select(score).where(*_within(table.c, series, between), score.is_not(None))
+        query = query.order_by(score if order == "lowest" else score.desc())
+        found += await tx.rows(query.offset(rank - 1).limit(1))
+    return (min if order == "lowest" else max)((row.score for row in found), default=None)
 
 
 async def first_in_order(
@@ -27,6 +69,7 @@ async def first_in_order(
     where: Slice = ALL_TRAFFIC,
     label: str = "",
     score: float | None = None,
+    before_score: float | None = None,
     labels: Sequence[str] = (),
 ) -> tuple[list[Annotation], bool]:
     """Returns up to `limit` from each table, and whether a search stopped before finding them all.
@@ -35,16 +78,14 @@ async def first_in_order(
     gives. With `labels`, they are sorted in the order of the labels.
     """
     found, is_cut = [], False
-    for kind, table in tables.items():
+    for kind, table in (await _tables_with(tx, series)).items():
         column = table.c
         first = select(column.id, column.score, column.traffic_time).where(
-            column.project == series.project,
-            column.name == series.name,
-            column.traffic_time >= between[0],
-            column.traffic_time < between[1],
-            in_slice(column, where),
+            *_within(column, series, between), in_slice(column, where)
         )
         first = first if score is None else first.where(column.score == score)
+        if before_score is not None:
+            first = first.where((lt if order == "lowest" else gt)(column.score, before_score))
         candidates = first.order_by(*_sorting(column, order)).limit(searched).subquery()
         query = select(table).join_from(candidates, table, column.id == candidates.c.id)
         query = query.where(~column.stale, ~column.shadow, is_from(column, series))

@@ -15,6 +15,7 @@ from spanjudge.store.engine.fragments import unpack_pointers
 from spanjudge.store.engine.spending import DAY, day_of
 from spanjudge.store.engine.targets import session_key
 from spanjudge.store.engine.traffic import ContainerRow, Row, SessionRow, TraceRow
+from spanjudge.store.features import summaries
 from spanjudge.store.schema.engine import (
     annotations,
     backfills,
@@ -148,6 +149,8 @@ async def release_spans(tx: Transaction, locked: Sequence[TraceRow]) -> None:
     await tx.execute_among(delete(fragments), fragments.c.trace_row, (row.id for row in locked))
     stored = (each for row in locked for each in unpack_pointers(row.id, row.fragments))
     await segments.mark_stale(tx, (each.segment for each in stored))
+    for project in sorted({row.project for row in locked}):
+        await summaries.remove(tx, project, [row.id for row in locked if row.project == project])
 
 
 async def mark_expired(tx: Transaction, kind: type[Row], ids: Iterable[int]) -> None:

@@ -348,6 +348,9 @@ def _annotations(name: str, *id_columns: Column[Any]) -> Table:
         Index(f"{name}_named", "project", "name", "created_at", "id"),
         Index(f"{name}_worst", "project", "name", "traffic_time", "score", "id"),
         partial_index(
+            f"{name}_score", "project", "name", "score", "traffic_time", unless_null="score"
+        ),
+        partial_index(
             f"{name}_inline", "inline_attachment_id", "run_id", unless_null="inline_attachment_id"
         ),
         partial_index(f"{name}_user", "user_id", "project", "traffic_time", unless_null="user_id"),

@@ -8,6 +8,19 @@ from sqlalchemy.types import JSON, BigInteger, Boolean, Double, Integer, LargeBi
 from spanjudge.store.columns import AnyText, ExactJson, UtcTime
 from spanjudge.store.schema.base import key, metadata, numbered, partial_index, required
 
+# What lists show of each project's newest traces and sessions.
+
+summaries = Table(
+    "summaries",
+    metadata,
+    key("digest", LargeBinary),  # Of the target at one revision, and of how it was extracted.
+    required("project", AnyText),
+    required("lowest_trace_row", BigInteger),  # Of the traces that it was made from.
+    required("highest_trace_row", BigInteger),
+    required("fields", ExactJson),
+    Index("summaries_project", "project"),
+)
+
 # Feedback that waits for its target.
 
 early_feedback = numbered(
