@@ -12,13 +12,15 @@ from spanjudge.evals.judges.endpoint import ProviderEndpoint
 from spanjudge.evals.judges.provider_errors import ProviderResponse
 
 if TYPE_CHECKING:
-    from openai import AsyncOpenAI
+    from openai import DefaultAioHttpClient as HttpClient
 
 _CONNECT_TIMEOUT = 10.0
 
 
 class ProviderConnection:
-    """Sends requests through the `openai` SDK, with its retries off.
+    """Sends requests with the `openai` SDK's HTTP client, which knows proxies and certificates.
+
+    The SDK's own layer above that is left out, as it would double the CPU time of a request.
 
     Sockets belong to an event loop, so each loop that calls gets its own client.
     """
@@ -27,7 +29,7 @@ class ProviderConnection:
         self._name = name
         self._endpoint = endpoint
         self._timeout = timeout
-        self._clients: dict[asyncio.AbstractEventLoop, asyncio.Future[AsyncOpenAI]] = {}
+        self._clients: dict[asyncio.AbstractEventLoop, asyncio.Future[HttpClient]] = {}
         fetch = endpoint.fetch_token
         self._credentials = CloudCredentials(name, endpoint.kind, fetch) if fetch else None
 
@@ -37,7 +39,7 @@ class ProviderConnection:
         if self._credentials:
             await self._credentials.token(self._timeout)
 
-    async def _client(self) -> "AsyncOpenAI":
+    async def _client(self) -> "HttpClient":
         loop = asyncio.get_running_loop()
         if loop not in self._clients:
             self._clients = {old: c for old, c in self._clients.items() if not old.is_closed()}
@@ -71,25 +73,17 @@ class ProviderConnection:
 
     async def _send(self, url: str, content: bytes, headers: Mapping[str, str]) -> ProviderResponse:
         client = await self._client()
-        import openai
-
-        has_key = "authorization" in headers or "authorization" in self._endpoint.headers
-        no_key = {} if has_key else {"Authorization": openai.omit}
-        options: openai.RequestOptions = {"headers": {**headers, **no_key}}
+        method = "POST" if content else "GET"
         try:
             async with asyncio.timeout(self._timeout):
-                if not content:
-                    answer = await client.get(url, cast_to=bytes, options=options)
-                else:
-                    answer = await client.post(url, cast_to=bytes, content=content, options=options)
-                return ProviderResponse(200, {}, answer.decode(errors="replace"))
-        except openai.APIStatusError as error:
-            return ProviderResponse(error.status_code, error.response.headers, error.response.text)
+                answer = await client.request(method, url, content=content, headers=headers)
+            status = 200 if answer.is_success else answer.status_code
+            return ProviderResponse(status, answer.headers, answer.content.decode(errors="replace"))
         except TimeoutError:
             problem, was_sent = f"did not answer in {self._timeout:g} s", True
-        except openai.APIConnectionError as error:
+        except Exception as error:  # The client wraps only some of aiohttp's errors.
             problem, was_sent = _describe_failure(error)
-        # Raised out here, so that it carries no trace of the SDK's error, which holds the request.
+        # Raised out here, so that it carries no trace of that error, which holds the request.
         outage = OutageError(f"provider {self._name!r} {self._endpoint.redactor.redact(problem)}")
         outage.may_be_billed = outage.may_be_caused_by_input = was_sent
         raise outage
@@ -102,45 +96,41 @@ class ProviderConnection:
             elif loop.is_running():
                 await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(_close(client), loop))
 
-    def _new_client(self) -> "AsyncOpenAI":
+    def _new_client(self) -> "HttpClient":
         import openai
 
         endpoint = self._endpoint
-        is_openai = endpoint.kind == "openai" and endpoint.is_default
-
-        class Client(openai.AsyncOpenAI):
-            @property
-            def default_headers(self) -> dict[str, Any]:
-                # The SDK's headers come partly from OPENAI_* variables, which only OpenAI may see.
-                types = {"accept": "application/json", "content-type": "application/json"}
-                usual = super().default_headers if is_openai else {"user-agent": self.user_agent}
-                lowered = {name.lower(): value for name, value in usual.items()}
-                return {**lowered, **types, **endpoint.headers}
-
-            @property
-            def auth_headers(self) -> dict[str, str]:
-                return {}
-
-        return Client(
-            api_key="unused",
-            base_url=endpoint.url,
-            max_retries=0,
+        # aiohttp is used because the SDK's default pool scans every connection on every call.
+        # A redirect would carry the key's header to wherever it points.
+        client = openai.DefaultAioHttpClient(
+            follow_redirects=False,
             timeout=openai.Timeout(None, connect=min(_CONNECT_TIMEOUT, self._timeout * 0.9)),
-            # aiohttp is used because the SDK's default pool scans every connection on every call.
-            # A redirect would carry the key's header to wherever it points.
-            http_client=openai.DefaultAioHttpClient(follow_redirects=False),
         )
+        sdk = openai.AsyncOpenAI(api_key="unused", base_url=endpoint.url, http_client=client)
+        client.headers["user-agent"] = sdk.user_agent
+        # The SDK's headers come partly from OPENAI_* variables, which only OpenAI may see.
+        if endpoint.kind == "openai" and endpoint.is_default:
+            client.headers.update(
+                {
+                    name: value
+                    for name, value in sdk.default_headers.items()
+                    if isinstance(value, str) and name.lower() != "authorization"
+                }
+            )
+        client.headers.update({"accept": "application/json", "content-type": "application/json"})
+        client.headers.update(endpoint.headers)
+        return client
 
 
-async def _close(client: "asyncio.Future[AsyncOpenAI]") -> None:
-    await (await client).close()
+async def _close(client: "asyncio.Future[HttpClient]") -> None:
+    await (await client).aclose()
 
 
 def _describe_failure(error: BaseException) -> tuple[str, bool]:
     """Return what went wrong with a connection, and whether the request was sent.
 
     The text has no address, since the API and the pages show it. It comes from aiohttp's own error,
-    because the SDK reports a broken response as a failure to connect.
+    because the client reports a broken response as a failure to connect.
     """
     import aiohttp
 
