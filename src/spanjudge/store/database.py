@@ -121,7 +121,9 @@ class Database:
                 connection = await held.enter_async_context(self._driver.connect(to_write=to_write))
                 now = self._clock() if self._clock else await connection.now()
                 is_postgres = isinstance(self._driver, Postgres)
-                yield (tx := Transaction(connection, now, released, is_postgres=is_postgres))
+                tx = Transaction(connection, now, released, is_postgres=is_postgres)
+                yield tx
+                del tx.object_store  # It refers back to `tx`, and cycles make long collections.
         except Exception as error:
             failure = self._classify(error)
             if failure is None:
