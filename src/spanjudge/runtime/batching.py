@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_SLICE_SECONDS = 0.02
+SLICE_SECONDS = 0.02
 
 
 class Batcher(Generic[Item]):
@@ -52,6 +52,7 @@ async def in_slices(
     items: Sequence[Item],
     is_large: Callable[[Item], bool],
     threads: Executor | None = None,
+    seconds: float = SLICE_SECONDS,
 ) -> list[Result]:
     """Maps `work` over `items` in order, and yields to the event loop after each time slice.
 
@@ -65,9 +66,9 @@ async def in_slices(
         if is_large(item):
             break
         results.append(work(item))
-        if time.monotonic() - began > _SLICE_SECONDS:
+        if time.monotonic() - began > seconds:
             # By CPU time, since on a busy machine any item may look slow by the clock.
-            if time.thread_time() - cpu_before > 2 * _SLICE_SECONDS:
+            if time.thread_time() - cpu_before > 2 * SLICE_SECONDS:
                 break
             await asyncio.sleep(0)
             began, cpu_before = time.monotonic(), time.thread_time()

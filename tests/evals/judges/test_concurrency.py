@@ -79,3 +79,29 @@ def test_a_limit_that_is_never_reached_does_not_grow():
         limit.note_answer(limit.round, 0.5)
 
     assert limit.value == 4
+
+
+def test_no_step_of_the_first_growth_adds_a_hundred_calls():
+    *_, limits = simulate(1000, 1000, lambda _: 0.5)
+
+    assert sorted(set(limits)) == [4, 32, 128, 200]
+
+
+@pytest.mark.parametrize("seconds", [0.1, 0.5, 2, 10, 40])
+def test_the_upcoming_calls_fill_the_next_limit(seconds):
+    limit = ConcurrencyLimit(200, TIMEOUT)
+    for _ in range(20):
+        round_, upcoming = limit.round, limit.upcoming_calls
+        limit.note_in_flight(limit.value)
+        while limit.round == round_:
+            limit.note_answer(round_, seconds)
+        assert limit.value <= upcoming * 1.1 + 1
+        assert upcoming <= 400
+
+
+@pytest.mark.parametrize("seconds", [0.1, 0.5, 1.2])
+def test_a_quick_server_that_takes_one_call_at_a_time_is_not_made_to_time_out(seconds):
+    _, timed_out, limits = simulate(1000, 1, lambda _: seconds)
+
+    assert timed_out == 0
+    assert max(limits) <= 64

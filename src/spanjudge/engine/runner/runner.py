@@ -35,7 +35,7 @@ from spanjudge.engine.targets.loading import (
 )
 from spanjudge.engine.targets.selection import TargetAnnotations
 from spanjudge.evals import LLM
-from spanjudge.runtime.batching import in_slices
+from spanjudge.runtime.batching import SLICE_SECONDS, in_slices
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.loops import retry_while_unavailable, wait_for
 from spanjudge.runtime.outcomes import NotCalledError, Paused, Postponed, Skipped
@@ -55,6 +55,8 @@ _GROUPS_IN_MEMORY = 2
 _BYTES_IN_FLIGHT = 64 * 2**20
 _GATHER_SECONDS = 0.3
 _LINGER_SECONDS = 0.08
+_JUDGE_SLICE_SECONDS = 0.002
+"""While the loop prepares calls, the slots of those that have ended stay empty."""
 
 
 class Runner(LeasedWorker[Run]):
@@ -161,7 +163,8 @@ class RunLane(Lane[Run, RunResult]):
             return 1
         judge = self._attachment and self._attachment.judge
         if judge and isinstance(judge.llm, LLM):
-            return judge.llm.provider.slots.limit * 2 + 3
+            slots = judge.llm.provider.slots
+            return slots.limit + slots.upcoming_calls + 3
         return _RUNS_PER_CLAIM
 
     @property
@@ -256,7 +259,8 @@ class RunLane(Lane[Run, RunResult]):
                 return recording.annotate(run, call, evaluate_in_place(attachment, call.arguments))
             return call
 
-        prepared = await in_slices(prepare_one, loaded, lambda each: each.is_large, threads)
+        seconds = _JUDGE_SLICE_SECONDS if attachment.judge else SLICE_SECONDS
+        prepared = await in_slices(prepare_one, loaded, lambda x: x.is_large, threads, seconds)
         steps = dict(zip((each.index for each in loaded), prepared, strict=True))
         for index, error in unreadable.items():
             outcome = Postponed(UNREADABLE_REASON, error.retry_after)

@@ -15,7 +15,10 @@ FIRST_LIMIT = 4
 
 # Calls that start together also end together, and then each slot stays empty until the loop has
 # dealt with them all. So starts are spaced out by about the CPU time of one call.
-_SECONDS_APART = 0.0015
+_SECONDS_APART = 0.001
+_SHORTEST_WAIT = 0.004  # A shorter wait would cost more, in turns of the loop, than it saves.
+_QUICK_SECONDS = 1
+_WIDEST_HEADROOM = 48
 _TOLERATED_SLOWDOWN = 1.5
 _UNCHANGED_LATENCY_RATIO = 0.85
 _MAX_ROUNDS_HELD_BACK = 256
@@ -41,6 +44,17 @@ class ConcurrencyLimit:
         self._fast_growth_until = maximum
         self._is_risky_step = False
         self._rounds_held_back, self._rounds_between_risks = 0, 1
+
+    @property
+    def upcoming_calls(self) -> int:
+        """How many calls may start soon: the next round, or two rounds if they are quick.
+
+        A caller that has so many ready leaves no slot empty when the limit grows, or while it
+        waits a moment for its database.
+        """
+        latency = self._last_latency if self.round else 0
+        rounds = 2 if self._last_latency < _QUICK_SECONDS else 1
+        return max(self._grown_fast(latency), self.value * rounds)
 
     def note_in_flight(self, calls: int) -> None:
         self._was_reached |= calls >= self.value
@@ -80,8 +94,7 @@ class ConcurrencyLimit:
         each one that fails.
         """
         headroom = self._timeout / max(latency, 1e-6)
-        factor = 4 if headroom >= 24 else 2 if headroom >= 3 else 1
-        fast = min(self.value * factor, self._fast_growth_until)
+        fast = self._grown_fast(latency)
         grown = min(max(fast, self.value + max(self.value // 10, 1)), self._maximum)
         if grown <= self.value * headroom * 3 / 4:
             self._start_round(grown)
@@ -91,6 +104,13 @@ class ConcurrencyLimit:
         else:
             self._start_round(min(self.value + 1, self._maximum))
             self._is_risky_step, self._rounds_held_back = True, 0
+
+    def _grown_fast(self, latency: float) -> int:
+        headroom = self._timeout / max(latency, 1e-6)
+        factor = 4 if headroom >= 24 else 2 if headroom >= 3 else 1
+        if self.round == 0 and headroom >= _WIDEST_HEADROOM:
+            factor = 8  # It adds few calls, so a provider that refuses them refuses few.
+        return min(self.value * factor, self._fast_growth_until)
 
     def _lower(self, value: float) -> None:
         if self._is_risky_step:
@@ -120,6 +140,10 @@ class ConcurrencySlots:
         return self._limit.value
 
     @property
+    def upcoming_calls(self) -> int:
+        return self._limit.upcoming_calls
+
+    @property
     def paused_for(self) -> float:
         """The seconds that are left of a `Retry-After`."""
         return max(0.0, self._paused_until - time.monotonic())
@@ -140,8 +164,8 @@ class ConcurrencySlots:
             self._admit()
         try:
             if not turn.done():
-                await asyncio.wrap_future(turn)
-            if wait := self._seconds_to_start():
+                await _until_done(turn)
+            if (wait := self._seconds_to_start()) > _SHORTEST_WAIT:
                 await asyncio.sleep(wait)
             round_, began = self._limit.round, time.monotonic()
             yield round_
@@ -173,3 +197,17 @@ class ConcurrencySlots:
                 self.in_flight += 1
                 self._limit.note_in_flight(self.in_flight)
                 turn.set_result(None)
+
+
+async def _until_done(turn: Future[None]) -> None:
+    """As `asyncio.wrap_future`, less a system call and a turn of the loop within one thread."""
+    loop, thread, done = asyncio.get_running_loop(), threading.get_ident(), asyncio.Event()
+
+    def wake(_turn: Future[None]) -> None:
+        if threading.get_ident() == thread:
+            done.set()
+        elif not loop.is_closed():
+            loop.call_soon_threadsafe(done.set)
+
+    turn.add_done_callback(wake)
+    await done.wait()
