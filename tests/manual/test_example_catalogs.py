@@ -51,5 +51,9 @@ def test_an_example_scores_a_recording(name, tmp_path, provider_server):
     assert result.returncode == 0, result.stderr
     annotations = map(json.loads, result.stdout.splitlines())
     assert sorted((each["name"], each["score"]) for each in annotations) == scores
-    assert {shown in request.text for request in provider_server.requests} == {True}
+    texts = [request.text for request in provider_server.requests]
+    # In the RAG example, faithfulness also judges the turn that called a tool.
+    without = [text for text in texts if shown not in text]
+    assert len(texts) > len(without) == (name == "rag")
+    assert all("lookup_order" in text for text in without)
     assert schema_errors("catalog", yaml.safe_load(catalog.read_text())) == []
