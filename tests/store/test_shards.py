@@ -14,12 +14,18 @@ from spanjudge.store.engine.rollups import MAX_VALUES, OTHER
 from spanjudge.store.schema import metadata
 from tests.engine.annotations.test_large_clusters import verdict
 from tests.engine.annotations.test_rollups import counts, figures, recount, stored
-from tests.harness import KAFKA, eventually
+from tests.harness import KAFKA, Harness, eventually
 from tests.traffic import PROJECT, apology, span
 
 pytestmark = pytest.mark.parametrize("migrated_url", ["postgres"], indirect=True)
 
 PATIENCE = 30
+
+
+@pytest.fixture
+async def app(migrated_url):
+    async with Harness.open(migrated_url, path="inline") as harness:
+        yield harness
 
 
 @asynccontextmanager
@@ -70,6 +76,7 @@ async def test_an_open_intake_transaction_holds_up_no_other(app, keep):
         (project,), (funnel,) = await projects.read(tx), (await funnels.read(tx)).values()
         marks = {each.source: (each.time, each.lag) for each in await watermarks.of_sources(tx)}
     assert project.span_count + project.spans_let_go == funnel.seen == 60
+    assert await counts(app) == (funnel.succeeded, 0) > (20, 0)
     assert marks == {KAFKA: (app.now, 3), RECEIVERS: (app.now, 0)}
 
 
