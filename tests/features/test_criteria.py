@@ -94,8 +94,7 @@ async def test_a_criterions_failure_is_counted_once_and_goes_with_its_verdict(ap
     await erase(app.context, await find_subject(app.context, "trace", trace_id(4)))
     assert await counts(app) == {"tone": (3, 0), "depth": (0, 3)}
 
-    wider = CRITERIA | {"depth": {"min": 1, "max": 10}}
-    await app.apply(evaluators=[QUALITY | {"criteria": wider}])
+    provider_server.respond = lambda _: completion('{"tone": "rude", "depth": 3}')
     await start_backfill(app.context, PROJECT, "quality", 0, 2**62)
     await app.finish_backfills()
     assert await counts(app) == {"tone": (3, 0), "depth": (3, 0)}

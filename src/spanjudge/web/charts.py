@@ -62,7 +62,11 @@ class ChartMetric:
     @property
     def title(self) -> str:
         label = "true" if self.is_boolean else self.label
-        return "Mean score" if label is None else f"Share \u201c{label}\u201d"
+        if label is not None:
+            return f"Share \u201c{label}\u201d"
+        if self.is_share or self.output.middle is None:
+            return "Mean score"
+        return f"Mean score ({number(self.output.min)} to {number(self.output.max)})"
 
     def estimate(self, summary: ScoreSummary) -> Estimate | None:
         return summary.of(self.label)
@@ -153,6 +157,8 @@ class Plot:
             values += known[len(known) // 5 : len(known) - len(known) // 5]
         if metric.is_share:
             return cls(window, metric, _gridlines(0, min(max([*values, 0.04]), 1)))
+        if least == most and metric.output.middle is not None:  # A flat line shows its whole scale.
+            values += [metric.output.min or 0, metric.output.max or 0]
         room = most - least or math.inf  # Intervals may add the lines' own height on each side.
         low = max(min(values, default=least), least - room)
         return cls(window, metric, _gridlines(low, min(max(values, default=most), most + room)))

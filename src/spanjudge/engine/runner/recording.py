@@ -54,6 +54,12 @@ def annotate(
     return RunResult(run, outcome, spent, call.attachment, verdict, template.blank(), rate, spans)
 
 
+def can_reuse(run: Run, call: PreparedCall, current: Verdict) -> bool:
+    """A backfill tries a failed criterion again, as it does a failed run."""
+    is_retry = run.backfill_id and FAILED_CRITERIA in current.annotations[0].metadata
+    return call.template.can_reuse(current) and not is_retry
+
+
 def reuse(run: Run, call: PreparedCall, current: Verdict) -> RunResult:
     """Makes the result of a run whose target's current verdict came from the same input."""
     # Only a backfill samples anew. A late span leaves the verdict with the weight that it had.

@@ -253,7 +253,7 @@ class RunLane(Lane[Run, RunResult]):
             if not isinstance(call, PreparedCall):
                 return RunResult(run, call, attachment=attachment)
             current = verdicts.get(run.verdict_key)
-            if current is not None and call.template.can_reuse(current):
+            if current is not None and recording.can_reuse(run, call, current):
                 return recording.reuse(run, call, current)
             if attachment.runs_in_place:
                 return recording.annotate(run, call, evaluate_in_place(attachment, call.arguments))

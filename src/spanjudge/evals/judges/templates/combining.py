@@ -41,7 +41,8 @@ def combine_templates(names: Sequence[str]) -> JudgeTemplate:
     tags = {name: tag for each in questions for name, tag in each.tags.items()}
     # A transcript holds the whole conversation, which is then not sent again.
     held = {"conversation": "transcript"} if "transcript" in tags else {}
-    tags = {name: tag for name, tag in tags.items() if name not in held}
+    shown = sorted(tags.keys() - held.keys(), key=lambda name: (name == "output", name))
+    tags = {name: tags[name] for name in shown}  # The answer comes after what led to it.
     needs = [[held.get(name, name) for name in each.needed] for each in questions]
     required = {name for name in tags if all(name in each for each in needs)}
 
@@ -53,7 +54,7 @@ def combine_templates(names: Sequence[str]) -> JudgeTemplate:
         )
         criteria[template.name] = Criterion(
             **{each.name: getattr(template.output, each.name) for each in fields(Output)},
-            description=f"{question.instructions} Go only by {', '.join(sources)}.",
+            description=f"{question.instructions} Go only by {' and '.join(sources)}.",
             skip_if_empty=tuple(
                 x for x in needed if x not in required or x in template.skip_if_empty
             ),
