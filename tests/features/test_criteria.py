@@ -131,6 +131,26 @@ async def test_alerts_and_triggers_watch_one_criterion(sqlite_app, provider_serv
     assert await sqlite_app.scores() == {1: 0}
 
 
+async def test_compare_and_explain_speak_of_each_criterion(sqlite_app, provider_server):
+    await set_up(sqlite_app, provider_server, "rude 9")
+    start = {"start_time_unix_nano": int(sqlite_app.now * 1e9)}
+    sides = [("a", "rude 5"), ("b", "polite 1")] * 12
+    await sqlite_app.send(
+        *(
+            span(n, n, output=text, attributes={"service.version": side}, **start)
+            for n, (side, text) in enumerate(sides, 2)
+        )
+    )
+    await sqlite_app.wait(11)
+    async with client_for(sqlite_app) as client:
+        query = {"by": "version", "a": "a", "b": "b", **around(sqlite_app)}
+        compared = (await client.get(f"{P}/compare", params=query)).raise_for_status().json()
+        explained = (await client.get(f"{P}EXPLANATION = PROJECT + "/explain/{trace_id(1)}")).raise_for_status().text
+    verdicts = {each["name"]: each["verdict"] for each in compared["data"]}
+    assert (verdicts["quality.tone"], verdicts["quality.depth"]) == ("better", "worse")
+    assert "scored: tone rude\\ndepth failed: " in explained
+
+
 async def test_worst_cases_and_why_follow_the_range(sqlite_app, provider_server):
     await set_up(sqlite_app, provider_server, "polite 4", "polite 1", "polite 5", "polite 2")
     query = {"name": "quality.depth", **around(sqlite_app)}
