@@ -145,7 +145,7 @@ async def test_compare_and_explain_speak_of_each_criterion(sqlite_app, provider_
     async with client_for(sqlite_app) as client:
         query = {"by": "version", "a": "a", "b": "b", **around(sqlite_app)}
         compared = (await client.get(f"{P}/compare", params=query)).raise_for_status().json()
-        explained = (await client.get(f"{P}EXPLANATION = PROJECT + "/explain/{trace_id(1)}")).raise_for_status().text
+        explained = (await client.get(f"{P}/explain/{trace_id(1)}")).raise_for_status().text
     verdicts = {each["name"]: each["verdict"] for each in compared["data"]}
     assert (verdicts["quality.tone"], verdicts["quality.depth"]) == ("better", "worse")
     assert "scored: tone rude\\ndepth failed: " in explained

@@ -62,7 +62,8 @@ class RunRecord:
 
     @classmethod
     def of(cls, row: dict[str, Any]) -> "RunRecord":
-        row = row | {"status": RunStatus(row["status"])}
+        criteria = row["criteria"] and {name: tuple(x) for name, x in row["criteria"].items()}
+        row = row | {"status": RunStatus(row["status"]), "criteria": criteria}
         return cls(**{each.name: row[each.name] for each in fields(cls)})
 
 
