@@ -33,8 +33,10 @@ class _Zstd(threading.local):
     """These cost more to create than to use, and are not thread-safe."""
 
     def __init__(self) -> None:
-        # Level 1 is hardly quicker, and looks back only 512 KB for a repeat.
-        self.compressor = zstandard.ZstdCompressor(level=3)
+        # Level 1 would save a fiftieth of intake's CPU, and cost a twentieth more disk.
+        self.quick = zstandard.ZstdCompressor(level=3)
+        # A tenth smaller on real conversations, at three times the CPU.
+        self.thorough = zstandard.ZstdCompressor(level=6)
         self.decompressor = zstandard.ZstdDecompressor()
 
 
@@ -76,18 +78,21 @@ def unpack_fragment(fragment: bytes) -> list[RawSpan]:
     return spans_of(ExportTraceServiceRequest.FromString(fragment))
 
 
-def pack_segments(fragments: Mapping[Key, bytes]) -> Iterator[tuple[dict[Key, int], bytes]]:
+def pack_segments(
+    fragments: Mapping[Key, bytes], *, is_thorough: bool = False
+) -> Iterator[tuple[dict[Key, int], bytes]]:
     """Yields the sizes of each segment's fragments, in their order, and its body.
 
     The segments are of about one size, so that a batch leaves no small rest to be merged.
     """
+    compressor = _zstd.thorough if is_thorough else _zstd.quick
     total = sum(map(len, fragments.values()))
     even_size = total / (total // SEGMENT_BYTES + 1)
     keys: list[Key] = []
     size = 0
 
     def segment() -> tuple[dict[Key, int], bytes]:
-        body = _zstd.compressor.compress(b"".join([fragments[key] for key in keys]))
+        body = compressor.compress(b"".join([fragments[key] for key in keys]))
         return {key: len(fragments[key]) for key in keys}, body
 
     for key, fragment in fragments.items():

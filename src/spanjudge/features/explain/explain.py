@@ -22,6 +22,7 @@ from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
 from spanjudge.store.engine import (
     annotations,
+    inline_runs,
     pauses,
     run_backlogs,
     run_history,
@@ -139,7 +140,9 @@ async def _findings(
 
     keys = [target.verdict_key(attachment.id) for target, _, _ in decided]
     target_runs = await run_history.of_targets(tx, keys)
+    said = {key: [each] for key, each in (await inline_runs.annotations_of(tx, keys)).items()}
     verdicts = await annotations.current_verdicts(tx, attachment.annotation_level, keys)
+    said |= {key: verdict.annotations for key, verdict in verdicts.items()}
     mark = next((x for x in await watermarks.of_sources(tx) if x.source == row.source), None)
     pause = (await pauses.read(tx)).get(attachment.id)
     held_up_by = None
@@ -167,7 +170,7 @@ async def _findings(
             pause,
             held_up_by,
             own_runs,
-            verdicts[key].annotations if key in verdicts else [],
+            said.get(key, []),
             tx.now,
             read.on(target),
         )

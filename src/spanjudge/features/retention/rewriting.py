@@ -94,8 +94,8 @@ async def rewrite(database: Database, old: Sequence[Segment]) -> bool:
         bodies = await fragments.bodies(tx, wanted)
     if len(bodies) < len(wanted):
         return False
-    packed = await asyncio.to_thread(list, pack_segments({x.id: bodies[x.id] for x in wanted}))
-    bodies.clear()
+    packing = pack_segments({x.id: bodies.pop(x.id) for x in wanted}, is_thorough=True)
+    packed = await asyncio.to_thread(list, packing)
     times = {each.id: each.stored_at for each in old}
     stored_at = {each.id: times[each.segment] for each in wanted}
     trace_ids = {row.id: row.trace_id for row, _ in traces}

@@ -13,6 +13,7 @@ from sqlalchemy import delete, func, literal, select, union_all, update
 from spanjudge.store.columns import utc
 from spanjudge.store.compiled import Bulk, Prepared
 from spanjudge.store.engine.annotations import (
+    INLINE_KEY,
     STORED,
     UNIQUE,
     Annotation,
@@ -67,15 +68,17 @@ async def write_verdicts(tx: Transaction, verdicts: Sequence[Verdict]) -> Annota
 
     The caller holds the verdicts' open runs or their targets, so nobody else writes them.
     """
-    entries = [
-        (annotation, (verdict.key, verdict.fingerprint, *(verdict.inline_run or _QUEUED)))
-        for verdict in verdicts
-        for annotation in verdict.annotations
-    ]
+    entries = [(x, _of_verdict(verdict)) for verdict in verdicts for x in verdict.annotations]
     earlier = await _lock_verdicts(tx, [each.key for each in verdicts if not each.inline_run])
     changes = AnnotationChanges(earlier, await _upsert(tx, entries, earlier))
     await remove(tx, changes.withdrawn)
     return changes
+
+
+def _of_verdict(verdict: Verdict) -> tuple[object, ...]:
+    if verdict.inline_run:
+        return INLINE_KEY, verdict.fingerprint, *verdict.inline_run
+    return verdict.key, verdict.fingerprint, *_QUEUED
 
 
 async def keys_with_verdicts(tx: Transaction, verdict_keys: Collection[str]) -> set[str]:

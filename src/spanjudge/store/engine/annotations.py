@@ -25,6 +25,10 @@ FAILED_CRITERIA, SKIPPED_CRITERIA = "failed_criteria", "skipped_criteria"
 
 UNIQUE = ("target_key", "project", "name", "identifier")
 
+INLINE_KEY = "inline"
+"""Stored as the verdict key while a row stands for an inline run. The real key follows from the
+row, and an index of one value costs next to nothing."""
+
 _ID = re.compile("(span|trace|session)-[0-9]{1,18}")
 
 

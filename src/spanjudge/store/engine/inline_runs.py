@@ -4,12 +4,11 @@ It takes its id from the same sequence as any run. It gets a row only when its a
 to be replaced or to expire, so all that deals with later runs of a target can ignore this module.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import (
     BigInteger,
-    Table,
     Text,
     bindparam,
     cast,
@@ -22,7 +21,7 @@ from sqlalchemy import (
 )
 
 from spanjudge.store.compiled import Prepared
-from spanjudge.store.engine.annotations import Annotation, InlineRun, row_ids
+from spanjudge.store.engine.annotations import Annotation, InlineRun, annotation_of, row_ids
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.schema.engine import annotations as tables
 from spanjudge.store.schema.engine import runs
@@ -47,11 +46,13 @@ async def new_ids(tx: Transaction, count: int) -> Sequence[int]:
 
 
 async def of_targets(tx: Transaction, verdict_keys: Collection[str]) -> list[dict[str, Any]]:
-    found: list[dict[str, Any]] = []
-    for kind, table in tables.items():
-        rows = await tx.rows_among(_inline(table), table.c.verdict_key, verdict_keys)
-        found += (_as_run(kind, row) for row in rows)
-    return found
+    return [_as_run(kind, row) async for kind, rows in _rows(tx, verdict_keys) for row in rows]
+
+
+async def annotations_of(tx: Transaction, verdict_keys: Collection[str]) -> dict[str, Annotation]:
+    """By verdict key. `annotations.current_verdicts` finds only those whose runs have rows."""
+    found = _rows(tx, verdict_keys)
+    return {_key(x): annotation_of(kind, x) async for kind, rows in found for x in rows}
 
 
 async def newest(
@@ -85,19 +86,16 @@ def newest_outcomes(attachment_id: int, limit: int) -> Iterator[Any]:
 
 async def give_rows(tx: Transaction, verdict_keys: Collection[str]) -> None:
     """Stores the inline runs of these targets as any other run is stored."""
-    if not verdict_keys:
-        return
-    for kind, table in tables.items():
-        locking = _inline(table).order_by(table.c.id).with_for_update()
-        if rows := await tx.rows_among(locking, table.c.verdict_key, verdict_keys):
-            await store_as_rows(tx, kind, rows)
+    async for kind, rows in _rows(tx, verdict_keys, lock=True):
+        await store_as_rows(tx, kind, rows)
 
 
 async def store_as_rows(tx: Transaction, kind: Any, locked: Sequence[Any]) -> None:
     """`locked` are whole rows of the annotations of `kind`. Those of queued runs are left alone."""
     table, rows = tables[kind], [row for row in locked if row.inline_attachment_id]
     await tx.execute_each(insert(runs), [_as_run(kind, row) for row in rows])
-    cleared = update(table).values(dict.fromkeys(InlineRun._fields))
+    key = cast(table.c.inline_attachment_id, Text) + "/" + table.c.target_key
+    cleared = update(table).values(verdict_key=key, **dict.fromkeys(InlineRun._fields))
     await tx.execute_among(cleared, table.c.id, (row.id for row in rows))
 
 
@@ -111,21 +109,36 @@ async def attachments_of(tx: Transaction, stored: Sequence[Annotation]) -> list[
     return found
 
 
-def _inline(table: Table) -> Any:
-    # As an expression, so that no planner reads the index of all inline runs.
-    return select(table).where((table.c.inline_attachment_id + 0).is_not(None))
+async def _rows(
+    tx: Transaction, verdict_keys: Collection[str], *, lock: bool = False
+) -> AsyncIterator[tuple[str, list[Any]]]:
+    """Yields the annotations that stand for runs with these keys, by kind of target."""
+    wanted = set(verdict_keys)
+    targets = {key.partition("/")[2] for key in wanted}
+    for kind, table in tables.items() if wanted else ():
+        rows = await tx.rows_among(select(table), table.c.target_key, targets)
+        if own := [row for row in rows if _key(row) in wanted]:
+            if lock:
+                locking = select(table).order_by(table.c.id).with_for_update()
+                own = await tx.rows_among(locking, table.c.id, (row.id for row in own))
+            yield kind, own
+
+
+def _key(row: Any) -> str:
+    return f"{row.inline_attachment_id}/{row.target_key}"
 
 
 def _as_run(kind: str, row: Any) -> dict[str, Any]:
     annotation = row._mapping
     metadata = annotation["metadata"]
-    of_target = ("verdict_key", "project", "trace_id", "span_id", "traffic_time")
+    of_target = ("project", "trace_id", "span_id", "traffic_time")
     of_plan = ("attachment_version", "evaluator", "evaluator_version", "sampling_rate")
     return {
         **_EMPTY_RUN,
         **{name: annotation.get(name) for name in of_target},
         **{name: metadata[name] for name in of_plan},
         "id": annotation["run_id"],
+        "verdict_key": _key(row),
         "attachment_id": annotation["inline_attachment_id"],
         "target_type": kind,
         "revision": annotation["inline_revision"],

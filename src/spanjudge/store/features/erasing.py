@@ -12,7 +12,7 @@ import orjson
 from sqlalchemy import Table, case, delete, false, func, null, or_, select, text, union
 
 from spanjudge.store.database import WriteConflictError
-from spanjudge.store.engine.annotations import UNIQUE, Annotation, annotation_of
+from spanjudge.store.engine.annotations import INLINE_KEY, UNIQUE, Annotation, annotation_of
 from spanjudge.store.engine.outbox import ERASED
 from spanjudge.store.engine.series import USER
 from spanjudge.store.engine.targets import Target, session_key
@@ -96,7 +96,8 @@ class ErasureScope:
         # A verdict that was lifted to the session has its trace in its key.
         sources = (*trace_ids, "session:")
         of_user = [column.user_id == self.user_id] if self.user_id else []
-        return of_session & or_(*of_user, *(column.verdict_key.contains(f"/{x}") for x in sources))
+        keys = [column.verdict_key.contains(f"/{x}") for x in sources]
+        return of_session & or_(*of_user, *keys, column.verdict_key == INLINE_KEY)
 
 
 async def projects_with_trace(tx: Transaction, trace_id: str) -> dict[str, str | None]:
