@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.engine.evaluation.inline import take_user_of_trace
-from spanjudge.engine.readiness.filters import FilterResult, FilterResults, takes_every_container
+from spanjudge.engine.readiness.filters import FilterResult, FilterResults
 from spanjudge.engine.targets.decisions import Decision, Decisions, is_partly_kept, waiting_in
 from spanjudge.engine.targets.kinds import SESSION
 from spanjudge.engine.targets.pieces import ids_changed_since
@@ -127,10 +127,8 @@ class ReadinessBatch:
         # A session has no parts when its only trace turned out to belong to another.
         if not container.parts or self._awaits_trigger(decisions, attachment):
             return Decision.FILTERED_OUT
-        needs_no_span = takes_every_container(attachment) and not self._filters.evaluates(
-            attachment
-        )
-        return Decision.RUN if needs_no_span else None
+        needs_spans = attachment.filter or self._filters.evaluates(attachment)
+        return Decision.RUN if kind.is_container and not needs_spans else None
 
     def _awaits_trigger(self, decisions: Decisions, attachment: Attachment) -> bool:
         if attachment.spec.trigger is None:

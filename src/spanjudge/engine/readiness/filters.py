@@ -124,7 +124,7 @@ class FilterResults:
 
     def _needs_spans(self, request: _Request, located: LocatedTarget) -> bool:
         """Answers at once for what has no filter and is too large for inline evaluation."""
-        if _suits_inline(located) or not all(map(takes_every_container, request.inputs)):
+        if _suits_inline(located) or not all(map(_takes_every_container, request.inputs)):
             return True
         for attachment, inputs in request.inputs.items():
             passed = FilterResult(request.container, 1, 0, inputs, {0: Decision.RUN}, {}, {})
@@ -151,9 +151,10 @@ def _payload_of(loaded: LoadedTarget) -> Payload | None:
         return None
 
 
-def takes_every_container(attachment: Attachment) -> bool:
-    """Whether it is on traces or sessions, and has no filter."""
-    return attachment.filter is None and KINDS[attachment.spec.target].is_container
+def _takes_every_container(attachment: Attachment) -> bool:
+    """Whether it is on traces or sessions, and has neither a filter nor a trigger."""
+    is_selective = attachment.filter or attachment.spec.trigger
+    return KINDS[attachment.spec.target].is_container and not is_selective
 
 
 def _suits_inline(located: LocatedTarget) -> bool:
@@ -168,7 +169,7 @@ def _run_filter(
     may_lack_pieces = {each.hex() for each in ids_with_pieces(row)} if is_cut else set()
 
     def decide(index: int) -> Decision:
-        if takes_every_container(attachment):
+        if _takes_every_container(attachment):
             return Decision.RUN
         if not loaded.is_whole:  # As when a late span has put an expired trace into this session.
             return Decision.EXPIRED
