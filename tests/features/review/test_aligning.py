@@ -97,6 +97,8 @@ async def test_a_candidate_is_made_from_some_labels_and_tested_on_the_others(app
     assert "case-" not in (await client.get("/v1/catalog")).text
     assert "What version 2 learned" in (await client.get(f"{A[3:]}/agreement")).text
     assert await examples_in_next_call(app, provider_server, 90) == set()
+    await add_judge(app, provider_server, judged("trace"))  # Its judge follows the newest version.
+    assert await examples_in_next_call(app, provider_server, 91) == set()
 
 
 async def test_a_second_alignment_learns_from_no_session_that_tests_it(sqlite_app, provider_server):

@@ -138,7 +138,12 @@ async def plan_alignment(context: Context, project: str, name: str) -> Alignment
             "no disagreement fits beside the prompt; raise the judge's max_input_tokens"
         )
     room = model.max_input_tokens * _SHARE_FOR_EXAMPLES / len(attachment.outputs)
-    shown = _choose_examples([*wrong, *right], sizes, room)
+    # An example is only text, so it cannot be a case whose images the judge was sent.
+    beside = model.parameters.keys() - model.prompt.variables
+    with_images = {key for key, x in stored.items() if any(map(x.example.metadata.get, beside))}
+    shown = _choose_examples(
+        [x for x in (*wrong, *right) if x.example_id not in with_images], sizes, room
+    )
     alignment = AlignmentSpec(
         criterion=judge.question.criterion,
         dataset=dataset.name,
@@ -258,7 +263,7 @@ async def forecast_alignment(context: Context, plan: AlignmentPlan) -> Forecast:
         f"One call draws guidelines from {_counted(len(plan.mistakes), 'disagreement')}. With "
         f"{_counted(len(plan.alignment.examples), 'example')} they add about "
         f"{plan.added_tokens:,} tokens to each of the new version's calls. It is then tested on "
-        f"held-out labels: {found.summary}"
+        f"the held-out labels. In all: {found.summary}"
     )
     return replace(found, summary=summary, etag=entity_tag(plan.outline))
 

@@ -103,7 +103,10 @@ document.addEventListener("keydown", (event) => {
   if (event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
   if (key === "Enter" && target === part("reason")) return root.focus(); // The keys then work again.
   if (target.closest(key === "Enter" ? "input, a, button" : "input")) return;
-  if (numberField && /^[\d.-]$/.test(key)) return numberField.focus();
+  if (numberField && /^[\d.-]$/.test(key)) {
+    numberField.value = ""; // The key starts a new number there.
+    return numberField.focus();
+  }
   const action = /^[1-9]$/.test(key) ? () => give(choices[key - 1]) : KEYS[key];
   if (!action) return;
   event.preventDefault();
