@@ -10,6 +10,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from tests.chaos import traps
 from tests.chaos.budget import BudgetPlan, run_budget_trial
 from tests.chaos.cluster import Cluster
 from tests.chaos.overload import run_overload
@@ -17,7 +18,7 @@ from tests.chaos.stages import Embedded
 from tests.chaos.trial import Plan, run_trial
 
 TRIALS = {
-    "cluster": (Cluster, Plan(faults=210, spans=1_000_000, seconds=420)),
+    "cluster": (Cluster, Plan(faults=350, spans=400_000, seconds=420, module=traps.__name__)),
     "embedded": (Embedded, Plan(faults=40, spans=100_000, seconds=80, judge_rate=0.1)),
 }
 BUDGET_TRIALS = {"cluster-budget": Cluster, "embedded-budget": Embedded}

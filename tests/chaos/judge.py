@@ -13,7 +13,7 @@ LEASE_SECONDS = 5
 CALLS_AT_ONCE = 8
 _RUNS_HELD = CALLS_AT_ONCE * 2 + 3  # A lane's window.
 _RECORDING_SECONDS = 3
-_OF_ANY_MEMBER = ("SIGSTOP", "long SIGSTOP", "half-open PostgreSQL")
+_OF_ANY_MEMBER = ("SIGSTOP", "long SIGSTOP", "SIGSTOP in a step", "half-open PostgreSQL")
 _OF_THE_DATABASE = ("PostgreSQL restart", "PostgreSQL crash", "full disk")
 
 

@@ -13,15 +13,25 @@ import httpx
 
 from benchmarks.firehose import PROJECT
 from devtools.ports import LOOPBACK, free_port
+from tests.chaos import traps
 from tests.chaos.oracle import STATES
 
 _PATIENCE = 300
+_TRAP_SECONDS = 8
+
+
+def environment(trap):
+    """Without the caller's variables, which may name a real database, provider or bucket."""
+    foreign = ("SPANJUDGE_", "OPENAI_", "OTEL_", "AWS_")
+    own = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+    return own | {traps.VARIABLE: str(trap)}
 
 
 class Member:
     def __init__(self, name, folder, topology, catalog, module="spanjudge"):
         self.name = name
         self.log_path = folder / f"{name}.log"
+        self._trap = folder / f"{name}.trap"
         self.longest_stop = 0.0
         self.troubles = []
         port = free_port()
@@ -70,6 +80,17 @@ class Member:
         if self.process.returncode is not None:  # Or the sender would wait for it in vain.
             await self.until_serving()
 
+    async def trap(self, how, step, frozen_seconds=0):
+        """Signals it just after that step. Returns False if it did not come to the step."""
+        traps.set_trap(self._trap, step, how)
+        deadline = time.monotonic() + _TRAP_SECONDS
+        while self._trap.exists() and time.monotonic() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+        if not traps.was_sprung(self._trap):
+            return False
+        await (self.freeze(frozen_seconds) if how is signal.SIGSTOP else self.end(how))
+        return True
+
     async def post(self, body):
         """As an exporter does, until it is taken."""
         headers = {"content-type": "application/x-protobuf"}
@@ -100,9 +121,7 @@ class Member:
         return found
 
     def _launch(self):
-        # The caller's variables may name a real database or provider.
-        foreign = ("SPANJUDGE_", "OPENAI_", "OTEL_")
-        env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+        env = environment(self._trap)
         with self.log_path.open("a") as log:
             self.process = subprocess.Popen(self._command, env=env, stdout=log, stderr=log)
 

@@ -13,6 +13,10 @@ ROLLUPS = """
         ON named.series = rollups.series
     WHERE facet = '' AND label = '' GROUP BY name, width
 """
+INLINE = "SELECT " + " + ".join(
+    f"(SELECT count(inline_attachment_id) FROM {kind}_annotations)"
+    for kind in ("span", "trace", "session")
+)
 
 
 def judge_entries(rate):

@@ -7,6 +7,8 @@ from functools import partial
 
 from devtools.ports import LOOPBACK, free_port
 
+_SLOW_SECONDS = 4
+
 
 class Proxy:
     def __init__(self, target_port, port=None):
@@ -32,6 +34,17 @@ class Proxy:
         """Both sides see their connections break."""
         for end in list(self._ends):
             end.transport.abort()
+
+    async def refuse(self, seconds):
+        self.is_refusing = True
+        self.reset()
+        await asyncio.sleep(seconds)
+        self.is_refusing = False
+
+    async def slow_down(self, delay):
+        self.delay = delay
+        await asyncio.sleep(_SLOW_SECONDS)
+        self.delay = 0
 
     def silence(self):
         """Today's connections go half-open: nothing passes, not even a close. New ones work."""

@@ -20,10 +20,12 @@ _RUNNER = {"lease": LEASE_SECONDS, "max_attempts": 100, "first_retry": 0.25, "ma
 class Kind(NamedTuple):
     share: int
     """How often it comes, against the other kinds."""
-    acts: dict[str, Callable[[], Awaitable[None]]]
-    """By target. A target has one fault at a time."""
+    acts: dict[str, Callable[..., Awaitable[object]]]
+    """By target. A target has one fault at a time. An act returns False if it made no fault."""
     lingers: float = 0
     """How long it may go on having effects, by design."""
+    variants: tuple = ()
+    """The moments or lengths that it comes in. One of them is given to the act."""
 
 
 class Stage(AsyncExitStack):
@@ -45,17 +47,24 @@ class Stage(AsyncExitStack):
 
     def kinds(self):
         return {
-            "SIGKILL": Kind(9, self.on_members(lambda each: each.end(signal.SIGKILL))),
-            "SIGTERM": Kind(5, self.on_members(lambda each: each.end(signal.SIGTERM))),
-            "SIGSTOP": Kind(8, self.on_members(lambda each: each.freeze(LEASE_SECONDS + 1))),
-            "provider outage": Kind(7, {"provider": partial(self.judge.go_down, 2)}),
+            "SIGKILL": Kind(6, self.on_members(lambda each: each.end(signal.SIGKILL))),
+            "SIGTERM": Kind(3, self.on_members(lambda each: each.end(signal.SIGTERM))),
+            "SIGSTOP": Kind(6, self.on_members(Member.freeze), variants=(2, LEASE_SECONDS + 1)),
+            "provider outage": Kind(4, {"provider": self.judge.go_down}, variants=(1, 2, 4)),
         }
 
     def on_members(self, act):
         return {name: partial(act, member) for name, member in self.members.items()}
 
+    def more_traffic(self):
+        """Requests that go out with each slice of the firehose."""
+        return []
+
     async def faults_of_its_own(self):
         return []
+
+    async def check_storage(self, sent, patience, report):
+        pass
 
 
 class Embedded(Stage):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.chaos import traps
 from tests.chaos.budget import BudgetPlan, run_budget_trial
 from tests.chaos.cluster import Cluster
 from tests.chaos.stages import Embedded
@@ -12,7 +13,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
 async def test_a_cluster_gets_through_one_fault_of_each_kind(tmp_path):
-    plan = Plan(faults=14, spans=8000, seconds=14, rate=0.5, judge_rate=0.2)
+    plan = Plan(faults=19, spans=8000, seconds=14, rate=0.5, judge_rate=0.2, module=traps.__name__)
     with skip_if_missing():
         report = await run_trial(Cluster, plan, tmp_path)
 

@@ -4,6 +4,8 @@ import asyncio
 import itertools
 import multiprocessing
 import random
+import zlib
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks import firehose
@@ -15,6 +17,11 @@ WHOLE_SESSIONS = firehose.TRACES_IN_FLIGHT * firehose.SPANS_PER_TRACE
 _BATCH = 400
 
 
+def digest_of(span):
+    """Those of a trace's spans are added up, so their order does not matter."""
+    return zlib.crc32(span.SerializeToString(deterministic=True))
+
+
 class _Slicer:
     def __init__(self, traces, seed):
         self._spans = firehose.spans(traces, seed)
@@ -22,6 +29,7 @@ class _Slicer:
         self._previous = []
         self._held_back = []
         self._ids = {}
+        self._digests = Counter()
 
     def next_slice(self, size, twist):
         """What was held back comes with a later slice, and at the latest with an empty one."""
@@ -47,11 +55,15 @@ class _Slicer:
             for trace, ids in self._ids.items()
         ]
 
+    def digests(self):
+        return dict(self._digests)
+
     def _remember(self, fresh, bodies):
         self._previous = fresh
         return bodies
 
     def _note(self, span):
+        self._digests[span.trace_id.hex()] += digest_of(span)
         ids = self._ids.setdefault(span.trace_id, {})
         if span.name in ("plan", "final_answer"):
             ids[span.name] = span.span_id.hex()
@@ -87,3 +99,6 @@ class Traffic(ProcessPoolExecutor):
     async def outlines(self):
         """Of the traces that were made so far, in the order of their numbers."""
         return await asyncio.wrap_future(self.submit(_call, "outlines"))
+
+    async def digests(self):
+        return await asyncio.wrap_future(self.submit(_call, "digests"))

@@ -1,6 +1,7 @@
 """One trial: faults on a seeded schedule under steady load, and then the oracle's verdict."""
 
 import asyncio
+import itertools
 import math
 import os
 import random
@@ -10,18 +11,18 @@ from dataclasses import dataclass, field
 
 from benchmarks import firehose
 from tests.chaos.members import funnels_in
-from tests.chaos.oracle import ROLLUPS, Oracle
-from tests.chaos.stages import Kind
+from tests.chaos.oracle import INLINE, ROLLUPS, Oracle
 from tests.chaos.traffic import TWISTS, WHOLE_SESSIONS, Traffic
 
-_TWIST = Kind(10, {"traffic": None})
+_SHARE_TWISTED = 0.3
 _FAULTS_FOR_A_RARE_ONE = 200
-_FAULTS_AT_ONCE = 8
+_FAULTS_AT_ONCE = 12
 
 
 @dataclass(frozen=True)
 class Plan:
     faults: int
+    """Messages that are repeated, re-batched or reordered come on top of these."""
     spans: int
     seconds: float
     """Over which the faults are spread, if each finds its target ready."""
@@ -44,8 +45,21 @@ class Plan:
 class Fault:
     kind: str
     target: str
+    variant: object = None
+    twist: str | None = None
+    """What is done to the traffic that goes out with it."""
     began: float = 0
     ended: float = math.inf
+    was_made: bool = False
+
+    @property
+    def form(self):
+        return self.kind, self.target, self.variant
+
+    def among(self, faults):
+        """Its form, with the kinds and targets of the faults that were in effect as it began."""
+        others = (x for x in faults if x is not self and x.began <= self.began <= x.ended)
+        return self.form, frozenset((x.kind, x.target) for x in others)
 
 
 @dataclass
@@ -55,14 +69,19 @@ class Report:
 
 
 def schedule(kinds, plan):
-    """Every common kind comes at least once, if there is room."""
+    """Every common kind comes at least once, if there is room, and goes through all its forms."""
     rng = random.Random(plan.seed)
     common = {name: kind.share for name, kind in kinds.items() if kind.share}
     rare = [name for name in kinds if name not in common] * (plan.faults // _FAULTS_FOR_A_RARE_ONE)
     names = [*common, *rare][: plan.faults]
     names += rng.choices(list(common), list(common.values()), k=plan.faults - len(names))
     rng.shuffle(names)
-    return [Fault(name, rng.choice(list(kinds[name].acts))) for name in names]
+    forms = {}
+    for name, kind in kinds.items():
+        own = list(itertools.product(kind.acts, kind.variants or [None]))
+        forms[name] = itertools.cycle(rng.sample(own, len(own)))
+    twists = (rng.choice(TWISTS) if rng.random() < _SHARE_TWISTED else None for _ in names)
+    return [Fault(x, *next(forms[x]), twist) for x, twist in zip(names, twists, strict=True)]
 
 
 async def run_trial(stage_type, plan, folder):
@@ -72,19 +91,30 @@ async def run_trial(stage_type, plan, folder):
         traffic = stage.enter_context(Traffic(traces, plan.seed))
         await asyncio.gather(stage.start(), traffic.outlines())
         await until_all_serve(stage)
-        kinds = stage.kinds() | dict.fromkeys(TWISTS, _TWIST)
+        kinds = stage.kinds()
         kinds = {name: kinds[name] for name in plan.only or kinds}
         faults, began = schedule(kinds, plan), time.time()
         await _inject(stage, kinds, faults, traffic, plan, began)
-        faults, injected = [each for each in faults if each.began], time.time()
+        tried, injected = [each for each in faults if each.began], time.time()
+        faults = [each for each in tried if each.was_made]
         outlines = await traffic.outlines()
         await until_all_serve(stage)
+        stored_by_then = _spans_in(await stage.viewer.get("/v1/status"))
         status = await _settled(stage, oracle.funnels(outlines), plan.patience)
 
         report = Report()
         report.figures = {
             "spans": len(outlines) * firehose.SPANS_PER_TRACE,
+            "of them stored by the last fault": stored_by_then,
             "faults": len(faults),
+            "distinct in kind, victim, and moment or length": len({x.form for x in faults}),
+            "distinct in those and the faults then in effect": len(
+                {x.among(faults) for x in faults}
+            ),
+            "traps that were not sprung, and are not counted": len(tried) - len(faults),
+            "slices repeated, re-batched or reordered, not counted": sum(
+                bool(x.twist) for x in tried
+            ),
             "by kind": dict(Counter(each.kind for each in faults).most_common()),
             "skipped": stage.skipped,
             "seconds of faults": round(injected - began),
@@ -92,6 +122,7 @@ async def run_trial(stage_type, plan, folder):
             "load average over 5 minutes": round(os.getloadavg()[1], 1),
         }
         await _check_results(stage, oracle, outlines, status, report)
+        await stage.check_storage(await traffic.digests(), plan.patience, report)
         _check_calls(stage, faults, began, report)
         check_members(stage.members.values(), report)
         return report
@@ -111,10 +142,14 @@ async def _inject(stage, kinds, faults, traffic, plan, began):
             await member.until_serving()
         await asyncio.sleep(interval * random.Random(str(fault)).uniform(0.3, 0.7))
         fault.began = time.time()
-        if act := kind.acts[fault.target]:
-            await act()
+        variant = [fault.variant] if kind.variants else []
+        fault.was_made = await kind.acts[fault.target](*variant) is not False
         fault.ended = time.time() + kind.lingers
-        print(f"{fault.began - began:6.1f} s  {fault.kind}: {fault.target}", flush=True)
+        form = ", ".join(str(each) for each in fault.form if each is not None)
+        print(
+            f"{fault.began - began:6.1f} s  {form}{'' if fault.was_made else ': not sprung'}",
+            flush=True,
+        )
 
     async def strike_in_turn(fault):
         async with busy[fault.target]:
@@ -131,13 +166,17 @@ async def _inject(stage, kinds, faults, traffic, plan, began):
         for fault in faults:
             if time.time() - began > plan.at_most_seconds:
                 break
-            bodies = await traffic.next_slice(plan.spans_per_fault, fault.kind)
+            bodies = await traffic.next_slice(plan.spans_per_fault, fault.twist)
             await sending
-            await asyncio.gather(*strikes[:-_FAULTS_AT_ONCE])
-            sending = tasks.create_task(send(bodies))
+            while len(strikes := [x for x in strikes if not x.done()]) >= _FAULTS_AT_ONCE:
+                await asyncio.wait(strikes, return_when=asyncio.FIRST_COMPLETED)
+            sending = tasks.create_task(send(bodies + stage.more_traffic()))
             strikes.append(tasks.create_task(strike_in_turn(fault)))
         await sending
         await send(await traffic.next_slice(0))
+        while not all(each.done() for each in strikes):  # Traps need something to merge and move.
+            await send(stage.more_traffic())
+            await asyncio.sleep(0.5)
 
 
 async def _settled(stage, right, patience):
@@ -155,11 +194,22 @@ async def _settled(stage, right, patience):
     return status
 
 
+def _spans_in(status):
+    return sum(x["span_count"] for x in status["projects"] if x["name"] == firehose.PROJECT)
+
+
 async def _check_results(stage, oracle, outlines, status, report):
     annotations = await stage.viewer.annotations()
-    stored = sum(x["span_count"] for x in status["projects"] if x["name"] == firehose.PROJECT)
+    stored = _spans_in(status)
     ((again,),) = await stage.rows("SELECT count(*) - count(DISTINCT verdict_key) FROM runs")
-    report.figures |= {"annotations": len(annotations), "targets judged anew": int(again)}
+    ((inline,),) = await stage.rows(INLINE)
+    report.figures |= {
+        "annotations": len(annotations),
+        "of them evaluated inline": int(inline),
+        "targets judged anew": int(again),
+    }
+    if annotations and not int(inline):
+        report.failures.append("nothing was evaluated inline")
     if stored != report.figures["spans"]:
         report.failures.append(f"{stored:,} of {report.figures['spans']:,} spans are stored")
     if status["dead_letters"]:

@@ -26,6 +26,7 @@ _CAUSES = (
     r"status code: (\d{3}[A-Za-z ]*)(?:.*?<Code>([A-Za-z]{1,60})</Code>)?",
     r'Os \{.*?message: "([A-Za-z -]+)"',
     r"(dns error|InvalidCertificate|TimedOut)",
+    r"HTTP error: ([A-Za-z ]+)",
     r"error: ([A-Za-z ]+)",
 )
 

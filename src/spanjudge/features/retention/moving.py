@@ -50,7 +50,8 @@ async def move_segments(context: Context) -> bool:
     except ObjectStoreError as error:
         problems.append(str(error))
     if (problem := next(iter(problems), None)) != (before and before.problem):
-        logger.warning("%s", problem or "spans are moved to the object store again")
+        level = logging.WARNING if problem else logging.INFO
+        logger.log(level, "%s", problem or "spans are moved to the object store again")
         await context.database.write(partial(_record_problem, problem))
     return has_more and not problems
 
