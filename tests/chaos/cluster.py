@@ -116,7 +116,7 @@ class Cluster(Stage):
             "half-open store": Kind(6, on_proxies(self._to_store, Proxy.silence)),
             "SIGKILL in a step": Kind(6, in_a_step(signal.SIGKILL), variants=traps.OF_SERVERS),
             "SIGSTOP in a step": Kind(2, in_a_step(signal.SIGSTOP), variants=traps.OF_SERVERS),
-            "erase killed": Kind(4, {"erase": self._erase}, variants=traps.OF_ERASING),
+            "erase killed": Kind(3, {"erase": self._erase}, variants=traps.OF_ERASING),
             # These take a minute to get over, so a run gets one of each for every 200 faults.
             "half-open Kafka": Kind(0, on_proxies(to_kafka, Proxy.silence)),
             "half-open PostgreSQL": Kind(0, on_proxies(self._to_postgres, Proxy.silence), 60),
