@@ -1,5 +1,6 @@
 """Routes that search, read and export stored traces and sessions."""
 
+from collections.abc import AsyncIterator
 from http import HTTPStatus
 from typing import Annotated, Literal
 
@@ -71,7 +72,8 @@ def search_routes(context: Context) -> APIRouter:
             write, media_type = _FORMATS[extension]
             headers = {"Content-Disposition": f'attachment; filename="{kind}s.{extension}"'}
             lines = write(search(project, kind, query, None))
-            return StreamingResponse(lines, headers=headers, media_type=media_type)
+            first = await anext(lines)  # Until it is sent, an error can still set the status.
+            return StreamingResponse(_chained(first, lines), headers=headers, media_type=media_type)
 
     add_list_routes("trace")
     add_list_routes("session")
@@ -97,3 +99,9 @@ def search_routes(context: Context) -> APIRouter:
         return Listing(data=await search_by_id(context.database, q))
 
     return router
+
+
+async def _chained(first: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    yield first
+    async for each in rest:
+        yield each

@@ -4,6 +4,7 @@ Writers take row locks in one order, so that replicas do not deadlock: early fee
 sessions, runs, annotations, failures, series days with their cluster sums, feedback checks, dead
 letters, watermarks, drop periods, projects, funnels. Within a table they go by key. The last four
 and the rollups are in shards (`shards.py`), so adding to them waits for no other writer that adds.
+The object folder's row comes before segments, and segments before their objects.
 """
 
 from spanjudge.store.database import Database, DatabaseRefusedError, DatabaseUnavailableError

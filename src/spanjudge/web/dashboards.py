@@ -19,6 +19,7 @@ from spanjudge.features.review.corrected_scores import corrected_for_chart
 from spanjudge.features.status.status import read_status
 from spanjudge.features.traffic_metrics.reports import TrafficView, poll_traffic
 from spanjudge.runtime.context import Context
+from spanjudge.store import ObjectStoreError
 from spanjudge.store.columns import to_json
 from spanjudge.store.engine.rollups import DAY
 from spanjudge.store.engine.runs import RunStatus
@@ -71,9 +72,11 @@ def dashboard_pages(context: Context) -> APIRouter:
     ) -> Response:
         if (found := await dashboards.read_dashboard(context, project, query)) is None:
             raise HTTPException(404, f"no project is named '{project}'")
-        traffic = await poll_traffic(
-            context, TrafficView(project, found.window, query.split, query.where)
-        )
+        view = TrafficView(project, found.window, query.split, query.where)
+        try:
+            traffic, traffic_problem = await poll_traffic(context, view), None
+        except ObjectStoreError as error:  # The scores are still shown.
+            traffic, traffic_problem = None, str(error)
         during = (found.window.since, found.window.until)
         corrected = {
             chart.subject.series: await corrected_for_chart(context, chart.subject, *during)
@@ -96,6 +99,7 @@ def dashboard_pages(context: Context) -> APIRouter:
                 for chart, versions in found.charts
             ],
             traffic_read=traffic,
+            traffic_problem=traffic_problem,
             traffic_cards=[
                 TrafficCard(
                     chart,

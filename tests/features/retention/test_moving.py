@@ -339,6 +339,7 @@ async def test_while_the_store_is_away_reads_say_so_and_only_its_targets_wait(ap
     status = (await app.client.get("/v1/status")).json()
     assert status["hints"][0] == f"Object store: {answer.json()['detail']}"
     assert "object store" in status["attachments"][0]["waiting_for"]
+    assert (await app.client.get(f"/v1/projects/{PROJECT}/traces.csv")).status_code == 503
     assert "spanjudge_object_store_failing 1.0" in (await app.client.get("/metrics")).text
 
     await mend(app, link)
@@ -396,3 +397,15 @@ async def test_reads_that_hang_on_the_store_leave_the_connections_to_intake(app,
     reads.cancel()
     with suppress(asyncio.CancelledError):
         await reads
+
+
+async def test_a_dashboard_says_why_it_lacks_its_traffic(sqlite_app, folder):
+    await move_two(app := sqlite_app, folder)
+    folder.objects[0].unlink()
+    client, during = client_for(app), {"since": "2023-11-14", "until": "2023-11-16"}
+
+    async def says_so():
+        page = await client.get(f"/projects/{PROJECT}", params=during)
+        return "The traffic is not shown: the object file://" in page.raise_for_status().text
+
+    await eventually(says_so, patience=20)

@@ -35,9 +35,10 @@ async def as_csv(search: Search) -> AsyncIterator[bytes]:
         names = sorted(await annotation_names(tx, search.project, search.kind))
     prefixes = (name + " (human)" * is_human for name, is_human in names)
     titles = [f"{prefix}.{column}" for prefix in prefixes for column in _RESULT_COLUMNS]
-    yield (UTF8_MARK + csv_lines([_SUMMARY_COLUMNS + titles])).encode(errors="replace")
+    heading = UTF8_MARK + csv_lines([_SUMMARY_COLUMNS + titles])
     async for page in _pages(search):
-        yield csv_lines(_row(each, names) for each in page).encode(errors="replace")
+        yield (heading + csv_lines(_row(each, names) for each in page)).encode(errors="replace")
+        heading = ""
 
 
 async def _pages(search: Search) -> AsyncIterator[list[TargetSummary]]:

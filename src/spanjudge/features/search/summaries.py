@@ -9,6 +9,7 @@ import hashlib
 import logging
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -18,7 +19,7 @@ from spanjudge.engine.targets.loading import LoadedTarget, load_targets
 from spanjudge.features.search.targets import extracted_fields
 from spanjudge.otlp.spans import LATEST_TIME_NS
 from spanjudge.runtime.context import Context
-from spanjudge.store import Transaction
+from spanjudge.store import ObjectStoreError, Transaction
 from spanjudge.store.engine import projects, traffic
 from spanjudge.store.engine.annotations import AnnotationFilter
 from spanjudge.store.engine.projects import JUDGE_PREFIX, Project
@@ -84,8 +85,9 @@ class Summariser:
         self._done = {x.name: x for x in known if self._done.get(x.name) == x}
         for project in (each for each in known if each.name not in self._done):
             began = time.monotonic()
-            if await summarise_newest(self._context, project.name):
-                self._done[project.name] = project
+            with suppress(ObjectStoreError):  # The other projects go on.
+                if await summarise_newest(self._context, project.name):
+                    self._done[project.name] = project
             await asyncio.sleep((time.monotonic() - began) * _REST_PER_SECOND)
 
 

@@ -23,6 +23,7 @@ from spanjudge.features.traffic_metrics.figures import (
 )
 from spanjudge.features.traffic_metrics.sampling import read_sample
 from spanjudge.runtime.context import Context
+from spanjudge.store import ObjectStoreError
 from spanjudge.store.columns import utc
 from spanjudge.store.features.traffic_metrics import TraceScope
 
@@ -98,6 +99,8 @@ class _PolledView:
     revision: int
     """The catalog's. An erasure raises it, and charts from before may name who was erased."""
     charts: TrafficCharts | None = None
+    problem: str | None = None
+    """Why the object store could not give the spans for the last reading."""
     fresh_until: float = 0
     reading: asyncio.Task[None] | None = None
 
@@ -122,8 +125,10 @@ async def poll_traffic(context: Context, view: TrafficView) -> TrafficCharts | N
 
     async def read() -> None:
         try:
-            own.charts = await chart_traffic(context, view)
+            own.charts, own.problem = await chart_traffic(context, view), None
             rest = own.charts.rest_seconds
+        except ObjectStoreError as error:
+            own.problem, rest = str(error), _POLL_SECONDS + error.retry_after
         except Exception:  # The scores are still shown, and a later poll tries again.
             logger.exception("reading the traffic of a dashboard failed")
             rest = _POLL_SECONDS * _REST_FACTOR
@@ -133,6 +138,8 @@ async def poll_traffic(context: Context, view: TrafficView) -> TrafficCharts | N
         own.reading = asyncio.create_task(read())
         if own.charts is None or own.charts.reading_seconds < _PATIENCE_SECONDS / 4:
             await asyncio.wait([own.reading], timeout=_PATIENCE_SECONDS)
+    if own.charts is None and own.problem:
+        raise ObjectStoreError(own.problem)
     return own.charts
 
 
