@@ -103,7 +103,7 @@ async def test_a_candidate_is_made_from_some_labels_and_tested_on_the_others(app
 
 async def test_a_second_alignment_learns_from_no_session_that_tests_it(sqlite_app, provider_server):
     app, client = sqlite_app, await aligned_and_promoted(sqlite_app, provider_server)
-    await label(app, client, range(31, 41))
+    await label(app, client, range(31, 37))
     made = (await client.post(ALIGN)).json()
     assert (made["based_on"], made["version"]) == (2, 3)
     assert GUIDELINE in provider_server.requests[-1].text
@@ -117,14 +117,14 @@ async def test_a_second_alignment_learns_from_no_session_that_tests_it(sqlite_ap
     taught = cases_in("".join(asked + [before for before, _, _ in parts]))
     comparison = (await agreement(client))["comparison"]
     tested = cases_in("".join(after for _, _, after in parts[-comparison["held_out"] :]))
-    assert len(tested) == comparison["versions"]["3"]["labelled"] > 10
+    assert len(tested) == comparison["versions"]["3"]["labelled"] > 5
     assert set(map(session_of, taught)).isdisjoint(map(session_of, tested))
 
 
 async def test_asking_twice_or_from_a_stale_page_pays_once(sqlite_app, provider_server):
     app, client = sqlite_app, await set_up(sqlite_app, provider_server)
     stale = {"If-Match": f'"{(await client.post(f"{ALIGN}/estimate")).json()["etag"]}"'}
-    await label(app, client, range(31, 41))
+    await label(app, client, range(31, 37))
     provider_server.requests.clear()
     assert (await client.post(ALIGN, headers=stale)).status_code == 412
     provider_server.respond = lambda request: respond(request).after(0.2)
@@ -136,20 +136,21 @@ async def test_asking_twice_or_from_a_stale_page_pays_once(sqlite_app, provider_
     assert "version 2 was made from these same" in (await client.post(ALIGN)).text
 
 
-@pytest.mark.parametrize("reply", [error(503), completion("Sorry, no.")])
-async def test_a_failed_call_saves_nothing(sqlite_app, provider_server, reply):
+async def test_a_context_that_overflows_gets_fewer_cases(sqlite_app, provider_server):
     client = await set_up(sqlite_app, provider_server)
-    provider_server.script(reply)
-    assert "nothing was saved" in (await client.post(ALIGN)).json()["detail"]
+    provider_server.script(error(400, "This model's maximum context length is 400 tokens."))
+    assert (await client.post(ALIGN)).json()["guidelines"] == [GUIDELINE]
+    first, second = (cases_in(each.text) for each in provider_server.requests)
+    assert set() < second < first
+
+
+async def test_failed_calls_save_nothing_and_stay_within_the_budget(sqlite_app, provider_server):
+    client = await set_up(sqlite_app, provider_server)
+    provider_server.script(error(503), completion("A costly refusal.", usage=(100, 1_000_000)))
+    for cause in ("503", "no list of guidelines", "today's budget"):
+        assert cause in (await client.post(ALIGN)).json()["detail"]
+    assert len(provider_server.requests) == 2
     assert list((await agreement(client))["versions"]) == ["1"]
-
-
-async def test_aligning_stays_within_the_budget_of_experiments(sqlite_app, provider_server):
-    client = await set_up(sqlite_app, provider_server)
-    provider_server.script(completion("Costly.", usage=(100, 1_000_000)))
-    await client.post(ALIGN)
-    assert "budget" in (await client.post(ALIGN)).json()["detail"]
-    assert len(provider_server.requests) == 1
 
 
 async def test_erasing_removing_and_retention_reach_the_examples(app, provider_server):

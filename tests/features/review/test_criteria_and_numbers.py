@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 
@@ -5,8 +6,10 @@ import pytest
 
 from spanjudge.features.experiments.agreement import numeric_agreement_of
 from tests.clients import client_for
+from tests.commands import invoke
 from tests.fake_provider import completion
 from tests.judging import judged, prompt, providers
+from tests.processes import write_yaml
 from tests.traffic import span
 
 A = "/v1/projects/shop/attachments/tone"
@@ -53,7 +56,9 @@ def test_the_rank_correlation_shares_places_between_ties():
     assert numeric_agreement_of([(1, 2), (3, 2)]).rank_correlation is None
 
 
-async def test_each_criterion_is_reviewed_corrected_and_aligned_by_itself(app, provider_server):
+async def test_each_criterion_is_reviewed_corrected_and_aligned_by_itself(
+    app, provider_server, tmp_path
+):
     client = await set_up(app, provider_server, criteria=CRITERIA)
     assert "tone.manner, tone.depth" in (await client.get(f"{A}/review")).json()["detail"]
     assert (await client.get(f"{A[3:]}/review")).headers["location"].endswith("tone.manner/review")
@@ -71,6 +76,13 @@ async def test_each_criterion_is_reviewed_corrected_and_aligned_by_itself(app, p
     assert report["versions"]["1"] == pytest.approx(expected)
     score = report["corrected"]["score"]
     assert (score["judge"], score["corrected"]["value"]) == pytest.approx((30, 20))
+
+    topology = write_yaml(tmp_path, {"database_url": app.url})
+    said = await asyncio.to_thread(
+        invoke, "judge", "agreement", "tone.depth", "--topology", topology
+    )
+    assert "holds for the 39 verdicts of version 1" in said.stdout
+    assert "rank correlation 1.00 on 39; mean error 10" in said.stdout
 
     made = (await client.post(f"{A}.depth/alignments")).json()
     await app.processors.experiments.drain()
