@@ -10,6 +10,7 @@ import pytest
 from sqlalchemy import func, select
 
 from spanjudge.engine.evaluation import inline
+from spanjudge.engine.readiness.filters import FilterResults
 from spanjudge.engine.targets.decisions import EXPIRED_REASON
 from spanjudge.features.backfill.backfill import start_backfill
 from spanjudge.features.explain.explain import explain
@@ -237,3 +238,22 @@ async def test_a_target_is_counted_once_after_its_annotation_has_expired(inline_
     await inline_app.wait(400)
     assert await inline_app.funnel() == {"seen": 1, "skipped": 1, "reasons": {EXPIRED_REASON: 1}}
     assert [run["status"] for run in await inline_app.runs()] == ["succeeded"]
+
+
+async def test_a_row_is_leased_only_once_another_process_has_wanted_it(inline_app, monkeypatch):
+    async def compute_beside_a_replica(filters, *arguments):
+        monkeypatch.setattr(FilterResults, "compute", compute)
+        taken.append(await other.readiness.step())
+        async for rows in compute(filters, *arguments):
+            yield rows
+
+    await inline_app.attach(apology("trace"))
+    other, compute, taken = inline_app.replica(), FilterResults.compute, []
+    for number in (1, 2):
+        monkeypatch.setattr(FilterResults, "compute", compute_beside_a_replica)
+        await inline_app.send(span(number, number))
+        await inline_app.wait(400)
+
+    assert taken == [True, False]
+    assert await inline_app.funnel() == {"seen": 2, "succeeded": 2}
+    assert len(await inline_app.runs()) == 2

@@ -68,16 +68,20 @@ class ReadinessBatch:
         self.outdated: set[str] = set()
         """The verdict keys of targets that get a run for older content, and wait again."""
 
-    def decide(self, row: ContainerRow, container: Target) -> None:
-        """Decides what is due in a row, and sets when the row is next due."""
+    def decide(self, row: ContainerRow, container: Target) -> bool:
+        """Decides what is due in a row, and sets when the row is next due.
+
+        Returns False if the row need not be saved, since it only awaits a result without a lease.
+        """
         sampler = Sampler(container.sampling_id)
         mark = self._marks.get(row.source) or Watermark(row.source, row.last_arrival, 0, 0, 0)
-        later = []
-        for decisions in waiting_in(row, self.deltas):
+        later, not_due, unleased = [], 0, 0
+        for decisions in (waiting := waiting_in(row, self.deltas)):
             attachment = self.catalog.active(decisions.attachment_id, decisions.kind.name)
             due_at = _allow_for_outage(mark, decisions.ready_at(attachment), row.last_arrival)
             if due_at > mark.time:
                 later.append(due_at)
+                not_due += 1
             elif attachment is None:
                 self._decide_waiting(decisions, container, Decision.INACTIVE)
             elif decision := self._decision_without_spans(
@@ -89,6 +93,7 @@ class ReadinessBatch:
                 result = self._filters.get(row, container, attachment, targets, self.annotations)
                 if result is None:  # It is now requested, and runs after this transaction.
                     later.append(mark.time + self._filters.lease_seconds)
+                    unleased += self._filters.needs_no_lease(attachment)
                     continue
                 self._decide_by_filter(decisions, targets, result)
                 # A target that never goes quiet would never be judged if its filter had to start
@@ -97,7 +102,10 @@ class ReadinessBatch:
                     self.outdated.update(decisions.wait_again(attachment))
                     decisions.restart_wait()
                     later.append(decisions.ready_at(attachment))
+        if unleased and unleased + not_due == len(waiting):
+            return False
         row.due_at = min(later, default=None)
+        return True
 
     def annotation_readers(
         self, rows: Sequence[ContainerRow]

@@ -64,8 +64,14 @@ class _Request(NamedTuple):
 class FilterResults:
     """The results and open requests for rows of one type: traces or sessions."""
 
-    def __init__(self, context: Context, *, with_inline: bool = False) -> None:
-        """A backfill goes without inline evaluation, since its progress is counted in runs."""
+    def __init__(
+        self, context: Context, *, with_inline: bool = False, is_alone: bool = False
+    ) -> None:
+        """A backfill goes without inline evaluation, since its progress is counted in runs.
+
+        `is_alone` says that no other process seems to be after the same rows.
+        """
+        self._is_alone = is_alone
         self._context = context
         self._with_inline = with_inline
         self._results: dict[tuple[int, Attachment], FilterResult] = {}
@@ -81,6 +87,10 @@ class FilterResults:
 
     def evaluates(self, attachment: Attachment) -> bool:
         return self._with_inline and attachment.is_inline
+
+    def needs_no_lease(self, attachment: Attachment) -> bool:
+        """A lease rewrites the row, which costs more than a cheap evaluation that is done twice."""
+        return self._is_alone and self.evaluates(attachment)
 
     def get(
         self,

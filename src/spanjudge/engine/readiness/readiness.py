@@ -1,5 +1,6 @@
 """The readiness transaction, which decides the traces and sessions that have gone quiet."""
 
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -23,12 +24,15 @@ Row = TypeVar("Row", bound=ContainerRow)
 POLL_SECONDS = 1.0
 _ROWS_PER_BATCH = 250
 _PARTS_PER_BATCH = 10_000
+_LEASING_SECONDS = 300
 
 
 class Readiness:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._thread = ThreadPoolExecutor(1, "readiness")
+        self._leases_until = 0.0
+        """Until then, even the rows that are evaluated inline are leased."""
 
     async def step(self, marks: Sequence[Watermark] | None = None) -> bool:
         """Decides some of what is due, and returns whether there was any.
@@ -51,9 +55,13 @@ class Readiness:
 
         Filters and inline built-ins then run with no lock held, and a transaction for each group
         applies them. A crash in between leaves those rows waiting until the lease ends.
+
+        What is evaluated inline goes without a lease, until that wastes work or holds up others.
         """
         context = self._context
-        filters = FilterResults(context, with_inline=True)
+        filters = FilterResults(
+            context, with_inline=True, is_alone=time.monotonic() > self._leases_until
+        )
 
         async def before_filters(tx: Transaction) -> bool:
             due: Sequence[ContainerRow]
@@ -63,6 +71,8 @@ class Readiness:
 
         async def after_filters(rows: Sequence[ContainerRow], tx: Transaction) -> list[Verdict]:
             locked = await traffic.lock_again(tx, rows)
+            if _were_taken_meanwhile(rows, locked):
+                self._lease_for_a_while()
             return await decide(tx, [row for row in locked if row.source == mark.source])
 
         async def decide(tx: Transaction, rows: Sequence[ContainerRow]) -> list[Verdict]:
@@ -72,11 +82,25 @@ class Readiness:
         if not await context.database.write(before_filters):
             return False
         context.scheduler.runs_queued.set()
-        async for rows in filters.compute(self._thread):
-            verdicts = await context.database.write(partial(after_filters, rows))
-            inline.update_metrics(context.catalog.latest, verdicts)
-            context.scheduler.runs_queued.set()
+        try:
+            async for rows in filters.compute(self._thread):
+                verdicts = await context.database.write(partial(after_filters, rows))
+                inline.update_metrics(context.catalog.latest, verdicts)
+                context.scheduler.runs_queued.set()
+        except Exception:
+            self._lease_for_a_while()
+            raise
+        if filters.unreadable:
+            self._lease_for_a_while()
         return True
+
+    def _lease_for_a_while(self) -> None:
+        self._leases_until = time.monotonic() + _LEASING_SECONDS
+
+
+def _were_taken_meanwhile(read: Sequence[ContainerRow], locked: Sequence[ContainerRow]) -> bool:
+    due_at = {(row.id, row.revision): row.due_at for row in read}
+    return any(due_at.get((row.id, row.revision), row.due_at) != row.due_at for row in locked)
 
 
 async def decide_rows(
@@ -88,9 +112,8 @@ async def decide_rows(
     """
     if batch.catalog.annotation_readers:
         batch.annotations = await TargetAnnotations.read(tx, batch.annotation_readers(rows))
-    for row, container in zip(rows, await traffic.targets_of(tx, rows), strict=True):
-        batch.decide(row, container)
-    await traffic.save_decisions(tx, rows)
+    containers = zip(rows, await traffic.targets_of(tx, rows), strict=True)
+    await traffic.save_decisions(tx, [row for row, each in containers if batch.decide(row, each)])
     verdicts = await _replace_runs(tx, batch)
     await write_verdicts(
         tx,
