@@ -47,6 +47,19 @@ class Batcher(Generic[Item]):
             ended.set()
 
 
+async def map_in_thread(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """For work that may wait. It gives way to the event loop after each item.
+
+    Otherwise the loop would wait 5 ms for the interpreter's lock after each of its system calls.
+    """
+
+    def giving_way(item: Item) -> Result:
+        time.sleep(0)
+        return work(item)
+
+    return await asyncio.to_thread(list, map(giving_way, items))
+
+
 async def in_slices(
     work: Callable[[Item], Result],
     items: Sequence[Item],

@@ -80,7 +80,8 @@ def traffic_pages(context: Context) -> APIRouter:
             exact = given | {name: moment.isoformat() for name, moment in times.items()}
             if exact != given and ZONE_COOKIE in request.cookies:
                 return RedirectResponse(page_url("projects", project, f"{kind}s", **exact))
-            results = await Search(context, project, kind, query).page(query.cursor, query.limit)
+            search = Search(context, project, kind, query, with_cost=False)
+            results = await search.page(query.cursor, query.limit)
         except FilterError as error:
             errors["filter"] = str(error)
         except ValidationError as error:

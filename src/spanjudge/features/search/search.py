@@ -4,7 +4,6 @@ A filter can only be applied to decoded spans. So one request scans a bounded ra
 newest first, and returns a cursor from which the next request continues.
 """
 
-import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -18,6 +17,7 @@ from spanjudge.engine.targets.selection import annotations_by_name
 from spanjudge.features.search.annotations import AnnotationCriteria
 from spanjudge.features.search.summaries import MAX_TEXT, listed_rows, stored_fields
 from spanjudge.features.search.targets import TargetSummary, summary_of, summary_with
+from spanjudge.runtime.batching import map_in_thread
 from spanjudge.runtime.context import Context
 from spanjudge.selection import FilterWorkError, compile_filter
 from spanjudge.selection.scope import PartAnnotations
@@ -91,10 +91,12 @@ class Search:
         kind: TraceOrSession,
         criteria: SearchCriteria,
         max_text: int | None = MAX_TEXT,
+        *,
+        with_cost: bool = True,
     ) -> None:
-        """Raises FilterError."""
+        """Raises FilterError. Without `with_cost`, which is slow, `total_cost` may be null."""
         self.context, self.project, self.kind = context, project, kind
-        self._criteria, self._max_text = criteria, max_text
+        self._criteria, self._max_text, self._with_cost = criteria, max_text, with_cost
         since_ns, self._until_ns = criteria.nanoseconds()
         wanted = criteria.annotation_filter(criteria.annotation)
         self._scan = TraceScan(project, kind, wanted, since_ns, criteria.user)
@@ -157,7 +159,7 @@ class Search:
                 matches[key] = summary_with(fields, target := targets.pop(key), shown(target))
         tested: list[_Match] = []
         async for group in load_targets(tx, list(targets.values()), topology):
-            tested += await asyncio.to_thread(list, map(test, group))
+            tested += await map_in_thread(test, group)
         return matches | dict(zip(targets, tested, strict=True))
 
     async def _part_annotations(
@@ -189,7 +191,7 @@ class Search:
                     return False
             except FilterWorkError:
                 return None
-        return summary_of(loaded, payload, annotations, self._max_text)
+        return summary_of(loaded, payload, annotations, self._max_text, with_cost=self._with_cost)
 
 
 def _batches(candidates: _Candidates) -> Iterator[_Candidates]:

@@ -8,9 +8,9 @@ import asyncio
 import hashlib
 import logging
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from typing import Any
 
@@ -18,6 +18,7 @@ from spanjudge.config import Topology
 from spanjudge.engine.targets.loading import LoadedTarget, load_targets
 from spanjudge.features.search.targets import extracted_fields
 from spanjudge.otlp.spans import LATEST_TIME_NS
+from spanjudge.runtime.batching import map_in_thread
 from spanjudge.runtime.context import Context
 from spanjudge.store import ObjectStoreError, Transaction
 from spanjudge.store.engine import projects, traffic
@@ -93,7 +94,8 @@ class Summariser:
 
 async def summarise_newest(context: Context, project: str) -> bool:
     """Replaces the project's summaries. Returns False if some targets were not quiet yet."""
-    topology, new = context.topology, []
+    topology = context.topology
+    new: list[NewSummary] = []
     async with context.database.read() as tx:
         quiet, is_complete = await _newest_quiet(tx, project, "trace")
         if not quiet:  # At this rate, a summary would leave the first page before it was read.
@@ -103,7 +105,8 @@ async def summarise_newest(context: Context, project: str) -> bool:
         stored = await summaries.find(tx, wanted)
         missing = [target for digest, target in wanted.items() if digest not in stored]
         async for group in load_targets(tx, missing, topology):
-            new += await asyncio.to_thread(_summarise, group, topology)
+            whole = [each for each in group if each.is_whole and each.fragments]
+            new += filter(None, await map_in_thread(partial(_summarise, topology), whole))
 
     if new:
         await context.database.write(lambda tx: summaries.replace(tx, project, list(wanted), new))
@@ -121,14 +124,11 @@ async def _newest_quiet(
     return await traffic.targets_of(tx, quiet), len(quiet) == len(rows)
 
 
-def _summarise(group: Sequence[LoadedTarget], topology: Topology) -> list[NewSummary]:
-    made = []
-    for each in (x for x in group if x.is_whole and x.fragments):
-        try:
-            fields = extracted_fields(each, each.payload(), MAX_TEXT)
-        except Exception as error:  # One odd trace must not stop the others.
-            logger.warning("summarising a %s raised %s", each.target.type, type(error).__name__)
-            continue
-        trace_rows = [part.trace_row for part in each.target.parts]
-        made.append(NewSummary(_digest(each.target, topology), trace_rows, fields))
-    return made
+def _summarise(topology: Topology, loaded: LoadedTarget) -> NewSummary | None:
+    target = loaded.target
+    try:
+        fields = extracted_fields(loaded, loaded.payload(), MAX_TEXT)
+    except Exception as error:  # One odd trace must not stop the others.
+        logger.warning("summarising a %s raised %s", target.type, type(error).__name__)
+        return None
+    return NewSummary(_digest(target, topology), [x.trace_row for x in target.parts], fields)

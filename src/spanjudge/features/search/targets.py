@@ -146,8 +146,10 @@ def summary_of(
     payload: Payload | None,
     annotations: list[Annotation],
     max_text: int | None = None,
+    *,
+    with_cost: bool = True,
 ) -> TargetSummary:
-    fields = {} if payload is None else extracted_fields(located, payload, max_text)
+    fields = {} if payload is None else extracted_fields(located, payload, max_text, with_cost)
     return summary_with(fields, located.target, annotations, expired=not located.is_whole)
 
 
@@ -160,7 +162,7 @@ def summary_with(
 
 
 def extracted_fields(
-    located: LocatedTarget, payload: Payload, max_text: int | None
+    located: LocatedTarget, payload: Payload, max_text: int | None, with_cost: bool = True
 ) -> dict[str, Any]:
     """The fields of a `TargetSummary` that need the target's spans."""
     return {
@@ -173,7 +175,7 @@ def extracted_fields(
         "num_spans": located.cut["spans"] if located.cut else located.span_count,
         "error_count": payload["error_count"],
         "token_count_total": payload.token_count_total,
-        "total_cost": payload["total_cost"],
+        "total_cost": payload["total_cost"] if with_cost else None,
         "input": payload["input"] and payload["input"][:max_text],
         "output": payload["output"] and payload["output"][:max_text],
     }

@@ -1,14 +1,15 @@
 """Extracts what only a trace's spans can tell: its tokens, its cost, its model and its metadata."""
 
-import asyncio
 import logging
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from spanjudge.engine.annotations.verdicts import dimension_fields
 from spanjudge.engine.targets.loading import LoadedTarget, load_targets
+from spanjudge.runtime.batching import map_in_thread
 from spanjudge.runtime.context import Context
 from spanjudge.store.engine.series import METADATA_PREFIX
 from spanjudge.store.engine.targets import Part, Target
@@ -69,7 +70,7 @@ async def _extract(
     found: list[TraceUsage] = []
     async with context.database.scan() as tx:
         async for group in load_targets(tx, targets, context.topology):
-            found += await asyncio.to_thread(list, (_usage_of(each, keys) for each in group))
+            found += await map_in_thread(partial(_usage_of, keys=keys), group)
     return found
 
 
