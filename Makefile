@@ -4,15 +4,15 @@ RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Many tests wait on real servers, so three workers suit even two cores.
-PARALLEL ?= -n 3 --dist loadfile
-# Tests start many servers, and where Python may write no bytecode, each would compile anew.
-COMPILE := $(BIN)/python -m compileall -q src migrations devtools benchmarks
+PARALLEL ?= -n 3 --dist loadgroup --no-loadscope-reorder
+# Tests start many processes, and where Python may write no bytecode, each would compile anew.
+unexport PYTHONDONTWRITEBYTECODE
 # Built once here. In a fresh cache, each worker would build its own while its tests' time ran out.
 SANDBOX := $(BIN)/python -c 'import asyncio; from spanjudge.evals.code import Sandboxes; \
 	asyncio.run(Sandboxes().prepare("python", print))'
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-slow lint tools services services-stop bench chaos lock
+.PHONY: help demo test test-slow test-all lint tools services services-stop bench chaos lock
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' Makefile
@@ -21,14 +21,16 @@ demo: $(RUNNABLE) ## Open a dashboard of live sample traffic; needs no key
 	$(BIN)/spanjudge demo $(ARGS)
 
 test: $(INSTALLED) ## Run the tests that need no server, or some: make test ARGS="-k budget"
-	@$(COMPILE)
 	@$(SANDBOX)
 	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 test-slow: $(INSTALLED) ## Run the tests on real servers and in the browser, and other long ones
-	@$(COMPILE)
 	@$(SANDBOX)
-	$(BIN)/pytest -m slow -n 3 $(ARGS)
+	$(BIN)/pytest -m slow $(PARALLEL) $(ARGS)
+
+test-all: tools $(INSTALLED) ## Run both kinds together, so that the quick tests fill the slow ones' waits
+	@$(SANDBOX)
+	$(BIN)/pytest -m "" $(PARALLEL) -n 4 $(ARGS)
 
 lint: $(INSTALLED) ## Check style, types and layers
 	$(BIN)/ruff check .

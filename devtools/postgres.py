@@ -16,15 +16,16 @@ from devtools.server import Server
 
 
 class Postgres(Server):
-    """UTF-8, with a password and with fsync on, as in production."""
+    """UTF-8, with a password and by default with fsync on, as in production."""
 
     name = "postgres"
     ready_message = "database system is ready to accept connections"
     stop_signal = signal.SIGINT  # SIGTERM would wait for every client to leave.
 
-    def __init__(self, *, detached: bool = False) -> None:
+    def __init__(self, *, detached: bool = False, fsync: bool = True) -> None:
         self._programs = tools.find_postgres()
         super().__init__(detached=detached)
+        self._fsync = fsync
         self.port = free_port()
         self.user = "spanjudge"
         self.password = secrets.token_hex(12)
@@ -94,6 +95,7 @@ class Postgres(Server):
             "--unix_socket_directories=",
             "--max_connections=200",
             "--logging_collector=off",
+            f"--fsync={self._fsync}",
         ]
 
     def _popen_options(self) -> dict[str, Any]:

@@ -21,6 +21,7 @@ pytest_plugins = [
     "tests.processes",
     "tests.sending",
     "tests.services",
+    "tests.shortcuts",
 ]
 
 _SERVER_FIXTURES = {
@@ -32,6 +33,7 @@ _SERVER_FIXTURES = {
     "embedding_model",
     "browser",
 }
+_SLOW_TO_START = ("kafka", "browser", "local_model", "s3")
 
 # No test may download a model. The hub's client reads these once, when it is imported.
 os.environ |= {"HF_HUB_CACHE": str(tools.hub_cache_dir()), "HF_HUB_OFFLINE": "1"}
@@ -50,12 +52,28 @@ def pytest_collection_finish():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Marks as slow each test that starts a real server or the browser."""
+    """Marks as slow each test that starts a real server or the browser, and orders the tests."""
     for item in items:
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
         on_postgres = any(_is_postgres(each) for each in parameters)
         if on_postgres or _SERVER_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+        item.add_marker(pytest.mark.xdist_group(_group_of(item)))
+    # Workers take groups in this order. The short ones come last, so that all end together.
+    items.sort(key=lambda x: (not _started_once(x), not x.get_closest_marker("slow")))
+
+
+def _started_once(item):
+    return next((name for name in _SLOW_TO_START if name in item.fixturenames), None)
+
+
+def _group_of(item):
+    """One worker runs a group, so only that one starts its server or its module's fixtures."""
+    name = _started_once(item)
+    if name == "kafka":  # These mostly wait, and would take too long for one worker.
+        return "kafka-sources" if item.path.parent.name == "sources" else name
+    speed = "slow" if item.get_closest_marker("slow") else "quick"
+    return name or f"{item.path.parent.name}-{item.path.stem}-{speed}"
 
 
 @pytest.fixture(autouse=True)

@@ -31,7 +31,7 @@ def skip_if_missing() -> Iterator[None]:
 @pytest.fixture(scope="session")
 def postgres() -> Iterator[Postgres]:
     with skip_if_missing():
-        server = Postgres()
+        server = Postgres(fsync=False)  # It matters only if the machine itself crashes.
     with server:
         yield server
 

@@ -1,15 +1,23 @@
 import asyncpg
 import pytest
 
+from devtools.postgres import Postgres
+from tests.services import skip_if_missing
 
-async def test_a_database_is_empty_utf8_and_durable(postgres_url):
+
+async def test_a_database_is_empty_and_utf8(postgres_url):
     connection = await asyncpg.connect(postgres_url)
     try:
         assert await connection.fetch("SELECT * FROM pg_stat_user_tables") == []
         assert await connection.fetchval("SHOW server_encoding") == "UTF8"
-        assert await connection.fetchval("SHOW fsync") == "on"
     finally:
         await connection.close()
+
+
+@pytest.mark.slow
+def test_a_server_is_durable_by_default():
+    with skip_if_missing(), Postgres() as server:
+        assert server.execute("SHOW fsync") == "on"
 
 
 async def test_a_wrong_password_is_refused(postgres):
