@@ -7,8 +7,11 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from sqlalchemy import text
 
 from devtools.snapshot import FOLDER, make_snapshot, newest_version
+from spanjudge.store import Database
+from spanjudge.store import migrate as migrating
 from tests.clients import client_for
 from tests.harness import Harness
 from tests.judging import by_tone, providers
@@ -64,6 +67,38 @@ def test_the_newest_schema_has_a_stored_database_for_each_engine():
 @pytest.mark.parametrize("path", SNAPSHOTS, ids=lambda path: path.name)
 def test_a_stored_database_is_migrated_and_goes_on(path, request, provider_server):
     asyncio.run(check(*restore(path, request), provider_server))
+
+
+@pytest.mark.parametrize("path", SNAPSHOTS[:2], ids=lambda path: path.name)
+def test_an_upgrade_rewrites_no_span(path, request):
+    async def stored_spans(database):
+        async with database.read() as tx:
+            place = "ctid::text, xmin::text, pg_relation_filenode(tableoid)"
+            columns = f"id, body, {place if tx.is_postgres else 'rowid'}"
+            return await tx.rows(text(f"SELECT {columns} FROM fragments ORDER BY id"))
+
+    async def compare(database):
+        before = await stored_spans(database)
+        await migrating.migrate(database)
+        assert await stored_spans(database) == before != []
+        await database.close()
+
+    asyncio.run(compare(Database(restore(path, request)[0])))
+
+
+def test_a_migration_may_take_longer_than_any_other_statement(postgres_url, monkeypatch):
+    def slow_upgrade(connection):
+        connection.execute(text("SELECT pg_sleep(1.6)"))
+        upgrade(connection)
+
+    async def open_it():
+        async with Harness.open(postgres_url) as app:
+            return await app.annotations()
+
+    upgrade = migrating._upgrade
+    monkeypatch.setattr(migrating, "_upgrade", slow_upgrade)
+    monkeypatch.setattr("spanjudge.store.postgres.STATEMENT_SECONDS", 0.5)
+    assert asyncio.run(open_it()) == []
 
 
 @pytest.mark.slow

@@ -54,9 +54,14 @@ class WriteConflictError(Exception):
 
 
 class Database:
-    def __init__(self, url: str, clock: Clock | None = None) -> None:
+    def __init__(self, url: str, clock: Clock | None = None, *, is_timed: bool = True) -> None:
         """`clock` stands in for the database's own, so that tests need not wait."""
-        self._driver = sqlite.Sqlite(url) if url.startswith(sqlite.PREFIX) else Postgres(url)
+        self._driver = (
+            sqlite.Sqlite(url)
+            if url.startswith(sqlite.PREFIX)
+            else Postgres(url, is_timed=is_timed)
+        )
+        self._url = url
         self.name = self._driver.name
         """For messages, without the password."""
         self.objects: ObjectStore | None = None
@@ -71,6 +76,15 @@ class Database:
 
     async def close(self) -> None:
         await self._driver.close()
+
+    @asynccontextmanager
+    async def untimed(self) -> AsyncIterator["Database"]:
+        """The same database, on connections whose statements may take as long as they need."""
+        other = Database(self._url, self._clock, is_timed=False)
+        try:
+            yield other
+        finally:
+            await other.close()
 
     def read(self) -> AbstractAsyncContextManager[Transaction]:
         """For reading only. Each statement sees the latest commit."""

@@ -1,5 +1,6 @@
 """Brings a database's tables up to this version, with the Alembic scripts in `migrations/`."""
 
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import Connection, func, inspect, select, text
@@ -13,13 +14,17 @@ VERSION_TABLE = "spanjudge_version"
 
 async def migrate(database: Database) -> None:
     """Runs under a lock and in one transaction, so replicas may start together or die midway."""
+    is_current = partial(_is_current, name=database.name)
 
     async def upgrade(tx: Transaction) -> None:
         if tx.is_postgres:  # On SQLite, being the writer is the lock.
             await tx.execute(select(func.pg_advisory_xact_lock(_LOCK)))
-        await tx.connection.run(lambda connection: _upgrade(connection, database.name))
+        if not await tx.connection.run(is_current):
+            await tx.connection.run(_upgrade)
 
-    await database.write(upgrade)
+    if not await database.write(lambda tx: tx.connection.run(is_current)):
+        async with database.untimed() as patient:  # Indexing a large table takes minutes.
+            await patient.write(upgrade)
 
 
 def migrations_folder() -> Path:
@@ -28,17 +33,20 @@ def migrations_folder() -> Path:
     return in_wheel if in_wheel.is_dir() else package.parents[1] / "migrations"
 
 
-def _upgrade(connection: Connection, name: str) -> None:
+def _is_current(connection: Connection, name: str) -> bool:
     # Each file is named for its revision, which spares most starts the import of Alembic.
     known = sorted(each.name[:4] for each in migrations_folder().glob("versions/[0-9]*.py"))
-    if inspect(connection).has_table(VERSION_TABLE):
-        stored = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
-        if stored == known[-1]:
-            return
-        if stored is not None and stored not in known:
-            raise DatabaseRefusedError(
-                f"{name} has schema {stored}, written by a newer spanjudge; upgrade this one"
-            )
+    if not inspect(connection).has_table(VERSION_TABLE):
+        return False
+    stored = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
+    if stored is not None and stored not in known:
+        raise DatabaseRefusedError(
+            f"{name} has schema {stored}, written by a newer spanjudge; upgrade this one"
+        )
+    return bool(stored == known[-1])
+
+
+def _upgrade(connection: Connection) -> None:
     from alembic import command, config
 
     settings = config.Config(attributes={"connection": connection})

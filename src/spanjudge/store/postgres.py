@@ -53,13 +53,13 @@ _BAD_SETTING = (
 
 
 class Postgres:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, is_timed: bool = True) -> None:
         address = url.partition("://")[2].rpartition("@")[2]
         self.name = f"PostgreSQL at {address.partition('?')[0]}"
         # asyncpg reads the URL itself, so that `sslmode` and the PG* variables work as in psql.
         self._engine = create_async_engine(
             "postgresql+asyncpg://",
-            async_creator=lambda: _connect(url),
+            async_creator=lambda: _connect(url, is_timed=is_timed),
             isolation_level="AUTOCOMMIT",  # A write begins its own transaction, and a read none.
             pool_size=POOL_SIZE,
             max_overflow=0,
@@ -136,11 +136,11 @@ class _PostgresConnection:
             raise RuntimeError("the transaction had failed, and was rolled back")
 
 
-async def _connect(url: str) -> Any:
+async def _connect(url: str, *, is_timed: bool = True) -> Any:
     driver = await _open_url(
         url,
         timeout=CONNECT_SECONDS,
-        command_timeout=STATEMENT_SECONDS,
+        command_timeout=STATEMENT_SECONDS if is_timed else None,
         server_settings={"application_name": "spanjudge"},
     )
     try:
@@ -149,7 +149,7 @@ async def _connect(url: str) -> Any:
             "SET plan_cache_mode = force_custom_plan; SET jit = off; SET tcp_keepalives_idle = 60;"
             f"SET idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s';"
             # The server does not notice that a client has given up, and would keep its locks.
-            f"SET statement_timeout = '{STATEMENT_SECONDS + 1}s'"
+            f"SET statement_timeout = '{STATEMENT_SECONDS + 1 if is_timed else 0}s'"
         )
         with suppress(asyncpg.InsufficientPrivilegeError):
             await driver.execute(_END_FROZEN_SESSIONS, FROZEN_SECONDS)
