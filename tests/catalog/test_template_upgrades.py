@@ -2,6 +2,7 @@
 
 import pytest
 
+from spanjudge.catalog import promotion
 from spanjudge.catalog.models.evaluator import TemplateSpec
 from spanjudge.features.backfill.backfill import start_backfill
 from tests.fake_provider import verdict
@@ -84,3 +85,19 @@ async def test_a_change_of_model_beside_the_upgrade_outdates_the_verdicts(earlie
     await backfill(earlier_app)
 
     assert await versions(earlier_app) == {1: 2}
+
+
+@pytest.mark.parametrize("is_upgraded", [False, True])
+async def test_a_candidate_outdates_no_verdict_until_it_is_promoted(
+    earlier_app, provider_server, is_upgraded
+):
+    if is_upgraded:
+        await earlier_app.apply(evaluators=[TEMPLATE])
+    editor = earlier_app.context.editor
+    candidate = await promotion.save_candidate(editor, "tone", {"model": "other"})
+    await backfill(earlier_app)
+    assert len(provider_server.requests) == 1
+
+    await promotion.promote(editor, "tone", candidate)
+    await backfill(earlier_app)
+    assert await versions(earlier_app) == {1: candidate}

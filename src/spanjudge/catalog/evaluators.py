@@ -6,6 +6,7 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 from pydantic import ValidationError
@@ -49,6 +50,8 @@ class ResolvedEvaluator:
     """Each version of the prompt at the time of resolving."""
     added_variables: tuple[str, ...] = ()
     """The variables that this version of the prompt gained, if it is the upgrade of a template."""
+    retagged_versions: tuple[int, ...] = ()
+    """The versions just before this one of the judge that differ from it only in their `tag`."""
 
     @property
     def prompt_version(self) -> int | None:
@@ -70,13 +73,17 @@ class ResolvedEvaluator:
         return [self.evaluator.name, self.evaluator.version, self.prompt_version, output]
 
     @cached_property
-    def earlier_identities(self) -> list[list[Any]]:
-        """What `identity` was before the upgrade of its template, if that was the last edit."""
-        if not self.added_variables:
-            return []
+    def earlier_identities(self) -> list[tuple[list[Any], tuple[str, ...]]]:
+        """What `identity` was before edits that outdate no verdict, and the variables it lacked."""
         name, version, prompt_version, *rest = self.identity
-        # The upgrade may or may not have changed the evaluator as well as the prompt.
-        return [[name, each, prompt_version - 1, *rest] for each in (version, version - 1)]
+        found: list[tuple[list[Any], tuple[str, ...]]]
+        found = [([name, each, prompt_version, *rest], ()) for each in self.retagged_versions]
+        if self.added_variables:
+            # The upgrade may or may not have changed the evaluator as well as the prompt.
+            same = (version, *self.retagged_versions)
+            for each in (*same, min(same) - 1):
+                found.append(([name, each, prompt_version - 1, *rest], self.added_variables))
+        return found
 
 
 def versions_of(name: str, state: CatalogState) -> EvaluatorVersions:
@@ -203,12 +210,23 @@ def _judge(
     resolved = ResolvedEvaluator(
         judge, output, versions, False, spec.prompt, version.provider, version.model, history
     )
+    resolved = replace(resolved, retagged_versions=_retagged_versions(spec, versions[0], state))
     if not is_template_upgrade(history, versions[1]):
         return resolved
     earlier = Prompt(history[versions[1] - 1]["messages"]).variables
     # A mask numbers its markers in the order of the parameters, so the earlier ones come first.
     judge.parameters = {name: judge.parameters[name] for name in (*earlier, *judge.parameters)}
     return replace(resolved, added_variables=tuple(x for x in prompt.variables if x not in earlier))
+
+
+def _retagged_versions(spec: JudgeSpec, version: int, state: CatalogState) -> tuple[int, ...]:
+    """Saving a candidate gives a judge a tag, which changes nothing that its model is asked."""
+
+    def is_same(earlier: int) -> bool:
+        definition = state.judge_versions.get((spec.name, earlier))
+        return definition is not None and JudgeSpec(**definition | {"tag": spec.tag}) == spec
+
+    return tuple(takewhile(is_same, range(version - 1, 0, -1)))
 
 
 def _code(

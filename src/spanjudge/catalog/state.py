@@ -45,6 +45,8 @@ class CatalogState:
     """A random id of this database, so that no user can pass their text off as a judge's call."""
     examples: dict[ExampleKey, ShownExample] = field(default_factory=dict)
     """Those that aligned prompts refer to, and that are still stored."""
+    judge_versions: dict[tuple[str, int], Definition] = field(default_factory=dict)
+    """The stored versions of LLM judges."""
 
     @classmethod
     async def read(cls, tx: Transaction) -> "CatalogState":
@@ -52,10 +54,16 @@ class CatalogState:
         revision = await stored.revision(tx)
         entries = {each.key: each for kind in KINDS for each in await stored.current(tx, kind)}
         prompts = await stored.all_versions(tx, "prompt")
+        evaluators = await stored.all_versions(tx, "evaluator")
         if revision != await stored.revision(tx):
             return await cls.read(tx)
         versions = {(x.key.name, x.version): x.definition for x in prompts if x.definition}
         state = cls(entries, versions, await stored.mark(tx))
+        state.judge_versions = {
+            (x.key.name, x.version): x.definition
+            for x in evaluators
+            if x.definition and x.definition["kind"] == "llm"
+        }
         attachments = (definition for _, definition in state.present("attachment"))
         state.examples = await read_examples(tx, versions.values(), attachments)
         return state

@@ -51,7 +51,7 @@ class AnnotationTemplate(NamedTuple):
     fields: dict[str, Any]
     """The other fields of its annotations that do not depend on the scores."""
     earlier_fingerprints: Sequence[bytes]
-    """Those that the same input had before an upgrade of the judge's template."""
+    """Those that the same input had before the judge got a tag, or its template an upgrade."""
 
     def can_reuse(self, current: Verdict) -> bool:
         return current.fingerprint in (self.fingerprint, *self.earlier_fingerprints)
@@ -150,10 +150,8 @@ def template_for(
         **dimension_fields(payload, dimension_keys),
     }
     earlier = [
-        _fingerprint(
-            each, {k: x for k, x in arguments.items() if k not in resolved.added_variables}
-        )
-        for each in resolved.earlier_identities
+        _fingerprint(identity, {k: x for k, x in arguments.items() if k not in lacked})
+        for identity, lacked in resolved.earlier_identities
     ]
     key, fingerprint = target.verdict_key(attachment.id), _fingerprint(resolved.identity, arguments)
     return AnnotationTemplate(key, fingerprint, spec.name, metadata, fields, earlier)
