@@ -27,6 +27,9 @@ _EXPLANATION = re.compile(
 )
 
 _CLOSING_TAG = re.compile("</think>|</reasoning>")
+_ANY_NUMBER = r"(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?"
+_ESCAPED = re.compile(r"\\{1,8}u([0-9a-f]{4})", re.I)
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060-\u2064\ufeff]")
 _NO_LETTERS = re.compile(r"\\[nrt]|[\W_]")
 
 _QUOTED = "its verdict may be quoted from the judged text"
@@ -246,12 +249,16 @@ def _number_in(text: str, output: Output) -> float | None:
 
 
 def _refuse_if_quoted(verdict: JudgeVerdict, keys: Sequence[str], judged: Sequence[str]) -> None:
-    gap = r"(?:\\[nrt]|[\W_]){0,16}"
-    value = re.escape(verdict.label) if verdict.label else r"\d"
-    names = "|".join(map(re.escape, keys))
-    pattern = re.compile(rf"(?:{names})[\\\"'*_` ]{{0,8}}[:=\n]{gap}({value})", re.I)
-    for text in judged:
+    """The judged text may spell its verdict in any way that JSON or a reader takes for the same."""
+    names, escape = "|".join(map(re.escape, keys)), r"\\[nrt]"
+    before, after = rf"(?:{escape}|[\\\"'*_`]|[^\S\n])*+", rf"(?:{escape}|[\W_])*?"
+    value = re.escape(_as_read(verdict.label)) if verdict.label else _ANY_NUMBER
+    pattern = re.compile(rf"(?:{names}){before}[:=\n]{after}({value})", re.I)
+    for text in map(_as_read, judged):
         for found in pattern.finditer(text):
-            number = None if verdict.label else _NUMBER.search(text, found.start(1) - 1)
-            if number is None or abs(float(number[0])) == abs(verdict.score or 0):
+            if verdict.label or float(found[1]) == abs(verdict.score or 0):
                 raise UnusableReplyError(_QUOTED)
+
+
+def _as_read(text: str) -> str:
+    return _INVISIBLE.sub("", _ESCAPED.sub(lambda found: chr(int(found[1], 16)), text))
