@@ -2,6 +2,8 @@ import pytest
 
 from spanjudge.catalog import Catalog, InvalidCatalogError, sync_built_ins
 from spanjudge.store.catalog import EntryKey
+from tests.clients import client_for
+from tests.features.test_criteria import around
 from tests.judging import judge, judged, prompt, providers
 from tests.traffic import PROJECT, span
 
@@ -21,6 +23,8 @@ def attached(evaluator, target="trace", paths=None, **literals):
         (attached("json_schema", schema={"pattern": "("}), "not a valid JSON Schema"),
         (attached("json_schema", schema={"$ref": "#/$defs/absent"}), "does not hold itself"),
         (attached("json_schema", schema="{type: object}"), "not JSON"),
+        (attached("json_schema", schema={"answer": "string"}), "all JSON would pass"),
+        (attached("json_schema", schema={"name": "a", "schema": {"type": "object"}}), "a wrapper"),
         (attached("threshold", paths={"value": "latency_ms"}), "give min or max"),
         (attached("threshold", paths={"value": "latency_ms"}, min=10, max="9"), "above max"),
         (attached("threshold", paths={"value": "latency_ms"}, max="2s"), "with no unit"),
@@ -81,3 +85,18 @@ async def test_an_own_evaluator_has_a_built_ins_name_until_it_is_removed(
     assert (await editor.state()).is_built_in(PII)
     with pytest.raises(InvalidCatalogError, match="is a built-in"):
         await editor.apply(own)
+
+
+async def test_the_interval_of_a_count_does_not_reach_below_zero(sqlite_app):
+    await sqlite_app.attach(
+        attached("levenshtein_distance", "span", {"actual": "output"}, expected="a")
+    )
+    now = {"start_time_unix_nano": int(sqlite_app.now * 1e9)}
+    outputs = ["abcd", *"a" * 28]
+    await sqlite_app.send(*(span(n, n, output=x, **now) for n, x in enumerate(outputs, 1)))
+    await sqlite_app.wait(60)
+
+    query = {"name": "levenshtein_distance_span", **around(sqlite_app)}
+    address = f"/v1/projects/{PROJECT}/series/estimate"
+    mean = (await client_for(sqlite_app).get(address, params=query)).json()["overall"]["score"]
+    assert 0 <= mean["low"] < mean["value"] == pytest.approx(3 / 29)

@@ -21,6 +21,20 @@ MAX_CPU_SECONDS = 1.0
 
 _PROGRAM = Path(__file__).with_name("json_schema_worker.py")
 _TOO_COSTLY = f"over {MAX_CPU_SECONDS:g} s of CPU time, or too much memory"
+# A schema may have unknown keys, so one that has none of these would pass every document.
+_TOP_KEYWORDS = frozenset((
+    *("type", "enum", "const", "$ref", "$dynamicRef", "$recursiveRef"),
+    *("allOf", "anyOf", "oneOf", "not", "if", "required", "properties", "patternProperties"),
+    *("additionalProperties", "unevaluatedProperties", "propertyNames", "minProperties"),
+    *("maxProperties", "dependencies", "dependentRequired", "dependentSchemas", "items"),
+    *("prefixItems", "unevaluatedItems", "contains", "minItems", "maxItems", "uniqueItems"),
+    *("pattern", "format", "minLength", "maxLength", "minimum", "maximum", "exclusiveMinimum"),
+    *("exclusiveMaximum", "multipleOf"),
+))  # fmt: skip
+_CHECKS_NOTHING = (
+    "has no keyword such as type or required, so all JSON would pass; "
+    "give the schema itself, without a wrapper, or {} for any JSON"
+)
 
 _idle: list["subprocess.Popen[bytes]"] = []
 
@@ -28,14 +42,16 @@ _idle: list["subprocess.Popen[bytes]"] = []
 @lru_cache(maxsize=128)
 def _schema_problem(schema: str) -> str | None:
     try:
-        if not isinstance(plain_json(parse_json(schema)), dict):
+        if not isinstance(keys := plain_json(parse_json(schema)), dict):
             return "must be an object, as in {type: object, required: [answer]}"
     except TooDeepError as error:
         return str(error)
     except ValueError:
         return "is text that is not JSON"
-    reply = _ask_worker(schema, None)
-    return reply.get("schema") if reply else f"takes {_TOO_COSTLY}, even on an empty document"
+    if (reply := _ask_worker(schema, None)) is None:
+        return f"takes {_TOO_COSTLY}, even on an empty document"
+    checks_nothing = keys and _TOP_KEYWORDS.isdisjoint(keys)
+    return reply.get("schema") or (_CHECKS_NOTHING if checks_nothing else None)
 
 
 def _is_schema(schema: str) -> None:

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from spanjudge.catalog import Attachment, CatalogSnapshot
 from spanjudge.evals import Output
+from spanjudge.evals.function import FunctionEvaluator
 from spanjudge.features.charts.summaries import ScoreSummary, read_summaries
 from spanjudge.features.charts.timelines import ChartLine, Window, read_lines
 from spanjudge.features.slices import ALL_TRAFFIC, Dimension, Slice, Where
@@ -115,7 +116,11 @@ def output_of(attachment: Attachment | None, name: str) -> Output:
     """The output of the attachment's annotation of that name."""
     if attachment is None:
         return Output()
-    return attachment.outputs.get(name) or attachment.resolved.output.compiled()
+    output = attachment.outputs.get(name) or attachment.resolved.output.compiled()
+    evaluator = attachment.evaluator
+    known = evaluator.result_range if isinstance(evaluator, FunctionEvaluator) else None
+    # The interval of a count ends at zero.
+    return known.complete(output) if known and not known.choices else output
 
 
 def series_of(attachment: Attachment) -> list[Series]:
