@@ -37,6 +37,20 @@ async def test_traffic_is_added_once_with_the_ids_of_its_source(app, client):
     assert failed["source"]["trace_id"] == trace_id(2)
 
 
+async def test_an_example_has_the_transcript_unless_that_makes_it_too_large(
+    sqlite_app, monkeypatch
+):
+    monkeypatch.setattr(from_traffic, "MAX_EXAMPLE_BYTES", 5000)
+    for trace, result in ((1, "shipped"), (2, "long " * 700)):
+        await sqlite_app.send(span(trace, 1), span(trace, 2, 1, kind="TOOL", output=result))
+    client = client_for(sqlite_app)
+    await add(client, ids=[trace_id(1), trace_id(2)])
+
+    short, long = await examples_in(client)
+    assert "shipped" in short["metadata"]["transcript"]
+    assert "transcript" not in long["metadata"]
+
+
 async def test_every_match_is_added_a_part_at_a_time(app, client, monkeypatch):
     await app.send(*(span(n, n, error=n != 3, session=f"s{n // 2}") for n in range(1, 7)))
     search = {"project": PROJECT, "search": {"filter": "error_count > 0"}, "limit": 3}

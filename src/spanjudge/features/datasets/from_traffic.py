@@ -169,13 +169,17 @@ def _example_from_target(
             kept.setdefault("tool_calls", [])  # That no tool was called is a fact to check.
         content = plain_json([payload["input"], payload["output"], {**payload["metadata"], **kept}])
         example = Example(content[0], content[1], content[2], source=source)
+        # A dataset of labels gets from `transform` all that its judge reads.
+        if not transform and (transcript := payload.get("transcript")):
+            longer = _with(example, "transcript", transcript)
+            example = longer if longer.size <= MAX_EXAMPLE_BYTES else example
         if images := _images_in(payload):
-            example = _with_images(example, images if keeps_images else _NO_IMAGES)
+            example = _with(example, IMAGES, images if keeps_images else _NO_IMAGES)
         example = transform(example, loaded, payload) if transform else example
     except (TooDeepError, FilterWorkError, PayloadCutError):
         return None
     is_too_large = example.size > MAX_EXAMPLE_BYTES and IMAGES in example.metadata
-    return _with_images(example, _NO_IMAGES) if is_too_large else example
+    return _with(example, IMAGES, _NO_IMAGES) if is_too_large else example
 
 
 def _images_in(payload: Payload) -> list[str]:
@@ -185,5 +189,5 @@ def _images_in(payload: Payload) -> list[str]:
         return _NO_IMAGES
 
 
-def _with_images(example: Example, images: list[str]) -> Example:
-    return replace(example, metadata=example.metadata | {IMAGES: images})
+def _with(example: Example, field: str, value: object) -> Example:
+    return replace(example, metadata=example.metadata | {field: value})
