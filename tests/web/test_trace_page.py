@@ -323,3 +323,13 @@ async def test_embedded_images_are_drawn_and_no_svg_or_address_is(site, page):
         widths = "images => images.map((each) => each.naturalWidth)"
         assert await page.locator("main img").evaluate_all(widths) == [30, 3]
         assert "only an address" in await page.get_by_role("region", name="Images").inner_text()
+
+
+async def test_a_session_shows_each_image_once_with_its_first_turn(sqlite_app):
+    first, second = data_url(png(shade=1)), data_url(png(shade=2))
+    await sqlite_app.send(call_with(1, 1, first, session="s"))
+    await sqlite_app.send(call_with(2, 2, first, second, session="s"))
+
+    text = (await kept_client(sqlite_app).get(f"/projects/{PROJECT}/sessions/s")).text
+    turns = text.split('<li id="turn-')[1:]
+    assert [(first in each, second in each) for each in turns] == [(True, False), (False, True)]

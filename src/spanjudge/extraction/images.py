@@ -56,8 +56,11 @@ def images_of(payload: Payload) -> TargetImages:
 
 def _may_hold_images(trace: TracePayload) -> bool:
     """Reading the spans of a large session again may be refused, so its text is asked first."""
-    if not isinstance(trace, CondensedTrace):
-        return True
+    return not isinstance(trace, CondensedTrace) or mentions_images(trace)
+
+
+def mentions_images(trace: TracePayload) -> bool:
+    """Whether this turn's own messages have an image. It reads no span."""
     texts = [message.content or "" for message in trace.own_messages]
     return any(x in text for text in texts for x in ("[image", "data:image", "[computer_screen"))
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from http import HTTPStatus
@@ -17,7 +18,8 @@ from spanjudge.config import Problem
 from spanjudge.conventions import NormalizedSpan
 from spanjudge.conventions.parsing.images import EmbeddedImage
 from spanjudge.extraction import SessionPayload, SpanPayload, TracePayload
-from spanjudge.extraction.images import images_of
+from spanjudge.extraction.images import images_of, mentions_images
+from spanjudge.extraction.session import CondensedTrace
 from spanjudge.extraction.tree import SpanTree
 from spanjudge.features.explain.explain import hint_for_id
 from spanjudge.features.explain.unscored import unscored
@@ -157,7 +159,8 @@ def traffic_pages(context: Context) -> APIRouter:
         values |= {"bars": bars, "start": start, "step": SPANS_PER_PAGE}
         values["chosen"] = payload.span_by_id(span) if payload else None
         if payload:
-            values["images"] = await asyncio.to_thread(_page_images, values["chosen"] or payload)
+            shown = [values["chosen"] or payload]
+            [values["images"]] = await asyncio.to_thread(_page_images, shown)
         values["on_spans"] = _by_span(values["annotations"])
         return await asyncio.to_thread(render, request, "traffic/trace.html", **values)
 
@@ -173,6 +176,8 @@ def traffic_pages(context: Context) -> APIRouter:
         shown = ids[start : start + TURNS_PER_PAGE]
         on_turns = await trace_annotations(context.database, project, shown)
         values |= {"turns": turns, "on_turns": on_turns, "start": start, "step": TURNS_PER_PAGE}
+        on_page = turns[start : start + TURNS_PER_PAGE]
+        values["images"] = await asyncio.to_thread(_images_by_turn, on_page)
         return await asyncio.to_thread(render, request, "traffic/session.html", **values)
 
     @router.get("/search")
@@ -216,22 +221,31 @@ def _timeline(trace: TracePayload) -> list[TimelineBar]:
     return bars
 
 
-def _page_images(payload: SpanPayload | TracePayload) -> PageImages:
-    """A small file can hold very many pixels, and the browser needs memory for each."""
-    found, shown, size, pixels = images_of(payload), list[EmbeddedImage](), 0, 0
-    for image in found.whole:
-        with_it = (size + len(image.data), pixels + image.width * image.height)
-        if (
-            len(shown) < IMAGES_PER_PAGE
-            and with_it[0] <= _PAGE_BYTES
-            and with_it[1] <= _PAGE_PIXELS
-        ):
-            shown.append(image)
-            size, pixels = with_it
-    notes = sorted(map(str, found.missing))
-    if left_out := len(found.whole) - len(shown):
-        notes.append(f"{left_out:,} more, for which the page has no room")
-    return PageImages(shown, notes)
+def _page_images(payloads: Sequence[SpanPayload | TracePayload]) -> list[PageImages]:
+    """Each image goes with the first payload that has it, while the page has room.
+
+    A small file can hold very many pixels, and the browser needs memory for each.
+    """
+    parts, seen, count, size, pixels = [], set[object](), 0, 0, 0
+    for found in map(images_of, payloads):
+        new, shown = [each for each in found.whole if each not in seen], []
+        for image in new:
+            with_it = (size + len(image.data), pixels + image.width * image.height)
+            if count < IMAGES_PER_PAGE and with_it[0] <= _PAGE_BYTES and with_it[1] <= _PAGE_PIXELS:
+                shown.append(image)
+                count, (size, pixels) = count + 1, with_it
+        seen.update(shown)
+        notes = sorted(map(str, found.missing))
+        if left_out := len(new) - len(shown):
+            notes.append(f"{left_out:,} more, for which the page has no room")
+        parts.append(PageImages(shown, notes))
+    return parts
+
+
+def _images_by_turn(turns: Sequence[TracePayload]) -> dict[str, PageImages]:
+    """A very large session holds no spans, so its images are only on the pages of its traces."""
+    own = [x for x in turns if not isinstance(x, CondensedTrace) and mentions_images(x)]
+    return dict(zip((each.trace_id for each in own), _page_images(own), strict=True))
 
 
 def _page_start(ids: list[str], chosen: str, start: int, step: int) -> int:
