@@ -159,6 +159,8 @@ async def test_worst_cases_and_why_follow_the_range(sqlite_app, provider_server)
         assert [each["score"] for each in cases["data"]] == [1, 2, 4, 5]
         why = (await client.get(f"{P}/series/drivers", params=query)).raise_for_status().text
         assert "A failure is a score below 3" in why
+        whole = await client.get(f"{P}/series/drivers", params=query | {"name": "quality"})
+        assert "name one of: quality.tone, quality.depth" in whole.text
 
 
 @pytest.mark.parametrize(
@@ -189,12 +191,24 @@ async def test_what_does_not_fit_the_criteria_is_refused(
         (QUALITY | {"output": {"min": 0, "max": 1}}, "either output or criteria"),
         (QUALITY | {"criteria": {"tone": {"description": "Polite?"}}}, "needs choices"),
         ({"name": "q", "model": "m", "templates": ["toxicity", "session_coherence"]}, "no target"),
+        ({"name": "q", "model": "m", "template": ["toxicity", "refusal"]}, "under templates"),
         ({"name": "q", "model": "m", "templates": ["toxicty"]}, "did you mean 'toxicity'"),
     ],
 )
 def test_a_judge_that_cannot_work_is_refused(entry, message):
     with pytest.raises(ValidationError, match=message):
         Catalog(evaluators=[entry])
+
+
+async def test_removing_a_criterion_warns_of_the_trigger_that_waits_for_it(
+    sqlite_app, provider_server
+):
+    await set_up(sqlite_app, provider_server, "rude 1")
+    await sqlite_app.attach(apology("trace") | {"trigger": {"annotation": "quality.tone"}})
+    fewer = QUALITY | {"criteria": {"depth": QUALITY["criteria"]["depth"]}}
+
+    [warning] = (await sqlite_app.apply(evaluators=[fewer])).warnings
+    assert "trigger: 'quality' has criteria, so name one of: quality.depth" in str(warning)
 
 
 async def test_code_and_combined_templates_are_applied_exported_and_scored(

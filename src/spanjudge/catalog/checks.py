@@ -91,7 +91,9 @@ def check_plan(plan: EditPlan, entries: Sequence[DeclaredEntry], backends: Backe
                 checks.warnings += [each.under(*declared.location) for each in found.warnings]
                 checks.notes += found.notes
             elif affects_others:
-                checks.problems += _newly_broken(entry.key, plan, backends)
+                found = _side_effects(entry.key, plan, backends)
+                checks.problems += found.problems
+                checks.warnings += found.warnings
         if checks.problems:
             return checks
     checks.warnings += _shutdown_warnings(own.values(), plan.after, backends)
@@ -109,12 +111,17 @@ def _still_bound(plan: EditPlan, backends: Backends) -> Iterator[Problem]:
             yield Problem((), f"dataset '{dataset}' would stop working: {cause}")
 
 
-def _newly_broken(key: EntryKey, plan: EditPlan, backends: Backends) -> list[Problem]:
-    problems = _check_entry(key, plan.after, backends).problems
-    if problems and plan.before.definition(key):
-        previous = _check_entry(key, plan.before, backends).problems
-        problems = [each for each in problems if each not in previous]
-    return [Problem((), f"{key} would stop working: {each}") for each in problems]
+def _side_effects(key: EntryKey, plan: EditPlan, backends: Backends) -> CheckResult:
+    """What an edit of other entries does to this one, as when a criterion that it reads goes."""
+    found, known = _check_entry(key, plan.after, backends), CheckResult()
+    if (found.problems or found.warnings) and plan.before.definition(key):
+        known = _check_entry(key, plan.before, backends)
+    problems = (each for each in found.problems if each not in known.problems)
+    warnings = (each for each in found.warnings if each not in known.warnings)
+    return CheckResult(
+        [Problem((), f"{key} would stop working: {each}") for each in problems],
+        [Problem((), f"this edit affects {key}: {each}") for each in warnings],
+    )
 
 
 def _check_entry(key: EntryKey, state: CatalogState, backends: Backends) -> CheckResult:

@@ -141,6 +141,13 @@ class TemplateSpec(StrictModel):
     max_input_tokens: InputTokens = DEFAULT_MAX_INPUT_TOKENS
     max_output_tokens: OutputTokens | None = None
 
+    @field_validator("template", mode="before")
+    @classmethod
+    def _is_one(cls, given: object) -> object:
+        if isinstance(given, list):
+            raise ValueError("takes one name; list several under templates")
+        return given
+
     @field_validator("templates")
     @classmethod
     def _can_be_combined(cls, names: list[str]) -> list[str]:

@@ -128,7 +128,10 @@ def _check_together(
         plan.add_entries(entries)
         problems = overwrite_problems(plan, draft.opened)
     if not problems:
-        problems = check_plan(plan, entries, backends).problems
+        found = check_plan(plan, entries, backends)
+        problems = found.problems
+        # These are about other entries. The form has checks of its own for its fields.
+        checked.warnings += (each for each in found.warnings if not each.location)
     checked.problems += located_in_draft(problems)
     if not problems:
         checked.catalog, checked.plan = catalog, plan

@@ -172,6 +172,10 @@ async def find_named_series(
         known += (each for x in catalog.of_project(project) for each in series_of(x))
     if meant := list(filter(is_meant, known)):
         return min(meant, key=lambda x: -1 if x.attachment else _FEEDBACK_ORDER.index(x.source))
+    for each in catalog.of_project(project):
+        if each.spec.name == query.name and each.evaluator.criteria:
+            criteria = ", ".join(each.outputs)
+            raise NotFoundError(f"{project}/{query.name} has criteria; name one of: {criteria}")
     names = {each.name for each in known}
     hint = did_you_mean(query.name, names) if names else "check the project's name"
     if query.name in names:
