@@ -74,6 +74,23 @@ def test_images_count_in_the_estimate_the_worst_case_and_the_limit(make_judge):
         make_judge(max_input_tokens=900).render(both)
 
 
+@pytest.mark.parametrize(
+    ("model", "size", "tokens"),
+    [
+        ("gpt-4o-mini", (1920, 1080), 48_169),
+        ("our-deployment", (1920, 1080), 48_169),
+        ("gpt-4.1", (1920, 1080), 8_500),
+        ("gpt-4.1", (3000, 3000), 12_000),
+    ],
+)
+def test_an_image_reserves_what_its_model_may_count(make_provider, model, size, tokens):
+    llm, text = LLM(make_provider(), model), {"output": "A square."}
+    seeing = create_classifier("right", "Is {{output}} right?", llm, ["yes", "no"], images=True)
+    with_image = seeing.worst_case(text | {"images": [png(*size)]})
+
+    assert 0 <= with_image.input_tokens - seeing.worst_case(text).input_tokens - tokens < 30
+
+
 def test_a_prompt_with_no_variable_needs_an_image(make_judge):
     assert make_judge("Is it safe?").render({"images": URL}).messages
     with pytest.raises(NotApplicableError, match="'images' is empty"):

@@ -52,10 +52,9 @@ class ChatRequest:
         added += sum(map(likely_image_tokens, self.images))
         return round(sum(map(likely_tokens, self._texts()))) + added
 
-    @property
-    def worst_case_input_tokens(self) -> int:
+    def worst_case_input_tokens(self, *, may_be_4o_mini: bool = True) -> int:
         added = _MAX_ADDED_TOKENS + _MAX_ADDED_PER_MESSAGE * len(self.messages)
-        added += sum(map(worst_case_image_tokens, self.images))
+        added += sum(worst_case_image_tokens(x, may_be_4o_mini=may_be_4o_mini) for x in self.images)
         return sum(map(worst_case_tokens, self._texts())) + added
 
     def chat_messages(self) -> list[dict[str, Any]]:

@@ -46,10 +46,13 @@ def likely_image_tokens(image: EmbeddedImage) -> int:
     return min(max(round(image.width * image.height / 750), 85), 1600)
 
 
-def worst_case_image_tokens(image: EmbeddedImage) -> int:
-    """The dearest rule that is known, gpt-4o-mini's: a base, and up to 8 tiles of 512 pixels."""
-    tiles = math.ceil(image.width / 512) * math.ceil(image.height / 512)
-    return 2833 + 5667 * min(tiles, 8)
+def worst_case_image_tokens(image: EmbeddedImage, *, may_be_4o_mini: bool) -> int:
+    """gpt-4o-mini counts a base and up to 8 tiles of 512 pixels, far more than any other model.
+
+    Others stay below one such tile, or count by area if they do not scale an image down.
+    """
+    tiles = math.ceil(image.width / 512) * math.ceil(image.height / 512) if may_be_4o_mini else 1
+    return max(2833 + 5667 * min(tiles, 8), image.width * image.height // 750)
 
 
 def _read_entry(entry: Any) -> list[EmbeddedImage]:

@@ -18,7 +18,7 @@ from spanjudge.evals.judges.model import Model
 from spanjudge.evals.judges.provider import Provider
 from spanjudge.evals.judges.provider_errors import BadRequestError
 from spanjudge.evals.spend import Meter, Spend
-from spanjudge.prices import PREMIUM_TIERS, Price
+from spanjudge.prices import PREMIUM_TIERS, Price, price_of
 
 RETRY_WAITS = (0.5, 2.0, 8.0)
 """The seconds between attempts, when there is no meter and no `Retry-After`."""
@@ -70,7 +70,12 @@ class LLM(Model):
 
     def worst_case(self, request: ChatRequest) -> Spend:
         """Priced at the highest possible tier, with the whole prompt written to the cache."""
-        read, written = request.worst_case_input_tokens, request.max_output_tokens
+        # A name that is not listed, such as a deployment's, can stand for any model.
+        may_be_4o_mini = bool(request.images) and (
+            "4o-mini" in self.model.lower() or price_of(self.model) is None
+        )
+        read = request.worst_case_input_tokens(may_be_4o_mini=may_be_4o_mini)
+        written = request.max_output_tokens
         cases = [
             self.spend_of(Usage(read, written, 0, to_cache, tier, self._is_regional))
             for tier in tuple(self._possible_tiers)

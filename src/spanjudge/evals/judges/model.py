@@ -65,7 +65,7 @@ class Model(ABC):
         return Spend(1, usage.input_tokens, usage.output_tokens, self._cost_of(usage))
 
     def worst_case(self, request: ChatRequest) -> Spend:
-        return self.spend_of(Usage(request.worst_case_input_tokens, request.max_output_tokens))
+        return self.spend_of(Usage(request.worst_case_input_tokens(), request.max_output_tokens))
 
     async def _call(
         self,
