@@ -211,6 +211,17 @@ async def test_removing_a_criterion_warns_of_the_trigger_that_waits_for_it(
     assert "trigger: 'quality' has criteria, so name one of: quality.depth" in str(warning)
 
 
+async def test_an_aligned_prompt_from_another_database_warns_that_it_has_no_examples(sqlite_app):
+    alignment = {"dataset": "labels", "variables": ["output"], "made_from": "0" * 16}
+    aligned = prompt() | {
+        "provider": "openai",
+        "alignments": [alignment | {"examples": [{"id": 7}]}],
+    }
+
+    [warning] = (await sqlite_app.apply(prompts=[aligned])).warnings
+    assert "lacks 1 of the examples" in str(warning)
+
+
 async def test_code_and_combined_templates_are_applied_exported_and_scored(
     sqlite_app, provider_server
 ):

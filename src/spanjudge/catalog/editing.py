@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from spanjudge.catalog.backends import Backends
 from spanjudge.catalog.checks import check_plan, name_clashes
 from spanjudge.catalog.evaluators import check_source
+from spanjudge.catalog.examples import missing_example_count
 from spanjudge.catalog.models import Catalog, DeclaredEntry
 from spanjudge.catalog.planning import Action, Change, EditPlan
 from spanjudge.catalog.shadows import sync_shadows
@@ -206,6 +207,13 @@ class Editor:
         checked = check_plan(plan, entries, self._backends)
         if checked.problems:
             raise InvalidCatalogError(*checked.problems)
+        for each in (x for x in entries if x.key.kind == "prompt" and x.key in plan.declared):
+            if missing := await missing_example_count(tx, each.definition):
+                message = (
+                    f"this database lacks {missing} of the examples, so the judge is not shown "
+                    "them; `spanjudge judge align` chooses new ones from the labels here"
+                )
+                checked.warnings.append(Problem((*each.location, "alignments"), message))
         return plan, EditResult(plan.changes, checked.warnings, checked.notes)
 
     async def _check_sources(self, plan: EditPlan, entries: Sequence[DeclaredEntry]) -> None:

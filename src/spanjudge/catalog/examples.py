@@ -41,6 +41,11 @@ async def stored_examples(tx: Transaction, prompts: Iterable[Definition]) -> dic
     return {key: rows[key] for key in keys if key in rows}
 
 
+async def missing_example_count(tx: Transaction, prompt: Definition) -> int:
+    named = {(x["dataset"], each["id"]) for x in _alignments([prompt]) for each in x["examples"]}
+    return len(named) - len(await stored_examples(tx, [prompt]))
+
+
 async def read_examples(
     tx: Transaction, prompts: Iterable[Definition], attachments: Iterable[Definition]
 ) -> dict[ExampleKey, ShownExample]:
