@@ -2,8 +2,10 @@
 
 A trial sets a trap by writing a step and a signal to the file that CHAOS_TRAP names. The process
 then deletes the file and sends itself that signal, just after it has next taken that step.
+On SIGUSR1 it logs where each of its tasks waits.
 """
 
+import asyncio
 import os
 import runpy
 import signal
@@ -72,6 +74,15 @@ def _is_meant(step, arguments):
     return step != "an upload" or not arguments[1].endswith("generation")
 
 
+def _print_tasks(*_signal):
+    for task in asyncio.all_tasks():
+        awaited, places = task.get_coro(), []
+        while frame := getattr(awaited, "cr_frame", None):
+            places.append(f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}")
+            awaited = awaited.cr_await
+        print("TASK", " > ".join(places), flush=True)
+
+
 def _main():
     from pkgutil import resolve_name
 
@@ -85,6 +96,7 @@ def _main():
         *classes, function = path.split(".")
         owner = resolve_name(":".join([module, *classes]))
         setattr(owner, function, _with_trap(step, getattr(owner, function)))
+    signal.signal(signal.SIGUSR1, _print_tasks)
     runpy.run_module("spanjudge", run_name="__main__")
 
 

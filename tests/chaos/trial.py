@@ -5,11 +5,13 @@ import itertools
 import math
 import os
 import random
+import signal
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from benchmarks import firehose
+from tests.chaos import traps
 from tests.chaos.members import funnels_in
 from tests.chaos.oracle import INLINE, ROLLUPS, Oracle
 from tests.chaos.traffic import TWISTS, WHOLE_SESSIONS, Traffic
@@ -101,6 +103,9 @@ async def run_trial(stage_type, plan, folder):
         await until_all_serve(stage)
         stored_by_then = _spans_in(await stage.viewer.get("/v1/status"))
         status = await _settled(stage, oracle.funnels(outlines), plan.patience)
+        if plan.module == traps.__name__ and funnels_in(status) != oracle.funnels(outlines):
+            for each in stage.members.values():  # So that their logs show what is stuck.
+                each.process.send_signal(signal.SIGUSR1)
 
         report = Report()
         report.figures = {
