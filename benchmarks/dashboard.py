@@ -65,7 +65,8 @@ def _time_requests(server: Deployment, load: list[bytes], pace: float) -> dict[s
     """One reader makes each request in turn, for as long as the load lasts."""
     times: dict[str, list[float]] = {name: [] for name in _REQUESTS}
     with ThreadPoolExecutor(1) as sender:
-        sending = sender.submit(server.send, load, evenly(len(load), pace))
+        sending = sender.submit(server.send, load, times_due := evenly(len(load), pace))
+        time.sleep(max(times_due[0] - time.time(), 0))
         for rounds in itertools.count(1):
             for name, path in _REQUESTS.items():
                 times[name].append(

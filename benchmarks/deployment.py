@@ -62,13 +62,13 @@ class Deployment:
             x["span_count"] for x in self.get("/v1/projects")["data"] if x["name"] == PROJECT
         )
 
-    def wait_until_done(self, spans: int | None) -> tuple[float, float]:
-        """Gives `cpu_seconds` at the end. A busy server is asked nothing, as that would cost it."""
+    def wait_until_done(self, spans: int | None, spare_cpu: bool = True) -> tuple[float, float]:
+        """Gives `cpu_seconds` at the end. To `spare_cpu`, a busy server is asked nothing."""
         used = self.cpu_seconds()
         for _ in polling("the last annotation", every=0):
             time.sleep(_LOOK_SECONDS)
             before, used = used, self.cpu_seconds()
-            busy = sum(used) - sum(before) > _BUSY_SHARE * _LOOK_SECONDS
+            busy = spare_cpu and sum(used) - sum(before) > _BUSY_SHARE * _LOOK_SECONDS
             if not busy and self.stored_spans() >= (spans or 0) and not self._has_pending():
                 break
         return used
@@ -102,15 +102,16 @@ def stored_at(annotation: dict[str, Any]) -> float:
 
 
 def evenly(requests: int, spans_a_second: float) -> list[float]:
-    """Times for `send`, from now on."""
-    now = time.time()
-    return [now + number * BATCH / spans_a_second for number in range(requests)]
+    """Times for `send`, which leave the sender a second to connect."""
+    first = time.time() + 1
+    return [first + number * BATCH / spans_a_second for number in range(requests)]
 
 
 async def _produce(brokers: str, topic: str, schedule: Iterable[tuple[bytes, float]]) -> None:
     async with AIOKafkaProducer(
         bootstrap_servers=brokers, max_request_size=2**24, max_batch_size=2**19
     ) as producer:
+        await producer.partitions_for(topic)
         deliveries = []
         for body, due in schedule:
             await asyncio.sleep(due - time.time())

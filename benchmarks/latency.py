@@ -40,7 +40,7 @@ def _measure(rig: Rig, name: str, on: str) -> Figure:
     ):
         with _first_seen(topology) as seen:
             server.send(rig.bodies, times := evenly(len(rig.bodies), pace))
-            server.wait_until_done(rig.spans)
+            server.wait_until_done(rig.spans, spare_cpu=False)  # The reader keeps PostgreSQL busy.
         server.check(rig.expected(RATE), rig.spans)
     delays = [
         seen[span.span_id.hex()] - due
