@@ -81,10 +81,7 @@ def own_environment(monkeypatch, tmp_path):
     """No test may reach the developer's own database, brokers or model providers."""
     providers = ("OPENAI_", "AZURE_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "AWS_")
     for name in list(os.environ):
-        if (
-            name.startswith(("SPANJUDGE_", "OTEL_", "AWS_", *providers))
-            and name != "SPANJUDGE_TOOLS_DIR"
-        ):
+        if name.startswith(("SPANJUDGE_", "OTEL_", *providers)) and name != "SPANJUDGE_TOOLS_DIR":
             monkeypatch.delenv(name)
     monkeypatch.setenv("SPANJUDGE_DATA_DIR", str(tmp_path / "data"))
 
