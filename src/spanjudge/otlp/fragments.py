@@ -106,9 +106,16 @@ def pack_segments(
         yield segment()
 
 
-def decompress_segment(body: bytes) -> bytes:
-    return _zstd.decompressor.decompress(body)
+def decompress_segment(body: bytes) -> bytes | None:
+    """Returns None if it is damaged."""
+    try:
+        return _zstd.decompressor.decompress(body)
+    except zstandard.ZstdError:
+        return None
 
 
 def decompressed_size(body: bytes) -> int:
-    return zstandard.frame_content_size(body)
+    try:
+        return zstandard.frame_content_size(body)
+    except zstandard.ZstdError:
+        return 0

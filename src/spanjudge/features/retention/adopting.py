@@ -5,14 +5,12 @@ from collections.abc import Sequence
 from functools import partial
 
 from spanjudge.features.retention.ownership import read_marker
-from spanjudge.features.retention.rewriting import live_traces
+from spanjudge.features.retention.rewriting import give_up_spans
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.store import Database, Transaction
-from spanjudge.store.engine import object_folder, segment_objects, segments, traffic
+from spanjudge.store.engine import object_folder, segment_objects
 from spanjudge.store.engine.object_folder import ObjectFolder
-from spanjudge.store.engine.traffic import SessionRow, TraceRow
-from spanjudge.store.features import retention
 from spanjudge.store.object_store import ObjectStore
 
 _ROWS_PER_READ = 1000
@@ -46,7 +44,7 @@ async def adopt_objects(context: Context, *, forget_missing: bool) -> int:
     await database.write(adopt)
     await store.put(folder.marker, b"%d" % generation)
     for segment_id in missing:
-        await database.write(partial(_expire_traces, segment_id))
+        await database.write(partial(give_up_spans, segment_id))
     return len(missing)
 
 
@@ -67,13 +65,3 @@ async def _missing_segments(
             some = unlisted[start : start + _CHECKS_AT_ONCE]
             bodies = await asyncio.gather(*(store.get(folder.path_of(x.name)) for x in some))
             missing += (x.segment for x, body in zip(some, bodies, strict=True) if body is None)
-
-
-async def _expire_traces(segment_id: int, tx: Transaction) -> None:
-    found = await live_traces(tx, await segments.by_ids(tx, [segment_id]))
-    traces = await traffic.lock_again(tx, [each.row for each in found])
-    keys = [(each.project, each.session_key) for each in traces if each.session_key]
-    sessions = await traffic.lock(tx, SessionRow, keys)
-    await retention.release_spans(tx, traces)
-    await retention.mark_expired(tx, TraceRow, (each.id for each in traces))
-    await retention.mark_expired(tx, SessionRow, (each.id for each in sessions.values()))

@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from spanjudge.otlp.fragments import SEGMENT_BYTES, pack_segments
+from spanjudge.otlp.fragments import SEGMENT_BYTES, decompress_segment, pack_segments
 from spanjudge.store import Database, ObjectStoreError, Transaction
 from spanjudge.store.engine import fragments, segments, traffic
 from spanjudge.store.engine.fragments import FragmentId, StoredFragment
 from spanjudge.store.engine.segments import NewSegment, Segment
-from spanjudge.store.engine.traffic import TraceRow
-from spanjudge.store.features import erasing
+from spanjudge.store.engine.traffic import SessionRow, TraceRow
+from spanjudge.store.features import erasing, retention
 
 MOST_BYTES = 16 * SEGMENT_BYTES
 MOST_FRAGMENTS = 1000
@@ -62,7 +62,7 @@ async def _remove_unused(database: Database) -> list[list[Segment]]:
         after_id = page[-1].id
         for batch in batches(page):
             async with database.read() as tx:
-                traces = await live_traces(tx, batch)
+                traces = await _live_traces(tx, batch)
             used = {each.segment for trace in traces for each in trace.stored}
             if unused := [each.id for each in batch if each.id not in used]:
                 await database.write(partial(_remove, ids=unused))
@@ -89,10 +89,11 @@ async def rewrite(database: Database, old: Sequence[Segment]) -> bool:
     """Replaces segments of one project by settled ones. False means that a trace had changed."""
     old_ids = {each.id for each in old}
     async with database.read() as tx:
-        traces = await live_traces(tx, old)
+        traces = await _live_traces(tx, old)
         wanted = [each for trace in traces for each in trace.stored if each.segment in old_ids]
         bodies = await fragments.bodies(tx, wanted)
     if len(bodies) < len(wanted):
+        await _give_up_damaged(database, {x.segment for x in wanted if x.id not in bodies})
         return False
     packing = pack_segments({x.id: bodies.pop(x.id) for x in wanted}, is_thorough=True)
     packed = await asyncio.to_thread(list, packing)
@@ -123,7 +124,27 @@ async def rewrite(database: Database, old: Sequence[Segment]) -> bool:
     return await database.write(replace)
 
 
-async def live_traces(tx: Transaction, of: Sequence[Segment]) -> list[LiveTrace]:
+async def _give_up_damaged(database: Database, segment_ids: Iterable[int]) -> None:
+    """Such a segment cannot be rewritten, and to keep it would keep its erased text too."""
+    for key in segment_ids:
+        async with database.read() as tx:
+            body = (await segments.bodies(tx, [key])).get(key)
+        if body is not None and await asyncio.to_thread(decompress_segment, body) is None:
+            await database.write(partial(give_up_spans, key))
+
+
+async def give_up_spans(segment_id: int, tx: Transaction) -> None:
+    """Expires the traces of a segment that can never be read again."""
+    found = await _live_traces(tx, await segments.by_ids(tx, [segment_id]))
+    traces = await traffic.lock_again(tx, [each.row for each in found])
+    keys = [(each.project, each.session_key) for each in traces if each.session_key]
+    sessions = await traffic.lock(tx, SessionRow, keys)
+    await retention.release_spans(tx, traces)
+    await retention.mark_expired(tx, TraceRow, (each.id for each in traces))
+    await retention.mark_expired(tx, SessionRow, (each.id for each in sessions.values()))
+
+
+async def _live_traces(tx: Transaction, of: Sequence[Segment]) -> list[LiveTrace]:
     """Returns the traces that point into these segments, with each session's turns together."""
     ids = {each.id for each in of}
     rows = await traffic.find(tx, TraceRow, *(x for each in of for x in each.traces))

@@ -6,6 +6,7 @@ table `fragments`. Such a row is read as a segment of one fragment, under the ne
 """
 
 import asyncio
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ from spanjudge.store.compiled import Bulk, Prepared
 from spanjudge.store.engine import segments
 from spanjudge.store.schema.engine import fragments, traces
 from spanjudge.store.transaction import Transaction
+
+logger = logging.getLogger(__name__)
 
 FragmentId = tuple[int, int]
 """The trace's row and the revision. They stay the same when a segment is rewritten."""
@@ -101,7 +104,7 @@ async def of_traces(tx: Transaction, trace_rows: Iterable[int]) -> dict[int, lis
 
 
 async def bodies(tx: Transaction, wanted: Iterable[StoredFragment]) -> dict[FragmentId, bytes]:
-    """Returns them decompressed, without those that have expired or been erased.
+    """Returns them decompressed, without those that have expired, been erased or are damaged.
 
     A segment may be rewritten at any time, so a fragment that is not where it was is sought again.
     """
@@ -139,6 +142,8 @@ def _cut_out(
 ) -> dict[FragmentId, bytes]:
     found: dict[FragmentId, bytes] = {}
     for segment, body in packed.items():
-        plain = decompress_segment(body)
+        if (plain := decompress_segment(body)) is None:
+            logger.error("segment %d is damaged, so its traces read as if expired", segment)
+            continue
         found |= {x.id: plain[x.offset : x.offset + x.size] for x in by_segment[segment]}
     return found
