@@ -323,3 +323,69 @@ async def test_a_bare_span_id_is_found_in_blocks_of_every_size_and_age(app):
 
     await app.database.write(as_before_segments)
     assert await found(30_123) == [3]
+
+
+async def damage(app, segment_id, how):
+    table = schema.engine.segments
+
+    async def write(tx):
+        own = table.c.id == segment_id
+        body = await tx.value(select(table.c.body).where(own))
+        await tx.execute(table.update().where(own).values(body=how(body)))
+
+    await app.database.write(write)
+
+
+@pytest.mark.parametrize("how", [lambda body: body[:-9], lambda body: b"no frame" + body])
+async def test_a_damaged_segment_holds_up_no_other_target(sqlite_app, how, caplog):
+    app = sqlite_app
+    await app.attach(apology("trace", filter="error_count == 0"))
+    for number in (1, 2):
+        await app.send(span(number, number, output="Sorry."))
+    await damage(app, 1, how)
+    await app.wait(400)
+
+    assert await app.scores() == {2: 1}
+    assert "pending" not in await app.funnel()
+    assert "segment 1 is damaged" in caplog.text
+
+
+@pytest.mark.parametrize("act", ["erase", "merge"])
+async def test_a_rewrite_gives_up_only_the_traces_of_a_damaged_segment(app, act):
+    await app.send(span(1, 1, output=SECRET), span(2, 2))
+    await app.send(span(2, 5), span(3, 3))
+    await app.send(span(1, 6, output=SECRET), span(4, 4))
+    await damage(app, 1, lambda body: body[:-9])
+    if act == "erase":
+        await erase(app, "trace", trace_id(1))
+    else:
+        await merge_segments(app.database, at_once=True)
+        await app.processors.sweeper.step()
+
+    assert await contents(app) == [[3, 4]]
+    assert SECRET not in await everything_stored(app.database)
+    async with app.database.read() as tx:
+        (lost,) = await traffic.find(tx, TraceRow, (2).to_bytes(16))
+    assert lost.expired_at
+
+
+@pytest.mark.parametrize("target", ["span", "trace", "session"])
+async def test_what_keep_sampled_keeps_is_packed_before_the_transaction(
+    sqlite_app, target, monkeypatch
+):
+    app, packed, pack = sqlite_app, [], packing._pack
+
+    async def recorded(spans, threads):
+        packed.append(sorted(int.from_bytes(trace) for _, trace in spans))
+        return await pack(spans, threads)
+
+    monkeypatch.setattr(packing, "_pack", recorded)
+    app.configure(projects={PROJECT: {"keep": "sampled"}})
+    await app.attach(apology(target, sampling_rate=0.5))
+    async with app.database.read() as tx:
+        await app.context.catalog.current(tx)
+    await app.send(*(span(n, n, session=f"s{n}") for n in range(1, 21)))
+
+    (kept,) = await contents(app)
+    assert 0 < len(kept) < 20
+    assert packed == [kept, []]

@@ -128,7 +128,7 @@ class Intake:
 
     async def _store(self, deliveries: Sequence[Delivery], source: str) -> None:
         written, lookahead = None, DecisionLookahead(self._context)
-        packed = await pack_ahead(deliveries, self._topology, self.threads)
+        packed = await pack_ahead(deliveries, self._catalog.latest, self._topology, self.threads)
         while written is None:
             await self._filter(deliveries)
             write = partial(self._write, deliveries, packed, source, lookahead)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple
 
 from spanjudge.catalog import AttachmentGroup, CatalogSnapshot
@@ -48,11 +47,10 @@ class DropTracker:
         settings = self.topology.of_project(project)
         if settings.keep != "sampled":
             return None
-        sampler, attached_to = Sampler(trace_id.hex()), partial(self.catalog.attached_to, project)
-        if sampler.is_in_any(attached_to("span")) or sampler.is_in_any(attached_to("trace")):
+        if _is_sampled(self.catalog, project, trace_id):
             return None
-        ended = [span for span in spans if span.has_ended]
-        if unsampled := _outside_sessions(ended, attached_to("session"), settings.session_keys):
+        of_sessions = self.catalog.attached_to(project, "session")
+        if unsampled := _outside_sessions(spans, of_sessions, settings.session_keys):
             latest = max(span.proto.start_time_unix_nano for span in spans)
             self._latest_ns[project] = max(self._latest_ns.get(project, 0), latest)
         return unsampled
@@ -91,10 +89,31 @@ class DropTracker:
         return KeptSample(rates, bool(self.catalog.attached_to(project, "session").enabled_ids))
 
 
+def is_kept(
+    catalog: CatalogSnapshot,
+    topology: Topology,
+    project: str,
+    trace_id: bytes,
+    spans: Sequence[RawSpan],
+) -> bool:
+    """Whether `DropTracker` would keep a trace that has no row."""
+    settings = topology.of_project(project)
+    if settings.keep != "sampled" or _is_sampled(catalog, project, trace_id):
+        return True
+    group = catalog.attached_to(project, "session")
+    return bool(group.enabled_ids) and not _outside_sessions(spans, group, settings.session_keys)
+
+
+def _is_sampled(catalog: CatalogSnapshot, project: str, trace_id: bytes) -> bool:
+    sampler = Sampler(trace_id.hex())
+    return any(sampler.is_in_any(catalog.attached_to(project, x)) for x in ("span", "trace"))
+
+
 def _outside_sessions(
-    spans: Sequence[RawSpan], of_sessions: AttachmentGroup, keys: Sequence[str]
+    arrived: Sequence[RawSpan], of_sessions: AttachmentGroup, keys: Sequence[str]
 ) -> UnsampledTrace | None:
     """Returns None if an attachment on sessions may sample the session of these spans."""
+    spans = [span for span in arrived if span.has_ended]
     root = next((span for span in reversed(spans) if span.parent_id is None), None)
     if not of_sessions.enabled_ids:
         found = session_id_of(spans, keys)  # For an attachment on sessions that is added later.

@@ -9,8 +9,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import NamedTuple
 
+from spanjudge.catalog import CatalogSnapshot
 from spanjudge.config import Topology
 from spanjudge.engine.intake.delivery import LARGE_TRACE_SPANS, Delivery
+from spanjudge.engine.intake.keep_sampled import is_kept
 from spanjudge.otlp.fragments import SEGMENT_BYTES, FragmentPacker, pack_segments
 from spanjudge.otlp.spans import RawSpan
 from spanjudge.runtime.batching import in_slices
@@ -46,16 +48,15 @@ class PackedSpans(NamedTuple):
 
 
 async def pack_ahead(
-    deliveries: Iterable[Delivery], topology: Topology, threads: Executor
+    deliveries: Iterable[Delivery], catalog: CatalogSnapshot, topology: Topology, threads: Executor
 ) -> PackedSpans:
-    """Leaves out the projects with `keep: sampled`, which drop most of their spans."""
+    """Leaves out the traces that `keep: sampled` is likely to drop."""
     spans: dict[TraceKey, list[RawSpan]] = {}
     for delivery in deliveries:
         for key, own in delivery.split.traces.items():
             spans.setdefault(key, []).extend(own)
-    sampled = {x for x in {key[0] for key in spans} if topology.of_project(x).keep == "sampled"}
-    if sampled:
-        spans = {key: own for key, own in spans.items() if key[0] not in sampled}
+    if any(topology.of_project(x).keep == "sampled" for x in {key[0] for key in spans}):
+        spans = {key: own for key, own in spans.items() if is_kept(catalog, topology, *key, own)}
     return PackedSpans(spans, await _pack(spans, threads))
 
 
