@@ -257,3 +257,14 @@ async def test_a_row_is_leased_only_once_another_process_has_wanted_it(inline_ap
     assert taken == [True, False]
     assert await inline_app.funnel() == {"seen": 2, "succeeded": 2}
     assert len(await inline_app.runs()) == 2
+
+
+@pytest.mark.parametrize(("spans", "queued"), [(4, 0), (40, 40)])
+async def test_many_spans_that_each_read_their_large_trace_are_queued(inline_app, spans, queued):
+    await inline_app.attach(apology("span", text="said", extraction={"said": {"pick": "all"}}))
+    output = "Sorry." + "x" * (inline.MAX_BYTES // 50)
+    await inline_app.send(*(span(1, n, output=output) for n in range(1, spans + 1)))
+    await inline_app.wait(400)
+
+    assert await inline_app.funnel() == {"seen": spans, "succeeded": spans}
+    assert await run_rows(inline_app) == queued

@@ -30,6 +30,9 @@ from spanjudge.store.engine.traffic import ContainerRow
 
 logger = logging.getLogger(__name__)
 
+_MAX_BYTES_REREAD = 8 * inline.MAX_BYTES
+"""Spans that each read their whole trace take quadratic time, so past this they are queued."""
+
 _Inputs = Mapping[int, Sequence[Annotation]]
 """The annotations that the filter reads on each target to be filtered, by the target's index."""
 
@@ -208,9 +211,11 @@ def _evaluate(
 ) -> Iterator[tuple[int, Verdict | None]]:
     """Evaluates each target that passed, on just the fragments that its run would read."""
     kind = KINDS[attachment.spec.target]
-    for index, target in Decisions(row, kind, attachment.id).targets_with(Decision.WAITING).items():
-        if result.decisions.get(index) is not Decision.RUN:
-            continue
+    waiting = Decisions(row, kind, attachment.id).targets_with(Decision.WAITING)
+    passed = {x: target for x, target in waiting.items() if result.decisions.get(x) is Decision.RUN}
+    if kind.reads_container(attachment) and len(passed) * loaded.size > _MAX_BYTES_REREAD:
+        return
+    for index, target in passed.items():
         own, payload = loaded, container
         with suppress(Exception):  # The runner meets the same error, and records it.
             if not kind.is_container:
