@@ -303,6 +303,16 @@ async def test_a_damaged_or_missing_object_is_named_until_it_is_given_up(sqlite_
     assert await problem(app) is None
 
 
+async def test_a_folder_that_is_not_mounted_is_not_taken_for_a_lost_object(sqlite_app, folder):
+    await move_two(app := sqlite_app, folder)
+    away = folder.path.rename(folder.path.with_name("away"))
+    detail = (await read(app, 1)).json()["detail"]
+    assert "is not the store that spans were moved to; check that it is mounted" in detail
+
+    away.rename(folder.path)
+    assert SECRET in (await read(app, 1)).text
+
+
 async def test_the_erase_command_says_erased_only_once_the_object_is_gone(sqlite_app, folder):
     await move_two(sqlite_app, folder)
     env = {"SPANJUDGE_DATABASE_URL": sqlite_app.url}

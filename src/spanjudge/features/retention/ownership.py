@@ -50,10 +50,7 @@ async def read_marker(store: ObjectStore, folder: ObjectFolder) -> int | None:
 
 def _refuse_unless_owned(folder: ObjectFolder, marked: int | None, is_copy: bool) -> None:
     if marked is None:
-        raise ObjectStoreError(
-            f"{folder.url} lacks {folder.marker}, so it is not the store that spans were moved to; "
-            f"check spans_store.endpoint, or if the objects are lost, run {ADOPT_COMMAND}"
-        )
+        raise folder.marker_missing()
     if is_copy:
         raise ObjectStoreError(
             f"this database is a copy or a restored backup, so it moves nothing to {folder.url} "

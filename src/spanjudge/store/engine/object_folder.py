@@ -32,6 +32,13 @@ class ObjectFolder(NamedTuple):
     def path_of(self, name: str) -> str:
         return f"{self.name}/{name}"
 
+    def marker_missing(self) -> ObjectStoreError:
+        return ObjectStoreError(
+            f"{self.url} lacks {self.marker}, so it is not the store that spans were moved to; "
+            "check that it is mounted or that spans_store.endpoint is right, and only if the "
+            f"objects are lost, run {ADOPT_COMMAND}"
+        )
+
     def require(self, store: ObjectStore | None) -> ObjectStore:
         """Returns the store, or raises if it is not the one that has this folder."""
         if store is None or store.url != self.url:

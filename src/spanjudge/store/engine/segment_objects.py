@@ -59,7 +59,10 @@ async def _fetch(
     store: ObjectStore | None, folder: ObjectFolder, wanted: SegmentObject
 ) -> bytes | ObjectStoreError:
     try:
-        body = await folder.require(store).get(path := folder.path_of(wanted.name))
+        store = folder.require(store)
+        body = await store.get(path := folder.path_of(wanted.name))
+        if body is None and await store.get(folder.marker) is None:
+            return folder.marker_missing()
     except ObjectStoreError as error:
         return error
     if body is not None and zlib.crc32(body) == wanted.checksum:
