@@ -3,28 +3,32 @@
 import json
 import random
 import shutil
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 from sqlalchemy import func, select
 
+from spanjudge.engine.annotations.rollups import merge_shards
 from spanjudge.engine.evaluation import inline
 from spanjudge.engine.readiness.filters import FilterResults
 from spanjudge.engine.targets.decisions import EXPIRED_REASON
-from spanjudge.features.backfill.backfill import start_backfill
+from spanjudge.features.backfill import requeue
+from spanjudge.features.backfill.backfill import NotRunnableError, start_backfill
 from spanjudge.features.explain.explain import explain
-from spanjudge.features.lookup import UnknownIdError
+from spanjudge.features.lookup import UnknownIdError, find_target
 from spanjudge.features.retention.erasing import erase
 from spanjudge.features.retention.subjects import find_subject
 from spanjudge.features.retention.sweeper import RetentionSweeper
 from spanjudge.features.status.attachments import list_runs
 from spanjudge.otlp.files import read_requests
 from spanjudge.sources.files import store_files
+from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine import traffic
 from spanjudge.store.engine.traffic import TraceRow
 from spanjudge.store.features import alerts
-from spanjudge.store.schema.engine import runs
+from spanjudge.store.schema.engine import rollups, runs
 from tests.harness import Harness
 from tests.traffic import PROJECT, apology, span, trace_id
 
@@ -158,6 +162,73 @@ async def erase_if_stored(app, trace):
     except UnknownIdError:
         return
     await erase(app.context, await find_subject(app.context, "trace", trace, None))
+
+
+EDITS = [
+    *(apology(target) for target in ("span", "trace", "session")),
+    apology("span", annotate="trace"),
+    apology("trace", annotate="session"),
+    apology("span", filter="span_kind == 'LLM'"),
+    apology("span", filter="trace.error_count == 0"),
+    apology("trace", filter="error_count == 0"),
+    apology("trace", sampling_rate=0.5),
+    apology("trace", shadow=True),
+    apology("span", enabled=False),
+    apology("trace", enabled=False),
+]
+
+
+async def operate(app, rng):
+    """Does one thing that an operator might."""
+    context, trace = app.context, rng.randint(1, 8)
+
+    async def remove_and_add():
+        await context.editor.remove(EntryKey("attachment", PROJECT, "sorry"))
+        await app.attach(rng.choice(EDITS))
+
+    async def backfill():
+        await start_backfill(context, PROJECT, "sorry", 0, 2**62)
+        await app.finish_backfills()
+
+    async def judge_now():
+        found = await find_target(context, PROJECT, f"{trace * 10:016x}")
+        await requeue.run_one(context, PROJECT, "sorry", found)
+
+    async def erase_one():
+        kind, name = rng.choice([("user", "u1"), ("session", "s2"), ("trace", trace_id(trace))])
+        await erase(context, await find_subject(context, kind, name, None))
+
+    acts = [remove_and_add, erase_one, *[backfill, judge_now] * 2]
+    acts += [lambda: app.attach(rng.choice(EDITS))] * 2
+    acts += [lambda: requeue.resume_skipped(context, PROJECT, "sorry")]
+    with suppress(NotRunnableError, UnknownIdError):
+        await rng.choice(acts)()
+
+
+async def rollup_totals(app):
+    await merge_shards(app.database)
+    async with app.database.read() as tx:
+        return sorted((tuple(row[:6]), row.total) for row in await tx.rows(select(rollups)))
+
+
+@pytest.mark.parametrize("seed", [2, 4])
+async def test_both_ways_agree_whatever_an_operator_does(inline_app, queued_app, seed):
+    for app in (inline_app, queued_app):
+        rng = random.Random(seed)
+        rng.shuffle(spans := invent(rng))
+        await app.attach(EDITS[seed % 3])
+        while spans:
+            await app.send(*spans[: (size := rng.randint(2, 6))])
+            del spans[:size]
+            await app.settle()
+            await app.wait(rng.choice([0, 4000, 4000]))
+            for _ in range(2):
+                await operate(app, rng)
+                await app.settle()
+        await app.wait(4000)
+
+    assert_same(*[await all_that_it_says(app, EDITS[:1]) for app in (inline_app, queued_app)])
+    assert await rollup_totals(inline_app) == await rollup_totals(queued_app)
 
 
 async def test_both_ways_agree_on_the_corpus(inline_app, queued_app):

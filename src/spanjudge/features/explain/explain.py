@@ -141,8 +141,9 @@ async def _findings(
     keys = [target.verdict_key(attachment.id) for target, _, _ in decided]
     target_runs = await run_history.of_targets(tx, keys)
     said = {key: [each] for key, each in (await inline_runs.annotations_of(tx, keys)).items()}
-    verdicts = await annotations.current_verdicts(tx, attachment.annotation_level, keys)
-    said |= {key: verdict.annotations for key, verdict in verdicts.items()}
+    for level in KINDS:  # A verdict stays where it is when `annotate` changes.
+        verdicts = await annotations.current_verdicts(tx, level, keys)
+        said |= {key: verdict.annotations for key, verdict in verdicts.items()}
     mark = next((x for x in await watermarks.of_sources(tx) if x.source == row.source), None)
     pause = (await pauses.read(tx)).get(attachment.id)
     held_up_by = None
