@@ -101,9 +101,8 @@ def assert_same(one, other):
     """Part by part, so that a failure shows where they differ."""
     assert one.keys() == other.keys()
     for key in one:
-        assert json.dumps(one[key], indent=1, default=str) == json.dumps(
-            other[key], indent=1, default=str
-        ), key
+        texts = [json.dumps(x[key], indent=1, default=str, sort_keys=True) for x in (one, other)]
+        assert texts[0] == texts[1], key
 
 
 async def run_rows(app):
