@@ -34,9 +34,9 @@ class _Zstd(threading.local):
 
     def __init__(self) -> None:
         # Level 1 would save a fiftieth of intake's CPU, and cost a twentieth more disk.
-        self.quick = zstandard.ZstdCompressor(level=3)
+        self.quick = zstandard.ZstdCompressor(level=3, write_checksum=True)
         # A tenth smaller on real conversations, at three times the CPU.
-        self.thorough = zstandard.ZstdCompressor(level=6)
+        self.thorough = zstandard.ZstdCompressor(level=6, write_checksum=True)
         self.decompressor = zstandard.ZstdDecompressor()
 
 

@@ -39,6 +39,7 @@ NEWEST = 50
 
 _TRACES_SEARCHED: Mapping[TraceOrSession, int] = {"trace": NEWEST, "session": 20 * NEWEST}
 _REST_PER_SECOND = 50
+_LONGEST_REST_SECONDS = 30  # The time may have gone on waiting for the object store.
 
 
 async def listed_rows(
@@ -89,7 +90,8 @@ class Summariser:
             with suppress(ObjectStoreError):  # The other projects go on.
                 if await summarise_newest(self._context, project.name):
                     self._done[project.name] = project
-            await asyncio.sleep((time.monotonic() - began) * _REST_PER_SECOND)
+            rest = (time.monotonic() - began) * _REST_PER_SECOND
+            await asyncio.sleep(min(rest, _LONGEST_REST_SECONDS))
 
 
 async def summarise_newest(context: Context, project: str) -> bool:
