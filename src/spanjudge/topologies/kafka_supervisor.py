@@ -72,7 +72,12 @@ class KafkaIntake:
                 await self._connection.check()
                 if not self._unready_reason:  # The logs topic has just been created.
                     self._unready_reason = f"connecting to {self._connection.name}"
-                await self._consume()
+                await asyncio.create_task(self._consume())
+            except asyncio.CancelledError:
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise
+                # A client passed on the cancellation of one of its own futures or tasks.
+                self._report_failure(_ConsumerFailedError("the Kafka consumer was interrupted"))
             except (KafkaUnavailableError, *CLIENT_ERRORS) as error:
                 if self._is_logs and isinstance(error, TopicMissingError):
                     await self._go_on_without_logs(error)
