@@ -22,6 +22,7 @@ def test_every_model_that_we_suggest_is_listed_and_priced_and_has_no_shutdown():
     texts = (path.read_text() for pattern in patterns for path in ROOT.glob(pattern))
     suggested = {name for text in texts for name in re.findall(r"\bgpt-[\w.-]*\w", text)}
     suggested.discard("gpt-oss")  # Pricing names it as a model that anyone can host.
+    suggested.discard("gpt-4o-mini")  # Images name it for the many tokens that it counts.
     openai = Provider("openai")
     assert suggested
     for model in suggested:

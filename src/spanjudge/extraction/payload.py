@@ -28,7 +28,7 @@ class Payload(Mapping[str, Any]):
         return getattr(self, name)
 
     def get(self, name: str, default: Any = None) -> Any:
-        return getattr(self, name) if name in self.FIELDS else default
+        return self[name] if name in self.FIELDS else default  # Quicker than a KeyError.
 
     def __contains__(self, name: object) -> bool:
         return name in self.FIELDS
