@@ -18,19 +18,20 @@ from playwright.async_api import expect
 from spanjudge.web.rendering import templates
 from tests.browser import in_browser
 from tests.clients import client_for
-from tests.fake_provider import verdict
+from tests.fake_provider import completion, verdict
 from tests.judging import add_judge, by_tone, judge, judged, prompt
 from tests.traffic import PROJECT, apology, span, trace_id
 
 pytestmark = in_browser
 
 ATTACHMENTS = f"/v1/projects/{PROJECT}/attachments"
-# These have the search box, and logging in and out, which replace nothing.
-NOT_TRIED = ("base.html", "login.html")
+# The search box, and logging in and out, replace nothing. The review page has a test of its own.
+NOT_TRIED = ("base.html", "login.html", "review/review.html")
 # Any other write must be refused when it comes from the outdated tab.
 REPLACE_NOTHING = re.compile(
     r"""
       POST\ .*/(import|from_traffic|labels/dataset|candidates|backfills|experiments|tests)$ # Add
+    | POST\ .*/alignments$  # Adds a candidate, and its estimate is refused during a test
     | POST\ .*/(runs|retry|resume|cancel)$  # Queue or stop work, which may be asked for twice
     | POST\ .*/estimate$
     | DELETE\ .*/(examples|experiments)/\d+$  # No one edits these, and ids are not used again
@@ -143,6 +144,12 @@ async def fill_site(site, client, provider_server):
     async def fail(text):
         raise RuntimeError("out of order")
 
+    def respond(request):
+        is_aligning = "A person corrected it" in request.text
+        return completion('{"guidelines": ["Be strict."]}') if is_aligning else by_tone(request)
+
+    await site.send(*(span(n, n, output=f"Reply {n}") for n in range(2, 22)))  # Enough to align.
+    await site.wait(11)
     await site.apply(prompts=[prompt(tags=["live", "spare"])], evaluators=[judge(tag="live")])
     for text in ("Second {{output}}", "Third {{output}}"):
         await site.apply(prompts=[prompt(text)])
@@ -160,8 +167,8 @@ async def fill_site(site, client, provider_server):
     while (await site.funnel()).get("pending"):
         await site.wait(600)
     await send("PATCH", f"{ATTACHMENTS}/interrupted", enabled=True)
-    [drawn] = (await client.get(f"{ATTACHMENTS}/tone/review")).json()["data"]
-    await send("POST", f"{ATTACHMENTS}/tone/labels", run_id=drawn["run_id"], label="rude")
+    for drawn in (await client.get(f"{ATTACHMENTS}/tone/review?limit=100")).json()["data"]:
+        await send("POST", f"{ATTACHMENTS}/tone/labels", run_id=drawn["run_id"], label="rude")
     await send("POST", f"{ATTACHMENTS}/tone/shadow/start", version=3)
     note = {"trace_id": trace_id(1), "name": "note", "result": {"label": "seen"}}
     await send("POST", "/v1/trace_annotations", data=[note])
@@ -174,7 +181,7 @@ async def fill_site(site, client, provider_server):
     while (await client.get("/v1/experiments/1")).json()["status"] == "running":
         await site.processors.experiments.drain()
         site.now += 600
-    provider_server.respond = by_tone
+    provider_server.respond = respond
     await send("POST", "/v1/datasets/cases/experiments")
     await send("POST", "/v1/experiments/2/cancel")
     await send("POST", "/v1/datasets/cases/experiments")
@@ -317,12 +324,14 @@ async def test_no_form_acts_twice_or_from_an_outdated_page(
                     await send_outdated(tab, site)
 
 
-@pytest.mark.parametrize("control", ["#confirm", "#choices button:last-child", "Enter"])
+@pytest.mark.parametrize("control", ["#confirm", "#choices button:last-child", "Enter", "#number"])
 async def test_review_labels_once_and_not_from_an_outdated_page(
     site, page, provider_server, control
 ):
-    """The review page has buttons and keys in place of a form."""
     await add_judge(site, provider_server)
+    if control == "#number":
+        await site.apply(evaluators=[judge(output={"min": 0, "max": 5})])
+        provider_server.respond = lambda _: completion('{"explanation": "Fair.", "score": 3}')
     await site.send(span(1, 1), span(2, 2, output="other"))
     await site.settle()
     tab = Tab(page)
@@ -335,7 +344,9 @@ async def test_review_labels_once_and_not_from_an_outdated_page(
     async def press(after):
         await tab.pass_time(after)
         tab.writes.clear()
-        if control == "Enter":
+        if control == "#number" and after > 1:  # A slip repeats the key, and not the typing.
+            await page.get_by_label("Your number").fill("4")
+        if control in ("Enter", "#number"):
             await page.keyboard.press("Enter")
         else:
             box = await page.locator(control).bounding_box()
