@@ -8,7 +8,7 @@ import asyncio
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import faust
 from faust.contrib.asgi import bind_to_running_loop
@@ -21,7 +21,8 @@ from spanjudge.sources.kafka.offsets import KafkaRecord
 StoreRecords = Callable[[Sequence[KafkaRecord]], Awaitable[None]]
 
 _RECORDS_PER_BATCH = 256
-_BATCH_WAIT_SECONDS = 0.1
+_LINGER_SECONDS = 0.05
+_LINGER_BELOW_BYTES = 256 * 2**10
 _MAX_BUFFERED_RECORDS = 256
 _MAX_BUFFERED_BYTES = 32 * 2**20
 _IDLE_SECONDS = 1
@@ -36,16 +37,23 @@ def create_app(
     bind_to_running_loop(app)
     topic = app.topic(connection.settings.topic, key_type=bytes, value_type=bytes, allow_empty=True)
 
-    @app.agent(topic, name="intake", concurrency=1)  # type: ignore[untyped-decorator]
-    async def intake(stream: Any) -> None:
-        await flow.wait_for_messages()
-        async for events in stream.noack_take(_RECORDS_PER_BATCH, within=_BATCH_WAIT_SECONDS):
+    async def store_batches(stream: Any) -> NoReturn:
+        while True:
+            events = await flow.next_batch()
             records = [KafkaRecord.of(each.message, each.message.timestamp) for each in events]
             with flow.storing(sum(len(each.value or b"") for each in records)):
                 await store(records)
             for event in events:
                 await stream.ack(event)
-            await flow.wait_for_messages(after=events[-1].message)
+
+    @app.agent(topic, name="intake", concurrency=1)  # type: ignore[untyped-decorator]
+    async def intake(stream: Any) -> None:
+        stream.enable_acks = False
+        async with asyncio.TaskGroup() as tasks:
+            storing = tasks.create_task(store_batches(stream))
+            async for event in stream.events():
+                await flow.add(event)
+            storing.cancel()
 
     app.finalize()
     internals.make_stoppable(app)
@@ -139,9 +147,10 @@ class FaustWorker:
 
 
 class FlowControl:
-    """Pauses fetching while Faust's buffer holds too many bytes, and the agent while it is empty.
+    """Makes batches of the agent's events, and pauses fetching while too many bytes are waiting.
 
-    Faust limits its buffer only by the number of records, and each may be a megabyte.
+    Faust limits its buffer only by the number of records, and each may be a megabyte. Its own
+    `noack_take` polls, and holds back every batch that is not full for a fixed time.
     """
 
     def __init__(self) -> None:
@@ -149,8 +158,11 @@ class FlowControl:
         self._generation = -1
         self._is_storing = False
         self._freed = asyncio.Event()
-        self._has_messages = asyncio.Event()
         self._newest_message: Any = None
+        self._batch: list[Any] = []
+        self._is_begun = asyncio.Event()
+        self._is_ready = asyncio.Event()
+        self._is_taken = asyncio.Event()
 
     async def admit(self, message: Any, generation: int) -> None:
         if generation != self._generation:  # Faust drops its buffer at a rebalance.
@@ -162,14 +174,26 @@ class FlowControl:
                 self._buffered_bytes = 0  # The agent is idle, so the buffer must be empty.
         self._buffered_bytes += len(message.value or b"")
         self._newest_message = message
-        self._has_messages.set()
 
-    async def wait_for_messages(self, after: Any = None) -> None:
-        """Waits until there is a message newer than `after`, since `noack_take` would poll."""
-        if after is self._newest_message:
-            self._newest_message = None
-            self._has_messages.clear()
-            await self._has_messages.wait()
+    async def add(self, event: Any) -> None:
+        self._batch.append(event)
+        self._is_begun.set()
+        if len(self._batch) == _RECORDS_PER_BATCH:
+            self._is_ready.set()
+            self._is_taken.clear()
+            await self._is_taken.wait()
+        elif event.message is self._newest_message and self._buffered_bytes >= _LINGER_BELOW_BYTES:
+            self._is_ready.set()
+
+    async def next_batch(self) -> list[Any]:
+        """A small batch waits a little for more, since each costs a commit and a segment."""
+        await self._is_begun.wait()
+        await wait_for(self._is_ready, _LINGER_SECONDS)
+        batch, self._batch = self._batch, []
+        self._is_begun.clear()
+        self._is_ready.clear()
+        self._is_taken.set()
+        return batch
 
     @contextmanager
     def storing(self, size: int) -> Iterator[None]:
