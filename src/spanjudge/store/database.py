@@ -20,7 +20,7 @@ from sqlalchemy import exc
 from spanjudge.store import sqlite
 from spanjudge.store.notifications import Notifications
 from spanjudge.store.object_store import ObjectStore
-from spanjudge.store.postgres import CONNECTION_LOST, Postgres
+from spanjudge.store.postgres import ANOTHER_PROCESS, CONNECTION_LOST, Postgres
 from spanjudge.store.transaction import Result, Transaction
 
 logger = logging.getLogger(__name__)
@@ -85,6 +85,11 @@ class Database:
             yield other
         finally:
             await other.close()
+
+    async def sees_another_process(self) -> bool:
+        """Whether another process of spanjudge is connected. SQLite cannot tell, and says no."""
+        async with self.read() as tx:
+            return tx.is_postgres and bool(await tx.connection.fetch(ANOTHER_PROCESS, ()))
 
     def read(self) -> AbstractAsyncContextManager[Transaction]:
         """For reading only. Each statement sees the latest commit."""

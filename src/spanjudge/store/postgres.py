@@ -1,6 +1,8 @@
 """The PostgreSQL driver: the connection pool, its timeouts, and URLs as `psql` reads them."""
 
 import asyncio
+import os
+import socket
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
@@ -36,9 +38,15 @@ FROZEN_SECONDS = 30
 # locks times out and connects anew, and then ends that session, if it is one of our own.
 _END_FROZEN_SESSIONS = """
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-    WHERE (datname, usename, application_name) = (current_database(), current_user, 'spanjudge')
+    WHERE (datname, usename) = (current_database(), current_user)
+        AND application_name LIKE 'spanjudge %'
         AND backend_xid IS NOT NULL AND wait_event_type = 'Client'
         AND state_change < now() - make_interval(secs => $1)
+"""
+ANOTHER_PROCESS = """
+    SELECT pid FROM pg_stat_activity
+    WHERE datname = current_database() AND application_name LIKE 'spanjudge %'
+        AND application_name <> current_setting('application_name') LIMIT 1
 """
 
 _IGNORED_KEYS = ("connect_timeout", "keepalives", "tcp_user_timeout", "fallback_application_name")
@@ -141,7 +149,7 @@ async def _connect(url: str, *, is_timed: bool = True) -> Any:
         url,
         timeout=CONNECT_SECONDS,
         command_timeout=STATEMENT_SECONDS if is_timed else None,
-        server_settings={"application_name": "spanjudge"},
+        server_settings={"application_name": f"spanjudge {os.getpid()}@{socket.gethostname()}"},
     )
     try:
         # A plan that was cached while a table was small would go on scanning all of it.

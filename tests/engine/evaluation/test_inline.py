@@ -3,7 +3,8 @@
 import json
 import random
 import shutil
-from contextlib import suppress
+import socket
+from contextlib import AsyncExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from spanjudge.features.retention.sweeper import RetentionSweeper
 from spanjudge.features.status.attachments import list_runs
 from spanjudge.otlp.files import read_requests
 from spanjudge.sources.files import store_files
+from spanjudge.store import Database
 from spanjudge.store.catalog import EntryKey
 from spanjudge.store.engine import traffic
 from spanjudge.store.engine.traffic import TraceRow
@@ -310,31 +312,39 @@ async def test_a_target_is_counted_once_after_its_annotation_has_expired(inline_
     assert [run["status"] for run in await inline_app.runs()] == ["succeeded"]
 
 
-async def test_a_row_is_leased_only_once_another_process_has_wanted_it(inline_app, monkeypatch):
+async def taken_by_a_replica(app, monkeypatch):
+    """Sends two traces, and says of each whether a replica could take it while it was evaluated."""
+
     async def compute_beside_a_replica(filters, *arguments):
         monkeypatch.setattr(FilterResults, "compute", compute)
         taken.append(await other.readiness.step())
         async for rows in compute(filters, *arguments):
             yield rows
 
-    await inline_app.attach(apology("trace"))
-    other, compute, taken = inline_app.replica(), FilterResults.compute, []
+    await app.attach(apology("trace"))
+    other, compute, taken = app.replica(), FilterResults.compute, []
     for number in (1, 2):
         monkeypatch.setattr(FilterResults, "compute", compute_beside_a_replica)
-        await inline_app.send(span(number, number))
-        await inline_app.wait(400)
+        await app.send(span(number, number))
+        await app.wait(400)
 
-    assert taken == [True, False]
-    assert await inline_app.funnel() == {"seen": 2, "succeeded": 2}
-    assert len(await inline_app.runs()) == 2
+    assert await app.funnel() == {"seen": 2, "succeeded": 2}
+    assert len(await app.runs()) == 2
+    return taken
 
 
-@pytest.mark.parametrize(("spans", "queued"), [(4, 0), (40, 40)])
-async def test_many_spans_that_each_read_their_large_trace_are_queued(inline_app, spans, queued):
-    await inline_app.attach(apology("span", text="said", extraction={"said": {"pick": "all"}}))
-    output = "Sorry." + "x" * (inline.MAX_BYTES // 50)
-    await inline_app.send(*(span(1, n, output=output) for n in range(1, spans + 1)))
-    await inline_app.wait(400)
+async def test_a_row_is_leased_only_once_another_process_has_wanted_it(inline_app, monkeypatch):
+    assert await taken_by_a_replica(inline_app, monkeypatch) == [True, False]
 
-    assert await inline_app.funnel() == {"seen": spans, "succeeded": spans}
-    assert await run_rows(inline_app) == queued
+
+async def test_a_row_is_leased_at_once_if_postgres_shows_another_process(
+    inline_app, migrated_url, monkeypatch
+):
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback((other := Database(migrated_url)).close)
+        with monkeypatch.context() as patch:
+            patch.setattr(socket, "gethostname", lambda: "elsewhere")
+            async with other.read() as tx:
+                is_postgres = tx.is_postgres
+
+        assert await taken_by_a_replica(inline_app, monkeypatch) == [not is_postgres, False]

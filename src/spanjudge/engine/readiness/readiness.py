@@ -46,6 +46,8 @@ class Readiness:
                 for row_type in (TraceRow, SessionRow)
                 if await traffic.any_due(tx, row_type, mark.source, mark.time)
             ]
+        if due and self._is_alone and await self._context.database.sees_another_process():
+            self._lease_for_a_while()
         return any([await self._decide_due(*each) for each in due])
 
     async def _decide_due(
@@ -56,12 +58,10 @@ class Readiness:
         Filters and inline built-ins then run with no lock held, and a transaction for each group
         applies them. A crash in between leaves those rows waiting until the lease ends.
 
-        What is evaluated inline goes without a lease, until that wastes work or holds up others.
+        What is evaluated inline goes without a lease, while no other process may want it.
         """
         context = self._context
-        filters = FilterResults(
-            context, with_inline=True, is_alone=time.monotonic() > self._leases_until
-        )
+        filters = FilterResults(context, with_inline=True, is_alone=self._is_alone)
 
         async def before_filters(tx: Transaction) -> bool:
             due: Sequence[ContainerRow]
@@ -93,6 +93,10 @@ class Readiness:
         if filters.unreadable:
             self._lease_for_a_while()
         return True
+
+    @property
+    def _is_alone(self) -> bool:
+        return time.monotonic() > self._leases_until
 
     def _lease_for_a_while(self) -> None:
         self._leases_until = time.monotonic() + _LEASING_SECONDS
