@@ -74,7 +74,7 @@ def simulate(rng, kind, size, shift):
         session = sessions[str(n)] = (1 + n // kind.turns).to_bytes(4)
         seconds = 30 if rng.random() < kind.timeouts else math.exp(own[2] / 2)
         times = (0, seconds * 1e9, -own[3] < line, session, True, 0, None)
-        usage = TraceUsage(0, 1000 * math.exp(own[4]), math.exp(own[4]) / 100)
+        usage = TraceUsage(1000 * math.exp(own[4]), math.exp(own[4]) / 100)
         traces.append(SampledTrace(TraceOutline(0, "", n, b"", 1, *times), "", 1, True, usage))
         if rng.random() >= (rate := kind.rates[n * len(kind.rates) // size]):
             continue

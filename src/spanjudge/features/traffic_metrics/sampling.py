@@ -39,7 +39,7 @@ class SampledTrace(NamedTuple):
     weight: float
     """The number of traces that it stands for."""
     is_finished: bool = True
-    usage: TraceUsage = TraceUsage(0)
+    usage: TraceUsage = TraceUsage()
 
 
 class Observation(NamedTuple):

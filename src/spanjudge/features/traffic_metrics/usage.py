@@ -1,9 +1,11 @@
 """Extracts what only a trace's spans can tell: its tokens, its cost, its model and its metadata."""
 
 import logging
+from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -11,6 +13,7 @@ from spanjudge.engine.annotations.verdicts import dimension_fields
 from spanjudge.engine.targets.loading import LoadedTarget, load_targets
 from spanjudge.runtime.batching import map_in_thread
 from spanjudge.runtime.context import Context
+from spanjudge.store.engine import fragments
 from spanjudge.store.engine.series import METADATA_PREFIX
 from spanjudge.store.engine.targets import Part, Target
 from spanjudge.store.features.traffic_metrics import TraceOutline
@@ -20,12 +23,12 @@ logger = logging.getLogger(__name__)
 MAX_BYTES = 256 * 2**20
 """The most bytes of spans that one sample may stand on, so that huge traces give a smaller one."""
 
+_FEWEST_TRACES = 100
 _TRACES_PER_READ = 100
 _MAX_CACHED = 40_000
 
 
 class TraceUsage(NamedTuple):
-    size: int
     tokens: int | None = None
     cost: float | None = None
     dimensions: Mapping[str, str | None] = {}
@@ -44,20 +47,29 @@ async def read_usage(
     asked = (x.removeprefix(METADATA_PREFIX) for x in dimensions if x.startswith(METADATA_PREFIX))
     keys = tuple(sorted({*context.topology.of_project(project).metadata_keys, *asked}))
     cache = _caches.setdefault(context, OrderedDict())
-    found: list[TraceUsage] = []
-    size = 0
-    while len(found) < len(traces) and size < MAX_BYTES:
-        batch = {(x.id, x.revision, keys): x for x in traces[len(found) :][:_TRACES_PER_READ]}
+    fitting = await _first_that_fit(context, traces)
+    found: dict[int, TraceUsage] = {}
+    for start in range(0, len(fitting), _TRACES_PER_READ):
+        batch = {(x.id, x.revision, keys): x for x in fitting[start : start + _TRACES_PER_READ]}
         usages = {key: cache.pop(key) for key in batch if key in cache}
         if new := {key: each for key, each in batch.items() if key not in usages}:
             extracted = await _extract(context, project, list(new.values()), keys)
             usages |= zip(new, extracted, strict=True)
         cache.update(usages)
-        found += (usages[key] for key in batch)
-        size += sum(each.size for each in usages.values())
+        found |= {each.id: usages[key] for key, each in batch.items()}
     while len(cache) > _MAX_CACHED:
         cache.popitem(last=False)
-    return found
+    return [found[each.id] for each in traces[: len(fitting)]]
+
+
+async def _first_that_fit(context: Context, traces: Sequence[TraceOutline]) -> list[TraceOutline]:
+    """Returns them by segment. In the sample's order, each trace would open a segment anew."""
+    async with context.database.scan() as tx:
+        stored = await fragments.of_traces(tx, (each.id for each in traces))
+    most = context.topology.limits.payload_bytes
+    sizes = (min(sum(x.size for x in stored.get(each.id, ())), most) for each in traces)
+    count = max(bisect_right(list(accumulate(sizes)), MAX_BYTES), _FEWEST_TRACES)
+    return sorted(traces[:count], key=lambda each: [x.segment for x in stored.get(each.id, ())])
 
 
 async def _extract(
@@ -76,7 +88,7 @@ async def _extract(
 
 def _usage_of(loaded: LoadedTarget, keys: Sequence[str]) -> TraceUsage:
     if not (loaded.is_whole and loaded.fragments):
-        return TraceUsage(0)
+        return TraceUsage()
     try:
         payload = loaded.payload()
         fields = dimension_fields(payload, keys)
@@ -85,7 +97,7 @@ def _usage_of(loaded: LoadedTarget, keys: Sequence[str]) -> TraceUsage:
         tokens, cost = (
             (None, None) if loaded.cut else (payload.token_count_total, payload["total_cost"])
         )
-        return TraceUsage(loaded.size, tokens, cost, {"model": fields["model"], **declared})
+        return TraceUsage(tokens, cost, {"model": fields["model"], **declared})
     except Exception as error:  # One odd trace must not blank the charts.
         logger.warning("reading the usage of a trace raised %s", type(error).__name__)
-        return TraceUsage(loaded.size)
+        return TraceUsage()
