@@ -92,6 +92,12 @@ def default_log_level():
     logging.getLogger("spanjudge").setLevel(logging.NOTSET)
 
 
+@pytest.fixture(autouse=True)
+def patient_dashboards(monkeypatch):
+    """Whether a page has its traffic must not depend on how busy the machine is."""
+    monkeypatch.setattr("spanjudge.features.traffic_metrics.reports._PATIENCE_SECONDS", 60)
+
+
 @pytest.fixture
 def sqlite_url(tmp_path):
     return f"sqlite:///{tmp_path / 'test.db'}"

@@ -13,6 +13,10 @@ Result = TypeVar("Result")
 
 SLICE_SECONDS = 0.02
 
+_PROBE_SECONDS = 0.005
+_REST_PER_BUSY_SECOND = 50
+_LONGEST_REST_SECONDS = 0.5
+
 
 class Batcher(Generic[Item]):
     """Collects the items submitted during one write, and writes them all in the next."""
@@ -58,6 +62,14 @@ async def map_in_thread(work: Callable[[Item], Result], items: Sequence[Item]) -
         return work(item)
 
     return await asyncio.to_thread(list, map(giving_way, items))
+
+
+async def rest_if_busy() -> None:
+    """Between steps of work that can wait. It rests for longer, the more other tasks have to do."""
+    before = time.thread_time()
+    await asyncio.sleep(_PROBE_SECONDS)
+    busy = time.thread_time() - before
+    await asyncio.sleep(min(busy * _REST_PER_BUSY_SECOND, _LONGEST_REST_SECONDS))
 
 
 async def in_slices(

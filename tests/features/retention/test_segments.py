@@ -16,13 +16,17 @@ from spanjudge.features.retention import erasing, merging, rewriting
 from spanjudge.features.retention.merging import merge_segments
 from spanjudge.features.retention.subjects import find_subject
 from spanjudge.features.search.extract import stored_payloads
+from spanjudge.features.slices import ALL_TRAFFIC
+from spanjudge.features.traffic_metrics.sampling import read_sample
 from spanjudge.otlp import fragments as fragment_format
 from spanjudge.otlp.decode import decode_protobuf
 from spanjudge.otlp.fragments import unpack_fragment
 from spanjudge.store import schema
 from spanjudge.store.engine import fragments, segments, span_index, traffic
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
+from spanjudge.store.features.traffic_metrics import TraceScope
 from tests.clients import client_for
+from tests.releases import release, turn
 from tests.stored import SECRET, everything_stored, store_as_before_segments, traces_by_segment
 from tests.traffic import PROJECT, apology, request, span, trace_id
 
@@ -199,6 +203,15 @@ async def test_runs_lists_and_exports_open_each_segment_once(sqlite_app, opened)
         page = await client.get(f"/v1/projects/{PROJECT}/traces?filter=output != ''")
     assert len(page.json()["data"]) == 20
     assert opened == {1: 1, 2: 1}
+
+
+async def test_a_sample_of_traffic_opens_each_segment_once(sqlite_app, opened):
+    app = sqlite_app
+    for version in "123":
+        await release(app, version, [turn(app) for _ in range(100)])
+    opened.clear()
+    sample = await read_sample(app.context, TraceScope(PROJECT, 0, app.now + 1, ALL_TRAFFIC))
+    assert (len(sample.extracted), opened) == (300, {1: 1, 2: 1, 3: 1})
 
 
 async def test_quiet_traffic_is_merged_once_by_session_and_a_full_segment_is_left(app, monkeypatch):

@@ -169,7 +169,7 @@ async def test_pollers_share_a_slow_reading_and_reuse_it(sqlite_app, monkeypatch
     await release(app, "1", [turn(app)])
     chart = reports.chart_traffic
 
-    async def slowly(context, view):
+    async def slowly(context, view, **options):
         readings.append(view)
         await may_end.wait()
         return replace(await chart(context, view), reading_seconds=60)
@@ -196,7 +196,6 @@ async def test_pollers_share_a_slow_reading_and_reuse_it(sqlite_app, monkeypatch
 async def test_thousands_of_traces_are_not_read_again_at_each_poll(sqlite_app, monkeypatch):
     app = sqlite_app
     monkeypatch.setattr(reports, "_REST_FACTOR", 0)
-    monkeypatch.setattr(reports, "_PATIENCE_SECONDS", 60)
     view = TrafficView(PROJECT, Window.around(app.now - 3600, app.now), "", ALL_TRAFFIC)
     for added, shown in ((1, 1), (2999, 3000), (1, 3000)):
         await release(app, "1", [turn(app) for _ in range(added)])
@@ -206,7 +205,6 @@ async def test_thousands_of_traces_are_not_read_again_at_each_poll(sqlite_app, m
 async def test_charts_that_are_kept_do_not_show_an_erased_user(sqlite_app, monkeypatch):
     app = sqlite_app
     monkeypatch.setattr(reports, "_REST_FACTOR", 1e6)
-    monkeypatch.setattr(reports, "_PATIENCE_SECONDS", 60)
     await release(app, "1", [turn(app, user="ann"), turn(app, user="bob")])
     view = TrafficView(PROJECT, Window.around(app.now - 3600, app.now), "user", ALL_TRAFFIC)
     assert len((await poll_traffic(app.context, view)).split) == 2

@@ -34,6 +34,7 @@ _TRACES_PER_REST_SECOND = 200
 _USUAL_REST_SECONDS = 30
 _POLL_SECONDS = 3
 _PATIENCE_SECONDS = 0.15
+"""How long the scores wait for the traffic, which otherwise comes with a later poll."""
 _MAX_VIEWS = 32
 
 
@@ -82,12 +83,14 @@ async def summarise_traffic(context: Context, project: str, query: TrafficQuery)
     return TrafficSummary(await asyncio.to_thread(figures_of, sample), split, sample.notes)
 
 
-async def chart_traffic(context: Context, view: TrafficView) -> TrafficCharts:
+async def chart_traffic(
+    context: Context, view: TrafficView, *, in_background: bool = False
+) -> TrafficCharts:
     project, window, split, where = view
     began, edges = time.monotonic(), window.edges
     step = edges[:-1] if any(edge % window.step for edge in edges) else window.step
     scope = TraceScope(project, window.since, window.until, where)
-    sample = await read_sample(context, scope, split, step)
+    sample = await read_sample(context, scope, split, step, in_background=in_background)
     whole = await asyncio.to_thread(line_of, sample, edges)
     lines = await asyncio.to_thread(split_lines, sample, edges) if split else []
     seconds = time.monotonic() - began - sample.extraction_seconds
@@ -125,7 +128,7 @@ async def poll_traffic(context: Context, view: TrafficView) -> TrafficCharts | N
 
     async def read() -> None:
         try:
-            own.charts, own.problem = await chart_traffic(context, view), None
+            own.charts, own.problem = await chart_traffic(context, view, in_background=True), None
             rest = own.charts.rest_seconds
         except ObjectStoreError as error:
             own.problem, rest = str(error), _POLL_SECONDS + error.retry_after

@@ -90,9 +90,18 @@ class TrafficSample:
 
 
 async def read_sample(
-    context: Context, scope: TraceScope, split: str = "", step: Step = None, *, usage: bool = True
+    context: Context,
+    scope: TraceScope,
+    split: str = "",
+    step: Step = None,
+    *,
+    usage: bool = True,
+    in_background: bool = False,
 ) -> TrafficSample:
-    """`step` cuts the counts. Without `usage`, spans are read only if a dimension needs them."""
+    """`step` cuts the counts. Without `usage`, spans are read only if a dimension needs them.
+
+    With `in_background`, reading the spans gives way to the process's other work.
+    """
     row_split = split if split in ROW_DIMENSIONS else ""
     span_where = Slice(set(scope.where) - set(scope.by_row().where))
     async with context.database.scan() as tx:
@@ -112,7 +121,7 @@ async def read_sample(
     sample = TrafficSample(counts, traces, read_at=tx.now)
     if usage or span_where or split != row_split:
         began, dimensions = time.monotonic(), [split, *span_where.by_dimension()]
-        sample.extracted = await _extract(context, scope.project, traces, dimensions)
+        sample.extracted = await _extract(context, scope.project, traces, dimensions, in_background)
         sample.extraction_seconds = time.monotonic() - began
     if span_where or split != row_split:
         kept = [x for x in sample.extracted if span_where.matches(x.usage.dimensions)]
@@ -147,7 +156,11 @@ def _rates(sizes: Mapping[str, int], most: int) -> dict[str, float]:
 
 
 async def _extract(
-    context: Context, project: str, traces: Iterable[SampledTrace], dimensions: Sequence[str]
+    context: Context,
+    project: str,
+    traces: Iterable[SampledTrace],
+    dimensions: Sequence[str],
+    in_background: bool,
 ) -> list[SampledTrace]:
     """Takes the lowest positions of each group in turn, so that any first part is a fair sample."""
     groups: dict[str, list[SampledTrace]] = defaultdict(list)
@@ -156,7 +169,7 @@ async def _extract(
             groups[each.group].append(each)
     in_turn = [own[n] for n in range(MAX_EXTRACTED) for own in groups.values() if n < len(own)]
     outlines = [each.outline for each in in_turn[:MAX_EXTRACTED]]
-    usages = await read_usage(context, project, outlines, dimensions)
+    usages = await read_usage(context, project, outlines, dimensions, in_background=in_background)
     read = Counter(each.group for each in in_turn[: len(usages)])
     return [
         x._replace(usage=usage, weight=x.weight * len(groups[x.group]) / read[x.group])

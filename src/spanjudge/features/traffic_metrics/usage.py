@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from spanjudge.engine.annotations.verdicts import dimension_fields
 from spanjudge.engine.targets.loading import LoadedTarget, load_targets
-from spanjudge.runtime.batching import map_in_thread
+from spanjudge.runtime.batching import map_in_thread, rest_if_busy
 from spanjudge.runtime.context import Context
 from spanjudge.store.engine import fragments
 from spanjudge.store.engine.series import METADATA_PREFIX
@@ -41,7 +41,12 @@ _caches: WeakKeyDictionary[Context, OrderedDict[_Key, TraceUsage]] = WeakKeyDict
 
 
 async def read_usage(
-    context: Context, project: str, traces: Sequence[TraceOutline], dimensions: Sequence[str]
+    context: Context,
+    project: str,
+    traces: Sequence[TraceOutline],
+    dimensions: Sequence[str],
+    *,
+    in_background: bool,
 ) -> list[TraceUsage]:
     """Returns the usage of the first traces, as many as fit in MAX_BYTES."""
     asked = (x.removeprefix(METADATA_PREFIX) for x in dimensions if x.startswith(METADATA_PREFIX))
@@ -56,6 +61,8 @@ async def read_usage(
             extracted = await _extract(context, project, list(new.values()), keys)
             usages |= zip(new, extracted, strict=True)
         cache.update(usages)
+        if new and in_background and len(batch) == _TRACES_PER_READ:
+            await rest_if_busy()
         found |= {each.id: usages[key] for key, each in batch.items()}
     while len(cache) > _MAX_CACHED:
         cache.popitem(last=False)
