@@ -28,7 +28,7 @@ def polled_dashboard(rig: Rig) -> Iterator[Figure]:
 
 
 def _measure(rig: Rig, topology: dict[str, Any], name: str) -> Iterator[Figure]:
-    """Only the traces' rows are copied, so extraction is measured first, on the originals."""
+    """Only the traces' rows are copied, so the sample lies in the few segments of the originals."""
     copies, began = rig.scaled(200, least=2), int(time.time()) - _SECONDS
     originals = Stream(MAX_EXTRACTED, 0, range(began, began + _SECONDS // copies))
     with rig.serve(topology) as server:
