@@ -62,7 +62,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="New here? Try `spanjudge demo`, and then `spanjudge init`.\n\n"
-    "Exit status: 0; 1 if a run failed, input was unreadable or the database was "
+    "Exit status: 0 for success; 1 if a run failed, input was unreadable or the database was "
     "unreachable; 2 for bad usage or configuration; 3 if a quality requirement was not met.",
 )
 

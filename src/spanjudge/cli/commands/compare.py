@@ -5,39 +5,35 @@ from typing import Annotated
 import typer
 
 from spanjudge.cli.commands import open_context_for
-from spanjudge.cli.commands.options import AsJson, TopologyFile
+from spanjudge.cli.commands.options import SINCE_HELP, AsJson, Project, TopologyFile, Until, Where
 
 
 async def compare(
     a: Annotated[
         str,
         typer.Argument(
-            metavar="A", help="The baseline: a value or, by time, a range as in 2d..1d."
+            metavar="A", help="The baseline's value, or with --by time, a range such as 2d..1d."
         ),
     ],
-    b: Annotated[str, typer.Argument(metavar="B", help="What is compared with it.")],
-    project: Annotated[str, typer.Option(metavar="P", help="The project.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The value or range to compare with A.")],
+    project: Project,
     by: Annotated[
         str,
         typer.Option(
             metavar="DIMENSION",
-            help="version, model, service, environment, user, metadata.KEY or time.",
+            help="What to compare by: version, model, service, environment, user, metadata.KEY "
+            "or time.",
         ),
     ] = "version",
     since: Annotated[
         str | None,
         typer.Option(
-            metavar="T",
-            help="How long ago, such as 6h, or a time.  [default: 7d before the latest trace]",
+            metavar="TIME",
+            help=f"{SINCE_HELP}  [default: 7d before the latest trace]",
         ),
     ] = None,
-    until: Annotated[
-        str | None, typer.Option(metavar="T", help="Written as --since is.  [default: now]")
-    ] = None,
-    where: Annotated[
-        list[str] | None,
-        typer.Option(metavar="DIMENSION:VALUE", help="Narrow both sides. May be repeated."),
-    ] = None,
+    until: Until = None,
+    where: Where = None,
     maximize: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Higher is better in this series. May be repeated."),
@@ -48,15 +44,16 @@ async def compare(
     ] = None,
     tolerance: Annotated[
         float,
-        typer.Option(metavar="SHARE", help="How far latency or cost may rise and not be worse."),
+        typer.Option(metavar="SHARE", help="Allow latency or cost to rise by this share."),
     ] = 0.1,
     fail_if_worse: Annotated[
-        bool, typer.Option("--fail-if-worse", help="Exit with 3 if B is worse in any series.")
+        bool,
+        typer.Option("--fail-if-worse", help="Exit with status 3 if B is worse in any series."),
     ] = False,
     as_json: AsJson = False,
     topology: TopologyFile = None,
 ) -> int:
-    """Compare two releases, models or times in every score."""
+    """Compare the scores of two releases, models or time ranges."""
     from spanjudge.cli.arguments import validate_fields
     from spanjudge.cli.compare import print_comparison
     from spanjudge.cli.execution import REQUIREMENT_NOT_MET

@@ -8,6 +8,7 @@ import typer
 
 from spanjudge.cli.commands import open_context_for
 from spanjudge.cli.commands.options import (
+    SINCE_HELP,
     AsJson,
     DatasetName,
     JsonLiterals,
@@ -19,23 +20,33 @@ from spanjudge.cli.commands.options import (
 
 app = typer.Typer(help="Keep examples for experiments.")
 
-_SEVERAL = "Repeat it for an object of several."
+_SEVERAL = "Repeat it to make an object."
 
-_Text = Annotated[str | None, typer.Option(metavar="TEXT", help="Kept as text, even 007 or true.")]
-_Json = Annotated[str | None, typer.Option(metavar="JSON", help="Any JSON; null is no value.")]
-_Metadata = Annotated[
-    Pairs, typer.Option(metavar="KEY=TEXT", help="Sets one key. May be repeated.")
+_Input = Annotated[str | None, typer.Option("--input", metavar="TEXT", help="The input, as text.")]
+_InputJson = Annotated[str | None, typer.Option(metavar="JSON", help="The input, as JSON.")]
+_Output = Annotated[str | None, typer.Option(metavar="TEXT", help="The app's output, as text.")]
+_OutputJson = Annotated[str | None, typer.Option(metavar="JSON", help="The app's output, as JSON.")]
+_Expected = Annotated[str | None, typer.Option(metavar="TEXT", help="The right answer, as text.")]
+_ExpectedJson = Annotated[
+    str | None, typer.Option(metavar="JSON", help="The right answer, as JSON.")
 ]
-_AllMetadata = Annotated[str | None, typer.Option(metavar="JSON", help="All of the metadata.")]
-_Label = Annotated[str | None, typer.Option(metavar="TEXT", help="What a judge should say.")]
-_Input = Annotated[
-    str | None, typer.Option("--input", metavar="TEXT", help="Kept as text, even 007 or true.")
+_Metadata = Annotated[
+    Pairs, typer.Option(metavar="KEY=TEXT", help="Set one key of the metadata. May be repeated.")
+]
+_AllMetadata = Annotated[str | None, typer.Option(metavar="JSON", help="Set all of the metadata.")]
+_Label = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="The label that a judge should give.")
 ]
 _Owner = Annotated[
-    str | None, typer.Option(metavar="P", help="The project that owns it.  [default: shared]")
+    str | None,
+    typer.Option(
+        "--project",
+        metavar="PROJECT",
+        help="The project that owns a new dataset.  [default: shared]",
+    ),
 ]
 _OutputIsExpected = Annotated[
-    bool, typer.Option("--output-is-expected", help="The output is right, so expect it.")
+    bool, typer.Option("--output-is-expected", help="Take the output as the right answer.")
 ]
 
 
@@ -63,24 +74,25 @@ async def list_datasets(as_json: AsJson = False, topology: TopologyFile = None) 
 @app.command("import")
 async def import_file(
     name: DatasetName,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV or JSON Lines.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV or JSON Lines file.")],
     inputs: Annotated[
         list[str] | None,
-        typer.Option("--input", metavar="COLUMN", help=f"What holds the input. {_SEVERAL}"),
+        typer.Option("--input", metavar="COLUMN", help=f"The column with the input. {_SEVERAL}"),
     ] = None,
     outputs: Annotated[
         list[str] | None,
-        typer.Option("--output", metavar="COLUMN", help=f"What holds the output. {_SEVERAL}"),
+        typer.Option("--output", metavar="COLUMN", help=f"The column with the output. {_SEVERAL}"),
     ] = None,
     expected: Annotated[
         list[str] | None,
         typer.Option(
             metavar="COLUMN",
-            help="What holds the right answer.  [default: `expected`, or else the output]",
+            help="The column with the right answer.  [default: `expected`, or else the output]",
         ),
     ] = None,
     encoding: Annotated[
-        str, typer.Option(metavar="NAME", help="Excel also writes windows-1252 and utf-16.")
+        str,
+        typer.Option(metavar="NAME", help="The file's encoding, such as windows-1252 or utf-16."),
     ] = "UTF-8",
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the examples, and save nothing.")
@@ -88,7 +100,7 @@ async def import_file(
     project: _Owner = None,
     topology: TopologyFile = None,
 ) -> None:
-    """Add a file's examples: all of them or none. Other columns go into the metadata."""
+    """Add all of a file's examples, or none. Extra columns go into the metadata."""
     from spanjudge.cli.terminal import warn
     from spanjudge.features.datasets import import_export, storage
     from spanjudge.features.datasets.import_export import MAX_FILE_BYTES, ColumnMapping
@@ -119,11 +131,11 @@ async def export(
     name: DatasetName,
     file_format: Annotated[
         Literal["jsonl", "csv"],
-        typer.Option("--format", metavar="jsonl|csv", help="JSON Lines, or CSV."),
+        typer.Option("--format", metavar="jsonl|csv", help="The format to print."),
     ] = "jsonl",
     topology: TopologyFile = None,
 ) -> None:
-    """Print the examples, as `import` reads them back."""
+    """Print the examples in a format that `import` reads."""
     from spanjudge.features.datasets import import_export, storage
 
     async with open_context_for(topology) as context:
@@ -135,23 +147,31 @@ async def export(
 async def add(
     name: DatasetName,
     ids: Annotated[
-        list[str] | None, typer.Argument(metavar="ID", help="Spans, traces or sessions.")
+        list[str] | None, typer.Argument(metavar="ID", help="Ids of spans, traces or sessions.")
     ] = None,
     project: Annotated[
-        str | None, typer.Option(metavar="P", help="Search this project, in place of giving ids.")
+        str | None,
+        typer.Option(
+            "--project", metavar="PROJECT", help="Search this project, in place of giving ids."
+        ),
     ] = None,
     condition: Annotated[
-        str, typer.Option("--filter", metavar="F", help="Such as \"'refund' in input\".")
+        str,
+        typer.Option(
+            "--filter", metavar="FILTER", help="Add only what matches, as in \"'refund' in input\"."
+        ),
     ] = "",
-    since: Annotated[str, typer.Option(metavar="T", help="How long ago, such as 6h or 7d.")] = "",
+    since: Annotated[str, typer.Option(metavar="TIME", help=SINCE_HELP)] = "",
     sessions: Annotated[
         bool, typer.Option("--sessions", help="Search sessions, not traces.")
     ] = False,
-    limit: Annotated[int, typer.Option(metavar="N", min=1, help="How many of the newest.")] = 100,
+    limit: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Add at most this many matches, newest first.")
+    ] = 100,
     output_is_expected: _OutputIsExpected = False,
     topology: TopologyFile = None,
 ) -> None:
-    """Add stored traffic, by its ids or by a filter. Its output is not taken to be right."""
+    """Add stored traffic, by its ids or by a filter."""
     from spanjudge.cli.arguments import validate_fields
     from spanjudge.cli.terminal import warn
     from spanjudge.features.datasets.from_traffic import TrafficSelection, add_matches, add_traffic
@@ -184,10 +204,13 @@ async def show(
     name: DatasetName,
     example_id: Annotated[
         int | None,
-        typer.Argument(metavar="[ID]", min=0, max=2**63 - 1, help="Print this one whole."),
+        typer.Argument(
+            metavar="[ID]", min=0, max=2**63 - 1, help="Print only this example, in full."
+        ),
     ] = None,
     limit: Annotated[
-        int, typer.Option(metavar="N", min=1, help="How many of the last. --json gives all.")
+        int,
+        typer.Option(metavar="N", min=1, help="List only the last N examples. --json prints all."),
     ] = 100,
     as_json: AsJson = False,
     topology: TopologyFile = None,
@@ -224,11 +247,11 @@ async def show(
 async def add_example(
     name: DatasetName,
     given: _Input = None,
-    input_json: _Json = None,
-    output: _Text = None,
-    output_json: _Json = None,
-    expected: _Text = None,
-    expected_json: _Json = None,
+    input_json: _InputJson = None,
+    output: _Output = None,
+    output_json: _OutputJson = None,
+    expected: _Expected = None,
+    expected_json: _ExpectedJson = None,
     metadata: _Metadata = None,
     metadata_json: _AllMetadata = None,
     label: _Label = None,
@@ -252,20 +275,22 @@ async def add_example(
 async def edit(
     name: DatasetName,
     example_id: Annotated[
-        int, typer.Argument(metavar="ID", min=0, max=2**63 - 1, help="As `show` lists it.")
+        int,
+        typer.Argument(metavar="ID", min=0, max=2**63 - 1, help="The example's id, from `show`."),
     ],
     given: _Input = None,
-    input_json: _Json = None,
-    output: _Text = None,
-    output_json: _Json = None,
-    expected: _Text = None,
-    expected_json: _Json = None,
+    input_json: _InputJson = None,
+    output: _Output = None,
+    output_json: _OutputJson = None,
+    expected: _Expected = None,
+    expected_json: _ExpectedJson = None,
     output_is_expected: _OutputIsExpected = False,
     metadata: _Metadata = None,
     metadata_json: _AllMetadata = None,
     label: _Label = None,
     if_version: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Refuse if it is at another version.")
+        int | None,
+        typer.Option(metavar="N", min=1, help="Change the example only if it is at this version."),
     ] = None,
     topology: TopologyFile = None,
 ) -> None:
@@ -290,24 +315,32 @@ async def edit(
 async def bind(
     name: DatasetName,
     evaluator: Annotated[
-        str, typer.Argument(metavar="EVALUATOR", help="A saved one, or a built-in.")
+        str, typer.Argument(metavar="EVALUATOR", help="The name of a saved or built-in evaluator.")
     ],
     local_name: Annotated[
-        str | None, typer.Option("--as", metavar="NAME", help="Its name in this dataset.")
+        str | None,
+        typer.Option(
+            "--as",
+            metavar="NAME",
+            help="The score's name in this dataset.  [default: the evaluator's]",
+        ),
     ] = None,
     paths: Annotated[
         Pairs,
         typer.Option(
-            "--map", metavar="PARAMETER=PATH", help="Such as actual=output. May be repeated."
+            "--map",
+            metavar="PARAMETER=PATH",
+            help="Read a parameter from a path, as in actual=output. May be repeated.",
         ),
     ] = None,
     literals: Literals = None,
     json_literals: JsonLiterals = None,
     prompt_version: Annotated[
-        int | None, typer.Option(metavar="N", help="Of a judge.  [default: the one it follows]")
+        int | None,
+        typer.Option(metavar="N", help="The version of a judge's prompt.  [default: the live one]"),
     ] = None,
     output: Annotated[
-        str | None, typer.Option(metavar="JSON", help="Overrides keys of its output.")
+        str | None, typer.Option(metavar="JSON", help="Override keys of the evaluator's output.")
     ] = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="Replace the dataset's evaluator of that name.")
@@ -344,7 +377,9 @@ async def bind(
 @app.command()
 async def unbind(
     name: DatasetName,
-    local_name: Annotated[str, typer.Argument(metavar="NAME", help="Its name in this dataset.")],
+    local_name: Annotated[
+        str, typer.Argument(metavar="NAME", help="The score's name in this dataset.")
+    ],
     topology: TopologyFile = None,
 ) -> None:
     """Take an evaluator off the dataset."""
@@ -358,8 +393,13 @@ async def unbind(
 @app.command()
 async def assign(
     name: DatasetName,
-    project: Annotated[str | None, typer.Option(metavar="P", help="Its new owner.")] = None,
-    shared: Annotated[bool, typer.Option("--shared", help="Give it no owner.")] = False,
+    project: Annotated[
+        str | None,
+        typer.Option("--project", metavar="PROJECT", help="The project to give the dataset to."),
+    ] = None,
+    shared: Annotated[
+        bool, typer.Option("--shared", help="Share the dataset with all projects.")
+    ] = False,
     topology: TopologyFile = None,
 ) -> None:
     """Give a dataset to a project, or share it with all."""

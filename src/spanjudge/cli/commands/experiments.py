@@ -32,18 +32,25 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Try prompts and evaluators on a dataset.")
 
 Number = Annotated[
-    int, typer.Argument(metavar="EXPERIMENT", min=0, max=2**63 - 1, help="Its number, from `list`.")
+    int,
+    typer.Argument(
+        metavar="EXPERIMENT", min=0, max=2**63 - 1, help="The experiment's number, from `list`."
+    ),
 ]
 Usd = Annotated[
     float | None,
-    typer.Option(metavar="N", help="A budget of its own, in place of the one that all share."),
+    typer.Option(metavar="N", help="Give the experiment its own daily budget, in dollars."),
 ]
-Tokens = Annotated[int | None, typer.Option(metavar="N", help="The same, in tokens.")]
+Tokens = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="Give the experiment its own daily budget, in tokens."),
+]
 Baseline = Annotated[
     str | None,
     typer.Option(
         metavar="N|FILE",
-        help="An experiment, or a file of `show --results`. Exit with 3 if a score is worse.",
+        help="Exit with status 3 if a score is worse than in this experiment, or in this output "
+        "of `show --results`.",
     ),
 ]
 
@@ -53,27 +60,42 @@ async def run(
     dataset: DatasetName,
     prompt: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Makes the outputs. With none, stored ones are used."),
+        typer.Option(
+            metavar="NAME", help="The prompt to run. Without one, the stored outputs are scored."
+        ),
     ] = None,
     version: Annotated[
-        int | None, typer.Option(metavar="N", help="Of the prompt.  [default: the newest]")
+        int | None,
+        typer.Option(metavar="N", help="The version of the prompt.  [default: the newest]"),
     ] = None,
     paths: Annotated[
-        Pairs, typer.Option("--map", metavar="VARIABLE=PATH", help="For the prompt.")
+        Pairs,
+        typer.Option(
+            "--map",
+            metavar="VARIABLE=PATH",
+            help="Read a prompt's variable from a path. May be repeated.",
+        ),
     ] = None,
     literals: Literals = None,
     json_literals: JsonLiterals = None,
     evaluators: Annotated[
         list[str] | None,
         typer.Option(
-            "--evaluator", metavar="NAME", help="May be repeated.  [default: the dataset's]"
+            "--evaluator",
+            metavar="NAME",
+            help="Use this evaluator. May be repeated.  [default: the dataset's]",
         ),
     ] = None,
     name: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Shown in lists and comparisons.")
+        str | None, typer.Option(metavar="TEXT", help="A name for the experiment.")
     ] = None,
     project: Annotated[
-        str | None, typer.Option(metavar="P", help="Whose experiment it is, on a shared dataset.")
+        str | None,
+        typer.Option(
+            "--project",
+            metavar="PROJECT",
+            help="The project that owns the experiment, if the dataset is shared.",
+        ),
     ] = None,
     usd_per_day: Usd = None,
     tokens_per_day: Tokens = None,
@@ -89,7 +111,7 @@ async def run(
     markdown: MarkdownFile = None,
     topology: TopologyFile = None,
 ) -> int:
-    """Start an experiment, after saying its cost. It keeps to a budget, behind live traffic."""
+    """Estimate an experiment's cost, and then run it."""
     from spanjudge.cli.arguments import parse_mapping, validate_fields
     from spanjudge.cli.execution import FAILED
     from spanjudge.cli.experiments import (
@@ -155,7 +177,7 @@ async def list_experiments(dataset: DatasetName, topology: TopologyFile = None) 
 async def show(
     number: Number,
     results: Annotated[
-        bool, typer.Option("--results", help="Print each example's, as JSON Lines.")
+        bool, typer.Option("--results", help="Print each example's results as JSON Lines.")
     ] = False,
     as_json: AsJson = False,
     wait: Wait = False,
@@ -168,7 +190,7 @@ async def show(
     markdown: MarkdownFile = None,
     topology: TopologyFile = None,
 ) -> int:
-    """Show an experiment's progress and scores, or hold them to a gate."""
+    """Show an experiment's progress and scores, or gate on them."""
     from spanjudge.cli.experiments import apply_gate, follow, print_errors, print_summary, rules_of
     from spanjudge.cli.gate import GateOptions, failing_if_stdout_closes
     from spanjudge.cli.terminal import print_json
@@ -232,7 +254,7 @@ async def resume(
     wait: Wait = True,
     topology: TopologyFile = None,
 ) -> int:
-    """Go on with what is left, and try again what failed."""
+    """Continue an experiment, and retry what failed."""
     from spanjudge.catalog import BudgetSpec
     from spanjudge.cli.arguments import validate_fields
     from spanjudge.cli.experiments import watch

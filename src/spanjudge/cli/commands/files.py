@@ -19,11 +19,11 @@ from spanjudge.cli.commands.options import (
 
 CatalogFile = Annotated[
     Path,
-    typer.Argument(metavar="CATALOG", help="A YAML file of what to judge, as `init` writes."),
+    typer.Argument(metavar="CATALOG", help="The YAML file that says what to judge."),
 ]
 _OTLP_FILES = typer.Argument(
     metavar="FILE",
-    help="OTLP, Jaeger or Tempo exports, the Python SDK's console output, or folders of them.",
+    help="Files or folders of traces, from OTLP, Jaeger, Tempo or the Python SDK's console.",
 )
 OtlpFiles = Annotated[list[Path], _OTLP_FILES]
 
@@ -35,13 +35,17 @@ def init(
     folder: Annotated[
         Path,
         typer.Argument(
-            metavar="FOLDER", help="Where to write them.  [default: here]", file_okay=False
+            metavar="FOLDER",
+            help="The folder to write to.  [default: the current one]",
+            file_okay=False,
         ),
     ] = Path(),
     project: Annotated[
         str,
         typer.Option(
-            metavar="NAME", help="Your app's openinference.project.name, or else its service.name."
+            "--project",
+            metavar="PROJECT",
+            help="Your app's openinference.project.name, or else its service.name.",
         ),
     ] = "support-bot",
 ) -> None:
@@ -57,7 +61,7 @@ def init(
 def schema(
     kind: Annotated[
         Literal["catalog", "topology"],
-        typer.Argument(metavar="catalog|topology", case_sensitive=False),
+        typer.Argument(metavar="catalog|topology", case_sensitive=False, help="The kind of file."),
     ],
 ) -> None:
     """Print the JSON Schema of a catalog or a topology."""
@@ -68,17 +72,23 @@ def schema(
 
 async def apply(
     catalog: CatalogFile,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Save nothing.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the changes, and save nothing.")
+    ] = False,
     prune: Annotated[
         bool, typer.Option("--prune", help="Remove every entry that is not in the file.")
     ] = False,
     project: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Prune only this project's entries. May be repeated."),
+        typer.Option(
+            "--project",
+            metavar="PROJECT",
+            help="Prune only this project's entries. May be repeated.",
+        ),
     ] = None,
     topology: TopologyFile = None,
 ) -> None:
-    """Show how a catalog differs from the stored one, and save it."""
+    """Save a catalog, and show what it changes."""
     from spanjudge.catalog import read_catalog
     from spanjudge.cli import editing
     from spanjudge.cli.terminal import print_lines
@@ -113,13 +123,17 @@ async def evaluate(
     require: Require = None,
     baseline: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="An earlier stdout. Exit with 3 if a score is worse."),
+        typer.Option(
+            metavar="FILE",
+            help="Exit with status 3 if a score is worse than in this earlier output of `eval`.",
+        ),
     ] = None,
     allow_skipped: AllowSkipped = None,
     min_scored: MinScored = None,
     give_up_after: GiveUpAfter = None,
     sample: Annotated[
-        bool, typer.Option("--sample", help="Keep the sampling rates, which a gate ignores.")
+        bool,
+        typer.Option("--sample", help="Apply the sampling rates, which a gate otherwise ignores."),
     ] = False,
     junit: JunitFile = None,
     markdown: MarkdownFile = None,
@@ -150,12 +164,12 @@ async def extract(
     target: Annotated[
         Literal["span", "trace", "session"],
         typer.Option(
-            metavar="span|trace|session", case_sensitive=False, help="What each payload is of."
+            metavar="span|trace|session", case_sensitive=False, help="The kind of target to print."
         ),
     ] = "trace",
     topology: TopologyFile = None,
 ) -> int:
-    """Print the payloads that evaluators would get, as JSON Lines."""
+    """Print what evaluators would get, as JSON Lines."""
     from spanjudge.cli import offline
 
     return await offline.extract(target, files, topology)

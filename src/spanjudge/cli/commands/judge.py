@@ -10,7 +10,10 @@ from spanjudge.cli.commands.options import AsJson, AttachmentName, DryRun, Topol
 app = typer.Typer(help="Test a judge against people's labels, and promote it.")
 
 Version = Annotated[
-    int, typer.Argument(metavar="VERSION", min=1, max=2**31 - 1, help="Of its prompt.")
+    int,
+    typer.Argument(
+        metavar="VERSION", min=1, max=2**31 - 1, help="The version of the judge's prompt."
+    ),
 ]
 Versions = Annotated[
     list[int] | None,
@@ -18,7 +21,7 @@ Versions = Annotated[
         metavar="VERSION",
         min=1,
         max=2**31 - 1,
-        help="Of its prompt.  [default: the live one and the newest]",
+        help="Versions of the judge's prompt.  [default: the live one and the newest]",
     ),
 ]
 
@@ -33,7 +36,7 @@ async def agreement(
     as_json: AsJson = False,
     topology: TopologyFile = None,
 ) -> None:
-    """Show how far versions of its prompt agree with people. Calls no model."""
+    """Show how well a judge's prompt versions agree with people. Calls no model."""
     from spanjudge.cli.judge import find_name, print_report
     from spanjudge.cli.terminal import print_json
     from spanjudge.features.review.agreement_report import read_report
@@ -52,7 +55,7 @@ async def try_versions(
     yes: Yes = False,
     topology: TopologyFile = None,
 ) -> int:
-    """Compare versions on the labelled examples. Each first judges those that it has not."""
+    """Run prompt versions on the labelled examples, and compare them."""
     from spanjudge.cli.experiments import run_plan
     from spanjudge.cli.judge import find_name, print_report
     from spanjudge.features.review.agreement_report import read_report
@@ -76,7 +79,7 @@ async def align(
     yes: Yes = False,
     topology: TopologyFile = None,
 ) -> int:
-    """Make a candidate from people's labels, and test it on others. It does not go live."""
+    """Make a prompt version from people's labels, and test it. It does not go live."""
     from spanjudge.cli.experiments import confirm_cost, watch
     from spanjudge.cli.judge import find_name, print_aligned, print_report
     from spanjudge.features.review import aligning
@@ -101,12 +104,12 @@ async def dataset(
     name: Annotated[
         str | None,
         typer.Argument(
-            metavar="DATASET", help="Where to keep them.  [default: PROJECT.NAME.labels]"
+            metavar="DATASET", help="The dataset's name.  [default: PROJECT.NAME.labels]"
         ),
     ] = None,
     topology: TopologyFile = None,
 ) -> None:
-    """Keep the labelled verdicts as examples. These outlast their spans."""
+    """Save the labelled verdicts as a dataset. It outlasts their spans."""
     from spanjudge.cli.judge import find_name
     from spanjudge.features.review.prompt_testing import save_labels_as_dataset
 
@@ -119,13 +122,13 @@ async def dataset(
 async def promote(
     attachment: AttachmentName, version: Version, topology: TopologyFile = None
 ) -> None:
-    """Make a version the live one, for every attachment of the judge."""
+    """Make a prompt version live, for every attachment of the judge."""
     await _move_live_version(attachment, version, topology)
 
 
 @app.command()
 async def back(attachment: AttachmentName, topology: TopologyFile = None) -> None:
-    """Move back to the version that was live before."""
+    """Move back to the prompt version that was live before."""
     await _move_live_version(attachment, None, topology)
 
 
@@ -148,12 +151,15 @@ async def _move_live_version(attachment: str, version: int | None, topology: Top
 async def shadow(
     attachment: AttachmentName,
     version: Annotated[
-        int | None, typer.Argument(metavar="VERSION", min=1, help="Of its prompt.")
+        int | None,
+        typer.Argument(metavar="VERSION", min=1, help="The version of the judge's prompt."),
     ] = None,
-    end: Annotated[bool, typer.Option("--end", help="Stop the one in shadow.")] = False,
+    end: Annotated[
+        bool, typer.Option("--end", help="Stop the version that runs in shadow.")
+    ] = False,
     topology: TopologyFile = None,
 ) -> None:
-    """Have a version judge the same traffic too. Its verdicts are hidden."""
+    """Run a prompt version beside the live one. Its verdicts are hidden."""
     from spanjudge.catalog import promotion
     from spanjudge.catalog.attachments import describe_budget
     from spanjudge.cli.judge import find_judge

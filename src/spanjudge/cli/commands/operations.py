@@ -12,16 +12,18 @@ from spanjudge.cli.commands.options import AsJson, TopologyFile
 
 keys_app = typer.Typer(help="Make, list and revoke the keys that guard a server.")
 sinks_app = typer.Typer(help="Retry or forget what waits for a sink or a webhook.")
-dead_letters_app = typer.Typer(help="List, save and replay what could not be used.")
+dead_letters_app = typer.Typer(help="List, save and replay input that could not be used.")
 
 DestinationName = Annotated[
-    str, typer.Argument(metavar="NAME", help="Its name; sink/NAME or webhook/NAME if both have it.")
+    str,
+    typer.Argument(
+        metavar="NAME",
+        help="A sink or a webhook. Write sink/NAME or webhook/NAME if both have the name.",
+    ),
 ]
 LetterIds = Annotated[
     list[int] | None,
-    typer.Argument(
-        metavar="ID", min=0, max=2**63 - 1, help="From `list`. Without any, all of them."
-    ),
+    typer.Argument(metavar="ID", min=0, max=2**63 - 1, help="Ids from `list`.  [default: all]"),
 ]
 
 
@@ -32,17 +34,19 @@ async def create(
         typer.Option(
             metavar="ingest|read|review|admin",
             case_sensitive=False,
-            help="ingest sends spans and annotations, read only looks, review also labels and "
-            "corrects, and admin does all.",
+            help="What the key may do: send spans and annotations (ingest), read (read), also "
+            "label and correct (review), or everything (admin).",
         ),
     ],
     name: Annotated[
-        str | None, typer.Argument(metavar="NAME", help="Who or what will hold it.")
+        str | None, typer.Argument(metavar="NAME", help="Who or what will use the key.")
     ] = None,
     projects: Annotated[
         list[str] | None,
         typer.Option(
-            "--project", metavar="P", help="Only this project. May be repeated.  [default: all]"
+            "--project",
+            metavar="PROJECT",
+            help="Limit the key to this project. May be repeated.  [default: all]",
         ),
     ] = None,
     topology: TopologyFile = None,
@@ -93,7 +97,9 @@ def _when(moment: datetime | None) -> str:
 
 @keys_app.command()
 async def revoke(
-    key: Annotated[str, typer.Argument(metavar="KEY", help="Its name, its id or the key itself.")],
+    key: Annotated[
+        str, typer.Argument(metavar="KEY", help="The key's name, its id or the key itself.")
+    ],
     topology: TopologyFile = None,
 ) -> None:
     """End a key and its logins, in every replica within seconds."""
@@ -107,7 +113,7 @@ async def revoke(
 
 @sinks_app.command()
 async def retry(name: DestinationName, topology: TopologyFile = None) -> None:
-    """Send again the messages that it refused."""
+    """Send again the messages that a sink or a webhook refused."""
     from spanjudge.sinks.registry import retry_set_aside
 
     async with open_context_for(topology) as context:
@@ -116,7 +122,7 @@ async def retry(name: DestinationName, topology: TopologyFile = None) -> None:
 
 @sinks_app.command()
 async def forget(name: DestinationName, topology: TopologyFile = None) -> None:
-    """Stop keeping messages for it, and delete those that wait."""
+    """Stop keeping messages for a sink or a webhook. Those that wait are deleted."""
     from spanjudge.cli.terminal import printable
     from spanjudge.sinks.registry import forget_destination
 
@@ -127,11 +133,13 @@ async def forget(name: DestinationName, topology: TopologyFile = None) -> None:
 
 @dead_letters_app.command("list")
 async def list_letters(
-    limit: Annotated[int, typer.Option(metavar="N", min=1, max=1_000_000, help="How many.")] = 50,
+    limit: Annotated[
+        int, typer.Option(metavar="N", min=1, max=1_000_000, help="List at most this many.")
+    ] = 50,
     as_json: AsJson = False,
     topology: TopologyFile = None,
 ) -> None:
-    """Show the newest, each with its place and its cause."""
+    """Show the newest dead letters, with their origins and causes."""
     from spanjudge.cli.status import origin_of
     from spanjudge.cli.terminal import print_json, print_table
     from spanjudge.features import dead_letters
@@ -154,11 +162,11 @@ async def list_letters(
 
 @dead_letters_app.command()
 async def save(
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to write them.")],
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="The folder to write to.")],
     ids: LetterIds = None,
     topology: TopologyFile = None,
 ) -> None:
-    """Write each to a file, just as it came."""
+    """Write each dead letter to a file, as it arrived."""
     from spanjudge.features.dead_letters import letter_ids, read_letter
 
     async with open_context_for(topology) as context:
@@ -184,7 +192,7 @@ def _write_letter(folder: Path, letter_id: int, body: bytes) -> None:
 
 @dead_letters_app.command()
 async def replay(ids: LetterIds = None, topology: TopologyFile = None) -> int:
-    """Take them in again. Those that still cannot be used stay."""
+    """Ingest dead letters again. Those that still cannot be used stay."""
     from spanjudge.cli.execution import FAILED
     from spanjudge.cli.terminal import warn
     from spanjudge.engine.intake.intake import Intake
@@ -205,11 +213,12 @@ async def replay(ids: LetterIds = None, topology: TopologyFile = None) -> int:
 
 async def adopt_objects(
     forget_missing: Annotated[
-        bool, typer.Option("--forget-missing", help="Give up the spans of objects that are gone.")
+        bool,
+        typer.Option("--forget-missing", help="Treat the spans of missing objects as expired."),
     ] = False,
     topology: TopologyFile = None,
 ) -> None:
-    """Take over the objects at spans_url. For a restored database, or a copied bucket."""
+    """Take over the objects at spans_url. Use it after restoring a database or copying a bucket."""
     from spanjudge.features.retention import adopting
 
     async with open_context_for(topology) as context:

@@ -11,36 +11,56 @@ TopologyFile = Annotated[
         "--topology",
         envvar="SPANJUDGE_TOPOLOGY",
         metavar="FILE",
-        help="A YAML file of the database, sources and providers. Give each command the same one.",
+        help="The YAML file that names the database, sources and providers.",
     ),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print it as JSON.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only estimate.")]
-Wait = Annotated[bool, typer.Option(help="Show progress until it ends.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the estimate, and start nothing.")]
+Wait = Annotated[bool, typer.Option(help="Wait for the end, and show progress.")]
 DatasetName = Annotated[str, typer.Argument(metavar="DATASET", help="The dataset's name.")]
+SINCE_HELP = "The start: a time such as 2026-03-14T09:00Z, or how long ago, such as 6h."
+Until = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="The end, in the same form as --since.  [default: now]"),
+]
+Project = Annotated[str, typer.Option("--project", metavar="PROJECT", help="The project's name.")]
+OnlyProject = Annotated[
+    str | None, typer.Option("--project", metavar="PROJECT", help="Look only in this project.")
+]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="DIMENSION:VALUE",
+        help="Use only traffic with this value, as in environment:prod. May be repeated.",
+    ),
+]
 AttachmentName = Annotated[
     str,
-    typer.Argument(metavar="ATTACHMENT", help="Its name, or PROJECT/NAME if several have it."),
+    typer.Argument(
+        metavar="ATTACHMENT",
+        help="The attachment's name, or PROJECT/NAME if several projects have it.",
+    ),
 ]
 Require = Annotated[
     list[str] | None,
     typer.Option(
         metavar="'NAME>=N'",
-        help="Exit with 3 unless a mean is so. Also <=, and NAME:LABEL for a share. "
-        "May be repeated.",
+        help="Exit with status 3 unless the score's mean is at least N, or with <=, at most N. "
+        "NAME:LABEL is a label's share. May be repeated.",
     ),
 ]
 AllowSkipped = Annotated[
     list[str] | None,
     typer.Option(
         metavar="TEXT",
-        help="Do not count a skip with this in its reason as the worst score. May be repeated.",
+        help="Leave out skips whose reason contains this text. Other skips count as the worst "
+        "score. May be repeated.",
     ),
 ]
 MinScored = Annotated[
     int | None,
-    typer.Option(metavar="N", min=1, help="No requirement is met by fewer scores than this."),
+    typer.Option(metavar="N", min=1, help="Fail a requirement that has fewer scores than this."),
 ]
 GiveUpAfter = Annotated[
     int | None,
@@ -48,7 +68,7 @@ GiveUpAfter = Annotated[
         metavar="SECONDS",
         min=1,
         max=10**9,
-        help="Stop waiting once calls have only failed for so long.  [default: 120 for a gate]",
+        help="Stop waiting when all calls have failed for this long.  [default: 120 for a gate]",
     ),
 ]
 JunitFile = Annotated[
@@ -56,14 +76,19 @@ JunitFile = Annotated[
 ]
 MarkdownFile = Annotated[
     Path | None,
-    typer.Option("--markdown", metavar="FILE", help="Write a summary for a pull request."),
+    typer.Option("--markdown", metavar="FILE", help="Write a Markdown summary for a pull request."),
 ]
 Pairs = list[str] | None
 """An option that is repeated, each time as NAME=VALUE."""
 Literals = Annotated[
-    Pairs, typer.Option("--literal", metavar="NAME=TEXT", help="Fixed text. May be repeated.")
+    Pairs,
+    typer.Option(
+        "--literal", metavar="NAME=TEXT", help="Give an input fixed text. May be repeated."
+    ),
 ]
 JsonLiterals = Annotated[
     Pairs,
-    typer.Option("--literal-json", metavar="NAME=JSON", help="A fixed number, list or other JSON."),
+    typer.Option(
+        "--literal-json", metavar="NAME=JSON", help="Give an input fixed JSON. May be repeated."
+    ),
 ]

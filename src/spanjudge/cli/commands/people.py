@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from spanjudge.cli.commands import open_context_for
-from spanjudge.cli.commands.options import AsJson, TopologyFile
+from spanjudge.cli.commands.options import SINCE_HELP, AsJson, OnlyProject, TopologyFile, Until
 
 logins_app = typer.Typer(help="List and end the logins made through single sign-on.")
 
@@ -39,7 +39,10 @@ async def list_logins(as_json: AsJson = False, topology: TopologyFile = None) ->
 @logins_app.command()
 async def revoke(
     person: Annotated[
-        str, typer.Argument(metavar="PERSON", help="Their name, or their subject at the provider.")
+        str,
+        typer.Argument(
+            metavar="PERSON", help="The person's name, or their subject at the provider."
+        ),
     ],
     topology: TopologyFile = None,
 ) -> None:
@@ -55,17 +58,22 @@ async def revoke(
 
 
 async def audit(
-    project: Annotated[str | None, typer.Option(metavar="P", help="Only this project's.")] = None,
-    author: Annotated[str | None, typer.Option(metavar="NAME", help="Only this author's.")] = None,
+    project: OnlyProject = None,
+    author: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Show only this author's changes.")
+    ] = None,
     action: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Such as key.create, or key for all of those."),
+        typer.Option(
+            metavar="NAME",
+            help="Show only this action, as in key.create, or kind of action, as in key.",
+        ),
     ] = None,
-    since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Such as 7d, or a date or time.")
-    ] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="As --since.")] = None,
-    limit: Annotated[int, typer.Option(metavar="N", min=1, max=1_000_000, help="How many.")] = 50,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help=SINCE_HELP)] = None,
+    until: Until = None,
+    limit: Annotated[
+        int, typer.Option(metavar="N", min=1, max=1_000_000, help="List at most this many.")
+    ] = 50,
     as_json: AsJson = False,
     topology: TopologyFile = None,
 ) -> None:

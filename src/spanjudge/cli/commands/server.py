@@ -11,20 +11,23 @@ from spanjudge.cli.commands.options import AsJson, TopologyFile
 
 Port = Annotated[
     int | None,
-    typer.Option(metavar="N", help="For the pages, the API and OTLP/HTTP.  [default: 4318]"),
+    typer.Option(
+        metavar="N", help="The port for the pages, the API and OTLP/HTTP.  [default: 4318]"
+    ),
 ]
 
 
 async def demo(
     port: Port = None,
     seconds: Annotated[
-        float | None, typer.Option(metavar="N", min=0, help="Stop after this long.")
+        float | None, typer.Option(metavar="N", min=0, help="Stop after this many seconds.")
     ] = None,
     judge: Annotated[
         str | None,
         typer.Option(
             metavar="MODEL",
-            help="Add an LLM judge, for at most 100 calls on OPENAI_API_KEY and OPENAI_BASE_URL.",
+            help="Add an LLM judge with this model. It makes at most 100 calls, using "
+            "OPENAI_API_KEY and OPENAI_BASE_URL.",
         ),
     ] = None,
     browser: Annotated[
@@ -41,18 +44,22 @@ def serve(
     topology: TopologyFile = None,
     config: Annotated[
         Path | None,
-        typer.Option(metavar="CATALOG", help="Apply what changed in this catalog first."),
+        typer.Option(
+            metavar="CATALOG", help="Apply the changes in this catalog file before starting."
+        ),
     ] = None,
     host: Annotated[
         str | None,
-        typer.Option(metavar="H", help="The address to listen on.  [default: 127.0.0.1]"),
+        typer.Option(
+            "--host", metavar="HOST", help="The address to listen on.  [default: 127.0.0.1]"
+        ),
     ] = None,
     port: Port = None,
     workers: Annotated[
-        int, typer.Option(metavar="N", min=1, max=64, help="Processes, to use more cores.")
+        int, typer.Option(metavar="N", min=1, max=64, help="The number of processes to run.")
     ] = 1,
 ) -> None:
-    """Take in spans and score them, until stopped."""
+    """Receive spans and score them, until stopped."""
     gc.disable()  # Imports create many lasting objects and almost no garbage.
     from spanjudge.cli import execution, serve
     from spanjudge.cli.workers import serve_in_workers

@@ -7,16 +7,22 @@ from typing import Annotated, Literal
 import typer
 
 from spanjudge.cli.commands import open_context_for
-from spanjudge.cli.commands.options import AsJson, AttachmentName, DryRun, TopologyFile, Wait
-
-_WHEN = "How long ago, such as 6h or 7d, or a time such as 2026-03-14T09:00Z."
+from spanjudge.cli.commands.options import (
+    SINCE_HELP,
+    AsJson,
+    AttachmentName,
+    DryRun,
+    OnlyProject,
+    TopologyFile,
+    Until,
+    Wait,
+    Yes,
+)
 
 
 async def explain(
     target_id: Annotated[str, typer.Argument(metavar="ID", help="A span, trace or session id.")],
-    project: Annotated[
-        str | None, typer.Option(metavar="P", help="Look only in this project.")
-    ] = None,
+    project: OnlyProject = None,
     as_json: AsJson = False,
     topology: TopologyFile = None,
 ) -> None:
@@ -43,12 +49,14 @@ async def preview(
         str,
         typer.Argument(
             metavar="ATTACHMENT|CATALOG",
-            help="A saved attachment's name or PROJECT/NAME; or an unsaved catalog file.",
+            help="A saved attachment's name or PROJECT/NAME, or a catalog file.",
         ),
     ],
     name: Annotated[
         str | None,
-        typer.Option("--name", metavar="NAME", help="Only this attachment of the catalog."),
+        typer.Option(
+            "--name", metavar="NAME", help="Try only this attachment of the catalog file."
+        ),
     ] = None,
     ids: Annotated[
         list[str] | None,
@@ -95,18 +103,22 @@ async def preview(
 
 async def backfill(
     attachment: AttachmentName,
-    since: Annotated[str | None, typer.Option(metavar="T", help=_WHEN)] = None,
-    until: Annotated[
-        str | None, typer.Option(metavar="T", help="Written as --since is.  [default: now]")
-    ] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help=SINCE_HELP)] = None,
+    until: Until = None,
     target_id: Annotated[
         str | None,
-        typer.Option("--id", metavar="ID", help="Judge this alone, whatever the rate and filter."),
+        typer.Option(
+            "--id",
+            metavar="ID",
+            help="Judge only this span, trace or session, whatever the rate and filter.",
+        ),
     ] = None,
     dry_run: DryRun = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before spending.")] = False,
+    yes: Yes = False,
     wait: Wait = True,
-    cancel: Annotated[bool, typer.Option("--cancel", help="Stop its running backfills.")] = False,
+    cancel: Annotated[
+        bool, typer.Option("--cancel", help="Stop the attachment's running backfills.")
+    ] = False,
     topology: TopologyFile = None,
 ) -> int:
     """Judge stored traffic. With no --since or --id, list the attachment's backfills.
@@ -134,12 +146,18 @@ async def backfill(
 async def erase(
     kind: Annotated[
         Literal["trace", "session", "user", "project"],
-        typer.Argument(metavar="trace|session|user|project", case_sensitive=False),
+        typer.Argument(
+            metavar="trace|session|user|project", case_sensitive=False, help="What to erase."
+        ),
     ],
     name: Annotated[str, typer.Argument(metavar="ID", help="Its id, or the project's name.")],
-    project: Annotated[str | None, typer.Option(metavar="P", help="Erase it only here.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    project: Annotated[
+        str | None, typer.Option("--project", metavar="PROJECT", help="Erase only in this project.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print what would be erased, and erase nothing.")
+    ] = False,
+    yes: Yes = False,
     topology: TopologyFile = None,
 ) -> None:
     """Erase a trace, session, user or project. All that was derived from it goes too."""

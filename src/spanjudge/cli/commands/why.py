@@ -6,47 +6,62 @@ from typing import Annotated, Literal
 import typer
 
 from spanjudge.cli.commands import open_context_for
-from spanjudge.cli.commands.options import AsJson, TopologyFile
+from spanjudge.cli.commands.options import SINCE_HELP, AsJson, Project, TopologyFile, Until, Where
 
-_SINCE = "How long ago, such as 6h, or a time.  [default: 7d before the latest score]"
+_SINCE = f"{SINCE_HELP}  [default: 7d before the latest score]"
 
 
 def _time(text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(metavar="T", help=text)
+    option: typer.models.OptionInfo = typer.Option(metavar="TIME", help=text)
     return option
 
 
 async def why(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="An attachment, or some feedback.")],
-    project: Annotated[str, typer.Option(metavar="P", help="The project.")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="The name of an attachment or of feedback.")
+    ],
+    project: Project,
     since: Annotated[str | None, _time(_SINCE)] = None,
-    until: Annotated[str | None, _time("Written as --since is.  [default: now]")] = None,
+    until: Until = None,
     label: Annotated[
-        str, typer.Option(metavar="L", help="The failures' label.  [default: the bad side]")
+        str,
+        typer.Option(
+            "--label",
+            metavar="LABEL",
+            help="Count this label as a failure, in place of bad scores.",
+        ),
     ] = "",
     bad: Annotated[
         Literal["low", "high"] | None,
-        typer.Option(metavar="low|high", help="Which scores are bad, if the default is wrong."),
+        typer.Option(
+            metavar="low|high",
+            help="Which scores are bad.  [default: as the score's direction says]",
+        ),
     ] = None,
-    where: Annotated[
-        list[str] | None,
-        typer.Option(metavar="DIMENSION:VALUE", help="Look only at a slice. May be repeated."),
-    ] = None,
+    where: Where = None,
     source: Annotated[
-        str, typer.Option(metavar="S", help="HUMAN, LLM or CODE, if several series have the name.")
+        str,
+        typer.Option(
+            metavar="HUMAN|LLM|CODE", help="Who gave the scores, if several series have the name."
+        ),
     ] = "",
     baseline_since: Annotated[
-        str | None, _time("The start of the baseline.  [default: as long as the range]")
+        str | None, _time("The start of the baseline. By default it is as long as the range.")
     ] = None,
-    baseline_until: Annotated[str | None, _time("Its end.  [default: --since]")] = None,
+    baseline_until: Annotated[
+        str | None, _time("The end of the baseline.  [default: --since]")
+    ] = None,
     themes_by: Annotated[
         Literal["explanation", "input", "none"],
-        typer.Option(metavar="explanation|input|none", help="What failures are grouped by."),
+        typer.Option(
+            metavar="explanation|input|none",
+            help="The text by which to group failures into themes.",
+        ),
     ] = "explanation",
     as_json: AsJson = False,
     topology: TopologyFile = None,
 ) -> None:
-    """Say where a score fails, and what kinds of failure there are."""
+    """Say where a score fails, and in what ways."""
     from spanjudge.cli.arguments import validate_fields
     from spanjudge.cli.terminal import print_json, print_lines, warn
     from spanjudge.cli.why import describe_drivers, describe_themes
