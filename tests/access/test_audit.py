@@ -8,7 +8,7 @@ from spanjudge.access import audit
 from spanjudge.access.attempts import RefusalRecorder
 from spanjudge.access.keys import ADMIN_VARIABLE, create_key, prepare_keys, revoke_key
 from spanjudge.config import Topology
-from spanjudge.features.audit_log import AuditFilter, list_entries
+from spanjudge.features.audit_log.entries import AuditFilter, list_entries
 from spanjudge.features.retention.erasing import erase
 from spanjudge.features.retention.subjects import find_subject
 from spanjudge.features.retention.sweeper import RetentionSweeper

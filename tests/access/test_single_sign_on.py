@@ -17,7 +17,7 @@ from spanjudge.access.keyring import Keyring
 from spanjudge.access.keys import create_key, prepare_keys
 from spanjudge.config import ConfigError, Topology, load_topology
 from spanjudge.config.login import LoginSettings
-from spanjudge.features.audit_log import AuditFilter, list_entries
+from spanjudge.features.audit_log.entries import AuditFilter, list_entries
 from tests.access.provider import GROUPS, running_provider
 from tests.browser import in_browser
 from tests.clients import client_for

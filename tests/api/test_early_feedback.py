@@ -1,4 +1,4 @@
-from spanjudge.features.dead_letters import replay_letter
+from spanjudge.features.dead_letters.letters import replay_letter
 from tests.api.test_annotations import listed, post, thumbs
 from tests.clients import client_for
 from tests.traffic import span, span_id, trace_id

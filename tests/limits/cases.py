@@ -12,7 +12,7 @@ from spanjudge.catalog import InvalidCatalogError, read_catalog
 from spanjudge.config import ConfigError
 from spanjudge.engine.targets.decisions import TOO_MANY_TURNS_REASON
 from spanjudge.engine.targets.payloads import TOO_LARGE_REASON
-from spanjudge.features.dead_letters import replay_letter
+from spanjudge.features.dead_letters.letters import replay_letter
 from spanjudge.otlp.files import UnreadableRequest, read_requests
 from spanjudge.store.engine import dead_letters
 from spanjudge.store.engine.targets import MAX_TURNS

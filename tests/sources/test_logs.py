@@ -12,7 +12,7 @@ from spanjudge.access.keys import create_key
 from spanjudge.api.metrics import render_metrics
 from spanjudge.config import KafkaSettings
 from spanjudge.engine.intake.delivery import KafkaPlace
-from spanjudge.features.dead_letters import letter_ids, read_letter, replay_letter
+from spanjudge.features.dead_letters.letters import letter_ids, read_letter, replay_letter
 from spanjudge.features.status.status import read_status
 from spanjudge.otlp.decode import decode_protobuf
 from spanjudge.otlp.signals import LOGS

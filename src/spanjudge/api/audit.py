@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 
 from spanjudge.access import Permission, needs
 from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Page, RowCursor, page_of
-from spanjudge.features.audit_log import AuditFilter, list_entries
+from spanjudge.features.audit_log.entries import AuditFilter, list_entries
 from spanjudge.runtime.context import Context
 from spanjudge.store.audit import AuditEntry
 

@@ -11,7 +11,12 @@ from spanjudge.access import Permission, needs
 from spanjudge.api.paging import DEFAULT_LIMIT, Limit, Page, RowCursor, page_of
 from spanjudge.api.parameters import RowId
 from spanjudge.engine.intake.intake import Intake
-from spanjudge.features.dead_letters import ReplayOutcome, list_letters, read_letter, replay_letter
+from spanjudge.features.dead_letters.letters import (
+    ReplayOutcome,
+    list_letters,
+    read_letter,
+    replay_letter,
+)
 from spanjudge.runtime.context import Context
 
 _BYTES = "application/octet-stream"

@@ -8,11 +8,12 @@ from spanjudge.catalog.attachments import (
 )
 from spanjudge.catalog.backends import Backends
 from spanjudge.catalog.editing import Editor, EditResult, sync_built_ins
+from spanjudge.catalog.errors import InvalidCatalogError, UnknownEntryError
 from spanjudge.catalog.live import AttachmentGroup, CatalogSnapshot, LiveCatalog
 from spanjudge.catalog.models import AttachmentSpec, BudgetSpec, Catalog
 from spanjudge.catalog.models.catalog import CatalogFile, dump_catalog, read_catalog
 from spanjudge.catalog.planning import Action, Change
-from spanjudge.catalog.state import CatalogState, InvalidCatalogError, UnknownEntryError
+from spanjudge.catalog.state import CatalogState
 
 __all__ = [
     "Action",

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from spanjudge.catalog.backends import Backends
+from spanjudge.catalog.errors import InvalidCatalogError
 from spanjudge.catalog.evaluators import (
     ResolvedEvaluator,
     resolve_evaluator,
@@ -15,7 +16,7 @@ from spanjudge.catalog.evaluators import (
 from spanjudge.catalog.limits import ProjectLimits
 from spanjudge.catalog.models import AlertSpec, AttachmentSpec, BudgetSpec
 from spanjudge.catalog.models.fields import InputMappingSpec
-from spanjudge.catalog.state import CatalogState, InvalidCatalogError
+from spanjudge.catalog.state import CatalogState
 from spanjudge.config import Problem
 from spanjudge.evals import (
     Evaluator,

@@ -2,9 +2,10 @@
 
 from spanjudge.catalog.attachments import compile_mapping
 from spanjudge.catalog.backends import Backends
+from spanjudge.catalog.errors import InvalidCatalogError
 from spanjudge.catalog.evaluators import ResolvedEvaluator, resolve_evaluator
 from spanjudge.catalog.models import BindingSpec
-from spanjudge.catalog.state import CatalogState, InvalidCatalogError
+from spanjudge.catalog.state import CatalogState
 from spanjudge.config import did_you_mean
 from spanjudge.evals import InputMapping, MappingError
 from spanjudge.store.catalog import EntryKey

@@ -20,6 +20,7 @@ from spanjudge.catalog.attachments import (
 )
 from spanjudge.catalog.backends import Backends
 from spanjudge.catalog.bindings import compile_binding, missing_prompt_version
+from spanjudge.catalog.errors import InvalidCatalogError, UnknownEntryError
 from spanjudge.catalog.evaluators import compile_prompt, resolve_evaluator, versions_of
 from spanjudge.catalog.limit_checks import check_against_limits
 from spanjudge.catalog.models import (
@@ -38,7 +39,7 @@ from spanjudge.catalog.models.alert import (
 from spanjudge.catalog.ownership import owner_problems, ownership_problems, unnamed_owner_warnings
 from spanjudge.catalog.planning import EditPlan
 from spanjudge.catalog.shadows import shadow_name
-from spanjudge.catalog.state import CatalogState, InvalidCatalogError, UnknownEntryError
+from spanjudge.catalog.state import CatalogState
 from spanjudge.catalog.template_upgrades import is_template_upgrade, template_replacing
 from spanjudge.config import Problem, did_you_mean
 from spanjudge.evals import Output

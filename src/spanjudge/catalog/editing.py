@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from spanjudge.access import Permission, audit, current_caller
 from spanjudge.catalog.backends import Backends
 from spanjudge.catalog.checks import check_plan, name_clashes
+from spanjudge.catalog.errors import InvalidCatalogError, UnknownEntryError
 from spanjudge.catalog.evaluators import check_source
 from spanjudge.catalog.examples import missing_example_count
 from spanjudge.catalog.models import Catalog, DeclaredEntry
@@ -21,12 +22,7 @@ from spanjudge.catalog.ownership import (
 )
 from spanjudge.catalog.planning import Action, Change, EditPlan
 from spanjudge.catalog.shadows import sync_shadows
-from spanjudge.catalog.state import (
-    BUILT_IN,
-    CatalogState,
-    InvalidCatalogError,
-    UnknownEntryError,
-)
+from spanjudge.catalog.state import BUILT_IN, CatalogState
 from spanjudge.config import Problem, did_you_mean
 from spanjudge.evals import BUILT_INS, Evaluator
 from spanjudge.store import Database, Transaction

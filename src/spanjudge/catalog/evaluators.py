@@ -12,9 +12,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from spanjudge.catalog.backends import Backends
+from spanjudge.catalog.errors import InvalidCatalogError
 from spanjudge.catalog.examples import preface_for
 from spanjudge.catalog.models import CodeSpec, JudgeSpec, OutputSpec, PromptSpec
-from spanjudge.catalog.state import CatalogState, InvalidCatalogError
+from spanjudge.catalog.state import CatalogState
 from spanjudge.catalog.template_upgrades import is_template_upgrade
 from spanjudge.config import Problem, did_you_mean
 from spanjudge.evals import (

@@ -8,10 +8,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from spanjudge.catalog.backends import Backends
+from spanjudge.catalog.errors import InvalidCatalogError
 from spanjudge.catalog.evaluators import compile_prompt, resolve_evaluator
 from spanjudge.catalog.models import AttachmentSpec, PromptSpec
 from spanjudge.catalog.planning import EditPlan
-from spanjudge.catalog.state import CatalogState, InvalidCatalogError
+from spanjudge.catalog.state import CatalogState
 from spanjudge.config import Problem
 from spanjudge.config.validation import Location
 from spanjudge.store.catalog import EntryKey

@@ -13,10 +13,11 @@ from pydantic import ValidationError
 from spanjudge.access import current_caller
 from spanjudge.catalog.attachments import Attachment, compile_attachment
 from spanjudge.catalog.backends import Backends
+from spanjudge.catalog.errors import InvalidCatalogError, UnknownEntryError
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.examples import stored_examples
 from spanjudge.catalog.models import AttachmentSpec
-from spanjudge.catalog.state import CatalogState, InvalidCatalogError, UnknownEntryError
+from spanjudge.catalog.state import CatalogState
 from spanjudge.store import Transaction
 from spanjudge.store import catalog as stored
 from spanjudge.store.catalog import CatalogEntry, EntryKey

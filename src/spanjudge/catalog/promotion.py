@@ -5,11 +5,12 @@ from typing import Any
 
 from spanjudge.catalog.alignments import withheld_alignments
 from spanjudge.catalog.editing import Editor, EditResult, read_visible
+from spanjudge.catalog.errors import InvalidCatalogError
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models import Catalog, PromptSpec
 from spanjudge.catalog.planning import EditPlan
 from spanjudge.catalog.shadows import derive_shadow, remove_shadow, shadow_key
-from spanjudge.catalog.state import CatalogState, InvalidCatalogError
+from spanjudge.catalog.state import CatalogState
 from spanjudge.store import Database, Transaction
 from spanjudge.store import catalog as stored
 from spanjudge.store.catalog import Definition, EntryKey

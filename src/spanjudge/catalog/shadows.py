@@ -5,10 +5,11 @@ A shadow is three derived entries: an attachment, a copy of its judge, and a tag
 
 from spanjudge.catalog.attachments import compile_attachment
 from spanjudge.catalog.backends import Backends
+from spanjudge.catalog.errors import InvalidCatalogError
 from spanjudge.catalog.evaluators import versions_of
 from spanjudge.catalog.models import AttachmentSpec
 from spanjudge.catalog.planning import EditPlan
-from spanjudge.catalog.state import CatalogState, InvalidCatalogError
+from spanjudge.catalog.state import CatalogState
 from spanjudge.store.catalog import EntryKey
 
 _MAX_STEM_LENGTH = 88  # Leaves room for a suffix within the 100 characters of a name.

@@ -1,13 +1,13 @@
-"""The catalog at one moment, as stored or as an edit would leave it, and its errors."""
+"""The catalog at one moment, as stored or as an edit would leave it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from spanjudge.access import Caller, Permission
+from spanjudge.catalog.errors import UnknownEntryError
 from spanjudge.catalog.examples import ExampleKey, ShownExample, read_examples
 from spanjudge.catalog.models import Catalog
 from spanjudge.catalog.models.fields import SHARED
-from spanjudge.config import Problem, did_you_mean
 from spanjudge.config.validation import Location
 from spanjudge.store import Transaction
 from spanjudge.store import catalog as stored
@@ -27,26 +27,6 @@ from spanjudge.store.features.datasets import DatasetOwnership, owners
 BUILT_IN = "builtin"
 
 _NEVER = utc(0)
-
-
-class InvalidCatalogError(Exception):
-    """Each problem's location is within what was given: an entry, or a whole catalog."""
-
-    def __init__(self, *problems: Problem) -> None:
-        super().__init__("\n".join(map(str, problems)))
-        self.problems = list(problems)
-
-    @classmethod
-    def of(cls, message: str, *location: str | int) -> "InvalidCatalogError":
-        return cls(Problem(location, message))
-
-
-class UnknownEntryError(LookupError):
-    def __init__(self, key: EntryKey, known: Sequence[str] = ()) -> None:
-        message = f"there is no {key}"
-        if key.kind == "attachment":
-            message = f"project {key.scope!r} has no attachment {key.name!r}"
-        super().__init__(f"{message}; {did_you_mean(key.name, known)}" if known else message)
 
 
 def is_usable_in(project: str | None, owner: str | None) -> bool:

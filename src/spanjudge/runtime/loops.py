@@ -81,8 +81,6 @@ class Scheduler:
         """Wakes readiness, when a trace or session may have become quiet."""
         self.runs_queued = self.wake_event()
         """Wakes the runner."""
-        self.trials_queued = asyncio.Event()
-        """Wakes the runner of experiments."""
 
     @property
     def is_idle(self) -> bool:

@@ -79,7 +79,7 @@ async def run_process(
         notifications = database.notifications
         if Role.RUNNER in topology.roles:
             notifications.subscribe(RUNS, context.scheduler.runs_queued)
-            notifications.subscribe(TRIALS, context.scheduler.trials_queued)
+            notifications.subscribe(TRIALS, processors.experiments.wake)
         others: list[BackgroundLoop] = [
             *outbox_loops(destinations, topology.roles),
             notifications.send,

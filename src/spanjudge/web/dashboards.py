@@ -12,10 +12,15 @@ from spanjudge.api.paging import RowCursor
 from spanjudge.config import format_duration
 from spanjudge.engine.runner.judge_traces import is_judge_project
 from spanjudge.engine.targets.quiet_period import quiet_period
-from spanjudge.features import dashboards
 from spanjudge.features.charts.cases import CasesQuery, read_case_details
 from spanjudge.features.charts.series import ChartMoment
-from spanjudge.features.dashboards import Dashboard, DashboardQuery
+from spanjudge.features.dashboards.overviews import (
+    Dashboard,
+    DashboardQuery,
+    read_attachment_overview,
+    read_dashboard,
+    read_project_overviews,
+)
 from spanjudge.features.lookup import granted_projects
 from spanjudge.features.review.corrected_scores import corrected_for_chart
 from spanjudge.features.status.status import read_status
@@ -51,7 +56,7 @@ def dashboard_pages(context: Context) -> APIRouter:
         caller, expected = current_caller(), attached | granted_projects()
         names = sorted(traffic.keys() | expected, key=lambda name: (name not in attached, name))
         own = [name for name in names if not is_judge_project(name)]
-        overviews = await dashboards.read_project_overviews(context, own[:MAX_PROJECTS])
+        overviews = await read_project_overviews(context, own[:MAX_PROJECTS])
         awaited = [name for name in own if name in expected]
         service = awaited[0] if awaited else "my-app"
         return render(
@@ -77,7 +82,7 @@ def dashboard_pages(context: Context) -> APIRouter:
     async def dashboard(
         request: Request, project: str, query: Annotated[DashboardQuery, Query()]
     ) -> Response:
-        if (found := await dashboards.read_dashboard(context, project, query)) is None:
+        if (found := await read_dashboard(context, project, query)) is None:
             raise HTTPException(404, f"no project is named '{project}'")
         view = TrafficView(project, found.window, query.split, query.where)
         try:
@@ -160,7 +165,7 @@ def attachment_pages(context: Context) -> APIRouter:
         cursor: RowCursor = None,
         version: int | None = None,
     ) -> Response:
-        found = await dashboards.read_attachment_overview(
+        found = await read_attachment_overview(
             context, project, name, status=status, before_id=cursor, since=since, until=until
         )
         return render(

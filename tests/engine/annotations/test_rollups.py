@@ -18,6 +18,7 @@ from spanjudge.store import shards
 from spanjudge.store.engine import failures, rollups
 from spanjudge.store.engine.rollups import DAY, MAX_VALUES, OTHER, WIDTHS, Sums
 from spanjudge.store.engine.series import Series, dimensions_of
+from spanjudge.store.features import rollup_totals
 from spanjudge.store.features.early_feedback import Feedback
 from spanjudge.store.schema.engine import rollups as table
 from tests.traffic import PROJECT, START_NS, apology, span, trace_id
@@ -183,7 +184,7 @@ async def test_people_and_shadows_stay_out_of_the_machines_series(sqlite_app):
     await app.wait(11)
     await post_feedback(app.context, [thumb(1, 1)])
     async with app.database.read() as tx:
-        found = await rollups.series_between(tx, PROJECT, START, START + 60)
+        found = await rollup_totals.series_between(tx, PROJECT, START, START + 60)
     human = Series(PROJECT, "sorry", "HUMAN")
     assert found.keys() == {SORRY, human}
     assert [(await figures(app, each))[""].score.value for each in (SORRY, human)] == [0, 1]

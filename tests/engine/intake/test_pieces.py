@@ -8,7 +8,7 @@ import pytest
 from spanjudge.engine.readiness.filters import FilterResults
 from spanjudge.extraction import plain_copy
 from spanjudge.features.backfill.backfill import advance_backfills, start_backfill
-from spanjudge.features.dead_letters import letter_ids, replay_letter
+from spanjudge.features.dead_letters.letters import letter_ids, replay_letter
 from spanjudge.features.explain.explain import explain
 from spanjudge.features.feedback.posting import post_feedback
 from spanjudge.features.lookup import UnknownIdError

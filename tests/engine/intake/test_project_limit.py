@@ -1,4 +1,4 @@
-from spanjudge.features.dead_letters import replay_letter
+from spanjudge.features.dead_letters.letters import replay_letter
 from spanjudge.features.status.status import read_status
 from tests.traffic import PROJECT, apology, span
 

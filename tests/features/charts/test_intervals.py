@@ -6,7 +6,8 @@ import pytest
 from spanjudge.engine.annotations.clusters import ClusterMember, MinuteBucket, RollupDeltas
 from spanjudge.evals import Output, choices_of
 from spanjudge.features.charts.summaries import summarise
-from spanjudge.store.engine.rollups import MINUTE, AggregatedRow, Sums
+from spanjudge.store.engine.rollups import MINUTE, Sums
+from spanjudge.store.features.rollup_totals import AggregatedRow
 
 TRIALS = 400
 STARS = Output(choices_of({str(stars): stars for stars in range(1, 6)}))

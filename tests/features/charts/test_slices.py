@@ -8,9 +8,10 @@ from spanjudge.evals import EvaluationError, Output
 from spanjudge.features.charts.summaries import read_rows, read_summaries
 from spanjudge.features.feedback.posting import post_feedback
 from spanjudge.features.slices import Slice, parse_slice
-from spanjudge.store.engine.rollups import DAY, MAX_VALUES, OTHER, WIDTHS, RollupRange
+from spanjudge.store.engine.rollups import DAY, MAX_VALUES, OTHER, WIDTHS
 from spanjudge.store.engine.series import NO_VALUE, Series
 from spanjudge.store.features.early_feedback import Feedback
+from spanjudge.store.features.rollup_totals import RollupRange
 from tests.traffic import PROJECT, START_NS, apology, span, trace_id
 
 MIDNIGHT = START_NS // 10**9 // DAY * DAY

@@ -28,8 +28,8 @@ from spanjudge.features.compare.query import CompareOptions
 from spanjudge.features.traffic_metrics.estimates import moments_of
 from spanjudge.features.traffic_metrics.sampling import Observation, SampledTrace, TrafficSample
 from spanjudge.features.traffic_metrics.usage import TraceUsage
-from spanjudge.store.engine.rollups import AggregatedRow
 from spanjudge.store.engine.series import Series
+from spanjudge.store.features.rollup_totals import AggregatedRow
 from spanjudge.store.features.traffic_metrics import TraceOutline, TraceScores
 
 TRIALS = int(os.environ.get("COMPARE_TRIALS", "20"))

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from spanjudge.engine.intake.delivery import Delivery, KafkaPlace
-from spanjudge.features.dead_letters import replay_letter
+from spanjudge.features.dead_letters.letters import replay_letter
 from spanjudge.features.feedback.posting import post_feedback
 from spanjudge.features.retention import erasing
 from spanjudge.features.retention.subjects import find_subject

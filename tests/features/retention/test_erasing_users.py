@@ -2,7 +2,7 @@ import pytest
 
 from spanjudge.engine.intake.delivery import Delivery, KafkaPlace
 from spanjudge.features.datasets.from_traffic import TrafficSelection, add_traffic
-from spanjudge.features.dead_letters import letter_ids
+from spanjudge.features.dead_letters.letters import letter_ids
 from spanjudge.features.feedback.posting import Feedback, post_feedback
 from spanjudge.features.lookup import UnknownIdError
 from spanjudge.features.retention import subjects

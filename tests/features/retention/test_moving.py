@@ -8,7 +8,7 @@ import pytest
 import zstandard
 
 from spanjudge.features.backfill.backfill import read_progress, start_backfill
-from spanjudge.features.dead_letters import replay_letter
+from spanjudge.features.dead_letters.letters import replay_letter
 from spanjudge.features.feedback.posting import post_feedback
 from spanjudge.features.retention.adopting import adopt_objects
 from spanjudge.features.retention.erasing import erase, remove_leftovers

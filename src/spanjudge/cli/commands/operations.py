@@ -142,7 +142,7 @@ async def list_letters(
     """Show the newest dead letters, with their origins and causes."""
     from spanjudge.cli.status import origin_of
     from spanjudge.cli.terminal import print_json, print_table
-    from spanjudge.features import dead_letters
+    from spanjudge.features.dead_letters import letters as dead_letters
 
     async with open_context_for(topology) as context:
         letters = await dead_letters.list_letters(context.database, None, limit)
@@ -167,7 +167,7 @@ async def save(
     topology: TopologyFile = None,
 ) -> None:
     """Write each dead letter to a file, as it arrived."""
-    from spanjudge.features.dead_letters import letter_ids, read_letter
+    from spanjudge.features.dead_letters.letters import letter_ids, read_letter
 
     async with open_context_for(topology) as context:
         chosen = dict.fromkeys(ids or await letter_ids(context.database))
@@ -196,7 +196,7 @@ async def replay(ids: LetterIds = None, topology: TopologyFile = None) -> int:
     from spanjudge.cli.execution import FAILED
     from spanjudge.cli.terminal import warn
     from spanjudge.engine.intake.intake import Intake
-    from spanjudge.features.dead_letters import letter_ids, replay_letter
+    from spanjudge.features.dead_letters.letters import letter_ids, replay_letter
 
     async with open_context_for(topology) as context:
         intake, complete = Intake(context), 0

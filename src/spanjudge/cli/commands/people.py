@@ -82,7 +82,7 @@ async def audit(
 
     from spanjudge.cli.terminal import print_json, print_table
     from spanjudge.config import ConfigError, Problem
-    from spanjudge.features.audit_log import AuditFilter, list_entries
+    from spanjudge.features.audit_log.entries import AuditFilter, list_entries
 
     given = {"project": project, "author": author, "action": action, "since": since, "until": until}
     try:

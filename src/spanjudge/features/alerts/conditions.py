@@ -27,11 +27,12 @@ from spanjudge.store.columns import utc
 from spanjudge.store.engine import pauses, rollups, run_backlogs, spending
 from spanjudge.store.engine.annotations import AnnotatorKind
 from spanjudge.store.engine.failures import count_of_criteria
-from spanjudge.store.engine.rollups import MINUTE, AggregatedRow, Moments, RollupRange, round_down
+from spanjudge.store.engine.rollups import MINUTE, Moments, round_down
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.engine.series import ATTACHMENT_PREFIX, Series
 from spanjudge.store.features import alerts
 from spanjudge.store.features.alerts import AlertState, RunOutcomeCount
+from spanjudge.store.features.rollup_totals import AggregatedRow, RollupRange
 
 CHECK_SECONDS = 60
 """The usual time between checks, for all replicas together. Each check risks a false alarm."""

@@ -15,7 +15,8 @@ from typing import NamedTuple, Self
 from spanjudge.evals import Output
 from spanjudge.features.charts.intervals import SHARE, Z_95, Scale, estimate_of
 from spanjudge.features.charts.summaries import scale_of
-from spanjudge.store.engine.rollups import MINUTE, AggregatedRow, Moments, round_down, round_up
+from spanjudge.store.engine.rollups import MINUTE, Moments, round_down, round_up
+from spanjudge.store.features.rollup_totals import AggregatedRow
 
 MIN_SCORES = 30
 """The least effective sample size, so the many spans of one bad trace are not enough."""

@@ -11,9 +11,8 @@ from spanjudge.catalog.models.alert import SCORE_CONDITIONS, Condition
 from spanjudge.runtime.context import Context
 from spanjudge.store import Database, Transaction
 from spanjudge.store.columns import utc
-from spanjudge.store.engine import rollups
 from spanjudge.store.engine.series import ATTACHMENT_PREFIX
-from spanjudge.store.features import alerts
+from spanjudge.store.features import alerts, rollup_totals
 from spanjudge.store.features.alerts import AlertState
 
 
@@ -144,7 +143,7 @@ async def find_evidence(context: Context, alert_id: int, since: float) -> AlertE
         elif spec.when in SCORE_CONDITIONS:
             # An alert watches all feedback of one name, and a page shows one annotator kind.
             # With no feedback, it watched an attachment that has since been removed.
-            found = await rollups.series_between(tx, spec.project, since, until or tx.now)
+            found = await rollup_totals.series_between(tx, spec.project, since, until or tx.now)
             sources = sorted(each.source for each in found if each.name == spec.watch)
             source = next((x for x in ("HUMAN", "LLM", "CODE", *sources) if x in sources), "HUMAN")
         return AlertEvidence(spec, attachment, source, since, until, tx.now)

@@ -32,7 +32,8 @@ from spanjudge.features.alerts.significance import (
 )
 from spanjudge.features.traffic_metrics.estimates import estimate_quantile
 from spanjudge.features.traffic_metrics.sampling import Observation
-from spanjudge.store.engine.rollups import MINUTE, AggregatedRow, Sums, round_down
+from spanjudge.store.engine.rollups import MINUTE, Sums, round_down
+from spanjudge.store.features.rollup_totals import AggregatedRow
 
 _QUANTILES = {"latency_p50_ms": 0.5, "latency_p95_ms": 0.95}
 _TOTAL_MARGIN = 0.5

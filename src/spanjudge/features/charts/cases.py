@@ -20,15 +20,16 @@ from spanjudge.features.charts.timelines import ChartLine, Window, read_lines
 from spanjudge.features.slices import Slice
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
-from spanjudge.store.engine import annotations, failures, rollups, traffic
+from spanjudge.store.engine import annotations, failures, traffic
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.failures import Failure
-from spanjudge.store.engine.rollups import DAY, OTHER, WIDTHS, RollupRange, round_down, round_up
+from spanjudge.store.engine.rollups import DAY, OTHER, WIDTHS, round_down, round_up
 from spanjudge.store.engine.series import Series
 from spanjudge.store.engine.targets import session_key
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
-from spanjudge.store.features import charts
+from spanjudge.store.features import charts, rollup_totals
 from spanjudge.store.features.charts import CaseOrder
+from spanjudge.store.features.rollup_totals import RollupRange
 
 SEARCHED = (1000, 50_000)
 """How many of the worst annotations are searched for matches: at first, and at most."""
@@ -166,7 +167,7 @@ async def _find_cases(tx: Transaction, subject: ChartSubject, query: CasesQuery)
 async def is_pass_or_fail(tx: Transaction, series: Series, since: float, until: float) -> bool:
     """Whether every score on those days is 0 or 1."""
     days = RollupRange(WIDTHS[-1], round_down(since, DAY), round_up(until, DAY))
-    rows = await rollups.read(tx, series, [days])
+    rows = await rollup_totals.read(tx, series, [days])
     return bool(rows) and not any(row.sums.graded for row in rows)
 
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
-from spanjudge.store.engine import rollups
-from spanjudge.store.engine.rollups import DAY, MINUTE, OTHER, WIDTHS, RollupRange, round_down
+from spanjudge.store.engine.rollups import DAY, MINUTE, OTHER, WIDTHS, round_down
+from spanjudge.store.features import rollup_totals
+from spanjudge.store.features.rollup_totals import RollupRange
 
 _MEMORY_SECONDS = 30 * DAY
 """How long before a range a version must have been absent in order to be new in it."""
@@ -25,12 +26,12 @@ async def read_releases(tx: Transaction, project: str, since: float, until: floa
     """
     wide = WIDTHS[-1]
     remembered = RollupRange(wide, round_down(since - _MEMORY_SECONDS, wide), int(until))
-    earlier = await rollups.first_starts(tx, project, "version", remembered)
+    earlier = await rollup_totals.first_starts(tx, project, "version", remembered)
     old = {version for version, start in earlier.items() if start + wide <= since}
     if not (starts := [start for x, start in earlier.items() if x not in old]):
         return []
     minutes = RollupRange(MINUTE, min(starts), min(max(starts) + wide, int(until)))
-    found = await rollups.first_starts(tx, project, "version", minutes)
+    found = await rollup_totals.first_starts(tx, project, "version", minutes)
     first = -1 if old else min(found.values(), default=0)
     return sorted(
         Release(utc(start), version)

@@ -18,13 +18,14 @@ from spanjudge.features.time_ranges import Moment, TimeRange
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.catalog import EntryKey, history
-from spanjudge.store.engine import rollups
-from spanjudge.store.engine.rollups import DAY, WIDTHS, RollupRange
+from spanjudge.store.engine.rollups import DAY, WIDTHS
 from spanjudge.store.engine.series import (
     ATTACHMENT_PREFIX,
     USER,
     Series,
 )
+from spanjudge.store.features import rollup_totals
+from spanjudge.store.features.rollup_totals import RollupRange
 
 
 def _check_source(source: str) -> str:
@@ -160,7 +161,7 @@ async def find_series(
     tx: Transaction, catalog: CatalogSnapshot, project: str, since: float, until: float
 ) -> dict[Series, set[str]]:
     """Returns each series with its dimensions. Attachments come first, even with no scores yet."""
-    found = await rollups.series_between(tx, project, since, until)
+    found = await rollup_totals.series_between(tx, project, since, until)
     for attachment in catalog.of_project(project):
         for series in () if attachment.spec.shadow else series_of(attachment):
             found.setdefault(series, set())
@@ -169,7 +170,7 @@ async def find_series(
     days = RollupRange(WIDTHS[-1], int(since) - DAY, int(until))
     for series in list(found):
         if series.source in several and series.name == series.attachment:
-            rows = await rollups.read(tx, series, [days])
+            rows = await rollup_totals.read(tx, series, [days])
             if not any(row.sums.total for row in rows):
                 del found[series]
     return dict(sorted(found.items(), key=lambda each: (each[0].attachment is None, each[0])))

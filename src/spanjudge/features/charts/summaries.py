@@ -11,17 +11,10 @@ from spanjudge.features.charts.intervals import SHARE, Estimate, Scale, estimate
 from spanjudge.features.slices import ALL_TRAFFIC, Slice
 from spanjudge.store import Transaction
 from spanjudge.store.engine import rollups
-from spanjudge.store.engine.rollups import (
-    MAX_VALUES,
-    MINUTE,
-    WIDTHS,
-    AggregatedRow,
-    RollupRange,
-    Step,
-    Sums,
-)
+from spanjudge.store.engine.rollups import MAX_VALUES, MINUTE, WIDTHS, Sums
 from spanjudge.store.engine.series import NO_VALUE, USER, Series
-from spanjudge.store.features import slice_sums
+from spanjudge.store.features import rollup_totals, slice_sums
+from spanjudge.store.features.rollup_totals import AggregatedRow, RollupRange, Step
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +126,7 @@ async def _kept_apart(
     if NO_VALUE in values:  # The rollups give its interval only roughly.
         return False
     wanted = set(map(rollups.checksum_of, values))
-    days = await rollups.admitted_between(tx, series, since, until)
+    days = await rollup_totals.admitted_between(tx, series, since, until)
     taken = (day.get(dimension, []) for day in days)
     return all(len(each) < MAX_VALUES or wanted.issubset(each) for each in taken)
 
@@ -148,9 +141,9 @@ async def _read_rollups(
     """Reads the rollups, with the series' failures and with rows for scores that lack a value."""
 
     async def read(of: Series) -> list[AggregatedRow]:
-        rows = await rollups.read(tx, of, ranges, dimension, step)
+        rows = await rollup_totals.read(tx, of, ranges, dimension, step)
         if dimension:
-            rows += _rows_without_value(await rollups.read(tx, of, ranges, step=step), rows)
+            rows += _rows_without_value(await rollup_totals.read(tx, of, ranges, step=step), rows)
         return rows
 
     rows = await read(series)

@@ -22,8 +22,9 @@ from spanjudge.features.charts.trends import TrendPoint, latest_change
 from spanjudge.features.slices import ALL_TRAFFIC, Slice
 from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
-from spanjudge.store.engine.rollups import DAY, MINUTE, WIDTHS, AggregatedRow, RollupRange
+from spanjudge.store.engine.rollups import DAY, MINUTE, WIDTHS
 from spanjudge.store.engine.series import Series
+from spanjudge.store.features.rollup_totals import AggregatedRow, RollupRange
 
 MAX_STEPS = 50
 _HOUR = 60 * MINUTE

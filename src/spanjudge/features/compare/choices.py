@@ -15,10 +15,9 @@ from spanjudge.features.traffic_metrics.sampling import read_sample
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store import Transaction
-from spanjudge.store.engine import rollups
 from spanjudge.store.engine.rollups import MINUTE, OTHER, round_down, round_up
 from spanjudge.store.engine.series import BUILT_IN_DIMENSIONS, METADATA_PREFIX, NO_VALUE
-from spanjudge.store.features import traffic_metrics
+from spanjudge.store.features import rollup_totals, traffic_metrics
 from spanjudge.store.features.traffic_metrics import ROW_DIMENSIONS, TraceScope
 
 MAX_LISTED = 50
@@ -68,7 +67,7 @@ async def whole_scope(
 ) -> TraceScope:
     """The range and the slice that hold both sides, widened to whole minutes."""
     names = sorted(granted_projects().union(each.name for each in await visible_projects(tx)))
-    scored = await rollups.extent(tx, project)
+    scored = await rollup_totals.extent(tx, project)
     if not (project in names or scored or catalog.of_project(project)):
         hint = did_you_mean(project, names) if names else "none has sent spans yet"
         raise NotFoundError(f"no project is named '{project}'; {hint}")

@@ -15,8 +15,9 @@ from spanjudge.features.compare.differences import MeanEvidence, estimate_means,
 from spanjudge.features.traffic_metrics.estimates import AMOUNT, estimate_quantile, moments_of
 from spanjudge.features.traffic_metrics.sampling import Measure, Observation, TrafficSample
 from spanjudge.features.traffic_metrics.units import UNITS, Unit
-from spanjudge.store.engine.rollups import AggregatedRow, Moments, Sums
+from spanjudge.store.engine.rollups import Moments, Sums
 from spanjudge.store.engine.series import Series
+from spanjudge.store.features.rollup_totals import AggregatedRow
 from spanjudge.store.features.traffic_metrics import TraceScores
 
 SeriesKind = Literal["score", "failures", "traffic"]

@@ -312,6 +312,4 @@ async def start(
         await record_change(tx, "start", await require_experiment(tx, experiment_id))
         return experiment_id
 
-    experiment_id = await context.database.write(queue)
-    context.scheduler.trials_queued.set()
-    return experiment_id
+    return await context.database.write(queue)

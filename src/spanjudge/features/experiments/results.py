@@ -387,5 +387,4 @@ async def resume(
             await experiments.finish_if_done(tx, experiment_id)
 
     await context.database.write(requeue)
-    context.scheduler.trials_queued.set()
     return await read_summary(context.database, experiment_id)

@@ -34,9 +34,9 @@ from spanjudge.runtime.outcomes import (
 from spanjudge.runtime.retries import CircuitBreaker, retry_or_end
 from spanjudge.runtime.worker import JobResult, Lane, LeasedWorker, Spawn
 from spanjudge.store import Transaction
-from spanjudge.store.engine import pauses, spending
+from spanjudge.store.engine import pauses
 from spanjudge.store.engine.runs import RunStatus
-from spanjudge.store.features import datasets, experiments, trials
+from spanjudge.store.features import account_names, datasets, experiments, trials
 from spanjudge.store.features.datasets import Example
 from spanjudge.store.features.experiments import Experiment
 from spanjudge.store.features.trials import TaskResult, Trial
@@ -59,8 +59,7 @@ class ExperimentRunner(LeasedWorker[Trial]):
     budgets: BudgetAccounts
 
     def __init__(self, context: Context, budgets: BudgetAccounts) -> None:
-        wake = context.scheduler.trials_queued
-        super().__init__(context, budgets, trials.QUEUE, wake, _POLL_SECONDS)
+        super().__init__(context, budgets, trials.QUEUE, asyncio.Event(), _POLL_SECONDS)
         self._steps: dict[int, list[ExperimentStep]] = {}
         self._examples: object = {}
         self._lanes: dict[str, TrialLane] = {}
@@ -176,8 +175,8 @@ class TrialLane(Lane[Trial, JobResult[Trial]]):
     def _meter(self, experiment: Experiment, llm: LLM, trial: Trial) -> SpendMeter:
         own = BudgetSpec(**experiment.budget) if experiment.budget else None
         # The others share an account, or starting more of them would multiply the default budget.
-        shared = spending.account_of_experiments(experiment.project)
-        name = spending.account_of_experiment(experiment.id) if own else shared
+        shared = account_names.account_of_experiments(experiment.project)
+        name = account_names.account_of_experiment(experiment.id) if own else shared
         terms = CallTerms(budget_of(llm, own), llm, Priority.BACKGROUND)
         confirm = partial(self._runner.confirm, trial)
         limits = self._runner.context.backends.limits_of(experiment.project)

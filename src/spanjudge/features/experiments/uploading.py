@@ -260,9 +260,7 @@ async def upload_results(context: Context, experiment_id: int, batch: ResultBatc
         await experiments.finish_if_done(tx, experiment_id)
         return UploadReceipt(len(awaited), (await require_experiment(tx, experiment_id)).status)
 
-    receipt = await context.database.write(store)
-    context.scheduler.trials_queued.set()
-    return receipt
+    return await context.database.write(store)
 
 
 async def _add_scores(

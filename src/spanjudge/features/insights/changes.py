@@ -22,7 +22,7 @@ from spanjudge.features.time_ranges import viewer_zone
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
-from spanjudge.store.engine import rollups
+from spanjudge.store.features import rollup_totals
 
 Query = TypeVar("Query", bound=WhyQuery)
 
@@ -75,7 +75,7 @@ async def read_changes(context: Context, project: str, query: WhyQuery) -> Chang
     async with reading(context, "", query.where) as tx:
         catalog = await context.catalog.current(tx)
         subject = ChartSubject.of(catalog, await find_named_series(tx, catalog, project, query))
-        first, last = await rollups.extent(tx, project) or (since, until)
+        first, last = await rollup_totals.extent(tx, project) or (since, until)
         if first < until and since < last:  # Empty time would only make the steps coarse.
             since, until = max(since, first), min(until, last)
         window = Window.around(since, until, viewer_zone.get())

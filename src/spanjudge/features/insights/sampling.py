@@ -19,7 +19,7 @@ from spanjudge.store.engine import rollups
 from spanjudge.store.engine.annotations import Annotation
 from spanjudge.store.engine.series import Series
 from spanjudge.store.engine.targets import Target
-from spanjudge.store.features import insights
+from spanjudge.store.features import insights, rollup_totals
 from spanjudge.store.features.insights import Extent, Outcome, Population
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -166,9 +166,9 @@ async def find_named_series(
     def is_meant(series: Series) -> bool:
         return series.name == query.name and query.source in ("", series.source)
 
-    known = list(await rollups.series_between(tx, project, *query.seconds()))
+    known = list(await rollup_totals.series_between(tx, project, *query.seconds()))
     if not any(map(is_meant, known)):
-        known = list(await rollups.series_between(tx, project, 0, _END_OF_TIME))
+        known = list(await rollup_totals.series_between(tx, project, 0, _END_OF_TIME))
         known += (each for x in catalog.of_project(project) for each in series_of(x))
     if meant := list(filter(is_meant, known)):
         return min(meant, key=lambda x: -1 if x.attachment else _FEEDBACK_ORDER.index(x.source))

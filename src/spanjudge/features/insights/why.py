@@ -24,6 +24,7 @@ from spanjudge.runtime.context import Context
 from spanjudge.store.columns import utc
 from spanjudge.store.engine import erasures, rollups
 from spanjudge.store.engine.series import METADATA_PREFIX
+from spanjudge.store.features import rollup_totals
 
 __all__ = [
     "DriverReport",
@@ -67,7 +68,7 @@ _states: WeakKeyDictionary[Context, _ProcessState] = WeakKeyDictionary()
 async def default_since(context: Context, project: str, until: datetime | None) -> datetime:
     """A week before the project's latest score, so that traffic which has ended is found too."""
     async with context.database.read() as tx:
-        _, latest = await rollups.extent(tx, project) or (0, tx.now)
+        _, latest = await rollup_totals.extent(tx, project) or (0, tx.now)
     end = min(latest, tx.now, until.timestamp() if until else latest)
     return utc(max(end - _DEFAULT_SECONDS, 0))
 

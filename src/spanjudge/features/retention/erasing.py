@@ -30,7 +30,7 @@ from spanjudge.features.retention.subjects import (
     locate_subject,
 )
 from spanjudge.runtime.context import Context
-from spanjudge.store import Database, Transaction
+from spanjudge.store import Database, Transaction, secure_delete
 from spanjudge.store.catalog import begin_edit
 from spanjudge.store.columns import utc
 from spanjudge.store.engine import (
@@ -97,7 +97,7 @@ async def remove_leftovers(context: Context) -> None:
     await purge_stale(context.database)
     await delete_all_unused(context)
     async with context.database.read() as tx:
-        await erasing.truncate_wal(tx)
+        await secure_delete.truncate_wal(tx)
 
 
 async def finish_erasures(context: Context) -> bool:
@@ -155,7 +155,7 @@ async def _record_erasure(database: Database, subject: ErasureSubject) -> None:
 
 async def _redact_dead_letters(context: Context, subject: ErasureSubject) -> None:
     async def rewrite(letter_id: int, old: DeadLetter, kept: list[bytes], tx: Transaction) -> None:
-        await erasing.enable_secure_delete(tx)
+        await secure_delete.enable_secure_delete(tx)
         await dead_letters.rewrite(tx, letter_id, old, kept)
         await erasures.add(tx, [Erasure.of("dead_letter", old.body, None, tx.now)])
 
@@ -194,7 +194,7 @@ async def _erase_copies(context: Context, scope: ErasureScope) -> None:
     async def remove(tx: Transaction) -> None:
         if found["dataset examples"]:
             await begin_edit(tx)  # So that every process stops showing them to aligned judges.
-        await erasing.enable_secure_delete(tx)
+        await secure_delete.enable_secure_delete(tx)
         await erasing.remove_copies(tx, found)
         ids = (scope.trace_ids or (), scope.session_ids)
         await subtract_failures(tx, await failures.remove_of_traces(tx, scope.project, *ids))
@@ -226,7 +226,7 @@ async def _prepare(context: Context, scope: ErasureScope, prepared: _Prepared) -
 async def _step(
     context: Context, scope: ErasureScope, prepared: _Prepared, tx: Transaction
 ) -> _Remaining:
-    await erasing.enable_secure_delete(tx)
+    await secure_delete.enable_secure_delete(tx)
     catalog, deltas = await context.catalog.current(tx), FunnelDeltas()
     traces = await erasing.read_rows(tx, TraceRow, scope, lock=True)
     if scope.trace_ids is not None:

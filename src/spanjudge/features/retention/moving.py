@@ -13,11 +13,10 @@ from functools import partial
 
 from spanjudge.features.retention.ownership import owned_folder
 from spanjudge.runtime.context import Context
-from spanjudge.store import Database, ObjectStoreError, Transaction
+from spanjudge.store import Database, ObjectStoreError, Transaction, secure_delete
 from spanjudge.store.engine import object_folder, projects, segment_objects, segments
 from spanjudge.store.engine.object_folder import ObjectFolder
 from spanjudge.store.engine.segment_objects import SegmentObject
-from spanjudge.store.features import erasing
 from spanjudge.store.object_store import ObjectStore
 
 logger = logging.getLogger(__name__)
@@ -116,7 +115,9 @@ async def _move(database: Database, store: ObjectStore, folder: ObjectFolder) ->
             errors.append(error)
 
     async def finish(tx: Transaction) -> list[str]:
-        await erasing.enable_secure_delete(tx)  # A later erasure could not reach the freed pages.
+        await secure_delete.enable_secure_delete(
+            tx
+        )  # A later erasure could not reach the freed pages.
         return await segment_objects.finish_uploads(tx, uploaded)
 
     await asyncio.gather(*map(upload, begun))

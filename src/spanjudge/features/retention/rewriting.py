@@ -11,12 +11,12 @@ from functools import partial
 from typing import NamedTuple
 
 from spanjudge.otlp.fragments import SEGMENT_BYTES, decompress_segment, pack_segments
-from spanjudge.store import Database, ObjectStoreError, Transaction
+from spanjudge.store import Database, ObjectStoreError, Transaction, secure_delete
 from spanjudge.store.engine import fragments, segments, traffic
 from spanjudge.store.engine.fragments import FragmentId, StoredFragment
 from spanjudge.store.engine.segments import NewSegment, Segment
 from spanjudge.store.engine.traffic import SessionRow, TraceRow
-from spanjudge.store.features import erasing, retention
+from spanjudge.store.features import retention
 
 MOST_BYTES = 16 * SEGMENT_BYTES
 MOST_FRAGMENTS = 1000
@@ -182,5 +182,5 @@ def _repointed(
 
 async def _remove(tx: Transaction, ids: Iterable[int]) -> None:
     """Also for a merge, since a later erasure could not reach the pages that it frees."""
-    await erasing.enable_secure_delete(tx)
+    await secure_delete.enable_secure_delete(tx)
     await segments.remove(tx, ids)

@@ -20,8 +20,9 @@ from spanjudge.store.engine import dead_letters, traffic, users
 from spanjudge.store.engine.projects import judge_project
 from spanjudge.store.engine.targets import Target
 from spanjudge.store.engine.traffic import TraceRow
-from spanjudge.store.features import erasing
-from spanjudge.store.features.erasing import ErasureScope, TrafficIds
+from spanjudge.store.features import erasing, erasure_subjects
+from spanjudge.store.features.erasing import ErasureScope
+from spanjudge.store.features.erasure_subjects import TrafficIds
 
 Id = TypeVar("Id")
 SubjectType = Literal["trace", "session", "user", "project"]
@@ -126,7 +127,7 @@ async def judge_scopes(
     judged += [Target(scope.project, "session", session_id=each) for each in scope.session_ids]
     prefixes = (trace_id_prefix(scope.project, each.key) for each in judged)
     by_project: dict[str, list[str]] = {}
-    for project, trace_id in await erasing.traces_beginning(tx, prefixes):
+    for project, trace_id in await erasure_subjects.traces_beginning(tx, prefixes):
         by_project.setdefault(project, []).append(trace_id)
     return [
         ErasureScope(project, some)
@@ -145,9 +146,13 @@ def attachment_names(catalog: CatalogSnapshot, project: str) -> dict[int, str]:
 async def _of_trace(tx: Transaction, trace_id: str, only: str | None) -> list[ErasureScope]:
     scopes = []
     sessions: dict[str, str | None] = dict.fromkeys(await erasing.projects_with_copies(tx))
-    for project, session_id in (sessions | await erasing.projects_with_trace(tx, trace_id)).items():
+    for project, session_id in (
+        sessions | await erasure_subjects.projects_with_trace(tx, trace_id)
+    ).items():
         if only in (None, project) or not project:
-            turns = await erasing.turns_of_sessions(tx, project, [session_id] if session_id else [])
+            turns = await erasure_subjects.turns_of_sessions(
+                tx, project, [session_id] if session_id else []
+            )
             is_only_turn = list(turns.values()) == [{trace_id}]
             scopes.append(ErasureScope(project, [trace_id], list(turns), is_only_turn))
     return scopes
@@ -157,10 +162,12 @@ async def _of_session(
     tx: Transaction, session_id: str, only: str | None, more_turns: set[tuple[str, bytes]]
 ) -> list[ErasureScope]:
     scopes: list[ErasureScope] = []
-    having = await erasing.projects_with_session(tx, session_id)
+    having = await erasure_subjects.projects_with_session(tx, session_id)
     for project in sorted({*having, *await erasing.projects_with_copies(tx), *dict(more_turns)}):
         if only in (None, project) or not project:
-            stored = (await erasing.turns_of_sessions(tx, project, [session_id]))[session_id]
+            stored = (await erasure_subjects.turns_of_sessions(tx, project, [session_id]))[
+                session_id
+            ]
             turns = sorted(stored | {each.hex() for own, each in more_turns if own == project})
             scopes += _ending_sessions(project, {session_id: turns})
     return scopes
@@ -169,7 +176,7 @@ async def _of_session(
 async def _of_user(
     tx: Transaction, user_id: str, only: str | None, more_traces: set[tuple[str, bytes]]
 ) -> list[ErasureScope]:
-    found = await erasing.traffic_of_user(tx, user_id)
+    found = await erasure_subjects.traffic_of_user(tx, user_id)
     found |= {TrafficIds(project, trace_id.hex(), None) for project, trace_id in more_traces}
     scopes = []
     for project in sorted({each.project for each in found if only in (None, each.project)}):
@@ -183,7 +190,7 @@ async def _of_user_in(
 ) -> list[ErasureScope]:
     """A session goes whole, with its turns that name no user, unless another user is in it."""
     named = {each.trace_id for each in found if each.trace_id}
-    turns = await erasing.turns_of_sessions(
+    turns = await erasure_subjects.turns_of_sessions(
         tx, project, {x.session_id for x in found if x.session_id}
     )
     of_turns = await users.of_traces(tx, (each for own in turns.values() for each in own))
@@ -203,7 +210,9 @@ async def _in_other_projects(
     scopes = []
     for project in sorted({row.project for row in parts}):
         own = {row.public_id: row.session_id for row in parts if row.project == project}
-        turns = await erasing.turns_of_sessions(tx, project, set(filter(None, own.values())))
+        turns = await erasure_subjects.turns_of_sessions(
+            tx, project, set(filter(None, own.values()))
+        )
         ending = {session_id for session_id, ids in turns.items() if ids <= own.keys()}
         scopes += _scopes_in(project, set(own), turns, ending)
     return scopes

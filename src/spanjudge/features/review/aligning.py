@@ -45,8 +45,7 @@ from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.runtime.outcomes import NotCalledError
 from spanjudge.store.catalog import EntryKey
-from spanjudge.store.engine import spending
-from spanjudge.store.features import datasets
+from spanjudge.store.features import account_names, datasets
 from spanjudge.store.preconditions import UNCONDITIONAL, Precondition, StaleEditError, entity_tag
 
 MIN_LABELS_EACH_SIDE = 5
@@ -332,7 +331,7 @@ def _one_at_a_time(judge: ReviewedJudge) -> Iterator[None]:
 async def _write_guidelines(context: Context, plan: AlignmentPlan) -> list[str]:
     llm = _llm_of(plan.judge)
     attachment = plan.judge.attachment
-    name = spending.account_of_experiments(attachment.spec.project)
+    name = account_names.account_of_experiments(attachment.spec.project)
     account = BudgetAccount(context.database, name, attachment.limits)
     try:
         terms = CallTerms(budget_of(llm, None), llm, Priority.BACKGROUND)

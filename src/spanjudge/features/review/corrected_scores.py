@@ -25,9 +25,10 @@ from spanjudge.features.review.sampling import POOL_SIZE
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.engine import rollups
-from spanjudge.store.engine.rollups import DAY, LOWEST_RATE, WIDTHS, RollupRange
-from spanjudge.store.features import review
+from spanjudge.store.engine.rollups import DAY, LOWEST_RATE, WIDTHS
+from spanjudge.store.features import review, rollup_totals
 from spanjudge.store.features.review import HumanLabel, PooledVerdict
+from spanjudge.store.features.rollup_totals import RollupRange
 
 MIN_LABELS = 30
 
@@ -73,7 +74,7 @@ async def corrected_for_chart(
         return None
     async with context.database.read() as tx:
         always = RollupRange(WIDTHS[-1], 0, rollups.round_up(tx.now + DAY, DAY))
-        sums = await rollups.read(tx, series._replace(source="HUMAN"), [always])
+        sums = await rollup_totals.read(tx, series._replace(source="HUMAN"), [always])
         if sum(row.sums.total for row in sums if not row.label) < MIN_LABELS:
             return None
         recent, stamp = _RECENT.setdefault(attachment, {}), (sums, tx.now // _KEPT_SECONDS)

@@ -11,13 +11,13 @@ from spanjudge.engine.runner.budgets.pacing import budget_owner
 from spanjudge.store import Transaction
 from spanjudge.store.engine import spending
 from spanjudge.store.engine.spending import Amount, Balance
-from spanjudge.store.features import experiments
+from spanjudge.store.features import account_names, experiments
 
 AccountKind = Literal["project", "attachment", "previews", "experiments", "themes", "removed"]
 
 _FOR_EACH_PROJECT: tuple[tuple[AccountKind, str, str], ...] = (
     ("previews", "previews of unsaved judges", spending.PREVIEWS_PREFIX),
-    ("experiments", "experiments", spending.EXPERIMENTS_PREFIX),
+    ("experiments", "experiments", account_names.EXPERIMENTS_PREFIX),
 )
 
 
@@ -95,12 +95,12 @@ async def read_accounts(
         for account in sorted(each for each in balances if each.startswith(prefix)):
             project = account.removeprefix(prefix) or None
             add(kind, f"{title} in {project}" if project else title, None, account, project=project)
-    prefix = spending.EXPERIMENT_PREFIX
+    prefix = account_names.EXPERIMENT_PREFIX
     for number in sorted(int(x.removeprefix(prefix)) for x in balances if x.startswith(prefix)):
         found = await experiments.newest(tx, id=number)
         budget = BudgetSpec(**found[0].budget) if found and found[0].budget else None
         project = found[0].project if found else None
         add("experiments", f"experiment {number}", budget, f"{prefix}{number}", project=project)
-    add("themes", "themes", None, spending.THEMES)
+    add("themes", "themes", None, account_names.THEMES)
     add("removed", "removed judges", None, *balances)
     return accounts

@@ -23,9 +23,10 @@ from spanjudge.features.traffic_hints.projects import traffic_hints
 from spanjudge.runtime.context import Context
 from spanjudge.store import Database, Transaction
 from spanjudge.store.catalog import revision
-from spanjudge.store.engine import dead_letters, projects, spending, watermarks
+from spanjudge.store.engine import dead_letters, spending, watermarks
 from spanjudge.store.engine.projects import Project
 from spanjudge.store.features import early_feedback
+from spanjudge.store.features.status import busiest_sessions, sharing_traces
 
 _LATEST_DEAD_LETTERS = 3
 _PLACEHOLDERS = {"default", "none", "null", "nil", "undefined", "unknown", "anonymous", "n/a"}
@@ -185,7 +186,7 @@ async def _traces_across_projects(tx: Transaction) -> list[str]:
     return [
         f"Traces span the projects '{one}' and '{other}', and each part is judged alone. "
         f"To join them, give the topology project_aliases: {{{other}: {one}}}"
-        for one, other in await projects.sharing_traces(tx)
+        for one, other in await sharing_traces(tx)
         if sees_scope((one, other))
     ]
 
@@ -193,7 +194,7 @@ async def _traces_across_projects(tx: Transaction) -> list[str]:
 async def _shared_session_ids(tx: Transaction) -> list[str]:
     """Names each session id that many conversations seem to have in common."""
     hints = []
-    for each in await projects.busiest_sessions(tx, _TURNS_OF_SHARED_ID):
+    for each in await busiest_sessions(tx, _TURNS_OF_SHARED_ID):
         if not current_caller().sees(each.project):
             continue
         if each.turns >= _TURNS_OF_SHARED_ID:

@@ -10,9 +10,10 @@ from spanjudge.config import format_duration
 from spanjudge.features.traffic_metrics.usage import TraceUsage, read_usage
 from spanjudge.runtime.context import Context
 from spanjudge.store.engine import drop_periods
-from spanjudge.store.engine.rollups import MAX_VALUES, OTHER, Step
+from spanjudge.store.engine.rollups import MAX_VALUES, OTHER
 from spanjudge.store.engine.series import NO_VALUE
 from spanjudge.store.features import traffic_metrics
+from spanjudge.store.features.rollup_totals import Step
 from spanjudge.store.features.traffic_metrics import (
     ROW_DIMENSIONS,
     TraceCount,

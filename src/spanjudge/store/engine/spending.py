@@ -18,9 +18,6 @@ DAY = 86_400
 RESERVATION_SECONDS = 15
 """If a process does not renew its reservation for this long, it counts as spent in full."""
 PREVIEWS_PREFIX = "previews:"
-EXPERIMENTS_PREFIX = "experiments:"
-THEMES = "themes"
-EXPERIMENT_PREFIX = "experiment:"
 PROJECT_PREFIX = "project:"
 
 # A row's holder is the process that has reserved it, or else one of these totals.
@@ -76,18 +73,9 @@ def account_of(attachment_id: int) -> str:
     return f"attachment:{attachment_id}"
 
 
-def account_of_experiment(experiment_id: int) -> str:
-    return f"{EXPERIMENT_PREFIX}{experiment_id}"
-
-
 def account_of_previews(project: str) -> str:
     """That of attachments which were never saved. No project can use up another's."""
     return f"{PREVIEWS_PREFIX}{project}"
-
-
-def account_of_experiments(project: str | None) -> str:
-    """That of the experiments which have no budget of their own."""
-    return f"{EXPERIMENTS_PREFIX}{project or ''}"
 
 
 def account_of_project(project: str) -> str:

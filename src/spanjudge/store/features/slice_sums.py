@@ -21,13 +21,11 @@ from spanjudge.store.engine.rollups import (
     LONGEST_LABEL,
     LOWEST_RATE,
     OTHER,
-    AggregatedRow,
-    Step,
     Sums,
-    step_of,
 )
 from spanjudge.store.engine.series import NO_VALUE, Series
 from spanjudge.store.features.charts import is_from
+from spanjudge.store.features.rollup_totals import AggregatedRow, Step, step_of
 from spanjudge.store.schema.engine import annotations as tables
 from spanjudge.store.schema.engine import failures
 from spanjudge.store.slices import Slice, in_slice, json_member, value_of
@@ -80,7 +78,7 @@ async def read(
     labels: Collection[str],
     step: Step,
 ) -> list[AggregatedRow]:
-    """As `rollups.read`. Any value or label that is not among those given counts as `(other)`."""
+    """As `rollup_totals.read`. A value or label that was not given counts as `(other)`."""
 
     def keys(column: Any) -> list[Any]:
         value = literal("", AnyText)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import delete, select
 
+from spanjudge.store import secure_delete
 from spanjudge.store.compiled import Prepared
-from spanjudge.store.features import erasing
 from spanjudge.store.schema.engine import traces
 from spanjudge.store.schema.features import summaries
 from spanjudge.store.transaction import Transaction
@@ -33,7 +33,9 @@ async def replace(
 
     Whoever removes them locks their trace's row first, and later calls `remove`.
     """
-    await erasing.enable_secure_delete(tx)  # The spans of what is deleted may be erased later.
+    await secure_delete.enable_secure_delete(
+        tx
+    )  # The spans of what is deleted may be erased later.
     intact = select(traces.c.id).where(traces.c.expired_at.is_(None))
     locking = intact.with_for_update(read=True, skip_locked=True)
     trace_rows = (row for each in new for row in each.trace_rows)
@@ -50,7 +52,7 @@ async def replace(
 
 async def remove(tx: Transaction, project: str, trace_rows: Collection[int]) -> None:
     """Removes those that were made from these traces, and perhaps their neighbours."""
-    await erasing.enable_secure_delete(tx)
+    await secure_delete.enable_secure_delete(tx)
     overlaps = (
         column.lowest_trace_row <= max(trace_rows),
         column.highest_trace_row >= min(trace_rows),

@@ -8,8 +8,9 @@ from sqlalchemy import BigInteger, Double, case, func, literal, select
 from spanjudge.store.columns import AnyText
 from spanjudge.store.engine.annotations import is_from_queue
 from spanjudge.store.engine.cluster_sums import is_feedback
-from spanjudge.store.engine.rollups import LARGEST_SCORE, LONGEST_LABEL, OTHER, Step, step_of
+from spanjudge.store.engine.rollups import LARGEST_SCORE, LONGEST_LABEL, OTHER
 from spanjudge.store.engine.series import FIELD_OF_DIMENSION, NO_VALUE
+from spanjudge.store.features.rollup_totals import Step, step_of
 from spanjudge.store.schema.engine import annotations as tables
 from spanjudge.store.schema.engine import traces
 from spanjudge.store.slices import ALL_TRAFFIC, Slice, in_slice, value_of

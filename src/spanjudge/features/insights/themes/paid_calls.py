@@ -18,7 +18,7 @@ from spanjudge.features.insights.themes.grouping import Vectors
 from spanjudge.features.insights.themes.results import ThemesUnavailableError
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.outcomes import NotCalledError
-from spanjudge.store.engine import spending
+from spanjudge.store.features import account_names
 
 _DEFAULT_BUDGET = BudgetSpec(usd_per_day=1, tokens_per_day=5_000_000)
 _TITLE_SECONDS = 30
@@ -33,7 +33,7 @@ class PaidCalls:
         self.settings = context.topology.themes
         self._backends = context.backends
         limits = context.backends.limits_of(project)
-        self._account = BudgetAccount(context.database, spending.THEMES, limits)
+        self._account = BudgetAccount(context.database, account_names.THEMES, limits)
 
     async def embed(self, texts: Sequence[str]) -> list[Vectors]:
         settings = self.settings.embeddings

@@ -36,12 +36,12 @@ from spanjudge.features.time_ranges import Moment, viewer_zone
 from spanjudge.runtime.context import Context
 from spanjudge.store import Transaction
 from spanjudge.store.catalog import CatalogEntry, EntryKey, history
-from spanjudge.store.engine import projects, rollups, run_history
+from spanjudge.store.engine import projects, run_history
 from spanjudge.store.engine.projects import Project
 from spanjudge.store.engine.rollups import DAY
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.engine.series import METADATA_PREFIX, Series
-from spanjudge.store.features import backfills, traffic_metrics
+from spanjudge.store.features import backfills, rollup_totals, traffic_metrics
 from spanjudge.store.features.traffic_metrics import TraceScope
 
 _MAX_CHARTS = 60
@@ -127,7 +127,7 @@ async def read_dashboard(context: Context, project: str, query: DashboardQuery) 
     """Returns None for a project with no traffic, scores or attachments, unless it is granted."""
     began, kept = time.monotonic(), context.topology.retention.annotations
     async with reading(context, query.split, query.where) as tx:
-        catalog, extent = await context.catalog.current(tx), await rollups.extent(tx, project)
+        catalog, extent = await context.catalog.current(tx), await rollup_totals.extent(tx, project)
         traffic = next((x for x in await projects.read(tx) if x.name == project), None)
         if not (traffic or extent or catalog.of_project(project) or project in granted_projects()):
             return None
@@ -173,7 +173,7 @@ async def read_project_overviews(context: Context, names: Sequence[str]) -> list
     async with context.database.read() as tx:
         catalog = await context.catalog.current(tx)
         for name in names:
-            seconds = _default_range(await rollups.extent(tx, name), tx.now)
+            seconds = _default_range(await rollup_totals.extent(tx, name), tx.now)
             window = _window_up_to(tx.now, seconds)
             series = await find_series(tx, catalog, name, window.since, window.until)
             charts = await _read_charts(tx, catalog, series, window)

@@ -1,0 +1,28 @@
+"""The errors of an edit that is refused, and of a name that no entry has."""
+
+from collections.abc import Sequence
+
+from spanjudge.config import Problem, did_you_mean
+from spanjudge.store.catalog import (
+    EntryKey,
+)
+
+
+class InvalidCatalogError(Exception):
+    """Each problem's location is within what was given: an entry, or a whole catalog."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__("\n".join(map(str, problems)))
+        self.problems = list(problems)
+
+    @classmethod
+    def of(cls, message: str, *location: str | int) -> "InvalidCatalogError":
+        return cls(Problem(location, message))
+
+
+class UnknownEntryError(LookupError):
+    def __init__(self, key: EntryKey, known: Sequence[str] = ()) -> None:
+        message = f"there is no {key}"
+        if key.kind == "attachment":
+            message = f"project {key.scope!r} has no attachment {key.name!r}"
+        super().__init__(f"{message}; {did_you_mean(key.name, known)}" if known else message)

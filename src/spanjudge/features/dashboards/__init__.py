@@ -1,0 +1,1 @@
+"""The overviews of all projects, of one project and of one attachment."""

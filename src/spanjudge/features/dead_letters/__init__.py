@@ -1,0 +1,1 @@
+"""Dead letters: listing, reading and replaying them."""
