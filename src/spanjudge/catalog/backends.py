@@ -46,6 +46,15 @@ class Backends:
             return webhook in own
         return not any(webhook in (each.settings.webhooks or ()) for each in self.limits.values())
 
+    def problems_with_webhook(self, name: str, project: str) -> list[Problem]:
+        """Another project's webhook counts as missing. `limit_checks` enforces a project's list."""
+        usable = [each for each in self.webhooks if self.may_notify(project, each)]
+        has_list = self.limits_of(project).settings.webhooks is not None
+        if name in (self.webhooks if has_list else usable):
+            return []
+        hint = did_you_mean(name, usable) if usable else "add it under webhooks"
+        return [Problem(("notify",), f"the topology has no webhook named '{name}'; {hint}")]
+
     def provider(self, name: str) -> Provider:
         """An unknown provider fails only when called, since an intake's topology need name none."""
         cause = f"the runner's topology has no provider named '{name}'"

@@ -1,26 +1,16 @@
 """Checks that every entry could still run after a planned edit, and warns of likely mistakes."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from difflib import get_close_matches
 
 from spanjudge.access import current_caller
-from spanjudge.catalog.alignments import alignment_warnings
+from spanjudge.catalog.alert_checks import alert_problems, alert_warnings
+from spanjudge.catalog.attachment_checks import check_attachment
 from spanjudge.catalog.attachments import (
-    Attachment,
-    TargetSelector,
     compile_attachment,
-    default_budget,
-    describe_budget,
-    filter_of,
-    is_written_by,
-    unused_mapping_warnings,
-    watched_attachment,
 )
 from spanjudge.catalog.backends import Backends
 from spanjudge.catalog.bindings import compile_binding, missing_prompt_version
-from spanjudge.catalog.errors import InvalidCatalogError, UnknownEntryError
+from spanjudge.catalog.errors import CheckResult, InvalidCatalogError
 from spanjudge.catalog.evaluators import compile_prompt, resolve_evaluator, versions_of
 from spanjudge.catalog.limit_checks import check_against_limits
 from spanjudge.catalog.models import (
@@ -30,39 +20,18 @@ from spanjudge.catalog.models import (
     DeclaredEntry,
     PromptSpec,
 )
-from spanjudge.catalog.models.alert import (
-    RUN_CONDITIONS,
-    SCORE_CONDITIONS,
-    TRAFFIC_METRICS,
-    TRAFFIC_PREFIX,
-)
 from spanjudge.catalog.ownership import owner_problems, ownership_problems, unnamed_owner_warnings
 from spanjudge.catalog.planning import EditPlan
-from spanjudge.catalog.shadows import shadow_name
 from spanjudge.catalog.state import CatalogState
 from spanjudge.catalog.template_upgrades import is_template_upgrade, template_replacing
-from spanjudge.config import Problem, did_you_mean
-from spanjudge.evals import Output
+from spanjudge.config import Problem
 from spanjudge.store.catalog import KINDS, EntryKey
-from spanjudge.store.engine.series import METADATA_PREFIX
 
 MAX_ENTRIES = 2000
 """The most entries of each kind. Every process holds them all, compiled."""
 
 # A catalog may be older than any other built-in, so its own evaluator may take that name.
 _RESERVED_NAMES = ("exact_match", "contains", "regex", "levenshtein_distance", "json_distance")
-
-_Selectors = dict[str, TargetSelector]
-"""The attachments of one project, by name."""
-
-
-@dataclass
-class CheckResult:
-    problems: list[Problem] = field(default_factory=list)
-    """Any one of these refuses the whole edit."""
-    warnings: list[Problem] = field(default_factory=list)
-    """What is allowed but probably a mistake."""
-    notes: list[str] = field(default_factory=list)
 
 
 def name_clashes(entries: Sequence[DeclaredEntry], state: CatalogState) -> Iterator[Problem]:
@@ -182,11 +151,11 @@ def _check_entry(key: EntryKey, state: CatalogState, backends: Backends) -> Chec
             return CheckResult(backends.problems_with("endpoint", endpoint, project))
         if key.kind == "alert":
             alert = AlertSpec(**definition)
-            problems = list(_alert_problems(alert, state, backends))
-            return CheckResult(problems, list(_alert_warnings(alert, state, backends)))
+            problems = list(alert_problems(alert, state, backends))
+            return CheckResult(problems, list(alert_warnings(alert, state, backends)))
         if key.kind == "attachment":
             attachment = compile_attachment(AttachmentSpec(**definition), state, backends)
-            return _check_attachment(attachment, state)
+            return check_attachment(attachment, state)
     except InvalidCatalogError as error:
         return CheckResult(error.problems)
     return _check_dataset(key.name, state, backends) if key.kind == "dataset" else CheckResult()
@@ -213,192 +182,6 @@ def _check_binding(binding: BindingSpec, state: CatalogState, backends: Backends
     except InvalidCatalogError as error:
         checks.problems += error.problems
     return checks
-
-
-def _check_attachment(attachment: Attachment, state: CatalogState) -> CheckResult:
-    checks, spec = CheckResult(), attachment.spec
-    checks.warnings += [*attachment.warnings, *unused_mapping_warnings(attachment)]
-    followed = (attachment.resolved.prompt, attachment.resolved.prompt_version)
-    for warning in alignment_warnings(state, *followed, spec.project):
-        checks.warnings.append(Problem(("evaluator",), warning))
-    checks.problems += _criterion_clashes(spec, state)
-    if attachment.annotations_read:
-        others = _selectors_of(spec.project, state)
-        checks.problems += _cycles_through(attachment, others)
-        checks.warnings += _level_mismatches(attachment, others)
-        checks.warnings += _unknown_criteria(attachment, others, state)
-    elif attachment.passes_annotations:
-        message = (
-            "the evaluator reads `annotations`, but names none to wait for; "
-            "add a trigger, or a path such as annotations.NAME.label"
-        )
-        checks.warnings.append(Problem(("input_mapping",), message))
-    if spec.mask and attachment.sends_images:
-        message = "a mask cannot reach into images, so the judge is sent them as they are"
-        checks.warnings.append(Problem(("mask",), message))
-    if unenforceable := attachment.budget_problem:
-        checks.problems.append(Problem(("budget", "usd_per_day"), unenforceable))
-    elif (judge := attachment.judge) and spec.budget is None and not _shares_a_budget(spec, state):
-        is_priced = judge.price is not None
-        checks.notes.append(
-            f"{spec.project}/{spec.name} has no budget"
-            f"{'' if is_priced else ' and its model has no known price'}, "
-            f"so it gets {describe_budget(default_budget(is_priced))}, with at most "
-            f"{judge.max_input_tokens:,} tokens in and {judge.max_output_tokens:,} out for a call."
-        )
-    return checks
-
-
-def _criteria_written(project: str, name: str, state: CatalogState) -> list[str]:
-    """The names of the annotations that an attachment's criteria give."""
-    evaluator = state.evaluator_of(EntryKey("attachment", project, name))
-    return [f"{name}.{each}" for each in evaluator.get("criteria") or ()]
-
-
-def _criterion_clashes(spec: AttachmentSpec, state: CatalogState) -> Iterator[Problem]:
-    owners = (spec.name, spec.name.rpartition(".")[0])
-    for owner in owners:
-        for name in _criteria_written(spec.project, owner, state):
-            is_own = spec.name in (owner, name)
-            if is_own and state.definition(EntryKey("attachment", spec.project, name)):
-                cause = f"'{name}' is both an attachment and a criterion of '{owner}'; rename one"
-                yield Problem(("name",), cause)
-
-
-def _unknown_criteria(
-    reader: TargetSelector, others: _Selectors, state: CatalogState
-) -> Iterator[Problem]:
-    """Warns of a name that no annotation will have, since its writer has criteria."""
-    for writer in sorted(_writers(reader, others)):
-        written = _criteria_written(reader.spec.project, writer, state)
-        read = {x for x in reader.annotations_read if is_written_by(x, writer)}
-        if written and read - {*written, *others.keys() - {writer}}:
-            yield Problem((_key_reading(reader, writer),), _name_a_criterion(writer, written))
-
-
-def _shares_a_budget(spec: AttachmentSpec, state: CatalogState) -> bool:
-    return spec.shadow and spec.name in map(shadow_name, state.names("attachment", spec.project))
-
-
-def _cycles_through(attachment: TargetSelector, others: _Selectors) -> Iterator[Problem]:
-    """Finds attachments that read each other's verdicts, which could undo each other for ever."""
-    own = attachment.spec.name
-    paths, reached = [[own]], set()
-    for path in paths:
-        for writer in sorted(_writers(others.get(path[-1], attachment), others)):
-            if writer == own:
-                chain = " reads ".join(f"'{name}'" for name in (*path, own))
-                key = _key_reading(attachment, (*path, own)[1])
-                yield Problem((key,), f"this makes a cycle: {chain}; break it at any link")
-                return
-            if writer not in reached:
-                reached.add(writer)
-                paths.append([*path, writer])
-
-
-def _level_mismatches(attachment: TargetSelector, others: _Selectors) -> Iterator[Problem]:
-    """Warns of verdicts that the attachment reads, but which go to another kind of target."""
-    target = attachment.spec.target
-    for name in sorted(_writers(attachment, others)):
-        if (level := others[name].annotation_level) != target:
-            message = f"'{name}' annotates {level}s, and only annotations on the {target} are read"
-            yield Problem((_key_reading(attachment, name),), message)
-
-
-def _writers(reader: TargetSelector, others: _Selectors) -> set[str]:
-    annotations = reader.annotations_read
-    return {name for name in others if any(is_written_by(each, name) for each in annotations)}
-
-
-def _key_reading(reader: TargetSelector, writer: str) -> str:
-    trigger = reader.spec.trigger
-    if trigger and is_written_by(trigger.annotation, writer):
-        return "trigger"
-    is_mapped = any(is_written_by(each, writer) for each in reader.annotations_mapped)
-    return "input_mapping" if is_mapped else "filter"
-
-
-def _selectors_of(project: str, state: CatalogState) -> _Selectors:
-    selectors = {}
-    for entry, definition in state.present("attachment"):
-        if entry.key.scope == project:
-            with suppress(InvalidCatalogError):  # Its own check reports that.
-                spec = AttachmentSpec(**definition)
-                selectors[spec.name] = TargetSelector(entry.version, spec, filter_of(spec))
-    return selectors
-
-
-def _alert_problems(spec: AlertSpec, state: CatalogState, backends: Backends) -> Iterator[Problem]:
-    webhooks = [each for each in backends.webhooks if backends.may_notify(spec.project, each)]
-    is_listed = backends.limits_of(spec.project).settings.webhooks is not None
-    for name in spec.notify or ():
-        # Where the project lists its webhooks, the check of its limits refuses the others.
-        if name not in (backends.webhooks if is_listed else webhooks):
-            hint = did_you_mean(name, webhooks) if webhooks else "add it under webhooks"
-            yield Problem(("notify",), f"the topology has no webhook named '{name}'; {hint}")
-    watched = watched_attachment(spec, state)
-    if watched is None:
-        if spec.when in RUN_CONDITIONS:
-            key = EntryKey("attachment", spec.project, spec.watch)
-            names = state.names("attachment", spec.project)
-            yield Problem(("watch",), str(UnknownEntryError(key, names)))
-        return
-    attached = AttachmentSpec(**state.require(EntryKey("attachment", spec.project, watched)))
-    if attached.shadow and spec.when not in RUN_CONDITIONS:
-        yield Problem(("watch",), f"'{watched}' is in shadow, so its scores are not counted")
-    with suppress(InvalidCatalogError):  # The attachment's own check reports that.
-        resolved = resolve_evaluator(attached.evaluator, attached.output, state, backends)
-        if spec.when == "over_budget" and resolved.prompt is None:
-            yield Problem(("when",), f"only an LLM judge has a budget, and '{watched}' is not one")
-        outputs = resolved.outputs(watched)
-        if spec.watch in outputs:
-            if spec.when in SCORE_CONDITIONS:
-                yield from _output_mismatches(spec, outputs[spec.watch])
-        elif resolved.evaluator.criteria and not (
-            spec.when in RUN_CONDITIONS and spec.watch == watched
-        ):
-            yield Problem(("watch",), _name_a_criterion(watched, outputs))
-
-
-def _name_a_criterion(attachment: str, annotations: Iterable[str]) -> str:
-    return f"'{attachment}' has criteria, so name one of: {', '.join(annotations)}"
-
-
-def _alert_warnings(spec: AlertSpec, state: CatalogState, backends: Backends) -> Iterator[Problem]:
-    if spec.traffic:
-        return
-    declared = [METADATA_PREFIX + key for key in backends.metadata_keys.get(spec.project, ())]
-    for dimension in spec.where or ():
-        if dimension.startswith(METADATA_PREFIX) and dimension not in declared:
-            advice = "add its key to the project's metadata_keys in the topology"
-            yield Problem(("where", dimension), f"no new score will have this dimension; {advice}")
-    names = state.names("attachment", spec.project)
-    if watched_attachment(spec, state):
-        return
-    hint = None
-    if spec.watch.startswith(TRAFFIC_PREFIX) or spec.watch in TRAFFIC_METRICS:
-        figures = [TRAFFIC_PREFIX + each for each in TRAFFIC_METRICS]
-        hint = did_you_mean(TRAFFIC_PREFIX + spec.watch.removeprefix(TRAFFIC_PREFIX), figures)
-    elif close := get_close_matches(spec.watch, names):
-        hint = f"did you mean the attachment '{close[0]}'?"
-    if hint:
-        yield Problem(("watch",), f"'{spec.watch}' is taken to be feedback; {hint}")
-
-
-def _output_mismatches(spec: AlertSpec, output: Output) -> Iterator[Problem]:
-    labels = [each.label for each in output.choices]
-    scores = [each.score for each in output.choices if each.score is not None]
-    if spec.label is not None:
-        if labels and spec.label.casefold() not in map(str.casefold, labels):
-            hint = did_you_mean(spec.label, labels)
-            yield Problem(("label",), f"'{spec.watch}' never gives this label; {hint}")
-    elif labels and not scores:
-        yield Problem(("watch",), f"'{spec.watch}' gives no scores; name a label to watch")
-    elif spec.threshold is not None:
-        low, high = (min(scores), max(scores)) if scores else (output.min, output.max)
-        is_too_low = low is not None and spec.threshold < low
-        if is_too_low or (high is not None and spec.threshold > high):
-            yield Problem(("threshold",), f"it is outside the scores that '{spec.watch}' can give")
 
 
 def _template_notes(keys: Iterable[EntryKey], plan: EditPlan) -> Iterator[str]:

@@ -1,6 +1,7 @@
-"""The errors of an edit that is refused, and of a name that no entry has."""
+"""What can be wrong with an edit of the catalog, or with the name of an entry."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from spanjudge.config import Problem, did_you_mean
 from spanjudge.store.catalog import (
@@ -26,3 +27,12 @@ class UnknownEntryError(LookupError):
         if key.kind == "attachment":
             message = f"project {key.scope!r} has no attachment {key.name!r}"
         super().__init__(f"{message}; {did_you_mean(key.name, known)}" if known else message)
+
+
+@dataclass
+class CheckResult:
+    problems: list[Problem] = field(default_factory=list)
+    """Any one of these refuses the whole edit."""
+    warnings: list[Problem] = field(default_factory=list)
+    """What is allowed but probably a mistake."""
+    notes: list[str] = field(default_factory=list)
