@@ -84,11 +84,11 @@ async def withdraw_feedback(tx: Transaction, catalog: CatalogSnapshot, locked: A
     await _publish(tx, catalog, changes)
 
 
-async def invert_stale(
+async def toggle_superseded(
     tx: Transaction, catalog: CatalogSnapshot, locked: Sequence[Annotation]
 ) -> None:
-    """Takes posted annotations out of the charts, and puts stale ones back."""
-    changes = await annotation_writes.invert_stale(tx, locked)
+    """Takes each posted annotation out of the charts, or puts it back if it was superseded."""
+    changes = await annotation_writes.toggle_superseded(tx, locked)
     await roll_up(tx, changes)
     await _publish(tx, catalog, changes)
 

@@ -62,11 +62,7 @@ def precedence(answer: Annotation | HumanLabel) -> tuple[bool, datetime | None]:
 def answered_target(annotated: Target, identifier: str) -> Target:
     """When a verdict annotates its target's parent, a correction's identifier names the target."""
     found = _MANUAL.fullmatch(identifier)
-    trace_id, span_id = found.group("trace", "span") if found else (None, None)
-    if not (trace_id or span_id):
-        return annotated
-    trace_id = trace_id or annotated.trace_id
-    return Target(annotated.project, "span" if span_id else "trace", trace_id, span_id)
+    return annotated.narrowed_to(found["trace"], found["span"]) if found else annotated
 
 
 def may_remove(annotation: Annotation) -> bool:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from spanjudge.catalog import CatalogSnapshot
-from spanjudge.engine.annotations.writing import invert_stale
+from spanjudge.engine.annotations.writing import toggle_superseded
 from spanjudge.features.feedback.authors import answered_target, manual_kind, precedence
 from spanjudge.store import Transaction
 from spanjudge.store.engine import annotation_writes, traffic
@@ -38,8 +38,8 @@ async def mark_superseded(
         if is_answer and has_result and each.annotator_kind == "HUMAN":
             answers[_verdict_of(each)].append(each)
     ranked = [sorted(answers[each], key=precedence) for each in verdicts]
-    if wrong := [each for own in ranked for each in own if each.stale == (each is own[-1])]:
-        await invert_stale(tx, catalog, wrong)
+    if mismarked := [each for own in ranked for each in own if each.stale == (each is own[-1])]:
+        await toggle_superseded(tx, catalog, mismarked)
 
 
 def _verdict_of(answer: Annotation) -> tuple[str, Target]:

@@ -79,12 +79,12 @@ class QueueReview:
 
         async def release(tx: Transaction) -> None:
             await lock_queue(tx, self.project, self.queue_id)
-            for each in await queues.items_of(tx, self.queue_id):
-                if each.id == item_id and not each.annotation_id:
-                    is_own = each.reviewer == self._reviewer
-                    lease = {"reviewer": None, "author": None, "leased_until": 0} if is_own else {}
-                    skipped_by = sorted({*each.skipped_by, self._reviewer})
-                    await queues.change_item(tx, item_id, skipped_by=skipped_by, **lease)
+            item = await queues.get_item(tx, self.queue_id, item_id)
+            if item and not item.annotation_id:
+                is_own = item.reviewer == self._reviewer
+                lease = {"reviewer": None, "author": None, "leased_until": 0} if is_own else {}
+                skipped_by = sorted({*item.skipped_by, self._reviewer})
+                await queues.change_item(tx, item_id, skipped_by=skipped_by, **lease)
 
         await self.context.database.write(release)
 
@@ -156,8 +156,7 @@ class QueueReview:
         await queues.change_item(tx, item_id, reviewer=self._reviewer, author=author, **values)
 
     async def _available(self, tx: Transaction, row: QueueRow, item_id: int) -> ItemRow:
-        item = next((x for x in await queues.items_of(tx, row.id) if x.id == item_id), None)
-        if item is None:
+        if (item := await queues.get_item(tx, row.id, item_id)) is None:
             raise NotFoundError(f"queue {row.id} has no item {item_id}; it may have expired")
         if not item.is_free_for(self._reviewer, tx.now):
             what = "has labelled" if item.annotation_id else "is reviewing"
@@ -169,7 +168,8 @@ class QueueReview:
     async def _claim_of(
         self, tx: Transaction, row: QueueRow, taken: ItemRow | None, content: ItemContent | None
     ) -> Claim:
-        items, reviewer, claimed = await queues.items_of(tx, row.id), self._reviewer, None
+        reviewer, claimed = self._reviewer, None
+        items = await queues.own_or_skipped_items(tx, row.id, reviewer)
         labels = await labels_of(tx, [each for each in items if each.reviewer == reviewer])
         if taken and content:
             own = labels.get(taken.id)

@@ -107,11 +107,7 @@ def is_verdict_name(catalog: CatalogSnapshot, project: str, name: str | None) ->
 def judged_target(annotation: Annotation) -> Target:
     """What a lifted verdict is about, or else the annotation's own target."""
     about = annotation.metadata if annotation.is_verdict else {}
-    trace_id, span_id = about.get("source_trace_id"), about.get("source_span_id")
-    if not (trace_id or span_id):
-        return annotation.target
-    trace_id = trace_id or annotation.trace_id
-    return Target(annotation.project, "span" if span_id else "trace", trace_id, span_id)
+    return annotation.target.narrowed_to(about.get("source_trace_id"), about.get("source_span_id"))
 
 
 def of_search(context: Context, project: str, source: SearchSource) -> QueueSource:

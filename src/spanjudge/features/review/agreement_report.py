@@ -20,7 +20,8 @@ from spanjudge.features.review.held_out import aligned_among, split_labels
 from spanjudge.features.review.labels import (
     LabelledItem,
     ReviewedJudge,
-    labelled_items,
+    human_labels,
+    join_labels,
     read_judge,
 )
 from spanjudge.runtime.context import Context
@@ -131,9 +132,10 @@ async def _report(
 ) -> AgreementReport:
     """By default, compares the live version with the shadow, the newest or the previous one."""
     catalog, attachment, spec = judge.catalog, judge.attachment, judge.attachment.spec
-    everything = await labelled_items(tx, judge)
+    drawn = await human_labels(tx, judge, only_drawn=True)
+    everything = await join_labels(tx, judge, drawn)
     previous = await previous_version(tx, catalog.state, spec.evaluator)
-    items = await labelled_items(tx, judge, only_drawn=True) if only_drawn else everything
+    items = await join_labels(tx, judge, drawn, only_drawn=True) if only_drawn else everything
     prompt, live = attachment.resolved.prompt or "", attachment.resolved.prompt_version or 0
     versions = list(catalog.state.history_of(prompt))
     if unknown := set(compared) - set(versions):
@@ -154,7 +156,7 @@ async def _report(
         {x: _agreement(judge, held_out if x in aligned else items, x) for x in versions},
         aligned,
         _compare(judge, held_out if is_held_out else items, compared, is_held_out),
-        await read_corrected(tx, context, judge),
+        await read_corrected(tx, context, judge, drawn),
     )
 
 

@@ -80,18 +80,18 @@ async def corrected_for_chart(
         recent, stamp = _RECENT.setdefault(attachment, {}), (sums, tx.now // _KEPT_SECONDS)
         if series.name not in recent or recent[series.name][0] != stamp:
             judge = await read_judge(tx, context, series.project, series.name)
-            recent[series.name] = stamp, await read_corrected(tx, context, judge)
+            drawn = await human_labels(tx, judge, only_drawn=True)
+            recent[series.name] = stamp, await read_corrected(tx, context, judge, drawn)
     found = recent[series.name][1]
     is_within = found and found.since.timestamp() < until and found.until.timestamp() >= since
     return found if is_within else None
 
 
 async def read_corrected(
-    tx: Transaction, context: Context, judge: ReviewedJudge
+    tx: Transaction, context: Context, judge: ReviewedJudge, drawn: Mapping[str, HumanLabel]
 ) -> CorrectedScore | None:
     """For the live version or, if it lacks drawn labels, the last reviewed that has enough."""
-    given = (await human_labels(tx, judge, only_drawn=True)).values()
-    labels = _drawn_labels(judge, list(given), context.topology.retention.spans)
+    labels = _drawn_labels(judge, list(drawn.values()), context.topology.retention.spans)
     if len(labels) < MIN_LABELS:
         return None
     verdicts, ends = await _read_pools(tx, judge, {each.pool_end for each in labels})

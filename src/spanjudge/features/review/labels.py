@@ -216,7 +216,7 @@ async def remove_label_example(tx: Transaction, context: Context, removed: Annot
     is_label = removed.annotator_kind == "HUMAN" and (removed.label or removed.score is not None)
     if not (attachment and attachment.judge and is_label):
         return
-    if not (target := _judged_target(removed.target, removed.identifier, attachment.spec.target)):
+    if not (target := _labelled_target(removed.target, removed.identifier, attachment.spec.target)):
         return
     judge = await read_judge(tx, context, removed.project, removed.name)
     if not (own := await datasets.ids_by_target(tx, judge.dataset, [target])):
@@ -236,7 +236,7 @@ async def human_labels(
     wanted = (spec.project, judge.name, judge.question, MAX_LABELS, only_drawn)
     found = await review.human_labels(tx, *wanted)
     for each in sorted(found, key=precedence):
-        target = _judged_target(each.target, each.identifier, spec.target)
+        target = _labelled_target(each.target, each.identifier, spec.target)
         if target and (_is_drawn(each) or not only_drawn):
             latest[target.key] = each._replace(target=target)
     return latest
@@ -251,13 +251,17 @@ def _is_drawn(label: HumanLabel) -> bool:
     return is_from_review and has_ids and metadata.get("drawn") is True
 
 
-def _judged_target(annotated: Target, identifier: str, kind: TargetType) -> Target | None:
+def _labelled_target(annotated: Target, identifier: str, kind: TargetType) -> Target | None:
     target = annotated if annotated.type == kind else answered_target(annotated, identifier)
     return target if target.type == kind else None
 
 
-async def labelled_items(
-    tx: Transaction, judge: ReviewedJudge, *, only_drawn: bool = False
+async def labelled_items(tx: Transaction, judge: ReviewedJudge) -> list[LabelledItem]:
+    return await join_labels(tx, judge, await human_labels(tx, judge, only_drawn=True))
+
+
+async def join_labels(
+    tx: Transaction, judge: ReviewedJudge, drawn: dict[str, HumanLabel], *, only_drawn: bool = False
 ) -> list[LabelledItem]:
     """Joins the dataset of labels with the human annotations, whose labels take precedence."""
     catalog, attachment, history = judge.catalog, judge.attachment, judge.history
@@ -273,7 +277,6 @@ async def labelled_items(
         )
         judged[key] = tested.get(origin_id, [])
 
-    drawn = await human_labels(tx, judge, only_drawn=True)
     given = drawn if only_drawn else drawn | await human_labels(tx, judge)
     shadow = EntryKey("attachment", attachment.spec.project, shadow_name(attachment.spec.name))
     ids = [attachment.id, *(x.id for x in [catalog.state.entries.get(shadow)] if x)]

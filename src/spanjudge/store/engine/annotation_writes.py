@@ -113,7 +113,7 @@ async def mark_stale(tx: Transaction, verdict_keys: Collection[str]) -> Annotati
     return AnnotationChanges(fresh, [replace(each, stale=True, updated_at=now) for each in fresh])
 
 
-async def invert_stale(tx: Transaction, locked: Sequence[Annotation]) -> AnnotationChanges:
+async def toggle_superseded(tx: Transaction, locked: Sequence[Annotation]) -> AnnotationChanges:
     """Keeps `updated_at`, which says which of several people answered last."""
     for kind, table in tables.items():
         statement = update(table).values(stale=~table.c.stale)

@@ -53,6 +53,13 @@ class Target(NamedTuple):
                 return f"{self.trace_id}"
         return "session:" + session_key(self.session_id or "").hex()
 
+    def narrowed_to(self, trace_id: str | None, span_id: str | None) -> "Target":
+        """The trace or span within it that has these ids. With neither, the target itself."""
+        if not (trace_id or span_id):
+            return self
+        kind: TargetType = "span" if span_id else "trace"
+        return Target(self.project, kind, trace_id or self.trace_id, span_id)
+
     def verdict_key(self, attachment_id: int) -> str:
         """Ties together all runs and annotations of one attachment on this target."""
         return f"{attachment_id}/{self.key}"

@@ -99,6 +99,18 @@ async def items_of(tx: Transaction, *queue_ids: int) -> list[ItemRow]:
     return [ItemRow(*row) for row in rows]
 
 
+async def own_or_skipped_items(tx: Transaction, queue_id: int, reviewer: str) -> list[ItemRow]:
+    """Those that the reviewer has claimed or labelled, and those that anyone has skipped."""
+    is_touched = (item.reviewer == reviewer) | (func.json_array_length(item.skipped_by) > 0)
+    query = select(queue_items).where(item.queue_id == queue_id, is_touched)
+    return [ItemRow(*row) for row in await tx.rows(query)]
+
+
+async def get_item(tx: Transaction, queue_id: int, item_id: int) -> ItemRow | None:
+    rows = await tx.rows(select(queue_items).where(item.queue_id == queue_id, item.id == item_id))
+    return ItemRow(*rows[0]) if rows else None
+
+
 async def counts(tx: Transaction, queue_ids: Iterable[int]) -> dict[int, ItemCounts]:
     claimed = func.count(case((item.leased_until > tx.now, 1)))
     query = select(item.queue_id, func.count(), func.count(item.annotation_id), claimed)
