@@ -81,3 +81,11 @@ async def test_the_openapi_document_has_the_routes_of_the_roles_that_run(sqlite_
     assert probes == {"/healthz", "/readyz", "/metrics"}
     assert await paths("intake") == probes | {"/v1/traces", "/v1/logs"}
     assert await paths("web") > {"/v1/span_annotations", "/v1/projects/{project}/annotations"}
+
+
+async def test_the_openapi_document_describes_every_route(sqlite_url):
+    async with client_for(Harness(sqlite_url)) as client:
+        paths = (await client.get("/openapi.json")).json()["paths"]
+    routes = [(method, path) for path in paths for method in paths[path] if path.startswith("/v1")]
+    assert len(routes) > 100
+    assert [(x, path) for x, path in routes if not paths[path][x].get("description")] == []

@@ -175,7 +175,12 @@ def annotation_routes(context: Context) -> APIRouter:
     @router.get("", response_model=Page[Annotation], name="list_annotations")
     @needs(Permission.READ)
     async def list_page(project: str, query: Annotated[PagedAnnotationQuery, Query()]) -> Any:
-        """The most recently created first."""
+        """Lists the project's annotations, newest first.
+
+        `name`, `identifier`, `annotator_kind`, `user` and `version` keep those that have the value.
+        `annotator` is `human`, or `evaluator` for any other. `min_score` and `max_score` include
+        their bounds, and a `trace_id` includes the trace's spans.
+        """
         found = await list_annotations(context.database, project, query, query.limit + 1)
         return page_of(found, query.limit, cursor_after)
 
@@ -184,14 +189,20 @@ def annotation_routes(context: Context) -> APIRouter:
     async def export(
         project: str, extension: ExportFormat, query: Annotated[AnnotationExportQuery, Query()]
     ) -> StreamingResponse:
-        """Downloads all that the list has, with each one's dimensions and weight."""
+        """Downloads all annotations that the list has, as CSV or JSON Lines.
+
+        Each has its dimensions and weight. `columns` chooses among the columns.
+        """
         chunks = export_annotations(context, project, query, extension, query.columns)
         return await download("annotations", extension, chunks)
 
     @router.post("", status_code=HTTPStatus.CREATED)
     @needs(Permission.REVIEW)
     async def add_annotation(project: str, body: ManualAnnotation) -> SavedAnnotation:
-        """Adds a person's annotation to a stored target. It replaces no other."""
+        """Adds a person's `name` and `result` to a stored target. It replaces nothing.
+
+        Give a `trace_id`, a `trace_id` with a `span_id`, or a `session_id`.
+        """
         added = await manual.add(context, body.target(project), body.name, body.result.parsed())
         return SavedAnnotation(id=added)
 
@@ -203,14 +214,20 @@ def annotation_routes(context: Context) -> APIRouter:
         result: Annotated[ManualResult, Body(embed=True)],
         expected: Expected,
     ) -> SavedAnnotation:
-        """Saves a person's answer beside an evaluator's. It replaces only the caller's own."""
+        """Saves `result` as a person's correction of an evaluator's annotation.
+
+        It replaces only the caller's own earlier correction.
+        """
         saved = await manual.correct(context, project, annotation_id, result.parsed(), expected)
         return SavedAnnotation(id=saved)
 
     @router.delete("/{annotation_id}", status_code=HTTPStatus.NO_CONTENT)
     @needs(Permission.REVIEW)
     async def remove_annotation(project: str, annotation_id: str, expected: Expected) -> None:
-        """Updates charts, triggers and sinks. A reviewer removes their own, and an admin any."""
+        """Removes an annotation that no attachment wrote, and updates charts, triggers and sinks.
+
+        A reviewer may remove their own, and an admin any.
+        """
         await manual.remove(context, project, annotation_id, expected, remove_label_copies)
 
     return router
@@ -233,16 +250,19 @@ def phoenix_routes(context: Context) -> APIRouter:
     @router.post("/v1/span_annotations")
     @needs(Permission.ANNOTATE, in_any_project=True)
     async def annotate_spans(body: FeedbackBatch[SpanFeedback]) -> Listing[SavedAnnotation]:
+        """Takes feedback on spans. Feedback on a span that is not stored yet waits for it."""
         return await save([x.feedback("span", x.span_id, x.trace_id) for x in body.data])
 
     @router.post("/v1/trace_annotations")
     @needs(Permission.ANNOTATE, in_any_project=True)
     async def annotate_traces(body: FeedbackBatch[TraceFeedback]) -> Listing[SavedAnnotation]:
+        """Takes feedback on traces. Feedback on a trace that is not stored yet waits for it."""
         return await save([each.feedback("trace", each.trace_id) for each in body.data])
 
     @router.post("/v1/session_annotations")
     @needs(Permission.ANNOTATE, in_any_project=True)
     async def annotate_sessions(body: FeedbackBatch[SessionFeedback]) -> Listing[SavedAnnotation]:
+        """Takes feedback on sessions. Feedback on one that is not stored yet waits for it."""
         return await save([each.feedback("session", each.session_id) for each in body.data])
 
     @router.get("/arize_phoenix_version", response_class=PlainTextResponse)
@@ -258,7 +278,7 @@ def phoenix_routes(context: Context) -> APIRouter:
         include_annotation_names: Names = None,
         exclude_annotation_names: Names = None,
     ) -> Page[dict[str, Any]]:
-        """In Phoenix's shape, newest first, and all on one page."""
+        """Lists these spans' annotations for Phoenix's client, newest first and on one page."""
         wanted = (
             each
             for each in await span_annotations(context.database, project, span_ids)

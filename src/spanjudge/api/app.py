@@ -55,6 +55,18 @@ _ERROR_STATUSES: Mapping[type[Exception], HTTPStatus] = {
     UnknownProjectError: HTTPStatus.NOT_FOUND,
 }
 
+_DESCRIPTION = """\
+A server that is not on loopback, or has a `public_url` or a login, needs
+`Authorization: Bearer KEY`.
+
+A list is `{"data": [...]}`. One that comes in pages has `next_cursor`, which goes back as `cursor`
+until it is null. An error is `{"detail": "..."}`. An unknown query parameter gets 422, except on
+the routes for OTLP, Phoenix's client, the probes and the metrics.
+
+In a path, percent-encode a project's name or a session's id, or write `~2F` for `/`, `~2E` for `.`
+and `~7E` for `~`.
+"""
+
 
 def create_app(processors: Processors, unready_reasons: Callable[[], list[str]] = list) -> FastAPI:
     """`unready_reasons` says why the process is not ready, apart from the database."""
@@ -62,6 +74,7 @@ def create_app(processors: Processors, unready_reasons: Callable[[], list[str]] 
     # FastAPI's own pages of documentation load scripts from a CDN.
     app = FastAPI(
         title="spanjudge",
+        description=_DESCRIPTION,
         version=version("spanjudge"),
         docs_url=None,
         redoc_url=None,

@@ -28,7 +28,10 @@ def audit_routes(context: Context) -> APIRouter:
     @router.get("/v1/audit")
     @needs(Permission.EDIT, in_any_project=True)
     async def list_audit_entries(query: Annotated[AuditQuery, Query()]) -> Page[AuditEntry]:
-        """Newest first. An admin of some projects gets only the entries of those."""
+        """Lists the audit log, newest first, by `project`, `author`, `action`, `since` and `until`.
+
+        An admin of some projects gets only the entries of those.
+        """
         return await audit_page(context, query)
 
     return router

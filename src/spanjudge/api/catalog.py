@@ -58,6 +58,7 @@ def catalog_routes(context: Context) -> APIRouter:
     @router.get("/catalog")
     @needs(Permission.READ, in_any_project=True)
     async def get_catalog() -> Catalog:
+        """Returns the catalog as JSON, with the entries that `spanjudge export` writes."""
         return (await editor.state()).as_catalog()
 
     @router.post("/catalog")
@@ -65,7 +66,11 @@ def catalog_routes(context: Context) -> APIRouter:
     async def post_catalog(
         body: Catalog, projects: PrunedProjects, prune: bool = False, dry_run: bool = False
     ) -> AppliedCatalog:
-        """Applies a catalog, as `spanjudge apply` does: all of it is saved, or none."""
+        """Applies a catalog, as `spanjudge apply` does: all of it is saved, or none.
+
+        `dry_run` only lists the changes. `prune` removes the entries that the body lacks, and
+        `project` limits that to some projects.
+        """
         applied = await editor.apply(body, prune=prune, projects=projects, dry_run=dry_run)
         warnings = list(map(str, applied.warnings))
         return AppliedCatalog(changes=applied.changes, warnings=warnings, notes=applied.notes)
@@ -73,6 +78,7 @@ def catalog_routes(context: Context) -> APIRouter:
     @router.get("/templates")
     @needs(Permission.READ, in_any_project=True)
     async def list_templates() -> Listing[Definition]:
+        """Lists the ready-made judges, each with its prompt, output and targets."""
         return Listing(data=[_template(each) for each in TEMPLATES.values()])
 
     @router.put("/prompts/{name}/tags/{tag}")
@@ -80,14 +86,14 @@ def catalog_routes(context: Context) -> APIRouter:
     async def move_tag(
         name: str, tag: Name, version: Annotated[int, Body(embed=True)], expected: Expected
     ) -> Definition:
-        """Evaluators that follow the tag use that version from now on."""
+        """Moves a tag to a version, as in `{"version": 3}`. Evaluators that follow it use that."""
         await editor.move_tag(name, tag, version, expected)
         return _entry_json(await editor.state(), EntryKey("prompt", "", name))
 
     @router.delete("/prompts/{name}/tags/{tag}", status_code=HTTPStatus.NO_CONTENT)
     @needs(Permission.EDIT, in_any_project=True)
     async def delete_tag(name: str, tag: str, expected: Expected) -> None:
-        """Refused while an evaluator follows it."""
+        """Removes a tag. That is refused while an evaluator follows it."""
         await editor.remove(EntryKey("tag", name, tag), expected)
 
     return router
@@ -108,10 +114,10 @@ def entry_routes(context: Context) -> APIRouter:
     """The routes that read and edit one entry. They are the same for every kind."""
     router = APIRouter(prefix="/v1")
     kinds: list[tuple[Kind, Any, str]] = [
-        ("prompt", Definition, "Refused while an evaluator uses it."),
-        ("evaluator", Definition, "Refused while it is attached."),
-        ("attachment", SavedAttachment, "Its annotations, runs and versions stay."),
-        ("alert", SavedAlert, "If the alert is firing, it resolves."),
+        ("prompt", Definition, "Removes a prompt, unless an evaluator uses it."),
+        ("evaluator", Definition, "Removes an evaluator, unless it is attached."),
+        ("attachment", SavedAttachment, "Removes it. Its annotations, runs and versions stay."),
+        ("alert", SavedAlert, "Removes an alert. If it is firing, it resolves."),
     ]
     for kind, model, on_removal in kinds:
         router.include_router(_routes_of_kind(context, kind, model, on_removal))
@@ -133,7 +139,7 @@ def _routes_of_kind(context: Context, kind: Kind, model: Any, on_removal: str) -
     @router.get("/{name}", name=f"get_{kind}", response_model=model)
     @needs(Permission.READ, in_any_project=True)
     async def get(key: Annotated[EntryKey, Depends(key_of)]) -> Definition:
-        """Returns the entry's newest version."""
+        """Returns the entry's newest version, with the keys that it has in a catalog."""
         return _entry_json(await editor.state(), key)
 
     @router.put("/{name}", name=f"put_{kind}", response_model=model)
@@ -166,6 +172,7 @@ def _routes_of_kind(context: Context, kind: Kind, model: Any, on_removal: str) -
     @router.get("/{name}/versions", name=f"list_{kind}_versions")
     @needs(Permission.READ, in_any_project=True)
     async def list_versions(key: Annotated[EntryKey, Depends(key_of)]) -> Listing[EntryVersion]:
+        """Lists the entry's versions, newest first, each with its author."""
         history = await editor.versions(key)
         found = [EntryVersion(x.version, x.saved_at, x.definition, x.author) for x in history]
         return Listing(data=found)
@@ -174,6 +181,7 @@ def _routes_of_kind(context: Context, kind: Kind, model: Any, on_removal: str) -
     @router.get("", name=f"list_{kind}s", response_model=Listing[model])
     @needs(Permission.READ, in_any_project=True)
     async def list_all(scope: Annotated[str, Depends(scope_of)]) -> Any:
+        """Lists the entries of this kind, each at its newest version."""
         state = await editor.state()
         keys = (EntryKey(kind, scope, name) for name in state.names(kind, scope))
         return {"data": [_entry_json(state, key) for key in keys]}

@@ -23,6 +23,7 @@ def catalog_file_routes(context: Context) -> APIRouter:
     @router.get("")
     @needs(Permission.READ, in_any_project=True)
     async def get_catalog_file() -> Response:
+        """Returns the catalog as the YAML that `spanjudge export` writes."""
         text = await asyncio.to_thread(dump_catalog, (await editor.state()).as_catalog())
         return Response(text, media_type="application/yaml; charset=utf-8")
 
@@ -35,7 +36,10 @@ def catalog_file_routes(context: Context) -> APIRouter:
         dry_run: bool = False,
         file: Annotated[str, Query(max_length=1000)] = "catalog.yaml",
     ) -> AppliedCatalog:
-        """The body is the file. Errors and warnings name `file` and a line."""
+        """Applies the YAML in the body, with the parameters of `POST /v1/catalog`.
+
+        Errors and warnings name `file` and a line.
+        """
         document, catalog = await asyncio.to_thread(_parse, file, await request.body())
         try:
             applied = await editor.apply(catalog, prune=prune, projects=projects, dry_run=dry_run)

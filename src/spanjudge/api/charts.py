@@ -53,14 +53,20 @@ def chart_routes(context: Context) -> APIRouter:
     async def list_series(
         project: str, query: Annotated[ChartRange, Query()]
     ) -> Listing[SeriesRecord]:
-        """The series that can be charted on those days, with the dimensions that can split each."""
+        """Lists what can be charted on those days, each series with its `source` and `splits`."""
         found = await series.list_series(context, project, query)
         return Listing(data=[SeriesRecord(x.name, x.source, sorted(found[x])) for x in found])
 
     @router.get(f"{PROJECT}/series/estimate")
     @needs(Permission.READ)
     async def get_estimate(project: str, query: Annotated[SeriesQuery, Query()]) -> SeriesEstimate:
-        """The mean and the labels' shares with their 95% intervals, to whole minutes."""
+        """Returns a series' mean and each label's share, with counts, failures and 95% intervals.
+
+        `since` and `until` bound the traffic's time, to whole minutes. Each is an age such as `6h`,
+        or a time. `split` is `model`, `service`, `environment`, `version`, `user` or
+        `metadata.KEY`, and scores that have no value come under `(none)`. `failed` counts the
+        targets whose run failed, and `blocked` those of them that a content filter stopped.
+        """
         found = await series.summarise_series(context, project, query)
         subject = ChartSubject.of_query(await context.current_catalog(), project, query)
         corrected = (
@@ -71,9 +77,11 @@ def chart_routes(context: Context) -> APIRouter:
     @router.get(f"{PROJECT}/series/timeline")
     @needs(Permission.READ)
     async def get_timeline(project: str, query: Annotated[SeriesQuery, Query()]) -> Timeline:
-        """The estimate in about 50 steps, which begin at round times in the time zone of `since`.
+        """Returns a series' estimate in about 50 steps.
 
-        The range is widened to whole steps, or to whole days if the steps are longer.
+        The steps begin at round times in the offset of `since`. The range is widened to whole
+        steps, or to whole days if the steps are longer. `changed_at` says where the level last
+        changed.
         """
         window = Window.around(*query.seconds(), query.since.tzinfo or UTC)
         chart = await series.chart_series(context, project, query, window)
@@ -82,7 +90,10 @@ def chart_routes(context: Context) -> APIRouter:
     @router.get(f"{PROJECT}/series/cases")
     @needs(Permission.READ)
     async def list_cases(project: str, query: Annotated[CasesQuery, Query()]) -> Cases:
-        """The annotations behind a chart, by default the worst first."""
+        """Lists the annotations behind a figure, by default the worst first.
+
+        `is_cut` says that the range has too many scores to search them all.
+        """
         return await cases.list_cases(context, project, query)
 
     @router.get(f"{PROJECT}/alert-history")
@@ -92,7 +103,7 @@ def chart_routes(context: Context) -> APIRouter:
         before: Moment | None = None,
         limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     ) -> Listing[AlertFiring]:
-        """The times that the project's alerts fired, newest first."""
+        """Lists the times that the project's alerts fired, newest first."""
         return Listing(data=await list_firings(context.database, project, limit, before))
 
     return router

@@ -38,22 +38,25 @@ def dataset_routes(context: Context) -> APIRouter:
     @router.get("")
     @needs(Permission.READ, in_any_project=True)
     async def list_datasets() -> Listing[Dataset]:
+        """Lists the datasets. Adding examples to a new name makes one."""
         return Listing(data=await storage.list_datasets(database))
 
     @router.post("/from_traffic")
     @needs(Permission.EDIT, in_any_project=True)
     async def add_from_traffic(body: TrafficSelection) -> AddedExamples:
+        """Adds stored traffic to `dataset`, by `ids` or by a `search` of a `project`."""
         return await add_traffic(context, body)
 
     @router.get("/{name}")
     @needs(Permission.READ, in_any_project=True)
     async def get_dataset(name: str) -> Dataset:
+        """Returns one dataset, without its examples."""
         return await storage.read_dataset(database, name)
 
     @router.patch("/{name}")
     @needs(Permission.EDIT)
     async def assign(name: str, body: DatasetAssignment, expected: Expected) -> Dataset:
-        """Gives the dataset to a project, or shares it. It takes an admin of all projects."""
+        """Makes `project` the dataset's owner, or shares it. It takes an admin of all projects."""
         return await assign_dataset(context, name, body.project, expected)
 
     @router.delete("/{name}", status_code=HTTPStatus.NO_CONTENT)
@@ -67,6 +70,7 @@ def dataset_routes(context: Context) -> APIRouter:
     async def list_examples(
         name: str, limit: Limit = DEFAULT_LIMIT, cursor: RowCursor = None
     ) -> Page[Example]:
+        """Lists the dataset's examples, in pages."""
         found = await storage.read_examples(database, name, cursor or 0, limit + 1)
         return page_of(found, limit, lambda each: each.id)
 
@@ -75,9 +79,10 @@ def dataset_routes(context: Context) -> APIRouter:
     async def add_examples(
         name: str, data: Annotated[list[dict[str, Any]], Body(embed=True)], project: Owner = None
     ) -> AddedExamples:
-        """Each example has `input`, and may have `output`, `expected`, `metadata` and `label`.
+        """Adds the examples in `data`, and makes the dataset if it is new.
 
-        One without the key `expected` expects its output. Null says that it has no such answer.
+        Each has `input`, and may have `output`, `expected`, `metadata` and `label`. One without the
+        key `expected` expects its output. Null says that it has no such answer.
         """
         examples = []
         for index, record in enumerate(data):
@@ -93,6 +98,7 @@ def dataset_routes(context: Context) -> APIRouter:
     @router.get("/{name}/examples/{example_id}")
     @needs(Permission.READ, in_any_project=True)
     async def get_example(name: str, example_id: RowId) -> Example:
+        """Returns the newest version of one example."""
         return await storage.read_example(database, name, example_id)
 
     @router.patch("/{name}/examples/{example_id}")
@@ -100,13 +106,16 @@ def dataset_routes(context: Context) -> APIRouter:
     async def patch_example(
         name: str, example_id: RowId, body: ExampleEdit, precondition: Expected
     ) -> Example:
-        """Saves the example's next version. Experiments keep the version that they used."""
+        """Saves the given keys as the example's next version.
+
+        Experiments keep the version that they used.
+        """
         return await edit_example(database, name, example_id, body, precondition)
 
     @router.delete("/{name}/examples/{example_id}", status_code=HTTPStatus.NO_CONTENT)
     @needs(Permission.EDIT, in_any_project=True)
     async def delete_example(name: str, example_id: RowId, precondition: Expected) -> None:
-        """Experiments that used the example keep it, with its results."""
+        """Removes an example. Experiments that used it keep it, with its results."""
         await storage.remove_example(database, name, example_id, precondition)
 
     @router.post("/{name}/import")
@@ -120,7 +129,10 @@ def dataset_routes(context: Context) -> APIRouter:
         encoding: str = DEFAULT_ENCODING,
         project: Owner = None,
     ) -> AddedExamples:
-        """The body is a CSV or JSON Lines file. `input`, `output` and `expected` name columns."""
+        """Adds the examples of the CSV or JSON Lines file that is the body.
+
+        `input`, `output` and `expected` name its columns. The dataset is made if it is new.
+        """
         columns = ColumnMapping(inputs or (), outputs or (), expected or ())
         body = await request.body()
         file = await asyncio.to_thread(import_export.parse_file, body, columns, encoding)
@@ -131,6 +143,7 @@ def dataset_routes(context: Context) -> APIRouter:
     async def export_file(
         name: str, file_format: Annotated[FileFormat, Query(alias="format")] = "jsonl"
     ) -> Response:
+        """Downloads all examples, in the `format` `jsonl` or `csv`."""
         examples = await storage.read_examples(database, name)
         body = await asyncio.to_thread(import_export.serialize_examples, examples, file_format)
         saved_as = f"attachment; filename*=UTF-8''{quote(name, safe='')}.{file_format}"
@@ -139,6 +152,7 @@ def dataset_routes(context: Context) -> APIRouter:
     @router.get("/{name}/evaluators")
     @needs(Permission.READ, in_any_project=True)
     async def list_bindings(name: str) -> Listing[BindingSpec]:
+        """Lists the evaluators that are bound to the dataset."""
         return Listing(data=await bindings.list_bindings(database, name))
 
     @router.put("/{name}/evaluators/{local_name}")
@@ -160,6 +174,7 @@ def dataset_routes(context: Context) -> APIRouter:
     @router.delete("/{name}/evaluators/{local_name}", status_code=HTTPStatus.NO_CONTENT)
     @needs(Permission.EDIT, in_any_project=True)
     async def unbind(name: str, local_name: str, expected: Expected) -> None:
+        """Unbinds an evaluator from the dataset."""
         await bindings.unbind(context, name, local_name, expected)
 
     return router

@@ -39,7 +39,7 @@ def dead_letter_routes(context: Context, intake: Intake) -> APIRouter:
     @router.get("", response_model=Page[DeadLetterRecord])
     @needs(Permission.READ, in_any_project=True)
     async def list_dead_letters(limit: Limit = DEFAULT_LIMIT, cursor: RowCursor = None) -> Any:
-        """Newest first."""
+        """Lists the input that could not be used, newest first, each with its cause."""
         found = await list_letters(context.database, cursor, limit + 1)
         return page_of([DeadLetterRecord(**each) for each in found], limit, attrgetter("id"))
 
@@ -48,7 +48,7 @@ def dead_letter_routes(context: Context, intake: Intake) -> APIRouter:
     )
     @needs(Permission.READ, in_any_project=True)
     async def get_dead_letter_body(letter_id: RowId) -> Response:
-        """The bytes as they were received."""
+        """Downloads a dead letter's bytes as they were received."""
         headers = {
             "Content-Disposition": f'attachment; filename="dead-letter-{letter_id}"',
             "X-Content-Type-Options": "nosniff",

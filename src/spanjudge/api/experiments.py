@@ -59,6 +59,7 @@ def experiment_routes(context: Context) -> APIRouter:
     async def start_experiment(
         name: str, expected: Expected, body: ExperimentSpec | None = None
     ) -> ExperimentSummary:
+        """Starts an experiment on the dataset, with `name`, `task`, `evaluators` and `budget`."""
         plan = await plan_experiment(context, name, body or ExperimentSpec())
         await forecast(context, plan)
         return await read_summary(database, await start(context, plan, expected))
@@ -66,7 +67,10 @@ def experiment_routes(context: Context) -> APIRouter:
     @router.post("/datasets/{name}/experiments/uploads", status_code=HTTPStatus.CREATED)
     @needs(Permission.EDIT, in_any_project=True)
     async def start_uploaded_experiment(name: str, body: UploadSpec) -> ExperimentSummary:
-        """Starts an experiment whose outputs your own code makes, and posts to its `results`."""
+        """Starts an experiment on the examples' `version_ids`, whose outputs your own code makes.
+
+        Post those to the experiment's `results`.
+        """
         return await read_summary(database, await start_upload(context, name, body))
 
     @router.get("/datasets/{name}/experiments")
@@ -84,6 +88,7 @@ def experiment_routes(context: Context) -> APIRouter:
     @router.get("/experiments/{experiment_id}")
     @needs(Permission.READ, in_any_project=True)
     async def get_experiment(experiment_id: RowId) -> ExperimentSummary:
+        """Returns an experiment's progress and scores."""
         return await read_summary(database, experiment_id)
 
     @router.patch("/experiments/{experiment_id}")
@@ -91,6 +96,7 @@ def experiment_routes(context: Context) -> APIRouter:
     async def rename_experiment(
         experiment_id: RowId, body: ExperimentRenaming
     ) -> ExperimentSummary:
+        """Renames an experiment."""
         return await results.rename(database, experiment_id, body.name.strip() or None)
 
     @router.delete("/experiments/{experiment_id}", status_code=HTTPStatus.NO_CONTENT)
@@ -104,13 +110,18 @@ def experiment_routes(context: Context) -> APIRouter:
     async def list_results(
         experiment_id: RowId, limit: Limit = DEFAULT_LIMIT, cursor: RowCursor = None
     ) -> Page[ExampleResults]:
+        """Lists each example's results, in pages."""
         found = await results.read_results(database, experiment_id, cursor or 0, limit + 1)
         return page_of(found, limit, lambda each: each.example.version_id)
 
     @router.post("/experiments/{experiment_id}/results")
     @needs(Permission.EDIT, in_any_project=True)
     async def add_results(experiment_id: RowId, body: ResultBatch) -> UploadReceipt:
-        """Adds results to an uploaded experiment. Only an example's first result is kept."""
+        """Adds results to an uploaded experiment. Only an example's first result is kept.
+
+        Each has its `output` and the fields that it `observed`. An empty batch shows that your code
+        still runs.
+        """
         return await upload_results(context, experiment_id, body)
 
     @router.get("/experiments/{experiment_id}/compare")
@@ -118,13 +129,17 @@ def experiment_routes(context: Context) -> APIRouter:
     async def compare_with_baseline(
         experiment_id: RowId, query: Annotated[ComparisonPageQuery, Query()]
     ) -> ExperimentComparison:
-        """Compares two experiments on the examples that both have, with regressions first."""
+        """Compares an experiment with a `baseline`, on the examples that both have.
+
+        The examples come in pages, with regressions first.
+        """
         offset = query.cursor or 0
         return await compare_experiments(database, experiment_id, query, offset, query.limit)
 
     @router.post("/experiments/{experiment_id}/cancel")
     @needs(Permission.EDIT, in_any_project=True)
     async def cancel_experiment(experiment_id: RowId) -> ExperimentSummary:
+        """Stops an experiment. Calls that are under way finish, and their results are kept."""
         return await results.cancel(context, experiment_id)
 
     @router.post("/experiments/{experiment_id}/resume")

@@ -41,7 +41,12 @@ def gate_routes(context: Context) -> APIRouter:
         allow_skipped: Names = None,
         min_scored: Annotated[int | None, Query(ge=1)] = None,
     ) -> GateAnswer:
-        """Holds the results, as they stand, to requirements and to another experiment."""
+        """Holds an experiment's results, as they stand, to the gate. A miss is still a 200.
+
+        Read `passed` for the decision. `require` is a requirement such as `NAME>=0.9`, and
+        `baseline` is another experiment's id. `allow_skipped` and `min_scored` are as the options
+        of `spanjudge experiment show`.
+        """
         if not require and baseline is None:
             raise InvalidRequestError("give require, such as NAME>=0.9, or a baseline")
         if baseline == experiment_id:

@@ -24,19 +24,19 @@ def insight_routes(context: Context) -> APIRouter:
     @router.get(f"{PROJECT}/series/change")
     @needs(Permission.READ)
     async def get_change(project: str, query: Annotated[WhyQuery, Query()]) -> LevelChange | None:
-        """The latest change of a series' level in or just before the range, or null."""
+        """Returns the latest change of a series' level in or just before the range, or null."""
         return (await read_changes(context, project, query)).level
 
     @router.get(f"{PROJECT}/series/drivers")
     @needs(Permission.READ)
     async def get_drivers(project: str, query: Annotated[WhyQuery, Query()]) -> DriverReport:
-        """The conditions under which a series fails more often, best first."""
+        """Lists the conditions under which a series fails more often, best first."""
         return await why.read_drivers(context, project, query)
 
     @router.get(f"{PROJECT}/series/themes")
     @needs(Permission.READ)
     async def get_themes(project: str, query: Annotated[ThemesQuery, Query()]) -> Themes:
-        """The kinds of failure in a series, largest first."""
+        """Lists the kinds of failure in a series, largest first."""
         return await why.read_themes(context, project, query, query.by)
 
     return router

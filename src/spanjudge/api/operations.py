@@ -26,7 +26,7 @@ def operation_routes(context: Context) -> APIRouter:
     @router.get(f"{ATTACHMENT}/funnel", response_model_exclude_none=True)
     @needs(Permission.READ)
     async def get_funnel(project: str, name: str) -> Funnel:
-        """Each target that the attachment has seen, counted once under its latest state."""
+        """Counts each target that the attachment has seen, once, under its latest state."""
         return await attachments.read_funnel(context, project, name)
 
     @router.get(f"{ATTACHMENT}/runs", response_model=Page[RunRecord])
@@ -38,7 +38,7 @@ def operation_routes(context: Context) -> APIRouter:
         limit: Limit = DEFAULT_LIMIT,
         cursor: RowCursor = None,
     ) -> Any:
-        """The attachment's runs, newest first."""
+        """Lists the attachment's runs, or those with a `status`, newest first."""
         found = await attachments.list_runs(context, project, name, status, cursor, limit + 1)
         return page_of(found, limit, attrgetter("id"))
 
@@ -51,11 +51,13 @@ def operation_routes(context: Context) -> APIRouter:
     @router.get("/projects", name="list_projects")
     @needs(Permission.READ, in_any_project=True)
     async def get_projects() -> Listing[Project]:
+        """Lists the projects, each with the counts of its traffic."""
         return Listing(data=await list_projects(database))
 
     @router.get("/status")
     @needs(Permission.READ, in_any_project=True)
     async def get_status() -> SystemStatus:
+        """Returns what `spanjudge status` shows, including the alerts that are firing."""
         return await read_status(context)
 
     return router

@@ -41,7 +41,7 @@ def queue_routes(context: Context) -> APIRouter:
     @router.get("")
     @needs(Permission.READ)
     async def list_queues(project: str) -> Listing[Queue]:
-        """The open ones first, and the newest first."""
+        """Lists the project's review queues: the open ones first, and the newest first."""
         return Listing(data=await progress.list_queues(context, project))
 
     @router.post("")
@@ -54,18 +54,19 @@ def queue_routes(context: Context) -> APIRouter:
     @router.get("/{queue_id}")
     @needs(Permission.READ)
     async def get_queue(project: str, queue_id: RowId) -> Queue:
+        """Returns what a queue asks, and how far it is."""
         return await progress.read_queue(context, project, queue_id)
 
     @router.get("/{queue_id}/items")
     @needs(Permission.READ)
     async def list_queue_items(project: str, queue_id: RowId) -> Listing[QueueItem]:
-        """All of them, each with its state, its reviewer and its label."""
+        """Lists all of a queue's items, each with its state, its reviewer and its label."""
         return Listing(data=await progress.list_items(context, project, queue_id))
 
     @router.post("/{queue_id}/close", status_code=HTTPStatus.NO_CONTENT)
     @needs(Permission.REVIEW)
     async def close_queue(project: str, queue_id: RowId) -> None:
-        """It hands out no more items. Its labels stay."""
+        """Closes a queue, which then hands out no more items. Its labels stay."""
         await opening.close_queue(context, project, queue_id)
 
     @router.post("/{queue_id}/claim")
@@ -77,13 +78,13 @@ def queue_routes(context: Context) -> APIRouter:
     @router.post("/{queue_id}/items/{item_id}/claim")
     @needs(Permission.REVIEW)
     async def claim_item(review: Review, item_id: RowId) -> Claim:
-        """Takes or renews its lease. The answer is 412 if someone else has it."""
+        """Takes or renews the lease of one item. The answer is 412 if someone else has it."""
         return await review.claim(item_id)
 
     @router.post("/{queue_id}/items/{item_id}/skip", status_code=HTTPStatus.NO_CONTENT)
     @needs(Permission.REVIEW)
     async def skip_item(review: Review, item_id: RowId) -> None:
-        """Leaves it to the other reviewers."""
+        """Leaves an item to the other reviewers."""
         await review.skip(item_id)
 
     @router.put("/{queue_id}/items/{item_id}/label")
@@ -91,6 +92,7 @@ def queue_routes(context: Context) -> APIRouter:
     async def label_item(
         review: Review, item_id: RowId, body: ItemLabel, expected: Expected
     ) -> SavedLabel:
+        """Saves the caller's `label` or `score` for an item."""
         result = AnnotationResult(body.label, body.score, body.explanation or None)
         return await review.label(item_id, result, body.run_id, expected)
 

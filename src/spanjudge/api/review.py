@@ -63,7 +63,10 @@ def review_routes(context: Context) -> APIRouter:
     async def draw_verdicts(
         project: str, name: str, limit: Annotated[int, Query(ge=1, le=100)] = 10
     ) -> ReviewSample:
-        """Draws a random sample of the newest verdicts that have no drawn label."""
+        """Draws a random sample of the newest verdicts that have no drawn label.
+
+        Name a criterion as `ATTACHMENT.CRITERION`.
+        """
         return await sampling.draw_sample(context, project, name, limit)
 
     @router.post(f"{ATTACHMENT}/labels")
@@ -71,7 +74,11 @@ def review_routes(context: Context) -> APIRouter:
     async def label_verdict(
         project: str, name: str, body: LabelRequest, expected: Expected
     ) -> SavedLabel:
-        """Confirms or corrects a verdict. If it was never drawn, it counts as a correction."""
+        """Confirms or corrects the verdict of `run_id` with a `label` or a `score`.
+
+        If the verdict was never drawn, the label counts as a correction. Name a criterion as
+        `ATTACHMENT.CRITERION`.
+        """
         result = AnnotationResult(body.label, body.score, body.explanation or None)
         return await save_label(
             context, project, name, body.run_id, result, body.reviewer, expected
@@ -82,7 +89,10 @@ def review_routes(context: Context) -> APIRouter:
     async def keep_labels(
         project: str, name: str, dataset: Annotated[Name | None, Body(embed=True)] = None
     ) -> AddedExamples:
-        """Saves each labelled verdict as an example in a dataset."""
+        """Saves each labelled verdict as an example in a dataset.
+
+        Name a criterion as `ATTACHMENT.CRITERION`.
+        """
         return await prompt_testing.save_labels_as_dataset(context, project, name, dataset)
 
     @router.get(f"{ATTACHMENT}/agreement")
@@ -90,12 +100,20 @@ def review_routes(context: Context) -> APIRouter:
     async def get_agreement(
         project: str, name: str, compared: ComparedVersions = None, only_drawn: bool = False
     ) -> AgreementReport:
+        """Returns the judge's agreement with people, with kappa, matrices and disagreements.
+
+        Give `version` twice to compare two versions of the prompt. `only_drawn` counts only the
+        labels of drawn verdicts. Name a criterion as `ATTACHMENT.CRITERION`.
+        """
         return await read_report(context, project, name, compared or (), only_drawn)
 
     @router.post(f"{ATTACHMENT}/tests/estimate")
     @needs(Permission.EDIT)
     async def estimate_test(project: str, name: str, versions: Versions) -> Forecast:
-        """Updates the dataset of labels and estimates a test's cost, without calling a model."""
+        """Updates the dataset of labels and estimates a test's cost, without calling a model.
+
+        Name a criterion as `ATTACHMENT.CRITERION`.
+        """
         plan = await prompt_testing.plan_test(context, project, name, versions)
         return await forecast(context, plan)
 
@@ -104,7 +122,10 @@ def review_routes(context: Context) -> APIRouter:
     async def start_test(
         project: str, name: str, versions: Versions, expected: Expected
     ) -> ExperimentSummary:
-        """Starts an experiment in which each version judges the labelled examples new to it."""
+        """Starts an experiment in which each of `versions` judges the labelled examples new to it.
+
+        Name a criterion as `ATTACHMENT.CRITERION`.
+        """
         plan = await prompt_testing.plan_test(context, project, name, versions)
         await forecast(context, plan)
         return await read_summary(context.database, await start(context, plan, expected))
@@ -112,14 +133,20 @@ def review_routes(context: Context) -> APIRouter:
     @router.post(f"{ATTACHMENT}/alignments/estimate")
     @needs(Permission.EDIT)
     async def estimate_alignment(project: str, name: str) -> Forecast:
-        """Updates the dataset of labels and estimates aligning's cost, without calling a model."""
+        """Updates the dataset of labels and estimates aligning's cost, without calling a model.
+
+        Name a criterion as `ATTACHMENT.CRITERION`.
+        """
         plan = await aligning.plan_alignment(context, project, name)
         return await aligning.forecast_alignment(context, plan)
 
     @router.post(f"{ATTACHMENT}/alignments", status_code=HTTPStatus.ACCEPTED)
     @needs(Permission.EDIT)
     async def align(project: str, name: str, expected: Expected) -> aligning.AlignedVersion:
-        """Makes a candidate from people's labels, and starts to test it on held-out ones."""
+        """Makes a version of the prompt from people's labels, and tests it on held-out ones.
+
+        The version is not live until it is promoted. Name a criterion as `ATTACHMENT.CRITERION`.
+        """
         plan = await aligning.plan_alignment(context, project, name)
         await aligning.forecast_alignment(context, plan)
         return await aligning.align(context, plan, expected)
@@ -129,19 +156,23 @@ def review_routes(context: Context) -> APIRouter:
     async def start_shadow(
         project: str, name: str, version: OneVersion, expected: Expected
     ) -> PromptVersion:
-        """The shadow judges the same traffic within the same budget. Its verdicts are hidden."""
+        """Runs `version` of the judge's prompt in shadow.
+
+        The shadow judges the same traffic within the same budget. Its verdicts are hidden.
+        """
         await promotion.start_shadow(editor, project, name, version, expected)
         return PromptVersion(version=version)
 
     @router.post(f"{ATTACHMENT}/shadow/end", status_code=HTTPStatus.NO_CONTENT)
     @needs(Permission.EDIT)
     async def end_shadow(project: str, name: str, expected: Expected) -> None:
+        """Stops the version that runs in shadow."""
         await promotion.end_shadow(editor, project, name, expected)
 
     @router.post("/evaluators/{name}/candidates")
     @needs(Permission.EDIT, in_any_project=True)
     async def save_candidate(name: str, body: CandidatePrompt) -> PromptVersion:
-        """Saves a version of the evaluator's prompt without making it live."""
+        """Saves `messages` and `model` as a version of the judge's prompt that is not live."""
         changes = body.model_dump(exclude_none=True, exclude={"based_on"})
         version = await promotion.save_candidate(editor, name, changes, body.based_on)
         return PromptVersion(version=version)
@@ -149,14 +180,14 @@ def review_routes(context: Context) -> APIRouter:
     @router.post("/evaluators/{name}/promote")
     @needs(Permission.EDIT, in_any_project=True)
     async def promote(name: str, version: OneVersion, expected: Expected) -> PromptVersion:
-        """`If-Match` names the version that is live."""
+        """Makes `version` of the judge's prompt live. `If-Match` names the one that is live now."""
         await promotion.promote(editor, name, version, expected)
         return await live_version(name)
 
     @router.post("/evaluators/{name}/move_back")
     @needs(Permission.EDIT, in_any_project=True)
     async def move_back(name: str, expected: Expected) -> PromptVersion:
-        """`If-Match` names the version that is live."""
+        """Goes back to the version that was live before. `If-Match` names the one that is now."""
         await promotion.move_back(editor, context.database, name, expected)
         return await live_version(name)
 

@@ -60,13 +60,20 @@ def search_routes(context: Context) -> APIRouter:
         @router.get(f"{PROJECT}/{kind}s", name=f"search_{kind}s")
         @needs(Permission.READ)
         async def search_page(project: str, query: Annotated[PagedCriteria, Query()]) -> SearchPage:
-            """Scans a bounded range of traffic, and returns a cursor to continue from."""
+            """Searches a bounded range of the traffic, newest first.
+
+            The reply has `scanned` and `reached`, and cuts `input` and `output` at 1,000
+            characters. A page may be short or empty and still have a `next_cursor`.
+            """
             return await search(project, kind, query, MAX_TEXT).page(query.cursor, query.limit)
 
         @router.get(f"{PROJECT}/{kind}s.count", name=f"count_{kind}s")
         @needs(Permission.READ)
         async def count(project: str, query: Annotated[CriteriaWithCursor, Query()]) -> SearchCount:
-            """Counts the matches of the same search, in a bounded range of traffic."""
+            """Returns the `total` that the same search finds in a bounded range of the traffic.
+
+            While there is a `next_cursor`, ask again with it and add the totals.
+            """
             return await search(project, kind, query, 0).count(query.cursor)
 
         @router.get(f"{PROJECT}/{kind}s.{{extension}}", name=f"export_{kind}s")
@@ -74,7 +81,10 @@ def search_routes(context: Context) -> APIRouter:
         async def export(
             project: str, extension: ExportFormat, query: Annotated[TargetExportQuery, Query()]
         ) -> StreamingResponse:
-            """Downloads all matches, with their full input and output."""
+            """Downloads all that the same search finds, as CSV or JSON Lines.
+
+            `input` and `output` are whole. `columns` chooses among the columns.
+            """
             chunks = export_targets(context, project, kind, query, extension, query.columns)
             with _refusing_a_bad_filter():
                 return await download(f"{kind}s", extension, chunks)
@@ -85,25 +95,28 @@ def search_routes(context: Context) -> APIRouter:
     @router.get(SESSION)
     @needs(Permission.READ)
     async def get_session(project: str, session_id: str) -> Response:
-        """The summary and the full `payload`, which is null once the spans have expired."""
+        """Streams a session with its annotations and `payload`, which is null once spans expire."""
         return await read(project, "session", session_id)
 
     @router.get(PROJECT + "/traces/{trace_id}")
     @needs(Permission.READ)
     async def get_trace(project: str, trace_id: str) -> Response:
-        """The summary and the full `payload`, which is null once the spans have expired."""
+        """Streams a trace with its annotations and `payload`, which is null once spans expire."""
         return await read(project, "trace", trace_id)
 
     @router.get(USER)
     @needs(Permission.READ)
     async def get_user(project: str, user_id: str) -> UserProfile:
-        """One user's totals and scores. For their traces, search with `user`."""
+        """Returns one user's totals, and their scores beside those of all users.
+
+        For their traces, search with `user`.
+        """
         return await read_user(context, project, user_id)
 
     @router.get("/search")
     @needs(Permission.READ, in_any_project=True)
     async def find_by_id(q: str) -> Listing[IdMatch]:
-        """The spans, traces, sessions and users with this id, in any project of the caller."""
+        """Lists the spans, traces, sessions and users with the id `q`, in the caller's projects."""
         return Listing(data=await search_by_id(context.database, q))
 
     return router

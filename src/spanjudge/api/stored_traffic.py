@@ -50,7 +50,7 @@ def stored_traffic_routes(context: Context, budgets: BudgetAccounts) -> APIRoute
     @router.get(EXPLANATION)
     @needs(Permission.READ)
     async def explain_id(project: str, target_id: str) -> Explanation:
-        """What each attachment decided about a span, a trace or a session, and why."""
+        """Says what each attachment decided about a span, a trace or a session, and why."""
         return (await explain(context, target_id, project))[0]
 
     async def run_preview(
@@ -63,7 +63,10 @@ def stored_traffic_routes(context: Context, budgets: BudgetAccounts) -> APIRoute
     @router.post("/preview")
     @needs(Permission.EDIT, in_any_project=True)
     async def preview_draft(body: DraftAttachment) -> Preview:
-        """Runs an attachment that need not be saved. No annotation or run is stored."""
+        """Previews the body's `attachment`, `evaluators` and `prompts`, which need not be saved.
+
+        In all else it is as the preview of a saved attachment.
+        """
         spec = body.attachment
         draft = Catalog(prompts=body.prompts, evaluators=body.evaluators, attachments=[spec])
         return await run_preview(spec.project, spec.name, body, draft)
@@ -71,34 +74,45 @@ def stored_traffic_routes(context: Context, budgets: BudgetAccounts) -> APIRoute
     @router.post(f"{ATTACHMENT}/preview")
     @needs(Permission.EDIT)
     async def preview_saved(project: str, name: str, body: PreviewOptions | None = None) -> Preview:
+        """Tries a saved attachment on stored traffic. No annotation or run is stored.
+
+        Of a target with over 8 MiB of spans, `payload` has only the first of `spans` or `traces`.
+        """
         return await run_preview(project, name, body or PreviewOptions(), None)
 
     @router.post(f"{ATTACHMENT}/backfills/estimate")
     @needs(Permission.EDIT)
     async def estimate_backfill(project: str, name: str, body: TimeRange) -> CostEstimate:
+        """Estimates what a backfill from `since` to `until` would judge and cost."""
         attachment = (await context.current_catalog()).named(project, name)
         return await estimate.estimate_backfill(context, attachment, *body.nanoseconds())
 
     @router.post(f"{ATTACHMENT}/backfills", status_code=HTTPStatus.ACCEPTED)
     @needs(Permission.EDIT)
     async def start_backfill(project: str, name: str, body: TimeRange) -> BackfillProgress:
-        """Judges what began in the range, within the budget and behind live work."""
+        """Starts to judge the traffic that began from `since` to `until`.
+
+        It keeps within the budget, and gives way to live work.
+        """
         backfill_id = await backfill.start_backfill(context, project, name, *body.nanoseconds())
         return await get_backfill(backfill_id)
 
     @router.get(f"{ATTACHMENT}/backfills")
     @needs(Permission.READ)
     async def list_backfills(project: str, name: str) -> Listing[BackfillProgress]:
+        """Lists the attachment's backfills, each with its progress."""
         return Listing(data=await backfill.list_backfills(context, project, name))
 
     @router.get("/backfills/{backfill_id}")
     @needs(Permission.READ, in_any_project=True)
     async def get_backfill(backfill_id: RowId) -> BackfillProgress:
+        """Returns a backfill's progress."""
         return await backfill.read_progress(context, backfill_id)
 
     @router.post("/backfills/{backfill_id}/cancel")
     @needs(Permission.EDIT, in_any_project=True)
     async def cancel_backfill(backfill_id: RowId) -> BackfillProgress:
+        """Cancels a backfill, and returns its progress."""
         await backfill.cancel_backfill(context, backfill_id)
         return await get_backfill(backfill_id)
 
@@ -110,7 +124,10 @@ def stored_traffic_routes(context: Context, budgets: BudgetAccounts) -> APIRoute
         target_id: Annotated[str, Body(embed=True, alias="id")],
         trace_id: Annotated[TraceId | None, Body(description="Of a span.")] = None,
     ) -> Explanation:
-        """Judges one target, whatever the sampling rate and the filter say."""
+        """Judges the target that has `id`, whatever the sampling rate and the filter say.
+
+        If several traces have a span of that id, give the `trace_id` too.
+        """
         found = await find_target(context, project, target_id, trace_id)
         await requeue.run_one(context, project, name, found)
         return (await explain(context, target_id, project, trace_id))[0]

@@ -34,7 +34,10 @@ def traffic_metric_routes(context: Context) -> APIRouter:
     @router.get(f"{PROJECT}/traffic/estimate")
     @needs(Permission.READ)
     async def get_traffic(project: str, query: Annotated[TrafficQuery, Query()]) -> TrafficSummary:
-        """Traces, errors, latency, tokens and cost. What is sampled has a 95% interval."""
+        """Returns traces, errors, latency, tokens and cost. What is sampled has a 95% interval.
+
+        `since`, `until`, `split` and `where` are as for `series/estimate`.
+        """
         return await reports.summarise_traffic(context, project, query)
 
     @router.get(f"{PROJECT}/traffic/timeline")
@@ -42,7 +45,7 @@ def traffic_metric_routes(context: Context) -> APIRouter:
     async def get_traffic_timeline(
         project: str, query: Annotated[TrafficQuery, Query()]
     ) -> TrafficTimeline:
-        """The same in the steps of a series' timeline."""
+        """Returns the figures of `traffic/estimate`, in the steps of a series' timeline."""
         window = Window.around(*query.seconds(), query.since.tzinfo or UTC)
         view = TrafficView(project, window, query.split, query.where)
         found = await reports.chart_traffic(context, view)
@@ -52,7 +55,10 @@ def traffic_metric_routes(context: Context) -> APIRouter:
     @router.get(f"{PROJECT}/compare")
     @needs(Permission.READ)
     async def get_comparison(project: str, query: Annotated[CompareQuery, Query()]) -> Comparison:
-        """B against A in every score and traffic metric. A side with no data is a 404."""
+        """Compares two values of a dimension, or two ranges of time, in every score and metric.
+
+        Each difference is B minus A. A side with no data is a 404.
+        """
         return await compare(context, project, query)
 
     return router
