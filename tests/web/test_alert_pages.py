@@ -55,6 +55,23 @@ async def test_a_link_keeps_its_range_after_the_alert_resolves_and_is_removed(ap
         assert (await read(app, address)).count("watch resolved") == 2
 
 
+@in_browser
+async def test_the_page_that_a_link_leads_to_opens_that_firing_as_a_queue(site, page):
+    await site.apply(attachments=[apology("span")], alerts=[alert("below", threshold=0.5)])
+    first = await fault(site)
+    site.now += 86_400
+    await fault(site)
+    _, earlier = await history(site)
+
+    await page.goto(earlier["link"])
+    await page.get_by_role("link", name="Newest first").click()
+    await page.get_by_role("button", name="Review as a queue").click()
+
+    await expect(page.get_by_role("heading", name="The alert watch")).to_be_visible()
+    items = await kept_client(site).get(f"/v1/projects/{PROJECT}/queues/1/items")
+    assert {each["trace_id"] for each in items.json()["data"]} >= set(map(trace_id, first))
+
+
 async def test_only_the_latest_firings_of_an_alert_are_kept(app, monkeypatch):
     monkeypatch.setattr(alerts, "KEPT_FIRINGS", 2)
     for at in (1, 2, 3):
@@ -113,6 +130,7 @@ async def test_in_an_outage_the_failing_alert_leads_to_the_runs_and_the_cause(
     await page.goto(DASHBOARD)
     await page.get_by_role("region", name="Past alerts").get_by_role("link", name="watch").click()
     await expect(page.locator("#runs-range")).to_contain_text("until")
+    await expect(page.get_by_role("button", name="Review as a queue")).to_have_count(1)
     await expect(page.locator(".runs tbody tr").first).to_contain_text("attempts")
 
 

@@ -64,6 +64,17 @@ async def test_a_malformed_draft_is_refused(client, start):
                 assert reply.status_code in (200, 422), (part, key)
 
 
+async def test_the_heading_says_whether_a_saved_judge_is_attached_or_edited(client):
+    async def heading(**link):
+        return re.search("<h1>(.*?)</h1>", (await client.get("/builder", params=link)).text)[1]
+
+    assert await heading(start="tone") == "Attach tone"
+    assert await heading(evaluator="tone", project="other") == "Attach tone"
+    assert await heading(evaluator="tone") == "Edit tone"
+    assert await heading(start="contains") == "Attach contains"
+    assert await heading(start="judge") == "New judge"
+
+
 async def test_the_page_says_when_saving_would_promote(judging_app, client):
     await judging_app.apply(prompts=[prompt(tags=["stable"])], evaluators=[judge(tag="stable")])
     draft = await opened(client, evaluator="tone")

@@ -50,6 +50,9 @@ def _evidence_url(evidence: AlertEvidence, why: bool) -> str:
         "until": until and iso_time(max(until, since) + 1),
         "where": spec.slice.parameters() or None,
     }
+    # These give the page a button that opens a queue. A firing alert's notice has its own.
+    if evidence.firing_since and not why and (until or evidence.source):
+        query |= {"alert": spec.name, "alert_since": evidence.firing_since.isoformat()}
     if spec.when == "failing" and attachment:
         return page_url(*project, "attachments", attachment, status="errors", **query)
     if evidence.source is None:

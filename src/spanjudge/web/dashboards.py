@@ -44,6 +44,12 @@ MAX_PROJECTS = 30
 _RANGES = {"1h": 3600, "6h": 6 * 3600, "24h": DAY, "7d": 7 * DAY, "30d": 30 * DAY}
 
 
+class CasesPageQuery(CasesQuery):
+    alert: str = ""
+    """With `alert_since`, the firing whose link led here. `in_project.html` reads both."""
+    alert_since: str = ""
+
+
 def dashboard_pages(context: Context) -> APIRouter:
     router, topology = APIRouter(), context.topology
 
@@ -133,7 +139,7 @@ def dashboard_pages(context: Context) -> APIRouter:
     @router.get(f"{PROJECT}/cases")
     @needs(Permission.READ)
     async def cases(
-        request: Request, project: str, query: Annotated[CasesQuery, Query()]
+        request: Request, project: str, query: Annotated[CasesPageQuery, Query()]
     ) -> Response:
         found = await read_case_details(context, project, query)
         return render(

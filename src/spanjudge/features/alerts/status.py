@@ -61,6 +61,8 @@ class AlertEvidence:
     until: float | None
     """None while the alert fires."""
     now: float
+    firing_since: datetime | None
+    """The `since` of that firing in the alert's history. None if it has never fired."""
 
 
 async def list_firings(
@@ -146,4 +148,5 @@ async def find_evidence(context: Context, alert_id: int, since: float) -> AlertE
             found = await rollup_totals.series_between(tx, spec.project, since, until or tx.now)
             sources = sorted(each.source for each in found if each.name == spec.watch)
             source = next((x for x in ("HUMAN", "LLM", "CODE", *sources) if x in sources), "HUMAN")
-        return AlertEvidence(spec, attachment, source, since, until, tx.now)
+        firing_since = utc(firing.since) if firing else None
+        return AlertEvidence(spec, attachment, source, since, until, tx.now, firing_since)
