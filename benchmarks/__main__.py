@@ -1,4 +1,4 @@
-"""Measure spanjudge against its goals. docs/performance.md gives the method."""
+"""Measure spanjudge against its goals. docs/explanation/performance.md gives the method."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-# Copy this to .github/workflows/ in your app's repository. docs/gate.md explains the options.
+# Copy this to .github/workflows/ in your app's repository. docs/how-to/gate.md explains the options.
 # A push to main saves its results, and a pull request is compared with the newest of them.
 name: Quality gate
 

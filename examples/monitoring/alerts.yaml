@@ -1,4 +1,4 @@
-# Prometheus alert rules. docs/runbook.md has a section for each, under the alert's name.
+# Prometheus alert rules. docs/how-to/runbook.md has a section for each, under the alert's name.
 # Figures from the database are the same on every replica, so they are joined with max.
 groups:
   - name: spanjudge

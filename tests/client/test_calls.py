@@ -407,7 +407,7 @@ def test_a_file_is_read_as_apply_reads_it_and_its_faults_have_lines(admin, tmp_p
 # The manual
 
 
-def test_the_examples_in_the_docs_run(site, tmp_path, monkeypatch):
+def test_the_examples_in_the_docs_run(site, provider_server, monkeypatch):
     def turn(number):
         output = "Sorry, I cannot find it." if number > 60 else "It is on its way."
         start = time.time_ns() - (100 - number) * 10**9
@@ -419,15 +419,15 @@ def test_the_examples_in_the_docs_run(site, tmp_path, monkeypatch):
     site.http.post("/v1/catalog", json={"attachments": [apologises]}).raise_for_status()
     site.send(*map(turn, range(1, 81)), project="support-bot")
     site.wait_for_annotations("support-bot", 80)
-    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPENAI_BASE_URL", provider_server.url)
     monkeypatch.setenv("SPANJUDGE_URL", site.url)
     monkeypatch.setenv("SPANJUDGE_API_KEY", site.keys["admin"])
     monkeypatch.setattr("opentelemetry.trace.get_tracer", TracerProvider().get_tracer)
 
-    page = Path(__file__).parents[2] / "docs/client.md"
-    failed, attempted = doctest.testfile(str(page), module_relative=False, encoding="utf-8")
-
-    assert (failed, attempted > 0) == (0, True)
+    for name in ("how-to/pandas-and-sql.md", "reference/python.md"):
+        page = Path(__file__).parents[2] / "docs" / name
+        failed, attempted = doctest.testfile(str(page), module_relative=False, encoding="utf-8")
+        assert (failed, attempted > 0) == (0, True)
 
 
 @pytest.mark.filterwarnings("error::spanjudge.client.SpanjudgeWarning")

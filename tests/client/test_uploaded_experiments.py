@@ -110,7 +110,7 @@ def test_two_runs_are_uploaded_listed_and_compared(site, client, dataset):
 
 
 def test_the_example_in_the_docs_runs(site, client, name, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/experiments.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/how-to/experiments.md").read_text()
     source = page.split("```python")[1].split("```")[0].replace("refunds", name)
     client.add_examples(name, [{"input": "Can I return it?", "expected": "Yes, within 30 days."}])
     monkeypatch.setenv("SPANJUDGE_URL", site.url)

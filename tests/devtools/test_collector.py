@@ -21,7 +21,7 @@ from devtools.ports import LOOPBACK
 
 CONFIG = Path(__file__).parents[2] / "topologies" / "collector.yaml"
 KAFKAS_DEFAULT_LIMIT = {"max.message.bytes": "1048588"}
-MANUAL = Path(__file__).parents[2] / "docs" / "kafka.md"
+README = Path(__file__).parents[2] / "README.md"
 
 
 def request_with(sizes: dict[str, int]) -> ExportTraceServiceRequest:
@@ -114,13 +114,13 @@ async def test_a_span_above_the_batch_limit_costs_no_other_span(kafka, create_to
 
 @pytest.mark.parametrize("send", [send_http, send_grpc])
 async def test_the_documented_set_up_carries_14_mb_spans(kafka, create_topic, collector_for, send):
-    commands = re.search(r"(?s)```sh\n(.*?)```", MANUAL.read_text(encoding="utf-8"))[1]
+    commands = re.search(r"(?s)kafka-topics\.sh(.*?)```", README.read_text(encoding="utf-8"))[1]
     topic = create_topic(
         config=KAFKAS_DEFAULT_LIMIT | dict(re.findall(r"--config ([\w.]+)=(\w+)", commands))
     )
     sizes = {"small": 100} | {f"huge {number}": 14_000_000 for number in range(2)}
 
-    send(collector_for(topic, **dict(re.findall(r"export (\w+)=(\w+)", commands))), sizes)
+    send(collector_for(topic, **dict(re.findall(r"(KAFKA_MAX_\w+)=(\w+)", commands))), sizes)
 
     assert await receive(kafka, topic, len(sizes)) == sizes
 

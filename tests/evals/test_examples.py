@@ -17,16 +17,9 @@ def test_the_example_that_opens_a_module_runs(module):
     assert not failed
 
 
-@pytest.mark.parametrize("page", ["evaluators.md", "library.md"])
-def test_the_examples_in_the_docs_run(page, provider_server, monkeypatch):
-    monkeypatch.setenv("OPENAI_BASE_URL", provider_server.url)
-    failed, attempted = doctest.testfile(str(DOCS / page), module_relative=False, encoding="utf-8")
-    assert attempted
-    assert not failed
-
-
-def test_the_docs_list_every_template():
-    page = (DOCS / "templates.md").read_text(encoding="utf-8")
+def test_the_docs_list_every_template_and_built_in():
+    page = (DOCS / "reference/evaluators.md").read_text(encoding="utf-8")
     for name, template in evals.TEMPLATES.items():
         labels = ", ".join(choice.label for choice in template.output.choices)
         assert f"| `{name}` | {template.description} | {labels} |" in page
+    assert [name for name in evals.BUILT_INS if f"| `{name}` |" not in page] == []

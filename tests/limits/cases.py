@@ -1,4 +1,4 @@
-"""Input past each limit of docs/limits.md. To run one by itself: pytest tests/limits/cases.py -k"""
+"""Input past each limit in the manual. To run one by itself: pytest tests/limits/cases.py -k"""
 
 import gc
 import json

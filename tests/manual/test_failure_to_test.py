@@ -1,4 +1,4 @@
-"""The recipe in docs/failure-to-test.md, line by line in a shell."""
+"""The recipe in docs/how-to/failure-to-test.md, line by line in a shell."""
 
 import os
 import re
@@ -12,7 +12,7 @@ import pytest
 from tests.harness import until_equal
 from tests.manual.test_pages import ROOT, blocks
 
-PAGE = ROOT / "docs/failure-to-test.md"
+PAGE = ROOT / "docs/how-to/failure-to-test.md"
 
 
 @pytest.mark.slow

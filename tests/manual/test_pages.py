@@ -27,7 +27,7 @@ from tests.schemas import schema_errors
 ROOT = Path(__file__).parents[2]
 PAGES = {
     path: MarkdownIt().enable("table").parse(path.read_text(encoding="utf-8"))
-    for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+    for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 }
 RECORDING = sorted((ROOT / "tests/corpus/openinference-openai").glob("*.pb"))
 CLI = typer.main.get_command(app)
@@ -67,7 +67,7 @@ def command_named(words):
     "block", [pytest.param(block, id=page.stem) for page, block in blocks("yaml")]
 )
 def test_yaml_is_a_catalog_a_topology_or_part_of_an_attachment(block, tmp_path):
-    data = yaml.safe_load(re.sub(r"/etc/\S+", __file__, block))
+    data = yaml.safe_load(re.sub(r"/etc/[\w/.]+", __file__, block))
     if data.keys() <= Topology.model_fields.keys():
         has_token = re.search("OAUTHBEARER|AWS_MSK_IAM", block)  # Then it takes no password.
         load_topology(write_yaml(tmp_path, data), {} if has_token else KAFKA)
@@ -102,8 +102,8 @@ def test_a_newcomers_commands_run_in_order(tmp_path, monkeypatch, provider_serve
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OPENAI_BASE_URL", provider_server.url)
     monkeypatch.setenv("OPENAI_API_KEY", "sk-test")
-    pages = [ROOT / "README.md", *(ROOT / f"docs/{x}.md" for x in ("catalog", "recipes", "access"))]
-    [(_, recipe)] = blocks("yaml", [ROOT / "docs/recipes.md"])
+    guides = [ROOT / f"docs/how-to/{x}.md" for x in ("judges", "budgets", "access")]
+    (_, recipe), *_ = blocks("yaml", guides)
     Path("rag.yaml").write_text(recipe)
 
     async def store_traffic():
@@ -112,7 +112,7 @@ def test_a_newcomers_commands_run_in_order(tmp_path, monkeypatch, provider_serve
                 pass
 
     asyncio.run(store_traffic())
-    for words in command_lines(pages):
+    for words in command_lines([ROOT / "README.md", *guides]):
         if words[0] not in ("serve", "demo"):
             result = invoke(*words, *(["--no-wait"] if words[0] == "backfill" else []))
             assert result.returncode == 0, (words, result.stderr)
@@ -121,7 +121,7 @@ def test_a_newcomers_commands_run_in_order(tmp_path, monkeypatch, provider_serve
 
 
 def test_the_instrumented_app_gives_what_faithfulness_reads(serve):
-    [(_, script)] = blocks("python", [ROOT / "docs/instrumenting.md"])
+    [(_, script)] = blocks("python", [ROOT / "docs/how-to/instrument.md"])
     server = serve()
     env = {"OTEL_SERVICE_NAME": "app", "OTEL_EXPORTER_OTLP_ENDPOINT": server.url}
     env |= {"OTEL_EXPORTER_OTLP_TIMEOUT": "60", "NO_PROXY": "127.0.0.1"}
@@ -143,7 +143,7 @@ def routes():
         if found and not NOT_OUR_ROUTES.match(found[2]):
             yield page.name, ABBREVIATIONS.get(found[1], "") + re.sub(r"{\w+}", "1", found[2])
     for page, block in blocks("sh"):
-        for path in re.findall(r":4318(/[^\s?']+)", block):
+        for path in re.findall(r":(?:4318}?|8000)(/[^\s?'\"]+)", block):
             yield page.name, path
 
 

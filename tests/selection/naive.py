@@ -1,4 +1,4 @@
-"""The filter language as docs/filters.md states it, by walking the tree, with no shortcuts.
+"""The filter language as the manual states it, by walking the tree, with no shortcuts.
 
 It runs on a trace as plain data. It knows no limits, times or aliases.
 """

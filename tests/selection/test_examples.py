@@ -6,7 +6,7 @@ from spanjudge import selection
 from spanjudge.selection import compile_filter
 from spanjudge.selection.fields import NAMESPACES
 
-PAGE = (Path(__file__).parents[2] / "docs" / "filters.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/reference/filters.md").read_text(encoding="utf-8")
 
 
 def test_the_example_that_opens_the_package_runs():

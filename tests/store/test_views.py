@@ -27,7 +27,9 @@ from tests.store.test_snapshots import SNAPSHOTS, restore
 from tests.traffic import PROJECT, START_NS, apology, span, span_id, trace_id
 
 SHOP = f"/v1/projects/{PROJECT}"
-MANUAL = (Path(__file__).parents[2] / "docs/sql.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+REFERENCE = (DOCS / "reference/sql.md").read_text(encoding="utf-8")
+MANUAL = (DOCS / "how-to/pandas-and-sql.md").read_text(encoding="utf-8")
 
 # Users rely on these. Add to the end of a view, and change nothing.
 COLUMNS = {
@@ -199,7 +201,7 @@ async def test_nul_in_one_row_breaks_no_query(app):
 
 async def test_the_columns_are_those_that_were_promised(app):
     for view, types in TYPES.items():
-        section = MANUAL.partition(f"### `{view}`")[2].partition("\n#")[0]
+        section = REFERENCE.partition(f"## `{view}`")[2].partition("\n#")[0]
         documented = re.findall(r"`(\w+)`", "".join(re.findall(r"(?m)^\| (`.*?) \|", section)))
         assert documented == list(types)
         if app.url.startswith("sqlite"):

@@ -1,4 +1,4 @@
-"""The SQL views that docs/sql.md promises to analysts, and how they outlive migrations.
+"""The SQL views that docs/reference/sql.md promises to analysts, and how they outlive migrations.
 
 They are made again after each migration, so a released one changes only with a new migration.
 A view may gain columns at its end, but its others must keep their names, order and types.

@@ -1,4 +1,3 @@
-import doctest
 import re
 from pathlib import Path
 
@@ -6,13 +5,7 @@ import yaml
 
 from spanjudge.evals.code import CodeEvaluator
 
-PAGE = Path(__file__).parents[3] / "docs" / "code-evaluators.md"
-
-
-def test_the_notebook_example_runs():
-    failed, attempted = doctest.testfile(str(PAGE), module_relative=False, encoding="utf-8")
-    assert attempted
-    assert not failed
+PAGE = Path(__file__).parents[3] / "docs/how-to/code-evaluators.md"
 
 
 def test_the_sources_in_the_opening_catalog_run(shared_sandboxes):

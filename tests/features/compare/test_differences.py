@@ -34,7 +34,7 @@ from spanjudge.store.features.traffic_metrics import TraceOutline, TraceScores
 
 TRIALS = int(os.environ.get("COMPARE_TRIALS", "20"))
 MOST_TRACES = 3000 if "COMPARE_TRIALS" in os.environ else 300
-"""The most on one side. The figures in docs/compare.md come from a run at the full size."""
+"""The most on one side. The manual's figures come from a run at the full size."""
 NORMAL = NormalDist()
 SERIES = [Series.of_attachment("p", name) for name in ("passes", "grade")]
 

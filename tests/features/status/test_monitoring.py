@@ -47,7 +47,7 @@ async def scraped(sqlite_app, provider_server):
 def test_the_rules_are_valid_and_fire_when_they_should():
     cases = Path(__file__).with_name("alerts_test.yaml")
     promtool("test", "rules", cases)
-    runbook = (ROOT / "docs/runbook.md").read_text()
+    runbook = (ROOT / "docs/how-to/runbook.md").read_text()
     for rule in RULES:
         assert f"alertname: {rule['alert']}\n" in cases.read_text()
         assert f"## {rule['alert']}\n" in runbook
@@ -86,5 +86,5 @@ def test_outcomes_scores_and_spend_are_measured_and_every_query_names_what_exist
         used += re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", query)))
         assert names
         assert all(set(used) <= labels_of[name] for name in names), query
-    listed = (ROOT / "docs/monitoring.md").read_text()
+    listed = (ROOT / "docs/reference/metrics.md").read_text()
     assert [x for x in labels_of if x.startswith("spanjudge_") and f"`{x}`" not in listed] == []

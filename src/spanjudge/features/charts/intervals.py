@@ -1,4 +1,7 @@
-"""Computes a weighted mean and its 95% interval. `docs/dashboards.md` explains the method."""
+"""Computes a weighted mean and its 95% interval.
+
+`docs/explanation/statistics.md` explains the method.
+"""
 
 import math
 from dataclasses import dataclass

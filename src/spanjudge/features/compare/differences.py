@@ -1,6 +1,6 @@
 """The difference between two estimates, and which of many differences chance does not explain.
 
-`docs/compare.md` explains the method.
+`docs/explanation/statistics.md` explains the method.
 """
 
 import math

@@ -1,4 +1,7 @@
-"""The difference between two sets of scores on the same examples. `docs/gate.md` has the method."""
+"""The difference between two sets of scores on the same examples.
+
+`docs/explanation/statistics.md` explains the method.
+"""
 
 import math
 import statistics

@@ -1,7 +1,8 @@
 """Searches conditions and their pairs for those under which a series fails.
 
 The strongest is taken first, and its targets are then set aside. So a mere proxy of it has
-nothing left to explain, while another cause still shows. docs/why.md gives the method.
+nothing left to explain, while another cause still shows.
+docs/explanation/statistics.md gives the method.
 """
 
 from collections import Counter
