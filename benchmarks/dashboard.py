@@ -1,4 +1,9 @@
-"""How quickly do charts and lists answer on 5 M annotations, while spans keep coming?"""
+"""The time that charts and lists take on 5 M annotations, while spans keep coming.
+
+One reader sends each kind of request to PostgreSQL, while Kafka delivers at half of capacity. The
+slowest kind counts. One day is judged for real, and its annotations and rollups are copied to make
+30 days. Traces and runs are not copied.
+"""
 
 import itertools
 import time

@@ -1,4 +1,4 @@
-"""How soon are 100,000 annotations in a dataframe, and does the server's memory grow with them?
+"""The time to put annotations in a dataframe, and how much a new server's memory grows meanwhile.
 
 Real verdicts on spans, traces and sessions are made first, and their rows are then copied.
 """

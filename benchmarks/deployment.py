@@ -1,4 +1,7 @@
-"""One running `spanjudge serve`: how is it fed, when is it done, and was it right?"""
+"""One running `spanjudge serve`: feeding it, waiting for it, and checking its answers.
+
+It is asked whether it is done only once its CPU use has dropped, since asking costs CPU too.
+"""
 
 import asyncio
 import time

@@ -1,4 +1,4 @@
-"""How is a month of annotations made in minutes? One real day is copied to the days before it.
+"""Makes a month of annotations in minutes, by copying one real day to the days before it.
 
 A rollup covers part of one day, so the day's rollups are right for each copy too.
 """

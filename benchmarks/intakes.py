@@ -1,4 +1,7 @@
-"""Do four intakes on one project wait for one another? PostgreSQL's own statistics answer."""
+"""Lock waits among four intakes on one project, with every target judged inline.
+
+It counts those that PostgreSQL logs or shows in `pg_locks`, after the first request.
+"""
 
 import asyncio
 import re

@@ -1,4 +1,4 @@
-"""How near does the runner come to keeping a slow provider full?"""
+"""How near one runner comes to keeping a slow mock provider full."""
 
 import multiprocessing
 import time

@@ -1,4 +1,8 @@
-"""How long after a span arrives can its annotation be read, at half of capacity?"""
+"""The time from when a span was due to be sent until another connection reads its annotation.
+
+Spans come evenly at half of capacity. Capacity is the reference mix's spans over the longer of its
+sending time and the server's CPU time.
+"""
 
 import asyncio
 import sqlite3

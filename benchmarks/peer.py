@@ -1,4 +1,4 @@
-"""For scale: how many of the same spans do other programs store for a second of CPU?"""
+"""For scale, the same spans per CPU-second in other programs, which only store them."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""What has a process used, with all that it started, and where did its time go?"""
+"""The CPU and memory of a process and all that it started, and its profile."""
 
 import re
 import shutil

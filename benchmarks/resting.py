@@ -1,4 +1,4 @@
-"""What does spanjudge cost before any span comes?"""
+"""What spanjudge costs before any span comes: `--help`, starting, and idling."""
 
 import compileall
 import statistics

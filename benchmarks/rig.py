@@ -1,4 +1,4 @@
-"""What do the rows share? Their size, the workload, the services and a way to start a server."""
+"""What the rows share: their size, the workload, the services and a way to start a server."""
 
 import json
 import os

@@ -1,4 +1,8 @@
-"""Measures how CPU grows with the size of one trace or session, and what others notice of it."""
+"""Measures how CPU grows with the size of one trace or session, and what others notice of it.
+
+Each shape goes to a fresh server at one size and at ten times that, while another project sends a
+span four times a second. The CPU time includes that project and the server's idle work.
+"""
 
 import threading
 import time

@@ -1,4 +1,9 @@
-"""How many bytes does a real-size agent span take, when every trace is judged?"""
+"""The bytes that a real-size agent span takes, when every trace is judged.
+
+Requests go one at a time, so that no two are compressed together. The segments are then merged, and
+moved to a folder. Those two figures are taken after a plain VACUUM, and leave out the pages that
+are wholly free, since new spans reuse them.
+"""
 
 import asyncio
 import sqlite3

@@ -1,4 +1,8 @@
-"""Do speed and memory hold with 10 M spans stored and 100,000 traces open?"""
+"""Speed and peak memory with 10 M spans stored and 100,000 traces open.
+
+It compares the first and last million spans in which as many traces close as open, each against its
+own F.
+"""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager

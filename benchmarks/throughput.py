@@ -1,4 +1,9 @@
-"""How many spans are stored and scored for a second of CPU?"""
+"""Spans that are stored and scored for a second of CPU, and the disk that they take.
+
+OTLP comes over ten connections, as a Collector opens, and Kafka has four uncompressed partitions.
+Traces and sessions are ready after 1 s of quiet. Disk counts indexes, annotations, dead rows and
+free pages, but not the write-ahead log.
+"""
 
 import time
 from collections import defaultdict

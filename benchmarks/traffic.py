@@ -1,4 +1,8 @@
-"""What does an open dashboard cost when its range holds a million traces?"""
+"""The cost of an open dashboard whose range holds a million traces.
+
+5,000 are stored for real and their rows are copied. So the sample lies in fewer segments than it
+would in real traffic, where each costs about 1 ms to open.
+"""
 
 import sqlite3
 import time

@@ -1,4 +1,4 @@
-"""Which scores should the firehose get? Worked out without any of spanjudge's code.
+"""The scores that the firehose should get, worked out without any of spanjudge's code.
 
 They follow from each trace's number and from the rule for sampling, and not from the spans' text.
 """

@@ -1,7 +1,9 @@
-"""What does `why` cost on a range with a million annotations, and as many in its baseline?
+"""The cost of `why` on a range with a million annotations, and as many in its baseline.
 
 Feedback is posted on real traces, and its rows are then copied. So every sampled annotation has
 spans to read.
+
+The time for themes includes loading the model.
 """
 
 import random

@@ -1,6 +1,9 @@
-"""The default budget, a slow and dear provider, and giant traces: what does each fault waste?
+"""What each fault wastes of the default budget, with a slow, costly provider and giant traces.
 
 Faults come one at a time, each while calls are in flight, so that each has its own bill.
+
+A trial fails if a fault wastes over 5% of the budget, if less is booked than the provider billed,
+if a verdict is missing, or if `status` does not name the provider during its timeouts.
 """
 
 import asyncio

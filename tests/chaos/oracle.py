@@ -1,4 +1,4 @@
-"""What must the annotations, funnels and rollups be? Worked out with none of spanjudge's code."""
+"""The right annotations, funnels and rollups, worked out with none of spanjudge's code."""
 
 import hashlib
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Ten times the traffic that a judge can take: is memory flat, and is all else on time?"""
+"""Sends a judge ten times what it can take. Memory must level off, and all else stay on time."""
 
 import asyncio
 import os

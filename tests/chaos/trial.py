@@ -1,4 +1,9 @@
-"""One trial: faults on a seeded schedule under steady load, and then the oracle's verdict."""
+"""One trial: faults on a seeded schedule under steady load, and then the oracle's verdict.
+
+There are so many faults that attempts, budget and backlog are set out of reach. Besides a wrong
+result, a trial fails on a dead letter, a deadlock, a process that ends by itself, or a repeated
+call to the judge that was not in flight at a fault.
+"""
 
 import asyncio
 import itertools
