@@ -11,7 +11,7 @@ from fastapi import APIRouter, Query, Request, Response
 from spanjudge.access import Permission, needs
 from spanjudge.api.catalog import AppliedCatalog, PrunedProjects
 from spanjudge.catalog import Catalog, InvalidCatalogError, dump_catalog
-from spanjudge.catalog.models.catalog import is_alert_condition
+from spanjudge.catalog.models.catalog import is_in_alert_where
 from spanjudge.config import ConfigError, YamlDocument
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError
@@ -53,7 +53,7 @@ def catalog_file_routes(context: Context) -> APIRouter:
 
 def _parse(name: str, content: bytes) -> tuple[YamlDocument, Catalog]:
     try:
-        document = YamlDocument.parse(name, content, is_alert_condition)
+        document = YamlDocument.parse(name, content, is_in_alert_where)
         return document, document.validate(Catalog)
     except ConfigError as error:
         raise InvalidRequestError(str(error)) from None

@@ -1,6 +1,5 @@
 """Kafka settings: the brokers, the topics and the credentials."""
 
-import os
 import re
 from typing import Annotated, Any, Literal, Self
 
@@ -8,8 +7,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, FilePath, SecretStr
 
 from spanjudge.config.durations import Duration
 from spanjudge.config.hosts import is_secure_url
-from spanjudge.config.services import SecretUrl
-from spanjudge.config.validation import StrictModel, split_commas
+from spanjudge.config.services import SecretUrl, read_secret
+from spanjudge.config.validation import CommaSeparated, StrictModel
 
 
 def _check_topic(name: str) -> str:
@@ -27,7 +26,7 @@ def _check_addresses(brokers: list[str]) -> list[str]:
 
 
 TopicName = Annotated[str, AfterValidator(_check_topic)]
-Brokers = Annotated[list[str], BeforeValidator(split_commas), Field(min_length=1)]
+Brokers = Annotated[list[str], CommaSeparated, Field(min_length=1)]
 
 
 PasswordMechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
@@ -36,9 +35,14 @@ _MSK_HOST = re.compile(r"\.kafka(?:-serverless)?\.([a-z0-9-]+)\.amazonaws\.com(?
 
 
 class PasswordLogin(StrictModel):
+    """With a password."""
+
     mechanism: PasswordMechanism = "SCRAM-SHA-512"
+    """The mechanism."""
     username: str
+    """The user."""
     password: SecretStr
+    """The user's password."""
 
 
 def _check_extensions(extensions: dict[str, str]) -> dict[str, str]:
@@ -51,17 +55,22 @@ def _check_extensions(extensions: dict[str, str]) -> dict[str, str]:
 
 
 class OAuthLogin(StrictModel):
-    """OAuth's client credentials grant."""
+    """With OAuth's client credentials."""
 
     mechanism: Literal["OAUTHBEARER"] = "OAUTHBEARER"
+    """The mechanism."""
     token_url: SecretUrl
+    """The token endpoint."""
     client_id: str
+    """The client's id."""
     client_secret: SecretStr | None = None
+    """Its secret."""
     client_secret_env: str | None = None
-    """The environment variable that holds the secret, to keep the secret out of this file."""
+    """A variable that holds the secret."""
     scope: str | None = None
+    """The scope to ask for."""
     extensions: Annotated[dict[str, str], AfterValidator(_check_extensions)] = {}
-    """SASL extensions, such as Confluent Cloud's `logicalCluster` and `identityPoolId`."""
+    """SASL extensions, such as `logicalCluster`."""
 
     @model_validator(mode="after")
     def _one_secret(self) -> Self:
@@ -72,17 +81,16 @@ class OAuthLogin(StrictModel):
     @property
     def secret(self) -> str:
         """It is empty if its variable is not set."""
-        if self.client_secret:
-            return self.client_secret.get_secret_value().strip()
-        return os.environ.get(self.client_secret_env or "", "").strip()
+        return read_secret(self.client_secret, self.client_secret_env).strip()
 
 
 class MskIamLogin(StrictModel):
-    """Amazon MSK's IAM access control, with the credentials that the AWS SDK finds."""
+    """With Amazon MSK's IAM, and the AWS SDK's credentials."""
 
     mechanism: Literal["AWS_MSK_IAM"]
+    """The mechanism."""
     region: Annotated[str, Field(pattern="^[a-z0-9-]+$")] | None = None
-    """By default, the region in the brokers' names."""
+    """By default, read from the brokers' names."""
 
 
 class _Mechanism(StrictModel):
@@ -108,9 +116,11 @@ SaslSettings = Annotated[
 
 class TlsSettings(StrictModel):
     ca_file: FilePath | None = None
-    """The certificate authorities to trust. By default, those of the system."""
+    """Authorities to trust. By default, the system's."""
     cert_file: FilePath | None = None
+    """A client certificate."""
     key_file: FilePath | None = None
+    """Its private key."""
 
     @model_validator(mode="after")
     def _key_has_certificate(self) -> Self:
@@ -121,8 +131,11 @@ class TlsSettings(StrictModel):
 
 class KafkaCluster(StrictModel):
     brokers: Annotated[Brokers, AfterValidator(_check_addresses)]
+    """A list of `host:port`."""
     sasl: SaslSettings | None = None
+    """How to log in."""
     tls: TlsSettings | None = None
+    """`true`, `false` or these files. It is on by default with `sasl`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -156,11 +169,13 @@ class KafkaCluster(StrictModel):
 
 class KafkaSettings(KafkaCluster):
     topic: TopicName = "otlp_spans"
+    """The topic of OTLP spans."""
     logs_topic: TopicName | None = None
-    """A topic of OTLP logs, for instrumentors that send prompts and replies as log records."""
+    """A topic of OTLP logs."""
     group: Annotated[str, Field(min_length=1)] = "spanjudge"
+    """The consumer group."""
     session_timeout: Annotated[Duration, Field(ge=1, le=300)] = 20
-    """How long after a consumer dies its partitions are given to another."""
+    """How long a dead consumer keeps its partitions."""
 
     @property
     def for_logs(self) -> Self | None:

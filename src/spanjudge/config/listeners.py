@@ -13,9 +13,9 @@ Port = Annotated[int, Field(ge=0, le=65535)]
 class CertificateFiles(StrictModel):
     # Not FilePath: commands that share the topology may run where these files are not.
     cert_file: Path
-    """The server's certificate in PEM, followed by any intermediate ones."""
+    """The certificate chain, in PEM."""
     key_file: Path | None = None
-    """Its private key in PEM, unencrypted. By default it is read from `cert_file`."""
+    """Its unencrypted key, unless `cert_file` holds it."""
 
 
 def _files_or_off(value: Any) -> Any:
@@ -30,8 +30,11 @@ TlsChoice = Annotated[CertificateFiles | Literal[False], BeforeValidator(_files_
 
 class HttpSettings(StrictModel):
     host: str = "127.0.0.1"
+    """The address."""
     port: Port = 4318
+    """The port."""
     tls: TlsChoice = False
+    """Turns HTTPS on."""
 
     @property
     def scheme(self) -> str:
@@ -40,6 +43,8 @@ class HttpSettings(StrictModel):
 
 class GrpcSettings(StrictModel):
     host: str = "127.0.0.1"
+    """The address."""
     port: Port = 4317
+    """The port."""
     tls: TlsChoice | None = None
-    """By default the same as `http.tls`. With `false`, gRPC is not encrypted."""
+    """By default `http.tls`. `false` turns it off."""

@@ -8,7 +8,6 @@ from pydantic import (
     BeforeValidator,
     Field,
     SecretStr,
-    StringConstraints,
     field_validator,
     model_validator,
 )
@@ -16,13 +15,11 @@ from pydantic import (
 from spanjudge.config.durations import Duration
 from spanjudge.config.hosts import is_secure_url
 from spanjudge.config.projects import ProjectName
-from spanjudge.config.validation import StrictModel
+from spanjudge.config.validation import NonEmptyText, OneOrMany, StrictModel
 
 DISCOVERY_PATH = "/.well-known/openid-configuration"
 
 _PROJECTS_HINT = "write `projects: [a, b]`, or `projects: all` for every project"
-
-_Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 def _as_issuer(text: str) -> str:
@@ -33,18 +30,15 @@ def _as_issuer(text: str) -> str:
     return text.removesuffix(DISCOVERY_PATH).rstrip("/")
 
 
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, dict | str) else value
-
-
 def _split_scopes(value: Any) -> Any:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
 class GroupAccess(StrictModel):
     role: Literal["read", "review", "admin"]
+    """What members may do."""
     projects: list[ProjectName] | Literal["all"]
-    """A list of names, or the word `all`. There is no default."""
+    """A list, or `all`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -58,22 +52,23 @@ class GroupAccess(StrictModel):
 
 
 class LoginSettings(StrictModel):
-    issuer: Annotated[_Text, AfterValidator(_as_issuer)]
-    """The provider's URL, under which it serves /.well-known/openid-configuration."""
-    client_id: _Text
+    issuer: Annotated[NonEmptyText, AfterValidator(_as_issuer)]
+    """The provider's URL."""
+    client_id: NonEmptyText
+    """The client's id."""
     client_secret: SecretStr | None = None
-    """Or SPANJUDGE_LOGIN_CLIENT_SECRET. A public client has none."""
-    scopes: Annotated[list[_Text], BeforeValidator(_split_scopes)] = ["profile", "email"]
-    """`openid` is always asked for too."""
-    groups_claim: _Text = "groups"
-    """The claim that lists a person's groups, in the ID token or userinfo. Dots lead inside one."""
+    """A public client has none."""
+    scopes: Annotated[list[NonEmptyText], BeforeValidator(_split_scopes)] = ["profile", "email"]
+    """Asked for besides `openid`."""
+    groups_claim: NonEmptyText = "groups"
+    """The claim that lists groups, such as `realm_access.roles`."""
     groups: Annotated[
-        dict[str, Annotated[list[GroupAccess], BeforeValidator(_as_list), Field(min_length=1)]],
+        dict[str, Annotated[list[GroupAccess], OneOrMany, Field(min_length=1)]],
         Field(min_length=1),
     ]
-    """What each group's members may do. A person in several holds all of their roles."""
+    """Each group's role, or list of roles."""
     lifetime: Duration = 8 * 3600
-    """How long a login lasts. The provider is not asked about the person in the meantime."""
+    """How long a login lasts."""
 
     @field_validator("lifetime")
     @classmethod

@@ -3,35 +3,35 @@
 from collections.abc import Collection, Mapping
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, StringConstraints
+from pydantic import StringConstraints
 
 from spanjudge.config.budget import BudgetSpec
-from spanjudge.config.validation import StrictModel, did_you_mean, split_commas
+from spanjudge.config.validation import CommaSeparated, StrictModel, did_you_mean
 from spanjudge.otlp.split import MAX_PROJECT_NAME
 
 ProjectName = Annotated[str, StringConstraints(min_length=1, max_length=MAX_PROJECT_NAME)]
 ServiceKind = Literal["provider", "endpoint", "webhook"]
 
-_Names = Annotated[list[str], BeforeValidator(split_commas)]
+_Names = Annotated[list[str], CommaSeparated]
 
 
 class ProjectSettings(StrictModel):
     metadata_keys: _Names = []
-    """Keys of the payload's metadata that are copied to each annotation's dimensions."""
+    """Metadata keys that become dimensions of scores."""
     session_keys: _Names = []
-    """Attributes that hold the session id. They are tried before the usual ones."""
+    """Attributes to try first for the session id."""
     keep: Literal["all", "sampled"] = "all"
-    """With `sampled`, a trace that no attachment can select is counted and not stored."""
+    """Which traces to store."""
     providers: _Names | None = None
-    """The only model providers that the project may use. By default it may use all."""
+    """The only providers it may use."""
     endpoints: _Names | None = None
-    """The only endpoints on which its code evaluators may run. By default it may use all."""
+    """The only endpoints it may use."""
     webhooks: _Names | None = None
-    """The only webhooks that its alerts may notify. By default, those that no project lists."""
+    """The only webhooks it may notify. By default, those that no project lists."""
     budget: BudgetSpec | None = None
-    """The most that all the project's calls to models may use together. By default no limit."""
+    """Limits all its calls together."""
     parameters: _Names = []
-    """Parameters of a model, beyond the plain ones, that it may set in spite of those limits."""
+    """Further model parameters that a limited project may set."""
 
     @property
     def is_limited(self) -> bool:
@@ -44,7 +44,7 @@ class ProjectSettings(StrictModel):
         return lists[kind]
 
 
-def check_limits(
+def check_project_limits(
     projects: Mapping[str, ProjectSettings],
     aliases: Mapping[str, str],
     configured: Mapping[ServiceKind, Collection[str]],

@@ -4,7 +4,7 @@ import math
 from contextlib import suppress
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema, model_validator
 
 from spanjudge.config.durations import format_duration, parse_duration
 from spanjudge.config.validation import StrictModel
@@ -23,22 +23,32 @@ def _parse_period(value: object) -> float:
     return parse_duration(text)
 
 
+def _format_period(seconds: float) -> str:
+    return "forever" if seconds == math.inf else format_duration(seconds)
+
+
 Period = Annotated[
     float,
     Field(gt=0),
     BeforeValidator(_parse_period),
+    PlainSerializer(_format_period, when_used="json"),
     WithJsonSchema({"type": "string", "examples": ["30d", "forever"]}),
 ]
 
 
 class RetentionSettings(StrictModel):
     spans: Period = 7 * _DAY
+    """Spans and log records."""
     runs: Period = 30 * _DAY
-    """How long runs are kept, and a trace or session is remembered so that it is counted once."""
+    """Runs, and summaries of traces and sessions."""
     annotations: Period = 90 * _DAY
+    """Verdicts and feedback. At least `spans`."""
     rollups: Period = 400 * _DAY
+    """What charts read. At least `annotations`."""
     dead_letters: Period = 14 * _DAY
+    """Input that could not be used."""
     audit_log: Period = 400 * _DAY
+    """Who changed what."""
 
     @model_validator(mode="before")
     @classmethod

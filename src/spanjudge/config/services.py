@@ -21,12 +21,23 @@ def _is_http(url: SecretStr) -> SecretStr:
 SecretUrl = Annotated[SecretStr, AfterValidator(_is_http)]
 """A URL may hold a password or a token, so it is treated as a secret."""
 
+CallTimeout = Annotated[Duration, Field(gt=0, le=600, description="The limit for one call.")]
+Headers = Annotated[dict[str, SecretStr], Field(description="Sent with each request.")]
+
+
+def read_secret(given: SecretStr | None, variable: str | None) -> str:
+    """A secret from the topology, or from the variable that it names. It is empty if unset."""
+    if variable:
+        return os.environ.get(variable, "").strip()
+    return given.get_secret_value() if given else ""
+
 
 class _ServiceSettings(StrictModel):
-    headers: dict[str, SecretStr] = {}
+    headers: Headers = {}
     api_key: SecretStr | None = None
+    """The API key."""
     api_key_env: str | None = None
-    """The environment variable that holds the API key, to keep the key out of this file."""
+    """A variable that holds the key."""
 
     @model_validator(mode="after")
     def _one_key(self) -> Self:
@@ -36,9 +47,7 @@ class _ServiceSettings(StrictModel):
 
     @property
     def key(self) -> str | None:
-        if self.api_key_env:
-            return os.environ.get(self.api_key_env, "").strip() or None
-        return self.api_key.get_secret_value() if self.api_key else None
+        return read_secret(self.api_key, self.api_key_env) or None
 
     @property
     def plain_headers(self) -> dict[str, str]:
@@ -47,7 +56,8 @@ class _ServiceSettings(StrictModel):
 
 class EndpointSettings(_ServiceSettings):
     url: SecretUrl
-    timeout: Annotated[Duration, Field(gt=0, le=600)] = 30
+    """The address."""
+    timeout: CallTimeout = 30
 
     @property
     def all_headers(self) -> dict[str, str]:
@@ -59,23 +69,28 @@ class PriceSettings(StrictModel):
     """A model's price, in dollars per million tokens."""
 
     input: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    """Dollars per million input tokens."""
     output: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    """Dollars per million output tokens."""
 
 
 class ProviderSettings(_ServiceSettings):
     kind: ProviderKind | None = None
-    """The provider's API. By default the provider's name if that is a kind, else `compatible`."""
+    """The API. By default the provider's name, or else `compatible`."""
     base_url: SecretUrl | None = None
+    """The API's address."""
     api_version: str | None = None
+    """For `azure`'s dated API."""
     region: str | None = None
     """For `bedrock` and `vertex`."""
     project: str | None = None
     """For `vertex`: the Google Cloud project."""
     profile: str | None = None
-    """For `bedrock`: a profile in the AWS configuration."""
+    """For `bedrock`: an AWS profile."""
     entra_id: bool = False
-    """For `azure`: sign in with Microsoft Entra ID in place of a key."""
-    timeout: Annotated[Duration, Field(gt=0, le=600)] = 60
+    """For `azure`: sign in with Entra ID."""
+    timeout: CallTimeout = 60
     max_concurrency: Annotated[int, Field(ge=1, le=10_000)] = 200
+    """The most calls in flight per process."""
     prices: dict[str, PriceSettings] = {}
-    """Prices by model name, for models that have no list price or that cost you another price."""
+    """By model, in place of list prices."""

@@ -1,6 +1,5 @@
 """Settings of the sinks that receive annotations, and of the webhooks that receive alerts."""
 
-import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -8,18 +7,22 @@ from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
 from spanjudge.config.durations import Duration
 from spanjudge.config.kafka import KafkaCluster, KafkaSettings, TopicName
-from spanjudge.config.services import EndpointSettings, SecretUrl
+from spanjudge.config.services import EndpointSettings, Headers, SecretUrl, read_secret
 from spanjudge.config.validation import StrictModel
 
 HttpKind = Literal["otlp", "phoenix"]
-Timeout = Annotated[Duration, Field(gt=0, le=60)]
+_DeliveryTimeout = Annotated[Duration, Field(gt=0, le=60, description="The limit for one call.")]
 
 
 class KafkaSinkSettings(StrictModel):
+    """A Kafka topic."""
+
     kind: Literal["kafka"]
+    """The protocol."""
     topic: TopicName
+    """An existing topic."""
     cluster: KafkaCluster | None = None
-    """The Kafka cluster to write to. By default, the one that spans are read from."""
+    """By default, that of `kafka`."""
 
     def resolved(self, default: KafkaCluster | None) -> KafkaSettings:
         cluster = self.cluster or default
@@ -29,8 +32,11 @@ class KafkaSinkSettings(StrictModel):
 
 
 class HttpSinkSettings(EndpointSettings):
+    """An OTLP endpoint, or Phoenix."""
+
     kind: HttpKind
-    timeout: Timeout = 10
+    """The protocol."""
+    timeout: _DeliveryTimeout = 10
 
 
 class _Kind(StrictModel):
@@ -64,14 +70,17 @@ def check_kafka_sinks(sinks: Mapping[str, SinkSettings], source: KafkaSettings |
 
 class WebhookSettings(StrictModel):
     url: SecretUrl | None = None
+    """The address."""
     url_env: str | None = None
-    """The environment variable that holds the URL. A Slack URL is itself a secret."""
+    """A variable that holds the address."""
     format: Literal["json", "slack"] = "json"
+    """The message's format."""
     secret: SecretStr | None = None
-    """The key with which each request is signed."""
+    """Signs each request."""
     secret_env: str | None = None
-    headers: dict[str, SecretStr] = {}
-    timeout: Timeout = 10
+    """A variable that holds the secret."""
+    headers: Headers = {}
+    timeout: _DeliveryTimeout = 10
 
     @model_validator(mode="after")
     def _one_of_each(self) -> Self:
@@ -83,7 +92,4 @@ class WebhookSettings(StrictModel):
 
     def value_of(self, key: Literal["url", "secret"]) -> str:
         """Return the URL or secret. It is empty if it is not given, or its variable is not set."""
-        if variable := getattr(self, f"{key}_env"):
-            return os.environ.get(variable, "").strip()
-        given: SecretStr | None = getattr(self, key)
-        return given.get_secret_value() if given else ""
+        return read_secret(getattr(self, key), getattr(self, f"{key}_env"))

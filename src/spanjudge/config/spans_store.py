@@ -6,6 +6,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from spanjudge.config.durations import Duration
+from spanjudge.config.services import CallTimeout
 from spanjudge.config.validation import StrictModel
 
 # There is no room for a login or a query in these, so both may be shown.
@@ -34,13 +35,16 @@ SpansUrl = Annotated[str, AfterValidator(_check_url)]
 
 class SpansStoreSettings(StrictModel):
     endpoint: Annotated[str, AfterValidator(_check_endpoint)] | None = None
-    """The address of an S3 server other than Amazon's."""
+    """An S3 server other than Amazon's."""
     region: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
+    """By default `AWS_REGION`."""
     access_key_id: SecretStr | None = None
+    """By default, AWS's variables or the machine's role."""
     secret_access_key: SecretStr | None = None
+    """That key's secret."""
     move_after: Duration = 600
-    """How long spans stay in the database first, so that live traffic is judged from there."""
-    timeout: Annotated[Duration, Field(gt=0, le=600)] = 10
+    """How long spans first stay in the database."""
+    timeout: CallTimeout = 10
 
     @model_validator(mode="after")
     def _check_keys_pair(self) -> Self:

@@ -1,25 +1,23 @@
 """Settings of the models with which failures are grouped into themes."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import StringConstraints, model_validator
+from pydantic import model_validator
 
 from spanjudge.config.budget import BudgetSpec
-from spanjudge.config.validation import StrictModel
+from spanjudge.config.validation import NonEmptyText, StrictModel
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
-_Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-
 
 class EmbeddingSettings(StrictModel):
-    provider: _Name | None = None
-    """The provider that has the model. Without one, the model runs in this process."""
-    model: _Name = DEFAULT_MODEL
-    """The provider's model, or else an ONNX model on Hugging Face."""
+    provider: NonEmptyText | None = None
+    """Without one, the model runs locally."""
+    model: NonEmptyText = DEFAULT_MODEL
+    """The provider's, or an ONNX model on Hugging Face."""
     folder: Path | None = None
-    """A folder that has the ONNX model, so that nothing is fetched."""
+    """Holds the ONNX model, so nothing is fetched."""
 
     @model_validator(mode="after")
     def _names_one_model(self) -> Self:
@@ -34,16 +32,19 @@ class EmbeddingSettings(StrictModel):
 
 
 class TitleSettings(StrictModel):
-    provider: _Name = "openai"
-    model: _Name
+    provider: NonEmptyText = "openai"
+    """One of the topology's providers."""
+    model: NonEmptyText
+    """The provider's model."""
 
 
 class ThemeSettings(StrictModel):
     embeddings: EmbeddingSettings = EmbeddingSettings()
+    """The embedding model."""
     titles: TitleSettings | None = None
-    """The model that writes titles. Without one, they are the themes' own words."""
+    """An optional model that writes titles."""
     budget: BudgetSpec | None = None
-    """The limit on calls to providers. By default it is $1 and 5,000,000 tokens a day."""
+    """By default $1 and 5,000,000 tokens."""
 
     @property
     def provider_models(self) -> set[tuple[str, str]]:

@@ -10,7 +10,6 @@ from typing import Annotated, Any, Literal, Self
 import platformdirs
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     ByteSize,
     Field,
     HttpUrl,
@@ -26,13 +25,20 @@ from spanjudge.config.hosts import is_loopback
 from spanjudge.config.kafka import KafkaSettings
 from spanjudge.config.listeners import GrpcSettings, HttpSettings
 from spanjudge.config.login import LoginSettings
-from spanjudge.config.projects import ProjectName, ProjectSettings, check_limits
+from spanjudge.config.projects import ProjectName, ProjectSettings, check_project_limits
 from spanjudge.config.retention import RetentionSettings
 from spanjudge.config.services import EndpointSettings, ProviderSettings
 from spanjudge.config.sinks import SinkSettings, WebhookSettings, check_kafka_sinks
 from spanjudge.config.spans_store import SpansStoreSettings, SpansUrl
 from spanjudge.config.themes import ThemeSettings
-from spanjudge.config.validation import ConfigError, Location, Problem, StrictModel, split_commas
+from spanjudge.config.validation import (
+    AnyCase,
+    CommaSeparated,
+    ConfigError,
+    Location,
+    Problem,
+    StrictModel,
+)
 
 VARIABLES: Mapping[str, tuple[str, ...]] = {
     "SPANJUDGE_DATA_DIR": ("data_dir",),
@@ -109,65 +115,77 @@ _NO_SETTINGS = ProjectSettings()
 
 class Limits(StrictModel):
     request_bytes: Annotated[ByteSize, Field(gt=0, lt=2**30)] = ByteSize(64 * 2**20)
-    """The largest OTLP request, after decompression."""
+    """One OTLP request or Kafka record, decompressed."""
     intake_bytes: Annotated[ByteSize, Field(gt=0)] = ByteSize(128 * 2**20)
-    """The total size of OTLP requests that one process handles at once. More are told to retry."""
+    """All requests that one process handles at once."""
     payload_bytes: Annotated[ByteSize, Field(gt=0)] = ByteSize(64 * 2**20)
-    """The total size of one payload's spans. Past this, the middle of a trace or session is cut."""
+    """One payload's size. More is cut."""
     payload_spans: Annotated[int, Field(gt=0)] = 50_000
+    """One payload's spans. More are cut."""
     trace_spans: Annotated[int, Field(gt=0)] = 100_000
-    """The most spans in one trace. Further spans become dead letters."""
+    """One trace's spans. More become dead letters."""
     projects: Annotated[int, Field(gt=0)] = 1000
-    """The most projects. The spans of further projects become dead letters."""
+    """The spans of further projects become dead letters."""
 
 
 class RunnerSettings(StrictModel):
     lease: Annotated[Duration, Field(ge=1)] = 15
+    """How long a dead runner keeps its work."""
     max_attempts: Annotated[int, Field(ge=1, le=100)] = 5
+    """Attempts at one run."""
     first_retry: Duration = 1
-    """The wait before the second attempt. It doubles with each further one."""
+    """The first wait. It doubles each time."""
     stop_grace: Duration = 5
-    """How long calls in flight may take to finish when the process is told to stop."""
+    """Time for calls to finish after SIGTERM."""
     max_backlog: Annotated[int, Field(ge=1)] = 10_000
-    """The most live runs that may wait for one judge or code evaluator. More are shed."""
+    """Live runs that may wait per attachment. More are skipped."""
 
 
 class EarlyFeedbackSettings(StrictModel):
     keep: Annotated[Duration, Field(gt=0)] = 86_400
-    """How long feedback waits for its target to arrive, before it becomes a dead letter."""
+    """After this, it becomes a dead letter."""
     max_entries: Annotated[int, Field(ge=0)] = 100_000
+    """The most that may wait."""
     max_bytes: ByteSize = ByteSize(256 * 2**20)
-
-
-def _lower(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
+    """Their total size."""
 
 
 class LogSettings(StrictModel):
-    format: Annotated[Literal["text", "json"], BeforeValidator(_lower)] = "text"
-    level: Annotated[Literal["info", "warning", "error"], BeforeValidator(_lower)] = "info"
+    format: Annotated[Literal["text", "json"], AnyCase] = "text"
+    """How lines are written."""
+    level: Annotated[Literal["info", "warning", "error"], AnyCase] = "info"
+    """The lowest level shown."""
 
 
 class Topology(StrictModel):
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("spanjudge"))
+    """Holds the SQLite database. On Linux, `~/.local/share/spanjudge` by default."""
     database_url: SecretStr | None = None
+    """`postgresql://user:password@host/name` or `sqlite:///file`."""
     spans_url: SpansUrl | None = None
-    """An object store to which stored spans are moved, such as `s3://bucket/prefix`."""
+    """An object store for spans: `s3://`, `gs://`, `az://` or `file://`."""
     spans_store: SpansStoreSettings = SpansStoreSettings()
-    roles: Annotated[list[Role], BeforeValidator(split_commas), Field(min_length=1)] = list(Role)
+    """Settings for `spans_url`."""
+    roles: Annotated[list[Role], CommaSeparated, Field(min_length=1)] = list(Role)
+    """What this process runs."""
     http: HttpSettings = HttpSettings()
+    """The listener for pages, the API and OTLP/HTTP."""
     grpc: GrpcSettings | None = None
+    """The OTLP/gRPC listener. It is off unless configured."""
     public_url: PublicUrl | None = None
-    """The URL at which people reach spanjudge through a reverse proxy. It turns login on."""
+    """The address behind a reverse proxy. It turns login on."""
     admin_key: AdminKey | None = None
+    """A fixed admin key, of at least 16 characters."""
     login: LoginSettings | None = None
-    """An OpenID Connect provider through which people log in. It turns login on."""
+    """Single sign-on through OpenID Connect."""
     kafka: KafkaSettings | None = None
+    """Reads spans from Kafka."""
     project_aliases: dict[str, ProjectName] = {}
-    """Maps the project name that spans carry to the project that they are stored in."""
+    """`{gateway: shop}` stores `gateway`'s spans in the project `shop`."""
     projects: dict[str, ProjectSettings] = {}
+    """Settings and limits, by project."""
     providers: dict[str, ProviderSettings] = {}
-    """Model providers, by the name that prompts use. There is always one named `openai`."""
+    """Model providers, by name. `openai` always exists."""
     endpoints: dict[str, EndpointSettings] = {}
     """HTTP endpoints that run code evaluators, by name."""
     judge_traces: EndpointSettings | None = None
@@ -175,13 +193,19 @@ class Topology(StrictModel):
     sinks: dict[str, SinkSettings] = {}
     """Where annotations are sent, by name."""
     webhooks: dict[str, WebhookSettings] = {}
-    """Where alerts are sent, by the name that alerts refer to."""
+    """Where alerts are sent, by name."""
     themes: ThemeSettings = ThemeSettings()
+    """The models that group failures."""
     early_feedback: EarlyFeedbackSettings = EarlyFeedbackSettings()
+    """Feedback that arrives before its target."""
     limits: Limits = Limits()
+    """Limits on the size of input."""
     runner: RunnerSettings = RunnerSettings()
+    """How runs are retried and queued."""
     logs: LogSettings = LogSettings()
+    """The process's own logs."""
     retention: RetentionSettings = RetentionSettings()
+    """How long data is kept: a duration, or `forever`."""
 
     @property
     def database(self) -> str:
@@ -210,9 +234,13 @@ class Topology(StrictModel):
     def of_project(self, name: str) -> ProjectSettings:
         return self.projects.get(name, _NO_SETTINGS)
 
+    @property
+    def _provider_names(self) -> set[str]:
+        return {"openai", *self.providers}
+
     @field_validator("database_url")
     @classmethod
-    def _check_scheme(cls, url: SecretStr) -> SecretStr:
+    def _check_database_url(cls, url: SecretStr) -> SecretStr:
         scheme, _, rest = url.get_secret_value().partition("://")
         scheme = scheme.partition("+")[0]
         names_file = scheme == "sqlite" and rest.startswith("/") and rest not in ("/", "/:memory:")
@@ -240,17 +268,20 @@ class Topology(StrictModel):
     @model_validator(mode="after")
     def _check_themes(self) -> Self:
         for name, _ in self.themes.provider_models:
-            if name not in ("openai", *self.providers):
+            if name not in self._provider_names:
                 raise ValueError(f"themes: no provider is named '{name}'; add it under providers")
         return self
 
     @model_validator(mode="after")
     def _check_projects(self) -> Self:
-        providers = {"openai", *self.providers}
-        check_limits(
+        check_project_limits(
             self.projects,
             self.project_aliases,
-            {"provider": providers, "endpoint": self.endpoints, "webhook": self.webhooks},
+            {
+                "provider": self._provider_names,
+                "endpoint": self.endpoints,
+                "webhook": self.webhooks,
+            },
         )
         return self
 

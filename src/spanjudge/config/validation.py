@@ -1,11 +1,11 @@
-"""Validation that the topology and the catalog share: strict models, and the problems found."""
+"""Validation that the topology and the catalog share: strict models, short forms and problems."""
 
 import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, model_validator
 from pydantic_core import PydanticCustomError
 
 Location = tuple[str | int, ...]
@@ -71,6 +71,20 @@ class StrictModel(BaseModel):
         return {key: value for key, value in data.items() if value is not None}
 
 
-def split_commas(value: Any) -> Any:
+def _split_commas(value: Any) -> Any:
     """Accept comma-separated text for a list, which is how an environment variable gives one."""
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+def _any_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _one_or_many(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+CommaSeparated = BeforeValidator(_split_commas)
+AnyCase = BeforeValidator(_any_case)
+OneOrMany = BeforeValidator(_one_or_many)
+NonEmptyText = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]

@@ -12,9 +12,10 @@ from pydantic import (
     model_validator,
 )
 
-from spanjudge.catalog.models.fields import AnnotationName, AnyCase, Label, Name, OneOrMany
+from spanjudge.catalog.models.fields import AnnotationName, Label, Name
 from spanjudge.config import Duration, StrictModel
 from spanjudge.config.projects import ProjectName
+from spanjudge.config.validation import AnyCase, OneOrMany
 from spanjudge.store.features.traffic_metrics import ROW_DIMENSIONS
 from spanjudge.store.slices import Slice
 
@@ -62,25 +63,29 @@ _Values = Annotated[
 
 class AlertSpec(StrictModel):
     project: ProjectName
+    """The project."""
     name: Name
+    """Unique in the project."""
     watch: AnnotationName
-    """The name of an attachment or of some feedback, or a figure such as `traffic.error_rate`."""
+    """An attachment, feedback, or a figure such as `traffic.error_rate`."""
     when: Annotated[Condition, AnyCase]
+    """The condition."""
     label: Label | None = None
-    """Watches the share of this label, in place of the mean score."""
+    """Watches this label's share, not the mean score."""
     where: Annotated[dict[str, _Values], AfterValidator(_checked_slice)] | None = None
-    """Watches only a slice: for each dimension, its value or a list of alternatives."""
+    """Watches a slice, such as `{environment: prod}`."""
     threshold: FiniteFloat | None = None
-    """The limit for `below` and `above`. For `failing`, a share of the runs, by default 0.1."""
+    """For `below` and `above`. For `failing`, a share of runs, by default 0.1."""
     by: Annotated[FiniteFloat, Field(gt=0)] | None = None
-    """The least change that matters. By default a fifth of the baseline's standard deviation."""
+    """The least change that matters. For scores, by default 0.2 standard deviations."""
     window: Annotated[Duration, Field(ge=60, le=7 * _DAY)] | None = None
-    """How far back to look: by default 24h for scores, and otherwise 1h."""
+    """How far back to look. By default 24h for scores, otherwise 1h."""
     baseline: Annotated[Duration, Field(le=90 * _DAY)] | None = None
-    """How much traffic before the window is also part of the baseline. By default 7d."""
+    """How much earlier traffic to compare with. By default 7d."""
     notify: Annotated[list[str], OneOrMany] | None = None
-    """The names of the topology's webhooks to notify. By default all of them."""
+    """Webhooks. By default, all that the project may use."""
     enabled: bool = True
+    """`false` turns it off."""
 
     @model_validator(mode="after")
     def _keys_fit_condition(self) -> Self:

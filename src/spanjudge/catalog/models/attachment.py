@@ -13,17 +13,16 @@ from pydantic import (
 
 from spanjudge.catalog.models.fields import (
     AnnotationName,
-    AnyCase,
     InputMappingSpec,
     Label,
     Masking,
     Name,
-    OneOrMany,
     OutputSpec,
 )
 from spanjudge.config import Duration, StrictModel
 from spanjudge.config.budget import BudgetSpec
 from spanjudge.config.projects import ProjectName
+from spanjudge.config.validation import AnyCase, OneOrMany
 from spanjudge.store.engine.targets import TargetType
 
 DEFAULT_IDLE: dict[TargetType, float] = {"span": 10, "trace": 10, "session": 300}
@@ -45,22 +44,24 @@ class SearchSpec(StrictModel):
     """An extra payload field, whose value is found by searching the spans of the target."""
 
     spans: str = ""
-    """A span filter that says which spans to search."""
+    """A filter that finds the spans."""
     pick: Annotated[Literal["first", "last", "all"], AnyCase] = "last"
-    """Which of the matching spans to take."""
+    """Which to take."""
     path: str = "output"
-    """The path to the value in each span that is taken."""
+    """The value's path in each."""
 
 
 class TriggerSpec(StrictModel):
     """The annotation that a target must have to be judged. One annotation must meet every key."""
 
     annotation: AnnotationName
-    """The name of some feedback, or of another attachment."""
+    """The name of feedback, or of another attachment."""
     label: Annotated[list[Label], OneOrMany] = []
-    """One label or several, in any case."""
+    """One label or several."""
     score_below: FiniteFloat | None = None
+    """Its score must be lower."""
     score_above: FiniteFloat | None = None
+    """Its score must be higher."""
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
@@ -89,38 +90,45 @@ class AttachmentSpec(StrictModel):
     """An evaluator attached to a project."""
 
     project: ProjectName
+    """The spans' `openinference.project.name`, or else `service.name`."""
     name: Name
     """The annotation's name, unique in the project."""
     evaluator: Name
+    """A built-in or saved evaluator."""
     target: Level
+    """What is judged."""
     annotate: Level | None = None
-    """Where the verdict goes: the target, or the trace or session that holds it."""
+    """Puts the verdict on what holds the target."""
     enabled: bool = True
+    """`false` stops new runs."""
     shadow: bool = False
-    """If true, its annotations are listed only when asked for, and are not charted or sent."""
+    """Keeps verdicts out of lists, charts and sinks."""
     filter: str = ""
+    """Judges only the targets that match."""
     trigger: TriggerSpec | None = None
-    """Limits the attachment to the targets that have such an annotation."""
+    """Judges only targets with such an annotation."""
     sampling_rate: Annotated[float, Field(ge=0, le=1), BeforeValidator(_fraction)] = 1.0
+    """The share to judge, from 0 to 1."""
     cohort: str = ""
-    """Attachments with the same cohort sample the same targets."""
+    """Attachments of one cohort sample the same targets."""
     idle: Duration | None = None
-    """A target is ready after this long with no new span: by default 10s, or 5m for a session."""
+    """How long a target must be quiet. By default 10s, or 5m for sessions."""
     root_wait: Duration = 300
-    """A trace with no root span is ready after this long with no new span."""
+    """The same, for a trace with no root span."""
     max_wait: Annotated[Duration, Field(gt=0)] = 3600
     """How often a target that never goes quiet is judged."""
     input_mapping: InputMappingSpec = InputMappingSpec()
+    """The evaluator's input."""
     extraction: dict[str, SearchSpec] = {}
-    """More fields for the payload, by name."""
+    """More payload fields, by name."""
     mask: Masking = None
-    """What to hide in the parameters before the evaluator gets them."""
+    """What to hide from the evaluator."""
     output: OutputSpec | None = None
-    """Overrides those keys of the evaluator's output that it gives."""
+    """Overrides keys of the evaluator's output."""
     budget: BudgetSpec | None = None
-    """A judge's daily limits. By default $10 and 10,000 calls."""
+    """By default 10,000 calls and $10 (with no known price, 5,000,000 tokens)."""
     tracing: bool | None = None
-    """Whether each evaluation is traced. By default only a judge's are."""
+    """Whether evaluations are traced. By default, only a judge's."""
 
     @field_validator("annotate")
     @classmethod

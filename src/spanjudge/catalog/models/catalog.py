@@ -41,12 +41,18 @@ class DeclaredEntry(NamedTuple):
 
 class Catalog(StrictModel):
     prompts: list[PromptSpec] = []
-    """A name may be repeated, oldest version first, so that a tag can stay on an older one."""
+    """The messages and models of judges. Repeat a name for several versions."""
     evaluators: list[EvaluatorSpec] = []
+    """Judges and code. Built-ins need no entry."""
     attachments: list[AttachmentSpec] = []
+    """Which evaluator judges which traffic."""
     alerts: list[AlertSpec] = []
+    """What to be told about."""
     datasets: list[DatasetSpec] = []
-    """Without this key, pruning leaves the evaluators of all datasets as they are."""
+    """Which evaluators score each dataset.
+
+    Without this key, pruning leaves the evaluators of all datasets as they are.
+    """
 
     def entries(self) -> Iterator[DeclaredEntry]:
         for index, prompt in enumerate(self.prompts):
@@ -90,14 +96,14 @@ class CatalogFile:
     document: YamlDocument
 
 
-def is_alert_condition(location: tuple[str | int, ...]) -> bool:
+def is_in_alert_where(location: Location) -> bool:
     """There a number stays as it was typed, as the version 1.10 must."""
     return location[:3:2] == ("alerts", "where")
 
 
 def read_catalog(path: Path) -> CatalogFile:
     """Validates the keys and values. What the entries refer to is checked when they are applied."""
-    document = YamlDocument.read(path, is_text=is_alert_condition)
+    document = YamlDocument.read(path, is_text=is_in_alert_where)
     return CatalogFile(os.path.normpath(path.absolute()), document.validate(Catalog), document)
 
 

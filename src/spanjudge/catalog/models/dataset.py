@@ -15,25 +15,29 @@ class BindingSpec(StrictModel):
     """An evaluator bound to a dataset, as an attachment binds one to a project."""
 
     name: Name
-    """The score's name, unique in the dataset."""
+    """The score's name."""
     evaluator: Name
+    """A built-in or saved evaluator."""
     input_mapping: InputMappingSpec = InputMappingSpec()
+    """The evaluator's input."""
     output: OutputSpec | None = None
-    """Overrides those keys of the evaluator's output that it gives."""
+    """Overrides keys of the evaluator's output."""
     mask: Masking = None
-    """By default, a judge's input gets all masks of the projects that the examples came from."""
+    """For a judge, by default the masks of the examples' projects."""
     prompt_version: Version | None = None
-    """For a judge. By default, the one that it follows when the experiment starts."""
+    """By default, the one that the judge follows."""
     criterion: Name | None = None
-    """The one criterion to record, and to compare with the examples' labels. By default, all."""
+    """The only criterion to record."""
 
 
 class DatasetSpec(StrictModel):
     """A dataset's evaluators. The dataset is created, with no examples, if it is new."""
 
     name: Name
+    """The dataset, which is created if new."""
     project: Owner = None
     evaluators: list[BindingSpec] = []
+    """Its evaluators."""
 
     @field_validator("evaluators")
     @classmethod

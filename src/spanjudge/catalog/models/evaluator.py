@@ -13,15 +13,14 @@ from pydantic import (
 )
 
 from spanjudge.catalog.models.fields import (
-    AnyCase,
     CriterionNames,
     CriterionSpec,
     Name,
-    OneOrMany,
     OutputSpec,
     Owner,
 )
 from spanjudge.config import Duration, StrictModel, did_you_mean
+from spanjudge.config.validation import AnyCase, OneOrMany
 from spanjudge.evals import TEMPLATES, JudgeTemplate, combine_templates
 from spanjudge.evals.judges.judge import DEFAULT_MAX_INPUT_TOKENS, check_can_be_judged
 from spanjudge.evals.output import MAX_CRITERIA
@@ -31,8 +30,13 @@ MAX_GUIDELINE_LENGTH = 400
 _Guideline = Annotated[str, StringConstraints(min_length=1, max_length=MAX_GUIDELINE_LENGTH)]
 ModelName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 
-InputTokens = Annotated[int, Field(ge=100, le=10_000_000)]
-OutputTokens = Annotated[int, Field(ge=1, le=1_000_000)]
+_EvaluatorName = Annotated[Name, Field(description="The evaluator's name.")]
+_Description = Annotated[str, Field(description="A note for people.")]
+_Images = Annotated[bool, Field(description="Sends the target's embedded images.")]
+_InputTokens = Annotated[int, Field(ge=100, le=10_000_000, description="Longer input is cut.")]
+_OutputTokens = Annotated[
+    int | None, Field(ge=1, le=1_000_000, description="The longest reply. By default 4,096.")
+]
 
 
 def _normalize_format(value: Any) -> Any:
@@ -56,48 +60,56 @@ _TemplateName = Annotated[str, AfterValidator(_known_template)]
 
 class MessageSpec(StrictModel):
     role: Annotated[Literal["system", "user", "assistant"], AnyCase]
+    """Who speaks."""
     content: str
+    """The text, with variables."""
 
 
 class ExampleReference(StrictModel):
     id: Annotated[int, Field(ge=1, lt=2**63)]
-    """Of the example as it was first added to the dataset."""
+    """The example's id."""
     annotation: Annotated[str, Field(pattern=r"^(span|trace|session)-[0-9]{1,18}$")] | None = None
-    """The person's label, with which it expires. An imported example has none."""
+    """The label with which it expires."""
 
 
 class AlignmentSpec(StrictModel):
     """What `judge align` learned from people's labels. It goes before the messages, as text."""
 
-    project: Owner = Field(
-        None, description="Whose labels these are. No other project sees them, nor do its judges."
-    )
+    project: Owner = Field(None, description="The only project that sees and uses it.")
     criterion: Name | None = None
+    """The aligned criterion."""
     guidelines: Annotated[list[_Guideline], Field(max_length=20)] = []
+    """The rules that it learned."""
     dataset: Annotated[str, Field(max_length=200)] = ""
+    """Holds the examples."""
     examples: Annotated[list[ExampleReference], Field(max_length=10)] = []
+    """Shown to the judge."""
     variables: Annotated[list[str], Field(max_length=100)] = []
-    """What is shown of each example."""
+    """What is shown of each."""
     made_from: Annotated[str, Field(max_length=100)] = ""
-    """A digest of the disagreements, so that the same ones are not paid for twice."""
+    """A digest of the disagreements."""
 
 
 class PromptSpec(StrictModel):
     name: Name
+    """The prompt's name."""
     project: Owner = None
     provider: Name = "openai"
     """One of the topology's providers."""
     model: ModelName
+    """The provider's model."""
     template_format: Annotated[
         Literal["mustache", "f-string"], BeforeValidator(_normalize_format), AnyCase
     ] = "mustache"
+    """The syntax of variables."""
     messages: Annotated[list[MessageSpec], Field(min_length=1, max_length=100)]
+    """Their variables are the judge's parameters."""
     parameters: dict[str, JsonValue] = {}
-    """Sent with each call, such as `temperature`. What is unset is not sent."""
+    """Sent with each call, such as `temperature`."""
     alignments: Annotated[list[AlignmentSpec], Field(max_length=50 * MAX_CRITERIA)] = []
-    """For each project, one for the judge's output, or for each criterion that was aligned."""
+    """Written by `judge align`."""
     tags: Annotated[list[Name], OneOrMany] = []
-    """The tags to move to this version."""
+    """Tags to move to this version."""
 
     def definition(self) -> dict[str, Any]:
         """What is stored as a version. Tags are left out, since they move between versions."""
@@ -106,24 +118,28 @@ class PromptSpec(StrictModel):
 
 
 class JudgeSpec(StrictModel):
-    name: Name
+    """A judge with your own prompt."""
+
+    name: _EvaluatorName
     project: Owner = None
     kind: Annotated[Literal["llm"], AnyCase]
-    description: str = ""
+    """The kind."""
+    description: _Description = ""
     prompt: Name
+    """The prompt's name."""
     tag: Name | None = None
-    """The tag of the prompt's version to follow. By default the judge follows the newest."""
+    """The tag to follow. By default, the newest version."""
     output: Annotated[OutputSpec, _ForJudge] | None = None
+    """What it answers."""
     criteria: Annotated[dict[str, Annotated[CriterionSpec, _ForJudge]], CriterionNames] | None = (
         None
     )
-    """In place of `output`, several questions that one call answers, by name."""
+    """Several outputs, in place of `output`."""
     skip_if_empty: Annotated[list[str], OneOrMany] = []
-    """Parameters that, when empty, mean that there is nothing to judge."""
-    images: bool = False
-    """Whether the model is sent the images that are embedded in the target."""
-    max_input_tokens: InputTokens = DEFAULT_MAX_INPUT_TOKENS
-    max_output_tokens: OutputTokens | None = None
+    """Skips the target if one of these parameters is empty."""
+    images: _Images = False
+    max_input_tokens: _InputTokens = DEFAULT_MAX_INPUT_TOKENS
+    max_output_tokens: _OutputTokens = None
 
     @model_validator(mode="after")
     def _has_one_kind_of_output(self) -> Self:
@@ -133,20 +149,26 @@ class JudgeSpec(StrictModel):
 
 
 class TemplateSpec(StrictModel):
-    """Short for a prompt and a judge of the same name, copied from templates."""
+    """A judge from a template.
 
-    name: Name
+    It is short for a prompt and a judge of the same name.
+    """
+
+    name: _EvaluatorName
     project: Owner = None
     kind: Annotated[Literal["llm"], AnyCase] = "llm"
+    """The kind."""
     template: _TemplateName | None = None
+    """A built-in template."""
     templates: list[_TemplateName] | None = None
-    """In place of `template`, several that one call answers. Each becomes a criterion."""
+    """Or several, answered in one call."""
     provider: Name = "openai"
+    """One of the topology's providers."""
     model: ModelName
-    images: bool = False
-    """Whether the model is sent the images that are embedded in the target."""
-    max_input_tokens: InputTokens = DEFAULT_MAX_INPUT_TOKENS
-    max_output_tokens: OutputTokens | None = None
+    """The provider's model."""
+    images: _Images = False
+    max_input_tokens: _InputTokens = DEFAULT_MAX_INPUT_TOKENS
+    max_output_tokens: _OutputTokens = None
 
     @field_validator("template", mode="before")
     @classmethod
@@ -191,18 +213,25 @@ class TemplateSpec(StrictModel):
 
 
 class CodeSpec(StrictModel):
-    name: Name
+    """A code evaluator."""
+
+    name: _EvaluatorName
     project: Owner = None
     kind: Annotated[Literal["code"], AnyCase]
-    description: str = ""
+    """The kind."""
+    description: _Description = ""
     language: Annotated[Literal["python", "typescript"], AnyCase] = "python"
+    """The language."""
     source: str
+    """Code that defines `evaluate`."""
     timeout: Annotated[Duration, Field(gt=0, le=300)] = 2
+    """The limit for one call."""
     endpoint: Name | None = None
-    """One of the topology's endpoints, to run the code in place of the built-in sandbox."""
+    """An endpoint to use, not the sandbox."""
     output: OutputSpec = OutputSpec()
+    """What it answers."""
     criteria: Annotated[dict[str, CriterionSpec], CriterionNames] | None = None
-    """In place of `output`, several scores, by name. The code returns a dict with these keys."""
+    """Several outputs, in place of `output`."""
 
     @model_validator(mode="after")
     def _has_one_kind_of_output(self) -> Self:

@@ -18,6 +18,7 @@ from pydantic import (
 
 from spanjudge.config import StrictModel, did_you_mean
 from spanjudge.config.projects import ProjectName
+from spanjudge.config.validation import AnyCase, OneOrMany
 from spanjudge.evals import Choice, Criterion, Direction, Output, choices_of
 from spanjudge.evals.masking import Mask, check_pattern
 from spanjudge.evals.output import check_criteria
@@ -37,21 +38,11 @@ def _fit_for_urls(name: str) -> str:
     return name
 
 
-def _any_case(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _one_or_many(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
-
 def _boolean_as_text(value: Any) -> Any:
     """YAML reads a bare `true`, which is a label of the built-ins, as a boolean."""
     return str(value).lower() if isinstance(value, bool) else value
 
 
-AnyCase = BeforeValidator(_any_case)
-OneOrMany = BeforeValidator(_one_or_many)
 Name = Annotated[
     str,
     StringConstraints(strip_whitespace=True, min_length=1, max_length=100),
@@ -71,19 +62,19 @@ SHARED = "*"
 Owner = Annotated[
     ProjectName | None,
     Field(
-        description='The project that owns it, or "*" to share it. An edit without it keeps it.',
+        description='Its owner, or `"*"` to share it.',
         exclude_if=lambda project: project is None,
     ),
 ]
 
 
 class InputMappingSpec(StrictModel):
-    """Where an evaluator's parameters get their values. By default, from fields of their names."""
+    """By default, a parameter gets the payload's field of the same name."""
 
     path_mapping: dict[str, str] = {}
-    """Maps a parameter to a path into the payload."""
+    """Maps parameters to paths into the payload."""
     literal_mapping: dict[str, JsonValue] = {}
-    """Maps a parameter to a fixed value."""
+    """Maps parameters to fixed values."""
 
     def restricted_to(self, parameters: Container[str]) -> "InputMappingSpec":
         """A copy without the paths and literals of names that are not among the parameters."""
@@ -95,17 +86,20 @@ class InputMappingSpec(StrictModel):
 
 
 class OutputSpec(StrictModel):
-    """What an evaluator may answer: one of some choices, or a number."""
+    """An evaluator answers with a label or a number."""
 
     choices: list[JsonValue] | dict[str, JsonValue] | None = None
-    """A list of labels, or a map from each label to its score or to [score, description]."""
+    """Labels, or a map from label to score or to `[score, description]`."""
     min: FiniteFloat | None = None
+    """The lowest number."""
     max: FiniteFloat | None = None
+    """The highest number."""
     threshold: FiniteFloat | None = None
-    """The score that divides good from bad."""
+    """Divides good from bad. By default, the middle."""
     direction: Annotated[Direction, AnyCase] | None = None
+    """Which way is better."""
     explanation: bool | None = None
-    """Whether a judge is asked to explain its answer. By default it is."""
+    """`false` asks a judge for no reasons."""
 
     @field_validator("choices", mode="before")
     @classmethod
@@ -143,12 +137,12 @@ class OutputSpec(StrictModel):
 
 
 class CriterionSpec(OutputSpec):
-    """One of an evaluator's several outputs. Its annotation is named ATTACHMENT.CRITERION."""
+    """One of an evaluator's several outputs. Its annotation is named `ATTACHMENT.CRITERION`."""
 
     description: Annotated[str, StringConstraints(max_length=10_000)] = ""
     """The question that a judge is asked."""
     skip_if_empty: Annotated[list[str], OneOrMany] = []
-    """A judge's parameters that, when empty, mean that this criterion does not apply."""
+    """Skips the criterion if one of these parameters is empty."""
 
     def compiled(self) -> Criterion:
         given = self._compiled_fields()
@@ -173,15 +167,16 @@ def _value_of(choice: Choice) -> Any:
 
 
 class MaskSpec(StrictModel):
-    """The kinds of data to hide from an evaluator."""
+    """`true`, a list of the kinds to hide, or these keys."""
 
     emails: bool = True
+    """Email addresses."""
     cards: bool = True
-    """Numbers of 13 to 19 digits that pass the Luhn check."""
+    """Payment card numbers."""
     keys: bool = True
     """API keys, tokens and passwords."""
     patterns: Annotated[list[Pattern], OneOrMany] = []
-    """Regular expressions for more text to hide, in RE2's syntax."""
+    """Regular expressions, in RE2's syntax."""
 
     @classmethod
     def union(cls, masks: Sequence["MaskSpec"]) -> Self | None:

@@ -9,8 +9,8 @@ from pydantic import Field, model_validator
 
 from spanjudge.access import Permission, current_caller
 from spanjudge.catalog.models import Name
-from spanjudge.catalog.models.fields import OneOrMany
 from spanjudge.config import StrictModel
+from spanjudge.config.validation import OneOrMany
 from spanjudge.engine.targets.loading import LoadedTarget, load_targets
 from spanjudge.engine.targets.payloads import PayloadCutError
 from spanjudge.evals.examples import example_fields
