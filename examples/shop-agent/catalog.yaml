@@ -1,4 +1,4 @@
-# For docs/failure-to-test.md.
+# What to judge. `gives_up` scores 1 if an answer has the words "cannot help", and otherwise 0.
 attachments:
   - project: shop-agent
     name: gives_up
