@@ -97,9 +97,8 @@ async def test_a_release_that_fails_for_one_plan_is_found_with_nothing_declared(
     path = f"/v1/projects/{PROJECT}/series/drivers"
     report = (await client.get(path, params={"name": "sorry"} | times)).raise_for_status().json()
     (driver,) = report["drivers"]
-    version = {"key": "version", "value": "1.5"}
     assert driver["conditions"] == [
-        version | {"aliases": [{"key": "service.version", "value": "1.5"}]},
+        {"key": "version", "value": "1.5", "aliases": []},
         {"key": "metadata.plan", "value": "team", "aliases": []},
     ]
     assert driver["inside"]["value"] == pytest.approx(len(failing) / 40)

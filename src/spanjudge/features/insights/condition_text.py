@@ -55,6 +55,9 @@ class ConditionWriter:
 
     def shown(self, condition: Condition) -> DriverCondition:
         own, *others = dict.fromkeys(map(self._masked, (condition, *condition.aliases)))
+        if own.key in FIELD_OF_DIMENSION and own.value != NO_VALUE:
+            # The attribute that a dimension was read from, such as `service.version`, adds nothing.
+            others = [each for each in others if each.value != own.value]
         return DriverCondition(own.key, own.value, others[:_MOST_ALIASES])
 
     def anonymous(self, condition: Condition, is_personal: bool) -> str:
