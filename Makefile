@@ -12,7 +12,7 @@ SANDBOX := $(BIN)/python -c 'import asyncio; from spanjudge.evals.code import Sa
 	asyncio.run(Sandboxes().prepare("python", print))'
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-slow test-all lint tools services services-stop bench chaos lock
+.PHONY: help demo test test-slow test-all lint tools services services-stop bench chaos docs screenshots lock
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' Makefile
@@ -52,6 +52,12 @@ bench: $(INSTALLED) ## Measure speed against its goals; for a short run, ARGS="-
 
 chaos: $(INSTALLED) ## Inject faults and overload, and check every result; for one trial, ARGS=cluster
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+docs: $(INSTALLED) ## Write the reference pages that are generated from the code
+	$(BIN)/python -m devtools.reference
+
+screenshots: $(INSTALLED) ## Retake the pictures in docs/images; needs Chromium, pngquant and the font Inter
+	$(BIN)/python -m devtools.screenshots
 
 lock: ## Update requirements.lock from pyproject.toml
 	$$(command -v $(BIN)/uv || echo uv) pip compile --universal --python-version 3.11 --extra dev --no-header --no-annotate \
