@@ -7,7 +7,8 @@
 #
 # spanjudge gets every variable in .env, such as other providers' keys and webhooks' addresses.
 # Send OTLP to 127.0.0.1:4317 (gRPC) or 127.0.0.1:4318 (HTTP). spanjudge is at http://127.0.0.1:8000,
-# where the admin key logs you in. The Collector asks for no key, so keep its ports on loopback.
+# where feedback goes and the admin key logs you in. The Collector asks for no key, so keep its
+# ports on loopback.
 
 name: spanjudge
 
@@ -121,6 +122,7 @@ services:
     depends_on:
       create-topics: {condition: service_completed_successfully}
       postgres: {condition: service_healthy}
+    stop_grace_period: 30s # Handing back work can take longer than the default of 10 s.
     restart: unless-stopped
 
 volumes:
