@@ -4,6 +4,7 @@ import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
 from spanjudge.extraction import SessionPayload, TracePayload
+from spanjudge.extraction.missing_content import check_content
 from spanjudge.prices import cost_of
 from tests.extraction.traces import chat, io, span, tokens
 
@@ -26,6 +27,35 @@ def trace(*spans):
 def test_the_users_words_are_found_among_other_arguments(given):
     llm = span(2, 1, "LLM", chat([("user", "Be gentle. Is it late?")], "A"))
     assert trace(span(1, None, "CHAIN", io(given)), llm)["input"] == "Is it late?"
+
+
+@pytest.mark.parametrize("asked", ["transfer_to_billing", "escalate"])
+@pytest.mark.parametrize(
+    ("name", "attributes"),
+    [
+        ("handoff to Billing", io("Triage", "Billing")),
+        ("handoff to Billing", {"tool.name": "handoff_to_Billing"}),
+        ("handoff", {}),
+    ],
+)
+def test_a_handoff_is_listed_once_as_the_model_called_it(asked, name, attributes):
+    payload = trace(
+        span(1, None, "LLM", chat(ASKED, calls=[("c", asked, {})])),
+        span(2, None, "TOOL", attributes, name=name),
+        span(3, None, "LLM", chat([*ASKED, ("tool", "Done", "c")], "A")),
+    )
+    assert payload["tool_calls"] == [{"name": asked, "arguments": {}, "result": "Done"}]
+
+
+def test_a_handoff_that_no_model_call_shows_is_listed():
+    payload = trace(span(1, None, "LLM"), span(2, None, "TOOL", name="handoff to Billing"))
+    assert [call["name"] for call in payload["tool_calls"]] == ["handoff to Billing"]
+
+
+@pytest.mark.parametrize(("library", "is_named"), [("openai_agents", True), ("openai", False)])
+def test_the_agents_sdks_own_switch_for_content_is_named(library, is_named):
+    call = span(1, None, "LLM", scope=f"openinference.instrumentation.{library}")
+    assert ("trace_include_sensitive_data" in str(check_content(trace(call)))) is is_named
 
 
 def test_structured_output_that_came_as_a_tool_call_is_the_answer():

@@ -21,6 +21,10 @@ _EXPORT_LOGS = (
     "export the app's logs to spanjudge too: to /v1/logs, or through the Collector's logs "
     "pipeline and kafka.logs_topic"
 )
+_UNHIDE = (
+    "Unset OPENINFERENCE_HIDE_INPUTS, OPENINFERENCE_HIDE_OUTPUTS and the other "
+    "OPENINFERENCE_HIDE_ variables, and the same options of its TraceConfig"
+)
 _PYTHON = r"opentelemetry\.instrumentation\."
 
 _SETTINGS = (
@@ -49,10 +53,11 @@ _SETTINGS = (
     ),
     ContentSetting(
         "OpenInference",
-        "(@arizeai/)?openinference",
-        "Unset OPENINFERENCE_HIDE_INPUTS, OPENINFERENCE_HIDE_OUTPUTS and the other "
-        "OPENINFERENCE_HIDE_ variables, and the same options of its TraceConfig",
+        "(@arizeai/)?openinference.instrumentation.openai.agents",
+        f"{_UNHIDE}. Leave the Agents SDK's trace_include_sensitive_data on, and unset "
+        "OPENAI_AGENTS_TRACE_INCLUDE_SENSITIVE_DATA",
     ),
+    ContentSetting("OpenInference", "(@arizeai/)?openinference", _UNHIDE),
     ContentSetting(
         "the Vercel AI SDK",
         "(ai|gen_ai) ",

@@ -16,6 +16,9 @@ from spanjudge.conventions import ChatMessage, NormalizedSpan, ToolCall, calls_i
 from spanjudge.extraction.model_calls import ModelCall
 from spanjudge.extraction.tree import SpanTree, end_order, start_order
 
+# The OpenAI Agents SDK's span of a handoff has neither the name nor the id of the model's call.
+_HANDOFF = re.compile(r"handoff([ _]to[ _].+)?")
+
 
 def tool_calls_of(tree: SpanTree, model_calls: Sequence[ModelCall]) -> list[ToolCall]:
     requested_at = _requests(model_calls)
@@ -29,7 +32,10 @@ def tool_calls_of(tree: SpanTree, model_calls: Sequence[ModelCall]) -> list[Tool
         (asked, _merged(request, run_of[request]) if request in run_of else request)
         for request, asked in requested_at.items()
     ]
-    timed += [(started, run) for run, started in ran_at.items() if run not in request_of]
+    unrequested = [run for run in ran_at if run not in request_of]
+    if len(run_of) < len(requested_at):  # A call with no span of its own may be the handoff.
+        unrequested = [run for run in unrequested if not _HANDOFF.fullmatch(run.name or "")]
+    timed += [(ran_at[run], run) for run in unrequested]
     return [call for _, call in sorted(timed, key=lambda pair: pair[0])]
 
 
