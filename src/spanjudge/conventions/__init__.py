@@ -6,7 +6,7 @@ To add a convention, subclass `Convention` in a file of its own and list it in `
 from spanjudge.conventions.convention import Convention
 from spanjudge.conventions.dimensions import dimensions_of_span, dimensions_of_trace, user_named_by
 from spanjudge.conventions.normalized import NormalizedSpan
-from spanjudge.conventions.parsing.dialogue import texts_in
+from spanjudge.conventions.parsing.dialogue import text_arguments
 from spanjudge.conventions.parsing.documents import RetrievedDocument, documents_in, holds_documents
 from spanjudge.conventions.parsing.messages import (
     ChatMessage,
@@ -37,7 +37,7 @@ __all__ = [
     "parsed",
     "session_id_of",
     "sum_known",
-    "texts_in",
+    "text_arguments",
     "total_usage",
     "user_named_by",
 ]

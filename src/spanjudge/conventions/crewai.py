@@ -40,11 +40,10 @@ class CrewAI(Convention):
         return ToolCall(name, None) if name else None
 
     def usage(self) -> TokenUsage | None:
+        """The crew's own count includes earlier runs, and is zero for a model it cannot count."""
         counts = self._result.get("token_usage") or self.attributes.get("crewai.crew.usage_metrics")
         usage = usage_in(counts)
-        return (
-            usage if usage and usage.total else None
-        )  # It gives zeros for a model it cannot count.
+        return usage if usage and usage.total else None
 
     @cached_property
     def _result(self) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from spanjudge.conventions.parsing.messages import (
     read_message,
     read_messages,
     tools_in,
+    tools_named,
 )
 from spanjudge.conventions.parsing.parts import ToolCall, parts_if_json
 from spanjudge.conventions.parsing.usage import TokenUsage, usage_in
@@ -99,8 +100,7 @@ class GenAI(Convention):
     def available_tools(self) -> list[ToolDefinition] | None:
         if defined := tools_in(self.attributes.get("gen_ai.tool.definitions")):
             return defined
-        named = self.attributes.listed("gen_ai.agent.tools")
-        return tools_in([{"name": tool} if isinstance(tool, str) else tool for tool in named])
+        return tools_named(self.attributes.listed("gen_ai.agent.tools"))
 
     def documents(self) -> list[RetrievedDocument] | None:
         key = "gen_ai.retrieval.documents"

@@ -8,7 +8,7 @@ from spanjudge.conventions.parsing.messages import (
     ToolDefinition,
     messages_in,
     read_message,
-    tools_in,
+    tools_named,
 )
 from spanjudge.conventions.parsing.parts import ToolCall
 from spanjudge.conventions.parsing.usage import TokenUsage, usage_in
@@ -57,7 +57,7 @@ class LiveKit(Convention):
     def available_tools(self) -> list[ToolDefinition] | None:
         if self.attributes.has_prefix("gen_ai.tool.definitions"):
             return None
-        return tools_in([{"name": name} for name in self.attributes.listed("lk.function_tools")])
+        return tools_named(self.attributes.listed("lk.function_tools"))
 
     def usage(self) -> TokenUsage | None:
         return usage_in(self.attributes.first("lk.llm_metrics", "lk.realtime_model_metrics"))

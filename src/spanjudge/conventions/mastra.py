@@ -8,7 +8,7 @@ from spanjudge.conventions.parsing.messages import (
     ChatMessage,
     ToolDefinition,
     read_message,
-    tools_in,
+    tools_named,
 )
 from spanjudge.conventions.parsing.values import as_dict, as_text, parsed, sanitize, unquoted
 from spanjudge.lazy import cached_property
@@ -52,7 +52,7 @@ class Mastra(Convention):
 
     def available_tools(self) -> list[ToolDefinition] | None:
         named = self.attributes.listed("gen_ai.tool.definitions")
-        return tools_in([{"name": name} for name in named if isinstance(name, str)])
+        return tools_named(name for name in named if isinstance(name, str))
 
     def provider(self) -> str | None:
         provider = self.attributes.text("gen_ai.provider.name", "gen_ai.system")

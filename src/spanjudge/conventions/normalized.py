@@ -54,8 +54,8 @@ class NormalizedSpan:
     def _add_conventions(self) -> bool:
         """Finds the others that apply, late, so that they cost nothing if the first suffices."""
         attributes, span = self.attributes, self.raw.proto
-        applying = registry.applying(self._untested, attributes, span)
-        others = [each(attributes, span, self.raw.origin.scope.name) for each in applying]
+        applicable = registry.applicable(self._untested, attributes, span)
+        others = [each(attributes, span, self.raw.origin.scope.name) for each in applicable]
         self._conventions, self._untested = [*self._conventions, *others], ()
         return bool(others)
 
@@ -70,7 +70,7 @@ class NormalizedSpan:
         return dialogue.structure_of(self._recorded("input_value"))
 
     @property
-    def is_typed_structure(self) -> bool:
+    def is_structure_marked_as_text(self) -> bool:
         """Whether the input is marked as plain text, although it reads as a structure."""
         is_structure = isinstance(self.input_value, dict | list)
         return is_structure and self.attributes.get("input.mime_type") == "text/plain"

@@ -23,7 +23,7 @@ from spanjudge.conventions.parsing.values import (
     unquoted,
 )
 
-_REDACTED = "__REDACTED__"
+REDACTED = "__REDACTED__"
 """The libraries record this in place of content that they were told to hide."""
 _TOKEN_DETAILS = ("llm.token_count.prompt_details", "llm.token_count.completion_details")
 
@@ -133,7 +133,7 @@ class OpenInference(Convention):
             for item in self.attributes.listed(key)
         )
         return [
-            ChatMessage(role, as_text(text)) for text in texts if text not in (None, _REDACTED)
+            ChatMessage(role, as_text(text)) for text in texts if text not in (None, REDACTED)
         ] or None
 
     def _documents(self, key: str) -> list[RetrievedDocument] | None:
@@ -150,7 +150,7 @@ class OpenInference(Convention):
 
 
 def _unless_hidden(value: Any) -> Any:
-    return None if value == _REDACTED else value
+    return None if value == REDACTED else value
 
 
 def _unwrapped(item: Any, wrapper: str) -> dict[str, Any]:
@@ -164,7 +164,7 @@ def _as_openai_message(message: dict[str, Any]) -> dict[str, Any]:
     if name := message.get("function_call_name"):
         calls.append({"name": name, "arguments": message.get("function_call_arguments_json")})
     parts = [_part(part) for part in list_items(message.get("contents"))]
-    parts = [part for part in parts if part.get("text") != _REDACTED]
+    parts = [part for part in parts if part.get("text") != REDACTED]
     content = _unless_hidden(message.get("content"))
     if not parts and isinstance(content, str):
         content = parts_if_json(content) if message.get("role") == "user" else content

@@ -48,7 +48,7 @@ _MAX_SHAPE_CHARACTERS = 2000
 _by_shape: dict[tuple[object, ...], list[type[Convention]]] = {}
 
 
-def applying(
+def applicable(
     conventions: tuple[type[Convention], ...], attributes: Attributes, span: Span
 ) -> list[type[Convention]]:
     """Returns those that apply. An application's spans have few shapes, so each is tested once."""

@@ -4,7 +4,7 @@ from typing import Any
 
 from spanjudge.conventions.convention import Convention
 from spanjudge.conventions.parsing.documents import RetrievedDocument
-from spanjudge.conventions.parsing.messages import ChatMessage, ToolDefinition, tools_in
+from spanjudge.conventions.parsing.messages import ChatMessage, ToolDefinition, tools_named
 from spanjudge.conventions.parsing.parts import ToolCall
 from spanjudge.conventions.parsing.values import unquoted
 
@@ -50,8 +50,7 @@ class SpringAI(Convention):
         return ToolCall(name, None, call_id) if name else None
 
     def available_tools(self) -> list[ToolDefinition] | None:
-        names = self.attributes.listed("spring.ai.model.request.tool.names")
-        return tools_in([{"name": name} for name in names])
+        return tools_named(self.attributes.listed("spring.ai.model.request.tool.names"))
 
     def documents(self) -> list[RetrievedDocument] | None:
         texts = self._texts("db.vector.query.response.documents") or ()
@@ -62,7 +61,7 @@ class SpringAI(Convention):
         is_in_loop = self.attributes.text("spring.ai.kind") in _KINDS
         return is_in_loop and not self.attributes.has_prefix("spring.ai.tool.call.id")
 
-    def _is_springs(self) -> bool:
+    def _is_from_spring(self) -> bool:
         """A span that lost its scope on the way is known by listing both its sides as texts."""
         if self.scope.startswith(_SCOPES) or self.attributes.has_prefix("spring.ai."):
             return True
@@ -72,7 +71,7 @@ class SpringAI(Convention):
     def _texts(self, key: str) -> list[str] | None:
         """Splits `["a", "b"]`, which Spring writes without escaping anything."""
         recorded = self.attributes.text(key) or ""
-        if not self._is_springs():
+        if not self._is_from_spring():
             return None
         if recorded == "[]":
             return [""]

@@ -6,11 +6,11 @@ from typing import Any, Literal, NamedTuple
 
 from spanjudge.conventions import ChatMessage, NormalizedSpan
 from spanjudge.conventions.content_settings import ContentSetting, content_setting
+from spanjudge.conventions.openinference import REDACTED
 from spanjudge.extraction.span import SpanPayload
 from spanjudge.extraction.trace import TracePayload
 
 _SHOWN_SCOPE_LENGTH = 80
-_HIDDEN = "__REDACTED__"
 # Libraries write these in place of content.
 _PLACEHOLDER = re.compile(
     r'[\s"{}\[\]<>_]*+(redacted|elided|scrubbed[^\]]*+|null)?[\s"}\]>_]*', re.I
@@ -52,9 +52,9 @@ def check_content(
     source = scope.name[:_SHOWN_SCOPE_LENGTH], content_setting(calls[0])
     if not (has_prompt or has_reply):
         return MissingContent("prompt or reply", *source)
-    if not has_prompt and attributes.get("input.value") == _HIDDEN:
+    if not has_prompt and attributes.get("input.value") == REDACTED:
         return MissingContent("prompt", *source)
-    if not has_reply and attributes.get("output.value") == _HIDDEN:
+    if not has_reply and attributes.get("output.value") == REDACTED:
         return MissingContent("reply", *source)
     return "present"
 

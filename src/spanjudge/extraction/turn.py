@@ -14,7 +14,7 @@ from spanjudge.conventions import (
     answer_through,
     as_text,
     parsed,
-    texts_in,
+    text_arguments,
 )
 from spanjudge.extraction.model_calls import AUXILIARY_KINDS, ModelCalls
 from spanjudge.extraction.tree import SpanTree, end_order
@@ -40,12 +40,12 @@ class Turn:
 
     def question(self) -> str | None:
         for span in self._candidates(of_answer=False):
-            if span.is_typed_structure and (typed := self._said_in_prompt(span)):
+            if span.is_structure_marked_as_text and (typed := self._said_in_prompt(span)):
                 return typed
             if span.question:
                 return span.question.text
             if text := self._said_in_prompt(span) or self._quoted_in_prompt(
-                texts_in(span.input_value)
+                text_arguments(span.input_value)
             ):
                 return text
         return _first_text(span.input for span in self._candidates(of_answer=False))

@@ -58,7 +58,7 @@ def parse_json(source: bytes | str) -> Any:
 
 
 def build_request(document: Any, signal: Signal) -> tuple[Any, list[Rejection]]:
-    if not isinstance(document, dict) or (document and not holds(document, signal.resources)):
+    if not isinstance(document, dict) or (document and not has_any_key(document, signal.resources)):
         raise _wrong_format(document, signal)
     request = signal.request_class()
     rejections: list[Rejection] = []
@@ -76,7 +76,7 @@ def build_request(document: Any, signal: Signal) -> tuple[Any, list[Rejection]]:
     return request, rejections
 
 
-def holds(document: Any, names: tuple[str, ...]) -> bool:
+def has_any_key(document: Any, names: tuple[str, ...]) -> bool:
     """Whether it is an object with one of these keys."""
     return isinstance(document, dict) and not document.keys().isdisjoint(names)
 
@@ -125,8 +125,8 @@ def _original_json(source: Any) -> bytes:
 
 
 def _wrong_format(document: Any, expected: Signal) -> UndecodableError:
-    found = next((each for each in SIGNALS if holds(document, each.resources)), None)
-    if found or holds(document, ("resourceMetrics", "resource_metrics")):
+    found = next((each for each in SIGNALS if has_any_key(document, each.resources)), None)
+    if found or has_any_key(document, ("resourceMetrics", "resource_metrics")):
         return WrongSignalError(found, expected)
     match document:
         case [{"traceId": _, "id": _}, *_]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from spanjudge.otlp.decode import DecodedRequest, UndecodableError, decode_document
 from spanjudge.otlp.jaeger import jaeger_as_otlp
-from spanjudge.otlp.json_decoding import holds
+from spanjudge.otlp.json_decoding import has_any_key
 from spanjudge.otlp.python_console import console_log_as_otlp, console_span_as_otlp
 from spanjudge.otlp.signals import LOGS, SIGNALS, TRACES, Signal
 
@@ -48,7 +48,7 @@ def starts_as_readable_format(text: bytes) -> bool:
 def is_console_output(document: Any) -> bool:
     """Whether an SDK printed it, Python's or Java's, so that other output may stand around it."""
     printed = ("context", "severity_number", *TRACES.scopes, *LOGS.scopes)
-    return holds(document, ("resource",)) and holds(document, printed)
+    return has_any_key(document, ("resource",)) and has_any_key(document, printed)
 
 
 def decode_any_format(document: Any) -> Iterator[DecodedRequest | UndecodableError]:
@@ -73,13 +73,13 @@ def _parts(document: Any) -> Iterator[Any]:
 
 
 def _is_otlp(document: dict[str, Any]) -> bool:
-    return holds(document, ("batches", *TRACES.resources))
+    return has_any_key(document, ("batches", *TRACES.resources))
 
 
 def _decode_part(part: Any) -> Iterator[DecodedRequest]:
-    if signals := [each for each in SIGNALS if holds(part, each.resources)]:
+    if signals := [each for each in SIGNALS if has_any_key(part, each.resources)]:
         yield from (decode_document(part, each) for each in signals)
-    elif signal := next((each for each in SIGNALS if holds(part, each.scopes)), None):
+    elif signal := next((each for each in SIGNALS if has_any_key(part, each.scopes)), None):
         # Java's logging exporter writes each resource by itself.
         yield decode_document({signal.resources[0]: [part]}, signal)
     else:
@@ -88,7 +88,9 @@ def _decode_part(part: Any) -> Iterator[DecodedRequest]:
 
 def _decode_other_tool(part: Any) -> DecodedRequest:
     match part:
-        case {"batches": list(batches)} if all(holds(each, TRACES.scopes) for each in batches):
+        case {"batches": list(batches)} if all(
+            has_any_key(each, TRACES.scopes) for each in batches
+        ):
             return decode_document({TRACES.resources[0]: batches}, TRACES)
         case {"traceID": _, "spans": list()}:
             return _convert(jaeger_as_otlp, part, TRACES, "a trace in Jaeger's JSON")
@@ -98,7 +100,7 @@ def _decode_other_tool(part: Any) -> DecodedRequest:
             return _convert(console_span_as_otlp, part, TRACES, "a span in console output")
         case {"body": _, "severity_number": _, "resource": _}:
             return _convert(console_log_as_otlp, part, LOGS, "a log record in console output")
-    named = (name for name, keys in _OTHER_FORMATS.items() if holds(part, keys))
+    named = (name for name, keys in _OTHER_FORMATS.items() if has_any_key(part, keys))
     raise OtherFormatError(next(named, "other JSON"))
 
 

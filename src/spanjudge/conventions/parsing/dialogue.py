@@ -28,6 +28,7 @@ from spanjudge.conventions.parsing.values import (
     as_dict,
     as_text,
     is_repr,
+    normalized_key,
     parse_repr,
     parsed,
     whole_part,
@@ -73,7 +74,7 @@ def structure_of(recorded: Any) -> Any:
     if len(recorded) >= _SHORTEST_LIMIT:
         return whole if '"' in value or "'" in value else value
     keys = _KEY_OR_CLASS.findall(value)
-    return whole if any(not key or _plain(key) in _WRAPPER_KEYS for key in keys) else value
+    return whole if any(not key or normalized_key(key) in _WRAPPER_KEYS for key in keys) else value
 
 
 def is_state(value: Any, levels_left: int = MAX_WRAPPERS) -> bool:
@@ -89,7 +90,7 @@ def is_state(value: Any, levels_left: int = MAX_WRAPPERS) -> bool:
     if "kwargs" in value and not any(value.values()):
         return True  # A function was called with no arguments.
     return any(
-        (isinstance(inner, dict | list) and _plain(key) in _STATE_KEYS)
+        (isinstance(inner, dict | list) and normalized_key(key) in _STATE_KEYS)
         or is_state(inner, levels_left - 1)
         for key, inner in value.items()
     )
@@ -126,7 +127,7 @@ def call_arguments(value: Any) -> Any:
     return value
 
 
-def texts_in(value: Any) -> list[str]:
+def text_arguments(value: Any) -> list[str]:
     """Returns those of a function's arguments that are text, whatever their names."""
     match value:
         case {"args": list(unnamed), "kwargs": dict(named)}:
@@ -192,17 +193,13 @@ def _likely_values(value: Any, keys: Sequence[str]) -> list[Any]:
         return value if len(value) == 1 and not messages_in(value) else []
     if not isinstance(value, dict) or "role" in value:
         return []
-    fields = {_plain(key): inner for key, inner in value.items()}
-    if "args" in fields and len(texts_in(value)) > 1:
+    fields = {normalized_key(key): inner for key, inner in value.items()}
+    if "args" in fields and len(text_arguments(value)) > 1:
         del fields["args"]  # Nothing shows which of these texts is wanted.
     likely = [fields[key] for key in keys if key in fields]
     if isinstance(value, CutFields):  # A worse key must not stand in for the one that was cut.
         return list(takewhile(lambda inner: inner is not None, likely))
     return likely
-
-
-def _plain(key: str) -> str:
-    return key.replace("_", "").lower()
 
 
 def _steps(value: Any) -> list[Any]:

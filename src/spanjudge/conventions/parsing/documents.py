@@ -10,6 +10,7 @@ from spanjudge.conventions.parsing.values import (
     as_text,
     first_of,
     is_repr,
+    normalized_key,
     parse_repr,
     parsed,
     whole_part,
@@ -83,7 +84,7 @@ def _is_content(item: Any, *, is_metadata: bool = False) -> bool:
     return any(
         _is_content(value, is_metadata=is_metadata or key == "metadata")
         for key, value in item.items()
-        if value and not _REFERENCE_KEY.fullmatch(key.replace("_", "").lower())
+        if value and not _REFERENCE_KEY.fullmatch(normalized_key(key))
     )
 
 

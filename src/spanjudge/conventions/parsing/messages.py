@@ -1,7 +1,7 @@
 """Chat messages, tool calls and tool definitions, parsed from any provider's format."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -197,6 +197,11 @@ def tools_in(value: Any) -> list[ToolDefinition] | None:
             group = [schema]
         tools += [_tool(each) for each in group if each and isinstance(each, dict)]
     return tools or None
+
+
+def tools_named(items: Iterable[Any]) -> list[ToolDefinition] | None:
+    """Like `tools_in`, for a list in which a text is only a tool's name."""
+    return tools_in([{"name": item} if isinstance(item, str) else item for item in items])
 
 
 def read_messages(recorded: list[Any], default_role: str) -> list[ChatMessage] | None:

@@ -87,6 +87,7 @@ def is_cut_off(text: str) -> bool:
 def whole_part(text: str, *, items: bool = False) -> CutFields | list[Any] | None:
     """Returns the whole fields of JSON or a `repr` that stops before its end, else None.
 
+    An SDK cuts attributes so at OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT.
     A list that was cut is left out, since its last item is unknown, unless `items` is true.
 
     >>> whole_part('{"query": "Why?", "found": [{"id": 1}, {"id": 2, "text": "Bec')
@@ -96,7 +97,7 @@ def whole_part(text: str, *, items: bool = False) -> CutFields | list[Any] | Non
         return None
     if text.startswith(('"{\\"', '"[{\\"')):  # JSON that was encoded twice.
         return CutFields() if unquoted(text) is text else None
-    if _BARE_FIELDS.match(text) and ("='" in text or '="' in text):
+    if _has_bare_fields(text):
         text = f"_({_as_syntax(text)}"
     elif not (_STRUCTURE_START.match(text) or _OBJECT_REPR.match(text)):
         return None
@@ -127,7 +128,7 @@ def parse_repr(text: str) -> dict[str, Any] | None:
     >>> parse_repr("source='user' content='Hi'")
     {'source': 'user', 'content': 'Hi'}
     """
-    is_bare = _BARE_FIELDS.match(text) and ("='" in text or '="' in text)
+    is_bare = _has_bare_fields(text)
     if not (is_bare or _OBJECT_REPR.match(text)):
         return None
     try:
@@ -205,6 +206,15 @@ def first_of(fields: dict[str, Any], *keys: str) -> Any:
 def media_type_of(fields: dict[str, Any]) -> str | None:
     media_type = first_of(fields, *_MEDIA_TYPE_KEYS)
     return media_type[:100] if isinstance(media_type, str) else None
+
+
+def normalized_key(key: str) -> str:
+    """Makes `user_input` and `userInput` match."""
+    return key.replace("_", "").lower()
+
+
+def _has_bare_fields(text: str) -> bool:
+    return bool(_BARE_FIELDS.match(text)) and ("='" in text or '="' in text)
 
 
 def _python_syntax(text: str, rewrite: Callable[[str], str] = str) -> ast.expr:
