@@ -1,4 +1,7 @@
-"""Prices the tokens that a span recorded, at list prices."""
+"""Prices the tokens that a span recorded, at list prices.
+
+Fees for tools that the provider ran, such as web search, are left out.
+"""
 
 from collections.abc import Callable
 from datetime import UTC, datetime

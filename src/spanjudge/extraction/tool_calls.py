@@ -2,6 +2,7 @@
 
 A call can leave three records: the model's request, a TOOL span, and the result in the model's next
 prompt. Any may be missing. Calls that appear only in a prompt are history, and do not count.
+Those of sub-agents do.
 """
 
 import re
@@ -41,6 +42,7 @@ def tool_calls_of(tree: SpanTree, model_calls: Sequence[ModelCall]) -> list[Tool
 
 def _merged(request: ToolCall, run: ToolCall) -> ToolCall:
     # The model names the arguments; a span may hold a bare value, or state that was injected.
+    # A result that the span lacks, or that was cut off there, comes from the model's next prompt.
     return ToolCall(
         name=request.name or run.name,
         arguments=run.arguments if request.arguments is None else request.arguments,

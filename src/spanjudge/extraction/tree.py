@@ -19,7 +19,10 @@ def end_order(span: NormalizedSpan) -> tuple[int, int, bytes]:
 
 
 def find_root(spans: Sequence[RawSpan]) -> tuple[int, bool]:
-    """Returns the root's index among spans in start order, and whether it was inferred."""
+    """Returns the root's index among spans in start order, and whether it was inferred.
+
+    A span whose absent parent is flagged as remote is a true root: its caller is another service.
+    """
     for position, span in enumerate(spans):
         if span.parent_id is None:
             return position, False

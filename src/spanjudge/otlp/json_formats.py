@@ -88,9 +88,7 @@ def _decode_part(part: Any) -> Iterator[DecodedRequest]:
 
 def _decode_other_tool(part: Any) -> DecodedRequest:
     match part:
-        case {"batches": list(batches)} if all(
-            has_any_key(each, TRACES.scopes) for each in batches
-        ):
+        case {"batches": list(batches)} if all(has_any_key(x, TRACES.scopes) for x in batches):
             return decode_document({TRACES.resources[0]: batches}, TRACES)
         case {"traceID": _, "spans": list()}:
             return _convert(jaeger_as_otlp, part, TRACES, "a trace in Jaeger's JSON")

@@ -1,4 +1,12 @@
-"""Picks the log records that hold a span's GenAI content. All other logs are dropped unread."""
+"""Picks the log records that hold a span's GenAI content. All other logs are dropped unread.
+
+A dropped record is counted, but is no dead letter. These libraries send the ones that are kept:
+
+- `gen_ai.ROLE.message` and `gen_ai.choice`: OpenTelemetry's instrumentors for OpenAI and botocore,
+  OpenLLMetry in its event mode, Google ADK, Microsoft Agent Framework and Semantic Kernel.
+- `gen_ai.client.inference.operation.details`: instrumentors on the latest GenAI conventions.
+- `gen_ai.content.*` and `gen_ai.prompt`: LiteLLM and Semantic Kernel.
+"""
 
 import re
 

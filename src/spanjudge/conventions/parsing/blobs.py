@@ -1,5 +1,7 @@
 """Replaces images and files that were sent as base64 with short markers.
 
+A span's `attributes` keep the original.
+
 >>> without_blobs("Look: data:image/png;base64," + "A" * 4000)
 'Look: [image/png, 3.0 kB]'
 """

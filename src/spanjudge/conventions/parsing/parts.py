@@ -171,7 +171,11 @@ def read_tool_call(call: Any) -> ToolCall:
 
 
 def parts_if_json(content: Any) -> Any:
-    """Parses content parts that were recorded as JSON text. Other content is left as it is."""
+    """Parses content parts that were recorded as JSON text. Other content is left as it is.
+
+    Parts that were cut off are missing. Other broken JSON stays, since a user or a model may have
+    written it so.
+    """
     if not isinstance(content, str) or not _LIST_OR_DICT.match(content):
         return content
     if _PARTS_AS_TEXT.match(content) and is_cut_off(content):

@@ -87,7 +87,7 @@ def is_cut_off(text: str) -> bool:
 def whole_part(text: str, *, items: bool = False) -> CutFields | list[Any] | None:
     """Returns the whole fields of JSON or a `repr` that stops before its end, else None.
 
-    An SDK cuts attributes so at OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT.
+    An SDK cuts such text off when it exceeds OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT.
     A list that was cut is left out, since its last item is unknown, unless `items` is true.
 
     >>> whole_part('{"query": "Why?", "found": [{"id": 1}, {"id": 2, "text": "Bec')
