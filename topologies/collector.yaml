@@ -3,8 +3,8 @@
 #   KAFKA_MAX_BATCH_BYTES=15000000 otelcol-contrib --config topologies/collector.yaml
 #
 # That carries spans of up to 15 MB, and needs topics with max.message.bytes=16777216, as
-# docs/how-to/kafka.md creates them. Without the variable, batches fit Kafka's own limit of 1 MB a
-# message, and a span may be 900 KB. `spanjudge doctor` says which of the two a topic takes.
+# the README creates them. Without the variable, batches fit Kafka's own limit of 1 MB a message,
+# and a span may be 900 KB. `spanjudge doctor` says which of the two a topic takes.
 #
 # It takes ports 4317 and 4318 on loopback, and asks for no key. Feedback goes to spanjudge's port.
 
