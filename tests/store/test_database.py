@@ -19,7 +19,8 @@ from spanjudge.store import (
     schema,
 )
 from spanjudge.store.columns import AnyText, to_json
-from spanjudge.store.migrate import VERSION_TABLE, migrate
+from spanjudge.store.database import VERSION_TABLE
+from spanjudge.store.migrate import migrate
 from tests.harness import Harness, eventually
 from tests.traffic import apology, span
 
@@ -56,12 +57,17 @@ async def test_replicas_that_start_together_migrate_once(database_url):
     ]
 
 
-async def test_a_database_from_a_newer_version_is_refused(app):
+async def test_a_database_from_a_newer_version_is_refused(database_url):
     newer = text(f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
-    await app.database.write(lambda tx: tx.execute(newer))
+    async with opened(database_url) as running, opened(database_url) as starting:
+        await migrate(running)
+        await starting.write(lambda tx: tx.execute(newer))
 
-    with pytest.raises(DatabaseRefusedError, match="newer spanjudge"):
-        await migrate(app.database)
+        with pytest.raises(DatabaseRefusedError, match="newer spanjudge"):
+            await migrate(starting)
+        for _ in range(2):
+            with pytest.raises(DatabaseRefusedError, match="to 9999 while this process ran"):
+                await running.write(lambda tx: tx.value(text("SELECT 1")))
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,14 @@ import asyncio
 import gzip
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
 
+import asyncpg
 import pytest
 from sqlalchemy import text
 
 from devtools.snapshot import FOLDER, make_snapshot, newest_version
-from spanjudge.store import Database
+from spanjudge.store import Database, DatabaseRefusedError
 from spanjudge.store import migrate as migrating
 from tests.clients import client_for
 from tests.harness import Harness
@@ -84,6 +85,34 @@ def test_an_upgrade_rewrites_no_span(path, request):
         await database.close()
 
     asyncio.run(compare(Database(restore(path, request)[0])))
+
+
+@pytest.mark.parametrize("path", SNAPSHOTS[:2], ids=lambda path: path.name)
+def test_nothing_is_migrated_until_the_first_release_has_stopped(path, request, monkeypatch):
+    url, version = restore(path, request)[0], "SELECT version_num FROM spanjudge_version"
+
+    async def connect_as_the_first_release(stack):
+        if url.startswith("sqlite"):
+            old = stack.enter_context(closing(sqlite3.connect(url.removeprefix("sqlite:///"))))
+            old.executescript(f"PRAGMA journal_mode = WAL; {version}")
+        else:
+            old = await asyncpg.connect(url, server_settings={"application_name": "spanjudge"})
+            stack.push_async_callback(old.close)
+
+    async def upgrade(replicas):
+        async with AsyncExitStack() as stack:
+            await connect_as_the_first_release(stack)
+            with monkeypatch.context() as patch:
+                patch.setattr(migrating, "_OBSTACLE_CHECKS", 2)
+                with pytest.raises(DatabaseRefusedError, match=r"must be migrated, but .*stop it"):
+                    await migrating.migrate(replicas[0])
+            assert await replicas[0].write(lambda tx: tx.value(text(version))) == "0001"
+
+        await asyncio.gather(*map(migrating.migrate, replicas))
+        assert await replicas[0].write(lambda tx: tx.value(text(version))) == newest_version()
+        await asyncio.gather(*(each.close() for each in replicas))
+
+    asyncio.run(upgrade([Database(url) for _ in range(4)]))
 
 
 def test_a_migration_may_take_longer_than_any_other_statement(postgres_url, monkeypatch):

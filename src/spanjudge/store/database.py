@@ -21,12 +21,15 @@ from spanjudge.store import sqlite
 from spanjudge.store.notifications import Notifications
 from spanjudge.store.object_store import ObjectStore
 from spanjudge.store.postgres import ANOTHER_PROCESS, CONNECTION_LOST, Postgres
-from spanjudge.store.transaction import Result, Transaction
+from spanjudge.store.transaction import DatabaseConnection, Result, Transaction
 
 logger = logging.getLogger(__name__)
 
 Clock = Callable[[], float]
 
+VERSION_TABLE = "spanjudge_version"
+
+_SCHEMA_CHECK_SECONDS = 1
 _CONFLICT_ATTEMPTS = 10
 _SCANS_AT_ONCE = 2
 # SQLSTATE classes, and SQLite's result codes.
@@ -66,6 +69,9 @@ class Database:
         """For messages, without the password."""
         self.objects: ObjectStore | None = None
         """Where the bodies of moved segments are read from."""
+        self.schema: str | None = None
+        """Once `migrate` has set it, transactions are refused if the stored schema is another."""
+        self._schema_checked_at = 0.0
         self._clock = clock
         self._scans = asyncio.Semaphore(_SCANS_AT_ONCE)
         self.is_in_outage = False
@@ -90,6 +96,15 @@ class Database:
         """Whether another process of spanjudge is connected. SQLite cannot tell, and says no."""
         async with self.read() as tx:
             return tx.is_postgres and bool(await tx.connection.fetch(ANOTHER_PROCESS, ()))
+
+    async def migration_obstacle(self) -> str | None:
+        """Names who else uses the database and would not notice that it was migrated."""
+        try:
+            return await self._driver.migration_obstacle()
+        except Exception as error:
+            if failure := self._classify(error):
+                raise failure from error
+            raise
 
     def read(self) -> AbstractAsyncContextManager[Transaction]:
         """For reading only. Each statement sees the latest commit."""
@@ -138,6 +153,7 @@ class Database:
         try:
             async with AsyncExitStack() as held:
                 connection = await held.enter_async_context(self._driver.connect(to_write=to_write))
+                await self._check_schema(connection)
                 now = self._clock() if self._clock else await connection.now()
                 is_postgres = isinstance(self._driver, Postgres)
                 tx = Transaction(connection, now, released, is_postgres=is_postgres)
@@ -157,6 +173,19 @@ class Database:
         if self.is_in_outage and time.monotonic() >= self._recovered_at:
             self.is_in_outage = False
             logger.info("%s is back", self.name)
+
+    async def _check_schema(self, connection: DatabaseConnection) -> None:
+        """Only now and then, to spare most transactions a round trip."""
+        now = time.monotonic()
+        if self.schema is None or now < self._schema_checked_at + _SCHEMA_CHECK_SECONDS:
+            return
+        [(stored,)] = await connection.fetch(f"SELECT version_num FROM {VERSION_TABLE}", ())
+        if stored != self.schema:
+            raise DatabaseRefusedError(
+                f"{self.name} went from schema {self.schema} to {stored} while this process ran; "
+                "start the version of spanjudge that migrated it"
+            )
+        self._schema_checked_at = now
 
     def _classify(self, error: Exception) -> Exception | None:
         cause = _cause_of(error)

@@ -1,16 +1,19 @@
 """Brings a database's tables and views up to this version, with the scripts in `migrations/`."""
 
+import asyncio
+import random
 from functools import partial
 from pathlib import Path
 
 from sqlalchemy import Connection, func, inspect, select, text
 
 from spanjudge.store import views
-from spanjudge.store.database import Database, DatabaseRefusedError
+from spanjudge.store.database import VERSION_TABLE, Database, DatabaseRefusedError
 from spanjudge.store.transaction import Transaction
 
 _LOCK = int.from_bytes(b"spanjudg")
-VERSION_TABLE = "spanjudge_version"
+_OBSTACLE_CHECKS = 20
+_LONGEST_PAUSE_SECONDS = 0.5
 
 
 async def migrate(database: Database) -> None:
@@ -24,8 +27,10 @@ async def migrate(database: Database) -> None:
             await tx.connection.run(_upgrade)
 
     if not await database.write(lambda tx: tx.connection.run(is_current)):
+        await _wait_for_older_processes(database)
         async with database.untimed() as patient:  # Indexing a large table takes minutes.
             await patient.write(upgrade)
+    database.schema = _known_schemas()[-1]
 
 
 def migrations_folder() -> Path:
@@ -34,12 +39,36 @@ def migrations_folder() -> Path:
     return in_wheel if in_wheel.is_dir() else package.parents[1] / "migrations"
 
 
-def _is_current(connection: Connection, name: str) -> bool:
+async def _wait_for_older_processes(database: Database) -> None:
+    """Refuses if one stays. It would go on running, and misread what this version stores."""
+    for _ in range(_OBSTACLE_CHECKS):
+        stored = await database.write(lambda tx: tx.connection.run(_stored_schema))
+        if stored not in _known_schemas()[:-1]:
+            return
+        if (obstacle := await database.migration_obstacle()) is None:
+            return
+        # On SQLite, replicas that start together see each other unless they fall out of step.
+        await asyncio.sleep(random.uniform(0, _LONGEST_PAUSE_SECONDS))
+    raise DatabaseRefusedError(
+        f"{database.name} must be migrated, but {obstacle}; "
+        "stop it, back up the database, and try again"
+    )
+
+
+def _known_schemas() -> list[str]:
     # Each file is named for its revision, which spares most starts the import of Alembic.
-    known = sorted(each.name[:4] for each in migrations_folder().glob("versions/[0-9]*.py"))
+    return sorted(each.name[:4] for each in migrations_folder().glob("versions/[0-9]*.py"))
+
+
+def _stored_schema(connection: Connection) -> str | None:
     if not inspect(connection).has_table(VERSION_TABLE):
-        return False
-    stored = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
+        return None
+    stored: str | None = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
+    return stored
+
+
+def _is_current(connection: Connection, name: str) -> bool:
+    known, stored = _known_schemas(), _stored_schema(connection)
     if stored is not None and stored not in known:
         raise DatabaseRefusedError(
             f"{name} has schema {stored}, written by a newer spanjudge; upgrade this one"

@@ -48,6 +48,11 @@ ANOTHER_PROCESS = """
     WHERE datname = current_database() AND application_name LIKE 'spanjudge %'
         AND application_name <> current_setting('application_name') LIMIT 1
 """
+# Version 0.1 puts no process id in its application name.
+_OLDER_PROCESSES = """
+    SELECT DISTINCT coalesce(host(client_addr), 'an unknown address') FROM pg_stat_activity
+    WHERE datname = current_database() AND application_name = 'spanjudge' ORDER BY 1
+"""
 
 _IGNORED_KEYS = ("connect_timeout", "keepalives", "tcp_user_timeout", "fallback_application_name")
 """Prefixes of URL options. spanjudge sets its own timeouts and application name."""
@@ -95,6 +100,11 @@ class Postgres:
                     self._timed_out_at = time.monotonic()
                 await _abandon(connection, driver, error)
                 raise
+
+    async def migration_obstacle(self) -> str | None:
+        async with self.connect(to_write=False) as connection:
+            hosts = ", ".join(host for (host,) in await connection.fetch(_OLDER_PROCESSES, ()))
+        return f"spanjudge 0.1 is connected from {hosts}" if hosts else None
 
     async def notify(self, topics: Collection[str]) -> None:
         async with self.connect(to_write=False) as connection:

@@ -9,7 +9,7 @@ import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import Any, cast
 
@@ -39,7 +39,7 @@ _WRITERS_CACHE = "PRAGMA cache_size = -24000"
 
 class Sqlite:
     def __init__(self, url: str) -> None:
-        path = Path(url.removeprefix(PREFIX))
+        self._path = path = Path(url.removeprefix(PREFIX))
         self.name = f"SQLite at {path}"
         # A connection drops its cache when another one writes, so all writes share one.
         self._writers = _engine(path, 1, _WRITERS_CACHE)
@@ -52,6 +52,13 @@ class Sqlite:
     async def close(self) -> None:
         for engine in (self._readers, self._writers):
             await asyncio.wrap_future(self._threads.submit(engine.dispose))
+
+    async def migration_obstacle(self) -> str | None:
+        """SQLite cannot say who has the file open, so any other program counts."""
+        await self.close()  # The pools connect again when they are next used.
+        if await asyncio.to_thread(_is_open_elsewhere, self._path):
+            return "an older spanjudge or another program has the file open"
+        return None
 
     @asynccontextmanager
     async def connect(self, *, to_write: bool) -> AsyncIterator[DatabaseConnection]:
@@ -138,6 +145,18 @@ def _connect(path: Path, pragmas: str) -> sqlite3.Connection:
         connection.close()
         raise
     return connection
+
+
+def _is_open_elsewhere(path: Path) -> bool:
+    """In WAL mode even an idle connection holds a shared lock, which bars an exclusive one."""
+    try:
+        with closing(sqlite3.connect(path, timeout=0)) as connection:
+            connection.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN IMMEDIATE; ROLLBACK")
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorname.startswith("SQLITE_BUSY"):
+            return True
+        raise
+    return False
 
 
 def _create_privately(path: Path) -> None:
