@@ -134,7 +134,7 @@ def _connect(path: Path, pragmas: str) -> sqlite3.Connection:
     # With no isolation level the driver begins no transaction, so `open` does, for a write.
     connection = sqlite3.connect(
         path,
-        STATEMENT_SECONDS,
+        timeout=STATEMENT_SECONDS,
         isolation_level=None,
         check_same_thread=False,
         cached_statements=256,
