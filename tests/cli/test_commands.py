@@ -98,6 +98,36 @@ def test_funnels_fit_80_columns_without_breaking_a_word():
     assert {"support-bot", "tool_timed_out", "filtered"} <= set(terminal.export_text().split())
 
 
+def test_only_a_command_that_stores_something_creates_the_database(tmp_path):
+    folder, catalog = tmp_path / "new", write_yaml(tmp_path, {"attachments": [apology("trace")]})
+    env = {"SPANJUDGE_DATABASE_URL": f"sqlite:///{folder / 'spanjudge.db'}"}
+
+    for words, status in (
+        (["status"], 0),
+        (["apply", catalog, "--dry-run"], 0),
+        (["experiment", "show", 1], 2),
+    ):
+        result = invoke(*words, env=env)
+        assert (result.returncode, folder.exists()) == (status, False)
+        assert f"{folder / 'spanjudge.db'} does not exist yet" in result.stderr
+    invoke("apply", catalog, env=env)
+    assert "sorry" in invoke("export", env=env).stdout
+
+
+def test_a_dataset_is_created_once_in_the_audit_log(tmp_path):
+    invoke("dataset", "add-example", "written", "--input=Hi")
+    invoke("dataset", "bind", "written", "exact_match", "--map=actual=output")
+    invoke("apply", write_yaml(tmp_path, {"datasets": [{"name": "declared", "evaluators": []}]}))
+
+    entries = map(json.loads, invoke("audit", "--action=dataset", "--json").stdout.splitlines())
+    assert [(each["action"], each["subject"]) for each in entries] == [
+        ("dataset.create", "declared"),
+        ("dataset.update", "written"),
+        ("dataset.import", "written"),
+        ("dataset.create", "written"),
+    ]
+
+
 def test_help_names_arguments_without_python_types():
     shown = invoke("eval", "--help").stdout + invoke("dataset", "add", "--help").stdout
 

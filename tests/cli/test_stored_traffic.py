@@ -69,7 +69,7 @@ def test_preview_is_short_and_names_a_rate_that_fits_and_a_slip_in_the_project(s
 @pytest.mark.parametrize(
     ("arguments", "status", "cause"),
     [
-        (["explain", trace_id(9)], 1, "retention has removed it. This read SQLite at"),
+        (["explain", trace_id(9)], 1, "removed it\nnote: this command looked in SQLite at"),
         (["preview", "sory"], 2, "did you mean 'sorry'?"),
         (["backfill", "sorry", "--since=yesterday"], 2, "--since: expected how long ago"),
         (["backfill", "sorry", "--since=1h", "--until=2h"], 2, "since must be before until"),

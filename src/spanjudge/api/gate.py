@@ -49,11 +49,9 @@ def gate_routes(context: Context) -> APIRouter:
         """
         if not require and baseline is None:
             raise InvalidRequestError("give require, such as NAME>=0.9, or a baseline")
-        if baseline == experiment_id:
-            raise InvalidRequestError(f"experiment {baseline} cannot be its own baseline")
         dataset, earlier = (await read_summary(context.database, experiment_id)).dataset, None
         if baseline is not None:
-            earlier = await baseline_of_experiment(context, baseline, dataset)
+            earlier = await baseline_of_experiment(context, baseline, dataset, experiment_id)
         rules = GateRules.parse(require or (), earlier, allow_skipped or (), min_scored)
         scores = await scores_of_experiment(context, experiment_id)
         return await asyncio.to_thread(_answer, rules, scores)

@@ -321,11 +321,14 @@ async def _save_change(
         )
     version = (definition or {}).get("version") if key.kind == "tag" else change.version
     detail = f"version {version}" if version else ""
-    if key.kind == "dataset":  # Removing the entry does not remove the dataset.
+    action = change.action
+    if key.kind == "dataset":  # A dataset may be there before its entry is, and after.
         detail += " of its list of evaluators"
+        if action is Action.CREATE and key.name in plan.before.datasets:
+            action = Action.UPDATE
     if change.differences and key.kind != "tag":
         detail += f"; changed {', '.join(change.differences)}"
-    await audit.record(tx, f"{key.kind}.{change.action}", key.path, owner, detail)
+    await audit.record(tx, f"{key.kind}.{action}", key.path, owner, detail)
 
 
 async def _claim_dataset(

@@ -78,4 +78,6 @@ def _report_error(error: Exception) -> int:
         raise error
     for line in str(cause).splitlines():
         warn(line, "error")
+    for line in getattr(cause, "__notes__", ()):
+        warn(line, "note")
     return FAILED if isinstance(cause, _FAILURES) else MISCONFIGURED

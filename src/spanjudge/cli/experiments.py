@@ -48,11 +48,15 @@ async def start_if_confirmed(
     return number
 
 
-async def rules_of(context: Context, gate: GateOptions, dataset: str) -> GateRules:
+async def rules_of(
+    context: Context, gate: GateOptions, dataset: str, gated_id: int | None = None
+) -> GateRules:
     """A baseline that is all digits is an experiment's number."""
     if not re.fullmatch("[0-9]{1,18}", gate.baseline or ""):
         return gate.rules()
-    return gate.rules(await baseline_of_experiment(context, int(gate.baseline or 0), dataset))
+    return gate.rules(
+        await baseline_of_experiment(context, int(gate.baseline or 0), dataset, gated_id)
+    )
 
 
 async def apply_gate(

@@ -50,6 +50,8 @@ def test_a_run_is_held_to_requirements_and_to_either_kind_of_baseline(
     shown = command("experiment", "show", 2, "--json", "--baseline", saved)
     assert (shown.returncode, json.loads(shown.stdout)["id"]) == (3, 2)
     assert "8 pairs" in shown.stderr
+    own = command("experiment", "show", 2, "--baseline=02")
+    assert (own.returncode, "cannot be its own baseline" in own.stderr) == (2, True)
     plain = command("experiment", "show", 1)
     assert (plain.returncode, " ".join(plain.stdout.split()).count("tone 1 ")) == (0, 1)
 

@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from spanjudge.runtime.context import Context
 
 
-def open_context_for(topology: Path | None) -> AbstractAsyncContextManager["Context"]:
-    """Opens the database that `--topology` names."""
+def open_context_for(
+    topology: Path | None, *, may_create: bool = False
+) -> AbstractAsyncContextManager["Context"]:
+    """Opens the database that `--topology` names. Give `may_create` to store in a new one."""
+    from spanjudge.cli.opening import command_context
     from spanjudge.config import load_topology
-    from spanjudge.runtime.context import open_context
 
-    return open_context(load_topology(topology))
+    return command_context(load_topology(topology), may_create=may_create)

@@ -67,10 +67,7 @@ async def compare(
     rules = {"maximize": maximize, "minimize": minimize, "tolerance": tolerance}
     query = validate_fields(CompareQuery, sides | rules)
     async with open_context_for(topology) as context:
-        try:
-            comparison = await compare(context, project, query)
-        except NotFoundError as error:  # Often, the server has another database.
-            raise NotFoundError(f"{error}. This read {context.database.name}") from None
+        comparison = await compare(context, project, query)
     if as_json:
         print_json(comparison)
     else:

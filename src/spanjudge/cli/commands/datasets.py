@@ -122,7 +122,7 @@ async def import_file(
             warn(storage.describe_totals(parsed.total_lines), "note")
         sys.stdout.buffer.write(import_export.serialize_examples(parsed.examples, "jsonl"))
         return
-    async with open_context_for(topology) as context:
+    async with open_context_for(topology, may_create=True) as context:
         print(await import_export.add_file(context.database, name, parsed, project))
 
 
@@ -267,7 +267,7 @@ async def add_example(
     values = {"input": input_json, "output": output_json, "expected": expected_json}
     edit = edit_from_options(texts, values | {"metadata": metadata_json}, metadata, {})
     example = edit.applied_to(Example(None))
-    async with open_context_for(topology) as context:
+    async with open_context_for(topology, may_create=True) as context:
         print(await storage.add_examples(context.database, name, [example], project=project))
 
 

@@ -197,12 +197,10 @@ async def show(
     from spanjudge.features.experiments.results import all_results, read_summary
 
     gate = GateOptions(require, baseline, allow_skipped, junit, markdown, min_scored, give_up_after)
-    if baseline == str(number):
-        raise typer.BadParameter(f"experiment {number} cannot be its own baseline")
     gate.clear_reports([topology])
     async with _opened(topology) as context:
         summary = await read_summary(context.database, number)
-        rules = await rules_of(context, gate, summary.dataset)
+        rules = await rules_of(context, gate, summary.dataset, number)
         with failing_if_stdout_closes(gate.has_rules):
             if wait:
                 summary = await follow(context, number, gate)
@@ -270,17 +268,15 @@ async def resume(
 
 @asynccontextmanager
 async def _opened(topology: Path | None) -> AsyncIterator["Context"]:
-    """Names the database in an error, since the client's SPANJUDGE_URL does not choose it."""
+    """Points to the client in an error, since its SPANJUDGE_URL does not choose the database."""
     from spanjudge.runtime.errors import NotFoundError
 
-    async with open_context_for(topology) as context:
-        try:
+    try:
+        async with open_context_for(topology) as context:
             yield context
-        except NotFoundError as error:
-            raise NotFoundError(
-                f"{error}\nthis command looked in {context.database.name}; "
-                "for a server that you reach only over HTTP, use spanjudge.client"
-            ) from None
+    except NotFoundError as error:
+        error.add_note("for a server that you reach only over HTTP, use spanjudge.client")
+        raise
 
 
 def _budget(usd: float | None, tokens: int | None) -> dict[str, float | None] | None:

@@ -96,7 +96,7 @@ async def apply(
     if project and not prune:
         raise typer.BadParameter("it only limits --prune; add that", param_hint="--project")
     file = read_catalog(catalog)
-    async with open_context_for(topology) as context:
+    async with open_context_for(topology, may_create=not dry_run) as context:
         applied = await editing.apply_file(
             context, file, prune=prune, projects=project or (), dry_run=dry_run
         )

@@ -55,7 +55,7 @@ async def create(
     from spanjudge.access.keys import create_key, notes_on_projects
     from spanjudge.cli.terminal import printable, warn
 
-    async with open_context_for(topology) as context:
+    async with open_context_for(topology, may_create=True) as context:
         key, secret = await create_key(context.database, name, role, projects or ())
         for note in await notes_on_projects(context.database, context.topology, key):
             warn(note, "note")
@@ -221,7 +221,7 @@ async def adopt_objects(
     """Take over the objects at spans_url. Use it after restoring a database or copying a bucket."""
     from spanjudge.features.retention import adopting
 
-    async with open_context_for(topology) as context:
+    async with open_context_for(topology, may_create=True) as context:
         missing = await adopting.adopt_objects(context, forget_missing=forget_missing)
     print(f"{context.database.name} now owns its objects at {context.topology.spans_url}.")
     if missing:

@@ -30,13 +30,9 @@ async def explain(
     from spanjudge.cli.explain import describe
     from spanjudge.cli.terminal import print_json, print_lines
     from spanjudge.features.explain.explain import explain
-    from spanjudge.features.lookup import UnknownIdError
 
     async with open_context_for(topology) as context:
-        try:
-            explanations = await explain(context, target_id, project)
-        except UnknownIdError as error:  # Often, the server has another database.
-            raise UnknownIdError(f"{error}. This read {context.database.name}") from None
+        explanations = await explain(context, target_id, project)
     for explanation in explanations:
         if as_json:
             print_json(explanation)

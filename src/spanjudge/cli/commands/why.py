@@ -69,7 +69,6 @@ async def why(
     from spanjudge.features.insights.changes import read_changes
     from spanjudge.features.insights.themes import Themes
     from spanjudge.features.insights.why import WhyQuery, default_since, read_drivers, read_themes
-    from spanjudge.runtime.errors import NotFoundError
 
     fields: dict[str, object] = {
         "name": name,
@@ -88,10 +87,7 @@ async def why(
     async with open_context_for(topology) as context:
         start = since or await default_since(context, project, end)
         query = validate_fields(WhyQuery, fields | {"since": start})
-        try:
-            changes = await read_changes(context, project, query)
-        except NotFoundError as error:  # Often, the server has another database.
-            raise NotFoundError(f"{error}\nThis read {context.database.name}") from None
+        changes = await read_changes(context, project, query)
         query = changes.with_earlier_baseline(query)
         report = await read_drivers(context, project, query)
         if not as_json:  # Themes take longer.

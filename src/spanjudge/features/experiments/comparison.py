@@ -22,6 +22,7 @@ from spanjudge.features.experiments.results import (
     ExampleResults,
     ExperimentSummary,
     experiments_on,
+    require_baseline,
     require_experiment,
     results_on,
     summary_of,
@@ -201,9 +202,8 @@ async def _baseline_of(tx: Transaction, experiment: Experiment, wanted: int | No
         raise NotFoundError(
             f"experiment {experiment.id} is the first on its dataset, so name a baseline"
         )
-    if wanted == experiment.id:
-        raise InvalidRequestError(f"experiment {wanted} cannot be its own baseline")
-    if (baseline := await require_experiment(tx, wanted)).dataset_id != experiment.dataset_id:
+    baseline = await require_baseline(tx, wanted, experiment.id)
+    if baseline.dataset_id != experiment.dataset_id:
         raise InvalidRequestError(
             f"experiment {wanted} is on the dataset '{baseline.dataset}', and experiment "
             f"{experiment.id} on '{experiment.dataset}', so they share no examples"

@@ -122,6 +122,14 @@ async def require_experiment(tx: Transaction, experiment_id: int) -> Experiment:
     raise NotFoundError(f"there is no experiment {experiment_id}")
 
 
+async def require_baseline(
+    tx: Transaction, baseline_id: int, compared_id: int | None
+) -> Experiment:
+    if baseline_id == compared_id:
+        raise InvalidRequestError(f"experiment {baseline_id} cannot be its own baseline")
+    return await require_experiment(tx, baseline_id)
+
+
 async def experiment_to_change(tx: Transaction, experiment_id: int) -> Experiment:
     experiment = await require_experiment(tx, experiment_id)
     require_edit(f"experiment {experiment_id}", experiment.project)

@@ -11,6 +11,7 @@ from spanjudge.features.experiments.results import (
     ExampleResults,
     TrialResult,
     all_results,
+    require_baseline,
     require_experiment,
 )
 from spanjudge.features.experiments.specs import StepSpec
@@ -93,11 +94,13 @@ async def _is_masked(tx: Transaction, experiment: Experiment) -> bool:
     return bool(source_mask) or any(each.mask for each in steps_of(experiment))
 
 
-async def baseline_of_experiment(context: Context, number: int, dataset: str) -> Baseline:
+async def baseline_of_experiment(
+    context: Context, number: int, dataset: str, gated_id: int | None
+) -> Baseline:
     """On the same dataset its examples are paired by id, as on the page that compares two."""
-    scores = await scores_of_experiment(context, number)
     async with context.database.read() as tx:
-        is_on_same_dataset = (await require_experiment(tx, number)).dataset == dataset
+        is_on_same_dataset = (await require_baseline(tx, number, gated_id)).dataset == dataset
+    scores = await scores_of_experiment(context, number)
     for each in scores if is_on_same_dataset else ():
         each.graded = [graded._replace(input_digest=None) for graded in each.graded]
     return baseline_of(str(number), scores)
