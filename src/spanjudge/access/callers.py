@@ -100,6 +100,13 @@ class Caller:
                 f"that takes {_roles_with(permission)} for {where}"
             )
 
+    def require_edit(self, what: str, owner: str | None, advice: str = "") -> None:
+        """As `require`, for a thing that is shared if it has no owner."""
+        if owner is None and not self.may(Permission.EDIT, None):
+            refusal = f"{what} is shared, so only an admin of all projects may change it"
+            raise AccessDeniedError(f"{refusal}; {advice}" if advice else refusal)
+        self.require(Permission.EDIT, owner)
+
     def require_somewhere(self, permission: Permission) -> None:
         """Raises AccessDeniedError."""
         if not self.may_somewhere(permission):

@@ -17,7 +17,8 @@ from spanjudge.features.datasets import import_export, storage
 from spanjudge.features.datasets.assigning import DatasetAssignment, assign_dataset
 from spanjudge.features.datasets.editing import ExampleEdit, edit_example
 from spanjudge.features.datasets.from_traffic import TrafficSelection, add_traffic
-from spanjudge.features.datasets.import_export import DEFAULT_ENCODING, ColumnMapping, FileFormat
+from spanjudge.features.datasets.import_export import DEFAULT_ENCODING, FileFormat
+from spanjudge.features.datasets.records import ColumnMapping, example_from_record
 from spanjudge.features.datasets.storage import AddedExamples
 from spanjudge.features.experiments import bindings
 from spanjudge.runtime.context import Context
@@ -90,7 +91,7 @@ def dataset_routes(context: Context) -> APIRouter:
             if record.pop("version_id", None) is not None:
                 record.pop("version", None)
             try:
-                examples.append(import_export.example_from_record(record, ColumnMapping()))
+                examples.append(example_from_record(record, ColumnMapping()))
             except ValueError as error:
                 raise InvalidRequestError(f"data[{index}]: {error}") from None
         return await storage.add_examples(database, name, examples, project=project)

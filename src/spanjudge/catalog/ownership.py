@@ -85,17 +85,11 @@ def _changed(plan: EditPlan, entries: Sequence[DeclaredEntry]) -> Iterator[Decla
     return (each for key, each in newest.items() if key in written)
 
 
-def require_editable(key: EntryKey, state: CatalogState) -> None:
-    """Raises UnknownProjectError or AccessDeniedError."""
-    caller, owner = current_caller(), state.owner(key)
-    if owner is not None:
-        caller.require(Permission.EDIT, owner)
-    elif not caller.may(Permission.EDIT, None):
-        shared = EntryKey("prompt", "", key.scope) if key.kind == "tag" else key
-        raise AccessDeniedError(
-            f"the {shared} is shared, so only an admin of all projects may change it; "
-            "save a copy under another name"
-        )
+def _require_edit(key: EntryKey, state: CatalogState) -> None:
+    named = EntryKey("prompt", "", key.scope) if key.kind == "tag" else key
+    current_caller().require_edit(
+        f"the {named}", state.owner(key), "save a copy under another name"
+    )
 
 
 def authorize_plan(plan: EditPlan) -> None:
@@ -114,7 +108,7 @@ def authorize_plan(plan: EditPlan) -> None:
             raise AccessDeniedError(
                 f"only an admin of all projects may share the {key}, or give it to another project"
             )
-        require_editable(key, plan.before if existed else plan.after)
+        _require_edit(key, plan.before if existed else plan.after)
 
 
 def ownership_problems(

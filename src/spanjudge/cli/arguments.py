@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from spanjudge.catalog import CatalogState
 from spanjudge.cli.commands.options import Pairs
-from spanjudge.config import ConfigError, did_you_mean
+from spanjudge.config import ConfigError, Problem, did_you_mean
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.store.catalog import EntryKey
 
@@ -34,6 +34,14 @@ def validate_fields(model: type[Model], fields: Mapping[str, Any]) -> Model:
         return model.model_validate(fields)
     except ValidationError as error:
         raise InvalidRequestError.of(error) from None
+
+
+def validate_options(model: type[Model], options: Mapping[str, Any]) -> Model:
+    """For a model whose fields have the names of options, which the error then gives."""
+    try:
+        return model.model_validate(options)
+    except ValidationError as error:
+        raise ConfigError(f"--{Problem.from_pydantic(error.errors()[0])}") from None
 
 
 def parse_mapping(paths: Pairs, literals: Pairs, json_literals: Pairs) -> dict[str, Any]:

@@ -5,7 +5,6 @@ import itertools
 import sys
 
 import typer
-from pydantic import ValidationError
 
 from spanjudge.catalog import Attachment
 from spanjudge.catalog.attachments import describe_budget
@@ -18,7 +17,6 @@ from spanjudge.cli.terminal import (
     progress_bars,
     warn,
 )
-from spanjudge.config import ConfigError, Problem
 from spanjudge.features.backfill.backfill import (
     BackfillProgress,
     cancel_backfill,
@@ -38,13 +36,6 @@ from spanjudge.store.features.backfills import BackfillStage
 _POLL_SECONDS = 0.3
 _POLLS_BEFORE_A_HINT = 20
 _NO_WORKER = "nothing has happened yet; is `spanjudge serve` running on this database?"
-
-
-def parse_period(since: str, until: str | None) -> TimeRange:
-    try:
-        return TimeRange.model_validate({"since": since, "until": until})
-    except ValidationError as error:
-        raise ConfigError(f"--{Problem.from_pydantic(error.errors()[0])}") from None
 
 
 async def start(

@@ -91,7 +91,7 @@ def _status_of(summary: ExperimentSummary) -> int:
 
 async def follow(context: Context, number: int, gate: GateOptions) -> ExperimentSummary:
     """Shows the progress. If no server starts on the experiment, this process runs it."""
-    waiting, polls, runner = gate.waiting(), 0, None
+    stalls, polls, runner = gate.stall_reporter(), 0, None
     before = summary = await read_summary(context.database, number)
     try:
         with progress_bars() as bars:
@@ -101,7 +101,7 @@ async def follow(context: Context, number: int, gate: GateOptions) -> Experiment
                 if gate.is_used and summary.waiting_for and await is_on_hold(context, number):
                     break
                 holdup = await holdup_of_experiment(context, number, summary.waiting_for)
-                if not waiting.goes_on(finished, holdup):
+                if not stalls.keeps_waiting(finished, holdup):
                     break
                 polls += 1
                 is_late = not runner and polls * _POLL_SECONDS > _SECONDS_FOR_A_SERVER

@@ -43,10 +43,10 @@ class GateOptions:
     def is_used(self) -> bool:
         return self.has_rules or bool(self.junit or self.markdown or self.min_scored)
 
-    def waiting(self, *, is_command: bool = False) -> "Waiting":
+    def stall_reporter(self, *, is_command: bool = False) -> "StallReporter":
         """A command's results are a gate's baseline, so a CI job makes those too."""
         default = GIVE_UP_SECONDS if self.is_used or is_command else math.inf
-        return Waiting(self.give_up_after or default)
+        return StallReporter(self.give_up_after or default)
 
     def rules(self, stored: Baseline | None = None) -> GateRules:
         """`stored` is the baseline if that is no file. Raises InvalidRequestError."""
@@ -91,14 +91,14 @@ class GateOptions:
         return decision.exit_status
 
 
-class Waiting:
+class StallReporter:
     """Says on stderr which failing calls a command waits for, and when it stops waiting."""
 
     def __init__(self, give_up_after: float = math.inf) -> None:
         self._seconds, self._watch = give_up_after, StallWatch(give_up_after)
         self._said: dict[str, float] = {}
 
-    def goes_on(self, finished: int, holdup: Holdup) -> bool:
+    def keeps_waiting(self, finished: int, holdup: Holdup) -> bool:
         now, limit = time.monotonic(), f"{self._seconds:,.0f} s"
         for cause in holdup.causes:
             # An error may have a new request id each time.

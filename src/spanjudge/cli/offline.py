@@ -1,26 +1,23 @@
 """`eval` and `extract`, which read files, or a command's traces, into a scratch database."""
 
-import asyncio
 import math
 import os
-import signal
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import aclosing, contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import aclosing
 from dataclasses import asdict, replace
 from pathlib import Path
 
-import typer
 from rich.progress import Progress
 
 from spanjudge.catalog import Catalog, read_catalog
 from spanjudge.cli.editing import apply_file
 from spanjudge.cli.execution import FAILED, MISCONFIGURED
-from spanjudge.cli.gate import GateOptions, Waiting, failing_if_stdout_closes
+from spanjudge.cli.gate import GateOptions, StallReporter, failing_if_stdout_closes
 from spanjudge.cli.logs import start_logging
+from spanjudge.cli.signals import exiting_on_sigterm
 from spanjudge.cli.status import funnel_report
 from spanjudge.cli.terminal import console, print_json, progress_bars, warn
 from spanjudge.cli.traced_command import check_program, exporter_environment, run_command
@@ -82,7 +79,7 @@ async def evaluate(
     # Alerts and datasets play no part, and may name webhooks or versions that only the server has.
     catalog = file.catalog.model_copy(update={"alerts": [], "datasets": []})
     start_logging()
-    with _cancelled_by_sigterm(), failing_if_stdout_closes(gate.has_rules or bool(command)):
+    with exiting_on_sigterm(), failing_if_stdout_closes(gate.has_rules or bool(command)):
         if not keeps_sampling:
             catalog = _unsampled(catalog, rules.requirements, bool(command or rules.baseline))
         async with scratch_context(load_topology(topology)) as context:
@@ -95,7 +92,7 @@ async def evaluate(
             with progress_bars() as bars:
                 if not await _read_files(context, paths, bars):
                     faults.append("some of the files could not be read")
-                await _judge(context, bars, gate.waiting(is_command=bool(command)))
+                await _judge(context, bars, gate.stall_reporter(is_command=bool(command)))
             await results.read_inputs(context, of_all=bool(rules.baseline), as_titles=not paths)
             status = await _print_results(context, results)
 
@@ -118,30 +115,6 @@ def _unsampled(catalog: Catalog, requirements: Sequence[Requirement], of_all: bo
     in_full = {"sampling_rate": 1.0}
     specs = [x.model_copy(update=in_full) if x in sampled else x for x in catalog.attachments]
     return catalog.model_copy(update={"attachments": specs})
-
-
-@contextmanager
-def _cancelled_by_sigterm() -> Iterator[None]:
-    """A CI server's way to cancel a job then ends the command and deletes the scratch files."""
-    task, loop, received = asyncio.current_task(), asyncio.get_running_loop(), []
-    assert task is not None
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-
-    def cancel(number: int, _: object) -> None:
-        received.append(number)
-        loop.call_soon_threadsafe(task.cancel)
-
-    before = signal.signal(signal.SIGTERM, cancel)
-    try:
-        yield
-    except asyncio.CancelledError:
-        if not received:
-            raise
-        raise typer.Exit(128 + signal.SIGTERM) from None
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 async def _store_traces_of(command: Sequence[str], context: Context, catalog: Catalog) -> list[str]:
@@ -246,7 +219,7 @@ def _files_at(path: Path) -> list[Path]:
     return sorted(each for each in path.rglob("[!.]*") if each.is_file())
 
 
-async def _judge(context: Context, bars: Progress, waiting: Waiting) -> None:
+async def _judge(context: Context, bars: Progress, stalls: StallReporter) -> None:
     bar = bars.add_task("Judging", total=None)
     total, next_look, note_at = 0, 0.0, time.monotonic() + _SECONDS_BEFORE_NOTE
 
@@ -260,7 +233,7 @@ async def _judge(context: Context, bars: Progress, waiting: Waiting) -> None:
         if bars.disable and next_look > note_at:
             note_at = next_look + _SECONDS_BETWEEN_NOTES
             warn(f"judging: {finished:,} done, {pending:,} to go", "note")
-        return waiting.goes_on(finished, await holdup_of_runs(context))
+        return stalls.keeps_waiting(finished, await holdup_of_runs(context))
 
     await evaluate_stored(context, keeps_waiting)
 

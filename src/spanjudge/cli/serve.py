@@ -3,10 +3,9 @@
 import asyncio
 import gc
 import logging
-import signal
 import socket
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,6 +16,7 @@ from spanjudge.cli.certificates import ServerCertificate, certificate_files
 from spanjudge.cli.editing import apply_file, summarise
 from spanjudge.cli.listening import address, http_server, listen
 from spanjudge.cli.logs import start_logging
+from spanjudge.cli.signals import until_signalled
 from spanjudge.config import ConfigError, Role, Topology, load_topology
 from spanjudge.runtime.context import Context
 from spanjudge.topologies.process import run_process
@@ -43,26 +43,6 @@ async def serve(
             await asyncio.Future()
     logger.info("stopped")
     return 0
-
-
-@contextmanager
-def until_signalled() -> Iterator[None]:
-    """SIGINT or SIGTERM ends the block gracefully. A second signal ends the process at once."""
-    task, loop = asyncio.current_task(), asyncio.get_running_loop()
-    assert task is not None
-    signals = (signal.SIGINT, signal.SIGTERM)
-
-    def stop(*_: object) -> None:
-        for each in signals:
-            signal.signal(each, signal.SIG_DFL)
-        loop.call_soon_threadsafe(task.cancel)
-
-    for each in signals:
-        signal.signal(each, stop)
-    try:
-        yield
-    except asyncio.CancelledError:
-        task.uncancel()
 
 
 @asynccontextmanager

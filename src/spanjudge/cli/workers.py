@@ -17,7 +17,8 @@ from spanjudge.catalog import CatalogFile, read_catalog
 from spanjudge.cli import execution
 from spanjudge.cli.listening import address, listen
 from spanjudge.cli.logs import start_logging
-from spanjudge.cli.serve import serving, until_signalled
+from spanjudge.cli.serve import serving
+from spanjudge.cli.signals import until_signalled
 from spanjudge.config import ConfigError, Role, Topology, load_topology
 
 logger = logging.getLogger(__name__)

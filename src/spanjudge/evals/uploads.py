@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 _SEND_SECONDS = 1
 _HEARTBEAT_SECONDS = 10
-_FAREWELL_SECONDS = 5
+_LAST_SEND_SECONDS = 5
 _BATCH_BYTES = 2**20
 """A request may pass this by one result, and still be within the server's limit."""
 
@@ -118,7 +118,7 @@ class ExperimentUpload:
         """Sends what there is, if that is quick. Otherwise the server notices the silence."""
         self._name_remaining_scores()
         with suppress(Exception):
-            await asyncio.wait_for(self._send(is_last=True), _FAREWELL_SECONDS)
+            await asyncio.wait_for(self._send(is_last=True), _LAST_SEND_SECONDS)
 
     async def finish(self) -> None:
         """Sends the rest, and adds the server's scores to the results. It sets `error`."""

@@ -7,7 +7,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from spanjudge.evals.examples import example_fields
-from spanjudge.features.datasets.import_export import ColumnMapping, parse_file, serialize_examples
+from spanjudge.features.datasets.import_export import parse_file, serialize_examples
+from spanjudge.features.datasets.records import ColumnMapping
 from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.store.features.datasets import Example, ExampleSource
 from tests.commands import invoke

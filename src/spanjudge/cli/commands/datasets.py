@@ -103,7 +103,8 @@ async def import_file(
     """Add all of a file's examples, or none. Extra columns go into the metadata."""
     from spanjudge.cli.terminal import warn
     from spanjudge.features.datasets import import_export, storage
-    from spanjudge.features.datasets.import_export import MAX_FILE_BYTES, ColumnMapping
+    from spanjudge.features.datasets.import_export import MAX_FILE_BYTES
+    from spanjudge.features.datasets.records import ColumnMapping
     from spanjudge.runtime.errors import InvalidRequestError
 
     try:

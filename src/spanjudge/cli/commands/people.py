@@ -78,17 +78,12 @@ async def audit(
     topology: TopologyFile = None,
 ) -> None:
     """Show who changed what, newest first."""
-    from pydantic import ValidationError
-
+    from spanjudge.cli.arguments import validate_options
     from spanjudge.cli.terminal import print_json, print_table
-    from spanjudge.config import ConfigError, Problem
     from spanjudge.features.audit_log.entries import AuditFilter, list_entries
 
     given = {"project": project, "author": author, "action": action, "since": since, "until": until}
-    try:
-        wanted = AuditFilter.model_validate(given)
-    except ValidationError as error:
-        raise ConfigError(f"--{Problem.from_pydantic(error.errors()[0])}") from None
+    wanted = validate_options(AuditFilter, given)
     async with open_context_for(topology) as context:
         entries = await list_entries(context.database, wanted, None, limit + 1)
     if as_json:

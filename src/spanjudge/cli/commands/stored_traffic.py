@@ -121,8 +121,9 @@ async def backfill(
 
     A running `spanjudge serve` does the work, within the budget and behind live traffic.
     """
-    from spanjudge.cli.arguments import attachment_named
-    from spanjudge.cli.backfill import judge_one, parse_period, show, start
+    from spanjudge.cli.arguments import attachment_named, validate_options
+    from spanjudge.cli.backfill import judge_one, show, start
+    from spanjudge.features.time_ranges import TimeRange
 
     if sum((since is not None, target_id is not None, cancel)) > 1 or (until and not since):
         raise typer.BadParameter("give one of --since (with or without --until), --id and --cancel")
@@ -133,7 +134,7 @@ async def backfill(
         if target_id is not None:
             return await judge_one(context, found, target_id, dry_run=dry_run, wait=wait)
         if since is not None:
-            period = parse_period(since, until)
+            period = validate_options(TimeRange, {"since": since, "until": until})
             return await start(context, found, period, dry_run=dry_run, yes=yes, wait=wait)
         await show(context, found, cancel=cancel and not dry_run)
     return 0

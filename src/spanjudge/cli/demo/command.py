@@ -18,7 +18,8 @@ from spanjudge.catalog import Catalog, read_catalog
 from spanjudge.cli.demo.app import PROJECT, send_history, send_live
 from spanjudge.cli.listening import PortInUseError, listen
 from spanjudge.cli.logs import start_logging
-from spanjudge.cli.serve import serving, until_signalled
+from spanjudge.cli.serve import serving
+from spanjudge.cli.signals import until_signalled
 from spanjudge.cli.status import funnel_report
 from spanjudge.cli.terminal import console, table
 from spanjudge.config import Topology, load_topology

@@ -19,7 +19,7 @@ MIN_PAIRS = 6
 
 
 def paired_difference(
-    pairs: Sequence[tuple[float, float]], scale: Scale = _UNBOUNDED, design_effect: float = 1
+    pairs: Sequence[tuple[float, float]], scale: Scale = _UNBOUNDED
 ) -> Difference | None:
     """The mean of candidate minus baseline, over pairs of (baseline, candidate). None if no pairs.
 
@@ -44,7 +44,7 @@ def paired_difference(
     if not 0 < reach < math.inf:
         return Difference(total / count, None, None)
     moments = Moments(count, count, total, total, math.fsum(x * x for x in changes))
-    found = estimate_of(moments, Scale(-reach, reach, is_choice=True), count, design_effect)
+    found = estimate_of(moments, Scale(-reach, reach, is_choice=True), count)
     return Difference(found.value, found.low, found.high)
 
 

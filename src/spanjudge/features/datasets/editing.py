@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from spanjudge.access import audit
 from spanjudge.evals.json_values import plain_json
-from spanjudge.features.datasets.import_export import check_example, label_of
+from spanjudge.features.datasets.records import check_example, label_of
 from spanjudge.features.datasets.storage import (
     check_size,
     dataset_named,

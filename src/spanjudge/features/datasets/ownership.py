@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import count
 
-from spanjudge.access import AccessDeniedError, Permission, audit, current_caller
+from spanjudge.access import Permission, audit, current_caller
 from spanjudge.catalog.models.fields import SHARED
 from spanjudge.catalog.state import is_usable_in
 from spanjudge.runtime.errors import InvalidRequestError
@@ -20,14 +20,6 @@ def is_visible(ownership: DatasetOwnership) -> bool:
 async def visible_names(tx: Transaction, name: str | None = None) -> set[str]:
     """Of all datasets that exist for the caller, or only of the one with this name."""
     return {key for key, each in (await datasets.owners(tx, name)).items() if is_visible(each)}
-
-
-def require_edit(what: str, owner: str | None) -> None:
-    """For a dataset or an experiment that the caller sees. Raises AccessDeniedError."""
-    caller = current_caller()
-    if owner is None and not caller.may(Permission.EDIT, None):
-        raise AccessDeniedError(f"{what} is shared, so only an admin of all projects may change it")
-    caller.require(Permission.EDIT, owner)
 
 
 def owner_of_new(what: str, named: str | None) -> str | None:
@@ -79,7 +71,7 @@ async def lock_for_adding(
     found = (await datasets.owners(tx, name))[name]  # Another request may have come first.
     if not is_visible(found):
         raise InvalidRequestError(f"the name '{name}' is taken; choose another for the dataset")
-    require_edit(f"the dataset '{name}'", found.project)
+    current_caller().require_edit(f"the dataset '{name}'", found.project)
     if project and owner != found.project:
         whose = f"belongs to {found.project!r}" if found.project else "is shared"
         raise InvalidRequestError(

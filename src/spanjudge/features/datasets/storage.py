@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from spanjudge.access import audit
+from spanjudge.access import audit, current_caller
 from spanjudge.catalog.models import Name
 from spanjudge.config import did_you_mean
 from spanjudge.config.projects import ProjectName
-from spanjudge.features.datasets.ownership import lock_for_adding, require_edit, visible_names
+from spanjudge.features.datasets.ownership import lock_for_adding, visible_names
 from spanjudge.features.datasets.versions import keep_edits, next_version_row, record_edits
 from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
@@ -82,7 +82,7 @@ async def dataset_named(tx: Transaction, name: str) -> Dataset:
 
 async def dataset_to_change(tx: Transaction, name: str) -> Dataset:
     dataset = await dataset_named(tx, name)
-    require_edit(f"the dataset '{name}'", dataset.project)
+    current_caller().require_edit(f"the dataset '{name}'", dataset.project)
     return dataset
 
 

@@ -1,22 +1,24 @@
-"""Compares two experiments on one dataset, example by example."""
+"""Reads two experiments on one dataset, and reports how they differ."""
 
 import asyncio
-import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
-from typing import Annotated, Literal, NamedTuple, get_args
+from typing import Annotated
 
 from pydantic import Field
 
 from spanjudge.config import StrictModel, did_you_mean
 from spanjudge.evals import Direction
-from spanjudge.features.charts.intervals import SHARE, Scale
-from spanjudge.features.charts.summaries import scale_of
-from spanjudge.features.compare.comparison import ComparisonVerdict
-from spanjudge.features.compare.differences import Difference
-from spanjudge.features.compare.paired import paired_difference, verdicts_of
+from spanjudge.features.experiments.pairing import (
+    ExampleChange,
+    PairedScore,
+    SharedStep,
+    TrialPair,
+    count_changes,
+    has_result,
+    paired_scores,
+    ranked_pairs,
+)
 from spanjudge.features.experiments.recorded_steps import is_uploaded, output_of, steps_of
 from spanjudge.features.experiments.results import (
     ExampleResults,
@@ -30,16 +32,8 @@ from spanjudge.features.experiments.results import (
 from spanjudge.features.experiments.specs import StepSpec
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store import Database, Transaction
-from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.features import trials
 from spanjudge.store.features.experiments import Experiment, ExperimentStage
-from spanjudge.store.features.trials import ExampleTrials, TrialOutcome
-
-ExampleChange = Literal["regressed", "improved", "changed", "unchanged"]
-"""`changed` is for a label, a score with no direction, or a score that only one side has."""
-CHANGES: tuple[ExampleChange, ...] = get_args(ExampleChange)
-
-_ENDED = (RunStatus.SUCCEEDED, RunStatus.SKIPPED, RunStatus.FAILED)
 
 
 class ExperimentComparisonQuery(StrictModel):
@@ -50,21 +44,6 @@ class ExperimentComparisonQuery(StrictModel):
     minimize: list[str] = []
     change: ExampleChange | None = None
     """Lists only these examples."""
-
-
-@dataclass(frozen=True)
-class PairedScore:
-    name: str
-    direction: Direction | None
-    pairs: int
-    """The examples that have a number in both experiments. The means are over these."""
-    newly_failed: int
-    """The examples that have a number only in the baseline, as their task or evaluator failed."""
-    baseline_mean: float | None
-    mean: float | None
-    difference: Difference | None
-    verdict: ComparisonVerdict
-    counts: dict[ExampleChange, int]
 
 
 @dataclass(frozen=True)
@@ -97,51 +76,6 @@ class ExperimentComparison:
     next_cursor: str | None = None
 
 
-class _SharedStep(NamedTuple):
-    """A score that both experiments have."""
-
-    before: StepSpec
-    after: StepSpec
-    direction: Direction | None
-
-
-class _Pair(NamedTuple):
-    before: ExampleTrials
-    after: ExampleTrials
-    change: ExampleChange
-    task_change: ExampleChange
-    changes: dict[str, ExampleChange]
-
-    @property
-    def is_edited(self) -> bool:
-        return self.before.version_id != self.after.version_id
-
-    @property
-    def rank(self) -> tuple[int, bool, int]:
-        """Among regressions, a task that newly fails is first, and then those in most scores."""
-        alike = sum(each == self.change for each in self.changes.values())
-        return CHANGES.index(self.change), self.task_change != "regressed", -alike
-
-
-class _Column(NamedTuple):
-    """One score on all paired examples."""
-
-    name: str
-    direction: Direction | None
-    scale: Scale
-    numbers: list[tuple[float, float]]
-    newly_failed: list[float]
-    """The baseline's numbers for the examples that now fail."""
-    counts: dict[ExampleChange, int]
-
-    def difference_at_worst(self) -> Difference | None:
-        """As if each example that now fails had the worst score that was seen."""
-        seen = [*self.newly_failed, *(score for pair in self.numbers for score in pair)]
-        worst = min(seen) if self.direction == "maximize" else max(seen)
-        failed = [(before, worst) for before in self.newly_failed]
-        return paired_difference(self.numbers + failed, self.scale)
-
-
 async def compare_experiments(
     database: Database,
     experiment_id: int,
@@ -156,17 +90,17 @@ async def compare_experiments(
         shared = _shared_steps(baseline, experiment, query)
         before = await trials.by_example(tx, baseline.id)
         after = await trials.by_example(tx, experiment.id)
-        pairs = await asyncio.to_thread(_ranked_pairs, before, after, shared)
-        scores, task_failures = await asyncio.to_thread(_paired_scores, pairs, shared)
+        pairs = await asyncio.to_thread(ranked_pairs, before, after, shared)
+        scores, task_failures = await asyncio.to_thread(paired_scores, pairs, shared)
         listed = [each for each in pairs if query.change in (None, each.change)]
         edited = sum(each.is_edited for each in pairs)
-        with_result = {key for own in (before, after) for key in own if _has_result(own[key])}
+        with_result = {key for own in (before, after) for key in own if has_result(own[key])}
         return ExperimentComparison(
             await summary_of(tx, experiment),
             await summary_of(tx, baseline),
             scores,
             task_failures,
-            _count(each.change for each in pairs),
+            count_changes(each.change for each in pairs),
             edited,
             len(with_result) - len(pairs),
             [*_failure_warnings(scores), *_warnings(baseline, experiment, shared, edited)],
@@ -217,7 +151,7 @@ def _scores_of(experiment: Experiment) -> dict[str, StepSpec]:
 
 def _shared_steps(
     baseline: Experiment, experiment: Experiment, query: ExperimentComparisonQuery
-) -> list[_SharedStep]:
+) -> list[SharedStep]:
     before, after = _scores_of(baseline), _scores_of(experiment)
     names = [name for name in after if name in before]
     given: dict[str, Direction] = dict.fromkeys(query.maximize, "maximize")
@@ -229,7 +163,7 @@ def _shared_steps(
         raise InvalidRequestError(f"'{min(both)}' cannot be both maximized and minimized")
     given |= dict.fromkeys(query.minimize, "minimize")
     return [
-        _SharedStep(
+        SharedStep(
             before[x],
             after[x],
             given.get(x) or output_of(after[x]).direction or output_of(before[x]).direction,
@@ -238,123 +172,8 @@ def _shared_steps(
     ]
 
 
-def _has_result(example: ExampleTrials) -> bool:
-    return any(each.status in _ENDED for each in example.steps.values())
-
-
-def _task_failed(example: ExampleTrials) -> bool:
-    task = example.steps.get(trials.TASK)
-    return task is not None and task.status == RunStatus.FAILED
-
-
-def _change(
-    before: TrialOutcome | None, after: TrialOutcome | None, direction: Direction | None
-) -> ExampleChange | None:
-    if not (before and after and before.status in _ENDED and after.status in _ENDED):
-        return None
-    if before.status != after.status:
-        if after.status == RunStatus.FAILED:
-            return "regressed"
-        is_fixed = (before.status, after.status) == (RunStatus.FAILED, RunStatus.SUCCEEDED)
-        return "improved" if is_fixed else "changed"
-    if before.score is None or after.score is None or math.isclose(before.score, after.score):
-        is_same = before.label == after.label and (before.score is None) == (after.score is None)
-        return "unchanged" if is_same else "changed"
-    if direction is None:
-        return "changed"
-    return "improved" if (after.score > before.score) == (direction == "maximize") else "regressed"
-
-
-def _pair(before: ExampleTrials, after: ExampleTrials, shared: Sequence[_SharedStep]) -> _Pair:
-    failures = (_task_failed(before), _task_failed(after))
-    task_change: ExampleChange = "unchanged"
-    if failures[0] != failures[1]:
-        task_change = "regressed" if failures[1] else "improved"
-    changes = {}
-    for step in shared:
-        old, new = before.steps.get(step.before.number), after.steps.get(step.after.number)
-        if change := _change(old, new, step.direction):
-            # A score that came or went with the task's failure moves as the task does.
-            follows_task = task_change != "unchanged" and old and new and old.status != new.status
-            changes[step.after.name] = task_change if follows_task else change
-    overall = min((task_change, *changes.values()), key=CHANGES.index)
-    return _Pair(before, after, overall, task_change, changes)
-
-
-def _ranked_pairs(
-    before: dict[int, ExampleTrials], after: dict[int, ExampleTrials], shared: Sequence[_SharedStep]
-) -> list[_Pair]:
-    both = ((before[key], after[key]) for key in sorted(before.keys() & after.keys()))
-    pairs = (_pair(a, b, shared) for a, b in both if _has_result(a) and _has_result(b))
-    return sorted(pairs, key=lambda each: each.rank)
-
-
-def _count(changes: Iterable[ExampleChange | None]) -> dict[ExampleChange, int]:
-    counts = Counter(changes)
-    return {each: counts[each] for each in CHANGES}
-
-
-def _paired_scores(
-    pairs: Sequence[_Pair], shared: Sequence[_SharedStep]
-) -> tuple[list[PairedScore], PairedScore | None]:
-    """Returns the scores, and the task's failures if it had any."""
-    columns = [_column_of(step, pairs) for step in shared]
-    failures = [(float(_task_failed(x.before)), float(_task_failed(x.after))) for x in pairs]
-    if has_failures := any(map(any, failures)):
-        counts = _count(each.task_change for each in pairs)
-        columns.append(_Column("task failures", "minimize", SHARE, failures, [], counts))
-    differences = [paired_difference(each.numbers, each.scale) for each in columns]
-    at_worst = [
-        each.difference_at_worst() if each.newly_failed else difference
-        for each, difference in zip(columns, differences, strict=True)
-    ]
-    directions = [each.direction for each in columns]
-    verdicts, worst_verdicts = (
-        verdicts_of(list(zip(each, directions, strict=True))) for each in (differences, at_worst)
-    )
-    found = []
-    for each, difference, verdict, worst in zip(
-        columns, differences, verdicts, worst_verdicts, strict=True
-    ):
-        numbers = each.numbers
-        before, after = map(fmean, zip(*numbers, strict=True)) if numbers else (None, None)
-        could_hide_a_loss = each.newly_failed and verdict == "better" and worst != "better"
-        found.append(
-            PairedScore(
-                name=each.name,
-                direction=each.direction,
-                pairs=len(numbers),
-                newly_failed=len(each.newly_failed),
-                baseline_mean=before,
-                mean=after,
-                difference=difference,
-                verdict="unclear" if could_hide_a_loss else verdict,
-                counts=each.counts,
-            )
-        )
-    return found[: len(shared)], found[-1] if has_failures else None
-
-
-def _column_of(step: _SharedStep, pairs: Sequence[_Pair]) -> _Column:
-    numbers, newly_failed = [], []
-    for each in pairs:
-        old, new = (
-            each.before.steps.get(step.before.number),
-            each.after.steps.get(step.after.number),
-        )
-        if not (old and new) or old.score is None:
-            continue
-        if new.score is not None:
-            numbers.append((old.score, new.score))
-        elif new.status == RunStatus.FAILED or _task_failed(each.after):
-            newly_failed.append(old.score)
-    scale = scale_of(output_of(step.after).compiled(), is_binary=False)
-    counts = _count(each.changes.get(step.after.name) for each in pairs)
-    return _Column(step.after.name, step.direction, scale, numbers, newly_failed, counts)
-
-
 async def _with_results(
-    tx: Transaction, baseline: Experiment, experiment: Experiment, pairs: Sequence[_Pair]
+    tx: Transaction, baseline: Experiment, experiment: Experiment, pairs: Sequence[TrialPair]
 ) -> list[PairedExample]:
     earlier = await results_on(tx, baseline, [each.before.version_id for each in pairs])
     later = await results_on(tx, experiment, [each.after.version_id for each in pairs])
@@ -379,7 +198,7 @@ def _failure_warnings(scores: Sequence[PairedScore]) -> Iterator[str]:
 
 
 def _warnings(
-    baseline: Experiment, experiment: Experiment, shared: Sequence[_SharedStep], edited: int
+    baseline: Experiment, experiment: Experiment, shared: Sequence[SharedStep], edited: int
 ) -> list[str]:
     warnings, names = [], {step.after.name for step in shared}
     for each in (experiment, baseline):

@@ -12,7 +12,7 @@ from spanjudge.catalog import BudgetSpec, CatalogState
 from spanjudge.catalog.models import BindingSpec
 from spanjudge.engine.runner.budgets.admission import OVER_BUDGET
 from spanjudge.evals import Direction
-from spanjudge.features.datasets.ownership import require_edit, visible_names
+from spanjudge.features.datasets.ownership import visible_names
 from spanjudge.features.datasets.storage import dataset_named
 from spanjudge.features.experiments.agreement import (
     Agreement,
@@ -132,7 +132,7 @@ async def require_baseline(
 
 async def experiment_to_change(tx: Transaction, experiment_id: int) -> Experiment:
     experiment = await require_experiment(tx, experiment_id)
-    require_edit(f"experiment {experiment_id}", experiment.project)
+    current_caller().require_edit(f"experiment {experiment_id}", experiment.project)
     return experiment
 
 

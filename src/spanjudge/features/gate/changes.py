@@ -43,26 +43,26 @@ class BaselineChange:
 
 
 def change_since(
-    series: GatedSeries, before: _Values, direction: Direction | None, doubtful: int
+    series: GatedSeries, before: _Values, direction: Direction | None, unscored: int
 ) -> BaselineChange:
-    """Up to `doubtful` targets with no score get the worst one, so that a blank hides no fall."""
+    """Up to `unscored` examples get the worst score, so that a blank hides no fall."""
     after = series.values(series.results.graded)
     seen = [value for _, value in (*before, *after)]
     sign, bounds = (-1 if direction == "minimize" else 1), series.bounds
     worst = bounds.low if sign > 0 else bounds.high
     if math.isinf(worst):
         worst = min(seen) if sign > 0 else max(seen)
-    scale, doubtful = series.scale_for([*seen, worst]), doubtful if direction else 0
+    scale, unscored = series.scale_for([*seen, worst]), unscored if direction else 0
 
     if (key := _shared_key(before, after)) is None:
-        blanks = [(GradedTarget(f"blank {n}", None, None, None), worst) for n in range(doubtful)]
+        blanks = [(GradedTarget(f"blank {n}", None, None, None), worst) for n in range(unscored)]
         a, b = estimate_means(evidence_of(before), evidence_of([*after, *blanks]), scale)
         difference = difference_of(a, b)
-        return BaselineChange(series, direction, a.value, b.value, difference, None, doubtful)
+        return BaselineChange(series, direction, a.value, b.value, difference, None, unscored)
 
     then, now = _means_by(key, before), _means_by(key, after)
     lost = [x for x in then if x not in now and x in series.results.examples]
-    assumed = dict.fromkeys(sorted(lost, key=lambda x: -sign * then[x])[:doubtful], worst)
+    assumed = dict.fromkeys(sorted(lost, key=lambda x: -sign * then[x])[:unscored], worst)
     pairs = [(then[x], value) for x, value in (now | assumed).items() if x in then]
     if not after:
         mean, if_worst = fmean(value for _, value in before), paired_difference(pairs, scale)

@@ -136,8 +136,8 @@ def _changes(
             required = {each.requirement.direction for each in outcomes if each.series == series}
             if direction is None and len(required) == 1:
                 direction = required.pop()
-            doubtful = results.doubtful(rules.allowed_skips).total()
-            change = change_since(series, before, direction, doubtful)
+            unscored = results.counted_as_worst(rules.allowed_skips).total()
+            change = change_since(series, before, direction, unscored)
             sides = (before, series.values(results.graded))
             then, now = (len({target.origin for target, _ in side}) for side in sides)
             changes.append(replace(change, sizes=(then, now)))

@@ -92,6 +92,7 @@ class TrafficResults:
 
     async def read_inputs(self, context: Context, *, of_all: bool, as_titles: bool) -> None:
         """Without `of_all`, only what was evaluated is read, which spares a small sample."""
+        # They are read again for `add`, so that they are never all in memory.
         async with aclosing(stored_annotations(context.database)) as annotations:
             judged = {_Origin.of_annotation(each) async for each in annotations}
         async with context.database.read() as tx:

@@ -99,8 +99,8 @@ def _requirement_check(outcome: RequirementOutcome, decision: GateDecision) -> G
             cause = f"{series.results.name} has only the labels true and false"
         return GateCheck(name, "fail", cause, details)
     summary = f"{_exactly_enough(mean, requirement.bound)} over {outcome.scored:,}"
-    if outcome.doubtful and requirement.holds_for(mean):
-        unscored = f"the {outcome.doubtful:,} with no score"
+    if outcome.unscored and requirement.holds_for(mean):
+        unscored = f"the {outcome.unscored:,} with no score"
         if math.isinf(outcome.worst_case):
             summary += f", but {unscored} could hide a miss, since the output has no min and max"
         else:
@@ -140,7 +140,7 @@ def _reasons(
     series: GatedSeries, allowed_skips: Sequence[str], *, with_advice: bool = False
 ) -> list[str]:
     lines = []
-    for why, count in series.results.doubtful(allowed_skips).most_common(_REASONS_SHOWN):
+    for why, count in series.results.counted_as_worst(allowed_skips).most_common(_REASONS_SHOWN):
         lines.append(f"{count:,} {why.state}: {excerpt(why.reason)}")
         own = [each for each in series.results.ungraded if each.why == why]
         own.sort(key=lambda each: not each.error)

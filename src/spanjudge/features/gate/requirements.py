@@ -109,9 +109,9 @@ class RequirementOutcome:
     mean: float | None
     """Null if nothing was scored."""
     worst_case: float | None
-    """The mean if each doubtful target had the worst score. Infinite if there is no worst."""
+    """The mean if each unscored target had the worst score. Infinite if there is no worst."""
     scored: int
-    doubtful: int
+    unscored: int
     min_scored: int
 
     @property
@@ -129,13 +129,13 @@ def check_requirement(
     graded = series.results.graded
     values = [value for _, value in series.values(graded)]
     # Code may give a label and no score, or the reverse, and that could hide a miss as well.
-    doubtful = series.results.doubtful(allowed_skips).total() + len(graded) - len(values)
+    unscored = series.results.counted_as_worst(allowed_skips).total() + len(graded) - len(values)
     if not values or series.has_impossible_label:
-        return RequirementOutcome(requirement, series, None, None, 0, doubtful, min_scored)
+        return RequirementOutcome(requirement, series, None, None, 0, unscored, min_scored)
     total, bounds = math.fsum(values), series.bounds
     worst = bounds.low if requirement.direction == "maximize" else bounds.high
-    worst_case = (total + (worst * doubtful if doubtful else 0)) / (len(values) + doubtful)
+    worst_case = (total + (worst * unscored if unscored else 0)) / (len(values) + unscored)
     mean = total / len(values)
     return RequirementOutcome(
-        requirement, series, mean, worst_case, len(values), doubtful, min_scored
+        requirement, series, mean, worst_case, len(values), unscored, min_scored
     )

@@ -66,8 +66,8 @@ class ScoreResults:
     examples: set[str] = field(default_factory=set)
     """The input digests and the origins of all that it could have scored."""
 
-    def doubtful(self, allowed_skips: Sequence[str]) -> Counter[NoScore]:
-        """The targets with no score that could hide a miss."""
+    def counted_as_worst(self, allowed_skips: Sequence[str]) -> Counter[NoScore]:
+        """The targets with no score, but for allowed skips. They could hide a miss."""
 
         def is_allowed(each: NoScore) -> bool:
             reason = each.reason.casefold()

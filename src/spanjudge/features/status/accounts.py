@@ -17,7 +17,7 @@ AccountKind = Literal["project", "attachment", "previews", "experiments", "theme
 
 _FOR_EACH_PROJECT: tuple[tuple[AccountKind, str, str], ...] = (
     ("previews", "previews of unsaved judges", spending.PREVIEWS_PREFIX),
-    ("experiments", "experiments", account_names.EXPERIMENTS_PREFIX),
+    ("experiments", "experiments", account_names.SHARED_BUDGET_PREFIX),
 )
 
 
@@ -95,7 +95,7 @@ async def read_accounts(
         for account in sorted(each for each in balances if each.startswith(prefix)):
             project = account.removeprefix(prefix) or None
             add(kind, f"{title} in {project}" if project else title, None, account, project=project)
-    prefix = account_names.EXPERIMENT_PREFIX
+    prefix = account_names.OWN_BUDGET_PREFIX
     for number in sorted(int(x.removeprefix(prefix)) for x in balances if x.startswith(prefix)):
         found = await experiments.newest(tx, id=number)
         budget = BudgetSpec(**found[0].budget) if found and found[0].budget else None
