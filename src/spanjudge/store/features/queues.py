@@ -102,7 +102,7 @@ async def items_of(tx: Transaction, *queue_ids: int) -> list[ItemRow]:
 async def own_or_skipped_items(tx: Transaction, queue_id: int, reviewer: str) -> list[ItemRow]:
     """Those that the reviewer has claimed or labelled, and those that anyone has skipped."""
     is_touched = (item.reviewer == reviewer) | (func.json_array_length(item.skipped_by) > 0)
-    query = select(queue_items).where(item.queue_id == queue_id, is_touched)
+    query = select(queue_items).where(item.queue_id == queue_id, is_touched).order_by(item.id)
     return [ItemRow(*row) for row in await tx.rows(query)]
 
 
