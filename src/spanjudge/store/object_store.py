@@ -41,7 +41,7 @@ class ObjectStoreError(Exception):
         """The segments that could not be read."""
 
 
-class ObjectStoreAwayError(ObjectStoreError):
+class ObjectStoreUnavailableError(ObjectStoreError):
     """It gave no answer, or a server's error."""
 
 
@@ -66,13 +66,13 @@ class ObjectStore:
         if not self.outage:
             try:
                 return await self._get(name)
-            except ObjectStoreAwayError as error:
+            except ObjectStoreUnavailableError as error:
                 if not self.outage:
                     logger.warning("%s", error)
                     self.outage, self._away_since = str(error), time.monotonic()
                     self._probe = asyncio.create_task(self._wait_until_back(name))
         wait = min(1 + (time.monotonic() - self._away_since) / 2, _LONGEST_WAIT_SECONDS)
-        raise ObjectStoreAwayError(self.outage, wait)
+        raise ObjectStoreUnavailableError(self.outage, wait)
 
     async def put(self, name: str, body: bytes) -> None:
         async def put() -> None:
@@ -116,7 +116,7 @@ class ObjectStore:
             await asyncio.sleep(_PROBE_SECONDS)
             try:
                 await self._get(f"{name}.probe")  # One bad object must not prolong the outage.
-            except ObjectStoreAwayError:
+            except ObjectStoreUnavailableError:
                 continue
             except ObjectStoreError:
                 pass  # A refusal is an answer too.
@@ -131,7 +131,7 @@ class ObjectStore:
             cause = f"no answer in {self.settings.timeout:g} s"
         except Exception as error:
             cause = _cause_of(error)
-        kind = ObjectStoreError if cause.startswith("4") else ObjectStoreAwayError
+        kind = ObjectStoreError if cause.startswith("4") else ObjectStoreUnavailableError
         raise kind(f"cannot {verb} the object store at {self.url}: {cause}")
 
     @cached_property

@@ -115,7 +115,7 @@ async def uncount_runs(
     tx: Transaction, verdict_keys: Collection[str], deltas: FunnelDeltas
 ) -> bool:
     """Takes targets out of their funnels only. Returns whether any of them counted as failed."""
-    await inline_runs.give_rows(tx, verdict_keys)
+    await inline_runs.store_for_verdicts(tx, verdict_keys)
     counted = await runs.uncount(tx, verdict_keys)
     for attachment_id, bucket in counted:
         deltas.move(attachment_id, bucket, None)

@@ -84,7 +84,7 @@ def newest_outcomes(attachment_id: int, limit: int) -> Iterator[Any]:
         yield own.order_by(column.run_id.desc()).limit(limit)
 
 
-async def give_rows(tx: Transaction, verdict_keys: Collection[str]) -> None:
+async def store_for_verdicts(tx: Transaction, verdict_keys: Collection[str]) -> None:
     """Stores the inline runs of these targets as any other run is stored."""
     async for kind, rows in _rows(tx, verdict_keys, lock=True):
         await store_as_rows(tx, kind, rows)
