@@ -19,9 +19,10 @@ from devtools.server import Server
 if TYPE_CHECKING:
     from playwright.sync_api import Page
 
-ROOT = Path(__file__).parents[1]
-WIDTH = 1280
+_ROOT = Path(__file__).parents[1]
+_WIDTH = 1280
 _MARGIN = 16
+_FLAGS = ["--disable-background-networking", "--disable-gpu", "--font-render-hinting=none"]
 _PATIENCE_MS = 120_000
 
 
@@ -35,7 +36,7 @@ class Spanjudge(Server):
         port = free_port()
         self.url, self.ready_message = f"http://{LOOPBACK}:{port}", ready_message
         self._arguments = [*arguments, f"--port={port}"]
-        shutil.copytree(ROOT / "examples/shop-agent", self.directory, dirs_exist_ok=True)
+        shutil.copytree(_ROOT / "examples/shop-agent", self.directory, dirs_exist_ok=True)
 
     def python(self, *arguments: str) -> None:
         run(sys.executable, *arguments, **self._popen_options())
@@ -56,17 +57,17 @@ class Spanjudge(Server):
 
 def save(page: Page, name: str, down_to: str | None = None) -> None:
     """Saves the page as far as the lowest element that matches `down_to`, or else the window."""
-    path, clip = ROOT / f"docs/images/{name}.png", None
+    path, clip = _ROOT / f"docs/images/{name}.png", None
     page.mouse.move(0, 0)
     if down_to:
         page.locator(down_to).first.wait_for()
         bottoms = page.locator(down_to).evaluate_all(
             "found => found.map(each => each.getBoundingClientRect().bottom + scrollY)"
         )
-        clip = {"x": 0, "y": 0, "width": WIDTH, "height": max(bottoms) + _MARGIN}
+        clip = {"x": 0, "y": 0, "width": _WIDTH, "height": max(bottoms) + _MARGIN}
     page.screenshot(path=path, clip=clip, full_page=bool(clip), animations="disabled")
     run("pngquant", "--force", "--strip", "--nofs", "--speed=1", "--ext=.png", path)
-    print(f"{path.relative_to(ROOT)}: {path.stat().st_size // 1000} KB")
+    print(f"{path.relative_to(_ROOT)}: {path.stat().st_size // 1000} KB")
 
 
 def save_why(page: Page, name: str) -> None:
@@ -81,13 +82,7 @@ def photograph_demo(page: Page, server: Spanjudge) -> None:
     page.get_by_text("is firing").wait_for()
     save(page, "dashboard", ":nth-match(.card:has(svg), 4)")
     save_why(page, "why")
-
-    page.get_by_role("button", name="Review as a queue").first.click()
-    for labelled in range(1, 6):
-        page.get_by_role("button", name="Confirm").click()
-        page.get_by_text(f"labelled, {labelled} by you").wait_for()
-    page.wait_for_load_state("networkidle")
-    save(page, "review", ".card:visible")
+    why = page.url
 
     search = "'April' in output and annotations['answer_length'] is None"
     found = page.request.get(
@@ -107,26 +102,31 @@ def photograph_demo(page: Page, server: Spanjudge) -> None:
     page.wait_for_load_state("networkidle")
     save(page, "builder")
 
+    page.goto(why)  # Last, since these labels would show on the trace.
+    page.get_by_role("button", name="Review as a queue").first.click()
+    for labelled in range(1, 6):
+        page.get_by_role("button", name="Confirm").click()
+        page.get_by_text(f"labelled, {labelled} by you").wait_for()
+    page.wait_for_load_state("networkidle")
+    save(page, "review", ".card:visible")
+
 
 def photograph_tutorial(page: Page, server: Spanjudge) -> None:
+    server.python("agent.py", "Can I return a gift?", "Are you open on Sundays?")
     server.python("customers.py")
     page.goto(f"{server.url}/projects/shop-agent")
-    page.get_by_text("960 scored").first.wait_for()
+    page.get_by_text("962 scored").first.wait_for()
     save_why(page, "tutorial-why")
 
-    for question, expected in {
-        "Returns: how long do I have?": "You can return it within 30 days.",
-        "Delivery to an island?": "It arrives in two working days.",
-        "When is my delivery?": "It arrives in two working days.",
-    }.items():
-        example = ("--input", question, "--expected", expected)
-        server.python("-m", "spanjudge", "dataset", "add-example", "questions", *example)
+    good_answers = ["--filter=version == '1.0'", "--output-is-expected", "--limit=40"]
+    add = ["dataset", "add", "questions", "--project=shop-agent"]
+    server.python("-m", "spanjudge", *add, *good_answers)
     server.python("experiment.py", "before")
     agent = server.directory / "agent.py"
     agent.write_text(agent.read_text().replace("in question]", "in question.lower()]"))
     server.python("experiment.py", "after")
     page.goto(f"{server.url}/experiments/2/compare")
-    save(page, "experiment", ".card:visible")
+    save(page, "experiment", ":nth-match(.card:visible, 3)")
 
 
 def main() -> None:
@@ -135,8 +135,8 @@ def main() -> None:
     if not shutil.which("pngquant"):
         sys.exit("pngquant is not installed. It makes the pictures small.")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=tools.find_chromium())
-        page = browser.new_page(viewport={"width": WIDTH, "height": 900}, timezone_id="UTC")
+        browser = playwright.chromium.launch(executable_path=tools.find_chromium(), args=_FLAGS)
+        page = browser.new_page(viewport={"width": _WIDTH, "height": 900}, timezone_id="UTC")
         page.set_default_timeout(_PATIENCE_MS)
         with Spanjudge("demo", "--no-browser", ready_message="The dashboard is at") as server:
             photograph_demo(page, server)
