@@ -74,7 +74,7 @@ async def _checks(context: Context) -> AsyncIterator[DoctorCheck]:
     except DatabaseUnavailableError as error:
         yield DoctorCheck("database", str(error), "Start it, or correct SPANJUDGE_DATABASE_URL.")
     except DatabaseRefusedError as error:
-        advice = "Check the user, password and name in SPANJUDGE_DATABASE_URL, and its rights."
+        advice = "If the login failed, check SPANJUDGE_DATABASE_URL and that user's rights."
         yield DoctorCheck("database", str(error), advice)
     for check in _check_certificates(context.topology):
         yield check
