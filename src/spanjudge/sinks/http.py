@@ -12,6 +12,7 @@ from spanjudge.sinks.sink import MessagesRejectedError, SinkUnavailableError
 Settings = TypeVar("Settings", HttpSinkSettings, WebhookSettings)
 
 _REJECTION_STATUSES = (400, 413, 422)
+"""Any other status is retried, more than OTLP allows, so a wrong key or address loses nothing."""
 
 
 class HttpSink(Generic[Settings]):
