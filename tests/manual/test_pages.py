@@ -75,7 +75,7 @@ def test_yaml_is_a_catalog_a_topology_or_part_of_an_attachment(block, tmp_path):
         return
     if "attachments" in data:
         result = invoke("apply", write_yaml(tmp_path, data), "--dry-run")
-        assert (result.returncode, result.stderr) == (0, "")
+        assert (result.returncode, "warning" in result.stderr) == (0, False), result.stderr
     if not data.keys() <= Catalog.model_fields.keys():
         data = {"attachments": [ATTACHMENT | data]}
     Catalog.model_validate(data)

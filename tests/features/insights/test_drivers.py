@@ -180,4 +180,4 @@ def test_a_release_that_has_the_whole_range_is_compared_with_the_baseline(rng, r
     ],
 )
 def test_scores_are_divided_at_the_threshold_or_else_by_their_scale(output, scores, limit):
-    assert f"below {limit}" in rule_of_scores(output, scores, is_low_bad=True, reason="").text
+    assert f"below {limit}" in rule_of_scores(output, scores, is_low_bad=True).text

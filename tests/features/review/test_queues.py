@@ -139,6 +139,15 @@ async def test_a_finished_queue_is_followed_by_the_rest_of_its_search(sqlite_app
     assert said == {"chat/1": "no", "chat/2": "yes", "chat/3": "yes"}
 
 
+async def test_a_reviewer_sees_the_tool_results_on_which_an_answer_rests(sqlite_app):
+    lookup = span(1, 2, 1, kind="TOOL", output="18 March", attributes={"tool.name": "lookup"})
+    await sqlite_app.send(span(1, 1, output="It comes on 19 April."), lookup)
+    client = client_for(sqlite_app)
+    shown = (await Reviewer(client, await opened(client, {"search": {}})).claim())["parameters"]
+    assert list(shown) == ["input", "tool_calls", "output"]
+    assert shown["tool_calls"][0]["result"] == "18 March"
+
+
 async def test_a_finished_queue_makes_room_for_a_new_one(sqlite_app, monkeypatch):
     monkeypatch.setattr(opening, "MAX_OPEN_QUEUES", 2)
     await sqlite_app.send(span(1, 1))

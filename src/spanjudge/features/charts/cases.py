@@ -174,7 +174,7 @@ async def is_pass_or_fail(tx: Transaction, series: Series, since: float, until: 
 async def worst_end(
     tx: Transaction, subject: ChartSubject, query: SeriesQuery
 ) -> tuple[CaseOrder, str]:
-    """Returns the order that puts bad scores first, and how that was decided."""
+    """Returns the order that puts bad scores first, and a sentence on why if that is a guess."""
     direction = subject.output.direction
     newest: list[Annotation] = []
     if direction is None:
@@ -183,7 +183,7 @@ async def worst_end(
     if newest and subject.series.attachment:  # Code may give its score a direction.
         direction = newest[0].metadata.get("direction")
     if direction:
-        return "highest" if direction == "minimize" else "lowest", "its direction says so"
+        return "highest" if direction == "minimize" else "lowest", ""
     pairs = [(x.label, x.score) for x in newest] + [x[:2] for x in subject.output.choices]
     scores = {label: score for label, score in pairs if label and score is not None}
     if scores and scores.keys() <= {"true", "false"} and subject.series.attachment:
@@ -192,13 +192,13 @@ async def worst_end(
         found = await read_summaries(tx, subject.series, Output(), since - _BASELINE_SECONDS, until)
         baseline = found.get("")
         is_usual = baseline and baseline.score and baseline.score.value > 0.5
-        return "lowest" if is_usual else "highest", "the rarer result is taken to be the bad one"
+        return "lowest" if is_usual else "highest", "The rarer result is taken to be the bad one."
     if len(scores) == 1 and set(scores.values()) <= {0, 1}:  # The other result is too rare to see.
         scores[""] = 1 - next(iter(scores.values()))
     ranked = sorted(scores, key=scores.__getitem__)
     if ranked and (rise := sentiment(ranked[-1]) - sentiment(ranked[0])):
-        return "highest" if rise < 0 else "lowest", "its labels say so"
-    return "lowest", "it has no direction, so low scores are taken to be bad"
+        return "highest" if rise < 0 else "lowest", "Its labels suggest which side is bad."
+    return "lowest", "It has no direction, so low scores are taken to be bad."
 
 
 async def ranked_labels(

@@ -63,10 +63,9 @@ async def find_rule(
         else:
             drawn, _ = await insights.draw(tx, population, sizes, Outcome(), _SCORES_READ)
             scores = [each.score for each in drawn if each.score is not None]
-    is_low_bad = bad == "low" if bad else order == "lowest"
-    if is_low_bad != (order == "lowest"):
-        reason = "that was asked for"
-    return rule_of_scores(output, scores, is_low_bad=is_low_bad, reason=reason)
+    if bad:
+        return rule_of_scores(output, scores, is_low_bad=bad == "low")
+    return rule_of_scores(output, scores, is_low_bad=order == "lowest", reason=reason)
 
 
 def _rule_of_label(label: str, output: Output, seen: Sequence[str]) -> FailureRule:
@@ -90,12 +89,12 @@ def _rule_of_ranked_labels(ranked: Sequence[str], output: Output) -> FailureRule
 
 
 def rule_of_scores(
-    output: Output, scores: Sequence[float], *, is_low_bad: bool, reason: str
+    output: Output, scores: Sequence[float], *, is_low_bad: bool, reason: str = ""
 ) -> FailureRule:
     """`scores` are the choices' scores, or else a sample. A score at the limit passes."""
     limit, what = _limit_of(output, scores, is_low_bad)
     side = "below" if is_low_bad else "above"
-    text = f"A failure is a score {side} {limit:g}, {what}. That side is bad, since {reason}."
+    text = f"A failure is a score {side} {limit:g}, {what}. {reason}".rstrip()
     if is_low_bad:
         failure = Outcome(max_score=math.nextafter(limit, -math.inf))
         return FailureRule(failure, Outcome(min_score=limit), text)

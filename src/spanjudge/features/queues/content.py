@@ -17,11 +17,13 @@ from spanjudge.store.engine.targets import Target
 from spanjudge.store.engine.traffic import ContainerRow, TraceRow
 from spanjudge.store.features import review, search
 
+_FIELDS_OF_A_TURN = ["input", "context", "tool_calls", "output"]
+
 
 @dataclass(frozen=True)
 class ItemContent:
     parameters: dict[str, Any]
-    """The values that the judge read, or else the input and output, or the conversation."""
+    """The values that the judge read, or else the turn with its evidence, or the conversation."""
     label: str | None = None
     """With `score` and `explanation`, the verdict, if the queue asks about one and it stands."""
     score: float | None = None
@@ -47,7 +49,7 @@ async def read_content(
         if not loaded.fragments:
             return None
         payload = KINDS[target.type].payload_within(loaded.payload(), target)
-        fields = ["conversation"] if target.type == "session" else ["input", "output"]
+        fields = ["conversation"] if target.type == "session" else _FIELDS_OF_A_TURN
         return {each: payload[each] for each in fields if payload is not None and payload[each]}
 
     (texts,) = await map_targets(tx, [await traffic.target_of(tx, row)], context.topology, read)
