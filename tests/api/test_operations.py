@@ -83,6 +83,16 @@ async def test_the_openapi_document_has_the_routes_of_the_roles_that_run(sqlite_
     assert await paths("web") > {"/v1/span_annotations", "/v1/projects/{project}/annotations"}
 
 
+async def test_the_openapi_document_describes_the_fields_of_answers(sqlite_url):
+    async with client_for(Harness(sqlite_url)) as client:
+        schemas = (await client.get("/openapi.json")).json()["components"]["schemas"]
+    report = schemas["DriverReport"]["properties"]
+    assert report["rule"]["description"] == "What counts as a failure, and why."
+    assert report["drivers"]["description"] == "The best first."  # It is inherited.
+    assert "description" not in report["name"]
+    assert "95% interval" in schemas["Estimate"]["properties"]["high"]["description"]
+
+
 async def test_the_openapi_document_describes_every_route(sqlite_url):
     async with client_for(Harness(sqlite_url)) as client:
         paths = (await client.get("/openapi.json")).json()["paths"]

@@ -118,6 +118,7 @@ class PostedAnnotation(StrictModel):
 class SpanFeedback(PostedAnnotation):
     span_id: SpanId
     trace_id: TraceId | None = None
+    """With it, the span is found more quickly."""
 
 
 class TraceFeedback(PostedAnnotation):
@@ -130,9 +131,10 @@ class SessionFeedback(PostedAnnotation):
 
 class FeedbackBatch(StrictModel, Generic[Entry]):
     data: Annotated[list[Entry], Field(max_length=1000)]
+    """They are saved together or not at all, before the answer."""
 
 
-class SavedAnnotation(BaseModel):
+class SavedAnnotation(BaseModel, use_attribute_docstrings=True):
     id: str
     """It begins with `early-` if the target is not stored yet, and the entry waits for it."""
 
@@ -191,7 +193,8 @@ def annotation_routes(context: Context) -> APIRouter:
     ) -> StreamingResponse:
         """Downloads all annotations that the list has, as CSV or JSON Lines.
 
-        Each has its dimensions and weight. `columns` chooses among the columns.
+        A row has the list's fields, `attachment`, `sampling_rate`, `weight`, and `metadata.KEY` for
+        each of the project's `metadata_keys`. The formats are those of the export of traces.
         """
         chunks = export_annotations(context, project, query, extension, query.columns)
         return await download("annotations", extension, chunks)

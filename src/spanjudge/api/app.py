@@ -24,6 +24,7 @@ from spanjudge.api.gate import gate_routes
 from spanjudge.api.guard import Guard, check_requirement, refuse
 from spanjudge.api.health import health_routes
 from spanjudge.api.insights import insight_routes
+from spanjudge.api.openapi import DescribedAPI
 from spanjudge.api.operations import operation_routes
 from spanjudge.api.parameters import KeepEncodedSlashes, ReadViewerZone, refuse_unknown_parameters
 from spanjudge.api.queues import queue_routes
@@ -72,7 +73,7 @@ def create_app(processors: Processors, unready_reasons: Callable[[], list[str]] 
     """`unready_reasons` says why the process is not ready, apart from the database."""
     context, topology = processors.context, processors.context.topology
     # FastAPI's own pages of documentation load scripts from a CDN.
-    app = FastAPI(
+    app = DescribedAPI(
         title="spanjudge",
         description=_DESCRIPTION,
         version=version("spanjudge"),

@@ -30,13 +30,18 @@ def insight_routes(context: Context) -> APIRouter:
     @router.get(f"{PROJECT}/series/drivers")
     @needs(Permission.READ)
     async def get_drivers(project: str, query: Annotated[WhyQuery, Query()]) -> DriverReport:
-        """Lists the conditions under which a series fails more often, best first."""
+        """Lists up to five conditions under which a series fails more often, best first.
+
+        `spanjudge why --json` prints this answer with four more keys. `change` is the answer of
+        `series/change`. `themes`, `ungrouped` and `themes_note` are the `themes`, `ungrouped` and
+        `note` of `series/themes`. A server with too many searches in hand answers 429.
+        """
         return await why.read_drivers(context, project, query)
 
     @router.get(f"{PROJECT}/series/themes")
     @needs(Permission.READ)
     async def get_themes(project: str, query: Annotated[ThemesQuery, Query()]) -> Themes:
-        """Lists the kinds of failure in a series, largest first."""
+        """Lists up to 20 kinds of failure in a series, largest first."""
         return await why.read_themes(context, project, query, query.by)
 
     return router

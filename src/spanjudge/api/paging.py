@@ -21,7 +21,7 @@ class Listing(BaseModel, Generic[Item]):
     data: list[Item]
 
 
-class Page(Listing[Item], Generic[Item]):
+class Page(Listing[Item], Generic[Item], use_attribute_docstrings=True):
     next_cursor: str | None
     """Pass it as `cursor` for the next page. Null on the last."""
 

@@ -72,7 +72,10 @@ def queue_routes(context: Context) -> APIRouter:
     @router.post("/{queue_id}/claim")
     @needs(Permission.REVIEW)
     async def claim_next_item(review: Review, with_skipped: bool = False) -> Claim:
-        """Leases the next item to the caller, or gives the one that they hold."""
+        """Leases the next item to the caller, or gives the one that they hold.
+
+        To work through a queue, claim and label in turn until `item` is null.
+        """
         return await review.claim(with_skipped=with_skipped)
 
     @router.post("/{queue_id}/items/{item_id}/claim")

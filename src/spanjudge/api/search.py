@@ -83,7 +83,20 @@ def search_routes(context: Context) -> APIRouter:
         ) -> StreamingResponse:
             """Downloads all that the same search finds, as CSV or JSON Lines.
 
-            `input` and `output` are whole. `columns` chooses among the columns.
+            A row has the search's fields, with the whole `input` and `output`. It also has `model`,
+            `service`, `environment`, `end_time`, `token_count_prompt`, `token_count_completion`,
+            `tools`, `tool_call_count`, `metadata.KEY` for each of the project's `metadata_keys`,
+            and `cut`, which is set if only some spans were read. Only if `columns` names them, it
+            has `conversation`, `transcript`, `context`, `tool_calls` and `metadata`. Once spans
+            have expired, the columns that need them are empty.
+
+            In CSV, `annotations` becomes `NAME.label`, `NAME.score` and `NAME.explanation`, with
+            people's apart, as in `NAME (human).score`. `columns` can name these in either format.
+            Several annotations of one name make a list in JSON Lines. In CSV they take a line each
+            of one cell, with a dash for a missing value. Other lists and objects are JSON in their
+            cells, and the file begins with a byte order mark.
+
+            An export is no snapshot: each row is as it was when it was read.
             """
             chunks = export_targets(context, project, kind, query, extension, query.columns)
             with _refusing_a_bad_filter():

@@ -36,7 +36,9 @@ def traffic_metric_routes(context: Context) -> APIRouter:
     async def get_traffic(project: str, query: Annotated[TrafficQuery, Query()]) -> TrafficSummary:
         """Returns traces, errors, latency, tokens and cost. What is sampled has a 95% interval.
 
-        `since`, `until`, `split` and `where` are as for `series/estimate`.
+        `since`, `until`, `split` and `where` are as for `series/estimate`. A trace counts as an
+        error if any span has the status `ERROR`, even if the app recovered. Cost is in US dollars.
+        `notes` says what the figures leave out.
         """
         return await reports.summarise_traffic(context, project, query)
 

@@ -38,7 +38,11 @@ SHARE = Scale(0, 1, is_choice=True)
 
 
 def estimate_of(moments: Moments, scale: Scale, count: int, overlap: float = 1) -> Estimate:
-    """`overlap` is how much the variance grows because one cluster was summed in several parts."""
+    """The sample's size is (ΣW)²/ΣW², where W is the weight of one trace's or session's scores.
+
+    For a free number, the imagined scores stand two standard deviations out, and Student's t is
+    used. `overlap` is how much the variance grows because one cluster was summed in several parts.
+    """
     w, ww, y, wy, yy = moments
     mean = y / w
     if not scale.low - _ROUNDING**0.5 <= mean <= scale.high + _ROUNDING**0.5:

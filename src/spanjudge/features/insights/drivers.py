@@ -77,9 +77,12 @@ class Driver:
     outside: Estimate
     """That of the others. For what is new on nearly all traffic, they include the baseline's."""
     traffic_share: float
+    """Its share of the scored traffic, from 0 to 1."""
     failure_share: float
+    """Its share of the failures."""
     change: Change | None
-    """Null if the baseline has too few scores."""
+    """Against the baseline: `new` hardly occurred, `worse` fails clearly more often, and `bigger`
+    is a clearly larger share of the traffic. Null if the baseline has too few scores."""
     baseline: DriverBaseline | None
     sentence: str
     anonymous_sentence: str

@@ -54,6 +54,7 @@ _Match = TargetSummary | Literal[False] | None
 
 class SearchCriteria(AnnotationCriteria):
     filter: str = ""
+    """A filter on traces or sessions. It can also read the annotations of their spans."""
     annotation: str | None = None
     """One annotation must have this name, with the annotator, label and score that are given."""
 

@@ -36,7 +36,8 @@ class Theme:
     share: float
     """Its share of all failures, from 0 to 1, with sampling weights."""
     trend: Trend | None
-    """Null unless it is clearly more frequent than in the baseline."""
+    """Null unless it is clearly more frequent than in the baseline. It is `new` if, besides, none
+    of the baseline's sampled failures belongs to it."""
     source: TextSource
     examples: list[ThemeExample]
     annotation_ids: list[str]
