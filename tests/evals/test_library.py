@@ -99,9 +99,8 @@ def test_a_parameter_is_bound_by_key_path_or_function(source):
     record = {"the answer?": "Paris", "replies": [{"text": "Paris"}], "expected": "Paris"}
     bound = BUILT_INS["exact_match"].bind({"actual": source})
     assert bound.evaluate(record)[0].label == "true"
-    for unbound in (bound.unbind(), BUILT_INS["exact_match"]):
-        with pytest.raises(EvaluationError, match="'actual' has no value"):
-            unbound.evaluate(record)
+    with pytest.raises(EvaluationError, match="'actual' has no value"):
+        BUILT_INS["exact_match"].evaluate(record)
 
 
 def test_a_binding_that_finds_nothing_does_not_fall_back_on_the_name():

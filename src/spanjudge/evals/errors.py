@@ -37,7 +37,13 @@ class FlakyError(EvaluationError):
 
 
 class NotApplicableError(EvaluationError):
-    """The evaluator does not apply to this input, so the run is skipped."""
+    """The evaluator does not apply to this input, so the run is skipped.
+
+    Funnels count skipped runs by the message, so it is a fixed phrase, and the default `reason`.
+    """
+
+    def __init__(self, message: str, *, reason: str | None = None, detail: str = "") -> None:
+        super().__init__(message, reason=reason or message, detail=detail)
 
 
 class OutageError(EvaluationError):

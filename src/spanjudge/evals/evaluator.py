@@ -74,12 +74,6 @@ class Evaluator(ABC):
         bound._finders = {**self._finders, **added}
         return bound
 
-    def unbind(self) -> Self:
-        """Return a copy that finds each parameter under its own name again."""
-        unbound = copy(self)
-        unbound._finders = {}
-        return unbound
-
     @abstractmethod
     def _evaluate(self, arguments: dict[str, Any]) -> list[Score]:
         """Score the arguments, which are complete and already coerced to their types."""

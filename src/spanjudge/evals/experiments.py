@@ -30,7 +30,13 @@ from spanjudge.evals.parameters import Parameter, parameters_of
 from spanjudge.evals.spend import Meter
 from spanjudge.evals.task_traces import TaskTraces, collecting_traces, observed_fields
 from spanjudge.evals.upload_limits import MAX_NAME
-from spanjudge.evals.uploads import ExperimentUpload, UploadableDataset, UploadError, call, read_all
+from spanjudge.evals.uploads import (
+    ExperimentUpload,
+    UploadableDataset,
+    UploadError,
+    call_sync_or_async,
+    read_all,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -218,7 +224,7 @@ async def _start_upload(
     }
     if project := options.get("project"):
         spec["project"] = project
-    target = await call(dataset.start_upload, spec)
+    target = await call_sync_or_async(dataset.start_upload, spec)
     logger.info("Experiment %s has started: %s", target.id, target.url)
     timeout = options.get("score_timeout", _SCORE_TIMEOUT)
     return ExperimentUpload(target, results, evaluators, timeout)

@@ -8,10 +8,10 @@ Equal values get equal numbers, so that a judge can still tell whether two addre
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
-import re2
+from spanjudge.evals.patterns import compile_pattern
 
 # Scripts that are written without spaces are left out: a match would take in the whole sentence.
 _LETTER = r"\p{Latin}\p{Cyrillic}\p{Greek}\pM"
@@ -119,30 +119,14 @@ def _marker(kind: str, value: bytes, seen: MarkerNumbers) -> str:
 
 
 def check_pattern(pattern: str) -> str:
-    try:
-        matches_nothing = _compiled(pattern).search(b"") is not None
-    except (re2.error, UnicodeError) as error:
-        cause = (
-            error.args[0].decode(errors="replace") if isinstance(error, re2.error) else "not text"
-        )
-        raise ValueError(
-            f"is not a valid pattern ({cause}); the syntax is RE2's, "
-            "which has no lookaround and no backreferences"
-        ) from None
-    if matches_nothing:
+    """Raises ValueError."""
+    if compile_pattern(pattern).search(b"") is not None:
         raise ValueError("matches the empty text; use + instead of *")
     return pattern
 
 
-@lru_cache(maxsize=1024)
-def _compiled(pattern: str) -> Any:
-    options = re2.Options()
-    options.log_errors = False
-    return re2.compile(pattern.encode(), options)
-
-
 def _find(kind: str, pattern: str, group: int, text: bytes) -> Iterator[SensitiveMatch]:
-    spans = (match.span(group) for match in _compiled(pattern).finditer(text))
+    spans = (match.span(group) for match in compile_pattern(pattern).finditer(text))
     return (SensitiveMatch(start, end, kind) for start, end in spans if start < end)
 
 

@@ -54,7 +54,7 @@ class UploadError(Exception):
     """The server does not have all of an experiment's results, or has not scored them all."""
 
 
-async def call(method: Callable[..., Any], *arguments: Any) -> Any:
+async def call_sync_or_async(method: Callable[..., Any], *arguments: Any) -> Any:
     answer = await asyncio.to_thread(method, *arguments)
     return await answer if inspect.isawaitable(answer) else answer
 
@@ -135,7 +135,7 @@ class ExperimentUpload:
             data = self._next_batch(waiting)
             scores = {name: x for known in self._scores.values() for name, x in known.items()}
             batch = {"data": data, "scores": scores, "is_last": is_last and not waiting}
-            receipt = await call(self.target.upload, batch)
+            receipt = await call_sync_or_async(self.target.upload, batch)
             self.is_cancelled = receipt["status"] == "cancelled"
             for record in data:
                 self._unsent.pop(record["version_id"], None)
@@ -157,7 +157,7 @@ class ExperimentUpload:
     async def _wait_for_scores(self) -> Record:
         """Returns the summary of the finished experiment. Raises UploadError."""
         pending, moved_at, pause, warned = None, time.monotonic(), 0.1, None
-        while (summary := await call(self.target.summary))["status"] == "running":
+        while (summary := await call_sync_or_async(self.target.summary))["status"] == "running":
             if summary["pending"] != pending:
                 pending, moved_at = summary["pending"], time.monotonic()
             if time.monotonic() - moved_at >= self._score_timeout:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from spanjudge.evals.built_ins.arguments import json_argument
 from spanjudge.evals.errors import EvaluationError
-from spanjudge.evals.json_values import TooDeepError, parse_json, plain_json
 
 
 def json_distance(expected: object, actual: object, parse_strings: bool = True) -> int:
@@ -15,9 +15,7 @@ def json_distance(expected: object, actual: object, parse_strings: bool = True) 
 
 def _document(parameter: str, value: object, parse_strings: bool) -> Any:
     try:
-        return plain_json(parse_json(value) if parse_strings and isinstance(value, str) else value)
-    except TooDeepError as error:
-        raise EvaluationError(f"parameter {parameter!r} {error}") from None
+        return json_argument(parameter, value, parse_strings=parse_strings)
     except ValueError:
         # Counted as one difference, prose would score better than nearly right JSON.
         raise EvaluationError(

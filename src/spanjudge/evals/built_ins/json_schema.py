@@ -14,6 +14,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
+from spanjudge.evals.built_ins.arguments import json_argument
 from spanjudge.evals.errors import EvaluationError
 from spanjudge.evals.json_values import TooDeepError, parse_json, plain_json
 
@@ -63,11 +64,8 @@ def json_schema(
     schema: Annotated[str, _is_schema], output: object, parse_strings: bool = True
 ) -> tuple[bool, str | None]:
     """Whether the output is JSON that fits a JSON Schema."""
-    is_text = parse_strings and isinstance(output, str)
     try:
-        document = plain_json(parse_json(str(output)) if is_text else output)
-    except TooDeepError as error:
-        raise EvaluationError(f"parameter 'output' {error}") from None
+        document = json_argument("output", output, parse_strings=parse_strings)
     except ValueError as error:
         return False, f"It is not JSON: {error}."
     if (reply := _ask_worker(schema, document)) is None:

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from spanjudge.evals.errors import EvaluationError
-from spanjudge.evals.json_values import TooDeepError, plain_json
+from spanjudge.evals.built_ins.arguments import json_argument
 from spanjudge.evals.masking import Mask, check_pattern
 
 _NOUNS = {
@@ -20,12 +19,7 @@ def _patterns(given: object) -> list[str]:
     listed = given if isinstance(given, list | tuple) else [] if given is None else [given]
     if not all(isinstance(each, str) for each in listed):
         raise ValueError("must be a pattern, or a list of them")
-    try:
-        return [check_pattern(str(each)) for each in listed]
-    except ValueError as error:
-        # After its colon, the message quotes the pattern, which may come from a span.
-        cause, colon, _ = str(error).partition(": ")
-        raise ValueError(f"{cause}); the syntax is RE2's" if colon else cause) from None
+    return [check_pattern(str(each)) for each in listed]
 
 
 def check_kinds(known: Mapping[str, Any]) -> None:
@@ -43,10 +37,7 @@ def pii(
     patterns: Annotated[object, _patterns] = None,
 ) -> tuple[bool, str | None]:
     """Whether a text holds an email address, a card number, a key or a password."""
-    try:
-        counts = Mask(emails, cards, keys, _patterns(patterns)).count(plain_json(output))
-    except TooDeepError as error:
-        raise EvaluationError(f"parameter 'output' {error}") from None
+    counts = Mask(emails, cards, keys, _patterns(patterns)).count(json_argument("output", output))
     # Only counts are given, since an explanation goes to pages, sinks and alerts.
     found = [f"{n:,} {nouns[n > 1]}" for kind, nouns in _NOUNS.items() if (n := counts.get(kind))]
     return bool(found), f"Found {', '.join(found)}." if found else None

@@ -1,25 +1,11 @@
-"""The built-in `regex`. It uses RE2, which takes linear time for any pattern and text."""
+"""The built-in `regex`, which matches a text with a regular expression."""
 
-from functools import lru_cache
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated
 
-import re2
+from spanjudge.evals.patterns import compile_pattern
 
-
-@lru_cache(maxsize=128)
-def _compiled(pattern: str) -> Any:
-    options = re2.Options()
-    options.log_errors = False  # Otherwise RE2 writes a bad pattern to stderr.
-    options.never_capture = True  # Only yes or no is needed, which is much faster.
-    try:
-        return re2.compile(pattern, options)
-    except re2.error as error:
-        # After its colon, the message quotes the pattern, which may come from a span.
-        cause = error.args[0].decode(errors="replace").partition(":")[0]
-        raise ValueError(
-            f"is not a valid pattern ({cause}); the syntax is RE2's, "
-            "which has no lookaround and no backreferences"
-        ) from None
+_compiled = partial(compile_pattern, captures=False)
 
 
 def regex(pattern: Annotated[str, _compiled], text: str, full_match: bool = False) -> bool:

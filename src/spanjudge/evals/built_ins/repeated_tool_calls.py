@@ -3,9 +3,9 @@
 import json
 from collections import Counter
 
+from spanjudge.evals.built_ins.arguments import json_argument
 from spanjudge.evals.built_ins.tool_calls import read_calls
-from spanjudge.evals.errors import EvaluationError, NotApplicableError
-from spanjudge.evals.json_values import TooDeepError, plain_json
+from spanjudge.evals.errors import NotApplicableError
 
 _MAX_CALLS_SHOWN = 5
 
@@ -15,14 +15,11 @@ def repeated_tool_calls(tool_calls: object) -> tuple[int, None, str | None]:
     calls = read_calls(tool_calls)
     uses = Counter(call.name for call in calls)
     if any(call.arguments is None and uses[call.name] > 1 for call in calls):
-        reason = "a tool was called again, but its arguments were not recorded"
-        raise NotApplicableError(reason, reason=reason)
-    try:
-        alike = Counter(
-            (x.name, json.dumps(plain_json(x.arguments), sort_keys=True)) for x in calls
-        )
-    except TooDeepError as error:
-        raise EvaluationError(f"parameter 'tool_calls' {error}") from None
+        raise NotApplicableError("a tool was called again, but its arguments were not recorded")
+    alike = Counter(
+        (call.name, json.dumps(json_argument("tool_calls", call.arguments), sort_keys=True))
+        for call in calls
+    )
     sentences = [
         f"{name[:100]} was called {times} times with the same arguments."
         for (name, _), times in alike.most_common(_MAX_CALLS_SHOWN)

@@ -32,8 +32,7 @@ def check_bounds(known: Mapping[str, Any]) -> None:
 def threshold(value: Number, min: Number = None, max: Number = None) -> tuple[bool, str]:  # noqa: A002
     """Whether a number, such as a latency or a cost, is within its bounds."""
     if min is None and max is None:
-        reason = "neither 'min' nor 'max' has a value"
-        raise NotApplicableError(reason, reason=reason)
+        raise NotApplicableError("neither 'min' nor 'max' has a value")
     number = _number(value)
     if min is not None and number < _number(min):
         return False, f"{number:,.12g} is below the minimum of {_number(min):,.12g}."

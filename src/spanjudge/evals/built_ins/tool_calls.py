@@ -29,8 +29,7 @@ def _read_call(call: object) -> NamedCall:
         case {"function": Mapping() as function}:
             call = function
     if not (isinstance(call, Mapping) and call.get("name")):
-        reason = "the name of a tool call was not recorded"
-        raise NotApplicableError(reason, reason=reason)
+        raise NotApplicableError("the name of a tool call was not recorded")
     return NamedCall(str(call["name"]), _parsed(call.get("arguments", call.get("args"))))
 
 

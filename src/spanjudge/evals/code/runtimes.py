@@ -97,7 +97,7 @@ def built_interpreter(closed: Event, on_progress: Callable[[str], object] | None
             raise SandboxesClosedError
     try:
         if not path.exists():
-            log.info("Building the Python sandbox, once. It takes about a minute.")
+            log.info("Building the Python sandbox, once. It takes about half a minute.")
             started = time.monotonic()
             _build(path, closed, on_progress)
             log.info("Built the Python sandbox in %.0f s: %s", time.monotonic() - started, path)

@@ -37,7 +37,7 @@ def read_images(value: Any) -> list[EmbeddedImage]:
     listed = value if isinstance(value, list | tuple) else [value] if value else []
     images = list(dict.fromkeys(image for each in listed for image in _read_entry(each)))
     if reason := _limit_passed(images):
-        raise NotApplicableError(reason, reason=reason)
+        raise NotApplicableError(reason)
     return images
 
 
@@ -69,7 +69,7 @@ def _read_entry(entry: Any) -> list[EmbeddedImage]:
         reason = str(MissingImage.ADDRESS)
     else:
         reason = _REASONS.get(text, str(MissingImage.UNREADABLE))
-    raise NotApplicableError(reason, reason=reason)
+    raise NotApplicableError(reason)
 
 
 def _limit_passed(images: Collection[EmbeddedImage]) -> str | None:

@@ -128,7 +128,8 @@ class Judge(Evaluator):
         """What a call is likely to cost, if the model does not reason before it answers."""
         prepared = self._prepare(arguments)
         read = self._request(prepared, self.render(arguments)).likely_input_tokens
-        written = sum(100 if x.explanation else 10 for x in self._wanted(prepared).outputs.values())
+        outputs = self._reply_format(prepared).outputs.values()
+        written = sum(100 if each.explanation else 10 for each in outputs)
         return self.llm.spend_of(Usage(read, min(written, self.max_output_tokens)))
 
     def _prepare(self, arguments: Record) -> dict[str, Any]:
@@ -153,7 +154,7 @@ class Judge(Evaluator):
             if skipping.is_empty(entry, arguments.get)
         }
 
-    def _wanted(self, arguments: Mapping[str, Any]) -> ReplyFormat:
+    def _reply_format(self, arguments: Mapping[str, Any]) -> ReplyFormat:
         if self.output:
             return ReplyFormat({self.name: self.output}, are_criteria=False)
         skipped = self._skipped(arguments)
@@ -171,7 +172,7 @@ class Judge(Evaluator):
     ) -> list[Score]:
         """If the model's context overflows, retry with half the input or half the output limit."""
         rendered = self._render(arguments, self.max_input_tokens)
-        request, wanted = self._request(arguments, rendered), self._wanted(arguments)
+        request, wanted = self._request(arguments, rendered), self._reply_format(arguments)
         judged = [as_text(each) for each in arguments.values() if each is not None]
         for halvings in range(_MAX_HALVINGS + 1):
             try:
@@ -193,7 +194,7 @@ class Judge(Evaluator):
         return Scores.of_criteria(results | self._skipped(arguments))
 
     def _request(self, arguments: Mapping[str, Any], rendered: RenderedPrompt) -> ChatRequest:
-        schema = self._wanted(arguments).schema
+        schema = self._reply_format(arguments).schema
         images, last = self._images(arguments), len(rendered.messages) - 1
         return ChatRequest(rendered.messages, self.max_output_tokens, schema, images, last)
 
@@ -207,7 +208,7 @@ class Judge(Evaluator):
             raise NotApplicableError(str(error), reason=f"the prompt's {error.cause}") from None
         except TemplateError as error:
             raise EvaluationError(str(error), reason="the prompt could not be filled in") from None
-        instructions = self._wanted(arguments).instructions(self.marker)
+        instructions = self._reply_format(arguments).instructions(self.marker)
         if (tokens := tokens - sum(map(likely_image_tokens, self._images(arguments)))) <= 0:
             raise TooLongError("the images leave no room for the prompt; raise max_input_tokens")
         texts, cut = truncate_to_fit(segments, tokens - likely_tokens(instructions))

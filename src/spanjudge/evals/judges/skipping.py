@@ -37,7 +37,7 @@ def empty_error(entry: str) -> NotApplicableError:
     names = [repr(each) for each in _alternatives(entry)]
     listed = " and ".join(names)
     reason = f"parameters {listed} are empty" if names[1:] else f"parameter {listed} is empty"
-    return NotApplicableError(reason, reason=reason)
+    return NotApplicableError(reason)
 
 
 def _alternatives(entry: str) -> list[str]:
