@@ -14,14 +14,14 @@ from spanjudge.engine.annotations.clusters import ClusterMember, _sums_by_label
 from spanjudge.evals import Output
 from spanjudge.features.charts.intervals import Estimate, Scale
 from spanjudge.features.charts.series import ChartSubject
-from spanjudge.features.compare.comparison import give_verdicts
+from spanjudge.features.compare.comparison import compare_series
 from spanjudge.features.compare.differences import (
     Difference,
     MeanEvidence,
-    beyond_chance,
     difference_of,
     estimate_means,
     session_effect,
+    significant_by_holm,
 )
 from spanjudge.features.compare.measures import SideData, measure_series, measure_traffic
 from spanjudge.features.compare.query import CompareOptions
@@ -112,7 +112,7 @@ def simulated_comparisons(name, shift):
         a, b = simulate(rng, kind, sizes[0], 0), simulate(rng, kind, sizes[1], shift)
         subjects = [ChartSubject(each, None, Output(direction="maximize")) for each in SERIES]
         measured = [x for subject in subjects for x in measure_series(subject, a, b)]
-        yield give_verdicts([*measured, *measure_traffic(a.traffic, b.traffic)], CompareOptions())
+        yield compare_series([*measured, *measure_traffic(a.traffic, b.traffic)], CompareOptions())
 
 
 def most_by_chance(share, trials=TRIALS):
@@ -163,15 +163,15 @@ def test_a_difference_joins_the_ends_that_face_each_other():
 
 def test_a_difference_that_is_significant_alone_is_not_among_many():
     slight, nothing, huge = Difference(1, 0.1, 1.9), Difference(0, -1, 1), Difference(9, 8, 10)
-    assert beyond_chance([slight, None]) == [True, False]
-    assert beyond_chance([slight, *[nothing] * 5]) == [False] * 6
-    assert beyond_chance([slight, *[huge] * 5]) == [True] * 6
+    assert significant_by_holm([slight, None]) == [True, False]
+    assert significant_by_holm([slight, *[nothing] * 5]) == [False] * 6
+    assert significant_by_holm([slight, *[huge] * 5]) == [True] * 6
 
 
 @pytest.mark.parametrize(("size", "is_clear"), [(1, False), (4, False), (50, True)])
 def test_two_constant_sides_differ_only_if_there_is_enough_of_each(size, is_clear):
     a, b = (MeanEvidence(moments_of([Observation(x, 1)] * size), size) for x in (3, 5))
-    assert beyond_chance([difference_of(*estimate_means(a, b, Scale()))]) == [is_clear]
+    assert significant_by_holm([difference_of(*estimate_means(a, b, Scale()))]) == [is_clear]
 
 
 def test_a_share_of_the_traces_shows_how_alike_the_turns_of_all_sessions_fare():

@@ -15,7 +15,7 @@ from spanjudge.features.charts.series import ChartSubject, find_series, version_
 from spanjudge.features.charts.summaries import covering_ranges, read_rows
 from spanjudge.features.charts.timelines import Window
 from spanjudge.features.compare.choices import list_values, whole_scope
-from spanjudge.features.compare.differences import Difference, beyond_chance, difference_of
+from spanjudge.features.compare.differences import Difference, difference_of, significant_by_holm
 from spanjudge.features.compare.measures import (
     Measured,
     SeriesKind,
@@ -111,13 +111,14 @@ async def compare(context: Context, project: str, query: CompareQuery) -> Compar
         during = (utc(scope.since), utc(scope.until))
         sides.append(ComparisonSide(value, *during, scope.where.parameters(), traces))
     measured = await asyncio.to_thread(list, _measure(subjects, a, b))
-    data = give_verdicts(measured, query)
+    data = compare_series(measured, query)
     unjudged = _unjudged(subjects, (a, b), sides)
     notes = [*_notes(subjects, data, query), *edits, *a.traffic.notes, *b.traffic.notes]
     return Comparison(query.by, sides[0], sides[1], data, unjudged, list(dict.fromkeys(notes)))
 
 
-def give_verdicts(measured: Sequence[Measured], options: CompareOptions) -> list[ComparedSeries]:
+def compare_series(measured: Sequence[Measured], options: CompareOptions) -> list[ComparedSeries]:
+    """Gives each series its difference and its verdict. Raises InvalidRequestError."""
     given: dict[str, Direction] = dict.fromkeys(options.maximize, "maximize")
     given |= dict.fromkeys(options.minimize, "minimize")
     names = [each.name for each in measured]
@@ -127,17 +128,17 @@ def give_verdicts(measured: Sequence[Measured], options: CompareOptions) -> list
         raise InvalidRequestError(f"'{name}' cannot be both maximized and minimized")
     differences = [difference_of(x.a, x.b) if x.a and x.b else None for x in measured]
     data = []
-    for own, difference, is_real in zip(
-        measured, differences, beyond_chance(differences), strict=True
+    for own, difference, is_significant in zip(
+        measured, differences, significant_by_holm(differences), strict=True
     ):
         own = own._replace(direction=given.get(own.name, own.direction))
-        verdict = _verdict(own, difference, options) if difference and is_real else "unclear"
+        verdict = _verdict(own, difference, options) if difference and is_significant else "unclear"
         data.append(ComparedSeries(*own, difference, verdict))
     return data
 
 
 def _verdict(own: Measured, difference: Difference, options: CompareOptions) -> ComparisonVerdict:
-    """The verdict on a difference that is beyond chance."""
+    """The verdict on a difference that is significant."""
     margin = 0.0
     if own.kind == "traffic" and own.unit != "share" and own.a:
         margin = max(options.tolerance * own.a.value, _UNNOTICED_MS if own.unit == "ms" else 0)

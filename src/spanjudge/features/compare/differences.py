@@ -86,7 +86,7 @@ def estimate_means(a: MeanEvidence, b: MeanEvidence, scale: Scale) -> tuple[Esti
     return estimate(a, b.moments), estimate(b, a.moments)
 
 
-def beyond_chance(differences: Sequence[Difference | None]) -> list[bool]:
+def significant_by_holm(differences: Sequence[Difference | None]) -> list[bool]:
     """Says which differences are significant by Holm's method, which allows for their number."""
     errors = {n: each.standard_errors for n, each in enumerate(differences) if each}
     found = [False] * len(differences)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from spanjudge.evals.score import Direction
 from spanjudge.features.charts.intervals import SHARE, Scale, estimate_of
 from spanjudge.features.compare.comparison import ComparisonVerdict, verdict_by_direction
-from spanjudge.features.compare.differences import Difference, beyond_chance
+from spanjudge.features.compare.differences import Difference, significant_by_holm
 from spanjudge.store.engine.rollups import Moments
 
 _UNBOUNDED = Scale()
@@ -52,8 +52,8 @@ def verdicts_of(
     scores: Sequence[tuple[Difference | None, Direction | None]],
 ) -> list[ComparisonVerdict]:
     """The verdict on each of several scores, which allows for their number as `compare` does."""
-    are_real = beyond_chance([difference for difference, _ in scores])
+    significant = significant_by_holm([difference for difference, _ in scores])
     return [
-        verdict_by_direction(difference, direction) if difference and is_real else "unclear"
-        for (difference, direction), is_real in zip(scores, are_real, strict=True)
+        verdict_by_direction(difference, direction) if difference and is_significant else "unclear"
+        for (difference, direction), is_significant in zip(scores, significant, strict=True)
     ]
