@@ -5,16 +5,15 @@ A page's text above the line that says that it is generated is written by hand, 
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
-from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 import typer
 from pydantic import BaseModel, ByteSize, TypeAdapter
 from pydantic.fields import FieldInfo
-from typer.core import TyperCommand, TyperGroup, TyperOption
+from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
 from spanjudge.catalog import Catalog
 from spanjudge.catalog.models import BudgetSpec, OutputSpec
@@ -36,6 +35,7 @@ _SHARED_SECTIONS = {
     SaslSettings: ("topology", "kafka.sasl"),
 }
 _WIDTH, _OPTION_WIDTH = 100, 28
+_COMMON_USES = 5
 
 
 class NoDescriptionError(Exception):
@@ -157,7 +157,7 @@ class KeysPage:
 
 
 def _anchor(title: str) -> str:
-    return "#" + title.replace(".", "")
+    return "#" + title.lower().replace(".", "").replace(" ", "-")
 
 
 def _commands(group: TyperGroup) -> Iterator[tuple[str, TyperCommand]]:
@@ -168,74 +168,61 @@ def _commands(group: TyperGroup) -> Iterator[tuple[str, TyperCommand]]:
             yield name, command
 
 
-class _Option(NamedTuple):
-    flag: str
+class _Parameter(NamedTuple):
     written: str
-    """With its other spellings, or its value."""
-    description: str
-    default: str
-    is_required: bool
+    meaning: str
+    family: str | None
+    """The heading of the options that it is listed with, here and in `--help`."""
 
     @classmethod
-    def of(cls, option: TyperOption) -> "_Option":
-        flag = option.opts[0]
-        text = _described(flag, option.help).replace(" May be repeated.", "")
+    def of(cls, parameter: TyperArgument | TyperOption) -> "_Parameter":
+        written, default = parameter.metavar or "", parameter.default
+        if isinstance(parameter, TyperOption):
+            flags = parameter.opts + parameter.secondary_opts
+            written = f"{'/'.join(flags)} {written}{'...' if parameter.multiple else ''}".strip()
+            if parameter.is_flag:
+                default = parameter.secondary_opts and flags[0 if default else -1]
+            default = "required" if parameter.required else default
+        text = _described(written, parameter.help).replace(" May be repeated.", "")
         text, _, described_default = text.removesuffix("]").partition(" [default: ")
-        if option.is_flag:
-            written = "/".join(option.opts + option.secondary_opts)
-            default = option.secondary_opts and (
-                flag if option.default else option.secondary_opts[0]
-            )
-        else:
-            written = f"{flag} {option.metavar}{'...' if option.multiple else ''}"
-            default = option.default
-        text += f" ${option.envvar}" if option.envvar else ""
-        return cls(flag, written, text, described_default or str(default or ""), option.required)
+        note = described_default or default
+        return cls(written, f"{text} ({note})" if note else text, parameter.rich_help_panel)
 
     def __str__(self) -> str:
-        note = "required" if self.is_required else self.default
-        line = f"  {self.written:{_OPTION_WIDTH - 4}}  {self.description}"
-        return _wrapped(f"{line} ({note})" if note else line, _OPTION_WIDTH)
+        line, indent = f"  {self.written:{_OPTION_WIDTH - 4}}  {self.meaning}", " " * _OPTION_WIDTH
+        return textwrap.fill(line, _WIDTH, subsequent_indent=indent, break_on_hyphens=False)
 
 
-def _options(command: TyperCommand) -> list[_Option]:
-    return [_Option.of(x) for x in command.params if isinstance(x, TyperOption) and not x.hidden]
-
-
-def _wrapped(line: str, indent: int) -> str:
-    return textwrap.fill(line, _WIDTH, subsequent_indent=" " * indent, break_on_hyphens=False)
-
-
-def _command_text(name: str, command: TyperCommand, shared: Mapping[str, _Option]) -> str:
-    flags, own = [], []
-    for option in _options(command):
-        common = shared.get(option.flag)
-        if option != common:
-            is_same = common and common.description == option.description
-            own.append(option._replace(description="As the shared option.") if is_same else option)
-        elif option.flag != "--topology":  # Nearly all take it, as the page's opening says.
-            flags.append(option.written if option.is_required else f"[{option.flag}]")
-    _, *arguments = command.collect_usage_pieces(typer.Context(command))
-    usage = _wrapped(" ".join([name, *flags, *arguments]), len(name) + 1)
-    summary = _described(name, command.help).split(". ")[0].removesuffix(".")
-    return "\n".join([usage, f"  {summary}.", *map(str, own)])
+def _parameters(command: TyperCommand) -> list[_Parameter]:
+    """Arguments come first. The page's opening covers `--topology`."""
+    own = [x for x in command.params if isinstance(x, TyperArgument | TyperOption)]
+    own.sort(key=lambda each: isinstance(each, TyperOption))
+    return [_Parameter.of(each) for each in own if each.name != "topology"]
 
 
 def command_blocks(root: TyperGroup) -> Iterator[str]:
-    """An option that several commands have is described once, and is named in their usage."""
-    commands = dict(_commands(root))
-    uses = Counter(option for each in commands.values() for option in _options(each))
-    # Where a flag has several meanings, the most common one is the shared one.
-    shared = {option.flag: option for option, n in reversed(uses.most_common()) if n > 1}
-    yield "## Shared options"
-    yield _fenced("\n".join(map(str, sorted(shared.values()))))
-    for title, names in groupby(sorted(commands), key=lambda name: name.split()[0]):
-        yield f"## {title}"
-        yield _fenced("\n\n".join(_command_text(x, commands[x], shared) for x in names))
+    """What many commands take is described before them, and families of options after them."""
+    commands = dict(sorted(_commands(root)))
+    uses = Counter(each for command in commands.values() for each in _parameters(command))
+    common = sorted(each for each, count in uses.items() if count >= _COMMON_USES)
+    yield from ["## Common arguments", _fenced(common)]
+    for name, command in commands.items():
+        parameters = _parameters(command)
+        _, *arguments = command.collect_usage_pieces(typer.Context(command))
+        flags = [f"[{x.written}]" for x in parameters if x in common and x.written.startswith("-")]
+        own = [each for each in parameters if each not in common and not each.family]
+        families = dict.fromkeys(each.family for each in parameters if each.family)
+        links = [f"It also takes the [{x.lower()}]({_anchor(x)})." for x in families]
+        yield f"## {name}"
+        yield " ".join([_described(name, command.help), *links])
+        if parameters:
+            yield _fenced([" ".join([name, *flags, *arguments]), *own])
+    for family in dict.fromkeys(each.family for each in uses if each.family):
+        yield from [f"## {family}", _fenced([each for each in uses if each.family == family])]
 
 
-def _fenced(text: str) -> str:
-    return f"```text\n{text}\n```"
+def _fenced(lines: Iterable[object]) -> str:
+    return "\n".join(["```text", *map(str, lines), "```"])
 
 
 def pages() -> dict[Path, str]:

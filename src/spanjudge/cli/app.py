@@ -92,13 +92,14 @@ class _PlainHelpCommand(TyperCommand):
         return [piece.replace("{", "").replace("}", "") for piece in pieces]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        arguments, options = [], []
+        sections: dict[str, list[Any]] = {"Arguments": [], "Options": []}
         for each in self.get_params(ctx):
             if not isinstance(each, TyperArgument):
-                options.append(each.get_help_record(ctx))
+                title = getattr(each, "rich_help_panel", None) or "Options"
+                sections.setdefault(title, []).append(each.get_help_record(ctx))
             elif each.help:
-                arguments.append((each.metavar, each.help))
-        for title, rows in (("Arguments", arguments), ("Options", options)):
+                sections["Arguments"].append((each.metavar, each.help))
+        for title, rows in sections.items():
             if rows:
                 with formatter.section(title):
                     formatter.write_dl(rows)

@@ -11,9 +11,7 @@ from spanjudge.cli.commands.options import SINCE_HELP, AsJson, Project, Topology
 async def compare(
     a: Annotated[
         str,
-        typer.Argument(
-            metavar="A", help="The baseline's value, or with --by time, a range such as 2d..1d."
-        ),
+        typer.Argument(metavar="A", help="The baseline, as in 1.4.0, or with --by time, 2d..1d."),
     ],
     b: Annotated[str, typer.Argument(metavar="B", help="The value or range to compare with A.")],
     project: Project,
@@ -36,11 +34,11 @@ async def compare(
     where: Where = None,
     maximize: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Higher is better in this series. May be repeated."),
+        typer.Option(metavar="NAME", help="Higher is better in this score. May be repeated."),
     ] = None,
     minimize: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Lower is better in this series. May be repeated."),
+        typer.Option(metavar="NAME", help="Lower is better in this score. May be repeated."),
     ] = None,
     tolerance: Annotated[
         float,
@@ -48,7 +46,7 @@ async def compare(
     ] = 0.1,
     fail_if_worse: Annotated[
         bool,
-        typer.Option("--fail-if-worse", help="Exit with status 3 if B is worse in any series."),
+        typer.Option("--fail-if-worse", help="Exit with status 3 if B is worse in anything."),
     ] = False,
     as_json: AsJson = False,
     topology: TopologyFile = None,

@@ -1,6 +1,7 @@
 """The `dataset` commands."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -22,20 +23,29 @@ app = typer.Typer(help="Keep examples for experiments.")
 
 _SEVERAL = "Repeat it to make an object."
 
-_Input = Annotated[str | None, typer.Option("--input", metavar="TEXT", help="The input, as text.")]
-_InputJson = Annotated[str | None, typer.Option(metavar="JSON", help="The input, as JSON.")]
-_Output = Annotated[str | None, typer.Option(metavar="TEXT", help="The app's output, as text.")]
-_OutputJson = Annotated[str | None, typer.Option(metavar="JSON", help="The app's output, as JSON.")]
-_Expected = Annotated[str | None, typer.Option(metavar="TEXT", help="The right answer, as text.")]
+_example_option = partial(typer.Option, rich_help_panel="Example options")
+_Input = Annotated[
+    str | None, _example_option("--input", metavar="TEXT", help="The input, as text.")
+]
+_InputJson = Annotated[str | None, _example_option(metavar="JSON", help="The input, as JSON.")]
+_Output = Annotated[str | None, _example_option(metavar="TEXT", help="The app's output, as text.")]
+_OutputJson = Annotated[
+    str | None, _example_option(metavar="JSON", help="The app's output, as JSON.")
+]
+_Expected = Annotated[
+    str | None, _example_option(metavar="TEXT", help="The right answer, as text.")
+]
 _ExpectedJson = Annotated[
-    str | None, typer.Option(metavar="JSON", help="The right answer, as JSON.")
+    str | None, _example_option(metavar="JSON", help="The right answer, as JSON.")
 ]
 _Metadata = Annotated[
-    Pairs, typer.Option(metavar="KEY=TEXT", help="Set one key of the metadata. May be repeated.")
+    Pairs, _example_option(metavar="KEY=TEXT", help="Set one key of the metadata. May be repeated.")
 ]
-_AllMetadata = Annotated[str | None, typer.Option(metavar="JSON", help="Set all of the metadata.")]
+_AllMetadata = Annotated[
+    str | None, _example_option(metavar="JSON", help="Set all of the metadata.")
+]
 _Label = Annotated[
-    str | None, typer.Option(metavar="TEXT", help="The label that a judge should give.")
+    str | None, _example_option(metavar="TEXT", help="The label that a judge should give.")
 ]
 _Owner = Annotated[
     str | None,
@@ -206,7 +216,7 @@ async def show(
     example_id: Annotated[
         int | None,
         typer.Argument(
-            metavar="[ID]", min=0, max=2**63 - 1, help="Print only this example, in full."
+            metavar="ID", min=0, max=2**63 - 1, help="Print only this example, in full."
         ),
     ] = None,
     limit: Annotated[

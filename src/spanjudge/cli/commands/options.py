@@ -1,5 +1,6 @@
 """The arguments and options that commands in several modules take."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -19,7 +20,7 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmat
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the estimate, and start nothing.")]
 Wait = Annotated[bool, typer.Option(help="Wait for the end, and show progress.")]
 DatasetName = Annotated[str, typer.Argument(metavar="DATASET", help="The dataset's name.")]
-SINCE_HELP = "The start: a time such as 2026-03-14T09:00Z, or how long ago, such as 6h."
+SINCE_HELP = "The start, as in 2026-03-14T09:00Z, or 6h for six hours ago."
 Until = Annotated[
     str | None,
     typer.Option(metavar="TIME", help="The end, in the same form as --since.  [default: now]"),
@@ -42,9 +43,10 @@ AttachmentName = Annotated[
         help="The attachment's name, or PROJECT/NAME if several projects have it.",
     ),
 ]
+_gate_option = partial(typer.Option, rich_help_panel="Gate options")
 Require = Annotated[
     list[str] | None,
-    typer.Option(
+    _gate_option(
         metavar="'NAME>=N'",
         help="Exit with status 3 unless the score's mean is at least N, or with <=, at most N. "
         "NAME:LABEL is a label's share. May be repeated.",
@@ -52,7 +54,7 @@ Require = Annotated[
 ]
 AllowSkipped = Annotated[
     list[str] | None,
-    typer.Option(
+    _gate_option(
         metavar="TEXT",
         help="Leave out skips whose reason contains this text. Other skips count as the worst "
         "score. May be repeated.",
@@ -60,11 +62,11 @@ AllowSkipped = Annotated[
 ]
 MinScored = Annotated[
     int | None,
-    typer.Option(metavar="N", min=1, help="Fail a requirement that has fewer scores than this."),
+    _gate_option(metavar="N", min=1, help="Fail a requirement that has fewer scores than this."),
 ]
 GiveUpAfter = Annotated[
     int | None,
-    typer.Option(
+    _gate_option(
         metavar="SECONDS",
         min=1,
         max=10**9,
@@ -72,23 +74,23 @@ GiveUpAfter = Annotated[
     ),
 ]
 JunitFile = Annotated[
-    Path | None, typer.Option("--junit", metavar="FILE", help="Write the checks as JUnit XML.")
+    Path | None, _gate_option("--junit", metavar="FILE", help="Write the checks as JUnit XML.")
 ]
 MarkdownFile = Annotated[
     Path | None,
-    typer.Option("--markdown", metavar="FILE", help="Write a Markdown summary for a pull request."),
+    _gate_option("--markdown", metavar="FILE", help="Write a Markdown summary for a pull request."),
 ]
 Pairs = list[str] | None
 """An option that is repeated, each time as NAME=VALUE."""
 Literals = Annotated[
     Pairs,
     typer.Option(
-        "--literal", metavar="NAME=TEXT", help="Give an input fixed text. May be repeated."
+        "--literal", metavar="NAME=TEXT", help="Set a parameter to this text. May be repeated."
     ),
 ]
 JsonLiterals = Annotated[
     Pairs,
     typer.Option(
-        "--literal-json", metavar="NAME=JSON", help="Give an input fixed JSON. May be repeated."
+        "--literal-json", metavar="NAME=JSON", help="Set a parameter to this JSON. May be repeated."
     ),
 ]
