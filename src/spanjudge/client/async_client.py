@@ -172,6 +172,7 @@ class AsyncClient:
         """Adds examples, each with an `input`, and makes the dataset if it is new.
 
         `project` is its owner. With a key for only one project, it is that one.
+        Over 3 MiB go in several requests. If a later one fails, the error says how many were added.
         """
         return await add_examples(self._connection, dataset, examples, project)
 

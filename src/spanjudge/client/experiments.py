@@ -64,7 +64,10 @@ class AsyncStoredExperiment:
         allow_skipped: str | Sequence[str] = (),
         min_scored: int | None = None,
     ) -> GateResult:
-        """Holds its results to requirements such as `exact>=0.9`, and to another experiment."""
+        """Holds its results to requirements such as `exact>=0.9`, and to another experiment.
+
+        It takes the results as they stand, so one that is still pending counts as the worst score.
+        """
         query = {"require": require, "baseline": baseline}
         counting = {"allow_skipped": allow_skipped, "min_scored": min_scored}
         found = await self._connection.request("GET", f"{self._path}/gate", query | counting)

@@ -124,7 +124,13 @@ def run_experiment(
     """Run `task` on each example and evaluate its output, or with no task the stored output.
 
     Parameters are bound by name. A failure is recorded with its example, and the others continue.
-    With `client.dataset(name)` as the dataset, the results are also uploaded.
+    With `client.dataset(name)` as the dataset, the results are also uploaded, and UploadError is
+    raised if someone cancels the experiment.
+
+    Each example is a dict with `input`, and perhaps `expected`, `output` and `metadata`. An
+    evaluator is an `Evaluator` or a plain function, and a dict names them. Functions may be async.
+    If a function's only parameter names no field, a task gets the input and an evaluator the
+    output. An evaluator skips an example that lacks the expected answer that it needs.
     """
     has_stopped = threading.Event()
 

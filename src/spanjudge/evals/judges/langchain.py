@@ -15,7 +15,10 @@ from spanjudge.prices import Price, cost_of, price_of
 
 
 class LangChainModel(Model):
-    """The model is asked for plain JSON, and keeps its own retries, limits and errors."""
+    """The model is asked for plain JSON, and keeps its own retries, limits and errors.
+
+    So a judge's `worst_case` holds only if the model has an output limit.
+    """
 
     _provider_name = "langchain"
 
