@@ -39,7 +39,7 @@ async def test_a_failing_trace_becomes_a_dataset_a_fix_a_passing_gate_and_a_comp
     assert run(fail).endswith("Sorry, I cannot help with that.\n")
     await until_equal(production_labels, ["false", "false", "true"])
     run(keep)
-    assert "FAIL  correct>=1: 0.667 over 3" in run(reproduce, status=3)
+    assert "FAIL  correct>=1: 0.667 on average over 3 scores" in run(reproduce, status=3)
     run(guard, status=3)
 
     old, new = re.search(r"change `(.+?)` to `(.+?)`", PAGE.read_text()).groups()

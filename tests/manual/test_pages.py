@@ -104,7 +104,12 @@ def test_a_newcomers_commands_run_in_order(tmp_path, monkeypatch, provider_serve
     monkeypatch.setenv("OPENAI_API_KEY", "sk-test")
     guides = [ROOT / f"docs/how-to/{x}.md" for x in ("judges", "budgets", "access")]
     (_, recipe), *_ = blocks("yaml", guides)
-    Path("rag.yaml").write_text(recipe)
+
+    def add_the_judge():
+        catalog = yaml.safe_load(Path("catalog.yaml").read_text())
+        for key, entries in yaml.safe_load(recipe).items():
+            catalog[key] = [*(catalog.get(key) or []), *entries]
+        Path("catalog.yaml").write_text(yaml.safe_dump(catalog))
 
     async def store_traffic():
         async with open_context(load_topology(topology)) as context:
@@ -116,6 +121,8 @@ def test_a_newcomers_commands_run_in_order(tmp_path, monkeypatch, provider_serve
         if words[0] not in ("serve", "demo"):
             result = invoke(*words, *(["--no-wait"] if words[0] == "backfill" else []))
             assert result.returncode == 0, (words, result.stderr)
+        if words[0] == "init":
+            add_the_judge()
     [preview] = provider_server.requests
     assert "Unused items may be returned" in preview.text
 

@@ -152,7 +152,8 @@ async def test_a_backfill_raises_no_alert_and_live_traffic_still_does(sqlite_app
     await start_backfill(app.context, PROJECT, "sorry", 0, 2**62)
     await app.finish_backfills()
     assert (await app.funnel())["succeeded"] == 60
-    assert not (await check(app)).firing
+    status = await check(app)
+    assert (status.firing, "After a backfill" in status.summary) == (False, True)
 
     await traffic(app, bad=60)
     assert (await check(app)).firing

@@ -107,7 +107,10 @@ def test_a_requirement_is_met_just_if_no_scores_for_the_missing_could_break_it()
 
 def test_rounding_neither_fails_a_requirement_nor_hides_a_miss():
     assert not decided(results([0.1, 0.2, 0.3] * 9), "x<=0.2", "x>=0.2").is_missed
-    assert report_of(decided(results([0.8999]), "x>=0.9")).checks[0].summary == "0.8999 over 1"
+    assert (
+        report_of(decided(results([0.8999]), "x>=0.9")).checks[0].summary
+        == "0.8999 on average over 1 score"
+    )
 
 
 def test_with_no_bound_on_the_score_one_failure_could_hide_a_miss():

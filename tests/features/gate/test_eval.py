@@ -60,7 +60,10 @@ def test_a_miss_is_status_3_and_is_in_every_report(tmp_path, catalog, traces):
     assert result.returncode == 3
     assert len([json.loads(line) for line in result.stdout.splitlines()]) == 24
     assert "sorry 0.625 0.426 to 0.789 24 0" in " ".join(result.stderr.split())
-    assert f"FAIL  sorry<=0.1: 0.625 over 24\n      - trace {trace_id(1)}: true" in result.stderr
+    assert (
+        f"FAIL  sorry<=0.1: 0.625 on average over 24 scores\n      - trace {trace_id(1)}: true"
+        in result.stderr
+    )
     cases = ElementTree.parse(junit).iter("testcase")
     assert [(x.get("name"), x[0].tag) for x in cases] == [
         ("sorry<=0.1", "failure"),
@@ -138,7 +141,10 @@ def test_blank_answers_cannot_pass_and_nor_can_no_answers(tmp_path, catalog, tra
     result = invoke(*line, blanks)
 
     assert result.returncode == 3
-    assert "0 over 4, but 0.833 if the 20 with no score had the worst" in result.stderr
+    assert (
+        "0 on average over 4 scores, but 0.833 if the 20 with no score had the worst"
+        in result.stderr
+    )
     assert invoke(*line, blanks, "--allow-skipped=output").returncode == 0
     assert invoke(*line, traces([None]), "--allow-skipped=output").returncode == 3
     assert invoke(*line, traces(["Sorry"]), tmp_path / "absent").returncode == 1
@@ -190,7 +196,7 @@ def test_a_spent_budget_and_a_wrong_key_are_misses(judging, traces, provider_ser
     paused = judging(*line)
 
     assert (spent.returncode, paused.returncode) == (3, 3)
-    assert "1 over 4, but 0.4 if the 6 with no score" in spent.stderr
+    assert "1 on average over 4 scores, but 0.4 if the 6 with no score" in spent.stderr
     assert "nothing was scored\n      - 10 pending: " in paused.stderr
 
 
@@ -220,7 +226,10 @@ def test_no_skip_of_what_the_baseline_scored_can_be_allowed(tmp_path, catalog, t
 def test_a_requirement_may_need_a_least_count(catalog, traces):
     line = ("eval", catalog, traces(["fine"] * 3))
     few = invoke(*line, "--require=sorry<=0", "--min-scored=4")
-    assert (few.returncode, "0 over 3; it needs at least 4 scores" in few.stderr) == (3, True)
+    assert (
+        few.returncode,
+        "0 on average over 3 scores; it needs at least 4 scores" in few.stderr,
+    ) == (3, True)
     assert invoke(*line, "--require=sorry<=0", "--min-scored=3").returncode == 0
     assert invoke(*line, "--min-scored=3").returncode == 2
 
@@ -235,8 +244,8 @@ def test_a_criterion_that_fails_alone_counts_once(judging, traces, provider_serv
 
     result = judging(*line, "--require=tone.a>=0.8", "--require=tone.b>=1", evaluator=evaluator)
 
-    assert "FAIL  tone.a>=0.8: 1 over 3, but 0.75 if the 1 with" in result.stderr
-    assert "PASS  tone.b>=1: 1 over 4" in result.stderr
+    assert "FAIL  tone.a>=0.8: 1 on average over 3 scores, but 0.75 if the 1 with" in result.stderr
+    assert "PASS  tone.b>=1: 1 on average over 4 scores" in result.stderr
     whole = judging(*line, "--require=tone>=1", evaluator=evaluator)
     assert "name one of: tone.a, tone.b, tone.c" in whole.stderr
 
@@ -266,6 +275,16 @@ def test_results_with_no_digests_are_paired_by_id_or_not_at_all(tmp_path, traces
 
     assert "8 pairs" in invoke(*line, same).stderr
     assert "Compared unpaired" in invoke(*line, traces(["fine"] * 8, first_id=100)).stderr
+
+
+def test_a_fall_that_chance_may_explain_passes_and_suggests_a_requirement(tmp_path, traces):
+    attachment = apology("trace", output={"direction": "minimize"})
+    catalog = write_yaml(tmp_path, {"attachments": [attachment]})
+    (baseline := tmp_path / "b").write_text(invoke("eval", catalog, traces(["fine"] * 3)).stdout)
+
+    for last, is_suggested in (("fine", False), ("Sorry", True)):
+        result = invoke("eval", catalog, "--baseline", baseline, traces(["fine", "fine", last]))
+        assert (result.returncode, "add a --require" in result.stderr) == (0, is_suggested)
 
 
 def test_what_a_shell_does_to_stdout_cannot_pass_the_gate(tmp_path, catalog, traces):

@@ -27,7 +27,7 @@ from spanjudge.store.columns import utc
 from spanjudge.store.engine import pauses, rollups, run_backlogs, spending
 from spanjudge.store.engine.annotations import AnnotatorKind
 from spanjudge.store.engine.failures import count_of_criteria
-from spanjudge.store.engine.rollups import MINUTE, Moments, round_down
+from spanjudge.store.engine.rollups import MINUTE, Moments, round_down, round_up
 from spanjudge.store.engine.runs import RunStatus
 from spanjudge.store.engine.series import ATTACHMENT_PREFIX, Series
 from spanjudge.store.features import alerts
@@ -148,6 +148,9 @@ def not_firing(
 ) -> ConditionResult:
     if not (windows := list(history.windows(earliest))):
         summary = f"At its last check it had under {MIN_SCORES} recent {alert.unit}s."
+        if earliest > alert.earliest:
+            live_since = utc(round_up(earliest, MINUTE))
+            summary += f" After a backfill, only traffic since {live_since:%F %H:%M} UTC is recent."
         return ConditionResult(False, summary)
     # Busy traffic is checked sooner. Scores may come minutes late, so each window gives a pace.
     pace = min((alert.now - start) / history.effective_size(moments) for start, moments in windows)

@@ -41,6 +41,13 @@ class BaselineChange:
     def has_shrunk(self) -> bool:
         return 2 * self.sizes[1] < self.sizes[0]
 
+    @property
+    def looks_worse(self) -> bool:
+        if self.after is None or self.direction is None:
+            return False
+        is_lower = self.after < self.before
+        return self.after != self.before and is_lower == (self.direction == "maximize")
+
 
 def change_since(
     series: GatedSeries, before: _Values, direction: Direction | None, unscored: int

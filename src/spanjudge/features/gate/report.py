@@ -98,7 +98,8 @@ def _requirement_check(outcome: RequirementOutcome, decision: GateDecision) -> G
         if series.has_impossible_label:
             cause = f"{series.results.name} has only the labels true and false"
         return GateCheck(name, "fail", cause, details)
-    summary = f"{_exactly_enough(mean, requirement.bound)} over {outcome.scored:,}"
+    scores = _count(outcome.scored, "score")
+    summary = f"{_exactly_enough(mean, requirement.bound)} on average over {scores}"
     if outcome.unscored and requirement.holds_for(mean):
         unscored = f"the {outcome.unscored:,} with no score"
         if math.isinf(outcome.worst_case):
@@ -179,8 +180,11 @@ def _notes(decision: GateDecision) -> Iterator[str]:
     compared = {each.series for each in changes}
     now = {each.results.name for each in decision.series}
     for text, names in {
-        "Compared unpaired, since few inputs are in both runs": _names(
+        "Compared unpaired, since the runs share too few different inputs": _names(
             x for x in changes if x.after is not None and x.pairs is None
+        ),
+        "Chance may explain the change for the worse; for a firm bound, add a --require": _names(
+            x for x in changes if x.verdict == "unclear" and x.looks_worse
         ),
         "These cannot be worse until their output or a --require gives them a direction": _names(
             x for x in changes if not x.direction
