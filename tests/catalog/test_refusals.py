@@ -56,7 +56,7 @@ def test_a_bad_catalog_is_refused_whole_with_file_line_and_cause(tmp_path, old, 
     result = invoke("apply", path)
 
     assert result.returncode == 2
-    assert result.stderr.startswith(f"error: {path}:{line}: ")
+    assert f"error: {path}:{line}: " in result.stderr
     assert cause in result.stderr
     assert invoke("export").stdout == "attachments: []\n"
 

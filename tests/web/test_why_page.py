@@ -86,7 +86,7 @@ async def test_conditions_are_worded_as_in_the_command_with_their_aliases(sqlite
     await send(app, spans)
     await app.wait(10)
     said = await read(app, f"{WHY}&{last(app, HOUR)}")
-    assert "there is an error The same targets as error: error.span is span-1" in said
+    assert "The cases where there is an error are also those where error.span is span-1" in said
 
 
 async def test_steady_traffic_an_empty_range_and_a_wrong_name_each_say_so(sqlite_app):

@@ -117,7 +117,13 @@ class _EvalCommand(_PlainHelpCommand):
             first = args[dashes + 1]
             if shutil.which(first) or first.endswith(_SCRIPTS) or not os.path.exists(first):  # noqa: PTH110
                 args, ctx.meta[files.COMMAND] = args[:dashes], args[dashes + 1 :]
-        return super().parse_args(ctx, args)
+        may_have_command = files.COMMAND not in ctx.meta and any(map(shutil.which, args))
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:  # Typer does not export the class of an unknown option's error.
+            if may_have_command and type(error).__name__ == "NoSuchOption":
+                ctx.fail(f"{error}. {files.COMMAND_HINT}")
+            raise
 
 
 def _synchronous(command: Callable[..., Any]) -> Callable[..., None]:

@@ -9,8 +9,11 @@ from pydantic import BaseModel, ValidationError
 from spanjudge.catalog import CatalogState
 from spanjudge.cli.commands.options import Pairs
 from spanjudge.config import ConfigError, Problem, did_you_mean
-from spanjudge.runtime.errors import InvalidRequestError
+from spanjudge.features.status.status import list_projects
+from spanjudge.runtime.context import Context
+from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store.catalog import EntryKey
+from spanjudge.store.engine.projects import JUDGE_PREFIX
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -27,6 +30,21 @@ def attachment_named(text: str, state: CatalogState) -> EntryKey:
     names = {key.path if "/" in text else key.name for key in keys}
     hint = did_you_mean(text, names) if names else "there are none yet"
     raise ConfigError(f"no attachment is named '{text}'; {hint}")
+
+
+async def only_project(context: Context, score: str | None = None) -> str:
+    """The one project with an attachment that gives `score`, or else the database's only one."""
+    attachments = (await context.current_catalog()).by_id.values()
+    names = {x.spec.project for x in attachments if score in (x.spec.name, *x.outputs)}
+    if not names:
+        names = {x.name for x in await list_projects(context.database)}
+        names |= {x.spec.project for x in attachments}
+        names = {x for x in names if not x.startswith(JUDGE_PREFIX)}
+    if not names:
+        raise NotFoundError("there are no projects yet")
+    if len(names) > 1:
+        raise ConfigError(f"give --project, with one of: {', '.join(sorted(names))}")
+    return names.pop()
 
 
 def validate_fields(model: type[Model], fields: Mapping[str, Any]) -> Model:

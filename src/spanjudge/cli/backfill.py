@@ -10,6 +10,7 @@ from spanjudge.catalog import Attachment
 from spanjudge.catalog.attachments import describe_budget
 from spanjudge.cli.execution import FAILED
 from spanjudge.cli.explain import describe
+from spanjudge.cli.opening import note_if_no_spans
 from spanjudge.cli.preview import describe_estimate, dollars
 from spanjudge.cli.terminal import (
     print_lines,
@@ -50,6 +51,10 @@ async def start(
     spec, window = attachment.spec, period.nanoseconds()
     estimate = await estimate_backfill(context, attachment, *window)
     print(f"From {period.since:%F %T %Z} to {period.until:%F %T %Z}:", end=" ")
+    if not estimate.traces:
+        print("there are no traces, so there is nothing to backfill.")
+        await note_if_no_spans(context, spec.project)
+        return 0
     print(f"{describe_estimate(estimate, spec.target)}. Verdicts that are up to date cost nothing.")
     if estimate.accuracy:
         print(estimate.accuracy)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -19,6 +20,7 @@ from spanjudge.features.status.status import SystemStatus
 from spanjudge.store.engine.funnels import FunnelState
 
 _COUNTS = ("seen", *FunnelState)
+_RECENT_CHECK = timedelta(minutes=5)
 
 
 def print_status(database_name: str, current: SystemStatus) -> None:
@@ -120,7 +122,10 @@ def _sections(current: SystemStatus) -> Iterator[RenderableType]:
 
 def _alert_line(alert: AlertStatus) -> str:
     state = f"FIRING since {alert.changed_at:%F %T} UTC" if alert.firing else "quiet"
-    return printable(f"Alert {alert.project}/{alert.name} is {state}. {alert.summary}")
+    said = f"is {state}"
+    if alert.checked_at and datetime.now(UTC) - alert.checked_at > _RECENT_CHECK:
+        said = f"was last checked at {alert.checked_at:%F %T} UTC, and was {state}"
+    return printable(f"Alert {alert.project}/{alert.name} {said}. {alert.summary}")
 
 
 def _spending_row(account: AccountStatus) -> tuple[object, ...]:

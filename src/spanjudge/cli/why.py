@@ -36,8 +36,7 @@ def describe_drivers(report: DriverReport, change: LevelChange | None) -> Iterat
         yield f"     inside {inside}, outside {outside}"
         for condition in driver.conditions:
             if condition.aliases:
-                same = "; ".join(map(str, condition.aliases))
-                yield f"     the same targets as {condition.key}: {same}"
+                yield f"     {condition.alias_sentence()}"
         if driver.filter:
             yield f"     filter: {driver.filter}"
         if driver.failures:

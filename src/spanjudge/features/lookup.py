@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from spanjudge.access import Permission, current_caller
+from spanjudge.catalog import CatalogSnapshot
+from spanjudge.config import did_you_mean
 from spanjudge.engine.targets.kinds import TargetKind
 from spanjudge.runtime.context import Context
+from spanjudge.runtime.errors import NotFoundError
 from spanjudge.store import Transaction
 from spanjudge.store.engine import dead_letters, projects, span_index, traffic
 from spanjudge.store.engine.projects import Project
 from spanjudge.store.engine.sender_scopes import ProjectScope
 from spanjudge.store.engine.targets import TargetType, session_key
 from spanjudge.store.engine.traffic import ContainerRow, SessionRow, TraceRow
+from spanjudge.store.features import rollup_totals
 
 _PROJECTS_NAMED = 3
 _HEX_ID = re.compile(r"(?:0x)?([0-9a-f]{16}|[0-9a-f]{32})")
@@ -41,6 +45,17 @@ async def visible_projects(tx: Transaction) -> list[Project]:
 def granted_projects() -> frozenset[str]:
     """The projects that the caller was given by name. They exist for it before their first span."""
     return current_caller().projects(Permission.READ) or frozenset()
+
+
+async def require_project(tx: Transaction, catalog: CatalogSnapshot, project: str) -> None:
+    """Raises NotFoundError if the project has no spans, attachments or scores."""
+    names = granted_projects().union(each.name for each in await visible_projects(tx))
+    attached = {each.spec.project for each in catalog.by_id.values()}
+    if project in names | attached or await rollup_totals.extent(tx, project):
+        return
+    names = names.union(filter(current_caller().sees, attached))
+    hint = did_you_mean(project, names) if names else "none has sent spans yet"
+    raise NotFoundError(f"no project is named '{project}'; {hint}")
 
 
 def sees_scope(scope: ProjectScope | None) -> bool:

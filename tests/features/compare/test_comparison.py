@@ -5,6 +5,9 @@ import time
 import pytest
 
 from spanjudge.evals import EvaluationError
+from spanjudge.features.backfill.backfill import start_backfill
+from spanjudge.features.compare.comparison import compare
+from spanjudge.features.compare.query import CompareQuery
 from spanjudge.store.columns import utc
 from tests.clients import kept_client
 from tests.commands import invoke
@@ -143,7 +146,17 @@ async def test_a_slice_by_an_undeclared_key_says_why_it_has_no_scores(sqlite_app
     for version in ("1.0", "1.1"):
         await release(app, version, turns(app, 2, metadata={"plan": "gold"}))
     await app.wait(60)
-    assert "`metadata_keys`" in (await get(app, where="metadata.plan:gold"))["notes"][-1]
+    found = await get(app, where="metadata.plan:gold")
+    assert found["unjudged"] == ["no score has metadata.plan"]
+    assert "Add 'plan' under projects.shop.metadata_keys in the topology" in found["notes"][-1]
+
+    app.configure(projects={PROJECT: {"metadata_keys": ["plan"]}})
+    query = CompareQuery(a="1.0", b="1.1", where=["metadata.plan:gold"])
+    assert "need a backfill" in (await compare(app.context, PROJECT, query)).notes[-1]
+    await start_backfill(app.context, PROJECT, "sorry", 0, 2**62)
+    await app.finish_backfills()
+    after = await compare(app.context, PROJECT, query)
+    assert (after.unjudged, after.data[0].name) == ([], "sorry")
 
 
 async def test_an_edit_that_may_explain_the_difference_is_noted(sqlite_app):
@@ -234,6 +247,7 @@ def test_the_command_stops_a_canary_that_is_worse_unknown_or_unjudged(sqlite_url
     assert run("bad\x1b", "good", "--fail-if-worse").returncode == 0
     for result, cause in (
         (run("good", "waiting", "--fail-if-worse"), "no attachment has scored waiting"),
+        (run("good", "waiting", "--fail-if-worse"), "still pending (5 in the project)"),
         (run("good", "typo", "--fail-if-worse"), "The values seen are: waiting"),
         (run("good", "bad", project="shopp"), "did you mean 'shop'"),
     ):

@@ -181,7 +181,7 @@ async def test_an_empty_slice_says_why_it_is_empty(sqlite_app):
     await two_plans(app)
     assert "with version:1.4.0" in (await why(app, where=["version:1.4.0"])).summary
     undeclared = await why(app, where=["metadata.plan:free"])
-    assert "add 'plan' to the project's metadata_keys" in undeclared.summary
+    assert "Add 'plan' under projects.shop.metadata_keys" in undeclared.summary
 
 
 @pytest.mark.parametrize(("target", "level"), [("span", "span"), ("span", "session")])
@@ -383,3 +383,15 @@ async def test_a_range_with_a_recovery_is_explained_by_the_fault_before_it(sqlit
     assert re.search(r"rose from .*\n.*Version 1.5 began .*\n.*It got better again", during)
     after = (await run_why(app, "sorry", "--since", "30m", "--themes-by", "none")).stdout
     assert "Version 1.6 began" in after
+
+
+async def test_an_instance_id_is_not_shown_as_an_alias(sqlite_app):
+    app = sqlite_app
+    await app.attach(apology("trace"))
+    for version, region in (("1.4", "north"), ("1.5", "south")):
+        own = {"service.instance.id": f"id-{region}", "region": region}
+        await send(app, [turn(app, version == "1.5", **own) for _ in range(40)], version)
+    await app.wait(60)
+    (condition,) = (await why(app)).drivers[0].conditions
+    sentence = "The cases where version is 1.5 are also those where region is south."
+    assert condition.alias_sentence() == sentence

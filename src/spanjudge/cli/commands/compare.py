@@ -14,7 +14,7 @@ async def compare(
         typer.Argument(metavar="A", help="The baseline, as in 1.4.0, or with --by time, 2d..1d."),
     ],
     b: Annotated[str, typer.Argument(metavar="B", help="The value or range to compare with A.")],
-    project: Project,
+    project: Project = None,
     by: Annotated[
         str,
         typer.Option(
@@ -52,7 +52,7 @@ async def compare(
     topology: TopologyFile = None,
 ) -> int:
     """Compare the scores of two releases, models or time ranges."""
-    from spanjudge.cli.arguments import validate_fields
+    from spanjudge.cli.arguments import only_project, validate_fields
     from spanjudge.cli.compare import print_comparison
     from spanjudge.cli.execution import REQUIREMENT_NOT_MET
     from spanjudge.cli.terminal import print_json
@@ -65,7 +65,7 @@ async def compare(
     rules = {"maximize": maximize, "minimize": minimize, "tolerance": tolerance}
     query = validate_fields(CompareQuery, sides | rules)
     async with open_context_for(topology) as context:
-        comparison = await compare(context, project, query)
+        comparison = await compare(context, project or await only_project(context), query)
     if as_json:
         print_json(comparison)
     else:

@@ -1,5 +1,6 @@
 """The commands that work on files: `init`, `schema`, `apply`, `export`, `eval` and `extract`."""
 
+import shutil
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -29,6 +30,7 @@ OtlpFiles = Annotated[list[Path], _OTLP_FILES]
 
 COMMAND = "spanjudge.command"
 """The key under which `eval` finds the words after `--`."""
+COMMAND_HINT = "A command goes after --, as in `spanjudge eval catalog.yaml -- pytest tests`."
 
 
 def init(
@@ -153,10 +155,16 @@ async def evaluate(
     command = invocation.meta.get(COMMAND, [])
     if not (files or command):
         invocation.fail("Name a FILE of traces, or a command after --.")
+    if program := next(filter(_is_only_a_program, files or ()), None):
+        invocation.fail(f"'{program}' is a program, and not a file here. {COMMAND_HINT}")
     gate = GateOptions(require, baseline, allow_skipped, junit, markdown, min_scored, give_up_after)
     return await offline.evaluate(
         catalog, files or [], command, topology, gate, keeps_sampling=sample
     )
+
+
+def _is_only_a_program(path: Path) -> bool:
+    return bool(shutil.which(path)) and not path.exists()
 
 
 async def extract(

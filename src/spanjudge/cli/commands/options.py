@@ -25,7 +25,10 @@ Until = Annotated[
     str | None,
     typer.Option(metavar="TIME", help="The end, in the same form as --since.  [default: now]"),
 ]
-Project = Annotated[str, typer.Option("--project", metavar="PROJECT", help="The project's name.")]
+Project = Annotated[
+    str | None,
+    typer.Option("--project", metavar="PROJECT", help="The project, if several could be meant."),
+]
 OnlyProject = Annotated[
     str | None, typer.Option("--project", metavar="PROJECT", help="Look only in this project.")
 ]

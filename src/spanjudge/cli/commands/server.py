@@ -62,10 +62,13 @@ def serve(
     """Receive spans and score them, until stopped."""
     gc.disable()  # Imports create many lasting objects and almost no garbage.
     from spanjudge.cli import execution, serve
+    from spanjudge.cli.init import note_unread_topology
     from spanjudge.cli.workers import serve_in_workers
 
     gc.freeze()
     gc.enable()
+    if topology is None:
+        note_unread_topology()
     if workers > 1:
         execution.run(serve_in_workers(workers, topology, config, host, port))
     execution.run(serve.serve(topology, config, host, port))

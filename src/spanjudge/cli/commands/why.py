@@ -20,7 +20,7 @@ async def why(
     name: Annotated[
         str, typer.Argument(metavar="NAME", help="The name of an attachment or of feedback.")
     ],
-    project: Project,
+    project: Project = None,
     since: Annotated[str | None, _time(_SINCE)] = None,
     until: Until = None,
     label: Annotated[
@@ -62,7 +62,8 @@ async def why(
     topology: TopologyFile = None,
 ) -> None:
     """Say where a score fails, and in what ways."""
-    from spanjudge.cli.arguments import validate_fields
+    from spanjudge.cli.arguments import only_project, validate_fields
+    from spanjudge.cli.opening import note_if_no_spans
     from spanjudge.cli.terminal import print_json, print_lines, warn
     from spanjudge.cli.why import describe_drivers, describe_themes
     from spanjudge.features.charts.series import ChartRange
@@ -85,11 +86,14 @@ async def why(
         else None
     )
     async with open_context_for(topology) as context:
+        project = project or await only_project(context, name)
         start = since or await default_since(context, project, end)
         query = validate_fields(WhyQuery, fields | {"since": start})
         changes = await read_changes(context, project, query)
         query = changes.with_earlier_baseline(query)
         report = await read_drivers(context, project, query)
+        if not report.examined:
+            await note_if_no_spans(context, project)
         if not as_json:  # Themes take longer.
             print_lines(describe_drivers(report, changes.level))
         themes = Themes()

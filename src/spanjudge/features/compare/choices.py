@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from spanjudge.catalog import CatalogSnapshot
-from spanjudge.config import did_you_mean
 from spanjudge.config.durations import parse_duration
 from spanjudge.features.charts.series import find_series
 from spanjudge.features.charts.summaries import covering_ranges, read_rows
 from spanjudge.features.compare.query import DEFAULT_SECONDS, TIME, CompareOptions
-from spanjudge.features.lookup import granted_projects, visible_projects
+from spanjudge.features.lookup import require_project
 from spanjudge.features.traffic_metrics.sampling import read_sample
 from spanjudge.runtime.context import Context
-from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
+from spanjudge.runtime.errors import InvalidRequestError
 from spanjudge.store import Transaction
 from spanjudge.store.engine.rollups import MINUTE, OTHER, round_down, round_up
 from spanjudge.store.engine.series import BUILT_IN_DIMENSIONS, METADATA_PREFIX, NO_VALUE
@@ -66,11 +65,8 @@ async def whole_scope(
     tx: Transaction, catalog: CatalogSnapshot, project: str, options: CompareOptions
 ) -> TraceScope:
     """The range and the slice that hold both sides, widened to whole minutes."""
-    names = sorted(granted_projects().union(each.name for each in await visible_projects(tx)))
+    await require_project(tx, catalog, project)
     scored = await rollup_totals.extent(tx, project)
-    if not (project in names or scored or catalog.of_project(project)):
-        hint = did_you_mean(project, names) if names else "none has sent spans yet"
-        raise NotFoundError(f"no project is named '{project}'; {hint}")
     until = options.until.timestamp() if options.until else tx.now + 1
     if options.since:
         since = options.since.timestamp()

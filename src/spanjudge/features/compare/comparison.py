@@ -25,6 +25,7 @@ from spanjudge.features.compare.measures import (
     measure_traffic,
 )
 from spanjudge.features.compare.query import TIME, CompareOptions, CompareQuery
+from spanjudge.features.slices import how_to_declare, undeclared_keys
 from spanjudge.features.traffic_metrics.figures import figures_of
 from spanjudge.features.traffic_metrics.sampling import read_sample
 from spanjudge.features.traffic_metrics.units import Unit
@@ -32,6 +33,7 @@ from spanjudge.runtime.context import Context
 from spanjudge.runtime.errors import InvalidRequestError, NotFoundError
 from spanjudge.store import Transaction
 from spanjudge.store.columns import utc
+from spanjudge.store.engine import funnels
 from spanjudge.store.engine.series import ATTACHMENT_PREFIX, METADATA_PREFIX
 from spanjudge.store.features import charts, traffic_metrics
 from spanjudge.store.features.traffic_metrics import TraceScope
@@ -102,6 +104,7 @@ async def compare(context: Context, project: str, query: CompareQuery) -> Compar
         window = Window((since, until), until - since)
         subjects = await _subjects(tx, catalog, project, window)
         edits = await _edit_notes(tx, catalog, subjects, window)
+        pending = await _count_pending(tx, subjects)
     a, b = [await _read_side(context, scope, subjects) for scope in scopes]
     sides = []
     for value, scope, side in zip((query.a, query.b), scopes, (a, b), strict=True):
@@ -114,6 +117,16 @@ async def compare(context: Context, project: str, query: CompareQuery) -> Compar
     data = compare_series(measured, query)
     unjudged = _unjudged(subjects, (a, b), sides)
     notes = [*_notes(subjects, data, query), *edits, *a.traffic.notes, *b.traffic.notes]
+    if subjects and not any(each.kind == "score" for each in data):
+        declared = context.topology.of_project(project).metadata_keys
+        dimensions = (query.by, *query.where.by_dimension())
+        if keys := undeclared_keys(dimensions, declared):
+            notes += (how_to_declare(project, key) for key in keys)
+            unjudged, pending = unjudged and [f"no score has {METADATA_PREFIX}{keys[0]}"], 0
+        elif any(each.startswith(METADATA_PREFIX) for each in dimensions):
+            notes.append("Scores from before a key was in metadata_keys need a backfill to get it.")
+    if unjudged and pending:
+        unjudged.append(f"scores are still pending ({pending:,} in the project)")
     return Comparison(query.by, sides[0], sides[1], data, unjudged, list(dict.fromkeys(notes)))
 
 
@@ -185,6 +198,11 @@ async def _edit_notes(
     return notes
 
 
+async def _count_pending(tx: Transaction, subjects: Sequence[ChartSubject]) -> int:
+    ids = {each.attachment.id for each in subjects if each.attachment}
+    return sum(funnel.pending for key, funnel in (await funnels.read(tx)).items() if key in ids)
+
+
 async def _read_side(
     context: Context, scope: TraceScope, subjects: Iterable[ChartSubject]
 ) -> SideData:
@@ -235,9 +253,6 @@ def _notes(
     for subject in subjects:
         if subject.attachment and subject.series.source not in compared:
             yield f"{subject.series.name} has no scores on either side."
-    dimensions = (query.by, *query.where.by_dimension())
-    if subjects and not compared and any(x.startswith(METADATA_PREFIX) for x in dimensions):
-        yield "Scores have only the keys that are under the project's `metadata_keys`."
     changed = [each for each in data if each.verdict == "changed"]
     if names := ", ".join(each.name for each in changed if not each.direction):
         yield f"With no direction, a change is neither better nor worse: {names}."

@@ -15,6 +15,8 @@ from spanjudge.store.engine.series import FIELD_OF_DIMENSION, NO_VALUE, USER
 from spanjudge.store.engine.targets import TargetType
 
 _MOST_ALIASES = 10
+_INSTANCE_IDS = ("service.instance.id", "process.pid", "container.id", "k8s.pod.uid")
+"""These change at each start, so as aliases they tell a reader nothing."""
 _VERBS = {TOOL.key: ("was called", "was not called"), SPAN_NAME.key: ("ran", "did not run")}
 _SECRETS = Mask(emails=False, cards=False)
 _ALL_KINDS = Mask()
@@ -47,6 +49,10 @@ class DriverCondition(KeyAndValue):
     aliases: list[KeyAndValue]
     """Other conditions that pick out the same targets."""
 
+    def alias_sentence(self) -> str:
+        others = ", and where ".join(map(str, self.aliases))
+        return f"The cases where {self} are also those where {others}."
+
 
 class ConditionWriter:
     def __init__(self, mask: Mask | None, target: TargetType) -> None:
@@ -55,6 +61,7 @@ class ConditionWriter:
 
     def shown(self, condition: Condition) -> DriverCondition:
         own, *others = dict.fromkeys(map(self._masked, (condition, *condition.aliases)))
+        others = [each for each in others if each.key not in _INSTANCE_IDS]
         if own.key in FIELD_OF_DIMENSION and own.value != NO_VALUE:
             # The attribute that a dimension was read from, such as `service.version`, adds nothing.
             others = [each for each in others if each.value != own.value]

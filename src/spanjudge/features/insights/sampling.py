@@ -12,6 +12,7 @@ from spanjudge.config import did_you_mean
 from spanjudge.evals.masking import Mask
 from spanjudge.features.charts.series import ChartMoment, ChartRange, ChartSubject, series_of
 from spanjudge.features.insights.failure_rules import BadSide, find_rule
+from spanjudge.features.lookup import require_project
 from spanjudge.features.slices import Slice, Where
 from spanjudge.runtime.errors import NotFoundError
 from spanjudge.store import Transaction
@@ -176,8 +177,9 @@ async def find_named_series(
         if each.spec.name == query.name and each.evaluator.criteria:
             criteria = ", ".join(each.outputs)
             raise NotFoundError(f"{project}/{query.name} has criteria; name one of: {criteria}")
+    await require_project(tx, catalog, project)
     names = {each.name for each in known}
-    hint = did_you_mean(query.name, names) if names else "check the project's name"
+    hint = did_you_mean(query.name, names) if names else "it has none yet"
     if query.name in names:
         sources = sorted({each.source for each in known if each.name == query.name})
         hint = f"its source is {' or '.join(sources)}, and not {query.source}"

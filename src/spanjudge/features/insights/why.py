@@ -19,11 +19,10 @@ from spanjudge.features.insights.sampling import (
 )
 from spanjudge.features.insights.themes import TextSource, Themes, find_themes
 from spanjudge.features.insights.themes.results import Progress
-from spanjudge.features.slices import Slice
+from spanjudge.features.slices import Slice, how_to_declare, undeclared_keys
 from spanjudge.runtime.context import Context
 from spanjudge.store.columns import utc
 from spanjudge.store.engine import erasures, rollups
-from spanjudge.store.engine.series import METADATA_PREFIX
 from spanjudge.store.features import rollup_totals
 
 __all__ = [
@@ -91,7 +90,7 @@ async def read_drivers(context: Context, project: str, query: WhyQuery) -> Drive
         baseline_since=plan.populations[1].since,
         baseline_until=plan.populations[1].until,
         rule=samples.rule,
-        summary=_summary(found, samples, query.where, declared),
+        summary=_summary(found, samples, query.where, project, declared),
     )
 
 
@@ -154,16 +153,14 @@ async def _draw(context: Context, plan: SamplingPlan, size: SampleSize) -> Sampl
         return await draw_samples(tx, plan, size)
 
 
-def _summary(found: DriverFindings, samples: Samples, where: Slice, declared: list[str]) -> str:
+def _summary(
+    found: DriverFindings, samples: Samples, where: Slice, project: str, declared: list[str]
+) -> str:
     if found.drivers:
         return "Drivers are associations. They say where it fails, and do not prove a cause."
     if not found.examined:
-        for dimension in where.by_dimension():
-            if (key := dimension.removeprefix(METADATA_PREFIX)) not in (dimension, *declared):
-                return (
-                    f"No score has {dimension}. To slice by it, add {key!r} to the project's "
-                    "metadata_keys in the topology. Scores will have it from then on."
-                )
+        if keys := undeclared_keys(where.by_dimension(), declared):
+            return how_to_declare(project, keys[0])
         if where:
             return f"There are no scores in this range with {' and '.join(where.parameters())}."
         return "There are no scores in this range."
