@@ -19,10 +19,11 @@ ENDING = "the model 'gpt-4o-mini' (will be|was) shut down on 2027-01-14"
 
 def test_every_model_that_we_suggest_is_listed_and_priced_and_has_no_shutdown():
     patterns = ("README.md", "docs/**/*.md", "examples/*.yaml", "src/**/*.py", "src/**/*.yaml")
-    texts = (path.read_text() for pattern in patterns for path in ROOT.glob(pattern))
+    paths = (path for pattern in patterns for path in ROOT.glob(pattern))
+    # That module names an old model for the many tokens that it counts for an image.
+    texts = (path.read_text() for path in paths if path.name != "images.py")
     suggested = {name for text in texts for name in re.findall(r"\bgpt-[\w.-]*\w", text)}
     suggested.discard("gpt-oss")  # Pricing names it as a model that anyone can host.
-    suggested.discard("gpt-4o-mini")  # Images name it for the many tokens that it counts.
     openai = Provider("openai")
     assert suggested
     for model in suggested:
