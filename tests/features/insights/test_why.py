@@ -108,7 +108,7 @@ async def test_a_release_that_fails_for_one_plan_is_found_with_nothing_declared(
     assert driver["filter"] == "version == '1.5' and metadata['plan'] == 'team'"
     assert driver["where"] is None
     assert "above 0.5" in report["rule"]
-    assert "the rarer result" in report["rule"]
+    assert "The rarer result" in report["rule"]
     assert "associations" in report["summary"]
 
     (within,) = (await why(app, where=["version:1.5"])).drivers
