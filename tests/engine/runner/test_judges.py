@@ -10,6 +10,7 @@ from spanjudge.features.backfill import requeue
 from spanjudge.features.backfill.backfill import start_backfill
 from spanjudge.features.explain.explain import explain
 from spanjudge.features.status.status import read_status
+from spanjudge.runtime.worker import Lane
 from spanjudge.store.engine.pauses import RETRY_SECONDS
 from tests.fake_provider import HANG, completion, error
 from tests.harness import KAFKA, eventually, until_equal
@@ -300,3 +301,20 @@ async def test_a_malformed_openai_base_url_troubles_only_its_own_judges(
 
     with pytest.raises(InvalidCatalogError, match="OPENAI_BASE_URL must look like"):
         await sqlite_app.apply(prompts=[prompt(provider="openai")])
+
+
+async def test_a_pause_is_logged_even_if_a_claim_sees_it_first(
+    sqlite_app, provider_server, caplog, monkeypatch
+):
+    commit = Lane.commit
+
+    async def commit_and_claim(lane, results):
+        await commit(lane, results)
+        await lane.claim(lane._claim)
+
+    monkeypatch.setattr(Lane, "commit", commit_and_claim)
+    await add_judge(sqlite_app, provider_server)
+    provider_server.respond = lambda asked: error(401, "no such key")
+    await sqlite_app.send(span(1, 1))
+    await sqlite_app.settle()
+    assert caplog.text.count("is paused") == 1

@@ -299,10 +299,11 @@ class RunLane(Lane[Run, RunResult]):
         """Stores the judge's traces first, so that no annotation names a trace that is missing."""
         if spans := [span for each in results for span in each.spans]:
             await retry_while_unavailable(partial(self._runner.judge_traces.store, spans))
+        was_paused = self._is_paused  # A claim may read the new pause before the commit returns.
         await super().commit(results)
         recording.update_metrics(results)
         pause = _first_pause(results)
-        if pause and self._attachment and not self._is_paused:
+        if pause and self._attachment and not was_paused:
             spec, reason = self._attachment.spec, pause.loggable_reason or pause.reason
             about = {"project": spec.project, "attachment": spec.name}
             logger.warning("%s/%s is paused: %s", spec.project, spec.name, reason, extra=about)
