@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from spanjudge.store.database import VERSION_TABLE
+from spanjudge.store.migrate import VERSION_TABLE
 
 context.configure(
     connection=context.config.attributes["connection"],
